@@ -1,0 +1,89 @@
+// Package config reads nicd.toml and checks it strictly.
+package config
+
+import (
+	"fmt"
+	"path/filepath"
+	"time"
+
+	"github.com/nicd/nicd/internal/cluster"
+	"github.com/nicd/nicd/internal/text"
+)
+
+// DefaultPath is where the configuration lives unless a flag says otherwise.
+const DefaultPath = "/etc/nicd/nicd.toml"
+
+const maxFileSize = 32 << 20
+
+// Config is a checked configuration with its defaults filled in.
+type Config struct {
+	// KeyFile is empty if the file names no key. Only the daemon needs one.
+	KeyFile string
+	Nodes   []cluster.Node
+	Ranks   int
+
+	Port         uint16
+	RulePriority int
+	TableBase    int
+	// RTOMin is zero where TCP's own minimum is to stay.
+	RTOMin time.Duration
+
+	Silence time.Duration
+	DSCP    uint8
+
+	AutoFailback bool
+	HoldDown     time.Duration
+}
+
+// An Error is a fault in the configuration, which no retry will cure.
+type Error struct {
+	Path string
+	Err  error
+}
+
+func (e *Error) Error() string { return fmt.Sprintf("%s: %v", e.Path, e.Err) }
+func (e *Error) Unwrap() error { return e.Err }
+
+// Load reads and checks a configuration. It needs no privilege, key or address.
+// Every error is an *Error.
+func Load(path string) (*Config, error) {
+	content, err := text.ReadFile(path, maxFileSize)
+	if err != nil {
+		return nil, &Error{"configuration", err}
+	}
+	config, err := parse(content)
+	if err != nil {
+		return nil, &Error{path, err}
+	}
+	if config.KeyFile != "" && !filepath.IsAbs(config.KeyFile) {
+		config.KeyFile = filepath.Join(filepath.Dir(path), config.KeyFile)
+	}
+	return config, nil
+}
+
+func parse(content []byte) (*Config, error) {
+	f, err := decode(content)
+	if err != nil {
+		return nil, err
+	}
+	var c checker
+	c.refuseUnsupported(f)
+	config := &Config{
+		KeyFile:      f.KeyFile,
+		Port:         uint16(c.integer("network.port", f.Network.Port, 7471, 1, 65535)),
+		RulePriority: c.integer("network.rule_priority", f.Network.RulePriority, 90, 1, 32000),
+		TableBase:    c.integer("network.table_base", f.Network.TableBase, 7400, 256, 1<<30),
+		RTOMin:       c.rtoMin(f.Network.RTOMin),
+		// 6 ms outlasts the 5 ms for which a switch's queue can hold a probe on a healthy path.
+		Silence:      c.duration("detect.silence", f.Detect.Silence, 6*time.Millisecond, time.Millisecond, 10*time.Second),
+		DSCP:         uint8(c.integer("detect.dscp", f.Detect.DSCP, 0, 0, 63)),
+		AutoFailback: f.Failback.Auto == nil || *f.Failback.Auto,
+		HoldDown:     c.duration("failback.hold_down", f.Failback.HoldDown, 5*time.Second, 0, 24*time.Hour),
+	}
+	c.duration("switch.timeout", f.Switch.Timeout, 0, time.Millisecond, time.Hour)
+	config.Nodes, config.Ranks = c.nodes(f.Nodes)
+	if c.err != nil {
+		return nil, c.err
+	}
+	return config, nil
+}

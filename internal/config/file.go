@@ -1,0 +1,98 @@
+package config
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"regexp"
+	"strings"
+
+	"github.com/pelletier/go-toml/v2"
+)
+
+// file is the configuration as typed. Durations are any, so that a bare number
+// earns a message about its missing unit.
+type file struct {
+	KeyFile     string     `toml:"key_file"`
+	AdminGroup  string     `toml:"admin_group"`
+	AttachGroup string     `toml:"attach_group"`
+	Nodes       []fileNode `toml:"node"`
+
+	Network struct {
+		Port         *int `toml:"port"`
+		RulePriority *int `toml:"rule_priority"`
+		TableBase    *int `toml:"table_base"`
+		RTOMin       any  `toml:"rto_min"`
+	} `toml:"network"`
+	Detect struct {
+		Silence any  `toml:"silence"`
+		DSCP    *int `toml:"dscp"`
+	} `toml:"detect"`
+	Failback struct {
+		Auto     *bool `toml:"auto"`
+		HoldDown any   `toml:"hold_down"`
+	} `toml:"failback"`
+	Switch struct {
+		Timeout any `toml:"timeout"`
+	} `toml:"switch"`
+
+	RankTable any `toml:"rank_table"`
+	Etcd      any `toml:"etcd"`
+	Share     any `toml:"share"`
+	Queue     any `toml:"queue"`
+}
+
+type fileNode struct {
+	Name  string     `toml:"name"`
+	Ports []filePort `toml:"port"`
+}
+
+type filePort struct {
+	Address    string   `toml:"address"`
+	Device     string   `toml:"device"`
+	Rail       string   `toml:"rail"`
+	Rank       *int     `toml:"rank"`
+	Backup     []string `toml:"backup"`
+	Weight     *int     `toml:"weight"`
+	Speed      string   `toml:"speed"`
+	QueuePairs *int     `toml:"queue_pairs"`
+}
+
+func decode(content []byte) (*file, error) {
+	var f file
+	err := toml.NewDecoder(bytes.NewReader(content)).DisallowUnknownFields().Decode(&f)
+	if unknown, ok := errors.AsType[*toml.StrictMissingError](err); ok {
+		return nil, locate(&unknown.Errors[0], "unknown key")
+	}
+	if invalid, ok := errors.AsType[*toml.DecodeError](err); ok {
+		return nil, locate(invalid, inUsersWords(invalid))
+	}
+	return &f, err
+}
+
+func locate(err *toml.DecodeError, problem string) error {
+	line, _ := err.Position()
+	if key := err.Key(); len(key) > 0 {
+		return fmt.Errorf("line %d: %s: %s", line, strings.Join(key, "."), problem)
+	}
+	return fmt.Errorf("line %d: %s", line, problem)
+}
+
+var (
+	typeMismatch = regexp.MustCompile(`^cannot decode TOML (.+) into struct field .* of type \*?(\S+)$`)
+	typeNames    = map[string]string{
+		"string":   "text in quotes",
+		"int":      "a whole number",
+		"bool":     "true or false",
+		"[]string": `a list such as ["eth1"]`,
+	}
+)
+
+// inUsersWords rephrases the decoder's type errors, which speak of Go's structs.
+func inUsersWords(err error) string {
+	problem := strings.TrimPrefix(err.Error(), "toml: ")
+	if m := typeMismatch.FindStringSubmatch(problem); m != nil && typeNames[m[2]] != "" {
+		return fmt.Sprintf("want %s, not this %s", typeNames[m[2]], m[1])
+	}
+	return problem
+}

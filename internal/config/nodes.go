@@ -1,0 +1,146 @@
+package config
+
+import (
+	"fmt"
+	"math"
+	"net/netip"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/nicd/nicd/internal/cluster"
+)
+
+const (
+	maxNodes = 16384
+	maxPorts = 32
+	maxRanks = 131072
+)
+
+var (
+	// Names go into "node/device" and into comma-separated lists.
+	namePattern   = regexp.MustCompile(`^[^\pC\pZ/,]{1,253}$`)
+	devicePattern = regexp.MustCompile(`^[^\pC\pZ/:]{1,15}$`)
+	speedPattern  = regexp.MustCompile(`(?i)^\d+(\.\d+)? ?[kmgt]bit(/s)?$`)
+)
+
+// claims remembers which key first used each value that must be unique in the cluster.
+type claims[T comparable] map[T]string
+
+func (taken claims[T]) claim(c *checker, key string, value T) {
+	if first, ok := taken[value]; ok {
+		c.failf(key, "%v is already used by %s", value, first)
+	}
+	taken[value] = key
+}
+
+func (c *checker) nodes(typed []fileNode) (nodes []cluster.Node, rankCount int) {
+	if len(typed) == 0 || len(typed) > maxNodes {
+		c.failf("node", "want between 1 and %d [[node]] entries, found %d", maxNodes, len(typed))
+		return nil, 0
+	}
+	names, addresses, ranks := claims[string]{}, claims[netip.Addr]{}, claims[int]{}
+	for n, node := range typed {
+		nameKey := fmt.Sprintf("node %d: name", n+1)
+		c.name(nameKey, node.Name)
+		names.claim(c, nameKey, node.Name)
+		if len(node.Ports) == 0 || len(node.Ports) > maxPorts {
+			c.failf(fmt.Sprintf("node %q: port", node.Name), "want between 1 and %d ports, found %d", maxPorts, len(node.Ports))
+			return nil, 0
+		}
+
+		ports := make([]cluster.Port, len(node.Ports))
+		key := func(p int) string { return fmt.Sprintf("node %q, port %d: ", node.Name, p+1) }
+		for p, port := range node.Ports {
+			ports[p] = c.port(key(p), port, ports[:p])
+			addresses.claim(c, key(p)+"address", ports[p].Address)
+			if port.Rank != nil {
+				ranks.claim(c, key(p)+"rank", c.integer(key(p)+"rank", port.Rank, 0, 0, maxRanks-1))
+			}
+		}
+		for p, port := range node.Ports {
+			ports[p].Backups = c.backups(key(p)+"backup", port.Backup, ports, p)
+		}
+		nodes = append(nodes, cluster.Node{Name: node.Name, Ports: ports})
+	}
+	return nodes, len(ranks)
+}
+
+func (c *checker) name(key, name string) {
+	if name == "" {
+		c.failf(key, "missing")
+	} else if !namePattern.MatchString(name) {
+		c.failf(key, "%q must be at most 253 visible characters, without spaces, commas or slashes", name)
+	}
+}
+
+func (c *checker) port(prefix string, typed filePort, earlier []cluster.Port) cluster.Port {
+	port := cluster.Port{
+		Address:     c.address(prefix+"address", typed.Address),
+		Device:      typed.Device,
+		Rail:        typed.Rail,
+		NeverBackup: c.integer(prefix+"weight", typed.Weight, 1, 0, 1_000_000) == 0,
+	}
+	if port.Device != "" {
+		c.device(prefix+"device", port, earlier)
+	}
+	if port.Rail != "" {
+		c.name(prefix+"rail", port.Rail)
+	}
+	if typed.Speed != "" && !speedPattern.MatchString(typed.Speed) {
+		c.failf(prefix+"speed", `%q is not a speed such as "100Gbit"`, typed.Speed)
+	}
+	c.integer(prefix+"queue_pairs", typed.QueuePairs, 0, 0, math.MaxInt32)
+	return port
+}
+
+func (c *checker) device(key string, port cluster.Port, earlier []cluster.Port) {
+	if !devicePattern.MatchString(port.Device) {
+		c.failf(key, "%q is not a network device's name", port.Device)
+	}
+	if slices.ContainsFunc(earlier, func(other cluster.Port) bool {
+		return other.Device == port.Device && other.Address.Is4() == port.Address.Is4()
+	}) {
+		c.failf(key, "%s is listed twice; a device may have one IPv4 and one IPv6 entry", port.Device)
+	}
+}
+
+func (c *checker) address(key, typed string) netip.Addr {
+	typed = strings.TrimSpace(typed)
+	address, err := netip.ParseAddr(typed)
+	// People paste addresses from "ip address", which adds the prefix length.
+	if prefix, prefixErr := netip.ParsePrefix(typed); prefixErr == nil {
+		address, err = prefix.Addr(), nil
+	}
+	address = address.Unmap()
+	routable := address.IsGlobalUnicast() || address.Is4() && address.IsLinkLocalUnicast()
+	switch {
+	case typed == "":
+		c.failf(key, "missing")
+	case err != nil:
+		c.failf(key, "%q is not an IP address", typed)
+	case !routable || address.Zone() != "":
+		c.failf(key, "%q cannot be a port's address: it must be unicast, and not loopback or IPv6 link-local", typed)
+	}
+	return address
+}
+
+// backups resolves a port's hints, each a sibling's device or address.
+func (c *checker) backups(key string, hints []string, ports []cluster.Port, self int) []netip.Addr {
+	var backups []netip.Addr
+	for _, hint := range hints {
+		address, _ := netip.ParseAddr(hint) // stays invalid, and so matches no port, for a device
+		at := slices.IndexFunc(ports, func(p cluster.Port) bool {
+			return (p.Name() == hint || p.Address == address) && p.Address.Is4() == ports[self].Address.Is4()
+		})
+		switch {
+		case at < 0 || at == self:
+			c.failf(key, "%q is not another port of this node with the same IP version", hint)
+		case ports[at].NeverBackup:
+			c.failf(key, "%q has weight 0, so it is never a backup", hint)
+		default:
+			backups = append(backups, ports[at].Address)
+		}
+	}
+	return backups
+}

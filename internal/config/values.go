@@ -1,0 +1,65 @@
+package config
+
+import (
+	"fmt"
+	"strings"
+	"time"
+)
+
+// A checker keeps the first fault it finds, so that checks read as a plain list.
+type checker struct{ err error }
+
+func (c *checker) failf(key, format string, args ...any) {
+	if c.err == nil {
+		c.err = fmt.Errorf("%s: %s", key, fmt.Sprintf(format, args...))
+	}
+}
+
+// refuseUnsupported rejects the keys that would otherwise promise something and do nothing.
+func (c *checker) refuseUnsupported(f *file) {
+	refuse := func(key string, value any) {
+		if value != nil {
+			c.failf(key, "not supported by this version of nicd")
+		}
+	}
+	refuse("rank_table", f.RankTable)
+	refuse("etcd", f.Etcd)
+	refuse("share", f.Share)
+	refuse("queue", f.Queue)
+}
+
+func (c *checker) integer(key string, value *int, fallback, least, most int) int {
+	if value == nil {
+		return fallback
+	}
+	if *value < least || *value > most {
+		c.failf(key, "%d is not between %d and %d", *value, least, most)
+	}
+	return *value
+}
+
+func (c *checker) duration(key string, value any, fallback, least, most time.Duration) time.Duration {
+	if value == nil {
+		return fallback
+	}
+	typed, _ := value.(string)
+	d, err := time.ParseDuration(strings.ReplaceAll(typed, " ", ""))
+	if err != nil {
+		c.failf(key, `%q is not a duration: write one with its unit, in quotes, such as "5ms" or "2s"`, fmt.Sprint(value))
+	} else if d < least || d > most {
+		c.failf(key, "%v is not between %v and %v", d, least, most)
+	}
+	return d
+}
+
+func (c *checker) rtoMin(value any) time.Duration {
+	const key = "network.rto_min"
+	if typed, _ := value.(string); strings.EqualFold(typed, "off") {
+		return 0
+	}
+	d := c.duration(key, value, 5*time.Millisecond, time.Millisecond, time.Second)
+	if d%time.Millisecond != 0 {
+		c.failf(key, "%v is not a whole number of milliseconds", d)
+	}
+	return d
+}

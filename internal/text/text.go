@@ -1,0 +1,78 @@
+// Package text reads the files that people type and words what nicd tells them.
+package text
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"time"
+	"unicode"
+
+	encoding "golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+// ReadFile returns a text file of at most limit bytes as UTF-8, without its byte-order mark.
+func ReadFile(path string, limit int) ([]byte, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+
+	decoded := transform.NewReader(file, encoding.BOMOverride(transform.Nop))
+	content, err := io.ReadAll(io.LimitReader(decoded, int64(limit)+1))
+	if err != nil {
+		return nil, err
+	}
+	if len(content) > limit {
+		return nil, fmt.Errorf("%s is larger than the limit of %d KiB", path, limit>>10)
+	}
+	return content, nil
+}
+
+// Printable replaces whatever a terminal or a log would obey rather than show.
+func Printable(s string) string {
+	return strings.Map(func(r rune) rune {
+		if unicode.IsGraphic(r) {
+			return r
+		}
+		return unicode.ReplacementChar
+	}, s)
+}
+
+// Count gives "1 link" or "2 links".
+func Count(n int, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
+}
+
+// List joins names, and cuts a long list short so that it fits a line.
+func List(names []string) string {
+	const shown = 4
+	if len(names) <= shown+1 {
+		return strings.Join(names, ", ")
+	}
+	return fmt.Sprintf("%s and %d more", strings.Join(names[:shown], ", "), len(names)-shown)
+}
+
+// Milliseconds gives a short duration such as "0.21 ms", "7.3 ms" or "250 ms".
+func Milliseconds(d time.Duration) string {
+	ms := d.Seconds() * 1000
+	switch {
+	case ms < 1:
+		return fmt.Sprintf("%.2f ms", ms)
+	case ms < 100:
+		return fmt.Sprintf("%.1f ms", ms)
+	default:
+		return fmt.Sprintf("%.0f ms", ms)
+	}
+}
+
+// OneLine makes a message, such as several joined errors, safe to print as one line.
+func OneLine(message string) string {
+	return Printable(strings.ReplaceAll(message, "\n", "; "))
+}
