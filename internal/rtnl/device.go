@@ -1,0 +1,49 @@
+package rtnl
+
+import (
+	"fmt"
+
+	"github.com/vishvananda/netlink/nl"
+	"golang.org/x/sys/unix"
+)
+
+// A Device is a network interface.
+type Device struct {
+	Index    int
+	Name     string
+	Flags    uint32
+	Ethernet bool
+}
+
+// ParseDevice decodes RTM_NEWLINK or RTM_DELLINK.
+func ParseDevice(message []byte) (Device, error) {
+	attributes, err := Attributes(message, unix.SizeofIfInfomsg)
+	if err != nil {
+		return Device{}, err
+	}
+	header := nl.DeserializeIfInfomsg(message)
+	return Device{
+		Index:    int(header.Index),
+		Name:     unix.ByteSliceToString(attributes[unix.IFLA_IFNAME]),
+		Flags:    header.Flags,
+		Ethernet: header.Type == unix.ARPHRD_ETHER,
+	}, nil
+}
+
+// Devices lists every device in the namespace by ifindex. Unlike the library's LinkList
+// it asks for no SR-IOV data, which is slow to gather and can outgrow the receive buffer.
+func Devices() (map[int]Device, error) {
+	messages, err := Dump(unix.RTM_GETLINK, nl.NewIfInfomsg(unix.AF_UNSPEC))
+	if err != nil {
+		return nil, fmt.Errorf("list devices: %w", err)
+	}
+	devices := make(map[int]Device, len(messages))
+	for _, message := range messages {
+		device, err := ParseDevice(message)
+		if err != nil {
+			return nil, err
+		}
+		devices[device.Index] = device
+	}
+	return devices, nil
+}

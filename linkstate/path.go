@@ -1,0 +1,202 @@
+package linkstate
+
+import "time"
+
+// Health is the verdict on a path.
+type Health uint8
+
+// A path is Unknown until a probe is answered or many are not.
+const (
+	Unknown Health = iota
+	Alive
+	Dead
+)
+
+// Evidence is what the kernel saw on a path since it was last asked.
+type Evidence struct {
+	// Heard: traffic arrived. That clears a doubt, but shows only one direction.
+	Heard bool
+	// Answered: a probe came back, after RTT.
+	Answered bool
+	RTT      time.Duration
+}
+
+// Timing sets how eagerly paths are probed.
+type Timing struct {
+	// Silence is the least time for which a busy path's probes go unanswered before it is dead.
+	Silence time.Duration
+	// Interval lies between the probes of a path that is not in doubt.
+	Interval time.Duration
+	// HoldDown is how long a path must work after its first failure to be trusted again.
+	HoldDown time.Duration
+}
+
+const (
+	// A verdict counts probes and never the clock, since this process can stall too.
+	missesToDie = 4
+	// A path that never answered gets over a second, enough for a second ARP request.
+	missesToDieUntried = 10
+	firstContactWait   = 5 * time.Millisecond
+	// With no traffic at stake, a verdict can afford to sit out a long queue.
+	idleSilence = 100 * time.Millisecond
+	// maxLearntSilence limits what slow answers can add to the time to a verdict.
+	maxLearntSilence = time.Second
+)
+
+type doubt uint8
+
+const (
+	noDoubt   doubt = iota
+	idleDoubt       // a routine probe went unanswered
+	busyDoubt       // traffic went unanswered
+)
+
+// A Path tracks the health of the way from one local port to one remote port.
+//
+// At Due or sooner, the caller calls Observe and then, if WantsProbe, sends a probe and calls Probed.
+type Path struct {
+	timing Timing
+	health Health
+	since  time.Time
+	flaps  flapCount
+
+	doubt        doubt
+	doubtedSince time.Time
+	misses       int
+	lastMissed   time.Time // when the latest probe that missed was sent
+
+	due      time.Time
+	awaited  time.Time // when the probe that is due to be judged was sent
+	asked    bool
+	observed time.Time
+	answered time.Time
+	slowest  time.Duration // the longest recent round trip
+}
+
+// NewPath returns a path of unknown health that wants a probe at once.
+func NewPath(now time.Time, timing Timing) Path {
+	return Path{timing: timing, since: now, due: now, observed: now}
+}
+
+// Health returns the present verdict and when it was reached.
+func (p *Path) Health() (Health, time.Time) { return p.health, p.since }
+
+// Due is when the path next needs attention.
+func (p *Path) Due() time.Time { return p.due }
+
+// Observe weighs new evidence. The caller reads the clock before the evidence,
+// so that no answer that came in time can be missed.
+func (p *Path) Observe(now time.Time, evidence Evidence) {
+	switch {
+	case evidence.Answered:
+		p.answered = p.observed
+		p.slowest = max(evidence.RTT, p.slowest-p.slowest/8)
+		p.become(now, Alive)
+		p.clearDoubt()
+	case evidence.Heard && p.health != Dead:
+		p.clearDoubt()
+	case !p.awaited.IsZero() && !now.Before(p.due):
+		p.miss(now)
+	}
+	p.observed = now
+}
+
+func (p *Path) clearDoubt() {
+	if !p.awaited.IsZero() {
+		p.due = p.awaited.Add(p.timing.Interval)
+	}
+	p.doubt, p.doubtedSince, p.misses, p.awaited = noDoubt, time.Time{}, 0, time.Time{}
+}
+
+func (p *Path) miss(now time.Time) {
+	p.lastMissed, p.awaited = p.awaited, time.Time{}
+	if p.health == Alive && p.doubt == noDoubt {
+		p.beginDoubt(now, idleDoubt)
+		return
+	}
+	p.misses++
+	if p.misses >= missesToDieUntried || p.doubt != noDoubt && p.misses >= missesToDie {
+		p.die(now)
+	}
+}
+
+func (p *Path) beginDoubt(now time.Time, level doubt) {
+	if p.doubtedSince.IsZero() {
+		p.doubtedSince = now
+	}
+	p.doubt, p.misses, p.awaited, p.due = level, 0, time.Time{}, now
+}
+
+func (p *Path) die(now time.Time) {
+	if p.doubtedSince.IsZero() {
+		p.doubtedSince = now
+	}
+	if p.health == Alive {
+		p.flaps.add(now.Sub(p.since), p.timing.HoldDown)
+	}
+	p.become(now, Dead)
+}
+
+func (p *Path) become(now time.Time, health Health) {
+	if p.health != health {
+		p.health, p.since = health, now
+	}
+}
+
+// Suspect starts a fast round of probes, unless one is under way.
+// Evidence older than the suspicion must have been observed first.
+func (p *Path) Suspect(now time.Time) {
+	if p.doubt != busyDoubt || p.misses >= missesToDie {
+		p.beginDoubt(now, busyDoubt)
+	}
+}
+
+// Fail declares the path dead on other grounds than probes. Only an answer revives it.
+func (p *Path) Fail(now time.Time) {
+	p.die(now)
+	p.Suspect(now)
+}
+
+// Ask requests one extra probe, which can confirm the path but does not count against it.
+func (p *Path) Ask() { p.asked = true }
+
+// WantsProbe reports whether a probe should be sent now.
+func (p *Path) WantsProbe(now time.Time) bool { return p.asked || !now.Before(p.due) }
+
+// Probed records the probe that was wanted at one time and had left by another.
+// Its wait starts at the later one, so a stall in between cannot shorten it.
+func (p *Path) Probed(wanted, left time.Time) {
+	p.asked = false
+	if !wanted.Before(p.due) {
+		p.awaited, p.due = left, left.Add(p.wait())
+	}
+}
+
+// wait is how long the next probe has for its answer.
+func (p *Path) wait() time.Duration {
+	silence := max(p.timing.Silence, min(2*p.slowest, maxLearntSilence))
+	switch {
+	case p.doubt == busyDoubt && p.misses < missesToDie:
+		return silence / missesToDie
+	case p.doubt == idleDoubt && p.misses < missesToDie:
+		return max(silence, idleSilence) / missesToDie
+	case p.health == Alive:
+		return p.timing.Interval
+	case p.health == Unknown:
+		return min(max(firstContactWait<<p.misses, silence/missesToDie), max(p.timing.Interval, silence))
+	default:
+		return min(firstContactWait<<min(p.misses, 16), p.timing.Interval)
+	}
+}
+
+// Doubt returns since when the path has been in doubt or dead, or the zero time,
+// and how many probes have missed in the present round.
+func (p *Path) Doubt() (since time.Time, misses int) { return p.doubtedSince, p.misses }
+
+// AnsweredAfter reports whether an answer is known to have arrived later than t.
+func (p *Path) AnsweredAfter(t time.Time) bool { return p.answered.After(t) }
+
+// SilentThrough reports whether a whole round of probes has missed, the last of them sent no earlier than t.
+func (p *Path) SilentThrough(t time.Time) bool {
+	return p.health == Dead && p.misses >= missesToDie && !p.lastMissed.Before(t)
+}

@@ -1,0 +1,52 @@
+// Package linkstate judges whether a port, and a path between two ports, is healthy.
+//
+// It has no I/O and no clock: callers bring the evidence and the time.
+// Package portwatch gathers the evidence on ports from the kernel.
+package linkstate
+
+import "net/netip"
+
+// PortState says whether a port can carry traffic and, if not, why.
+// The values travel between nodes, so they never change.
+type PortState uint8
+
+// The states of a port.
+const (
+	PortUp          PortState = 0
+	PortNoCarrier   PortState = 1
+	PortAdminDown   PortState = 2
+	PortMissing     PortState = 3 // there is no such device
+	PortNoAddress   PortState = 4 // the device lacks the address, or may not use it yet
+	PortNotEthernet PortState = 5
+)
+
+// String returns the state's stable code.
+func (s PortState) String() string {
+	switch s {
+	case PortUp:
+		return "up"
+	case PortNoCarrier:
+		return "no-carrier"
+	case PortAdminDown:
+		return "admin-down"
+	case PortMissing:
+		return "no-device"
+	case PortNoAddress:
+		return "no-address"
+	case PortNotEthernet:
+		return "not-ethernet"
+	default:
+		return "down"
+	}
+}
+
+// A Port is what the kernel says of a local port.
+type Port struct {
+	State PortState
+	// Device is the last name that the port was known by, if any.
+	Device string
+	// Index is the device's ifindex, or zero without a usable device.
+	Index int
+	// Subnet is valid while some device holds the port's address.
+	Subnet netip.Prefix
+}

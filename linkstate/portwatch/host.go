@@ -1,0 +1,96 @@
+package portwatch
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/nicd/nicd/internal/rtnl"
+	"github.com/nicd/nicd/linkstate"
+)
+
+// host mirrors the namespace's devices and addresses.
+type host struct {
+	devices   map[int]rtnl.Device
+	addresses []rtnl.Address
+}
+
+func readHost() (h host, err error) {
+	if h.devices, err = rtnl.Devices(); err == nil {
+		h.addresses, err = rtnl.Addresses()
+	}
+	return h, err
+}
+
+func (h *host) apply(message syscall.NetlinkMessage) error {
+	switch kind := message.Header.Type; kind {
+	case unix.RTM_NEWLINK, unix.RTM_DELLINK:
+		device, err := rtnl.ParseDevice(message.Data)
+		// A bridge reports its ports' comings and goings with the same types, in its own family.
+		if err != nil || message.Data[0] != unix.AF_UNSPEC {
+			return err
+		}
+		h.devices[device.Index] = device
+		if kind == unix.RTM_DELLINK {
+			delete(h.devices, device.Index)
+			h.addresses = slices.DeleteFunc(h.addresses, func(a rtnl.Address) bool { return a.Index == device.Index })
+		}
+	case unix.RTM_NEWADDR, unix.RTM_DELADDR:
+		address, err := rtnl.ParseAddress(message.Data)
+		if err != nil {
+			return err
+		}
+		h.addresses = slices.DeleteFunc(h.addresses, func(a rtnl.Address) bool {
+			return a.Index == address.Index && a.Prefix == address.Prefix
+		})
+		if kind == unix.RTM_NEWADDR {
+			h.addresses = append(h.addresses, address)
+		}
+	}
+	return nil
+}
+
+// locate finds a port, given what was last known of it.
+func (h *host) locate(spec Spec, last linkstate.Port) linkstate.Port {
+	port := linkstate.Port{Device: cmp.Or(spec.Device, last.Device)}
+	// The copy that nicd keeps on lo, while the real address is away, does not count.
+	holders := slices.DeleteFunc(slices.Clone(h.addresses), func(a rtnl.Address) bool {
+		return a.Prefix.Addr() != spec.Address || a.Index == rtnl.Loopback || a.Tentative
+	})
+	if len(holders) > 0 {
+		port.Subnet = holders[0].Prefix.Masked()
+		if spec.Device == "" {
+			port.Device = h.devices[holders[0].Index].Name
+		}
+	}
+
+	device, found := h.named(port.Device)
+	if found && device.Ethernet {
+		port.Index = device.Index
+	}
+	switch {
+	case !found:
+		port.State = linkstate.PortMissing
+	case !device.Ethernet:
+		port.State = linkstate.PortNotEthernet
+	case device.Flags&unix.IFF_UP == 0:
+		port.State = linkstate.PortAdminDown
+	case device.Flags&unix.IFF_LOWER_UP == 0:
+		port.State = linkstate.PortNoCarrier
+	case !slices.ContainsFunc(holders, func(a rtnl.Address) bool { return a.Index == device.Index }):
+		port.State = linkstate.PortNoAddress
+	}
+	return port
+}
+
+func (h *host) named(name string) (rtnl.Device, bool) {
+	for device := range maps.Values(h.devices) {
+		if device.Name == name {
+			return device, true
+		}
+	}
+	return rtnl.Device{}, false
+}
