@@ -1,0 +1,154 @@
+// Package bpf loads the tc programs that run on each port. They note what every path sends
+// and hears, answer probes, and redirect a link's packets away from a dead port.
+//
+// Attached programs go on working when the process ends.
+package bpf
+
+//go:generate go tool bpf2go -cc clang-14 -target bpfel -type pair -type ends nicd src/nicd.c -- -mcpu=v3 -Wall -Werror -idirafter /usr/include/x86_64-linux-gnu -idirafter /usr/include/aarch64-linux-gnu
+
+import (
+	"crypto/rand"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"math"
+	"net/netip"
+	"sync/atomic"
+	"time"
+	"unsafe"
+
+	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/ringbuf"
+	"golang.org/x/sys/unix"
+
+	"github.com/nicd/nicd/linkstate"
+)
+
+// A Pair is the addresses of a local and a remote port. It is both a path and the link
+// whose home that path is. Methods name a pair by its index in the list given to Load.
+type Pair struct{ Local, Remote netip.Addr }
+
+// Options are fixed when the programs are loaded.
+type Options struct {
+	// Port is the UDP port of probes and of nicd's messages.
+	Port uint16
+	// AlarmDelay is how long traffic may go unanswered before an Alarm is raised.
+	AlarmDelay time.Duration
+}
+
+// A Datapath is one loaded set of programs and their state.
+// Its methods, except Close, may be called concurrently.
+type Datapath struct {
+	objects nicdObjects
+	memory  []byte
+	pairs   []nicdPair // in memory, which the kernel writes too
+	alarms  *ringbuf.Reader
+}
+
+// Load loads the programs, with every link unsteered. They see no packet until Attach.
+func Load(pairs []Pair, options Options) (*Datapath, error) {
+	d := &Datapath{}
+	if err := d.load(pairs, options); err != nil {
+		return nil, errors.Join(fmt.Errorf("load BPF programs: %w", err), d.Close())
+	}
+	return d, nil
+}
+
+func (d *Datapath) load(pairs []Pair, options Options) error {
+	entries := max(len(pairs), 1)
+	spec, err := sizedSpec(uint32(entries), options)
+	if err != nil {
+		return err
+	}
+	if err := spec.LoadAndAssign(&d.objects, nil); err != nil {
+		return err
+	}
+	if d.alarms, err = ringbuf.NewReader(d.objects.NicdAlarms); err != nil {
+		return err
+	}
+	// The library's Memory offers no atomic access.
+	size := entries * int(unsafe.Sizeof(nicdPair{}))
+	if d.memory, err = unix.Mmap(d.objects.NicdPairs.FD(), 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED); err != nil {
+		return err
+	}
+	d.pairs = unsafe.Slice((*nicdPair)(unsafe.Pointer(&d.memory[0])), len(pairs))
+
+	for i, pair := range pairs {
+		ends := nicdEnds{}
+		ends.Local.Words, ends.Remote.Words = words(pair.Local), words(pair.Remote)
+		var token [8]byte
+		rand.Read(token[:])
+		d.pairs[i] = nicdPair{Via: noPair, Standby: noPair, Remote: ends.Remote, Token: binary.NativeEndian.Uint64(token[:])}
+		if err := d.objects.NicdIndex.Put(ends, uint32(i)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+const noPair = math.MaxUint32
+
+func sizedSpec(pairs uint32, options Options) (*ebpf.CollectionSpec, error) {
+	spec, err := loadNicd()
+	if err != nil {
+		return nil, err
+	}
+	var parts nicdSpecs
+	if err := spec.Assign(&parts); err != nil {
+		return nil, err
+	}
+	parts.NicdIndex.MaxEntries, parts.NicdPairs.MaxEntries, parts.NicdWatches.MaxEntries = pairs, pairs, pairs
+	parts.NicdAlarms.MaxEntries = 256 << 10 // 16,384 alarms, and a multiple of every page size
+	return spec, errors.Join(parts.NicdPort.Set(options.Port), parts.AlarmDelay.Set(uint64(options.AlarmDelay)))
+}
+
+func words(address netip.Addr) (w [4]uint32) {
+	bytes := address.As16()
+	for i := range w {
+		w[i] = binary.NativeEndian.Uint32(bytes[4*i:])
+	}
+	return w
+}
+
+// Close releases this process's hold on the programs. Those that are attached stay.
+func (d *Datapath) Close() error {
+	var err error
+	if d.alarms != nil {
+		err = d.alarms.Close()
+	}
+	if d.memory != nil {
+		err = errors.Join(err, unix.Munmap(d.memory))
+	}
+	return errors.Join(err, d.objects.Close())
+}
+
+// Bind tells the programs which device a path leaves by, or zero for none.
+func (d *Datapath) Bind(path, ifindex int) {
+	atomic.StoreUint32(&d.pairs[path].Ifindex, uint32(ifindex))
+}
+
+// Steer sends a link's packets by the path via, and by standby while via has no carrier.
+// A negative index means no path.
+func (d *Datapath) Steer(link, via, standby int) {
+	atomic.StoreUint32(&d.pairs[link].Via, uint32(via))
+	atomic.StoreUint32(&d.pairs[link].Standby, uint32(standby))
+}
+
+// Evidence returns what a path has heard since the last call.
+func (d *Datapath) Evidence(path int) linkstate.Evidence {
+	p := &d.pairs[path]
+	return linkstate.Evidence{
+		Heard:    atomic.SwapUint32(&p.Heard, 0) != 0,
+		Answered: atomic.SwapUint32(&p.Answered, 0) != 0,
+		RTT:      time.Duration(atomic.LoadUint64(&p.Rtt)),
+	}
+}
+
+// Probe returns the UDP payload that probes a path. The egress program adds the time.
+func (d *Datapath) Probe(path int) []byte {
+	probe := append(make([]byte, 0, 32), "nicdQ1A1"...)
+	for _, word := range []uint64{d.pairs[path].Token, 0, math.MaxUint64} {
+		probe = binary.NativeEndian.AppendUint64(probe, word)
+	}
+	return probe
+}

@@ -1,0 +1,84 @@
+/*
+ * Notes what each path sent and heard, and wakes the daemon when one has sent and
+ * then heard nothing. While traffic flows both ways, the daemon sleeps.
+ */
+#pragma once
+
+#include "pairs.h"
+
+#define CLOCK_MONOTONIC 1
+
+/* Nanoseconds for which traffic may go unanswered before the daemon hears of it. */
+volatile const __u64 alarm_delay;
+
+struct alarm {
+	__u32 path;
+	__u32 no_carrier;
+};
+
+struct {
+	__uint(type, BPF_MAP_TYPE_RINGBUF);
+} nicd_alarms SEC(".maps");
+
+/* Apart from the pairs, because a map that holds timers cannot be mapped into memory. */
+struct watch {
+	struct bpf_timer timer;
+};
+
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__type(key, __u32);
+	__type(value, struct watch);
+} nicd_watches SEC(".maps");
+
+/* An alarm that is lost to a full ring costs time only: routine probes find the fault too. */
+static __always_inline void raise_alarm(__u32 path, bool no_carrier)
+{
+	struct alarm alarm = { path, no_carrier };
+
+	bpf_ringbuf_output(&nicd_alarms, &alarm, sizeof(alarm), 0);
+}
+
+static int on_timer(void *map, __u32 *index, struct watch *watch)
+{
+	struct pair *path = pair_at(*index);
+	__u64 since, now;
+
+	if (!path || !(since = ONCE(path->waiting_since)))
+		return 0;
+	now = bpf_ktime_get_ns();
+	if (now >= since + alarm_delay) {
+		raise_alarm(*index, false);
+		return 0;
+	}
+	path->timer_due = since + alarm_delay;
+	bpf_timer_start(&watch->timer, since + alarm_delay - now, 0);
+	return 0;
+}
+
+/* Starts a timer at most once in alarm_delay, however many packets pass. */
+static __always_inline void note_sent(struct pair *path, __u32 index)
+{
+	struct watch *watch;
+	__u64 now;
+
+	if (ONCE(path->waiting_since))
+		return;
+	now = bpf_ktime_get_ns();
+	ONCE(path->waiting_since) = now;
+	if (now < ONCE(path->timer_due) || !(watch = bpf_map_lookup_elem(&nicd_watches, &index)))
+		return;
+	path->timer_due = now + alarm_delay;
+	bpf_timer_init(&watch->timer, &nicd_watches, CLOCK_MONOTONIC); /* harmless after the first time */
+	bpf_timer_set_callback(&watch->timer, on_timer);
+	bpf_timer_start(&watch->timer, alarm_delay, 0);
+}
+
+/* Writes only what changes, so that the CPUs of a busy path can share its cache line. */
+static __always_inline void note_heard(struct pair *path)
+{
+	if (path->waiting_since)
+		path->waiting_since = 0;
+	if (!path->heard)
+		path->heard = 1;
+}

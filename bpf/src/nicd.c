@@ -1,0 +1,105 @@
+/*
+ * The two tc programs on each port. They return TC_ACT_UNSPEC for all that they
+ * do not take, so that other people's filters still see it.
+ */
+#include "liveness.h"
+#include "probe.h"
+
+#include <bpf/bpf_core_read.h>
+
+/* The kernel lends timers and bpf_probe_read_kernel to GPL-compatible programs only. */
+char licence[] SEC("license") = "Dual MIT/GPL";
+
+#define AF_INET 2
+#define AF_INET6 10
+#define PACKET_HOST 0
+#define LINK_STATE_NOCARRIER (1 << 2)
+
+struct net_device {
+	unsigned long state;
+} __attribute__((preserve_access_index));
+
+struct sk_buff {
+	struct net_device *dev;
+} __attribute__((preserve_access_index));
+
+/* The driver sets this bit at once; the netlink event may follow a second later. */
+static __always_inline bool has_carrier(struct __sk_buff *skb)
+{
+	return !(BPF_CORE_READ((struct sk_buff *)skb, dev, state) & LINK_STATE_NOCARRIER);
+}
+
+static __always_inline int redirect(struct __sk_buff *skb, const struct pair *path)
+{
+	struct bpf_redir_neigh hop = { .nh_family = AF_INET6 };
+
+	if (is_ipv4(skb)) {
+		hop.nh_family = AF_INET;
+		hop.ipv4_nh = path->remote.words[3];
+	} else {
+		__builtin_memcpy(hop.ipv6_nh, &path->remote, sizeof(hop.ipv6_nh));
+	}
+	return bpf_redirect_neigh(path->ifindex, &hop, sizeof(hop), 0);
+}
+
+/*
+ * Moves a link's packets before its routes can follow. They go from any other port to the
+ * path in use, and from there to the standby, but never from the standby: there is no loop.
+ */
+SEC("tc")
+int nicd_egress(struct __sk_buff *skb)
+{
+	struct pair *link, *via, *standby;
+	struct packet packet;
+	bool on_standby;
+	__u32 via_index;
+
+	if (!parse(skb, &packet) || packet.role == ROLE_PINNED)
+		return TC_ACT_UNSPEC;
+	if (packet.role == ROLE_NICD) {
+		stamp_query(skb, &packet);
+		return TC_ACT_UNSPEC;
+	}
+	if (!(link = pair_between(&packet.source, &packet.destination)))
+		return TC_ACT_UNSPEC;
+	via_index = ONCE(link->via);
+	if (!(via = pair_at(via_index)))
+		return TC_ACT_UNSPEC;
+	standby = pair_at(ONCE(link->standby));
+	on_standby = standby && standby->ifindex == skb->ifindex;
+
+	if (via->ifindex != skb->ifindex)
+		return on_standby || !via->ifindex ? TC_ACT_UNSPEC : redirect(skb, via);
+
+	if (packet.role == ROLE_DATA)
+		note_sent(via, via_index);
+	if (has_carrier(skb)) {
+		if (via->carrier_alarmed)
+			via->carrier_alarmed = 0;
+		return TC_ACT_UNSPEC;
+	}
+	if (!via->carrier_alarmed) {
+		via->carrier_alarmed = 1;
+		raise_alarm(via_index, true);
+	}
+	return standby && !on_standby ? redirect(skb, standby) : TC_ACT_UNSPEC;
+}
+
+SEC("tc")
+int nicd_ingress(struct __sk_buff *skb)
+{
+	struct pair *pair, *via;
+	struct packet packet;
+
+	if (skb->pkt_type != PACKET_HOST || !parse(skb, &packet) || packet.role == ROLE_PINNED)
+		return TC_ACT_UNSPEC;
+	if (!(pair = pair_between(&packet.destination, &packet.source)))
+		return TC_ACT_UNSPEC;
+	if (packet.role == ROLE_NICD)
+		return receive_probe(skb, &packet, pair);
+
+	via = pair_at(ONCE(pair->via)) ?: pair;
+	if (via->ifindex == skb->ifindex)
+		note_heard(via);
+	return TC_ACT_UNSPEC;
+}

@@ -1,0 +1,106 @@
+/* Reads the little that nicd needs to know about an Ethernet frame. */
+#pragma once
+
+#include <linux/bpf.h>
+#include <linux/if_ether.h>
+#include <linux/in.h>
+#include <linux/ip.h>
+#include <linux/ipv6.h>
+#include <linux/udp.h>
+#include <stdbool.h>
+
+#include <bpf/bpf_endian.h>
+#include <bpf/bpf_helpers.h>
+
+#define IP_FRAGMENT_OFFSET 0x1fff
+#define TCP_OFFSET_AND_FLAGS 12
+#define TCP_SYN_OR_FIN 0x03
+#define ND_FIRST_TYPE 133
+#define ND_LAST_TYPE 137
+#define ROCE_PORT 4791
+
+volatile const __u16 nicd_port;
+
+/* IPv4 addresses are held in their IPv6-mapped form. */
+struct address {
+	__be32 words[4];
+};
+
+enum role {
+	ROLE_DATA,     /* traffic that the far end may be expected to answer */
+	ROLE_BARE_ACK, /* traffic that nothing answers */
+	ROLE_NICD,     /* a probe or a message, which has chosen its own path */
+	ROLE_PINNED,   /* bound to its wire: neighbour discovery, and RDMA as hardware would send it */
+};
+
+struct packet {
+	struct address source, destination;
+	enum role role;
+	__u32 transport; /* offset of the transport header */
+};
+
+static __always_inline bool is_ipv4(struct __sk_buff *skb)
+{
+	return skb->protocol == bpf_htons(ETH_P_IP);
+}
+
+static __always_inline enum role role_of(struct __sk_buff *skb, __u8 protocol, __u32 offset)
+{
+	__be16 port;
+	__u8 bytes[2];
+
+	switch (protocol) {
+	case IPPROTO_TCP:
+		if (bpf_skb_load_bytes(skb, offset + TCP_OFFSET_AND_FLAGS, bytes, 2))
+			break;
+		if (skb->len <= offset + (bytes[0] >> 4) * 4 && !(bytes[1] & TCP_SYN_OR_FIN))
+			return ROLE_BARE_ACK;
+		break;
+	case IPPROTO_UDP:
+		/* Both ports must match: an application may be dealt nicd's number on one side. */
+		if (bpf_skb_load_bytes(skb, offset + offsetof(struct udphdr, dest), &port, 2))
+			break;
+		if (port == bpf_htons(ROCE_PORT))
+			return ROLE_PINNED;
+		if (port == bpf_htons(nicd_port) && !bpf_skb_load_bytes(skb, offset, &port, 2) &&
+		    port == bpf_htons(nicd_port))
+			return ROLE_NICD;
+		break;
+	case IPPROTO_ICMPV6:
+		if (!bpf_skb_load_bytes(skb, offset, bytes, 1) && bytes[0] >= ND_FIRST_TYPE &&
+		    bytes[0] <= ND_LAST_TYPE)
+			return ROLE_PINNED;
+		break;
+	}
+	return ROLE_DATA;
+}
+
+/* Returns false for anything but IP. */
+static __always_inline bool parse(struct __sk_buff *skb, struct packet *packet)
+{
+	__u8 protocol;
+
+	if (is_ipv4(skb)) {
+		struct iphdr ip;
+
+		if (bpf_skb_load_bytes(skb, ETH_HLEN, &ip, sizeof(ip)))
+			return false;
+		packet->source = (struct address){ { 0, 0, bpf_htonl(0xffff), ip.saddr } };
+		packet->destination = (struct address){ { 0, 0, bpf_htonl(0xffff), ip.daddr } };
+		packet->transport = ETH_HLEN + ip.ihl * 4;
+		protocol = ip.frag_off & bpf_htons(IP_FRAGMENT_OFFSET) ? IPPROTO_FRAGMENT : ip.protocol;
+	} else if (skb->protocol == bpf_htons(ETH_P_IPV6)) {
+		struct ipv6hdr ip;
+
+		if (bpf_skb_load_bytes(skb, ETH_HLEN, &ip, sizeof(ip)))
+			return false;
+		packet->source = *(struct address *)&ip.saddr;
+		packet->destination = *(struct address *)&ip.daddr;
+		packet->transport = ETH_HLEN + sizeof(ip);
+		protocol = ip.nexthdr;
+	} else {
+		return false;
+	}
+	packet->role = role_of(skb, protocol, packet->transport);
+	return true;
+}
