@@ -1,0 +1,70 @@
+package api
+
+import (
+	"net/netip"
+	"time"
+)
+
+// An EventType names a kind of event.
+type EventType string
+
+// The types of events.
+const (
+	// EventSnapshot opens every stream, and EventMissed tells a slow reader of a gap. Neither is logged.
+	EventSnapshot EventType = "snapshot"
+	EventMissed   EventType = "missed"
+
+	EventFailure     EventType = "failure"
+	EventFailback    EventType = "failback"
+	EventFollowed    EventType = "followed"
+	EventPortUp      EventType = "port-up"
+	EventNoPath      EventType = "no-path"
+	EventRecovered   EventType = "recovered"
+	EventProtected   EventType = "protected"
+	EventUnprotected EventType = "unprotected"
+	EventPeerHello   EventType = "peer-hello"
+	EventPeerGone    EventType = "peer-gone"
+	EventKeyMismatch EventType = "key-mismatch"
+
+	EventStarted      EventType = "started"
+	EventStopped      EventType = "stopped"
+	EventReloaded     EventType = "reloaded"
+	EventReloadFailed EventType = "reload-failed"
+	EventStalled      EventType = "stalled"
+	EventKernelError  EventType = "kernel-error"
+)
+
+// An Event is one entry of the log and one line of GET /v1/events.
+type Event struct {
+	Time    time.Time `json:"time"`
+	Type    EventType `json:"event"`
+	Message string    `json:"message"`
+
+	Port  string   `json:"port,omitempty"`
+	Peers []string `json:"peers,omitempty"`
+	// Code says what failed, and SeenBy how this node came to know.
+	Code   string `json:"code,omitempty"`
+	SeenBy string `json:"seen_by,omitempty"`
+	Moves  []Move `json:"moves,omitempty"`
+	// TookMS is the longest time from the first sign of a failure to a link's move.
+	TookMS float64 `json:"took_ms,omitempty"`
+
+	Missed int     `json:"missed,omitempty"`
+	Status *Status `json:"status,omitempty"`
+}
+
+// The values of Event.SeenBy.
+const (
+	SeenByNetlink = "netlink"
+	SeenByProbes  = "probes"
+	SeenByPeer    = "peer"
+)
+
+// A Move is one link's change of path, between local devices.
+type Move struct {
+	Peer   string     `json:"peer"`
+	Local  netip.Addr `json:"local"`
+	Remote netip.Addr `json:"remote"`
+	From   string     `json:"from"`
+	To     string     `json:"to"`
+}

@@ -1,0 +1,92 @@
+// Package api holds the JSON of the control socket. Fields and codes are only ever added.
+package api
+
+import (
+	"net/netip"
+	"time"
+)
+
+// Status is a node's whole state.
+type Status struct {
+	Node    string `json:"node"`
+	Version string `json:"version"`
+	// Protected: some peer has said hello, and every link to such a peer is up and has a proven backup.
+	Protected bool `json:"protected"`
+	// Moves counts the changes of a link's path since the daemon started.
+	Moves int    `json:"moves"`
+	Ports []Port `json:"ports"`
+	Peers []Peer `json:"peers"`
+	Links []Link `json:"links"`
+}
+
+// Why explains a state: Code is for programs and Reason for people. Reason is empty when all is well.
+type Why struct {
+	Code   string    `json:"code"`
+	Reason string    `json:"reason"`
+	Since  time.Time `json:"since"`
+}
+
+// The states of ports, peers and links.
+const (
+	StateUp     = "up"
+	StateDown   = "down"
+	StateAbsent = "absent"
+)
+
+// The codes of Why and Event, besides those of linkstate.PortState.
+const (
+	CodeOK = "ok"
+
+	// Why a peer is not up.
+	CodeNoHello     = "no-hello"
+	CodeKeyMismatch = "key-mismatch"
+	CodePeerQuiet   = "peer-quiet"
+
+	// Why a path cannot be used.
+	CodePeerPortDown = "peer-port-down"
+	CodeSilent       = "silent"
+	CodeUnproven     = "unproven"
+	CodeProving      = "proving"
+
+	// Why a link stays off a home path that works.
+	CodeHoldDown    = "hold-down"
+	CodeFailbackOff = "failback-off"
+
+	CodeNoBackup = "no-backup"
+	CodeNoPath   = "no-path"
+)
+
+// A Port is one of this node's ports.
+type Port struct {
+	Device  string     `json:"device"`
+	Address netip.Addr `json:"address"`
+	Rail    string     `json:"rail"`
+	State   string     `json:"state"`
+	Held    bool       `json:"held"`
+	Why
+}
+
+// A Peer is another node's daemon.
+type Peer struct {
+	Name    string `json:"name"`
+	State   string `json:"state"`
+	Version string `json:"version"`
+	Why
+}
+
+// A Link is a pair of home addresses. Its Since is when it last moved, or changed state.
+type Link struct {
+	Peer   string     `json:"peer"`
+	Local  netip.Addr `json:"local"`
+	Remote netip.Addr `json:"remote"`
+	State  string     `json:"state"`
+	// Via and ViaRemote are the path in use: a local device and the peer's address.
+	Via       string     `json:"via"`
+	ViaRemote netip.Addr `json:"via_remote"`
+	// Standby is the local device of the proven path that the link would take next.
+	Standby    string `json:"standby"`
+	OnBackup   bool   `json:"on_backup"`
+	Protected  bool   `json:"protected"`
+	Generation uint64 `json:"generation"`
+	Why
+}

@@ -1,0 +1,42 @@
+package api
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/nicd/nicd/internal/text"
+)
+
+// Summary is the status in one line.
+func (s Status) Summary() string {
+	var links, protected, onBackup, down, absent int
+	count := func(tally *int, counts bool) {
+		if counts {
+			*tally++
+		}
+	}
+	for _, link := range s.Links {
+		count(&links, link.State != StateAbsent)
+		count(&protected, link.Protected)
+		count(&onBackup, link.OnBackup)
+		count(&down, link.State == StateDown)
+	}
+	for _, peer := range s.Peers {
+		count(&absent, peer.State == StateAbsent)
+	}
+
+	parts := []string{fmt.Sprintf("%d of %s protected", protected, text.Count(links, "link"))}
+	if links == 0 {
+		parts = []string{"no links"}
+	}
+	if onBackup > 0 {
+		parts = append(parts, fmt.Sprintf("%d on a backup", onBackup))
+	}
+	if down > 0 {
+		parts = append(parts, fmt.Sprintf("%d with no path", down))
+	}
+	if absent > 0 {
+		parts = append(parts, text.Count(absent, "peer")+" absent")
+	}
+	return fmt.Sprintf("node %s: %s, %s", s.Node, strings.Join(parts, ", "), text.Count(s.Moves, "move"))
+}

@@ -1,0 +1,192 @@
+// Package failover decides which path each link takes. It has no I/O and no clock:
+// events and the time go in, and Work comes out for the caller to do.
+//
+// The caller reports events as they come. After each, and at Due, it calls Step,
+// does the Work, and calls Done.
+package failover
+
+import (
+	"container/heap"
+	"time"
+
+	"github.com/nicd/nicd/internal/api"
+	"github.com/nicd/nicd/internal/cluster"
+	"github.com/nicd/nicd/internal/wire"
+	"github.com/nicd/nicd/linkstate"
+)
+
+// Settings are what an engine needs besides the cluster.
+type Settings struct {
+	Hello        wire.Hello
+	Silence      time.Duration
+	HoldDown     time.Duration
+	AutoFailback bool
+	// Evidence returns what the kernel saw on a path since the last call for it.
+	Evidence func(path int) linkstate.Evidence
+}
+
+// Work is what a step asks of the caller, most urgent first. It is valid until the next step.
+// Links and paths are indexes into the view's pairs.
+type Work struct {
+	Steerings []Steering
+	Letters   []Letter
+	Probes    []int
+}
+
+// A Steering gives a link a new course.
+type Steering struct {
+	Link   int
+	Course cluster.Course
+}
+
+// A Letter is a message to send along a path. A proof goes at full size, wearing Link's addresses.
+type Letter struct {
+	Link, Path int
+	Message    wire.Message
+}
+
+// An Engine is one node's link table and all that it is derived from.
+type Engine struct {
+	view     *cluster.View
+	settings Settings
+	pace     pace
+
+	ports []*port
+	peers []*peer
+	paths []*path
+	links []*link
+
+	agenda  agenda
+	stepped []*peer // taken off the agenda by Step, until Done
+	stepAt  time.Time
+	work    Work
+	moved   []move // in this step
+	moves   int
+	news    newsroom
+}
+
+// New returns an engine for the given ports, in the order of the view's.
+// Adopted gives the paths on which an earlier daemon left links.
+func New(now time.Time, view *cluster.View, settings Settings, ports []linkstate.Port, adopted map[int]int) *Engine {
+	e := &Engine{view: view, settings: settings, pace: paceFor(view, settings)}
+	for _, config := range view.Self.Ports {
+		e.ports = append(e.ports, &port{config: config, since: now})
+	}
+	for _, node := range view.Peers {
+		e.peers = append(e.peers, newPeer(now, node, view.Self.Name))
+	}
+	for id, pair := range view.Pairs {
+		e.addPair(now, id, pair)
+	}
+	for _, p := range e.peers {
+		for _, l := range p.links {
+			l.preferred = p.preference(l.home)
+		}
+		heap.Push(&e.agenda, p)
+	}
+	e.SetPorts(now, ports)
+	for id, via := range adopted {
+		e.links[id].adopt(e.paths[via])
+	}
+	return e
+}
+
+func (e *Engine) addPair(now time.Time, id int, pair cluster.Pair) {
+	p, local := e.peers[pair.Peer], e.ports[pair.Local]
+	home := &path{Path: linkstate.NewPath(now, e.pace.probes), id: id, peer: p, local: local, remote: p.ports[pair.Remote]}
+	home.wired = local.config.Rail != "" && local.config.Rail == home.remote.config.Rail
+	l := &link{home: home, via: home, since: now, course: cluster.Unsteered}
+	e.paths, p.paths, local.paths = append(e.paths, home), append(p.paths, home), append(local.paths, home)
+	e.links, p.links = append(e.links, l), append(p.links, l)
+}
+
+// Due is when the engine next wants a step, if nothing happens before. The zero time means never.
+func (e *Engine) Due() time.Time {
+	due := e.news.due()
+	if len(e.agenda) > 0 {
+		due = earliest(due, e.agenda[0].due)
+	}
+	return due
+}
+
+// Step attends to every peer that is due.
+func (e *Engine) Step(now time.Time) Work {
+	e.stepAt = now
+	e.work = Work{e.work.Steerings[:0], e.work.Letters[:0], e.work.Probes[:0]}
+	for len(e.agenda) > 0 && !e.agenda[0].due.After(now) {
+		p := heap.Pop(&e.agenda).(*peer)
+		e.stepped = append(e.stepped, p)
+		e.stepPeer(now, p)
+	}
+	return e.work
+}
+
+func (e *Engine) stepPeer(now time.Time, p *peer) {
+	p.due = now.Add(e.pace.absentHello)
+	if p.present {
+		for _, path := range p.paths {
+			e.observe(now, path)
+		}
+		e.judgePeer(now, p)
+	}
+	for _, l := range p.links {
+		e.stepLink(now, l)
+	}
+	e.converse(now, p)
+	for _, path := range p.paths {
+		if path.watched() && path.WantsProbe(now) {
+			e.work.Probes = append(e.work.Probes, path.id)
+		}
+	}
+}
+
+// Done tells the engine when the last step's work was finished, and returns the events that are ready.
+func (e *Engine) Done(now time.Time) []api.Event {
+	for _, id := range e.work.Probes {
+		e.paths[id].Probed(e.stepAt, now)
+	}
+	for _, p := range e.stepped {
+		for _, path := range p.paths {
+			if path.watched() {
+				p.wakeBy(path.Due())
+			}
+		}
+		heap.Push(&e.agenda, p)
+	}
+	for _, m := range e.moved {
+		e.news.noteMove(now, m)
+		if m.fault.code == api.CodeSilent {
+			e.suspectSiblings(now, m.from.local)
+		}
+	}
+	e.stepped, e.moved = e.stepped[:0], e.moved[:0]
+	return e.news.publish(now, e.firstExposure)
+}
+
+// Flush returns the events that were still settling, when the engine is about to be dropped.
+func (e *Engine) Flush(now time.Time) []api.Event {
+	e.news.tallyDue = time.Time{}
+	for _, s := range e.news.open {
+		s.due = now
+	}
+	return e.news.publish(now, e.firstExposure)
+}
+
+// Alarm reports that a path has sent traffic and heard nothing.
+func (e *Engine) Alarm(now time.Time, id int) { e.suspect(now, e.paths[id]) }
+
+// Moves counts the changes of path so far.
+func (e *Engine) Moves() int { return e.moves }
+
+// wake has a peer stepped at once. It is for use between steps.
+func (e *Engine) wake(now time.Time, p *peer) {
+	p.wakeBy(now)
+	heap.Fix(&e.agenda, p.slot)
+}
+
+func earliest(a, b time.Time) time.Time {
+	if a.IsZero() || !b.IsZero() && b.Before(a) {
+		return b
+	}
+	return a
+}

@@ -1,0 +1,206 @@
+package failover
+
+import (
+	"time"
+
+	"github.com/nicd/nicd/internal/api"
+	"github.com/nicd/nicd/internal/cluster"
+	"github.com/nicd/nicd/linkstate"
+)
+
+// strandAfter is how long a link stays on a dead path, hoping for a proof or for a peer
+// that has only stalled, before it is declared down and left to the kernel's routing.
+const strandAfter = 250 * time.Millisecond
+
+type link struct {
+	home, via *path
+	// standby is the first proven path in the link's order, or nil.
+	standby    *path
+	generation uint64
+	// failedOver: the last move was forced by a dead path.
+	failedOver bool
+	stranded   bool
+	since      time.Time
+
+	preferred []*path // by configuration
+	published []*path // by the end with the lower name
+	order     []*path // where the link would go now, best first
+	proofs    []*proof
+
+	witness   *path
+	witnessed time.Time
+
+	course  cluster.Course // as last handed out
+	exposed bool           // as last counted
+}
+
+// A move is one change of path, as the log needs it.
+type move struct {
+	link     *link
+	from, to *path
+	fault    fault // zero for a failback
+	seenBy   string
+	began    time.Time
+}
+
+// adopt takes over a link that an earlier daemon steered, to a peer that had said hello to it.
+func (l *link) adopt(via *path) {
+	l.via, l.home.wired, via.wired, l.home.peer.present = via, true, true, true
+	if via != l.home {
+		l.generation = 1 // outranks a peer that has rebooted and knows nothing
+	}
+}
+
+func (l *link) exists() bool { return l.home.wired && l.home.peer.present }
+
+func (l *link) protected() bool {
+	return l.exists() && l.standby != nil && !l.via.is(linkstate.Dead) && !l.home.peer.quiet
+}
+
+func (e *Engine) stepLink(now time.Time, l *link) {
+	if l.exists() {
+		l.rank(now)
+		if to := e.choose(now, l); to != nil {
+			e.decide(now, l, to)
+			l.rank(now)
+		}
+		e.prove(now, l)
+		e.checkStranded(now, l)
+		l.publish(now)
+	}
+	if course := l.wantedCourse(); course != l.course {
+		l.course = course
+		e.work.Steerings = append(e.work.Steerings, Steering{l.home.id, course})
+	}
+	e.news.noteProtection(now, l)
+}
+
+// choose returns the path that a link should move to now, or nil.
+func (e *Engine) choose(now time.Time, l *link) *path {
+	if !l.via.usable() {
+		return l.firstRefuge(func(*path) bool { return true })
+	}
+	if doubted, _ := l.via.Doubt(); !doubted.IsZero() {
+		return l.escapeSilence(now, doubted)
+	}
+	l.witness = nil
+	if due, ok := e.failbackDue(l); ok && !now.Before(due) && l.provenSince(l.home, due) {
+		return l.home
+	}
+	return nil
+}
+
+// escapeSilence moves a link only if another path answered while its own did not, and its own
+// stayed silent afterwards. A peer that stalls or is switched off silences all paths alike.
+func (l *link) escapeSilence(now, doubted time.Time) *path {
+	refuge := l.firstRefuge(func(p *path) bool { return p.AnsweredAfter(doubted) })
+	switch {
+	case refuge == nil:
+		l.witness = nil
+		l.callWitnesses(now)
+	case l.witness == nil || l.witnessed.Before(doubted):
+		l.witness, l.witnessed = refuge, now
+		if l.via.is(linkstate.Dead) {
+			l.via.Suspect(now)
+		}
+	case l.via.SilentThrough(l.witnessed):
+		return refuge
+	}
+	return nil
+}
+
+// callWitnesses probes the standby alongside a path that has begun to miss, and soon all the others.
+func (l *link) callWitnesses(now time.Time) {
+	if _, misses := l.via.Doubt(); misses == 0 || !l.via.WantsProbe(now) {
+		return
+	}
+	for _, p := range l.order {
+		if p == l.standby || l.desperate() {
+			p.Ask()
+		}
+	}
+}
+
+// desperate reports whether the link needs a path and its standby has not come forward.
+func (l *link) desperate() bool {
+	_, misses := l.via.Doubt()
+	return l.witness == nil && (misses > 1 || l.via.is(linkstate.Dead))
+}
+
+// firstRefuge returns the best path that the link may flee to and that passes a further test.
+func (l *link) firstRefuge(test func(*path) bool) *path {
+	for _, p := range l.order {
+		// A stranded link's packets are on its home path already.
+		if (l.proven(p) || l.stranded && p == l.home) && test(p) {
+			return p
+		}
+	}
+	return nil
+}
+
+// failbackDue says when the link may go home. Only its publisher decides that.
+func (e *Engine) failbackDue(l *link) (time.Time, bool) {
+	return l.home.TrustedAt(), e.settings.AutoFailback && l.home.peer.follows && l.via != l.home && l.home.is(linkstate.Alive)
+}
+
+// decide makes a move of this node's own choosing, and tells the peer.
+func (e *Engine) decide(now time.Time, l *link, to *path) {
+	m := move{link: l, from: l.via, to: to, fault: l.via.fault(), seenBy: api.SeenByProbes}
+	m.began, _ = l.via.Doubt()
+	switch {
+	case !l.via.local.up():
+		m.seenBy = api.SeenByNetlink
+	case !l.via.remote.up():
+		m.seenBy = api.SeenByPeer
+	}
+	l.generation++
+	e.shift(now, m)
+	l.home.peer.tellSoon(now)
+}
+
+func (e *Engine) shift(now time.Time, m move) {
+	l := m.link
+	l.via, l.failedOver, l.witness, l.since = m.to, m.fault != fault{}, nil, now
+	if l.failedOver {
+		// The fault may have taken this path too, and TCP will send nothing that shows it for a while.
+		m.to.Suspect(now)
+	}
+	e.moves++
+	e.moved = append(e.moved, m)
+}
+
+func (e *Engine) checkStranded(now time.Time, l *link) {
+	health, since := l.via.Health()
+	stranded := health == linkstate.Dead
+	if deadline := latest(since, l.since).Add(strandAfter); stranded && !l.stranded && now.Before(deadline) {
+		l.home.peer.wakeBy(deadline)
+		return
+	}
+	if stranded != l.stranded {
+		l.stranded, l.since = stranded, now
+		e.news.noteStranding(now, l)
+	}
+}
+
+func (l *link) wantedCourse() cluster.Course {
+	if !l.exists() {
+		return cluster.Unsteered
+	}
+	course := cluster.Course{Via: l.via.id, Standby: idOf(l.standby)}
+	if l.stranded {
+		course = cluster.Unsteered
+	}
+	// With its home port down the kernel has no route to the peer, and even
+	// a loose reverse-path filter would then drop the proofs that the link needs.
+	if course.Standby == cluster.None && !l.home.local.up() && l.via.is(linkstate.Dead) && len(l.order) > 0 {
+		course.Standby = l.order[0].id
+	}
+	return course
+}
+
+func latest(a, b time.Time) time.Time {
+	if a.After(b) {
+		return a
+	}
+	return b
+}

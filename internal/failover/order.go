@@ -1,0 +1,74 @@
+package failover
+
+import (
+	"slices"
+	"time"
+
+	"github.com/nicd/nicd/linkstate"
+)
+
+// maxPublished is how many standbys a publisher names. Beyond them each end uses its own order.
+const maxPublished = 3
+
+// preference lists the paths that a link may take: its home, the hinted ones, then the rest.
+// The rest begin after the home, so that different rails fall back on different neighbours.
+func (p *peer) preference(home *path) []*path {
+	at := slices.Index(p.paths, home)
+	others := slices.DeleteFunc(slices.Concat(p.paths[at+1:], p.paths[:at]), func(other *path) bool {
+		return other.local.config.Address.Is4() != home.local.config.Address.Is4() ||
+			other.local != home.local && other.local.config.NeverBackup ||
+			other.remote != home.remote && other.remote.config.NeverBackup
+	})
+	hintRank := func(other *path) int {
+		return min(hinted(home.local, other.local), hinted(home.remote, other.remote))
+	}
+	slices.SortStableFunc(others, func(a, b *path) int { return hintRank(a) - hintRank(b) })
+	return append([]*path{home}, others...)
+}
+
+// hinted gives a port's place among another's hints, or a place after them all.
+func hinted(home, other *port) int {
+	const unhinted = 1 << 10
+	if at := slices.Index(home.config.Backups, other.config.Address); at >= 0 {
+		return at
+	}
+	return unhinted
+}
+
+// rank orders the live paths that the link could move to, and picks its standby.
+// The publisher's list comes first, and paths that failed lately come last.
+func (l *link) rank(now time.Time) {
+	l.order, l.standby = l.order[:0], nil
+	add := func(paths []*path, shaky bool) {
+		for _, p := range paths {
+			if p != l.via && p.is(linkstate.Alive) && (shaky || !p.Shaky(now)) && !slices.Contains(l.order, p) {
+				l.order = append(l.order, p)
+			}
+		}
+	}
+	if !l.home.peer.follows {
+		add(l.published, true)
+	}
+	add(l.preferred, false)
+	add(l.preferred, true)
+	if at := slices.IndexFunc(l.order, l.proven); at >= 0 {
+		l.standby = l.order[at]
+	}
+}
+
+// publish tells the peer the link's standbys when they change, so that both ends pick the same one.
+func (l *link) publish(now time.Time) {
+	if !l.home.peer.follows {
+		return
+	}
+	standbys := make([]*path, 0, maxPublished)
+	for _, p := range l.order {
+		if len(standbys) < maxPublished && !l.refuted(p) {
+			standbys = append(standbys, p)
+		}
+	}
+	if !slices.Equal(standbys, l.published) {
+		l.published = slices.Clone(standbys)
+		l.home.peer.tellSoon(now)
+	}
+}

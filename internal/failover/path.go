@@ -1,0 +1,124 @@
+package failover
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/nicd/nicd/internal/cluster"
+	"github.com/nicd/nicd/internal/wire"
+	"github.com/nicd/nicd/linkstate"
+)
+
+// A port is local, or a peer's. Of a peer's port only the state is known.
+type port struct {
+	linkstate.Port
+	config cluster.Port
+	since  time.Time
+
+	paths       []*path // of a local port
+	nextSibling int
+}
+
+func (p *port) name() string { return cmp.Or(p.Device, p.config.Name()) }
+func (p *port) up() bool     { return p.State == linkstate.PortUp }
+
+type path struct {
+	linkstate.Path
+	id            int
+	peer          *peer
+	local, remote *port
+	// wired: the ports share a rail or a subnet. Other pairs are neither paths nor links.
+	wired bool
+}
+
+// usable reports whether both ports are up, as far as this node knows.
+func (p *path) usable() bool { return p.wired && p.local.up() && p.remote.up() }
+
+func (p *path) watched() bool { return p.peer.present && p.usable() }
+
+func (p *path) is(health linkstate.Health) bool {
+	current, _ := p.Health()
+	return current == health
+}
+
+func (p *path) ends() wire.Ends {
+	return wire.Ends{Sender: p.local.config.Address, Receiver: p.remote.config.Address}
+}
+
+// idOf returns a path's index, or None.
+func idOf(p *path) int {
+	if p == nil {
+		return cluster.None
+	}
+	return p.id
+}
+
+// findPath resolves the ends that a peer named, and gives nil for any that are not shared with that peer.
+func (e *Engine) findPath(p *peer, theirs wire.Ends) *path {
+	if id, ok := e.view.FindPair(theirs.Receiver, theirs.Sender); ok && e.paths[id].peer == p {
+		return e.paths[id]
+	}
+	return nil
+}
+
+// SetPorts reports the local ports, in the order of the view's.
+func (e *Engine) SetPorts(now time.Time, ports []linkstate.Port) {
+	for i, local := range e.ports {
+		if local.Port == ports[i] {
+			continue
+		}
+		before := local.State
+		local.Port = ports[i]
+		for _, path := range local.paths {
+			if local.config.Rail == "" || path.remote.config.Rail == "" {
+				path.wired = path.wired || local.Subnet.Contains(path.remote.config.Address)
+			}
+			path.peer.tellSoon(now)
+			e.wake(now, path.peer)
+		}
+		if local.State != before {
+			local.since = now
+			e.news.notePort(now, local, before)
+			for _, path := range local.paths {
+				e.retry(now, path)
+			}
+		}
+	}
+}
+
+// retry probes a path afresh if one of its ports has just come up.
+func (e *Engine) retry(now time.Time, p *path) {
+	if p.is(linkstate.Dead) {
+		e.suspect(now, p)
+	}
+}
+
+func (e *Engine) observe(now time.Time, p *path) {
+	evidence := e.settings.Evidence(p.id)
+	if p.usable() {
+		p.Observe(now, evidence)
+		p.peer.noteEvidence(now, evidence)
+	} else if !p.is(linkstate.Dead) {
+		p.Fail(now)
+	}
+}
+
+func (e *Engine) suspect(now time.Time, p *path) {
+	if p.watched() {
+		e.observe(now, p)
+		p.Suspect(now)
+		e.wake(now, p.peer)
+	}
+}
+
+// suspectSiblings tests a few more of a port's paths after one has gone silent. If the port is
+// at fault, each of them leads to a few more, so its idle links move with the busy ones.
+func (e *Engine) suspectSiblings(now time.Time, local *port) {
+	const siblings = 8
+	for range min(siblings, len(local.paths)) {
+		local.nextSibling = (local.nextSibling + 1) % len(local.paths)
+		if sibling := local.paths[local.nextSibling]; sibling.is(linkstate.Alive) {
+			e.suspect(now, sibling)
+		}
+	}
+}

@@ -1,0 +1,113 @@
+package failover
+
+import (
+	"time"
+
+	"github.com/nicd/nicd/internal/api"
+	"github.com/nicd/nicd/internal/cluster"
+	"github.com/nicd/nicd/internal/wire"
+	"github.com/nicd/nicd/linkstate"
+)
+
+const (
+	// A daemon is quiet once it has ignored this many messages for this long, which a restart does not reach.
+	asksToQuiet = 4
+	quietAfter  = 2 * time.Second
+)
+
+type peer struct {
+	name string
+	// follows: the peer has the higher name, so this node publishes their links' standbys.
+	follows bool
+	ports   []*port
+	paths   []*path
+	links   []*link
+
+	due  time.Time
+	slot int // in the agenda
+
+	// present: it has said hello. Until then its traffic is left alone.
+	present     bool
+	quiet       bool
+	keyMismatch bool
+	since       time.Time
+	hello       wire.Hello
+
+	heard         time.Time // from its daemon
+	probeAnswered time.Time
+	trafficHeard  time.Time
+
+	conversation
+}
+
+func newPeer(now time.Time, node cluster.Node, self string) *peer {
+	p := &peer{name: node.Name, follows: self < node.Name, due: now, since: now}
+	for _, config := range node.Ports {
+		p.ports = append(p.ports, &port{config: config})
+	}
+	p.tellSoon(now)
+	return p
+}
+
+func (p *peer) wakeBy(t time.Time) { p.due = earliest(p.due, t) }
+
+func (p *peer) noteEvidence(now time.Time, evidence linkstate.Evidence) {
+	if evidence.Answered {
+		p.probeAnswered = now
+	}
+	if evidence.Heard {
+		p.trafficHeard = now
+	}
+}
+
+// Unauthentic reports a message from a peer's address that the cluster key did not sign.
+// Anyone can send one, so it changes nothing but the reason given for a peer that is not heard.
+func (e *Engine) Unauthentic(now time.Time, id int) {
+	if p := e.peers[id]; !p.keyMismatch && (!p.present || p.quiet) {
+		p.keyMismatch = true
+		e.news.notePeer(now, api.EventKeyMismatch, p)
+	}
+}
+
+func (e *Engine) greet(now time.Time, p *peer, hello wire.Hello) {
+	if !p.present {
+		for _, path := range p.paths {
+			e.settings.Evidence(path.id) // stale
+			path.Path = linkstate.NewPath(now, e.pace.probes)
+		}
+		for _, l := range p.links {
+			l.since = now
+		}
+	}
+	if p.hello.BootID != hello.BootID {
+		// A host that has rebooted may have another firewall, and its ports may be back.
+		for _, l := range p.links {
+			l.proofs = nil
+			e.retry(now, l.home)
+		}
+	}
+	if !p.present || p.quiet || p.hello != hello {
+		p.since = now
+		e.news.notePeer(now, api.EventPeerHello, p)
+	}
+	p.present, p.quiet, p.keyMismatch, p.hello = true, false, false, hello
+}
+
+// judgePeer notices that a peer's daemon has stopped answering, or that nicd has been removed from it.
+func (e *Engine) judgePeer(now time.Time, p *peer) {
+	if !p.quiet && p.unanswered >= asksToQuiet && now.Sub(p.askedSince) >= quietAfter {
+		p.quiet, p.since = true, now
+		// Nobody is left to say when they come back; probes will show it.
+		for _, remote := range p.ports {
+			remote.State = linkstate.PortUp
+		}
+	}
+	// The host still sends, yet neither its daemon nor its kernel has answered for long.
+	if p.quiet && p.trafficHeard.Sub(latest(p.since, p.probeAnswered)) > 4*e.pace.probes.Interval {
+		p.present, p.quiet, p.since = false, false, now
+		for _, l := range p.links {
+			*l = link{home: l.home, via: l.home, since: now, preferred: l.preferred, course: l.course, exposed: l.exposed}
+		}
+		e.news.notePeer(now, api.EventPeerGone, p)
+	}
+}

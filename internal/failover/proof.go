@@ -1,0 +1,129 @@
+package failover
+
+import (
+	"slices"
+	"time"
+
+	"github.com/nicd/nicd/internal/wire"
+	"github.com/nicd/nicd/linkstate"
+)
+
+const (
+	firstProofWait   = 25 * time.Millisecond
+	failuresToRefute = 4
+)
+
+// A proof shows that a link's own packets, at full size, cross a path and both hosts' IP stacks.
+// A probe cannot: the kernel reflects it before any firewall or reverse-path filter sees it.
+type proof struct {
+	path   *path
+	passed time.Time // zero until it passes, and once it is refuted
+	asked  time.Time
+	// tries counts requests since the last answer; failures, those of them that the peer's daemon was there to answer.
+	tries, failures int
+	wanted          bool
+}
+
+func (l *link) proofOf(p *path) *proof {
+	if at := slices.IndexFunc(l.proofs, func(pr *proof) bool { return pr.path == p }); at >= 0 {
+		return l.proofs[at]
+	}
+	return nil
+}
+
+func (l *link) proven(p *path) bool {
+	pr := l.proofOf(p)
+	return pr != nil && !pr.passed.IsZero()
+}
+
+func (l *link) provenSince(p *path, t time.Time) bool {
+	return l.proven(p) && !l.proofOf(p).passed.Before(t)
+}
+
+func (l *link) refuted(p *path) bool {
+	pr := l.proofOf(p)
+	return pr != nil && pr.failures >= failuresToRefute
+}
+
+// prove keeps the link's best standby proven. It tries further paths only past
+// those that are refuted, or when the link is in need, so its cost does not grow with the rails.
+func (e *Engine) prove(now time.Time, l *link) {
+	for _, pr := range l.proofs {
+		pr.wanted = pr.path == l.via || pr.path == l.standby
+	}
+	for _, p := range l.order {
+		e.refresh(now, l, p, time.Time{})
+		if !l.refuted(p) && !l.desperate() {
+			break
+		}
+	}
+	if due, ok := e.failbackDue(l); ok && now.Before(due) {
+		l.home.peer.wakeBy(due)
+	} else if ok {
+		e.refresh(now, l, l.home, due)
+	}
+	l.proofs = slices.DeleteFunc(l.proofs, func(pr *proof) bool {
+		// While the link is in trouble, every proof that it has gathered may be needed.
+		doubted, _ := l.via.Doubt()
+		return !pr.path.is(linkstate.Alive) || !pr.wanted && doubted.IsZero()
+	})
+	l.rank(now)
+}
+
+// refresh asks for a proof if one is due, or if none was asked for since a given time.
+func (e *Engine) refresh(now time.Time, l *link, p *path, since time.Time) {
+	pr := l.proofOf(p)
+	if pr == nil {
+		pr = &proof{path: p}
+		l.proofs = append(l.proofs, pr)
+	}
+	pr.wanted = true
+	if pr.asked.Before(since) || !now.Before(e.proofDue(pr)) {
+		pr.noteRequest(now)
+		e.work.Letters = append(e.work.Letters, proofLetter(l, p, false))
+	}
+	p.peer.wakeBy(e.proofDue(pr))
+}
+
+func (e *Engine) proofDue(pr *proof) time.Time {
+	if pr.tries == 0 {
+		return pr.asked.Add(e.pace.proof)
+	}
+	return pr.asked.Add(backoff(firstProofWait, pr.tries-1, e.pace.proof))
+}
+
+// noteRequest counts the last request as failed only if the peer's daemon has spoken since:
+// one that is stopped or restarting says nothing about the path.
+func (pr *proof) noteRequest(now time.Time) {
+	peer := pr.path.peer
+	if pr.tries > 0 && pr.failures < failuresToRefute {
+		if peer.heard.After(pr.asked) {
+			pr.failures++
+		}
+		if pr.failures == failuresToRefute {
+			pr.passed = time.Time{}
+		}
+		peer.helloBy(now)
+	}
+	pr.asked = now
+	pr.tries++
+}
+
+func proofLetter(l *link, p *path, isAnswer bool) Letter {
+	return Letter{Link: l.home.id, Path: p.id, Message: wire.Message{
+		Proof: &wire.Proof{Link: l.home.ends(), Path: p.ends(), IsAnswer: isAnswer},
+	}}
+}
+
+func (e *Engine) receiveProof(now time.Time, p *peer, ifindex int, message *wire.Proof) {
+	home, via := e.findPath(p, message.Link), e.findPath(p, message.Path)
+	if home == nil || via == nil || !via.local.up() || via.local.Index != ifindex {
+		return
+	}
+	l := e.links[home.id]
+	if !message.IsAnswer {
+		p.replies = append(p.replies, proofLetter(l, via, true))
+	} else if pr := l.proofOf(via); pr != nil {
+		pr.passed, pr.tries, pr.failures = now, 0, 0
+	}
+}

@@ -1,0 +1,109 @@
+package failover
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/nicd/nicd/internal/api"
+	"github.com/nicd/nicd/internal/text"
+)
+
+// A story is an event in the making.
+type story struct {
+	kind       api.EventType
+	port       *port
+	began, due time.Time
+
+	peers  []string // once for each link concerned
+	faults []fault
+	seenBy string
+	moves  []api.Move
+	took   time.Duration
+}
+
+// blame adds a cause. A local port's own state explains more than a peer's port,
+// and that more than silence, so only the best kind of explanation is kept.
+func (s *story) blame(f fault, seenBy string) {
+	depth := func(f fault) int { return slices.Index([]string{api.CodePeerPortDown, api.CodeSilent}, f.code) }
+	switch {
+	case len(s.faults) == 0 || depth(f) < depth(s.faults[0]) || depth(f) < 0:
+		s.faults, s.seenBy = []fault{f}, seenBy
+	case depth(f) == depth(s.faults[0]):
+		s.faults = append(s.faults, f)
+	}
+}
+
+func (s *story) event() api.Event {
+	event := api.Event{Time: s.began, Type: s.kind, Peers: distinct(s.peers), Moves: s.moves}
+	if s.port != nil {
+		event.Port = s.port.name()
+	}
+	links, peers := text.Count(len(s.peers), "link"), text.List(event.Peers)
+
+	switch s.kind {
+	case api.EventFailure:
+		event.Code, event.SeenBy, event.TookMS = s.faults[0].code, s.seenBy, s.took.Seconds()*1000
+		event.Message = fmt.Sprintf("%s (%s): %s", s.causes(), sightings[s.seenBy], s.outcome())
+	case api.EventFailback:
+		event.Message = fmt.Sprintf("moved %s back to %s", links, event.Port)
+	case api.EventFollowed:
+		event.Message = fmt.Sprintf("moved %s to agree with %s", s.destinations(), peers)
+	case api.EventPortUp:
+		event.Message = event.Port + " is up"
+	case api.EventNoPath:
+		event.Code = api.CodeNoPath
+		event.Message = fmt.Sprintf("no path left for %s to %s: %s", links, peers, s.causes())
+	case api.EventRecovered:
+		event.Message = fmt.Sprintf("found a path again for %s to %s", links, peers)
+	case api.EventPeerHello:
+		event.Message = "hello from " + peers
+	case api.EventPeerGone:
+		event.Message = fmt.Sprintf("nicd is gone from %s: leaving that traffic to the kernel", peers)
+	default:
+		event.Code = api.CodeKeyMismatch
+		event.Message = fmt.Sprintf("messages from %s fail authentication: compare key_file and the nodes' names", peers)
+	}
+	return event
+}
+
+var sightings = map[string]string{
+	api.SeenByNetlink: "seen by netlink",
+	api.SeenByProbes:  "seen by probes",
+	api.SeenByPeer:    "told by the peer",
+}
+
+func (s *story) causes() string {
+	var causes []string
+	for _, f := range s.faults {
+		if f != (fault{}) {
+			causes = append(causes, f.String())
+		}
+	}
+	return text.List(distinct(causes))
+}
+
+func (s *story) outcome() string {
+	if len(s.moves) == 0 {
+		return "moved no link"
+	}
+	return fmt.Sprintf("moved %s in %s", s.destinations(), text.Milliseconds(s.took))
+}
+
+func (s *story) destinations() string {
+	counts := map[string]int{}
+	for _, m := range s.moves {
+		counts[m.To]++
+	}
+	var parts []string
+	for _, device := range slices.Sorted(maps.Keys(counts)) {
+		parts = append(parts, text.Count(counts[device], "link")+" to "+device)
+	}
+	return strings.Join(parts, ", ")
+}
+
+func distinct(names []string) []string {
+	return slices.Compact(slices.Sorted(slices.Values(names)))
+}

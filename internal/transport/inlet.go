@@ -1,0 +1,105 @@
+package transport
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"syscall"
+
+	"golang.org/x/net/ipv4"
+	"golang.org/x/net/ipv6"
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/sys/unix"
+
+	"github.com/nicd/nicd/internal/wire"
+)
+
+// Enough for a notice from each of some thousands of peers at once.
+const receiveBufferSize = 8 << 20
+
+// An Arrival is a datagram from a configured peer's address.
+type Arrival struct {
+	Peer int
+	// Unauthentic datagrams bring nothing but their Peer.
+	Unauthentic bool
+	Message     wire.Message
+	// Ifindex is the device that it came in by.
+	Ifindex int
+
+	header wire.Header
+	from   netip.Addr
+}
+
+// An inlet is an ordinary UDP socket, so that what reaches it has passed the host's
+// firewall and reverse-path filter as an application's traffic must.
+type inlet struct {
+	*net.UDPConn
+	is4 bool
+}
+
+func openInlet(is4 bool, port uint16) (inlet, error) {
+	network, level, option := "udp6", unix.IPPROTO_IPV6, unix.IPV6_RECVPKTINFO
+	if is4 {
+		network, level, option = "udp4", unix.IPPROTO_IP, unix.IP_PKTINFO
+	}
+	config := net.ListenConfig{Control: func(_, _ string, raw syscall.RawConn) (err error) {
+		controlErr := raw.Control(func(fd uintptr) {
+			// Best effort, as for the outlets.
+			_ = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, receiveBufferSize)
+			err = unix.SetsockoptInt(int(fd), level, option, 1)
+		})
+		return errors.Join(err, controlErr)
+	}}
+	conn, err := config.ListenPacket(context.Background(), network, fmt.Sprintf(":%d", port))
+	if err != nil {
+		return inlet{}, fmt.Errorf("network.port: %w", err)
+	}
+	return inlet{conn.(*net.UDPConn), is4}, nil
+}
+
+// arrivalDevice gives zero, which is no port, if the kernel did not say.
+func (in inlet) arrivalDevice(control []byte) int {
+	if in.is4 {
+		var info ipv4.ControlMessage
+		_ = info.Parse(control)
+		return info.IfIndex
+	}
+	var info ipv6.ControlMessage
+	_ = info.Parse(control)
+	return info.IfIndex
+}
+
+// Receive calls arrived for each datagram until ctx ends, from one goroutine for each IP version.
+// It checks signatures, so that a flood of forgeries never occupies the caller's loop.
+func (t *Transport) Receive(ctx context.Context, arrived func(Arrival)) error {
+	group, ctx := errgroup.WithContext(ctx)
+	for _, in := range t.inlets {
+		group.Go(func() error { return t.receive(ctx, in, arrived) })
+	}
+	return group.Wait()
+}
+
+func (t *Transport) receive(ctx context.Context, in inlet, arrived func(Arrival)) error {
+	defer context.AfterFunc(ctx, func() { in.Close() })()
+	datagram, control := make([]byte, 1<<16), make([]byte, 128)
+	for {
+		size, controlSize, _, from, err := in.ReadMsgUDPAddrPort(datagram, control)
+		if ctx.Err() != nil {
+			return nil
+		} else if err != nil {
+			return fmt.Errorf("receive from peers: %w", err)
+		}
+		peer, configured := t.view.FindPeer(from.Addr())
+		if !configured {
+			continue
+		}
+		header, message, err := t.sealer.Open(t.view.Peers[peer].Name, datagram[:size])
+		if err == nil {
+			arrived(Arrival{Peer: peer, Message: message, Ifindex: in.arrivalDevice(control[:controlSize]), header: header, from: from.Addr()})
+		} else if errors.Is(err, wire.ErrUnauthentic) && t.forgeries.Allow() {
+			arrived(Arrival{Peer: peer, Unauthentic: true})
+		}
+	}
+}

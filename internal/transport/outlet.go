@@ -1,0 +1,99 @@
+package transport
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"os"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/nicd/nicd/internal/rtnl"
+)
+
+// Packets that wait for a dead neighbour are charged to their socket. They must
+// never fill it, or the probes of healthy paths would be lost with them.
+const sendBufferSize = 32 << 20
+
+// An outlet sends by one port. It is a raw socket, because the kernel then picks the next hop
+// by the address given to sendto, whatever the packet's own addresses are: a packet can take
+// a detour that no route describes yet.
+type outlet struct {
+	fd      int
+	address netip.Addr
+	ifindex int
+}
+
+// openSocket returns a socket whose routes are those that the port would use without nicd.
+func openSocket(address netip.Addr, kind, protocol int, mark uint32) (int, error) {
+	fd, err := unix.Socket(rtnl.Family(address), kind|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, protocol)
+	if err != nil {
+		return -1, os.NewSyscallError("socket", err)
+	}
+	// The address may not be there yet.
+	level, freebind := unix.IPPROTO_IP, unix.IP_FREEBIND
+	if address.Is6() {
+		level, freebind = unix.IPPROTO_IPV6, unix.IPV6_FREEBIND
+	}
+	err = errors.Join(
+		unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_MARK, int(mark)),
+		unix.SetsockoptInt(fd, level, freebind, 1),
+		unix.Bind(fd, sockaddr(address)),
+	)
+	if err != nil {
+		unix.Close(fd)
+		return -1, fmt.Errorf("set up a socket for %s: %w", address, err)
+	}
+	return fd, nil
+}
+
+func openOutlet(address netip.Addr, mark uint32) (outlet, error) {
+	fd, err := openSocket(address, unix.SOCK_RAW, unix.IPPROTO_RAW, mark)
+	if err == nil {
+		// Best effort: in a user namespace the kernel refuses to exceed its own limit.
+		_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_SNDBUFFORCE, sendBufferSize)
+	}
+	return outlet{fd: fd, address: address}, err
+}
+
+func (o *outlet) bind(ifindex int) {
+	if o.ifindex != ifindex {
+		o.ifindex = ifindex
+		// It fails only for want of the privilege that opened the socket.
+		_ = unix.SetsockoptInt(o.fd, unix.SOL_SOCKET, unix.SO_BINDTOIFINDEX, ifindex)
+	}
+}
+
+// send reports nothing: a packet that cannot leave is lost like any other, and is missed like any other.
+func (o *outlet) send(packet []byte, nextHop netip.Addr) {
+	if o.ifindex != 0 {
+		_ = unix.Sendto(o.fd, packet, 0, sockaddr(nextHop))
+	}
+}
+
+// mtu asks the kernel for the largest packet that it would send to a neighbour.
+// A route may allow less than the device does.
+func (o *outlet) mtu(neighbour netip.Addr, mark uint32) (int, error) {
+	fd, err := openSocket(o.address, unix.SOCK_DGRAM, 0, mark)
+	if err != nil {
+		return 0, err
+	}
+	defer unix.Close(fd)
+	if err := errors.Join(
+		unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_BINDTOIFINDEX, o.ifindex),
+		unix.Connect(fd, sockaddr(neighbour)),
+	); err != nil {
+		return 0, err
+	}
+	if neighbour.Is4() {
+		return unix.GetsockoptInt(fd, unix.IPPROTO_IP, unix.IP_MTU)
+	}
+	return unix.GetsockoptInt(fd, unix.IPPROTO_IPV6, unix.IPV6_MTU)
+}
+
+func sockaddr(address netip.Addr) unix.Sockaddr {
+	if address.Is4() {
+		return &unix.SockaddrInet4{Addr: address.As4()}
+	}
+	return &unix.SockaddrInet6{Addr: address.As16()}
+}

@@ -1,0 +1,56 @@
+package transport
+
+import (
+	"encoding/binary"
+	"net/netip"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	udpHeaderSize = 8
+	hopLimit      = 64
+	dontFragment  = 0x4000
+)
+
+func headersSize(address netip.Addr) int {
+	if address.Is4() {
+		return 20 + udpHeaderSize
+	}
+	return 40 + udpHeaderSize
+}
+
+// packet builds an IP packet that holds a UDP datagram from nicd's port to nicd's port.
+func (o Options) packet(source, destination netip.Addr, payload []byte) []byte {
+	put16 := binary.BigEndian.AppendUint16
+	length := uint16(udpHeaderSize + len(payload))
+	class := o.DSCP << 2
+
+	p := make([]byte, 0, headersSize(source)+len(payload))
+	if source.Is4() {
+		// The kernel fills in the length, the identifier and the header's checksum.
+		p = append(p, 0x45, class, 0, 0, 0, 0, dontFragment>>8, 0, hopLimit, unix.IPPROTO_UDP, 0, 0)
+	} else {
+		p = append(put16(append(p, 0x60|class>>4, class<<4, 0, 0), length), unix.IPPROTO_UDP, hopLimit)
+	}
+	addresses := len(p)
+	p = append(append(p, source.AsSlice()...), destination.AsSlice()...)
+	p = put16(put16(put16(p, o.Port), o.Port), length)
+	checksumAt := len(p)
+	p = append(put16(p, 0), payload...)
+
+	// The addresses lie just before the datagram, so one pass covers most of the pseudo-header too.
+	binary.BigEndian.PutUint16(p[checksumAt:], checksum(p[addresses:], unix.IPPROTO_UDP+uint32(length)))
+	return p
+}
+
+func checksum(bytes []byte, sum uint32) uint16 {
+	for ; len(bytes) > 1; bytes = bytes[2:] {
+		sum += uint32(binary.BigEndian.Uint16(bytes))
+	}
+	if len(bytes) == 1 {
+		sum += uint32(bytes[0]) << 8
+	}
+	// The remainder is the folded sum, except that it never gives the checksum 0, which means "none".
+	return ^uint16(sum % 0xffff)
+}

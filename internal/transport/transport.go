@@ -1,0 +1,128 @@
+// Package transport carries probes and authenticated messages to peers, each by the path it is told to take.
+package transport
+
+import (
+	"maps"
+	"math"
+
+	"golang.org/x/sys/unix"
+	"golang.org/x/time/rate"
+
+	"github.com/nicd/nicd/internal/cluster"
+	"github.com/nicd/nicd/internal/clusterkey"
+	"github.com/nicd/nicd/internal/wire"
+)
+
+// Options describe the packets that a Transport sends.
+type Options struct {
+	Port uint16
+	DSCP uint8
+	// Mark is the firewall mark that takes a packet past nicd's own routing rules.
+	Mark uint32
+	Keys []clusterkey.Key
+}
+
+// A Transport is a node's sockets and its sessions with its peers.
+// Receive may run beside the other methods, which belong to one goroutine.
+type Transport struct {
+	view      *cluster.View
+	options   Options
+	sealer    *wire.Sealer
+	sessions  []wire.Session
+	outlets   []outlet // by local port
+	inlets    []inlet
+	forgeries *rate.Limiter
+}
+
+// Open opens the sockets. Nothing leaves by a port until it is bound.
+func Open(view *cluster.View, options Options) (*Transport, error) {
+	sealer, err := wire.NewSealer(view.Self.Name, options.Keys)
+	if err != nil {
+		return nil, err
+	}
+	t := &Transport{view: view, options: options, sealer: sealer, forgeries: rate.NewLimiter(100, 100)}
+	for range view.Peers {
+		t.sessions = append(t.sessions, wire.NewSession())
+	}
+	if err := t.openSockets(); err != nil {
+		t.Close()
+		return nil, err
+	}
+	return t, nil
+}
+
+func (t *Transport) openSockets() error {
+	versions := map[bool]struct{}{}
+	for _, port := range t.view.Self.Ports {
+		out, err := openOutlet(port.Address, t.options.Mark)
+		if err != nil {
+			return err
+		}
+		t.outlets = append(t.outlets, out)
+		versions[port.Address.Is4()] = struct{}{}
+	}
+	for is4 := range maps.Keys(versions) {
+		in, err := openInlet(is4, t.options.Port)
+		if err != nil {
+			return err
+		}
+		t.inlets = append(t.inlets, in)
+	}
+	return nil
+}
+
+// Close closes the sockets, after Receive has returned.
+func (t *Transport) Close() {
+	for _, out := range t.outlets {
+		unix.Close(out.fd)
+	}
+	for _, in := range t.inlets {
+		in.Close()
+	}
+}
+
+// Bind gives a local port its device, or none with zero.
+func (t *Transport) Bind(port, ifindex int) { t.outlets[port].bind(ifindex) }
+
+// Probe sends a payload for the far end's kernel to reflect.
+func (t *Transport) Probe(path int, payload []byte) { t.emit(path, path, payload) }
+
+// Tell sends a message along a path.
+func (t *Transport) Tell(path int, message wire.Message) {
+	for _, part := range message.Split() {
+		t.emit(path, path, t.seal(path, part, 0))
+	}
+}
+
+// Prove sends a message along a path in a packet of full size that wears a link's addresses.
+func (t *Transport) Prove(link, path int, message wire.Message) {
+	remote := t.view.Remote(path).Address
+	if mtu, err := t.outlets[t.view.Pairs[path].Local].mtu(remote, t.options.Mark); err == nil {
+		t.emit(link, path, t.seal(path, message, min(mtu, math.MaxUint16)-headersSize(remote)))
+	}
+}
+
+// Admit judges whether an authentic arrival is fresh, and challenges its sender if that is unclear.
+func (t *Transport) Admit(a Arrival) wire.Verdict {
+	session := &t.sessions[a.Peer]
+	verdict := session.Judge(a.header, a.Message)
+	if verdict != wire.Challenge {
+		return verdict
+	}
+	for _, out := range t.outlets {
+		if path, ok := t.view.FindPair(out.address, a.from); ok && out.ifindex == a.Ifindex {
+			t.emit(path, path, t.sealer.Seal(t.view.Peers[a.Peer].Name, session.Challenge(a.header), wire.Message{}, 0))
+		}
+	}
+	return verdict
+}
+
+func (t *Transport) seal(path int, message wire.Message, size int) []byte {
+	peer := t.view.Pairs[path].Peer
+	return t.sealer.Seal(t.view.Peers[peer].Name, t.sessions[peer].Next(), message, size)
+}
+
+func (t *Transport) emit(link, path int, payload []byte) {
+	packet := t.options.packet(t.view.Local(link).Address, t.view.Remote(link).Address, payload)
+	t.outlets[t.view.Pairs[path].Local].send(packet, t.view.Remote(path).Address)
+}

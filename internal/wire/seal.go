@@ -1,0 +1,82 @@
+package wire
+
+import (
+	"bytes"
+	"crypto/hkdf"
+	"crypto/hmac"
+	"crypto/sha256"
+	"encoding/binary"
+	"errors"
+	"slices"
+
+	"github.com/nicd/nicd/internal/clusterkey"
+)
+
+const (
+	preamble   = "nicdM\x01" // the last byte is the version
+	headerSize = len(preamble) + 4*8
+	tagSize    = 16
+
+	// Overhead is what a datagram holds besides its records.
+	Overhead = headerSize + tagSize
+)
+
+// ErrUnauthentic marks a datagram in nicd's format that none of the keys signed for this sender and receiver.
+var ErrUnauthentic = errors.New("message fails authentication")
+
+// A Header ties a message to one run of each daemon. See Session.
+type Header struct {
+	Session, Counter, Challenge, Echo uint64
+}
+
+// A Sealer signs and checks one node's datagrams. It is safe for concurrent use.
+type Sealer struct {
+	self string
+	keys [][]byte
+}
+
+// NewSealer returns a Sealer that signs with the first key and accepts all of them.
+func NewSealer(self string, keys []clusterkey.Key) (*Sealer, error) {
+	s := &Sealer{self: self}
+	for _, key := range keys {
+		derived, err := hkdf.Key(sha256.New, key[:], nil, "nicd peer messages 1", sha256.Size)
+		if err != nil {
+			return nil, err
+		}
+		s.keys = append(s.keys, derived)
+	}
+	return s, nil
+}
+
+// Seal returns the datagram for a peer, padded to size if it would be shorter.
+func (s *Sealer) Seal(peer string, h Header, m Message, size int) []byte {
+	datagram := append(make([]byte, 0, max(size, 512)), preamble...)
+	for _, field := range []uint64{h.Session, h.Counter, h.Challenge, h.Echo} {
+		datagram = binary.BigEndian.AppendUint64(datagram, field)
+	}
+	datagram = m.appendTo(datagram)
+	datagram = append(datagram, make([]byte, max(size-tagSize-len(datagram), 0))...)
+	return append(datagram, tag(s.keys[0], s.self, peer, datagram)...)
+}
+
+// Open checks a datagram from a peer, and only then parses it. The result does not refer to the datagram.
+func (s *Sealer) Open(peer string, datagram []byte) (Header, Message, error) {
+	if len(datagram) < Overhead || !bytes.HasPrefix(datagram, []byte(preamble)) {
+		return Header{}, Message{}, errMalformed
+	}
+	signed, claimed := datagram[:len(datagram)-tagSize], datagram[len(datagram)-tagSize:]
+	if !slices.ContainsFunc(s.keys, func(key []byte) bool { return hmac.Equal(claimed, tag(key, peer, s.self, signed)) }) {
+		return Header{}, Message{}, ErrUnauthentic
+	}
+	field := func(n int) uint64 { return binary.BigEndian.Uint64(signed[len(preamble)+8*n:]) }
+	message, err := parseMessage(signed[headerSize:])
+	return Header{Session: field(0), Counter: field(1), Challenge: field(2), Echo: field(3)}, message, err
+}
+
+// tag covers both names, so that a datagram cannot be turned back or shown to a third node.
+func tag(key []byte, sender, receiver string, signed []byte) []byte {
+	mac := hmac.New(sha256.New, key)
+	mac.Write([]byte(sender + "\x00" + receiver + "\x00"))
+	mac.Write(signed)
+	return mac.Sum(nil)[:tagSize]
+}
