@@ -1,0 +1,70 @@
+// Package host identifies the running kernel, the network namespace and this program.
+package host
+
+import (
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"runtime/debug"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// BootID returns the random number that the kernel chose when it started.
+func BootID() (id [16]byte, err error) {
+	content, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	if err != nil {
+		return id, err
+	}
+	digits, err := hex.DecodeString(strings.ReplaceAll(strings.TrimSpace(string(content)), "-", ""))
+	copy(id[:], digits)
+	return id, err
+}
+
+// NamespaceCookie identifies the network namespace. Unlike its inode, it is not reused before a reboot.
+func NamespaceCookie() (uint64, error) {
+	fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return 0, os.NewSyscallError("socket", err)
+	}
+	defer unix.Close(fd)
+	cookie, err := unix.GetsockoptUint64(fd, unix.SOL_SOCKET, unix.SO_NETNS_COOKIE)
+	if err != nil {
+		return 0, fmt.Errorf("identify the network namespace (nicd needs Linux 5.15): %w", err)
+	}
+	return cookie, nil
+}
+
+// ClaimNamespace makes this process the only nicd that may change the network namespace.
+// The claim is an abstract socket, which belongs to the namespace and ends with the process.
+func ClaimNamespace() (io.Closer, error) {
+	claim, err := net.Listen("unix", "@nicd")
+	if errors.Is(err, unix.EADDRINUSE) {
+		return nil, errors.New("another nicd is already running in this network namespace")
+	}
+	return claim, err
+}
+
+// CheckPrivilege explains what is missing if this process may not administer the network.
+func CheckPrivilege() error {
+	var sets [2]unix.CapUserData
+	if err := unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &sets[0]); err != nil {
+		return os.NewSyscallError("capget", err)
+	}
+	if sets[0].Effective&(1<<unix.CAP_NET_ADMIN) == 0 {
+		return errors.New("this needs root: the process lacks CAP_NET_ADMIN")
+	}
+	return nil
+}
+
+// Version is this program's version, as the Go toolchain recorded it.
+func Version() string {
+	if info, ok := debug.ReadBuildInfo(); ok {
+		return strings.Trim(info.Main.Version, "()")
+	}
+	return "unknown"
+}

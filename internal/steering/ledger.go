@@ -1,0 +1,104 @@
+package steering
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"reflect"
+
+	"github.com/google/renameio/v2"
+
+	"github.com/nicd/nicd/internal/host"
+)
+
+const ledgerVersion = 1
+
+// The ledger records the changes that cannot be told from other people's by looking:
+// sysctls and qdiscs. Each is written down before it is made.
+type ledger struct {
+	path string
+
+	Version int `json:"version"`
+	// BootID voids the ledger after a reboot, which has undone everything in it.
+	BootID  string                `json:"boot_id"`
+	Devices map[int]*deviceRecord `json:"devices"`
+}
+
+type deviceRecord struct {
+	MadeClsact bool `json:"made_clsact"`
+	// Sysctls holds the value that each had before, by a name such as "ipv4/rp_filter".
+	Sysctls map[string]string `json:"sysctls"`
+}
+
+func openLedger(stateDir string) (*ledger, error) {
+	boot, bootErr := host.BootID()
+	namespace, namespaceErr := host.NamespaceCookie()
+	if err := errors.Join(bootErr, namespaceErr); err != nil {
+		return nil, err
+	}
+	fresh := &ledger{
+		path:    filepath.Join(stateDir, fmt.Sprintf("kernel-%d.json", namespace)),
+		Version: ledgerVersion, BootID: fmt.Sprintf("%x", boot), Devices: map[int]*deviceRecord{},
+	}
+	content, err := os.ReadFile(fresh.path)
+	if errors.Is(err, os.ErrNotExist) {
+		return fresh, nil
+	} else if err != nil {
+		return nil, err
+	}
+
+	stored := &ledger{path: fresh.path}
+	if err := json.Unmarshal(content, stored); err != nil {
+		return nil, fmt.Errorf("%s is damaged; without it, cleanup cannot restore sysctls: %w", fresh.path, err)
+	}
+	switch {
+	case stored.BootID != fresh.BootID || stored.Devices == nil:
+		return fresh, nil
+	case stored.Version != ledgerVersion:
+		return nil, fmt.Errorf("%s has version %d, which this nicd does not know", fresh.path, stored.Version)
+	}
+	return stored, nil
+}
+
+func (l *ledger) save() error {
+	if len(l.Devices) == 0 {
+		if err := os.Remove(l.path); !errors.Is(err, os.ErrNotExist) {
+			return err
+		}
+		return nil
+	}
+	content, err := json.MarshalIndent(l, "", "  ")
+	if err != nil {
+		return err
+	}
+	dir := filepath.Dir(l.path)
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return err
+	}
+	return renameio.WriteFile(l.path, content, 0o600, renameio.WithTempDir(dir))
+}
+
+// amend changes a device's record, which stands only if it could be saved.
+func (l *ledger) amend(ifindex int, change func(*deviceRecord)) error {
+	before, known := l.Devices[ifindex]
+	after := &deviceRecord{Sysctls: map[string]string{}}
+	if before != nil {
+		after.MadeClsact = before.MadeClsact
+		maps.Copy(after.Sysctls, before.Sysctls)
+	}
+	change(after)
+	if reflect.DeepEqual(before, after) {
+		return nil
+	}
+	l.Devices[ifindex] = after
+	err := l.save()
+	if err != nil && known {
+		l.Devices[ifindex] = before
+	} else if err != nil {
+		delete(l.Devices, ifindex)
+	}
+	return err
+}

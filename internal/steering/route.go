@@ -1,0 +1,168 @@
+package steering
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+
+	"github.com/vishvananda/netlink/nl"
+	"golang.org/x/sys/unix"
+
+	"github.com/nicd/nicd/internal/rtnl"
+)
+
+// protocol marks nicd's routes and rules as its own. No routing daemon is known to use the number.
+const protocol = 74
+
+// A link has two routes, so that the kernel falls to the second by itself when it drops the first with its device.
+const (
+	metricVia     = 1
+	metricStandby = 2
+)
+
+type routeKey struct {
+	table       int
+	destination netip.Addr
+	metric      uint32
+}
+
+// route is comparable, unlike the library's Route, whose metrics do not survive a round trip.
+type route struct {
+	kind    uint8
+	ifindex int
+	gateway netip.Addr
+	// onLink is set on detours, and on nothing else.
+	onLink  bool
+	source  netip.Addr
+	metrics metrics
+}
+
+// A routeSocket reads and writes host routes.
+type routeSocket struct{ *nl.SocketHandle }
+
+func openRouteSocket() (routeSocket, error) {
+	socket, err := rtnl.Subscribe()
+	if err != nil {
+		return routeSocket{}, err
+	}
+	// Strict checking makes the kernel filter dumps, so a large routing table costs nicd nothing.
+	strict := unix.SetsockoptInt(socket.GetFd(), unix.SOL_NETLINK, unix.NETLINK_GET_STRICT_CHK, 1)
+	if err := errors.Join(strict, socket.SetExtAck(true)); err != nil {
+		socket.Close()
+		return routeSocket{}, fmt.Errorf("set up netlink: %w", err)
+	}
+	return routeSocket{&nl.SocketHandle{Socket: socket}}, nil
+}
+
+func (s routeSocket) execute(kind, flags int, parts ...nl.NetlinkRequestData) ([][]byte, error) {
+	request := nl.NewNetlinkRequest(kind, flags)
+	request.Sockets = map[int]*nl.SocketHandle{unix.NETLINK_ROUTE: s.SocketHandle}
+	request.Data = parts
+	return request.Execute(unix.NETLINK_ROUTE, 0)
+}
+
+func numberAttr[T int | uint32](kind int, value T) *nl.RtAttr {
+	return nl.NewRtAttr(kind, nl.Uint32Attr(uint32(value)))
+}
+
+func addressAttr(kind int, address netip.Addr) *nl.RtAttr {
+	return nl.NewRtAttr(kind, address.AsSlice())
+}
+
+func hostHeader(destination netip.Addr) *nl.RtMsg {
+	return &nl.RtMsg{RtMsg: unix.RtMsg{Family: uint8(rtnl.Family(destination)), Dst_len: uint8(destination.BitLen())}}
+}
+
+func (k routeKey) parts(header *nl.RtMsg) []nl.NetlinkRequestData {
+	header.Protocol = protocol
+	return []nl.NetlinkRequestData{
+		header, addressAttr(unix.RTA_DST, k.destination), numberAttr(unix.RTA_TABLE, k.table), numberAttr(unix.RTA_PRIORITY, k.metric),
+	}
+}
+
+func (s routeSocket) replace(key routeKey, r route) error {
+	header := hostHeader(key.destination)
+	header.Type = r.kind
+	parts := append(key.parts(header), numberAttr(unix.RTA_OIF, r.ifindex))
+	if r.gateway.IsValid() {
+		parts = append(parts, addressAttr(unix.RTA_GATEWAY, r.gateway))
+	} else {
+		header.Scope = unix.RT_SCOPE_LINK
+	}
+	if r.onLink {
+		header.Flags = unix.RTNH_F_ONLINK
+	}
+	if r.source.IsValid() {
+		parts = append(parts, addressAttr(unix.RTA_PREFSRC, r.source))
+	}
+	if r.metrics != "" {
+		parts = append(parts, nl.NewRtAttr(unix.RTA_METRICS, []byte(r.metrics)))
+	}
+	if _, err := s.execute(unix.RTM_NEWROUTE, unix.NLM_F_CREATE|unix.NLM_F_REPLACE|unix.NLM_F_ACK, parts...); err != nil {
+		return fmt.Errorf("route to %s in table %d: %w", key.destination, key.table, err)
+	}
+	return nil
+}
+
+func (s routeSocket) remove(key routeKey) error {
+	header := hostHeader(key.destination)
+	header.Scope = unix.RT_SCOPE_NOWHERE // any
+	if _, err := s.execute(unix.RTM_DELROUTE, unix.NLM_F_ACK, key.parts(header)...); err != nil && !errors.Is(err, unix.ESRCH) {
+		return fmt.Errorf("remove route to %s from table %d: %w", key.destination, key.table, err)
+	}
+	return nil
+}
+
+// list returns nicd's routes, whatever tables an earlier configuration put them in.
+func (s routeSocket) list() (map[routeKey]route, error) {
+	messages, err := rtnl.Whole(func() ([][]byte, error) {
+		return s.execute(unix.RTM_GETROUTE, unix.NLM_F_DUMP, &nl.RtMsg{RtMsg: unix.RtMsg{Protocol: protocol}})
+	})
+	if err != nil {
+		return nil, fmt.Errorf("list routes: %w", err)
+	}
+	routes := make(map[routeKey]route, len(messages))
+	for _, message := range messages {
+		attributes, err := rtnl.Attributes(message, unix.SizeofRtMsg)
+		if err != nil {
+			return nil, err
+		}
+		header := nl.DeserializeRtMsg(message)
+		key := routeKey{int(rtnl.Uint32(attributes[unix.RTA_TABLE])), rtnl.Addr(attributes[unix.RTA_DST]), rtnl.Uint32(attributes[unix.RTA_PRIORITY])}
+		isHostRoute := key.destination.IsValid() && int(header.Dst_len) == key.destination.BitLen()
+		if header.Protocol == protocol && isHostRoute && key.table > unix.RT_TABLE_LOCAL && key.metric <= metricStandby {
+			routes[key] = parseRoute(header, attributes)
+		}
+	}
+	return routes, nil
+}
+
+func parseRoute(header *nl.RtMsg, attributes map[uint16][]byte) route {
+	return route{
+		kind:    header.Type,
+		ifindex: int(rtnl.Uint32(attributes[unix.RTA_OIF])),
+		gateway: rtnl.Addr(attributes[unix.RTA_GATEWAY]),
+		onLink:  header.Flags&unix.RTNH_F_ONLINK != 0,
+		source:  rtnl.Addr(attributes[unix.RTA_PREFSRC]),
+		metrics: metrics(attributes[unix.RTA_METRICS]),
+	}
+}
+
+// shadowed returns the route that the kernel would use without nicd, if it is a plain one on the given device.
+func (s routeSocket) shadowed(source, destination netip.Addr, ifindex int) (route, bool) {
+	header := hostHeader(destination)
+	header.Src_len, header.Flags = header.Dst_len, unix.RTM_F_FIB_MATCH
+	answers, err := s.execute(unix.RTM_GETROUTE, 0, header,
+		addressAttr(unix.RTA_DST, destination), addressAttr(unix.RTA_SRC, source),
+		numberAttr(unix.RTA_OIF, ifindex), numberAttr(unix.RTA_MARK, BypassMark))
+	if err != nil || len(answers) != 1 {
+		return route{}, false
+	}
+	attributes, err := rtnl.Attributes(answers[0], unix.SizeofRtMsg)
+	if err != nil {
+		return route{}, false
+	}
+	r := parseRoute(nl.DeserializeRtMsg(answers[0]), attributes)
+	exotic := r.onLink || attributes[unix.RTA_VIA] != nil || attributes[unix.RTA_ENCAP] != nil
+	return r, r.kind == unix.RTN_UNICAST && r.ifindex == ifindex && !exotic
+}

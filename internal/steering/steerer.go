@@ -1,0 +1,169 @@
+// Package steering makes the kernel's routes, rules and ports match what the daemon wants.
+//
+// It is handed the whole desired state, applies it idempotently with additions before removals,
+// and puts back what others take away. All that it installs stays when the process ends.
+package steering
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/sys/unix"
+
+	"github.com/nicd/nicd/internal/cluster"
+	"github.com/nicd/nicd/linkstate"
+)
+
+const (
+	// reviewDelay lets a burst of changes end, and a failover's own routes go first.
+	reviewDelay = 10 * time.Millisecond
+	// Reviews that follow each other closely are spaced out up to this, so two programs cannot spin in a fight.
+	maxReviewDelay = time.Second
+	// A device that is coming or going makes a write fail once or twice. That is no news.
+	failuresToReport = 5
+)
+
+// Options say where in the kernel nicd works.
+type Options struct {
+	RulePriority, TableBase int
+	RTOMin                  time.Duration
+	StateDir                string
+	// Attach puts the BPF programs on a device.
+	Attach func(ifindex int) error
+}
+
+// A Steerer owns nicd's part of the kernel's network state. It writes from a goroutine of its
+// own, because a write can wait long for the RTNL lock that a resetting driver holds.
+type Steerer struct {
+	writer *writer
+
+	mu      sync.Mutex // guards ports and courses
+	ports   []linkstate.Port
+	courses []cluster.Course
+
+	changed, drifted chan struct{}
+}
+
+// Open reads what an earlier daemon left, and changes nothing.
+// It returns the path of each link that is being steered already.
+func Open(view *cluster.View, ports []linkstate.Port, options Options) (*Steerer, map[int]int, error) {
+	w, adopted, err := openWriter(view, ports, options)
+	if err != nil {
+		return nil, nil, err
+	}
+	return &Steerer{
+		writer: w, ports: ports, courses: slices.Clone(w.courses),
+		changed: make(chan struct{}, 1), drifted: make(chan struct{}, 1),
+	}, adopted, nil
+}
+
+// Close releases the sockets, after Run has returned.
+func (s *Steerer) Close() { s.writer.close() }
+
+// SetPorts reports the local ports. It does not block.
+func (s *Steerer) SetPorts(ports []linkstate.Port) {
+	s.mu.Lock()
+	s.ports = ports
+	s.mu.Unlock()
+	signal(s.changed)
+	signal(s.drifted) // the kernel drops a downed device's routes without a word
+}
+
+// SetCourse gives a link its paths. It does not block.
+func (s *Steerer) SetCourse(link int, course cluster.Course) {
+	s.mu.Lock()
+	s.courses[link] = course
+	s.mu.Unlock()
+	signal(s.changed)
+}
+
+func signal(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}
+
+// Start sets the kernel up, before Run. It fails on any fault but a device
+// that is down or gone, which is routine and is left to Run.
+func (s *Steerer) Start() error {
+	err := s.sync()
+	if errors.Is(err, unix.ENODEV) || errors.Is(err, unix.ENETDOWN) {
+		signal(s.drifted)
+		return nil
+	}
+	return err
+}
+
+// sync reads the kernel afresh and brings it in line.
+func (s *Steerer) sync() error {
+	s.handOver()
+	return s.writer.review()
+}
+
+// Flush writes whatever has been set and not yet written. It may not be called while Run runs.
+func (s *Steerer) Flush() error {
+	s.handOver()
+	return s.writer.apply()
+}
+
+func (s *Steerer) handOver() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.writer.ports = s.ports
+	copy(s.writer.courses, s.courses)
+}
+
+// Run keeps the kernel in line until ctx ends. It retries what fails, and reports what goes on failing.
+func (s *Steerer) Run(ctx context.Context, report func(error)) error {
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return watchDrift(ctx, s.writer.notices, func() { signal(s.drifted) }) })
+	group.Go(func() error {
+		s.keep(ctx, report)
+		return nil
+	})
+	return group.Wait()
+}
+
+func (s *Steerer) keep(ctx context.Context, report func(error)) {
+	var review <-chan time.Time
+	var reviewed time.Time
+	delay, failures := reviewDelay, 0
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-s.changed:
+			if s.Flush() != nil {
+				signal(s.drifted)
+			}
+		case <-s.drifted:
+			if review == nil {
+				delay = nextDelay(delay, time.Since(reviewed))
+				review = time.After(delay)
+			}
+		case <-review:
+			err := s.sync()
+			review, reviewed = nil, time.Now()
+			if err == nil {
+				failures = 0
+				continue
+			}
+			if failures++; failures == failuresToReport {
+				report(err)
+			}
+			signal(s.drifted)
+		}
+	}
+}
+
+func nextDelay(last, calm time.Duration) time.Duration {
+	if calm > 2*last {
+		return reviewDelay
+	}
+	return min(2*last, maxReviewDelay)
+}

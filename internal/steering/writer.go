@@ -1,0 +1,213 @@
+package steering
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"github.com/vishvananda/netlink/nl"
+	"golang.org/x/sys/unix"
+
+	"github.com/nicd/nicd/internal/cluster"
+	"github.com/nicd/nicd/linkstate"
+)
+
+// installed is nicd's part of the kernel, as last read and since written.
+type installed struct {
+	routes  map[routeKey]route
+	rules   []rule
+	anchors []netip.Addr
+}
+
+func (s routeSocket) readInstalled() (in installed, foreign []rule, err error) {
+	var routesErr, rulesErr, anchorsErr error
+	in.routes, routesErr = s.list()
+	in.rules, foreign, rulesErr = listRules()
+	in.anchors, anchorsErr = listAnchors()
+	return in, foreign, errors.Join(routesErr, rulesErr, anchorsErr)
+}
+
+// A writer carries out a plan. It belongs to one goroutine at a time.
+type writer struct {
+	plan
+	socket  routeSocket
+	notices *nl.NetlinkSocket
+	ledger  *ledger
+	attach  func(ifindex int) error
+
+	installed installed
+	lookedUp  map[int]bool // the paths whose shadows are fresh
+}
+
+func openWriter(view *cluster.View, ports []linkstate.Port, options Options) (_ *writer, adopted map[int]int, err error) {
+	w := &writer{attach: options.Attach, plan: plan{
+		view: view, tuning: tuningFor(options.RTOMin), ports: ports,
+		courses: slices.Repeat([]cluster.Course{cluster.Unsteered}, len(view.Pairs)),
+		shadows: map[int]route{}, owned: make([]bool, len(ports)), merged: map[[2]metrics]metrics{},
+	}}
+	if w.ledger, err = openLedger(options.StateDir); err != nil {
+		return nil, nil, err
+	}
+	if w.socket, err = openRouteSocket(); err != nil {
+		return nil, nil, err
+	}
+	if w.notices, err = subscribeToDrift(w.socket); err != nil {
+		w.socket.Close()
+		return nil, nil, err
+	}
+	found, foreign, err := w.socket.readInstalled()
+	w.layout = newLayout(options.RulePriority, options.TableBase, view.Self.Ports, found.rules)
+	if err = errors.Join(err, w.layout.checkClashes(foreign)); err != nil {
+		w.close()
+		return nil, nil, err
+	}
+	for i, port := range view.Self.Ports {
+		w.owned[i] = slices.Contains(found.anchors, port.Address)
+	}
+	return w, w.adopt(found.routes, found.rules), nil
+}
+
+func (w *writer) close() {
+	w.socket.Close()
+	w.notices.Close()
+}
+
+// review trusts nothing that it remembers: it reads the kernel, and then applies the plan.
+func (w *writer) review() error {
+	found, _, err := w.socket.readInstalled()
+	if err != nil {
+		return err
+	}
+	w.installed, w.lookedUp = found, map[int]bool{}
+	return errors.Join(w.apply(), w.equipDevices())
+}
+
+// apply writes the difference between the plan and what is installed. A failure does not stop the rest.
+func (w *writer) apply() error {
+	anchors := w.wantedAnchors()
+	w.lookUpShadows()
+	routes, rules := w.routes(), w.layout.rules(w.view.Self.Ports)
+
+	// Routes may name an anchor as their source, and a rule must find its routes in place.
+	return errors.Join(
+		addMissing(&w.installed.anchors, anchors, w.socket.addAnchor),
+		w.addRoutes(routes),
+		addMissing(&w.installed.rules, rules, rule.add),
+		removeExtra(&w.installed.rules, rules, rule.remove),
+		w.installed.removeRoutes(w.socket, routes),
+		removeExtra(&w.installed.anchors, anchors, w.socket.removeAnchor),
+	)
+}
+
+func (w *writer) wantedAnchors() []netip.Addr {
+	var anchors []netip.Addr
+	for i, port := range w.ports {
+		if port.Subnet.IsValid() {
+			w.owned[i] = true
+		} else if w.owned[i] {
+			anchors = append(anchors, w.view.Self.Ports[i].Address)
+		}
+	}
+	return anchors
+}
+
+// lookUpShadows keeps the last answer for a port that is down, so that a detour keeps its home's metrics.
+func (w *writer) lookUpShadows() {
+	for link, course := range w.courses {
+		for _, path := range []int{link, course.Via, course.Standby} {
+			if course == cluster.Unsteered || path == cluster.None || w.lookedUp[path] {
+				continue
+			}
+			port := w.ports[w.view.Pairs[path].Local]
+			if port.State != linkstate.PortUp {
+				continue
+			}
+			w.lookedUp[path] = true
+			if shadow, ok := w.socket.shadowed(w.view.Local(path).Address, w.view.Remote(path).Address, port.Index); ok {
+				w.shadows[path] = shadow
+			}
+		}
+	}
+}
+
+func (w *writer) addRoutes(wanted map[routeKey]route) error {
+	var first error
+	newToIPv6 := false
+	for key, r := range wanted {
+		before, existed := w.installed.routes[key]
+		if existed && before == r {
+			continue
+		}
+		if err := w.socket.replace(key, r); err != nil {
+			first = cmp.Or(first, err)
+			continue
+		}
+		w.installed.routes[key] = r
+		newToIPv6 = newToIPv6 || !existed && key.destination.Is6() && key.metric == metricVia
+	}
+	if newToIPv6 {
+		// A connected IPv6 socket keeps its route until its own table changes, or a rule does.
+		nudge := rule{family: unix.AF_INET6, priority: w.layout.priority + priorityEnd, mark: BypassMark}
+		return errors.Join(first, nudge.add(), nudge.remove())
+	}
+	return first
+}
+
+func (in *installed) removeRoutes(socket routeSocket, wanted map[routeKey]route) error {
+	var first error
+	for key := range in.routes {
+		if _, ok := wanted[key]; ok {
+			continue
+		}
+		if err := socket.remove(key); err != nil {
+			first = cmp.Or(first, err)
+			continue
+		}
+		delete(in.routes, key)
+	}
+	return first
+}
+
+func addMissing[T comparable](present *[]T, wanted []T, add func(T) error) error {
+	for _, item := range wanted {
+		if slices.Contains(*present, item) {
+			continue
+		}
+		if err := add(item); err != nil {
+			return err
+		}
+		*present = append(*present, item)
+	}
+	return nil
+}
+
+func removeExtra[T comparable](present *[]T, wanted []T, remove func(T) error) (first error) {
+	*present = slices.DeleteFunc(*present, func(item T) bool {
+		if slices.Contains(wanted, item) {
+			return false
+		}
+		err := remove(item)
+		first = cmp.Or(first, err)
+		return err == nil
+	})
+	return first
+}
+
+func (w *writer) equipDevices() error {
+	var errs error
+	var equipped []int
+	for i, port := range w.ports {
+		if port.Index == 0 {
+			continue
+		}
+		equipped = append(equipped, port.Index)
+		if err := w.ledger.prepare(port.Index, port.Device, w.view.Self.Ports[i].Address.Is4()); err != nil {
+			errs = errors.Join(errs, err)
+		} else if err := w.attach(port.Index); err != nil {
+			errs = errors.Join(errs, fmt.Errorf("%s: %w", port.Device, err))
+		}
+	}
+	return errors.Join(errs, w.ledger.releaseExcept(equipped))
+}
