@@ -1,0 +1,39 @@
+package main
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/nicd/nicd/internal/cluster"
+	"github.com/nicd/nicd/internal/config"
+	"github.com/nicd/nicd/internal/text"
+)
+
+func checkCommand() *cobra.Command {
+	var path string
+	command := &cobra.Command{Use: "check", Short: "Validate a configuration, without root, a daemon or the key", Args: cobra.NoArgs}
+	configFlag(command, &path)
+	out := newReporter(command)
+	command.RunE = func(*cobra.Command, []string) error {
+		c, err := config.Load(path)
+		if err != nil {
+			return err
+		}
+		largest := slices.MaxFunc(c.Nodes, func(a, b cluster.Node) int { return len(a.Ports) - len(b.Ports) })
+		if _, err := cluster.NewView(c.Nodes, largest.Name); err != nil {
+			return &config.Error{Path: path, Err: err}
+		}
+		if c.KeyFile == "" {
+			fmt.Fprintln(command.ErrOrStderr(), "nicd: warning: key_file is missing, and the daemon needs it")
+		}
+		ports := 0
+		for _, node := range c.Nodes {
+			ports += len(node.Ports)
+		}
+		return out.report(map[string]int{"nodes": len(c.Nodes), "ports": ports, "ranks": c.Ranks},
+			fmt.Sprintf("valid: %s, %s, %s\n", text.Count(len(c.Nodes), "node"), text.Count(ports, "port"), text.Count(c.Ranks, "rank")))
+	}
+	return command
+}

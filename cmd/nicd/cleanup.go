@@ -1,0 +1,42 @@
+package main
+
+import (
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/nicd/nicd/internal/host"
+	"github.com/nicd/nicd/internal/steering"
+)
+
+func cleanupCommand() *cobra.Command {
+	var stateDir string
+	command := &cobra.Command{
+		Use:   "cleanup",
+		Short: "Remove all that nicd put in the kernel",
+		Long: `Remove all that nicd put in the kernel. The daemon must be stopped.
+
+It goes by the tags on nicd's routes, rules and filters and by the record in the
+state directory, so it works whether the configuration is sound, broken or gone.`,
+		Args: cobra.NoArgs,
+	}
+	configFlag(command, new(string))
+	stateDirFlag(command, &stateDir)
+	force := command.Flags().Bool("force", false, "go on although links are on a backup")
+	command.RunE = func(*cobra.Command, []string) error {
+		if err := host.CheckPrivilege(); err != nil {
+			return err
+		}
+		claim, err := host.ClaimNamespace()
+		if err != nil {
+			return fmt.Errorf("%w: stop it first", err)
+		}
+		defer claim.Close()
+		if err := steering.Cleanup(stateDir, *force); err != nil {
+			return err
+		}
+		_, err = fmt.Fprintln(command.OutOrStdout(), "nothing of nicd's is left in the kernel")
+		return err
+	}
+	return command
+}

@@ -1,0 +1,108 @@
+// Command nicd moves live traffic to a backup port when a link fails.
+package main
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/nicd/nicd/internal/config"
+	"github.com/nicd/nicd/internal/control"
+	"github.com/nicd/nicd/internal/host"
+	"github.com/nicd/nicd/internal/text"
+)
+
+const (
+	exitDone     = 0
+	exitFailed   = 1
+	exitUsage    = 2
+	exitTimedOut = 3
+)
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	status := execute(ctx, os.Args[1:], os.Stdout, os.Stderr)
+	stop()
+	os.Exit(status)
+}
+
+func execute(ctx context.Context, args []string, stdout, stderr io.Writer) int {
+	understood := false
+	root := &cobra.Command{
+		Use:   "nicd",
+		Short: "nicd moves live traffic to a backup port when a link fails, and moves it back",
+		Long: `nicd moves live traffic to a backup port when a link fails, and moves it back.
+
+Exit status: 0 done, 1 refused or failed, 2 bad usage or configuration, 3 timed out.`,
+		Version:          host.Version(),
+		SilenceErrors:    true,
+		SilenceUsage:     true,
+		PersistentPreRun: func(*cobra.Command, []string) { understood = true },
+	}
+	runDir := root.PersistentFlags().String("run-dir", cmp.Or(os.Getenv("NICD_RUN_DIR"), "/run/nicd"), "directory of the daemon's sockets (or NICD_RUN_DIR)")
+	root.AddCommand(runCommand(runDir), statusCommand(runDir), watchCommand(runDir), waitCommand(runDir),
+		keygenCommand(), checkCommand(), cleanupCommand(), demoCommand())
+	root.SetArgs(args)
+	root.SetOut(stdout)
+	root.SetErr(stderr)
+
+	command, err := root.ExecuteContextC(ctx)
+	switch {
+	case err == nil:
+		return exitDone
+	case !understood:
+		fmt.Fprintf(stderr, "nicd: %s\nSee \"%s --help\".\n", text.OneLine(err.Error()), command.CommandPath())
+		return exitUsage
+	default:
+		fmt.Fprintln(stderr, "nicd:", text.OneLine(err.Error()))
+		return exitStatus(err)
+	}
+}
+
+func exitStatus(err error) int {
+	_, invalid := errors.AsType[*config.Error](err)
+	switch {
+	case invalid || errors.Is(err, control.ErrUnknownPeer):
+		return exitUsage
+	case errors.Is(err, context.DeadlineExceeded):
+		return exitTimedOut
+	default:
+		return exitFailed
+	}
+}
+
+func configFlag(command *cobra.Command, path *string) {
+	command.Flags().StringVar(path, "config", config.DefaultPath, "configuration file")
+}
+
+func stateDirFlag(command *cobra.Command, path *string) {
+	command.Flags().StringVar(path, "state-dir", "/var/lib/nicd", "directory of the daemon's records")
+}
+
+// A reporter prints a command's result for people or, with --json, for programs.
+type reporter struct {
+	command *cobra.Command
+	asJSON  bool
+}
+
+func newReporter(command *cobra.Command) *reporter {
+	r := &reporter{command: command}
+	command.Flags().BoolVar(&r.asJSON, "json", false, "print JSON")
+	return r
+}
+
+func (r *reporter) report(value any, words string) error {
+	if r.asJSON {
+		return json.NewEncoder(r.command.OutOrStdout()).Encode(value)
+	}
+	_, err := io.WriteString(r.command.OutOrStdout(), words)
+	return err
+}

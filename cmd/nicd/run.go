@@ -1,0 +1,38 @@
+package main
+
+import (
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/nicd/nicd/internal/daemon"
+	"github.com/nicd/nicd/internal/logging"
+)
+
+func runCommand(runDir *string) *cobra.Command {
+	var options daemon.Options
+	command := &cobra.Command{
+		Use:   "run",
+		Short: "Run the daemon",
+		Long:  "Run the daemon. SIGHUP reloads the configuration. Stopping the daemon leaves traffic where it is.",
+		Args:  cobra.NoArgs,
+		RunE: func(command *cobra.Command, _ []string) error {
+			// A log reader that goes away must not take the daemon with it.
+			signal.Ignore(syscall.SIGPIPE)
+			reload := make(chan os.Signal, 1)
+			signal.Notify(reload, syscall.SIGHUP)
+			defer signal.Stop(reload)
+			log, flush := logging.New(command.ErrOrStderr())
+			defer flush()
+
+			options.RunDir, options.Log, options.Reload = *runDir, log, reload
+			return daemon.Run(command.Context(), options)
+		},
+	}
+	configFlag(command, &options.ConfigPath)
+	stateDirFlag(command, &options.StateDir)
+	command.Flags().StringVar(&options.Node, "node", "", "this node's name (default: found by its addresses)")
+	return command
+}

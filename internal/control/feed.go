@@ -1,0 +1,64 @@
+package control
+
+import (
+	"sync"
+
+	"github.com/nicd/nicd/internal/api"
+)
+
+const readerBacklog = 256
+
+// A Feed passes events to its readers, and never waits for one. The zero Feed is ready.
+type Feed struct {
+	mu      sync.Mutex // guards readers and their counts
+	readers map[*reader]struct{}
+}
+
+type reader struct {
+	events chan api.Event
+	missed int
+}
+
+// Publish gives an event to every reader that has room for it.
+func (f *Feed) Publish(event api.Event) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for r := range f.readers {
+		select {
+		case r.events <- event:
+		default:
+			r.missed++
+		}
+	}
+}
+
+// subscribe returns nil if there are too many readers.
+func (f *Feed) subscribe() *reader {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if len(f.readers) >= maxWatchers {
+		return nil
+	}
+	if f.readers == nil {
+		f.readers = map[*reader]struct{}{}
+	}
+	r := &reader{events: make(chan api.Event, readerBacklog)}
+	f.readers[r] = struct{}{}
+	return r
+}
+
+func (f *Feed) unsubscribe(r *reader) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	delete(f.readers, r)
+}
+
+// takeMissed returns how many events a reader has missed, once it has caught up.
+func (f *Feed) takeMissed(r *reader) (missed int) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if len(r.events) == 0 {
+		missed, r.missed = r.missed, 0
+	}
+	return missed
+}

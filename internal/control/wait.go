@@ -1,0 +1,76 @@
+package control
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/nicd/nicd/internal/api"
+	"github.com/nicd/nicd/internal/text"
+)
+
+// ErrUnknownPeer marks a name that is not among the daemon's peers.
+var ErrUnknownPeer = errors.New("not a peer of this node")
+
+// Wait returns once every link to the named peers, or to all if none is named, is up and has a proven backup.
+// It waits for the daemon to start, too. When ctx ends, the error wraps ctx's and says what was missing.
+func (c *Client) Wait(ctx context.Context, peers []string) (api.Status, error) {
+	missing := errors.New("the daemon does not answer")
+	for {
+		began := time.Now()
+		status, err := c.Status(ctx)
+		if err == nil {
+			err = whatIsMissing(status, peers)
+		}
+		if err == nil || errors.Is(err, ErrUnknownPeer) {
+			return status, err
+		}
+		if ctx.Err() == nil {
+			missing = err
+		}
+		// Where a status is costly, as in a large cluster, ask less often.
+		select {
+		case <-time.After(10*time.Millisecond + 4*time.Since(began)):
+		case <-ctx.Done():
+			return status, waitError{ctx.Err(), missing}
+		}
+	}
+}
+
+type waitError struct{ ended, missing error }
+
+func (e waitError) Error() string { return "gave up waiting: " + e.missing.Error() }
+func (e waitError) Unwrap() error { return e.ended }
+
+func whatIsMissing(status api.Status, names []string) error {
+	for _, name := range names {
+		if name != status.Node && !slices.ContainsFunc(status.Peers, func(p api.Peer) bool { return p.Name == name }) {
+			return fmt.Errorf("%q is %w", name, ErrUnknownPeer)
+		}
+	}
+	reasons := map[string]string{}
+	for _, peer := range status.Peers {
+		reasons[peer.Name] = "no port shares a rail or a subnet with it"
+	}
+	for _, link := range status.Links {
+		delete(reasons, link.Peer)
+	}
+	for _, link := range slices.Backward(status.Links) {
+		if !link.Protected {
+			reasons[link.Peer] = link.Reason
+		}
+	}
+
+	var missing []string
+	for _, peer := range status.Peers {
+		if reason, ok := reasons[peer.Name]; ok && (len(names) == 0 || slices.Contains(names, peer.Name)) {
+			missing = append(missing, fmt.Sprintf("%s (%s)", peer.Name, reason))
+		}
+	}
+	if len(missing) > 0 {
+		return fmt.Errorf("not protected: %s", text.List(missing))
+	}
+	return nil
+}

@@ -1,0 +1,149 @@
+// Package daemon wires the deciding code to the kernel, the peers, the control socket and systemd.
+package daemon
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"reflect"
+	"time"
+
+	"github.com/sirupsen/logrus"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/nicd/nicd/internal/api"
+	"github.com/nicd/nicd/internal/control"
+	"github.com/nicd/nicd/internal/host"
+	"github.com/nicd/nicd/internal/logging"
+	"github.com/nicd/nicd/internal/text"
+)
+
+// Options come from the command line.
+type Options struct {
+	ConfigPath string
+	// Node is empty if the daemon is to find itself by its addresses.
+	Node             string
+	RunDir, StateDir string
+	Log              *logrus.Logger
+	// Reload asks for the configuration to be read again.
+	Reload <-chan os.Signal
+}
+
+// A daemon is what outlives a reload.
+type daemon struct {
+	Options
+	feed     control.Feed
+	notifier *notifier
+	queries  chan chan<- api.Status
+	// earlierMoves were made under earlier configurations.
+	earlierMoves int
+}
+
+// Run runs the daemon until ctx ends. Traffic stays where it is afterwards.
+func Run(ctx context.Context, options Options) error {
+	first, err := loadSetup(options.ConfigPath, options.Node)
+	if err != nil {
+		return err
+	}
+	if err := host.CheckPrivilege(); err != nil {
+		return err
+	}
+	claim, err := host.ClaimNamespace()
+	if err != nil {
+		return err
+	}
+	defer claim.Close()
+	listener, err := control.Listen(options.RunDir)
+	if err != nil {
+		return err
+	}
+	defer listener.Close()
+
+	d := &daemon{Options: options, notifier: newNotifier(), queries: make(chan chan<- api.Status)}
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return control.Server{Status: d.status, Feed: &d.feed}.Serve(ctx, listener) })
+	group.Go(func() error { return d.notifier.run(ctx, d.status) })
+	group.Go(func() error { return d.supervise(ctx, first) })
+	return group.Wait()
+}
+
+// supervise keeps one instance running, and replaces it when the configuration changes.
+func (d *daemon) supervise(ctx context.Context, first *setup) error {
+	running, err := d.start(ctx, first)
+	if err != nil {
+		return err
+	}
+	d.announcef(api.EventStarted, "nicd %s started as %s", host.Version(), running.describe())
+	for {
+		d.notifier.ready()
+		select {
+		case <-running.ended:
+			d.notifier.stopping()
+			err := running.stop()
+			d.announcef(api.EventStopped, "stopped; traffic stays where it is")
+			return err
+		case <-d.Reload:
+			d.notifier.reloading()
+			if running, err = d.reload(ctx, running); err != nil {
+				return err
+			}
+		}
+	}
+}
+
+// reload is a restart within the process: the new instance adopts the kernel's state as
+// a new daemon would, so there is one way to change course and it loses no packet.
+// It fails only if no instance is left running.
+func (d *daemon) reload(ctx context.Context, old *instance) (*instance, error) {
+	refuse := func(err error) {
+		d.announcef(api.EventReloadFailed, "reload failed, keeping the old configuration: %v", err)
+	}
+	next, err := loadSetup(d.ConfigPath, old.view.Self.Name)
+	if err == nil && next.config.Port != old.config.Port {
+		err = errors.New("network.port: peers would lose each other, so a change needs a restart of every node")
+	}
+	if err != nil {
+		refuse(err)
+		return old, nil
+	}
+	if reflect.DeepEqual(next.config, old.config) && reflect.DeepEqual(next.keys, old.keys) {
+		d.announcef(api.EventReloaded, "reloaded: nothing changed")
+		return old, nil
+	}
+
+	if err := old.stop(); err != nil {
+		return nil, err
+	}
+	running, err := d.start(ctx, next)
+	if err != nil {
+		refuse(err)
+		return d.start(ctx, old.setup)
+	}
+	d.announcef(api.EventReloaded, "reloaded as %s", running.describe())
+	return running, nil
+}
+
+// status asks the event loop, which alone may touch the engine.
+func (d *daemon) status(ctx context.Context) (api.Status, error) {
+	answer := make(chan api.Status, 1)
+	select {
+	case d.queries <- answer:
+		return <-answer, nil
+	case <-ctx.Done():
+		return api.Status{}, ctx.Err()
+	}
+}
+
+// announce never blocks.
+func (d *daemon) announce(events ...api.Event) {
+	for _, event := range events {
+		logging.Event(d.Log, event)
+		d.feed.Publish(event)
+		d.notifier.changed()
+	}
+}
+
+func (d *daemon) announcef(kind api.EventType, format string, args ...any) {
+	d.announce(api.Event{Time: time.Now(), Type: kind, Message: text.OneLine(fmt.Sprintf(format, args...))})
+}

@@ -1,0 +1,160 @@
+package daemon
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/nicd/nicd/bpf"
+	"github.com/nicd/nicd/internal/api"
+	"github.com/nicd/nicd/internal/cluster"
+	"github.com/nicd/nicd/internal/failover"
+	"github.com/nicd/nicd/internal/host"
+	"github.com/nicd/nicd/internal/steering"
+	"github.com/nicd/nicd/internal/text"
+	"github.com/nicd/nicd/internal/transport"
+	"github.com/nicd/nicd/internal/wire"
+	"github.com/nicd/nicd/linkstate"
+	"github.com/nicd/nicd/linkstate/portwatch"
+)
+
+// An instance is the daemon at work under one configuration.
+type instance struct {
+	*daemon
+	*setup
+
+	watcher   *portwatch.Watcher
+	datapath  *bpf.Datapath
+	transport *transport.Transport
+	steerer   *steering.Steerer
+	timer     *timer
+	engine    *failover.Engine
+	ports     []linkstate.Port
+	adopted   int
+
+	closers []func()
+	tasks   *errgroup.Group
+	cancel  context.CancelFunc
+	ended   <-chan struct{} // closed when a task has failed, or the daemon is to stop
+}
+
+// start returns once the kernel is set up and the event loop runs.
+func (d *daemon) start(ctx context.Context, s *setup) (*instance, error) {
+	in := &instance{daemon: d, setup: s}
+	if err := in.open(); err != nil {
+		in.close()
+		return nil, err
+	}
+	ctx, in.cancel = context.WithCancel(ctx)
+	in.tasks, ctx = errgroup.WithContext(ctx)
+	in.ended = ctx.Done()
+
+	inputs := newInputs()
+	in.tasks.Go(func() error { return in.watcher.Run(ctx, sender(ctx, inputs.ports)) })
+	in.tasks.Go(func() error { return in.datapath.Watch(ctx, sender(ctx, inputs.alarms)) })
+	in.tasks.Go(func() error { return in.transport.Receive(ctx, sender(ctx, inputs.arrivals)) })
+	in.tasks.Go(func() error { return in.timer.run(ctx, sender(ctx, inputs.ticks)) })
+	in.tasks.Go(func() error { return in.steerer.Run(ctx, in.reportKernelError) })
+	in.tasks.Go(func() error { return in.loop(ctx, inputs) })
+	return in, nil
+}
+
+func (in *instance) reportKernelError(err error) {
+	in.announcef(api.EventKernelError, "cannot update the kernel, and will keep trying: %v", err)
+}
+
+func (in *instance) open() error {
+	ports, err := in.openParts()
+	if err != nil {
+		return err
+	}
+	bootID, err := host.BootID()
+	if err != nil {
+		return err
+	}
+	steerer, adopted, err := steering.Open(in.view, ports, steering.Options{
+		RulePriority: in.config.RulePriority, TableBase: in.config.TableBase, RTOMin: in.config.RTOMin,
+		StateDir: in.StateDir, Attach: in.datapath.Attach,
+	})
+	if err != nil {
+		return err
+	}
+	in.steerer, in.adopted, in.closers = steerer, len(adopted), append(in.closers, steerer.Close)
+
+	// The new programs must know the links' paths before they take over from the old.
+	in.bind(ports)
+	for link, via := range adopted {
+		in.datapath.Steer(link, via, cluster.None)
+	}
+	if err := steerer.Start(); err != nil {
+		return err
+	}
+	in.engine = failover.New(time.Now(), in.view, failover.Settings{
+		Hello:   wire.Hello{BootID: bootID, Version: host.Version()},
+		Silence: in.config.Silence, HoldDown: in.config.HoldDown, AutoFailback: in.config.AutoFailback,
+		Evidence: in.datapath.Evidence,
+	}, ports, adopted)
+	return nil
+}
+
+// openParts opens all that changes nothing in the kernel's network state.
+func (in *instance) openParts() (ports []linkstate.Port, err error) {
+	pairs := make([]bpf.Pair, len(in.view.Pairs))
+	for i := range pairs {
+		pairs[i] = bpf.Pair{Local: in.view.Local(i).Address, Remote: in.view.Remote(i).Address}
+	}
+	// The delay adds to an outage, but it also sets how often one-way traffic costs a probe.
+	alarmDelay := max(in.config.Silence/6, 250*time.Microsecond)
+	if in.datapath, err = bpf.Load(pairs, bpf.Options{Port: in.config.Port, AlarmDelay: alarmDelay}); err != nil {
+		return nil, err
+	}
+	in.closers = append(in.closers, func() { in.datapath.Close() })
+
+	options := transport.Options{Port: in.config.Port, DSCP: in.config.DSCP, Mark: steering.BypassMark, Keys: in.keys}
+	if in.transport, err = transport.Open(in.view, options); err != nil {
+		return nil, err
+	}
+	in.closers = append(in.closers, in.transport.Close)
+
+	if in.timer, err = newTimer(); err != nil {
+		return nil, err
+	}
+	in.closers = append(in.closers, in.timer.close)
+
+	var specs []portwatch.Spec
+	for _, port := range in.view.Self.Ports {
+		specs = append(specs, portwatch.Spec{Address: port.Address, Device: port.Device})
+	}
+	if in.watcher, ports, err = portwatch.Open(specs); err != nil {
+		return nil, err
+	}
+	in.closers = append(in.closers, in.watcher.Close)
+	return ports, nil
+}
+
+// stop ends the tasks, finishes what they had begun, and returns the error of any that failed.
+func (in *instance) stop() error {
+	in.cancel()
+	err := in.tasks.Wait()
+	if flushErr := in.steerer.Flush(); flushErr != nil {
+		in.announcef(api.EventKernelError, "cannot update the kernel: %v", flushErr)
+	}
+	in.announce(in.engine.Flush(time.Now())...)
+	in.earlierMoves += in.engine.Moves()
+	in.close()
+	return err
+}
+
+func (in *instance) close() {
+	for _, closer := range slices.Backward(in.closers) {
+		closer()
+	}
+}
+
+func (in *instance) describe() string {
+	return fmt.Sprintf("node %s with %s and %s, taking over %s", in.view.Self.Name,
+		text.Count(len(in.view.Self.Ports), "port"), text.Count(len(in.view.Peers), "peer"), text.Count(in.adopted, "link"))
+}

@@ -1,0 +1,125 @@
+package daemon
+
+import (
+	"context"
+	"time"
+
+	"github.com/nicd/nicd/bpf"
+	"github.com/nicd/nicd/internal/api"
+	"github.com/nicd/nicd/internal/transport"
+	"github.com/nicd/nicd/internal/wire"
+	"github.com/nicd/nicd/linkstate"
+)
+
+// A loop that is this late has been stopped or starved, and an operator should know.
+const stallAfter = time.Second
+
+type inputs struct {
+	ports    chan []linkstate.Port
+	alarms   chan bpf.Alarm
+	arrivals chan transport.Arrival
+	ticks    chan struct{}
+}
+
+func newInputs() inputs {
+	return inputs{make(chan []linkstate.Port), make(chan bpf.Alarm), make(chan transport.Arrival), make(chan struct{})}
+}
+
+// sender drops nothing: while the loop is busy, events wait in the kernel's own queues.
+func sender[T any](ctx context.Context, c chan<- T) func(T) {
+	return func(value T) {
+		select {
+		case c <- value:
+		case <-ctx.Done():
+		}
+	}
+}
+
+// loop is the only goroutine that touches the engine. Nothing that it calls can block.
+func (in *instance) loop(ctx context.Context, from inputs) error {
+	for {
+		in.step()
+		due := in.engine.Due()
+		if err := in.timer.set(due); err != nil {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return nil
+		case ports := <-from.ports:
+			in.bind(ports)
+			in.engine.SetPorts(time.Now(), ports)
+			in.steerer.SetPorts(ports)
+		case alarm := <-from.alarms:
+			in.handleAlarm(alarm)
+		case arrival := <-from.arrivals:
+			in.handleArrival(arrival)
+		case <-from.ticks:
+			in.timer.expired()
+		case answer := <-in.queries:
+			status := in.engine.Status(time.Now())
+			status.Moves += in.earlierMoves
+			answer <- status
+		case <-in.notifier.watchdog:
+			in.notifier.alive()
+		}
+		if late := time.Since(due); !due.IsZero() && late > stallAfter {
+			in.announcef(api.EventStalled, "the daemon did not run for %v; that is no fault of any link", late.Round(100*time.Millisecond))
+		}
+	}
+}
+
+// step acts first and reports afterwards.
+func (in *instance) step() {
+	work := in.engine.Step(time.Now())
+	// This write to shared memory moves the packets. The routes follow in their own time.
+	for _, s := range work.Steerings {
+		in.datapath.Steer(s.Link, s.Course.Via, s.Course.Standby)
+	}
+	for _, letter := range work.Letters {
+		if letter.Message.Proof != nil {
+			in.transport.Prove(letter.Link, letter.Path, letter.Message)
+		} else {
+			in.transport.Tell(letter.Path, letter.Message)
+		}
+	}
+	for _, path := range work.Probes {
+		in.transport.Probe(path, in.datapath.Probe(path))
+	}
+	for _, s := range work.Steerings {
+		in.steerer.SetCourse(s.Link, s.Course)
+	}
+	in.announce(in.engine.Done(time.Now())...)
+}
+
+func (in *instance) bind(ports []linkstate.Port) {
+	in.ports = ports
+	for i, port := range ports {
+		in.transport.Bind(i, port.Index)
+	}
+	for path, pair := range in.view.Pairs {
+		in.datapath.Bind(path, ports[pair.Local].Index)
+	}
+}
+
+func (in *instance) handleAlarm(alarm bpf.Alarm) {
+	if port := in.ports[in.view.Pairs[alarm.Path].Local]; alarm.NoCarrier && port.State == linkstate.PortUp {
+		in.watcher.Recheck(port.Index)
+	}
+	in.engine.Alarm(time.Now(), alarm.Path)
+}
+
+func (in *instance) handleArrival(arrival transport.Arrival) {
+	now := time.Now()
+	if arrival.Unauthentic {
+		in.engine.Unauthentic(now, arrival.Peer)
+		return
+	}
+	verdict := in.transport.Admit(arrival)
+	if verdict == wire.Accept || verdict == wire.AcceptNew {
+		in.engine.Receive(now, arrival.Peer, arrival.Ifindex, arrival.Message)
+	}
+	if verdict == wire.AcceptNew {
+		in.engine.Reconnected(now, arrival.Peer)
+	}
+}

@@ -1,0 +1,63 @@
+package daemon
+
+import (
+	"context"
+	"os"
+	"time"
+
+	systemd "github.com/coreos/go-systemd/v22/daemon"
+
+	"github.com/nicd/nicd/internal/api"
+)
+
+// A notifier keeps systemd informed. Outside systemd it does nothing.
+type notifier struct {
+	// watchdog ticks when the event loop should call alive. It is nil if systemd keeps no watch.
+	watchdog <-chan time.Time
+
+	heartbeats, changes chan struct{}
+}
+
+func newNotifier() *notifier {
+	n := &notifier{heartbeats: make(chan struct{}, 1), changes: make(chan struct{}, 1)}
+	if timeout, err := systemd.SdWatchdogEnabled(false); err == nil && timeout > 0 {
+		n.watchdog = time.Tick(timeout / 3)
+	}
+	return n
+}
+
+// notify drops its error: systemd acts on a message that does not come, and nobody else can.
+func notify(state string) { _, _ = systemd.SdNotify(false, state) }
+
+func (*notifier) ready()    { notify(systemd.SdNotifyReady) }
+func (*notifier) stopping() { notify(systemd.SdNotifyStopping) }
+func (*notifier) reloading() {
+	notify(systemd.SdNotifyReloading + "\n" + systemd.SdNotifyMonotonicUsec())
+}
+
+// alive and changed are for the event loop, which must not wait for systemd.
+func (n *notifier) alive()   { nudge(n.heartbeats) }
+func (n *notifier) changed() { nudge(n.changes) }
+
+func nudge(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}
+
+func (n *notifier) run(ctx context.Context, status func(context.Context) (api.Status, error)) error {
+	for os.Getenv("NOTIFY_SOCKET") != "" {
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-n.heartbeats:
+			notify(systemd.SdNotifyWatchdog)
+		case <-n.changes:
+			if s, err := status(ctx); err == nil {
+				notify("STATUS=" + s.Summary())
+			}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,96 @@
+package lab
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+
+	"github.com/nicd/nicd/internal/api"
+	"github.com/nicd/nicd/internal/control"
+)
+
+// RunDir is the node's directory of sockets.
+func (n *Node) RunDir() string { return filepath.Join(n.lab.Dir, n.Name, "run") }
+
+// StateDir is the node's directory of records.
+func (n *Node) StateDir() string { return filepath.Join(n.lab.Dir, n.Name, "state") }
+
+// Client talks to the node's daemon.
+func (n *Node) Client() *control.Client { return control.NewClient(n.RunDir()) }
+
+// StartDaemon starts nicd, with any additions to its environment, and does not wait for it to be ready.
+func (n *Node) StartDaemon(environment ...string) error {
+	command := exec.Command(n.lab.Binary, "run", "--config", n.lab.ConfigPath(), "--run-dir", n.RunDir(), "--state-dir", n.StateDir())
+	command.Env, command.Stderr = append(os.Environ(), environment...), &n.log
+	if err := n.Start(command); err != nil {
+		return fmt.Errorf("start nicd on %s: %w", n.Name, err)
+	}
+	n.daemon = command
+	return nil
+}
+
+// Process is the node's running daemon, or nil.
+func (n *Node) Process() *os.Process {
+	if n.daemon == nil {
+		return nil
+	}
+	return n.daemon.Process
+}
+
+// Stop ends the daemon as systemd would, and fails unless it exits cleanly.
+func (n *Node) Stop() error { return n.end(syscall.SIGTERM) }
+
+// Kill ends the daemon, if one is running, with no chance to tidy up.
+func (n *Node) Kill() { _ = n.end(syscall.SIGKILL) }
+
+func (n *Node) end(signal os.Signal) error {
+	daemon := n.daemon
+	if daemon == nil {
+		return nil
+	}
+	n.daemon = nil
+	// Wait tells of a process that had ended already.
+	_ = daemon.Process.Signal(signal)
+	_ = daemon.Process.Signal(syscall.SIGCONT)
+	if err := daemon.Wait(); err != nil {
+		return fmt.Errorf("nicd on %s: %w", n.Name, err)
+	}
+	return nil
+}
+
+// Log is all that the node's daemons have logged.
+func (n *Node) Log() string {
+	n.log.mu.Lock()
+	defer n.log.mu.Unlock()
+	return n.log.text.String()
+}
+
+type logBuffer struct {
+	mu   sync.Mutex
+	text strings.Builder
+}
+
+func (b *logBuffer) Write(p []byte) (int, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.text.Write(p)
+}
+
+// AwaitHome waits until every running daemon has all its links at home and protected.
+func (l *Lab) AwaitHome(ctx context.Context) error {
+	return Await(ctx, func() bool {
+		return !slices.ContainsFunc(l.Nodes, func(n *Node) bool {
+			if n.daemon == nil {
+				return false
+			}
+			status, err := n.Client().Status(ctx)
+			return err != nil || !status.Protected || slices.ContainsFunc(status.Links, func(link api.Link) bool { return link.OnBackup })
+		})
+	})
+}

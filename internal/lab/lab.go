@@ -1,0 +1,186 @@
+// Package lab builds clusters in network namespaces, runs the real daemon and real traffic
+// in them, and breaks them. The demo, the tests and the benchmark all use it.
+//
+// Nodes are a, b, c and so on. Each has a port ethN on every rail N, which is a bridge.
+package lab
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/vishvananda/netlink"
+
+	"github.com/nicd/nicd/internal/clusterkey"
+)
+
+// A Spec describes a lab.
+type Spec struct {
+	Nodes, Rails int
+	IPv6         bool
+	// LateCarrier makes the kernel batch carrier events, as it does for real NICs and not for veth.
+	LateCarrier bool
+	// Binary is the nicd to run, and Settings is TOML to add to its configuration.
+	Binary, Settings string
+}
+
+// A Lab is a cluster and the switches between its nodes.
+type Lab struct {
+	Spec
+	Nodes []*Node
+	// Dir holds the configuration, the key and each node's directories.
+	Dir    string
+	Fabric *Namespace
+
+	closers   []func()
+	lastIndex int
+}
+
+// A Node is a host.
+type Node struct {
+	*Namespace
+	Name  string
+	Ports []*Port
+
+	lab    *Lab
+	daemon *exec.Cmd
+	log    logBuffer
+}
+
+// New builds a lab. No daemon runs in it yet.
+func New(spec Spec) (*Lab, error) {
+	l := &Lab{Spec: spec}
+	if err := l.build(); err != nil {
+		l.Close()
+		return nil, fmt.Errorf("build the lab: %w", err)
+	}
+	return l, nil
+}
+
+func (l *Lab) build() (err error) {
+	if l.Dir, err = os.MkdirTemp("", "nicd-lab-"); err != nil {
+		return err
+	}
+	l.closers = append(l.closers, func() { os.RemoveAll(l.Dir) })
+	if l.Fabric, err = newNamespace(); err != nil {
+		return err
+	}
+	l.closers = append(l.closers, l.Fabric.close)
+	if err := l.Fabric.Do(l.addBridges); err != nil {
+		return err
+	}
+	for n := range l.Spec.Nodes {
+		if err := l.addNode(n); err != nil {
+			return err
+		}
+	}
+	return errors.Join(clusterkey.Generate(filepath.Join(l.Dir, "key")), l.WriteConfig(l.Config()))
+}
+
+func bridgeName(rail int) string { return fmt.Sprintf("rail%d", rail) }
+
+func (l *Lab) addBridges() error {
+	for rail := range l.Rails {
+		bridge := &netlink.Bridge{LinkAttrs: netlink.NewLinkAttrs(), MulticastSnooping: new(false)}
+		bridge.Name = bridgeName(rail)
+		if err := errors.Join(netlink.LinkAdd(bridge), netlink.LinkSetUp(bridge)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (l *Lab) addNode(n int) error {
+	namespace, err := newNamespace()
+	if err != nil {
+		return err
+	}
+	node := &Node{Namespace: namespace, Name: string(rune('a' + n)), lab: l}
+	l.Nodes, l.closers = append(l.Nodes, node), append(l.closers, namespace.close, node.Kill)
+	for rail := range l.Rails {
+		prefix := fmt.Sprintf("10.%d.0.%d/24", rail, n+1)
+		if l.IPv6 {
+			prefix = fmt.Sprintf("fd00:%d::%d/64", rail, n+1)
+		}
+		port := &Port{Node: node, Rail: rail, Device: fmt.Sprintf("eth%d", rail), prefix: netip.MustParsePrefix(prefix)}
+		port.Address = port.prefix.Addr()
+		node.Ports = append(node.Ports, port)
+		if err := port.Install(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Close ends the lab's traffic and daemons, and removes it.
+func (l *Lab) Close() {
+	for i := len(l.closers) - 1; i >= 0; i-- {
+		l.closers[i]()
+	}
+	l.closers = nil
+}
+
+// Config returns the configuration that describes the lab.
+func (l *Lab) Config() string {
+	var config strings.Builder
+	fmt.Fprintf(&config, "key_file = \"key\"\n%s\n", l.Settings)
+	for _, node := range l.Nodes {
+		fmt.Fprintf(&config, "\n[[node]]\nname = %q\nport = [\n", node.Name)
+		for _, port := range node.Ports {
+			fmt.Fprintf(&config, "  { address = %q, device = %q, rail = \"r%d\" },\n", port.Address, port.Device, port.Rail)
+		}
+		config.WriteString("]\n")
+	}
+	return config.String()
+}
+
+// ConfigPath is the file that the daemons read.
+func (l *Lab) ConfigPath() string { return filepath.Join(l.Dir, "nicd.toml") }
+
+// WriteConfig replaces that file.
+func (l *Lab) WriteConfig(config string) error {
+	return os.WriteFile(l.ConfigPath(), []byte(config), 0o600)
+}
+
+// Protect starts the daemons that are not running, and waits until all links are protected.
+func (l *Lab) Protect(ctx context.Context) error {
+	for _, node := range l.Nodes {
+		if node.daemon == nil {
+			if err := node.StartDaemon(); err != nil {
+				return err
+			}
+		}
+	}
+	for _, node := range l.Nodes {
+		if _, err := node.Client().Wait(ctx, nil); err != nil {
+			return fmt.Errorf("node %s: %w\n%s", node.Name, err, node.Log())
+		}
+	}
+	return nil
+}
+
+// Await polls until a condition holds or ctx ends.
+func Await(ctx context.Context, holds func() bool) error {
+	for !holds() {
+		if err := Pause(ctx, 5*time.Millisecond); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Pause sleeps unless ctx ends first.
+func Pause(ctx context.Context, d time.Duration) error {
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-time.After(d):
+		return nil
+	}
+}

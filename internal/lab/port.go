@@ -1,0 +1,117 @@
+package lab
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+
+	"github.com/vishvananda/netlink"
+	"github.com/vishvananda/netlink/nl"
+	"golang.org/x/sys/unix"
+
+	"github.com/nicd/nicd/internal/rtnl"
+)
+
+// A Port is a node's NIC, its cable, and the switch port at the other end.
+type Port struct {
+	Node    *Node
+	Rail    int
+	Device  string
+	Address netip.Addr
+
+	prefix netip.Prefix
+}
+
+func (p *Port) String() string { return p.Node.Name + "/" + p.Device }
+
+// SwitchPort is the name, in the lab's Fabric, of the cable's other end.
+func (p *Port) SwitchPort() string { return p.Node.Name + "-" + p.Device }
+
+// Install creates the NIC, with a new MAC address, and cables it to its rail.
+func (p *Port) Install() error {
+	lab := p.Node.lab
+	// The kernel hurries a carrier event only if the two ends' indexes differ.
+	lab.lastIndex += 2
+	index, switchIndex := lab.lastIndex+100, lab.lastIndex+101
+	if lab.LateCarrier {
+		switchIndex = index
+	}
+	err := lab.Fabric.Do(func() error {
+		bridge, err := netlink.LinkByName(bridgeName(p.Rail))
+		if err != nil {
+			return err
+		}
+		if err := addVeth(p.SwitchPort(), switchIndex, p.Device, index, p.Node.Namespace); err != nil {
+			return err
+		}
+		cable := &netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: switchIndex}}
+		return errors.Join(netlink.LinkSetMaster(cable, bridge), netlink.LinkSetUp(cable))
+	})
+	if err == nil {
+		err = p.SetUp()
+	}
+	if err != nil {
+		return fmt.Errorf("install %s: %w", p, err)
+	}
+	return nil
+}
+
+// addVeth is written out because the library cannot set the index of the far end.
+func addVeth(name string, index int, peerName string, peerIndex int, peerNamespace *Namespace) error {
+	header, peerHeader := nl.NewIfInfomsg(unix.AF_UNSPEC), nl.NewIfInfomsg(unix.AF_UNSPEC)
+	header.Index, peerHeader.Index = int32(index), int32(peerIndex)
+	info := nl.NewRtAttr(unix.IFLA_LINKINFO, nil)
+	info.AddRtAttr(nl.IFLA_INFO_KIND, nl.NonZeroTerminated("veth"))
+	peer := info.AddRtAttr(nl.IFLA_INFO_DATA, nil).AddRtAttr(nl.VETH_INFO_PEER, nil)
+	peer.AddChild(peerHeader)
+	peer.AddRtAttr(unix.IFLA_IFNAME, nl.ZeroTerminated(peerName))
+	peer.AddRtAttr(unix.IFLA_NET_NS_FD, nl.Uint32Attr(uint32(peerNamespace.handle)))
+
+	request := nl.NewNetlinkRequest(unix.RTM_NEWLINK, unix.NLM_F_CREATE|unix.NLM_F_EXCL|unix.NLM_F_ACK)
+	request.Data = []nl.NetlinkRequestData{header, nl.NewRtAttr(unix.IFLA_IFNAME, nl.ZeroTerminated(name)), info}
+	_, err := request.Execute(unix.NETLINK_ROUTE, 0)
+	return err
+}
+
+// Remove deletes the NIC, as unloading its driver would.
+func (p *Port) Remove() error { return p.withLink(netlink.LinkDel) }
+
+// Cut pulls the cable: the NIC loses its carrier.
+func (p *Port) Cut() error {
+	return p.Node.lab.Fabric.Do(func() error { return setUp(p.SwitchPort(), false) })
+}
+
+// Plug puts the cable back.
+func (p *Port) Plug() error {
+	return p.Node.lab.Fabric.Do(func() error { return setUp(p.SwitchPort(), true) })
+}
+
+// SetDown downs the NIC, as an administrator would.
+func (p *Port) SetDown() error { return p.withLink(netlink.LinkSetDown) }
+
+// SetUp brings the NIC up with its address, as a network manager would.
+func (p *Port) SetUp() error {
+	return p.withLink(func(link netlink.Link) error {
+		address := &netlink.Addr{IPNet: rtnl.IPNet(p.prefix), Flags: unix.IFA_F_NODAD}
+		return errors.Join(netlink.LinkSetUp(link), netlink.AddrReplace(link, address))
+	})
+}
+
+// Sent counts the packets that the NIC has sent.
+func (p *Port) Sent() (packets uint64, err error) {
+	err = p.withLink(func(link netlink.Link) error {
+		packets = link.Attrs().Statistics.TxPackets
+		return nil
+	})
+	return packets, err
+}
+
+func (p *Port) withLink(work func(netlink.Link) error) error {
+	return p.Node.Do(func() error {
+		link, err := netlink.LinkByName(p.Device)
+		if err != nil {
+			return err
+		}
+		return work(link)
+	})
+}

@@ -1,0 +1,131 @@
+package lab
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"net"
+	"net/netip"
+	"sync"
+	"time"
+)
+
+const tcpBlockSize = 4096
+
+// A TCPStream is a lock-step exchange of checked blocks over one connection.
+type TCPStream struct {
+	// Conn is the client's end, for looking at.
+	Conn *net.TCPConn
+
+	mu      sync.Mutex
+	rounds  int
+	longest time.Duration
+	failure error
+}
+
+// StartTCP connects from an unbound socket, as most programs do, and exchanges
+// blocks with the given pause between them until the lab is closed.
+func (l *Lab) StartTCP(ctx context.Context, from *Node, to *Port, pause time.Duration) (*TCPStream, error) {
+	var listener *net.TCPListener
+	if err := to.Node.Do(func() (err error) {
+		// Go's listeners would otherwise offer MPTCP, which could rescue the stream by itself.
+		var config net.ListenConfig
+		config.SetMultipathTCP(false)
+		plain, err := config.Listen(ctx, "tcp", netip.AddrPortFrom(to.Address, 0).String())
+		listener, _ = plain.(*net.TCPListener)
+		return err
+	}); err != nil {
+		return nil, err
+	}
+	defer listener.Close()
+
+	s := &TCPStream{}
+	if err := from.Do(func() (err error) {
+		s.Conn, err = new(net.Dialer).DialTCP(ctx, "tcp", netip.AddrPort{}, listener.Addr().(*net.TCPAddr).AddrPort())
+		return err
+	}); err != nil {
+		return nil, err
+	}
+	server, err := listener.Accept()
+	if err != nil {
+		return nil, errors.Join(err, s.Conn.Close())
+	}
+
+	var tasks sync.WaitGroup
+	tasks.Go(func() { echoBlocks(server) })
+	tasks.Go(func() {
+		err := s.exchange(pause)
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.failure = err
+	})
+	l.closers = append(l.closers, func() {
+		s.Conn.Close()
+		server.Close()
+		tasks.Wait()
+	})
+	return s, nil
+}
+
+func echoBlocks(conn net.Conn) {
+	defer conn.Close()
+	block := make([]byte, tcpBlockSize)
+	for {
+		if _, err := io.ReadFull(conn, block); err != nil {
+			return
+		}
+		if _, err := conn.Write(block); err != nil {
+			return
+		}
+	}
+}
+
+func (s *TCPStream) exchange(pause time.Duration) error {
+	random := rand.NewChaCha8([32]byte{})
+	block, echo := make([]byte, tcpBlockSize), make([]byte, tcpBlockSize)
+	for {
+		_, _ = random.Read(block)
+		began := time.Now()
+		if _, err := s.Conn.Write(block); err != nil {
+			return err
+		}
+		if _, err := io.ReadFull(s.Conn, echo); err != nil {
+			return err
+		}
+		if !bytes.Equal(block, echo) {
+			return errors.New("a block came back changed")
+		}
+		s.mu.Lock()
+		s.rounds++
+		s.longest = max(s.longest, time.Since(began))
+		s.mu.Unlock()
+		time.Sleep(pause)
+	}
+}
+
+// Progress returns how many exchanges are complete, and the error that ended the stream, if one has.
+func (s *TCPStream) Progress() (rounds int, err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.rounds, s.failure
+}
+
+// Report waits until the stream has made fresh progress, and returns its longest stall since the last report.
+func (s *TCPStream) Report(ctx context.Context) (time.Duration, error) {
+	// Enough exchanges for a connection to learn a new rto_min.
+	const enough = 30
+	start, _ := s.Progress()
+	waitErr := Await(ctx, func() bool { rounds, err := s.Progress(); return rounds >= start+enough || err != nil })
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if err := errors.Join(s.failure, waitErr); err != nil {
+		return 0, fmt.Errorf("the TCP stream does not get through: %w", err)
+	}
+	longest := s.longest
+	s.longest = 0
+	return longest, nil
+}

@@ -1,0 +1,183 @@
+package lab
+
+import (
+	"cmp"
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// UDPOptions shape a stream.
+type UDPOptions struct {
+	// Interval lies between datagrams. A sender that was held up catches up.
+	Interval time.Duration
+	// OneWay counts datagrams where they arrive, and sends nothing back.
+	OneWay bool
+	// Unbound leaves the choice of source address to the kernel.
+	Unbound bool
+}
+
+// A UDPStream is numbered datagrams from one port's address to another's, and their echoes.
+type UDPStream struct {
+	options UDPOptions
+	stopped atomic.Bool
+	tasks   sync.WaitGroup
+
+	mu      sync.Mutex
+	arrived []bool // one for each that was sent
+	newest  int
+	counted int
+	failure error
+}
+
+// StartUDP starts a stream, which runs until the lab is closed.
+func (l *Lab) StartUDP(from, to *Port, options UDPOptions) (*UDPStream, error) {
+	var server, client *net.UDPConn
+	if err := to.Node.Do(func() (err error) {
+		server, err = net.ListenUDP("udp", net.UDPAddrFromAddrPort(netip.AddrPortFrom(to.Address, 0)))
+		return err
+	}); err != nil {
+		return nil, err
+	}
+	source := net.UDPAddrFromAddrPort(netip.AddrPortFrom(from.Address, 0))
+	if options.Unbound {
+		source = nil
+	}
+	if err := from.Node.Do(func() (err error) {
+		client, err = net.DialUDP("udp", source, server.LocalAddr().(*net.UDPAddr))
+		return err
+	}); err != nil {
+		return nil, errors.Join(err, server.Close())
+	}
+
+	s := &UDPStream{options: options, newest: -1}
+	l.closers = append(l.closers, func() {
+		s.stopped.Store(true)
+		client.Close()
+		server.Close()
+		s.tasks.Wait()
+	})
+	if err := errors.Join(enlargeBuffers(server), enlargeBuffers(client)); err != nil {
+		return nil, err
+	}
+	s.tasks.Go(func() { s.send(client) })
+	s.tasks.Go(func() { s.receive(server, !options.OneWay) })
+	s.tasks.Go(func() { s.receive(client, false) })
+	return s, nil
+}
+
+// enlargeBuffers keeps a reader that is held up from passing for a network that loses packets.
+func enlargeBuffers(conn *net.UDPConn) error {
+	raw, err := conn.SyscallConn()
+	if err != nil {
+		return err
+	}
+	controlErr := raw.Control(func(fd uintptr) {
+		err = errors.Join(
+			unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, 64<<20),
+			unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_SNDBUFFORCE, 64<<20))
+	})
+	return errors.Join(err, controlErr)
+}
+
+func (s *UDPStream) send(conn *net.UDPConn) {
+	// Go's sleep is too coarse for 10 kHz; a thread's own, with no slack, is not.
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	_ = unix.Prctl(unix.PR_SET_TIMERSLACK, 1, 0, 0, 0)
+
+	datagram := make([]byte, 64)
+	for number, due := 0, time.Now(); !s.stopped.Load(); number, due = number+1, due.Add(s.options.Interval) {
+		for wait := time.Until(due); wait > 0; wait = time.Until(due) {
+			_ = unix.Nanosleep(new(unix.NsecToTimespec(int64(wait))), nil)
+		}
+		s.mu.Lock()
+		s.arrived = append(s.arrived, false)
+		s.mu.Unlock()
+		binary.BigEndian.PutUint64(datagram, uint64(number))
+		_, err := conn.Write(datagram)
+		s.fail(err)
+	}
+}
+
+func (s *UDPStream) receive(conn *net.UDPConn, echo bool) {
+	datagram := make([]byte, 64)
+	for !s.stopped.Load() {
+		size, from, err := conn.ReadFromUDPAddrPort(datagram)
+		switch {
+		case err != nil:
+		case echo:
+			_, err = conn.WriteToUDPAddrPort(datagram[:size], from)
+		default:
+			err = s.arrive(int(binary.BigEndian.Uint64(datagram)))
+		}
+		s.fail(err)
+	}
+}
+
+func (s *UDPStream) arrive(number int) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if number >= len(s.arrived) || s.arrived[number] {
+		return fmt.Errorf("datagram %d arrived twice, or was never sent", number)
+	}
+	s.arrived[number], s.newest = true, max(s.newest, number)
+	return nil
+}
+
+func (s *UDPStream) fail(err error) {
+	if err != nil {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.failure = cmp.Or(s.failure, err)
+	}
+}
+
+// Progress returns how many datagrams were sent, and the number of the newest that arrived.
+func (s *UDPStream) Progress() (sent, newest int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(s.arrived), s.newest
+}
+
+// A UDPReport covers the time since the last one.
+type UDPReport struct {
+	Lost int
+	// Outage is the time that the lost datagrams stand for.
+	Outage time.Duration
+	// Err is the first error that a socket gave, which would have ended a naive program.
+	Err error
+}
+
+// Report waits until datagrams sent after the call get through, and then counts the losses.
+func (s *UDPStream) Report(ctx context.Context) (UDPReport, error) {
+	// Two rounds, so that whatever was overtaken during the first has arrived too.
+	var end int
+	for range 2 {
+		_, end = s.Progress()
+		sent, _ := s.Progress()
+		if err := Await(ctx, func() bool { _, newest := s.Progress(); return newest >= sent+20 }); err != nil {
+			return UDPReport{}, fmt.Errorf("the UDP stream does not get through: %w", err)
+		}
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	report := UDPReport{Err: s.failure}
+	for _, arrived := range s.arrived[s.counted:end] {
+		if !arrived {
+			report.Lost++
+		}
+	}
+	report.Outage = time.Duration(report.Lost) * s.options.Interval
+	s.counted, s.failure = end, nil
+	return report, nil
+}

@@ -1,0 +1,40 @@
+package logging
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/sirupsen/logrus"
+
+	"github.com/nicd/nicd/internal/api"
+)
+
+// Event writes an event as one entry.
+func Event(logger *logrus.Logger, event api.Event) {
+	fields := logrus.Fields{"event": event.Type}
+	for name, value := range map[string]string{
+		"port": event.Port, "peers": strings.Join(event.Peers, ","), "code": event.Code, "seen_by": event.SeenBy,
+	} {
+		if value != "" {
+			fields[name] = value
+		}
+	}
+	if len(event.Moves) > 0 {
+		fields["moved"] = len(event.Moves)
+	}
+	if event.TookMS > 0 {
+		fields["took_ms"] = fmt.Sprintf("%.3f", event.TookMS)
+	}
+	logger.WithTime(event.Time).WithFields(fields).Log(level(event.Type), event.Message)
+}
+
+func level(kind api.EventType) logrus.Level {
+	switch kind {
+	case api.EventNoPath, api.EventKernelError, api.EventReloadFailed:
+		return logrus.ErrorLevel
+	case api.EventFailure, api.EventUnprotected, api.EventKeyMismatch, api.EventStalled:
+		return logrus.WarnLevel
+	default:
+		return logrus.InfoLevel
+	}
+}

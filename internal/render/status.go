@@ -1,0 +1,104 @@
+// Package render draws a daemon's status for a terminal.
+package render
+
+import (
+	"bytes"
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	"github.com/nicd/nicd/internal/api"
+	"github.com/nicd/nicd/internal/text"
+)
+
+// screenful is how many links are shown before the rest, which are the least troubled, are left out.
+const screenful = 32
+
+// Status returns a summary and tables of the ports and the links, the links with faults first.
+func Status(status api.Status, now time.Time, allLinks bool) string {
+	ports := [][]string{{"PORT", "ADDRESS", "RAIL", "STATE", "FOR", "WHY"}}
+	for _, p := range status.Ports {
+		ports = append(ports, []string{p.Device, p.Address.String(), cmp.Or(p.Rail, "-"), p.State, age(now, p.Since), p.Reason})
+	}
+
+	sorted := slices.SortedStableFunc(slices.Values(status.Links), func(a, b api.Link) int { return int(stateOf(a) - stateOf(b)) })
+	var footer string
+	if !allLinks && len(sorted) > screenful {
+		sorted, footer = sorted[:screenful], fmt.Sprintf("and %d more; --all shows them\n", len(sorted)-screenful)
+	}
+	links := [][]string{{"PEER", "LOCAL", "REMOTE", "VIA", "STANDBY", "STATE", "FOR", "WHY"}}
+	for _, l := range sorted {
+		links = append(links, []string{
+			l.Peer, l.Local.String(), l.Remote.String(), l.Via, cmp.Or(l.Standby, "-"), stateOf(l).String(), age(now, l.Since), l.Reason,
+		})
+	}
+	return text.Printable(status.Summary()) + "\n" + table(ports) + table(links) + footer
+}
+
+// linkState is in order of urgency.
+type linkState int
+
+const (
+	noPath linkState = iota
+	onBackup
+	unprotected
+	absent
+	protected
+)
+
+func (s linkState) String() string {
+	return [...]string{"NO PATH", "ON BACKUP", "UNPROTECTED", "absent", "protected"}[s]
+}
+
+func stateOf(link api.Link) linkState {
+	switch {
+	case link.State == api.StateDown:
+		return noPath
+	case link.State == api.StateAbsent:
+		return absent
+	case link.OnBackup:
+		return onBackup
+	case !link.Protected:
+		return unprotected
+	default:
+		return protected
+	}
+}
+
+// table gives nothing for a heading without rows.
+func table(rows [][]string) string {
+	if len(rows) < 2 {
+		return ""
+	}
+	var aligned bytes.Buffer
+	columns := tabwriter.NewWriter(&aligned, 0, 0, 2, ' ', 0)
+	for _, row := range rows {
+		for i, cell := range row {
+			row[i] = text.Printable(cell)
+		}
+		fmt.Fprintln(columns, strings.Join(row, "\t"))
+	}
+	columns.Flush()
+
+	out := []byte{'\n'}
+	for line := range bytes.Lines(aligned.Bytes()) {
+		out = append(append(out, bytes.TrimRight(line, " \n")...), '\n')
+	}
+	return string(out)
+}
+
+func age(now, since time.Time) string {
+	switch d := max(now.Sub(since), 0); {
+	case d < 2*time.Minute:
+		return fmt.Sprintf("%ds", d/time.Second)
+	case d < 2*time.Hour:
+		return fmt.Sprintf("%dm", d/time.Minute)
+	case d < 48*time.Hour:
+		return fmt.Sprintf("%dh", d/time.Hour)
+	default:
+		return fmt.Sprintf("%dd", d/(24*time.Hour))
+	}
+}
