@@ -3,9 +3,12 @@ package bpf
 import (
 	"context"
 	"encoding/binary"
+	"errors"
 	"fmt"
+	"os"
 
 	"github.com/cilium/ebpf/ringbuf"
+	"golang.org/x/sys/unix"
 )
 
 // An Alarm says that a path has sent traffic and heard nothing, or that its device has no carrier.
@@ -14,15 +17,39 @@ type Alarm struct {
 	NoCarrier bool
 }
 
-// Watch calls raised for each alarm, until ctx ends. It may be called once.
+// Watch calls raised for each alarm, until ctx ends.
 func (d *Datapath) Watch(ctx context.Context, raised func(Alarm)) error {
-	defer context.AfterFunc(ctx, func() { d.alarms.Close() })()
+	if err := d.watch(ctx, raised); ctx.Err() == nil {
+		return fmt.Errorf("read BPF alarms: %w", err)
+	}
+	return nil
+}
+
+// watch waits in Go's poller. The library would wait in a system call of
+// its own, which costs the runtime a hand-over between threads for each alarm.
+func (d *Datapath) watch(ctx context.Context, raised func(Alarm)) error {
+	fd, err := unix.FcntlInt(uintptr(d.objects.NicdAlarms.FD()), unix.F_DUPFD_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	if err := unix.SetNonblock(fd, true); err != nil {
+		return errors.Join(err, unix.Close(fd))
+	}
+	ring := os.NewFile(uintptr(fd), "alarms")
+	defer ring.Close()
+	defer context.AfterFunc(ctx, func() { ring.Close() })()
+	poller, err := ring.SyscallConn()
+	if err != nil {
+		return err
+	}
+
 	var record ringbuf.Record
 	for {
-		if err := d.alarms.ReadInto(&record); ctx.Err() != nil {
-			return nil
-		} else if err != nil {
-			return fmt.Errorf("read BPF alarms: %w", err)
+		if err := poller.Read(func(uintptr) bool { return d.alarms.AvailableBytes() > 0 }); err != nil {
+			return err
+		}
+		if err := d.alarms.ReadInto(&record); err != nil {
+			return err
 		}
 		raised(Alarm{
 			Path:      int(binary.NativeEndian.Uint32(record.RawSample)),

@@ -75,6 +75,9 @@ func (d *daemon) supervise(ctx context.Context, first *setup) error {
 		return err
 	}
 	d.announcef(api.EventStarted, "nicd %s started as %s", host.Version(), running.describe())
+	if err := host.RaisePriority(); err != nil {
+		d.Log.Warnf("running at normal priority, so failovers will be slower under load: %v", err)
+	}
 	for {
 		d.notifier.ready()
 		select {

@@ -126,6 +126,18 @@ func (l *Lab) Close() {
 	l.closers = nil
 }
 
+// StartUntilClose starts a program that is killed when the lab is closed.
+func (l *Lab) StartUntilClose(in *Namespace, command *exec.Cmd) error {
+	if err := in.Start(command); err != nil {
+		return err
+	}
+	l.closers = append(l.closers, func() {
+		_ = command.Process.Kill()
+		_ = command.Wait() // reports only the kill
+	})
+	return nil
+}
+
 // Config returns the configuration that describes the lab.
 func (l *Lab) Config() string {
 	var config strings.Builder

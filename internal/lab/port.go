@@ -86,6 +86,19 @@ func (p *Port) Plug() error {
 	return p.Node.lab.Fabric.Do(func() error { return setUp(p.SwitchPort(), true) })
 }
 
+// SpendCarrierEvent has the kernel report a carrier change on a spare device of the node.
+// In a lab with LateCarrier, the next one is then held back for up to a second.
+func (n *Node) SpendCarrierEvent() error {
+	const index = 99
+	return n.lab.Fabric.Do(func() error {
+		spare := n.Name + "-spare"
+		return errors.Join(
+			addVeth(spare, index, "spare", index, n.Namespace), setUp(spare, true),
+			n.Do(func() error { return setUp("spare", true) }), setUp(spare, false),
+		)
+	})
+}
+
 // SetDown downs the NIC, as an administrator would.
 func (p *Port) SetDown() error { return p.withLink(netlink.LinkSetDown) }
 

@@ -1,0 +1,124 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"time"
+
+	"github.com/nicd/nicd/internal/lab"
+)
+
+const udpInterval = 100 * time.Microsecond
+
+type fault struct {
+	name      string
+	udpTarget float64
+	// node is the one whose eth0 is hit. Traffic starts at node 0.
+	node        int
+	inject      func(*lab.Port) error
+	lateCarrier bool
+	beside      bool // BIRD
+}
+
+func blackhole(directions lab.Direction) func(*lab.Port) error {
+	return func(p *lab.Port) error { return p.Blackhole(directions) }
+}
+
+var faults = []fault{
+	{name: "carrier loss, sender", udpTarget: 1, inject: (*lab.Port).Cut, beside: true},
+	{name: "carrier loss, receiver", udpTarget: 1, node: 1, inject: (*lab.Port).Cut},
+	{name: "carrier loss, event held back", udpTarget: 10, inject: cutAfterAnother, lateCarrier: true},
+	{name: "admin down, sender", udpTarget: 1, inject: (*lab.Port).SetDown},
+	{name: "admin down, receiver", udpTarget: 1, node: 1, inject: (*lab.Port).SetDown},
+	{name: "silent", udpTarget: 10, inject: blackhole(lab.BothWays), beside: true},
+	{name: "one-way, outbound", udpTarget: 10, inject: blackhole(lab.Outbound)},
+	{name: "one-way, inbound", udpTarget: 10, inject: blackhole(lab.Inbound)},
+}
+
+// cutAfterAnother makes sure that the kernel has just reported a carrier change, and so holds this one back.
+func cutAfterAnother(p *lab.Port) error {
+	if err := p.Node.SpendCarrierEvent(); err != nil {
+		return err
+	}
+	return p.Cut()
+}
+
+// protector starts what is being measured, and returns the ends for traffic to use.
+type protector func(context.Context, *lab.Lab) (from, to *lab.Port, err error)
+
+func withNicd(ctx context.Context, l *lab.Lab) (from, to *lab.Port, err error) {
+	return l.Nodes[0].Ports[0], l.Nodes[1].Ports[0], l.Protect(ctx)
+}
+
+// A meter starts a stream, and returns a function that reads what it suffered since the last reading.
+type meter func(ctx context.Context, l *lab.Lab, from, to *lab.Port) (func() (time.Duration, error), error)
+
+func udpOutage(ctx context.Context, l *lab.Lab, from, to *lab.Port) (func() (time.Duration, error), error) {
+	stream, err := l.StartUDP(from, to, lab.UDPOptions{Interval: udpInterval})
+	return func() (time.Duration, error) {
+		report, err := stream.Report(ctx)
+		return report.Outage, err
+	}, err
+}
+
+func tcpStall(ctx context.Context, l *lab.Lab, from, to *lab.Port) (func() (time.Duration, error), error) {
+	stream, err := l.StartTCP(ctx, from.Node, to, 0)
+	return func() (time.Duration, error) { return stream.Report(ctx) }, err
+}
+
+func (f fault) trial(protect protector, start meter) trial {
+	return func(ctx context.Context, l *lab.Lab) (float64, error) {
+		from, to, err := protect(ctx, l)
+		if err != nil {
+			return 0, err
+		}
+		read, err := start(ctx, l, from, to)
+		if err != nil {
+			return 0, err
+		}
+		err = inTurn(
+			func() error { return lab.Pause(ctx, 200*time.Millisecond) },
+			func() error { _, err := read(); return err },
+			// The fault falls at any phase of any timer.
+			func() error { return lab.Pause(ctx, rand.N(50*time.Millisecond)) },
+			func() error { return f.inject(l.Nodes[f.node].Ports[0]) },
+			func() error { return lab.Pause(ctx, 100*time.Millisecond) },
+		)
+		if err != nil {
+			return 0, err
+		}
+		suffered, err := read()
+		return milliseconds(suffered), err
+	}
+}
+
+func inTurn(steps ...func() error) error {
+	for _, step := range steps {
+		if err := step(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (b *bench) faultFigures() []figure {
+	var figures []figure
+	add := func(what string, start meter, target func(fault) float64) {
+		for _, version := range []int{4, 6} {
+			for _, f := range faults {
+				row := figure{
+					name: fmt.Sprintf("%s, IPv%d, %s", what, version, f.name), unit: " ms", target: target(f),
+					spec: lab.Spec{IPv6: version == 6, LateCarrier: f.lateCarrier}, trial: f.trial(withNicd, start),
+				}
+				if f.beside && version == 4 {
+					row.bird = f.trial(withBIRD, start)
+				}
+				figures = append(figures, row)
+			}
+		}
+	}
+	add("UDP outage", udpOutage, func(f fault) float64 { return f.udpTarget })
+	add("TCP stall", tcpStall, func(fault) float64 { return 35 })
+	return figures
+}

@@ -1,0 +1,178 @@
+package test
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/nicd/nicd/internal/api"
+	"github.com/nicd/nicd/internal/clusterkey"
+	"github.com/nicd/nicd/internal/lab"
+)
+
+func TestKillsRestartsAndUpgradesOnABackupLoseNothing(t *testing.T) {
+	bothVersions(t, func(t *testing.T, ipv6 bool) {
+		c := newProtectedCluster(t, lab.Spec{IPv6: ipv6, Settings: quickFailback})
+		from, to := c.a.Ports[0], c.b.Ports[0]
+		streams := c.startTraffic(from, to)
+		c.must(from.SetDown())
+		c.awaitVia(from, to, "eth1")
+		streams.flows()
+
+		for round, nodes := range [][]*lab.Node{{c.a}, {c.b}, {c.a, c.b}, {c.b, c.a}, {c.a}, {c.b}} {
+			c.Binary = []string{static, racing}[round%2] // another build
+			for _, node := range nodes {
+				if round < 3 {
+					node.Kill()
+				} else {
+					c.must(node.Stop())
+				}
+			}
+			streams.losesNothing()
+			for _, node := range nodes {
+				c.must(node.StartDaemon())
+			}
+			c.awaitCode(to, from, api.CodePeerPortDown)
+			c.awaitVia(from, to, "eth1")
+			streams.losesNothing()
+		}
+		c.wantMoves(0)
+		for _, hook := range []string{"ingress", "egress"} {
+			if filters := c.shell(c.a, "tc filter show dev eth1 %s", hook); strings.Count(filters, "handle") != 1 {
+				t.Errorf("want one program on %s, got:\n%s", hook, filters)
+			}
+		}
+
+		c.must(from.SetUp(), c.AwaitHome(c.ctx))
+		streams.leavesBy(from)
+		streams.losesNothing()
+	})
+}
+
+func TestAFaultWhileADaemonIsDownIsMendedWhenItStarts(t *testing.T) {
+	t.Parallel()
+	c := newProtectedCluster(t, lab.Spec{})
+	from, to := c.a.Ports[0], c.b.Ports[0]
+	streams := c.startTraffic(from, to)
+	c.a.Kill()
+	c.must(from.Blackhole(lab.BothWays))
+	c.awaitCode(to, from, api.CodeSilent)
+	c.must(c.a.StartDaemon())
+	c.awaitVia(from, to, "eth1")
+	streams.recovers()
+}
+
+func TestAPeerWithoutNicdIsLeftAlone(t *testing.T) {
+	bothVersions(t, func(t *testing.T, ipv6 bool) {
+		c := newCluster(t, lab.Spec{Nodes: 3, IPv6: ipv6})
+		from, to := c.a.Ports[0], c.c.Ports[0]
+		steered := func() bool {
+			return strings.Contains(c.shell(c.a, "ip -4 route show table all proto 74; ip -6 route show table all proto 74"), to.Address.String())
+		}
+		c.must(c.a.StartDaemon(), c.b.StartDaemon())
+		c.wantExit(c.a, 0, "1 peer absent", "wait", "--peers", "b", "--timeout", "1m")
+		streams := c.startTraffic(from, to)
+		c.wantExit(c.a, 3, "no nicd on c has said hello", "wait", "--timeout", "3s")
+		c.wantExit(c.a, 2, `"z" is not a peer`, "wait", "--peers", "z")
+		streams.losesNothing()
+		if status := c.status(c.a); !status.Protected || c.link(from, to).State != api.StateAbsent || steered() {
+			t.Errorf("an absent peer counts for something: %+v", status)
+		}
+		if log := c.a.Log(); strings.Contains(log, " c ") {
+			t.Errorf("an absent peer is in the log:\n%s", log)
+		}
+
+		c.must(c.Protect(c.ctx))
+		c.await("routes to c", steered)
+
+		// Without a word to its peers, c is backed out.
+		c.must(c.c.Stop())
+		c.wantExit(c.c, 0, "", "cleanup", "--state-dir", c.c.StateDir(), "--force")
+		c.awaitLog(c.a, "nicd is gone from c")
+		c.await("the routes to c to go", func() bool { return !steered() })
+		streams.flows()
+	})
+}
+
+func TestAPeerWithAnotherKeyIsNotTrusted(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, lab.Spec{})
+	c.must(c.a.StartDaemon())
+	c.awaitLog(c.a, "started")
+	key := filepath.Join(c.Dir, "key")
+	c.must(os.Remove(key), clusterkey.Generate(key), c.b.StartDaemon())
+	c.awaitCode(c.a.Ports[0], c.b.Ports[0], api.CodeKeyMismatch)
+	c.awaitLog(c.b, "messages from a fail authentication")
+	if routes := c.shell(c.a, "ip route show table all proto 74"); routes != "" {
+		t.Errorf("steering toward a stranger:\n%s", routes)
+	}
+
+	c.must(c.a.Process().Signal(syscall.SIGHUP), c.Protect(c.ctx))
+}
+
+func TestASecondDaemonIsRefused(t *testing.T) {
+	t.Parallel()
+	c := newProtectedCluster(t, lab.Spec{})
+	run := []string{"run", "--config", c.ConfigPath(), "--state-dir", filepath.Join(c.Dir, "other")}
+	c.wantExit(c.a, 1, "already running in this network namespace", append(run, "--run-dir", filepath.Join(c.Dir, "other"))...)
+	c.wantExit(c.a, 1, "already running", "cleanup")
+	c.must(c.b.Stop())
+	c.wantExit(c.b, 1, "another nicd is using", append(run, "--run-dir", c.a.RunDir())...)
+	c.must(c.Protect(c.ctx))
+}
+
+func TestReload(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, lab.Spec{Nodes: 3, Settings: "[failback]\nhold_down = \"1h\""})
+	whole := c.Config()
+	withoutC := whole[:strings.LastIndex(whole, "[[node]]")]
+	reload := func(config, words string) {
+		t.Helper()
+		c.must(c.WriteConfig(config))
+		for _, node := range []*lab.Node{c.a, c.b} {
+			before := strings.Count(node.Log(), words)
+			c.must(node.Process().Signal(syscall.SIGHUP))
+			c.await(words, func() bool { return strings.Count(node.Log(), words) > before })
+		}
+	}
+	from, to := c.a.Ports[0], c.b.Ports[0]
+	c.must(c.WriteConfig(withoutC), c.a.StartDaemon(), c.b.StartDaemon())
+	c.wantExit(c.a, 0, "", "wait", "--timeout", "1m")
+	streams := c.startTraffic(from, to)
+	c.must(from.Cut())
+	c.awaitVia(from, to, "eth1")
+	streams.flows()
+
+	reload("colour = 1\n"+withoutC, "keeping the old configuration: "+c.ConfigPath()+": line 1: colour: unknown key")
+	reload(withoutC+"[network]\nport = 7000", "keeping the old configuration: network.port")
+	reload(withoutC, "reloaded: nothing changed")
+	c.shell(c.a, "ip rule add priority 500 lookup 500")
+	c.shell(c.b, "ip rule add priority 500 lookup 500")
+	reload(withoutC+"[network]\nrule_priority = 500", "keeping the old configuration: network.rule_priority")
+	reload(whole+"[network]\ntable_base = 9000\nrule_priority = 200", "reloaded as node")
+	c.awaitVia(from, to, "eth1")
+	streams.losesNothing()
+	c.wantMoves(1)
+	if left := c.shell(c.a, "ip rule; ip route show table all"); strings.Contains(left, " 740") {
+		t.Errorf("the old tables are still in use:\n%s", left)
+	}
+
+	c.must(c.c.StartDaemon())
+	c.awaitVia(from, c.c.Ports[0], "eth1")
+}
+
+func TestReloadsLeakNothing(t *testing.T) {
+	t.Parallel()
+	c := newProtectedCluster(t, lab.Spec{})
+	descriptors := func() string {
+		return c.shell(c.a, "ls -l /proc/%d/fd | grep -c anon_inode; wc -l < /proc/net/netlink; wc -l < /proc/net/raw", c.a.Process().Pid)
+	}
+	before := descriptors()
+	for round := range 10 {
+		c.must(c.WriteConfig(c.Config()+[]string{"[detect]\ndscp = 26", ""}[round%2]), c.a.Process().Signal(syscall.SIGHUP))
+		c.await("the reload", func() bool { return strings.Count(c.a.Log(), "reloaded as") > round })
+	}
+	c.await("the descriptors of before: "+before, func() bool { return descriptors() == before })
+}
