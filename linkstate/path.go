@@ -193,8 +193,8 @@ func (p *Path) wait() time.Duration {
 // and how many probes have missed in the present round.
 func (p *Path) Doubt() (since time.Time, misses int) { return p.doubtedSince, p.misses }
 
-// AnsweredAfter reports whether an answer is known to have arrived later than t.
-func (p *Path) AnsweredAfter(t time.Time) bool { return p.answered.After(t) }
+// AnsweredSince reports whether an answer is known to have arrived at t or later.
+func (p *Path) AnsweredSince(t time.Time) bool { return !p.answered.Before(t) }
 
 // SilentThrough reports whether a whole round of probes has missed, the last of them sent no earlier than t.
 func (p *Path) SilentThrough(t time.Time) bool {

@@ -20,7 +20,7 @@ import (
 )
 
 // patience is far beyond what any test needs. It only turns a hang into a failure.
-const patience = 2 * time.Minute
+const patience = time.Minute
 
 const quickFailback = "[failback]\nhold_down = \"200ms\"\n"
 

@@ -72,7 +72,7 @@ func TestAPeerWithoutNicdIsLeftAlone(t *testing.T) {
 			return strings.Contains(c.shell(c.a, "ip -4 route show table all proto 74; ip -6 route show table all proto 74"), to.Address.String())
 		}
 		c.must(c.a.StartDaemon(), c.b.StartDaemon())
-		c.wantExit(c.a, 0, "1 peer absent", "wait", "--peers", "b", "--timeout", "1m")
+		c.wantExit(c.a, 0, "1 peer absent", "wait", "--peers", "b", "--timeout", "50s")
 		streams := c.startTraffic(from, to)
 		c.wantExit(c.a, 3, "no nicd on c has said hello", "wait", "--timeout", "3s")
 		c.wantExit(c.a, 2, `"z" is not a peer`, "wait", "--peers", "z")
@@ -139,7 +139,7 @@ func TestReload(t *testing.T) {
 	}
 	from, to := c.a.Ports[0], c.b.Ports[0]
 	c.must(c.WriteConfig(withoutC), c.a.StartDaemon(), c.b.StartDaemon())
-	c.wantExit(c.a, 0, "", "wait", "--timeout", "1m")
+	c.wantExit(c.a, 0, "", "wait", "--timeout", "50s")
 	streams := c.startTraffic(from, to)
 	c.must(from.Cut())
 	c.awaitVia(from, to, "eth1")

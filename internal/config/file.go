@@ -65,7 +65,7 @@ func decode(content []byte) (*file, error) {
 		return nil, locate(&unknown.Errors[0], "unknown key")
 	}
 	if invalid, ok := errors.AsType[*toml.DecodeError](err); ok {
-		return nil, locate(invalid, inUsersWords(invalid))
+		return nil, locate(invalid, fmt.Sprintf("%s, at %q", inUsersWords(invalid), setting(content, invalid)))
 	}
 	return &f, err
 }
@@ -76,6 +76,18 @@ func locate(err *toml.DecodeError, problem string) error {
 		return fmt.Errorf("line %d: %s: %s", line, strings.Join(key, "."), problem)
 	}
 	return fmt.Errorf("line %d: %s", line, problem)
+}
+
+// setting returns the "key = value" that an error lies in, since the decoder does not always name the key.
+func setting(content []byte, err *toml.DecodeError) string {
+	const longest = 80
+	row, column := err.Position()
+	lines := strings.Split(string(content), "\n")
+	line := lines[min(max(row, 1), len(lines))-1]
+	at := min(max(column-1, 0), len(line))
+	before := line[strings.LastIndexAny(line[:at], "{,")+1 : at]
+	after, _, _ := strings.Cut(line[at:], ",")
+	return strings.TrimSpace(before[max(len(before)-longest, 0):] + after[:min(len(after), longest)])
 }
 
 var (

@@ -27,8 +27,7 @@ type link struct {
 	order     []*path // where the link would go now, best first
 	proofs    []*proof
 
-	witness   *path
-	witnessed time.Time
+	inquest inquest
 
 	course  cluster.Course // as last handed out
 	exposed bool           // as last counted
@@ -41,6 +40,7 @@ type move struct {
 	fault    fault // zero for a failback
 	seenBy   string
 	began    time.Time
+	rescue   bool // the link had no path
 }
 
 // adopt takes over a link that an earlier daemon steered, to a peer that had said hello to it.
@@ -83,48 +83,11 @@ func (e *Engine) choose(now time.Time, l *link) *path {
 	if doubted, _ := l.via.Doubt(); !doubted.IsZero() {
 		return l.escapeSilence(now, doubted)
 	}
-	l.witness = nil
+	l.inquest = inquest{}
 	if due, ok := e.failbackDue(l); ok && !now.Before(due) && l.provenSince(l.home, due) {
 		return l.home
 	}
 	return nil
-}
-
-// escapeSilence moves a link only if another path answered while its own did not, and its own
-// stayed silent afterwards. A peer that stalls or is switched off silences all paths alike.
-func (l *link) escapeSilence(now, doubted time.Time) *path {
-	refuge := l.firstRefuge(func(p *path) bool { return p.AnsweredAfter(doubted) })
-	switch {
-	case refuge == nil:
-		l.witness = nil
-		l.callWitnesses(now)
-	case l.witness == nil || l.witnessed.Before(doubted):
-		l.witness, l.witnessed = refuge, now
-		if l.via.is(linkstate.Dead) {
-			l.via.Suspect(now)
-		}
-	case l.via.SilentThrough(l.witnessed):
-		return refuge
-	}
-	return nil
-}
-
-// callWitnesses probes the standby alongside a path that has begun to miss, and soon all the others.
-func (l *link) callWitnesses(now time.Time) {
-	if _, misses := l.via.Doubt(); misses == 0 || !l.via.WantsProbe(now) {
-		return
-	}
-	for _, p := range l.order {
-		if p == l.standby || l.desperate() {
-			p.Ask()
-		}
-	}
-}
-
-// desperate reports whether the link needs a path and its standby has not come forward.
-func (l *link) desperate() bool {
-	_, misses := l.via.Doubt()
-	return l.witness == nil && (misses > 1 || l.via.is(linkstate.Dead))
 }
 
 // firstRefuge returns the best path that the link may flee to and that passes a further test.
@@ -160,7 +123,8 @@ func (e *Engine) decide(now time.Time, l *link, to *path) {
 
 func (e *Engine) shift(now time.Time, m move) {
 	l := m.link
-	l.via, l.failedOver, l.witness, l.since = m.to, m.fault != fault{}, nil, now
+	m.rescue = l.stranded
+	l.via, l.failedOver, l.inquest, l.since = m.to, m.fault != fault{}, inquest{}, now
 	if l.failedOver {
 		// The fault may have taken this path too, and TCP will send nothing that shows it for a while.
 		m.to.Suspect(now)

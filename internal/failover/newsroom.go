@@ -55,6 +55,8 @@ func (n *newsroom) isOpen(kind api.EventType, about *port) bool {
 func (n *newsroom) noteMove(now time.Time, m move) {
 	var s *story
 	switch {
+	case m.rescue:
+		s = n.story(now, api.EventRecovered, nil)
 	case m.fault != fault{}:
 		s = n.story(now, api.EventFailure, m.from.local)
 		s.blame(m.fault, m.seenBy)
@@ -65,7 +67,9 @@ func (n *newsroom) noteMove(now time.Time, m move) {
 		s = n.story(now, api.EventFollowed, nil)
 	}
 	home := m.link.home
-	s.peers = append(s.peers, home.peer.name)
+	if !m.rescue { // noteStranding counts those
+		s.peers = append(s.peers, home.peer.name)
+	}
 	s.moves = append(s.moves, api.Move{
 		Peer: home.peer.name, Local: home.local.config.Address, Remote: home.remote.config.Address,
 		From: m.from.local.name(), To: m.to.local.name(),

@@ -3,7 +3,6 @@ package failover
 import (
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/nicd/nicd/internal/api"
@@ -122,8 +121,11 @@ func (e *Engine) linkStatus(now time.Time, l *link) api.Link {
 		status.Via, status.ViaRemote, status.OnBackup = l.home.local.name(), status.Remote, false
 	case status.OnBackup:
 		status.Code, status.Reason = e.whyAway(now, l)
-		if exposure := l.whyExposed(); !status.Protected && !strings.HasSuffix(exposure.Reason, status.Reason) {
-			status.Reason += "; " + exposure.Reason
+		if others := l.obstacles(l.home); !status.Protected && len(others) > 0 {
+			status.Reason += "; no further backup: " + text.List(others)
+		}
+		if p.quiet {
+			status.Reason += "; " + p.status().Reason
 		}
 	case !status.Protected:
 		exposure := l.whyExposed()
@@ -159,15 +161,20 @@ func (l *link) obstacle(p *path) fault {
 	return fault{api.CodeProving, p.String(), "awaits its proof"}
 }
 
-// whyExposed explains why a link that exists is not protected.
-func (l *link) whyExposed() api.Why {
+// obstacles says what is wrong with each path that the link cannot take, except one.
+func (l *link) obstacles(except *path) []string {
 	var obstacles []string
 	for _, p := range l.preferred {
-		if p.wired && (p != l.via || p.is(linkstate.Dead)) {
+		if p.wired && p != except && (p.is(linkstate.Dead) || p != l.via && !l.proven(p)) {
 			obstacles = append(obstacles, l.obstacle(p).String())
 		}
 	}
-	obstacles = slices.Compact(obstacles)
+	return distinct(obstacles)
+}
+
+// whyExposed explains why a link that exists is not protected.
+func (l *link) whyExposed() api.Why {
+	obstacles := l.obstacles(nil)
 	switch {
 	case l.stranded:
 		return api.Why{Code: api.CodeNoPath, Reason: "no path: " + text.List(obstacles)}

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/nicd/nicd/internal/lab"
+	"github.com/nicd/nicd/test/mpi"
 )
 
 const udpInterval = 100 * time.Microsecond
@@ -18,7 +19,8 @@ type fault struct {
 	node        int
 	inject      func(*lab.Port) error
 	lateCarrier bool
-	beside      bool // BIRD
+	// beside: measure it beside BIRD, and under MPI, too.
+	beside bool
 }
 
 func blackhole(directions lab.Direction) func(*lab.Port) error {
@@ -120,5 +122,24 @@ func (b *bench) faultFigures() []figure {
 	}
 	add("UDP outage", udpOutage, func(f fault) float64 { return f.udpTarget })
 	add("TCP stall", tcpStall, func(fault) float64 { return 35 })
+	for _, f := range faults {
+		if f.beside {
+			figures = append(figures, figure{
+				name: "slowest MPI round, " + f.name, unit: " ms", target: 250, always: true, spec: lab.Spec{Nodes: 3}, trial: f.mpiTrial,
+			})
+		}
+	}
 	return figures
+}
+
+func (f fault) mpiTrial(ctx context.Context, l *lab.Lab) (float64, error) {
+	var job *mpi.Job
+	slowest, err := f.trial(withNicd, func(ctx context.Context, l *lab.Lab, _, _ *lab.Port) (_ func() (time.Duration, error), err error) {
+		job, err = mpi.Start(ctx, l)
+		return func() (time.Duration, error) { return job.Advance(ctx) }, err
+	})(ctx, l)
+	if err != nil {
+		return 0, err
+	}
+	return slowest, job.Finish()
 }

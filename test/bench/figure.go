@@ -21,8 +21,9 @@ type trial func(context.Context, *lab.Lab) (float64, error)
 // A figure is a row of the results.
 type figure struct {
 	name, unit string
-	// target bounds the median or, if it is zero, every trial.
+	// target bounds the median or, if it is zero or always is set, every trial.
 	target float64
+	always bool
 	spec   lab.Spec
 	trial  trial
 	// bird, if set, is the same trial with BIRD in nicd's place. The two alternate.
@@ -48,7 +49,7 @@ func (b *bench) measure(ctx context.Context, f figure) (met bool, err error) {
 		}
 		return fmt.Sprintf("%.4g%s", value, f.unit)
 	}
-	met = median(ours) <= f.target && (f.target > 0 || slices.Max(ours) == 0)
+	met = slices.Max(ours) <= f.target || median(ours) <= f.target && f.target > 0 && !f.always
 	verdict := ""
 	if !met {
 		verdict = "MISSED"
@@ -61,7 +62,7 @@ func (b *bench) try(ctx context.Context, spec lab.Spec, t trial, results []float
 	if t == nil {
 		return results, nil
 	}
-	spec.Binary, spec.Nodes, spec.Rails = b.binary, 2, 2
+	spec.Binary, spec.Nodes, spec.Rails = b.binary, max(spec.Nodes, 2), 2
 	l, err := lab.New(spec)
 	if err != nil {
 		return nil, err

@@ -1,0 +1,168 @@
+package config
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"reflect"
+	"regexp"
+	"strings"
+	"testing"
+	"time"
+	"unicode/utf16"
+)
+
+const sample = `key_file = "key"
+
+[[node]]
+name = "a"
+port = [
+  { address = "10.0.0.1", device = "eth0", rail = "r0", rank = 0, backup = ["eth1"] },
+  { address = "10.1.0.1", device = "eth1", rail = "r1", weight = 2, speed = "100Gbit", queue_pairs = 4096 },
+]
+
+[[node]]
+name = "b"
+port = [{ address = "10.0.0.2", rank = 1 }, { address = "fd00::2", weight = 0 }]
+`
+
+func load(t *testing.T, dir, content string) (*Config, error) {
+	t.Helper()
+	path := filepath.Join(dir, "nicd.toml")
+	if err := os.WriteFile(path, []byte(content), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	return Load(path)
+}
+
+func TestDefaultsAndSettings(t *testing.T) {
+	dir := t.TempDir()
+	c, err := load(t, dir, sample)
+	if err != nil {
+		t.Fatal(err)
+	}
+	want := Config{
+		KeyFile: filepath.Join(dir, "key"), Nodes: c.Nodes, Ranks: 2, Port: 7471, RulePriority: 90, TableBase: 7400,
+		RTOMin: 5 * time.Millisecond, Silence: 6 * time.Millisecond, AutoFailback: true, HoldDown: 5 * time.Second,
+	}
+	if a, b := c.Nodes[0], c.Nodes[1]; !reflect.DeepEqual(*c, want) || a.Ports[0].Backups[0] != a.Ports[1].Address || !b.Ports[1].NeverBackup {
+		t.Errorf("got %+v", c)
+	}
+
+	c, err = load(t, dir, sample+`
+		[network]
+		port = 9
+		rule_priority = 10
+		table_base = 300
+		rto_min = "off"
+		[detect]
+		silence = "1 ms"
+		dscp = 26
+		[failback]
+		auto = false
+		hold_down = "1m30s"`)
+	want.Port, want.RulePriority, want.TableBase, want.RTOMin = 9, 10, 300, 0
+	want.Silence, want.DSCP, want.AutoFailback, want.HoldDown = time.Millisecond, 26, false, 90*time.Second
+	if err != nil || !reflect.DeepEqual(*c, want) {
+		t.Errorf("got %+v, %v", c, err)
+	}
+}
+
+func TestFilesAsPeopleSaveThem(t *testing.T) {
+	dir := t.TempDir()
+	want, _ := load(t, dir, sample)
+	var wide []byte
+	for _, unit := range utf16.Encode([]rune("\ufeff" + sample)) {
+		wide = append(wide, byte(unit), byte(unit>>8))
+	}
+	for name, content := range map[string]string{
+		"byte-order mark": "\ufeff" + sample,
+		"CRLF":            strings.ReplaceAll(sample, "\n", "\r\n"),
+		"UTF-16":          string(wide),
+		"pasted":          strings.NewReplacer(`"10.0.0.1"`, `" 10.0.0.1/24 "`, "fd00::2", "FD00:0::2/64").Replace(sample),
+		"hint by address": strings.Replace(sample, `["eth1"]`, `["10.1.0.1"]`, 1),
+	} {
+		if got, err := load(t, dir, content); err != nil || !reflect.DeepEqual(got, want) {
+			t.Errorf("%s: got %+v, %v", name, got, err)
+		}
+	}
+}
+
+func TestErrorsNameTheKey(t *testing.T) {
+	change := func(from, to string) string { return strings.Replace(sample, from, to, 1) }
+	for _, test := range []struct{ content, want string }{
+		{"", "node: want between 1 and"},
+		{"colour = 1\n" + sample, "line 1: colour: unknown key"},
+		{change("rail =", "rial ="), "rial: unknown key"},
+		{sample + "[detect]\nsilense = \"1ms\"", "line 14: detect.silense: unknown key"},
+		{sample + "[detect]\nsilence = 5", `detect.silence: "5" is not a duration`},
+		{sample + "[detect]\nsilence = 5ms", "silence"},
+		{sample + "[detect]\nsilence = \"0s\"", "detect.silence: 0s is not between"},
+		{sample + "[detect]\ndscp = 64", "detect.dscp: 64 is not between"},
+		{sample + "[network]\nport = \"7471\"", "network.port: want a whole number"},
+		{sample + "[network]\nport = 70000", "network.port: 70000"},
+		{sample + "[network]\ntable_base = 254", "network.table_base"},
+		{sample + "[network]\nrto_min = \"1500us\"", "network.rto_min: 1.5ms is not a whole number"},
+		{sample + "[failback]\nauto = \"yes\"", "failback.auto: want true or false"},
+		{sample + "[switch]\ntimeout = \"soon\"", "switch.timeout"},
+		{sample + "[etcd]\nendpoints = []", "etcd: not supported"},
+		{change(`name = "b"`, `name = "a"`), "node 2: name: a is already used by node 1: name"},
+		{change(`name = "b"`, `name = "b\u001b[2J"`), `name: "b\x1b[2J" must be`},
+		{change(`name = "b"`, ""), "node 2: name: missing"},
+		{change("10.0.0.2", "10.0.0.1"), `node "b", port 1: address: 10.0.0.1 is already used by node "a", port 1`},
+		{change("10.0.0.2", "10.0.0.256"), `address: "10.0.0.256" is not an IP address`},
+		{change("10.0.0.2", "127.0.0.1"), `address: "127.0.0.1" cannot be`},
+		{change(`address = "10.0.0.2", `, ""), "address: missing"},
+		{change(`device = "eth1"`, `device = "eth0"`), "device: eth0 is listed twice"},
+		{change(`device = "eth1"`, `device = "a-very-long-device-name"`), "device:"},
+		{change("rank = 1", "rank = 0"), "rank: 0 is already used"},
+		{change("rank = 1", "rank = -1"), "rank: -1 is not between"},
+		{change(`rail = "r0"`, "rail = 0"), `want text in quotes, not this integer, at "rail = 0"`},
+		{change(`["eth1"]`, `["eth7"]`), `backup: "eth7" is not another port`},
+		{change("weight = 2", "weight = 0"), `backup: "eth1" has weight 0`},
+		{change("100Gbit", "fast"), "speed:"},
+		{strings.Repeat("#", maxFileSize+1), "larger than the limit"},
+	} {
+		_, err := load(t, t.TempDir(), test.content)
+		if _, ok := errors.AsType[*Error](err); !ok || !strings.Contains(err.Error(), test.want) {
+			t.Errorf("got %v, want %q", err, test.want)
+		}
+	}
+}
+
+func TestEveryExampleInTheManualIsValid(t *testing.T) {
+	pages, _ := filepath.Glob("../../docs/*.md")
+	examples := 0
+	for _, page := range append(pages, "../../README.md") {
+		content, err := os.ReadFile(page)
+		if err != nil {
+			t.Fatal(err)
+		}
+		for _, block := range regexp.MustCompile("(?s)```toml\n(.*?)```").FindAllSubmatch(content, -1) {
+			examples++
+			if _, err := parse(block[1]); err != nil {
+				t.Errorf("%s: %v", page, err)
+			}
+		}
+	}
+	if examples == 0 {
+		t.Error("found no example")
+	}
+}
+
+func FuzzParse(f *testing.F) {
+	f.Add([]byte(sample))
+	f.Fuzz(func(t *testing.T, content []byte) {
+		c, err := parse(content)
+		if err != nil {
+			return
+		}
+		for _, node := range c.Nodes {
+			for _, port := range node.Ports {
+				if node.Name == "" || !port.Address.IsValid() {
+					t.Errorf("accepted %+v", node)
+				}
+			}
+		}
+	})
+}

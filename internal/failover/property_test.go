@@ -1,0 +1,129 @@
+package failover
+
+import (
+	"flag"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/nicd/nicd/linkstate"
+)
+
+var seeds = flag.Uint64("seeds", 150, "how many random histories each property test tries")
+
+func (w *world) anyCable() *cable {
+	h := w.hosts[w.random.IntN(len(w.hosts))]
+	return h.cables[w.random.IntN(len(h.cables))]
+}
+
+// anyWait is as likely to fall within a failover as after one.
+func (w *world) anyWait() time.Duration {
+	return time.Duration(w.random.Int64N(int64(50*time.Microsecond) << w.random.IntN(16)))
+}
+
+func startedWorld(seed uint64) *world {
+	w := newWorld(3, 2+int(seed%3), seed)
+	for _, h := range w.hosts {
+		w.start(h)
+	}
+	w.run(time.Second)
+	return w
+}
+
+func (w *world) disturb() {
+	switch c := w.anyCable(); w.random.IntN(10) {
+	case 0:
+		w.setState(c, linkstate.PortNoCarrier)
+	case 1:
+		w.setState(c, linkstate.PortAdminDown)
+	case 2:
+		c.dropsIn = true
+	case 3:
+		c.dropsOut = true
+	case 4:
+		c.host.engine = nil
+	case 5:
+		w.start(c.host)
+	case 6: // a reboot
+		c.host.view = nil
+		w.start(c.host)
+	default:
+		c.dropsIn, c.dropsOut = false, false
+		w.setState(c, linkstate.PortUp)
+	}
+}
+
+func TestBothEndsSettleOnAPathThatWorks(t *testing.T) {
+	t.Parallel()
+	for seed := range *seeds {
+		w := startedWorld(seed)
+		w.letterLoss = 0.2
+		for range 25 {
+			w.disturb()
+			w.run(w.anyWait())
+		}
+		w.letterLoss = 0
+		for _, h := range w.hosts {
+			if h.engine == nil {
+				w.start(h)
+			}
+		}
+		w.run(40 * time.Second) // beyond the longest hold-down
+		for _, h := range w.hosts {
+			for link := range h.view.Pairs {
+				w.checkSettled(t, seed, h, link)
+			}
+		}
+	}
+}
+
+func (w *world) checkSettled(t *testing.T, seed uint64, h *host, link int) {
+	t.Helper()
+	local, remote := w.ends(h, link)
+	works := func(c *cable) bool {
+		return passes(c, remote.host.cables[c.rail]) && passes(remote.host.cables[c.rail], c)
+	}
+	back, _ := remote.host.view.FindPair(h.view.Remote(link).Address, h.view.Local(link).Address)
+	ours, theirs := h.rail(link), remote.host.rail(back)
+	switch {
+	case !slices.ContainsFunc(h.cables, works):
+		if h.engine.links[link].protected() {
+			t.Errorf("seed %d: %s has no path and is called protected", seed, h.engine.paths[link])
+		}
+	case ours != theirs || !works(h.cables[ours]) || works(local) && ours != local.rail:
+		t.Errorf("seed %d: %s leaves by rail %d and returns by rail %d", seed, h.engine.paths[link], ours, theirs)
+	}
+}
+
+func TestNothingButADeadPathMovesALink(t *testing.T) {
+	t.Parallel()
+	for seed := range *seeds / 5 {
+		w := startedWorld(seed)
+		w.letterLoss = 0.2
+		w.keepSending(w.hosts[0], 0)
+		w.keepSending(w.hosts[1], 1)
+		for range 20 {
+			// The default outlasts any freeze, or 5 ms of queues in a round trip, but not the two added up.
+			switch c, kind := w.anyCable(), w.random.IntN(4); {
+			case kind < 2 && seed%2 == 0:
+				c.host.thaws = latest(c.host.thaws, w.now.Add(w.anyWait()))
+			case kind < 2:
+				for _, other := range w.wires {
+					other.queue = 0
+				}
+				w.run(10 * time.Millisecond)
+				c.queue = 5 * time.Millisecond
+			case kind == 2:
+				c.host.engine = nil
+			default:
+				w.start(c.host)
+			}
+			w.run(w.anyWait())
+			for _, h := range w.hosts {
+				if h.engine != nil && h.engine.Moves() > 0 {
+					t.Fatalf("seed %d: node %s moved a link at %v", seed, h.view.Self.Name, w.now.Sub(epoch))
+				}
+			}
+		}
+	}
+}

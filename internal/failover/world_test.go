@@ -1,0 +1,215 @@
+package failover
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/nicd/nicd/internal/api"
+	"github.com/nicd/nicd/internal/cluster"
+	"github.com/nicd/nicd/linkstate"
+)
+
+const (
+	wireDelay  = 50 * time.Microsecond
+	alarmDelay = time.Millisecond
+)
+
+var epoch = time.Date(2000, 1, 1, 0, 0, 0, 0, time.UTC)
+
+// A world runs real engines against a model of the wires and the kernel, on a virtual clock.
+type world struct {
+	now    time.Time
+	config []cluster.Node
+	hosts  []*host
+	wires  map[netip.Addr]*cable
+	timers []timer // in order of time
+
+	random *rand.Rand
+	// letterLoss is the share of messages, but not of probes, that vanish.
+	letterLoss float64
+	onEvent    func(*host, api.Event)
+	steps      int
+}
+
+type timer struct {
+	at   time.Time
+	fire func()
+}
+
+type cable struct {
+	host              *host
+	rail              int
+	state             linkstate.PortState
+	dropsIn, dropsOut bool
+	// firewalled: it lets in only packets addressed to its own port.
+	firewalled bool
+	queue      time.Duration
+}
+
+type host struct {
+	view     *cluster.View
+	engine   *Engine // nil while no daemon runs
+	cables   []*cable
+	courses  []cluster.Course
+	evidence []linkstate.Evidence
+	// thaws is when a host that is frozen, kernel and all, runs again.
+	thaws time.Time
+}
+
+func newWorld(nodes, rails int, seed uint64) *world {
+	w := &world{now: epoch, wires: map[netip.Addr]*cable{}, random: rand.New(rand.NewPCG(seed, 0)), onEvent: func(*host, api.Event) {}}
+	for n := range nodes {
+		node, h := cluster.Node{Name: string(rune('a' + n))}, &host{}
+		for rail := range rails {
+			address := netip.AddrFrom4([4]byte{10, byte(rail), 0, byte(n + 1)})
+			node.Ports = append(node.Ports, cluster.Port{Address: address, Device: fmt.Sprint("eth", rail), Rail: fmt.Sprint("r", rail)})
+			w.wires[address] = &cable{host: h, rail: rail}
+			h.cables = append(h.cables, w.wires[address])
+		}
+		w.config, w.hosts = append(w.config, node), append(w.hosts, h)
+	}
+	return w
+}
+
+func (w *world) after(d time.Duration, fire func()) {
+	at := w.now.Add(d)
+	place, _ := slices.BinarySearchFunc(w.timers, at, func(t timer, at time.Time) int { return t.at.Compare(at.Add(1)) })
+	w.timers = slices.Insert(w.timers, place, timer{at, fire})
+}
+
+func (w *world) run(d time.Duration) {
+	for end := w.now.Add(d); ; {
+		next, fire := end, func() {}
+		if len(w.timers) > 0 && w.timers[0].at.Before(next) {
+			first := w.timers[0]
+			next, fire = first.at, func() { w.timers = w.timers[1:]; first.fire() }
+		}
+		for _, h := range w.hosts {
+			if h.engine != nil && latest(h.engine.Due(), h.thaws).Before(next) {
+				next, fire = latest(h.engine.Due(), h.thaws), func() { w.step(h) }
+			}
+		}
+		if w.now = latest(w.now, next); next.Equal(end) {
+			return
+		}
+		fire()
+	}
+}
+
+func (h *host) ports() []linkstate.Port {
+	var ports []linkstate.Port
+	for i, c := range h.cables {
+		ports = append(ports, linkstate.Port{State: c.state, Index: i + 1})
+	}
+	return ports
+}
+
+// start runs a new daemon, which adopts whatever courses the last one left.
+func (w *world) start(h *host) {
+	if h.view == nil {
+		h.view, _ = cluster.NewView(w.config, w.config[slices.Index(w.hosts, h)].Name)
+		h.courses = slices.Repeat([]cluster.Course{cluster.Unsteered}, len(h.view.Pairs))
+	}
+	adopted := map[int]int{}
+	for link, course := range h.courses {
+		if h.courses[link] = cluster.Unsteered; course.Via != cluster.None {
+			adopted[link] = course.Via
+		}
+	}
+	h.evidence = make([]linkstate.Evidence, len(h.courses))
+	h.engine = New(w.now, h.view, Settings{
+		Silence: 6 * time.Millisecond, HoldDown: 2 * time.Second, AutoFailback: true,
+		Evidence: func(path int) (e linkstate.Evidence) { e, h.evidence[path] = h.evidence[path], e; return e },
+	}, h.ports(), adopted)
+}
+
+func (w *world) setState(c *cable, state linkstate.PortState) {
+	if c.state = state; c.host.engine != nil {
+		c.host.engine.SetPorts(w.now, c.host.ports())
+	}
+}
+
+func (w *world) step(h *host) {
+	if w.steps++; w.steps > 5_000_000 {
+		panic("the engines are spinning")
+	}
+	work := h.engine.Step(w.now)
+	for _, s := range work.Steerings {
+		h.courses[s.Link] = s.Course
+	}
+	for _, letter := range work.Letters {
+		w.post(h, letter)
+	}
+	for _, path := range work.Probes {
+		sent := w.now
+		from, to := w.ends(h, path)
+		w.carry(from, to, func() {
+			if to.host.view != nil { // nicd's programs are attached
+				w.carry(to, from, func() { h.evidence[path].Answered, h.evidence[path].RTT = true, w.now.Sub(sent) })
+			}
+		})
+	}
+	for _, event := range h.engine.Done(w.now) {
+		w.onEvent(h, event)
+	}
+}
+
+func (w *world) ends(h *host, path int) (from, to *cable) {
+	return w.wires[h.view.Local(path).Address], w.wires[h.view.Remote(path).Address]
+}
+
+func passes(from, to *cable) bool {
+	return from.state == linkstate.PortUp && to.state == linkstate.PortUp && !from.dropsOut && !to.dropsIn
+}
+
+func (w *world) carry(from, to *cable, arrive func()) {
+	if passes(from, to) {
+		w.deliver(to.host, wireDelay+to.queue, arrive)
+	}
+}
+
+// deliver lets a host that thaws work through its backlog in any order.
+func (w *world) deliver(h *host, delay time.Duration, arrive func()) {
+	w.after(delay, func() {
+		if w.now.Before(h.thaws) {
+			w.deliver(h, h.thaws.Sub(w.now)+time.Duration(w.random.IntN(200_000)), arrive)
+		} else {
+			arrive()
+		}
+	})
+}
+
+func (w *world) post(h *host, letter Letter) {
+	from, to := w.ends(h, letter.Path)
+	if to.firewalled && letter.Link != letter.Path || w.random.Float64() < w.letterLoss {
+		return
+	}
+	sender := h.view.Local(letter.Path).Address
+	w.carry(from, to, func() {
+		if engine := to.host.engine; engine != nil {
+			peer, _ := to.host.view.FindPeer(sender)
+			engine.Receive(w.now, peer, to.rail+1, letter.Message)
+		}
+	})
+}
+
+// keepSending has a link send for ever and never be answered, which is the hardest case to judge.
+func (w *world) keepSending(h *host, link int) {
+	if via := h.courses[link].Via; via != cluster.None && h.engine != nil && !w.now.Before(h.thaws) {
+		if doubted, _ := h.engine.paths[via].Doubt(); doubted.IsZero() || h.evidence[via].Answered {
+			h.engine.Alarm(w.now, via)
+		}
+	}
+	w.after(alarmDelay, func() { w.keepSending(h, link) })
+}
+
+// rail returns the rail by which a host's packets for a link leave.
+func (h *host) rail(link int) int {
+	if via := h.courses[link].Via; via != cluster.None {
+		link = via
+	}
+	return h.view.Pairs[link].Local
+}
