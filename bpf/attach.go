@@ -60,26 +60,26 @@ func attach(ifindex int, hook uint32, name string, program *ebpf.Program) error 
 	return nil
 }
 
-// Detach removes nicd's programs from a device, whichever process attached them.
-func Detach(ifindex int) error {
+// Detach removes nicd's programs from a device, whichever process attached them, and reports whether there were any.
+func Detach(ifindex int) (found bool, err error) {
 	for _, hook := range []uint32{netlink.HANDLE_MIN_EGRESS, netlink.HANDLE_MIN_INGRESS} {
 		filters, err := ownFilters(ifindex, hook)
 		if err != nil {
-			return err
+			return found, err
 		}
 		for _, filter := range filters {
+			found = true
 			// Only the attributes: the library would otherwise send a descriptor that means nothing here.
 			if err := netlink.FilterDel(&netlink.GenericFilter{FilterAttrs: filter.FilterAttrs, FilterType: filter.Type()}); err != nil {
-				return fmt.Errorf("detach %s: %w", filter.Name, err)
+				return found, fmt.Errorf("detach %s: %w", filter.Name, err)
 			}
 		}
 	}
-	return nil
+	return found, nil
 }
 
 func ownFilters(ifindex int, hook uint32) ([]*netlink.BpfFilter, error) {
-	device := &netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: ifindex}}
-	filters, err := rtnl.Whole(func() ([]netlink.Filter, error) { return netlink.FilterList(device, hook) })
+	filters, err := rtnl.Whole(func() ([]netlink.Filter, error) { return netlink.FilterList(rtnl.Link(ifindex), hook) })
 	if err != nil {
 		return nil, fmt.Errorf("list tc filters: %w", err)
 	}

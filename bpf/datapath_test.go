@@ -94,8 +94,9 @@ func TestAProbesRoundTrip(t *testing.T) {
 		forged := slices.Clone(answer)
 		forged[8]++
 		f.want(consume, "wrong token", ingress, udp(f.remote, f.local, port, forged))
+		f.want(consume, "too old", ingress, udp(f.remote, f.local, port, slices.Concat(answer[:16], f.Probe(0)[16:])))
 		if got := f.Evidence(0); got != (linkstate.Evidence{}) {
-			f.t.Fatalf("a query and a forged answer gave %+v", got)
+			f.t.Fatalf("a query and false answers gave %+v", got)
 		}
 		f.want(consume, "answer", ingress, udp(f.remote, f.local, port, answer))
 		if got := f.Evidence(0); !got.Answered || got.RTT <= 0 || f.Evidence(0).Answered {

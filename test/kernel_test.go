@@ -36,7 +36,10 @@ func TestCleanupLeavesTheKernelAsItWasFound(t *testing.T) {
 
 		cleanup := []string{"cleanup", "--config", c.ConfigPath(), "--state-dir", c.a.StateDir()}
 		c.wantExit(c.a, 1, "1 link on a backup", cleanup...)
-		c.wantExit(c.a, 0, "nothing of nicd's is left", append(cleanup, "--force")...)
+		if r := c.run(c.a, static, "cleanup", "--force", "--state-dir", c.Dir); !strings.Contains(r.stderr, "has no record of eth0, eth1") {
+			t.Errorf("with the wrong state directory: %+v", r)
+		}
+		c.wantExit(c.a, 0, "nothing of nicd's is left", cleanup...)
 		c.wantExit(c.a, 0, "nothing of nicd's is left", cleanup...)
 		c.must(from.SetUp())
 		if lab.Await(c.ctx, func() bool { return c.kernelState(c.a) == before }) != nil {
@@ -119,8 +122,12 @@ func TestRoutesInheritFromTheHostsOwnSourceRules(t *testing.T) {
 		awaitRoute(`dev eth0 table 74\d\d .*mtu lock 1400 .*initcwnd 33 .*rto_min lock 5ms`)
 		streams := c.startTraffic(from, to)
 		c.must(from.Cut())
-		awaitRoute(`dev eth1 table 74\d\d .*mtu lock 1350 .*initcwnd 33 .*rto_min lock 5ms`)
+		const detour = `dev eth1 table 74\d\d .*mtu lock 1350 .*initcwnd 33 .*rto_min lock 5ms`
+		awaitRoute(detour)
 		streams.flows()
+		c.must(c.a.Stop(), c.a.StartDaemon())
+		c.awaitVia(from, to, "eth1")
+		awaitRoute(detour)
 	})
 }
 
@@ -172,4 +179,33 @@ func TestBothIPVersionsOnTheSameDevices(t *testing.T) {
 	c.must(c.a.Ports[0].Cut())
 	four.flows()
 	six.flows()
+}
+
+func TestFailbackWhereARPIsFiltered(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, lab.Spec{Settings: quickFailback})
+	for _, node := range c.Nodes {
+		c.shell(node, "sysctl -qw net.ipv4.conf.all.arp_filter=1 net.ipv4.conf.all.arp_ignore=2 net.ipv4.conf.all.rp_filter=1")
+	}
+	from, to := c.a.Ports[0], c.b.Ports[0]
+	c.must(c.Protect(c.ctx))
+	streams := c.startTraffic(from, to)
+	c.must(from.SetDown())
+	c.awaitVia(from, to, "eth1")
+	streams.flows()
+	c.shell(c.b, "ip neighbour flush dev eth0")
+	c.must(from.SetUp(), c.AwaitHome(c.ctx))
+	streams.losesNothing()
+}
+
+func TestARouteThatCannotBeCopiedStaysInCharge(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, lab.Spec{})
+	from, to := c.a.Ports[0], c.b.Ports[0]
+	c.shell(c.a, "ip route add %[1]s via %[1]s dev eth0 onlink", to.Address)
+	c.must(c.Protect(c.ctx))
+	streams := c.startTraffic(from, to)
+	streams.leavesBy(from)
+	c.must(from.Cut())
+	streams.flows()
 }

@@ -176,3 +176,24 @@ func TestReloadsLeakNothing(t *testing.T) {
 	}
 	c.await("the descriptors of before: "+before, func() bool { return descriptors() == before })
 }
+
+func TestALinkThatTheKernelMovedWhileTheDaemonWasDownIsAdopted(t *testing.T) {
+	bothVersions(t, func(t *testing.T, ipv6 bool) {
+		for name, fault := range map[string]func(*lab.Port) error{"admin down": (*lab.Port).SetDown, "removed": (*lab.Port).Remove} {
+			t.Run(name, func(t *testing.T) {
+				t.Parallel()
+				c := newProtectedCluster(t, lab.Spec{IPv6: ipv6})
+				from, to := c.a.Ports[0], c.b.Ports[0]
+				streams := c.startTraffic(from, to)
+				c.a.Kill()
+				c.must(fault(from))
+				c.awaitCode(to, from, api.CodeSilent)
+				c.wantExit(c.a, 1, "1 link on a backup", "cleanup", "--state-dir", c.a.StateDir())
+				c.must(c.a.StartDaemon())
+				c.awaitCode(to, from, api.CodePeerPortDown)
+				streams.recovers()
+				c.startTraffic(from, to).losesNothing()
+			})
+		}
+	})
+}

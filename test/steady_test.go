@@ -51,3 +51,20 @@ func TestTheDaemonActsOnTheTruthAfterNetlinkOverflows(t *testing.T) {
 	c.awaitCode(from, to, "no-carrier")
 	c.must(from.Plug(), c.AwaitHome(c.ctx))
 }
+
+func TestAStallDoesNotMakeAQuietPeerLookGone(t *testing.T) {
+	t.Parallel()
+	c := newProtectedCluster(t, lab.Spec{})
+	from, to := c.a.Ports[0], c.b.Ports[0]
+	streams := c.startTraffic(from, to)
+	c.must(c.BlackholeRail(0, lab.BothWays))
+	c.awaitVia(from, to, "eth1")
+	streams.flows()
+	c.b.Kill()
+	c.await("b being quiet", func() bool { return c.status(c.a).Peers[0].Code == api.CodePeerQuiet })
+	for range 2 {
+		c.must(c.a.Process().Signal(syscall.SIGSTOP), lab.Pause(c.ctx, 2500*time.Millisecond), c.a.Process().Signal(syscall.SIGCONT))
+		c.wantMoves(1)
+		streams.losesNothing()
+	}
+}

@@ -2,10 +2,10 @@
  * The two tc programs on each port. They return TC_ACT_UNSPEC for all that they
  * do not take, so that other people's filters still see it.
  */
+#include "arp.h"
+#include "device.h"
 #include "liveness.h"
 #include "probe.h"
-
-#include <bpf/bpf_core_read.h>
 
 /* The kernel lends timers and bpf_probe_read_kernel to GPL-compatible programs only. */
 char licence[] SEC("license") = "Dual MIT/GPL";
@@ -13,21 +13,7 @@ char licence[] SEC("license") = "Dual MIT/GPL";
 #define AF_INET 2
 #define AF_INET6 10
 #define PACKET_HOST 0
-#define LINK_STATE_NOCARRIER (1 << 2)
-
-struct net_device {
-	unsigned long state;
-} __attribute__((preserve_access_index));
-
-struct sk_buff {
-	struct net_device *dev;
-} __attribute__((preserve_access_index));
-
-/* The driver sets this bit at once; the netlink event may follow a second later. */
-static __always_inline bool has_carrier(struct __sk_buff *skb)
-{
-	return !(BPF_CORE_READ((struct sk_buff *)skb, dev, state) & LINK_STATE_NOCARRIER);
-}
+#define PACKET_OTHERHOST 3
 
 static __always_inline int redirect(struct __sk_buff *skb, const struct pair *path)
 {
@@ -91,6 +77,8 @@ int nicd_ingress(struct __sk_buff *skb)
 	struct pair *pair, *via;
 	struct packet packet;
 
+	if (skb->protocol == bpf_htons(ETH_P_ARP) && skb->pkt_type != PACKET_OTHERHOST)
+		return receive_arp(skb);
 	if (skb->pkt_type != PACKET_HOST || !parse(skb, &packet) || packet.role == ROLE_PINNED)
 		return TC_ACT_UNSPEC;
 	if (!(pair = pair_between(&packet.destination, &packet.source)))

@@ -26,6 +26,11 @@ struct address {
 	__be32 words[4];
 };
 
+static __always_inline struct address mapped(__be32 ipv4)
+{
+	return (struct address){ { 0, 0, bpf_htonl(0xffff), ipv4 } };
+}
+
 enum role {
 	ROLE_DATA,     /* traffic that the far end may be expected to answer */
 	ROLE_BARE_ACK, /* traffic that nothing answers */
@@ -57,11 +62,11 @@ static __always_inline enum role role_of(struct __sk_buff *skb, __u8 protocol, _
 			return ROLE_BARE_ACK;
 		break;
 	case IPPROTO_UDP:
-		/* Both ports must match: an application may be dealt nicd's number on one side. */
 		if (bpf_skb_load_bytes(skb, offset + offsetof(struct udphdr, dest), &port, 2))
 			break;
 		if (port == bpf_htons(ROCE_PORT))
 			return ROLE_PINNED;
+		/* Both ports must match: an application may be dealt nicd's number on one side. */
 		if (port == bpf_htons(nicd_port) && !bpf_skb_load_bytes(skb, offset, &port, 2) &&
 		    port == bpf_htons(nicd_port))
 			return ROLE_NICD;
@@ -85,8 +90,8 @@ static __always_inline bool parse(struct __sk_buff *skb, struct packet *packet)
 
 		if (bpf_skb_load_bytes(skb, ETH_HLEN, &ip, sizeof(ip)))
 			return false;
-		packet->source = (struct address){ { 0, 0, bpf_htonl(0xffff), ip.saddr } };
-		packet->destination = (struct address){ { 0, 0, bpf_htonl(0xffff), ip.daddr } };
+		packet->source = mapped(ip.saddr);
+		packet->destination = mapped(ip.daddr);
 		packet->transport = ETH_HLEN + ip.ihl * 4;
 		protocol = ip.frag_off & bpf_htons(IP_FRAGMENT_OFFSET) ? IPPROTO_FRAGMENT : ip.protocol;
 	} else if (skb->protocol == bpf_htons(ETH_P_IPV6)) {

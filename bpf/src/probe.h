@@ -12,6 +12,9 @@
 #define PROBE_QUERY bpf_htonl(0x51314131)  /* "Q1A1" */
 #define PROBE_ANSWER bpf_htonl(0x41315131) /* "A1Q1" */
 
+/* The token and the time together are the nonce: an answer older than this is a replay. */
+#define PROBE_LIFETIME_NS 10000000000ULL
+
 struct probe {
 	__be32 magic, kind;
 	__u64 token;
@@ -72,6 +75,7 @@ static __always_inline int reflect(struct __sk_buff *skb, const struct packet *p
 static __always_inline int receive_probe(struct __sk_buff *skb, const struct packet *packet, struct pair *path)
 {
 	struct probe probe;
+	__u64 rtt;
 
 	if (!load_probe(skb, packet, &probe))
 		return TC_ACT_UNSPEC;
@@ -80,8 +84,9 @@ static __always_inline int receive_probe(struct __sk_buff *skb, const struct pac
 		return TC_ACT_SHOT;
 	if (probe.kind == PROBE_QUERY)
 		return reflect(skb, packet, &probe);
-	if (probe.token == path->token && probe.sent_at == ~probe.sent_at_inverted) {
-		ONCE(path->rtt) = bpf_ktime_get_ns() - probe.sent_at;
+	rtt = bpf_ktime_get_ns() - probe.sent_at;
+	if (probe.token == path->token && probe.sent_at == ~probe.sent_at_inverted && rtt < PROBE_LIFETIME_NS) {
+		ONCE(path->rtt) = rtt;
 		ONCE(path->waiting_since) = 0;
 		ONCE(path->answered) = 1;
 	}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/nicd/nicd/internal/host"
 	"github.com/nicd/nicd/internal/steering"
+	"github.com/nicd/nicd/internal/text"
 )
 
 func cleanupCommand() *cobra.Command {
@@ -32,7 +33,14 @@ state directory, so it works whether the configuration is sound, broken or gone.
 			return fmt.Errorf("%w: stop it first", err)
 		}
 		defer claim.Close()
-		if err := steering.Cleanup(stateDir, *force); err != nil {
+		unrecorded, err := steering.Cleanup(stateDir, *force)
+		if err != nil {
+			return err
+		}
+		if len(unrecorded) > 0 {
+			_, err = fmt.Fprintln(command.ErrOrStderr(), text.Printable(fmt.Sprintf(
+				"nicd: warning: %s has no record of %s, so their sysctls and clsact qdiscs stay: run this again with the daemon's --state-dir",
+				stateDir, text.List(unrecorded))))
 			return err
 		}
 		_, err = fmt.Fprintln(command.OutOrStdout(), "nothing of nicd's is left in the kernel")

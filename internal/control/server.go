@@ -24,8 +24,10 @@ const (
 	maxConnections    = 512
 	maxWatchers       = 64
 	requestsPerSecond = 500
-	maxHeaderBytes    = 8 << 10
-	clientTimeout     = 10 * time.Second
+	// A status counts as one more request for each of this many links in it.
+	linksPerRequest = 64
+	maxHeaderBytes  = 8 << 10
+	clientTimeout   = 10 * time.Second
 )
 
 func socketPath(runDir string) (string, error) {
@@ -66,15 +68,18 @@ func Listen(runDir string) (net.Listener, error) {
 type Server struct {
 	Status func(context.Context) (api.Status, error)
 	Feed   *Feed
+
+	limiter *rate.Limiter
 }
 
 // Serve answers until ctx ends.
 func (s Server) Serve(ctx context.Context, listener net.Listener) error {
+	s.limiter = rate.NewLimiter(requestsPerSecond, requestsPerSecond)
 	routes := http.NewServeMux()
 	routes.HandleFunc("GET /v1/status", s.serveStatus)
 	routes.HandleFunc("GET /v1/events", s.serveEvents)
 	server := &http.Server{
-		Handler:           limitRate(routes),
+		Handler:           s.limitRate(routes),
 		MaxHeaderBytes:    maxHeaderBytes,
 		ReadHeaderTimeout: clientTimeout,
 		WriteTimeout:      clientTimeout,
@@ -87,11 +92,10 @@ func (s Server) Serve(ctx context.Context, listener net.Listener) error {
 	return nil
 }
 
-func limitRate(next http.Handler) http.Handler {
-	limiter := rate.NewLimiter(requestsPerSecond, requestsPerSecond)
+func (s Server) limitRate(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if !limiter.Allow() {
-			refuse(w, http.StatusTooManyRequests, "rate-limit", fmt.Sprintf("more than %d requests a second", requestsPerSecond))
+		if !s.limiter.Allow() {
+			refuse(w, http.StatusTooManyRequests, "rate-limit", "too many requests: try again shortly")
 			return
 		}
 		next.ServeHTTP(w, r)
@@ -114,8 +118,14 @@ func reply(w http.ResponseWriter, status int, body any) {
 	_ = json.NewEncoder(w).Encode(body) // fails only if the client has gone
 }
 
+func (s Server) status(ctx context.Context) (api.Status, error) {
+	status, err := s.Status(ctx)
+	s.limiter.ReserveN(time.Now(), min(len(status.Links)/linksPerRequest, requestsPerSecond))
+	return status, err
+}
+
 func (s Server) serveStatus(w http.ResponseWriter, r *http.Request) {
-	if status, err := s.Status(r.Context()); err == nil {
+	if status, err := s.status(r.Context()); err == nil {
 		reply(w, http.StatusOK, status)
 	}
 }
@@ -128,7 +138,7 @@ func (s Server) serveEvents(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	defer s.Feed.unsubscribe(reader)
-	status, err := s.Status(r.Context())
+	status, err := s.status(r.Context())
 	if err != nil {
 		return
 	}

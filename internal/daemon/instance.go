@@ -155,6 +155,10 @@ func (in *instance) close() {
 }
 
 func (in *instance) describe() string {
-	return fmt.Sprintf("node %s with %s and %s, taking over %s", in.view.Self.Name,
-		text.Count(len(in.view.Self.Ports), "port"), text.Count(len(in.view.Peers), "peer"), text.Count(in.adopted, "link"))
+	description := fmt.Sprintf("node %s with %s and %s",
+		in.view.Self.Name, text.Count(len(in.view.Self.Ports), "port"), text.Count(len(in.view.Peers), "peer"))
+	if in.adopted > 0 {
+		description += ", taking over " + text.Count(in.adopted, "link")
+	}
+	return description
 }

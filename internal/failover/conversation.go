@@ -68,13 +68,13 @@ func (e *Engine) receiveState(now time.Time, p *peer, state *wire.State) {
 			}
 		}
 	}
-	agreed := true
 	for _, theirs := range state.Links {
-		agreed = e.reconcile(now, p, theirs) && agreed
+		e.reconcile(now, p, theirs)
 	}
 	p.unanswered = 0
 	p.owesState = p.owesState || state.WantsReply
-	if !agreed {
+	// A large state comes in parts, so this looks at all the links and not just those of the message.
+	if slices.ContainsFunc(p.links, func(l *link) bool { return l.disputed }) {
 		p.urgent = true
 		p.helloBy(now.Add(backoff(firstNoticeWait, p.tries, e.pace.hello)))
 	} else if p.askDue.After(now) { // otherwise there is news that the peer has not been sent yet
@@ -82,12 +82,12 @@ func (e *Engine) receiveState(now time.Time, p *peer, state *wire.State) {
 	}
 }
 
-// reconcile follows the peer if its word on a link outranks this node's: the higher
-// generation wins, and the publisher wins a tie. It reports whether the two now agree.
-func (e *Engine) reconcile(now time.Time, p *peer, theirs wire.Link) bool {
+// reconcile follows the peer if its word on a link outranks this node's:
+// the higher generation wins, and the publisher wins a tie.
+func (e *Engine) reconcile(now time.Time, p *peer, theirs wire.Link) {
 	home, via := e.findPath(p, theirs.Home), e.findPath(p, theirs.Via)
 	if home == nil || via == nil {
-		return true // the nodes' files differ, and repeating cannot mend that
+		return // the nodes' files differ, and repeating cannot mend that
 	}
 	l := e.links[home.id]
 	home.wired, via.wired = true, true
@@ -105,7 +105,7 @@ func (e *Engine) reconcile(now time.Time, p *peer, theirs wire.Link) bool {
 		}
 		l.generation = theirs.Generation
 	}
-	return theirs.Generation == l.generation && via == l.via
+	l.disputed = theirs.Generation != l.generation || via != l.via
 }
 
 func (e *Engine) follow(now time.Time, l *link, to *path, failed bool) {

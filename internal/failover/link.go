@@ -19,8 +19,10 @@ type link struct {
 	generation uint64
 	// failedOver: the last move was forced by a dead path.
 	failedOver bool
-	stranded   bool
-	since      time.Time
+	// disputed: the peer has yet to show that it has the link on the same path.
+	disputed bool
+	stranded bool
+	since    time.Time
 
 	preferred []*path // by configuration
 	published []*path // by the end with the lower name
@@ -116,7 +118,7 @@ func (e *Engine) decide(now time.Time, l *link, to *path) {
 	case !l.via.remote.up():
 		m.seenBy = api.SeenByPeer
 	}
-	l.generation++
+	l.generation, l.disputed = l.generation+1, true
 	e.shift(now, m)
 	l.home.peer.tellSoon(now)
 }

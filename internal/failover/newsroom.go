@@ -31,7 +31,7 @@ type newsroom struct {
 
 // story returns the open story of a kind about a local port, or about none, starting one if need be.
 func (n *newsroom) story(now time.Time, kind api.EventType, about *port) *story {
-	at := slices.IndexFunc(n.open, func(s *story) bool { return s.kind == kind && s.port == about })
+	at := n.find(kind, about)
 	if at < 0 {
 		at, n.open = len(n.open), append(n.open, &story{kind: kind, port: about, began: now})
 	}
@@ -43,13 +43,13 @@ func (n *newsroom) story(now time.Time, kind api.EventType, about *port) *story 
 func (n *newsroom) notePort(now time.Time, local *port, before linkstate.PortState) {
 	if local.up() {
 		n.story(now, api.EventPortUp, local)
-	} else if before == linkstate.PortUp || n.isOpen(api.EventFailure, local) {
+	} else if before == linkstate.PortUp || n.find(api.EventFailure, local) >= 0 {
 		n.story(now, api.EventFailure, local).blame(portFault(local.name(), local.State), api.SeenByNetlink)
 	}
 }
 
-func (n *newsroom) isOpen(kind api.EventType, about *port) bool {
-	return slices.ContainsFunc(n.open, func(s *story) bool { return s.kind == kind && s.port == about })
+func (n *newsroom) find(kind api.EventType, about *port) int {
+	return slices.IndexFunc(n.open, func(s *story) bool { return s.kind == kind && s.port == about })
 }
 
 func (n *newsroom) noteMove(now time.Time, m move) {

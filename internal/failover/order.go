@@ -61,7 +61,7 @@ func (l *link) publish(now time.Time) {
 	if !l.home.peer.follows {
 		return
 	}
-	standbys := make([]*path, 0, maxPublished)
+	standbys := make([]*path, 0, maxPublished) // stays on the stack while nothing changes
 	for _, p := range l.order {
 		if len(standbys) < maxPublished && !l.refuted(p) {
 			standbys = append(standbys, p)

@@ -97,7 +97,7 @@ func (e *Engine) observe(now time.Time, p *path) {
 	evidence := e.settings.Evidence(p.id)
 	if p.usable() {
 		p.Observe(now, evidence)
-		p.peer.noteEvidence(now, evidence)
+		p.peer.countStrike(now, evidence, e.pace.probes.Interval)
 	} else if !p.is(linkstate.Dead) {
 		p.Fail(now)
 	}

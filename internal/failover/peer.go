@@ -13,6 +13,8 @@ const (
 	// A daemon is quiet once it has ignored this many messages for this long, which a restart does not reach.
 	asksToQuiet = 4
 	quietAfter  = 2 * time.Second
+	// nicd is gone from a quiet peer whose traffic is heard in this many probe intervals while no probe is answered.
+	strikesToGone = 8
 )
 
 type peer struct {
@@ -33,9 +35,9 @@ type peer struct {
 	since       time.Time
 	hello       wire.Hello
 
-	heard         time.Time // from its daemon
-	probeAnswered time.Time
-	trafficHeard  time.Time
+	heard   time.Time // from its daemon
+	strikes int
+	struck  time.Time
 
 	conversation
 }
@@ -51,12 +53,11 @@ func newPeer(now time.Time, node cluster.Node, self string) *peer {
 
 func (p *peer) wakeBy(t time.Time) { p.due = earliest(p.due, t) }
 
-func (p *peer) noteEvidence(now time.Time, evidence linkstate.Evidence) {
-	if evidence.Answered {
-		p.probeAnswered = now
-	}
-	if evidence.Heard {
-		p.trafficHeard = now
+func (p *peer) countStrike(now time.Time, evidence linkstate.Evidence, interval time.Duration) {
+	if evidence.Answered || !p.quiet {
+		p.strikes = 0
+	} else if evidence.Heard && now.Sub(p.struck) >= interval {
+		p.strikes, p.struck = p.strikes+1, now
 	}
 }
 
@@ -102,8 +103,7 @@ func (e *Engine) judgePeer(now time.Time, p *peer) {
 			remote.State = linkstate.PortUp
 		}
 	}
-	// The host still sends, yet neither its daemon nor its kernel has answered for long.
-	if p.quiet && p.trafficHeard.Sub(latest(p.since, p.probeAnswered)) > 4*e.pace.probes.Interval {
+	if p.quiet && p.strikes >= strikesToGone {
 		p.present, p.quiet, p.since = false, false, now
 		for _, l := range p.links {
 			*l = link{home: l.home, via: l.home, since: now, preferred: l.preferred, course: l.course, exposed: l.exposed}

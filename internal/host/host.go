@@ -14,6 +14,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+const claimName = "@nicd"
+
 // BootID returns the random number that the kernel chose when it started.
 func BootID() (id [16]byte, err error) {
 	content, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
@@ -42,11 +44,28 @@ func NamespaceCookie() (uint64, error) {
 // ClaimNamespace makes this process the only nicd that may change the network namespace.
 // The claim is an abstract socket, which belongs to the namespace and ends with the process.
 func ClaimNamespace() (io.Closer, error) {
-	claim, err := net.Listen("unix", "@nicd")
+	claim, err := net.Listen("unix", claimName)
 	if errors.Is(err, unix.EADDRINUSE) {
-		return nil, errors.New("another nicd is already running in this network namespace")
+		return nil, errors.New("another nicd is already running in this network namespace" + claimant())
 	}
 	return claim, err
+}
+
+// claimant names the holder of the claim if it can, since any user's process could be squatting there.
+func claimant() string {
+	fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
+	if err != nil {
+		return ""
+	}
+	defer unix.Close(fd)
+	if unix.Connect(fd, &unix.SockaddrUnix{Name: claimName}) != nil {
+		return ""
+	}
+	holder, err := unix.GetsockoptUcred(fd, unix.SOL_SOCKET, unix.SO_PEERCRED)
+	if err != nil {
+		return ""
+	}
+	return fmt.Sprintf(" (process %d of user %d)", holder.Pid, holder.Uid)
 }
 
 // CheckPrivilege explains what is missing if this process may not administer the network.

@@ -12,6 +12,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -120,8 +121,8 @@ func (l *Lab) addNode(n int) error {
 
 // Close ends the lab's traffic and daemons, and removes it.
 func (l *Lab) Close() {
-	for i := len(l.closers) - 1; i >= 0; i-- {
-		l.closers[i]()
+	for _, closer := range slices.Backward(l.closers) {
+		closer()
 	}
 	l.closers = nil
 }

@@ -44,7 +44,7 @@ func (p *Port) Install() error {
 		if err := addVeth(p.SwitchPort(), switchIndex, p.Device, index, p.Node.Namespace); err != nil {
 			return err
 		}
-		cable := &netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: switchIndex}}
+		cable := rtnl.Link(switchIndex)
 		return errors.Join(netlink.LinkSetMaster(cable, bridge), netlink.LinkSetUp(cable))
 	})
 	if err == nil {

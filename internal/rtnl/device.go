@@ -3,6 +3,7 @@ package rtnl
 import (
 	"fmt"
 
+	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 )
@@ -13,6 +14,11 @@ type Device struct {
 	Name     string
 	Flags    uint32
 	Ethernet bool
+}
+
+// Link names a device to the netlink library, which needs no more than its index.
+func Link(ifindex int) netlink.Link {
+	return &netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: ifindex}}
 }
 
 // ParseDevice decodes RTM_NEWLINK or RTM_DELLINK.

@@ -3,6 +3,8 @@ package steering
 import (
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 
 	"github.com/nicd/nicd/bpf"
 	"github.com/nicd/nicd/internal/rtnl"
@@ -12,55 +14,60 @@ import (
 // Cleanup removes all that any nicd put in this network namespace. It knows nicd's
 // things by their tags and by the ledger, so it needs no configuration.
 // Unless forced, it refuses while a link is on a backup.
-func Cleanup(stateDir string, force bool) error {
+//
+// It returns the ports that the ledger has no record of, whose sysctls it therefore could not restore.
+func Cleanup(stateDir string, force bool) (unrecorded []string, err error) {
 	socket, err := openRouteSocket()
 	if err != nil {
-		return err
+		return nil, err
 	}
 	defer socket.Close()
 	found, _, err := socket.readInstalled()
 	if err != nil {
-		return err
+		return nil, err
 	}
 	if detours := found.detours(); detours > 0 && !force {
-		return fmt.Errorf("%s on a backup would lose that path: repair the port first, or use --force", text.Count(detours, "link"))
+		return nil, fmt.Errorf("%s on a backup would lose that path: repair the port first, or use --force", text.Count(detours, "link"))
 	}
 
 	// The programs go first: without the routes they would still redirect.
-	return errors.Join(
-		detachAll(),
+	ports, err := detachAll()
+	err = errors.Join(err,
 		removeExtra(&found.rules, nil, rule.remove),
 		found.removeRoutes(socket, nil),
 		removeExtra(&found.anchors, nil, socket.removeAnchor),
-		releaseAll(stateDir),
 	)
-}
-
-func (in *installed) detours() (count int) {
-	homes := map[int]bool{}
-	for _, table := range homeTables(in.rules) {
-		homes[table] = true
+	ledger, ledgerErr := openLedger(stateDir)
+	if ledgerErr != nil {
+		return nil, errors.Join(err, ledgerErr)
 	}
-	for key, r := range in.routes {
-		if homes[key.table] && key.metric == metricVia && r.onLink {
-			count++
+	for _, port := range ports {
+		if ledger.Devices[port.Index] == nil {
+			unrecorded = append(unrecorded, port.Name)
 		}
 	}
-	return count
+	return unrecorded, errors.Join(err, ledger.releaseExcept(nil), ledger.save())
 }
 
-func detachAll() error {
+func (in *installed) detours() int {
+	homes := slices.Collect(maps.Values(homeTables(in.rules)))
+	detours := map[routeKey]bool{}
+	for key := range in.routes {
+		if r, _ := in.inUse(key.table, key.destination); r.onLink && slices.Contains(homes, key.table) {
+			detours[routeKey{table: key.table, destination: key.destination}] = true
+		}
+	}
+	return len(detours)
+}
+
+// detachAll returns the devices that had nicd's programs.
+func detachAll() (ports []rtnl.Device, err error) {
 	devices, err := rtnl.Devices()
-	for ifindex := range devices {
-		err = errors.Join(err, bpf.Detach(ifindex))
+	for _, ifindex := range slices.Sorted(maps.Keys(devices)) {
+		had, detachErr := bpf.Detach(ifindex)
+		if err = errors.Join(err, detachErr); had {
+			ports = append(ports, devices[ifindex])
+		}
 	}
-	return err
-}
-
-func releaseAll(stateDir string) error {
-	ledger, err := openLedger(stateDir)
-	if err != nil {
-		return err
-	}
-	return errors.Join(ledger.releaseExcept(nil), ledger.save())
+	return ports, err
 }

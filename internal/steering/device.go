@@ -86,12 +86,8 @@ func clsact(ifindex int) netlink.Qdisc {
 	return &netlink.Clsact{QdiscAttrs: netlink.QdiscAttrs{LinkIndex: ifindex, Parent: netlink.HANDLE_CLSACT, Handle: netlink.MakeHandle(0xffff, 0)}}
 }
 
-func byIndex(ifindex int) netlink.Link {
-	return &netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: ifindex}}
-}
-
 func hasClsact(ifindex int, device string) (bool, error) {
-	qdiscs, err := rtnl.Whole(func() ([]netlink.Qdisc, error) { return netlink.QdiscList(byIndex(ifindex)) })
+	qdiscs, err := rtnl.Whole(func() ([]netlink.Qdisc, error) { return netlink.QdiscList(rtnl.Link(ifindex)) })
 	if err != nil {
 		return false, fmt.Errorf("list the qdiscs of %s: %w", device, err)
 	}
@@ -125,7 +121,7 @@ func (r *deviceRecord) undo(ifindex int) error {
 	if err != nil || !exists || r == nil {
 		return err
 	}
-	if err := bpf.Detach(ifindex); err != nil {
+	if _, err := bpf.Detach(ifindex); err != nil {
 		return err
 	}
 	for name, value := range r.Sysctls {

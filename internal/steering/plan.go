@@ -16,7 +16,8 @@ type plan struct {
 
 	ports   []linkstate.Port
 	courses []cluster.Course
-	// shadows holds, by path, the last route that the kernel would have used without nicd.
+	// shadows holds, by path, the route that the kernel would use without nicd.
+	// Where there is none now, only the metrics of the last one remain.
 	shadows map[int]route
 	// owned says, by local port, that this host has had its address, and so may keep it alive.
 	owned []bool
@@ -27,8 +28,14 @@ type plan struct {
 func (p *plan) routes() map[routeKey]route {
 	routes := map[routeKey]route{}
 	for link, course := range p.courses {
-		p.addRoute(routes, link, course.Via, metricVia)
-		p.addRoute(routes, link, course.Standby, metricStandby)
+		steered := p.addRoute(routes, link, course.Via, metricVia)
+		switch {
+		case course.Via == cluster.None:
+			p.addRoute(routes, link, course.Standby, metricLastResort)
+		case steered || p.ports[p.view.Pairs[course.Via].Local].State != linkstate.PortUp:
+			// Otherwise it would be the link's only route here, and take the traffic off a healthy path.
+			p.addRoute(routes, link, course.Standby, metricStandby)
+		}
 	}
 	// IPv6 drops an address when its device goes down. This route takes
 	// its packets in during the moment before there is an anchor.
@@ -40,10 +47,10 @@ func (p *plan) routes() map[routeKey]route {
 	return routes
 }
 
-func (p *plan) addRoute(routes map[routeKey]route, link, path int, metric uint32) {
+func (p *plan) addRoute(routes map[routeKey]route, link, path int, metric uint32) bool {
 	r, ok := p.route(link, path)
 	if !ok {
-		return
+		return false
 	}
 	home := p.view.Pairs[link].Local
 	key := routeKey{p.layout.homes[home], p.view.Remote(link).Address, metric}
@@ -54,6 +61,7 @@ func (p *plan) addRoute(routes map[routeKey]route, link, path int, metric uint32
 	if _, taken := routes[key]; !taken && p.owned[home] {
 		routes[key] = r
 	}
+	return true
 }
 
 // route returns the route that puts a link on a path, if the kernel can hold one.
@@ -65,12 +73,12 @@ func (p *plan) route(link, path int) (route, bool) {
 	if port.Index == 0 || port.State == linkstate.PortAdminDown {
 		return route{}, false
 	}
-	home, known := p.shadows[link]
+	home := p.shadows[link]
 	r := route{kind: unix.RTN_UNICAST, ifindex: port.Index, metrics: p.metrics(home.metrics, p.shadows[path].metrics)}
 	if path == link {
 		// Where nicd cannot copy the kernel's own route, it leaves that route in charge.
 		r.gateway = home.gateway
-		return r, known && home.ifindex == port.Index
+		return r, home.ifindex == port.Index
 	}
 	r.gateway, r.onLink = p.view.Remote(path).Address, true
 	return r, true
@@ -85,10 +93,10 @@ func (p *plan) metrics(home, path metrics) metrics {
 }
 
 // adopt reads the links' paths from the routes that an earlier daemon left.
-func (p *plan) adopt(routes map[routeKey]route, rules []rule) map[int]int {
-	adopted, tables := map[int]int{}, homeTables(rules)
+func (p *plan) adopt(found installed) map[int]int {
+	adopted, tables := map[int]int{}, homeTables(found.rules)
 	for link := range p.view.Pairs {
-		r, steered := routes[routeKey{tables[p.view.Local(link).Address], p.view.Remote(link).Address, metricVia}]
+		r, steered := found.inUse(tables[p.view.Local(link).Address], p.view.Remote(link).Address)
 		if !steered {
 			continue
 		}
@@ -99,8 +107,7 @@ func (p *plan) adopt(routes map[routeKey]route, rules []rule) map[int]int {
 				via = path
 			}
 		}
-		adopted[link] = via
-		p.courses[link].Via = via
+		adopted[link], p.courses[link].Via, p.shadows[link] = via, via, route{metrics: r.metrics}
 		p.owned[p.view.Pairs[link].Local] = true
 	}
 	return adopted

@@ -18,6 +18,8 @@ const protocol = 74
 const (
 	metricVia     = 1
 	metricStandby = 2
+	// metricLastResort is for a link with no path in use. Its standby is then not proven, so no daemon adopts it.
+	metricLastResort = 3
 )
 
 type routeKey struct {
@@ -130,7 +132,7 @@ func (s routeSocket) list() (map[routeKey]route, error) {
 		header := nl.DeserializeRtMsg(message)
 		key := routeKey{int(rtnl.Uint32(attributes[unix.RTA_TABLE])), rtnl.Addr(attributes[unix.RTA_DST]), rtnl.Uint32(attributes[unix.RTA_PRIORITY])}
 		isHostRoute := key.destination.IsValid() && int(header.Dst_len) == key.destination.BitLen()
-		if header.Protocol == protocol && isHostRoute && key.table > unix.RT_TABLE_LOCAL && key.metric <= metricStandby {
+		if header.Protocol == protocol && isHostRoute && key.table > unix.RT_TABLE_LOCAL && key.metric <= metricLastResort {
 			routes[key] = parseRoute(header, attributes)
 		}
 	}

@@ -29,6 +29,15 @@ func (s routeSocket) readInstalled() (in installed, foreign []rule, err error) {
 	return in, foreign, errors.Join(routesErr, rulesErr, anchorsErr)
 }
 
+// inUse returns the route that carries a link: its standby, if the kernel has dropped the first with its device.
+func (in *installed) inUse(table int, destination netip.Addr) (route, bool) {
+	if r, ok := in.routes[routeKey{table, destination, metricVia}]; ok {
+		return r, true
+	}
+	r, ok := in.routes[routeKey{table, destination, metricStandby}]
+	return r, ok
+}
+
 // A writer carries out a plan. It belongs to one goroutine at a time.
 type writer struct {
 	plan
@@ -66,7 +75,7 @@ func openWriter(view *cluster.View, ports []linkstate.Port, options Options) (_ 
 	for i, port := range view.Self.Ports {
 		w.owned[i] = slices.Contains(found.anchors, port.Address)
 	}
-	return w, w.adopt(found.routes, found.rules), nil
+	return w, w.adopt(found), nil
 }
 
 func (w *writer) close() {
@@ -125,9 +134,11 @@ func (w *writer) lookUpShadows() {
 				continue
 			}
 			w.lookedUp[path] = true
-			if shadow, ok := w.socket.shadowed(w.view.Local(path).Address, w.view.Remote(path).Address, port.Index); ok {
-				w.shadows[path] = shadow
+			shadow, ok := w.socket.shadowed(w.view.Local(path).Address, w.view.Remote(path).Address, port.Index)
+			if !ok {
+				shadow = route{metrics: w.shadows[path].metrics}
 			}
+			w.shadows[path] = shadow
 		}
 	}
 }

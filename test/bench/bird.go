@@ -49,11 +49,10 @@ func withBIRD(ctx context.Context, l *lab.Lab) (from, to *lab.Port, err error) {
 func startBIRD(l *lab.Lab, own, peer *lab.Port) error {
 	base := filepath.Join(l.Dir, "bird-"+own.Node.Name)
 	config := fmt.Sprintf(birdConfig, own.Address, peer.Address, peer.Node.Ports[0].Address, peer.Node.Ports[1].Address)
-	loopback := &netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: rtnl.Loopback}}
 	if err := errors.Join(
 		os.WriteFile(base+".conf", []byte(config), 0o600),
 		own.Node.Do(func() error {
-			return netlink.AddrAdd(loopback, &netlink.Addr{IPNet: rtnl.IPNet(netip.PrefixFrom(own.Address, 32))})
+			return netlink.AddrAdd(rtnl.Link(rtnl.Loopback), &netlink.Addr{IPNet: rtnl.IPNet(netip.PrefixFrom(own.Address, 32))})
 		}),
 	); err != nil {
 		return err

@@ -19,6 +19,11 @@ import (
 //go:embed testdata/allreduce.c
 var source string
 
+// agentScript stands in for ssh. Each node gets its own host name, or the ranks would talk through shared memory.
+const agentScript = `host=$1; shift
+exec nsenter --net="$TMPDIR/$host" unshare --uts sh -c "hostname $host; $*"
+`
+
 // A Job is an all-reduce over TCP on rail 0, with one rank on each node. It checks its own sums.
 type Job struct {
 	command  *exec.Cmd
@@ -40,15 +45,14 @@ func Start(ctx context.Context, l *lab.Lab) (*Job, error) {
 		return nil, fmt.Errorf("mpicc: %w\n%s", err, output)
 	}
 
-	// The agent stands in for ssh. Each node gets its own host name, or the ranks would talk through shared memory.
-	script := "host=$1; shift\ncase $host in\n"
 	var hosts []string
 	for _, node := range l.Nodes {
 		hosts = append(hosts, "node-"+node.Name)
-		script += fmt.Sprintf("node-%s) namespace=%s ;;\n", node.Name, node.Path())
+		if err := os.Symlink(node.Path(), filepath.Join(l.Dir, "node-"+node.Name)); err != nil {
+			return nil, err
+		}
 	}
-	script += "esac\n" + `exec nsenter --net=$namespace unshare --uts sh -c "hostname $host; $*"` + "\n"
-	if err := os.WriteFile(agent, []byte(script), 0o600); err != nil {
+	if err := os.WriteFile(agent, []byte(agentScript), 0o600); err != nil {
 		return nil, err
 	}
 
