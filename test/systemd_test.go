@@ -48,6 +48,17 @@ func TestTheDaemonSpeaksSystemdsProtocol(t *testing.T) {
 	expect("STOPPING=1")
 }
 
+// The unit does not restart a daemon that exits with 2, the status of a bad configuration.
+func TestTheWatchdogsSignalDoesNotPassForABadConfiguration(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, lab.Spec{})
+	const script = `ulimit -c 0; "$@" & until %s status; do sleep 0.1; done; kill -ABRT $!; wait $!`
+	r := c.run(c.a, "sh", "-c", fmt.Sprintf(script, static), "sh", static, "run", "--config", c.ConfigPath(), "--state-dir", c.a.StateDir())
+	if r.status != 128+int(syscall.SIGABRT) {
+		t.Errorf("the daemon ended with status %d", r.status)
+	}
+}
+
 func TestTheUnitsCapabilitiesSuffice(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t, lab.Spec{Settings: quickFailback})

@@ -3,6 +3,7 @@ package main
 import (
 	"os"
 	"os/signal"
+	"runtime/debug"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -19,6 +20,8 @@ func runCommand(runDir *string) *cobra.Command {
 		Long:  "Run the daemon. SIGHUP reloads the configuration. Stopping the daemon leaves traffic where it is.",
 		Args:  cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
+			// Go would end a crash, or the watchdog's SIGABRT, with status 2, which tells systemd not to restart.
+			debug.SetTraceback("crash")
 			// A log reader that goes away must not take the daemon with it.
 			signal.Ignore(syscall.SIGPIPE)
 			reload := make(chan os.Signal, 1)

@@ -85,6 +85,7 @@ func New(now time.Time, view *cluster.View, settings Settings, ports []linkstate
 		heap.Push(&e.agenda, p)
 	}
 	e.SetPorts(now, ports)
+	e.news.open = nil // a port that is down from the start has not just failed
 	for id, via := range adopted {
 		e.links[id].adopt(e.paths[via])
 	}
