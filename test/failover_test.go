@@ -69,6 +69,19 @@ func TestEveryHomeIsProtected(t *testing.T) {
 	}
 }
 
+// With eight IPv6 rails, a node's state for one peer no longer fits a datagram.
+func TestManyRails(t *testing.T) {
+	t.Parallel()
+	c := newProtectedCluster(t, lab.Spec{Nodes: 3, Rails: 8, IPv6: true, Settings: quickFailback})
+	from, to := c.a.Ports[7], c.c.Ports[7]
+	streams := c.startTraffic(from, to)
+	for _, rail := range []int{7, 0, 1, 2, 3, 4, 5} {
+		c.must(c.a.Ports[rail].Cut())
+		streams.flows()
+	}
+	c.awaitVia(from, to, "eth6")
+}
+
 func TestOnlyTheLinksOfABrokenPathMove(t *testing.T) {
 	t.Parallel()
 	c := newProtectedCluster(t, lab.Spec{Nodes: 3})

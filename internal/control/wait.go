@@ -19,7 +19,6 @@ var ErrUnknownPeer = errors.New("not a peer of this node")
 func (c *Client) Wait(ctx context.Context, peers []string) (api.Status, error) {
 	missing := errors.New("the daemon does not answer")
 	for {
-		began := time.Now()
 		status, err := c.Status(ctx)
 		if err == nil {
 			err = whatIsMissing(status, peers)
@@ -30,9 +29,9 @@ func (c *Client) Wait(ctx context.Context, peers []string) (api.Status, error) {
 		if ctx.Err() == nil {
 			missing = err
 		}
-		// Where a status is costly, as in a large cluster, ask less often.
+		// In a large cluster a status is costly, so ask less often.
 		select {
-		case <-time.After(10*time.Millisecond + 4*time.Since(began)):
+		case <-time.After(10*time.Millisecond + time.Duration(len(status.Links))*50*time.Microsecond):
 		case <-ctx.Done():
 			return status, waitError{ctx.Err(), missing}
 		}

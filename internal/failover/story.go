@@ -24,15 +24,35 @@ type story struct {
 	took   time.Duration
 }
 
-// blame adds a cause. A local port's own state explains more than a peer's port,
-// and that more than silence, so only the best kind of explanation is kept.
+// blame adds a cause, and keeps only those of the kind that explains most.
 func (s *story) blame(f fault, seenBy string) {
-	depth := func(f fault) int { return slices.Index([]string{api.CodePeerPortDown, api.CodeSilent}, f.code) }
 	switch {
-	case len(s.faults) == 0 || depth(f) < depth(s.faults[0]) || depth(f) < 0:
+	case len(s.faults) == 0 || f.insight() > s.faults[0].insight():
 		s.faults, s.seenBy = []fault{f}, seenBy
-	case depth(f) == depth(s.faults[0]):
+	case f.insight() == ownPort: // its latest state is the one that matters
+		s.faults = []fault{f}
+	case f.insight() == s.faults[0].insight():
 		s.faults = append(s.faults, f)
+	}
+}
+
+// An insight is how much a fault explains.
+type insight int
+
+const (
+	silence insight = iota
+	peersPort
+	ownPort
+)
+
+func (f fault) insight() insight {
+	switch f.code {
+	case api.CodeSilent:
+		return silence
+	case api.CodePeerPortDown:
+		return peersPort
+	default:
+		return ownPort
 	}
 }
 
@@ -46,7 +66,11 @@ func (s *story) event() api.Event {
 	switch s.kind {
 	case api.EventFailure:
 		event.Code, event.SeenBy, event.TookMS = s.faults[0].code, s.seenBy, s.took.Seconds()*1000
-		event.Message = fmt.Sprintf("%s (%s): %s", s.causes(), sightings[s.seenBy], s.outcome())
+		cause := s.causes()
+		if event.Code == api.CodeSilent {
+			cause = fmt.Sprintf("%s is silent toward %s", event.Port, peers)
+		}
+		event.Message = fmt.Sprintf("%s (%s): %s", cause, sightings[s.seenBy], s.outcome())
 	case api.EventFailback:
 		event.Message = fmt.Sprintf("moved %s back to %s", links, event.Port)
 	case api.EventFollowed:

@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
@@ -31,7 +32,9 @@ func subscribeToDrift(own routeSocket) (*nl.NetlinkSocket, error) {
 		{Code: unix.BPF_RET | unix.BPF_K, K: 1 << 16},
 	}
 	program := unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}
-	if err := unix.SetsockoptSockFprog(socket.GetFd(), unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, &program); err != nil {
+	filterErr := unix.SetsockoptSockFprog(socket.GetFd(), unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, &program)
+	// With the smallest buffer and a slow reader, the kernel drops a routing daemon's flood for nicd.
+	if err := errors.Join(filterErr, socket.SetReceiveBufferSize(1, false)); err != nil {
 		socket.Close()
 		return nil, fmt.Errorf("filter netlink events: %w", err)
 	}
@@ -49,5 +52,6 @@ func watchDrift(ctx context.Context, socket *nl.NetlinkSocket, drifted func()) e
 			return fmt.Errorf("watch routes: %w", err)
 		}
 		drifted()
+		time.Sleep(reviewDelay)
 	}
 }

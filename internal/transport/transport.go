@@ -2,7 +2,6 @@
 package transport
 
 import (
-	"maps"
 	"math"
 
 	"golang.org/x/sys/unix"
@@ -61,7 +60,7 @@ func (t *Transport) openSockets() error {
 		t.outlets = append(t.outlets, out)
 		versions[port.Address.Is4()] = struct{}{}
 	}
-	for is4 := range maps.Keys(versions) {
+	for is4 := range versions {
 		in, err := openInlet(is4, t.options.Port)
 		if err != nil {
 			return err

@@ -2,7 +2,6 @@ package portwatch
 
 import (
 	"cmp"
-	"maps"
 	"slices"
 	"syscall"
 
@@ -87,7 +86,7 @@ func (h *host) locate(spec Spec, last linkstate.Port) linkstate.Port {
 }
 
 func (h *host) named(name string) (rtnl.Device, bool) {
-	for device := range maps.Values(h.devices) {
+	for _, device := range h.devices {
 		if device.Name == name {
 			return device, true
 		}
