@@ -5,6 +5,7 @@
 
 #include <bpf/bpf_core_read.h>
 
+#define LINK_STATE_START (1 << 0)
 #define LINK_STATE_NOCARRIER (1 << 2)
 
 struct net_device {
@@ -16,10 +17,15 @@ struct sk_buff {
 	struct net_device *dev;
 } __attribute__((preserve_access_index));
 
-/* The driver sets this bit at once; the netlink event may follow a second later. */
+/*
+ * These bits change at once, where the netlink event may follow a second later. A device that is being
+ * set down counts as without carrier too: TCP waits 200 ms after a packet that its own host refused.
+ */
 static __always_inline bool has_carrier(struct __sk_buff *skb)
 {
-	return !(BPF_CORE_READ((struct sk_buff *)skb, dev, state) & LINK_STATE_NOCARRIER);
+	unsigned long state = BPF_CORE_READ((struct sk_buff *)skb, dev, state);
+
+	return (state & (LINK_STATE_START | LINK_STATE_NOCARRIER)) == LINK_STATE_START;
 }
 
 static __always_inline bool read_own_mac(struct __sk_buff *skb, __u8 mac[ETH_ALEN])

@@ -10,7 +10,7 @@ import (
 	"github.com/nicd/nicd/internal/lab"
 )
 
-const rowFormat = "%-56s %9s %9s %9s %-6s %11s\n"
+const rowFormat = "%-48s %9s %9s %9s %9s %-6s %11s\n"
 
 // noTarget marks a figure that is only reported.
 var noTarget = math.Inf(1)
@@ -54,7 +54,8 @@ func (b *bench) measure(ctx context.Context, f figure) (met bool, err error) {
 	if !met {
 		verdict = "MISSED"
 	}
-	fmt.Printf(rowFormat, f.name, show(median(ours)), show(slices.Max(ours)), show(f.target), verdict, show(median(theirs)))
+	over := len(slices.DeleteFunc(slices.Clone(ours), func(value float64) bool { return value <= f.target }))
+	fmt.Printf(rowFormat, f.name, show(median(ours)), show(slices.Max(ours)), show(f.target), fmt.Sprintf("%d of %d", over, len(ours)), verdict, show(median(theirs)))
 	return met, nil
 }
 

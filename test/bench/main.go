@@ -56,7 +56,7 @@ func (b *bench) run(ctx context.Context, only string) error {
 		return err
 	}
 
-	fmt.Printf(rowFormat, "", "median", "worst", "target", "", "BIRD median")
+	fmt.Printf(rowFormat, "", "median", "worst", "target", "over it", "", "BIRD median")
 	var missed error
 	for _, f := range append(b.faultFigures(), b.steadyFigures()...) {
 		if !wanted.MatchString(f.name) {
