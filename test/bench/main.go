@@ -28,7 +28,7 @@ type bench struct {
 
 func main() {
 	var b bench
-	flag.IntVar(&b.runs, "runs", 9, "trials for each figure")
+	flag.IntVar(&b.runs, "runs", 15, "trials for each figure")
 	flag.DurationVar(&b.steady, "steady", time.Minute, "length of the CPU stress trial")
 	only := flag.String("only", "", "run only the figures whose names match this regular expression")
 	flag.Parse()
