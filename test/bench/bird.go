@@ -16,7 +16,7 @@ import (
 	"github.com/nicd/nicd/internal/rtnl"
 )
 
-// birdConfig is BFD at 10 ms x 3, the fastest that BIRD sustains under CPU load, with a 5 ms minimum RTO.
+// birdConfig is BFD at 10 ms x 3, with the same minimum RTO as nicd sets.
 // Its arguments are the node's loopback address, the peer's, and the peer's ports.
 const birdConfig = `router id %[1]s;
 protocol device {}
