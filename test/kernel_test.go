@@ -39,8 +39,8 @@ func TestCleanupLeavesTheKernelAsItWasFound(t *testing.T) {
 		if r := c.run(c.a, static, "cleanup", "--force", "--state-dir", c.Dir); !strings.Contains(r.stderr, "has no record of eth0, eth1") {
 			t.Errorf("with the wrong state directory: %+v", r)
 		}
-		c.wantExit(c.a, 0, "nothing of nicd's is left", cleanup...)
-		c.wantExit(c.a, 0, "nothing of nicd's is left", cleanup...)
+		c.wantExit(c.a, 0, "removed nicd's routes", cleanup...)
+		c.wantExit(c.a, 0, "removed nicd's routes", cleanup...)
 		c.must(from.SetUp())
 		if lab.Await(c.ctx, func() bool { return c.kernelState(c.a) == before }) != nil {
 			c.ctx = t.Context()

@@ -177,6 +177,20 @@ func TestReloadsLeakNothing(t *testing.T) {
 	c.await("the descriptors of before: "+before, func() bool { return descriptors() == before })
 }
 
+func TestARestartKeepsTheRedirectFromACablePulledMeanwhile(t *testing.T) {
+	t.Parallel()
+	c := newProtectedCluster(t, lab.Spec{})
+	from, to := c.a.Ports[0], c.b.Ports[0]
+	streams := c.startTraffic(from, to)
+	c.a.Kill()
+	c.must(from.Cut())
+	c.awaitCode(to, from, api.CodeSilent)
+	streams.recovers()
+	c.must(c.a.StartDaemon())
+	c.awaitCode(to, from, api.CodePeerPortDown)
+	streams.losesNothing()
+}
+
 func TestALinkThatTheKernelMovedWhileTheDaemonWasDownIsAdopted(t *testing.T) {
 	bothVersions(t, func(t *testing.T, ipv6 bool) {
 		for name, fault := range map[string]func(*lab.Port) error{"admin down": (*lab.Port).SetDown, "removed": (*lab.Port).Remove} {

@@ -25,8 +25,8 @@ func checkCommand() *cobra.Command {
 		if _, err := cluster.NewView(c.Nodes, largest.Name); err != nil {
 			return &config.Error{Path: path, Err: err}
 		}
-		if c.KeyFile == "" {
-			fmt.Fprintln(command.ErrOrStderr(), "nicd: warning: key_file is missing, and the daemon needs it")
+		for _, warning := range c.Warnings() {
+			fmt.Fprintln(command.ErrOrStderr(), "nicd: warning:", warning)
 		}
 		ports := 0
 		for _, node := range c.Nodes {

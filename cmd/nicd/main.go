@@ -10,6 +10,7 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -58,7 +59,8 @@ Exit status: 0 done, 1 refused or failed, 2 bad usage or configuration, 3 timed 
 	case err == nil:
 		return exitDone
 	case !understood:
-		fmt.Fprintf(stderr, "nicd: %s\nSee \"%s --help\".\n", text.OneLine(err.Error()), command.CommandPath())
+		fmt.Fprintln(stderr, "nicd:", text.Printable(strings.Join(strings.Fields(err.Error()), " ")))
+		fmt.Fprint(stderr, command.UsageString())
 		return exitUsage
 	default:
 		fmt.Fprintln(stderr, "nicd:", text.OneLine(err.Error()))

@@ -29,7 +29,7 @@ func TestExitStatusAndStreams(t *testing.T) {
 		{"check --config absent.toml", exitUsage, "no such file"},
 		{"keygen key", exitDone, "wrote key"},
 		{"keygen key", exitFailed, "exists already"},
-		{"keygen", exitUsage, "nicd keygen --help"},
+		{"keygen", exitUsage, "nicd keygen FILE"},
 		{"run --config bad.toml", exitUsage, "colour: unknown key"},
 		{"run --config keyless.toml", exitUsage, "key_file: open lost"},
 		{"run --config good.toml --node z", exitUsage, `no node "z"`},
@@ -38,7 +38,8 @@ func TestExitStatusAndStreams(t *testing.T) {
 		{"watch", exitFailed, "is nicd running?"},
 		{"wait --timeout 50ms", exitTimedOut, "gave up waiting"},
 		{"wait --timeout 5", exitUsage, "--timeout"},
-		{"stauts", exitUsage, "status"},
+		{"stauts", exitUsage, "Did you mean this? status\n"},
+		{"check good.toml", exitUsage, "--config"},
 	} {
 		var stdout, stderr strings.Builder
 		status := execute(t.Context(), strings.Fields(test.args), &stdout, &stderr)

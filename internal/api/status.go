@@ -37,6 +37,9 @@ const (
 const (
 	CodeOK = "ok"
 
+	// Why a port that is up carries no link.
+	CodeNoLinks = "no-links"
+
 	// Why a peer is not up.
 	CodeNoHello     = "no-hello"
 	CodeKeyMismatch = "key-mismatch"

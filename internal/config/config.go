@@ -3,7 +3,9 @@ package config
 
 import (
 	"fmt"
+	"maps"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/nicd/nicd/internal/cluster"
@@ -59,6 +61,26 @@ func Load(path string) (*Config, error) {
 		config.KeyFile = filepath.Join(filepath.Dir(path), config.KeyFile)
 	}
 	return config, nil
+}
+
+// Warnings lists what is allowed, and probably a mistake.
+func (c *Config) Warnings() []string {
+	var warnings []string
+	if c.KeyFile == "" {
+		warnings = append(warnings, "key_file is missing, and the daemon needs it")
+	}
+	users := map[string][]string{}
+	for _, node := range c.Nodes {
+		for _, port := range node.Ports {
+			users[port.Rail] = append(users[port.Rail], node.Name)
+		}
+	}
+	for _, rail := range slices.Sorted(maps.Keys(users)) {
+		if rail != "" && len(slices.Compact(users[rail])) == 1 && len(c.Nodes) > 1 && len(users[""]) == 0 {
+			warnings = append(warnings, fmt.Sprintf("rail %q is only on node %q, so it carries no link", rail, users[rail][0]))
+		}
+	}
+	return warnings
 }
 
 func parse(content []byte) (*Config, error) {

@@ -2,6 +2,7 @@ package config
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -127,6 +128,18 @@ func TestErrorsNameTheKey(t *testing.T) {
 		if _, ok := errors.AsType[*Error](err); !ok || !strings.Contains(err.Error(), test.want) {
 			t.Errorf("got %v, want %q", err, test.want)
 		}
+	}
+}
+
+func TestAMistypedRailEarnsAWarning(t *testing.T) {
+	const node = "[[node]]\nname = %q\nport = [{ address = \"10.0.0.%d\", rail = %q }]\n"
+	c, err := parse(fmt.Appendf(nil, node+node+node, "a", 1, "r0", "b", 2, "ro", "c", 3, "r0"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	want := []string{"key_file is missing, and the daemon needs it", `rail "ro" is only on node "b", so it carries no link`}
+	if got := c.Warnings(); !reflect.DeepEqual(got, want) {
+		t.Errorf("got %q", got)
 	}
 }
 

@@ -135,6 +135,10 @@ func (e *Engine) stepPeer(now time.Time, p *peer) {
 	}
 	e.converse(now, p)
 	for _, path := range p.paths {
+		if path.onTrial {
+			path.onTrial = false
+			path.Suspect(now)
+		}
 		if path.watched() && path.WantsProbe(now) {
 			e.work.Probes = append(e.work.Probes, path.id)
 		}

@@ -24,18 +24,17 @@ func (l *link) escapeSilence(now, doubted time.Time) *path {
 		*q = inquest{doubted: doubted, called: doubted}
 	}
 	refuge := l.firstRefuge(func(p *path) bool { return p.AnsweredSince(q.called) })
-	switch {
-	case q.witness != nil && l.via.SilentThrough(q.witnessed):
+	if q.witness != nil && l.via.SilentThrough(q.witnessed) {
 		if refuge != nil {
 			return refuge
 		}
 		q.witness = nil
-		l.via.Suspect(now) // one more round, in case only the witness's probe was lost
-	case q.witness == nil && refuge != nil:
+	} else if q.witness == nil && refuge != nil {
 		q.witness, q.witnessed = refuge, now
-		if l.via.is(linkstate.Dead) {
-			l.via.Suspect(now)
-		}
+	}
+	// A witness that has spoken may be slow, or may have lost a probe, so the rounds go on for a while.
+	if l.via.is(linkstate.Dead) && now.Sub(q.witnessed) < strandAfter {
+		l.via.onTrial = true
 	}
 	l.callWitnesses(now)
 	return nil
@@ -43,7 +42,7 @@ func (l *link) escapeSilence(now, doubted time.Time) *path {
 
 // callWitnesses probes the standby alongside a path that has begun to miss, and soon all the others.
 func (l *link) callWitnesses(now time.Time) {
-	if _, misses := l.via.Doubt(); misses == 0 || !l.via.WantsProbe(now) {
+	if _, misses := l.via.Doubt(); misses == 0 && !l.via.is(linkstate.Dead) || !l.via.WantsProbe(now) {
 		return
 	}
 	l.inquest.called = now

@@ -29,6 +29,8 @@ type path struct {
 	local, remote *port
 	// wired: the ports share a rail or a subnet. Other pairs are neither paths nor links.
 	wired bool
+	// onTrial asks for another round of probes, once every link on the path has seen this one's verdict.
+	onTrial bool
 }
 
 // usable reports whether both ports are up, as far as this node knows.

@@ -95,6 +95,21 @@ func (w *world) checkSettled(t *testing.T, seed uint64, h *host, link int) {
 	}
 }
 
+func TestASlowBackupDelaysAMoveOnlyByItsRoundTrips(t *testing.T) {
+	t.Parallel()
+	for queue := time.Duration(0); queue < 40*time.Millisecond; queue += 250 * time.Microsecond {
+		w := startedWorld(0)
+		a, b := w.hosts[0], w.hosts[1]
+		b.cables[1].queue = queue
+		w.run(time.Second)
+		w.keepSending(a, 0)
+		b.cables[0].dropsIn = true
+		if w.run(15*time.Millisecond + 3*queue); a.rail(0) != 1 {
+			t.Errorf("with %v of queue on the backup, the link has not moved", queue)
+		}
+	}
+}
+
 func TestNothingButADeadPathMovesALink(t *testing.T) {
 	t.Parallel()
 	for seed := range *seeds / 5 {

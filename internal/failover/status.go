@@ -83,6 +83,8 @@ func (p *port) status() api.Port {
 	}
 	if f := portFault(p.name(), p.State); !p.up() {
 		status.State, status.Code, status.Reason = api.StateDown, f.code, f.String()
+	} else if !slices.ContainsFunc(p.paths, func(path *path) bool { return path.wired }) {
+		status.Code, status.Reason = api.CodeNoLinks, "no peer has a port on its rail or subnet"
 	}
 	return status
 }

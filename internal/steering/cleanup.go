@@ -6,6 +6,8 @@ import (
 	"maps"
 	"slices"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/nicd/nicd/bpf"
 	"github.com/nicd/nicd/internal/rtnl"
 	"github.com/nicd/nicd/internal/text"
@@ -23,15 +25,16 @@ func Cleanup(stateDir string, force bool) (unrecorded []string, err error) {
 	}
 	defer socket.Close()
 	found, _, err := socket.readInstalled()
-	if err != nil {
+	devices, devicesErr := rtnl.Devices()
+	if err := errors.Join(err, devicesErr); err != nil {
 		return nil, err
 	}
-	if detours := found.detours(); detours > 0 && !force {
+	if detours := found.detours(devices); detours > 0 && !force {
 		return nil, fmt.Errorf("%s on a backup would lose that path: repair the port first, or use --force", text.Count(detours, "link"))
 	}
 
 	// The programs go first: without the routes they would still redirect.
-	ports, err := detachAll()
+	ports, err := detachAll(devices)
 	err = errors.Join(err,
 		removeExtra(&found.rules, nil, rule.remove),
 		found.removeRoutes(socket, nil),
@@ -49,11 +52,12 @@ func Cleanup(stateDir string, force bool) (unrecorded []string, err error) {
 	return unrecorded, errors.Join(err, ledger.releaseExcept(nil), ledger.save())
 }
 
-func (in *installed) detours() int {
+func (in *installed) detours(devices map[int]rtnl.Device) int {
+	isUp := func(ifindex int) bool { return devices[ifindex].Flags&unix.IFF_LOWER_UP != 0 }
 	homes := slices.Collect(maps.Values(homeTables(in.rules)))
 	detours := map[routeKey]bool{}
 	for key := range in.routes {
-		if r, _ := in.inUse(key.table, key.destination); r.onLink && slices.Contains(homes, key.table) {
+		if r, _ := in.inUse(key.table, key.destination, isUp); r.onLink && slices.Contains(homes, key.table) {
 			detours[routeKey{table: key.table, destination: key.destination}] = true
 		}
 	}
@@ -61,8 +65,7 @@ func (in *installed) detours() int {
 }
 
 // detachAll returns the devices that had nicd's programs.
-func detachAll() (ports []rtnl.Device, err error) {
-	devices, err := rtnl.Devices()
+func detachAll(devices map[int]rtnl.Device) (ports []rtnl.Device, err error) {
 	for _, ifindex := range slices.Sorted(maps.Keys(devices)) {
 		had, detachErr := bpf.Detach(ifindex)
 		if err = errors.Join(err, detachErr); had {

@@ -1,6 +1,8 @@
 package steering
 
 import (
+	"slices"
+
 	"golang.org/x/sys/unix"
 
 	"github.com/nicd/nicd/internal/cluster"
@@ -92,11 +94,15 @@ func (p *plan) metrics(home, path metrics) metrics {
 	return p.merged[key]
 }
 
+func (p *plan) isUp(ifindex int) bool {
+	return slices.ContainsFunc(p.ports, func(port linkstate.Port) bool { return port.Index == ifindex && port.State == linkstate.PortUp })
+}
+
 // adopt reads the links' paths from the routes that an earlier daemon left.
 func (p *plan) adopt(found installed) map[int]int {
 	adopted, tables := map[int]int{}, homeTables(found.rules)
 	for link := range p.view.Pairs {
-		r, steered := found.inUse(tables[p.view.Local(link).Address], p.view.Remote(link).Address)
+		r, steered := found.inUse(tables[p.view.Local(link).Address], p.view.Remote(link).Address, p.isUp)
 		if !steered {
 			continue
 		}

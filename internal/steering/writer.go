@@ -29,13 +29,15 @@ func (s routeSocket) readInstalled() (in installed, foreign []rule, err error) {
 	return in, foreign, errors.Join(routesErr, rulesErr, anchorsErr)
 }
 
-// inUse returns the route that carries a link: its standby, if the kernel has dropped the first with its device.
-func (in *installed) inUse(table int, destination netip.Addr) (route, bool) {
-	if r, ok := in.routes[routeKey{table, destination, metricVia}]; ok {
-		return r, true
+// inUse returns the route that carries a link. If the first one's device is
+// down, the kernel or the egress program has turned to the standby by itself.
+func (in *installed) inUse(table int, destination netip.Addr, isUp func(ifindex int) bool) (route, bool) {
+	via, hasVia := in.routes[routeKey{table, destination, metricVia}]
+	standby, hasStandby := in.routes[routeKey{table, destination, metricStandby}]
+	if hasStandby && (!hasVia || !isUp(via.ifindex)) {
+		return standby, true
 	}
-	r, ok := in.routes[routeKey{table, destination, metricStandby}]
-	return r, ok
+	return via, hasVia
 }
 
 // A writer carries out a plan. It belongs to one goroutine at a time.
