@@ -47,7 +47,10 @@ func nudge(c chan<- struct{}) {
 }
 
 func (n *notifier) run(ctx context.Context, status func(context.Context) (api.Status, error)) error {
-	for os.Getenv("NOTIFY_SOCKET") != "" {
+	if os.Getenv("NOTIFY_SOCKET") == "" {
+		return nil
+	}
+	for {
 		select {
 		case <-ctx.Done():
 			return nil
@@ -59,5 +62,4 @@ func (n *notifier) run(ctx context.Context, status func(context.Context) (api.St
 			}
 		}
 	}
-	return nil
 }
