@@ -32,8 +32,8 @@ func checkCommand() *cobra.Command {
 		for _, node := range c.Nodes {
 			ports += len(node.Ports)
 		}
-		return out.report(map[string]int{"nodes": len(c.Nodes), "ports": ports, "ranks": c.Ranks},
-			fmt.Sprintf("valid: %s, %s, %s\n", text.Count(len(c.Nodes), "node"), text.Count(ports, "port"), text.Count(c.Ranks, "rank")))
+		return out.report(map[string]int{"nodes": len(c.Nodes), "ports": ports, "ranks": c.RankCount()},
+			fmt.Sprintf("valid: %s, %s, %s\n", text.Count(len(c.Nodes), "node"), text.Count(ports, "port"), text.Count(c.RankCount(), "rank")))
 	}
 	return command
 }

@@ -26,6 +26,15 @@ const (
 	EventPeerGone    EventType = "peer-gone"
 	EventKeyMismatch EventType = "key-mismatch"
 
+	EventMoved       EventType = "moved"
+	EventHoldYielded EventType = "hold-yielded"
+	EventSwitched    EventType = "switched"
+	EventRefused     EventType = "switch-refused"
+	EventInDoubt     EventType = "in-doubt"
+	EventSplit       EventType = "split"
+	EventHoldsEnded  EventType = "holds-ended"
+	EventDiskError   EventType = "disk-error"
+
 	EventStarted      EventType = "started"
 	EventStopped      EventType = "stopped"
 	EventReloaded     EventType = "reloaded"

@@ -17,6 +17,10 @@ type Status struct {
 	Ports []Port `json:"ports"`
 	Peers []Peer `json:"peers"`
 	Links []Link `json:"links"`
+	// Paused: this node makes no automatic move.
+	Paused   bool      `json:"paused"`
+	Switches []Switch  `json:"switches"`
+	Runtimes []Runtime `json:"runtimes"`
 }
 
 // Why explains a state: Code is for programs and Reason for people. Reason is empty when all is well.
@@ -54,6 +58,11 @@ const (
 	// Why a link stays off a home path that works.
 	CodeHoldDown    = "hold-down"
 	CodeFailbackOff = "failback-off"
+	CodeHeld        = "held"
+	CodePaused      = "paused"
+
+	// Why a link is on a held port.
+	CodeHoldYielded = "hold-yielded"
 
 	CodeNoBackup = "no-backup"
 	CodeNoPath   = "no-path"

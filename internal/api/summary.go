@@ -2,6 +2,7 @@ package api
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/nicd/nicd/internal/text"
@@ -37,6 +38,12 @@ func (s Status) Summary() string {
 	}
 	if absent > 0 {
 		parts = append(parts, text.Count(absent, "peer")+" absent")
+	}
+	if s.Paused {
+		parts = append(parts, "PAUSED")
+	}
+	if slices.ContainsFunc(s.Switches, func(sw Switch) bool { return sw.State == SwitchInDoubt }) {
+		parts = append(parts, "a switch in doubt")
 	}
 	return fmt.Sprintf("node %s: %s, %s", s.Node, strings.Join(parts, ", "), text.Count(s.Moves, "move"))
 }

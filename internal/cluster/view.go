@@ -14,6 +14,7 @@ const None = -1
 
 // A View is the cluster as one node sees it. It never changes once made.
 type View struct {
+	Directory
 	Self  Node
 	Peers []Node
 	// Pairs are grouped by peer. An index into them names a pair throughout the daemon.
@@ -38,10 +39,11 @@ func NewView(nodes []Node, self string) (*View, error) {
 		return nil, fmt.Errorf("the configuration has no node %q", self)
 	}
 	v := &View{
-		Self:  nodes[at],
-		Peers: slices.Concat(nodes[:at], nodes[at+1:]),
-		pairs: map[[2]netip.Addr]int{},
-		peers: map[netip.Addr]int{},
+		Directory: newDirectory(nodes),
+		Self:      nodes[at],
+		Peers:     slices.Concat(nodes[:at], nodes[at+1:]),
+		pairs:     map[[2]netip.Addr]int{},
+		peers:     map[netip.Addr]int{},
 	}
 	for peer := range v.Peers {
 		v.addPairs(peer)

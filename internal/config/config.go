@@ -4,6 +4,7 @@ package config
 import (
 	"fmt"
 	"maps"
+	"net/netip"
 	"path/filepath"
 	"slices"
 	"time"
@@ -22,7 +23,12 @@ type Config struct {
 	// KeyFile is empty if the file names no key. Only the daemon needs one.
 	KeyFile string
 	Nodes   []cluster.Node
-	Ranks   int
+	// Ranks gives each rank's address, and the zero address for a rank that no port has.
+	Ranks []netip.Addr
+
+	// AdminGroup and AttachGroup are names or numbers of groups of users, or empty.
+	AdminGroup, AttachGroup string
+	SwitchTimeout           time.Duration
 
 	Port         uint16
 	RulePriority int
@@ -63,6 +69,16 @@ func Load(path string) (*Config, error) {
 	return config, nil
 }
 
+// RankCount is how many ports have a rank.
+func (c *Config) RankCount() (count int) {
+	for _, address := range c.Ranks {
+		if address.IsValid() {
+			count++
+		}
+	}
+	return count
+}
+
 // Warnings lists what is allowed, and probably a mistake.
 func (c *Config) Warnings() []string {
 	var warnings []string
@@ -97,12 +113,14 @@ func parse(content []byte) (*Config, error) {
 		TableBase:    c.integer("network.table_base", f.Network.TableBase, 7400, 256, 1<<30),
 		RTOMin:       c.rtoMin(f.Network.RTOMin),
 		// 6 ms outlasts the 5 ms for which a switch's queue can hold a probe on a healthy path.
-		Silence:      c.duration("detect.silence", f.Detect.Silence, 6*time.Millisecond, time.Millisecond, 10*time.Second),
-		DSCP:         uint8(c.integer("detect.dscp", f.Detect.DSCP, 0, 0, 63)),
-		AutoFailback: f.Failback.Auto == nil || *f.Failback.Auto,
-		HoldDown:     c.duration("failback.hold_down", f.Failback.HoldDown, 5*time.Second, 0, 24*time.Hour),
+		Silence:       c.duration("detect.silence", f.Detect.Silence, 6*time.Millisecond, time.Millisecond, 10*time.Second),
+		DSCP:          uint8(c.integer("detect.dscp", f.Detect.DSCP, 0, 0, 63)),
+		AutoFailback:  f.Failback.Auto == nil || *f.Failback.Auto,
+		HoldDown:      c.duration("failback.hold_down", f.Failback.HoldDown, 5*time.Second, 0, 24*time.Hour),
+		AdminGroup:    f.AdminGroup,
+		AttachGroup:   f.AttachGroup,
+		SwitchTimeout: c.duration("switch.timeout", f.Switch.Timeout, 10*time.Second, time.Millisecond, time.Hour),
 	}
-	c.duration("switch.timeout", f.Switch.Timeout, 0, time.Millisecond, time.Hour)
 	config.Nodes, config.Ranks = c.nodes(f.Nodes)
 	if c.err != nil {
 		return nil, c.err

@@ -3,6 +3,7 @@ package config
 import (
 	"errors"
 	"fmt"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -43,7 +44,8 @@ func TestDefaultsAndSettings(t *testing.T) {
 		t.Fatal(err)
 	}
 	want := Config{
-		KeyFile: filepath.Join(dir, "key"), Nodes: c.Nodes, Ranks: 2, Port: 7471, RulePriority: 90, TableBase: 7400,
+		KeyFile: filepath.Join(dir, "key"), Nodes: c.Nodes, Ranks: []netip.Addr{c.Nodes[0].Ports[0].Address, c.Nodes[1].Ports[0].Address},
+		SwitchTimeout: 10 * time.Second, Port: 7471, RulePriority: 90, TableBase: 7400,
 		RTOMin: 5 * time.Millisecond, Silence: 6 * time.Millisecond, AutoFailback: true, HoldDown: 5 * time.Second,
 	}
 	if a, b := c.Nodes[0], c.Nodes[1]; !reflect.DeepEqual(*c, want) || a.Ports[0].Backups[0] != a.Ports[1].Address || !b.Ports[1].NeverBackup {

@@ -8,13 +8,13 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/nicd/nicd/commands"
 	"github.com/nicd/nicd/internal/cluster"
 )
 
 const (
 	maxNodes = 16384
 	maxPorts = 32
-	maxRanks = 131072
 )
 
 var (
@@ -34,10 +34,10 @@ func (taken claims[T]) claim(c *checker, key string, value T) {
 	taken[value] = key
 }
 
-func (c *checker) nodes(typed []fileNode) (nodes []cluster.Node, rankCount int) {
+func (c *checker) nodes(typed []fileNode) (nodes []cluster.Node, byRank []netip.Addr) {
 	if len(typed) == 0 || len(typed) > maxNodes {
 		c.failf("node", "want between 1 and %d [[node]] entries, found %d", maxNodes, len(typed))
-		return nil, 0
+		return nil, nil
 	}
 	names, addresses, ranks := claims[string]{}, claims[netip.Addr]{}, claims[int]{}
 	for n, node := range typed {
@@ -46,7 +46,7 @@ func (c *checker) nodes(typed []fileNode) (nodes []cluster.Node, rankCount int) 
 		names.claim(c, nameKey, node.Name)
 		if len(node.Ports) == 0 || len(node.Ports) > maxPorts {
 			c.failf(fmt.Sprintf("node %q: port", node.Name), "want between 1 and %d ports, found %d", maxPorts, len(node.Ports))
-			return nil, 0
+			return nil, nil
 		}
 
 		ports := make([]cluster.Port, len(node.Ports))
@@ -55,7 +55,11 @@ func (c *checker) nodes(typed []fileNode) (nodes []cluster.Node, rankCount int) 
 			ports[p] = c.port(key(p), port, ports[:p])
 			addresses.claim(c, key(p)+"address", ports[p].Address)
 			if port.Rank != nil {
-				ranks.claim(c, key(p)+"rank", c.integer(key(p)+"rank", port.Rank, 0, 0, maxRanks-1))
+				ranks.claim(c, key(p)+"rank", c.integer(key(p)+"rank", port.Rank, 0, 0, commands.MaxRanks-1))
+				if c.err == nil {
+					byRank = append(byRank, make([]netip.Addr, max(*port.Rank+1-len(byRank), 0))...)
+					byRank[*port.Rank] = ports[p].Address
+				}
 			}
 		}
 		for p, port := range node.Ports {
@@ -63,7 +67,7 @@ func (c *checker) nodes(typed []fileNode) (nodes []cluster.Node, rankCount int) 
 		}
 		nodes = append(nodes, cluster.Node{Name: node.Name, Ports: ports})
 	}
-	return nodes, len(ranks)
+	return nodes, byRank
 }
 
 func (c *checker) name(key, name string) {

@@ -17,9 +17,6 @@ type pace struct {
 }
 
 func paceFor(view *cluster.View, settings Settings) pace {
-	within := func(perSecond, count int, least time.Duration) time.Duration {
-		return max(least, time.Duration(count)*time.Second/time.Duration(perSecond))
-	}
 	return pace{
 		probes: linkstate.Timing{
 			Silence:  settings.Silence,
@@ -30,6 +27,11 @@ func paceFor(view *cluster.View, settings Settings) pace {
 		hello:       within(200, len(view.Peers), time.Second),
 		absentHello: within(200, len(view.Peers), 2*time.Second),
 	}
+}
+
+// within is the interval at which each of count things may recur, under a budget for them all.
+func within(perSecond, count int, least time.Duration) time.Duration {
+	return max(least, time.Duration(count)*time.Second/time.Duration(perSecond))
 }
 
 // backoff doubles a wait for each try, up to a limit.

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/nicd/nicd/internal/api"
+	"github.com/nicd/nicd/internal/schedule"
 	"github.com/nicd/nicd/internal/wire"
 	"github.com/nicd/nicd/linkstate"
 )
@@ -33,7 +34,7 @@ type conversation struct {
 }
 
 func (c *conversation) tellSoon(now time.Time) { c.askDue, c.urgent, c.tries = now, true, 0 }
-func (c *conversation) helloBy(t time.Time)    { c.askDue = earliest(c.askDue, t) }
+func (c *conversation) helloBy(t time.Time)    { c.askDue = schedule.Earliest(c.askDue, t) }
 
 // Reconnected reports that a peer's daemon is a new one, which has dropped whatever was sent before.
 func (e *Engine) Reconnected(now time.Time, id int) {
@@ -56,6 +57,7 @@ func (e *Engine) Receive(now time.Time, id, ifindex int, message wire.Message) {
 
 func (e *Engine) receiveState(now time.Time, p *peer, state *wire.State) {
 	e.greet(now, p, state.Hello)
+	p.pausedThere = state.Paused
 	for _, remote := range p.ports {
 		before := remote.State
 		remote.State = linkstate.PortUp
@@ -99,6 +101,7 @@ func (e *Engine) reconcile(now time.Time, p *peer, theirs wire.Link) {
 			}
 		}
 	}
+	e.receiveBars(now, l, theirs.Bars)
 	if theirs.Generation > l.generation || theirs.Generation == l.generation && !p.follows {
 		if via != l.via {
 			e.follow(now, l, via, theirs.Failed && theirs.Generation > l.generation)
@@ -185,7 +188,7 @@ func (p *peer) couriers() []*path {
 }
 
 func (e *Engine) stateFor(p *peer, wantsReply bool) *wire.State {
-	state := &wire.State{Hello: e.settings.Hello, WantsReply: wantsReply}
+	state := &wire.State{Hello: e.settings.Hello, WantsReply: wantsReply, Paused: e.paused}
 	for _, local := range e.ports {
 		if !local.up() {
 			state.Down = append(state.Down, wire.DownPort{Address: local.config.Address, State: local.State})
@@ -195,7 +198,7 @@ func (e *Engine) stateFor(p *peer, wantsReply bool) *wire.State {
 		if !l.exists() {
 			continue
 		}
-		ours := wire.Link{Home: l.home.ends(), Via: l.via.ends(), Generation: l.generation, Failed: l.failedOver}
+		ours := wire.Link{Home: l.home.ends(), Via: l.via.ends(), Generation: l.generation, Failed: l.failedOver, Bars: l.ours.toWire()}
 		if p.follows {
 			for _, standby := range l.published {
 				ours.Standbys = append(ours.Standbys, standby.ends())

@@ -11,6 +11,7 @@ import (
 
 	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/cluster"
+	"github.com/nicd/nicd/internal/schedule"
 	"github.com/nicd/nicd/internal/wire"
 	"github.com/nicd/nicd/linkstate"
 )
@@ -29,6 +30,7 @@ type Settings struct {
 // Links and paths are indexes into the view's pairs.
 type Work struct {
 	Steerings []Steering
+	Reports   []Report
 	Letters   []Letter
 	Probes    []int
 }
@@ -55,6 +57,10 @@ type Engine struct {
 	peers []*peer
 	paths []*path
 	links []*link
+
+	holds       holdsByPort
+	paused      bool
+	activeLinks int
 
 	agenda  agenda
 	stepped []*peer // taken off the agenda by Step, until Done
@@ -96,7 +102,7 @@ func (e *Engine) addPair(now time.Time, id int, pair cluster.Pair) {
 	p, local := e.peers[pair.Peer], e.ports[pair.Local]
 	home := &path{Path: linkstate.NewPath(now, e.pace.probes), id: id, peer: p, local: local, remote: p.ports[pair.Remote]}
 	home.wired = local.config.Rail != "" && local.config.Rail == home.remote.config.Rail
-	l := &link{home: home, via: home, since: now, course: cluster.Unsteered}
+	l := &link{home: home, via: home, since: now, lasting: lasting{course: cluster.Unsteered}}
 	e.paths, p.paths, local.paths = append(e.paths, home), append(p.paths, home), append(local.paths, home)
 	e.links, p.links = append(e.links, l), append(p.links, l)
 }
@@ -105,7 +111,7 @@ func (e *Engine) addPair(now time.Time, id int, pair cluster.Pair) {
 func (e *Engine) Due() time.Time {
 	due := e.news.due()
 	if len(e.agenda) > 0 {
-		due = earliest(due, e.agenda[0].due)
+		due = schedule.Earliest(due, e.agenda[0].due)
 	}
 	return due
 }
@@ -113,7 +119,7 @@ func (e *Engine) Due() time.Time {
 // Step attends to every peer that is due.
 func (e *Engine) Step(now time.Time) Work {
 	e.stepAt = now
-	e.work = Work{e.work.Steerings[:0], e.work.Letters[:0], e.work.Probes[:0]}
+	e.work = Work{e.work.Steerings[:0], e.work.Reports[:0], e.work.Letters[:0], e.work.Probes[:0]}
 	for len(e.agenda) > 0 && !e.agenda[0].due.After(now) {
 		p := heap.Pop(&e.agenda).(*peer)
 		e.stepped = append(e.stepped, p)
@@ -187,11 +193,4 @@ func (e *Engine) Moves() int { return e.moves }
 func (e *Engine) wake(now time.Time, p *peer) {
 	p.wakeBy(now)
 	heap.Fix(&e.agenda, p.slot)
-}
-
-func earliest(a, b time.Time) time.Time {
-	if a.IsZero() || !b.IsZero() && b.Before(a) {
-		return b
-	}
-	return a
 }

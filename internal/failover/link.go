@@ -24,15 +24,33 @@ type link struct {
 	stranded bool
 	since    time.Time
 
-	preferred []*path // by configuration
 	published []*path // by the end with the lower name
 	order     []*path // where the link would go now, best first
 	proofs    []*proof
 
 	inquest inquest
 
-	course  cluster.Course // as last handed out
-	exposed bool           // as last counted
+	// told: the peer has given its side of the link since this daemon started.
+	told        bool
+	theirs      bars
+	barsChanged time.Time
+	yielded     bool
+	errand      goal
+	activeDue   time.Time
+
+	lasting
+}
+
+// lasting is the part of a link that outlives its peer's daemon.
+type lasting struct {
+	preferred   []*path // by configuration
+	ours        bars
+	tryouts     []*tryout
+	activeUsers int
+
+	reported Report         // as last handed out
+	course   cluster.Course // as last handed out
+	exposed  bool           // as last counted
 }
 
 // A move is one change of path, as the log needs it.
@@ -43,6 +61,7 @@ type move struct {
 	seenBy   string
 	began    time.Time
 	rescue   bool // the link had no path
+	planned  bool
 }
 
 // adopt takes over a link that an earlier daemon steered, to a peer that had said hello to it.
@@ -56,19 +75,28 @@ func (l *link) adopt(via *path) {
 func (l *link) exists() bool { return l.home.wired && l.home.peer.present }
 
 func (l *link) protected() bool {
-	return l.exists() && l.standby != nil && !l.via.is(linkstate.Dead) && !l.home.peer.quiet
+	return l.exists() && !l.paused() && l.standby != nil && !l.via.is(linkstate.Dead) && !l.home.peer.quiet
 }
 
 func (e *Engine) stepLink(now time.Time, l *link) {
 	if l.exists() {
 		l.rank(now)
+		l.checkErrand()
 		if to := e.choose(now, l); to != nil {
 			e.decide(now, l, to)
 			l.rank(now)
 		}
 		e.prove(now, l)
 		e.checkStranded(now, l)
+		e.checkYield(now, l)
+		e.watchActive(now, l)
 		l.publish(now)
+	} else {
+		e.rehearse(now, l)
+	}
+	if report := l.report(); report != l.reported {
+		l.reported = report
+		e.work.Reports = append(e.work.Reports, report)
 	}
 	if course := l.wantedCourse(); course != l.course {
 		l.course = course
@@ -79,15 +107,20 @@ func (e *Engine) stepLink(now time.Time, l *link) {
 
 // choose returns the path that a link should move to now, or nil.
 func (e *Engine) choose(now time.Time, l *link) *path {
-	if !l.via.usable() {
+	goal := e.goal(now, l)
+	switch doubted, _ := l.via.Doubt(); {
+	case goal.planned && goal.reached(now, l):
+		return goal.path
+	case l.paused():
+		return l.firstRefuge(func(p *path) bool { return l.stranded && p == l.home }) // where its packets are already
+	case !l.via.usable():
 		return l.firstRefuge(func(*path) bool { return true })
-	}
-	if doubted, _ := l.via.Doubt(); !doubted.IsZero() {
+	case !doubted.IsZero():
 		return l.escapeSilence(now, doubted)
 	}
 	l.inquest = inquest{}
-	if due, ok := e.failbackDue(l); ok && !now.Before(due) && l.provenSince(l.home, due) {
-		return l.home
+	if goal.reached(now, l) {
+		return goal.path
 	}
 	return nil
 }
@@ -101,11 +134,6 @@ func (l *link) firstRefuge(test func(*path) bool) *path {
 		}
 	}
 	return nil
-}
-
-// failbackDue says when the link may go home. Only its publisher decides that.
-func (e *Engine) failbackDue(l *link) (time.Time, bool) {
-	return l.home.TrustedAt(), e.settings.AutoFailback && l.home.peer.follows && l.via != l.home && l.home.is(linkstate.Alive)
 }
 
 // decide makes a move of this node's own choosing, and tells the peer.
@@ -125,7 +153,8 @@ func (e *Engine) decide(now time.Time, l *link, to *path) {
 
 func (e *Engine) shift(now time.Time, m move) {
 	l := m.link
-	m.rescue = l.stranded
+	m.rescue, m.planned = l.stranded, m.to == l.errand.path || l.level(m.from) > l.level(m.to)
+	l.errand = goal{}
 	l.via, l.failedOver, l.inquest, l.since = m.to, m.fault != fault{}, inquest{}, now
 	if l.failedOver {
 		// The fault may have taken this path too, and TCP will send nothing that shows it for a while.
@@ -155,6 +184,12 @@ func (l *link) wantedCourse() cluster.Course {
 	course := cluster.Course{Via: l.via.id, Standby: idOf(l.standby)}
 	if l.stranded {
 		course = cluster.Unsteered
+	}
+	// The kernel would turn to a standby by itself. Only a switch's proofs need one, for the reason below.
+	if l.paused() {
+		if course.Standby = cluster.None; len(l.tryouts) == 0 {
+			return course
+		}
 	}
 	// With its home port down the kernel has no route to the peer, and even
 	// a loose reverse-path filter would then drop the proofs that the link needs.

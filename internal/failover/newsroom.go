@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/nicd/nicd/internal/api"
+	"github.com/nicd/nicd/internal/schedule"
 	"github.com/nicd/nicd/internal/text"
 	"github.com/nicd/nicd/linkstate"
 )
@@ -36,7 +37,7 @@ func (n *newsroom) story(now time.Time, kind api.EventType, about *port) *story 
 		at, n.open = len(n.open), append(n.open, &story{kind: kind, port: about, began: now})
 	}
 	s := n.open[at]
-	s.due = earliest(now.Add(settleAfter), s.began.Add(longestStory))
+	s.due = schedule.Earliest(now.Add(settleAfter), s.began.Add(longestStory))
 	return s
 }
 
@@ -63,6 +64,8 @@ func (n *newsroom) noteMove(now time.Time, m move) {
 		s.took = max(s.took, now.Sub(m.began))
 	case m.to == m.link.home:
 		s = n.story(now, api.EventFailback, m.to.local)
+	case m.planned:
+		s = n.story(now, api.EventMoved, nil)
 	default:
 		s = n.story(now, api.EventFollowed, nil)
 	}
@@ -86,6 +89,14 @@ func (n *newsroom) noteStranding(now time.Time, l *link) {
 	if l.stranded {
 		s.faults = append(s.faults, l.home.fault(), l.via.fault())
 	}
+	if l.stranded && l.paused() {
+		s.faults = append(s.faults, fault{api.CodePaused, "failover", "is paused"})
+	}
+}
+
+func (n *newsroom) noteYield(now time.Time, l *link, held fault) {
+	s := n.story(now, api.EventHoldYielded, nil)
+	s.peers, s.faults = append(s.peers, l.home.peer.name), append(s.faults, held)
 }
 
 func (n *newsroom) notePeer(now time.Time, kind api.EventType, p *peer) {
@@ -107,14 +118,14 @@ func (n *newsroom) noteProtection(now time.Time, l *link) {
 	if n.exposed == n.toldExposed && n.toldOnce {
 		n.tallyDue = time.Time{}
 	} else {
-		n.tallyDue = earliest(n.tallyDue, now.Add(protectionSettles))
+		n.tallyDue = schedule.Earliest(n.tallyDue, now.Add(protectionSettles))
 	}
 }
 
 func (n *newsroom) due() time.Time {
 	var due time.Time
 	for _, s := range n.open {
-		due = earliest(due, s.due)
+		due = schedule.Earliest(due, s.due)
 	}
 	if due.IsZero() {
 		return n.tallyDue

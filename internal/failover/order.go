@@ -1,6 +1,7 @@
 package failover
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -36,7 +37,7 @@ func hinted(home, other *port) int {
 }
 
 // rank orders the live paths that the link could move to, and picks its standby.
-// The publisher's list comes first, and paths that failed lately come last.
+// The publisher's list comes first, paths that failed lately come late, and held ones last.
 func (l *link) rank(now time.Time) {
 	l.order, l.standby = l.order[:0], nil
 	add := func(paths []*path, shaky bool) {
@@ -51,6 +52,7 @@ func (l *link) rank(now time.Time) {
 	}
 	add(l.preferred, false)
 	add(l.preferred, true)
+	slices.SortStableFunc(l.order, func(a, b *path) int { return cmp.Compare(l.level(a), l.level(b)) })
 	if at := slices.IndexFunc(l.order, l.proven); at >= 0 {
 		l.standby = l.order[at]
 	}

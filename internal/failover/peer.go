@@ -5,6 +5,7 @@ import (
 
 	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/cluster"
+	"github.com/nicd/nicd/internal/schedule"
 	"github.com/nicd/nicd/internal/wire"
 	"github.com/nicd/nicd/linkstate"
 )
@@ -35,6 +36,8 @@ type peer struct {
 	since       time.Time
 	hello       wire.Hello
 
+	pausedHere, pausedThere bool
+
 	heard   time.Time // from its daemon
 	strikes int
 	struck  time.Time
@@ -51,7 +54,7 @@ func newPeer(now time.Time, node cluster.Node, self string) *peer {
 	return p
 }
 
-func (p *peer) wakeBy(t time.Time) { p.due = earliest(p.due, t) }
+func (p *peer) wakeBy(t time.Time) { p.due = schedule.Earliest(p.due, t) }
 
 func (p *peer) countStrike(now time.Time, evidence linkstate.Evidence, interval time.Duration) {
 	if evidence.Answered || !p.quiet {
@@ -104,9 +107,9 @@ func (e *Engine) judgePeer(now time.Time, p *peer) {
 		}
 	}
 	if p.quiet && p.strikes >= strikesToGone {
-		p.present, p.quiet, p.since = false, false, now
+		p.present, p.quiet, p.pausedThere, p.since = false, false, false, now
 		for _, l := range p.links {
-			*l = link{home: l.home, via: l.home, since: now, preferred: l.preferred, course: l.course, exposed: l.exposed}
+			*l = link{home: l.home, via: l.home, since: now, lasting: l.lasting}
 		}
 		e.news.notePeer(now, api.EventPeerGone, p)
 	}

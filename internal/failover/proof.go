@@ -57,15 +57,16 @@ func (e *Engine) prove(now time.Time, l *link) {
 			break
 		}
 	}
-	if due, ok := e.failbackDue(l); ok && now.Before(due) {
-		l.home.peer.wakeBy(due)
-	} else if ok {
-		e.refresh(now, l, l.home, due)
+	if goal := e.goal(now, l); goal.path != nil && now.Before(goal.due) {
+		l.home.peer.wakeBy(goal.due)
+	} else if goal.path != nil && goal.path.is(linkstate.Alive) {
+		e.refresh(now, l, goal.path, goal.due)
 	}
+	e.rehearse(now, l)
 	l.proofs = slices.DeleteFunc(l.proofs, func(pr *proof) bool {
 		// While the link is in trouble, every proof that it has gathered may be needed.
 		doubted, _ := l.via.Doubt()
-		return !pr.path.is(linkstate.Alive) || !pr.wanted && doubted.IsZero()
+		return !pr.path.is(linkstate.Alive) || !pr.wanted && doubted.IsZero() && len(l.tryouts) == 0
 	})
 	l.rank(now)
 }

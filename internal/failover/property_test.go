@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nicd/nicd/internal/cluster"
 	"github.com/nicd/nicd/linkstate"
 )
 
@@ -140,5 +141,57 @@ func TestNothingButADeadPathMovesALink(t *testing.T) {
 				}
 			}
 		}
+	}
+}
+
+func TestALinkEndsOnTheLeastHeldPathThatWorks(t *testing.T) {
+	t.Parallel()
+	for seed := range *seeds {
+		w := startedWorld(seed)
+		w.letterLoss = 0.2
+		for range 25 {
+			if w.random.IntN(2) == 0 {
+				w.disturb()
+			} else {
+				w.setHeld(w.anyCable(), w.random.IntN(3) > 0, []*cluster.Group{nil, w.job()}[w.random.IntN(2)])
+			}
+			w.run(w.anyWait())
+		}
+		w.letterLoss = 0
+		for _, h := range w.hosts {
+			if h.engine == nil {
+				w.start(h)
+			}
+		}
+		w.run(40 * time.Second)
+		for _, h := range w.hosts {
+			for link := range h.view.Pairs {
+				w.checkLeastHeld(t, seed, h, link)
+			}
+		}
+	}
+}
+
+func (w *world) checkLeastHeld(t *testing.T, seed uint64, h *host, link int) {
+	t.Helper()
+	_, remote := w.ends(h, link)
+	const broken = firmlyBarred + 1
+	var costs []level
+	for rail, near := range h.cables {
+		far, cost := remote.host.cables[rail], free
+		for _, held := range slices.Concat(h.holds, remote.host.holds) {
+			if w.wires[held.Port].rail == rail {
+				cost = max(cost, levelOf(held.Group))
+			}
+		}
+		if !passes(near, far) || !passes(far, near) {
+			cost = broken
+		}
+		costs = append(costs, cost)
+	}
+	back, _ := remote.host.view.FindPair(h.view.Remote(link).Address, h.view.Local(link).Address)
+	ours, theirs, least := h.rail(link), remote.host.rail(back), slices.Min(costs)
+	if least != broken && (ours != theirs || costs[ours] != least || costs[remote.rail] == free && ours != remote.rail) {
+		t.Errorf("seed %d: %s leaves by rail %d and returns by rail %d, and the rails cost %v", seed, h.engine.paths[link], ours, theirs, costs)
 	}
 }

@@ -58,12 +58,12 @@ func (p *path) String() string {
 // Status describes the node. Moves are those since the engine was made.
 func (e *Engine) Status(now time.Time) api.Status {
 	status := api.Status{
-		Node: e.view.Self.Name, Version: e.settings.Hello.Version, Moves: e.moves,
+		Node: e.view.Self.Name, Version: e.settings.Hello.Version, Moves: e.moves, Paused: e.paused,
 		Peers: make([]api.Peer, 0, len(e.peers)), Links: make([]api.Link, 0, len(e.links)),
 		Protected: e.news.exposed == 0 && slices.ContainsFunc(e.links, (*link).exists),
 	}
 	for _, local := range e.ports {
-		status.Ports = append(status.Ports, local.status())
+		status.Ports = append(status.Ports, local.status(e.holds[local.config.Address]))
 	}
 	for _, p := range e.peers {
 		status.Peers = append(status.Peers, p.status())
@@ -76,13 +76,19 @@ func (e *Engine) Status(now time.Time) api.Status {
 	return status
 }
 
-func (p *port) status() api.Port {
+func (p *port) status(holds []Hold) api.Port {
 	status := api.Port{
 		Device: p.name(), Address: p.config.Address, Rail: p.config.Rail,
-		State: api.StateUp, Why: api.Why{Code: api.CodeOK, Since: p.since},
+		State: api.StateUp, Held: holds != nil, Why: api.Why{Code: api.CodeOK, Since: p.since},
 	}
 	if f := portFault(p.name(), p.State); !p.up() {
 		status.State, status.Code, status.Reason = api.StateDown, f.code, f.String()
+	} else if status.Held {
+		var words []string
+		for _, h := range holds {
+			words = append(words, h.Words)
+		}
+		status.Code, status.Reason = api.CodeHeld, "held "+text.List(words)
 	} else if !slices.ContainsFunc(p.paths, func(path *path) bool { return path.wired }) {
 		status.Code, status.Reason = api.CodeNoLinks, "no peer has a port on its rail or subnet"
 	}
@@ -121,6 +127,11 @@ func (e *Engine) linkStatus(now time.Time, l *link) api.Link {
 		// The kernel's own routing applies, and it knows only the home path.
 		status.State, status.Code, status.Reason = api.StateDown, api.CodeNoPath, l.whyExposed().Reason
 		status.Via, status.ViaRemote, status.OnBackup = l.home.local.name(), status.Remote, false
+	case l.yielded:
+		status.Code, status.Reason = api.CodeHoldYielded, e.heldFault(l.via, l.ours, l.theirs).String()+", but no other path is ready"
+		if others := l.obstacles(l.via); len(others) > 0 {
+			status.Reason += ": " + text.List(others)
+		}
 	case status.OnBackup:
 		status.Code, status.Reason = e.whyAway(now, l)
 		if others := l.obstacles(l.home); !status.Protected && len(others) > 0 {
@@ -143,6 +154,10 @@ func (e *Engine) whyAway(now time.Time, l *link) (code, reason string) {
 	switch {
 	case f.code != api.CodeProving:
 		return f.code, f.String()
+	case l.level(l.home) > free:
+		return api.CodeHeld, e.heldFault(l.home, l.ours, l.theirs).String()
+	case l.paused():
+		return api.CodePaused, l.whyExposed().Reason
 	case !e.settings.AutoFailback:
 		return api.CodeFailbackOff, home + " works, but failback.auto is off"
 	case l.home.is(linkstate.Alive) && wait > 0:
@@ -178,6 +193,10 @@ func (l *link) obstacles(except *path) []string {
 func (l *link) whyExposed() api.Why {
 	obstacles := l.obstacles(nil)
 	switch {
+	case l.home.peer.pausedHere:
+		return api.Why{Code: api.CodePaused, Reason: text.List(append(obstacles, "automatic moves are paused"))}
+	case l.home.peer.pausedThere:
+		return api.Why{Code: api.CodePaused, Reason: text.List(append(obstacles, "automatic moves are paused on "+l.home.peer.name))}
 	case l.stranded:
 		return api.Why{Code: api.CodeNoPath, Reason: "no path: " + text.List(obstacles)}
 	case l.home.peer.quiet:

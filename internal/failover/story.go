@@ -75,6 +75,11 @@ func (s *story) event() api.Event {
 		event.Message = fmt.Sprintf("moved %s back to %s", links, event.Port)
 	case api.EventFollowed:
 		event.Message = fmt.Sprintf("moved %s to agree with %s", s.destinations(), peers)
+	case api.EventMoved:
+		event.Message = fmt.Sprintf("moved %s, as ordered", s.destinations())
+	case api.EventHoldYielded:
+		event.Code = api.CodeHoldYielded
+		event.Message = fmt.Sprintf("%s, but carries %s to %s for want of another path", s.causes(), links, peers)
 	case api.EventPortUp:
 		event.Message = event.Port + " is up"
 	case api.EventNoPath:

@@ -3,8 +3,10 @@ package failover
 import (
 	"flag"
 	"fmt"
+	"net/netip"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -14,6 +16,7 @@ import (
 
 	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/cluster"
+	"github.com/nicd/nicd/internal/hold"
 	"github.com/nicd/nicd/linkstate"
 )
 
@@ -77,6 +80,8 @@ func (s *script) play(line string) {
 		s.host(args[0]).engine = nil
 	case "freeze":
 		s.host(args[0]).thaws = s.now.Add(s.duration(args[1]))
+	case "pause", "resume":
+		s.host(args[0]).engine.SetPaused(s.now, verb == "pause")
 	case "status":
 		s.status(s.host(args[0]))
 	default:
@@ -103,6 +108,14 @@ func (s *script) playOnPort(verb string, args []string) {
 		peer, _ := s.port(args[1])
 		link, _ := c.host.view.FindPair(s.config[node].Ports[rail].Address, s.config[peer].Ports[rail].Address)
 		s.keepSending(c.host, link)
+	case "hold", "release":
+		s.setHeld(c, verb == "hold", nil)
+	case "job-holds":
+		s.setHeld(c, true, s.job())
+	case "rehearse":
+		s.rehearse(c.host, s.config[node].Ports[rail].Address, args[0])
+	case "active":
+		c.host.engine.SetActive(s.now, rail, true)
 	case "hint":
 		_, backup := s.port(args[1])
 		s.config[node].Ports[rail].Backups = append(s.config[node].Ports[rail].Backups, s.config[node].Ports[backup].Address)
@@ -111,6 +124,23 @@ func (s *script) playOnPort(verb string, args []string) {
 	default:
 		s.t.Fatalf("unknown command %q", verb)
 	}
+}
+
+// rehearse plans an operator's drain of a port, as its own node sees it.
+func (s *script) rehearse(h *host, port netip.Addr, name string) {
+	intent, began := hold.Intent{Changes: []hold.Change{{Port: port, Hold: true, Label: name}}}, s.now
+	r := h.engine.Rehearse(s.now, intent, nil, append(slices.Clone(h.holds), Hold{Port: port}))
+	for !r.Finished() && s.now.Sub(began) < 2*time.Second {
+		s.run(100 * time.Microsecond)
+	}
+	legs, refusal := r.End()
+	for _, leg := range legs {
+		fmt.Fprintf(&s.out, "  %s would take %s\n", h.engine.paths[leg.Link], h.engine.paths[leg.To])
+	}
+	if refusal != nil {
+		fmt.Fprintf(&s.out, "  %s: %s\n", refusal.Code, refusal.Message)
+	}
+	fmt.Fprintf(&s.out, "  known after %v\n", s.now.Sub(began))
 }
 
 func (s *script) status(h *host) {

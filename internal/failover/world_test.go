@@ -2,6 +2,7 @@ package failover
 
 import (
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"net/netip"
 	"slices"
@@ -57,6 +58,7 @@ type host struct {
 	evidence []linkstate.Evidence
 	// thaws is when a host that is frozen, kernel and all, runs again.
 	thaws time.Time
+	holds []Hold
 }
 
 func newWorld(nodes, rails int, seed uint64) *world {
@@ -124,12 +126,30 @@ func (w *world) start(h *host) {
 		Silence: 6 * time.Millisecond, HoldDown: 2 * time.Second, AutoFailback: true,
 		Evidence: func(path int) (e linkstate.Evidence) { e, h.evidence[path] = h.evidence[path], e; return e },
 	}, h.ports(), adopted)
+	h.engine.SetHolds(w.now, h.holds)
 }
 
 func (w *world) setState(c *cable, state linkstate.PortState) {
 	if c.state = state; c.host.engine != nil {
 		c.host.engine.SetPorts(w.now, c.host.ports())
 	}
+}
+
+// setHeld changes the holds on a port's own node, which keeps them across restarts.
+func (w *world) setHeld(c *cable, held bool, group *cluster.Group) {
+	h, port := c.host, w.config[slices.Index(w.hosts, c.host)].Ports[c.rail].Address
+	h.holds = slices.DeleteFunc(h.holds, func(other Hold) bool { return other.Port == port && (other.Group == nil) == (group == nil) })
+	if held {
+		h.holds = append(h.holds, Hold{Port: port, Group: group, Words: map[bool]string{true: "by operator", false: "by a job"}[group == nil]})
+	}
+	if h.engine != nil {
+		h.engine.SetHolds(w.now, h.holds)
+	}
+}
+
+// job is a group of every port.
+func (w *world) job() *cluster.Group {
+	return cluster.NewGroup("job", slices.Collect(maps.Keys(w.wires)))
 }
 
 func (w *world) step(h *host) {

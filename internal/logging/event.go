@@ -30,9 +30,9 @@ func Event(logger *logrus.Logger, event api.Event) {
 
 func level(kind api.EventType) logrus.Level {
 	switch kind {
-	case api.EventNoPath, api.EventKernelError, api.EventReloadFailed:
+	case api.EventNoPath, api.EventKernelError, api.EventReloadFailed, api.EventSplit, api.EventDiskError:
 		return logrus.ErrorLevel
-	case api.EventFailure, api.EventUnprotected, api.EventKeyMismatch, api.EventStalled:
+	case api.EventFailure, api.EventUnprotected, api.EventKeyMismatch, api.EventStalled, api.EventHoldYielded, api.EventRefused, api.EventInDoubt:
 		return logrus.WarnLevel
 	default:
 		return logrus.InfoLevel

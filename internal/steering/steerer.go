@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/nicd/nicd/internal/cluster"
+	"github.com/nicd/nicd/internal/nudge"
 	"github.com/nicd/nicd/linkstate"
 )
 
@@ -45,7 +46,7 @@ type Steerer struct {
 	ports   []linkstate.Port
 	courses []cluster.Course
 
-	changed, drifted chan struct{}
+	changed, drifted nudge.Nudge
 }
 
 // Open reads what an earlier daemon left, and changes nothing.
@@ -57,7 +58,7 @@ func Open(view *cluster.View, ports []linkstate.Port, options Options) (*Steerer
 	}
 	return &Steerer{
 		writer: w, ports: ports, courses: slices.Clone(w.courses),
-		changed: make(chan struct{}, 1), drifted: make(chan struct{}, 1),
+		changed: nudge.New(), drifted: nudge.New(),
 	}, adopted, nil
 }
 
@@ -69,8 +70,8 @@ func (s *Steerer) SetPorts(ports []linkstate.Port) {
 	s.mu.Lock()
 	s.ports = ports
 	s.mu.Unlock()
-	signal(s.changed)
-	signal(s.drifted) // the kernel drops a downed device's routes without a word
+	s.changed.Send()
+	s.drifted.Send() // the kernel drops a downed device's routes without a word
 }
 
 // SetCourse gives a link its paths. It does not block.
@@ -78,14 +79,7 @@ func (s *Steerer) SetCourse(link int, course cluster.Course) {
 	s.mu.Lock()
 	s.courses[link] = course
 	s.mu.Unlock()
-	signal(s.changed)
-}
-
-func signal(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
+	s.changed.Send()
 }
 
 // Start sets the kernel up, before Run. It fails on any fault but a device
@@ -93,7 +87,7 @@ func signal(c chan<- struct{}) {
 func (s *Steerer) Start() error {
 	err := s.sync()
 	if errors.Is(err, unix.ENODEV) || errors.Is(err, unix.ENETDOWN) {
-		signal(s.drifted)
+		s.drifted.Send()
 		return nil
 	}
 	return err
@@ -121,7 +115,7 @@ func (s *Steerer) handOver() {
 // Run keeps the kernel in line until ctx ends. It retries what fails, and reports what goes on failing.
 func (s *Steerer) Run(ctx context.Context, report func(error)) error {
 	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error { return watchDrift(ctx, s.writer.notices, func() { signal(s.drifted) }) })
+	group.Go(func() error { return watchDrift(ctx, s.writer.notices, s.drifted.Send) })
 	group.Go(func() error {
 		s.keep(ctx, report)
 		return nil
@@ -139,7 +133,7 @@ func (s *Steerer) keep(ctx context.Context, report func(error)) {
 			return
 		case <-s.changed:
 			if s.Flush() != nil {
-				signal(s.drifted)
+				s.drifted.Send()
 			}
 		case <-s.drifted:
 			if review == nil {
@@ -156,7 +150,7 @@ func (s *Steerer) keep(ctx context.Context, report func(error)) {
 			if failures++; failures == failuresToReport {
 				report(err)
 			}
-			signal(s.drifted)
+			s.drifted.Send()
 		}
 	}
 }

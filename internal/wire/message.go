@@ -22,6 +22,8 @@ type State struct {
 	Hello
 	// WantsReply asks for the receiver's State.
 	WantsReply bool
+	// Paused asks the receiver to make no automatic move either.
+	Paused bool
 	// Down lists the sender's ports that are not up.
 	Down  []DownPort
 	Links []Link
@@ -50,6 +52,14 @@ type Link struct {
 	Failed bool
 	// Standbys is the order in which to try other paths. Only the link's publisher gives it.
 	Standbys []Ends
+	Bars     []Bar
+}
+
+// A Bar asks that a link keep off a port, the sender's or the receiver's.
+type Bar struct {
+	Port netip.Addr
+	// Firm bars are operators', and outrank the others.
+	Firm bool
 }
 
 // A Proof tests a detour. It travels on Path, addressed as Link's own traffic would be.
@@ -66,6 +76,8 @@ const (
 	recordDownPort = 2
 	recordLink     = 3
 	recordProof    = 4
+	recordBar      = 5
+	recordPaused   = 6
 )
 
 var errMalformed = errors.New("malformed message")
@@ -78,6 +90,9 @@ func (m Message) appendTo(datagram []byte) []byte {
 			b.AddBytes(s.BootID[:])
 			b.counted([]byte(s.Version))
 		})
+		if s.Paused {
+			b.record(recordPaused, func(builder) {})
+		}
 		for _, port := range s.Down {
 			b.record(recordDownPort, func(b builder) {
 				b.counted(port.Address.AsSlice())
@@ -86,6 +101,9 @@ func (m Message) appendTo(datagram []byte) []byte {
 		}
 		for _, link := range s.Links {
 			b.record(recordLink, link.build)
+			for _, bar := range link.Bars {
+				b.record(recordBar, bar.build)
+			}
 		}
 	}
 	if p := m.Proof; p != nil {
@@ -103,6 +121,11 @@ func (l Link) build(b builder) {
 	b.ends(l.Home, l.Via)
 	b.AddUint8(uint8(len(l.Standbys)))
 	b.ends(l.Standbys...)
+}
+
+func (bar Bar) build(b builder) {
+	b.flag(bar.Firm)
+	b.counted(bar.Port.AsSlice())
 }
 
 func parseMessage(records cryptobyte.String) (Message, error) {
@@ -131,23 +154,35 @@ func (m *Message) parseRecord(kind uint8, r reader) bool {
 		ok := r.flag(&m.State.WantsReply) && r.CopyBytes(m.State.BootID[:]) && r.ReadUint8LengthPrefixed(&version)
 		m.State.Version = string(version)
 		return ok
-	case recordDownPort:
-		var port DownPort
-		if m.State == nil || !r.address(&port.Address) || !r.ReadUint8((*uint8)(&port.State)) {
-			return false
-		}
-		m.State.Down = append(m.State.Down, port)
-	case recordLink:
-		var link Link
-		if m.State == nil || !link.parse(r) {
-			return false
-		}
-		m.State.Links = append(m.State.Links, link)
+	case recordDownPort, recordLink, recordBar, recordPaused:
+		return m.State != nil && m.State.parseRecord(kind, r)
 	case recordProof:
 		m.Proof = &Proof{}
 		return r.flag(&m.Proof.IsAnswer) && r.ends(&m.Proof.Link) && r.ends(&m.Proof.Path)
 	}
 	return true
+}
+
+func (s *State) parseRecord(kind uint8, r reader) (ok bool) {
+	switch kind {
+	case recordPaused:
+		s.Paused, ok = true, true
+	case recordDownPort:
+		var port DownPort
+		ok = r.address(&port.Address) && r.ReadUint8((*uint8)(&port.State))
+		s.Down = append(s.Down, port)
+	case recordLink:
+		var link Link
+		ok = link.parse(r)
+		s.Links = append(s.Links, link)
+	case recordBar:
+		var bar Bar
+		if ok = len(s.Links) > 0 && r.flag(&bar.Firm) && r.address(&bar.Port); ok {
+			link := &s.Links[len(s.Links)-1]
+			link.Bars = append(link.Bars, bar)
+		}
+	}
+	return ok
 }
 
 func (l *Link) parse(r reader) bool {

@@ -1,0 +1,179 @@
+package failover
+
+import (
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/nicd/nicd/internal/api"
+	"github.com/nicd/nicd/internal/cluster"
+	"github.com/nicd/nicd/internal/wire"
+)
+
+// A link that is still on a held port after this long has found no way off it.
+const yieldAfter = 500 * time.Millisecond
+
+// A Hold keeps a group's links off a port of this node or of a peer. With no group it is firm, and covers all links.
+type Hold struct {
+	Port  netip.Addr
+	Group *cluster.Group
+	// Words follow "is held", such as "by operator".
+	Words string
+}
+
+// A level is how strongly a link is kept off a path. A link takes the lowest that works, so no hold causes an outage.
+type level uint8
+
+const (
+	free level = iota
+	softlyBarred
+	firmlyBarred
+)
+
+func levelOf(group *cluster.Group) level {
+	if group == nil {
+		return firmlyBarred
+	}
+	return softlyBarred
+}
+
+// A bar is a hold as it bears on one link. Each end tells the other its own, so both keep off the same paths.
+type bar struct {
+	port  *port
+	level level
+}
+
+type bars []bar
+
+func (b bars) on(p *path) level {
+	highest := free
+	for _, bar := range b {
+		if bar.port == p.local || bar.port == p.remote {
+			highest = max(highest, bar.level)
+		}
+	}
+	return highest
+}
+
+func (l *link) level(p *path) level { return max(l.ours.on(p), l.theirs.on(p)) }
+
+type holdsByPort map[netip.Addr][]Hold
+
+func byPort(holds []Hold) holdsByPort {
+	index := holdsByPort{}
+	for _, h := range holds {
+		index[h.Port] = append(index[h.Port], h)
+	}
+	return index
+}
+
+// barsFor calls found for each link of a peer, with the bars that some holds put on it.
+func (e *Engine) barsFor(p *peer, holds holdsByPort, found func(*link, bars)) {
+	held := slices.DeleteFunc(slices.Concat(e.ports, p.ports), func(end *port) bool { return holds[end.config.Address] == nil })
+	for _, l := range p.links {
+		var list bars
+		for _, end := range held {
+			for _, h := range holds[end.config.Address] {
+				if b := (bar{end, levelOf(h.Group)}); l.coveredBy(h.Group) && !slices.Contains(list, b) {
+					list = append(list, b)
+				}
+			}
+		}
+		found(l, list)
+	}
+}
+
+func (l *link) coveredBy(group *cluster.Group) bool {
+	return group.Covers(l.home.local.config.Address, l.home.remote.config.Address)
+}
+
+// SetHolds replaces this node's holds.
+func (e *Engine) SetHolds(now time.Time, holds []Hold) {
+	e.holds = byPort(holds)
+	for _, p := range e.peers {
+		e.barsFor(p, e.holds, func(l *link, list bars) {
+			if !slices.Equal(list, l.ours) {
+				l.ours, l.barsChanged = list, now
+				p.tellSoon(now)
+				e.wake(now, p)
+			}
+		})
+	}
+}
+
+// SetPaused stops or restarts automatic moves, at both ends of this node's links.
+func (e *Engine) SetPaused(now time.Time, paused bool) {
+	if paused == e.paused {
+		return
+	}
+	e.paused = paused
+	for _, p := range e.peers {
+		p.pausedHere = paused
+		p.tellSoon(now)
+		e.wake(now, p)
+	}
+}
+
+func (l *link) paused() bool { return l.home.peer.pausedHere || l.home.peer.pausedThere }
+
+func (b bars) toWire() []wire.Bar {
+	var list []wire.Bar
+	for _, bar := range b {
+		list = append(list, wire.Bar{Port: bar.port.config.Address, Firm: bar.level == firmlyBarred})
+	}
+	return list
+}
+
+func (e *Engine) receiveBars(now time.Time, l *link, theirs []wire.Bar) {
+	var list bars
+	for _, told := range theirs {
+		ends := slices.Concat(e.ports, l.home.peer.ports)
+		if at := slices.IndexFunc(ends, func(end *port) bool { return end.config.Address == told.Port }); at >= 0 && told.Firm {
+			list = append(list, bar{ends[at], firmlyBarred})
+		} else if at >= 0 {
+			list = append(list, bar{ends[at], softlyBarred})
+		}
+	}
+	if !slices.Equal(list, l.theirs) {
+		l.theirs, l.barsChanged = list, now
+	}
+	l.told = true
+}
+
+// checkYield notices that a link stays on a held port.
+func (e *Engine) checkYield(now time.Time, l *link) {
+	barred, due := l.level(l.via) > free && !l.stranded, latest(l.barsChanged, l.home.peer.since).Add(yieldAfter)
+	if barred && !l.yielded && now.Before(due) {
+		l.home.peer.wakeBy(due)
+		return
+	}
+	if barred && !l.yielded {
+		e.news.noteYield(now, l, e.heldFault(l.via, l.ours, l.theirs))
+	}
+	l.yielded = barred
+}
+
+// heldFault names the most firmly held port of a barred path.
+func (e *Engine) heldFault(p *path, lists ...bars) fault {
+	var worst bar
+	for _, b := range slices.Concat(lists...) {
+		if (bars{b}).on(p) > worst.level {
+			worst = b
+		}
+	}
+	f := fault{api.CodeHeld, e.placeOf(p, worst.port), "is held"}
+	for _, h := range e.holds[worst.port.config.Address] {
+		if levelOf(h.Group) == worst.level {
+			f.condition = "is held " + h.Words
+		}
+	}
+	return f
+}
+
+// placeOf gives one of a path's ports as "node/device".
+func (e *Engine) placeOf(p *path, end *port) string {
+	if end == p.local {
+		return e.view.Self.Name + "/" + end.name()
+	}
+	return p.peer.name + "/" + end.name()
+}

@@ -1,0 +1,121 @@
+package failover
+
+import (
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/nicd/nicd/commands"
+	"github.com/nicd/nicd/internal/api"
+	"github.com/nicd/nicd/internal/cluster"
+	"github.com/nicd/nicd/internal/hold"
+)
+
+// A Rehearsal finds a path for each link that a switch concerns, and proves it afresh. It moves nothing until Perform.
+type Rehearsal struct {
+	engine  *Engine
+	began   time.Time
+	level   level // of the switch's own holds
+	changes map[netip.Addr]hold.Change
+	tryouts []*tryout
+
+	unfinished int
+	arrived    int // tryouts that have been seen to settle, from the first
+}
+
+// A Leg is one link's part in a switch. All three are indexes into the view's pairs.
+type Leg struct{ Link, From, To int }
+
+// Rehearse begins a rehearsal for a group's links or, with no group, for all. After is this node's holds once the switch is made.
+func (e *Engine) Rehearse(now time.Time, intent hold.Intent, group *cluster.Group, after []Hold) *Rehearsal {
+	r := &Rehearsal{engine: e, began: now, level: levelOf(group), changes: map[netip.Addr]hold.Change{}}
+	for _, change := range intent.Changes {
+		r.changes[change.Port] = change
+	}
+	holds := byPort(after)
+	for _, p := range e.peers {
+		if slices.Contains(intent.Skipped, p.name) {
+			continue
+		}
+		e.barsFor(p, holds, func(l *link, ours bars) {
+			if change, concerned := r.concern(l); concerned && l.home.wired && l.coveredBy(group) {
+				t := &tryout{rehearsal: r, link: l, change: change, ours: ours}
+				r.tryouts, l.tryouts = append(r.tryouts, t), append(l.tryouts, t)
+				e.wake(now, p)
+			}
+		})
+	}
+	r.unfinished = len(r.tryouts)
+	return r
+}
+
+// concern returns the change that bears on a link: a hold on a port that it has or uses, or else a call home.
+func (r *Rehearsal) concern(l *link) (hold.Change, bool) {
+	var homeward hold.Change
+	for i, end := range []*port{l.home.local, l.home.remote, l.via.local, l.via.remote} {
+		if change, named := r.changes[end.config.Address]; change.Hold {
+			return change, true
+		} else if named && i < 2 {
+			homeward = change
+		}
+	}
+	return homeward, homeward.Port.IsValid()
+}
+
+// Finished reports whether every link has a proven path or is known to have none.
+func (r *Rehearsal) Finished() bool { return r.unfinished == 0 }
+
+// End stops the proving. It returns the links that have a path, and a refusal for the first that has none.
+func (r *Rehearsal) End() (legs []Leg, refusal *api.Refusal) {
+	for _, t := range r.tryouts {
+		if !t.finished {
+			t.finish(nil, fault{api.CodeTimeout, "nicd on " + t.link.home.peer.name, "did not answer in time"})
+		}
+		if t.to != nil {
+			legs = append(legs, Leg{t.link.home.id, t.link.via.id, t.to.id})
+		} else if refusal == nil && t.obstacles != nil {
+			refusal = t.refusal()
+		}
+	}
+	return legs, refusal
+}
+
+// Perform sends each link to its path, after End and SetHolds. It returns where those that must move are now.
+func (r *Rehearsal) Perform(now time.Time) (reserved []commands.ReservedLink) {
+	r.tryouts = slices.DeleteFunc(r.tryouts, func(t *tryout) bool { return t.to == nil })
+	for _, t := range r.tryouts {
+		l := t.link
+		if t.suits(l.via) {
+			t.to = l.via // the peer was first
+		} else {
+			home, via := l.home.ends(), l.via.ends()
+			reserved = append(reserved, commands.ReservedLink{Local: home.Sender, Remote: home.Receiver, ViaLocal: via.Sender, ViaRemote: via.Receiver})
+		}
+		r.engine.dispatch(now, r.began, l, t.to)
+	}
+	return reserved
+}
+
+// Settled reports whether both ends of every link are done moving, after Perform.
+func (r *Rehearsal) Settled() bool {
+	for r.arrived < len(r.tryouts) && r.tryouts[r.arrived].link.settled() {
+		r.arrived++
+	}
+	return r.arrived == len(r.tryouts)
+}
+
+// Mishap returns a refusal for the first link that Perform did not get to a path that suits it.
+func (r *Rehearsal) Mishap() *api.Refusal {
+	for i, t := range r.tryouts {
+		switch l := t.link; {
+		case i == r.arrived:
+			t.obstacles = []fault{{api.CodeTimeout, "nicd on " + l.home.peer.name, "did not follow in time"}}
+		case l.errand.path == nil && !t.suits(l.via):
+			t.obstacles = []fault{r.engine.qualified(l.obstacle(t.to))}
+		default:
+			continue
+		}
+		return t.refusal()
+	}
+	return nil
+}

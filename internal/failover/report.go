@@ -1,0 +1,83 @@
+package failover
+
+import (
+	"time"
+
+	"github.com/nicd/nicd/internal/api"
+	"github.com/nicd/nicd/linkstate"
+)
+
+// activeProbesPerSecond is the node's budget for all the links that runtimes call active.
+const activeProbesPerSecond = 4000
+
+// A Report is a link as a runtime needs it. Link, Via and Standby are indexes into the view's pairs.
+type Report struct {
+	Link, Via, Standby int
+	Generation         uint64
+	// Confirmed: the peer's daemon has spoken of the link, so the generation is one that both ends share.
+	Confirmed bool
+	Stranded  bool
+	// Code says why the link is not at home and well.
+	Code string
+}
+
+// Report returns a link as the latest step left it.
+func (e *Engine) Report(link int) Report { return e.links[link].report() }
+
+func (l *link) report() Report {
+	return Report{
+		Link: l.home.id, Via: l.via.id, Standby: idOf(l.standby), Generation: l.generation,
+		Confirmed: l.told, Stranded: l.stranded, Code: l.code(),
+	}
+}
+
+// code is the short form of the link's status, without the cost of its words.
+func (l *link) code() string {
+	switch home := l.home; {
+	case !home.wired:
+		return api.CodeNoLinks
+	case !l.told:
+		return api.CodeNoHello
+	case l.yielded:
+		return api.CodeHoldYielded
+	case l.via == home && !l.stranded:
+		return api.CodeOK
+	case !home.local.up():
+		return home.local.State.String()
+	case !home.remote.up():
+		return api.CodePeerPortDown
+	case home.is(linkstate.Dead):
+		return api.CodeSilent
+	case l.level(home) > free:
+		return api.CodeHeld
+	default:
+		return api.CodeProving
+	}
+}
+
+// Suspect starts a fast round of probes on a link's path, for traffic that the kernel does not see.
+func (e *Engine) Suspect(now time.Time, link int) { e.suspect(now, e.links[link].via) }
+
+// SetActive has a link's path probed fast for as long as any caller says that it is active.
+// Each call with true is undone by one with false.
+func (e *Engine) SetActive(now time.Time, link int, active bool) {
+	l, change := e.links[link], -1
+	if active {
+		change = 1
+	}
+	if l.activeUsers += change; l.activeUsers == 0 || l.activeUsers == 1 && active {
+		e.activeLinks += change
+		e.wake(now, l.home.peer)
+	}
+}
+
+func (e *Engine) watchActive(now time.Time, l *link) {
+	if l.activeUsers == 0 || !l.via.is(linkstate.Alive) {
+		return
+	}
+	if !now.Before(l.activeDue) {
+		l.via.onTrial = true
+		l.activeDue = now.Add(within(activeProbesPerSecond, e.activeLinks, e.settings.Silence/4))
+	}
+	l.home.peer.wakeBy(l.activeDue)
+}

@@ -1,0 +1,148 @@
+package failover
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/nicd/nicd/internal/api"
+	"github.com/nicd/nicd/internal/hold"
+	"github.com/nicd/nicd/internal/text"
+	"github.com/nicd/nicd/linkstate"
+)
+
+// A peer whose daemon has only just started gets this long to say hello.
+const helloPatience = time.Second
+
+// A tryout is one link's part in a rehearsal. It tests the paths that would suit the link, best first.
+type tryout struct {
+	rehearsal *Rehearsal
+	link      *link
+	change    hold.Change
+	ours      bars // once the switch is made
+	tested    []*path
+
+	finished bool
+	// With neither a path nor obstacles, the link has no need to move.
+	to        *path
+	obstacles []fault
+}
+
+// theirs supposes that the peer makes the same switch.
+func (t *tryout) theirs() bars {
+	return slices.DeleteFunc(slices.Clone(t.link.theirs), func(b bar) bool {
+		change, named := t.rehearsal.changes[b.port.config.Address]
+		return named && !change.Hold && b.level == t.rehearsal.level
+	})
+}
+
+func (t *tryout) level(p *path) level { return max(t.ours.on(p), t.theirs().on(p)) }
+
+// suits lets an operator's switch use a port that only a group holds, so that no job can block maintenance.
+func (t *tryout) suits(p *path) bool {
+	if !t.change.Hold {
+		return p == t.link.home && t.level(p) == free
+	}
+	return p.wired && t.level(p) < t.rehearsal.level
+}
+
+func (t *tryout) candidates() []*path {
+	l := t.link
+	var paths []*path
+	for _, p := range slices.Concat([]*path{l.via}, l.order, l.preferred) {
+		if t.suits(p) && !slices.Contains(paths, p) {
+			paths = append(paths, p)
+		}
+	}
+	slices.SortStableFunc(paths, func(a, b *path) int { return cmp.Compare(t.level(a), t.level(b)) })
+	return paths
+}
+
+func (e *Engine) rehearse(now time.Time, l *link) {
+	for _, t := range slices.Clone(l.tryouts) {
+		p, patience := l.home.peer, t.rehearsal.began.Add(helloPatience)
+		switch {
+		case l.told && !p.quiet:
+			e.try(now, t)
+		case now.Before(patience):
+			p.wakeBy(patience)
+		default:
+			t.finish(nil, fault{api.CodeNodeDown, "nicd on " + p.name, "does not answer"})
+		}
+	}
+}
+
+func (e *Engine) try(now time.Time, t *tryout) {
+	l, began := t.link, t.rehearsal.began
+	var obstacles []fault
+	for _, p := range t.candidates() {
+		if p.usable() && !slices.Contains(t.tested, p) {
+			t.tested = append(t.tested, p)
+			p.Suspect(now)
+			if pr := l.proofOf(p); pr != nil {
+				pr.tries, pr.failures = 0, 0
+			}
+		}
+		switch {
+		case !p.usable() || p.SilentThrough(began) || l.refuted(p):
+			obstacles = append(obstacles, e.qualified(l.obstacle(p)))
+			continue
+		case p.is(linkstate.Alive):
+			e.refresh(now, l, p, began)
+		}
+		if l.provenSince(p, began) {
+			t.finish(p)
+		}
+		return
+	}
+	if t.change.Hold {
+		obstacles = append(obstacles, e.otherObstacles(t, obstacles == nil)...)
+	}
+	t.finish(nil, obstacles...)
+}
+
+// otherObstacles explains the paths that were no candidates.
+func (e *Engine) otherObstacles(t *tryout, needed bool) (obstacles []fault) {
+	for _, p := range t.link.preferred {
+		if p.wired && !t.suits(p) && p.local.config.Address != t.change.Port && p.remote.config.Address != t.change.Port {
+			obstacles = append(obstacles, e.heldFault(p, t.ours, t.theirs()))
+		}
+	}
+	if obstacles == nil && needed {
+		return []fault{{api.CodeNoBackup, t.change.Label, "has no backup port"}}
+	}
+	return obstacles
+}
+
+// qualified puts this node's name before its port's, for a reader on another node.
+func (e *Engine) qualified(f fault) fault {
+	if f.code != api.CodePeerPortDown {
+		f.culprit = e.view.Self.Name + "/" + f.culprit
+	}
+	return f
+}
+
+func (t *tryout) finish(to *path, obstacles ...fault) {
+	t.finished, t.to, t.obstacles = true, to, obstacles
+	t.rehearsal.unfinished--
+	t.link.tryouts = slices.DeleteFunc(t.link.tryouts, func(other *tryout) bool { return other == t })
+}
+
+func (t *tryout) refusal() *api.Refusal {
+	e, home := t.rehearsal.engine, t.link.home
+	var causes []string
+	for _, f := range t.obstacles {
+		causes = append(causes, f.String())
+	}
+	direction := "back to"
+	if t.change.Hold {
+		direction = "off"
+	}
+	place, _ := e.view.Place(t.change.Port)
+	return &api.Refusal{
+		Code: t.obstacles[0].code, Port: place.String(),
+		Message: fmt.Sprintf("the link from %s to %s cannot move %s %s: %s",
+			e.placeOf(home, home.local), e.placeOf(home, home.remote), direction, t.change.Label, text.List(distinct(causes))),
+	}
+}
