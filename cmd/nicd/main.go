@@ -15,6 +15,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/nicd/nicd/commands"
+	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/config"
 	"github.com/nicd/nicd/internal/control"
 	"github.com/nicd/nicd/internal/host"
@@ -49,7 +51,8 @@ Exit status: 0 done, 1 refused or failed, 2 bad usage or configuration, 3 timed 
 	}
 	runDir := root.PersistentFlags().String("run-dir", cmp.Or(os.Getenv("NICD_RUN_DIR"), "/run/nicd"), "directory of the daemon's sockets (or NICD_RUN_DIR)")
 	root.AddCommand(runCommand(runDir), statusCommand(runDir), watchCommand(runDir), waitCommand(runDir),
-		keygenCommand(), checkCommand(), cleanupCommand(), demoCommand())
+		switchCommand(runDir), drainCommand(runDir), undrainCommand(runDir), holdsCommand(runDir), pauseCommand(runDir), resumeCommand(runDir),
+		hdcCommand(runDir), keygenCommand(), checkCommand(), cleanupCommand(), demoCommand())
 	root.SetArgs(args)
 	root.SetOut(stdout)
 	root.SetErr(stderr)
@@ -70,10 +73,13 @@ Exit status: 0 done, 1 refused or failed, 2 bad usage or configuration, 3 timed 
 
 func exitStatus(err error) int {
 	_, invalid := errors.AsType[*config.Error](err)
+	refusal, failure := new(api.Refusal), new(commands.Failure)
+	errors.As(err, &refusal)
+	errors.As(err, &failure)
 	switch {
-	case invalid || errors.Is(err, control.ErrUnknownPeer):
+	case invalid || errors.Is(err, control.ErrUnknownPeer) || refusal.Code == api.CodeBadRequest || failure.Result == commands.Para:
 		return exitUsage
-	case errors.Is(err, context.DeadlineExceeded):
+	case errors.Is(err, context.DeadlineExceeded) || refusal.Code == api.CodeTimeout || failure.Result == commands.Timeout:
 		return exitTimedOut
 	default:
 		return exitFailed

@@ -1,6 +1,7 @@
 package control
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -9,38 +10,33 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"time"
 
 	"github.com/nicd/nicd/internal/api"
+	"github.com/nicd/nicd/internal/localsock"
 )
 
-// A Client talks to the daemon that owns a run directory.
-type Client struct{ http http.Client }
+// A Client talks to the daemon that owns a run directory. It connects anew for each request.
+type Client struct{ runDir string }
 
-// NewClient returns a client, which connects anew for each request.
-func NewClient(runDir string) *Client {
-	dial := func(ctx context.Context, _, _ string) (net.Conn, error) {
-		path, err := socketPath(runDir)
-		if err != nil {
-			return nil, err
-		}
-		conn, err := new(net.Dialer).DialContext(ctx, "unix", path)
-		if err != nil {
-			return nil, fmt.Errorf("cannot reach the daemon (is nicd running?): %w", err)
-		}
-		return conn, nil
-	}
-	return &Client{http.Client{Transport: &http.Transport{DialContext: dial, DisableKeepAlives: true, ResponseHeaderTimeout: clientTimeout}}}
-}
+// NewClient returns a client.
+func NewClient(runDir string) *Client { return &Client{runDir} }
 
 // Status returns the daemon's state.
 func (c *Client) Status(ctx context.Context) (status api.Status, err error) {
-	err = c.get(ctx, "/v1/status", func(body *json.Decoder) error { return body.Decode(&status) })
+	err = c.do(ctx, clientTimeout, "/v1/status", nil, into(&status))
 	return status, err
+}
+
+// Holds returns the whole cluster's holds.
+func (c *Client) Holds(ctx context.Context) (holds api.Holds, err error) {
+	err = c.do(ctx, clientTimeout, "/v1/holds", nil, into(&holds))
+	return holds, err
 }
 
 // Events calls each with a snapshot and then with every event, until it fails, ctx ends or the daemon stops.
 func (c *Client) Events(ctx context.Context, each func(api.Event) error) error {
-	return c.get(ctx, "/v1/events", func(body *json.Decoder) error {
+	return c.do(ctx, clientTimeout, "/v1/events", nil, func(body *json.Decoder) error {
 		for {
 			var event api.Event
 			if err := body.Decode(&event); err != nil {
@@ -53,27 +49,91 @@ func (c *Client) Events(ctx context.Context, each func(api.Event) error) error {
 	})
 }
 
-func (c *Client) get(ctx context.Context, path string, read func(*json.Decoder) error) error {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://nicd"+path, nil)
+// Switch has the daemon lead a switch. If that is refused, the error is an *api.Refusal.
+func (c *Client) Switch(ctx context.Context, request api.SwitchRequest) (result api.SwitchResult, err error) {
+	err = c.do(ctx, patience(request.SwitchOptions), "/v1/switch", request, into(&result))
+	return result, err
+}
+
+// SetPaused stops or restarts automatic moves in the whole cluster.
+func (c *Client) SetPaused(ctx context.Context, paused bool, options api.SwitchOptions) (result api.SwitchResult, err error) {
+	path := "/v1/resume"
+	if paused {
+		path = "/v1/pause"
+	}
+	err = c.do(ctx, patience(options), path, options, into(&result))
+	return result, err
+}
+
+// Resolve settles the switches whose leaders are gone.
+func (c *Client) Resolve(ctx context.Context, options api.SwitchOptions) (resolved []api.Resolution, err error) {
+	err = c.do(ctx, 0, "/v1/resolve", options, into(&resolved))
+	return resolved, err
+}
+
+// patience adds the time for spreading the verdict. Without a timeout it is zero, and the daemon's own applies.
+func patience(options api.SwitchOptions) time.Duration {
+	if timeout, err := time.ParseDuration(options.Timeout); err == nil {
+		return timeout + 5*time.Second
+	}
+	return 0
+}
+
+func into(value any) func(*json.Decoder) error {
+	return func(body *json.Decoder) error { return body.Decode(value) }
+}
+
+func (c *Client) dial(ctx context.Context, _, _ string) (net.Conn, error) {
+	path, err := localsock.Path(c.runDir, socketName)
+	if err != nil {
+		return nil, err
+	}
+	conn, err := new(net.Dialer).DialContext(ctx, "unix", path)
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", errNoDaemon, err)
+	}
+	return conn, nil
+}
+
+var errNoDaemon = errors.New("cannot reach the daemon (is nicd running?)")
+
+// do posts an order or, with none, gets. It waits for the start of the answer for as long as patience, or for ever with zero.
+func (c *Client) do(ctx context.Context, patience time.Duration, path string, order any, read func(*json.Decoder) error) error {
+	method, sent := http.MethodGet, new(bytes.Buffer)
+	if order != nil {
+		method = http.MethodPost
+		if err := json.NewEncoder(sent).Encode(order); err != nil {
+			return err
+		}
+	}
+	request, err := http.NewRequestWithContext(ctx, method, "http://nicd"+path, sent)
 	if err != nil {
 		return err
 	}
-	response, err := c.http.Do(request)
-	if failed, ok := errors.AsType[*url.Error](err); ok {
-		if failed.Timeout() {
-			return fmt.Errorf("the daemon does not answer: %w", context.DeadlineExceeded)
-		}
-		return failed.Err
-	} else if err != nil {
-		return err
+	client := http.Client{Transport: &http.Transport{DialContext: c.dial, DisableKeepAlives: true, ResponseHeaderTimeout: patience}}
+	response, err := client.Do(request)
+	if err != nil {
+		return explain(err, order != nil)
 	}
 	defer response.Body.Close()
 
 	body := json.NewDecoder(response.Body)
 	if response.StatusCode != http.StatusOK {
-		var refused refusal
-		_ = body.Decode(&refused) // the status line will do if there is no such body
-		return fmt.Errorf("the daemon refused: %s", cmp.Or(refused.Message, response.Status))
+		refusal := &api.Refusal{Message: "the daemon refused: " + response.Status}
+		_ = body.Decode(refusal) // the status line will do if there is no such body
+		return refusal
 	}
 	return read(body)
+}
+
+func explain(err error, ordered bool) error {
+	if failed, ok := errors.AsType[*url.Error](err); ok && failed.Timeout() {
+		err = fmt.Errorf("the daemon does not answer: %w", context.DeadlineExceeded)
+	} else if ok {
+		err = failed.Err
+	}
+	if ordered && !errors.Is(err, errNoDaemon) {
+		return fmt.Errorf(`no answer came, so the order may or may not take effect ("nicd holds" will show): %w`, err)
+	}
+	return err
 }

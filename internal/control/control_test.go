@@ -4,11 +4,16 @@ import (
 	"context"
 	"errors"
 	"io"
+	"os"
 	"strings"
 	"testing"
 
 	"github.com/nicd/nicd/internal/api"
 )
+
+type idleDaemon struct{ Daemon }
+
+func (idleDaemon) Status(context.Context) (api.Status, error) { return api.Status{Node: "a"}, nil }
 
 func serve(t *testing.T, feed *Feed) *Client {
 	t.Helper()
@@ -18,7 +23,7 @@ func serve(t *testing.T, feed *Feed) *Client {
 		t.Fatal(err)
 	}
 	ended := make(chan error)
-	server := Server{Feed: feed, Status: func(context.Context) (api.Status, error) { return api.Status{Node: "a"}, nil }}
+	server := Server{Feed: feed, Daemon: idleDaemon{}}
 	go func() { ended <- server.Serve(t.Context(), listener) }()
 	t.Cleanup(func() {
 		if err := <-ended; err != nil {
@@ -57,7 +62,7 @@ func TestSlowWatcher(t *testing.T) {
 func TestWatcherLimit(t *testing.T) {
 	var feed Feed
 	for range maxWatchers {
-		feed.subscribe()
+		feed.subscribe(uint32(os.Getuid()))
 	}
 	err := serve(t, &feed).Events(t.Context(), func(api.Event) error { return io.EOF })
 	if err == nil || !strings.Contains(err.Error(), "watching already") {

@@ -15,6 +15,7 @@ type Feed struct {
 }
 
 type reader struct {
+	uid    uint32
 	events chan api.Event
 	missed int
 }
@@ -32,17 +33,23 @@ func (f *Feed) Publish(event api.Event) {
 	}
 }
 
-// subscribe returns nil if there are too many readers.
-func (f *Feed) subscribe() *reader {
+// subscribe returns nil if the user has too many readers.
+func (f *Feed) subscribe(uid uint32) *reader {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if len(f.readers) >= maxWatchers {
+	watching := 0
+	for r := range f.readers {
+		if r.uid == uid {
+			watching++
+		}
+	}
+	if watching >= maxWatchers {
 		return nil
 	}
 	if f.readers == nil {
 		f.readers = map[*reader]struct{}{}
 	}
-	r := &reader{events: make(chan api.Event, readerBacklog)}
+	r := &reader{uid: uid, events: make(chan api.Event, readerBacklog)}
 	f.readers[r] = struct{}{}
 	return r
 }

@@ -8,78 +8,70 @@ import (
 	"fmt"
 	"net"
 	"net/http"
-	"os"
-	"path/filepath"
 	"time"
 
-	"golang.org/x/net/netutil"
-	"golang.org/x/sys/unix"
-	"golang.org/x/time/rate"
-
 	"github.com/nicd/nicd/internal/api"
+	"github.com/nicd/nicd/internal/localsock"
 )
 
-// Any local user may read, so the limits keep one of them from occupying the daemon.
+const socketName = "control.sock"
+
+// Any local user may read, so each has limits that keep it from occupying the daemon.
 const (
 	maxConnections    = 512
 	maxWatchers       = 64
 	requestsPerSecond = 500
 	// A status counts as one more request for each of this many links in it.
 	linksPerRequest = 64
-	maxHeaderBytes  = 8 << 10
-	clientTimeout   = 10 * time.Second
+	// A question to every node counts as this many.
+	requestsPerRound = 10
+	maxHeaderBytes   = 8 << 10
+	maxBodyBytes     = 2 << 20
+	clientTimeout    = 10 * time.Second
 )
 
-func socketPath(runDir string) (string, error) {
-	path := filepath.Join(runDir, "control.sock")
-	if limit := len(unix.RawSockaddrUnix{}.Path) - 1; len(path) > limit {
-		return "", fmt.Errorf("%s is longer than the %d bytes that a socket's path may have", path, limit)
-	}
-	return path, nil
+// Listen creates the socket.
+func Listen(runDir string) (*localsock.Listener, error) {
+	return localsock.Listen(runDir, socketName, localsock.Limits{Connections: maxConnections, PerSecond: requestsPerSecond})
 }
 
-// Listen creates the socket, replacing one that a dead daemon left.
-func Listen(runDir string) (net.Listener, error) {
-	path, err := socketPath(runDir)
-	if err != nil {
-		return nil, err
-	}
-	if err := os.MkdirAll(runDir, 0o755); err != nil {
-		return nil, err
-	}
-	if conn, err := net.Dial("unix", path); err == nil {
-		conn.Close()
-		return nil, fmt.Errorf("another nicd is using %s: give each daemon its own --run-dir", runDir)
-	}
-	if err := os.Remove(path); err != nil && !errors.Is(err, os.ErrNotExist) {
-		return nil, err
-	}
-	listener, err := net.Listen("unix", path)
-	if err != nil {
-		return nil, err
-	}
-	if err := os.Chmod(path, 0o666); err != nil {
-		return nil, errors.Join(err, listener.Close())
-	}
-	return netutil.LimitListener(listener, maxConnections), nil
+// A Daemon does what the socket's callers ask, if they have the right. It refuses with an *api.Refusal.
+type Daemon interface {
+	Status(context.Context) (api.Status, error)
+	Holds(context.Context) (api.Holds, error)
+	Switch(context.Context, localsock.Caller, api.SwitchRequest) (api.SwitchResult, error)
+	Pause(context.Context, localsock.Caller, api.SwitchOptions) (api.SwitchResult, error)
+	Resume(context.Context, localsock.Caller, api.SwitchOptions) (api.SwitchResult, error)
+	Resolve(context.Context, localsock.Caller, api.SwitchOptions) ([]api.Resolution, error)
+	Command(context.Context, localsock.Caller, api.Command) (api.CommandReply, error)
 }
 
 // A Server answers on the control socket.
 type Server struct {
-	Status func(context.Context) (api.Status, error)
+	Daemon Daemon
 	Feed   *Feed
-
-	limiter *rate.Limiter
 }
 
+type connKey struct{}
+
+func connOf(r *http.Request) *localsock.Conn { return r.Context().Value(connKey{}).(*localsock.Conn) }
+
 // Serve answers until ctx ends.
-func (s Server) Serve(ctx context.Context, listener net.Listener) error {
-	s.limiter = rate.NewLimiter(requestsPerSecond, requestsPerSecond)
+func (s Server) Serve(ctx context.Context, listener *localsock.Listener) error {
 	routes := http.NewServeMux()
 	routes.HandleFunc("GET /v1/status", s.serveStatus)
 	routes.HandleFunc("GET /v1/events", s.serveEvents)
+	routes.HandleFunc("GET /v1/holds", s.serveHolds)
+	routes.HandleFunc("POST /v1/switch", serveOrder(s.Daemon.Switch))
+	routes.HandleFunc("POST /v1/pause", serveOrder(s.Daemon.Pause))
+	routes.HandleFunc("POST /v1/resume", serveOrder(s.Daemon.Resume))
+	routes.HandleFunc("POST /v1/resolve", serveOrder(s.Daemon.Resolve))
+	routes.HandleFunc("POST /v1/commands", serveOrder(s.Daemon.Command))
 	server := &http.Server{
-		Handler:           s.limitRate(routes),
+		Handler: limitRate(routes),
+		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
+			return context.WithValue(ctx, connKey{}, conn)
+		},
 		MaxHeaderBytes:    maxHeaderBytes,
 		ReadHeaderTimeout: clientTimeout,
 		WriteTimeout:      clientTimeout,
@@ -92,70 +84,57 @@ func (s Server) Serve(ctx context.Context, listener net.Listener) error {
 	return nil
 }
 
-func (s Server) limitRate(next http.Handler) http.Handler {
+func limitRate(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if !s.limiter.Allow() {
-			refuse(w, http.StatusTooManyRequests, "rate-limit", "too many requests: try again shortly")
+		if !connOf(r).Limiter.Allow() {
+			reply(w, nil, api.Refusef(api.CodeRateLimit, "too many requests: try again shortly"))
 			return
 		}
 		next.ServeHTTP(w, r)
 	})
 }
 
-// refusal is the body of every error that nicd's own handlers give.
-type refusal struct {
-	Code    string `json:"code"`
-	Message string `json:"error"`
+func charge(r *http.Request, requests int) {
+	connOf(r).Limiter.ReserveN(time.Now(), min(requests, requestsPerSecond))
 }
 
-func refuse(w http.ResponseWriter, status int, code, message string) {
-	reply(w, status, refusal{code, message})
+// httpStatuses has the refusals that are not 409, Conflict.
+var httpStatuses = map[string]int{
+	api.CodeBadRequest: http.StatusBadRequest, api.CodeTooLarge: http.StatusRequestEntityTooLarge, api.CodeDenied: http.StatusForbidden,
+	api.CodeRateLimit: http.StatusTooManyRequests, codeTooManyWatchers: http.StatusTooManyRequests, api.CodeTimeout: http.StatusGatewayTimeout,
 }
 
-func reply(w http.ResponseWriter, status int, body any) {
+// reply sends the body or, if there is an error, that.
+func reply(w http.ResponseWriter, body any, err error) {
+	status := http.StatusOK
+	if err != nil {
+		refusal, ok := errors.AsType[*api.Refusal](err)
+		if !ok {
+			refusal = api.Refusef(api.CodeRestarted, "%v", err)
+		}
+		if body, status = refusal, httpStatuses[refusal.Code]; status == 0 {
+			status = http.StatusConflict
+		}
+	}
+	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(clientTimeout)) // the work may have taken long
 	w.Header().Set("Content-Type", "application/json")
 	w.WriteHeader(status)
 	_ = json.NewEncoder(w).Encode(body) // fails only if the client has gone
 }
 
-func (s Server) status(ctx context.Context) (api.Status, error) {
-	status, err := s.Status(ctx)
-	s.limiter.ReserveN(time.Now(), min(len(status.Links)/linksPerRequest, requestsPerSecond))
+func (s Server) status(r *http.Request) (api.Status, error) {
+	status, err := s.Daemon.Status(r.Context())
+	charge(r, len(status.Links)/linksPerRequest)
 	return status, err
 }
 
 func (s Server) serveStatus(w http.ResponseWriter, r *http.Request) {
-	if status, err := s.status(r.Context()); err == nil {
-		reply(w, http.StatusOK, status)
-	}
+	status, err := s.status(r)
+	reply(w, status, err)
 }
 
-func (s Server) serveEvents(w http.ResponseWriter, r *http.Request) {
-	// Subscribing before the snapshot may repeat a change, but cannot miss one.
-	reader := s.Feed.subscribe()
-	if reader == nil {
-		refuse(w, http.StatusTooManyRequests, "too-many-watchers", fmt.Sprintf("%d clients are watching already", maxWatchers))
-		return
-	}
-	defer s.Feed.unsubscribe(reader)
-	status, err := s.status(r.Context())
-	if err != nil {
-		return
-	}
-
-	w.Header().Set("Content-Type", "application/x-ndjson")
-	stream := http.NewResponseController(w)
-	_ = stream.SetWriteDeadline(time.Time{}) // a watcher may pause for as long as it likes
-	event := api.Event{Time: time.Now(), Type: api.EventSnapshot, Message: status.Summary(), Status: &status}
-	for json.NewEncoder(w).Encode(event) == nil && stream.Flush() == nil {
-		if missed := s.Feed.takeMissed(reader); missed > 0 {
-			event = api.Event{Time: time.Now(), Type: api.EventMissed, Missed: missed, Message: fmt.Sprintf("too slow: missed %d events", missed)}
-			continue
-		}
-		select {
-		case event = <-reader.events:
-		case <-r.Context().Done():
-			return
-		}
-	}
+func (s Server) serveHolds(w http.ResponseWriter, r *http.Request) {
+	charge(r, requestsPerRound)
+	holds, err := s.Daemon.Holds(r.Context())
+	reply(w, holds, err)
 }

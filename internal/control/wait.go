@@ -57,7 +57,8 @@ func whatIsMissing(status api.Status, names []string) error {
 		delete(reasons, link.Peer)
 	}
 	for _, link := range slices.Backward(status.Links) {
-		if !link.Protected {
+		// A pause leaves a link unprotected by order, with its backup proven all the same.
+		if pausedOnly := link.Code == api.CodePaused && link.Standby != ""; !link.Protected && !pausedOnly {
 			reasons[link.Peer] = link.Reason
 		}
 	}

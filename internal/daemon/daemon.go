@@ -15,7 +15,9 @@ import (
 	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/control"
 	"github.com/nicd/nicd/internal/host"
+	"github.com/nicd/nicd/internal/localsock"
 	"github.com/nicd/nicd/internal/logging"
+	"github.com/nicd/nicd/internal/runtimes"
 	"github.com/nicd/nicd/internal/text"
 )
 
@@ -33,9 +35,11 @@ type Options struct {
 // A daemon is what outlives a reload.
 type daemon struct {
 	Options
-	feed     control.Feed
-	notifier *notifier
-	queries  chan chan<- api.Status
+	feed      control.Feed
+	notifier  *notifier
+	hdcSocket *localsock.Listener
+	// queries are run by the event loop of whichever instance is running.
+	queries chan func(*instance)
 	// earlierMoves were made under earlier configurations.
 	earlierMoves int
 }
@@ -59,11 +63,16 @@ func Run(ctx context.Context, options Options) error {
 		return err
 	}
 	defer listener.Close()
+	hdcSocket, err := runtimes.Listen(options.RunDir)
+	if err != nil {
+		return err
+	}
+	defer hdcSocket.Close()
 
-	d := &daemon{Options: options, notifier: newNotifier(), queries: make(chan chan<- api.Status)}
+	d := &daemon{Options: options, notifier: newNotifier(), hdcSocket: hdcSocket, queries: make(chan func(*instance))}
 	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error { return control.Server{Status: d.status, Feed: &d.feed}.Serve(ctx, listener) })
-	group.Go(func() error { return d.notifier.run(ctx, d.status) })
+	group.Go(func() error { return control.Server{Daemon: d, Feed: &d.feed}.Serve(ctx, listener) })
+	group.Go(func() error { return d.notifier.run(ctx, d.Status) })
 	group.Go(func() error { return d.supervise(ctx, first) })
 	return group.Wait()
 }
@@ -127,15 +136,28 @@ func (d *daemon) reload(ctx context.Context, old *instance) (*instance, error) {
 	return running, nil
 }
 
-// status asks the event loop, which alone may touch the engine.
-func (d *daemon) status(ctx context.Context) (api.Status, error) {
-	answer := make(chan api.Status, 1)
+// query asks the event loop, which alone may touch the engine and the board. It waits out a reload.
+func query[T any](ctx context.Context, d *daemon, read func(*instance) T) (result T, _ error) {
+	answer := make(chan T, 1)
 	select {
-	case d.queries <- answer:
+	case d.queries <- func(in *instance) { answer <- read(in) }:
 		return <-answer, nil
 	case <-ctx.Done():
-		return api.Status{}, ctx.Err()
+		return result, ctx.Err()
 	}
+}
+
+func (d *daemon) running(ctx context.Context) (*instance, error) {
+	return query(ctx, d, func(in *instance) *instance { return in })
+}
+
+func (d *daemon) Status(ctx context.Context) (api.Status, error) {
+	return query(ctx, d, func(in *instance) api.Status {
+		status := in.engine.Status(time.Now())
+		status.Moves += d.earlierMoves
+		in.board.Describe(&status)
+		return status
+	})
 }
 
 // announce never blocks.

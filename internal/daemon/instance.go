@@ -13,7 +13,9 @@ import (
 	"github.com/nicd/nicd/internal/cluster"
 	"github.com/nicd/nicd/internal/failover"
 	"github.com/nicd/nicd/internal/host"
+	"github.com/nicd/nicd/internal/mesh"
 	"github.com/nicd/nicd/internal/steering"
+	"github.com/nicd/nicd/internal/store"
 	"github.com/nicd/nicd/internal/text"
 	"github.com/nicd/nicd/internal/transport"
 	"github.com/nicd/nicd/internal/wire"
@@ -25,6 +27,7 @@ import (
 type instance struct {
 	*daemon
 	*setup
+	switching
 
 	watcher   *portwatch.Watcher
 	datapath  *bpf.Datapath
@@ -59,6 +62,7 @@ func (d *daemon) start(ctx context.Context, s *setup) (*instance, error) {
 	in.tasks.Go(func() error { return in.timer.run(ctx, sender(ctx, inputs.ticks)) })
 	in.tasks.Go(func() error { return in.steerer.Run(ctx, in.reportKernelError) })
 	in.tasks.Go(func() error { return in.loop(ctx, inputs) })
+	in.startSwitching(ctx)
 	return in, nil
 }
 
@@ -67,6 +71,10 @@ func (in *instance) reportKernelError(err error) {
 }
 
 func (in *instance) open() error {
+	stored, err := store.Load(in.StateDir)
+	if err != nil {
+		return err
+	}
 	ports, err := in.openParts()
 	if err != nil {
 		return err
@@ -97,6 +105,7 @@ func (in *instance) open() error {
 		Silence: in.config.Silence, HoldDown: in.config.HoldDown, AutoFailback: in.config.AutoFailback,
 		Evidence: in.datapath.Evidence,
 	}, ports, adopted)
+	in.openBoard(stored)
 	return nil
 }
 
@@ -118,6 +127,11 @@ func (in *instance) openParts() (ports []linkstate.Port, err error) {
 		return nil, err
 	}
 	in.closers = append(in.closers, in.transport.Close)
+
+	if in.mesh, err = mesh.Open(in.view, in.config.Port, in.keys); err != nil {
+		return nil, err
+	}
+	in.closers = append(in.closers, in.mesh.Close)
 
 	if in.timer, err = newTimer(); err != nil {
 		return nil, err

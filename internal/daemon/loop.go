@@ -6,6 +6,7 @@ import (
 
 	"github.com/nicd/nicd/bpf"
 	"github.com/nicd/nicd/internal/api"
+	"github.com/nicd/nicd/internal/schedule"
 	"github.com/nicd/nicd/internal/transport"
 	"github.com/nicd/nicd/internal/wire"
 	"github.com/nicd/nicd/linkstate"
@@ -35,11 +36,13 @@ func sender[T any](ctx context.Context, c chan<- T) func(T) {
 	}
 }
 
-// loop is the only goroutine that touches the engine. Nothing that it calls can block.
+// loop is the only goroutine that touches the engine and the board. Nothing that it calls can block.
 func (in *instance) loop(ctx context.Context, from inputs) error {
 	for {
-		in.step()
-		due := in.engine.Due()
+		for in.step(); in.runBoard(); {
+			in.step()
+		}
+		due := schedule.Earliest(in.engine.Due(), in.board.Due())
 		if err := in.timer.set(due); err != nil {
 			return err
 		}
@@ -56,10 +59,10 @@ func (in *instance) loop(ctx context.Context, from inputs) error {
 			in.handleArrival(arrival)
 		case <-from.ticks:
 			in.timer.expired()
-		case answer := <-in.queries:
-			status := in.engine.Status(time.Now())
-			status.Moves += in.earlierMoves
-			answer <- status
+		case query := <-in.queries:
+			query(in)
+		case errand := <-in.errands:
+			in.board.Do(errand)
 		case <-in.notifier.watchdog:
 			in.notifier.alive()
 		}
@@ -76,6 +79,7 @@ func (in *instance) step() {
 	for _, s := range work.Steerings {
 		in.datapath.Steer(s.Link, s.Course.Via, s.Course.Standby)
 	}
+	in.board.Report(work.Reports)
 	for _, letter := range work.Letters {
 		if letter.Message.Proof != nil {
 			in.transport.Prove(letter.Link, letter.Path, letter.Message)

@@ -8,6 +8,7 @@ import (
 	systemd "github.com/coreos/go-systemd/v22/daemon"
 
 	"github.com/nicd/nicd/internal/api"
+	"github.com/nicd/nicd/internal/nudge"
 )
 
 // A notifier keeps systemd informed. Outside systemd it does nothing.
@@ -15,11 +16,11 @@ type notifier struct {
 	// watchdog ticks when the event loop should call alive. It is nil if systemd keeps no watch.
 	watchdog <-chan time.Time
 
-	heartbeats, changes chan struct{}
+	heartbeats, changes nudge.Nudge
 }
 
 func newNotifier() *notifier {
-	n := &notifier{heartbeats: make(chan struct{}, 1), changes: make(chan struct{}, 1)}
+	n := &notifier{heartbeats: nudge.New(), changes: nudge.New()}
 	if timeout, err := systemd.SdWatchdogEnabled(false); err == nil && timeout > 0 {
 		n.watchdog = time.Tick(timeout / 3)
 	}
@@ -36,15 +37,8 @@ func (*notifier) reloading() {
 }
 
 // alive and changed are for the event loop, which must not wait for systemd.
-func (n *notifier) alive()   { nudge(n.heartbeats) }
-func (n *notifier) changed() { nudge(n.changes) }
-
-func nudge(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
-}
+func (n *notifier) alive()   { n.heartbeats.Send() }
+func (n *notifier) changed() { n.changes.Send() }
 
 func (n *notifier) run(ctx context.Context, status func(context.Context) (api.Status, error)) error {
 	if os.Getenv("NOTIFY_SOCKET") == "" {

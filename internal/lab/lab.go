@@ -2,6 +2,7 @@
 // in them, and breaks them. The demo, the tests and the benchmark all use it.
 //
 // Nodes are a, b, c and so on. Each has a port ethN on every rail N, which is a bridge.
+// Their eth0 ports have the ranks 0, 1, 2 and so on.
 package lab
 
 import (
@@ -143,10 +144,14 @@ func (l *Lab) StartUntilClose(in *Namespace, command *exec.Cmd) error {
 func (l *Lab) Config() string {
 	var config strings.Builder
 	fmt.Fprintf(&config, "key_file = \"key\"\n%s\n", l.Settings)
-	for _, node := range l.Nodes {
+	for rank, node := range l.Nodes {
 		fmt.Fprintf(&config, "\n[[node]]\nname = %q\nport = [\n", node.Name)
 		for _, port := range node.Ports {
-			fmt.Fprintf(&config, "  { address = %q, device = %q, rail = \"r%d\" },\n", port.Address, port.Device, port.Rail)
+			fmt.Fprintf(&config, "  { address = %q, device = %q, rail = \"r%d\"", port.Address, port.Device, port.Rail)
+			if port.Rail == 0 {
+				fmt.Fprintf(&config, ", rank = %d", rank)
+			}
+			config.WriteString(" },\n")
 		}
 		config.WriteString("]\n")
 	}

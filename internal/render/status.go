@@ -35,7 +35,7 @@ func Status(status api.Status, now time.Time, allLinks bool) string {
 			l.Peer, l.Local.String(), l.Remote.String(), l.Via, cmp.Or(l.Standby, "-"), stateOf(l).String(), age(now, l.Since), l.Reason,
 		})
 	}
-	return text.Printable(status.Summary()) + "\n" + table(ports) + table(links) + footer
+	return text.Printable(status.Summary()) + "\n" + table(ports) + table(links) + footer + switches(status, now)
 }
 
 // linkState is in order of urgency.
@@ -43,6 +43,7 @@ type linkState int
 
 const (
 	noPath linkState = iota
+	onHeldPort
 	onBackup
 	unprotected
 	absent
@@ -50,7 +51,7 @@ const (
 )
 
 func (s linkState) String() string {
-	return [...]string{"NO PATH", "ON BACKUP", "UNPROTECTED", "absent", "protected"}[s]
+	return [...]string{"NO PATH", "ON HELD PORT", "ON BACKUP", "UNPROTECTED", "absent", "protected"}[s]
 }
 
 func stateOf(link api.Link) linkState {
@@ -59,6 +60,8 @@ func stateOf(link api.Link) linkState {
 		return noPath
 	case link.State == api.StateAbsent:
 		return absent
+	case link.Code == api.CodeHoldYielded:
+		return onHeldPort
 	case link.OnBackup:
 		return onBackup
 	case !link.Protected:

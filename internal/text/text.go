@@ -13,6 +13,11 @@ import (
 	"golang.org/x/text/transform"
 )
 
+// NewReader gives text as UTF-8, without its byte-order mark.
+func NewReader(typed io.Reader) io.Reader {
+	return transform.NewReader(typed, encoding.BOMOverride(transform.Nop))
+}
+
 // ReadFile returns a text file of at most limit bytes as UTF-8, without its byte-order mark.
 func ReadFile(path string, limit int) ([]byte, error) {
 	file, err := os.Open(path)
@@ -21,8 +26,7 @@ func ReadFile(path string, limit int) ([]byte, error) {
 	}
 	defer file.Close()
 
-	decoded := transform.NewReader(file, encoding.BOMOverride(transform.Nop))
-	content, err := io.ReadAll(io.LimitReader(decoded, int64(limit)+1))
+	content, err := io.ReadAll(io.LimitReader(NewReader(file), int64(limit)+1))
 	if err != nil {
 		return nil, err
 	}

@@ -1,0 +1,63 @@
+package main
+
+import (
+	"context"
+	"net/netip"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/nicd/nicd/commands"
+	"github.com/nicd/nicd/hdc"
+	"github.com/nicd/nicd/internal/api"
+	"github.com/nicd/nicd/internal/console"
+)
+
+func hdcCommand(runDir *string) *cobra.Command {
+	command := &cobra.Command{
+		Use:   "hdc --rank N",
+		Short: "Attach as a runtime, and take commands from standard input",
+		Long: `Attach as a runtime, and take a command a line from standard input:
+
+  switch 0=backup 1=default   then   wait   then   all-switched   or   fail
+  set-ports 0=backup          on every rank of the group, to have nicd lead
+  links                       prints the link table
+
+Each status is printed as STATUS RESULT [cause]. At the end of the input it detaches,
+which rolls back a switch that has no verdict yet.`,
+		Args: cobra.NoArgs,
+	}
+	out := newReporter(command)
+	var options hdc.Options
+	command.Flags().Uint32Var(&options.Rank, "rank", 0, "the rank to attach as; its port must be on this node")
+	command.Flags().StringVar(&options.Group, "group", "", "the id of a group of your own (default: the configuration's ranks)")
+	addresses := command.Flags().StringSlice("addresses", nil, "with --group, each rank's address in order")
+	timeout := command.Flags().Duration("timeout", time.Minute, "how long to wait for each of the daemon's answers")
+	command.RunE = func(*cobra.Command, []string) error {
+		if !command.Flags().Changed("rank") {
+			return api.Refusef(api.CodeBadRequest, "--rank is missing")
+		}
+		for _, typed := range *addresses {
+			address, err := netip.ParseAddr(strings.TrimSpace(typed))
+			if err != nil {
+				return api.Refusef(api.CodeBadRequest, "--addresses: %q is not an IP address", typed)
+			}
+			options.Addresses = append(options.Addresses, address)
+		}
+		options.RunDir = *runDir
+		attaching, cancel := context.WithTimeout(command.Context(), *timeout)
+		defer cancel()
+		channel, err := hdc.Attach(attaching, options)
+		if err != nil {
+			return err
+		}
+		defer channel.Close()
+		c := console.Console{Channel: channel, Timeout: *timeout, Print: out.report}
+		if err := c.Run(command.Context(), command.InOrStdin()); command.Context().Err() == nil {
+			return err
+		}
+		return commands.Failf(commands.Internal, "interrupted")
+	}
+	return command
+}

@@ -1,0 +1,179 @@
+/*
+ * Attaches a runtime to nicd over shared memory. docs/runtimes.md is the guide.
+ * Compile nicd_hdc.c, as C11 or as C++, with your program, and link with -pthread.
+ *
+ * Threads. Any call may come from any thread, with three limits: one thread at a time calls
+ * nicd_wait_table; one at a time gives commands and polls for statuses; and nothing runs beside
+ * or after nicd_detach. The library has one thread for each channel, with all signals blocked.
+ * It sleeps until the daemon goes, and then attaches again.
+ *
+ * Fork. A channel belongs to the process that attached. A child may only call nicd_detach, which
+ * leaves the parent attached. Until it does, or execs, or exits, nicd cannot see the parent die.
+ *
+ * Only nicd_attach, and the calls that take timeout_ms, can block. A negative timeout has no end.
+ */
+#ifndef NICD_HDC_H
+#define NICD_HDC_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* The numbers below 100 are HCCL's. */
+enum nicd_result {
+	NICD_SUCCESS = 0,
+	NICD_PARA = 1,
+	NICD_PTR = 2,
+	NICD_INTERNAL = 4,
+	NICD_NOT_SUPPORT = 5,
+	NICD_TIMEOUT = 9,
+	NICD_AGAIN = 20,
+	NICD_NO_DAEMON = 100, /* nicd is not running, or stopped before it answered */
+	NICD_STALE = 101,     /* what was read is the last word of a daemon that has stopped */
+	NICD_DENIED = 102
+};
+
+enum nicd_command {
+	NICD_NONE = 0,
+	NICD_SWITCH = 12,
+	NICD_WAIT = 13,
+	NICD_ALL_SWITCHED = 14,
+	NICD_FAIL = 15,
+	NICD_SET_PORTS = 32
+};
+
+enum nicd_status {
+	NICD_IDLE = 0,
+	NICD_PLAN_SWITCH = 9,
+	NICD_SWITCH_ERROR = 10,
+	NICD_WAIT_RESULT = 11,
+	NICD_SWITCH_SUCCESS = 12,
+	NICD_SWITCH_FAIL = 13
+};
+
+enum nicd_port { NICD_NO_PORT, NICD_DEFAULT_PORT, NICD_BACKUP_PORT };
+
+enum nicd_state { NICD_INIT, NICD_READY, NICD_STOP };
+
+/* Why a link is not ready on its default port. Later versions may add more. */
+enum nicd_cause {
+	NICD_NO_CAUSE,
+	NICD_PEER_ABSENT,
+	NICD_LOCAL_PORT_DOWN,
+	NICD_PEER_PORT_DOWN,
+	NICD_PATH_SILENT,
+	NICD_HELD,
+	NICD_RETURNING,
+	NICD_HOLD_YIELDED
+};
+
+/* An IPv6 address, or an IPv4 one in its mapped form, as in a RoCE GID. */
+struct nicd_address {
+	uint8_t bytes[16];
+};
+
+struct nicd_path {
+	struct nicd_address local, remote;
+};
+
+struct nicd_link {
+	uint64_t generation; /* changes with each move; both ends have the same */
+	uint8_t port, state, cause, spare[5];
+	struct nicd_path current;
+	struct nicd_path standby; /* what a failover would take, or all zeros */
+};
+
+struct nicd_choice {
+	uint32_t rank;
+	bool backup;
+};
+
+struct nicd_reply {
+	uint64_t ticket; /* of the command that it answers, or 0 */
+	uint64_t number; /* of the switch */
+	uint32_t status, result;
+	char cause[472];
+};
+
+struct nicd_pending {
+	uint64_t ballot; /* not 0 if this rank's vote is wanted */
+	uint32_t count;  /* of the choices in the request; 0 if no switch is pending */
+	bool needs_default, needs_backup;
+};
+
+struct nicd_options {
+	const char *run_dir; /* NULL for $NICD_RUN_DIR, or else /run/nicd */
+	uint32_t rank;
+	/* An id that the job's ranks share, and each rank's port. NULL for the configuration's ranks. */
+	const char *group;
+	const struct nicd_address *addresses;
+	uint32_t ranks;
+	/* Asks for a say in the switches that nicd leads. The runtime must then answer every ballot. */
+	bool votes;
+};
+
+struct nicd_channel;
+
+/* Waits for at most 10 s. On failure, why (which may be NULL) has the cause. */
+enum nicd_result nicd_attach(const struct nicd_options *options, struct nicd_channel **channel, struct nicd_reply *why);
+void nicd_detach(struct nicd_channel *channel);
+uint32_t nicd_ranks(struct nicd_channel *channel);
+
+/* Reads the link to a rank, with no system call, lock or allocation. NICD_STALE fills it in too. */
+enum nicd_result nicd_link(struct nicd_channel *channel, uint32_t rank, struct nicd_link *link);
+
+/*
+ * Returns NICD_SUCCESS once the links or the pending switch have changed since *seen was set, or
+ * the daemon has gone or returned, and sets *seen. Start it at 0. With no change it returns
+ * NICD_TIMEOUT, or NICD_AGAIN for a timeout of 0.
+ */
+enum nicd_result nicd_wait_table(struct nicd_channel *channel, uint64_t *seen, int timeout_ms);
+
+/* Descriptors to poll for reading, which outlast restarts. Do not read them: call nicd_wait_table, or nicd_poll, until NICD_AGAIN. */
+int nicd_table_fd(struct nicd_channel *channel);
+int nicd_status_fd(struct nicd_channel *channel);
+
+/*
+ * Reads the switch that is under way. request gets its choices, and ports the nicd_port that the
+ * link to each rank takes. Either may be NULL; if not, it has room for capacity items, and
+ * NICD_PARA says that this is fewer than nicd_ranks.
+ */
+enum nicd_result nicd_pending(struct nicd_channel *channel, struct nicd_pending *pending, struct nicd_choice *request, uint8_t *ports,
+			      uint32_t capacity);
+enum nicd_result nicd_vote(struct nicd_channel *channel, uint64_t ballot, bool yes);
+
+/* nicd probes an active link's path fast, and a suspect one's at once. Active marks outlive a restart. */
+enum nicd_result nicd_set_active(struct nicd_channel *channel, uint32_t rank, bool active);
+enum nicd_result nicd_suspect(struct nicd_channel *channel, uint32_t rank);
+
+/* Posts a command, in place of any that the daemon has not read yet. ticket may be NULL. */
+enum nicd_result nicd_submit(struct nicd_channel *channel, enum nicd_command command, uint64_t number, const struct nicd_choice *request,
+			     uint32_t count, uint64_t *ticket);
+/* Takes the next status. It returns NICD_AGAIN if there is none, and NICD_NO_DAEMON if none can come. */
+enum nicd_result nicd_poll(struct nicd_channel *channel, struct nicd_reply *reply);
+
+/*
+ * The four commands. Each waits for its status and returns that status's result; reply may be NULL.
+ * number tells one switch from the next, and 0 leaves the numbering to nicd.
+ */
+enum nicd_result nicd_switch(struct nicd_channel *channel, uint64_t number, const struct nicd_choice *request, uint32_t count, int timeout_ms,
+			     struct nicd_reply *reply);
+enum nicd_result nicd_wait(struct nicd_channel *channel, uint64_t number, int timeout_ms, struct nicd_reply *reply);
+enum nicd_result nicd_all_switched(struct nicd_channel *channel, uint64_t number, int timeout_ms, struct nicd_reply *reply);
+enum nicd_result nicd_fail(struct nicd_channel *channel, uint64_t number, int timeout_ms, struct nicd_reply *reply);
+
+/*
+ * Moves some ranks to a backup port or back, on all nodes or on none. Every rank of the group calls it
+ * with the same request. A call that times out is withdrawn, unless this node has voted already.
+ */
+enum nicd_result nicd_set_ports(struct nicd_channel *channel, const uint32_t *ranks, const bool *use_backup, uint32_t count, int timeout_ms,
+				struct nicd_reply *reply);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,72 @@
+package device
+
+import (
+	"github.com/nicd/nicd/commands"
+	"github.com/nicd/nicd/hdc/internal/layout"
+)
+
+// inbox is the host's words as they were last read.
+type inbox struct {
+	ticket, vote, markChanges uint64
+	marks                     []uint64
+}
+
+// Mail is what a runtime has written since the last Receive.
+type Mail struct {
+	// Ticket is zero if there is no new command. A Damaged one has no Order.
+	Ticket  uint64
+	Order   commands.Order
+	Damaged bool
+
+	// Ballot is zero if there is no new vote.
+	Ballot uint64
+	Yes    bool
+
+	Marks []Mark
+	// Cost is how many words had to be read, so that the caller can pace the runtime.
+	Cost int
+}
+
+// A Mark is a change in what the runtime says of its link to a rank.
+type Mark struct {
+	Rank                       uint32
+	WasActive, Active, Suspect bool
+}
+
+// Receive sleeps until the runtime rings. It reports false once either side has hung up.
+func (c *Channel) Receive() (mail Mail, ok bool) {
+	if !c.mail.Wait() {
+		return Mail{}, false
+	}
+	if ticket := c.memory.Ticket(); ticket != c.inbox.ticket {
+		order, whole := c.memory.ReadCommand(ticket)
+		// A command that has been replaced is not damaged. The bell rings again for the new one.
+		if c.inbox.ticket = ticket; whole || ticket == c.memory.Ticket() {
+			mail = Mail{Ticket: ticket, Order: order, Damaged: !whole, Cost: len(order.Request)}
+		}
+		if !whole {
+			mail.Cost = len(c.inbox.marks)
+		}
+	}
+	if vote := c.memory.Vote().Load(); vote != c.inbox.vote {
+		c.inbox.vote, mail.Ballot, mail.Yes = vote, vote>>1, vote&1 != 0
+	}
+	if changes := c.memory.MarkChanges().Load(); changes != c.inbox.markChanges {
+		c.inbox.markChanges, mail.Marks = changes, c.readMarks()
+		mail.Cost += len(c.inbox.marks)
+	}
+	return mail, true
+}
+
+func (c *Channel) readMarks() (marks []Mark) {
+	for rank, before := range c.inbox.marks {
+		if mark := c.memory.Mark(uint32(rank)).Load(); mark != before {
+			c.inbox.marks[rank] = mark
+			marks = append(marks, Mark{
+				Rank: uint32(rank), WasActive: before&layout.MarkActive != 0, Active: mark&layout.MarkActive != 0,
+				Suspect: mark/layout.MarkSuspect != before/layout.MarkSuspect,
+			})
+		}
+	}
+	return marks
+}

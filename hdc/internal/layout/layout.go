@@ -1,0 +1,121 @@
+// Package layout is the bytes of an HDC channel: its shared memory and its greeting. docs/hdc.md specifies them.
+//
+// Each word of the memory has one writer, and nothing that is read from it is ever trusted as a size or a place.
+package layout
+
+import (
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"unsafe"
+
+	"github.com/nicd/nicd/commands"
+)
+
+// Version is that of the layout and of the greeting.
+const Version = 1
+
+// Magic opens the memory and the greeting. Like every word, it is little-endian: "nicd-hdc".
+const Magic uint64 = 0x6364682d6463696e
+
+// The header's words. Those that the device writes and those that the host writes lie on different cache lines.
+const (
+	wordMagic        = 0
+	wordVersion      = 1
+	wordRanks        = 2
+	wordTableChanges = 8
+	wordPosted       = 9
+	wordMarkChanges  = 16
+	wordVote         = 17
+	headerWords      = 32
+
+	lineWords = 8
+)
+
+// LinkWords is the size of a link's value.
+const LinkWords = 10
+
+const linkCellWords = 24
+
+// Memory is a channel's shared memory.
+type Memory struct {
+	words []atomic.Uint64
+	ranks int
+
+	command, pending, marks, links int // where each section begins
+}
+
+func plan(ranks int) (m Memory, words int) {
+	m.ranks = ranks
+	m.command = headerWords + statusSlots*cellWords(statusWords)
+	m.pending = m.command + cellWords(commandWords(ranks))
+	m.marks = m.pending + cellWords(pendingWords(ranks))
+	m.links = m.marks + (ranks+lineWords-1)/lineWords*lineWords
+	return m, m.links + ranks*linkCellWords
+}
+
+// Size is how many bytes a channel for some number of ranks takes.
+func Size(ranks int) int {
+	_, words := plan(ranks)
+	return 8 * words
+}
+
+func asWords(bytes []byte) []atomic.Uint64 {
+	return unsafe.Slice((*atomic.Uint64)(unsafe.Pointer(unsafe.SliceData(bytes))), len(bytes)/8)
+}
+
+// Format lays a channel out in zeroed memory of the right size.
+func Format(bytes []byte, ranks int) *Memory {
+	m, _ := plan(ranks)
+	m.words = asWords(bytes)
+	m.words[wordMagic].Store(Magic)
+	m.words[wordVersion].Store(Version)
+	m.words[wordRanks].Store(uint64(ranks))
+	return &m
+}
+
+// Open checks the header of memory that a device has formatted.
+func Open(bytes []byte) (*Memory, error) {
+	words := asWords(bytes)
+	if len(words) < headerWords || words[wordMagic].Load() != Magic {
+		return nil, errors.New("the memory is not an HDC channel")
+	}
+	if version := words[wordVersion].Load(); version != Version {
+		return nil, fmt.Errorf("the channel has version %d, and this library knows %d", version, Version)
+	}
+	ranks := words[wordRanks].Load()
+	if ranks > commands.MaxRanks || len(bytes) < Size(int(ranks)) {
+		return nil, fmt.Errorf("the channel's memory is too small for its %d ranks", ranks)
+	}
+	m, _ := plan(int(ranks))
+	m.words = words
+	return &m, nil
+}
+
+// Ranks is the size of the group.
+func (m *Memory) Ranks() int { return m.ranks }
+
+func (m *Memory) cell(at, size int) Cell { return Cell{m.words[at:], size} }
+
+// Link is the cell of the link to a rank below Ranks.
+func (m *Memory) Link(rank uint32) Cell { return m.cell(m.links+int(rank)*linkCellWords, LinkWords) }
+
+// TableChanges grows after the links or the pending switch have changed.
+func (m *Memory) TableChanges() *atomic.Uint64 { return &m.words[wordTableChanges] }
+
+// Vote holds a ballot times two, plus one for yes.
+func (m *Memory) Vote() *atomic.Uint64 { return &m.words[wordVote] }
+
+// The parts of a mark.
+const (
+	// MarkActive is set while the link is active.
+	MarkActive = 1
+	// MarkSuspect is added for each suspicion.
+	MarkSuspect = 2
+)
+
+// Mark is the host's word on the link to a rank below Ranks.
+func (m *Memory) Mark(rank uint32) *atomic.Uint64 { return &m.words[m.marks+int(rank)] }
+
+// MarkChanges grows after any mark has changed.
+func (m *Memory) MarkChanges() *atomic.Uint64 { return &m.words[wordMarkChanges] }

@@ -1,0 +1,188 @@
+package agreement
+
+import (
+	"slices"
+	"time"
+
+	"github.com/nicd/nicd/internal/api"
+	"github.com/nicd/nicd/internal/hold"
+	"github.com/nicd/nicd/internal/schedule"
+	"github.com/nicd/nicd/internal/text"
+)
+
+// A Motion asks a node to lead a switch.
+type Motion struct {
+	// Proposal lacks its ID and its Leader.
+	Proposal Proposal
+	// Timeout is the time until the verdict. A group's ranks have as long again to make their calls.
+	Timeout  time.Duration
+	SkipDown bool
+	// Home names a port's node.
+	Home func(hold.Change) string
+	// Withdrawn, if set, gives a reason once the caller has stopped waiting for the other ranks.
+	Withdrawn func() *api.Refusal
+}
+
+// A campaign is a switch as its leader runs it.
+type campaign struct {
+	*Node
+	Motion
+	deadline time.Time
+	result   api.SwitchResult
+	done     func(api.SwitchResult, *api.Refusal)
+}
+
+// Lead runs a switch, and calls done once the nodes that can be reached have applied its verdict.
+func (n *Node) Lead(motion Motion, done func(api.SwitchResult, *api.Refusal)) {
+	c := &campaign{Node: n, Motion: motion, deadline: n.queue.Now().Add(motion.Timeout), done: done}
+	c.Proposal.ID, c.Proposal.Leader = n.newID(), n.name
+	c.result = api.SwitchResult{ID: c.Proposal.ID, DryRun: c.Proposal.DryRun, Moves: []api.SwitchMove{}}
+	n.leading[c.Proposal.ID] = true
+	c.call()
+}
+
+func (c *campaign) poll(step Step) *poll {
+	p := &poll{request: Message{Step: step, ID: c.Proposal.ID}, nodes: c.Proposal.Nodes, deadline: c.deadline, failFast: step != StepCall}
+	if step != StepPrepare {
+		p.request.Proposal = new(c.Proposal)
+	}
+	return p
+}
+
+func (c *campaign) call() {
+	p := c.poll(StepCall)
+	if c.SkipDown {
+		p.deadline = c.queue.Now().Add(min(promptly, c.Timeout/2))
+	}
+	if c.Withdrawn != nil {
+		c.queue.When(func() bool { return p.over() || c.Withdrawn() != nil }, p.deadline, func() {
+			if why := c.Withdrawn(); why != nil {
+				p.cutShort(why)
+			}
+		})
+	}
+	c.run(p, func() {
+		if c.Proposal.Call != nil {
+			c.deadline = c.queue.Now().Add(c.Timeout)
+		}
+		if c.SkipDown {
+			c.skip(p)
+		}
+		for _, answer := range p.answers {
+			c.result.Changed = c.result.Changed || answer.Changes
+		}
+		switch refusal := p.refusal(); {
+		case refusal != nil && c.Proposal.Call == nil && isDown(refusal):
+			refusal.Message += "; --skip-down goes on without " + text.List(p.refusers())
+			c.dismiss(refusal)
+		case refusal != nil:
+			c.dismiss(refusal)
+		case c.idle() && !slices.ContainsFunc(c.Proposal.Changes, func(change hold.Change) bool { return !change.Hold }):
+			c.dismiss(nil) // a repeat succeeds, whatever has become of the paths since
+		default:
+			c.check()
+		}
+	})
+}
+
+// idle reports whether the switch has been found to change nothing. A group's ranks need a verdict all the same.
+func (c *campaign) idle() bool { return !c.result.Changed && c.Proposal.Call == nil }
+
+func isDown(r *api.Refusal) bool {
+	return r != nil && (r.Code == api.CodeNodeDown || r.Code == api.CodeTimeout)
+}
+
+func (c *campaign) skip(p *poll) {
+	down := func(node string) bool { return isDown(p.answers[node].Refusal) }
+	c.result.Skipped = slices.DeleteFunc(p.refusers(), func(node string) bool { return !down(node) })
+	p.nodes = slices.DeleteFunc(slices.Clone(p.nodes), down)
+	c.Proposal.Nodes, c.Proposal.Skipped = p.nodes, c.result.Skipped
+	// Only a port's own node can store its hold.
+	c.Proposal.Changes = slices.DeleteFunc(slices.Clone(c.Proposal.Changes), func(change hold.Change) bool { return down(c.Home(change)) })
+}
+
+func (c *campaign) check() {
+	p := c.poll(StepCheck)
+	c.run(p, func() {
+		c.tally(p)
+		if refusal := p.refusal(); refusal != nil || c.Proposal.DryRun || c.idle() {
+			c.dismiss(refusal)
+			return
+		}
+		c.records.putDecision(c.decision(Undecided, nil))
+		c.site.Save(func(err error) {
+			if err != nil {
+				c.dismiss(api.Refusef(api.CodeDisk, "node %s: cannot store the switch: %v", c.name, err))
+				c.records.putDecision(Decision{ID: c.Proposal.ID, Summary: c.Proposal.Summary, Verdict: Abort})
+				return
+			}
+			c.prepare()
+		})
+	})
+}
+
+// tally keeps the moves that both ends foresee. One end alone cannot know who else holds the other's port.
+func (c *campaign) tally(p *poll) {
+	foreseen := map[[2]string]api.SwitchMove{}
+	c.result.Changed, c.result.StillHeld = false, p.holds().Holds
+	for _, node := range p.nodes {
+		answer := p.answers[node]
+		c.result.Changed = c.result.Changed || answer.Changes
+		c.result.Overridden = append(c.result.Overridden, answer.Overridden...)
+		for _, move := range answer.Moves {
+			if first, ok := foreseen[[2]string{move.Link[1], move.Link[0]}]; ok {
+				c.result.Moves, c.result.Changed = append(c.result.Moves, first), true
+			}
+			foreseen[move.Link] = move
+		}
+	}
+}
+
+func (c *campaign) prepare() {
+	p := c.poll(StepPrepare)
+	c.run(p, func() {
+		verdict, refusal := Commit, p.refusal()
+		if refusal != nil {
+			verdict = Abort
+		}
+		c.result.Overridden = nil
+		for _, node := range p.nodes {
+			c.result.Overridden = append(c.result.Overridden, p.answers[node].Overridden...)
+		}
+		told := false
+		c.decide(c.decision(verdict, refusal), func(unconfirmed []string) { told, c.result.Unconfirmed = true, unconfirmed })
+		c.queue.When(func() bool { return told }, c.queue.Now().Add(max(c.Timeout, 2*promptly)), func() {
+			if !told {
+				refusal = api.Refusef(api.CodeInDoubt, "node %s cannot store the verdict on switch %s, and will keep trying", c.name, c.Proposal.ID)
+			}
+			c.finish(refusal)
+		})
+	})
+}
+
+func (c *campaign) decision(verdict Verdict, refusal *api.Refusal) Decision {
+	return Decision{ID: c.Proposal.ID, Summary: c.Proposal.Summary, Verdict: verdict, Refusal: refusal, Unconfirmed: c.Proposal.Nodes}
+}
+
+// dismiss ends a switch on which nobody has voted. That needs no record: a node that misses it asks, and is disowned.
+func (c *campaign) dismiss(refusal *api.Refusal) {
+	p := &poll{
+		request:  Message{Step: StepSettle, ID: c.Proposal.ID, Verdict: Abort, Refusal: refusal},
+		deadline: schedule.Earliest(c.queue.Now().Add(promptly), c.deadline.Add(resendAfter)),
+		nodes:    c.Proposal.Nodes,
+	}
+	if isDown(refusal) && c.Proposal.Call == nil {
+		p.nodes = slices.DeleteFunc(slices.Clone(p.nodes), func(node string) bool { return node == refusal.Node })
+	}
+	c.run(p, func() {
+		delete(c.leading, c.Proposal.ID)
+		c.finish(refusal)
+	})
+}
+
+func (c *campaign) finish(refusal *api.Refusal) {
+	if refusal != nil && refusal.Code != api.CodeBusy && refusal.Code != api.CodeInDoubt && !c.Proposal.DryRun {
+		c.announcef(api.EventRefused, "refused to %s: %s", c.Proposal.Summary, refusal.Message)
+	}
+	c.done(c.result, refusal)
+}

@@ -1,0 +1,131 @@
+// Package agreement makes a switch happen on all of its nodes or on none. It is a two-phase
+// commit with a roll call and a rehearsal before it, led by whichever node was asked.
+// It has no I/O and no clock. docs/switching.md tells the story, and docs/protocol.md has the messages.
+package agreement
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/nicd/nicd/commands"
+	"github.com/nicd/nicd/internal/api"
+	"github.com/nicd/nicd/internal/schedule"
+)
+
+// A Site is the node that an agreement runs on.
+type Site interface {
+	// Join begins the node's share in a switch.
+	Join(*Proposal) Share
+	// Holds lists the node's holds and its pause.
+	Holds() []api.Hold
+	// Save calls then once the Records and the holds, as they are now, are on disk or have failed to get there.
+	Save(then func(error))
+	Send(node string, message Message)
+	Announce(kind api.EventType, message string)
+}
+
+// A Share is one node's work for one switch. Each method calls its function once, by the deadline.
+// Settle may come at any time, and cuts the others short.
+type Share interface {
+	Call(deadline time.Time, answer func(Answer))
+	Check(deadline time.Time, answer func(Answer))
+	Prepare(deadline time.Time, answer func(Answer, []commands.ReservedLink))
+	// Resume puts back the state in which an earlier daemon voted yes.
+	Resume([]commands.ReservedLink)
+	// Settle changes the holds before it returns, and calls done once the links are in place.
+	Settle(verdict Verdict, why *api.Refusal, done func())
+}
+
+// A Node leads the switches that it is asked for, and takes part in others'.
+// Its methods are called from the queue's work.
+type Node struct {
+	name    string
+	site    Site
+	queue   *schedule.Queue
+	records *Records
+	// salt keeps this run's ids apart from those that a crash kept off the disk.
+	salt uint32
+
+	leading map[string]bool
+	polls   []*poll
+	parts   []*part
+}
+
+// NewNode takes up the switches that the records show as unfinished.
+func NewNode(name string, site Site, queue *schedule.Queue, records *Records, salt uint32) *Node {
+	n := &Node{name: name, site: site, queue: queue, records: records, salt: salt, leading: map[string]bool{}}
+	for _, vote := range records.Votes {
+		n.resume(vote)
+	}
+	for _, d := range records.Decisions {
+		if len(d.Unconfirmed) == 0 {
+			continue
+		}
+		if d.Verdict == Undecided {
+			d.Verdict, d.Refusal = Abort, api.Refusef(api.CodeRestarted, "nicd on %s stopped before it gave a verdict", name)
+		}
+		// What was read may never have reached the disk itself, so it is stored again before it is told.
+		n.decide(d, func([]string) {})
+	}
+	return n
+}
+
+// Receive takes a valid message from a node, which may be this one.
+func (n *Node) Receive(from string, m Message) {
+	switch {
+	case m.Answer != nil && m.Step == StepAsk:
+		n.disowned(from, m.ID)
+	case m.Answer != nil:
+		for _, p := range n.polls {
+			if p.request.ID == m.ID && p.request.Step == m.Step {
+				p.note(from, *m.Answer)
+			}
+		}
+	case m.Step == StepCall || m.Step == StepCheck || m.Step == StepPrepare:
+		n.attend(from, m)
+	case m.Step == StepSettle:
+		n.settle(m.ID, m.Verdict, m.Refusal, func(v Verdict) { n.reply(from, m, Answer{Verdict: v}) })
+	case m.Step == StepAsk:
+		n.tellVerdict(from, m)
+	case m.Step == StepInquire:
+		n.reply(from, m, n.testify(m.ID))
+	case m.Step == StepList:
+		n.reply(from, m, Answer{Holds: n.site.Holds(), Doubts: n.doubts()})
+	default:
+		n.reply(from, m, Refuse(api.CodeBadRequest, "this nicd does not know the step %.40q", m.Step))
+	}
+}
+
+// Unreachable reports that a message could not be sent to a node.
+func (n *Node) Unreachable(node, why string) {
+	for _, p := range n.polls {
+		p.note(node, Refuse(api.CodeNodeDown, "%s", why))
+	}
+	for _, p := range slices.Clone(n.parts) {
+		if p.proposal.Leader == node {
+			n.withdraw(p, api.Refusef(api.CodeNodeDown, "the leader, %s, is down: %s", node, why))
+		}
+	}
+}
+
+func (n *Node) send(node string, m Message) {
+	if node == n.name {
+		n.queue.Soon(func() { n.Receive(node, m) })
+	} else {
+		n.site.Send(node, m)
+	}
+}
+
+func (n *Node) reply(node string, request Message, answer Answer) {
+	n.send(node, Message{Step: request.Step, ID: request.ID, Answer: &answer})
+}
+
+func (n *Node) newID() string {
+	n.records.Number++
+	return fmt.Sprintf("%s/%d-%08x", n.name, n.records.Number, n.salt)
+}
+
+func (n *Node) announcef(kind api.EventType, format string, args ...any) {
+	n.site.Announce(kind, fmt.Sprintf(format, args...))
+}

@@ -1,0 +1,222 @@
+package agreement
+
+import (
+	"slices"
+	"time"
+
+	"github.com/nicd/nicd/commands"
+	"github.com/nicd/nicd/internal/api"
+	"github.com/nicd/nicd/internal/schedule"
+)
+
+const (
+	askAfter = 500 * time.Millisecond
+	// Every switch passes through doubt. It is news only if it lasts.
+	doubtIsNews = 2 * time.Second
+)
+
+// A part is a switch as one of its nodes sees it.
+type part struct {
+	proposal *Proposal
+	share    Share
+	since    time.Time
+
+	step   Step
+	answer *Answer // to that step, once there is one
+	// giveUp is when a leader that has said no more is taken to be gone. It does not apply after a vote.
+	giveUp time.Time
+	voted  bool
+
+	verdict  Verdict
+	settled  bool
+	toldNews bool
+}
+
+var stepOrder = []Step{"", StepCall, StepCheck, StepPrepare}
+
+func (n *Node) part(id string) *part {
+	if at := slices.IndexFunc(n.parts, func(p *part) bool { return p.proposal.ID == id }); at >= 0 {
+		return n.parts[at]
+	}
+	return nil
+}
+
+func (n *Node) join(proposal *Proposal) *part {
+	p := &part{proposal: proposal, share: n.site.Join(proposal), since: n.queue.Now()}
+	n.parts = append(n.parts, p)
+	n.pester(p)
+	return p
+}
+
+func (n *Node) resume(vote Vote) {
+	p := n.join(vote.Proposal)
+	p.step, p.answer, p.voted = StepPrepare, &Answer{}, true
+	p.share.Resume(vote.Reserved)
+	n.send(p.proposal.Leader, Message{Step: StepAsk, ID: p.proposal.ID})
+}
+
+func (n *Node) attend(leader string, m Message) {
+	p := n.part(m.ID)
+	if p == nil && m.Step == StepCall && n.records.outcome(m.ID) == Undecided {
+		p = n.join(new(*m.Proposal))
+	}
+	if p == nil || p.verdict != Undecided {
+		n.reply(leader, m, Refuse(api.CodeRestarted, "nicd has restarted, or has given the switch up"))
+		return
+	}
+	switch ahead := slices.Index(stepOrder, m.Step) - slices.Index(stepOrder, p.step); {
+	case ahead == 0 && p.answer != nil:
+		n.reply(leader, m, *p.answer)
+	case ahead == 1 && (p.step == "" || p.answer != nil && p.answer.Refusal == nil):
+		n.take(p, m, func(answer Answer) {
+			if p.verdict == Undecided {
+				p.answer = &answer
+				n.reply(leader, m, answer)
+			}
+		})
+	}
+}
+
+func (n *Node) take(p *part, m Message, answer func(Answer)) {
+	deadline := n.queue.Now().Add(m.Budget)
+	p.step, p.answer, p.giveUp = m.Step, nil, deadline.Add(promptly)
+	switch m.Step {
+	case StepCall:
+		p.share.Call(deadline, answer)
+	case StepCheck:
+		*p.proposal = *m.Proposal // less the nodes that were found to be down
+		if refusal := n.rival(p); refusal != nil {
+			answer(Answer{Refusal: refusal})
+			return
+		}
+		p.share.Check(deadline, answer)
+	default:
+		p.share.Prepare(deadline, func(vote Answer, reserved []commands.ReservedLink) { n.vote(p, vote, reserved, answer) })
+	}
+}
+
+// rival refuses a switch while another in its lane has got as far as its check.
+func (n *Node) rival(p *part) *api.Refusal {
+	for _, other := range n.parts {
+		passed := other.answer == nil || other.answer.Refusal == nil
+		if other == p || other.step == StepCall || !passed || other.proposal.DryRun || other.verdict != Undecided || other.proposal.lane() != p.proposal.lane() {
+			continue
+		}
+		if other.toldNews {
+			return api.Refusef(api.CodeInDoubt, `switch %s is in doubt until its leader, %s, answers; if that is gone for good, use "nicd switch --resolve"`,
+				other.proposal.ID, other.proposal.Leader)
+		}
+		return api.Refusef(api.CodeBusy, "switch %s (%s) is under way", other.proposal.ID, other.proposal.Summary)
+	}
+	return nil
+}
+
+// vote stores a yes before it gives it.
+func (n *Node) vote(p *part, vote Answer, reserved []commands.ReservedLink, answer func(Answer)) {
+	if vote.Refusal != nil || p.verdict != Undecided {
+		answer(vote)
+		return
+	}
+	p.voted, p.since = true, n.queue.Now()
+	n.records.addVote(Vote{p.proposal, reserved})
+	n.site.Save(func(err error) {
+		if err != nil {
+			vote = Refuse(api.CodeDisk, "cannot store the vote: %v", err)
+		}
+		answer(vote)
+	})
+}
+
+// pester asks the leader for the verdict until it is known.
+func (n *Node) pester(p *part) {
+	n.queue.When(func() bool { return p.verdict != Undecided }, n.queue.Now().Add(askAfter), func() {
+		now := n.queue.Now()
+		if now.After(p.giveUp) {
+			n.withdraw(p, api.Refusef(api.CodeTimeout, "the leader, %s, has fallen silent", p.proposal.Leader))
+		}
+		if p.verdict != Undecided {
+			return
+		}
+		if p.voted && !p.toldNews && now.Sub(p.since) >= doubtIsNews && now.After(p.giveUp) {
+			n.doubt(p)
+		}
+		n.send(p.proposal.Leader, Message{Step: StepAsk, ID: p.proposal.ID})
+		n.pester(p)
+	})
+}
+
+func (n *Node) doubt(p *part) {
+	p.toldNews = true
+	n.announcef(api.EventInDoubt, "switch %s (%s) is in doubt: asking its leader, %s, until it answers", p.proposal.ID, p.proposal.Summary, p.proposal.Leader)
+}
+
+// disowned handles a leader that knows nothing of a switch. After a vote that means a lost disk, and settles nothing.
+func (n *Node) disowned(leader, id string) {
+	if p := n.part(id); p != nil {
+		n.withdraw(p, api.Refusef(api.CodeRestarted, "the leader, %s, has given the switch up", leader))
+	}
+}
+
+// withdraw aborts a switch on this node alone, which is safe until it has voted yes.
+func (n *Node) withdraw(p *part, why *api.Refusal) {
+	switch {
+	case !p.voted:
+		n.settle(p.proposal.ID, Abort, why, func(Verdict) {})
+	case why.Code != api.CodeTimeout && !p.toldNews && p.verdict == Undecided:
+		n.doubt(p)
+	}
+}
+
+// settle applies a verdict, unless another came first, and calls done with the one that stands once it is stored.
+func (n *Node) settle(id string, verdict Verdict, why *api.Refusal, done func(Verdict)) {
+	p := n.part(id)
+	if p == nil {
+		done(n.records.outcome(id))
+		return
+	}
+	n.queue.When(func() bool { return p.settled }, schedule.Forever, func() { done(p.verdict) })
+	if p.verdict != Undecided {
+		return
+	}
+	finish := func() {
+		p.settled = true
+		n.parts = slices.DeleteFunc(n.parts, func(other *part) bool { return other == p })
+	}
+	if p.verdict = verdict; !p.voted {
+		p.verdict = Abort
+		p.share.Settle(Abort, why, finish)
+		return
+	}
+	if verdict == Commit {
+		n.announcef(api.EventSwitched, "switch %s is done: %s", id, p.proposal.Summary)
+	} else if p.proposal.Leader != n.name || p.toldNews {
+		n.announcef(api.EventRefused, "switch %s (%s) is rolled back%s", id, p.proposal.Summary, because(why))
+	}
+	n.records.closeVote(id, verdict)
+	stored, placed := false, false
+	p.share.Settle(verdict, why, func() { placed = true })
+	n.saveForSure(func() { stored = true })
+	n.queue.When(func() bool { return stored && placed }, schedule.Forever, finish)
+}
+
+func because(why *api.Refusal) string {
+	if why == nil {
+		return ""
+	}
+	return ": " + why.Message
+}
+
+// Switches lists those that this node has a part in, and that may change something.
+func (n *Node) Switches() []api.Switch {
+	switches := []api.Switch{}
+	for _, p := range n.parts {
+		s := api.Switch{ID: p.proposal.ID, Leader: p.proposal.Leader, State: api.SwitchPreparing, Summary: p.proposal.Summary, Since: p.since}
+		if p.voted {
+			s.State = api.SwitchInDoubt
+		}
+		if p.verdict == Undecided && !p.proposal.DryRun {
+			switches = append(switches, s)
+		}
+	}
+	return switches
+}

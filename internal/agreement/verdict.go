@@ -1,0 +1,66 @@
+package agreement
+
+import (
+	"time"
+
+	"github.com/nicd/nicd/internal/api"
+)
+
+const (
+	saveAgainAfter = time.Second
+	// Nodes in doubt ask by themselves. Reminding them only lets the leader forget the switch.
+	remindAfter = 30 * time.Second
+)
+
+// decide stores a verdict, however many tries that takes, and only then tells it.
+func (n *Node) decide(d Decision, told func(unconfirmed []string)) {
+	n.leading[d.ID] = true
+	n.records.putDecision(d)
+	n.saveForSure(func() {
+		delete(n.leading, d.ID)
+		n.proclaim(d, told)
+	})
+}
+
+func (n *Node) saveForSure(then func()) {
+	n.site.Save(func(err error) {
+		if err != nil {
+			n.queue.After(saveAgainAfter, func() { n.saveForSure(then) })
+			return
+		}
+		then()
+	})
+}
+
+func (n *Node) proclaim(d Decision, told func(unconfirmed []string)) {
+	n.spread(d.ID, d.Verdict, d.Refusal, d.Unconfirmed, func(unconfirmed []string) {
+		d.Unconfirmed = unconfirmed
+		n.records.putDecision(d) // this reaches the disk with the next save, and can be found out again
+		if told(unconfirmed); len(unconfirmed) > 0 {
+			n.queue.After(remindAfter, func() { n.proclaim(d, func([]string) {}) })
+		}
+	})
+}
+
+func (n *Node) spread(id string, verdict Verdict, why *api.Refusal, nodes []string, then func(unconfirmed []string)) {
+	p := &poll{request: Message{Step: StepSettle, ID: id, Verdict: verdict, Refusal: why}, nodes: nodes, deadline: n.queue.Now().Add(promptly)}
+	n.run(p, func() {
+		for _, node := range nodes {
+			if theirs := p.answers[node].Verdict; theirs != Undecided && theirs != verdict {
+				n.announcef(api.EventSplit, `switch %s ended in %s here, but was resolved as %s on %s: check "nicd holds", and repeat or undo it`,
+					id, verdict, theirs, node)
+			}
+		}
+		then(p.refusers())
+	})
+}
+
+func (n *Node) tellVerdict(node string, ask Message) {
+	switch d, known := n.records.decision(ask.ID); {
+	case n.leading[ask.ID]:
+	case known:
+		n.send(node, Message{Step: StepSettle, ID: d.ID, Verdict: d.Verdict, Refusal: d.Refusal})
+	default:
+		n.reply(node, ask, Answer{})
+	}
+}

@@ -1,0 +1,133 @@
+// Package console drives an HDC channel from typed lines.
+package console
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+	"time"
+
+	"github.com/nicd/nicd/commands"
+	"github.com/nicd/nicd/hdc"
+	"github.com/nicd/nicd/internal/api"
+	"github.com/nicd/nicd/internal/text"
+)
+
+// A switch of every rank in the largest group fits in a line.
+const maxLine = 4 << 20
+
+// A Console gives each command once the last has been answered, and prints every status.
+type Console struct {
+	Channel *hdc.Channel
+	Timeout time.Duration
+	// Print takes a thing to report, for programs and for people.
+	Print func(value any, words string) error
+
+	awaited uint64 // the ticket of the command that has no answer yet
+	overdue <-chan time.Time
+	// trouble is the first thing that went wrong on the host's side. The device's answers are no trouble.
+	trouble *commands.Failure
+}
+
+// Run returns at the end of the input. If ctx ends first, a goroutine may be left reading, so the caller should exit.
+func (c *Console) Run(ctx context.Context, input io.Reader) error {
+	lines, scanner := make(chan string), bufio.NewScanner(text.NewReader(input))
+	scanner.Buffer(nil, maxLine)
+	go func() {
+		defer close(lines)
+		for scanner.Scan() {
+			lines <- scanner.Text()
+		}
+	}()
+	for {
+		posted := c.Channel.Posted()
+		err := c.printStatuses()
+		next := lines
+		if c.awaited != 0 {
+			next = nil
+		}
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-posted:
+		case <-c.overdue:
+			err = c.giveUp(commands.Failf(commands.Timeout, "the device did not answer within %v", c.Timeout))
+		case line, more := <-next:
+			if !more {
+				return c.ending(scanner.Err())
+			}
+			err = cmp.Or(err, c.obey(strings.TrimSpace(line)))
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+func (c *Console) ending(inputErr error) error {
+	switch {
+	case inputErr != nil:
+		return fmt.Errorf("standard input: %w", inputErr)
+	case c.trouble != nil:
+		return c.trouble
+	default:
+		return nil
+	}
+}
+
+var errNoDaemon = commands.Failf(commands.NoDaemon, "the daemon has stopped")
+
+func (c *Console) printStatuses() error {
+	for {
+		switch reply, ticket, result := c.Channel.Poll(); {
+		case result == commands.NoDaemon && c.awaited != 0:
+			return c.giveUp(errNoDaemon)
+		case result != commands.Success:
+			return nil
+		case ticket == c.awaited:
+			c.awaited, c.overdue = 0, nil
+			fallthrough
+		default:
+			if err := c.print(reply); err != nil {
+				return err
+			}
+		}
+	}
+}
+
+func (c *Console) obey(line string) error {
+	if line == "" || line[0] == '#' {
+		return nil
+	}
+	if strings.EqualFold(line, "links") {
+		return c.printLinks()
+	}
+	order, err := commands.ParseOrder(line)
+	if failure, ok := errors.AsType[*commands.Failure](err); ok {
+		return c.giveUp(failure)
+	}
+	ticket, result := c.Channel.Submit(order)
+	// The daemon may have been restarted a moment ago, and the channel is then about to attach again.
+	for patience := time.After(min(c.Timeout, 2*time.Second)); result != commands.Success; ticket, result = c.Channel.Submit(order) {
+		select {
+		case <-time.After(10 * time.Millisecond):
+		case <-patience:
+			return c.giveUp(errNoDaemon)
+		}
+	}
+	c.awaited, c.overdue = ticket, time.After(c.Timeout)
+	return nil
+}
+
+func (c *Console) giveUp(why *commands.Failure) error {
+	c.awaited, c.overdue, c.trouble = 0, nil, cmp.Or(c.trouble, why)
+	return c.print(why.Reply(0))
+}
+
+func (c *Console) print(reply commands.Reply) error {
+	return c.Print(api.ReplyOf(reply), text.Printable(reply.String())+"\n")
+}

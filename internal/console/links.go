@@ -1,0 +1,46 @@
+package console
+
+import (
+	"fmt"
+	"net/netip"
+
+	"github.com/nicd/nicd/commands"
+	"github.com/nicd/nicd/hdc"
+)
+
+type row struct {
+	Rank       uint32        `json:"rank"`
+	Port       string        `json:"port"`
+	State      string        `json:"state"`
+	Cause      string        `json:"cause"`
+	Generation uint64        `json:"generation"`
+	Current    [2]netip.Addr `json:"current"`
+	Standby    [2]netip.Addr `json:"standby"`
+	Stale      bool          `json:"stale"`
+}
+
+func (c *Console) printLinks() error {
+	for rank := range uint32(c.Channel.Ranks()) {
+		link, result := c.Channel.Link(rank)
+		if link.Port == hdc.NoPort {
+			continue
+		}
+		r := row{rank, link.Port.String(), link.State.String(), link.Cause.String(), link.Generation, ends(link.Current), ends(link.Standby), result == commands.Stale}
+		words := fmt.Sprintf("link %d: %s on %s, generation %d, %s to %s", rank, r.State, r.Port, r.Generation, r.Current[0], r.Current[1])
+		if r.Standby[0].IsValid() {
+			words += fmt.Sprintf(", standby %s to %s", r.Standby[0], r.Standby[1])
+		}
+		if link.Cause != hdc.NoCause {
+			words += " (" + r.Cause + ")"
+		}
+		if r.Stale {
+			words += " (stale)"
+		}
+		if err := c.Print(r, words+"\n"); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func ends(path hdc.Path) [2]netip.Addr { return [2]netip.Addr{path.Local.Addr(), path.Remote.Addr()} }

@@ -1,0 +1,87 @@
+package daemon
+
+import (
+	"context"
+	"math/rand/v2"
+	"time"
+
+	"github.com/nicd/nicd/internal/agreement"
+	"github.com/nicd/nicd/internal/cluster"
+	"github.com/nicd/nicd/internal/localsock"
+	"github.com/nicd/nicd/internal/mesh"
+	"github.com/nicd/nicd/internal/runtimes"
+	"github.com/nicd/nicd/internal/store"
+	"github.com/nicd/nicd/internal/switchboard"
+)
+
+// switching is the part of an instance that serves planned switches and runtimes.
+type switching struct {
+	board         *switchboard.Board
+	boardSettings switchboard.Settings
+	mesh          *mesh.Mesh
+	errands       chan func()
+	// saves has room for the one that the board may ask for at a time.
+	saves chan *switchboard.Records
+}
+
+func (in *instance) openBoard(stored switchboard.Records) {
+	in.errands, in.saves = make(chan func()), make(chan *switchboard.Records, 1)
+	in.boardSettings = switchboard.Settings{
+		DefaultGroup: cluster.NewGroup(cluster.DefaultGroup, in.config.Ranks), Timeout: in.config.SwitchTimeout, Salt: rand.Uint32(),
+	}
+	in.board = switchboard.New(time.Now(), in.view, in.engine, in.boardSettings, stored)
+}
+
+func (in *instance) rights() localsock.Rights {
+	return localsock.Rights{AdminGroup: in.config.AdminGroup, AttachGroup: in.config.AttachGroup}
+}
+
+// onBoard has the event loop call work, unless the instance ends first.
+func (in *instance) onBoard(work func(*switchboard.Board)) {
+	select {
+	case in.errands <- func() { work(in.board) }:
+	case <-in.ended:
+	}
+}
+
+func (in *instance) startSwitching(ctx context.Context) {
+	in.tasks.Go(func() error { return in.keepRecords(ctx) })
+	in.tasks.Go(func() error {
+		return in.mesh.Run(ctx, mesh.Handlers{
+			Received: func(node string, message agreement.Message) {
+				in.onBoard(func(board *switchboard.Board) { board.Agreement.Receive(node, message) })
+			},
+			Unreachable: func(node, why string) {
+				in.onBoard(func(board *switchboard.Board) { board.Agreement.Unreachable(node, why) })
+			},
+		})
+	})
+	server := &runtimes.Server{View: in.view, DefaultGroup: in.boardSettings.DefaultGroup, Rights: in.rights(), Do: in.onBoard}
+	in.tasks.Go(func() error { return server.Serve(ctx, in.hdcSocket) })
+}
+
+func (in *instance) keepRecords(ctx context.Context) error {
+	for {
+		select {
+		case <-ctx.Done():
+			return nil
+		case records := <-in.saves:
+			err := store.Save(in.StateDir, *records)
+			in.onBoard(func(board *switchboard.Board) { board.Saved(err) })
+		}
+	}
+}
+
+// runBoard reports whether the board did anything.
+func (in *instance) runBoard() bool {
+	worked := in.board.Run(time.Now())
+	work := in.board.Take()
+	for _, letter := range work.Letters {
+		in.mesh.Send(letter.To, letter.Message)
+	}
+	if work.Save != nil {
+		in.saves <- work.Save
+	}
+	in.announce(work.Events...)
+	return worked
+}

@@ -1,0 +1,139 @@
+package daemon
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"time"
+
+	"github.com/nicd/nicd/commands"
+	"github.com/nicd/nicd/internal/agreement"
+	"github.com/nicd/nicd/internal/api"
+	"github.com/nicd/nicd/internal/localsock"
+	"github.com/nicd/nicd/internal/switchboard"
+)
+
+var errReplaced = errors.New(`nicd reloaded or stopped before the end, so the order may or may not take effect ("nicd holds" will show)`)
+
+// ask starts work on an instance's board and waits for its outcome. The work goes on if ctx ends.
+func ask[T any](ctx context.Context, in *instance, start func(board *switchboard.Board, done func(T, *api.Refusal))) (result T, _ error) {
+	type outcome struct {
+		result  T
+		refusal *api.Refusal
+	}
+	over := make(chan outcome, 1)
+	in.onBoard(func(board *switchboard.Board) {
+		start(board, func(result T, refusal *api.Refusal) { over <- outcome{result, refusal} })
+	})
+	select {
+	case o := <-over:
+		if o.refusal != nil {
+			return result, o.refusal
+		}
+		return o.result, nil
+	case <-in.ended:
+		return result, errReplaced
+	case <-ctx.Done():
+		return result, ctx.Err()
+	}
+}
+
+// permitted returns the running instance, if its configuration gives a caller some right.
+func (d *daemon) permitted(ctx context.Context, caller localsock.Caller, check func(localsock.Rights, localsock.Caller) error) (*instance, error) {
+	in, err := d.running(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if err := check(in.rights(), caller); err != nil {
+		return nil, api.Refusef(api.CodeDenied, "%v", err)
+	}
+	return in, nil
+}
+
+func (d *daemon) Holds(ctx context.Context) (api.Holds, error) {
+	in, err := d.running(ctx)
+	if err != nil {
+		return api.Holds{}, err
+	}
+	nodes := in.view.NodeNames()
+	return ask(ctx, in, func(board *switchboard.Board, done func(api.Holds, *api.Refusal)) {
+		board.Agreement.Holds(nodes, func(holds api.Holds) { done(holds, nil) })
+	})
+}
+
+func (d *daemon) Switch(ctx context.Context, caller localsock.Caller, request api.SwitchRequest) (api.SwitchResult, error) {
+	return d.lead(ctx, caller, func(c switchboard.Clerk) (agreement.Motion, error) { return c.Switch(time.Now(), request) })
+}
+
+func (d *daemon) Pause(ctx context.Context, caller localsock.Caller, options api.SwitchOptions) (api.SwitchResult, error) {
+	return d.lead(ctx, caller, func(c switchboard.Clerk) (agreement.Motion, error) { return c.Pause(time.Now(), true, options) })
+}
+
+func (d *daemon) Resume(ctx context.Context, caller localsock.Caller, options api.SwitchOptions) (api.SwitchResult, error) {
+	return d.lead(ctx, caller, func(c switchboard.Clerk) (agreement.Motion, error) { return c.Pause(time.Now(), false, options) })
+}
+
+// lead waits its turn behind other switches. The waits are random, so that two leaders do not refuse each other for ever.
+func (d *daemon) lead(ctx context.Context, caller localsock.Caller, draft func(switchboard.Clerk) (agreement.Motion, error)) (api.SwitchResult, error) {
+	in, err := d.permitted(ctx, caller, localsock.Rights.CheckAdmin)
+	if err != nil {
+		return api.SwitchResult{}, err
+	}
+	motion, err := draft(switchboard.Clerk{Directory: in.view.Directory, Settings: in.boardSettings})
+	if err != nil {
+		return api.SwitchResult{}, api.Refusef(api.CodeBadRequest, "%v", err)
+	}
+	deadline, enough := time.Now().Add(motion.Timeout), motion.Timeout/4
+	for spread := 20 * time.Millisecond; ; spread = min(2*spread, 500*time.Millisecond) {
+		result, err := ask(ctx, in, func(board *switchboard.Board, done func(api.SwitchResult, *api.Refusal)) {
+			board.Agreement.Lead(motion, done)
+		})
+		wait := rand.N(spread)
+		motion.Timeout = time.Until(deadline) - wait
+		if refusal, ok := errors.AsType[*api.Refusal](err); !ok || refusal.Code != api.CodeBusy || motion.Timeout < enough {
+			return result, err
+		}
+		select {
+		case <-time.After(wait):
+		case <-ctx.Done():
+			return result, err
+		}
+	}
+}
+
+func (d *daemon) Resolve(ctx context.Context, caller localsock.Caller, options api.SwitchOptions) ([]api.Resolution, error) {
+	in, err := d.permitted(ctx, caller, localsock.Rights.CheckAdmin)
+	if err != nil {
+		return nil, err
+	}
+	if options != (api.SwitchOptions{SkipDown: options.SkipDown}) {
+		return nil, api.Refusef(api.CodeBadRequest, "resolving takes no option but skip-down")
+	}
+	nodes := in.view.NodeNames()
+	return ask(ctx, in, func(board *switchboard.Board, done func([]api.Resolution, *api.Refusal)) {
+		board.Agreement.Resolve(nodes, options.SkipDown, done)
+	})
+}
+
+func (d *daemon) Command(ctx context.Context, caller localsock.Caller, request api.Command) (api.CommandReply, error) {
+	in, err := d.permitted(ctx, caller, localsock.Rights.CheckAttach)
+	if err != nil {
+		return api.CommandReply{}, err
+	}
+	if request.Rank == nil {
+		return api.CommandReply{}, api.Refusef(api.CodeBadRequest, `the request lacks "rank", which says who gives the command`)
+	}
+	name, err := commands.ParseCommand(request.Command)
+	if err != nil {
+		return api.CommandReply{}, api.Refusef(api.CodeBadRequest, "%v", err)
+	}
+	rank, group := *request.Rank, in.boardSettings.DefaultGroup
+	if failure := switchboard.RankHere(rank, group, in.view); failure != nil {
+		return api.ReplyOf(failure.Reply(request.Number)), nil
+	}
+	order := commands.Order{Command: name, Number: request.Number, Request: switchboard.RequestOf(request.Backup, request.Default)}
+	command := switchboard.NewCommand(order, rank, group, in.view.Directory)
+	return ask(ctx, in, func(board *switchboard.Board, done func(api.CommandReply, *api.Refusal)) {
+		board.Shared(rank).Command(command, func(reply commands.Reply) { done(api.ReplyOf(reply), nil) })
+	})
+}

@@ -1,0 +1,122 @@
+// Package localsock is the daemon's sockets in the run directory, and who may do what on them.
+package localsock
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+	"golang.org/x/time/rate"
+)
+
+// Limits are for each user, so that none can lock another out.
+type Limits struct {
+	Connections int
+	PerSecond   int
+}
+
+// Path returns the place of a socket in the run directory.
+func Path(runDir, name string) (string, error) {
+	path := filepath.Join(runDir, name)
+	if limit := len(unix.RawSockaddrUnix{}.Path) - 1; len(path) > limit {
+		return "", fmt.Errorf("%s is longer than the %d bytes that a socket's path may have", path, limit)
+	}
+	return path, nil
+}
+
+// A Listener is a socket that every user may connect to. What Accept returns is a *Conn.
+type Listener struct {
+	*net.UnixListener
+	limits Limits
+
+	mu    sync.Mutex // guards users
+	users map[uint32]*user
+}
+
+type user struct {
+	connections int
+	limiter     *rate.Limiter
+}
+
+// A Conn is a connection from a known caller.
+type Conn struct {
+	*net.UnixConn
+	Caller Caller
+	// Limiter is shared by all of the user's connections.
+	Limiter *rate.Limiter
+
+	release func()
+}
+
+// Close gives the user's place back.
+func (c *Conn) Close() error {
+	c.release()
+	return c.UnixConn.Close()
+}
+
+// Listen creates a socket, replacing one that a dead daemon left.
+func Listen(runDir, name string, limits Limits) (*Listener, error) {
+	path, err := Path(runDir, name)
+	if err != nil {
+		return nil, err
+	}
+	if err := os.MkdirAll(runDir, 0o755); err != nil {
+		return nil, err
+	}
+	if conn, err := net.Dial("unix", path); err == nil {
+		conn.Close()
+		return nil, fmt.Errorf("another nicd is using %s: give each daemon its own --run-dir", runDir)
+	}
+	if err := os.Remove(path); err != nil && !errors.Is(err, os.ErrNotExist) {
+		return nil, err
+	}
+	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: path})
+	if err != nil {
+		return nil, err
+	}
+	if err := os.Chmod(path, 0o666); err != nil {
+		return nil, errors.Join(err, listener.Close())
+	}
+	return &Listener{UnixListener: listener, limits: limits, users: map[uint32]*user{}}, nil
+}
+
+// Accept hangs up on a user who has too many connections.
+func (l *Listener) Accept() (net.Conn, error) {
+	for {
+		conn, err := l.AcceptUnix()
+		if err != nil {
+			return nil, err
+		}
+		if caller, err := identify(conn); err == nil {
+			if admitted := l.admit(conn, caller); admitted != nil {
+				return admitted, nil
+			}
+		}
+		conn.Close()
+		time.Sleep(100 * time.Microsecond) // a flood must not hold a core at real-time priority
+	}
+}
+
+func (l *Listener) admit(conn *net.UnixConn, caller Caller) *Conn {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	u := l.users[caller.UID]
+	if u == nil {
+		u = &user{limiter: rate.NewLimiter(rate.Limit(l.limits.PerSecond), l.limits.PerSecond)}
+		l.users[caller.UID] = u
+	}
+	if u.connections >= l.limits.Connections {
+		return nil
+	}
+	u.connections++
+	return &Conn{UnixConn: conn, Caller: caller, Limiter: u.limiter, release: sync.OnceFunc(func() {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		u.connections--
+	})}
+}

@@ -1,0 +1,102 @@
+package render
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/nicd/nicd/internal/api"
+	"github.com/nicd/nicd/internal/text"
+)
+
+func switches(status api.Status, now time.Time) string {
+	open := [][]string{{"SWITCH", "STATE", "FOR", "WHAT"}}
+	for _, s := range status.Switches {
+		open = append(open, []string{s.ID, s.State, age(now, s.Since), s.Summary})
+	}
+	attached := [][]string{{"RUNTIME", "RANK", "PID", "VOTES"}}
+	for _, r := range status.Runtimes[:min(len(status.Runtimes), screenful)] {
+		attached = append(attached, []string{r.Group, fmt.Sprint(r.Rank), fmt.Sprint(r.PID), map[bool]string{true: "yes", false: "no"}[r.Votes]})
+	}
+	return table(open) + table(attached) + more(len(status.Runtimes))
+}
+
+func more(count int) string {
+	if count <= screenful {
+		return ""
+	}
+	return fmt.Sprintf("and %d more; --json shows them\n", count-screenful)
+}
+
+func line(format string, args ...any) string {
+	return text.Printable(fmt.Sprintf(format, args...)) + "\n"
+}
+
+// SwitchResult says what a switch did, or would do. Done is the word for its success, such as "drained".
+func SwitchResult(result api.SwitchResult, done string) string {
+	var out strings.Builder
+	moved := text.Count(len(result.Moves), "link")
+	switch {
+	case !result.Changed && result.DryRun:
+		out.WriteString("dry run: nothing would change\n")
+	case !result.Changed:
+		out.WriteString("nothing changed\n")
+	case result.DryRun:
+		out.WriteString("dry run: would move " + moved + "\n")
+	case len(result.Moves) == 0:
+		out.WriteString(done + "\n")
+	default:
+		out.WriteString(done + ": moved " + moved + "\n")
+	}
+	for _, h := range result.StillHeld {
+		out.WriteString(line("%s is still held by %s", h.Port, h.Owner))
+	}
+	for _, refusal := range result.Overridden {
+		out.WriteString(line("forced, although %s", refusal))
+	}
+	if len(result.Skipped) > 0 {
+		out.WriteString(line("left out, being down: %s; repeat the command when that is over", text.List(result.Skipped)))
+	}
+	if len(result.Unconfirmed) > 0 {
+		out.WriteString(line("not confirmed by %s, where nicd will ask for the verdict", text.List(result.Unconfirmed)))
+	}
+	moves := [][]string{{"LINK", "FROM", "TO"}}
+	for _, m := range result.Moves[:min(len(result.Moves), screenful)] {
+		moves = append(moves, []string{strings.Join(m.Link[:], " - "), strings.Join(m.From[:], " - "), strings.Join(m.To[:], " - ")})
+	}
+	return out.String() + table(moves) + more(len(result.Moves))
+}
+
+// Resolutions says how some switches were settled.
+func Resolutions(resolved []api.Resolution) string {
+	var out strings.Builder
+	for _, r := range resolved {
+		if out.WriteString(line("switch %s: %s", r.ID, r.Verdict)); len(r.Unconfirmed) > 0 {
+			out.WriteString(line("not confirmed by %s", text.List(r.Unconfirmed)))
+		}
+	}
+	return cmp.Or(out.String(), "no node that answers is in doubt\n")
+}
+
+// Holds lists the holds, and says where automatic moves are paused.
+func Holds(holds api.Holds, now time.Time) string {
+	rows := [][]string{{"PORT", "OWNER", "SINCE", "FOR", "REASON"}}
+	for _, h := range holds.Holds {
+		rows = append(rows, []string{h.Port, h.Owner, h.Since.Local().Format(time.DateTime), age(now, h.Since), h.Reason})
+	}
+	out := cmp.Or(strings.TrimPrefix(table(rows), "\n"), "no holds\n")
+	if len(holds.Pauses) > 0 {
+		var nodes []string
+		for _, pause := range holds.Pauses {
+			nodes = append(nodes, pause.Node)
+		}
+		first := holds.Pauses[0]
+		words := fmt.Sprintf("automatic moves are paused on %s, by %s for %s: %s", text.List(nodes), first.Owner, age(now, first.Since), first.Reason)
+		out += line("%s", strings.TrimSuffix(words, ": "))
+	}
+	if len(holds.Unreachable) > 0 {
+		out += line("no answer from %s, so there may be more", text.List(holds.Unreachable))
+	}
+	return out
+}

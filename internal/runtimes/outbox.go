@@ -1,0 +1,158 @@
+package runtimes
+
+import (
+	"context"
+	"sync"
+
+	"github.com/nicd/nicd/commands"
+	"github.com/nicd/nicd/hdc"
+	"github.com/nicd/nicd/hdc/device"
+	"github.com/nicd/nicd/internal/api"
+	"github.com/nicd/nicd/internal/cluster"
+	"github.com/nicd/nicd/internal/failover"
+	"github.com/nicd/nicd/internal/nudge"
+	"github.com/nicd/nicd/internal/switchboard"
+	"github.com/nicd/nicd/internal/text"
+)
+
+// An outbox takes the board's news without waiting, and writes it to the channel in its own time.
+type outbox struct {
+	view    *cluster.View
+	group   *cluster.Group
+	rank    uint32
+	channel *device.Channel
+	filled  nudge.Nudge
+
+	mu   sync.Mutex // guards news
+	news news
+}
+
+type news struct {
+	links    map[int]failover.Report
+	pending  *switchboard.Pending
+	statuses []status
+}
+
+type status struct {
+	ticket uint64
+	reply  commands.Reply
+}
+
+func newOutbox(view *cluster.View, group *cluster.Group, rank uint32, channel *device.Channel) *outbox {
+	return &outbox{view: view, group: group, rank: rank, channel: channel, filled: nudge.New()}
+}
+
+func (o *outbox) add(change func(*news)) {
+	o.mu.Lock()
+	change(&o.news)
+	o.mu.Unlock()
+	o.filled.Send()
+}
+
+func (o *outbox) Link(report failover.Report) {
+	o.add(func(n *news) {
+		if n.links == nil {
+			n.links = map[int]failover.Report{}
+		}
+		n.links[report.Link] = report
+	})
+}
+
+func (o *outbox) Pending(pending switchboard.Pending) { o.add(func(n *news) { n.pending = &pending }) }
+func (o *outbox) Unasked(reply commands.Reply)        { o.post(0, reply) }
+
+func (o *outbox) post(ticket uint64, reply commands.Reply) {
+	o.add(func(n *news) { n.statuses = append(n.statuses, status{ticket, reply}) })
+}
+
+func (o *outbox) run(ctx context.Context) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-o.filled:
+			o.flush()
+		}
+	}
+}
+
+// flush writes the table before the statuses, so that a runtime which hears of a move finds it made.
+func (o *outbox) flush() {
+	o.mu.Lock()
+	taken := o.news
+	o.news = news{}
+	o.mu.Unlock()
+
+	for _, report := range taken.links {
+		link := o.row(report)
+		for _, rank := range o.group.RanksAt(o.view.Remote(report.Link).Address) {
+			o.channel.SetLink(rank, link)
+		}
+	}
+	if taken.pending != nil {
+		o.channel.SetPending(o.spell(*taken.pending))
+	}
+	if taken.links != nil || taken.pending != nil {
+		o.channel.Publish()
+	}
+	for _, s := range taken.statuses {
+		s.reply.Cause = text.OneLine(s.reply.Cause)
+		o.channel.Post(s.ticket, s.reply)
+	}
+}
+
+var causes = map[string]hdc.Cause{
+	api.CodeOK: hdc.NoCause, api.CodeNoHello: hdc.PeerAbsent, api.CodePeerPortDown: hdc.PeerPortDown, api.CodeSilent: hdc.PathSilent,
+	api.CodeHeld: hdc.Held, api.CodeProving: hdc.Returning, api.CodeHoldYielded: hdc.HoldYielded,
+}
+
+func (o *outbox) row(report failover.Report) hdc.Link {
+	if report.Code == api.CodeNoLinks {
+		return hdc.Link{}
+	}
+	link := hdc.Link{Generation: report.Generation, Port: portOf(report.Link, report.Via), Current: o.path(report.Via), Standby: o.path(report.Standby)}
+	var listed bool
+	if link.Cause, listed = causes[report.Code]; !listed { // the other codes are the states of a local port
+		link.Cause = hdc.LocalPortDown
+	}
+	if report.Confirmed && report.Stranded {
+		link.State = hdc.Stop
+	} else if report.Confirmed {
+		link.State = hdc.Ready
+	}
+	return link
+}
+
+func portOf(link, path int) hdc.Port {
+	if path == link {
+		return hdc.DefaultPort
+	}
+	return hdc.BackupPort
+}
+
+func (o *outbox) path(pair int) hdc.Path {
+	if pair == cluster.None {
+		return hdc.Path{}
+	}
+	return hdc.Path{Local: o.view.Local(pair).Address.As16(), Remote: o.view.Remote(pair).Address.As16()}
+}
+
+// spell turns a switch's ports into the group's ranks.
+func (o *outbox) spell(pending switchboard.Pending) hdc.Pending {
+	spelt := hdc.Pending{Ballot: pending.Ballot, Ports: make([]hdc.Port, o.group.Size())}
+	for _, change := range pending.Changes {
+		for _, rank := range o.group.RanksAt(change.Port) {
+			spelt.Request = append(spelt.Request, commands.Choice{Rank: rank, Backup: change.Hold})
+		}
+	}
+	spelt.Request = spelt.Request.Sorted()
+	home, _ := o.group.Address(o.rank)
+	for _, leg := range pending.Legs {
+		if o.view.Local(leg.Link).Address == home {
+			for _, rank := range o.group.RanksAt(o.view.Remote(leg.Link).Address) {
+				spelt.Ports[rank] = portOf(leg.Link, leg.To)
+			}
+		}
+	}
+	return spelt
+}

@@ -1,0 +1,133 @@
+package runtimes
+
+import (
+	"context"
+	"net/netip"
+	"sync"
+
+	"golang.org/x/time/rate"
+
+	"github.com/nicd/nicd/commands"
+	"github.com/nicd/nicd/hdc/device"
+	"github.com/nicd/nicd/internal/api"
+	"github.com/nicd/nicd/internal/cluster"
+	"github.com/nicd/nicd/internal/localsock"
+	"github.com/nicd/nicd/internal/switchboard"
+)
+
+// A runtime is one attached rank.
+type runtime struct {
+	*Server
+	api.Runtime
+	conn    *localsock.Conn
+	group   *cluster.Group
+	channel *device.Channel
+	outbox  *outbox
+	session *switchboard.Session // for the board's goroutine
+	// active counts the marked ranks at each address, since ranks may share a link.
+	active map[netip.Addr]int
+}
+
+func newRuntime(s *Server, conn *localsock.Conn, hello device.Hello, group *cluster.Group, channel *device.Channel) *runtime {
+	return &runtime{
+		Server: s, conn: conn, group: group, channel: channel, outbox: newOutbox(s.View, group, hello.Rank, channel), active: map[netip.Addr]int{},
+		Runtime: api.Runtime{Group: group.Name, Rank: hello.Rank, PID: conn.Caller.PID, UID: conn.Caller.UID, Votes: hello.Votes},
+	}
+}
+
+func (r *runtime) run(ctx context.Context) *commands.Failure {
+	opened := make(chan *commands.Failure, 1)
+	r.Do(func(board *switchboard.Board) {
+		var failure *commands.Failure
+		r.session, failure = board.Open(r.Runtime, r.group, r.outbox)
+		opened <- failure
+	})
+	select {
+	case <-ctx.Done():
+		return nil
+	case failure := <-opened:
+		if failure != nil {
+			return failure
+		}
+	}
+	defer r.leave(ctx)
+
+	r.outbox.flush() // so that the table is whole from the first read
+	if r.channel.HandOver(r.conn.UnixConn) != nil {
+		return nil
+	}
+	ctx, detach := context.WithCancel(ctx)
+	var tasks sync.WaitGroup
+	tasks.Go(func() { r.outbox.run(ctx) })
+	tasks.Go(func() {
+		defer detach()
+		r.receive(ctx)
+	})
+	tasks.Go(func() {
+		defer detach()
+		_, _ = r.conn.Read(make([]byte, 1)) // a runtime has no more to say here, so anything ends it
+	})
+	<-ctx.Done()
+	r.conn.Close()
+	r.channel.HangUp()
+	tasks.Wait()
+	return nil
+}
+
+// leave does nothing when it is the daemon that leaves, so that the group's holds are there for the next.
+func (r *runtime) leave(serving context.Context) {
+	if serving.Err() == nil {
+		r.Do(func(*switchboard.Board) { r.session.Close() })
+	}
+}
+
+func (r *runtime) receive(ctx context.Context) {
+	limiter := rate.NewLimiter(ringsPerChannel, ringsPerChannel)
+	for {
+		mail, ok := r.channel.Receive()
+		if !ok {
+			return
+		}
+		r.deliver(mail)
+		rings := 1 + mail.Cost/wordsPerRing
+		if limiter.WaitN(ctx, rings) != nil || r.conn.Limiter.WaitN(ctx, rings) != nil {
+			return
+		}
+	}
+}
+
+func (r *runtime) deliver(mail device.Mail) {
+	if mail.Ballot != 0 {
+		r.Do(func(*switchboard.Board) { r.session.Vote(mail.Ballot, mail.Yes) })
+	}
+	reply := func(reply commands.Reply) { r.outbox.post(mail.Ticket, reply) }
+	if mail.Damaged {
+		reply(commands.Failf(commands.Para, "the command is damaged: has something else written to the channel?").Reply(0))
+	} else if mail.Ticket != 0 {
+		command := switchboard.NewCommand(mail.Order, r.Rank, r.group, r.View.Directory)
+		r.Do(func(*switchboard.Board) { r.session.Command(command, reply) })
+	}
+	if mail.Marks != nil {
+		r.deliverMarks(mail.Marks)
+	}
+}
+
+func (r *runtime) deliverMarks(marks []device.Mark) {
+	active, suspect := map[netip.Addr]bool{}, map[netip.Addr]bool{}
+	for _, mark := range marks {
+		address, _ := r.group.Address(mark.Rank)
+		if mark.Active && !mark.WasActive {
+			r.active[address]++
+		} else if mark.WasActive && !mark.Active {
+			r.active[address]--
+		}
+		active[address], suspect[address] = r.active[address] > 0, suspect[address] || mark.Suspect
+	}
+	r.Do(func(*switchboard.Board) {
+		for address := range active {
+			if r.session.SetActive(address, active[address]); suspect[address] {
+				r.session.Suspect(address)
+			}
+		}
+	})
+}

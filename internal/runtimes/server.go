@@ -1,0 +1,141 @@
+// Package runtimes serves hdc.sock. Each runtime has goroutines of its own, which alone touch
+// its memory and do the work that grows with its group, so that none can delay another, or a failover.
+package runtimes
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/nicd/nicd/commands"
+	"github.com/nicd/nicd/hdc/device"
+	"github.com/nicd/nicd/internal/cluster"
+	"github.com/nicd/nicd/internal/localsock"
+	"github.com/nicd/nicd/internal/switchboard"
+	"github.com/nicd/nicd/internal/text"
+)
+
+const (
+	channelsPerUser = 512
+	// ranksPerUser bounds the memory of one user's channels, at about 240 bytes a rank.
+	ranksPerUser = 32 * commands.MaxRanks
+	// Past these rates a runtime's doorbell is answered late.
+	ringsPerChannel = 2000
+	ringsPerUser    = 20000
+	// Reading this many words of a channel counts as one more ring.
+	wordsPerRing = 256
+
+	helloWithin      = 5 * time.Second
+	acceptAgainAfter = 100 * time.Millisecond
+)
+
+// Listen creates the socket.
+func Listen(runDir string) (*localsock.Listener, error) {
+	return localsock.Listen(runDir, "hdc.sock", localsock.Limits{Connections: channelsPerUser, PerSecond: ringsPerUser})
+}
+
+// A Server attaches runtimes to one board.
+type Server struct {
+	View         *cluster.View
+	DefaultGroup *cluster.Group
+	Rights       localsock.Rights
+	// Do hands work to the board's goroutine, which drops it if the daemon is stopping.
+	Do func(func(*switchboard.Board))
+
+	mu    sync.Mutex // guards ranks
+	ranks map[uint32]int
+}
+
+// Serve attaches runtimes until ctx ends, and then hangs up on them. It leaves the listener open for the next server.
+func (s *Server) Serve(ctx context.Context, listener *localsock.Listener) error {
+	s.ranks = map[uint32]int{}
+	if err := listener.SetDeadline(time.Time{}); err != nil {
+		return err
+	}
+	var tasks sync.WaitGroup
+	defer tasks.Wait()
+	tasks.Go(func() {
+		<-ctx.Done()
+		_ = listener.SetDeadline(time.Now())
+	})
+	for ctx.Err() == nil {
+		if conn, err := listener.Accept(); err == nil {
+			tasks.Go(func() { s.serve(ctx, conn.(*localsock.Conn)) })
+		} else {
+			pause(ctx, acceptAgainAfter) // out of descriptors, perhaps, which must not stop failovers
+		}
+	}
+	return nil
+}
+
+func pause(ctx context.Context, d time.Duration) {
+	select {
+	case <-ctx.Done():
+	case <-time.After(d):
+	}
+}
+
+func (s *Server) serve(ctx context.Context, conn *localsock.Conn) {
+	defer conn.Close()
+	defer context.AfterFunc(ctx, func() { conn.Close() })()
+	if failure := s.attach(ctx, conn); failure != nil {
+		device.Refuse(conn.UnixConn, failure)
+	}
+}
+
+// attach returns when the runtime has gone, or at once with the reason that it gets no channel.
+func (s *Server) attach(ctx context.Context, conn *localsock.Conn) *commands.Failure {
+	const ringsPerAttach = 20
+	if conn.Limiter.WaitN(ctx, ringsPerAttach) != nil {
+		return nil
+	}
+	if err := s.Rights.CheckAttach(conn.Caller); err != nil {
+		return commands.Failf(commands.Denied, "%v", err)
+	}
+	_ = conn.SetDeadline(time.Now().Add(helloWithin))
+	hello, failure := device.ReadHello(conn.UnixConn)
+	if failure != nil {
+		return failure
+	}
+	_ = conn.SetDeadline(time.Time{})
+	if conn.Limiter.WaitN(ctx, len(hello.Addresses)/32) != nil {
+		return nil
+	}
+	group, failure := s.groupOf(conn.Caller, hello)
+	if failure != nil {
+		return failure
+	}
+	defer s.charge(conn.Caller.UID, -group.Size())
+	if s.charge(conn.Caller.UID, group.Size()) > ranksPerUser {
+		return commands.Failf(commands.Again, "one user's channels may have %d ranks in all", ranksPerUser)
+	}
+	channel, err := device.New(group.Size())
+	if err != nil {
+		return commands.Failf(commands.Internal, "%v", err)
+	}
+	defer channel.Close()
+	return newRuntime(s, conn, hello, group, channel).run(ctx)
+}
+
+func (s *Server) charge(uid uint32, ranks int) (total int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.ranks[uid] += ranks
+	return s.ranks[uid]
+}
+
+func (s *Server) groupOf(caller localsock.Caller, hello device.Hello) (*cluster.Group, *commands.Failure) {
+	group := s.DefaultGroup
+	if hello.Group != "" {
+		if text.Printable(hello.Group) != hello.Group {
+			return nil, commands.Failf(commands.Para, "a group's id must be printable text")
+		}
+		for rank, address := range hello.Addresses {
+			if _, known := s.View.Place(address); !known {
+				return nil, commands.Failf(commands.Para, "rank %d has the address %s, which is no port in nicd's configuration", rank, address)
+			}
+		}
+		group = cluster.NewGroup(cluster.GroupName(caller.UID, hello.Group), hello.Addresses)
+	}
+	return group, switchboard.RankHere(hello.Rank, group, s.View)
+}

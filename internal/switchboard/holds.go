@@ -1,0 +1,86 @@
+package switchboard
+
+import (
+	"net/netip"
+	"slices"
+
+	"github.com/nicd/nicd/internal/api"
+	"github.com/nicd/nicd/internal/failover"
+	"github.com/nicd/nicd/internal/hold"
+)
+
+// maxHoldsPerPort bounds the operators' holds. Groups are bounded by their channels.
+const maxHoldsPerPort = 64
+
+// kept returns the stored book after an intent. An operator's hold is stored by its port's node alone, and a group's by all of its nodes.
+func (b *Board) kept(intent hold.Intent) hold.Book {
+	return b.records.Book.With(intent).Without(func(h hold.Hold) bool {
+		if h.Owner != intent.Owner {
+			return false
+		}
+		place, known := b.view.Place(h.Port)
+		return h.Firm() && known && place.Node != b.view.Self.Name || !h.Firm() && b.groups[h.Owner] == nil
+	})
+}
+
+// standing returns the stored holds, with the provisional changes and then some further ones on top.
+func (b *Board) standing(further ...hold.Intent) []failover.Hold {
+	book := b.records.Book
+	for _, x := range b.provisional {
+		book = book.With(x.intent)
+	}
+	for _, intent := range further {
+		book = book.With(intent)
+	}
+	var holds []failover.Hold
+	for _, h := range book.Holds {
+		words := "by " + h.Owner
+		if h.Reason != "" {
+			words += " (" + h.Reason + ")"
+		}
+		if h.Firm() {
+			holds = append(holds, failover.Hold{Port: h.Port, Words: words})
+		} else if g := b.groups[h.Owner]; g != nil {
+			holds = append(holds, failover.Hold{Port: h.Port, Group: g.Group, Words: words})
+		}
+	}
+	return holds
+}
+
+// enforce hands the engine the holds and the pause as they stand.
+func (b *Board) enforce() {
+	b.engine.SetHolds(b.queue.Now(), b.standing())
+	b.engine.SetPaused(b.queue.Now(), b.records.Pause != nil)
+}
+
+// listHolds leaves out a port that the configuration has lost. Its holds are kept, in case it returns.
+func (b *Board) listHolds() []api.Hold {
+	var list []api.Hold
+	for _, h := range b.records.Holds {
+		if place, known := b.view.Place(h.Port); known {
+			list = append(list, api.Hold{Node: place.Node, Port: place.String(), Address: h.Port, Owner: h.Owner, Reason: h.Reason, Since: h.Since})
+		}
+	}
+	if pause := b.records.Pause; pause != nil {
+		list = append(list, api.Hold{Node: b.view.Self.Name, Owner: pause.Owner, Reason: pause.Reason, Since: pause.Since})
+	}
+	return list
+}
+
+// stillHeld returns the other owners' holds on the ports that an intent releases.
+func (b *Board) stillHeld(intent hold.Intent) []api.Hold {
+	released := map[netip.Addr]bool{}
+	for _, change := range intent.Changes {
+		released[change.Port] = !change.Hold
+	}
+	return slices.DeleteFunc(b.listHolds(), func(h api.Hold) bool { return h.Owner == intent.Owner || !released[h.Address] })
+}
+
+func (b *Board) checkRoom(after hold.Book) *api.Refusal {
+	for _, port := range b.view.Self.Ports {
+		if len(after.Without(func(h hold.Hold) bool { return h.Port != port.Address || !h.Firm() }).Holds) > maxHoldsPerPort {
+			return api.Refusef(api.CodeTooLarge, "%s has %d owners' holds already", port.Name(), maxHoldsPerPort)
+		}
+	}
+	return nil
+}

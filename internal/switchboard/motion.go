@@ -1,0 +1,141 @@
+package switchboard
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/nicd/nicd/commands"
+	"github.com/nicd/nicd/internal/agreement"
+	"github.com/nicd/nicd/internal/api"
+	"github.com/nicd/nicd/internal/cluster"
+	"github.com/nicd/nicd/internal/hold"
+	"github.com/nicd/nicd/internal/text"
+)
+
+const (
+	maxOwner   = 128
+	maxReason  = 256
+	maxTimeout = time.Hour
+	// Twice the ports of the largest cluster would be a request that repeats itself.
+	maxNamedPorts = 1 << 20
+)
+
+// A Clerk turns operators' requests into motions. It shares nothing with a board, so it can work beside one.
+type Clerk struct {
+	cluster.Directory
+	Settings
+}
+
+// Switch returns the motion for a request that names ports.
+func (c Clerk) Switch(now time.Time, request api.SwitchRequest) (agreement.Motion, error) {
+	changes, err := c.changes(request)
+	if err != nil {
+		return agreement.Motion{}, err
+	}
+	intent := hold.Intent{Changes: changes}
+	return c.motion(now, intent, c.NodesReaching(intent.Ports()), request.SwitchOptions)
+}
+
+// Pause returns the motion that stops automatic moves, or restarts them.
+func (c Clerk) Pause(now time.Time, pause bool, options api.SwitchOptions) (agreement.Motion, error) {
+	return c.motion(now, hold.Intent{Pause: pause, Resume: !pause}, c.NodeNames(), options)
+}
+
+func (c Clerk) motion(now time.Time, intent hold.Intent, nodes []string, options api.SwitchOptions) (agreement.Motion, error) {
+	intent.Claim = hold.Claim{Owner: cmp.Or(strings.TrimSpace(options.Owner), "operator"), Reason: strings.TrimSpace(options.Reason), Since: now}
+	intent.Force = options.Force
+	timeout, err := time.ParseDuration(cmp.Or(options.Timeout, c.Timeout.String()))
+	if err != nil || timeout < time.Millisecond || timeout > maxTimeout {
+		return agreement.Motion{}, fmt.Errorf(`timeout: %.40q is not a time from "1ms" to "1h"`, options.Timeout)
+	}
+	if err := errors.Join(checkWords("owner", intent.Owner, maxOwner), checkWords("reason", intent.Reason, maxReason)); err != nil {
+		return agreement.Motion{}, err
+	}
+	return agreement.Motion{
+		Proposal: agreement.Proposal{Nodes: nodes, Intent: intent, Summary: summarize(intent), DryRun: options.DryRun},
+		Timeout:  timeout, SkipDown: options.SkipDown,
+		Home: func(change hold.Change) string {
+			place, _ := c.Place(change.Port)
+			return place.Node
+		},
+	}, nil
+}
+
+func checkWords(key, words string, limit int) error {
+	if len(words) > limit || text.Printable(words) != words {
+		return fmt.Errorf("%s: want one line of at most %d bytes, with no control characters", key, limit)
+	}
+	return nil
+}
+
+func (c Clerk) changes(request api.SwitchRequest) (changes []hold.Change, err error) {
+	if ranks := RequestOf(request.Backup, request.Default); len(ranks) > 0 {
+		if changes, err = hold.ChangesOf(ranks.Sorted(), c.DefaultGroup, c.Directory); err != nil {
+			return nil, err
+		}
+	}
+	for _, list := range []struct {
+		names []string
+		find  func(string) ([]cluster.Place, error)
+		hold  bool
+	}{
+		{request.Drain, c.Named, true},
+		{request.DrainRails, c.OnRail, true},
+		{request.Undrain, c.Named, false},
+		{request.UndrainRails, c.OnRail, false},
+	} {
+		for _, name := range list.names {
+			places, err := list.find(name)
+			if err != nil {
+				return nil, err
+			}
+			for _, place := range places {
+				changes = append(changes, hold.Change{Port: place.Address, Hold: list.hold, Label: place.String()})
+			}
+			if len(changes) > maxNamedPorts {
+				return nil, fmt.Errorf("the request names more than %d ports", maxNamedPorts)
+			}
+		}
+	}
+	if len(changes) == 0 {
+		return nil, errors.New("the request names no rank and no port")
+	}
+	return hold.Merge(changes)
+}
+
+// RequestOf joins two lists of ranks into a request.
+func RequestOf(backup, home []uint32) (request commands.Request) {
+	for _, rank := range backup {
+		request = append(request, commands.Choice{Rank: rank, Backup: true})
+	}
+	for _, rank := range home {
+		request = append(request, commands.Choice{Rank: rank})
+	}
+	return request
+}
+
+// summarize gives words such as "hold a/eth0 for operator".
+func summarize(intent hold.Intent) string {
+	labels := map[bool][]string{}
+	for _, change := range intent.Changes {
+		labels[change.Hold] = append(labels[change.Hold], change.Label)
+	}
+	var deeds []string
+	add := func(wanted bool, deed string) {
+		if wanted {
+			deeds = append(deeds, deed)
+		}
+	}
+	add(labels[true] != nil, "hold "+text.List(labels[true]))
+	add(labels[false] != nil, "release "+text.List(labels[false]))
+	add(intent.Pause, "pause automatic moves")
+	add(intent.Resume, "resume automatic moves")
+	summary := strings.Join(deeds, " and ") + " for " + intent.Owner
+	if intent.Reason != "" {
+		summary += ": " + intent.Reason
+	}
+	return summary
+}

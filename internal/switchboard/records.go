@@ -1,0 +1,58 @@
+package switchboard
+
+import (
+	"net/netip"
+
+	"github.com/nicd/nicd/internal/agreement"
+	"github.com/nicd/nicd/internal/api"
+	"github.com/nicd/nicd/internal/hold"
+)
+
+// Records are all that a board keeps on disk. They are one file, so a verdict and its holds are stored together or not at all.
+type Records struct {
+	hold.Book
+	// Groups gives the ports of each runtime's group, which say what links its holds cover.
+	Groups map[string][]netip.Addr `json:"groups,omitempty"`
+	agreement.Records
+}
+
+// disk lets all the saves that are asked for during one write share the next.
+type disk struct {
+	next, writing []func(error)
+	failing       bool
+}
+
+func (b *Board) save(then func(error)) { b.disk.next = append(b.disk.next, then) }
+
+func (b *Board) takeSave() *Records {
+	if b.disk.writing != nil || b.disk.next == nil {
+		return nil
+	}
+	b.disk.writing, b.disk.next = b.disk.next, nil
+	snapshot := b.records
+	snapshot.Groups = map[string][]netip.Addr{}
+	keep := func(owner string) {
+		if g := b.groups[owner]; g != nil && !g.permanent {
+			snapshot.Groups[owner] = g.ports
+		}
+	}
+	for _, h := range snapshot.Holds {
+		keep(h.Owner)
+	}
+	for _, vote := range snapshot.Votes {
+		keep(vote.Proposal.Owner)
+	}
+	return &snapshot
+}
+
+// Saved reports how the last save went.
+func (b *Board) Saved(err error) {
+	if err != nil && !b.disk.failing {
+		b.announcef(api.EventDiskError, "cannot store holds and switches, so they may not survive a restart: %v", err)
+	}
+	written := b.disk.writing
+	b.disk.writing, b.disk.failing = nil, err != nil
+	for _, then := range written {
+		then(err)
+	}
+}

@@ -1,0 +1,175 @@
+package switchboard
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"github.com/nicd/nicd/commands"
+	"github.com/nicd/nicd/internal/api"
+	"github.com/nicd/nicd/internal/cluster"
+	"github.com/nicd/nicd/internal/failover"
+	"github.com/nicd/nicd/internal/hold"
+)
+
+// A Channel carries news to a runtime. None of its methods may block.
+type Channel interface {
+	// Link gives the state of a link from the rank's own port.
+	Link(failover.Report)
+	Pending(Pending)
+	// Unasked gives a status that answers no command.
+	Unasked(commands.Reply)
+}
+
+// Pending is the switch that is under way, as one rank needs it. The zero Pending means none.
+type Pending struct {
+	// Ballot is what a vote must name. It is zero if no vote is wanted.
+	Ballot  uint64
+	Changes []hold.Change
+	Legs    []failover.Leg
+}
+
+// A Session is one rank of a runtime.
+type Session struct {
+	api.Runtime
+	// Channel is nil for a runtime that uses the control socket.
+	Channel Channel
+
+	board    *Board
+	group    *group
+	home     netip.Addr
+	exchange *exchange
+	call     *call
+	shares   []*share // that concern the rank and are provisional, oldest first
+	active   map[int]bool
+	closed   bool
+}
+
+// Open attaches a rank whose port is on this node, and gives its channel the state of its links.
+func (b *Board) Open(runtime api.Runtime, joined *cluster.Group, channel Channel) (*Session, *commands.Failure) {
+	g, failure := b.enter(joined)
+	if failure != nil {
+		return nil, failure
+	}
+	s := &Session{Runtime: runtime, Channel: channel, board: b, group: g, exchange: newExchange(b, b.settings.Timeout), active: map[int]bool{}}
+	s.home, _ = g.Address(runtime.Rank)
+	b.sessions = append(b.sessions, s)
+	if channel != nil {
+		s.exchange.unasked, s.exchange.changed = channel.Unasked, s.showPending
+		for link := range b.view.Pairs {
+			s.showLink(b.engine.Report(link))
+		}
+	}
+	return s, nil
+}
+
+// Shared returns the session that all callers on the control socket have for one of the configuration's ranks.
+func (b *Board) Shared(rank uint32) *Session {
+	if at := slices.IndexFunc(b.sessions, func(s *Session) bool { return s.Channel == nil && s.Rank == rank }); at >= 0 {
+		return b.sessions[at]
+	}
+	s, _ := b.Open(api.Runtime{Group: cluster.DefaultGroup, Rank: rank}, b.settings.DefaultGroup, nil) // no group can clash with itself
+	return s
+}
+
+// Report passes the engine's news on to the runtimes. It may be called at any time.
+func (b *Board) Report(reports []failover.Report) {
+	for _, report := range reports {
+		for _, s := range b.sessions {
+			s.showLink(report)
+		}
+	}
+}
+
+func (s *Session) owns(link int) bool {
+	view := s.board.view
+	return view.Local(link).Address == s.home && s.group.RanksAt(view.Remote(link).Address) != nil
+}
+
+func (s *Session) showLink(report failover.Report) {
+	if s.Channel != nil && s.owns(report.Link) {
+		s.Channel.Link(report)
+	}
+}
+
+// showPending gives a switch that wants the rank's vote first, and then its own.
+func (s *Session) showPending() {
+	var pending Pending
+	switch at := slices.IndexFunc(s.shares, func(sh *share) bool { return sh.awaits(s) }); {
+	case at >= 0:
+		pending = Pending{s.shares[at].ballot, s.shares[at].intent.Changes, s.shares[at].legs}
+	case s.exchange.isProvisional():
+		pending = Pending{0, s.exchange.intent.Changes, s.exchange.legs}
+	case len(s.shares) > 0:
+		pending = Pending{0, s.shares[0].intent.Changes, s.shares[0].legs}
+	}
+	if s.Channel != nil {
+		s.Channel.Pending(pending)
+	}
+}
+
+// Command takes a command, and calls reply once.
+func (s *Session) Command(c Command, reply func(commands.Reply)) {
+	b, x := s.board, s.exchange
+	switch {
+	case c.Command == commands.SetPorts:
+		s.setPorts(c, reply)
+	case c.Command == commands.Fail && s.call != nil:
+		s.withdrawCall(reply)
+	default:
+		x.command(c.Order, func() {
+			x.intent = hold.Intent{Claim: hold.Claim{Owner: s.group.Name, Since: b.queue.Now()}, Changes: c.changes}
+			x.invalid, x.deadline = c.invalid, b.queue.Now().Add(b.settings.Timeout)
+		}, reply)
+	}
+}
+
+// Vote answers a ballot. It is ignored unless that is open.
+func (s *Session) Vote(ballot uint64, yes bool) {
+	for _, sh := range s.shares {
+		if sh.ballot == ballot && sh.awaits(s) {
+			sh.count(s, yes)
+		}
+	}
+	s.showPending()
+}
+
+// SetActive says whether the rank's link to an address is in use by a transport that the kernel does not see.
+func (s *Session) SetActive(remote netip.Addr, active bool) {
+	if link, ok := s.board.view.FindPair(s.home, remote); ok && s.active[link] != active {
+		s.active[link] = active
+		s.board.engine.SetActive(s.board.queue.Now(), link, active)
+	}
+}
+
+// Suspect has the rank's link to an address probed at once.
+func (s *Session) Suspect(remote netip.Addr) {
+	if link, ok := s.board.view.FindPair(s.home, remote); ok {
+		s.board.engine.Suspect(s.board.queue.Now(), link)
+	}
+}
+
+// Close detaches the rank, and rolls back what it has left undecided.
+func (s *Session) Close() {
+	b := s.board
+	s.closed = true
+	b.sessions = slices.DeleteFunc(b.sessions, func(other *Session) bool { return other == s })
+	if s.exchange.isProvisional() {
+		b.announcef(api.EventRefused, "%s left in mid-switch, which is rolled back", s)
+	}
+	s.exchange.command(commands.Order{Command: commands.Fail}, nil, func(commands.Reply) {})
+	for link, active := range s.active {
+		if active {
+			b.engine.SetActive(b.queue.Now(), link, false)
+		}
+	}
+	s.group.sessions--
+	b.endIfEmpty(s.group)
+}
+
+func (s *Session) String() string {
+	if s.Channel == nil {
+		return fmt.Sprintf("rank %d of %s", s.Rank, s.Group)
+	}
+	return fmt.Sprintf("rank %d of %s (process %d)", s.Rank, s.Group, s.PID)
+}
