@@ -23,9 +23,13 @@ linters:
     depguard:
       rules:
         deciding-code-has-no-io:
-          files: ["**/internal/failover/*.go", "**/linkstate/*.go", "!$test"]
+          files:
+            - "**/commands/*.go"
+            - "**/internal/{agreement,failover,hold,schedule,switchboard}/*.go"
+            - "**/linkstate/*.go"
+            - "!$test"
           list-mode: strict
-          allow: [cmp, container/heap, fmt, maps, net/netip, slices, strings, time, github.com/nicd/nicd]
+          allow: [cmp, container/heap, crypto/sha256, errors, fmt, maps, net/netip, slices, strconv, strings, time, github.com/nicd/nicd]
     errcheck:
       exclude-functions: [golang.org/x/sys/unix.Close, os.RemoveAll]
     exhaustive:
@@ -40,7 +44,7 @@ linters:
     presets: [std-error-handling]
     rules:
       - linters: [forbidigo]
-        path-except: ^(internal/failover|linkstate)/[^/]+$
+        path-except: ^(commands|internal/(agreement|failover|hold|schedule|switchboard)|linkstate)/[^/]+$
 
 formatters:
   enable: [gofumpt, goimports]

@@ -90,9 +90,11 @@ func (c *Channel) Link(rank uint32) (link Link, result commands.Result) {
 		return Link{}, commands.Para
 	}
 	words := (*[layout.LinkWords]uint64)(unsafe.Pointer(&link))
-	for cell := a.memory.Link(rank); !cell.Read(cell.Sequence(), words[:]); {
+	for cell := a.memory.Link(rank); ; {
+		if cell.Read(cell.Sequence(), words[:]) {
+			return link, a.freshness()
+		}
 	}
-	return link, a.freshness()
 }
 
 // A Pending is the switch that is under way. With none, Request is empty.

@@ -40,7 +40,10 @@ func TestDemo(t *testing.T) {
 	if err != nil {
 		t.Fatalf("%v\n%s", err, output)
 	}
-	for _, pattern := range []string{`rail 0  .*[▁-█]+·+[▁-█]`, `rail 1  ·+[▁-█]`, `Pull the same cable +[\d.]+ ms +[\d.]+ ms`, `links go home +0.00 ms`} {
+	for _, pattern := range []string{
+		`rail 0  .*[▁-█]+·+[▁-█]`, `rail 1  ·+[▁-█]`, `Pull the same cable +[\d.]+ ms +[\d.]+ ms`, `links go home +0.00 ms`,
+		`drained: moved 2 links`, `cannot move off b/eth1: a/eth0 is held`, `as for maintenance +0.00 ms`,
+	} {
 		if !regexp.MustCompile(pattern).Match(output) {
 			t.Errorf("no %q in:\n%s", pattern, output)
 		}

@@ -28,7 +28,7 @@ func undrainCommand(runDir *string) *cobra.Command {
 func portsCommand(command *cobra.Command, runDir *string, done string, draft func(ports, rails []string) api.SwitchRequest) *cobra.Command {
 	o := newOrder(command).allowForce()
 	rails := command.Flags().StringSlice("rail", nil, "every port on these rails")
-	command.Args = func(command *cobra.Command, ports []string) error {
+	command.Args = func(_ *cobra.Command, ports []string) error {
 		if len(ports) == 0 && len(*rails) == 0 {
 			return api.Refusef(api.CodeBadRequest, "name a port, such as a/eth0, or give --rail")
 		}

@@ -23,6 +23,7 @@ func hdcCommand(runDir *string) *cobra.Command {
   switch 0=backup 1=default   then   wait   then   all-switched   or   fail
   set-ports 0=backup          on every rank of the group, to have nicd lead
   links                       prints the link table
+  yes   or   no               with --votes, answers the ballot that was printed
 
 Each status is printed as STATUS RESULT [cause]. At the end of the input it detaches,
 which rolls back a switch that has no verdict yet.`,
@@ -32,6 +33,7 @@ which rolls back a switch that has no verdict yet.`,
 	var options hdc.Options
 	command.Flags().Uint32Var(&options.Rank, "rank", 0, "the rank to attach as; its port must be on this node")
 	command.Flags().StringVar(&options.Group, "group", "", "the id of a group of your own (default: the configuration's ranks)")
+	command.Flags().BoolVar(&options.Votes, "votes", false, "vote on the switches that nicd leads")
 	addresses := command.Flags().StringSlice("addresses", nil, "with --group, each rank's address in order")
 	timeout := command.Flags().Duration("timeout", time.Minute, "how long to wait for each of the daemon's answers")
 	command.RunE = func(*cobra.Command, []string) error {

@@ -29,6 +29,7 @@ type Console struct {
 
 	awaited uint64 // the ticket of the command that has no answer yet
 	overdue <-chan time.Time
+	ballot  uint64 // the latest that was printed
 	// trouble is the first thing that went wrong on the host's side. The device's answers are no trouble.
 	trouble *commands.Failure
 }
@@ -44,8 +45,11 @@ func (c *Console) Run(ctx context.Context, input io.Reader) error {
 		}
 	}()
 	for {
-		posted := c.Channel.Posted()
-		err := c.printStatuses()
+		posted, changed := c.Channel.Posted(), c.Channel.Changed()
+		if err := cmp.Or(c.printStatuses(), c.printBallot()); err != nil {
+			return err
+		}
+		var err error
 		next := lines
 		if c.awaited != 0 {
 			next = nil
@@ -54,13 +58,14 @@ func (c *Console) Run(ctx context.Context, input io.Reader) error {
 		case <-ctx.Done():
 			return ctx.Err()
 		case <-posted:
+		case <-changed:
 		case <-c.overdue:
 			err = c.giveUp(commands.Failf(commands.Timeout, "the device did not answer within %v", c.Timeout))
 		case line, more := <-next:
 			if !more {
 				return c.ending(scanner.Err())
 			}
-			err = cmp.Or(err, c.obey(strings.TrimSpace(line)))
+			err = c.obey(strings.TrimSpace(line))
 		}
 		if err != nil {
 			return err
@@ -103,8 +108,12 @@ func (c *Console) obey(line string) error {
 	if line == "" || line[0] == '#' {
 		return nil
 	}
-	if strings.EqualFold(line, "links") {
+	switch word := strings.ToLower(line); word {
+	case "links":
 		return c.printLinks()
+	case "yes", "no":
+		c.Channel.Vote(c.ballot, word == "yes")
+		return nil
 	}
 	order, err := commands.ParseOrder(line)
 	if failure, ok := errors.AsType[*commands.Failure](err); ok {

@@ -1,7 +1,8 @@
-// Package demo shows a failover on a small cluster of namespaces.
+// Package demo shows failovers and planned switches on a small cluster of namespaces.
 package demo
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,6 +12,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/lab"
 	"github.com/nicd/nicd/internal/render"
 	"github.com/nicd/nicd/internal/text"
@@ -117,6 +119,24 @@ func (s *show) scenes() []scene {
 		{"Plug it in; the links go home", then(cable.Plug, s.lab.AwaitHome)},
 		{"Blackhole rail 0, carriers up", then(rail(lab.BothWays), hold)},
 		{"Repair it; the links go home", then(rail(lab.Neither), s.lab.AwaitHome)},
+		{"Drain a's eth0, as for maintenance", s.order("drain a/eth0", "drained", api.SwitchRequest{Drain: []string{"a/eth0"}})},
+		{"Ask to drain b's eth1 too: refused", s.order("drain b/eth1", "", api.SwitchRequest{Drain: []string{"b/eth1"}})},
+		{"Undrain; the links go home", s.order("undrain a/eth0", "undrained", api.SwitchRequest{Undrain: []string{"a/eth0"}})},
+	}
+}
+
+// order has node c lead a switch. With no word for its success, it is meant to be refused.
+func (s *show) order(typed, done string, request api.SwitchRequest) func(context.Context) error {
+	return func(ctx context.Context) error {
+		result, err := s.lab.Nodes[2].Client().Switch(ctx, request)
+		output := render.SwitchResult(result, done)
+		if refusal, refused := errors.AsType[*api.Refusal](err); refused && done == "" {
+			output = "nicd: " + refusal.Message + "\n"
+		} else if err != nil || done == "" {
+			return cmp.Or(err, errors.New("a switch that leaves a link no path was not refused"))
+		}
+		fmt.Fprintf(s.out, "\n%s\n", indent("$ nicd "+typed+"\n"+output))
+		return nil
 	}
 }
 

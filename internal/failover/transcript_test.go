@@ -1,74 +1,38 @@
 package failover
 
 import (
-	"flag"
 	"fmt"
+	"io"
 	"net/netip"
-	"os"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
 	"testing"
 	"time"
 
-	"github.com/google/go-cmp/cmp"
-
 	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/cluster"
 	"github.com/nicd/nicd/internal/hold"
+	"github.com/nicd/nicd/internal/transcript"
 	"github.com/nicd/nicd/linkstate"
 )
 
-var update = flag.Bool("update", false, "rewrite the transcripts' expectations, for review")
-
-// A transcript is commands, each followed by the indented lines that it gives.
 func TestTranscripts(t *testing.T) {
-	files, _ := filepath.Glob("testdata/*.txt")
-	if len(files) == 0 {
-		t.Fatal("no transcripts")
-	}
-	for _, file := range files {
-		t.Run(filepath.Base(file), func(t *testing.T) {
-			want, err := os.ReadFile(file)
-			if err != nil {
-				t.Fatal(err)
-			}
-			s := script{t: t}
-			for line := range strings.Lines(string(want)) {
-				s.play(line)
-			}
-			if *update {
-				if err := os.WriteFile(file, []byte(s.out.String()), 0o600); err != nil {
-					t.Fatal(err)
-				}
-			} else if diff := cmp.Diff(string(want), s.out.String()); diff != "" {
-				t.Error(diff)
-			}
-		})
-	}
+	transcript.Check(t, func(t *testing.T, out io.Writer) func([]string) { return (&script{t: t, out: out}).play })
 }
 
 type script struct {
 	*world
 	t   *testing.T
-	out strings.Builder
+	out io.Writer
 }
 
-func (s *script) play(line string) {
-	if strings.HasPrefix(line, " ") {
-		return
-	}
-	s.out.WriteString(line)
-	words := strings.Fields(line)
-	if len(words) == 0 || words[0] == "#" {
-		return
-	}
+func (s *script) play(words []string) {
 	switch verb, args := words[0], words[1:]; verb {
 	case "cluster":
 		s.world = newWorld(s.number(args[0]), s.number(args[2]), 1)
 		s.onEvent = func(h *host, event api.Event) {
-			fmt.Fprintf(&s.out, "  %7.3fs %s: %s\n", event.Time.Sub(epoch).Seconds(), h.view.Self.Name, event.Message)
+			fmt.Fprintf(s.out, "  %7.3fs %s: %s\n", event.Time.Sub(epoch).Seconds(), h.view.Self.Name, event.Message)
 		}
 	case "run":
 		s.run(s.duration(args[0]))
@@ -135,24 +99,24 @@ func (s *script) rehearse(h *host, port netip.Addr, name string) {
 	}
 	legs, refusal := r.End()
 	for _, leg := range legs {
-		fmt.Fprintf(&s.out, "  %s would take %s\n", h.engine.paths[leg.Link], h.engine.paths[leg.To])
+		fmt.Fprintf(s.out, "  %s would take %s\n", h.engine.paths[leg.Link], h.engine.paths[leg.To])
 	}
 	if refusal != nil {
-		fmt.Fprintf(&s.out, "  %s: %s\n", refusal.Code, refusal.Message)
+		fmt.Fprintf(s.out, "  %s: %s\n", refusal.Code, refusal.Message)
 	}
-	fmt.Fprintf(&s.out, "  known after %v\n", s.now.Sub(began))
+	fmt.Fprintf(s.out, "  known after %v\n", s.now.Sub(began))
 }
 
 func (s *script) status(h *host) {
 	status := h.engine.Status(s.now)
-	fmt.Fprintf(&s.out, "  %s\n", status.Summary())
+	fmt.Fprintf(s.out, "  %s\n", status.Summary())
 	for i, link := range status.Links {
 		steered := "steered"
 		if h.courses[i].Via == cluster.None {
 			steered = "left to the kernel"
 		}
 		line := fmt.Sprintf("  %s via %s, %s, standby %q %s", link.Remote, link.Via, steered, link.Standby, link.Reason)
-		fmt.Fprintln(&s.out, strings.TrimRight(line, " "))
+		fmt.Fprintln(s.out, strings.TrimRight(line, " "))
 	}
 }
 

@@ -65,18 +65,21 @@ func (n *Node) end(signal os.Signal) error {
 }
 
 // Log is all that the node's daemons have logged.
-func (n *Node) Log() string {
-	n.log.mu.Lock()
-	defer n.log.mu.Unlock()
-	return n.log.text.String()
-}
+func (n *Node) Log() string { return n.log.String() }
 
-type logBuffer struct {
+// A Buffer gathers a program's output, and can be read meanwhile.
+type Buffer struct {
 	mu   sync.Mutex
 	text strings.Builder
 }
 
-func (b *logBuffer) Write(p []byte) (int, error) {
+func (b *Buffer) String() string {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.text.String()
+}
+
+func (b *Buffer) Write(p []byte) (int, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	return b.text.Write(p)

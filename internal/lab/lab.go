@@ -9,7 +9,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/netip"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -52,7 +51,7 @@ type Node struct {
 
 	lab    *Lab
 	daemon *exec.Cmd
-	log    logBuffer
+	log    Buffer
 }
 
 // New builds a lab. No daemon runs in it yet.
@@ -110,8 +109,7 @@ func (l *Lab) addNode(n int) error {
 		if l.IPv6 {
 			prefix = fmt.Sprintf("fd00:%d::%d/64", rail, n+1)
 		}
-		port := &Port{Node: node, Rail: rail, Device: fmt.Sprintf("eth%d", rail), prefix: netip.MustParsePrefix(prefix)}
-		port.Address = port.prefix.Addr()
+		port := node.NewPort(rail, fmt.Sprintf("eth%d", rail), prefix)
 		node.Ports = append(node.Ports, port)
 		if err := port.Install(); err != nil {
 			return err

@@ -22,6 +22,12 @@ type Port struct {
 	prefix netip.Prefix
 }
 
+// NewPort describes a NIC, by an address with its prefix length. It is not installed yet, nor in the configuration.
+func (n *Node) NewPort(rail int, device, address string) *Port {
+	prefix := netip.MustParsePrefix(address)
+	return &Port{Node: n, Rail: rail, Device: device, Address: prefix.Addr(), prefix: prefix}
+}
+
 func (p *Port) String() string { return p.Node.Name + "/" + p.Device }
 
 // SwitchPort is the name, in the lab's Fabric, of the cable's other end.

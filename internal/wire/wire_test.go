@@ -52,6 +52,16 @@ func TestVersion1Bytes(t *testing.T) {
 	}
 }
 
+func TestBarsAndPause(t *testing.T) {
+	const want = "01001200" + "00000000000000000000000000000000" + "00" + "060000" +
+		"03001e000000000000000000040a000001040a000002040a000001040a00000200" + "05000601040a000002" + "05000600040a010001"
+	held := Message{State: &State{Paused: true, Links: []Link{{Home: rail0, Via: rail0, Bars: []Bar{{rail0.Receiver, true}, {rail1.Sender, false}}}}}}
+	records := held.appendTo(nil)
+	if got, err := parseMessage(records); hex.EncodeToString(records) != want || err != nil || !reflect.DeepEqual(got, held) {
+		t.Errorf("%x reads back as %+v, %v", records, got.State, err)
+	}
+}
+
 func TestOnlyTheRightKeyAndNamesOpenADatagram(t *testing.T) {
 	key, other := clusterkey.Key{1}, clusterkey.Key{2}
 	datagram := sealer(t, "a", key, other).Seal("b", Header{}, proof, 1400)

@@ -114,7 +114,7 @@ func (b *bench) faultFigures() []figure {
 					spec: lab.Spec{IPv6: version == 6, LateCarrier: f.lateCarrier}, trial: f.trial(withNicd, start),
 				}
 				if f.beside && version == 4 {
-					row.bird = f.trial(withBIRD, start)
+					row.peer = f.trial(withBIRD, start)
 				}
 				figures = append(figures, row)
 			}

@@ -26,8 +26,8 @@ type figure struct {
 	always bool
 	spec   lab.Spec
 	trial  trial
-	// bird, if set, is the same trial with BIRD in nicd's place. The two alternate.
-	bird trial
+	// peer, if set, is the same trial with BIRD in nicd's place, or with what the name gives in brackets. The two alternate.
+	peer trial
 	// once is for a trial that is long by itself.
 	once bool
 }
@@ -38,8 +38,8 @@ func (b *bench) measure(ctx context.Context, f figure) (met bool, err error) {
 		if ours, err = b.try(ctx, f.spec, f.trial, ours); err != nil {
 			return false, err
 		}
-		if theirs, err = b.try(ctx, f.spec, f.bird, theirs); err != nil {
-			return false, fmt.Errorf("with BIRD: %w", err)
+		if theirs, err = b.try(ctx, f.spec, f.peer, theirs); err != nil {
+			return false, fmt.Errorf("its peer: %w", err)
 		}
 	}
 

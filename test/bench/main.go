@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/signal"
 	"regexp"
+	"slices"
 	"syscall"
 	"time"
 
@@ -56,9 +57,9 @@ func (b *bench) run(ctx context.Context, only string) error {
 		return err
 	}
 
-	fmt.Printf(rowFormat, "", "median", "worst", "target", "over it", "", "BIRD median")
+	fmt.Printf(rowFormat, "", "median", "worst", "target", "over it", "", "peer median")
 	var missed error
-	for _, f := range append(b.faultFigures(), b.steadyFigures()...) {
+	for _, f := range slices.Concat(b.faultFigures(), b.steadyFigures(), switchFigures()) {
 		if !wanted.MatchString(f.name) {
 			continue
 		}

@@ -3,6 +3,7 @@ package console
 import (
 	"fmt"
 	"net/netip"
+	"strings"
 
 	"github.com/nicd/nicd/commands"
 	"github.com/nicd/nicd/hdc"
@@ -41,6 +42,16 @@ func (c *Console) printLinks() error {
 		}
 	}
 	return nil
+}
+
+func (c *Console) printBallot() error {
+	pending, _ := c.Channel.Pending()
+	if pending.Ballot == 0 || pending.Ballot == c.ballot {
+		return nil
+	}
+	c.ballot = pending.Ballot
+	choices := strings.Trim(fmt.Sprint(pending.Request), "[]")
+	return c.Print(map[string]string{"ballot": choices}, strings.TrimSpace("ballot "+choices)+"\n")
 }
 
 func ends(path hdc.Path) [2]netip.Addr { return [2]netip.Addr{path.Local.Addr(), path.Remote.Addr()} }

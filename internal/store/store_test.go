@@ -1,0 +1,40 @@
+package store
+
+import (
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+)
+
+// Every later release must open this file with nothing lost.
+func TestVersion1OpensWhole(t *testing.T) {
+	records, err := Load("testdata")
+	if err != nil {
+		t.Fatal(err)
+	}
+	dir := t.TempDir()
+	if err := Save(dir, records); err != nil {
+		t.Fatal(err)
+	}
+	want, _ := os.ReadFile(pathIn("testdata"))
+	got, _ := os.ReadFile(pathIn(dir))
+	if diff := cmp.Diff(strings.TrimSpace(string(want)), string(got)); diff != "" {
+		t.Error(diff)
+	}
+}
+
+func TestAFileThatCannotBeTrustedIsRefused(t *testing.T) {
+	for content, want := range map[string]string{
+		``: "is damaged", `{}`: "is damaged", `{"version": 1, "votes": [{}]}`: "is damaged", `{"version": 2, "holds": 3}`: "has version 2",
+	} {
+		dir := t.TempDir()
+		if err := os.WriteFile(pathIn(dir), []byte(content), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		if _, err := Load(dir); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%q gave %v", content, err)
+		}
+	}
+}
