@@ -90,7 +90,9 @@ type Answer struct {
 	Moves      []api.SwitchMove `json:"moves,omitempty"`
 	Overridden []string         `json:"overridden,omitempty"`
 	// Verdict is the one that the node knows of.
-	Verdict Verdict     `json:"verdict,omitempty"`
+	Verdict Verdict `json:"verdict,omitempty"`
+	// Storing says that the verdict is applied but not on disk yet, so the leader must not forget it.
+	Storing bool        `json:"storing,omitempty"`
 	Holds   []api.Hold  `json:"holds,omitempty"`
 	Doubts  []*Proposal `json:"doubts,omitempty"`
 }

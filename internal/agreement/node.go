@@ -33,7 +33,7 @@ type Share interface {
 	Prepare(deadline time.Time, answer func(Answer, []commands.ReservedLink))
 	// Resume puts back the state in which an earlier daemon voted yes.
 	Resume([]commands.ReservedLink)
-	// Settle changes the holds before it returns, and calls done once the links are in place.
+	// Settle changes the holds before it returns, and calls done once the links are in place and any change is stored.
 	Settle(verdict Verdict, why *api.Refusal, done func())
 }
 
@@ -85,7 +85,7 @@ func (n *Node) Receive(from string, m Message) {
 	case m.Step == StepCall || m.Step == StepCheck || m.Step == StepPrepare:
 		n.attend(from, m)
 	case m.Step == StepSettle:
-		n.settle(m.ID, m.Verdict, m.Refusal, func(v Verdict) { n.reply(from, m, Answer{Verdict: v}) })
+		n.settle(m.ID, m.Verdict, m.Refusal, func(answer Answer) { n.reply(from, m, answer) })
 	case m.Step == StepAsk:
 		n.tellVerdict(from, m)
 	case m.Step == StepInquire:

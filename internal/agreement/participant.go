@@ -27,9 +27,9 @@ type part struct {
 	giveUp time.Time
 	voted  bool
 
-	verdict  Verdict
-	settled  bool
-	toldNews bool
+	verdict        Verdict
+	placed, stored bool
+	toldNews       bool
 }
 
 var stepOrder = []Step{"", StepCall, StepCheck, StepPrepare}
@@ -161,42 +161,43 @@ func (n *Node) disowned(leader, id string) {
 func (n *Node) withdraw(p *part, why *api.Refusal) {
 	switch {
 	case !p.voted:
-		n.settle(p.proposal.ID, Abort, why, func(Verdict) {})
+		n.settle(p.proposal.ID, Abort, why, func(Answer) {})
 	case why.Code != api.CodeTimeout && !p.toldNews && p.verdict == Undecided:
 		n.doubt(p)
 	}
 }
 
-// settle applies a verdict, unless another came first, and calls done with the one that stands once it is stored.
-func (n *Node) settle(id string, verdict Verdict, why *api.Refusal, done func(Verdict)) {
+// settle applies a verdict, unless another came first, and calls done with the one that stands.
+func (n *Node) settle(id string, verdict Verdict, why *api.Refusal, done func(Answer)) {
 	p := n.part(id)
 	if p == nil {
-		done(n.records.outcome(id))
+		done(Answer{Verdict: n.records.outcome(id)})
 		return
 	}
-	n.queue.When(func() bool { return p.settled }, schedule.Forever, func() { done(p.verdict) })
+	n.queue.When(func() bool { return p.placed }, schedule.Forever, func() { done(Answer{Verdict: p.verdict, Storing: !p.stored}) })
 	if p.verdict != Undecided {
 		return
 	}
-	finish := func() {
-		p.settled = true
+	if p.verdict, p.stored = Abort, !p.voted; p.voted {
+		p.verdict = verdict
+		n.announceVerdict(p, why)
+		n.records.closeVote(id, verdict)
+	}
+	p.share.Settle(p.verdict, why, func() { p.placed = true })
+	if p.voted {
+		n.saveForSure(func() { p.stored = true })
+	}
+	n.queue.When(func() bool { return p.stored && p.placed }, schedule.Forever, func() {
 		n.parts = slices.DeleteFunc(n.parts, func(other *part) bool { return other == p })
-	}
-	if p.verdict = verdict; !p.voted {
-		p.verdict = Abort
-		p.share.Settle(Abort, why, finish)
-		return
-	}
-	if verdict == Commit {
+	})
+}
+
+func (n *Node) announceVerdict(p *part, why *api.Refusal) {
+	if id := p.proposal.ID; p.verdict == Commit {
 		n.announcef(api.EventSwitched, "switch %s is done: %s", id, p.proposal.Summary)
 	} else if p.proposal.Leader != n.name || p.toldNews {
 		n.announcef(api.EventRefused, "switch %s (%s) is rolled back%s", id, p.proposal.Summary, because(why))
 	}
-	n.records.closeVote(id, verdict)
-	stored, placed := false, false
-	p.share.Settle(verdict, why, func() { placed = true })
-	n.saveForSure(func() { stored = true })
-	n.queue.When(func() bool { return stored && placed }, schedule.Forever, finish)
 }
 
 func because(why *api.Refusal) string {

@@ -46,7 +46,7 @@ func (n *Node) testify(id string) Answer {
 		return Refuse(api.CodeBusy, "it still leads switch %s", id)
 	}
 	if p := n.part(id); p != nil && !p.voted {
-		n.settle(id, Abort, resolvedByHand, func(Verdict) {})
+		n.settle(id, Abort, resolvedByHand, func(Answer) {})
 	}
 	if verdict := n.records.outcome(id); verdict != Undecided {
 		return Answer{Verdict: verdict}
@@ -87,8 +87,8 @@ func (n *Node) resolveEach(doubts []*Proposal, skipDown bool, resolved []api.Res
 			done(resolved, refusal)
 			return
 		}
-		n.spread(doubt.ID, verdict, resolvedByHand, doubt.Nodes, func(unconfirmed []string) {
-			n.resolveEach(doubts[1:], skipDown, append(resolved, api.Resolution{ID: doubt.ID, Verdict: string(verdict), Unconfirmed: unconfirmed}), done)
+		n.spread(doubt.ID, verdict, resolvedByHand, doubt.Nodes, func(p *poll) {
+			n.resolveEach(doubts[1:], skipDown, append(resolved, api.Resolution{ID: doubt.ID, Verdict: string(verdict), Unconfirmed: p.refusers()}), done)
 		})
 	})
 }

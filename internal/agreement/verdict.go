@@ -1,6 +1,7 @@
 package agreement
 
 import (
+	"slices"
 	"time"
 
 	"github.com/nicd/nicd/internal/api"
@@ -9,7 +10,7 @@ import (
 const (
 	saveAgainAfter = time.Second
 	// Nodes in doubt ask by themselves. Reminding them only lets the leader forget the switch.
-	remindAfter = 30 * time.Second
+	remindAfter = 5 * time.Second
 )
 
 // decide stores a verdict, however many tries that takes, and only then tells it.
@@ -33,16 +34,16 @@ func (n *Node) saveForSure(then func()) {
 }
 
 func (n *Node) proclaim(d Decision, told func(unconfirmed []string)) {
-	n.spread(d.ID, d.Verdict, d.Refusal, d.Unconfirmed, func(unconfirmed []string) {
-		d.Unconfirmed = unconfirmed
+	n.spread(d.ID, d.Verdict, d.Refusal, d.Unconfirmed, func(p *poll) {
+		d.Unconfirmed = slices.DeleteFunc(slices.Clone(p.nodes), func(node string) bool { return p.answers[node].Refusal == nil && !p.answers[node].Storing })
 		n.records.putDecision(d) // this reaches the disk with the next save, and can be found out again
-		if told(unconfirmed); len(unconfirmed) > 0 {
+		if told(p.refusers()); len(d.Unconfirmed) > 0 {
 			n.queue.After(remindAfter, func() { n.proclaim(d, func([]string) {}) })
 		}
 	})
 }
 
-func (n *Node) spread(id string, verdict Verdict, why *api.Refusal, nodes []string, then func(unconfirmed []string)) {
+func (n *Node) spread(id string, verdict Verdict, why *api.Refusal, nodes []string, then func(*poll)) {
 	p := &poll{request: Message{Step: StepSettle, ID: id, Verdict: verdict, Refusal: why}, nodes: nodes, deadline: n.queue.Now().Add(promptly)}
 	n.run(p, func() {
 		for _, node := range nodes {
@@ -51,7 +52,7 @@ func (n *Node) spread(id string, verdict Verdict, why *api.Refusal, nodes []stri
 					id, verdict, theirs, node)
 			}
 		}
-		then(p.refusers())
+		then(p)
 	})
 }
 

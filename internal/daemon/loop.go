@@ -2,6 +2,7 @@ package daemon
 
 import (
 	"context"
+	"runtime"
 	"time"
 
 	"github.com/nicd/nicd/bpf"
@@ -89,6 +90,9 @@ func (in *instance) step() {
 	}
 	for _, path := range work.Probes {
 		in.transport.Probe(path, in.datapath.Probe(path))
+	}
+	if len(work.Reports) > 0 {
+		runtime.Gosched() // the runtimes' goroutines go before the routes, which no packet waits for
 	}
 	for _, s := range work.Steerings {
 		in.steerer.SetCourse(s.Link, s.Course)

@@ -94,7 +94,7 @@ func (e *Engine) SetHolds(now time.Time, holds []Hold) {
 		e.barsFor(p, e.holds, func(l *link, list bars) {
 			if !slices.Equal(list, l.ours) {
 				l.ours, l.barsChanged = list, now
-				p.tellSoon(now)
+				p.mention(now)
 				e.wake(now, p)
 			}
 		})
@@ -109,7 +109,7 @@ func (e *Engine) SetPaused(now time.Time, paused bool) {
 	e.paused = paused
 	for _, p := range e.peers {
 		p.pausedHere = paused
-		p.tellSoon(now)
+		p.mention(now)
 		e.wake(now, p)
 	}
 }

@@ -34,7 +34,11 @@ type conversation struct {
 }
 
 func (c *conversation) tellSoon(now time.Time) { c.askDue, c.urgent, c.tries = now, true, 0 }
-func (c *conversation) helloBy(t time.Time)    { c.askDue = schedule.Earliest(c.askDue, t) }
+
+// mention is tellSoon for news that no packet depends on. Repeating it as fast would only add to a busy peer's backlog.
+func (c *conversation) mention(now time.Time) { c.askDue, c.tries = now, 0 }
+
+func (c *conversation) helloBy(t time.Time) { c.askDue = schedule.Earliest(c.askDue, t) }
 
 // Reconnected reports that a peer's daemon is a new one, which has dropped whatever was sent before.
 func (e *Engine) Reconnected(now time.Time, id int) {
@@ -76,10 +80,13 @@ func (e *Engine) receiveState(now time.Time, p *peer, state *wire.State) {
 	p.unanswered = 0
 	p.owesState = p.owesState || state.WantsReply
 	// A large state comes in parts, so this looks at all the links and not just those of the message.
-	if slices.ContainsFunc(p.links, func(l *link) bool { return l.disputed }) {
+	switch {
+	case slices.ContainsFunc(p.links, func(l *link) bool { return l.disputed && l.failedOver }):
 		p.urgent = true
 		p.helloBy(now.Add(backoff(firstNoticeWait, p.tries, e.pace.hello)))
-	} else if p.askDue.After(now) { // otherwise there is news that the peer has not been sent yet
+	case slices.ContainsFunc(p.links, func(l *link) bool { return l.disputed }):
+		p.helloBy(now.Add(backoff(firstHelloWait, p.tries, e.pace.hello)))
+	case p.askDue.After(now): // otherwise there is news that the peer has not been sent yet
 		p.askDue, p.urgent, p.tries = now.Add(e.pace.hello), false, 0
 	}
 }

@@ -148,7 +148,11 @@ func (e *Engine) decide(now time.Time, l *link, to *path) {
 	}
 	l.generation, l.disputed = l.generation+1, true
 	e.shift(now, m)
-	l.home.peer.tellSoon(now)
+	if l.failedOver {
+		l.home.peer.tellSoon(now)
+	} else {
+		l.home.peer.mention(now)
+	}
 }
 
 func (e *Engine) shift(now time.Time, m move) {

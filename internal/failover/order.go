@@ -71,6 +71,6 @@ func (l *link) publish(now time.Time) {
 	}
 	if !slices.Equal(standbys, l.published) {
 		l.published = slices.Clone(standbys)
-		l.home.peer.tellSoon(now)
+		l.home.peer.mention(now)
 	}
 }

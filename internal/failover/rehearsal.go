@@ -26,9 +26,10 @@ type Rehearsal struct {
 // A Leg is one link's part in a switch. All three are indexes into the view's pairs.
 type Leg struct{ Link, From, To int }
 
-// Rehearse begins a rehearsal for a group's links or, with no group, for all. After is this node's holds once the switch is made.
-func (e *Engine) Rehearse(now time.Time, intent hold.Intent, group *cluster.Group, after []Hold) *Rehearsal {
-	r := &Rehearsal{engine: e, began: now, level: levelOf(group), changes: map[netip.Addr]hold.Change{}}
+// Rehearse begins a rehearsal for a group's links or, with no group, for all. After is this node's holds
+// once the switch is made. Proofs count if they are from since or later.
+func (e *Engine) Rehearse(now, since time.Time, intent hold.Intent, group *cluster.Group, after []Hold) *Rehearsal {
+	r := &Rehearsal{engine: e, began: since, level: levelOf(group), changes: map[netip.Addr]hold.Change{}}
 	for _, change := range intent.Changes {
 		r.changes[change.Port] = change
 	}

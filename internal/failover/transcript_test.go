@@ -93,7 +93,7 @@ func (s *script) playOnPort(verb string, args []string) {
 // rehearse plans an operator's drain of a port, as its own node sees it.
 func (s *script) rehearse(h *host, port netip.Addr, name string) {
 	intent, began := hold.Intent{Changes: []hold.Change{{Port: port, Hold: true, Label: name}}}, s.now
-	r := h.engine.Rehearse(s.now, intent, nil, append(slices.Clone(h.holds), Hold{Port: port}))
+	r := h.engine.Rehearse(s.now, s.now, intent, nil, append(slices.Clone(h.holds), Hold{Port: port}))
 	for !r.Finished() && s.now.Sub(began) < 2*time.Second {
 		s.run(100 * time.Microsecond)
 	}

@@ -21,7 +21,8 @@ type tryout struct {
 	link      *link
 	change    hold.Change
 	ours      bars // once the switch is made
-	tested    []*path
+
+	tested, suspected []*path
 
 	finished bool
 	// With neither a path nor obstacles, the link has no need to move.
@@ -77,12 +78,8 @@ func (e *Engine) try(now time.Time, t *tryout) {
 	l, began := t.link, t.rehearsal.began
 	var obstacles []fault
 	for _, p := range t.candidates() {
-		if p.usable() && !slices.Contains(t.tested, p) {
-			t.tested = append(t.tested, p)
-			p.Suspect(now)
-			if pr := l.proofOf(p); pr != nil {
-				pr.tries, pr.failures = 0, 0
-			}
+		if p.usable() && !l.provenSince(p, began) {
+			t.test(now, p)
 		}
 		switch {
 		case !p.usable() || p.SilentThrough(began) || l.refuted(p):
@@ -100,6 +97,20 @@ func (e *Engine) try(now time.Time, t *tryout) {
 		obstacles = append(obstacles, e.otherObstacles(t, obstacles == nil)...)
 	}
 	t.finish(nil, obstacles...)
+}
+
+// test forgets what was known against a path. It takes probes to show that it is dead, but a proof alone shows that it works.
+func (t *tryout) test(now time.Time, p *path) {
+	pr := t.link.proofOf(p)
+	if !slices.Contains(t.tested, p) {
+		if t.tested = append(t.tested, p); pr != nil {
+			pr.tries, pr.failures = 0, 0
+		}
+	}
+	if (!p.is(linkstate.Alive) || pr != nil && pr.tries > 1) && !slices.Contains(t.suspected, p) {
+		t.suspected = append(t.suspected, p)
+		p.Suspect(now)
+	}
 }
 
 // otherObstacles explains the paths that were no candidates.

@@ -10,8 +10,12 @@ import (
 	"github.com/nicd/nicd/internal/hold"
 )
 
-// restoreWithin bounds the wait for links to be back. One that is slower still goes on its way.
-const restoreWithin = time.Second
+const (
+	// restoreWithin bounds the wait for links to be back. One that is slower still goes on its way.
+	restoreWithin = time.Second
+	// freshFor is how long the proofs of a switch's check serve for its move.
+	freshFor = 250 * time.Millisecond
+)
 
 // An exchange is one state machine, and the work on real links that it asks for.
 type exchange struct {
@@ -20,6 +24,8 @@ type exchange struct {
 	// intent and its deadline are set before each switch.
 	intent   hold.Intent
 	deadline time.Time
+	// checked is when this switch began to prove its paths, if it has before it moves them.
+	checked time.Time
 	// invalid, if set, is why the switch cannot begin.
 	invalid *commands.Failure
 
@@ -106,7 +112,7 @@ func (x *exchange) move() {
 		x.done(x.invalid)
 		return
 	}
-	rehearsal := b.rehearse(x.intent)
+	rehearsal := b.rehearse(x.intent, x.checked)
 	x.await(rehearsal.Finished, x.deadline, func(overtaken bool) {
 		legs, refusal := rehearsal.End()
 		if overtaken || x.refuse(refusal) {
@@ -123,8 +129,12 @@ func (x *exchange) move() {
 	})
 }
 
-func (b *Board) rehearse(intent hold.Intent) *failover.Rehearsal {
-	return b.engine.Rehearse(b.queue.Now(), intent, b.scope(intent.Claim), b.standing(intent))
+func (b *Board) rehearse(intent hold.Intent, since time.Time) *failover.Rehearsal {
+	now := b.queue.Now()
+	if now.Sub(since) > freshFor {
+		since = now
+	}
+	return b.engine.Rehearse(now, since, intent, b.scope(intent.Claim), b.standing(intent))
 }
 
 // refuse ends the move if there is a refusal that is not overridden.
@@ -153,8 +163,12 @@ func failureOf(refusal *api.Refusal) *commands.Failure {
 // keep succeeds even if the disk fails: the group has decided, and the holds stand in memory.
 func (x *exchange) keep() {
 	b := x.board
+	before := b.records.Book
 	b.records.Book = b.kept(x.intent)
-	x.setProvisional(false)
+	if x.setProvisional(false); b.records.Equal(before) {
+		x.done(nil)
+		return
+	}
 	b.save(func(error) { x.done(nil) })
 }
 

@@ -52,7 +52,8 @@ func (sh *share) Call(deadline time.Time, answer func(agreement.Answer)) {
 
 func (sh *share) Check(deadline time.Time, answer func(agreement.Answer)) {
 	b, intent := sh.board, sh.proposal.Intent
-	rehearsal := b.rehearse(intent)
+	sh.checked = b.queue.Now()
+	rehearsal := b.rehearse(intent, sh.checked)
 	b.queue.When(func() bool { return sh.over || rehearsal.Finished() }, deadline, func() {
 		legs, refusal := rehearsal.End()
 		verdict := sh.weigh(sh.desertion(), refusal)

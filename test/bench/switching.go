@@ -16,7 +16,7 @@ import (
 )
 
 // idleGap lets the daemon and the runtime fall asleep between two samples.
-const idleGap = 5 * time.Millisecond
+const idleGap = 2 * time.Millisecond
 
 func switchFigures() []figure {
 	return []figure{
@@ -28,8 +28,9 @@ func switchFigures() []figure {
 		{name: "HDC, reading a link in Go", unit: " ns", target: 20, trial: sampled(1, readInGo)},
 		{name: "HDC, reading a link in C", unit: " ns", target: 20, trial: sampled(1, readInC)},
 		{name: "HDC, failover to runtime awake", unit: " µs", target: 200, trial: sampled(1, wakeOnFailover)},
-		{name: "switch of 16 nodes, the first", unit: " ms", target: 100, spec: lab.Spec{Nodes: 16}, trial: sampled(1, switchRail)},
-		{name: "switch of 16 nodes, later ones", unit: " ms", target: 100, spec: lab.Spec{Nodes: 16}, trial: sampled(9, switchRail)},
+		{name: "switch of 16 nodes, one rank, the first", unit: " ms", target: 100, spec: lab.Spec{Nodes: 16}, trial: sampled(1, switchRanks(1))},
+		{name: "switch of 16 nodes, one rank", unit: " ms", target: 100, spec: lab.Spec{Nodes: 16}, trial: sampled(5, switchRanks(1))},
+		{name: "switch of 16 nodes, every rank", unit: " ms", target: 100, spec: lab.Spec{Nodes: 16}, trial: sampled(5, switchRanks(16))},
 	}
 }
 
@@ -148,17 +149,24 @@ func wakeOnFailover(ctx context.Context, l *lab.Lab, channel *hdc.Channel) (floa
 	return 1000 * milliseconds(awake.Sub(status.Links[0].Since)), nil
 }
 
-// switchRail moves every node's rank, and so 120 links, to the other rail.
-func switchRail(ctx context.Context, l *lab.Lab, channel *hdc.Channel) (float64, error) {
-	request := api.SwitchRequest{DrainRails: []string{"r0"}}
-	if link, _ := channel.Link(1); link.Port == hdc.BackupPort {
-		request = api.SwitchRequest{UndrainRails: []string{"r0"}}
+// switchRanks moves the first few ranks to their backup ports, or back.
+func switchRanks(count int) sample {
+	return func(ctx context.Context, l *lab.Lab, channel *hdc.Channel) (float64, error) {
+		var ranks []uint32
+		links := 0
+		for rank := range count {
+			ranks, links = append(ranks, uint32(rank)), links+len(l.Nodes)-1-rank
+		}
+		request := api.SwitchRequest{Backup: ranks}
+		if link, _ := channel.Link(1); link.Port == hdc.BackupPort {
+			request = api.SwitchRequest{Default: ranks}
+		}
+		time.Sleep(500 * time.Millisecond) // for the daemons to finish starting, or logging the last switch
+		began := time.Now()
+		result, err := l.Nodes[0].Client().Switch(ctx, request)
+		if err == nil && len(result.Moves) != links {
+			err = fmt.Errorf("%d links moved, not %d", len(result.Moves), links)
+		}
+		return milliseconds(time.Since(began)), err
 	}
-	began := time.Now()
-	result, err := l.Nodes[0].Client().Switch(ctx, request)
-	took := time.Since(began)
-	if links := len(l.Nodes) * (len(l.Nodes) - 1) / 2; err == nil && len(result.Moves) != links {
-		err = fmt.Errorf("%d links moved, not %d", len(result.Moves), links)
-	}
-	return milliseconds(took), errors.Join(err, lab.Pause(ctx, 400*time.Millisecond))
 }

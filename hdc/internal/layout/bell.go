@@ -3,6 +3,7 @@ package layout
 import (
 	"os"
 	"syscall"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -21,16 +22,26 @@ func NewBell(fd int) Bell {
 	return Bell{file, raw}
 }
 
+// These calls cannot block, so they go round the runtime, which would otherwise wake its monitor thread for each.
+func transfer(call, fd uintptr, bytes []byte, flags int) (int, syscall.Errno) {
+	size, _, errno := unix.RawSyscall6(call, fd, uintptr(unsafe.Pointer(&bytes[0])), uintptr(len(bytes)), uintptr(flags|unix.MSG_DONTWAIT), 0, 0)
+	return int(size), errno
+}
+
 // Ring never blocks. If it fails, the bell is ringing already, or the other side has gone.
 func (b Bell) Ring() {
-	_ = b.raw.Control(func(fd uintptr) { _ = unix.Send(int(fd), []byte{1}, unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL) })
+	_ = b.raw.Control(func(fd uintptr) { _, _ = transfer(unix.SYS_SENDTO, fd, []byte{1}, unix.MSG_NOSIGNAL) })
 }
 
 // Wait sleeps until the bell rings. It reports false once either side has closed it.
-func (b Bell) Wait() bool {
-	var rings [512]byte
-	_, err := b.file.Read(rings[:])
-	return err == nil
+func (b Bell) Wait() (rung bool) {
+	err := b.raw.Read(func(fd uintptr) bool {
+		var rings [512]byte
+		size, errno := transfer(unix.SYS_RECVFROM, fd, rings[:], 0)
+		rung = size > 0
+		return errno != unix.EAGAIN
+	})
+	return rung && err == nil
 }
 
 // Close ends any Wait, on both sides.
