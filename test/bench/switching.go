@@ -7,6 +7,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strconv"
+	"syscall"
 	"time"
 
 	"github.com/nicd/nicd/commands"
@@ -125,9 +126,10 @@ func readInC(ctx context.Context, l *lab.Lab, _ *hdc.Channel) (float64, error) {
 }
 
 // wakeOnFailover takes the time of the decision from the link's status. The two processes share a clock.
+// The peer's daemon is stopped, since it would take the runtime's core, which on a host of its own it could not.
 func wakeOnFailover(ctx context.Context, l *lab.Lab, channel *hdc.Channel) (float64, error) {
 	from, to := l.Nodes[0].Ports[0], l.Nodes[1].Ports[0]
-	if err := errors.Join(to.Blackhole(lab.BothWays), lab.Pause(ctx, idleGap)); err != nil {
+	if err := errors.Join(to.Node.Process().Signal(syscall.SIGSTOP), to.Blackhole(lab.BothWays), lab.Pause(ctx, idleGap)); err != nil {
 		return 0, err
 	}
 	channel.SetActive(1, true)
