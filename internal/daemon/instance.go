@@ -37,6 +37,9 @@ type instance struct {
 	engine    *failover.Engine
 	ports     []linkstate.Port
 	adopted   int
+	// unrouted are courses that the steerer gets at routesDue.
+	unrouted  []failover.Steering
+	routesDue time.Time
 
 	closers []func()
 	tasks   *errgroup.Group
@@ -153,6 +156,7 @@ func (in *instance) openParts() (ports []linkstate.Port, err error) {
 func (in *instance) stop() error {
 	in.cancel()
 	err := in.tasks.Wait()
+	in.route()
 	if flushErr := in.steerer.Flush(); flushErr != nil {
 		in.announcef(api.EventKernelError, "cannot update the kernel: %v", flushErr)
 	}

@@ -2,7 +2,6 @@ package daemon
 
 import (
 	"context"
-	"runtime"
 	"time"
 
 	"github.com/nicd/nicd/bpf"
@@ -13,8 +12,13 @@ import (
 	"github.com/nicd/nicd/linkstate"
 )
 
-// A loop that is this late has been stopped or starved, and an operator should know.
-const stallAfter = time.Second
+const (
+	// A loop that is this late has been stopped or starved, and an operator should know.
+	stallAfter = time.Second
+	// The routes of a move wait this long if a runtime has to hear of it. No packet waits
+	// for them, and writing them at real-time priority would keep the runtime off a core.
+	runtimesFirst = 500 * time.Microsecond
+)
 
 type inputs struct {
 	ports    chan []linkstate.Port
@@ -43,7 +47,7 @@ func (in *instance) loop(ctx context.Context, from inputs) error {
 		for in.step(); in.runBoard(); {
 			in.step()
 		}
-		due := schedule.Earliest(in.engine.Due(), in.board.Due())
+		due := schedule.Earliest(in.routesDue, schedule.Earliest(in.engine.Due(), in.board.Due()))
 		if err := in.timer.set(due); err != nil {
 			return err
 		}
@@ -80,7 +84,7 @@ func (in *instance) step() {
 	for _, s := range work.Steerings {
 		in.datapath.Steer(s.Link, s.Course.Via, s.Course.Standby)
 	}
-	in.board.Report(work.Reports)
+	toldRuntime := in.board.Report(work.Reports)
 	for _, letter := range work.Letters {
 		if letter.Message.Proof != nil {
 			in.transport.Prove(letter.Link, letter.Path, letter.Message)
@@ -91,13 +95,21 @@ func (in *instance) step() {
 	for _, path := range work.Probes {
 		in.transport.Probe(path, in.datapath.Probe(path))
 	}
-	if len(work.Reports) > 0 {
-		runtime.Gosched() // the runtimes' goroutines go before the routes, which no packet waits for
+	now := time.Now()
+	if in.unrouted == nil && toldRuntime && len(work.Steerings) > 0 {
+		in.routesDue = now.Add(runtimesFirst)
 	}
-	for _, s := range work.Steerings {
+	if in.unrouted = append(in.unrouted, work.Steerings...); !now.Before(in.routesDue) {
+		in.route()
+	}
+	in.announce(in.engine.Done(now)...)
+}
+
+func (in *instance) route() {
+	for _, s := range in.unrouted {
 		in.steerer.SetCourse(s.Link, s.Course)
 	}
-	in.announce(in.engine.Done(time.Now())...)
+	in.unrouted, in.routesDue = nil, time.Time{}
 }
 
 func (in *instance) bind(ports []linkstate.Port) {

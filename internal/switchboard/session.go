@@ -72,13 +72,14 @@ func (b *Board) Shared(rank uint32) *Session {
 	return s
 }
 
-// Report passes the engine's news on to the runtimes. It may be called at any time.
-func (b *Board) Report(reports []failover.Report) {
+// Report passes the engine's news on to the runtimes, and says whether any was concerned. It may be called at any time.
+func (b *Board) Report(reports []failover.Report) (told bool) {
 	for _, report := range reports {
 		for _, s := range b.sessions {
-			s.showLink(report)
+			told = s.showLink(report) || told
 		}
 	}
+	return told
 }
 
 func (s *Session) owns(link int) bool {
@@ -86,10 +87,11 @@ func (s *Session) owns(link int) bool {
 	return view.Local(link).Address == s.home && s.group.RanksAt(view.Remote(link).Address) != nil
 }
 
-func (s *Session) showLink(report failover.Report) {
-	if s.Channel != nil && s.owns(report.Link) {
+func (s *Session) showLink(report failover.Report) (shown bool) {
+	if shown = s.Channel != nil && s.owns(report.Link); shown {
 		s.Channel.Link(report)
 	}
+	return shown
 }
 
 // showPending gives a switch that wants the rank's vote first, and then its own.
