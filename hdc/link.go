@@ -89,12 +89,8 @@ func (c *Channel) Link(rank uint32) (link Link, result commands.Result) {
 	if int(rank) >= a.memory.Ranks() {
 		return Link{}, commands.Para
 	}
-	words := (*[layout.LinkWords]uint64)(unsafe.Pointer(&link))
-	for cell := a.memory.Link(rank); ; {
-		if cell.Read(cell.Sequence(), words[:]) {
-			return link, a.freshness()
-		}
-	}
+	a.memory.ReadLink(rank, (*[layout.LinkWords]uint64)(unsafe.Pointer(&link)))
+	return link, a.freshness()
 }
 
 // A Pending is the switch that is under way. With none, Request is empty.

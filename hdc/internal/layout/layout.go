@@ -100,6 +100,20 @@ func (m *Memory) cell(at, size int) Cell { return Cell{m.words[at:], size} }
 // Link is the cell of the link to a rank below Ranks.
 func (m *Memory) Link(rank uint32) Cell { return m.cell(m.links+int(rank)*linkCellWords, LinkWords) }
 
+// ReadLink reads that cell until it has a whole value. Runtimes do so for every send, so it is written out in full.
+func (m *Memory) ReadLink(rank uint32, to *[LinkWords]uint64) {
+	cell := (*[linkCellWords]atomic.Uint64)(m.words[m.links+int(rank)*linkCellWords:])
+	for {
+		sequence := cell[0].Load()
+		from := (*[LinkWords]atomic.Uint64)(cell[1+sequence&1*LinkWords:])
+		to[0], to[1], to[2], to[3], to[4] = from[0].Load(), from[1].Load(), from[2].Load(), from[3].Load(), from[4].Load()
+		to[5], to[6], to[7], to[8], to[9] = from[5].Load(), from[6].Load(), from[7].Load(), from[8].Load(), from[9].Load()
+		if cell[0].Load() == sequence {
+			return
+		}
+	}
+}
+
 // TableChanges grows after the links or the pending switch have changed.
 func (m *Memory) TableChanges() *atomic.Uint64 { return &m.words[wordTableChanges] }
 

@@ -72,6 +72,10 @@ func TestAReadIsNeverTorn(t *testing.T) {
 			t.Errorf("read %v", value)
 			break
 		}
+		if m.ReadLink(0, (*[LinkWords]uint64)(value)); slices.Min(value) != slices.Max(value) {
+			t.Errorf("read the link %v", value)
+			break
+		}
 	}
 	enough.Store(true)
 	<-written
