@@ -85,12 +85,18 @@ const (
 // Link reads the link to a rank, with no system call, lock or allocation. It returns Para for a rank outside the group.
 // With Stale it returns the last word of a daemon that has stopped.
 func (c *Channel) Link(rank uint32) (link Link, result commands.Result) {
+	result = c.ReadLink(rank, &link)
+	return link, result
+}
+
+// ReadLink is Link for a send path, where returning a Link would cost more than reading it.
+func (c *Channel) ReadLink(rank uint32, link *Link) commands.Result {
 	a := c.current.Load()
 	if int(rank) >= a.memory.Ranks() {
-		return Link{}, commands.Para
+		return commands.Para
 	}
-	a.memory.ReadLink(rank, (*[layout.LinkWords]uint64)(unsafe.Pointer(&link)))
-	return link, a.freshness()
+	a.memory.ReadLink(rank, (*[layout.LinkWords]uint64)(unsafe.Pointer(link)))
+	return a.freshness()
 }
 
 // A Pending is the switch that is under way. With none, Request is empty.

@@ -42,9 +42,10 @@ func overControlSocket(ctx context.Context, l *lab.Lab, _ *hdc.Channel) (float64
 
 func readInGo(_ context.Context, _ *lab.Lab, channel *hdc.Channel) (float64, error) {
 	const reads = 10_000_000
+	var link hdc.Link
 	began := time.Now()
 	for range reads {
-		if link, result := channel.Link(1); result != commands.Success || link.State != hdc.Ready {
+		if result := channel.ReadLink(1, &link); result != commands.Success || link.State != hdc.Ready {
 			return 0, fmt.Errorf("read %+v, %v", link, result)
 		}
 	}
