@@ -98,6 +98,8 @@ func (d *Device) begin(order Order) Step {
 		return refuse(order, Para, "switch %d is late: the latest is %d", order.Number, d.number)
 	case numbered && order.Number == d.number && !same:
 		return refuse(order, Para, "switch %d was another request", d.number)
+	case numbered && order.Number == d.number && d.phase == idle && d.outcome.Status == SwitchSuccess:
+		return refuse(order, Para, "switch %d is over: the next needs a higher number", d.number)
 	case numbered && order.Number == d.number, !numbered && same && d.undecided():
 		return d.repeat()
 	case d.phase != idle:

@@ -1,7 +1,7 @@
 // Package hdc attaches a runtime to nicd over shared memory. Through a Channel one rank
 // reads its link table, runs switches and votes on them. docs/runtimes.md is the guide.
 //
-// A Channel is safe for concurrent use, but it carries one command at a time.
+// A Channel is safe for concurrent use, except that one goroutine at a time gives commands and polls for statuses.
 // If the daemon restarts, the Channel attaches again by itself.
 package hdc
 
@@ -44,6 +44,11 @@ type Channel struct {
 	current atomic.Pointer[attachment]
 
 	writing sync.Mutex // guards the host's words of the memory, the reading of statuses, and replacing current
+	ticket  uint64     // of the latest command, on any attachment
+	// unanswered: that command has had no status. lost: its daemon has gone, and Poll has yet to say so.
+	unanswered, lost bool
+	refusal          atomic.Pointer[commands.Failure] // of the last attempt to attach again
+
 	changed signal
 	posted  signal
 
@@ -69,6 +74,7 @@ func Attach(ctx context.Context, options Options) (*Channel, error) {
 }
 
 // Close detaches. A switch that this rank has left undecided is rolled back.
+// Changed and Posted fire once more, and then never.
 func (c *Channel) Close() {
 	c.stop()
 	<-c.stopped
@@ -116,7 +122,8 @@ func (c *Channel) reattach(ctx context.Context) *attachment {
 			return nil
 		case <-time.After(wait):
 		}
-		if next, failure := attach(ctx, c.socket, c.hello); failure == nil {
+		next, failure := attach(ctx, c.socket, c.hello)
+		if c.refusal.Store(failure); failure == nil {
 			c.replace(next)
 			return next
 		}
@@ -127,6 +134,7 @@ func (c *Channel) replace(next *attachment) {
 	c.writing.Lock()
 	defer c.writing.Unlock()
 	old := c.current.Swap(next)
+	c.lost, c.unanswered = c.lost || c.unanswered, false
 	for rank := range uint32(min(old.memory.Ranks(), next.memory.Ranks())) {
 		next.memory.Mark(rank).Store(old.memory.Mark(rank).Load() & layout.MarkActive)
 	}

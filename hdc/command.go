@@ -3,6 +3,7 @@ package hdc
 import (
 	"context"
 	"runtime"
+	"time"
 
 	"github.com/nicd/nicd/commands"
 )
@@ -10,12 +11,21 @@ import (
 // Submit posts a command without waiting, and returns the ticket that its status will bear.
 // It replaces an earlier command that the daemon has not read yet.
 func (c *Channel) Submit(order commands.Order) (ticket uint64, result commands.Result) {
-	result = c.write(func(a *attachment) { ticket = a.memory.WriteCommand(order) })
+	_, ticket, result = c.submit(order)
 	return ticket, result
 }
 
-// Poll returns the next status without waiting. Its ticket is zero if no command asked for it.
-// The result is Again if there is none, and NoDaemon if none can come.
+func (c *Channel) submit(order commands.Order) (asked *attachment, ticket uint64, result commands.Result) {
+	result = c.write(func(a *attachment) {
+		c.ticket++
+		asked, ticket, c.unanswered, c.lost = a, c.ticket, !a.stale.Load(), false
+		a.memory.WriteCommand(ticket, order)
+	})
+	return asked, ticket, result
+}
+
+// Poll returns the next status without waiting. Its ticket is zero if no command asked for it. The result is Again if there
+// is none. It is NoDaemon while there is no daemon, and at least once if the daemon went without answering the latest command.
 func (c *Channel) Poll() (reply commands.Reply, ticket uint64, result commands.Result) {
 	return c.poll(c.current.Load())
 }
@@ -27,9 +37,15 @@ func (c *Channel) poll(a *attachment) (commands.Reply, uint64, commands.Result) 
 	gone := a.stale.Load() // before the read, so that a daemon's last word is not missed
 	switch ticket, reply, ok := a.memory.ReadStatus(&a.nextStatus); {
 	case ok:
+		c.unanswered = c.unanswered && ticket != c.ticket
 		return reply, ticket, commands.Success
-	case gone:
-		return commands.Reply{}, 0, commands.NoDaemon
+	case gone || c.lost:
+		c.unanswered, c.lost = false, false
+		cause := "the daemon has stopped"
+		if refusal := c.refusal.Load(); refusal != nil && refusal.Result != commands.NoDaemon {
+			cause = "cannot attach again: " + refusal.Cause
+		}
+		return commands.Failf(commands.NoDaemon, "%s", cause).Reply(0), 0, commands.NoDaemon
 	default:
 		return commands.Reply{}, 0, commands.Again
 	}
@@ -37,21 +53,34 @@ func (c *Channel) poll(a *attachment) (commands.Reply, uint64, commands.Result) 
 
 // Do posts a command and waits for its status, passing over any other. The result is Timeout if ctx ends first.
 func (c *Channel) Do(ctx context.Context, order commands.Order) commands.Reply {
-	var asked *attachment
-	var ticket uint64
-	c.write(func(a *attachment) { asked, ticket = a, a.memory.WriteCommand(order) })
+	// The call may have succeeded just now, or be past withdrawing, and the caller should hear so.
+	const lastWord = 100 * time.Millisecond
+	asked, ticket, _ := c.submit(order)
+	if reply, ok := c.await(ctx, asked, ticket); ok {
+		return reply
+	}
+	if order.Command == commands.SetPorts {
+		c.Submit(commands.Order{Command: commands.Fail, Number: order.Number})
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastWord)
+		defer cancel()
+		if reply, ok := c.await(ctx, asked, ticket); ok {
+			return reply
+		}
+	}
+	return commands.Failf(commands.Timeout, "the device did not answer %s in time", order.Command).Reply(order.Number)
+}
+
+func (c *Channel) await(ctx context.Context, asked *attachment, ticket uint64) (commands.Reply, bool) {
 	for {
 		posted := c.Posted()
 		switch reply, answered, result := c.poll(asked); {
-		case result == commands.NoDaemon:
-			return commands.Failf(result, "the daemon has stopped").Reply(order.Number)
-		case result == commands.Success && answered == ticket:
-			return reply
+		case result == commands.NoDaemon || result == commands.Success && answered == ticket:
+			return reply, true
 		case result == commands.Again:
 			select {
 			case <-posted:
 			case <-ctx.Done():
-				return commands.Failf(commands.Timeout, "the device did not answer %s in time", order.Command).Reply(order.Number)
+				return commands.Reply{}, false
 			}
 		}
 	}
@@ -87,9 +116,5 @@ func (c *Channel) SetPorts(ctx context.Context, ranks []uint32, useBackup []bool
 	for i, rank := range ranks {
 		order.Request = append(order.Request, commands.Choice{Rank: rank, Backup: useBackup[i]})
 	}
-	reply := c.Do(ctx, order)
-	if reply.Status == commands.SwitchError && reply.Result == commands.Timeout {
-		c.Submit(commands.Order{Command: commands.Fail})
-	}
-	return reply
+	return c.Do(ctx, order)
 }

@@ -178,3 +178,28 @@ func TestANodeThatCannotStoreItsVoteSaysNo(t *testing.T) {
 		c.wantHeld()
 	}
 }
+
+func TestARollbackNeedsNeitherEndsMemory(t *testing.T) {
+	t.Parallel()
+	c := newProtectedCluster(t, lab.Spec{Nodes: 3, Settings: noFailback + patientSwitch})
+	voter := c.attach(c.a, hdc.Options{Votes: true})
+	c.start(c.a, static, "drain", "a/eth0")
+	c.awaitBallot(voter)
+	c.awaitSwitch(c.b, api.SwitchInDoubt)
+	c.awaitSwitch(c.c, api.SwitchInDoubt)
+	c.a.Kill()
+	c.must(c.a.StartDaemon(), c.AwaitHome(c.ctx))
+}
+
+func TestALeaderWhoseDiskFailsCanStillAbort(t *testing.T) {
+	t.Parallel()
+	c := newProtectedCluster(t, lab.Spec{Settings: noFailback + patientSwitch})
+	voter, records := c.attach(c.a, hdc.Options{Votes: true}), c.a.StateDir()+"/switches.json"
+	drain := c.start(c.a, static, "drain", "a/eth0")
+	ballot := c.awaitBallot(voter).Ballot
+	c.must(os.Remove(records), os.Mkdir(records, 0o700))
+	voter.Vote(ballot, false)
+	drain.next("voted no")
+	c.must(c.AwaitHome(c.ctx))
+	c.awaitNoSwitch(c.Nodes...)
+}

@@ -144,6 +144,7 @@ func TestANodeThatIsDownDoesNotStopMaintenance(t *testing.T) {
 			fault(c)
 			c.wantExit(c.a, 1, "; --skip-down goes on without c", "drain", "a/eth0")
 			c.wantVia(c.a.Ports[0], c.b.Ports[0], "eth0")
+			c.wantExit(c.a, 1, "own node", "drain", "c/eth0", "--skip-down")
 			c.wantExit(c.a, 0, "left out, being down: c", "drain", "a/eth0", "c/eth0", "--skip-down")
 			c.wantVia(c.a.Ports[0], c.b.Ports[0], "eth1")
 			c.wantExit(c.b, 0, "no answer from c", "holds")
@@ -165,6 +166,17 @@ func TestRuntimesVote(t *testing.T) {
 	voter.Vote(vetoed.Ballot, false)
 	drain.next(fmt.Sprintf("node b: rank 1 of group:default (process %d) voted no", os.Getpid()))
 	c.awaitVia(from, to, "eth0")
+
+	// The target path dies while the ballot is open.
+	drain = c.start(c.c, static, "drain", "a/eth0")
+	ballot := c.awaitBallot(voter).Ballot
+	c.awaitSwitch(c.a, api.SwitchInDoubt)
+	c.must(c.b.Ports[1].Cut())
+	c.awaitVia(from, to, "eth0")
+	voter.Vote(ballot, true)
+	drain.next("b/eth1 has no carrier")
+	c.must(c.b.Ports[1].Plug(), c.Protect(c.ctx))
+	traffic.recovers()
 
 	voter.Vote(vetoed.Ballot, true) // too late for that switch, and no use to the next
 	c.wantExit(c.c, 3, "did not vote in time; --force", "drain", "a/eth0", "--timeout", "3s")

@@ -141,6 +141,8 @@ func TestTheExchangeOverTheControlSocket(t *testing.T) {
 		{`"rank": 0, "command": "wait"`, `"status":"wait-result"`},
 		{`"rank": 0, "command": "fail", "number": 4`, `"result":"para"`},
 		{`"rank": 0, "command": "all-switched"`, `"status":"switch-success"`},
+		{`"rank": 0, "command": "switch", "backup": [0], "number": 5`, `switch 5 is over`},
+		{`"rank": 0, "command": "switch", "backup": [null]`, `null.*\n400`},
 		{`"rank": 1, "command": "wait"`, `this is node a`},
 		{`"command": "wait"`, `lacks \\"rank\\".*\n400`},
 		{`"rank": 0, "comand": "wait"`, `unknown field.*\n400`},
@@ -202,7 +204,6 @@ func TestACallThatIsNotAnsweredTimesOut(t *testing.T) {
 			if cancel(); reply.Result != commands.Timeout {
 				t.Fatalf("%v: %v", useBackup, reply)
 			}
-			ranks[0].Do(ctx, commands.Order{Command: commands.Fail})
 		}
 	}
 	c.must(c.a.Process().Signal(syscall.SIGSTOP))
@@ -216,6 +217,9 @@ func TestACallThatIsNotAnsweredTimesOut(t *testing.T) {
 	if reply := ranks[0].Fail(c.ctx, 0); reply.Result != commands.Timeout {
 		t.Fatalf("withdrawing call %d: %v", ticket, reply)
 	}
+	c.awaitNoSwitch(c.Nodes...)
+	impatient() // each retry follows its withdrawal at once
+	c.shell(c.a, `! curl -sm 1 --unix-socket %s/control.sock -d '{"rank": 0, "command": "set-ports", "backup": [0]}' http://nicd/v1/commands`, c.a.RunDir())
 	c.awaitNoSwitch(c.Nodes...)
 	c.wantMoves(0)
 	c.together(ranks, switchRank0(true), "switch-success")

@@ -40,6 +40,9 @@ which rolls back a switch that has no verdict yet.`,
 		if !command.Flags().Changed("rank") {
 			return api.Refusef(api.CodeBadRequest, "--rank is missing")
 		}
+		if *timeout <= 0 {
+			return api.Refusef(api.CodeBadRequest, "--timeout must be more than zero")
+		}
 		for _, typed := range *addresses {
 			address, err := netip.ParseAddr(strings.TrimSpace(typed))
 			if err != nil {

@@ -35,7 +35,7 @@ func switchCommand(runDir *string) *cobra.Command {
 		}
 		resolved, err := client.Resolve(command.Context(), o.options())
 		if err != nil {
-			return err
+			return o.conclude(api.SwitchResult{}, err, "")
 		}
 		return o.report(resolved, render.Resolutions(resolved))
 	}

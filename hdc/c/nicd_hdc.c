@@ -32,7 +32,7 @@ enum { WORD_MAGIC, WORD_VERSION, WORD_RANKS, WORD_TABLE_CHANGES = 8, WORD_POSTED
 enum { STATUS_SLOTS = 16, STATUS_WORDS = 63, COMMAND_HEAD = 3, PENDING_HEAD = 2, LINK_WORDS = 10, LINK_CELL = 24 };
 enum { MARK_ACTIVE = 1, MARK_SUSPECT = 2 };
 enum { MAIL, TABLE, BELLS };
-enum { ATTACH_MS = 10000, FIRST_RETRY_MS = 5, LAST_RETRY_MS = 250 };
+enum { ATTACH_MS = 10000, FIRST_RETRY_MS = 5, LAST_RETRY_MS = 250, LAST_WORD_MS = 100 };
 
 #define LOAD(word) __atomic_load_n(&(word), __ATOMIC_ACQUIRE)
 #define STORE(word, value) __atomic_store_n(&(word), value, __ATOMIC_RELEASE)
@@ -52,6 +52,10 @@ struct nicd_channel {
 	struct attachment *current;
 	pthread_mutex_t lock; /* guards the host's words, the bells, next_status, and replacing current */
 	uint64_t epoch;       /* grows when the daemon goes or returns */
+	uint64_t ticket;      /* of the latest command, on any attachment */
+	/* unanswered: that command has had no status. lost: its daemon has gone, and nicd_poll has yet to say so. */
+	bool unanswered, lost;
+	struct nicd_reply absence; /* why there is no daemon */
 
 	struct sockaddr_un address;
 	char *hello;
@@ -247,6 +251,7 @@ static void go_stale_locked(struct nicd_channel *c)
 	if (a->stale)
 		return;
 	STORE(a->stale, true);
+	failure(&c->absence, NICD_NO_DAEMON, "the daemon has stopped");
 	shutdown(a->socket, SHUT_RDWR); /* the keeper waits on it, and closes it */
 	for (int bell = 0; bell < BELLS; bell++) {
 		epoll_ctl(c->sets[bell], EPOLL_CTL_DEL, a->bells[bell], NULL);
@@ -260,6 +265,8 @@ static void replace_locked(struct nicd_channel *c, struct attachment *next)
 	struct attachment *old = next->older = c->current;
 
 	STORE(c->current, next);
+	c->lost = c->lost || c->unanswered;
+	c->unanswered = false;
 	wake_locked(c);
 	if (!old)
 		return;
@@ -292,6 +299,18 @@ static enum nicd_result attach(struct nicd_channel *c, struct nicd_reply *why)
 	return NICD_SUCCESS;
 }
 
+static bool attach_again(struct nicd_channel *c)
+{
+	struct nicd_reply why;
+	enum nicd_result result = attach(c, &why);
+
+	pthread_mutex_lock(&c->lock);
+	if (result != NICD_SUCCESS)
+		failure(&c->absence, NICD_NO_DAEMON, why.cause);
+	pthread_mutex_unlock(&c->lock);
+	return result == NICD_SUCCESS;
+}
+
 static void *keep_attached(void *channel)
 {
 	struct nicd_channel *c = (struct nicd_channel *)channel;
@@ -307,7 +326,7 @@ static void *keep_attached(void *channel)
 			if (await(c->stop, POLLIN, -1, deadline_in(wait_ms)))
 				return NULL;
 			wait_ms = 2 * wait_ms < LAST_RETRY_MS ? 2 * wait_ms : LAST_RETRY_MS;
-		} while (attach(c, NULL) != NICD_SUCCESS);
+		} while (!attach_again(c));
 	}
 	return NULL;
 }
@@ -551,11 +570,12 @@ struct order {
 /* One step of FNV-1a, by words. */
 static uint64_t mix(uint64_t sum, uint64_t word) { return (sum ^ word) * 0x100000001b3ULL; }
 
-static uint64_t write_command(struct attachment *a, struct order order)
+static uint64_t write_command_locked(struct nicd_channel *c, struct order order)
 {
+	struct attachment *a = c->current;
 	/* Past one too many, the request is sure to show a rank that is unknown or named twice. */
 	uint64_t count = order.count > a->ranks ? a->ranks + 1 : order.count;
-	uint64_t ticket = a->command[0] + 1, *copy = cell_copy(a->command, command_words(a->ranks), ticket);
+	uint64_t ticket = ++c->ticket, *copy = cell_copy(a->command, command_words(a->ranks), ticket);
 	uint64_t sum = mix(0xcbf29ce484222325ULL, ticket);
 
 	STORE(copy[1], (uint64_t)order.command | count << 32);
@@ -566,6 +586,8 @@ static uint64_t write_command(struct attachment *a, struct order order)
 		sum = mix(sum, copy[i]);
 	STORE(copy[0], sum);
 	STORE(a->command[0], ticket);
+	c->unanswered = !a->stale;
+	c->lost = false;
 	return ticket;
 }
 
@@ -577,7 +599,8 @@ enum nicd_result nicd_submit(struct nicd_channel *c, enum nicd_command command, 
 
 	if (!c || (count && !request))
 		return NICD_PTR;
-	written = write_command(begin_write(c), order);
+	begin_write(c);
+	written = write_command_locked(c, order);
 	if (ticket)
 		*ticket = written;
 	return end_write(c);
@@ -609,36 +632,52 @@ static enum nicd_result take_status(struct nicd_channel *c, struct attachment *a
 	pthread_mutex_lock(&c->lock);
 	a = a ? a : c->current;
 	hush_locked(c, MAIL);
-	if (!read_status(a, reply))
-		result = a->stale ? NICD_NO_DAEMON : NICD_AGAIN;
+	if (read_status(a, reply)) {
+		c->unanswered = c->unanswered && reply->ticket != c->ticket;
+	} else if (a->stale || c->lost) {
+		c->unanswered = c->lost = false;
+		result = failure(reply, NICD_NO_DAEMON, c->absence.cause);
+	} else {
+		result = NICD_AGAIN;
+	}
 	pthread_mutex_unlock(&c->lock);
 	return result;
 }
 
 enum nicd_result nicd_poll(struct nicd_channel *c, struct nicd_reply *reply) { return c && reply ? take_status(c, NULL, reply) : NICD_PTR; }
 
+static bool await_status(struct nicd_channel *c, struct attachment *asked, uint64_t ticket, int timeout_ms, struct nicd_reply *reply)
+{
+	for (int64_t deadline = deadline_in(timeout_ms);;) {
+		enum nicd_result result = take_status(c, asked, reply);
+
+		if (result == NICD_NO_DAEMON || (result == NICD_SUCCESS && reply->ticket == ticket))
+			return true;
+		if (result == NICD_AGAIN && !await(c->sets[MAIL], POLLIN, -1, deadline))
+			return false;
+	}
+}
+
 static enum nicd_result exchange(struct nicd_channel *c, struct order order, int timeout_ms, struct nicd_reply *reply)
 {
-	int64_t deadline = deadline_in(timeout_ms);
 	struct nicd_reply unwanted;
 	struct attachment *asked;
 	uint64_t ticket;
+	bool answered;
 
 	if (!c || (order.count && !order.request))
 		return failure(reply, NICD_PTR, "a pointer is NULL");
 	reply = reply ? reply : &unwanted;
-	ticket = write_command(asked = begin_write(c), order);
+	asked = begin_write(c);
+	ticket = write_command_locked(c, order);
 	end_write(c);
-	for (;;) {
-		enum nicd_result result = take_status(c, asked, reply);
-
-		if (result == NICD_SUCCESS && reply->ticket == ticket)
-			return (enum nicd_result)reply->result;
-		if (result == NICD_NO_DAEMON)
-			return failure(reply, result, "the daemon has stopped");
-		if (result == NICD_AGAIN && !await(c->sets[MAIL], POLLIN, -1, deadline))
-			return failure(reply, NICD_TIMEOUT, "the device did not answer in time");
+	answered = await_status(c, asked, ticket, timeout_ms, reply);
+	if (!answered && order.command == NICD_SET_PORTS) {
+		/* The call may have succeeded just now, or be past withdrawing, and the caller should hear so. */
+		nicd_submit(c, NICD_FAIL, 0, NULL, 0, NULL);
+		answered = await_status(c, asked, ticket, LAST_WORD_MS, reply);
 	}
+	return answered ? (enum nicd_result)reply->result : failure(reply, NICD_TIMEOUT, "the device did not answer in time");
 }
 
 enum nicd_result nicd_switch(struct nicd_channel *c, uint64_t number, const struct nicd_choice *request, uint32_t count, int timeout_ms,
@@ -676,7 +715,6 @@ enum nicd_result nicd_set_ports(struct nicd_channel *c, const uint32_t *ranks, c
 {
 	struct order order = { NICD_SET_PORTS, 0, NULL, count };
 	struct nicd_choice *request;
-	struct nicd_reply unwanted;
 	enum nicd_result result;
 
 	if (count && (!ranks || !use_backup))
@@ -687,10 +725,7 @@ enum nicd_result nicd_set_ports(struct nicd_channel *c, const uint32_t *ranks, c
 		request[i].rank = ranks[i];
 		request[i].backup = use_backup[i];
 	}
-	reply = reply ? reply : &unwanted;
 	result = exchange(c, order, timeout_ms, reply);
 	free(request);
-	if (result == NICD_TIMEOUT && !reply->ticket)
-		nicd_submit(c, NICD_FAIL, 0, NULL, 0, NULL);
 	return result;
 }

@@ -132,7 +132,7 @@ enum nicd_result nicd_link(struct nicd_channel *channel, uint32_t rank, struct n
  */
 enum nicd_result nicd_wait_table(struct nicd_channel *channel, uint64_t *seen, int timeout_ms);
 
-/* Descriptors to poll for reading, which outlast restarts. Do not read them: call nicd_wait_table, or nicd_poll, until NICD_AGAIN. */
+/* Descriptors to poll for reading, which outlast restarts. Do not read them: call nicd_wait_table, or nicd_poll, while it returns NICD_SUCCESS. */
 int nicd_table_fd(struct nicd_channel *channel);
 int nicd_status_fd(struct nicd_channel *channel);
 
@@ -152,7 +152,10 @@ enum nicd_result nicd_suspect(struct nicd_channel *channel, uint32_t rank);
 /* Posts a command, in place of any that the daemon has not read yet. ticket may be NULL. */
 enum nicd_result nicd_submit(struct nicd_channel *channel, enum nicd_command command, uint64_t number, const struct nicd_choice *request,
 			     uint32_t count, uint64_t *ticket);
-/* Takes the next status. It returns NICD_AGAIN if there is none, and NICD_NO_DAEMON if none can come. */
+/*
+ * Takes the next status, or returns NICD_AGAIN. It returns NICD_NO_DAEMON while there is no daemon,
+ * and at least once if the daemon went without answering the latest command.
+ */
 enum nicd_result nicd_poll(struct nicd_channel *channel, struct nicd_reply *reply);
 
 /*

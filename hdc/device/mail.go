@@ -5,6 +5,9 @@ import (
 	"github.com/nicd/nicd/hdc/internal/layout"
 )
 
+// Looking over this many marks costs as much as taking in one choice.
+const marksPerChoice = 128
+
 // inbox is the host's words as they were last read.
 type inbox struct {
 	ticket, vote, markChanges uint64
@@ -17,13 +20,15 @@ type Mail struct {
 	Ticket  uint64
 	Order   commands.Order
 	Damaged bool
+	// Skipped: a command was replaced before it could be read.
+	Skipped bool
 
 	// Ballot is zero if there is no new vote.
 	Ballot uint64
 	Yes    bool
 
 	Marks []Mark
-	// Cost is how many words had to be read, so that the caller can pace the runtime.
+	// Cost is the work that it took, counted in choices, so that the caller can pace the runtime.
 	Cost int
 }
 
@@ -41,9 +46,10 @@ func (c *Channel) Receive() (mail Mail, ok bool) {
 	if ticket := c.memory.Ticket(); ticket != c.inbox.ticket {
 		order, whole := c.memory.ReadCommand(ticket)
 		// A command that has been replaced is not damaged. The bell rings again for the new one.
-		if c.inbox.ticket = ticket; whole || ticket == c.memory.Ticket() {
+		if whole || ticket == c.memory.Ticket() {
 			mail = Mail{Ticket: ticket, Order: order, Damaged: !whole, Cost: len(order.Request)}
 		}
+		mail.Skipped, c.inbox.ticket = !whole || ticket != c.inbox.ticket+1, ticket
 		if !whole {
 			mail.Cost = len(c.inbox.marks)
 		}
@@ -53,7 +59,7 @@ func (c *Channel) Receive() (mail Mail, ok bool) {
 	}
 	if changes := c.memory.MarkChanges().Load(); changes != c.inbox.markChanges {
 		c.inbox.markChanges, mail.Marks = changes, c.readMarks()
-		mail.Cost += len(c.inbox.marks)
+		mail.Cost += len(c.inbox.marks)/marksPerChoice + len(mail.Marks)
 	}
 	return mail, true
 }

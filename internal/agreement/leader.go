@@ -65,6 +65,7 @@ func (c *campaign) call() {
 		if c.Proposal.Call != nil {
 			c.deadline = c.queue.Now().Add(c.Timeout)
 		}
+		named := len(c.Proposal.Changes)
 		if c.SkipDown {
 			c.skip(p)
 		}
@@ -77,6 +78,8 @@ func (c *campaign) call() {
 			c.dismiss(refusal)
 		case refusal != nil:
 			c.dismiss(refusal)
+		case named > 0 && len(c.Proposal.Changes) == 0:
+			c.dismiss(api.Refusef(api.CodeNodeDown, "only a port's own node can change its holds, and %s is down", text.List(c.result.Skipped)))
 		case c.idle() && !slices.ContainsFunc(c.Proposal.Changes, func(change hold.Change) bool { return !change.Hold }):
 			c.dismiss(nil) // a repeat succeeds, whatever has become of the paths since
 		default:

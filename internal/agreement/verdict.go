@@ -13,14 +13,20 @@ const (
 	remindAfter = 5 * time.Second
 )
 
-// decide stores a verdict, however many tries that takes, and only then tells it.
+// decide stores a verdict, and only then tells it. A commit takes as many tries as it must.
+// An abort can do without, since the undecided record that is on disk means the same after a restart.
 func (n *Node) decide(d Decision, told func(unconfirmed []string)) {
 	n.leading[d.ID] = true
 	n.records.putDecision(d)
-	n.saveForSure(func() {
+	tell := func() {
 		delete(n.leading, d.ID)
 		n.proclaim(d, told)
-	})
+	}
+	if d.Verdict == Commit {
+		n.saveForSure(tell)
+	} else {
+		n.site.Save(func(error) { tell() })
+	}
 }
 
 func (n *Node) saveForSure(then func()) {

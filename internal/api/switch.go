@@ -1,6 +1,9 @@
 package api
 
 import (
+	"bytes"
+	"encoding/json"
+	"errors"
 	"fmt"
 	"net/netip"
 	"time"
@@ -22,10 +25,21 @@ type SwitchOptions struct {
 	Force bool `json:"force,omitempty"`
 }
 
+// Ranks is a list that refuses null, which the decoder would take for rank 0.
+type Ranks []uint32
+
+// UnmarshalJSON reads a list of numbers.
+func (r *Ranks) UnmarshalJSON(list []byte) error {
+	if list[0] == '[' && bytes.Contains(list, []byte("null")) {
+		return errors.New("a rank cannot be null")
+	}
+	return json.Unmarshal(list, (*[]uint32)(r))
+}
+
 // A SwitchRequest is the body of POST /v1/switch. It names ports by rank, by pattern or by rail.
 type SwitchRequest struct {
-	Backup       []uint32 `json:"backup,omitempty"`
-	Default      []uint32 `json:"default,omitempty"`
+	Backup       Ranks    `json:"backup,omitempty"`
+	Default      Ranks    `json:"default,omitempty"`
 	Drain        []string `json:"drain,omitempty"`
 	Undrain      []string `json:"undrain,omitempty"`
 	DrainRails   []string `json:"drain_rails,omitempty"`
@@ -140,11 +154,11 @@ type Runtime struct {
 
 // A Command is the body of POST /v1/commands.
 type Command struct {
-	Rank    *uint32  `json:"rank"`
-	Command string   `json:"command"`
-	Number  uint64   `json:"number,omitempty"`
-	Backup  []uint32 `json:"backup,omitempty"`
-	Default []uint32 `json:"default,omitempty"`
+	Rank    *uint32 `json:"rank"`
+	Command string  `json:"command"`
+	Number  uint64  `json:"number,omitempty"`
+	Backup  Ranks   `json:"backup,omitempty"`
+	Default Ranks   `json:"default,omitempty"`
 }
 
 // A CommandReply is the device's answer to a Command.

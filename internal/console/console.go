@@ -30,6 +30,8 @@ type Console struct {
 	awaited uint64 // the ticket of the command that has no answer yet
 	overdue <-chan time.Time
 	ballot  uint64 // the latest that was printed
+	// garbled: the last switch was mistyped, so a verdict would go to the one before it.
+	garbled bool
 	// trouble is the first thing that went wrong on the host's side. The device's answers are no trouble.
 	trouble *commands.Failure
 }
@@ -60,6 +62,7 @@ func (c *Console) Run(ctx context.Context, input io.Reader) error {
 		case <-posted:
 		case <-changed:
 		case <-c.overdue:
+			c.Channel.Submit(commands.Order{Command: commands.Fail}) // so that what is called a failure here is one
 			err = c.giveUp(commands.Failf(commands.Timeout, "the device did not answer within %v", c.Timeout))
 		case line, more := <-next:
 			if !more {
@@ -84,13 +87,11 @@ func (c *Console) ending(inputErr error) error {
 	}
 }
 
-var errNoDaemon = commands.Failf(commands.NoDaemon, "the daemon has stopped")
-
 func (c *Console) printStatuses() error {
 	for {
 		switch reply, ticket, result := c.Channel.Poll(); {
 		case result == commands.NoDaemon && c.awaited != 0:
-			return c.giveUp(errNoDaemon)
+			return c.giveUp(&commands.Failure{Result: result, Cause: reply.Cause})
 		case result != commands.Success:
 			return nil
 		case ticket == c.awaited:
@@ -112,12 +113,19 @@ func (c *Console) obey(line string) error {
 	case "links":
 		return c.printLinks()
 	case "yes", "no":
+		if c.ballot == 0 {
+			return c.giveUp(commands.Failf(commands.Para, "no ballot has come"))
+		}
 		c.Channel.Vote(c.ballot, word == "yes")
 		return nil
 	}
 	order, err := commands.ParseOrder(line)
 	if failure, ok := errors.AsType[*commands.Failure](err); ok {
+		c.garbled = c.garbled || strings.HasPrefix(strings.ToLower(line), "sw")
 		return c.giveUp(failure)
+	}
+	if c.garbled = c.garbled && order.Command != commands.Switch; c.garbled && (order.Command == commands.Wait || order.Command == commands.AllSwitched) {
+		return c.giveUp(commands.Failf(commands.Para, "%s follows a switch that could not be read", order.Command))
 	}
 	ticket, result := c.Channel.Submit(order)
 	// The daemon may have been restarted a moment ago, and the channel is then about to attach again.
@@ -125,7 +133,8 @@ func (c *Console) obey(line string) error {
 		select {
 		case <-time.After(10 * time.Millisecond):
 		case <-patience:
-			return c.giveUp(errNoDaemon)
+			reply, _, _ := c.Channel.Poll()
+			return c.giveUp(&commands.Failure{Result: result, Cause: reply.Cause})
 		}
 	}
 	c.awaited, c.overdue = ticket, time.After(c.Timeout)

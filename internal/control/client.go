@@ -100,6 +100,11 @@ var errNoDaemon = errors.New("cannot reach the daemon (is nicd running?)")
 // do posts an order or, with none, gets. It waits for the start of the answer for as long as patience, or for ever with zero.
 func (c *Client) do(ctx context.Context, patience time.Duration, path string, order any, read func(*json.Decoder) error) error {
 	method, sent := http.MethodGet, new(bytes.Buffer)
+	if patience == 0 { // the daemon's own timeout is no use if it has stalled
+		if _, err := c.Status(ctx); err != nil {
+			return err
+		}
+	}
 	if order != nil {
 		method = http.MethodPost
 		if err := json.NewEncoder(sent).Encode(order); err != nil {

@@ -133,7 +133,19 @@ func (d *daemon) Command(ctx context.Context, caller localsock.Caller, request a
 	}
 	order := commands.Order{Command: name, Number: request.Number, Request: switchboard.RequestOf(request.Backup, request.Default)}
 	command := switchboard.NewCommand(order, rank, group, in.view.Directory)
-	return ask(ctx, in, func(board *switchboard.Board, done func(api.CommandReply, *api.Refusal)) {
-		board.Shared(rank).Command(command, func(reply commands.Reply) { done(api.ReplyOf(reply), nil) })
+	answered := false // for the board's goroutine
+	reply, err := ask(ctx, in, func(board *switchboard.Board, done func(api.CommandReply, *api.Refusal)) {
+		board.Shared(rank).Command(command, func(reply commands.Reply) {
+			answered = true
+			done(api.ReplyOf(reply), nil)
+		})
 	})
+	if err != nil && name == commands.SetPorts {
+		in.onBoard(func(board *switchboard.Board) {
+			if !answered {
+				board.Shared(rank).Withdraw()
+			}
+		})
+	}
+	return reply, err
 }

@@ -47,7 +47,7 @@ func (e *Engine) goal(now time.Time, l *link) goal {
 // onErrand reports whether a switch has sent the link somewhere and no hold is in the way.
 // One that is in the way may be the peer's, for the same switch, so the errand waits for it to go.
 func (l *link) onErrand() bool {
-	return l.errand.path != nil && l.level(l.errand.path) <= l.level(l.via)
+	return l.errand.path != nil && l.level(l.errand.path) < max(l.level(l.via), softlyBarred)
 }
 
 func (e *Engine) dispatch(now, provenSince time.Time, l *link, to *path) {

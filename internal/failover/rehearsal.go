@@ -81,20 +81,26 @@ func (r *Rehearsal) End() (legs []Leg, refusal *api.Refusal) {
 	return legs, refusal
 }
 
-// Perform sends each link to its path, after End and SetHolds. It returns where those that must move are now.
-func (r *Rehearsal) Perform(now time.Time) (reserved []commands.ReservedLink) {
-	r.tryouts = slices.DeleteFunc(r.tryouts, func(t *tryout) bool { return t.to == nil })
+// Reserved returns where the links that must move are now, after End.
+func (r *Rehearsal) Reserved() (reserved []commands.ReservedLink) {
 	for _, t := range r.tryouts {
-		l := t.link
-		if t.suits(l.via) {
-			t.to = l.via // the peer was first
-		} else {
-			home, via := l.home.ends(), l.via.ends()
+		if t.to != nil && !t.suits(t.link.via) {
+			home, via := t.link.home.ends(), t.link.via.ends()
 			reserved = append(reserved, commands.ReservedLink{Local: home.Sender, Remote: home.Receiver, ViaLocal: via.Sender, ViaRemote: via.Receiver})
 		}
-		r.engine.dispatch(now, r.began, l, t.to)
 	}
 	return reserved
+}
+
+// Perform sends each link to its path, after End and SetHolds.
+func (r *Rehearsal) Perform(now time.Time) {
+	r.tryouts = slices.DeleteFunc(r.tryouts, func(t *tryout) bool { return t.to == nil })
+	for _, t := range r.tryouts {
+		if t.suits(t.link.via) {
+			t.to = t.link.via // the peer was first
+		}
+		r.engine.dispatch(now, r.began, t.link, t.to)
+	}
 }
 
 // Settled reports whether both ends of every link are done moving, after Perform.
@@ -105,7 +111,7 @@ func (r *Rehearsal) Settled() bool {
 	return r.arrived == len(r.tryouts)
 }
 
-// Mishap returns a refusal for the first link that Perform did not get to a path that suits it.
+// Mishap returns a refusal for the first link that is not on a path that suits it, after Perform.
 func (r *Rehearsal) Mishap() *api.Refusal {
 	for i, t := range r.tryouts {
 		switch l := t.link; {

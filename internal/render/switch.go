@@ -42,6 +42,8 @@ func SwitchResult(result api.SwitchResult, done string) string {
 		out.WriteString("dry run: nothing would change\n")
 	case !result.Changed:
 		out.WriteString("nothing changed\n")
+	case result.DryRun && len(result.Moves) == 0:
+		out.WriteString("dry run: would succeed, and move no link\n")
 	case result.DryRun:
 		out.WriteString("dry run: would move " + moved + "\n")
 	case len(result.Moves) == 0:

@@ -89,7 +89,7 @@ func (r *runtime) receive(ctx context.Context) {
 			return
 		}
 		r.deliver(mail)
-		rings := 1 + mail.Cost/wordsPerRing
+		rings := 1 + mail.Cost/choicesPerRing
 		if limiter.WaitN(ctx, rings) != nil || r.conn.Limiter.WaitN(ctx, rings) != nil {
 			return
 		}
@@ -99,6 +99,9 @@ func (r *runtime) receive(ctx context.Context) {
 func (r *runtime) deliver(mail device.Mail) {
 	if mail.Ballot != 0 {
 		r.Do(func(*switchboard.Board) { r.session.Vote(mail.Ballot, mail.Yes) })
+	}
+	if mail.Skipped { // it may have been a withdrawal
+		r.Do(func(*switchboard.Board) { r.session.Withdraw() })
 	}
 	reply := func(reply commands.Reply) { r.outbox.post(mail.Ticket, reply) }
 	if mail.Damaged {

@@ -22,8 +22,8 @@ const (
 	// Past these rates a runtime's doorbell is answered late.
 	ringsPerChannel = 2000
 	ringsPerUser    = 20000
-	// Reading this many words of a channel counts as one more ring.
-	wordsPerRing = 256
+	// Taking in this many choices counts as one more ring.
+	choicesPerRing = 256
 
 	helloWithin      = 5 * time.Second
 	acceptAgainAfter = 100 * time.Millisecond

@@ -8,6 +8,7 @@ package switchboard
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/nicd/nicd/internal/agreement"
@@ -66,6 +67,12 @@ func New(now time.Time, view *cluster.View, engine *failover.Engine, settings Se
 	b := &Board{view: view, engine: engine, settings: settings, records: stored}
 	b.queue.Run(now)
 	b.restoreGroups()
+	for i, d := range stored.Decisions { // a node that is gone for good will never confirm
+		stored.Decisions[i].Unconfirmed = slices.DeleteFunc(d.Unconfirmed, func(name string) bool {
+			_, known := view.Node(name)
+			return !known
+		})
+	}
 	b.Agreement = agreement.NewNode(view.Self.Name, site{b}, &b.queue, &b.records.Records, settings.Salt)
 	b.enforce()
 	return b

@@ -48,10 +48,10 @@ func (s *Session) setPorts(c Command, reply func(commands.Reply)) {
 	}
 }
 
-// withdrawCall is for a rank that has tired of waiting. It comes too late once the node has voted.
-func (s *Session) withdrawCall(reply func(commands.Reply)) {
-	s.call.withdrawn, s.call.replies = true, append(s.call.replies, reply)
-	if !s.call.bound {
+// Withdraw takes back any SetPorts of a rank that has tired of waiting. It comes too late once the node has voted.
+func (s *Session) Withdraw() {
+	if s.call != nil && !s.call.bound {
+		s.call.withdrawn = true
 		s.call.answer(s.call.desertion())
 	}
 }

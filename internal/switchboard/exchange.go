@@ -26,12 +26,15 @@ type exchange struct {
 	deadline time.Time
 	// checked is when this switch began to prove its paths, if it has before it moves them.
 	checked time.Time
+	// foreseen are the links as they were then, before a peer could move them and, in a crash, forget from where.
+	foreseen []commands.ReservedLink
 	// invalid, if set, is why the switch cannot begin.
 	invalid *commands.Failure
 
-	// legs are known once the links move, and refusal once they cannot.
-	legs    []failover.Leg
-	refusal *api.Refusal
+	// legs and rehearsal are known once the links move, and refusal once they cannot.
+	legs      []failover.Leg
+	rehearsal *failover.Rehearsal
+	refusal   *api.Refusal
 
 	// action counts the actions begun, so that one which is overtaken can tell.
 	action int
@@ -118,9 +121,10 @@ func (x *exchange) move() {
 		if overtaken || x.refuse(refusal) {
 			return
 		}
-		x.legs = legs
+		x.legs, x.rehearsal = legs, rehearsal
 		x.setProvisional(true)
-		x.device.Reserve(rehearsal.Perform(b.queue.Now()))
+		x.device.Reserve(slices.Concat(rehearsal.Reserved(), x.foreseen))
+		rehearsal.Perform(b.queue.Now())
 		x.await(rehearsal.Settled, x.deadline, func(overtaken bool) {
 			if !overtaken && !x.refuse(rehearsal.Mishap()) {
 				x.done(nil)

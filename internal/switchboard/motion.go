@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -53,6 +54,9 @@ func (c Clerk) motion(now time.Time, intent hold.Intent, nodes []string, options
 	}
 	if err := errors.Join(checkWords("owner", intent.Owner, maxOwner), checkWords("reason", intent.Reason, maxReason)); err != nil {
 		return agreement.Motion{}, err
+	}
+	if !intent.Firm() && (intent.Changes == nil || slices.ContainsFunc(intent.Changes, func(c hold.Change) bool { return c.Hold })) {
+		return agreement.Motion{}, errors.New("owner: a group's name serves only to lift that group's holds")
 	}
 	return agreement.Motion{
 		Proposal: agreement.Proposal{Nodes: nodes, Intent: intent, Summary: summarize(intent), DryRun: options.DryRun},

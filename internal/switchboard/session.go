@@ -116,8 +116,9 @@ func (s *Session) Command(c Command, reply func(commands.Reply)) {
 	switch {
 	case c.Command == commands.SetPorts:
 		s.setPorts(c, reply)
-	case c.Command == commands.Fail && s.call != nil:
-		s.withdrawCall(reply)
+	case c.Command == commands.Fail && s.call != nil && (c.Number == 0 || c.Number == s.call.number):
+		s.call.replies = append(s.call.replies, reply)
+		s.Withdraw()
 	default:
 		x.command(c.Order, func() {
 			x.intent = hold.Intent{Claim: hold.Claim{Owner: s.group.Name, Since: b.queue.Now()}, Changes: c.changes}

@@ -1,6 +1,7 @@
 package switchboard
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -56,6 +57,7 @@ func (sh *share) Check(deadline time.Time, answer func(agreement.Answer)) {
 	rehearsal := b.rehearse(intent, sh.checked)
 	b.queue.When(func() bool { return sh.over || rehearsal.Finished() }, deadline, func() {
 		legs, refusal := rehearsal.End()
+		sh.foreseen = rehearsal.Reserved()
 		verdict := sh.weigh(sh.desertion(), refusal)
 		verdict.Holds, verdict.Changes = b.stillHeld(intent), !b.kept(intent).Equal(b.records.Book)
 		for _, leg := range legs {
@@ -97,7 +99,7 @@ func (sh *share) Prepare(deadline time.Time, answer func(agreement.Answer, []com
 		}
 		sh.give(commands.Wait, func(commands.Reply) {})
 		sh.board.queue.When(func() bool { return sh.over || sh.ballotDecided() }, deadline, func() {
-			answer(sh.weigh(sh.refusal, sh.closeBallot()), sh.device.Reserved())
+			answer(sh.weigh(cmp.Or(sh.refusal, sh.rehearsal.Mishap()), sh.closeBallot()), sh.device.Reserved())
 		})
 	})
 }

@@ -52,10 +52,8 @@ static void check_refusals(struct nicd_options options)
 	assert(nicd_link(channel, 2, &link) == NICD_PARA && nicd_link(channel, 1, NULL) == NICD_PTR && nicd_suspect(channel, 2) == NICD_PARA);
 	assert(nicd_switch(channel, 0, twice, 5, -1, &reply) == NICD_PARA && strstr(reply.cause, "rank 0 is named twice"));
 	assert(nicd_set_ports(channel, NULL, NULL, 1, -1, NULL) == NICD_PTR && nicd_set_ports(channel, NULL, NULL, 0, -1, NULL) == NICD_PARA);
-	for (uint32_t count = 1; count <= 2; count++) { /* rank 1 never calls */
+	for (uint32_t count = 1; count <= 2; count++) /* rank 1 never calls */
 		assert(nicd_set_ports(channel, ranks, use_backup, count, 100, NULL) == NICD_TIMEOUT);
-		nicd_fail(channel, 0, -1, NULL);
-	}
 	options.rank = 1;
 	assert(nicd_attach(&options, &other, &reply) == NICD_PARA && !other && strstr(reply.cause, "this is node a"));
 	options.run_dir = "/nonexistent";

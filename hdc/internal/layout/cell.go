@@ -22,8 +22,9 @@ func (c Cell) copyFor(sequence uint64) []atomic.Uint64 {
 }
 
 // Write stores a value, which may be shorter than the cell.
-func (c Cell) Write(value []uint64) {
-	next := c.Sequence() + 1
+func (c Cell) Write(value []uint64) { c.writeAs(c.Sequence()+1, value) }
+
+func (c Cell) writeAs(next uint64, value []uint64) {
 	spare := c.copyFor(next)
 	for i, word := range value {
 		spare[i].Store(word)

@@ -26,7 +26,7 @@ var order = commands.Order{Command: commands.Switch, Number: 7, Request: command
 func TestVersion1Bytes(t *testing.T) {
 	memory, m := blank(2)
 	m.WriteStatus(1, 5, commands.Reply{Status: commands.SwitchFail, Result: commands.Timeout, Number: 7, Cause: "late"})
-	m.WriteCommand(order)
+	m.WriteCommand(1, order)
 	m.WritePending(Pending{Ballot: 9, Needs: 2, Request: order.Request[:1], Ports: []byte{0, 2}})
 	m.Mark(1).Store(3)
 	m.Link(1).Write([]uint64{4})
@@ -83,8 +83,8 @@ func TestAReadIsNeverTorn(t *testing.T) {
 
 func TestAWriterThatDiesLeavesTheLastCommandWhole(t *testing.T) {
 	_, m := blank(2)
-	ticket := m.WriteCommand(order)
-	m.commandCell().copyFor(ticket + 1)[1].Store(uint64(commands.AllSwitched))
+	m.WriteCommand(1, order)
+	m.commandCell().copyFor(2)[1].Store(uint64(commands.AllSwitched))
 	if got, ok := m.ReadCommand(m.Ticket()); !ok || !reflect.DeepEqual(got, order) {
 		t.Errorf("read %+v, %v", got, ok)
 	}
@@ -116,7 +116,7 @@ func FuzzMemory(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, edits []byte) {
 		memory, device := blank(2)
-		device.WriteCommand(order)
+		device.WriteCommand(1, order)
 		device.WritePending(Pending{Request: order.Request})
 		for ; len(edits) >= 10; edits = edits[10:] {
 			copy(memory[8*(int(binary.LittleEndian.Uint16(edits))%(len(memory)/8)):], edits[2:10])

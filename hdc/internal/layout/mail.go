@@ -53,14 +53,12 @@ func (m *Memory) commandCell() Cell { return m.cell(m.command, commandWords(m.ra
 // Ticket is that of the latest command. The status that answers a command names its ticket.
 func (m *Memory) Ticket() uint64 { return m.commandCell().Sequence() }
 
-// WriteCommand replaces the command.
-func (m *Memory) WriteCommand(order commands.Order) (ticket uint64) {
+// WriteCommand replaces the command. Each ticket but the first is one more than the last.
+func (m *Memory) WriteCommand(ticket uint64, order commands.Order) {
 	request := order.Request[:min(len(order.Request), m.ranks+1)]
 	words := packChoices([]uint64{0, pair(order.Command, uint32(len(request))), order.Number}, request)
-	ticket = m.Ticket() + 1
 	words[0] = checksum(ticket, words[1:])
-	m.commandCell().Write(words)
-	return ticket
+	m.commandCell().writeAs(ticket, words)
 }
 
 // ReadCommand reports false if the command with a ticket is damaged, or has been replaced.
