@@ -46,7 +46,7 @@ func TestTheLinkTableFollowsFaults(t *testing.T) {
 		c.wantExit(c.b, 0, "paused", "pause")
 		c.must(c.a.Ports[0].SetDown())
 		c.awaitRow(near, 1, hdc.Stop, hdc.DefaultPort, hdc.LocalPortDown)
-		c.together([]*hdc.Channel{near, far}, switchRank0(true), "switch-success")
+		c.together([]*hdc.Channel{near, far}, rank0ToBackup, "switch-success")
 		c.awaitRow(near, 1, hdc.Ready, hdc.BackupPort, hdc.LocalPortDown)
 	})
 }
@@ -120,7 +120,7 @@ func TestTwoJobsDoNotDisturbEachOther(t *testing.T) {
 	// The second job is stuck in a call of its own, and would never vote.
 	jobs["second"][0].Submit(commands.Order{Command: commands.SetPorts, Request: commands.Request{{Rank: 0, Backup: true}}})
 	c.awaitSwitch(c.b, "preparing")
-	c.together(jobs["first"], switchRank0(true), "switch-success")
+	c.together(jobs["first"], rank0ToBackup, "switch-success")
 	c.awaitRow(jobs["first"][30], 31, hdc.Ready, hdc.BackupPort, hdc.Held)
 	if link, _ := jobs["second"][0].Link(1); link.Generation != 0 {
 		t.Errorf("the other job's link moved: %+v", link)

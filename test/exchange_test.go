@@ -176,7 +176,7 @@ func TestEveryRankMakesOneCall(t *testing.T) {
 	}, "switch-fail internal node c: the ranks passed different requests: rank 0 asked for 0=backup, 1=default, but rank 2 for 0=default, 1=backup")
 	c.wantMoves(0)
 
-	c.together(ranks, switchRank0(true), "switch-success success")
+	c.together(ranks, rank0ToBackup, "switch-success success")
 	c.wantVia(from, to, "eth1")
 	c.together(ranks, func(ctx context.Context, i int, channel *hdc.Channel) commands.Reply {
 		return channel.SetPorts(ctx, [][]uint32{{0, 1}, {1, 0}}[i%2], []bool{false, false})
@@ -185,7 +185,7 @@ func TestEveryRankMakesOneCall(t *testing.T) {
 	traffic.losesNothing()
 
 	c.must(c.b.Ports[1].Cut())
-	c.together(ranks, switchRank0(true), "b/eth1 has no carrier")
+	c.together(ranks, rank0ToBackup, "b/eth1 has no carrier")
 	c.wantVia(from, to, "eth0")
 	c.wantHeld()
 }
@@ -194,8 +194,8 @@ func TestACallThatIsNotAnsweredTimesOut(t *testing.T) {
 	t.Parallel()
 	c := newProtectedCluster(t, lab.Spec{Settings: "[switch]\ntimeout = \"3s\"\n"})
 	ranks := []*hdc.Channel{c.attach(c.a, hdc.Options{}), c.attach(c.b, hdc.Options{})}
-	c.together(ranks[:1], switchRank0(true), "timeout node b: rank 1 did not make the call")
-	c.together(ranks[1:], switchRank0(true), "timeout rank 0, which leads, did not make the call")
+	c.together(ranks[:1], rank0ToBackup, "timeout node b: rank 1 did not make the call")
+	c.together(ranks[1:], rank0ToBackup, "timeout rank 0, which leads, did not make the call")
 
 	impatient := func() {
 		for _, useBackup := range [][]bool{{true}, {true, false}} {
@@ -222,7 +222,7 @@ func TestACallThatIsNotAnsweredTimesOut(t *testing.T) {
 	c.shell(c.a, `! curl -sm 1 --unix-socket %s/control.sock -d '{"rank": 0, "command": "set-ports", "backup": [0]}' http://nicd/v1/commands`, c.a.RunDir())
 	c.awaitNoSwitch(c.Nodes...)
 	c.wantMoves(0)
-	c.together(ranks, switchRank0(true), "switch-success")
+	c.together(ranks, rank0ToBackup, "switch-success")
 }
 
 func TestThePendingSwitchRanks(t *testing.T) {
@@ -239,7 +239,7 @@ func TestThePendingSwitchRanks(t *testing.T) {
 		}
 	}
 	wantNone()
-	c.together([]*hdc.Channel{alone}, switchRank0(true), "switch-success")
+	c.together([]*hdc.Channel{alone}, rank0ToBackup, "switch-success")
 
 	request := commands.Request{{Rank: 1, Backup: true}, {Rank: 2}}
 	reply := channel.Switch(c.ctx, 0, request)

@@ -81,10 +81,8 @@ func (c *cluster) together(channels []*hdc.Channel, call func(ctx context.Contex
 	}
 }
 
-func switchRank0(useBackup bool) func(context.Context, int, *hdc.Channel) commands.Reply {
-	return func(ctx context.Context, _ int, channel *hdc.Channel) commands.Reply {
-		return channel.SetPorts(ctx, []uint32{0}, []bool{useBackup})
-	}
+func rank0ToBackup(ctx context.Context, _ int, channel *hdc.Channel) commands.Reply {
+	return channel.SetPorts(ctx, []uint32{0}, []bool{true})
 }
 
 // wantVia checks, without waiting, where both ends have a link.

@@ -61,31 +61,33 @@ func (c *campaign) call() {
 			}
 		})
 	}
-	c.run(p, func() {
-		if c.Proposal.Call != nil {
-			c.deadline = c.queue.Now().Add(c.Timeout)
-		}
-		named := len(c.Proposal.Changes)
-		if c.SkipDown {
-			c.skip(p)
-		}
-		for _, answer := range p.answers {
-			c.result.Changed = c.result.Changed || answer.Changes
-		}
-		switch refusal := p.refusal(); {
-		case refusal != nil && c.Proposal.Call == nil && isDown(refusal):
-			refusal.Message += "; --skip-down goes on without " + text.List(p.refusers())
-			c.dismiss(refusal)
-		case refusal != nil:
-			c.dismiss(refusal)
-		case named > 0 && len(c.Proposal.Changes) == 0:
-			c.dismiss(api.Refusef(api.CodeNodeDown, "only a port's own node can change its holds, and %s is down", text.List(c.result.Skipped)))
-		case c.idle() && !slices.ContainsFunc(c.Proposal.Changes, func(change hold.Change) bool { return !change.Hold }):
-			c.dismiss(nil) // a repeat succeeds, whatever has become of the paths since
-		default:
-			c.check()
-		}
-	})
+	c.run(p, func() { c.afterCall(p) })
+}
+
+func (c *campaign) afterCall(p *poll) {
+	if c.Proposal.Call != nil {
+		c.deadline = c.queue.Now().Add(c.Timeout)
+	}
+	named := len(c.Proposal.Changes)
+	if c.SkipDown {
+		c.skip(p)
+	}
+	for _, answer := range p.answers {
+		c.result.Changed = c.result.Changed || answer.Changes
+	}
+	switch refusal := p.refusal(); {
+	case refusal != nil && c.Proposal.Call == nil && isDown(refusal):
+		refusal.Message += "; --skip-down goes on without " + text.List(p.refusers())
+		c.dismiss(refusal)
+	case refusal != nil:
+		c.dismiss(refusal)
+	case named > 0 && len(c.Proposal.Changes) == 0:
+		c.dismiss(api.Refusef(api.CodeNodeDown, "only a port's own node can change its holds, and %s is down", text.List(c.result.Skipped)))
+	case c.idle() && !slices.ContainsFunc(c.Proposal.Changes, func(change hold.Change) bool { return !change.Hold }):
+		c.dismiss(nil) // a repeat succeeds, whatever has become of the paths since
+	default:
+		c.check()
+	}
 }
 
 // idle reports whether the switch has been found to change nothing. A group's ranks need a verdict all the same.

@@ -146,7 +146,7 @@ func (l *Lab) Config() string {
 		fmt.Fprintf(&config, "\n[[node]]\nname = %q\nport = [\n", node.Name)
 		for _, port := range node.Ports {
 			fmt.Fprintf(&config, "  { address = %q, device = %q, rail = \"r%d\"", port.Address, port.Device, port.Rail)
-			if port.Rail == 0 {
+			if port == node.Ports[0] {
 				fmt.Fprintf(&config, ", rank = %d", rank)
 			}
 			config.WriteString(" },\n")

@@ -71,9 +71,11 @@ static void check_without_blocking(void)
 
 	assert(nicd_pending(channel, &pending, request, ports, 2) == NICD_SUCCESS && pending.count == 0);
 	assert(nicd_submit(channel, NICD_SWITCH, 0, &away, 1, &ticket) == NICD_SUCCESS);
-	while (nicd_poll(channel, &reply) == NICD_AGAIN)
-		assert(poll(&statuses, 1, -1) == 1);
-	assert(reply.ticket == ticket && reply.status == NICD_PLAN_SWITCH);
+	do { /* an earlier call's withdrawal may be answered first */
+		while (nicd_poll(channel, &reply) == NICD_AGAIN)
+			assert(poll(&statuses, 1, -1) == 1);
+	} while (reply.ticket != ticket);
+	assert(reply.status == NICD_PLAN_SWITCH);
 	assert(nicd_pending(channel, &pending, request, ports, 1) == NICD_PARA && nicd_pending(channel, &pending, request, ports, 2) == NICD_SUCCESS);
 	assert(pending.count == 1 && request[0].rank == 1 && request[0].backup && pending.needs_backup && !pending.needs_default);
 	assert(ports[0] == NICD_NO_PORT && ports[1] == NICD_BACKUP_PORT);
