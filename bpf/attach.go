@@ -3,91 +3,62 @@ package bpf
 import (
 	"errors"
 	"fmt"
-	"slices"
-	"strings"
 
 	"github.com/cilium/ebpf"
 	"github.com/vishvananda/netlink"
-	"golang.org/x/sys/unix"
-
-	"github.com/nicd/nicd/internal/rtnl"
 )
 
-const (
-	filterPrefix = "nicd_"
-	filterHandle = 0x6e696364
-	// Filters of one priority must be of one kind, so the first few may be closed to nicd.
-	lastPriority = 64
-)
+const programPrefix = "nicd_"
 
-// Attach puts the programs on a device's clsact qdisc, which must exist. Those of an earlier
-// process are replaced in one step, so no packet passes unseen. Attaching again changes nothing.
-//
-// It uses clsact rather than tcx because such filters work before Linux 6.6 and outlive the process unpinned.
-func (d *Datapath) Attach(ifindex int) error {
-	return errors.Join(
-		attach(ifindex, netlink.HANDLE_MIN_INGRESS, filterPrefix+"ingress", d.objects.NicdIngress),
-		attach(ifindex, netlink.HANDLE_MIN_EGRESS, filterPrefix+"egress", d.objects.NicdEgress),
-	)
+// A hook is one direction of a device, by its two names.
+type hook struct {
+	name   string
+	tcx    ebpf.AttachType
+	clsact uint32
 }
 
-func attach(ifindex int, hook uint32, name string, program *ebpf.Program) error {
-	info, err := program.Info()
-	if err != nil {
-		return err
-	}
-	id, _ := info.ID()
-	present, err := ownFilters(ifindex, hook)
-	if err != nil || slices.ContainsFunc(present, func(f *netlink.BpfFilter) bool { return f.Id == int(id) }) {
-		return err
-	}
+var hooks = [2]hook{
+	{"ingress", ebpf.AttachTCXIngress, netlink.HANDLE_MIN_INGRESS},
+	{"egress", ebpf.AttachTCXEgress, netlink.HANDLE_MIN_EGRESS},
+}
 
-	filter := &netlink.BpfFilter{
-		FilterAttrs:  netlink.FilterAttrs{LinkIndex: ifindex, Parent: hook, Handle: filterHandle, Protocol: unix.ETH_P_ALL, Priority: 1},
-		Fd:           program.FD(),
-		Name:         name,
-		DirectAction: true,
+// NeedsClsact reports whether the kernel lacks tcx, which came with Linux 6.6. The programs then go on a clsact qdisc.
+// That is second best: adding one drops what the device sends at that instant, and tcx programs come before it.
+func NeedsClsact() bool {
+	const loopback = 1
+	_, _, err := queryTCX(loopback, hooks[0])
+	return err != nil
+}
+
+func (d *Datapath) programs() [2]*ebpf.Program {
+	return [2]*ebpf.Program{d.objects.NicdIngress, d.objects.NicdEgress}
+}
+
+// IDs returns the kernel's numbers for the programs. A process without CAP_SYS_ADMIN knows an earlier one's programs by nothing else.
+func (d *Datapath) IDs() []uint32 { return d.ids }
+
+// Attach puts the programs first on a device, in place of an earlier process's, with no moment at which a packet
+// passes unseen. Earlier gives the IDs of any. It reports whether the programs were not there, or not first.
+func (d *Datapath) Attach(ifindex int, earlier []uint32) (changed bool, err error) {
+	for i, h := range hooks {
+		attach := attachTCX
+		if d.clsact {
+			attach = attachClsact
+		}
+		placed, hookErr := attach(ifindex, h, d.programs()[i], d.ids[i], earlier)
+		if changed = changed || placed; hookErr != nil {
+			err = errors.Join(err, fmt.Errorf("attach the %s program: %w", h.name, hookErr))
+		}
 	}
-	if len(present) > 0 {
-		filter.Priority = present[0].Priority
-	}
-	for err = netlink.FilterReplace(filter); errors.Is(err, unix.EINVAL) && filter.Priority < lastPriority; err = netlink.FilterReplace(filter) {
-		filter.Priority++
-	}
-	if err != nil {
-		return fmt.Errorf("attach %s: %w", name, err)
-	}
-	return nil
+	return changed, err
 }
 
 // Detach removes nicd's programs from a device, whichever process attached them, and reports whether there were any.
-func Detach(ifindex int) (found bool, err error) {
-	for _, hook := range []uint32{netlink.HANDLE_MIN_EGRESS, netlink.HANDLE_MIN_INGRESS} {
-		filters, err := ownFilters(ifindex, hook)
-		if err != nil {
-			return found, err
-		}
-		for _, filter := range filters {
-			found = true
-			// Only the attributes: the library would otherwise send a descriptor that means nothing here.
-			if err := netlink.FilterDel(&netlink.GenericFilter{FilterAttrs: filter.FilterAttrs, FilterType: filter.Type()}); err != nil {
-				return found, fmt.Errorf("detach %s: %w", filter.Name, err)
-			}
-		}
+func Detach(ifindex int, known []uint32) (found bool, err error) {
+	for _, h := range hooks {
+		inClsact, clsactErr := detachClsact(ifindex, h)
+		inTCX, tcxErr := detachTCX(ifindex, h, 0, known)
+		found, err = found || inClsact || inTCX, errors.Join(err, clsactErr, tcxErr)
 	}
-	return found, nil
-}
-
-func ownFilters(ifindex int, hook uint32) ([]*netlink.BpfFilter, error) {
-	filters, err := rtnl.Whole(func() ([]netlink.Filter, error) { return netlink.FilterList(rtnl.Link(ifindex), hook) })
-	if err != nil {
-		return nil, fmt.Errorf("list tc filters: %w", err)
-	}
-	var own []*netlink.BpfFilter
-	for _, filter := range filters {
-		if f, ok := filter.(*netlink.BpfFilter); ok && f.Handle == filterHandle && strings.HasPrefix(f.Name, filterPrefix) {
-			own = append(own, f)
-		}
-	}
-	return own, nil
+	return found, err
 }

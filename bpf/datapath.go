@@ -26,7 +26,11 @@ import (
 
 // A Pair is the addresses of a local and a remote port. It is both a path and the link
 // whose home that path is. Methods name a pair by its index in the list given to Load.
-type Pair struct{ Local, Remote netip.Addr }
+type Pair struct {
+	Local, Remote netip.Addr
+	// Peer is the same for the pairs that lead to one node.
+	Peer uint32
+}
 
 // Options are fixed when the programs are loaded.
 type Options struct {
@@ -40,6 +44,8 @@ type Options struct {
 // Its methods, except Close, may be called concurrently.
 type Datapath struct {
 	objects nicdObjects
+	ids     []uint32
+	clsact  bool
 	memory  []byte
 	pairs   []nicdPair // in memory, which the kernel writes too
 	alarms  *ringbuf.Reader
@@ -47,7 +53,7 @@ type Datapath struct {
 
 // Load loads the programs, with every link unsteered. They see no packet until Attach.
 func Load(pairs []Pair, options Options) (*Datapath, error) {
-	d := &Datapath{}
+	d := &Datapath{clsact: NeedsClsact()}
 	if err := d.load(pairs, options); err != nil {
 		return nil, errors.Join(fmt.Errorf("load BPF programs: %w", err), d.Close())
 	}
@@ -62,6 +68,14 @@ func (d *Datapath) load(pairs []Pair, options Options) error {
 	}
 	if err := spec.LoadAndAssign(&d.objects, nil); err != nil {
 		return err
+	}
+	for _, program := range d.programs() {
+		info, err := program.Info()
+		if err != nil {
+			return err
+		}
+		id, _ := info.ID()
+		d.ids = append(d.ids, uint32(id))
 	}
 	if d.alarms, err = ringbuf.NewReader(d.objects.NicdAlarms); err != nil {
 		return err
@@ -78,7 +92,7 @@ func (d *Datapath) load(pairs []Pair, options Options) error {
 		ends.Local.Words, ends.Remote.Words = words(pair.Local), words(pair.Remote)
 		var token [8]byte
 		rand.Read(token[:])
-		d.pairs[i] = nicdPair{Via: noPair, Standby: noPair, Remote: ends.Remote, Token: binary.NativeEndian.Uint64(token[:])}
+		d.pairs[i] = nicdPair{Via: noPair, Standby: noPair, Local: ends.Local, Remote: ends.Remote, NextHop: ends.Remote, Peer: pair.Peer, Token: binary.NativeEndian.Uint64(token[:])}
 		if err := d.objects.NicdIndex.Put(ends, uint32(i)); err != nil {
 			return err
 		}
@@ -127,6 +141,30 @@ func (d *Datapath) Bind(path, ifindex int) {
 	atomic.StoreUint32(&d.pairs[path].Ifindex, uint32(ifindex))
 }
 
+// SetRouted says whether a path crosses a router. Other links' packets then go on it wrapped in its own addresses.
+func (d *Datapath) SetRouted(path int, routed bool) {
+	var flag uint32
+	if routed {
+		flag = 1
+	}
+	atomic.StoreUint32(&d.pairs[path].Routed, flag)
+}
+
+// SetNextHop gives the neighbour by which a path leaves, which is at first its far end.
+func (d *Datapath) SetNextHop(path int, nextHop netip.Addr) {
+	for i, word := range words(nextHop) {
+		atomic.StoreUint32(&d.pairs[path].NextHop.Words[i], word)
+	}
+}
+
+// Samples returns how many of a path's samples have come back since the last call, and the longest that any took.
+// A small sample is a probe with 8 bytes of padding, and a large one has more.
+func (d *Datapath) Samples(path int) (small, large int, slowest time.Duration) {
+	p := &d.pairs[path]
+	return int(atomic.SwapUint32(&p.SmallSamples, 0)), int(atomic.SwapUint32(&p.LargeSamples, 0)),
+		time.Duration(atomic.SwapUint32(&p.SlowestSample, 0)) * time.Microsecond
+}
+
 // Steer sends a link's packets by the path via, and by standby while via has no carrier.
 // A negative index means no path.
 func (d *Datapath) Steer(link, via, standby int) {
@@ -151,4 +189,11 @@ func (d *Datapath) Probe(path int) []byte {
 		probe = binary.NativeEndian.AppendUint64(probe, word)
 	}
 	return probe
+}
+
+// Witness returns a probe for a path that also asks the far end about another. If traffic
+// arrives there and probes do not, that other path counts as heard.
+func (d *Datapath) Witness(path, about int) []byte {
+	question, _ := binary.Append(append(d.Probe(path), 1, 1, 0, 0), binary.NativeEndian, [][4]uint32{d.pairs[about].Local.Words, d.pairs[about].Remote.Words})
+	return question
 }

@@ -33,7 +33,7 @@ func bothVersions(t *testing.T, test func(fixture)) {
 	for _, prefix := range []string{"192.0.2.", "2001:db8::"} {
 		t.Run(prefix, func(t *testing.T) {
 			address := func(host string) netip.Addr { return netip.MustParseAddr(prefix + host) }
-			d, err := Load([]Pair{{address("1"), address("2")}, {address("11"), address("12")}}, Options{Port: port, AlarmDelay: time.Millisecond})
+			d, err := Load([]Pair{{address("1"), address("2"), 0}, {address("11"), address("12"), 0}}, Options{Port: port, AlarmDelay: time.Millisecond})
 			if err != nil {
 				t.Fatal(err)
 			}

@@ -29,15 +29,30 @@ type nicdPair struct {
 	_       structs.HostLayout
 	Via     uint32
 	Standby uint32
-	Remote  struct {
+	Local   struct {
+		_     structs.HostLayout
+		Words [4]uint32
+	}
+	Remote struct {
+		_     structs.HostLayout
+		Words [4]uint32
+	}
+	NextHop struct {
 		_     structs.HostLayout
 		Words [4]uint32
 	}
 	Token          uint64
 	Ifindex        uint32
+	Peer           uint32
+	Routed         uint32
 	Heard          uint32
 	Answered       uint32
+	SmallSamples   uint32
+	LargeSamples   uint32
+	SlowestSample  uint32
 	CarrierAlarmed uint32
+	DataSeen       uint16
+	QuerySeen      uint16
 	Rtt            uint64
 	WaitingSince   uint64
 	TimerDue       uint64

@@ -80,6 +80,8 @@ const (
 	Returning
 	// HoldYielded: the link is on a held port, because nothing else works.
 	HoldYielded
+	// PathLossy: the default path loses packets.
+	PathLossy
 )
 
 // Link reads the link to a rank, with no system call, lock or allocation. It returns Para for a rank outside the group.

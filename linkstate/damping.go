@@ -28,3 +28,11 @@ func (p *Path) TrustedAt() time.Time {
 func (p *Path) Shaky(now time.Time) bool {
 	return p.flaps > 0 && now.Before(p.TrustedAt())
 }
+
+// Relapse counts a fault short of death against a live path. When it ends, the hold-down begins.
+func (p *Path) Relapse(now time.Time, begins bool) {
+	if begins {
+		p.flaps.add(now.Sub(p.since), p.timing.HoldDown)
+	}
+	p.since = now
+}

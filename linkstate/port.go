@@ -49,4 +49,10 @@ type Port struct {
 	Index int
 	// Subnet is valid while some device holds the port's address.
 	Subnet netip.Prefix
+	MTU    int
+}
+
+// Routes reports whether an address lies beyond the port's subnet.
+func (p Port) Routes(address netip.Addr) bool {
+	return p.Subnet.IsValid() && !p.Subnet.Contains(address)
 }

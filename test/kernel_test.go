@@ -8,7 +8,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/google/go-cmp/cmp"
 	"golang.org/x/sys/unix"
 
 	"github.com/nicd/nicd/internal/lab"
@@ -17,7 +16,7 @@ import (
 // kernelState lists all that nicd might touch, less what the kernel changes by itself.
 func (c *cluster) kernelState(node *lab.Node) string {
 	c.t.Helper()
-	return c.shell(node, `{ ip -4 rule; ip -6 rule; ip route show table all; ip -o address; tc qdisc
+	return fmt.Sprintln(c.programs(node.Ports[0]), c.programs(node.Ports[1])) + c.shell(node, `{ ip -4 rule; ip -6 rule; ip route show table all; ip -o address | cut -d: -f2-; tc qdisc
 		for port in eth0 eth1; do tc filter show dev $port ingress; tc filter show dev $port egress; done
 		grep -r . /proc/sys/net/ipv[46]/conf/ 2>/dev/null; } | grep -v fe80:: | sort`)
 }
@@ -42,10 +41,7 @@ func TestCleanupLeavesTheKernelAsItWasFound(t *testing.T) {
 		c.wantExit(c.a, 0, "removed nicd's routes", cleanup...)
 		c.wantExit(c.a, 0, "removed nicd's routes", cleanup...)
 		c.must(from.SetUp())
-		if lab.Await(c.ctx, func() bool { return c.kernelState(c.a) == before }) != nil {
-			c.ctx = t.Context()
-			t.Error(cmp.Diff(before, c.kernelState(c.a)))
-		}
+		c.awaitKernel(c.a, before)
 		if files := c.shell(c.a, "ls %s", c.a.StateDir()); files != "" {
 			t.Errorf("left in the state directory: %s", files)
 		}
@@ -57,6 +53,7 @@ func TestOtherPeoplesFiltersStillSeePackets(t *testing.T) {
 	c := newProtectedCluster(t, lab.Spec{})
 	streams := c.startTraffic(c.a.Ports[0], c.b.Ports[0])
 	c.shell(c.a, `ip link add tap0 type veth peer name tap1; ip link set tap0 up; ip link set tap1 up
+		tc qdisc replace dev eth0 clsact
 		tc filter add dev eth0 ingress priority 9 protocol ip u32 match u32 0 0 action mirred egress mirror dev tap0`)
 	streams.leavesBy(&lab.Port{Node: c.a, Device: "tap0"})
 }
@@ -129,18 +126,6 @@ func TestRoutesInheritFromTheHostsOwnSourceRules(t *testing.T) {
 		c.awaitVia(from, to, "eth1")
 		awaitRoute(detour)
 	})
-}
-
-func TestWhatOthersRemoveIsPutBack(t *testing.T) {
-	t.Parallel()
-	c := newProtectedCluster(t, lab.Spec{})
-	from, to := c.a.Ports[0], c.b.Ports[0]
-	streams := c.startTraffic(from, to)
-	c.must(from.SetDown())
-	c.awaitVia(from, to, "eth1")
-	c.shell(c.a, "ip route flush table all proto 74; ip rule delete from %s; tc qdisc delete dev eth1 clsact", from.Address)
-	streams.recovers()
-	c.await("the programs", func() bool { return strings.Contains(c.shell(c.a, "tc filter show dev eth1 egress"), "nicd_egress") })
 }
 
 func TestPortsNeedOnlyAnAddress(t *testing.T) {

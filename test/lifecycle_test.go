@@ -39,10 +39,8 @@ func TestKillsRestartsAndUpgradesOnABackupLoseNothing(t *testing.T) {
 			streams.losesNothing()
 		}
 		c.wantMoves(0)
-		for _, hook := range []string{"ingress", "egress"} {
-			if filters := c.shell(c.a, "tc filter show dev eth1 %s", hook); strings.Count(filters, "handle") != 1 {
-				t.Errorf("want one program on %s, got:\n%s", hook, filters)
-			}
+		if count := c.programs(c.a.Ports[1]); count != 2 {
+			t.Errorf("%d programs, want one on each hook", count)
 		}
 
 		c.must(from.SetUp(), c.AwaitHome(c.ctx))
@@ -165,16 +163,30 @@ func TestReload(t *testing.T) {
 
 func TestReloadsLeakNothing(t *testing.T) {
 	t.Parallel()
-	c := newProtectedCluster(t, lab.Spec{})
-	descriptors := func() string {
-		return c.shell(c.a, "ls -l /proc/%d/fd | grep -c anon_inode; wc -l < /proc/net/netlink; wc -l < /proc/net/raw", c.a.Process().Pid)
+	c := newCluster(t, lab.Spec{})
+	c.Binary = static // for speed
+	c.must(c.Protect(c.ctx))
+	churn := c.start(c.a, "sh", "-c", "while ip link add x0 type veth peer name x1 && ip link delete x0; do :; done")
+	for round := range 200 {
+		c.must(c.WriteConfig(c.Config() + []string{"[detect]\ndscp = 26", ""}[round%2]))
+		c.reload(c.a)
 	}
-	before := descriptors()
-	for round := range 10 {
-		c.must(c.WriteConfig(c.Config()+[]string{"[detect]\ndscp = 26", ""}[round%2]), c.a.Process().Signal(syscall.SIGHUP))
-		c.await("the reload", func() bool { return strings.Count(c.a.Log(), "reloaded as") > round })
+	churn.kill()
+	c.wantMoves(0)
+	c.must(c.Protect(c.ctx))
+
+	// b has not been reloaded. A leak of one for each reload would dwarf what comes and goes.
+	var descriptors, goroutines [2]int
+	for i, node := range c.Nodes {
+		descriptors[i] = strings.Count(c.shell(node, "ls /proc/%d/fd", node.Process().Pid), "\n")
+		c.must(node.Process().Signal(syscall.SIGQUIT))
+		c.awaitLog(node, "(*instance).loop")
+		node.Kill()
+		goroutines[i] = strings.Count(node.Log(), "\ngoroutine ")
 	}
-	c.await("the descriptors of before: "+before, func() bool { return descriptors() == before })
+	if descriptors[0] > descriptors[1]+20 || goroutines[0] > goroutines[1]+50 || goroutines[1] == 0 {
+		t.Errorf("a and b have %v descriptors and %v goroutines", descriptors, goroutines)
+	}
 }
 
 func TestARestartKeepsTheRedirectFromACablePulledMeanwhile(t *testing.T) {

@@ -15,9 +15,14 @@ type traffic struct {
 
 func (c *cluster) startTraffic(from, to *lab.Port) *traffic {
 	c.t.Helper()
-	bound, boundErr := c.StartUDP(from, to, lab.UDPOptions{Interval: time.Millisecond})
-	unbound, unboundErr := c.StartUDP(from, to, lab.UDPOptions{Interval: time.Millisecond, Unbound: true})
-	tcp, tcpErr := c.StartTCP(c.ctx, from.Node, to, time.Millisecond)
+	return c.startTrafficEvery(time.Millisecond, from, to)
+}
+
+func (c *cluster) startTrafficEvery(interval time.Duration, from, to *lab.Port) *traffic {
+	c.t.Helper()
+	bound, boundErr := c.StartUDP(from, to, lab.UDPOptions{Interval: interval})
+	unbound, unboundErr := c.StartUDP(from, to, lab.UDPOptions{Interval: interval, Unbound: true})
+	tcp, tcpErr := c.StartTCP(c.ctx, from.Node, to, interval)
 	c.must(boundErr, unboundErr, tcpErr)
 	t := &traffic{c, []*lab.UDPStream{bound, unbound}, tcp}
 	t.flows()

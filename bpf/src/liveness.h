@@ -77,6 +77,8 @@ static __always_inline void note_sent(struct pair *path, __u32 index)
 /* Writes only what changes, so that the CPUs of a busy path can share its cache line. */
 static __always_inline void note_heard(struct pair *path)
 {
+	if (!path->data_seen)
+		path->data_seen = 1;
 	if (path->waiting_since)
 		path->waiting_since = 0;
 	if (!path->heard)

@@ -6,6 +6,7 @@
 #include "device.h"
 #include "liveness.h"
 #include "probe.h"
+#include "wrap.h"
 
 /* The kernel lends timers and bpf_probe_read_kernel to GPL-compatible programs only. */
 char licence[] SEC("license") = "Dual MIT/GPL";
@@ -14,16 +15,18 @@ char licence[] SEC("license") = "Dual MIT/GPL";
 #define AF_INET6 10
 #define PACKET_HOST 0
 #define PACKET_OTHERHOST 3
+/* A frame of this size fits any path, wrapper and all. */
+#define SURELY_FITS 1200
 
 static __always_inline int redirect(struct __sk_buff *skb, const struct pair *path)
 {
 	struct bpf_redir_neigh hop = { .nh_family = AF_INET6 };
 
-	if (is_ipv4(skb)) {
+	if (is_mapped(&path->next_hop)) {
 		hop.nh_family = AF_INET;
-		hop.ipv4_nh = path->remote.words[3];
+		hop.ipv4_nh = path->next_hop.words[3];
 	} else {
-		__builtin_memcpy(hop.ipv6_nh, &path->remote, sizeof(hop.ipv6_nh));
+		__builtin_memcpy(hop.ipv6_nh, &path->next_hop, sizeof(hop.ipv6_nh));
 	}
 	return bpf_redirect_neigh(path->ifindex, &hop, sizeof(hop), 0);
 }
@@ -46,7 +49,7 @@ int nicd_egress(struct __sk_buff *skb)
 		stamp_query(skb, &packet);
 		return TC_ACT_UNSPEC;
 	}
-	if (!(link = pair_between(&packet.source, &packet.destination)))
+	if (!(link = pair_between(&packet.source, &packet.destination)) || is_wrapped(skb, &packet, link, false))
 		return TC_ACT_UNSPEC;
 	via_index = ONCE(link->via);
 	if (!(via = pair_at(via_index)))
@@ -54,15 +57,21 @@ int nicd_egress(struct __sk_buff *skb)
 	standby = pair_at(ONCE(link->standby));
 	on_standby = standby && standby->ifindex == skb->ifindex;
 
-	if (via->ifindex != skb->ifindex)
-		return on_standby || !via->ifindex ? TC_ACT_UNSPEC : redirect(skb, via);
+	if (via->ifindex != skb->ifindex) {
+		if (on_standby)
+			return leave(skb, link, standby);
+		/* Until the route's MTU has left room for a wrapper, a large packet has better chances at home. */
+		if (needs_wrapping(link, via) && skb->len > SURELY_FITS && link->ifindex == skb->ifindex && has_carrier(skb))
+			return TC_ACT_UNSPEC;
+		return via->ifindex ? redirect(skb, via) : TC_ACT_UNSPEC;
+	}
 
-	if (packet.role == ROLE_DATA)
+	if (packet.role != ROLE_BARE_ACK)
 		note_sent(via, via_index);
 	if (has_carrier(skb)) {
 		if (via->carrier_alarmed)
 			via->carrier_alarmed = 0;
-		return TC_ACT_UNSPEC;
+		return leave(skb, link, via);
 	}
 	if (!via->carrier_alarmed) {
 		via->carrier_alarmed = 1;
@@ -85,6 +94,13 @@ int nicd_ingress(struct __sk_buff *skb)
 		return TC_ACT_UNSPEC;
 	if (packet.role == ROLE_NICD)
 		return receive_probe(skb, &packet, pair);
+	if (is_wrapped(skb, &packet, pair, true)) {
+		if (!unwrap(skb, &packet) || !parse(skb, &packet))
+			return TC_ACT_SHOT;
+		if (packet.role != ROLE_NICD && pair->ifindex == skb->ifindex)
+			note_heard(pair);
+		return TC_ACT_UNSPEC;
+	}
 
 	via = pair_at(ONCE(pair->via)) ?: pair;
 	if (via->ifindex == skb->ifindex)

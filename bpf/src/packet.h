@@ -13,6 +13,7 @@
 #include <bpf/bpf_helpers.h>
 
 #define IP_FRAGMENT_OFFSET 0x1fff
+#define IP_MORE_FRAGMENTS 0x2000
 #define TCP_OFFSET_AND_FLAGS 12
 #define TCP_SYN_OR_FIN 0x03
 #define ND_FIRST_TYPE 133
@@ -31,8 +32,14 @@ static __always_inline struct address mapped(__be32 ipv4)
 	return (struct address){ { 0, 0, bpf_htonl(0xffff), ipv4 } };
 }
 
+static __always_inline bool is_mapped(const struct address *address)
+{
+	return !address->words[0] && !address->words[1] && address->words[2] == bpf_htonl(0xffff);
+}
+
 enum role {
 	ROLE_DATA,     /* traffic that the far end may be expected to answer */
+	ROLE_TUNNEL,   /* IP in IP: data, unless it is nicd's own wrapper */
 	ROLE_BARE_ACK, /* traffic that nothing answers */
 	ROLE_NICD,     /* a probe or a message, which has chosen its own path */
 	ROLE_PINNED,   /* bound to its wire: neighbour discovery, and RDMA as hardware would send it */
@@ -71,6 +78,10 @@ static __always_inline enum role role_of(struct __sk_buff *skb, __u8 protocol, _
 		    port == bpf_htons(nicd_port))
 			return ROLE_NICD;
 		break;
+	case IPPROTO_IPIP:
+		return is_ipv4(skb) ? ROLE_TUNNEL : ROLE_DATA;
+	case IPPROTO_IPV6:
+		return is_ipv4(skb) ? ROLE_DATA : ROLE_TUNNEL;
 	case IPPROTO_ICMPV6:
 		if (!bpf_skb_load_bytes(skb, offset, bytes, 1) && bytes[0] >= ND_FIRST_TYPE &&
 		    bytes[0] <= ND_LAST_TYPE)
@@ -81,31 +92,36 @@ static __always_inline enum role role_of(struct __sk_buff *skb, __u8 protocol, _
 }
 
 /* Returns false for anything but IP. */
-static __always_inline bool parse(struct __sk_buff *skb, struct packet *packet)
+static __always_inline bool parse_at(struct __sk_buff *skb, __u32 offset, struct packet *packet)
 {
 	__u8 protocol;
 
 	if (is_ipv4(skb)) {
 		struct iphdr ip;
 
-		if (bpf_skb_load_bytes(skb, ETH_HLEN, &ip, sizeof(ip)))
+		if (bpf_skb_load_bytes(skb, offset, &ip, sizeof(ip)))
 			return false;
 		packet->source = mapped(ip.saddr);
 		packet->destination = mapped(ip.daddr);
-		packet->transport = ETH_HLEN + ip.ihl * 4;
-		protocol = ip.frag_off & bpf_htons(IP_FRAGMENT_OFFSET) ? IPPROTO_FRAGMENT : ip.protocol;
+		packet->transport = offset + ip.ihl * 4;
+		protocol = ip.frag_off & bpf_htons(IP_FRAGMENT_OFFSET | IP_MORE_FRAGMENTS) ? IPPROTO_FRAGMENT : ip.protocol;
 	} else if (skb->protocol == bpf_htons(ETH_P_IPV6)) {
 		struct ipv6hdr ip;
 
-		if (bpf_skb_load_bytes(skb, ETH_HLEN, &ip, sizeof(ip)))
+		if (bpf_skb_load_bytes(skb, offset, &ip, sizeof(ip)))
 			return false;
 		packet->source = *(struct address *)&ip.saddr;
 		packet->destination = *(struct address *)&ip.daddr;
-		packet->transport = ETH_HLEN + sizeof(ip);
+		packet->transport = offset + sizeof(ip);
 		protocol = ip.nexthdr;
 	} else {
 		return false;
 	}
 	packet->role = role_of(skb, protocol, packet->transport);
 	return true;
+}
+
+static __always_inline bool parse(struct __sk_buff *skb, struct packet *packet)
+{
+	return parse_at(skb, ETH_HLEN, packet);
 }

@@ -16,13 +16,16 @@ struct pair {
 	__u32 via, standby;
 
 	/* As a path, written by the daemon. */
-	struct address remote;
+	struct address local, remote, next_hop;
 	__u64 token; /* random: a probe's answer must carry it */
-	__u32 ifindex;
+	__u32 ifindex, peer;
+	__u32 routed; /* it crosses a router, so other links' packets must be wrapped */
 
-	/* As a path, written here. The daemon clears the first two as it reads them. */
+	/* As a path, written here. The daemon clears the first five as it reads them. */
 	__u32 heard, answered;
+	__u32 small_samples, large_samples, slowest_sample;
 	__u32 carrier_alarmed;
+	__u16 data_seen, query_seen; /* since the peer last asked, by way of a witness */
 	__u64 rtt;
 	__u64 waiting_since; /* when the oldest traffic that nothing has followed was sent */
 	__u64 timer_due;

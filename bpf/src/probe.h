@@ -6,7 +6,7 @@
 
 #include <linux/pkt_cls.h>
 
-#include "pairs.h"
+#include "liveness.h"
 
 #define PROBE_MAGIC bpf_htonl(0x6e696364)  /* "nicd" */
 #define PROBE_QUERY bpf_htonl(0x51314131)  /* "Q1A1" */
@@ -19,6 +19,15 @@ struct probe {
 	__be32 magic, kind;
 	__u64 token;
 	__u64 sent_at, sent_at_inverted;
+};
+
+/*
+ * A witness is a probe that also asks about another path, on which probes go unanswered.
+ * If data arrives there and probes do not, they are stuck or dropped in a queue, and the path is not dead.
+ */
+struct question {
+	__u16 no, yes; /* a yes swaps them */
+	struct address asker, answerer;
 };
 
 static __always_inline __u32 probe_offset(const struct packet *packet)
@@ -72,8 +81,49 @@ static __always_inline int reflect(struct __sk_buff *skb, const struct packet *p
 	return bpf_redirect(skb->ifindex, 0);
 }
 
+/* A sample is a probe with padding, of which a large one has more than a word. */
+static __always_inline void count_sample(struct pair *path, __u32 padding, __u64 rtt)
+{
+	__u32 microseconds = rtt / 1000;
+
+	if (!padding)
+		return;
+	__sync_fetch_and_add(padding > sizeof(__u64) ? &path->large_samples : &path->small_samples, 1);
+	if (microseconds > ONCE(path->slowest_sample))
+		ONCE(path->slowest_sample) = microseconds;
+}
+
+static __always_inline void testify(struct __sk_buff *skb, __u32 offset, const struct pair *witness)
+{
+	struct question question;
+	struct pair *path;
+
+	if (bpf_skb_load_bytes(skb, offset, &question, sizeof(question)))
+		return;
+	if (!(path = pair_between(&question.answerer, &question.asker)) || path->peer != witness->peer)
+		return;
+	if (path->data_seen && !path->query_seen)
+		swap_fields(skb, offset, sizeof(question.no));
+	path->data_seen = path->query_seen = 0;
+}
+
+static __always_inline void hear_testimony(struct __sk_buff *skb, __u32 offset, const struct pair *witness)
+{
+	struct question question;
+	struct pair *path;
+
+	if (bpf_skb_load_bytes(skb, offset, &question, sizeof(question)) || !question.yes)
+		return;
+	if ((path = pair_between(&question.asker, &question.answerer)) && path->peer == witness->peer) {
+		ONCE(path->waiting_since) = 0;
+		ONCE(path->heard) = 1;
+	}
+}
+
 static __always_inline int receive_probe(struct __sk_buff *skb, const struct packet *packet, struct pair *path)
 {
+	__u32 end = probe_offset(packet) + sizeof(struct probe);
+	bool is_witness = skb->len - end == sizeof(struct question);
 	struct probe probe;
 	__u64 rtt;
 
@@ -82,10 +132,18 @@ static __always_inline int receive_probe(struct __sk_buff *skb, const struct pac
 	/* What came in by another port says nothing about this path. */
 	if (path->ifindex != skb->ifindex)
 		return TC_ACT_SHOT;
-	if (probe.kind == PROBE_QUERY)
+	if (probe.kind == PROBE_QUERY) {
+		path->query_seen = 1;
+		if (is_witness)
+			testify(skb, end, path);
 		return reflect(skb, packet, &probe);
+	}
 	rtt = bpf_ktime_get_ns() - probe.sent_at;
 	if (probe.token == path->token && probe.sent_at == ~probe.sent_at_inverted && rtt < PROBE_LIFETIME_NS) {
+		if (is_witness)
+			hear_testimony(skb, end, path);
+		else
+			count_sample(path, skb->len - end, rtt);
 		ONCE(path->rtt) = rtt;
 		ONCE(path->waiting_since) = 0;
 		ONCE(path->answered) = 1;

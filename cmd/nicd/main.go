@@ -52,7 +52,8 @@ Exit status: 0 done, 1 refused or failed, 2 bad usage or configuration, 3 timed 
 	runDir := root.PersistentFlags().String("run-dir", cmp.Or(os.Getenv("NICD_RUN_DIR"), "/run/nicd"), "directory of the daemon's sockets (or NICD_RUN_DIR)")
 	root.AddCommand(runCommand(runDir), statusCommand(runDir), watchCommand(runDir), waitCommand(runDir),
 		switchCommand(runDir), drainCommand(runDir), undrainCommand(runDir), holdsCommand(runDir), pauseCommand(runDir), resumeCommand(runDir),
-		hdcCommand(runDir), keygenCommand(), checkCommand(), cleanupCommand(), demoCommand())
+		hdcCommand(runDir), healthCommand(runDir), explainCommand(runDir), doctorCommand(runDir), leaveCommand(runDir),
+		initCommand(), keygenCommand(), checkCommand(), cleanupCommand(), demoCommand())
 	root.SetArgs(args)
 	root.SetOut(stdout)
 	root.SetErr(stderr)
@@ -61,6 +62,8 @@ Exit status: 0 done, 1 refused or failed, 2 bad usage or configuration, 3 timed 
 	switch {
 	case err == nil:
 		return exitDone
+	case errors.Is(err, errReported):
+		return exitFailed
 	case !understood:
 		fmt.Fprintln(stderr, "nicd:", text.Printable(strings.Join(strings.Fields(err.Error()), " ")))
 		fmt.Fprint(stderr, command.UsageString())

@@ -37,5 +37,6 @@ func runCommand(runDir *string) *cobra.Command {
 	configFlag(command, &options.ConfigPath)
 	stateDirFlag(command, &options.StateDir)
 	command.Flags().StringVar(&options.Node, "node", "", "this node's name (default: found by its addresses)")
+	command.Flags().BoolVar(&options.Observe, "observe", false, "report what nicd would do, and move nothing")
 	return command
 }

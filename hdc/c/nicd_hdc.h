@@ -67,7 +67,8 @@ enum nicd_cause {
 	NICD_PATH_SILENT,
 	NICD_HELD,
 	NICD_RETURNING,
-	NICD_HOLD_YIELDED
+	NICD_HOLD_YIELDED,
+	NICD_PATH_LOSSY
 };
 
 /* An IPv6 address, or an IPv4 one in its mapped form, as in a RoCE GID. */

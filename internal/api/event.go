@@ -14,17 +14,19 @@ const (
 	EventSnapshot EventType = "snapshot"
 	EventMissed   EventType = "missed"
 
-	EventFailure     EventType = "failure"
-	EventFailback    EventType = "failback"
-	EventFollowed    EventType = "followed"
-	EventPortUp      EventType = "port-up"
-	EventNoPath      EventType = "no-path"
-	EventRecovered   EventType = "recovered"
-	EventProtected   EventType = "protected"
-	EventUnprotected EventType = "unprotected"
-	EventPeerHello   EventType = "peer-hello"
-	EventPeerGone    EventType = "peer-gone"
-	EventKeyMismatch EventType = "key-mismatch"
+	EventFailure       EventType = "failure"
+	EventFailback      EventType = "failback"
+	EventFollowed      EventType = "followed"
+	EventPortUp        EventType = "port-up"
+	EventNoPath        EventType = "no-path"
+	EventRecovered     EventType = "recovered"
+	EventProtected     EventType = "protected"
+	EventUnprotected   EventType = "unprotected"
+	EventPeerHello     EventType = "peer-hello"
+	EventPeerGone      EventType = "peer-gone"
+	EventPeerLeft      EventType = "peer-left"
+	EventPeerObserving EventType = "peer-observing"
+	EventKeyMismatch   EventType = "key-mismatch"
 
 	EventMoved       EventType = "moved"
 	EventHoldYielded EventType = "hold-yielded"
@@ -40,6 +42,7 @@ const (
 	EventReloaded     EventType = "reloaded"
 	EventReloadFailed EventType = "reload-failed"
 	EventStalled      EventType = "stalled"
+	EventRepaired     EventType = "repaired"
 	EventKernelError  EventType = "kernel-error"
 )
 
@@ -54,6 +57,7 @@ type Event struct {
 	// Code says what failed, and SeenBy how this node came to know.
 	Code   string `json:"code,omitempty"`
 	SeenBy string `json:"seen_by,omitempty"`
+	Blame  string `json:"blame,omitempty"`
 	Moves  []Move `json:"moves,omitempty"`
 	// TookMS is the longest time from the first sign of a failure to a link's move.
 	TookMS float64 `json:"took_ms,omitempty"`

@@ -18,9 +18,11 @@ type Status struct {
 	Peers []Peer `json:"peers"`
 	Links []Link `json:"links"`
 	// Paused: this node makes no automatic move.
-	Paused   bool      `json:"paused"`
-	Switches []Switch  `json:"switches"`
-	Runtimes []Runtime `json:"runtimes"`
+	Paused bool `json:"paused"`
+	// Observing: it only reports what it would do.
+	Observing bool      `json:"observing"`
+	Switches  []Switch  `json:"switches"`
+	Runtimes  []Runtime `json:"runtimes"`
 }
 
 // Why explains a state: Code is for programs and Reason for people. Reason is empty when all is well.
@@ -47,11 +49,14 @@ const (
 	// Why a peer is not up.
 	CodeNoHello     = "no-hello"
 	CodeKeyMismatch = "key-mismatch"
+	CodeObserving   = "observing"
+	CodeLeft        = "left"
 	CodePeerQuiet   = "peer-quiet"
 
 	// Why a path cannot be used.
 	CodePeerPortDown = "peer-port-down"
 	CodeSilent       = "silent"
+	CodeLossy        = "lossy"
 	CodeUnproven     = "unproven"
 	CodeProving      = "proving"
 
@@ -64,8 +69,17 @@ const (
 	// Why a link is on a held port.
 	CodeHoldYielded = "hold-yielded"
 
-	CodeNoBackup = "no-backup"
-	CodeNoPath   = "no-path"
+	CodeSmallBackup = "small-backup"
+	CodeNoBackup    = "no-backup"
+	CodeNoPath      = "no-path"
+)
+
+// The values of Blame.
+const (
+	BlameOwnPort  = "own-port"
+	BlamePeerPort = "peer-port"
+	BlameFabric   = "fabric"
+	BlamePeer     = "peer"
 )
 
 // A Port is one of this node's ports.
@@ -83,6 +97,8 @@ type Peer struct {
 	Name    string `json:"name"`
 	State   string `json:"state"`
 	Version string `json:"version"`
+	// ConfigDiffers: its file has other nodes, ports or ranks than this node's.
+	ConfigDiffers bool `json:"config_differs"`
 	Why
 }
 
@@ -100,5 +116,7 @@ type Link struct {
 	OnBackup   bool   `json:"on_backup"`
 	Protected  bool   `json:"protected"`
 	Generation uint64 `json:"generation"`
+	// Blame says where the fault of the home path lies, if it has one.
+	Blame string `json:"blame"`
 	Why
 }

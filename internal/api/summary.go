@@ -39,6 +39,9 @@ func (s Status) Summary() string {
 	if absent > 0 {
 		parts = append(parts, text.Count(absent, "peer")+" absent")
 	}
+	if s.Observing {
+		parts = append(parts, "ONLY OBSERVING")
+	}
 	if s.Paused {
 		parts = append(parts, "PAUSED")
 	}

@@ -99,3 +99,11 @@ type Course struct {
 
 // Unsteered is the course of a link that nicd leaves alone.
 var Unsteered = Course{Via: None, Standby: None}
+
+// WrapperSize is what a packet grows by on a detour that crosses a router.
+func WrapperSize(address netip.Addr) int {
+	if address.Is4() {
+		return 20
+	}
+	return 40
+}

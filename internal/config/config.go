@@ -2,6 +2,7 @@
 package config
 
 import (
+	"crypto/sha256"
 	"fmt"
 	"maps"
 	"net/netip"
@@ -59,14 +60,19 @@ func Load(path string) (*Config, error) {
 	if err != nil {
 		return nil, &Error{"configuration", err}
 	}
-	config, err := parse(content)
+	config, err := parse(content, filepath.Dir(path))
 	if err != nil {
 		return nil, &Error{path, err}
 	}
-	if config.KeyFile != "" && !filepath.IsAbs(config.KeyFile) {
-		config.KeyFile = filepath.Join(filepath.Dir(path), config.KeyFile)
-	}
 	return config, nil
+}
+
+// beside resolves a path that a file in a directory gives.
+func beside(dir, path string) string {
+	if path == "" || filepath.IsAbs(path) {
+		return path
+	}
+	return filepath.Join(dir, path)
 }
 
 // RankCount is how many ports have a rank.
@@ -99,7 +105,7 @@ func (c *Config) Warnings() []string {
 	return warnings
 }
 
-func parse(content []byte) (*Config, error) {
+func parse(content []byte, dir string) (*Config, error) {
 	f, err := decode(content)
 	if err != nil {
 		return nil, err
@@ -107,7 +113,7 @@ func parse(content []byte) (*Config, error) {
 	var c checker
 	c.refuseUnsupported(f)
 	config := &Config{
-		KeyFile:      f.KeyFile,
+		KeyFile:      beside(dir, f.KeyFile),
 		Port:         uint16(c.integer("network.port", f.Network.Port, 7471, 1, 65535)),
 		RulePriority: c.integer("network.rule_priority", f.Network.RulePriority, 90, 1, 32000),
 		TableBase:    c.integer("network.table_base", f.Network.TableBase, 7400, 256, 1<<30),
@@ -121,9 +127,45 @@ func parse(content []byte) (*Config, error) {
 		AttachGroup:   f.AttachGroup,
 		SwitchTimeout: c.duration("switch.timeout", f.Switch.Timeout, 10*time.Second, time.Millisecond, time.Hour),
 	}
-	config.Nodes, config.Ranks = c.nodes(f.Nodes)
+	switch {
+	case f.RankTable == "":
+		config.Nodes, config.Ranks = c.nodes(f.Nodes)
+	case f.Nodes != nil:
+		c.failf("rank_table", "it takes the place of [[node]] entries, and the file has both")
+	case c.err == nil:
+		if err := config.readRankTable(beside(dir, f.RankTable)); err != nil {
+			return nil, fmt.Errorf("rank_table %s: %w", f.RankTable, err)
+		}
+	}
 	if c.err != nil {
 		return nil, c.err
 	}
 	return config, nil
+}
+
+func (c *Config) readRankTable(path string) error {
+	content, err := text.ReadFile(path, 2*maxFileSize)
+	if err != nil {
+		return err
+	}
+	typed, err := parseRankTable(content)
+	if err != nil {
+		return err
+	}
+	var check checker
+	c.Nodes, c.Ranks = check.nodes(typed)
+	return check.err
+}
+
+// Digest differs between files that the nodes of one cluster should not have: with other nodes, ports, rails or ranks.
+func (c *Config) Digest() [8]byte {
+	lines := []string{fmt.Sprint(c.Ranks)}
+	for _, node := range c.Nodes {
+		for _, port := range node.Ports {
+			lines = append(lines, fmt.Sprintf("%q %v %q %v %v", node.Name, port.Address, port.Rail, port.Backups, port.NeverBackup))
+		}
+	}
+	slices.Sort(lines)
+	digest := sha256.Sum256(fmt.Append(nil, lines))
+	return [8]byte(digest[:])
 }

@@ -135,7 +135,7 @@ func TestErrorsNameTheKey(t *testing.T) {
 
 func TestAMistypedRailEarnsAWarning(t *testing.T) {
 	const node = "[[node]]\nname = %q\nport = [{ address = \"10.0.0.%d\", rail = %q }]\n"
-	c, err := parse(fmt.Appendf(nil, node+node+node, "a", 1, "r0", "b", 2, "ro", "c", 3, "r0"))
+	c, err := parse(fmt.Appendf(nil, node+node+node, "a", 1, "r0", "b", 2, "ro", "c", 3, "r0"), "")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -155,7 +155,7 @@ func TestEveryExampleInTheManualIsValid(t *testing.T) {
 		}
 		for _, block := range regexp.MustCompile("(?s)```toml\n(.*?)```").FindAllSubmatch(content, -1) {
 			examples++
-			if _, err := parse(block[1]); err != nil {
+			if _, err := parse(block[1], ""); err != nil {
 				t.Errorf("%s: %v", page, err)
 			}
 		}
@@ -168,7 +168,7 @@ func TestEveryExampleInTheManualIsValid(t *testing.T) {
 func FuzzParse(f *testing.F) {
 	f.Add([]byte(sample))
 	f.Fuzz(func(t *testing.T, content []byte) {
-		c, err := parse(content)
+		c, err := parse(content, "")
 		if err != nil {
 			return
 		}

@@ -36,10 +36,10 @@ type file struct {
 		Timeout any `toml:"timeout"`
 	} `toml:"switch"`
 
-	RankTable any `toml:"rank_table"`
-	Etcd      any `toml:"etcd"`
-	Share     any `toml:"share"`
-	Queue     any `toml:"queue"`
+	RankTable string `toml:"rank_table"`
+	Etcd      any    `toml:"etcd"`
+	Share     any    `toml:"share"`
+	Queue     any    `toml:"queue"`
 }
 
 type fileNode struct {

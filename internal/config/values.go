@@ -22,7 +22,6 @@ func (c *checker) refuseUnsupported(f *file) {
 			c.failf(key, "not supported by this version of nicd")
 		}
 	}
-	refuse("rank_table", f.RankTable)
 	refuse("etcd", f.Etcd)
 	refuse("share", f.Share)
 	refuse("queue", f.Queue)

@@ -34,6 +34,18 @@ func (c *Client) Holds(ctx context.Context) (holds api.Holds, err error) {
 	return holds, err
 }
 
+// Explain returns the paths to a peer.
+func (c *Client) Explain(ctx context.Context, peer string) (explanation api.Explanation, err error) {
+	err = c.do(ctx, clientTimeout, "/v1/explain/"+url.PathEscape(peer), nil, into(&explanation))
+	return explanation, err
+}
+
+// Leave returns once the kernel is clean and the daemon is stopping.
+func (c *Client) Leave(ctx context.Context, request api.LeaveRequest) (left api.Left, err error) {
+	err = c.do(ctx, 0, "/v1/leave", request, into(&left))
+	return left, err
+}
+
 // Events calls each with a snapshot and then with every event, until it fails, ctx ends or the daemon stops.
 func (c *Client) Events(ctx context.Context, each func(api.Event) error) error {
 	return c.do(ctx, clientTimeout, "/v1/events", nil, func(body *json.Decoder) error {

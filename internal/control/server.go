@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"strconv"
 	"time"
 
 	"github.com/nicd/nicd/internal/api"
@@ -38,6 +39,8 @@ func Listen(runDir string) (*localsock.Listener, error) {
 // A Daemon does what the socket's callers ask, if they have the right. It refuses with an *api.Refusal.
 type Daemon interface {
 	Status(context.Context) (api.Status, error)
+	Explain(ctx context.Context, peer string) (api.Explanation, error)
+	Leave(context.Context, localsock.Caller, api.LeaveRequest) (api.Left, error)
 	Holds(context.Context) (api.Holds, error)
 	Switch(context.Context, localsock.Caller, api.SwitchRequest) (api.SwitchResult, error)
 	Pause(context.Context, localsock.Caller, api.SwitchOptions) (api.SwitchResult, error)
@@ -62,6 +65,8 @@ func (s Server) Serve(ctx context.Context, listener *localsock.Listener) error {
 	routes.HandleFunc("GET /v1/status", s.serveStatus)
 	routes.HandleFunc("GET /v1/events", s.serveEvents)
 	routes.HandleFunc("GET /v1/holds", s.serveHolds)
+	routes.HandleFunc("GET /v1/explain/{peer}", s.serveExplanation)
+	routes.HandleFunc("POST /v1/leave", serveOrder(s.Daemon.Leave))
 	routes.HandleFunc("POST /v1/switch", serveOrder(s.Daemon.Switch))
 	routes.HandleFunc("POST /v1/pause", serveOrder(s.Daemon.Pause))
 	routes.HandleFunc("POST /v1/resume", serveOrder(s.Daemon.Resume))
@@ -118,8 +123,12 @@ func reply(w http.ResponseWriter, body any, err error) {
 	}
 	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(clientTimeout)) // the work may have taken long
 	w.Header().Set("Content-Type", "application/json")
+	line, _ := json.Marshal(body) // the api's types all can be
+	// Whole and flushed, since after a leave the daemon is about to stop.
+	w.Header().Set("Content-Length", strconv.Itoa(len(line)+1))
 	w.WriteHeader(status)
-	_ = json.NewEncoder(w).Encode(body) // fails only if the client has gone
+	_, _ = w.Write(append(line, '\n')) // fails only if the client has gone
+	_ = http.NewResponseController(w).Flush()
 }
 
 func (s Server) status(r *http.Request) (api.Status, error) {
@@ -137,4 +146,10 @@ func (s Server) serveHolds(w http.ResponseWriter, r *http.Request) {
 	charge(r, requestsPerRound)
 	holds, err := s.Daemon.Holds(r.Context())
 	reply(w, holds, err)
+}
+
+func (s Server) serveExplanation(w http.ResponseWriter, r *http.Request) {
+	explanation, err := s.Daemon.Explain(r.Context(), r.PathValue("peer"))
+	charge(r, len(explanation.Links))
+	reply(w, explanation, err)
 }

@@ -1,6 +1,7 @@
 package control
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -51,7 +52,7 @@ func whatIsMissing(status api.Status, names []string) error {
 	}
 	reasons := map[string]string{}
 	for _, peer := range status.Peers {
-		reasons[peer.Name] = "no port shares a rail or a subnet with it"
+		reasons[peer.Name] = cmp.Or(peer.Reason, "no port shares a rail with it, or gets an answer")
 	}
 	for _, link := range status.Links {
 		delete(reasons, link.Peer)

@@ -27,7 +27,7 @@ type switching struct {
 func (in *instance) openBoard(stored switchboard.Records) {
 	in.errands, in.saves = make(chan func()), make(chan *switchboard.Records, 1)
 	in.boardSettings = switchboard.Settings{
-		DefaultGroup: cluster.NewGroup(cluster.DefaultGroup, in.config.Ranks), Timeout: in.config.SwitchTimeout, Salt: rand.Uint32(),
+		DefaultGroup: cluster.NewGroup(cluster.DefaultGroup, in.config.Ranks), Timeout: in.config.SwitchTimeout, Salt: rand.Uint32(), Observe: in.Observe,
 	}
 	in.board = switchboard.New(time.Now(), in.view, in.engine, in.boardSettings, stored)
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"reflect"
+	"strings"
 	"time"
 
 	"github.com/sirupsen/logrus"
@@ -27,7 +28,9 @@ type Options struct {
 	// Node is empty if the daemon is to find itself by its addresses.
 	Node             string
 	RunDir, StateDir string
-	Log              *logrus.Logger
+	// Observe has the daemon say what it would do, and do nothing.
+	Observe bool
+	Log     *logrus.Logger
 	// Reload asks for the configuration to be read again.
 	Reload <-chan os.Signal
 }
@@ -39,15 +42,18 @@ type daemon struct {
 	notifier  *notifier
 	hdcSocket *localsock.Listener
 	// queries are run by the event loop of whichever instance is running.
-	queries chan func(*instance)
+	queries    chan func(*instance)
+	departures chan departure
 	// earlierMoves were made under earlier configurations.
 	earlierMoves int
 }
 
 // Run runs the daemon until ctx ends. Traffic stays where it is afterwards.
 func Run(ctx context.Context, options Options) error {
-	first, err := loadSetup(options.ConfigPath, options.Node)
-	if err != nil {
+	first, err := awaitSetup(ctx, options)
+	if ctx.Err() != nil {
+		return nil
+	} else if err != nil {
 		return err
 	}
 	if err := host.CheckPrivilege(); err != nil {
@@ -69,12 +75,15 @@ func Run(ctx context.Context, options Options) error {
 	}
 	defer hdcSocket.Close()
 
-	d := &daemon{Options: options, notifier: newNotifier(), hdcSocket: hdcSocket, queries: make(chan func(*instance))}
+	d := &daemon{Options: options, notifier: newNotifier(), hdcSocket: hdcSocket, queries: make(chan func(*instance)), departures: make(chan departure)}
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return control.Server{Daemon: d, Feed: &d.feed}.Serve(ctx, listener) })
-	group.Go(func() error { return d.notifier.run(ctx, d.Status) })
+	group.Go(func() error { return d.notifier.run(ctx, d.snapshot) })
 	group.Go(func() error { return d.supervise(ctx, first) })
-	return group.Wait()
+	if err := group.Wait(); !errors.Is(err, errLeft) {
+		return err
+	}
+	return nil
 }
 
 // supervise keeps one instance running, and replaces it when the configuration changes.
@@ -95,6 +104,10 @@ func (d *daemon) supervise(ctx context.Context, first *setup) error {
 			err := running.stop()
 			d.announcef(api.EventStopped, "stopped; traffic stays where it is")
 			return err
+		case leaving := <-d.departures:
+			if err := d.leave(ctx, running, leaving); err != nil {
+				return err
+			}
 		case <-d.Reload:
 			d.notifier.reloading()
 			if running, err = d.reload(ctx, running); err != nil {
@@ -136,33 +149,12 @@ func (d *daemon) reload(ctx context.Context, old *instance) (*instance, error) {
 	return running, nil
 }
 
-// query asks the event loop, which alone may touch the engine and the board. It waits out a reload.
-func query[T any](ctx context.Context, d *daemon, read func(*instance) T) (result T, _ error) {
-	answer := make(chan T, 1)
-	select {
-	case d.queries <- func(in *instance) { answer <- read(in) }:
-		return <-answer, nil
-	case <-ctx.Done():
-		return result, ctx.Err()
-	}
-}
-
-func (d *daemon) running(ctx context.Context) (*instance, error) {
-	return query(ctx, d, func(in *instance) *instance { return in })
-}
-
-func (d *daemon) Status(ctx context.Context) (api.Status, error) {
-	return query(ctx, d, func(in *instance) api.Status {
-		status := in.engine.Status(time.Now())
-		status.Moves += d.earlierMoves
-		in.board.Describe(&status)
-		return status
-	})
-}
-
 // announce never blocks.
 func (d *daemon) announce(events ...api.Event) {
 	for _, event := range events {
+		if d.Observe && len(event.Moves) > 0 {
+			event.Message = strings.Replace(event.Message, "moved", "would have moved", 1)
+		}
 		logging.Event(d.Log, event)
 		d.feed.Publish(event)
 		d.notifier.changed()

@@ -2,6 +2,7 @@ package daemon
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -28,6 +29,7 @@ type instance struct {
 	*daemon
 	*setup
 	switching
+	paths
 
 	watcher   *portwatch.Watcher
 	datapath  *bpf.Datapath
@@ -49,7 +51,7 @@ type instance struct {
 
 // start returns once the kernel is set up and the event loop runs.
 func (d *daemon) start(ctx context.Context, s *setup) (*instance, error) {
-	in := &instance{daemon: d, setup: s}
+	in := &instance{daemon: d, setup: s, paths: newPaths(s.view)}
 	if err := in.open(); err != nil {
 		in.close()
 		return nil, err
@@ -63,7 +65,9 @@ func (d *daemon) start(ctx context.Context, s *setup) (*instance, error) {
 	in.tasks.Go(func() error { return in.datapath.Watch(ctx, sender(ctx, inputs.alarms)) })
 	in.tasks.Go(func() error { return in.transport.Receive(ctx, sender(ctx, inputs.arrivals)) })
 	in.tasks.Go(func() error { return in.timer.run(ctx, sender(ctx, inputs.ticks)) })
-	in.tasks.Go(func() error { return in.steerer.Run(ctx, in.reportKernelError) })
+	in.tasks.Go(func() error {
+		return in.steerer.Run(ctx, steering.Reporters{Failing: in.reportKernelError, Repaired: in.reportRepair})
+	})
 	in.tasks.Go(func() error { return in.loop(ctx, inputs) })
 	in.startSwitching(ctx)
 	return in, nil
@@ -71,6 +75,10 @@ func (d *daemon) start(ctx context.Context, s *setup) (*instance, error) {
 
 func (in *instance) reportKernelError(err error) {
 	in.announcef(api.EventKernelError, "cannot update the kernel, and will keep trying: %v", err)
+}
+
+func (in *instance) reportRepair(damage steering.Damage) {
+	in.announcef(api.EventRepaired, "%v", damage)
 }
 
 func (in *instance) open() error {
@@ -88,13 +96,18 @@ func (in *instance) open() error {
 	}
 	steerer, adopted, err := steering.Open(in.view, ports, steering.Options{
 		RulePriority: in.config.RulePriority, TableBase: in.config.TableBase, RTOMin: in.config.RTOMin,
-		StateDir: in.StateDir, Attach: in.datapath.Attach,
+		StateDir: in.StateDir, Datapath: in.datapath, Observe: in.Observe, Routed: in.noteRoute,
 	})
 	if err != nil {
 		return err
 	}
 	in.steerer, in.adopted, in.closers = steerer, len(adopted), append(in.closers, steerer.Close)
 
+	if in.Observe {
+		if adopted, err = nil, checkNoDetour(adopted); err != nil {
+			return err
+		}
+	}
 	// The new programs must know the links' paths before they take over from the old.
 	in.bind(ports)
 	for link, via := range adopted {
@@ -104,9 +117,9 @@ func (in *instance) open() error {
 		return err
 	}
 	in.engine = failover.New(time.Now(), in.view, failover.Settings{
-		Hello:   wire.Hello{BootID: bootID, Version: host.Version()},
+		Hello: wire.Hello{BootID: bootID, Version: host.Version(), Config: in.config.Digest()}, Role: in.role(),
 		Silence: in.config.Silence, HoldDown: in.config.HoldDown, AutoFailback: in.config.AutoFailback,
-		Evidence: in.datapath.Evidence,
+		Evidence: in.datapath.Evidence, Tally: in.tally,
 	}, ports, adopted)
 	in.openBoard(stored)
 	return nil
@@ -116,7 +129,7 @@ func (in *instance) open() error {
 func (in *instance) openParts() (ports []linkstate.Port, err error) {
 	pairs := make([]bpf.Pair, len(in.view.Pairs))
 	for i := range pairs {
-		pairs[i] = bpf.Pair{Local: in.view.Local(i).Address, Remote: in.view.Remote(i).Address}
+		pairs[i] = bpf.Pair{Local: in.view.Local(i).Address, Remote: in.view.Remote(i).Address, Peer: uint32(in.view.Pairs[i].Peer)}
 	}
 	// The delay adds to an outage, but it also sets how often one-way traffic costs a probe.
 	alarmDelay := max(in.config.Silence/6, 250*time.Microsecond)
@@ -179,4 +192,20 @@ func (in *instance) describe() string {
 		description += ", taking over " + text.Count(in.adopted, "link")
 	}
 	return description
+}
+
+func (in *instance) role() wire.Role {
+	if in.Observe {
+		return wire.Observing
+	}
+	return wire.Steering
+}
+
+func checkNoDetour(adopted map[int]int) error {
+	for link, via := range adopted {
+		if via != link {
+			return errors.New("an earlier nicd has links on a backup, which they would lose if this one only observed")
+		}
+	}
+	return nil
 }

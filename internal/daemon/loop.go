@@ -62,6 +62,8 @@ func (in *instance) loop(ctx context.Context, from inputs) error {
 			in.handleAlarm(alarm)
 		case arrival := <-from.arrivals:
 			in.handleArrival(arrival)
+		case <-in.routesChanged:
+			in.takeRoutes()
 		case <-from.ticks:
 			in.timer.expired()
 		case query := <-in.queries:
@@ -80,21 +82,15 @@ func (in *instance) loop(ctx context.Context, from inputs) error {
 // step acts first and reports afterwards.
 func (in *instance) step() {
 	work := in.engine.Step(time.Now())
+	if in.Observe {
+		work.Steerings, work.Reports = nil, nil
+	}
 	// This write to shared memory moves the packets. The routes follow in their own time.
 	for _, s := range work.Steerings {
 		in.datapath.Steer(s.Link, s.Course.Via, s.Course.Standby)
 	}
 	toldRuntime := in.board.Report(work.Reports)
-	for _, letter := range work.Letters {
-		if letter.Message.Proof != nil {
-			in.transport.Prove(letter.Link, letter.Path, letter.Message)
-		} else {
-			in.transport.Tell(letter.Path, letter.Message)
-		}
-	}
-	for _, path := range work.Probes {
-		in.transport.Probe(path, in.datapath.Probe(path))
-	}
+	in.send(work)
 	now := time.Now()
 	if in.unrouted == nil && toldRuntime && len(work.Steerings) > 0 {
 		in.routesDue = now.Add(runtimesFirst)
@@ -110,16 +106,6 @@ func (in *instance) route() {
 		in.steerer.SetCourse(s.Link, s.Course)
 	}
 	in.unrouted, in.routesDue = nil, time.Time{}
-}
-
-func (in *instance) bind(ports []linkstate.Port) {
-	in.ports = ports
-	for i, port := range ports {
-		in.transport.Bind(i, port.Index)
-	}
-	for path, pair := range in.view.Pairs {
-		in.datapath.Bind(path, ports[pair.Local].Index)
-	}
 }
 
 func (in *instance) handleAlarm(alarm bpf.Alarm) {

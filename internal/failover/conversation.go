@@ -60,22 +60,29 @@ func (e *Engine) Receive(now time.Time, id, ifindex int, message wire.Message) {
 }
 
 func (e *Engine) receiveState(now time.Time, p *peer, state *wire.State) {
+	e.receivePorts(now, p, state)
+	e.disown(now, p, state)
+	switch {
+	case state.Role == wire.Leaving || state.Role == wire.Observing && e.settings.Role != wire.Observing:
+		e.standAside(now, p, state)
+		return
+	case e.settings.Role == wire.Leaving:
+		if len(state.Links) == 0 { // it has heard the goodbye
+			p.becomeAbsent(now)
+		}
+		return
+	}
 	e.greet(now, p, state.Hello)
 	p.pausedThere = state.Paused
-	for _, remote := range p.ports {
-		before := remote.State
-		remote.State = linkstate.PortUp
-		if at := slices.IndexFunc(state.Down, func(d wire.DownPort) bool { return d.Address == remote.config.Address }); at >= 0 {
-			remote.State = state.Down[at].State
-		}
-		for _, path := range p.paths {
-			if path.remote == remote && remote.State != before {
-				e.retry(now, path)
-			}
+	for _, theirs := range state.Links {
+		if e.settings.Role == wire.Steering {
+			e.reconcile(now, p, theirs)
 		}
 	}
-	for _, theirs := range state.Links {
-		e.reconcile(now, p, theirs)
+	for _, l := range p.links {
+		if e.settings.Role == wire.Observing { // the peer will never speak of its links
+			l.told, l.disputed = true, false
+		}
 	}
 	p.unanswered = 0
 	p.owesState = p.owesState || state.WantsReply
@@ -88,6 +95,24 @@ func (e *Engine) receiveState(now time.Time, p *peer, state *wire.State) {
 		p.helloBy(now.Add(backoff(firstHelloWait, p.tries, e.pace.hello)))
 	case p.askDue.After(now): // otherwise there is news that the peer has not been sent yet
 		p.askDue, p.urgent, p.tries = now.Add(e.pace.hello), false, 0
+	}
+}
+
+func (e *Engine) receivePorts(now time.Time, p *peer, state *wire.State) {
+	for _, remote := range p.ports {
+		before := remote.State
+		remote.State, remote.listed = linkstate.PortUp, state.Up == nil // a release that lists no port that is up has them all
+		if at := slices.IndexFunc(state.Down, func(d wire.DownPort) bool { return d.Address == remote.config.Address }); at >= 0 {
+			remote.State, remote.listed = state.Down[at].State, true
+		}
+		if at := slices.IndexFunc(state.Up, func(u wire.UpPort) bool { return u.Address == remote.config.Address }); at >= 0 {
+			remote.MTU, remote.sound, remote.listed = int(state.Up[at].MTU), int(state.Up[at].Sound), true
+		}
+		for _, path := range p.paths {
+			if path.remote == remote && remote.State != before {
+				e.retry(now, path)
+			}
+		}
 	}
 }
 
@@ -111,14 +136,15 @@ func (e *Engine) reconcile(now time.Time, p *peer, theirs wire.Link) {
 	e.receiveBars(now, l, theirs.Bars)
 	if theirs.Generation > l.generation || theirs.Generation == l.generation && !p.follows {
 		if via != l.via {
-			e.follow(now, l, via, theirs.Failed && theirs.Generation > l.generation)
+			news := theirs.Generation > l.generation
+			e.follow(now, l, via, theirs.Failed && news, theirs.Lossy && news)
 		}
 		l.generation = theirs.Generation
 	}
 	l.disputed = theirs.Generation != l.generation || via != l.via
 }
 
-func (e *Engine) follow(now time.Time, l *link, to *path, failed bool) {
+func (e *Engine) follow(now time.Time, l *link, to *path, failed, lossy bool) {
 	m := move{link: l, from: l.via, to: to, seenBy: api.SeenByPeer, began: now}
 	e.observe(now, m.from)
 	e.observe(now, to)
@@ -127,6 +153,10 @@ func (e *Engine) follow(now time.Time, l *link, to *path, failed bool) {
 	}
 	if failed {
 		m.from.Fail(now)
+	}
+	if lossy && !m.from.meter.lossy {
+		m.from.meter.lossy, m.from.meter.cleanAudits, m.from.meter.audits = true, 0, 0
+		m.from.Relapse(now, true)
 	}
 	m.fault = m.from.fault()
 	e.shift(now, m)
@@ -182,7 +212,7 @@ func (p *peer) couriers() []*path {
 			sound = append(sound, path)
 		}
 	}
-	if !p.present && p.tries >= eagerHellos {
+	if !p.present && p.tries >= eagerHellos && p.role == wire.Steering {
 		sound = usable
 	} else if p.tries > 0 && p.urgent {
 		return usable
@@ -195,17 +225,24 @@ func (p *peer) couriers() []*path {
 }
 
 func (e *Engine) stateFor(p *peer, wantsReply bool) *wire.State {
-	state := &wire.State{Hello: e.settings.Hello, WantsReply: wantsReply, Paused: e.paused}
+	state := &wire.State{Hello: e.settings.Hello, WantsReply: wantsReply, Paused: e.paused, Role: e.settings.Role}
 	for _, local := range e.ports {
 		if !local.up() {
 			state.Down = append(state.Down, wire.DownPort{Address: local.config.Address, State: local.State})
+		} else {
+			state.Up = append(state.Up, wire.UpPort{Address: local.config.Address, MTU: uint16(min(local.MTU, 1<<16-1)), Sound: uint16(min(local.sound, 1<<16-1))})
+		}
+	}
+	if p.hello.Config != e.settings.Hello.Config {
+		for _, remote := range p.ports {
+			state.Known = append(state.Known, remote.config.Address)
 		}
 	}
 	for _, l := range p.links {
 		if !l.exists() {
 			continue
 		}
-		ours := wire.Link{Home: l.home.ends(), Via: l.via.ends(), Generation: l.generation, Failed: l.failedOver, Bars: l.ours.toWire()}
+		ours := wire.Link{Home: l.home.ends(), Via: l.via.ends(), Generation: l.generation, Failed: l.failedOver, Lossy: l.fledLoss, Bars: l.ours.toWire()}
 		if p.follows {
 			for _, standby := range l.published {
 				ours.Standbys = append(ours.Standbys, standby.ends())

@@ -18,12 +18,15 @@ import (
 
 // Settings are what an engine needs besides the cluster.
 type Settings struct {
-	Hello        wire.Hello
+	Hello wire.Hello
+	// Role is Observing for an engine whose courses nobody will follow.
+	Role         wire.Role
 	Silence      time.Duration
 	HoldDown     time.Duration
 	AutoFailback bool
 	// Evidence returns what the kernel saw on a path since the last call for it.
 	Evidence func(path int) linkstate.Evidence
+	Tally    func(path int) Tally
 }
 
 // Work is what a step asks of the caller, most urgent first. It is valid until the next step.
@@ -32,7 +35,10 @@ type Work struct {
 	Steerings []Steering
 	Reports   []Report
 	Letters   []Letter
-	Probes    []int
+	Probes    []Probe
+	Samples   []Sample
+	// Unresolved are paths whose far end should be asked for its MAC address again.
+	Unresolved []int
 }
 
 // A Steering gives a link a new course.
@@ -40,6 +46,9 @@ type Steering struct {
 	Link   int
 	Course cluster.Course
 }
+
+// A Probe tests a path and, as a witness, asks About another. Otherwise About is None.
+type Probe struct{ Path, About int }
 
 // A Letter is a message to send along a path. A proof goes at full size, wearing Link's addresses.
 type Letter struct {
@@ -61,6 +70,7 @@ type Engine struct {
 	holds       holdsByPort
 	paused      bool
 	activeLinks int
+	rounds      map[int]int // how many meters are in a round, by its size
 
 	agenda  agenda
 	stepped []*peer // taken off the agenda by Step, until Done
@@ -74,12 +84,12 @@ type Engine struct {
 // New returns an engine for the given ports, in the order of the view's.
 // Adopted gives the paths on which an earlier daemon left links.
 func New(now time.Time, view *cluster.View, settings Settings, ports []linkstate.Port, adopted map[int]int) *Engine {
-	e := &Engine{view: view, settings: settings, pace: paceFor(view, settings)}
+	e := &Engine{view: view, settings: settings, pace: paceFor(view, settings), rounds: map[int]int{}}
 	for _, config := range view.Self.Ports {
 		e.ports = append(e.ports, &port{config: config, since: now})
 	}
 	for _, node := range view.Peers {
-		e.peers = append(e.peers, newPeer(now, node, view.Self.Name))
+		e.peers = append(e.peers, newPeer(now, node, view.Self.Name < node.Name || settings.Role == wire.Observing))
 	}
 	for id, pair := range view.Pairs {
 		e.addPair(now, id, pair)
@@ -119,7 +129,7 @@ func (e *Engine) Due() time.Time {
 // Step attends to every peer that is due.
 func (e *Engine) Step(now time.Time) Work {
 	e.stepAt = now
-	e.work = Work{e.work.Steerings[:0], e.work.Reports[:0], e.work.Letters[:0], e.work.Probes[:0]}
+	e.work = Work{e.work.Steerings[:0], e.work.Reports[:0], e.work.Letters[:0], e.work.Probes[:0], e.work.Samples[:0], e.work.Unresolved[:0]}
 	for len(e.agenda) > 0 && !e.agenda[0].due.After(now) {
 		p := heap.Pop(&e.agenda).(*peer)
 		e.stepped = append(e.stepped, p)
@@ -146,15 +156,21 @@ func (e *Engine) stepPeer(now time.Time, p *peer) {
 			path.Suspect(now)
 		}
 		if path.watched() && path.WantsProbe(now) {
-			e.work.Probes = append(e.work.Probes, path.id)
+			e.work.Probes = append(e.work.Probes, Probe{path.id, idOf(path.witnessFor)})
+			path.witnessFor = nil
 		}
+		if path.watched() && path.wantsNewNeighbour() {
+			e.work.Unresolved = append(e.work.Unresolved, path.id)
+		}
+		e.sample(now, path)
+		path.tally()
 	}
 }
 
 // Done tells the engine when the last step's work was finished, and returns the events that are ready.
 func (e *Engine) Done(now time.Time) []api.Event {
-	for _, id := range e.work.Probes {
-		e.paths[id].Probed(e.stepAt, now)
+	for _, probe := range e.work.Probes {
+		e.paths[probe.Path].Probed(e.stepAt, now)
 	}
 	for _, p := range e.stepped {
 		for _, path := range p.paths {
@@ -166,6 +182,7 @@ func (e *Engine) Done(now time.Time) []api.Event {
 	}
 	for _, m := range e.moved {
 		e.news.noteMove(now, m)
+		m.link.home.peer.remember(now, m)
 		if m.fault.code == api.CodeSilent {
 			e.suspectSiblings(now, m.from.local)
 		}
@@ -184,7 +201,13 @@ func (e *Engine) Flush(now time.Time) []api.Event {
 }
 
 // Alarm reports that a path has sent traffic and heard nothing.
-func (e *Engine) Alarm(now time.Time, id int) { e.suspect(now, e.paths[id]) }
+func (e *Engine) Alarm(now time.Time, id int) {
+	e.paths[id].busy = now
+	e.suspect(now, e.paths[id])
+}
+
+// FarMTU is the MTU of a path's far port, or zero if the peer has not said.
+func (e *Engine) FarMTU(path int) int { return e.paths[path].remote.MTU }
 
 // Moves counts the changes of path so far.
 func (e *Engine) Moves() int { return e.moves }

@@ -21,7 +21,7 @@ func (g goal) reached(now time.Time, l *link) bool {
 	return g.path != nil && !now.Before(g.due) && l.provenSince(g.path, g.due)
 }
 
-// goal is the link's errand, or a way off a held port, or its failback.
+// goal is the link's errand, or a way off a held port, or off a lossy path, or its failback.
 func (e *Engine) goal(now time.Time, l *link) goal {
 	if !l.told {
 		return goal{} // the peer may have holds
@@ -30,15 +30,26 @@ func (e *Engine) goal(now time.Time, l *link) goal {
 		return l.errand
 	}
 	if barred := l.level(l.via); barred > free {
-		at := slices.IndexFunc(l.order, func(p *path) bool { return l.level(p) < barred && !l.refuted(p) })
+		at := slices.IndexFunc(l.order, func(p *path) bool { return l.level(p) < barred && !l.refuted(p) && !p.meter.crippled() })
 		if at >= 0 && l.order[at].Shaky(now) {
 			return goal{l.order[at], l.order[at].TrustedAt(), true}
 		} else if at >= 0 {
 			return goal{l.order[at], l.barsChanged, true}
 		}
 	}
+	if l.paused() {
+		return goal{}
+	}
+	if cleaner := l.cleanerPath(); cleaner != nil {
+		_, since := l.via.Health()
+		return goal{cleaner, since, false}
+	}
+	return e.failback(now, l)
+}
+
+func (e *Engine) failback(now time.Time, l *link) goal {
 	// Only the link's publisher decides on a failback.
-	if e.settings.AutoFailback && !l.paused() && l.home.peer.follows && l.via != l.home && l.home.is(linkstate.Alive) && l.level(l.home) == free {
+	if e.settings.AutoFailback && l.home.peer.follows && l.via != l.home && l.home.is(linkstate.Alive) && l.level(l.home) == free && l.home.vouchedFor(now) {
 		return goal{l.home, latest(l.home.TrustedAt(), l.barsChanged), false}
 	}
 	return goal{}

@@ -1,6 +1,7 @@
 package failover
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/nicd/nicd/linkstate"
@@ -49,6 +50,9 @@ func (l *link) callWitnesses(now time.Time) {
 	for _, p := range l.order {
 		if p == l.standby || p == l.inquest.witness || l.desperate() {
 			p.Ask()
+			if p == cmp.Or(l.inquest.witness, l.standby) { // one asker, since each question resets the far end's record
+				p.witnessFor = l.via
+			}
 		}
 	}
 }

@@ -17,8 +17,9 @@ type link struct {
 	// standby is the first proven path in the link's order, or nil.
 	standby    *path
 	generation uint64
-	// failedOver: the last move was forced by a dead path.
-	failedOver bool
+	// failedOver: the last move was forced by a dead path, and fledLoss by a lossy one.
+	failedOver, fledLoss bool
+	auditing             bool
 	// disputed: the peer has yet to show that it has the link on the same path.
 	disputed bool
 	stranded bool
@@ -68,11 +69,12 @@ type move struct {
 func (l *link) adopt(via *path) {
 	l.via, l.home.wired, via.wired, l.home.peer.present = via, true, true, true
 	if via != l.home {
+		l.home.troubled = true
 		l.generation = 1 // outranks a peer that has rebooted and knows nothing
 	}
 }
 
-func (l *link) exists() bool { return l.home.wired && l.home.peer.present }
+func (l *link) exists() bool { return l.home.wired && !l.home.disowned && l.home.peer.present }
 
 func (l *link) protected() bool {
 	return l.exists() && !l.paused() && l.standby != nil && !l.via.is(linkstate.Dead) && !l.home.peer.quiet
@@ -115,6 +117,8 @@ func (e *Engine) choose(now time.Time, l *link) *path {
 		return l.firstRefuge(func(p *path) bool { return l.stranded && p == l.home }) // where its packets are already
 	case !l.via.usable():
 		return l.firstRefuge(func(*path) bool { return true })
+	case l.via.meter.lossy && goal.reached(now, l): // such a path is often in doubt
+		return goal.path
 	case !doubted.IsZero():
 		return l.escapeSilence(now, doubted)
 	}
@@ -140,6 +144,9 @@ func (l *link) firstRefuge(test func(*path) bool) *path {
 func (e *Engine) decide(now time.Time, l *link, to *path) {
 	m := move{link: l, from: l.via, to: to, fault: l.via.fault(), seenBy: api.SeenByProbes}
 	m.began, _ = l.via.Doubt()
+	if m.fault.code == api.CodeLossy {
+		_, m.began = l.via.Health()
+	}
 	switch {
 	case !l.via.local.up():
 		m.seenBy = api.SeenByNetlink
@@ -148,7 +155,7 @@ func (e *Engine) decide(now time.Time, l *link, to *path) {
 	}
 	l.generation, l.disputed = l.generation+1, true
 	e.shift(now, m)
-	if l.failedOver {
+	if l.failedOver || l.fledLoss {
 		l.home.peer.tellSoon(now)
 	} else {
 		l.home.peer.mention(now)
@@ -159,7 +166,12 @@ func (e *Engine) shift(now time.Time, m move) {
 	l := m.link
 	m.rescue, m.planned = l.stranded, m.to == l.errand.path || l.level(m.from) > l.level(m.to)
 	l.errand = goal{}
-	l.via, l.failedOver, l.inquest, l.since = m.to, m.fault != fault{}, inquest{}, now
+	l.fledLoss, l.auditing = m.fault.code == api.CodeLossy, false
+	l.via, l.failedOver, l.inquest, l.since = m.to, m.fault != fault{} && !l.fledLoss, inquest{}, now
+	if !m.planned {
+		m.from.troubled = true
+		m.from.meter.doubt()
+	}
 	if l.failedOver {
 		// The fault may have taken this path too, and TCP will send nothing that shows it for a while.
 		m.to.Suspect(now)

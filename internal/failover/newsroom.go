@@ -61,7 +61,7 @@ func (n *newsroom) noteMove(now time.Time, m move) {
 	case m.fault != fault{}:
 		s = n.story(now, api.EventFailure, m.from.local)
 		s.blame(m.fault, m.seenBy)
-		s.took = max(s.took, now.Sub(m.began))
+		s.paths, s.took = append(s.paths, m.from), max(s.took, now.Sub(m.began))
 	case m.to == m.link.home:
 		s = n.story(now, api.EventFailback, m.to.local)
 	case m.planned:
@@ -69,14 +69,10 @@ func (n *newsroom) noteMove(now time.Time, m move) {
 	default:
 		s = n.story(now, api.EventFollowed, nil)
 	}
-	home := m.link.home
 	if !m.rescue { // noteStranding counts those
-		s.peers = append(s.peers, home.peer.name)
+		s.peers = append(s.peers, m.link.home.peer.name)
 	}
-	s.moves = append(s.moves, api.Move{
-		Peer: home.peer.name, Local: home.local.config.Address, Remote: home.remote.config.Address,
-		From: m.from.local.name(), To: m.to.local.name(),
-	})
+	s.moves = append(s.moves, m.describe())
 }
 
 func (n *newsroom) noteStranding(now time.Time, l *link) {
@@ -97,6 +93,14 @@ func (n *newsroom) noteStranding(now time.Time, l *link) {
 func (n *newsroom) noteYield(now time.Time, l *link, held fault) {
 	s := n.story(now, api.EventHoldYielded, nil)
 	s.peers, s.faults = append(s.peers, l.home.peer.name), append(s.faults, held)
+}
+
+func (n *newsroom) noteLoss(now time.Time, p *path) {
+	if p.wired {
+		s := n.story(now, api.EventFailure, p.local)
+		s.blame(p.lossFault(), api.SeenByProbes)
+		s.paths = append(s.paths, p)
+	}
 }
 
 func (n *newsroom) notePeer(now time.Time, kind api.EventType, p *peer) {

@@ -23,7 +23,15 @@ func (p *peer) preference(home *path) []*path {
 	hintRank := func(other *path) int {
 		return min(hinted(home.local, other.local), hinted(home.remote, other.remote))
 	}
-	slices.SortStableFunc(others, func(a, b *path) int { return hintRank(a) - hintRank(b) })
+	// Where one end can move alone, the two kinds of such path come first and in turn, so that a fault of either port is covered.
+	places, turns := map[*path]int{}, map[bool]int{}
+	for _, other := range others {
+		if places[other] = len(others); other.local == home.local || other.remote == home.remote {
+			places[other] = turns[other.local == home.local]
+			turns[other.local == home.local]++
+		}
+	}
+	slices.SortStableFunc(others, func(a, b *path) int { return cmp.Or(hintRank(a)-hintRank(b), places[a]-places[b]) })
 	return append([]*path{home}, others...)
 }
 
@@ -37,7 +45,7 @@ func hinted(home, other *port) int {
 }
 
 // rank orders the live paths that the link could move to, and picks its standby.
-// The publisher's list comes first, paths that failed lately come late, and held ones last.
+// The publisher's list comes first, paths that failed lately come late, then lossy ones, and held ones last.
 func (l *link) rank(now time.Time) {
 	l.order, l.standby = l.order[:0], nil
 	add := func(paths []*path, shaky bool) {
@@ -52,10 +60,20 @@ func (l *link) rank(now time.Time) {
 	}
 	add(l.preferred, false)
 	add(l.preferred, true)
-	slices.SortStableFunc(l.order, func(a, b *path) int { return cmp.Compare(l.level(a), l.level(b)) })
-	if at := slices.IndexFunc(l.order, l.proven); at >= 0 {
-		l.standby = l.order[at]
+	slices.SortStableFunc(l.order, func(a, b *path) int { return cmp.Compare(l.cost(a), l.cost(b)) })
+	// The kernel turns to the standby when the local device fails, so one on another device is worth more.
+	for _, p := range l.order {
+		if l.proven(p) && (l.standby == nil || l.standby.local == l.via.local && p.local != l.via.local) {
+			l.standby = p
+		}
 	}
+}
+
+func (l *link) cost(p *path) int {
+	if p.meter.lossy {
+		return 2*int(l.level(p)) + 1
+	}
+	return 2 * int(l.level(p))
 }
 
 // publish tells the peer the link's standbys when they change, so that both ends pick the same one.

@@ -9,11 +9,13 @@ import (
 	"github.com/nicd/nicd/linkstate"
 )
 
-// A port is local, or a peer's. Of a peer's port only the state is known.
+// A port is local, or a peer's. Of a peer's port only the state, the MTU and sound are known.
 type port struct {
 	linkstate.Port
 	config cluster.Port
 	since  time.Time
+	listed bool // in the peer's latest state
+	sound  int  // how many of its paths are alive and lose nothing
 
 	paths       []*path // of a local port
 	nextSibling int
@@ -27,14 +29,25 @@ type path struct {
 	id            int
 	peer          *peer
 	local, remote *port
-	// wired: the ports share a rail or a subnet. Other pairs are neither paths nor links.
+	// wired: the ports share a rail, or have answered each other. Other pairs are neither paths nor links.
 	wired bool
+	// routed: the kernel has a route for it, through a router.
+	routed bool
 	// onTrial asks for another round of probes, once every link on the path has seen this one's verdict.
-	onTrial bool
+	onTrial    bool
+	missesSeen int
+	witnessFor *path // for the next probe
+	// disowned: the peer's configuration lacks one of its ports.
+	disowned bool
+
+	meter meter
+	busy  time.Time // when traffic was last seen
+	// troubled: a link has left it, or it has died, since audits last cleared it.
+	troubled, auditWanted, countedSound bool
 }
 
 // usable reports whether both ports are up, as far as this node knows.
-func (p *path) usable() bool { return p.wired && p.local.up() && p.remote.up() }
+func (p *path) usable() bool { return p.plausible() && p.local.up() && p.remote.up() }
 
 func (p *path) watched() bool { return p.peer.present && p.usable() }
 
@@ -72,9 +85,6 @@ func (e *Engine) SetPorts(now time.Time, ports []linkstate.Port) {
 		before := local.State
 		local.Port = ports[i]
 		for _, path := range local.paths {
-			if local.config.Rail == "" || path.remote.config.Rail == "" {
-				path.wired = path.wired || local.Subnet.Contains(path.remote.config.Address)
-			}
 			path.peer.tellSoon(now)
 			e.wake(now, path.peer)
 		}
@@ -99,8 +109,18 @@ func (e *Engine) observe(now time.Time, p *path) {
 	evidence := e.settings.Evidence(p.id)
 	if p.usable() {
 		p.Observe(now, evidence)
+		if evidence.Heard {
+			p.busy = now
+		}
+		if evidence.Answered {
+			p.meter.noteRoundTrip(evidence.RTT)
+		}
+		if evidence.Answered && !p.wired {
+			p.wired = true
+			p.peer.mention(now)
+		}
 		p.peer.countStrike(now, evidence, e.pace.probes.Interval)
-	} else if !p.is(linkstate.Dead) {
+	} else if p.plausible() && !p.is(linkstate.Dead) {
 		p.Fail(now)
 	}
 }

@@ -35,6 +35,7 @@ type peer struct {
 	keyMismatch bool
 	since       time.Time
 	hello       wire.Hello
+	role        wire.Role
 
 	pausedHere, pausedThere bool
 
@@ -42,11 +43,12 @@ type peer struct {
 	strikes int
 	struck  time.Time
 
+	history []pastMove
 	conversation
 }
 
-func newPeer(now time.Time, node cluster.Node, self string) *peer {
-	p := &peer{name: node.Name, follows: self < node.Name, due: now, since: now}
+func newPeer(now time.Time, node cluster.Node, follows bool) *peer {
+	p := &peer{name: node.Name, follows: follows, due: now, since: now}
 	for _, config := range node.Ports {
 		p.ports = append(p.ports, &port{config: config})
 	}
@@ -94,7 +96,7 @@ func (e *Engine) greet(now time.Time, p *peer, hello wire.Hello) {
 		p.since = now
 		e.news.notePeer(now, api.EventPeerHello, p)
 	}
-	p.present, p.quiet, p.keyMismatch, p.hello = true, false, false, hello
+	p.present, p.quiet, p.keyMismatch, p.hello, p.role = true, false, false, hello, wire.Steering
 }
 
 // judgePeer notices that a peer's daemon has stopped answering, or that nicd has been removed from it.
@@ -107,10 +109,7 @@ func (e *Engine) judgePeer(now time.Time, p *peer) {
 		}
 	}
 	if p.quiet && p.strikes >= strikesToGone {
-		p.present, p.quiet, p.pausedThere, p.since = false, false, false, now
-		for _, l := range p.links {
-			*l = link{home: l.home, via: l.home, since: now, lasting: l.lasting}
-		}
+		p.becomeAbsent(now)
 		e.news.notePeer(now, api.EventPeerGone, p)
 	}
 }

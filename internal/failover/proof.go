@@ -51,10 +51,14 @@ func (e *Engine) prove(now time.Time, l *link) {
 	for _, pr := range l.proofs {
 		pr.wanted = pr.path == l.via || pr.path == l.standby
 	}
+	// One standby is enough unless it shares a port with the path in use.
+	var sparesLocal, sparesRemote bool
 	for _, p := range l.order {
-		e.refresh(now, l, p, time.Time{})
-		if !l.refuted(p) && !l.desperate() {
-			break
+		if !l.desperate() && (sparesLocal || p.local == l.via.local) && (sparesRemote || p.remote == l.via.remote) {
+			continue
+		}
+		if e.refresh(now, l, p, time.Time{}); !l.refuted(p) {
+			sparesLocal, sparesRemote = sparesLocal || p.local != l.via.local, sparesRemote || p.remote != l.via.remote
 		}
 	}
 	if goal := e.goal(now, l); goal.path != nil && now.Before(goal.due) {

@@ -9,6 +9,7 @@ import (
 	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/cluster"
 	"github.com/nicd/nicd/internal/hold"
+	"github.com/nicd/nicd/internal/wire"
 )
 
 // A Rehearsal finds a path for each link that a switch concerns, and proves it afresh. It moves nothing until Perform.
@@ -35,11 +36,11 @@ func (e *Engine) Rehearse(now, since time.Time, intent hold.Intent, group *clust
 	}
 	holds := byPort(after)
 	for _, p := range e.peers {
-		if slices.Contains(intent.Skipped, p.name) {
+		if slices.Contains(intent.Skipped, p.name) || p.role != wire.Steering || e.settings.Role != wire.Steering {
 			continue
 		}
 		e.barsFor(p, holds, func(l *link, ours bars) {
-			if change, concerned := r.concern(l); concerned && l.home.wired && l.coveredBy(group) {
+			if change, concerned := r.concern(l); concerned && l.home.wired && !l.home.disowned && l.coveredBy(group) {
 				t := &tryout{rehearsal: r, link: l, change: change, ours: ours}
 				r.tryouts, l.tryouts = append(r.tryouts, t), append(l.tryouts, t)
 				e.wake(now, p)

@@ -34,7 +34,7 @@ func (l *link) report() Report {
 // code is the short form of the link's status, without the cost of its words.
 func (l *link) code() string {
 	switch home := l.home; {
-	case !home.wired:
+	case !home.wired || home.disowned:
 		return api.CodeNoLinks
 	case !l.told:
 		return api.CodeNoHello
@@ -48,6 +48,8 @@ func (l *link) code() string {
 		return api.CodePeerPortDown
 	case home.is(linkstate.Dead):
 		return api.CodeSilent
+	case home.meter.lossy:
+		return api.CodeLossy
 	case l.level(home) > free:
 		return api.CodeHeld
 	default:

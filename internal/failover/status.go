@@ -1,12 +1,14 @@
 package failover
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
 
 	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/text"
+	"github.com/nicd/nicd/internal/wire"
 	"github.com/nicd/nicd/linkstate"
 )
 
@@ -47,9 +49,14 @@ func (p *path) fault() fault {
 		return f
 	case p.is(linkstate.Dead):
 		return fault{api.CodeSilent, p.String(), "is silent"}
+	case p.meter.lossy:
+		return p.lossFault()
 	}
 	return fault{}
 }
+
+// mtu is the lesser of the two ports'.
+func (p *path) mtu() int { return min(p.local.MTU, cmp.Or(p.remote.MTU, p.local.MTU)) }
 
 func (p *path) String() string {
 	return fmt.Sprintf("%s to %s/%s", p.local.name(), p.peer.name, p.remote.name())
@@ -58,7 +65,7 @@ func (p *path) String() string {
 // Status describes the node. Moves are those since the engine was made.
 func (e *Engine) Status(now time.Time) api.Status {
 	status := api.Status{
-		Node: e.view.Self.Name, Version: e.settings.Hello.Version, Moves: e.moves, Paused: e.paused,
+		Node: e.view.Self.Name, Version: e.settings.Hello.Version, Moves: e.moves, Paused: e.paused, Observing: e.settings.Role == wire.Observing,
 		Peers: make([]api.Peer, 0, len(e.peers)), Links: make([]api.Link, 0, len(e.links)),
 		Protected: e.news.exposed == 0 && slices.ContainsFunc(e.links, (*link).exists),
 	}
@@ -67,13 +74,32 @@ func (e *Engine) Status(now time.Time) api.Status {
 	}
 	for _, p := range e.peers {
 		status.Peers = append(status.Peers, p.status())
+		status.Peers[len(status.Peers)-1].ConfigDiffers = p.hello.Config != [8]byte{} && p.hello.Config != e.settings.Hello.Config
 	}
 	for _, l := range e.links {
-		if l.home.wired {
+		if l.home.wired && !l.home.disowned {
 			status.Links = append(status.Links, e.linkStatus(now, l))
 		}
 	}
+	if status.Observing {
+		disclaim(&status)
+	}
 	return status
+}
+
+// disclaim turns an observer's status from what would be into what is.
+func disclaim(status *api.Status) {
+	status.Protected, status.Moves = false, 0
+	for i := range status.Links {
+		link := &status.Links[i]
+		if link.OnBackup {
+			link.Reason = fmt.Sprintf("would be on %s: %s", link.Via, link.Reason)
+		} else if link.Protected {
+			link.Code, link.Reason = api.CodeObserving, "would be protected"
+		}
+		home := slices.IndexFunc(status.Ports, func(p api.Port) bool { return p.Address == link.Local })
+		link.Via, link.ViaRemote, link.OnBackup, link.Protected = status.Ports[home].Device, link.Remote, false, false
+	}
 }
 
 func (p *port) status(holds []Hold) api.Port {
@@ -90,7 +116,7 @@ func (p *port) status(holds []Hold) api.Port {
 		}
 		status.Code, status.Reason = api.CodeHeld, "held "+text.List(words)
 	} else if !slices.ContainsFunc(p.paths, func(path *path) bool { return path.wired }) {
-		status.Code, status.Reason = api.CodeNoLinks, "no peer has a port on its rail or subnet"
+		status.Code, status.Reason = api.CodeNoLinks, "no peer has a port on its rail, or answers it"
 	}
 	return status
 }
@@ -98,6 +124,10 @@ func (p *port) status(holds []Hold) api.Port {
 func (p *peer) status() api.Peer {
 	status := api.Peer{Name: p.name, State: api.StateUp, Version: text.Printable(p.hello.Version), Why: api.Why{Code: api.CodeOK, Since: p.since}}
 	switch {
+	case p.role == wire.Observing:
+		status.State, status.Code, status.Reason = api.StateAbsent, api.CodeObserving, "nicd on "+p.name+" is only observing"
+	case p.role == wire.Leaving:
+		status.State, status.Code, status.Reason = api.StateAbsent, api.CodeLeft, "nicd has left "+p.name
 	case !p.present:
 		status.State, status.Code, status.Reason = api.StateAbsent, api.CodeNoHello, "no nicd on "+p.name+" has said hello"
 	case p.quiet:
@@ -114,7 +144,7 @@ func (e *Engine) linkStatus(now time.Time, l *link) api.Link {
 	status := api.Link{
 		Peer: p.name, Local: l.home.local.config.Address, Remote: l.home.remote.config.Address,
 		State: api.StateUp, Via: l.via.local.name(), ViaRemote: l.via.remote.config.Address,
-		OnBackup: l.via != l.home, Protected: l.protected(), Generation: l.generation,
+		OnBackup: l.via != l.home, Protected: l.protected(), Generation: l.generation, Blame: l.home.blame(),
 		Why: api.Why{Code: api.CodeOK, Since: l.since},
 	}
 	if l.standby != nil {
@@ -140,9 +170,17 @@ func (e *Engine) linkStatus(now time.Time, l *link) api.Link {
 		if p.quiet {
 			status.Reason += "; " + p.status().Reason
 		}
+	case l.via.meter.lossy:
+		status.Code, status.Reason = api.CodeLossy, l.via.fault().String()+", and no other path is known to be cleaner"
 	case !status.Protected:
 		exposure := l.whyExposed()
 		status.Code, status.Reason = exposure.Code, exposure.Reason
+	}
+	if code := l.home.fault().code; status.Blame != "" && (code == api.CodeSilent || code == api.CodeLossy) {
+		status.Reason += "; " + blameWords[status.Blame]
+	}
+	if mtu := l.home.mtu(); l.standby != nil && l.standby != l.home && l.standby.mtu() < mtu && status.Code == api.CodeOK {
+		status.Code, status.Reason = api.CodeSmallBackup, fmt.Sprintf("the backup's MTU is %d, not %d: TCP will adapt, but larger datagrams may not", l.standby.mtu(), mtu)
 	}
 	return status
 }
@@ -182,7 +220,7 @@ func (l *link) obstacle(p *path) fault {
 func (l *link) obstacles(except *path) []string {
 	var obstacles []string
 	for _, p := range l.preferred {
-		if p.wired && p != except && (p.is(linkstate.Dead) || p != l.via && !l.proven(p)) {
+		if p.wired && !p.disowned && p != except && (p.is(linkstate.Dead) || p != l.via && !l.proven(p)) {
 			obstacles = append(obstacles, l.obstacle(p).String())
 		}
 	}

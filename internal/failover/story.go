@@ -19,6 +19,7 @@ type story struct {
 
 	peers  []string // once for each link concerned
 	faults []fault
+	paths  []*path // that failed
 	seenBy string
 	moves  []api.Move
 	took   time.Duration
@@ -47,7 +48,7 @@ const (
 
 func (f fault) insight() insight {
 	switch f.code {
-	case api.CodeSilent:
+	case api.CodeSilent, api.CodeLossy:
 		return silence
 	case api.CodePeerPortDown:
 		return peersPort
@@ -71,6 +72,9 @@ func (s *story) event() api.Event {
 			cause = fmt.Sprintf("%s is silent toward %s", event.Port, peers)
 		}
 		event.Message = fmt.Sprintf("%s (%s): %s", cause, sightings[s.seenBy], s.outcome())
+		if len(s.paths) > 0 {
+			event.Blame = s.paths[0].blame()
+		}
 	case api.EventFailback:
 		event.Message = fmt.Sprintf("moved %s back to %s", links, event.Port)
 	case api.EventFollowed:
@@ -89,6 +93,10 @@ func (s *story) event() api.Event {
 		event.Message = fmt.Sprintf("found a path again for %s to %s", links, peers)
 	case api.EventPeerHello:
 		event.Message = "hello from " + peers
+	case api.EventPeerObserving:
+		event.Message = "nicd is only observing on " + peers + ": leaving that traffic to the kernel"
+	case api.EventPeerLeft:
+		event.Message = "goodbye from " + peers + ": leaving that traffic to the kernel"
 	case api.EventPeerGone:
 		event.Message = fmt.Sprintf("nicd is gone from %s: leaving that traffic to the kernel", peers)
 	default:

@@ -64,6 +64,12 @@ func (s *script) playOnPort(verb string, args []string) {
 		s.setState(c, linkstate.PortUp)
 	case "blackhole":
 		c.dropsIn, c.dropsOut = true, true
+	case "lose":
+		c.loss = float64(s.number(strings.TrimSuffix(args[1], "%"))) / 100
+	case "lose-large":
+		c.dropsLarge = true
+	case "busy":
+		s.keepBusy(c.host, rail)
 	case "firewall":
 		c.firewalled = true
 	case "queue":

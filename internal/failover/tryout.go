@@ -82,7 +82,7 @@ func (e *Engine) try(now time.Time, t *tryout) {
 			t.test(now, p)
 		}
 		switch {
-		case !p.usable() || p.SilentThrough(began) || l.refuted(p):
+		case !p.usable() || p.SilentThrough(began) || l.refuted(p) || p.meter.lossy && p != l.via:
 			obstacles = append(obstacles, e.qualified(l.obstacle(p)))
 			continue
 		case p.is(linkstate.Alive):

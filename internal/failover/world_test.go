@@ -48,6 +48,9 @@ type cable struct {
 	// firewalled: it lets in only packets addressed to its own port.
 	firewalled bool
 	queue      time.Duration
+	// loss is the share of frames that it drops in each direction, and dropsLarge drops all of full size.
+	loss       float64
+	dropsLarge bool
 }
 
 type host struct {
@@ -56,6 +59,7 @@ type host struct {
 	cables   []*cable
 	courses  []cluster.Course
 	evidence []linkstate.Evidence
+	tallies  []Tally
 	// thaws is when a host that is frozen, kernel and all, runs again.
 	thaws time.Time
 	holds []Hold
@@ -122,9 +126,11 @@ func (w *world) start(h *host) {
 		}
 	}
 	h.evidence = make([]linkstate.Evidence, len(h.courses))
+	h.tallies = make([]Tally, len(h.courses))
 	h.engine = New(w.now, h.view, Settings{
 		Silence: 6 * time.Millisecond, HoldDown: 2 * time.Second, AutoFailback: true,
 		Evidence: func(path int) (e linkstate.Evidence) { e, h.evidence[path] = h.evidence[path], e; return e },
+		Tally:    func(path int) (t Tally) { t, h.tallies[path] = h.tallies[path], t; return t },
 	}, h.ports(), adopted)
 	h.engine.SetHolds(w.now, h.holds)
 }
@@ -163,18 +169,47 @@ func (w *world) step(h *host) {
 	for _, letter := range work.Letters {
 		w.post(h, letter)
 	}
-	for _, path := range work.Probes {
-		sent := w.now
-		from, to := w.ends(h, path)
-		w.carry(from, to, func() {
-			if to.host.view != nil { // nicd's programs are attached
-				w.carry(to, from, func() { h.evidence[path].Answered, h.evidence[path].RTT = true, w.now.Sub(sent) })
+	for _, probe := range work.Probes {
+		w.probe(h, probe.Path, func(time.Duration) {})
+	}
+	for _, sample := range work.Samples {
+		if from, to := w.ends(h, sample.Path); sample.Large && (from.dropsLarge || to.dropsLarge) {
+			continue
+		}
+		w.probe(h, sample.Path, func(rtt time.Duration) {
+			tally := &h.tallies[sample.Path]
+			if tally.Slowest = max(tally.Slowest, rtt); sample.Large {
+				tally.Large++
+			} else {
+				tally.Small++
 			}
 		})
 	}
 	for _, event := range h.engine.Done(w.now) {
 		w.onEvent(h, event)
 	}
+}
+
+func (w *world) probe(h *host, path int, answered func(rtt time.Duration)) {
+	sent := w.now
+	from, to := w.ends(h, path)
+	w.carry(from, to, func() {
+		if to.host.view == nil { // nicd's programs are not attached
+			return
+		}
+		w.carry(to, from, func() {
+			h.evidence[path].Answered, h.evidence[path].RTT = true, w.now.Sub(sent)
+			answered(w.now.Sub(sent))
+		})
+	})
+}
+
+// keepBusy has both ends of a path hear each other's traffic for ever.
+func (w *world) keepBusy(h *host, link int) {
+	if via := h.courses[link].Via; via != cluster.None && h.engine != nil && passes(w.ends(h, via)) {
+		h.evidence[via].Heard = true
+	}
+	w.after(alarmDelay, func() { w.keepBusy(h, link) })
 }
 
 func (w *world) ends(h *host, path int) (from, to *cable) {
@@ -186,7 +221,7 @@ func passes(from, to *cable) bool {
 }
 
 func (w *world) carry(from, to *cable, arrive func()) {
-	if passes(from, to) {
+	if lost := from.loss+to.loss > 0 && w.random.Float64() < from.loss+to.loss; passes(from, to) && !lost {
 		w.deliver(to.host, wireDelay+to.queue, arrive)
 	}
 }

@@ -22,12 +22,23 @@ const (
 )
 
 // Blackhole makes the switch drop the port's frames in exactly the given directions. The carrier stays.
-func (p *Port) Blackhole(directions Direction) error {
+func (p *Port) Blackhole(directions Direction) error { return p.Lose(directions, 1, 0) }
+
+// Lose is Blackhole for a random share of the frames that are longer than some size.
+func (p *Port) Lose(directions Direction, share float64, longerThan int32) error {
 	// A program is the one way to drop that needs no other tool and no optional tc action.
-	const actionShot = 2
-	drop, err := ebpf.NewProgram(&ebpf.ProgramSpec{
-		Type: ebpf.SchedCLS, License: "MIT", Instructions: asm.Instructions{asm.Mov.Imm(asm.R0, actionShot), asm.Return()},
-	})
+	const actionShot, scale = 2, 1 << 16
+	drop, err := ebpf.NewProgram(&ebpf.ProgramSpec{Type: ebpf.SchedCLS, License: "MIT", Instructions: asm.Instructions{
+		asm.LoadMem(asm.R6, asm.R1, 0, asm.Word), // the frame's length
+		asm.FnGetPrandomU32.Call(),
+		asm.And.Imm(asm.R0, scale-1),
+		asm.JGE.Imm(asm.R0, int32(share*scale), "pass"),
+		asm.JLE.Imm(asm.R6, longerThan, "pass"),
+		asm.Mov.Imm(asm.R0, actionShot),
+		asm.Return(),
+		asm.Mov.Imm(asm.R0, 0).WithSymbol("pass"),
+		asm.Return(),
+	}})
 	if err != nil {
 		return fmt.Errorf("blackhole %s: %w", p, err)
 	}

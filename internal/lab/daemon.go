@@ -27,6 +27,7 @@ func (n *Node) Client() *control.Client { return control.NewClient(n.RunDir()) }
 // StartDaemon starts nicd, with any additions to its environment, and does not wait for it to be ready.
 func (n *Node) StartDaemon(environment ...string) error {
 	command := exec.Command(n.lab.Binary, "run", "--config", n.lab.ConfigPath(), "--run-dir", n.RunDir(), "--state-dir", n.StateDir())
+	command.Args = append(command.Args, n.Flags...)
 	command.Env, command.Stderr = append(os.Environ(), environment...), &n.log
 	if err := n.Start(command); err != nil {
 		return fmt.Errorf("start nicd on %s: %w", n.Name, err)

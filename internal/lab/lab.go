@@ -1,7 +1,7 @@
 // Package lab builds clusters in network namespaces, runs the real daemon and real traffic
 // in them, and breaks them. The demo, the tests and the benchmark all use it.
 //
-// Nodes are a, b, c and so on. Each has a port ethN on every rail N, which is a bridge.
+// Nodes are a, b, c and so on. Each has a port ethN on every rail N.
 // Their eth0 ports have the ranks 0, 1, 2 and so on.
 package lab
 
@@ -16,8 +16,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/vishvananda/netlink"
-
 	"github.com/nicd/nicd/internal/clusterkey"
 )
 
@@ -25,6 +23,9 @@ import (
 type Spec struct {
 	Nodes, Rails int
 	IPv6         bool
+	Topology     Topology
+	// NoRails leaves the rails out of the configuration, as Flat and Meshed always do.
+	NoRails bool
 	// LateCarrier makes the kernel batch carrier events, as it does for real NICs and not for veth.
 	LateCarrier bool
 	// Binary is the nicd to run, and Settings is TOML to add to its configuration.
@@ -48,6 +49,8 @@ type Node struct {
 	*Namespace
 	Name  string
 	Ports []*Port
+	// Flags are added to the daemon's command line.
+	Flags []string
 
 	lab    *Lab
 	daemon *exec.Cmd
@@ -73,7 +76,7 @@ func (l *Lab) build() (err error) {
 		return err
 	}
 	l.closers = append(l.closers, l.Fabric.close)
-	if err := l.Fabric.Do(l.addBridges); err != nil {
+	if err := l.buildFabric(); err != nil {
 		return err
 	}
 	for n := range l.Spec.Nodes {
@@ -84,19 +87,6 @@ func (l *Lab) build() (err error) {
 	return errors.Join(clusterkey.Generate(filepath.Join(l.Dir, "key")), l.WriteConfig(l.Config()))
 }
 
-func bridgeName(rail int) string { return fmt.Sprintf("rail%d", rail) }
-
-func (l *Lab) addBridges() error {
-	for rail := range l.Rails {
-		bridge := &netlink.Bridge{LinkAttrs: netlink.NewLinkAttrs(), MulticastSnooping: new(false)}
-		bridge.Name = bridgeName(rail)
-		if err := errors.Join(netlink.LinkAdd(bridge), netlink.LinkSetUp(bridge)); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
 func (l *Lab) addNode(n int) error {
 	namespace, err := newNamespace()
 	if err != nil {
@@ -105,11 +95,7 @@ func (l *Lab) addNode(n int) error {
 	node := &Node{Namespace: namespace, Name: string(rune('a' + n)), lab: l}
 	l.Nodes, l.closers = append(l.Nodes, node), append(l.closers, namespace.close, node.Kill)
 	for rail := range l.Rails {
-		prefix := fmt.Sprintf("10.%d.0.%d/24", rail, n+1)
-		if l.IPv6 {
-			prefix = fmt.Sprintf("fd00:%d::%d/64", rail, n+1)
-		}
-		port := node.NewPort(rail, fmt.Sprintf("eth%d", rail), prefix)
+		port := node.NewPort(rail, fmt.Sprintf("eth%d", rail), l.addressOf(n, rail))
 		node.Ports = append(node.Ports, port)
 		if err := port.Install(); err != nil {
 			return err
@@ -145,7 +131,10 @@ func (l *Lab) Config() string {
 	for rank, node := range l.Nodes {
 		fmt.Fprintf(&config, "\n[[node]]\nname = %q\nport = [\n", node.Name)
 		for _, port := range node.Ports {
-			fmt.Fprintf(&config, "  { address = %q, device = %q, rail = \"r%d\"", port.Address, port.Device, port.Rail)
+			fmt.Fprintf(&config, "  { address = %q, device = %q", port.Address, port.Device)
+			if !l.NoRails && (l.Topology == Switched || l.Topology == Routed) {
+				fmt.Fprintf(&config, ", rail = \"r%d\"", port.Rail)
+			}
 			if port == node.Ports[0] {
 				fmt.Fprintf(&config, ", rank = %d", rank)
 			}

@@ -43,15 +43,11 @@ func (p *Port) Install() error {
 		switchIndex = index
 	}
 	err := lab.Fabric.Do(func() error {
-		bridge, err := netlink.LinkByName(bridgeName(p.Rail))
-		if err != nil {
-			return err
-		}
 		if err := addVeth(p.SwitchPort(), switchIndex, p.Device, index, p.Node.Namespace); err != nil {
 			return err
 		}
 		cable := rtnl.Link(switchIndex)
-		return errors.Join(netlink.LinkSetMaster(cable, bridge), netlink.LinkSetUp(cable))
+		return errors.Join(p.connect(cable), netlink.LinkSetUp(cable))
 	})
 	if err == nil {
 		err = p.SetUp()
@@ -112,7 +108,7 @@ func (p *Port) SetDown() error { return p.withLink(netlink.LinkSetDown) }
 func (p *Port) SetUp() error {
 	return p.withLink(func(link netlink.Link) error {
 		address := &netlink.Addr{IPNet: rtnl.IPNet(p.prefix), Flags: unix.IFA_F_NODAD}
-		return errors.Join(netlink.LinkSetUp(link), netlink.AddrReplace(link, address))
+		return errors.Join(netlink.LinkSetUp(link), netlink.AddrReplace(link, address), p.addRoutes(link))
 	})
 }
 

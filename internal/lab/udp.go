@@ -24,6 +24,8 @@ type UDPOptions struct {
 	OneWay bool
 	// Unbound leaves the choice of source address to the kernel.
 	Unbound bool
+	// Size is that of a datagram, if it is to be more than 64 bytes.
+	Size int
 }
 
 // A UDPStream is numbered datagrams from one port's address to another's, and their echoes.
@@ -95,7 +97,7 @@ func (s *UDPStream) send(conn *net.UDPConn) {
 	defer runtime.UnlockOSThread()
 	_ = unix.Prctl(unix.PR_SET_TIMERSLACK, 1, 0, 0, 0)
 
-	datagram := make([]byte, 64)
+	datagram := make([]byte, max(s.options.Size, 64))
 	for number, due := 0, time.Now(); !s.stopped.Load(); number, due = number+1, due.Add(s.options.Interval) {
 		for wait := time.Until(due); wait > 0; wait = time.Until(due) {
 			_ = unix.Nanosleep(new(unix.NsecToTimespec(int64(wait))), nil)
@@ -110,7 +112,7 @@ func (s *UDPStream) send(conn *net.UDPConn) {
 }
 
 func (s *UDPStream) receive(conn *net.UDPConn, echo bool) {
-	datagram := make([]byte, 64)
+	datagram := make([]byte, max(s.options.Size, 64))
 	for !s.stopped.Load() {
 		size, from, err := conn.ReadFromUDPAddrPort(datagram)
 		switch {

@@ -13,7 +13,7 @@ import (
 func Event(logger *logrus.Logger, event api.Event) {
 	fields := logrus.Fields{"event": event.Type}
 	for name, value := range map[string]string{
-		"port": event.Port, "peers": strings.Join(event.Peers, ","), "code": event.Code, "seen_by": event.SeenBy,
+		"port": event.Port, "peers": strings.Join(event.Peers, ","), "code": event.Code, "seen_by": event.SeenBy, "blame": event.Blame,
 	} {
 		if value != "" {
 			fields[name] = value
@@ -32,7 +32,7 @@ func level(kind api.EventType) logrus.Level {
 	switch kind {
 	case api.EventNoPath, api.EventKernelError, api.EventReloadFailed, api.EventSplit, api.EventDiskError:
 		return logrus.ErrorLevel
-	case api.EventFailure, api.EventUnprotected, api.EventKeyMismatch, api.EventStalled, api.EventHoldYielded, api.EventRefused, api.EventInDoubt:
+	case api.EventFailure, api.EventUnprotected, api.EventKeyMismatch, api.EventStalled, api.EventRepaired, api.EventHoldYielded, api.EventRefused, api.EventInDoubt:
 		return logrus.WarnLevel
 	default:
 		return logrus.InfoLevel

@@ -13,6 +13,7 @@ type Device struct {
 	Index    int
 	Name     string
 	Flags    uint32
+	MTU      int
 	Ethernet bool
 }
 
@@ -32,6 +33,7 @@ func ParseDevice(message []byte) (Device, error) {
 		Index:    int(header.Index),
 		Name:     unix.ByteSliceToString(attributes[unix.IFLA_IFNAME]),
 		Flags:    header.Flags,
+		MTU:      int(Uint32(attributes[unix.IFLA_MTU])),
 		Ethernet: header.Type == unix.ARPHRD_ETHER,
 	}, nil
 }

@@ -103,7 +103,7 @@ func (o *outbox) flush() {
 
 var causes = map[string]hdc.Cause{
 	api.CodeOK: hdc.NoCause, api.CodeNoHello: hdc.PeerAbsent, api.CodePeerPortDown: hdc.PeerPortDown, api.CodeSilent: hdc.PathSilent,
-	api.CodeHeld: hdc.Held, api.CodeProving: hdc.Returning, api.CodeHoldYielded: hdc.HoldYielded,
+	api.CodeHeld: hdc.Held, api.CodeProving: hdc.Returning, api.CodeHoldYielded: hdc.HoldYielded, api.CodeLossy: hdc.PathLossy,
 }
 
 func (o *outbox) row(report failover.Report) hdc.Link {

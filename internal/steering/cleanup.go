@@ -34,13 +34,17 @@ func Cleanup(stateDir string, force bool) (unrecorded []string, err error) {
 	}
 
 	// The programs go first: without the routes they would still redirect.
-	ports, err := detachAll(devices)
+	ledger, ledgerErr := openLedger(stateDir)
+	var known []uint32
+	if ledgerErr == nil {
+		known = ledger.Programs
+	}
+	ports, err := detachAll(devices, known)
 	err = errors.Join(err,
 		removeExtra(&found.rules, nil, rule.remove),
 		found.removeRoutes(socket, nil),
 		removeExtra(&found.anchors, nil, socket.removeAnchor),
 	)
-	ledger, ledgerErr := openLedger(stateDir)
 	if ledgerErr != nil {
 		return nil, errors.Join(err, ledgerErr)
 	}
@@ -57,7 +61,7 @@ func (in *installed) detours(devices map[int]rtnl.Device) int {
 	homes := slices.Collect(maps.Values(homeTables(in.rules)))
 	detours := map[routeKey]bool{}
 	for key := range in.routes {
-		if r, _ := in.inUse(key.table, key.destination, isUp); r.onLink && slices.Contains(homes, key.table) {
+		if used, _ := in.inUse(key.table, key.destination, isUp); in.routes[used].onLink && slices.Contains(homes, key.table) {
 			detours[routeKey{table: key.table, destination: key.destination}] = true
 		}
 	}
@@ -65,9 +69,9 @@ func (in *installed) detours(devices map[int]rtnl.Device) int {
 }
 
 // detachAll returns the devices that had nicd's programs.
-func detachAll(devices map[int]rtnl.Device) (ports []rtnl.Device, err error) {
+func detachAll(devices map[int]rtnl.Device, known []uint32) (ports []rtnl.Device, err error) {
 	for _, ifindex := range slices.Sorted(maps.Keys(devices)) {
-		had, detachErr := bpf.Detach(ifindex)
+		had, detachErr := bpf.Detach(ifindex, known)
 		if err = errors.Join(err, detachErr); had {
 			ports = append(ports, devices[ifindex])
 		}

@@ -3,6 +3,7 @@ package steering
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -14,25 +15,76 @@ import (
 
 	"github.com/nicd/nicd/bpf"
 	"github.com/nicd/nicd/internal/rtnl"
+	"github.com/nicd/nicd/linkstate"
 )
 
-// wantedSysctls returns the settings that a port needs, by names such as "ipv4/rp_filter".
+// Sysctls returns the settings that a port lacks, by names such as "ipv4/rp_filter". Flat says that it shares its subnet with another.
 //
 // Neighbours are kept when the carrier goes, so that packets reach the egress program, which
 // redirects them, and do not queue behind an ARP request on the dead wire.
-func wantedSysctls(device string, is4 bool) map[string]string {
-	if !is4 {
-		return map[string]string{"ipv6/ndisc_evict_nocarrier": "0"}
-	}
+func Sysctls(device string, is4, flat bool) map[string]string {
 	// ARP requests on a detour would otherwise give the home address as their sender.
 	wanted := map[string]string{"ipv4/arp_evict_nocarrier": "0", "ipv4/arp_announce": "2"}
-	// The higher of the two values applies. Strict (1) drops detoured packets; loose (2) lets them in.
-	all, _ := readSysctl("all", "ipv4/rp_filter")
-	own, _ := readSysctl(device, "ipv4/rp_filter")
-	if max(all, own) == "1" {
+	if Sysctl(device, "ipv4/rp_filter") == "1" { // strict drops detoured packets; loose lets them in
 		wanted["ipv4/rp_filter"] = "2"
 	}
+	if flat && Sysctl(device, "ipv4/arp_ignore") == "0" { // each port would answer for the other, and its packets go to either
+		wanted["ipv4/arp_ignore"] = "1"
+	}
+	if !is4 {
+		wanted = map[string]string{"ipv6/ndisc_evict_nocarrier": "0"}
+	}
+	// A sysctl that cannot be read is newer than the kernel, or its device has just gone.
+	maps.DeleteFunc(wanted, func(name, value string) bool {
+		present, _ := readSysctl(device, name)
+		return present == "" || present == value
+	})
 	return wanted
+}
+
+// Sysctl returns the value that applies to a device, for settings where that is the higher of its own and that of "all".
+func Sysctl(device, name string) string {
+	all, _ := readSysctl("all", name)
+	own, _ := readSysctl(device, name)
+	return max(all, own)
+}
+
+// Flat reports whether a port shares its subnet with another device's.
+func Flat(port linkstate.Port, ports []linkstate.Port) bool {
+	return slices.ContainsFunc(ports, func(other linkstate.Port) bool {
+		return other.Index != port.Index && other.Subnet.Overlaps(port.Subnet)
+	})
+}
+
+func (w *writer) equipDevices() error {
+	var errs error
+	var kept []int
+	w.ledger.notePrograms(w.options.Datapath.IDs())
+	for i, port := range w.ports {
+		if port.Index != 0 {
+			kept, errs = append(kept, port.Index), errors.Join(errs, w.equip(port, w.view.Self.Ports[i].Address.Is4()))
+		}
+	}
+	return errors.Join(errs, w.ledger.releaseExcept(kept))
+}
+
+func (w *writer) equip(port linkstate.Port, is4 bool) error {
+	var changes map[string]string
+	if !w.options.Observe {
+		changes = Sysctls(port.Device, is4, Flat(port, w.ports))
+	}
+	if err := w.ledger.prepare(port.Index, port.Device, changes); err != nil {
+		return err
+	}
+	changed, err := w.options.Datapath.Attach(port.Index, w.ledger.Programs)
+	if err != nil {
+		return fmt.Errorf("%s: %w", port.Device, err)
+	}
+	if changed && w.equipped[port.Index] {
+		w.damage.Programs++
+	}
+	w.equipped[port.Index] = true
+	return nil
 }
 
 func sysctlPath(device, name string) string {
@@ -49,21 +101,20 @@ func writeSysctl(device, name, value string) error {
 	return os.WriteFile(sysctlPath(device, name), []byte(value), 0)
 }
 
-// prepare gives a port's device its sysctls and its clsact qdisc.
-func (l *ledger) prepare(ifindex int, device string, is4 bool) error {
-	changes, before := wantedSysctls(device, is4), map[string]string{}
-	for name, value := range changes {
-		// A sysctl that cannot be read is newer than the kernel, or its device has just gone.
-		if before[name], _ = readSysctl(device, name); before[name] == "" || before[name] == value {
-			delete(changes, name)
+// prepare gives a port's device its sysctls and any clsact qdisc that it needs.
+func (l *ledger) prepare(ifindex int, device string, changes map[string]string) (err error) {
+	before := map[string]string{}
+	for name := range changes {
+		before[name], _ = readSysctl(device, name)
+	}
+	hasHooks := !bpf.NeedsClsact()
+	if !hasHooks {
+		if hasHooks, err = hasClsact(ifindex, device); err != nil {
+			return err
 		}
 	}
-	hasClsact, err := hasClsact(ifindex, device)
-	if err != nil {
-		return err
-	}
 	if err := l.amend(ifindex, func(record *deviceRecord) {
-		record.MadeClsact = record.MadeClsact || !hasClsact
+		record.MadeClsact = record.MadeClsact || !hasHooks
 		for name := range changes {
 			record.Sysctls[name] = before[name]
 		}
@@ -74,7 +125,7 @@ func (l *ledger) prepare(ifindex int, device string, is4 bool) error {
 	for name, value := range changes {
 		err = errors.Join(err, writeSysctl(device, name, value))
 	}
-	if !hasClsact {
+	if !hasHooks {
 		if addErr := netlink.QdiscAdd(clsact(ifindex)); addErr != nil && !errors.Is(addErr, unix.EEXIST) {
 			err = errors.Join(err, fmt.Errorf("add a clsact qdisc to %s: %w", device, addErr))
 		}
@@ -105,7 +156,7 @@ func (l *ledger) releaseExcept(kept []int) error {
 		if slices.Contains(kept, ifindex) {
 			continue
 		}
-		if err := record.undo(ifindex); err != nil {
+		if err := record.undo(ifindex, l.Programs); err != nil {
 			errs = errors.Join(errs, err)
 			continue
 		}
@@ -115,13 +166,13 @@ func (l *ledger) releaseExcept(kept []int) error {
 	return errs
 }
 
-func (r *deviceRecord) undo(ifindex int) error {
+func (r *deviceRecord) undo(ifindex int, programs []uint32) error {
 	devices, err := rtnl.Devices()
 	device, exists := devices[ifindex]
 	if err != nil || !exists || r == nil {
 		return err
 	}
-	if _, err := bpf.Detach(ifindex); err != nil {
+	if _, err := bpf.Detach(ifindex, programs); err != nil {
 		return err
 	}
 	for name, value := range r.Sysctls {

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
+	"slices"
 
 	"github.com/google/renameio/v2"
 
@@ -17,14 +18,17 @@ import (
 const ledgerVersion = 1
 
 // The ledger records the changes that cannot be told from other people's by looking:
-// sysctls and qdiscs. Each is written down before it is made.
+// sysctls, qdiscs and programs. Each is written down before it is made.
 type ledger struct {
-	path string
+	path    string
+	unsaved bool
 
 	Version int `json:"version"`
 	// BootID voids the ledger after a reboot, which has undone everything in it.
 	BootID  string                `json:"boot_id"`
 	Devices map[int]*deviceRecord `json:"devices"`
+	// Programs are the ids of the latest daemons' programs, of which any may still be attached.
+	Programs []uint32 `json:"programs,omitempty"`
 }
 
 type deviceRecord struct {
@@ -81,6 +85,13 @@ func (l *ledger) save() error {
 	return renameio.WriteFile(l.path, content, 0o600, renameio.WithTempDir(dir))
 }
 
+func (l *ledger) notePrograms(ids []uint32) {
+	const kept = 64
+	if len(l.Programs) < len(ids) || !slices.Equal(l.Programs[:len(ids)], ids) {
+		l.Programs, l.unsaved = slices.Concat(ids, l.Programs[:min(len(l.Programs), kept)]), true
+	}
+}
+
 // amend changes a device's record, which stands only if it could be saved.
 func (l *ledger) amend(ifindex int, change func(*deviceRecord)) error {
 	before, known := l.Devices[ifindex]
@@ -90,11 +101,12 @@ func (l *ledger) amend(ifindex int, change func(*deviceRecord)) error {
 		maps.Copy(after.Sysctls, before.Sysctls)
 	}
 	change(after)
-	if reflect.DeepEqual(before, after) {
+	if reflect.DeepEqual(before, after) && !l.unsaved {
 		return nil
 	}
 	l.Devices[ifindex] = after
 	err := l.save()
+	l.unsaved = l.unsaved && err != nil
 	if err != nil && known {
 		l.Devices[ifindex] = before
 	} else if err != nil {

@@ -41,14 +41,15 @@ func (m metrics) values() map[uint16][]byte {
 	return values
 }
 
-// merge returns the home route's metrics, tuned, with an MTU that also suits the path taken.
-func (t tuning) merge(home, path metrics) metrics {
+func (m metrics) mtu() int { return int(rtnl.Uint32(m.values()[unix.RTAX_MTU])) }
+
+// merge returns the home route's metrics, tuned, with an MTU within any limit.
+func (t tuning) merge(home metrics, limit int) metrics {
 	values := home.values()
 	set := func(kind uint16, value uint32) { values[kind] = nl.Uint32Attr(value) }
 
-	own, limit := rtnl.Uint32(values[unix.RTAX_MTU]), rtnl.Uint32(path.values()[unix.RTAX_MTU])
-	if limit != 0 && (own == 0 || limit < own) {
-		set(unix.RTAX_MTU, limit)
+	if own := home.mtu(); limit > 0 && (own == 0 || limit < own) {
+		set(unix.RTAX_MTU, uint32(limit))
 	}
 	if t.rtoMin > 0 {
 		set(unix.RTAX_RTO_MIN, uint32(t.rtoMin.Milliseconds()))

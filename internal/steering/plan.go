@@ -1,6 +1,8 @@
 package steering
 
 import (
+	"cmp"
+	"net/netip"
 	"slices"
 
 	"golang.org/x/sys/unix"
@@ -18,13 +20,21 @@ type plan struct {
 
 	ports   []linkstate.Port
 	courses []cluster.Course
-	// shadows holds, by path, the route that the kernel would use without nicd.
-	// Where there is none now, only the metrics of the last one remain.
-	shadows map[int]route
+	// mtus holds, by path, the largest packet that it takes, or zero.
+	mtus []int
+	// shadows are by path. Where there is none now, only the metrics of the last one remain.
+	shadows map[int]shadow
+	// sources holds, by destination, the address that the kernel would choose.
+	sources map[netip.Addr]netip.Addr
 	// owned says, by local port, that this host has had its address, and so may keep it alive.
 	owned []bool
 
-	merged map[[2]metrics]metrics
+	merged map[mergeKey]metrics
+}
+
+type mergeKey struct {
+	home metrics
+	mtu  int
 }
 
 func (p *plan) routes() map[routeKey]route {
@@ -56,14 +66,27 @@ func (p *plan) addRoute(routes map[routeKey]route, link, path int, metric uint32
 	}
 	home := p.view.Pairs[link].Local
 	key := routeKey{p.layout.homes[home], p.view.Remote(link).Address, metric}
-	routes[key] = r
+	if routes[key] = r; r.onLink && r.gateway != p.view.Remote(path).Address {
+		routes[noteKey(key, p.view.Remote(path).Address)] = note(key.destination)
+	}
 
-	// A socket with no address of its own gets the first link to its destination.
+	// A socket with no address of its own gets the link that the kernel would choose, or else the first.
 	key.table, r.source = p.layout.base+tableUnbound, p.view.Local(link).Address
-	if _, taken := routes[key]; !taken && p.owned[home] {
+	if _, taken := routes[key]; (!taken || r.source == p.sources[key.destination]) && p.owned[home] {
 		routes[key] = r
 	}
 	return true
+}
+
+func (p *plan) routed(path int) bool {
+	return p.ports[p.view.Pairs[path].Local].Routes(p.view.Remote(path).Address)
+}
+
+func (p *plan) nextHop(path int) netip.Addr {
+	if p.routed(path) {
+		return cmp.Or(p.shadows[path].gateway, p.view.Remote(path).Address)
+	}
+	return p.view.Remote(path).Address
 }
 
 // route returns the route that puts a link on a path, if the kernel can hold one.
@@ -76,45 +99,37 @@ func (p *plan) route(link, path int) (route, bool) {
 		return route{}, false
 	}
 	home := p.shadows[link]
-	r := route{kind: unix.RTN_UNICAST, ifindex: port.Index, metrics: p.metrics(home.metrics, p.shadows[path].metrics)}
+	r := route{kind: unix.RTN_UNICAST, ifindex: port.Index}
 	if path == link {
 		// Where nicd cannot copy the kernel's own route, it leaves that route in charge.
-		r.gateway = home.gateway
-		return r, home.ifindex == port.Index
+		r.gateway, r.metrics = home.gateway, p.metrics(home.metrics, 0)
+		return r, home.plain && home.ifindex == port.Index
 	}
-	r.gateway, r.onLink = p.view.Remote(path).Address, true
+	r.gateway, r.onLink, r.metrics = p.nextHop(path), true, p.metrics(home.metrics, p.room(path))
 	return r, true
 }
 
-func (p *plan) metrics(home, path metrics) metrics {
-	key := [2]metrics{home, path}
+// room is the largest packet of another link that a path takes, or zero if that is what its device takes.
+func (p *plan) room(path int) int {
+	port := p.ports[p.view.Pairs[path].Local]
+	mtu := cmp.Or(p.mtus[path], p.shadows[path].metrics.mtu(), port.MTU)
+	if p.routed(path) {
+		return mtu - cluster.WrapperSize(p.view.Remote(path).Address)
+	}
+	if mtu == port.MTU {
+		return 0
+	}
+	return mtu
+}
+
+func (p *plan) metrics(home metrics, mtu int) metrics {
+	key := mergeKey{home, mtu}
 	if _, ok := p.merged[key]; !ok {
-		p.merged[key] = p.tuning.merge(home, path)
+		p.merged[key] = p.tuning.merge(home, mtu)
 	}
 	return p.merged[key]
 }
 
 func (p *plan) isUp(ifindex int) bool {
 	return slices.ContainsFunc(p.ports, func(port linkstate.Port) bool { return port.Index == ifindex && port.State == linkstate.PortUp })
-}
-
-// adopt reads the links' paths from the routes that an earlier daemon left.
-func (p *plan) adopt(found installed) map[int]int {
-	adopted, tables := map[int]int{}, homeTables(found.rules)
-	for link := range p.view.Pairs {
-		r, steered := found.inUse(tables[p.view.Local(link).Address], p.view.Remote(link).Address, p.isUp)
-		if !steered {
-			continue
-		}
-		via := link
-		for i, local := range p.view.Self.Ports {
-			if path, ok := p.view.FindPair(local.Address, r.gateway); ok && r.onLink && p.ports[i].Index == r.ifindex &&
-				p.view.Pairs[path].Peer == p.view.Pairs[link].Peer {
-				via = path
-			}
-		}
-		adopted[link], p.courses[link].Via, p.shadows[link] = via, via, route{metrics: r.metrics}
-		p.owned[p.view.Pairs[link].Local] = true
-	}
-	return adopted
 }

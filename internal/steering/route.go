@@ -86,9 +86,12 @@ func (s routeSocket) replace(key routeKey, r route) error {
 	header := hostHeader(key.destination)
 	header.Type = r.kind
 	parts := append(key.parts(header), numberAttr(unix.RTA_OIF, r.ifindex))
-	if r.gateway.IsValid() {
+	switch {
+	case r.gateway.Is6() && key.destination.Is4():
+		parts = append(parts, nl.NewRtAttr(unix.RTA_VIA, append(nl.Uint16Attr(unix.AF_INET6), r.gateway.AsSlice()...)))
+	case r.gateway.IsValid():
 		parts = append(parts, addressAttr(unix.RTA_GATEWAY, r.gateway))
-	} else {
+	case r.kind != unix.RTN_THROW:
 		header.Scope = unix.RT_SCOPE_LINK
 	}
 	if r.onLink {
@@ -132,7 +135,7 @@ func (s routeSocket) list() (map[routeKey]route, error) {
 		header := nl.DeserializeRtMsg(message)
 		key := routeKey{int(rtnl.Uint32(attributes[unix.RTA_TABLE])), rtnl.Addr(attributes[unix.RTA_DST]), rtnl.Uint32(attributes[unix.RTA_PRIORITY])}
 		isHostRoute := key.destination.IsValid() && int(header.Dst_len) == key.destination.BitLen()
-		if header.Protocol == protocol && isHostRoute && key.table > unix.RT_TABLE_LOCAL && key.metric <= metricLastResort {
+		if header.Protocol == protocol && isHostRoute && key.table > unix.RT_TABLE_LOCAL && (key.metric <= metricLastResort || key.metric >= noteBit) {
 			routes[key] = parseRoute(header, attributes)
 		}
 	}
@@ -140,31 +143,16 @@ func (s routeSocket) list() (map[routeKey]route, error) {
 }
 
 func parseRoute(header *nl.RtMsg, attributes map[uint16][]byte) route {
+	gateway := attributes[unix.RTA_GATEWAY]
+	if via := attributes[unix.RTA_VIA]; len(via) > 2 {
+		gateway = via[2:] // after its family
+	}
 	return route{
 		kind:    header.Type,
 		ifindex: int(rtnl.Uint32(attributes[unix.RTA_OIF])),
-		gateway: rtnl.Addr(attributes[unix.RTA_GATEWAY]),
+		gateway: rtnl.Addr(gateway),
 		onLink:  header.Flags&unix.RTNH_F_ONLINK != 0,
 		source:  rtnl.Addr(attributes[unix.RTA_PREFSRC]),
 		metrics: metrics(attributes[unix.RTA_METRICS]),
 	}
-}
-
-// shadowed returns the route that the kernel would use without nicd, if it is a plain one on the given device.
-func (s routeSocket) shadowed(source, destination netip.Addr, ifindex int) (route, bool) {
-	header := hostHeader(destination)
-	header.Src_len, header.Flags = header.Dst_len, unix.RTM_F_FIB_MATCH
-	answers, err := s.execute(unix.RTM_GETROUTE, 0, header,
-		addressAttr(unix.RTA_DST, destination), addressAttr(unix.RTA_SRC, source),
-		numberAttr(unix.RTA_OIF, ifindex), numberAttr(unix.RTA_MARK, BypassMark))
-	if err != nil || len(answers) != 1 {
-		return route{}, false
-	}
-	attributes, err := rtnl.Attributes(answers[0], unix.SizeofRtMsg)
-	if err != nil {
-		return route{}, false
-	}
-	r := parseRoute(nl.DeserializeRtMsg(answers[0]), attributes)
-	exotic := r.onLink || attributes[unix.RTA_VIA] != nil || attributes[unix.RTA_ENCAP] != nil
-	return r, r.kind == unix.RTN_UNICAST && r.ifindex == ifindex && !exotic
 }

@@ -7,6 +7,7 @@ package steering
 import (
 	"context"
 	"errors"
+	"net/netip"
 	"slices"
 	"sync"
 	"time"
@@ -14,6 +15,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
+	"github.com/nicd/nicd/bpf"
 	"github.com/nicd/nicd/internal/cluster"
 	"github.com/nicd/nicd/internal/nudge"
 	"github.com/nicd/nicd/linkstate"
@@ -26,6 +28,10 @@ const (
 	maxReviewDelay = time.Second
 	// A device that is coming or going makes a write fail once or twice. That is no news.
 	failuresToReport = 5
+	// No event tells of a change to a device's tcx programs, so they are looked at this often.
+	routineReview = 2 * time.Second
+	// Damage is gathered for this long, so that one cause gives one report.
+	damageSettles = 500 * time.Millisecond
 )
 
 // Options say where in the kernel nicd works.
@@ -33,8 +39,24 @@ type Options struct {
 	RulePriority, TableBase int
 	RTOMin                  time.Duration
 	StateDir                string
-	// Attach puts the BPF programs on a device.
-	Attach func(ifindex int) error
+	Datapath                *bpf.Datapath
+	// Observe installs the programs and nothing else.
+	Observe bool
+	// Routed is told of each path's route when it changes. It must not block.
+	Routed func(Route)
+}
+
+// A Route is what the host's own routing says of a path.
+type Route struct {
+	Path    int
+	Exists  bool
+	NextHop netip.Addr
+}
+
+// Reporters are called from Run.
+type Reporters struct {
+	Failing  func(error)
+	Repaired func(Damage)
 }
 
 // A Steerer owns nicd's part of the kernel's network state. It writes from a goroutine of its
@@ -42,9 +64,12 @@ type Options struct {
 type Steerer struct {
 	writer *writer
 
-	mu      sync.Mutex // guards ports and courses
-	ports   []linkstate.Port
-	courses []cluster.Course
+	mu           sync.Mutex // guards the rest of this group
+	ports        []linkstate.Port
+	courses      []cluster.Course
+	mtus         []int
+	forget       []int
+	portsChanged time.Time
 
 	changed, drifted nudge.Nudge
 }
@@ -57,7 +82,7 @@ func Open(view *cluster.View, ports []linkstate.Port, options Options) (*Steerer
 		return nil, nil, err
 	}
 	return &Steerer{
-		writer: w, ports: ports, courses: slices.Clone(w.courses),
+		writer: w, ports: ports, courses: slices.Clone(w.courses), mtus: slices.Clone(w.mtus),
 		changed: nudge.New(), drifted: nudge.New(),
 	}, adopted, nil
 }
@@ -68,7 +93,7 @@ func (s *Steerer) Close() { s.writer.close() }
 // SetPorts reports the local ports. It does not block.
 func (s *Steerer) SetPorts(ports []linkstate.Port) {
 	s.mu.Lock()
-	s.ports = ports
+	s.ports, s.portsChanged = ports, time.Now()
 	s.mu.Unlock()
 	s.changed.Send()
 	s.drifted.Send() // the kernel drops a downed device's routes without a word
@@ -76,8 +101,18 @@ func (s *Steerer) SetPorts(ports []linkstate.Port) {
 
 // SetCourse gives a link its paths. It does not block.
 func (s *Steerer) SetCourse(link int, course cluster.Course) {
+	s.change(func() { s.courses[link] = course })
+}
+
+// SetMTU gives the largest packet that a path takes. It does not block.
+func (s *Steerer) SetMTU(path, mtu int) { s.change(func() { s.mtus[path] = mtu }) }
+
+// ForgetNeighbour has the MAC address of a path's far end asked for again. It does not block.
+func (s *Steerer) ForgetNeighbour(path int) { s.change(func() { s.forget = append(s.forget, path) }) }
+
+func (s *Steerer) change(change func()) {
 	s.mu.Lock()
-	s.courses[link] = course
+	change()
 	s.mu.Unlock()
 	s.changed.Send()
 }
@@ -107,13 +142,29 @@ func (s *Steerer) Flush() error {
 
 func (s *Steerer) handOver() {
 	s.mu.Lock()
-	defer s.mu.Unlock()
 	s.writer.ports = s.ports
 	copy(s.writer.courses, s.courses)
+	copy(s.writer.mtus, s.mtus)
+	forget := s.forget
+	s.forget = nil
+	s.mu.Unlock()
+	for _, path := range forget {
+		s.writer.forgetNeighbour(path)
+	}
+}
+
+// takeDamage leaves out the routes if a port has changed lately, since the kernel drops those with a device or an address.
+func (s *Steerer) takeDamage() (damage Damage) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if damage, s.writer.damage = s.writer.damage, (Damage{}); time.Since(s.portsChanged) < 2*maxReviewDelay+damageSettles && damage.Rules == 0 {
+		damage.Routes = 0
+	}
+	return damage
 }
 
 // Run keeps the kernel in line until ctx ends. It retries what fails, and reports what goes on failing.
-func (s *Steerer) Run(ctx context.Context, report func(error)) error {
+func (s *Steerer) Run(ctx context.Context, report Reporters) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return watchDrift(ctx, s.writer.notices, s.drifted.Send) })
 	group.Go(func() error {
@@ -123,8 +174,10 @@ func (s *Steerer) Run(ctx context.Context, report func(error)) error {
 	return group.Wait()
 }
 
-func (s *Steerer) keep(ctx context.Context, report func(error)) {
-	var review <-chan time.Time
+func (s *Steerer) keep(ctx context.Context, report Reporters) {
+	routine := time.NewTicker(routineReview)
+	defer routine.Stop()
+	var review, settled <-chan time.Time
 	var reviewed time.Time
 	delay, failures := reviewDelay, 0
 	for {
@@ -135,6 +188,15 @@ func (s *Steerer) keep(ctx context.Context, report func(error)) {
 			if s.Flush() != nil {
 				s.drifted.Send()
 			}
+		case <-routine.C:
+			if s.writer.equipDevices() != nil {
+				s.drifted.Send()
+			}
+		case <-settled:
+			settled = nil
+			if damage := s.takeDamage(); damage != (Damage{}) {
+				report.Repaired(damage)
+			}
 		case <-s.drifted:
 			if review == nil {
 				delay = nextDelay(delay, time.Since(reviewed))
@@ -143,14 +205,17 @@ func (s *Steerer) keep(ctx context.Context, report func(error)) {
 		case <-review:
 			err := s.sync()
 			review, reviewed = nil, time.Now()
-			if err == nil {
+			if failures++; err == nil {
 				failures = 0
-				continue
+				break
 			}
-			if failures++; failures == failuresToReport {
-				report(err)
+			if failures == failuresToReport {
+				report.Failing(err)
 			}
 			s.drifted.Send()
+		}
+		if settled == nil && s.writer.damage != (Damage{}) {
+			settled = time.After(damageSettles)
 		}
 	}
 }

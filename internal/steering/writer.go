@@ -3,7 +3,6 @@ package steering
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"net/netip"
 	"slices"
 
@@ -31,13 +30,13 @@ func (s routeSocket) readInstalled() (in installed, foreign []rule, err error) {
 
 // inUse returns the route that carries a link. If the first one's device is
 // down, the kernel or the egress program has turned to the standby by itself.
-func (in *installed) inUse(table int, destination netip.Addr, isUp func(ifindex int) bool) (route, bool) {
-	via, hasVia := in.routes[routeKey{table, destination, metricVia}]
-	standby, hasStandby := in.routes[routeKey{table, destination, metricStandby}]
-	if hasStandby && (!hasVia || !isUp(via.ifindex)) {
-		return standby, true
+func (in *installed) inUse(table int, destination netip.Addr, isUp func(ifindex int) bool) (routeKey, bool) {
+	viaKey, standbyKey := routeKey{table, destination, metricVia}, routeKey{table, destination, metricStandby}
+	via, hasVia := in.routes[viaKey]
+	if _, hasStandby := in.routes[standbyKey]; hasStandby && (!hasVia || !isUp(via.ifindex)) {
+		return standbyKey, true
 	}
-	return via, hasVia
+	return viaKey, hasVia
 }
 
 // A writer carries out a plan. It belongs to one goroutine at a time.
@@ -46,17 +45,20 @@ type writer struct {
 	socket  routeSocket
 	notices *nl.NetlinkSocket
 	ledger  *ledger
-	attach  func(ifindex int) error
+	options Options
 
 	installed installed
 	lookedUp  map[int]bool // the paths whose shadows are fresh
+	equipped  map[int]bool // the devices that have had the programs
+	damage    Damage
 }
 
 func openWriter(view *cluster.View, ports []linkstate.Port, options Options) (_ *writer, adopted map[int]int, err error) {
-	w := &writer{attach: options.Attach, plan: plan{
+	w := &writer{options: options, equipped: map[int]bool{}, plan: plan{
 		view: view, tuning: tuningFor(options.RTOMin), ports: ports,
 		courses: slices.Repeat([]cluster.Course{cluster.Unsteered}, len(view.Pairs)),
-		shadows: map[int]route{}, owned: make([]bool, len(ports)), merged: map[[2]metrics]metrics{},
+		mtus:    make([]int, len(view.Pairs)), shadows: map[int]shadow{}, sources: map[netip.Addr]netip.Addr{},
+		owned: make([]bool, len(ports)), merged: map[mergeKey]metrics{},
 	}}
 	if w.ledger, err = openLedger(options.StateDir); err != nil {
 		return nil, nil, err
@@ -70,7 +72,7 @@ func openWriter(view *cluster.View, ports []linkstate.Port, options Options) (_ 
 	}
 	found, foreign, err := w.socket.readInstalled()
 	w.layout = newLayout(options.RulePriority, options.TableBase, view.Self.Ports, found.rules)
-	if err = errors.Join(err, w.layout.checkClashes(foreign)); err != nil {
+	if err = errors.Join(err, w.layout.checkClashes(foreign), refuseOverflow(NeighbourTables(view, ports))); err != nil {
 		w.close()
 		return nil, nil, err
 	}
@@ -91,6 +93,7 @@ func (w *writer) review() error {
 	if err != nil {
 		return err
 	}
+	w.damage.assess(w.installed, found)
 	w.installed, w.lookedUp = found, map[int]bool{}
 	return errors.Join(w.apply(), w.equipDevices())
 }
@@ -100,6 +103,9 @@ func (w *writer) apply() error {
 	anchors := w.wantedAnchors()
 	w.lookUpShadows()
 	routes, rules := w.routes(), w.layout.rules(w.view.Self.Ports)
+	if w.options.Observe {
+		anchors, routes, rules = nil, nil, nil
+	}
 
 	// Routes may name an anchor as their source, and a rule must find its routes in place.
 	return errors.Join(
@@ -122,27 +128,6 @@ func (w *writer) wantedAnchors() []netip.Addr {
 		}
 	}
 	return anchors
-}
-
-// lookUpShadows keeps the last answer for a port that is down, so that a detour keeps its home's metrics.
-func (w *writer) lookUpShadows() {
-	for link, course := range w.courses {
-		for _, path := range []int{link, course.Via, course.Standby} {
-			if course == cluster.Unsteered || path == cluster.None || w.lookedUp[path] {
-				continue
-			}
-			port := w.ports[w.view.Pairs[path].Local]
-			if port.State != linkstate.PortUp {
-				continue
-			}
-			w.lookedUp[path] = true
-			shadow, ok := w.socket.shadowed(w.view.Local(path).Address, w.view.Remote(path).Address, port.Index)
-			if !ok {
-				shadow = route{metrics: w.shadows[path].metrics}
-			}
-			w.shadows[path] = shadow
-		}
-	}
 }
 
 func (w *writer) addRoutes(wanted map[routeKey]route) error {
@@ -206,21 +191,4 @@ func removeExtra[T comparable](present *[]T, wanted []T, remove func(T) error) (
 		return err == nil
 	})
 	return first
-}
-
-func (w *writer) equipDevices() error {
-	var errs error
-	var equipped []int
-	for i, port := range w.ports {
-		if port.Index == 0 {
-			continue
-		}
-		equipped = append(equipped, port.Index)
-		if err := w.ledger.prepare(port.Index, port.Device, w.view.Self.Ports[i].Address.Is4()); err != nil {
-			errs = errors.Join(errs, err)
-		} else if err := w.attach(port.Index); err != nil {
-			errs = errors.Join(errs, fmt.Errorf("%s: %w", port.Device, err))
-		}
-	}
-	return errors.Join(errs, w.ledger.releaseExcept(equipped))
 }

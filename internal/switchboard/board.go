@@ -25,7 +25,8 @@ type Settings struct {
 	// Timeout limits each wait of an exchange.
 	Timeout time.Duration
 	// Salt is random, and differs from run to run.
-	Salt uint32
+	Salt    uint32
+	Observe bool
 }
 
 // Work is what the board asks of its caller.

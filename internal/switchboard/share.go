@@ -41,8 +41,12 @@ func (sh *share) Call(deadline time.Time, answer func(agreement.Answer)) {
 		return
 	}
 	for _, change := range sh.proposal.Changes {
-		if _, known := b.view.Place(change.Port); !known {
+		switch place, known := b.view.Place(change.Port); {
+		case !known:
 			answer(agreement.Refuse(api.CodeMismatch, "its configuration lacks %s", change.Label))
+			return
+		case b.settings.Observe && place.Node == b.view.Self.Name:
+			answer(agreement.Refuse(api.CodeObserving, "nicd is only observing, so it cannot move the links of %s", change.Label))
 			return
 		}
 	}

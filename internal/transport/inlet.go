@@ -39,7 +39,7 @@ type inlet struct {
 	is4 bool
 }
 
-func openInlet(is4 bool, port uint16) (inlet, error) {
+func openInlet(is4 bool, options Options) (inlet, error) {
 	network, level, option := "udp6", unix.IPPROTO_IPV6, unix.IPV6_RECVPKTINFO
 	if is4 {
 		network, level, option = "udp4", unix.IPPROTO_IP, unix.IP_PKTINFO
@@ -48,11 +48,12 @@ func openInlet(is4 bool, port uint16) (inlet, error) {
 		controlErr := raw.Control(func(fd uintptr) {
 			// Best effort, as for the outlets.
 			_ = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, receiveBufferSize)
-			err = unix.SetsockoptInt(int(fd), level, option, 1)
+			// With the mark, a router's "too big" is noted on the route that the outlets use.
+			err = errors.Join(unix.SetsockoptInt(int(fd), level, option, 1), unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_MARK, int(options.Mark)))
 		})
 		return errors.Join(err, controlErr)
 	}}
-	conn, err := config.ListenPacket(context.Background(), network, fmt.Sprintf(":%d", port))
+	conn, err := config.ListenPacket(context.Background(), network, fmt.Sprintf(":%d", options.Port))
 	if err != nil {
 		return inlet{}, fmt.Errorf("network.port: %w", err)
 	}

@@ -2,8 +2,6 @@
 package transport
 
 import (
-	"math"
-
 	"golang.org/x/sys/unix"
 	"golang.org/x/time/rate"
 
@@ -30,6 +28,7 @@ type Transport struct {
 	sessions  []wire.Session
 	outlets   []outlet // by local port
 	inlets    []inlet
+	mtus      []pathMTU
 	forgeries *rate.Limiter
 }
 
@@ -39,7 +38,7 @@ func Open(view *cluster.View, options Options) (*Transport, error) {
 	if err != nil {
 		return nil, err
 	}
-	t := &Transport{view: view, options: options, sealer: sealer, forgeries: rate.NewLimiter(100, 100)}
+	t := &Transport{view: view, options: options, sealer: sealer, mtus: make([]pathMTU, len(view.Pairs)), forgeries: rate.NewLimiter(100, 100)}
 	for range view.Peers {
 		t.sessions = append(t.sessions, wire.NewSession())
 	}
@@ -61,7 +60,7 @@ func (t *Transport) openSockets() error {
 		versions[port.Address.Is4()] = struct{}{}
 	}
 	for is4 := range versions {
-		in, err := openInlet(is4, t.options.Port)
+		in, err := openInlet(is4, t.options)
 		if err != nil {
 			return err
 		}
@@ -93,12 +92,23 @@ func (t *Transport) Tell(path int, message wire.Message) {
 	}
 }
 
-// Prove sends a message along a path in a packet of full size that wears a link's addresses.
-func (t *Transport) Prove(link, path int, message wire.Message) {
-	remote := t.view.Remote(path).Address
-	if mtu, err := t.outlets[t.view.Pairs[path].Local].mtu(remote, t.options.Mark); err == nil {
-		t.emit(link, path, t.seal(path, message, min(mtu, math.MaxUint16)-headersSize(remote)))
+// Sample sends a probe in a packet of a given size, or of the least that is still a sample.
+func (t *Transport) Sample(path int, probe []byte, size int) {
+	const leastPadding = 8
+	padding := max(size-headersSize(t.view.Remote(path).Address)-len(probe), leastPadding)
+	t.emit(path, path, append(probe, make([]byte, padding)...))
+}
+
+// Prove sends a message along a path as a link's own traffic would go, in a packet of a given size.
+func (t *Transport) Prove(link, path int, message wire.Message, size int, routed bool) {
+	local, remote := t.view.Local(path).Address, t.view.Remote(path).Address
+	if !routed || link == path {
+		t.emit(link, path, t.seal(path, message, size-headersSize(remote)))
+		return
 	}
+	payload := t.seal(path, message, size-headersSize(remote)-cluster.WrapperSize(remote))
+	inner := t.options.packet(t.view.Local(link).Address, t.view.Remote(link).Address, payload)
+	t.outlets[t.view.Pairs[path].Local].send(t.options.wrap(local, remote, inner), remote)
 }
 
 // Admit judges whether an authentic arrival is fresh, and challenges its sender if that is unclear.

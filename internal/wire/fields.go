@@ -13,13 +13,15 @@ func (b builder) record(kind uint8, body func(builder)) {
 	b.AddUint16LengthPrefixed(func(child *cryptobyte.Builder) { body(builder{child}) })
 }
 
-// flag takes a whole byte, whose other bits are left to later versions.
-func (b builder) flag(set bool) {
-	if set {
-		b.AddUint8(1)
-	} else {
-		b.AddUint8(0)
+// flags take a whole byte, from its lowest bit. The other bits are left to later versions.
+func (b builder) flags(set ...bool) {
+	var flags uint8
+	for bit, isSet := range set {
+		if isSet {
+			flags |= 1 << bit
+		}
 	}
+	b.AddUint8(flags)
 }
 
 func (b builder) counted(bytes []byte) {
@@ -37,16 +39,22 @@ func (b builder) ends(list ...Ends) {
 
 type reader struct{ *cryptobyte.String }
 
-func (r reader) flag(set *bool) bool {
+func (r reader) flags(set ...*bool) bool {
 	var flags uint8
 	ok := r.ReadUint8(&flags)
-	*set = flags&1 != 0
+	for bit, isSet := range set {
+		*isSet = flags>>bit&1 != 0
+	}
 	return ok
 }
 
+func (r reader) counted(bytes *[]byte) bool {
+	return r.ReadUint8LengthPrefixed((*cryptobyte.String)(bytes))
+}
+
 func (r reader) address(address *netip.Addr) (ok bool) {
-	var bytes cryptobyte.String
-	if r.ReadUint8LengthPrefixed(&bytes) {
+	var bytes []byte
+	if r.counted(&bytes) {
 		*address, ok = netip.AddrFromSlice(bytes)
 	}
 	return ok

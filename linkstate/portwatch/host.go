@@ -68,7 +68,7 @@ func (h *host) locate(spec Spec, last linkstate.Port) linkstate.Port {
 
 	device, found := h.named(port.Device)
 	if found && device.Ethernet {
-		port.Index = device.Index
+		port.Index, port.MTU = device.Index, device.MTU
 	}
 	switch {
 	case !found:

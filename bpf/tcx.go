@@ -1,0 +1,85 @@
+package bpf
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"unsafe"
+
+	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/link"
+	"golang.org/x/sys/unix"
+)
+
+func queryTCX(ifindex int, h hook) (ids []uint32, revision uint64, _ error) {
+	result, err := link.QueryPrograms(link.QueryOptions{Target: ifindex, Attach: h.tcx})
+	if err != nil {
+		return nil, 0, err
+	}
+	for _, program := range result.Programs {
+		ids = append(ids, uint32(program.ID))
+	}
+	return ids, result.Revision, nil
+}
+
+// attachTCX attaches the program itself and not a link, which would end with the process unless there were a bpffs to pin it on.
+func attachTCX(ifindex int, h hook, program *ebpf.Program, id uint32, earlier []uint32) (placed bool, _ error) {
+	ids, _, err := queryTCX(ifindex, h)
+	if err != nil {
+		return false, err
+	}
+	at := slices.Index(ids, id)
+	if at > 0 { // somebody has gone in front, and may end the chain
+		err = link.RawDetachProgram(link.RawDetachProgramOptions{Target: ifindex, Program: program, Attach: h.tcx})
+	}
+	if at != 0 && err == nil {
+		err = link.RawAttachProgram(link.RawAttachProgramOptions{Target: ifindex, Program: program, Attach: h.tcx, Anchor: link.Head()})
+	}
+	if err == nil {
+		_, err = detachTCX(ifindex, h, id, earlier)
+	}
+	if err == nil && at < 0 {
+		_, err = detachClsact(ifindex, h)
+	}
+	return at != 0, err
+}
+
+// detachTCX removes nicd's programs but one.
+func detachTCX(ifindex int, h hook, except uint32, known []uint32) (found bool, _ error) {
+	for {
+		ids, revision, _ := queryTCX(ifindex, h) // it fails for want of tcx, or of the device
+		at := slices.IndexFunc(ids, func(id uint32) bool { return id != except && (slices.Contains(known, id) || namedAsOurs(id)) })
+		if at < 0 {
+			return found, nil
+		}
+		found = true
+		if err := detachAt(ifindex, h, ids, at, revision); err != 0 && err != unix.ESTALE {
+			return true, fmt.Errorf("detach program %d: %w", ids[at], err)
+		}
+	}
+}
+
+// namedAsOurs needs CAP_SYS_ADMIN. It lets root clean up when the record of the IDs is lost.
+func namedAsOurs(id uint32) bool {
+	program, err := ebpf.NewProgramFromID(ebpf.ProgramID(id))
+	if err != nil {
+		return false
+	}
+	defer program.Close()
+	info, err := program.Info()
+	return err == nil && strings.HasPrefix(info.Name, programPrefix)
+}
+
+// detachAt names a program by its place, which unlike the library's call needs no descriptor for it.
+func detachAt(ifindex int, h hook, ids []uint32, at int, revision uint64) unix.Errno {
+	const before, after, byID = 1 << 3, 1 << 4, 1 << 5
+	request := struct {
+		target, program, kind, flags, replaced, neighbour uint32
+		revision                                          uint64
+	}{target: uint32(ifindex), kind: uint32(h.tcx), flags: before, revision: revision}
+	if at > 0 {
+		request.flags, request.neighbour = after|byID, ids[at-1]
+	}
+	_, _, errno := unix.Syscall(unix.SYS_BPF, unix.BPF_PROG_DETACH, uintptr(unsafe.Pointer(&request)), unsafe.Sizeof(request))
+	return errno
+}

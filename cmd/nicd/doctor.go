@@ -1,0 +1,53 @@
+package main
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/nicd/nicd/internal/api"
+	"github.com/nicd/nicd/internal/config"
+	"github.com/nicd/nicd/internal/control"
+	"github.com/nicd/nicd/internal/daemon"
+	"github.com/nicd/nicd/internal/doctor"
+	"github.com/nicd/nicd/internal/render"
+)
+
+func doctorCommand(runDir *string) *cobra.Command {
+	var path, node string
+	command := &cobra.Command{Use: "doctor", Short: "Find what on this machine would defeat a failover, and print the fix", Args: cobra.NoArgs}
+	configFlag(command, &path)
+	out := newReporter(command)
+	command.Flags().StringVar(&node, "node", "", "this node's name (default: found by its addresses)")
+	plan := command.Flags().Bool("plan", false, "list every kernel change that nicd would make, and every firewall opening that it needs")
+	command.RunE = func(*cobra.Command, []string) error {
+		c, err := config.Load(path)
+		if err != nil {
+			return err
+		}
+		view, err := daemon.ViewOf(c, path, node)
+		if err != nil {
+			return err
+		}
+		var running *api.Status
+		if status, err := control.NewClient(*runDir).Status(command.Context()); err == nil && status.Node == view.Self.Name {
+			running = &status
+		}
+		exam, err := doctor.New(c, view, running)
+		if err != nil {
+			return err
+		}
+		if *plan {
+			p, err := exam.Plan()
+			return errors.Join(err, out.report(p, render.Plan(p)))
+		}
+		findings := exam.Findings()
+		err = out.report(map[string]any{"node": view.Self.Name, "findings": findings}, render.Findings(findings))
+		if slices.ContainsFunc(findings, func(f doctor.Finding) bool { return f.Level == doctor.Problem }) {
+			return errors.Join(err, errors.New("found problems"))
+		}
+		return err
+	}
+	return command
+}

@@ -1,0 +1,49 @@
+package api
+
+import (
+	"net/netip"
+	"time"
+)
+
+// An Explanation is the body of GET /v1/explain/PEER.
+type Explanation struct {
+	Peer  Peer            `json:"peer"`
+	Links []ExplainedLink `json:"links"`
+	// Moves are the latest, oldest first.
+	Moves []PastMove `json:"moves"`
+}
+
+// An ExplainedLink has its candidate paths, in the order in which it would take them.
+type ExplainedLink struct {
+	Link
+	Paths []Candidate `json:"paths"`
+}
+
+// A Candidate is a path that a link may take.
+type Candidate struct {
+	Device string     `json:"device"`
+	Remote netip.Addr `json:"remote"`
+	// Role is "in-use", "standby", "spare" or "unusable".
+	Role string `json:"role"`
+	// RTTMS is the best round trip seen, or zero.
+	RTTMS  float64 `json:"rtt_ms"`
+	Code   string  `json:"code"`
+	Reason string  `json:"reason"`
+}
+
+// A PastMove is a Move with its time and its cause.
+type PastMove struct {
+	Move
+	Time   time.Time `json:"time"`
+	Reason string    `json:"reason"`
+}
+
+// A LeaveRequest is the body of POST /v1/leave.
+type LeaveRequest struct {
+	Force bool `json:"force,omitempty"`
+}
+
+// Left is its answer.
+type Left struct {
+	Node string `json:"node"`
+}

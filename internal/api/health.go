@@ -1,0 +1,62 @@
+package api
+
+import (
+	"slices"
+
+	"github.com/nicd/nicd/internal/text"
+)
+
+// Health says whether a node is fit for work.
+type Health struct {
+	Healthy bool   `json:"healthy"`
+	Message string `json:"message"`
+}
+
+func (h Health) String() string {
+	if h.Healthy {
+		return "healthy: " + h.Message
+	}
+	return "UNHEALTHY: " + h.Message
+}
+
+// Health counts only the faults that may be this node's, unless it is strict.
+func (s Status) Health(strict bool) Health {
+	var faults []string
+	for _, port := range s.Ports {
+		if fault := s.portFault(port); fault != "" {
+			faults = append(faults, fault)
+		}
+	}
+	exposed := slices.IndexFunc(s.Links, func(l Link) bool { return !l.Protected })
+	excused := func(l Link) bool {
+		return l.Protected || l.Code == CodePaused || l.Code == CodeObserving || l.othersFault()
+	}
+	switch {
+	case faults != nil:
+		return Health{Message: text.List(faults)}
+	case len(s.Peers) > 0 && len(s.Links) == 0:
+		return Health{Message: "no peer answers"}
+	case exposed >= 0 && (strict || !slices.ContainsFunc(s.Links, excused)):
+		return Health{Message: s.Summary() + "; " + s.Links[exposed].Reason}
+	}
+	return Health{Healthy: true, Message: s.Summary()}
+}
+
+func (l Link) othersFault() bool { return l.Blame == BlamePeerPort || l.Blame == BlamePeer }
+
+// portFault also blames a port that is up, if none of its home paths works and the peers are not known to be the cause.
+func (s Status) portFault(port Port) (fault string) {
+	if port.State != StateUp {
+		return port.Reason
+	}
+	for _, link := range s.Links {
+		switch {
+		case link.Local != port.Address || link.State == StateAbsent || link.othersFault():
+		case link.Blame == "":
+			return ""
+		default:
+			fault = link.Reason
+		}
+	}
+	return fault
+}

@@ -1,0 +1,107 @@
+package daemon
+
+import (
+	"cmp"
+	"sync"
+	"time"
+
+	"github.com/nicd/nicd/internal/cluster"
+	"github.com/nicd/nicd/internal/failover"
+	"github.com/nicd/nicd/internal/nudge"
+	"github.com/nicd/nicd/internal/steering"
+	"github.com/nicd/nicd/linkstate"
+)
+
+// paths is what an instance knows of the paths besides their health, and passes between its parts.
+type paths struct {
+	mtus          []int // as last given to the steerer
+	routesChanged nudge.Nudge
+
+	routesMu  sync.Mutex // guards newRoutes
+	newRoutes []steering.Route
+}
+
+func newPaths(view *cluster.View) paths {
+	return paths{mtus: make([]int, len(view.Pairs)), routesChanged: nudge.New()}
+}
+
+func (in *instance) bind(ports []linkstate.Port) {
+	in.ports = ports
+	for i, port := range ports {
+		in.transport.Bind(i, port.Index)
+	}
+	for path, pair := range in.view.Pairs {
+		in.datapath.Bind(path, ports[pair.Local].Index)
+		in.datapath.SetRouted(path, in.routed(path))
+	}
+}
+
+func (in *instance) routed(path int) bool {
+	return in.ports[in.view.Pairs[path].Local].Routes(in.view.Remote(path).Address)
+}
+
+// noteRoute is called by the steerer.
+func (in *instance) noteRoute(route steering.Route) {
+	in.datapath.SetNextHop(route.Path, route.NextHop)
+	in.routesMu.Lock()
+	defer in.routesMu.Unlock()
+	in.newRoutes = append(in.newRoutes, route)
+	in.routesChanged.Send()
+}
+
+func (in *instance) takeRoutes() {
+	in.routesMu.Lock()
+	routes := in.newRoutes
+	in.newRoutes = nil
+	in.routesMu.Unlock()
+	for _, route := range routes {
+		in.engine.SetRouted(time.Now(), route.Path, route.Exists && in.routed(route.Path))
+	}
+}
+
+// fullSize returns the size for a packet that tests a path's MTU, and keeps the routes of its detours within that.
+func (in *instance) fullSize(path int) int {
+	trial, safe := in.transport.Size(path)
+	far := cmp.Or(in.engine.FarMTU(path), trial)
+	if safe = min(safe, far); safe != in.mtus[path] && safe != 0 {
+		in.mtus[path] = safe
+		in.steerer.SetMTU(path, safe)
+	}
+	return min(trial, far)
+}
+
+func (in *instance) tally(path int) (t failover.Tally) {
+	t.Small, t.Large, t.Slowest = in.datapath.Samples(path)
+	return t
+}
+
+func (in *instance) send(work failover.Work) {
+	for _, letter := range work.Letters {
+		if letter.Message.Proof == nil {
+			in.transport.Tell(letter.Path, letter.Message)
+		} else if size := in.fullSize(letter.Path); size > 0 {
+			if in.routed(letter.Path) && letter.Link != letter.Path && !letter.Message.Proof.IsAnswer {
+				// The kernel takes no note of a router's "too big" for a wrapper, so a plain packet has to draw it.
+				in.transport.Sample(letter.Path, nil, size)
+			}
+			in.transport.Prove(letter.Link, letter.Path, letter.Message, size, in.routed(letter.Path))
+		}
+	}
+	for _, probe := range work.Probes {
+		if probe.About == cluster.None {
+			in.transport.Probe(probe.Path, in.datapath.Probe(probe.Path))
+		} else {
+			in.transport.Probe(probe.Path, in.datapath.Witness(probe.Path, probe.About))
+		}
+	}
+	for _, sample := range work.Samples {
+		size := 0
+		if sample.Large {
+			size = in.fullSize(sample.Path)
+		}
+		in.transport.Sample(sample.Path, in.datapath.Probe(sample.Path), size)
+	}
+	for _, path := range work.Unresolved {
+		in.steerer.ForgetNeighbour(path)
+	}
+}

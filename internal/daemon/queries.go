@@ -1,0 +1,62 @@
+package daemon
+
+import (
+	"context"
+	"time"
+
+	"github.com/nicd/nicd/internal/api"
+	"github.com/nicd/nicd/internal/ethtool"
+	"github.com/nicd/nicd/linkstate"
+)
+
+// query asks the event loop, which alone may touch the engine and the board. It waits out a reload.
+func query[T any](ctx context.Context, d *daemon, read func(*instance) T) (result T, _ error) {
+	answer := make(chan T, 1)
+	select {
+	case d.queries <- func(in *instance) { answer <- read(in) }:
+		return <-answer, nil
+	case <-ctx.Done():
+		return result, ctx.Err()
+	}
+}
+
+func (d *daemon) running(ctx context.Context) (*instance, error) {
+	return query(ctx, d, func(in *instance) *instance { return in })
+}
+
+func (d *daemon) snapshot(ctx context.Context) (api.Status, error) {
+	return query(ctx, d, func(in *instance) api.Status {
+		status := in.engine.Status(time.Now())
+		if !d.Observe {
+			status.Moves += d.earlierMoves
+		}
+		in.board.Describe(&status)
+		return status
+	})
+}
+
+// Status asks the drivers only here, outside the loop, since one that is resetting answers late.
+func (d *daemon) Status(ctx context.Context) (api.Status, error) {
+	status, err := d.snapshot(ctx)
+	for i, port := range status.Ports {
+		if port.Code != linkstate.PortNoCarrier.String() {
+			continue
+		}
+		if why := ethtool.WhyDown(port.Device); why != "" {
+			status.Ports[i].Reason += " (" + why + ")"
+		}
+	}
+	return status, err
+}
+
+func (d *daemon) Explain(ctx context.Context, peer string) (api.Explanation, error) {
+	known := false
+	explanation, err := query(ctx, d, func(in *instance) (explanation api.Explanation) {
+		explanation, known = in.engine.Explain(time.Now(), peer)
+		return explanation
+	})
+	if err == nil && !known {
+		err = api.Refusef(api.CodeBadRequest, "%.80q is not a peer of this node", peer)
+	}
+	return explanation, err
+}

@@ -1,0 +1,119 @@
+// Package doctor finds what on this machine would defeat a failover, and says how to mend it. It changes nothing.
+package doctor
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+
+	"github.com/nicd/nicd/internal/api"
+	"github.com/nicd/nicd/internal/cluster"
+	"github.com/nicd/nicd/internal/clusterkey"
+	"github.com/nicd/nicd/internal/config"
+	"github.com/nicd/nicd/linkstate"
+	"github.com/nicd/nicd/linkstate/portwatch"
+)
+
+// The levels of findings.
+const (
+	// Problem: failovers will not work, or nicd will not start.
+	Problem = "problem"
+	// Warning: they may not, or will cost more than they should.
+	Warning = "warning"
+	// Note: nicd deals with it.
+	Note = "note"
+)
+
+// A Finding is one thing that is amiss.
+type Finding struct {
+	Level   string `json:"level"`
+	Check   string `json:"check"`
+	Message string `json:"message"`
+	Fix     string `json:"fix"`
+}
+
+// An Exam is one node as it is found.
+type Exam struct {
+	config *config.Config
+	view   *cluster.View
+	ports  []linkstate.Port
+	// status is nil if no daemon answers.
+	status   *api.Status
+	findings []Finding
+}
+
+// New looks the node's ports up.
+func New(c *config.Config, view *cluster.View, status *api.Status) (*Exam, error) {
+	var specs []portwatch.Spec
+	for _, port := range view.Self.Ports {
+		specs = append(specs, portwatch.Spec{Address: port.Address, Device: port.Device})
+	}
+	watcher, ports, err := portwatch.Open(specs)
+	if err != nil {
+		return nil, err
+	}
+	watcher.Close()
+	return &Exam{config: c, view: view, ports: ports, status: status}, nil
+}
+
+// Findings returns the worst first. A check that cannot be made is a finding too.
+func (e *Exam) Findings() []Finding {
+	e.findings = []Finding{}
+	e.checkFiles()
+	e.checkPorts()
+	e.checkMTUs()
+	e.checkManagers("/")
+	e.checkPeers()
+	if err := errors.Join(e.checkRules(), e.checkNeighbours(), e.checkFirewall()); err != nil {
+		e.found(Warning, "access", "run this as root", "some checks could not be made: %v", err)
+	}
+	levels := []string{Problem, Warning, Note}
+	slices.SortStableFunc(e.findings, func(a, b Finding) int { return slices.Index(levels, a.Level) - slices.Index(levels, b.Level) })
+	return e.findings
+}
+
+func (e *Exam) found(level, check, fix, format string, args ...any) {
+	e.findings = append(e.findings, Finding{level, check, fmt.Sprintf(format, args...), fix})
+}
+
+func (e *Exam) checkFiles() {
+	for _, warning := range e.config.Warnings() {
+		e.found(Warning, "configuration", "edit the configuration", "%s", warning)
+	}
+	if e.config.KeyFile == "" {
+		return
+	}
+	if _, err := clusterkey.Load(e.config.KeyFile); err != nil {
+		e.found(Problem, "key", `copy the key from another node, or make the first with "nicd keygen"`, "%v", err)
+	} else if file, err := os.Stat(e.config.KeyFile); err == nil && file.Mode()&0o007 != 0 {
+		e.found(Warning, "key", "chmod 600 "+e.config.KeyFile, "every user can read the cluster key")
+	}
+}
+
+func (e *Exam) checkPeers() {
+	if e.status == nil {
+		e.found(Note, "peers", "start nicd, with --observe if you like, and run this again", "with no daemon, the peers' keys, files and paths are not checked")
+		return
+	}
+	names := map[string][]string{}
+	for _, peer := range e.status.Peers {
+		if names[peer.Code] = append(names[peer.Code], peer.Name); peer.ConfigDiffers {
+			names["differs"] = append(names["differs"], peer.Name)
+		}
+	}
+	for _, kind := range [][5]string{
+		{api.CodeKeyMismatch, Problem, "key", "give every node the same key_file and the same names for the nodes", "key mismatch: messages from %s fail authentication"},
+		{"differs", Problem, "configuration", "give every node the same file, and reload", "the configuration differs on %s in its nodes, ports or ranks"},
+		{api.CodeNoHello, Warning, "peers", "start nicd there, and let its UDP port through", "no nicd on %s has said hello"},
+		{api.CodePeerQuiet, Warning, "peers", "look at the daemon there", "nicd on %s has stopped answering"},
+	} {
+		if peers := names[kind[0]]; peers != nil {
+			e.found(kind[1], kind[2], kind[3], kind[4], list(peers))
+		}
+	}
+	if at := slices.IndexFunc(e.status.Links, func(l api.Link) bool { return l.Code == api.CodeNoBackup }); at >= 0 {
+		link := e.status.Links[at]
+		e.found(Problem, "backup", fmt.Sprintf(`"nicd explain %s" shows each path`, link.Peer), "the link from %s to %s has %s", link.Local, link.Remote, link.Reason)
+	}
+}

@@ -1,0 +1,41 @@
+// Package ethtool asks a driver why its link is down.
+package ethtool
+
+import (
+	"github.com/vishvananda/netlink"
+	"github.com/vishvananda/netlink/nl"
+	"golang.org/x/sys/unix"
+
+	"github.com/nicd/nicd/internal/rtnl"
+)
+
+// reasons are in the order of the kernel's ethtool_link_ext_state.
+var reasons = []string{
+	"autonegotiation failed", "link training failed", "logical mismatch with the far end", "bad signal integrity", "no cable",
+	"unsupported or faulty cable", "the cable's EEPROM cannot be read", "calibration failed", "power budget exceeded", "overheated", "module fault",
+}
+
+// WhyDown returns "" if the driver does not say, as most do not. It can wait long for a driver that is resetting.
+func WhyDown(device string) string {
+	family, err := netlink.GenlFamilyGet(unix.ETHTOOL_GENL_NAME)
+	if err != nil {
+		return ""
+	}
+	header := nl.NewRtAttr(unix.ETHTOOL_A_LINKSTATE_HEADER|unix.NLA_F_NESTED, nil)
+	header.AddRtAttr(unix.ETHTOOL_A_HEADER_DEV_NAME, nl.ZeroTerminated(device))
+	request := nl.NewNetlinkRequest(int(family.ID), 0)
+	request.Data = []nl.NetlinkRequestData{&nl.Genlmsg{Command: unix.ETHTOOL_MSG_LINKSTATE_GET, Version: unix.ETHTOOL_GENL_VERSION}, header}
+	answers, err := request.Execute(unix.NETLINK_GENERIC, 0)
+	if err != nil || len(answers) != 1 {
+		return ""
+	}
+	return reasonIn(answers[0])
+}
+
+func reasonIn(answer []byte) string {
+	attributes, _ := rtnl.Attributes(answer, nl.SizeofGenlmsg)
+	if state := attributes[unix.ETHTOOL_A_LINKSTATE_EXT_STATE]; len(state) == 1 && int(state[0]) < len(reasons) {
+		return reasons[state[0]]
+	}
+	return ""
+}

@@ -1,0 +1,49 @@
+package failover
+
+import (
+	"slices"
+	"time"
+
+	"github.com/nicd/nicd/internal/wire"
+	"github.com/nicd/nicd/linkstate"
+)
+
+// SetRouted reports whether the kernel has a route for a path that crosses a router.
+func (e *Engine) SetRouted(now time.Time, id int, exists bool) {
+	if p := e.paths[id]; p.routed != exists {
+		p.routed = exists
+		p.peer.mention(now)
+		e.retry(now, p)
+		e.wake(now, p.peer)
+	}
+}
+
+// plausible reports whether a pair is worth probing. It becomes a path, and a link, with its first answer.
+func (p *path) plausible() bool {
+	return !p.disowned && (p.wired || p.routed || p.local.Subnet.Contains(p.remote.config.Address))
+}
+
+// disown sets aside the pairs that the peer does not have, while ports are being added or removed a node at a time.
+func (e *Engine) disown(now time.Time, p *peer, state *wire.State) {
+	for _, l := range p.links {
+		pair := l.home
+		lacks := !pair.remote.listed || state.Known != nil && !slices.Contains(state.Known, pair.local.config.Address)
+		if lacks != pair.disowned {
+			pair.disowned, pair.Path = lacks, linkstate.NewPath(now, e.pace.probes)
+			*l = link{home: pair, via: pair, since: now, lasting: l.lasting}
+			p.mention(now)
+		}
+	}
+}
+
+// wantsNewNeighbour reports, after a miss, whether the far port's MAC address may be what is wrong.
+// It may have changed; or on a flat fabric another of the peer's ports may have answered in its name before nicd started there.
+func (p *path) wantsNewNeighbour() bool {
+	const early, every = 2, 8
+	_, misses := p.Doubt()
+	if p.local.Routes(p.remote.config.Address) || misses == p.missesSeen {
+		return false
+	}
+	p.missesSeen = misses
+	return p.is(linkstate.Unknown) && misses == early || p.is(linkstate.Dead) && misses > every && misses%every == every/2
+}

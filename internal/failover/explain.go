@@ -1,0 +1,99 @@
+package failover
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/nicd/nicd/internal/api"
+	"github.com/nicd/nicd/linkstate"
+)
+
+const movesRemembered = 16
+
+type pastMove struct {
+	move
+	at time.Time
+}
+
+func (p *peer) remember(now time.Time, m move) {
+	p.history = append(p.history[max(len(p.history)+1-movesRemembered, 0):], pastMove{m, now})
+}
+
+func (m move) describe() api.Move {
+	home := m.link.home
+	return api.Move{Peer: home.peer.name, Local: home.local.config.Address, Remote: home.remote.config.Address, From: m.from.local.name(), To: m.to.local.name()}
+}
+
+func (m move) reason() string {
+	switch {
+	case m.fault != fault{}:
+		return fmt.Sprintf("%s (%s)", m.fault, sightings[m.seenBy])
+	case m.planned:
+		return "ordered"
+	case m.to == m.link.home:
+		return "back home"
+	default:
+		return "to agree with the peer"
+	}
+}
+
+// Explain reports false for a name that is no peer's.
+func (e *Engine) Explain(now time.Time, name string) (api.Explanation, bool) {
+	at := slices.IndexFunc(e.peers, func(p *peer) bool { return p.name == name })
+	if at < 0 {
+		return api.Explanation{}, false
+	}
+	p := e.peers[at]
+	explanation := api.Explanation{Peer: p.status(), Links: []api.ExplainedLink{}, Moves: []api.PastMove{}}
+	for _, l := range p.links {
+		if !l.exists() {
+			continue
+		}
+		explained := api.ExplainedLink{Link: e.linkStatus(now, l)}
+		paths := slices.Concat([]*path{l.via}, l.order, l.preferred, p.paths)
+		for i, candidate := range paths {
+			if candidate.wired && slices.Index(paths, candidate) == i && candidate.local.config.Address.Is4() == explained.Local.Is4() {
+				explained.Paths = append(explained.Paths, e.candidate(now, l, candidate))
+			}
+		}
+		explanation.Links = append(explanation.Links, explained)
+	}
+	for _, m := range p.history {
+		explanation.Moves = append(explanation.Moves, api.PastMove{Move: m.describe(), Time: m.at, Reason: m.reason()})
+	}
+	return explanation, true
+}
+
+func (e *Engine) candidate(now time.Time, l *link, p *path) api.Candidate {
+	c := api.Candidate{Device: p.local.name(), Remote: p.remote.config.Address, Role: "spare", RTTMS: p.meter.fastest.Seconds() * 1000, Code: api.CodeOK}
+	switch {
+	case p == l.via && !l.stranded:
+		c.Role = "in-use"
+	case p == l.standby:
+		c.Role = "standby"
+	case !p.is(linkstate.Alive) || l.refuted(p) || !slices.Contains(l.preferred, p):
+		c.Role = "unusable"
+	}
+	switch f := l.obstacle(p); {
+	case f.code != api.CodeProving:
+		c.Code, c.Reason = f.code, f.String()
+	case !slices.Contains(l.preferred, p):
+		c.Code, c.Reason = api.CodeNoBackup, "a port has weight 0"
+	case l.level(p) > free:
+		c.Code, c.Reason = api.CodeHeld, e.heldFault(p, l.ours, l.theirs).String()
+	case p == l.home && p != l.via:
+		c.Code, c.Reason = e.whyAway(now, l)
+	case p == l.home:
+		c.Reason = "the link's home"
+	case p.Shaky(now):
+		c.Code, c.Reason = api.CodeHoldDown, "it failed lately, so it comes after the others"
+	case l.proven(p):
+		c.Reason = "proven at full size"
+	case p == l.via:
+		c.Reason = "the link was moved here"
+	default:
+		c.Reason = "it answers probes, and is proven when its turn comes"
+	}
+	return c
+}

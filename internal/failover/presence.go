@@ -1,0 +1,72 @@
+package failover
+
+import (
+	"slices"
+	"time"
+
+	"github.com/nicd/nicd/internal/api"
+	"github.com/nicd/nicd/internal/wire"
+	"github.com/nicd/nicd/linkstate"
+)
+
+// standAside handles a peer that is only observing, or is leaving. It is answered, but counts as absent.
+func (e *Engine) standAside(now time.Time, p *peer, state *wire.State) {
+	if p.role != state.Role {
+		p.role, p.since = state.Role, now
+		e.news.notePeer(now, map[wire.Role]api.EventType{wire.Observing: api.EventPeerObserving, wire.Leaving: api.EventPeerLeft}[state.Role], p)
+	}
+	if p.present {
+		p.becomeAbsent(now)
+	}
+	p.hello, p.keyMismatch, p.unanswered = state.Hello, false, 0
+	p.owesState = p.owesState || state.WantsReply
+	p.askDue, p.urgent, p.tries = now.Add(e.pace.absentHello), false, eagerHellos
+}
+
+func (p *peer) becomeAbsent(now time.Time) {
+	p.present, p.quiet, p.pausedThere, p.since = false, false, false, now
+	for _, l := range p.links {
+		*l = link{home: l.home, via: l.home, since: now, lasting: l.lasting}
+	}
+}
+
+// CallHome sends every link home, and drops this node's holds to let them go. The function
+// that it returns reports whether they have all gone as far as they can.
+func (e *Engine) CallHome(now time.Time) (settled func() bool) {
+	e.SetHolds(now, nil)
+	for _, l := range e.links {
+		if l.exists() {
+			e.dispatch(now, now, l, l.home)
+		}
+	}
+	return func() bool { return !slices.ContainsFunc(e.links, func(l *link) bool { return !l.settled() }) }
+}
+
+// Dependants explains each link that would suffer without nicd: its home is faulty, or is held by its peer.
+func (e *Engine) Dependants() (reasons []string) {
+	for _, l := range e.links {
+		if !l.exists() || l.via == l.home || l.stranded {
+			continue
+		}
+		if f := l.home.fault(); f != (fault{}) {
+			reasons = append(reasons, f.String())
+		} else if l.level(l.home) > free {
+			reasons = append(reasons, e.heldFault(l.home, l.ours, l.theirs).String())
+		}
+	}
+	return distinct(reasons)
+}
+
+// SayGoodbye tells the peers that this node is leaving. The function that it returns reports whether all that can hear it have.
+func (e *Engine) SayGoodbye(now time.Time) (heard func() bool) {
+	e.settings.Role = wire.Leaving
+	for _, p := range e.peers {
+		p.tellSoon(now)
+		e.wake(now, p)
+	}
+	return func() bool {
+		return !slices.ContainsFunc(e.peers, func(p *peer) bool {
+			return p.present && !p.quiet && slices.ContainsFunc(p.paths, func(path *path) bool { return path.is(linkstate.Alive) })
+		})
+	}
+}

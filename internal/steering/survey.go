@@ -1,0 +1,102 @@
+package steering
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/vishvananda/netlink/nl"
+	"golang.org/x/sys/unix"
+
+	"github.com/nicd/nicd/internal/cluster"
+	"github.com/nicd/nicd/internal/rtnl"
+	"github.com/nicd/nicd/linkstate"
+)
+
+// A Survey is how nicd's rules would fit among the host's.
+type Survey struct {
+	// Rules are nicd's, as "ip rule" would show them.
+	Rules []string
+	Clash error
+	// Ahead are the priorities of other rules that could take a link's packets first.
+	Ahead []int
+}
+
+// SurveyRules changes nothing.
+func SurveyRules(view *cluster.View, priority, base int) (survey Survey, _ error) {
+	own, foreign, err := listRules()
+	l := newLayout(priority, base, view.Self.Ports, own)
+	survey.Clash = l.checkClashes(foreign)
+	for _, r := range slices.SortedStableFunc(slices.Values(l.rules(view.Self.Ports)), func(a, b rule) int { return a.priority - b.priority }) {
+		survey.Rules = append(survey.Rules, r.String())
+	}
+	ahead := map[int]bool{}
+	for _, r := range foreign {
+		matches := func(p cluster.Port) bool {
+			return rtnl.Family(p.Address) == r.family && (!r.from.IsValid() || r.from.Contains(p.Address))
+		}
+		if r.priority < priority && r.table != unix.RT_TABLE_LOCAL && r.mark == 0 && slices.ContainsFunc(view.Self.Ports, matches) {
+			ahead[r.priority] = true
+		}
+	}
+	survey.Ahead = slices.Sorted(maps.Keys(ahead))
+	return survey, err
+}
+
+func (r rule) String() string {
+	words := fmt.Sprintf("%s rule %d:", map[int]string{unix.AF_INET: "IPv4", unix.AF_INET6: "IPv6"}[r.family], r.priority)
+	if r.from.IsValid() {
+		words += " from " + r.from.String()
+	}
+	if r.mark != 0 {
+		words += fmt.Sprintf(" fwmark %#x", r.mark)
+	}
+	switch {
+	case r.target != 0:
+		return fmt.Sprintf("%s goto %d", words, r.target)
+	case r.table != 0:
+		return fmt.Sprintf("%s lookup %d", words, r.table)
+	default:
+		return words + " nop"
+	}
+}
+
+// A NeighbourTable is what nicd needs of the kernel's table for one IP version.
+type NeighbourTable struct {
+	Version       string // "ipv4" or "ipv6"
+	Needed, Limit int
+}
+
+// Fix gives a command that makes room.
+func (t NeighbourTable) Fix() string {
+	return fmt.Sprintf("sysctl -w net.%[1]s.neigh.default.gc_thresh2=%[2]d net.%[1]s.neigh.default.gc_thresh3=%[3]d", t.Version, 2*t.Needed, 4*t.Needed)
+}
+
+// NeighbourTables counts a neighbour for each path that crosses no router, since probes keep them all resolved.
+func NeighbourTables(view *cluster.View, ports []linkstate.Port) (tables []NeighbourTable, _ error) {
+	needed := map[int]int{}
+	for path, pair := range view.Pairs {
+		if remote := view.Remote(path).Address; ports[pair.Local].Subnet.Contains(remote) {
+			needed[rtnl.Family(remote)]++
+		}
+	}
+	// Unlike the sysctl, this can be read in any network namespace.
+	const threshold3, headerSize = 4, 4
+	messages, err := rtnl.Dump(unix.RTM_GETNEIGHTBL, &nl.RtGenMsg{})
+	for _, message := range messages {
+		attributes, _ := rtnl.Attributes(message, headerSize)
+		if limit, family := int(rtnl.Uint32(attributes[threshold3])), int(message[0]); limit > 0 && needed[family] > 0 {
+			tables = append(tables, NeighbourTable{map[int]string{unix.AF_INET: "ipv4", unix.AF_INET6: "ipv6"}[family], needed[family], limit})
+		}
+	}
+	return tables, err
+}
+
+func refuseOverflow(tables []NeighbourTable, err error) error {
+	for _, t := range tables {
+		if t.Needed >= t.Limit {
+			return fmt.Errorf("nicd would keep %d neighbours resolved and the kernel's table holds %d, so all traffic would suffer: run %q", t.Needed, t.Limit, t.Fix())
+		}
+	}
+	return err
+}

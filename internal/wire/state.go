@@ -1,0 +1,177 @@
+package wire
+
+import (
+	"net/netip"
+
+	"github.com/nicd/nicd/linkstate"
+)
+
+// State is all that a node has to tell a peer. A later one supersedes it, so any may be lost.
+type State struct {
+	Hello
+	// WantsReply asks for the receiver's State.
+	WantsReply bool
+	// Paused asks the receiver to make no automatic move either.
+	Paused bool
+	Role   Role
+	// Down lists the sender's ports that are not up, and Up the rest.
+	Down []DownPort
+	Up   []UpPort
+	// Known lists the receiver's ports that the sender knows of, if their configurations may differ.
+	Known []netip.Addr
+	Links []Link
+}
+
+// Hello identifies the daemon that speaks.
+type Hello struct {
+	BootID  [16]byte
+	Version string
+	// Config is a digest of what the nodes' configurations should have in common, or zero.
+	Config [8]byte
+}
+
+// A Role says whether a node wants its links steered.
+type Role uint8
+
+// The roles.
+const (
+	Steering  Role = 0
+	Observing Role = 1
+	Leaving   Role = 2
+)
+
+// A DownPort is a port that cannot carry traffic.
+type DownPort struct {
+	Address netip.Addr
+	State   linkstate.PortState
+}
+
+// An UpPort is a port that can.
+type UpPort struct {
+	Address netip.Addr
+	MTU     uint16
+	// Sound counts its paths, to any peer, that are alive and lose nothing.
+	Sound uint16
+}
+
+// A Link is where the sender has put a link.
+type Link struct {
+	Home, Via  Ends
+	Generation uint64
+	// Failed says that the link left its previous path because that path died, and Lossy because it lost packets.
+	Failed, Lossy bool
+	// Standbys is the order in which to try other paths. Only the link's publisher gives it.
+	Standbys []Ends
+	Bars     []Bar
+}
+
+// A Bar asks that a link keep off a port, the sender's or the receiver's.
+type Bar struct {
+	Port netip.Addr
+	// Firm bars are operators', and outrank the others.
+	Firm bool
+}
+
+func (s *State) build(b builder) {
+	b.record(recordHello, func(b builder) {
+		b.flags(s.WantsReply)
+		b.AddBytes(s.BootID[:])
+		b.counted([]byte(s.Version))
+	})
+	if s.Paused {
+		b.record(recordPaused, func(builder) {})
+	}
+	if s.Role != Steering {
+		b.record(recordRole, func(b builder) { b.AddUint8(uint8(s.Role)) })
+	}
+	if s.Config != [8]byte{} {
+		b.record(recordConfig, func(b builder) { b.AddBytes(s.Config[:]) })
+	}
+	for _, port := range s.Down {
+		b.record(recordDownPort, func(b builder) {
+			b.counted(port.Address.AsSlice())
+			b.AddUint8(uint8(port.State))
+		})
+	}
+	for _, port := range s.Up {
+		b.record(recordUpPort, func(b builder) {
+			b.counted(port.Address.AsSlice())
+			b.AddUint16(port.MTU)
+			b.AddUint16(port.Sound)
+		})
+	}
+	for _, port := range s.Known {
+		b.record(recordKnown, func(b builder) { b.counted(port.AsSlice()) })
+	}
+	for _, link := range s.Links {
+		b.record(recordLink, link.build)
+		for _, bar := range link.Bars {
+			b.record(recordBar, bar.build)
+		}
+	}
+}
+
+func (l Link) build(b builder) {
+	b.flags(l.Failed, l.Lossy)
+	b.AddUint64(l.Generation)
+	b.ends(l.Home, l.Via)
+	b.AddUint8(uint8(len(l.Standbys)))
+	b.ends(l.Standbys...)
+}
+
+func (bar Bar) build(b builder) {
+	b.flags(bar.Firm)
+	b.counted(bar.Port.AsSlice())
+}
+
+func (s *State) parseHello(r reader) bool {
+	var version []byte
+	ok := r.flags(&s.WantsReply) && r.CopyBytes(s.BootID[:]) && r.counted(&version)
+	s.Version = string(version)
+	return ok
+}
+
+func (s *State) parseRecord(kind uint8, r reader) (ok bool) {
+	switch kind {
+	case recordPaused:
+		s.Paused, ok = true, true
+	case recordRole:
+		ok = r.ReadUint8((*uint8)(&s.Role))
+	case recordConfig:
+		ok = r.CopyBytes(s.Config[:])
+	case recordDownPort:
+		var port DownPort
+		ok = r.address(&port.Address) && r.ReadUint8((*uint8)(&port.State))
+		s.Down = append(s.Down, port)
+	case recordUpPort:
+		var port UpPort
+		ok = r.address(&port.Address) && r.ReadUint16(&port.MTU) && r.ReadUint16(&port.Sound)
+		s.Up = append(s.Up, port)
+	case recordKnown:
+		var port netip.Addr
+		ok = r.address(&port)
+		s.Known = append(s.Known, port)
+	case recordLink:
+		var link Link
+		ok = link.parse(r)
+		s.Links = append(s.Links, link)
+	case recordBar:
+		var bar Bar
+		if ok = len(s.Links) > 0 && r.flags(&bar.Firm) && r.address(&bar.Port); ok {
+			link := &s.Links[len(s.Links)-1]
+			link.Bars = append(link.Bars, bar)
+		}
+	}
+	return ok
+}
+
+func (l *Link) parse(r reader) bool {
+	var standbys uint8
+	ok := r.flags(&l.Failed, &l.Lossy) && r.ReadUint64(&l.Generation) && r.ends(&l.Home) && r.ends(&l.Via) && r.ReadUint8(&standbys)
+	for ; ok && standbys > 0; standbys-- {
+		var path Ends
+		ok = r.ends(&path)
+		l.Standbys = append(l.Standbys, path)
+	}
+	return ok
+}
