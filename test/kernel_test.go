@@ -55,6 +55,8 @@ func TestOtherPeoplesFiltersStillSeePackets(t *testing.T) {
 	c.shell(c.a, `ip link add tap0 type veth peer name tap1; ip link set tap0 up; ip link set tap1 up
 		tc qdisc replace dev eth0 clsact
 		tc filter add dev eth0 ingress priority 9 protocol ip u32 match u32 0 0 action mirred egress mirror dev tap0`)
+	c.a.Kill()
+	c.must(c.Protect(c.ctx))
 	streams.leavesBy(&lab.Port{Node: c.a, Device: "tap0"})
 }
 

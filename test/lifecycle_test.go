@@ -3,6 +3,7 @@ package test
 import (
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -21,10 +22,10 @@ func TestKillsRestartsAndUpgradesOnABackupLoseNothing(t *testing.T) {
 		c.awaitVia(from, to, "eth1")
 		streams.flows()
 
-		for round, nodes := range [][]*lab.Node{{c.a}, {c.b}, {c.a, c.b}, {c.b, c.a}, {c.a}, {c.b}} {
+		for round, nodes := range slices.Repeat([][]*lab.Node{{c.a}, {c.b}, {c.a, c.b}, {c.b, c.a}, {c.a}}, 3) {
 			c.Binary = []string{static, racing}[round%2] // another build
 			for _, node := range nodes {
-				if round < 3 {
+				if round%5 < 4 {
 					node.Kill()
 				} else {
 					c.must(node.Stop())

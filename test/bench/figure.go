@@ -10,7 +10,7 @@ import (
 	"github.com/nicd/nicd/internal/lab"
 )
 
-const rowFormat = "%-48s %9s %9s %9s %9s %-6s %11s\n"
+const rowFormat = "%-52s %9s %9s %9s %9s %-6s %11s\n"
 
 // noTarget marks a figure that is only reported.
 var noTarget = math.Inf(1)

@@ -59,7 +59,7 @@ func (b *bench) run(ctx context.Context, only string) error {
 
 	fmt.Printf(rowFormat, "", "median", "worst", "target", "over it", "", "peer median")
 	var missed error
-	for _, f := range slices.Concat(b.faultFigures(), b.steadyFigures(), switchFigures(), channelFigures()) {
+	for _, f := range slices.Concat(b.faultFigures(), b.steadyFigures(), switchFigures(), channelFigures(), fieldFigures()) {
 		if !wanted.MatchString(f.name) {
 			continue
 		}
