@@ -78,4 +78,12 @@ func TestTheUnitsCapabilitiesSuffice(t *testing.T) {
 	c.a.Kill()
 	c.must(c.a.Ports[0].Plug(), c.a.StartDaemon(), c.AwaitHome(c.ctx))
 	streams.losesNothing()
+	c.wantExit(c.b, 0, "drained", "drain", "a/eth0")
+	if count := c.programs(c.a.Ports[0]); count != 2 {
+		t.Errorf("%d programs after a restart", count)
+	}
+	c.wantExit(c.a, 0, "left", "leave", "--force")
+	if count := c.programs(c.a.Ports[0]); count != 0 {
+		t.Errorf("%d programs after leaving", count)
+	}
 }

@@ -15,6 +15,7 @@ import (
 
 	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/control"
+	"github.com/nicd/nicd/internal/ethtool"
 	"github.com/nicd/nicd/internal/host"
 	"github.com/nicd/nicd/internal/localsock"
 	"github.com/nicd/nicd/internal/logging"
@@ -44,6 +45,7 @@ type daemon struct {
 	// queries are run by the event loop of whichever instance is running.
 	queries    chan func(*instance)
 	departures chan departure
+	drivers    ethtool.Asker
 	// earlierMoves were made under earlier configurations.
 	earlierMoves int
 }
@@ -75,10 +77,14 @@ func Run(ctx context.Context, options Options) error {
 	}
 	defer hdcSocket.Close()
 
-	d := &daemon{Options: options, notifier: newNotifier(), hdcSocket: hdcSocket, queries: make(chan func(*instance)), departures: make(chan departure)}
+	d := &daemon{
+		Options: options, notifier: newNotifier(), hdcSocket: hdcSocket,
+		queries: make(chan func(*instance)), departures: make(chan departure), drivers: make(ethtool.Asker),
+	}
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return control.Server{Daemon: d, Feed: &d.feed}.Serve(ctx, listener) })
 	group.Go(func() error { return d.notifier.run(ctx, d.snapshot) })
+	group.Go(func() error { return d.drivers.Run(ctx) })
 	group.Go(func() error { return d.supervise(ctx, first) })
 	if err := group.Wait(); !errors.Is(err, errLeft) {
 		return err

@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"github.com/nicd/nicd/internal/api"
-	"github.com/nicd/nicd/internal/ethtool"
 	"github.com/nicd/nicd/linkstate"
 )
 
@@ -42,7 +41,7 @@ func (d *daemon) Status(ctx context.Context) (api.Status, error) {
 		if port.Code != linkstate.PortNoCarrier.String() {
 			continue
 		}
-		if why := ethtool.WhyDown(port.Device); why != "" {
+		if why := d.drivers.WhyDown(port.Device); why != "" {
 			status.Ports[i].Reason += " (" + why + ")"
 		}
 	}

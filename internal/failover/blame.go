@@ -20,7 +20,6 @@ func (p *path) tally() {
 
 // blame says where the fault of a path lies, from the other paths of its two ports. It gives "" for a path that is sound.
 func (p *path) blame() string {
-	peerIsUp := slices.ContainsFunc(p.peer.paths, (*path).sound)
 	switch {
 	case !p.local.up():
 		return api.BlameOwnPort
@@ -28,10 +27,8 @@ func (p *path) blame() string {
 		return api.BlamePeerPort
 	case !p.peer.present || !p.is(linkstate.Dead) && !p.meter.lossy:
 		return ""
-	case !peerIsUp && !p.meter.lossy && p.local.sound > 0:
+	case !p.meter.lossy && p.peerIsCutOff():
 		return api.BlamePeer
-	case !peerIsUp && !p.meter.lossy && !slices.ContainsFunc(p.local.paths, func(other *path) bool { return other.peer != p.peer && other.wired }):
-		return api.BlamePeer // there is nobody else to compare with, and one fault is likelier than one on each rail
 	case p.local.sound == 0 && p.remote.sound > 0:
 		return api.BlameOwnPort
 	case p.local.sound > 0 && p.remote.sound == 0:
@@ -39,6 +36,12 @@ func (p *path) blame() string {
 	default: // both ports reach others, or neither does
 		return api.BlameFabric
 	}
+}
+
+// peerIsCutOff needs this port to reach someone else, unless there is nobody else: one fault is likelier than one on each rail.
+func (p *path) peerIsCutOff() bool {
+	hasOthers := slices.ContainsFunc(p.local.paths, func(other *path) bool { return other.peer != p.peer && other.wired })
+	return !slices.ContainsFunc(p.peer.paths, (*path).sound) && (p.local.sound > 0 || !hasOthers)
 }
 
 var blameWords = map[string]string{

@@ -51,16 +51,7 @@ func (e *Engine) prove(now time.Time, l *link) {
 	for _, pr := range l.proofs {
 		pr.wanted = pr.path == l.via || pr.path == l.standby
 	}
-	// One standby is enough unless it shares a port with the path in use.
-	var sparesLocal, sparesRemote bool
-	for _, p := range l.order {
-		if !l.desperate() && (sparesLocal || p.local == l.via.local) && (sparesRemote || p.remote == l.via.remote) {
-			continue
-		}
-		if e.refresh(now, l, p, time.Time{}); !l.refuted(p) {
-			sparesLocal, sparesRemote = sparesLocal || p.local != l.via.local, sparesRemote || p.remote != l.via.remote
-		}
-	}
+	e.proveStandbys(now, l)
 	if goal := e.goal(now, l); goal.path != nil && now.Before(goal.due) {
 		l.home.peer.wakeBy(goal.due)
 	} else if goal.path != nil && goal.path.is(linkstate.Alive) {
@@ -73,6 +64,19 @@ func (e *Engine) prove(now time.Time, l *link) {
 		return !pr.path.is(linkstate.Alive) || !pr.wanted && doubted.IsZero() && len(l.tryouts) == 0
 	})
 	l.rank(now)
+}
+
+// proveStandbys stops at one, unless that shares a port with the path in use.
+func (e *Engine) proveStandbys(now time.Time, l *link) {
+	var sparesLocal, sparesRemote bool
+	for _, p := range l.order {
+		if !l.desperate() && (sparesLocal || p.local == l.via.local) && (sparesRemote || p.remote == l.via.remote) {
+			continue
+		}
+		if e.refresh(now, l, p, time.Time{}); !l.refuted(p) {
+			sparesLocal, sparesRemote = sparesLocal || p.local != l.via.local, sparesRemote || p.remote != l.via.remote
+		}
+	}
 }
 
 // refresh asks for a proof if one is due, or if none was asked for since a given time.

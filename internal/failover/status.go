@@ -1,7 +1,6 @@
 package failover
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -9,58 +8,7 @@ import (
 	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/text"
 	"github.com/nicd/nicd/internal/wire"
-	"github.com/nicd/nicd/linkstate"
 )
-
-// A fault is what is wrong with a path, in words that join up: "b/eth0" "has no carrier".
-type fault struct {
-	code, culprit, condition string
-}
-
-func (f fault) String() string { return f.culprit + " " + f.condition }
-
-func portFault(name string, state linkstate.PortState) fault {
-	condition := "is down"
-	switch state {
-	case linkstate.PortNoCarrier:
-		condition = "has no carrier"
-	case linkstate.PortAdminDown:
-		condition = "is administratively down"
-	case linkstate.PortMissing:
-		condition = "is missing"
-	case linkstate.PortNoAddress:
-		condition = "lacks its address"
-	case linkstate.PortNotEthernet:
-		condition = "is not an Ethernet device"
-	case linkstate.PortUp:
-		return fault{}
-	}
-	return fault{state.String(), name, condition}
-}
-
-// fault returns the zero fault for a path that is not known to be dead.
-func (p *path) fault() fault {
-	switch {
-	case !p.local.up():
-		return portFault(p.local.name(), p.local.State)
-	case !p.remote.up():
-		f := portFault(p.peer.name+"/"+p.remote.name(), p.remote.State)
-		f.code = api.CodePeerPortDown
-		return f
-	case p.is(linkstate.Dead):
-		return fault{api.CodeSilent, p.String(), "is silent"}
-	case p.meter.lossy:
-		return p.lossFault()
-	}
-	return fault{}
-}
-
-// mtu is the lesser of the two ports'.
-func (p *path) mtu() int { return min(p.local.MTU, cmp.Or(p.remote.MTU, p.local.MTU)) }
-
-func (p *path) String() string {
-	return fmt.Sprintf("%s to %s/%s", p.local.name(), p.peer.name, p.remote.name())
-}
 
 // Status describes the node. Moves are those since the engine was made.
 func (e *Engine) Status(now time.Time) api.Status {
@@ -176,77 +124,16 @@ func (e *Engine) linkStatus(now time.Time, l *link) api.Link {
 		exposure := l.whyExposed()
 		status.Code, status.Reason = exposure.Code, exposure.Reason
 	}
+	l.remark(&status)
+	return status
+}
+
+// remark adds what is worth knowing besides the link's state.
+func (l *link) remark(status *api.Link) {
 	if code := l.home.fault().code; status.Blame != "" && (code == api.CodeSilent || code == api.CodeLossy) {
 		status.Reason += "; " + blameWords[status.Blame]
 	}
 	if mtu := l.home.mtu(); l.standby != nil && l.standby != l.home && l.standby.mtu() < mtu && status.Code == api.CodeOK {
 		status.Code, status.Reason = api.CodeSmallBackup, fmt.Sprintf("the backup's MTU is %d, not %d: TCP will adapt, but larger datagrams may not", l.standby.mtu(), mtu)
 	}
-	return status
-}
-
-// whyAway explains why a link is not on its home path.
-func (e *Engine) whyAway(now time.Time, l *link) (code, reason string) {
-	f := l.obstacle(l.home)
-	home, wait := l.home.local.name(), l.home.TrustedAt().Sub(now)
-	switch {
-	case f.code != api.CodeProving:
-		return f.code, f.String()
-	case l.level(l.home) > free:
-		return api.CodeHeld, e.heldFault(l.home, l.ours, l.theirs).String()
-	case l.paused():
-		return api.CodePaused, l.whyExposed().Reason
-	case !e.settings.AutoFailback:
-		return api.CodeFailbackOff, home + " works, but failback.auto is off"
-	case l.home.is(linkstate.Alive) && wait > 0:
-		return api.CodeHoldDown, fmt.Sprintf("%s works again; hold-down ends in %v", home, wait.Truncate(time.Second)+time.Second)
-	default:
-		return f.code, f.String()
-	}
-}
-
-// obstacle says what keeps a link off a path, supposing that something does.
-func (l *link) obstacle(p *path) fault {
-	if f := p.fault(); f != (fault{}) {
-		return f
-	}
-	if l.refuted(p) {
-		return fault{api.CodeUnproven, p.String(), "answers probes but drops the link's full-size packets (MTU or firewall?)"}
-	}
-	return fault{api.CodeProving, p.String(), "awaits its proof"}
-}
-
-// obstacles says what is wrong with each path that the link cannot take, except one.
-func (l *link) obstacles(except *path) []string {
-	var obstacles []string
-	for _, p := range l.preferred {
-		if p.wired && !p.disowned && p != except && (p.is(linkstate.Dead) || p != l.via && !l.proven(p)) {
-			obstacles = append(obstacles, l.obstacle(p).String())
-		}
-	}
-	return distinct(obstacles)
-}
-
-// whyExposed explains why a link that exists is not protected.
-func (l *link) whyExposed() api.Why {
-	obstacles := l.obstacles(nil)
-	switch {
-	case l.home.peer.pausedHere:
-		return api.Why{Code: api.CodePaused, Reason: text.List(append(obstacles, "automatic moves are paused"))}
-	case l.home.peer.pausedThere:
-		return api.Why{Code: api.CodePaused, Reason: text.List(append(obstacles, "automatic moves are paused on "+l.home.peer.name))}
-	case l.stranded:
-		return api.Why{Code: api.CodeNoPath, Reason: "no path: " + text.List(obstacles)}
-	case l.home.peer.quiet:
-		return l.home.peer.status().Why
-	case len(obstacles) == 0:
-		return api.Why{Code: api.CodeNoBackup, Reason: "no backup: no other port may carry this link"}
-	default:
-		return api.Why{Code: api.CodeNoBackup, Reason: "no backup: " + text.List(obstacles)}
-	}
-}
-
-// firstExposure explains one of the links that are not protected.
-func (e *Engine) firstExposure() api.Why {
-	return e.links[slices.IndexFunc(e.links, func(l *link) bool { return l.exposed })].whyExposed()
 }
