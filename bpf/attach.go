@@ -30,22 +30,54 @@ func NeedsClsact() bool {
 	return err != nil
 }
 
-func (d *Datapath) programs() [2]*ebpf.Program {
-	return [2]*ebpf.Program{d.objects.NicdIngress, d.objects.NicdEgress}
+type attachable struct {
+	*ebpf.Program
+	id uint32
+}
+
+func (d *Datapath) addCopy(programs nicdPrograms) error {
+	both := [2]attachable{{Program: programs.NicdIngress}, {Program: programs.NicdEgress}}
+	for i := range both {
+		info, err := both[i].Info()
+		if err != nil {
+			return err
+		}
+		id, _ := info.ID()
+		both[i].id = uint32(id)
+	}
+	d.copies = append(d.copies, both)
+	return nil
+}
+
+func (d *Datapath) loadCopy() error {
+	var programs nicdPrograms
+	maps := d.objects.nicdMaps
+	shared := map[string]*ebpf.Map{"nicd_alarms": maps.NicdAlarms, "nicd_index": maps.NicdIndex, "nicd_pairs": maps.NicdPairs, "nicd_watches": maps.NicdWatches}
+	if err := d.spec.LoadAndAssign(&programs, &ebpf.CollectionOptions{MapReplacements: shared}); err != nil {
+		return err
+	}
+	return d.addCopy(programs)
 }
 
 // IDs returns the kernel's numbers for the programs. A process without CAP_SYS_ADMIN knows an earlier one's programs by nothing else.
-func (d *Datapath) IDs() []uint32 { return d.ids }
+func (d *Datapath) IDs() (ids []uint32) {
+	for _, both := range d.copies {
+		ids = append(ids, both[0].id, both[1].id)
+	}
+	return ids
+}
 
 // Attach puts the programs first on a device, in place of an earlier process's, with no moment at which a packet
 // passes unseen. Earlier gives the IDs of any. It reports whether the programs were not there, or not first.
 func (d *Datapath) Attach(ifindex int, earlier []uint32) (changed bool, err error) {
 	for i, h := range hooks {
-		attach := attachTCX
+		var placed bool
+		var hookErr error
 		if d.clsact {
-			attach = attachClsact
+			placed, hookErr = attachClsact(ifindex, h, d.copies[0][i])
+		} else {
+			placed, hookErr = d.attachTCX(ifindex, i, earlier)
 		}
-		placed, hookErr := attach(ifindex, h, d.programs()[i], d.ids[i], earlier)
 		if changed = changed || placed; hookErr != nil {
 			err = errors.Join(err, fmt.Errorf("attach the %s program: %w", h.name, hookErr))
 		}

@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/cilium/ebpf"
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
@@ -20,9 +19,9 @@ const (
 )
 
 // attachClsact needs the qdisc to exist.
-func attachClsact(ifindex int, h hook, program *ebpf.Program, id uint32, _ []uint32) (placed bool, _ error) {
+func attachClsact(ifindex int, h hook, program attachable) (placed bool, _ error) {
 	present, err := ownFilters(ifindex, h)
-	if err != nil || slices.ContainsFunc(present, func(f *netlink.BpfFilter) bool { return f.Id == int(id) }) {
+	if err != nil || slices.ContainsFunc(present, func(f *netlink.BpfFilter) bool { return f.Id == int(program.id) }) {
 		return false, err
 	}
 	filter := &netlink.BpfFilter{

@@ -41,14 +41,16 @@ type Options struct {
 }
 
 // A Datapath is one loaded set of programs and their state.
-// Its methods, except Close, may be called concurrently.
+// Its methods, except Close, Attach and IDs, may be called concurrently.
 type Datapath struct {
 	objects nicdObjects
-	ids     []uint32
-	clsact  bool
-	memory  []byte
-	pairs   []nicdPair // in memory, which the kernel writes too
-	alarms  *ringbuf.Reader
+	spec    *ebpf.CollectionSpec
+	// copies are of the two programs. A second is loaded if one has to move to the front, since none can be attached twice.
+	copies [][2]attachable
+	clsact bool
+	memory []byte
+	pairs  []nicdPair // in memory, which the kernel writes too
+	alarms *ringbuf.Reader
 }
 
 // Load loads the programs, with every link unsteered. They see no packet until Attach.
@@ -66,16 +68,12 @@ func (d *Datapath) load(pairs []Pair, options Options) error {
 	if err != nil {
 		return err
 	}
+	d.spec = spec
 	if err := spec.LoadAndAssign(&d.objects, nil); err != nil {
 		return err
 	}
-	for _, program := range d.programs() {
-		info, err := program.Info()
-		if err != nil {
-			return err
-		}
-		id, _ := info.ID()
-		d.ids = append(d.ids, uint32(id))
+	if err := d.addCopy(d.objects.nicdPrograms); err != nil {
+		return err
 	}
 	if d.alarms, err = ringbuf.NewReader(d.objects.NicdAlarms); err != nil {
 		return err
@@ -133,6 +131,9 @@ func (d *Datapath) Close() error {
 	if d.memory != nil {
 		err = errors.Join(err, unix.Munmap(d.memory))
 	}
+	for _, spare := range d.copies[min(1, len(d.copies)):] {
+		err = errors.Join(err, spare[0].Close(), spare[1].Close())
+	}
 	return errors.Join(err, d.objects.Close())
 }
 
@@ -157,12 +158,13 @@ func (d *Datapath) SetNextHop(path int, nextHop netip.Addr) {
 	}
 }
 
-// Samples returns how many of a path's samples have come back since the last call, and the longest that any took.
-// A small sample is a probe with 8 bytes of padding, and a large one has more.
-func (d *Datapath) Samples(path int) (small, large int, slowest time.Duration) {
+// Samples returns how many of a path's samples have come back since the last call, how many of those were slow, and the longest
+// that any took. A small sample is a probe with 8 bytes of padding, and a large one has more. SlowAfter is for those to come.
+func (d *Datapath) Samples(path int, slowAfter time.Duration) (small, large, slow int, slowest time.Duration) {
 	p := &d.pairs[path]
-	return int(atomic.SwapUint32(&p.SmallSamples, 0)), int(atomic.SwapUint32(&p.LargeSamples, 0)),
-		time.Duration(atomic.SwapUint32(&p.SlowestSample, 0)) * time.Microsecond
+	atomic.StoreUint32(&p.SlowAfter, uint32(slowAfter.Microseconds()))
+	take := func(count *uint32) int { return int(atomic.SwapUint32(count, 0)) }
+	return take(&p.SmallSamples), take(&p.LargeSamples), take(&p.SlowSamples), time.Duration(take(&p.SlowestSample)) * time.Microsecond
 }
 
 // Steer sends a link's packets by the path via, and by standby while via has no carrier.

@@ -19,7 +19,7 @@ const (
 	here, elsewhere = 1, 2
 	port            = 7471
 
-	pass, drop, consume, redirect = -1, 2, 4, 7
+	pass, drop, redirect = -1, 2, 7
 )
 
 type fixture struct {
@@ -93,12 +93,12 @@ func TestAProbesRoundTrip(t *testing.T) {
 
 		forged := slices.Clone(answer)
 		forged[8]++
-		f.want(consume, "wrong token", ingress, udp(f.remote, f.local, port, forged))
-		f.want(consume, "too old", ingress, udp(f.remote, f.local, port, slices.Concat(answer[:16], f.Probe(0)[16:])))
+		f.want(drop, "wrong token", ingress, udp(f.remote, f.local, port, forged))
+		f.want(drop, "too old", ingress, udp(f.remote, f.local, port, slices.Concat(answer[:16], f.Probe(0)[16:])))
 		if got := f.Evidence(0); got != (linkstate.Evidence{}) {
 			f.t.Fatalf("a query and false answers gave %+v", got)
 		}
-		f.want(consume, "answer", ingress, udp(f.remote, f.local, port, answer))
+		f.want(drop, "answer", ingress, udp(f.remote, f.local, port, answer))
 		if got := f.Evidence(0); !got.Answered || got.RTT <= 0 || f.Evidence(0).Answered {
 			f.t.Errorf("an answer gave %+v, or gave it twice", got)
 		}

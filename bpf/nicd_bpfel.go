@@ -44,11 +44,13 @@ type nicdPair struct {
 	Token          uint64
 	Ifindex        uint32
 	Peer           uint32
+	SlowAfter      uint32
 	Routed         uint32
 	Heard          uint32
 	Answered       uint32
 	SmallSamples   uint32
 	LargeSamples   uint32
+	SlowSamples    uint32
 	SlowestSample  uint32
 	CarrierAlarmed uint32
 	DataSeen       uint16

@@ -23,25 +23,37 @@ func queryTCX(ifindex int, h hook) (ids []uint32, revision uint64, _ error) {
 }
 
 // attachTCX attaches the program itself and not a link, which would end with the process unless there were a bpffs to pin it on.
-func attachTCX(ifindex int, h hook, program *ebpf.Program, id uint32, earlier []uint32) (placed bool, _ error) {
+func (d *Datapath) attachTCX(ifindex, direction int, earlier []uint32) (placed bool, _ error) {
+	h := hooks[direction]
 	ids, _, err := queryTCX(ifindex, h)
 	if err != nil {
 		return false, err
 	}
-	at := slices.Index(ids, id)
-	if at > 0 { // somebody has gone in front, and may end the chain
-		err = link.RawDetachProgram(link.RawDetachProgramOptions{Target: ifindex, Program: program, Attach: h.tcx})
+	if len(ids) == 0 || !slices.Contains(d.IDs(), ids[0]) { // somebody may have gone in front, and may end the chain
+		program, err := d.unattached(direction, ids)
+		if err == nil {
+			err = link.RawAttachProgram(link.RawAttachProgramOptions{Target: ifindex, Program: program.Program, Attach: h.tcx, Anchor: link.Head()})
+		}
+		if err == nil {
+			_, err = detachClsact(ifindex, h)
+		}
+		if err != nil {
+			return false, err
+		}
+		ids, placed = []uint32{program.id}, true
 	}
-	if at != 0 && err == nil {
-		err = link.RawAttachProgram(link.RawAttachProgramOptions{Target: ifindex, Program: program, Attach: h.tcx, Anchor: link.Head()})
+	_, err = detachTCX(ifindex, h, ids[0], slices.Concat(earlier, d.IDs()))
+	return placed, err
+}
+
+func (d *Datapath) unattached(direction int, attached []uint32) (attachable, error) {
+	for _, both := range d.copies {
+		if !slices.Contains(attached, both[direction].id) {
+			return both[direction], nil
+		}
 	}
-	if err == nil {
-		_, err = detachTCX(ifindex, h, id, earlier)
-	}
-	if err == nil && at < 0 {
-		_, err = detachClsact(ifindex, h)
-	}
-	return at != 0, err
+	err := d.loadCopy()
+	return d.copies[len(d.copies)-1][direction], err
 }
 
 // detachTCX removes nicd's programs but one.

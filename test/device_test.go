@@ -66,18 +66,26 @@ func TestAProgramThatEndsTheChainDoesNotBlindNicd(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t, lab.Spec{})
 	from, to := c.a.Ports[0], c.b.Ports[0]
-	last, err := ebpf.NewProgram(&ebpf.ProgramSpec{Type: ebpf.SchedCLS, License: "MIT", Instructions: asm.Instructions{asm.Mov.Imm(asm.R0, 0), asm.Return()}})
-	c.must(err)
-	defer last.Close()
-	goFirst := func(port *lab.Port) {
+	const endChain, passOn = 0, -1
+	goFirst := func(port *lab.Port, verdict int32) {
+		other, err := ebpf.NewProgram(&ebpf.ProgramSpec{Type: ebpf.SchedCLS, License: "MIT", Instructions: asm.Instructions{asm.Mov.Imm(asm.R0, verdict), asm.Return()}})
+		c.must(err)
+		defer other.Close()
 		c.onDevice(port, func(ifindex int) error {
-			return link.RawAttachProgram(link.RawAttachProgramOptions{Target: ifindex, Program: last, Attach: ebpf.AttachTCXIngress, Anchor: link.Head()})
+			return link.RawAttachProgram(link.RawAttachProgramOptions{Target: ifindex, Program: other, Attach: ebpf.AttachTCXIngress, Anchor: link.Head()})
 		})
 	}
-	goFirst(from)
+	goFirst(from, endChain)
 	c.must(c.Protect(c.ctx))
-	goFirst(c.a.Ports[1])
+
+	// Getting back in front leaves no gap.
+	c.startTraffic(c.a.Ports[1], c.b.Ports[1])
+	goFirst(c.a.Ports[1], passOn)
 	c.awaitLog(c.a, "put back its programs")
+	c.wantMoves(0)
+	goFirst(c.a.Ports[1], endChain)
+	c.await("a second repair", func() bool { return strings.Count(c.a.Log(), "put back its programs") == 2 })
+	c.must(c.AwaitHome(c.ctx))
 	c.a.Kill()
 	c.must(c.Protect(c.ctx))
 	streams := c.startTraffic(from, to)

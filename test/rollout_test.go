@@ -62,11 +62,16 @@ func TestRollingOutAndBackUnderTraffic(t *testing.T) {
 			c.c.Flags = nil
 			c.must(c.c.Stop(), c.Protect(c.ctx))
 			c.wantMoves(0)
+			c.wantNoAlarm(c.b)
 
 			// It leaves with links on a backup, to which nothing but the leaving would bring them home.
 			c.wantExit(c.a, 0, "drained", "drain", "c/eth0")
-			c.wantExit(c.c, 1, "c/eth0 is held", "leave")
-			c.wantExit(c.c, 0, "left the cluster", "leave", "--force")
+			c.wantExit(c.a, 1, "c/eth0 is held", "leave")
+			c.must(c.a.Process().Signal(syscall.SIGSTOP))
+			c.wantExit(c.c, 1, "nicd on a does not bring its end home", "leave")
+			c.must(c.a.Process().Signal(syscall.SIGCONT))
+			c.awaitVia(to, c.b.Ports[0], "eth1") // the hold stands again
+			c.wantExit(c.c, 0, "left the cluster", "leave")
 			c.awaitLog(c.c, "left the cluster")
 			c.must(c.c.Stop())
 			c.awaitCode(from, to, api.CodeLeft)
@@ -77,9 +82,10 @@ func TestRollingOutAndBackUnderTraffic(t *testing.T) {
 			streams.dwell(3)
 			c.must(to.SetUp(), c.c.Ports[1].SetUp())
 			streams.recovers()
-			c.wantNoAlarm(c.b)
-			if strings.Count(c.a.Log(), " warning ")+strings.Count(c.a.Log(), " error ") != 1 { // the refused drain
-				t.Error("node a raised an alarm")
+			for _, node := range c.Nodes[:2] {
+				if _, since, _ := strings.Cut(node.Log(), "goodbye"); regexp.MustCompile(` (error|warning eth)`).MatchString(since) {
+					t.Errorf("node %s raised an alarm", node.Name)
+				}
 			}
 		})
 	}

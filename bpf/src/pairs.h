@@ -19,11 +19,12 @@ struct pair {
 	struct address local, remote, next_hop;
 	__u64 token; /* random: a probe's answer must carry it */
 	__u32 ifindex, peer;
+	__u32 slow_after; /* microseconds, as is slowest_sample */
 	__u32 routed; /* it crosses a router, so other links' packets must be wrapped */
 
-	/* As a path, written here. The daemon clears the first five as it reads them. */
+	/* As a path, written here. The daemon clears the first six as it reads them. */
 	__u32 heard, answered;
-	__u32 small_samples, large_samples, slowest_sample;
+	__u32 small_samples, large_samples, slow_samples, slowest_sample;
 	__u32 carrier_alarmed;
 	__u16 data_seen, query_seen; /* since the peer last asked, by way of a witness */
 	__u64 rtt;

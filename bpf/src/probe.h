@@ -89,6 +89,8 @@ static __always_inline void count_sample(struct pair *path, __u32 padding, __u64
 	if (!padding)
 		return;
 	__sync_fetch_and_add(padding > sizeof(__u64) ? &path->large_samples : &path->small_samples, 1);
+	if (microseconds > ONCE(path->slow_after))
+		__sync_fetch_and_add(&path->slow_samples, 1);
 	if (microseconds > ONCE(path->slowest_sample))
 		ONCE(path->slowest_sample) = microseconds;
 }
@@ -148,5 +150,5 @@ static __always_inline int receive_probe(struct __sk_buff *skb, const struct pac
 		ONCE(path->waiting_since) = 0;
 		ONCE(path->answered) = 1;
 	}
-	return TC_ACT_STOLEN;
+	return TC_ACT_SHOT; /* tcx would take "stolen" for "next" */
 }

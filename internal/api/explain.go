@@ -7,8 +7,10 @@ import (
 
 // An Explanation is the body of GET /v1/explain/PEER.
 type Explanation struct {
-	Peer  Peer            `json:"peer"`
-	Links []ExplainedLink `json:"links"`
+	Peer Peer `json:"peer"`
+	// Observing: all of this is what would be. No link has moved.
+	Observing bool            `json:"observing"`
+	Links     []ExplainedLink `json:"links"`
 	// Moves are the latest, oldest first.
 	Moves []PastMove `json:"moves"`
 }

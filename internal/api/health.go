@@ -28,13 +28,11 @@ func (s Status) Health(strict bool) Health {
 		}
 	}
 	exposed := slices.IndexFunc(s.Links, func(l Link) bool { return !l.Protected })
-	excused := func(l Link) bool {
-		return l.Protected || l.Code == CodePaused || l.Code == CodeObserving || l.othersFault()
-	}
+	excused := func(l Link) bool { return l.Protected || slices.Contains(byOrder, l.Code) || s.othersFault(l) }
 	switch {
 	case faults != nil:
 		return Health{Message: text.List(faults)}
-	case len(s.Peers) > 0 && len(s.Links) == 0:
+	case len(s.Links) == 0 && slices.ContainsFunc(s.Peers, func(p Peer) bool { return !slices.Contains(byOrder, p.Code) }):
 		return Health{Message: "no peer answers"}
 	case exposed >= 0 && (strict || !slices.ContainsFunc(s.Links, excused)):
 		return Health{Message: s.Summary() + "; " + s.Links[exposed].Reason}
@@ -42,7 +40,13 @@ func (s Status) Health(strict bool) Health {
 	return Health{Healthy: true, Message: s.Summary()}
 }
 
-func (l Link) othersFault() bool { return l.Blame == BlamePeerPort || l.Blame == BlamePeer }
+// byOrder are the codes of links that someone has chosen to leave unprotected.
+var byOrder = []string{CodePaused, CodeObserving, CodeLeft}
+
+// othersFault does not believe in the fabric's where there is only one peer, as it could as well be this node's cable.
+func (s Status) othersFault(l Link) bool {
+	return l.Blame == BlamePeerPort || l.Blame == BlamePeer || l.Blame == BlameFabric && l.State == StateUp && len(s.Peers) > 1
+}
 
 // portFault also blames a port that is up, if none of its home paths works and the peers are not known to be the cause.
 func (s Status) portFault(port Port) (fault string) {
@@ -51,7 +55,7 @@ func (s Status) portFault(port Port) (fault string) {
 	}
 	for _, link := range s.Links {
 		switch {
-		case link.Local != port.Address || link.State == StateAbsent || link.othersFault():
+		case link.Local != port.Address || link.State == StateAbsent || s.othersFault(link):
 		case link.Blame == "":
 			return ""
 		default:

@@ -3,11 +3,14 @@ package daemon
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/localsock"
 	"github.com/nicd/nicd/internal/steering"
+	"github.com/nicd/nicd/internal/store"
+	"github.com/nicd/nicd/internal/switchboard"
 	"github.com/nicd/nicd/internal/text"
 )
 
@@ -43,17 +46,27 @@ func (d *daemon) Leave(ctx context.Context, caller localsock.Caller, request api
 
 // leave returns nil if it refuses, and the daemon goes on.
 func (d *daemon) leave(ctx context.Context, in *instance, leaving departure) error {
-	reasons, _ := query(ctx, d, func(in *instance) []string { return in.engine.Dependants() })
-	if len(reasons) > 0 && !leaving.force && !d.Observe {
+	dependants := func(called bool) []string {
+		reasons, _ := query(ctx, d, func(in *instance) []string { return in.engine.Dependants(called) })
+		if leaving.force || d.Observe {
+			return nil
+		}
+		return reasons
+	}
+	reasons := dependants(false)
+	if reasons == nil {
+		d.await(ctx, in.engine.CallHome)
+		reasons = dependants(true)
+	}
+	if reasons != nil {
+		in.onBoard((*switchboard.Board).Enforce)
 		leaving.outcome <- api.Refusef(api.CodeNoPath, "links would lose the backup that they need: %s; mend that first, or use --force", text.List(reasons))
 		return nil
 	}
+
 	d.notifier.stopping()
-	d.await(ctx, in.engine.CallHome)
 	d.await(ctx, in.engine.SayGoodbye)
-	stopErr := in.stop()
-	_, err := steering.Cleanup(d.StateDir, true)
-	err = errors.Join(stopErr, err)
+	err := errors.Join(in.stop(), d.removeAll())
 	d.announcef(api.EventStopped, "left the cluster")
 	leaving.outcome <- err
 	select {
@@ -64,6 +77,14 @@ func (d *daemon) leave(ctx context.Context, in *instance, leaving departure) err
 		return err
 	}
 	return errLeft
+}
+
+func (d *daemon) removeAll() error {
+	unrecorded, err := steering.Cleanup(d.StateDir, true)
+	if err == nil && unrecorded != nil {
+		err = fmt.Errorf("nicd has left, but %s has lost its record of %s, so their sysctls stay as they are", d.StateDir, text.List(unrecorded))
+	}
+	return errors.Join(err, store.DropHolds(d.StateDir))
 }
 
 // await starts something in the engine, and waits for it to be done and for the routes to follow.

@@ -83,7 +83,7 @@ func (in *instance) loop(ctx context.Context, from inputs) error {
 func (in *instance) step() {
 	work := in.engine.Step(time.Now())
 	if in.Observe {
-		work.Steerings, work.Reports = nil, nil
+		work.Steerings, work.Reports, work.Unresolved = nil, nil, nil
 	}
 	// This write to shared memory moves the packets. The routes follow in their own time.
 	for _, s := range work.Steerings {

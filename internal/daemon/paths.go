@@ -70,8 +70,8 @@ func (in *instance) fullSize(path int) int {
 	return min(trial, far)
 }
 
-func (in *instance) tally(path int) (t failover.Tally) {
-	t.Small, t.Large, t.Slowest = in.datapath.Samples(path)
+func (in *instance) tally(path int, slowAfter time.Duration) (t failover.Tally) {
+	t.Small, t.Large, t.Slow, t.Slowest = in.datapath.Samples(path, slowAfter)
 	return t
 }
 

@@ -82,6 +82,7 @@ func (e *Exam) checkFiles() {
 		e.found(Warning, "configuration", "edit the configuration", "%s", warning)
 	}
 	if e.config.KeyFile == "" {
+		e.found(Problem, "key", `make one with "nicd keygen", and name it in key_file`, "nicd will not start without a key")
 		return
 	}
 	if _, err := clusterkey.Load(e.config.KeyFile); err != nil {

@@ -42,7 +42,7 @@ func (e *Exam) Plan() (Plan, error) {
 	for path := range e.view.Pairs {
 		routed = routed || !e.onAnySubnet(path)
 	}
-	add(&plan.Changes, "neighbours: the learnt entry of a peer's port is dropped while that port is silent")
+	add(&plan.Changes, "neighbours: the learnt entry of a peer's port is emptied while that port is silent")
 	add(&plan.Changes, "scheduler: the daemon takes real-time priority 1")
 
 	add(&plan.Openings, "UDP port %d (probes and messages) and TCP port %[1]d (switches), from the peers", c.Port)

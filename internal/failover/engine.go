@@ -26,7 +26,8 @@ type Settings struct {
 	AutoFailback bool
 	// Evidence returns what the kernel saw on a path since the last call for it.
 	Evidence func(path int) linkstate.Evidence
-	Tally    func(path int) Tally
+	// Tally does the same for samples, and says from when the next ones are slow.
+	Tally func(path int, slowAfter time.Duration) Tally
 }
 
 // Work is what a step asks of the caller, most urgent first. It is valid until the next step.

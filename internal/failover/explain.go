@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/nicd/nicd/internal/api"
+	"github.com/nicd/nicd/internal/wire"
 	"github.com/nicd/nicd/linkstate"
 )
 
@@ -45,7 +46,7 @@ func (e *Engine) Explain(now time.Time, name string) (api.Explanation, bool) {
 		return api.Explanation{}, false
 	}
 	p := e.peers[at]
-	explanation := api.Explanation{Peer: p.status(), Links: []api.ExplainedLink{}, Moves: []api.PastMove{}}
+	explanation := api.Explanation{Peer: p.status(), Observing: e.settings.Role == wire.Observing, Links: []api.ExplainedLink{}, Moves: []api.PastMove{}}
 	for _, l := range p.links {
 		if !l.exists() {
 			continue

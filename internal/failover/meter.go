@@ -7,8 +7,8 @@ import (
 
 // A Tally is what has come back of a path's samples since it was last asked.
 type Tally struct {
-	Small, Large int
-	Slowest      time.Duration
+	Small, Large, Slow int
+	Slowest            time.Duration
 }
 
 const (
@@ -25,9 +25,11 @@ const (
 
 	leastGrace = 10 * time.Millisecond
 	mostGrace  = time.Second
-	// Loss is put down to congestion while, and for a time after, round trips are this much slower than the path's best.
+	// A round trip has met a queue if it took this many times the path's best, plus some slack. One that met
+	// a long queue excuses all loss for a time. Short ones could be noise, so each excuses only one loss.
 	queueFactor    = 3
-	queueSlack     = 300 * time.Microsecond
+	longQueue      = 300 * time.Microsecond
+	shortQueue     = 50 * time.Microsecond
 	congestionEcho = time.Second
 )
 
@@ -36,9 +38,10 @@ type meter struct {
 	planned, sent int // in this round; planned is zero between rounds
 	due           time.Time
 
-	fastest   time.Duration
-	slowest   time.Duration // in the last round
-	congested time.Time
+	fastest time.Duration
+	slowest time.Duration // in the last round
+	// congested is when a long queue was last met, and excused when a loss was last put down to a queue of any length.
+	congested, excused time.Time
 
 	spoilt uint8 // bit n: the nth latest round lost something
 	// cleanAudits have followed each other without loss, and audits have been made since the path was last in doubt.
@@ -54,6 +57,8 @@ func (m *meter) loss() float64 { return max(m.smallLoss, m.largeLoss) }
 // crippled reports whether so much is lost that to stay would be an outage.
 func (m *meter) crippled() bool { return m.lossy && m.loss() > 0.5 }
 
+func (m *meter) queueing(now time.Time) bool { return now.Sub(m.excused) < 2*congestionEcho }
+
 // suspicious reports whether there has been loss that is neither explained nor confirmed.
 func (m *meter) suspicious() bool { return m.spoilt != 0 && !m.lossy }
 
@@ -68,6 +73,8 @@ func (m *meter) send(now time.Time, interval time.Duration) (large bool) {
 	return m.sent%largeEvery == 0
 }
 
+func (m *meter) slowAfter() time.Duration { return queueFactor*m.fastest + shortQueue }
+
 func (m *meter) noteRoundTrip(rtt time.Duration) {
 	if m.fastest == 0 || rtt < m.fastest {
 		m.fastest = rtt
@@ -79,14 +86,22 @@ func (m *meter) conclude(now time.Time, tally Tally) {
 	large := m.planned / largeEvery
 	small, isAudit := m.planned-large, m.planned == auditSamples
 	m.planned, m.slowest = 0, tally.Slowest
-	if tally.Slowest > queueFactor*m.fastest+queueSlack {
+	if tally.Slowest > queueFactor*m.fastest+longQueue {
 		m.congested = now
+	}
+	if isAudit {
+		m.audited = now
 	}
 	lostSmall, lostLarge := max(small-tally.Small, 0), max(large-tally.Large, 0)
 	lost := lostSmall+lostLarge > 0
 	// A path that answers nothing is for the probes to judge.
 	if lost && (tally.Small == 0 || now.Sub(m.congested) < congestionEcho) {
-		m.spoilt = 0
+		m.spoilt, m.excused = 0, now
+		return
+	}
+
+	if lost && tally.Slow >= min(lostSmall+lostLarge, (tally.Small+tally.Large)/2) {
+		m.excused = now
 		return
 	}
 
@@ -97,7 +112,7 @@ func (m *meter) conclude(now time.Time, tally Tally) {
 		weight := 1 / float64(min(m.audits+1, roundsRemembered))
 		m.smallLoss += weight * (float64(lostSmall)/float64(small) - m.smallLoss)
 		m.largeLoss += weight * (float64(lostLarge)/float64(large) - m.largeLoss)
-		if m.audits, m.audited = m.audits+1, now; !lost {
+		if m.audits++; !lost {
 			m.cleanAudits++
 		}
 	}

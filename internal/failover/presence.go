@@ -42,16 +42,18 @@ func (e *Engine) CallHome(now time.Time) (settled func() bool) {
 	return func() bool { return !slices.ContainsFunc(e.links, func(l *link) bool { return !l.settled() }) }
 }
 
-// Dependants explains each link that would suffer without nicd: its home is faulty, or is held by its peer.
-func (e *Engine) Dependants() (reasons []string) {
+// Dependants explains each link that is away from home and would suffer without nicd.
+// Before CallHome that is those which could not come home, and after it, all.
+func (e *Engine) Dependants(called bool) (reasons []string) {
 	for _, l := range e.links {
-		if !l.exists() || l.via == l.home || l.stranded {
-			continue
-		}
-		if f := l.home.fault(); f != (fault{}) {
+		switch f := l.home.fault(); {
+		case !l.exists() || l.stranded || l.via == l.home && !l.disputed:
+		case f != fault{}:
 			reasons = append(reasons, f.String())
-		} else if l.level(l.home) > free {
-			reasons = append(reasons, e.heldFault(l.home, l.ours, l.theirs).String())
+		case l.theirs.on(l.home) > free:
+			reasons = append(reasons, e.heldFault(l.home, l.theirs).String())
+		case called || l.home.peer.quiet:
+			reasons = append(reasons, "nicd on "+l.home.peer.name+" does not bring its end home")
 		}
 	}
 	return distinct(reasons)

@@ -11,6 +11,8 @@ import (
 const (
 	watchInterval = 10 * time.Millisecond
 	auditInterval = time.Millisecond
+	// Waking costs more than sending, so a watch sends this many samples at a time.
+	watchBatch = 3
 	// The node's budgets for all its paths.
 	watchSamplesPerSecond = 2000
 	auditSamplesPerSecond = 10000
@@ -34,7 +36,8 @@ func (e *Engine) sample(now time.Time, p *path) {
 		if m.planned > 0 {
 			e.rounds[m.planned]--
 		}
-		m.planned, m.spoilt, p.troubled = 0, 0, p.troubled || p.is(linkstate.Dead)
+		// It may come back by another way, with another round trip.
+		m.planned, m.spoilt, m.fastest, p.troubled = 0, 0, 0, p.troubled || p.is(linkstate.Dead)
 		m.doubt()
 		return
 	}
@@ -47,11 +50,13 @@ func (e *Engine) sample(now time.Time, p *path) {
 		e.beginRound(now, p, wanted)
 	}
 	if m.sent < m.planned && !now.Before(m.due) {
-		interval := within(watchSamplesPerSecond, e.rounds[watchSamples], watchInterval)
+		count, interval := watchBatch, watchBatch*within(watchSamplesPerSecond, e.rounds[watchSamples], watchInterval)
 		if m.planned == auditSamples {
-			interval = within(auditSamplesPerSecond, e.rounds[auditSamples], auditInterval)
+			count, interval = 1, within(auditSamplesPerSecond, e.rounds[auditSamples], auditInterval)
 		}
-		e.work.Samples = append(e.work.Samples, Sample{p.id, m.send(now, interval)})
+		for range count {
+			e.work.Samples = append(e.work.Samples, Sample{p.id, m.send(now, interval)})
+		}
 	}
 	if m.planned > 0 {
 		p.peer.wakeBy(m.due)
@@ -61,7 +66,7 @@ func (e *Engine) sample(now time.Time, p *path) {
 func (e *Engine) beginRound(now time.Time, p *path, auditWanted bool) {
 	m := &p.meter
 	rest := m.audited.Add(auditAgainAfter)
-	switch resting := (m.lossy && m.spoilt&1 != 0 || now.Sub(m.congested) < congestionEcho) && now.Before(rest); {
+	switch resting := (m.lossy && m.spoilt&1 != 0 || m.queueing(now) && !m.suspicious()) && now.Before(rest); {
 	case (auditWanted || m.lossy || m.suspicious()) && !resting:
 		m.begin(now, auditSamples)
 	case !m.lossy && now.Sub(p.busy) < busyIntervals*e.pace.probes.Interval:
@@ -70,7 +75,7 @@ func (e *Engine) beginRound(now time.Time, p *path, auditWanted bool) {
 		return
 	}
 	e.rounds[m.planned]++
-	e.settings.Tally(p.id) // of samples that came too late
+	e.settings.Tally(p.id, m.slowAfter()) // of samples that came too late
 }
 
 func (e *Engine) concludeRound(now time.Time, p *path) {
@@ -79,7 +84,7 @@ func (e *Engine) concludeRound(now time.Time, p *path) {
 	if now.Sub(p.meter.audited) > 2*auditAgainAfter && p.meter.planned == watchSamples {
 		p.meter.doubt()
 	}
-	if p.meter.conclude(now, e.settings.Tally(p.id)); p.meter.lossy != wasLossy {
+	if p.meter.conclude(now, e.settings.Tally(p.id, p.meter.slowAfter())); p.meter.lossy != wasLossy {
 		p.Relapse(now, p.meter.lossy)
 		if p.meter.lossy {
 			e.news.noteLoss(now, p)
@@ -118,7 +123,7 @@ func (p *path) vouchedFor(now time.Time) bool {
 	if p.auditWanted = p.auditWanted || !vouched; vouched {
 		p.troubled = false
 	}
-	return vouched || !p.meter.lossy && now.Sub(p.TrustedAt()) > 10*congestionEcho && now.Sub(p.meter.congested) < congestionEcho
+	return vouched || !p.meter.lossy && now.Sub(p.TrustedAt()) > 10*congestionEcho && p.meter.queueing(now)
 }
 
 func (p *path) lossFault() fault {
@@ -126,6 +131,8 @@ func (p *path) lossFault() fault {
 	switch {
 	case m.audits == 0: // the peer found it out
 		return fault{api.CodeLossy, p.String(), "loses packets"}
+	case m.excused.Equal(m.audited):
+		return fault{api.CodeLossy, p.String(), "lost packets, and is too congested to be cleared"}
 	case m.largeLoss > 0.5 && m.smallLoss < m.largeLoss/10:
 		return fault{api.CodeLossy, p.String(), "loses large packets (MTU?)"}
 	}

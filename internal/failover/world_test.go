@@ -130,7 +130,7 @@ func (w *world) start(h *host) {
 	h.engine = New(w.now, h.view, Settings{
 		Silence: 6 * time.Millisecond, HoldDown: 2 * time.Second, AutoFailback: true,
 		Evidence: func(path int) (e linkstate.Evidence) { e, h.evidence[path] = h.evidence[path], e; return e },
-		Tally:    func(path int) (t Tally) { t, h.tallies[path] = h.tallies[path], t; return t },
+		Tally:    func(path int, _ time.Duration) (t Tally) { t, h.tallies[path] = h.tallies[path], t; return t },
 	}, h.ports(), adopted)
 	h.engine.SetHolds(w.now, h.holds)
 }

@@ -37,6 +37,9 @@ func Plan(plan doctor.Plan) string {
 func Explanation(e api.Explanation, now time.Time) string {
 	var out strings.Builder
 	out.WriteString(line("%s", strings.TrimSuffix("peer "+e.Peer.Name+" is "+e.Peer.State+": "+e.Peer.Reason, ": ")))
+	if e.Observing {
+		out.WriteString("ONLY OBSERVING: this is what nicd would have done. No link has moved.\n")
+	}
 	for _, link := range e.Links {
 		rows := [][]string{{"  PORT", "TO", "ROLE", "RTT", "WHY"}}
 		for _, p := range link.Paths {

@@ -106,6 +106,7 @@ func (w *writer) forgetNeighbour(path int) {
 	}
 	const learnt, stateOffset = unix.NUD_REACHABLE | unix.NUD_STALE | unix.NUD_DELAY | unix.NUD_PROBE, 8
 	if nl.NativeEndian().Uint16(answers[0][stateOffset:])&learnt != 0 {
-		_, _ = w.socket.execute(unix.RTM_DELNEIGH, unix.NLM_F_ACK, header, addressAttr(unix.NDA_DST, remote)) // it may have gone by itself
+		// Emptied and not deleted, so that packets wait for the answer and none is lost with the entry. It may have gone by itself.
+		_, _ = w.socket.execute(unix.RTM_NEWNEIGH, unix.NLM_F_REPLACE|unix.NLM_F_ACK, header, addressAttr(unix.NDA_DST, remote))
 	}
 }

@@ -68,3 +68,12 @@ func Save(stateDir string, records switchboard.Records) error {
 	}
 	return errors.Join(dir.Sync(), dir.Close())
 }
+
+// DropHolds keeps the verdicts, which other nodes may yet ask for.
+func DropHolds(stateDir string) error {
+	records, err := Load(stateDir)
+	if err != nil || len(records.Holds) == 0 && records.Pause == nil {
+		return err
+	}
+	return Save(stateDir, switchboard.Records{Records: records.Records})
+}

@@ -75,7 +75,7 @@ func New(now time.Time, view *cluster.View, engine *failover.Engine, settings Se
 		})
 	}
 	b.Agreement = agreement.NewNode(view.Self.Name, site{b}, &b.queue, &b.records.Records, settings.Salt)
-	b.enforce()
+	b.Enforce()
 	return b
 }
 

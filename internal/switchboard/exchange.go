@@ -192,7 +192,7 @@ func (x *exchange) setProvisional(provisional bool) {
 	if b.provisional = slices.DeleteFunc(b.provisional, func(other *exchange) bool { return other == x }); provisional {
 		b.provisional = append(b.provisional, x)
 	}
-	b.enforce()
+	b.Enforce()
 	x.changed()
 }
 

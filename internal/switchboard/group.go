@@ -64,7 +64,7 @@ func (b *Board) endIfEmpty(g *group) {
 		b.announcef(api.EventHoldsEnded, "%s has ended, and with it %s", g.Name, text.Count(lifted, "hold"))
 		b.save(func(error) {}) // if it fails, the holds end again after a restart
 	}
-	b.enforce()
+	b.Enforce()
 }
 
 // scope returns the group whose links an owner's switch covers, or nil for all links.

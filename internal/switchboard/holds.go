@@ -47,8 +47,8 @@ func (b *Board) standing(further ...hold.Intent) []failover.Hold {
 	return holds
 }
 
-// enforce hands the engine the holds and the pause as they stand.
-func (b *Board) enforce() {
+// Enforce hands the engine the holds and the pause as they stand.
+func (b *Board) Enforce() {
 	b.engine.SetHolds(b.queue.Now(), b.standing())
 	b.engine.SetPaused(b.queue.Now(), b.records.Pause != nil)
 }
