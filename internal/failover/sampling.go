@@ -105,7 +105,7 @@ func (l *link) cleanerPath() *path {
 		if !p.meter.lossy && !l.auditing {
 			p.meter.doubt() // what it was like before this trouble says nothing
 		}
-		l.auditing, p.auditWanted = true, !p.meter.lossy && p.meter.cleanAudits < auditsToClear
+		l.auditing, p.auditWanted = true, p.auditWanted || !p.meter.lossy && p.meter.cleanAudits < auditsToClear
 		if l.via.meter.lossy && p.meter.cleanerThan(&l.via.meter) {
 			return p
 		}
