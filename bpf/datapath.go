@@ -4,7 +4,7 @@
 // Attached programs go on working when the process ends.
 package bpf
 
-//go:generate go tool bpf2go -cc clang-14 -target bpfel -type pair -type ends nicd src/nicd.c -- -mcpu=v3 -Wall -Werror -idirafter /usr/include/x86_64-linux-gnu -idirafter /usr/include/aarch64-linux-gnu
+//go:generate go tool bpf2go -cc clang-14 -target bpfel -type pair nicd src/nicd.c -- -mcpu=v3 -Wall -Werror -idirafter /usr/include/x86_64-linux-gnu -idirafter /usr/include/aarch64-linux-gnu
 
 import (
 	"crypto/rand"
@@ -18,6 +18,7 @@ import (
 	"unsafe"
 
 	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/asm"
 	"github.com/cilium/ebpf/ringbuf"
 	"golang.org/x/sys/unix"
 
@@ -36,7 +37,8 @@ type Pair struct {
 type Options struct {
 	// Port is the UDP port of probes and of nicd's messages.
 	Port uint16
-	// AlarmDelay is how long traffic may go unanswered before an Alarm is raised.
+	// AlarmDelay is how long traffic may go unanswered before an Alarm is raised. A path then raises
+	// none for twice as long, or longer if the paths together exceed 4,000 a second.
 	AlarmDelay time.Duration
 }
 
@@ -64,7 +66,8 @@ func Load(pairs []Pair, options Options) (*Datapath, error) {
 
 func (d *Datapath) load(pairs []Pair, options Options) error {
 	entries := max(len(pairs), 1)
-	spec, err := sizedSpec(uint32(entries), options)
+	index := newIndex(pairs)
+	spec, err := d.tailoredSpec(uint32(entries), index, options)
 	if err != nil {
 		return err
 	}
@@ -86,21 +89,17 @@ func (d *Datapath) load(pairs []Pair, options Options) error {
 	d.pairs = unsafe.Slice((*nicdPair)(unsafe.Pointer(&d.memory[0])), len(pairs))
 
 	for i, pair := range pairs {
-		ends := nicdEnds{}
-		ends.Local.Words, ends.Remote.Words = words(pair.Local), words(pair.Remote)
 		var token [8]byte
 		rand.Read(token[:])
-		d.pairs[i] = nicdPair{Via: noPair, Standby: noPair, Local: ends.Local, Remote: ends.Remote, NextHop: ends.Remote, Peer: pair.Peer, Token: binary.NativeEndian.Uint64(token[:])}
-		if err := d.objects.NicdIndex.Put(ends, uint32(i)); err != nil {
-			return err
-		}
+		d.pairs[i] = nicdPair{Via: noPair, Standby: noPair, Peer: pair.Peer, Token: binary.NativeEndian.Uint64(token[:])}
+		d.pairs[i].Local.Words, d.pairs[i].Remote.Words, d.pairs[i].NextHop.Words = words(pair.Local), words(pair.Remote), words(pair.Remote)
 	}
-	return nil
+	return index.store(d.objects.NicdIndex)
 }
 
 const noPair = math.MaxUint32
 
-func sizedSpec(pairs uint32, options Options) (*ebpf.CollectionSpec, error) {
+func (d *Datapath) tailoredSpec(pairs uint32, index *index, options Options) (*ebpf.CollectionSpec, error) {
 	spec, err := loadNicd()
 	if err != nil {
 		return nil, err
@@ -109,9 +108,18 @@ func sizedSpec(pairs uint32, options Options) (*ebpf.CollectionSpec, error) {
 	if err := spec.Assign(&parts); err != nil {
 		return nil, err
 	}
-	parts.NicdIndex.MaxEntries, parts.NicdPairs.MaxEntries, parts.NicdWatches.MaxEntries = pairs, pairs, pairs
+	parts.NicdIndex.MaxEntries, parts.NicdPairs.MaxEntries, parts.NicdWatches.MaxEntries = uint32(len(index.slots)), pairs, pairs
 	parts.NicdAlarms.MaxEntries = 256 << 10 // 16,384 alarms, and a multiple of every page size
-	return spec, errors.Join(parts.NicdPort.Set(options.Port), parts.AlarmDelay.Set(uint64(options.AlarmDelay)))
+	// A kernel without tcx may lack the function too, and the library would search its modules, which takes CAP_SYS_ADMIN.
+	for i, instruction := range parts.NicdEgress.Instructions {
+		if d.clsact && instruction.IsKfuncCall() {
+			parts.NicdEgress.Instructions[i] = asm.Mov.Imm(asm.R0, 0)
+		}
+	}
+	return spec, errors.Join(
+		parts.NicdPort.Set(options.Port), parts.AlarmDelay.Set(uint64(options.AlarmDelay)), parts.ReadsDirectly.Set(!d.clsact),
+		parts.HashFactors.Set(index.factors), parts.HashShift.Set(index.shift),
+	)
 }
 
 func words(address netip.Addr) (w [4]uint32) {
@@ -143,12 +151,17 @@ func (d *Datapath) Bind(path, ifindex int) {
 }
 
 // SetRouted says whether a path crosses a router. Other links' packets then go on it wrapped in its own addresses.
-func (d *Datapath) SetRouted(path int, routed bool) {
-	var flag uint32
-	if routed {
-		flag = 1
+func (d *Datapath) SetRouted(path int, routed bool) { setFlag(&d.pairs[path].Routed, routed) }
+
+// SetVeth says whether a path leaves by a veth, whose refusals are then kept from TCP.
+func (d *Datapath) SetVeth(path int, veth bool) { setFlag(&d.pairs[path].Refuses, veth) }
+
+func setFlag(flag *uint32, set bool) {
+	var value uint32
+	if set {
+		value = 1
 	}
-	atomic.StoreUint32(&d.pairs[path].Routed, flag)
+	atomic.StoreUint32(flag, value)
 }
 
 // SetNextHop gives the neighbour by which a path leaves, which is at first its far end.

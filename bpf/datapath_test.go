@@ -155,3 +155,31 @@ func TestOnlyTrafficThatExpectsAnAnswerRaisesAnAlarm(t *testing.T) {
 		}
 	})
 }
+
+// BenchmarkPrograms has the kernel time the programs on a TCP segment of a healthy link, among 8,192 links.
+func BenchmarkPrograms(b *testing.B) {
+	local, pairs := netip.MustParseAddr("10.0.0.1"), []Pair{}
+	for remote := local.Next(); len(pairs) < 8192; remote = remote.Next() {
+		pairs = append(pairs, Pair{Local: local, Remote: remote})
+	}
+	d, err := Load(pairs, Options{Port: port, AlarmDelay: time.Millisecond})
+	if err != nil {
+		b.Fatal(err)
+	}
+	defer d.Close()
+	d.Bind(0, here)
+	d.Steer(0, 0, 1)
+	segment := make([]byte, 1400)
+	segment[12] = 5 << 4
+	run := func(name string, program *ebpf.Program, from, to netip.Addr) {
+		b.Run(name, func(b *testing.B) {
+			verdict, each, err := program.Benchmark(frame(from, to, 6, segment), b.N, b.ResetTimer)
+			if err != nil || int32(verdict) != pass {
+				b.Fatal(verdict, err)
+			}
+			b.ReportMetric(float64(each), "ns/op")
+		})
+	}
+	run("egress", d.objects.NicdEgress, local, pairs[0].Remote)
+	run("ingress", d.objects.NicdIngress, pairs[0].Remote, local)
+}

@@ -13,18 +13,6 @@ import (
 	"github.com/cilium/ebpf"
 )
 
-type nicdEnds struct {
-	_     structs.HostLayout
-	Local struct {
-		_     structs.HostLayout
-		Words [4]uint32
-	}
-	Remote struct {
-		_     structs.HostLayout
-		Words [4]uint32
-	}
-}
-
 type nicdPair struct {
 	_       structs.HostLayout
 	Via     uint32
@@ -46,6 +34,7 @@ type nicdPair struct {
 	Peer           uint32
 	SlowAfter      uint32
 	Routed         uint32
+	Refuses        uint32
 	Heard          uint32
 	Answered       uint32
 	SmallSamples   uint32
@@ -55,9 +44,11 @@ type nicdPair struct {
 	CarrierAlarmed uint32
 	DataSeen       uint16
 	QuerySeen      uint16
+	_              [4]byte
 	Rtt            uint64
 	WaitingSince   uint64
 	TimerDue       uint64
+	RestUntil      uint64
 }
 
 type nicdWatch struct {
@@ -72,14 +63,18 @@ type nicdWatch struct {
 //
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
-	nicdMapNicdAlarms   = "nicd_alarms"
-	nicdMapNicdIndex    = "nicd_index"
-	nicdMapNicdPairs    = "nicd_pairs"
-	nicdMapNicdWatches  = "nicd_watches"
-	nicdProgNicdEgress  = "nicd_egress"
-	nicdProgNicdIngress = "nicd_ingress"
-	nicdVarAlarmDelay   = "alarm_delay"
-	nicdVarNicdPort     = "nicd_port"
+	nicdMapNicdAlarms    = "nicd_alarms"
+	nicdMapNicdIndex     = "nicd_index"
+	nicdMapNicdPairs     = "nicd_pairs"
+	nicdMapNicdWatches   = "nicd_watches"
+	nicdProgNicdEgress   = "nicd_egress"
+	nicdProgNicdIngress  = "nicd_ingress"
+	nicdVarAlarmDelay    = "alarm_delay"
+	nicdVarHashFactors   = "hash_factors"
+	nicdVarHashShift     = "hash_shift"
+	nicdVarNicdPort      = "nicd_port"
+	nicdVarReadsDirectly = "reads_directly"
+	nicdVarSpentUntil    = "spent_until"
 )
 
 // loadNicd returns the embedded CollectionSpec for nicd.
@@ -142,8 +137,12 @@ type nicdMapSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type nicdVariableSpecs struct {
-	AlarmDelay *ebpf.VariableSpec `ebpf:"alarm_delay"`
-	NicdPort   *ebpf.VariableSpec `ebpf:"nicd_port"`
+	AlarmDelay    *ebpf.VariableSpec `ebpf:"alarm_delay"`
+	HashFactors   *ebpf.VariableSpec `ebpf:"hash_factors"`
+	HashShift     *ebpf.VariableSpec `ebpf:"hash_shift"`
+	NicdPort      *ebpf.VariableSpec `ebpf:"nicd_port"`
+	ReadsDirectly *ebpf.VariableSpec `ebpf:"reads_directly"`
+	SpentUntil    *ebpf.VariableSpec `ebpf:"spent_until"`
 }
 
 // nicdObjects contains all objects after they have been loaded into the kernel.
@@ -185,8 +184,12 @@ func (m *nicdMaps) Close() error {
 //
 // It can be passed to loadNicdObjects or ebpf.CollectionSpec.LoadAndAssign.
 type nicdVariables struct {
-	AlarmDelay *ebpf.Variable `ebpf:"alarm_delay"`
-	NicdPort   *ebpf.Variable `ebpf:"nicd_port"`
+	AlarmDelay    *ebpf.Variable `ebpf:"alarm_delay"`
+	HashFactors   *ebpf.Variable `ebpf:"hash_factors"`
+	HashShift     *ebpf.Variable `ebpf:"hash_shift"`
+	NicdPort      *ebpf.Variable `ebpf:"nicd_port"`
+	ReadsDirectly *ebpf.Variable `ebpf:"reads_directly"`
+	SpentUntil    *ebpf.Variable `ebpf:"spent_until"`
 }
 
 // nicdPrograms contains all programs after they have been loaded into the kernel.

@@ -165,11 +165,17 @@ func (p *Path) WantsProbe(now time.Time) bool { return p.asked || !now.Before(p.
 
 // Probed records the probe that was wanted at one time and had left by another.
 // Its wait starts at the later one, so a stall in between cannot shorten it.
+// Within a round, it makes up for a timer that was a little late.
 func (p *Path) Probed(wanted, left time.Time) {
 	p.asked = false
-	if !wanted.Before(p.due) {
-		p.awaited, p.due = left, left.Add(p.wait())
+	if wanted.Before(p.due) {
+		return
 	}
+	wait := p.wait()
+	if late := left.Sub(p.due); p.doubt == busyDoubt && p.misses > 0 && p.misses < missesToDie && late < wait/2 {
+		wait -= late
+	}
+	p.awaited, p.due = left, left.Add(wait)
 }
 
 // wait is how long the next probe has for its answer.

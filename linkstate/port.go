@@ -50,6 +50,8 @@ type Port struct {
 	// Subnet is valid while some device holds the port's address.
 	Subnet netip.Prefix
 	MTU    int
+	// Veth says that the device is one end of a veth pair, with no queue before it.
+	Veth bool
 }
 
 // Routes reports whether an address lies beyond the port's subnet.

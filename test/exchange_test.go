@@ -48,7 +48,7 @@ func TestASwitchForARemoteRankMovesBothOfItsLinks(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t, lab.Spec{})
 	// A second NIC of a's on rail 0, with a rank of its own, gives a two links to b's rank.
-	second := c.a.NewPort(0, "eth2", "10.0.0.11/24")
+	second := c.a.NewPort(0, "eth2", "10.0.0.11/16")
 	ranked := `rank = 0 }, { address = "10.0.0.11", device = "eth2", rail = "r0", rank = 2 },`
 	c.must(second.Install(), c.a.Sysctl("ipv4/conf/all/arp_ignore", "1"), c.a.Sysctl("ipv4/conf/all/arp_announce", "2"),
 		c.WriteConfig(strings.Replace(c.Config(), "rank = 0 },", ranked, 1)), c.Protect(c.ctx))

@@ -17,14 +17,22 @@ struct sk_buff {
 	struct net_device *dev;
 } __attribute__((preserve_access_index));
 
+/* Set where the kernel has the function, which lets a program read its structures with no helper's call. */
+volatile const bool reads_directly;
+void *bpf_cast_to_kern_ctx(void *context) __ksym;
+
 /*
  * These bits change at once, where the netlink event may follow a second later. A device that is being
  * set down counts as without carrier too: TCP waits 200 ms after a packet that its own host refused.
  */
 static __always_inline bool has_carrier(struct __sk_buff *skb)
 {
-	unsigned long state = BPF_CORE_READ((struct sk_buff *)skb, dev, state);
+	unsigned long state;
 
+	if (reads_directly)
+		state = ((struct sk_buff *)bpf_cast_to_kern_ctx(skb))->dev->state;
+	else
+		state = BPF_CORE_READ((struct sk_buff *)skb, dev, state);
 	return (state & (LINK_STATE_START | LINK_STATE_NOCARRIER)) == LINK_STATE_START;
 }
 

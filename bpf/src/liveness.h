@@ -11,6 +11,10 @@
 /* Nanoseconds for which traffic may go unanswered before the daemon hears of it. */
 volatile const __u64 alarm_delay;
 
+/* The node's paths share 4,000 alarms a second. This is the time up to which they have spent them. */
+#define ALARM_COST_NS 250000
+__u64 spent_until;
+
 struct alarm {
 	__u32 path;
 	__u32 no_carrier;
@@ -39,20 +43,33 @@ static __always_inline void raise_alarm(__u32 path, bool no_carrier)
 	bpf_ringbuf_output(&nicd_alarms, &alarm, sizeof(alarm), 0);
 }
 
+static __always_inline __u64 later(__u64 a, __u64 b)
+{
+	return a > b ? a : b;
+}
+
+static __always_inline __u64 alarm_due(const struct pair *path, __u64 waiting_since)
+{
+	return later(waiting_since + alarm_delay, ONCE(path->rest_until));
+}
+
+/* A path pays for an alarm afterwards, by resting, so one that seldom raises any is never held up by those that do. */
 static int on_timer(void *map, __u32 *index, struct watch *watch)
 {
 	struct pair *path = pair_at(*index);
-	__u64 since, now;
+	__u64 since, now, due;
 
 	if (!path || !(since = ONCE(path->waiting_since)))
 		return 0;
 	now = bpf_ktime_get_ns();
-	if (now >= since + alarm_delay) {
+	if (now >= (due = alarm_due(path, since))) {
+		spent_until = later(spent_until, now) + ALARM_COST_NS;
+		path->rest_until = later(spent_until, now + 2 * alarm_delay);
 		raise_alarm(*index, false);
 		return 0;
 	}
-	path->timer_due = since + alarm_delay;
-	bpf_timer_start(&watch->timer, since + alarm_delay - now, 0);
+	path->timer_due = due;
+	bpf_timer_start(&watch->timer, due - now, 0);
 	return 0;
 }
 
@@ -60,7 +77,7 @@ static int on_timer(void *map, __u32 *index, struct watch *watch)
 static __always_inline void note_sent(struct pair *path, __u32 index)
 {
 	struct watch *watch;
-	__u64 now;
+	__u64 now, due;
 
 	if (ONCE(path->waiting_since))
 		return;
@@ -68,10 +85,10 @@ static __always_inline void note_sent(struct pair *path, __u32 index)
 	ONCE(path->waiting_since) = now;
 	if (now < ONCE(path->timer_due) || !(watch = bpf_map_lookup_elem(&nicd_watches, &index)))
 		return;
-	path->timer_due = now + alarm_delay;
+	path->timer_due = due = alarm_due(path, now);
 	bpf_timer_init(&watch->timer, &nicd_watches, CLOCK_MONOTONIC); /* harmless after the first time */
 	bpf_timer_set_callback(&watch->timer, on_timer);
-	bpf_timer_start(&watch->timer, alarm_delay, 0);
+	bpf_timer_start(&watch->timer, due - now, 0);
 }
 
 /* Writes only what changes, so that the CPUs of a busy path can share its cache line. */

@@ -17,6 +17,7 @@ char licence[] SEC("license") = "Dual MIT/GPL";
 #define PACKET_OTHERHOST 3
 /* A frame of this size fits any path, wrapper and all. */
 #define SURELY_FITS 1200
+#define SECOND_PASS 0x8000
 
 static __always_inline int redirect(struct __sk_buff *skb, const struct pair *path)
 {
@@ -32,6 +33,16 @@ static __always_inline int redirect(struct __sk_buff *skb, const struct pair *pa
 }
 
 /*
+ * A veth tells the sender of a packet that its far end refused, which no NIC can. TCP then has nothing in flight, and waits
+ * a fixed 200 ms. Sent once more round the same device, the packet is lost like any other, and retransmitted.
+ */
+static __always_inline int send_unseen(struct __sk_buff *skb)
+{
+	skb->tc_index |= SECOND_PASS;
+	return bpf_redirect(skb->ifindex, 0);
+}
+
+/*
  * Moves a link's packets before its routes can follow. They go from any other port to the
  * path in use, and from there to the standby, but never from the standby: there is no loop.
  */
@@ -42,7 +53,12 @@ int nicd_egress(struct __sk_buff *skb)
 	struct packet packet;
 	bool on_standby;
 	__u32 via_index;
+	int verdict;
 
+	if (skb->tc_index & SECOND_PASS) {
+		skb->tc_index &= ~SECOND_PASS;
+		return TC_ACT_UNSPEC;
+	}
 	if (!parse(skb, &packet) || packet.role == ROLE_PINNED)
 		return TC_ACT_UNSPEC;
 	if (packet.role == ROLE_NICD) {
@@ -71,7 +87,10 @@ int nicd_egress(struct __sk_buff *skb)
 	if (has_carrier(skb)) {
 		if (via->carrier_alarmed)
 			via->carrier_alarmed = 0;
-		return leave(skb, link, via);
+		verdict = leave(skb, link, via);
+		if (verdict == TC_ACT_UNSPEC && via->refuses && packet.role == ROLE_SEGMENT)
+			return send_unseen(skb);
+		return verdict;
 	}
 	if (!via->carrier_alarmed) {
 		via->carrier_alarmed = 1;

@@ -39,6 +39,7 @@ static __always_inline bool is_mapped(const struct address *address)
 
 enum role {
 	ROLE_DATA,     /* traffic that the far end may be expected to answer */
+	ROLE_SEGMENT,  /* the same, of TCP */
 	ROLE_TUNNEL,   /* IP in IP: data, unless it is nicd's own wrapper */
 	ROLE_BARE_ACK, /* traffic that nothing answers */
 	ROLE_NICD,     /* a probe or a message, which has chosen its own path */
@@ -56,26 +57,36 @@ static __always_inline bool is_ipv4(struct __sk_buff *skb)
 	return skb->protocol == bpf_htons(ETH_P_IP);
 }
 
+/* Returns a header where it lies or, if that is not in one piece, its copy. A helper's call costs more than all the rest. */
+static __always_inline const void *header_at(struct __sk_buff *skb, __u32 offset, void *copy, const __u32 size)
+{
+	void *header = (void *)(long)skb->data + offset;
+
+	if (header + size <= (void *)(long)skb->data_end)
+		return header;
+	return bpf_skb_load_bytes(skb, offset, copy, size) ? NULL : copy;
+}
+
 static __always_inline enum role role_of(struct __sk_buff *skb, __u8 protocol, __u32 offset)
 {
-	__be16 port;
-	__u8 bytes[2];
+	const __be16 *ports;
+	const __u8 *bytes;
+	__be16 copy[2];
 
 	switch (protocol) {
 	case IPPROTO_TCP:
-		if (bpf_skb_load_bytes(skb, offset + TCP_OFFSET_AND_FLAGS, bytes, 2))
+		if (!(bytes = header_at(skb, offset + TCP_OFFSET_AND_FLAGS, copy, 2)))
 			break;
 		if (skb->len <= offset + (bytes[0] >> 4) * 4 && !(bytes[1] & TCP_SYN_OR_FIN))
 			return ROLE_BARE_ACK;
-		break;
+		return ROLE_SEGMENT;
 	case IPPROTO_UDP:
-		if (bpf_skb_load_bytes(skb, offset + offsetof(struct udphdr, dest), &port, 2))
+		if (!(ports = header_at(skb, offset, copy, sizeof(copy))))
 			break;
-		if (port == bpf_htons(ROCE_PORT))
+		if (ports[1] == bpf_htons(ROCE_PORT))
 			return ROLE_PINNED;
 		/* Both ports must match: an application may be dealt nicd's number on one side. */
-		if (port == bpf_htons(nicd_port) && !bpf_skb_load_bytes(skb, offset, &port, 2) &&
-		    port == bpf_htons(nicd_port))
+		if (ports[0] == bpf_htons(nicd_port) && ports[1] == bpf_htons(nicd_port))
 			return ROLE_NICD;
 		break;
 	case IPPROTO_IPIP:
@@ -83,8 +94,7 @@ static __always_inline enum role role_of(struct __sk_buff *skb, __u8 protocol, _
 	case IPPROTO_IPV6:
 		return is_ipv4(skb) ? ROLE_DATA : ROLE_TUNNEL;
 	case IPPROTO_ICMPV6:
-		if (!bpf_skb_load_bytes(skb, offset, bytes, 1) && bytes[0] >= ND_FIRST_TYPE &&
-		    bytes[0] <= ND_LAST_TYPE)
+		if ((bytes = header_at(skb, offset, copy, 1)) && bytes[0] >= ND_FIRST_TYPE && bytes[0] <= ND_LAST_TYPE)
 			return ROLE_PINNED;
 		break;
 	}
@@ -94,26 +104,27 @@ static __always_inline enum role role_of(struct __sk_buff *skb, __u8 protocol, _
 /* Returns false for anything but IP. */
 static __always_inline bool parse_at(struct __sk_buff *skb, __u32 offset, struct packet *packet)
 {
+	struct ipv6hdr copy;
 	__u8 protocol;
 
 	if (is_ipv4(skb)) {
-		struct iphdr ip;
+		const struct iphdr *ip = header_at(skb, offset, &copy, sizeof(*ip));
 
-		if (bpf_skb_load_bytes(skb, offset, &ip, sizeof(ip)))
+		if (!ip)
 			return false;
-		packet->source = mapped(ip.saddr);
-		packet->destination = mapped(ip.daddr);
-		packet->transport = offset + ip.ihl * 4;
-		protocol = ip.frag_off & bpf_htons(IP_FRAGMENT_OFFSET | IP_MORE_FRAGMENTS) ? IPPROTO_FRAGMENT : ip.protocol;
+		packet->source = mapped(ip->saddr);
+		packet->destination = mapped(ip->daddr);
+		packet->transport = offset + ip->ihl * 4;
+		protocol = ip->frag_off & bpf_htons(IP_FRAGMENT_OFFSET | IP_MORE_FRAGMENTS) ? IPPROTO_FRAGMENT : ip->protocol;
 	} else if (skb->protocol == bpf_htons(ETH_P_IPV6)) {
-		struct ipv6hdr ip;
+		const struct ipv6hdr *ip = header_at(skb, offset, &copy, sizeof(*ip));
 
-		if (bpf_skb_load_bytes(skb, offset, &ip, sizeof(ip)))
+		if (!ip)
 			return false;
-		packet->source = *(struct address *)&ip.saddr;
-		packet->destination = *(struct address *)&ip.daddr;
-		packet->transport = offset + sizeof(ip);
-		protocol = ip.nexthdr;
+		packet->source = *(struct address *)&ip->saddr;
+		packet->destination = *(struct address *)&ip->daddr;
+		packet->transport = offset + sizeof(*ip);
+		protocol = ip->nexthdr;
 	} else {
 		return false;
 	}

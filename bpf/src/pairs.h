@@ -3,10 +3,6 @@
 
 #include "packet.h"
 
-struct ends {
-	struct address local, remote;
-};
-
 /*
  * A local and a remote port: both a path, and the link whose home that path is.
  * The daemon maps these into its memory, so it steers and reads without a system call.
@@ -21,6 +17,7 @@ struct pair {
 	__u32 ifindex, peer;
 	__u32 slow_after; /* microseconds, as is slowest_sample */
 	__u32 routed; /* it crosses a router, so other links' packets must be wrapped */
+	__u32 refuses; /* its device hands back what it cannot deliver */
 
 	/* As a path, written here. The daemon clears the first six as it reads them. */
 	__u32 heard, answered;
@@ -29,12 +26,13 @@ struct pair {
 	__u16 data_seen, query_seen; /* since the peer last asked, by way of a witness */
 	__u64 rtt;
 	__u64 waiting_since; /* when the oldest traffic that nothing has followed was sent */
-	__u64 timer_due;
+	__u64 timer_due, rest_until;
 };
 
+/* Finds a pair by its addresses. It is a hash table of our own, because the kernel's costs three times as much. */
 struct {
-	__uint(type, BPF_MAP_TYPE_HASH);
-	__type(key, struct ends);
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__type(key, __u32);
 	__type(value, __u32);
 } nicd_index SEC(".maps");
 
@@ -53,10 +51,29 @@ static __always_inline struct pair *pair_at(__u32 index)
 	return bpf_map_lookup_elem(&nicd_pairs, &index);
 }
 
+/* The loader picks these so that every pair lies within REACH slots of its hash. */
+#define REACH 6
+volatile const __u64 hash_factors[8];
+volatile const __u32 hash_shift;
+
 static __always_inline struct pair *pair_between(const struct address *local, const struct address *remote)
 {
-	struct ends ends = { *local, *remote };
-	__u32 *index = bpf_map_lookup_elem(&nicd_index, &ends);
+	__u64 hash = 0;
 
-	return index ? pair_at(*index) : NULL;
+	for (int i = 0; i < 4; i++)
+		hash += local->words[i] * hash_factors[i] + remote->words[i] * hash_factors[4 + i];
+#pragma nounroll
+	for (__u32 step = 0; step < REACH; step++) {
+		__u32 slot = (hash >> hash_shift) + step, difference = 0;
+		__u32 *index = bpf_map_lookup_elem(&nicd_index, &slot);
+		struct pair *pair = index ? pair_at(*index) : NULL;
+
+		if (!pair)
+			break;
+		for (int i = 0; i < 4; i++)
+			difference |= (pair->local.words[i] ^ local->words[i]) | (pair->remote.words[i] ^ remote->words[i]);
+		if (!difference)
+			return pair;
+	}
+	return NULL;
 }

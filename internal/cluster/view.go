@@ -20,8 +20,9 @@ type View struct {
 	// Pairs are grouped by peer. An index into them names a pair throughout the daemon.
 	Pairs []Pair
 
-	pairs map[[2]netip.Addr]int
-	peers map[netip.Addr]int
+	firstPairs []int // by peer, and one more
+	pairs      map[[2]netip.Addr]int
+	peers      map[netip.Addr]int
 }
 
 // A Pair is a local and a remote port that may be able to talk. It is both a path,
@@ -39,14 +40,16 @@ func NewView(nodes []Node, self string) (*View, error) {
 		return nil, fmt.Errorf("the configuration has no node %q", self)
 	}
 	v := &View{
-		Directory: newDirectory(nodes),
-		Self:      nodes[at],
-		Peers:     slices.Concat(nodes[:at], nodes[at+1:]),
-		pairs:     map[[2]netip.Addr]int{},
-		peers:     map[netip.Addr]int{},
+		Directory:  newDirectory(nodes),
+		Self:       nodes[at],
+		Peers:      slices.Concat(nodes[:at], nodes[at+1:]),
+		firstPairs: []int{0},
+		pairs:      map[[2]netip.Addr]int{},
+		peers:      map[netip.Addr]int{},
 	}
 	for peer := range v.Peers {
 		v.addPairs(peer)
+		v.firstPairs = append(v.firstPairs, len(v.Pairs))
 		if len(v.Pairs) > MaxPairs {
 			return nil, fmt.Errorf("node %q has more than %d pairs of ports that may talk: give each port a rail", self, MaxPairs)
 		}
@@ -65,6 +68,9 @@ func (v *View) addPairs(peer int) {
 		}
 	}
 }
+
+// PairsOf returns the range of a peer's pairs.
+func (v *View) PairsOf(peer int) (first, end int) { return v.firstPairs[peer], v.firstPairs[peer+1] }
 
 // Local returns this node's port in a pair.
 func (v *View) Local(pair int) Port {

@@ -19,13 +19,12 @@ type switching struct {
 	board         *switchboard.Board
 	boardSettings switchboard.Settings
 	mesh          *mesh.Mesh
-	errands       chan func()
 	// saves has room for the one that the board may ask for at a time.
 	saves chan *switchboard.Records
 }
 
 func (in *instance) openBoard(stored switchboard.Records) {
-	in.errands, in.saves = make(chan func()), make(chan *switchboard.Records, 1)
+	in.saves = make(chan *switchboard.Records, 1)
 	in.boardSettings = switchboard.Settings{
 		DefaultGroup: cluster.NewGroup(cluster.DefaultGroup, in.config.Ranks), Timeout: in.config.SwitchTimeout, Salt: rand.Uint32(), Observe: in.Observe,
 	}
@@ -36,12 +35,9 @@ func (in *instance) rights() localsock.Rights {
 	return localsock.Rights{AdminGroup: in.config.AdminGroup, AttachGroup: in.config.AttachGroup}
 }
 
-// onBoard has the event loop call work, unless the instance ends first.
+// onBoard calls work in a turn, unless the instance has stopped.
 func (in *instance) onBoard(work func(*switchboard.Board)) {
-	select {
-	case in.errands <- func() { work(in.board) }:
-	case <-in.ended:
-	}
+	in.turn(func() { in.board.Do(func() { work(in.board) }) })
 }
 
 func (in *instance) startSwitching(ctx context.Context) {

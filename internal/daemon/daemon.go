@@ -42,7 +42,7 @@ type daemon struct {
 	feed      control.Feed
 	notifier  *notifier
 	hdcSocket *localsock.Listener
-	// queries are run by the event loop of whichever instance is running.
+	// queries are run in a turn of whichever instance is running.
 	queries    chan func(*instance)
 	departures chan departure
 	drivers    ethtool.Asker
@@ -111,7 +111,7 @@ func (d *daemon) supervise(ctx context.Context, first *setup) error {
 			d.announcef(api.EventStopped, "stopped; traffic stays where it is")
 			return err
 		case leaving := <-d.departures:
-			if err := d.leave(ctx, running, leaving); err != nil {
+			if err := d.leave(running, leaving); err != nil {
 				return err
 			}
 		case <-d.Reload:

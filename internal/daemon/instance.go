@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -36,9 +37,13 @@ type instance struct {
 	transport *transport.Transport
 	steerer   *steering.Steerer
 	timer     *timer
-	engine    *failover.Engine
-	ports     []linkstate.Port
 	adopted   int
+
+	mu      sync.Mutex // held for a turn; guards this group, the board, and what is sent by the transport
+	engine  *failover.Engine
+	ports   []linkstate.Port
+	due     time.Time
+	stopped bool
 	// unrouted are courses that the steerer gets at routesDue.
 	unrouted  []failover.Steering
 	routesDue time.Time
@@ -49,7 +54,7 @@ type instance struct {
 	ended   <-chan struct{} // closed when a task has failed, or the daemon is to stop
 }
 
-// start returns once the kernel is set up and the event loop runs.
+// start returns once the kernel is set up and events are being handled.
 func (d *daemon) start(ctx context.Context, s *setup) (*instance, error) {
 	in := &instance{daemon: d, setup: s, paths: newPaths(s.view)}
 	if err := in.open(); err != nil {
@@ -60,15 +65,15 @@ func (d *daemon) start(ctx context.Context, s *setup) (*instance, error) {
 	in.tasks, ctx = errgroup.WithContext(ctx)
 	in.ended = ctx.Done()
 
-	inputs := newInputs()
-	in.tasks.Go(func() error { return in.watcher.Run(ctx, sender(ctx, inputs.ports)) })
-	in.tasks.Go(func() error { return in.datapath.Watch(ctx, sender(ctx, inputs.alarms)) })
-	in.tasks.Go(func() error { return in.transport.Receive(ctx, sender(ctx, inputs.arrivals)) })
-	in.tasks.Go(func() error { return in.timer.run(ctx, sender(ctx, inputs.ticks)) })
+	in.turn(func() {})
+	in.tasks.Go(func() error { return in.watcher.Run(ctx, inTurn(in, in.handlePorts)) })
+	in.tasks.Go(func() error { return in.datapath.Watch(ctx, inTurn(in, in.handleAlarm)) })
+	in.tasks.Go(func() error { return in.transport.Receive(ctx, inTurn(in, in.handleArrival)) })
+	in.tasks.Go(func() error { return in.timer.run(ctx, func() { in.turn(in.timer.expired) }) })
 	in.tasks.Go(func() error {
 		return in.steerer.Run(ctx, steering.Reporters{Failing: in.reportKernelError, Repaired: in.reportRepair})
 	})
-	in.tasks.Go(func() error { return in.loop(ctx, inputs) })
+	in.tasks.Go(func() error { return in.attend(ctx) })
 	in.startSwitching(ctx)
 	return in, nil
 }
@@ -131,8 +136,8 @@ func (in *instance) openParts() (ports []linkstate.Port, err error) {
 	for i := range pairs {
 		pairs[i] = bpf.Pair{Local: in.view.Local(i).Address, Remote: in.view.Remote(i).Address, Peer: uint32(in.view.Pairs[i].Peer)}
 	}
-	// The delay adds to an outage, but it also sets how often one-way traffic costs a probe.
-	alarmDelay := max(in.config.Silence/6, 250*time.Microsecond)
+	// The delay adds to an outage, but it also sets how often a busy path's timer fires.
+	alarmDelay := max(in.config.Silence/12, 125*time.Microsecond)
 	if in.datapath, err = bpf.Load(pairs, bpf.Options{Port: in.config.Port, AlarmDelay: alarmDelay}); err != nil {
 		return nil, err
 	}
@@ -169,6 +174,9 @@ func (in *instance) openParts() (ports []linkstate.Port, err error) {
 func (in *instance) stop() error {
 	in.cancel()
 	err := in.tasks.Wait()
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	in.stopped = true
 	in.route()
 	if flushErr := in.steerer.Flush(); flushErr != nil {
 		in.announcef(api.EventKernelError, "cannot update the kernel: %v", flushErr)

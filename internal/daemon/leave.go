@@ -45,17 +45,16 @@ func (d *daemon) Leave(ctx context.Context, caller localsock.Caller, request api
 }
 
 // leave returns nil if it refuses, and the daemon goes on.
-func (d *daemon) leave(ctx context.Context, in *instance, leaving departure) error {
-	dependants := func(called bool) []string {
-		reasons, _ := query(ctx, d, func(in *instance) []string { return in.engine.Dependants(called) })
-		if leaving.force || d.Observe {
-			return nil
+func (d *daemon) leave(in *instance, leaving departure) error {
+	dependants := func(called bool) (reasons []string) {
+		if !leaving.force && !d.Observe {
+			in.turn(func() { reasons = in.engine.Dependants(called) })
 		}
 		return reasons
 	}
 	reasons := dependants(false)
 	if reasons == nil {
-		d.await(ctx, in.engine.CallHome)
+		in.await(in.engine.CallHome)
 		reasons = dependants(true)
 	}
 	if reasons != nil {
@@ -65,7 +64,7 @@ func (d *daemon) leave(ctx context.Context, in *instance, leaving departure) err
 	}
 
 	d.notifier.stopping()
-	d.await(ctx, in.engine.SayGoodbye)
+	in.await(in.engine.SayGoodbye)
 	err := errors.Join(in.stop(), d.removeAll())
 	d.announcef(api.EventStopped, "left the cluster")
 	leaving.outcome <- err
@@ -88,12 +87,15 @@ func (d *daemon) removeAll() error {
 }
 
 // await starts something in the engine, and waits for it to be done and for the routes to follow.
-func (d *daemon) await(ctx context.Context, start func(time.Time) (done func() bool)) {
-	ctx, cancel := context.WithTimeout(ctx, peersWithin)
-	defer cancel()
-	done, err := query(ctx, d, func(*instance) func() bool { return start(time.Now()) })
-	for over := false; err == nil && !over; time.Sleep(5 * time.Millisecond) {
-		over, err = query(ctx, d, func(*instance) bool { return done() })
+func (in *instance) await(start func(time.Time) (done func() bool)) {
+	over := make(chan struct{})
+	in.onBoard(func(board *switchboard.Board) {
+		now := time.Now()
+		board.When(start(now), now.Add(peersWithin), func() { close(over) })
+	})
+	select {
+	case <-over:
+		time.Sleep(routesWithin)
+	case <-in.ended:
 	}
-	time.Sleep(routesWithin)
 }

@@ -13,7 +13,7 @@ import (
 
 // A notifier keeps systemd informed. Outside systemd it does nothing.
 type notifier struct {
-	// watchdog ticks when the event loop should call alive. It is nil if systemd keeps no watch.
+	// watchdog ticks when a turn should call alive. It is nil if systemd keeps no watch.
 	watchdog <-chan time.Time
 
 	heartbeats, changes nudge.Nudge
@@ -36,7 +36,7 @@ func (*notifier) reloading() {
 	notify(systemd.SdNotifyReloading + "\n" + systemd.SdNotifyMonotonicUsec())
 }
 
-// alive and changed are for the event loop, which must not wait for systemd.
+// alive and changed are for a turn, which must not wait for systemd.
 func (n *notifier) alive()   { n.heartbeats.Send() }
 func (n *notifier) changed() { n.changes.Send() }
 

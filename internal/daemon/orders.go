@@ -133,7 +133,7 @@ func (d *daemon) Command(ctx context.Context, caller localsock.Caller, request a
 	}
 	order := commands.Order{Command: name, Number: request.Number, Request: switchboard.RequestOf(request.Backup, request.Default)}
 	command := switchboard.NewCommand(order, rank, group, in.view.Directory)
-	answered := false // for the board's goroutine
+	answered := false // read and written in turns
 	reply, err := ask(ctx, in, func(board *switchboard.Board, done func(api.CommandReply, *api.Refusal)) {
 		board.Shared(rank).Command(command, func(reply commands.Reply) {
 			answered = true

@@ -26,13 +26,17 @@ func newPaths(view *cluster.View) paths {
 }
 
 func (in *instance) bind(ports []linkstate.Port) {
+	before := in.ports
 	in.ports = ports
 	for i, port := range ports {
 		in.transport.Bind(i, port.Index)
 	}
 	for path, pair := range in.view.Pairs {
-		in.datapath.Bind(path, ports[pair.Local].Index)
-		in.datapath.SetRouted(path, in.routed(path))
+		if port := ports[pair.Local]; before == nil || port != before[pair.Local] {
+			in.datapath.Bind(path, port.Index)
+			in.datapath.SetVeth(path, port.Veth)
+			in.datapath.SetRouted(path, in.routed(path))
+		}
 	}
 }
 

@@ -8,7 +8,7 @@ import (
 	"github.com/nicd/nicd/linkstate"
 )
 
-// query asks the event loop, which alone may touch the engine and the board. It waits out a reload.
+// query reads the running instance in a turn. It waits out a reload.
 func query[T any](ctx context.Context, d *daemon, read func(*instance) T) (result T, _ error) {
 	answer := make(chan T, 1)
 	select {
@@ -34,7 +34,7 @@ func (d *daemon) snapshot(ctx context.Context) (api.Status, error) {
 	})
 }
 
-// Status asks the drivers only here, outside the loop, since one that is resetting answers late.
+// Status asks the drivers only here, outside any turn, since one that is resetting answers late.
 func (d *daemon) Status(ctx context.Context) (api.Status, error) {
 	status, err := d.snapshot(ctx)
 	for i, port := range status.Ports {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"os"
 	"time"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -27,28 +28,30 @@ func newTimer() (*timer, error) {
 func (t *timer) close() { t.file.Close() }
 
 // set arranges a tick at due. The zero time needs none.
-func (t *timer) set(due time.Time) error {
+func (t *timer) set(due time.Time) {
 	if due.IsZero() || due.Equal(t.due) {
-		return nil
+		return
 	}
 	t.due = due
-	wait := max(time.Until(due), 1) // zero would disarm it
-	return os.NewSyscallError("timerfd_settime", unix.TimerfdSettime(t.fd, 0, &unix.ItimerSpec{Value: unix.NsecToTimespec(int64(wait))}, nil))
+	wait := unix.ItimerSpec{Value: unix.NsecToTimespec(int64(max(time.Until(due), 1)))} // zero would disarm it
+	// It fails only on bad arguments. A raw call spares waking Go's monitor thread.
+	_, _, _ = unix.RawSyscall6(unix.SYS_TIMERFD_SETTIME, uintptr(t.fd), 0, uintptr(unsafe.Pointer(&wait)), 0, 0, 0)
 }
 
 // expired notes that a tick was taken, so that the next set arms the timer whatever its time.
 func (t *timer) expired() { t.due = time.Time{} }
 
-func (t *timer) run(ctx context.Context, tick func(struct{})) error {
-	// A deadline and not Close, since the loop may still call set.
+// run ticks once at the start, too.
+func (t *timer) run(ctx context.Context, tick func()) error {
+	// A deadline and not Close, since a turn may still call set.
 	defer context.AfterFunc(ctx, func() { _ = t.file.SetReadDeadline(time.Now()) })()
-	expirations := make([]byte, 8)
-	for {
-		if _, err := t.file.Read(expirations); ctx.Err() != nil {
-			return nil
-		} else if err != nil {
-			return err
-		}
-		tick(struct{}{})
+	poller, err := t.file.SyscallConn()
+	if err == nil {
+		// The poller wakes at each expiry, so there is no need to read the count.
+		err = poller.Read(func(uintptr) bool { tick(); return ctx.Err() != nil })
 	}
+	if ctx.Err() != nil {
+		return nil
+	}
+	return err
 }

@@ -10,6 +10,8 @@ import (
 // pace is how often routine work recurs. Each kind has a budget for the whole node,
 // so in a large cluster intervals grow and the load does not.
 type pace struct {
+	// Routine work wakes nobody. It waits for its peer's visit, which comes once a sweep.
+	sweep       time.Duration
 	probes      linkstate.Timing
 	proof       time.Duration
 	hello       time.Duration
@@ -17,16 +19,34 @@ type pace struct {
 }
 
 func paceFor(view *cluster.View, settings Settings) pace {
+	sweep := within(1000, len(view.Pairs), 250*time.Millisecond)
 	return pace{
+		sweep: sweep,
 		probes: linkstate.Timing{
 			Silence:  settings.Silence,
-			Interval: within(1000, len(view.Pairs), 250*time.Millisecond),
+			Interval: sweep * 7 / 8, // so that each visit finds a probe due
 			HoldDown: settings.HoldDown,
 		},
 		proof:       within(100, len(view.Pairs), 2*time.Second),
 		hello:       within(200, len(view.Peers), time.Second),
 		absentHello: within(200, len(view.Peers), 2*time.Second),
 	}
+}
+
+// planVisits spreads the peers over a sweep in batches: waking costs more than a probe, but a failover may wait behind a batch.
+func (e *Engine) planVisits(now time.Time) {
+	const pathsInBatch = 64
+	batches := len(e.paths)/pathsInBatch + 1
+	for i, p := range e.peers {
+		p.visit = now.Add(e.pace.sweep * time.Duration(i*batches/len(e.peers)) / time.Duration(batches))
+	}
+}
+
+func (e *Engine) nextVisit(now time.Time, p *peer) time.Time {
+	if late := now.Sub(p.visit); late >= 0 {
+		p.visit = p.visit.Add(late.Truncate(e.pace.sweep) + e.pace.sweep)
+	}
+	return p.visit
 }
 
 // within is the interval at which each of count things may recur, under a budget for them all.

@@ -1,6 +1,7 @@
 package failover
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/nicd/nicd/internal/schedule"
@@ -18,7 +19,10 @@ const (
 // A conversation keeps a peer up to date. Every message holds this node's whole state
 // for that peer, so it is repeated until the peer's reply agrees, and nothing is queued.
 type conversation struct {
-	askDue time.Time
+	// askDue is Forever while the peer knows all. A routine hello is then due at helloDue.
+	askDue, helloDue time.Time
+	// refuge is the path that a link last fled to, and so the one that was heard from last.
+	refuge *path
 	// urgent: the peer has not shown that it knows the latest change.
 	urgent bool
 	tries  int // since that change, or since the last reply
@@ -40,7 +44,7 @@ func (c *conversation) helloBy(t time.Time) { c.askDue = schedule.Earliest(c.ask
 
 // converse sends what is owed to a peer, and what is due.
 func (e *Engine) converse(now time.Time, p *peer) {
-	ask := !now.Before(p.askDue)
+	ask := !now.Before(cmp.Or(p.askDue, p.helloDue))
 	if ask || p.owesState {
 		message := wire.Message{State: e.stateFor(p, ask)}
 		for _, path := range p.couriers() {
@@ -74,6 +78,10 @@ func (e *Engine) noteAsked(now time.Time, p *peer) {
 // couriers picks the paths for a message: one that is known to work, a different one each time.
 // Where none is, or news has gone unanswered, it picks all that might.
 func (p *peer) couriers() []*path {
+	if refuge := p.refuge; refuge != nil && refuge.usable() && p.tries == 0 {
+		p.refuge = nil
+		return []*path{refuge}
+	}
 	var usable, sound []*path
 	for _, path := range p.paths {
 		if !path.usable() {

@@ -101,6 +101,7 @@ func New(now time.Time, view *cluster.View, settings Settings, ports []linkstate
 		}
 		heap.Push(&e.agenda, p)
 	}
+	e.planVisits(now)
 	e.SetPorts(now, ports)
 	e.news.open = nil // a port that is down from the start has not just failed
 	for id, via := range adopted {
@@ -127,11 +128,14 @@ func (e *Engine) Due() time.Time {
 	return due
 }
 
-// Step attends to every peer that is due.
+// peersInStep lets the first notices of a port's failure leave before the last are written, and other events in between.
+const peersInStep = 32
+
+// Step attends to the peers that are due, or to the first of them.
 func (e *Engine) Step(now time.Time) Work {
 	e.stepAt = now
 	e.work = Work{e.work.Steerings[:0], e.work.Reports[:0], e.work.Letters[:0], e.work.Probes[:0], e.work.Samples[:0], e.work.Unresolved[:0]}
-	for len(e.agenda) > 0 && !e.agenda[0].due.After(now) {
+	for len(e.agenda) > 0 && len(e.stepped) < peersInStep && !e.agenda[0].due.After(now) {
 		p := heap.Pop(&e.agenda).(*peer)
 		e.stepped = append(e.stepped, p)
 		e.stepPeer(now, p)
@@ -140,7 +144,7 @@ func (e *Engine) Step(now time.Time) Work {
 }
 
 func (e *Engine) stepPeer(now time.Time, p *peer) {
-	p.due = now.Add(e.pace.absentHello)
+	p.due = e.nextVisit(now, p)
 	if p.present {
 		for _, path := range p.paths {
 			e.observe(now, path)
@@ -175,7 +179,7 @@ func (e *Engine) Done(now time.Time) []api.Event {
 	}
 	for _, p := range e.stepped {
 		for _, path := range p.paths {
-			if path.watched() {
+			if path.watched() && !path.calm() {
 				p.wakeBy(path.Due())
 			}
 		}

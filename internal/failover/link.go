@@ -84,11 +84,14 @@ func (e *Engine) stepLink(now time.Time, l *link) {
 	if l.exists() {
 		l.rank(now)
 		l.checkErrand()
-		if to := e.choose(now, l); to != nil {
+		goal := e.goal(now, l)
+		if to := l.choose(now, goal); to != nil {
 			e.decide(now, l, to)
 			l.rank(now)
+			l.home.peer.wakeBy(now) // its next proofs can wait until every peer has had its notice
+		} else {
+			e.prove(now, l, goal)
 		}
-		e.prove(now, l)
 		e.checkStranded(now, l)
 		e.checkYield(now, l)
 		e.watchActive(now, l)
@@ -108,8 +111,7 @@ func (e *Engine) stepLink(now time.Time, l *link) {
 }
 
 // choose returns the path that a link should move to now, or nil.
-func (e *Engine) choose(now time.Time, l *link) *path {
-	goal := e.goal(now, l)
+func (l *link) choose(now time.Time, goal goal) *path {
 	switch doubted, _ := l.via.Doubt(); {
 	case goal.planned && goal.reached(now, l):
 		return goal.path
@@ -157,6 +159,7 @@ func (e *Engine) decide(now time.Time, l *link, to *path) {
 	e.shift(now, m)
 	if l.failedOver || l.fledLoss {
 		l.home.peer.tellSoon(now)
+		l.home.peer.refuge = to
 	} else {
 		l.home.peer.mention(now)
 	}

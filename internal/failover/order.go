@@ -47,11 +47,12 @@ func hinted(home, other *port) int {
 // rank orders the live paths that the link could move to, and picks its standby.
 // The publisher's list comes first, paths that failed lately come late, then lossy ones, and held ones last.
 func (l *link) rank(now time.Time) {
-	l.order, l.standby = l.order[:0], nil
+	l.order = l.order[:0]
+	costly := false
 	add := func(paths []*path, shaky bool) {
 		for _, p := range paths {
-			if p != l.via && p.is(linkstate.Alive) && (shaky || !p.Shaky(now)) && !slices.Contains(l.order, p) {
-				l.order = append(l.order, p)
+			if !p.listed && p != l.via && p.is(linkstate.Alive) && (shaky || !p.Shaky(now)) {
+				l.order, p.listed, costly = append(l.order, p), true, costly || p.meter.lossy
 			}
 		}
 	}
@@ -60,10 +61,23 @@ func (l *link) rank(now time.Time) {
 	}
 	add(l.preferred, false)
 	add(l.preferred, true)
-	slices.SortStableFunc(l.order, func(a, b *path) int { return cmp.Compare(l.cost(a), l.cost(b)) })
-	// The kernel turns to the standby when the local device fails, so one on another device is worth more.
 	for _, p := range l.order {
-		if l.proven(p) && (l.standby == nil || l.standby.local == l.via.local && p.local != l.via.local) {
+		p.listed = false
+	}
+	if costly || len(l.ours)+len(l.theirs) > 0 {
+		slices.SortStableFunc(l.order, func(a, b *path) int { return cmp.Compare(l.cost(a), l.cost(b)) })
+	}
+	l.pickStandby()
+}
+
+// pickStandby prefers one on another device, since the kernel turns to the standby when the local device fails.
+func (l *link) pickStandby() {
+	l.standby = nil
+	for _, p := range l.order {
+		if l.proven(p) && p.local != l.via.local {
+			l.standby = p
+			return
+		} else if l.standby == nil && l.proven(p) {
 			l.standby = p
 		}
 	}
@@ -83,7 +97,9 @@ func (l *link) publish(now time.Time) {
 	}
 	standbys := make([]*path, 0, maxPublished) // stays on the stack while nothing changes
 	for _, p := range l.order {
-		if len(standbys) < maxPublished && !l.refuted(p) {
+		if len(standbys) == maxPublished {
+			break
+		} else if !l.refuted(p) {
 			standbys = append(standbys, p)
 		}
 	}

@@ -44,12 +44,20 @@ type path struct {
 	busy  time.Time // when traffic was last seen
 	// troubled: a link has left it, or it has died, since audits last cleared it.
 	troubled, auditWanted, countedSound bool
+	// listed is scratch space for rank.
+	listed bool
 }
 
 // usable reports whether both ports are up, as far as this node knows.
 func (p *path) usable() bool { return p.plausible() && p.local.up() && p.remote.up() }
 
 func (p *path) watched() bool { return p.peer.present && p.usable() }
+
+// calm reports whether the path needs nothing but routine probes.
+func (p *path) calm() bool {
+	doubted, _ := p.Doubt()
+	return doubted.IsZero() && p.is(linkstate.Alive)
+}
 
 func (p *path) is(health linkstate.Health) bool {
 	current, _ := p.Health()

@@ -26,8 +26,8 @@ type peer struct {
 	paths   []*path
 	links   []*link
 
-	due  time.Time
-	slot int // in the agenda
+	due, visit time.Time
+	slot       int // in the agenda
 
 	// present: it has said hello. Until then its traffic is left alone.
 	present     bool

@@ -47,30 +47,31 @@ func (l *link) refuted(p *path) bool {
 
 // prove keeps the link's best standby proven. It tries further paths only past
 // those that are refuted, or when the link is in need, so its cost does not grow with the rails.
-func (e *Engine) prove(now time.Time, l *link) {
+func (e *Engine) prove(now time.Time, l *link, goal goal) {
 	for _, pr := range l.proofs {
 		pr.wanted = pr.path == l.via || pr.path == l.standby
 	}
 	e.proveStandbys(now, l)
-	if goal := e.goal(now, l); goal.path != nil && now.Before(goal.due) {
+	if goal.path != nil && now.Before(goal.due) {
 		l.home.peer.wakeBy(goal.due)
 	} else if goal.path != nil && goal.path.is(linkstate.Alive) {
 		e.refresh(now, l, goal.path, goal.due)
 	}
 	e.rehearse(now, l)
+	// While the link is in trouble, every proof that it has gathered may be needed.
+	doubted, _ := l.via.Doubt()
 	l.proofs = slices.DeleteFunc(l.proofs, func(pr *proof) bool {
-		// While the link is in trouble, every proof that it has gathered may be needed.
-		doubted, _ := l.via.Doubt()
 		return !pr.path.is(linkstate.Alive) || !pr.wanted && doubted.IsZero() && len(l.tryouts) == 0
 	})
-	l.rank(now)
+	l.pickStandby()
 }
 
 // proveStandbys stops at one, unless that shares a port with the path in use.
 func (e *Engine) proveStandbys(now time.Time, l *link) {
 	var sparesLocal, sparesRemote bool
+	desperate := l.desperate()
 	for _, p := range l.order {
-		if !l.desperate() && (sparesLocal || p.local == l.via.local) && (sparesRemote || p.remote == l.via.remote) {
+		if !desperate && (sparesLocal || p.local == l.via.local) && (sparesRemote || p.remote == l.via.remote) {
 			continue
 		}
 		if e.refresh(now, l, p, time.Time{}); !l.refuted(p) {
@@ -91,12 +92,15 @@ func (e *Engine) refresh(now time.Time, l *link, p *path, since time.Time) {
 		pr.noteRequest(now)
 		e.work.Letters = append(e.work.Letters, proofLetter(l, p, false))
 	}
-	p.peer.wakeBy(e.proofDue(pr))
+	if pr.tries > 0 {
+		p.peer.wakeBy(e.proofDue(pr))
+	}
 }
 
 func (e *Engine) proofDue(pr *proof) time.Time {
 	if pr.tries == 0 {
-		return pr.asked.Add(e.pace.proof)
+		// The intervals differ, so that proofs that were first made together drift apart.
+		return pr.asked.Add(e.pace.proof - e.pace.proof*time.Duration(pr.path.id)/time.Duration(2*len(e.paths)))
 	}
 	return pr.asked.Add(backoff(firstProofWait, pr.tries-1, e.pace.proof))
 }

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/nicd/nicd/internal/api"
+	"github.com/nicd/nicd/internal/schedule"
 	"github.com/nicd/nicd/internal/wire"
 	"github.com/nicd/nicd/linkstate"
 )
@@ -62,8 +63,8 @@ func (e *Engine) receiveState(now time.Time, p *peer, state *wire.State) {
 		p.helloBy(now.Add(backoff(firstNoticeWait, p.tries, e.pace.hello)))
 	case slices.ContainsFunc(p.links, func(l *link) bool { return l.disputed }):
 		p.helloBy(now.Add(backoff(firstHelloWait, p.tries, e.pace.hello)))
-	case p.askDue.After(now): // otherwise there is news that the peer has not been sent yet
-		p.askDue, p.urgent, p.tries = now.Add(e.pace.hello), false, 0
+	case p.askDue.IsZero() || p.askDue.After(now): // otherwise there is news that the peer has not been sent yet
+		p.askDue, p.helloDue, p.urgent, p.tries = schedule.Forever, now.Add(e.pace.hello), false, 0
 	}
 }
 

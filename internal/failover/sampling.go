@@ -69,7 +69,7 @@ func (e *Engine) beginRound(now time.Time, p *path, auditWanted bool) {
 	switch resting := (m.lossy && m.spoilt&1 != 0 || m.queueing(now) && !m.suspicious()) && now.Before(rest); {
 	case (auditWanted || m.lossy || m.suspicious()) && !resting:
 		m.begin(now, auditSamples)
-	case !m.lossy && now.Sub(p.busy) < busyIntervals*e.pace.probes.Interval:
+	case !m.lossy && now.Sub(p.busy) < busyIntervals*e.pace.sweep:
 		m.begin(now, watchSamples)
 	default:
 		return

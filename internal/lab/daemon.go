@@ -86,6 +86,14 @@ func (b *Buffer) Write(p []byte) (int, error) {
 	return b.text.Write(p)
 }
 
+// AwaitProtected waits as "nicd wait" does.
+func (n *Node) AwaitProtected(ctx context.Context) error {
+	if _, err := n.Client().Wait(ctx, nil); err != nil {
+		return fmt.Errorf("node %s: %w\n%s", n.Name, err, n.Log())
+	}
+	return nil
+}
+
 // AwaitHome waits until every running daemon has all its links at home and protected.
 func (l *Lab) AwaitHome(ctx context.Context) error {
 	return Await(ctx, func() bool {

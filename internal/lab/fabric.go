@@ -28,7 +28,7 @@ const (
 
 func (l *Lab) addressOf(node, rail int) string {
 	formats := map[Topology][2]string{
-		Switched: {"10.%[1]d.0.%[2]d/24", "fd00:%[1]d::%[2]d/64"},
+		Switched: {"10.%[1]d.0.%[2]d/16", "fd00:%[1]d::%[2]d/64"},
 		Flat:     {"10.0.%[1]d.%[2]d/16", "fd00::%[1]d:%[2]d/64"},
 		Routed:   {"10.%[1]d.%[2]d.2/24", "fd00:%[1]d:%[2]d::2/64"},
 	}[min(l.Topology, Routed)]

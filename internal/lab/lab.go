@@ -1,7 +1,7 @@
 // Package lab builds clusters in network namespaces, runs the real daemon and real traffic
 // in them, and breaks them. The demo, the tests and the benchmark all use it.
 //
-// Nodes are a, b, c and so on. Each has a port ethN on every rail N.
+// Nodes are a, b, c and so on, with za after z. Each has a port ethN on every rail N.
 // Their eth0 ports have the ranks 0, 1, 2 and so on.
 package lab
 
@@ -14,6 +14,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/nicd/nicd/internal/clusterkey"
@@ -28,6 +29,8 @@ type Spec struct {
 	NoRails bool
 	// LateCarrier makes the kernel batch carrier events, as it does for real NICs and not for veth.
 	LateCarrier bool
+	// Multipath makes the TCP streams offer MPTCP.
+	Multipath bool
 	// Binary is the nicd to run, and Settings is TOML to add to its configuration.
 	Binary, Settings string
 }
@@ -92,7 +95,7 @@ func (l *Lab) addNode(n int) error {
 	if err != nil {
 		return err
 	}
-	node := &Node{Namespace: namespace, Name: string(rune('a' + n)), lab: l}
+	node := &Node{Namespace: namespace, Name: strings.Repeat("z", n/26) + string(rune('a'+n%26)), lab: l}
 	l.Nodes, l.closers = append(l.Nodes, node), append(l.closers, namespace.close, node.Kill)
 	for rail := range l.Rails {
 		port := node.NewPort(rail, fmt.Sprintf("eth%d", rail), l.addressOf(n, rail))
@@ -112,37 +115,45 @@ func (l *Lab) Close() {
 	l.closers = nil
 }
 
+// OnClose has Close call a function, before it removes what was there earlier.
+func (l *Lab) OnClose(closer func()) { l.closers = append(l.closers, closer) }
+
 // StartUntilClose starts a program that is killed when the lab is closed.
 func (l *Lab) StartUntilClose(in *Namespace, command *exec.Cmd) error {
 	if err := in.Start(command); err != nil {
 		return err
 	}
 	l.closers = append(l.closers, func() {
-		_ = command.Process.Kill()
-		_ = command.Wait() // reports only the kill
+		_ = syscall.Kill(-command.Process.Pid, syscall.SIGKILL) // with its children
+		_ = command.Wait()                                      // reports only the kill
 	})
 	return nil
 }
 
 // Config returns the configuration that describes the lab.
 func (l *Lab) Config() string {
-	var config strings.Builder
-	fmt.Fprintf(&config, "key_file = \"key\"\n%s\n", l.Settings)
-	for rank, node := range l.Nodes {
-		fmt.Fprintf(&config, "\n[[node]]\nname = %q\nport = [\n", node.Name)
-		for _, port := range node.Ports {
-			fmt.Fprintf(&config, "  { address = %q, device = %q", port.Address, port.Device)
-			if !l.NoRails && (l.Topology == Switched || l.Topology == Routed) {
-				fmt.Fprintf(&config, ", rail = \"r%d\"", port.Rail)
-			}
-			if port == node.Ports[0] {
-				fmt.Fprintf(&config, ", rank = %d", rank)
-			}
-			config.WriteString(" },\n")
-		}
-		config.WriteString("]\n")
+	config := fmt.Sprintf("key_file = \"key\"\n%s\n", l.Settings)
+	for _, node := range l.Nodes {
+		config += l.Entry(node)
 	}
-	return config.String()
+	return config
+}
+
+// Entry returns a node's part of a configuration. Only the lab's own nodes get a rank.
+func (l *Lab) Entry(node *Node) string {
+	var entry strings.Builder
+	fmt.Fprintf(&entry, "\n[[node]]\nname = %q\nport = [\n", node.Name)
+	for _, port := range node.Ports {
+		fmt.Fprintf(&entry, "  { address = %q, device = %q", port.Address, port.Device)
+		if !l.NoRails && (l.Topology == Switched || l.Topology == Routed) {
+			fmt.Fprintf(&entry, ", rail = \"r%d\"", port.Rail)
+		}
+		if rank := slices.Index(l.Nodes, node); rank >= 0 && port == node.Ports[0] {
+			fmt.Fprintf(&entry, ", rank = %d", rank)
+		}
+		entry.WriteString(" },\n")
+	}
+	return entry.String() + "]\n"
 }
 
 // ConfigPath is the file that the daemons read.
@@ -163,8 +174,8 @@ func (l *Lab) Protect(ctx context.Context) error {
 		}
 	}
 	for _, node := range l.Nodes {
-		if _, err := node.Client().Wait(ctx, nil); err != nil {
-			return fmt.Errorf("node %s: %w\n%s", node.Name, err, node.Log())
+		if err := node.AwaitProtected(ctx); err != nil {
+			return err
 		}
 	}
 	return nil

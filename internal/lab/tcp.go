@@ -33,18 +33,21 @@ func (l *Lab) StartTCP(ctx context.Context, from *Node, to *Port, pause time.Dur
 	if err := to.Node.Do(func() (err error) {
 		// Go's listeners would otherwise offer MPTCP, which could rescue the stream by itself.
 		var config net.ListenConfig
-		config.SetMultipathTCP(false)
+		config.SetMultipathTCP(l.Multipath)
 		plain, err := config.Listen(ctx, "tcp", netip.AddrPortFrom(to.Address, 0).String())
 		listener, _ = plain.(*net.TCPListener)
 		return err
 	}); err != nil {
 		return nil, err
 	}
-	defer listener.Close()
+	l.OnClose(func() { listener.Close() }) // MPTCP joins its further subflows through it
 
 	s := &TCPStream{}
 	if err := from.Do(func() (err error) {
-		s.Conn, err = new(net.Dialer).DialTCP(ctx, "tcp", netip.AddrPort{}, listener.Addr().(*net.TCPAddr).AddrPort())
+		var dialer net.Dialer
+		dialer.SetMultipathTCP(l.Multipath)
+		conn, err := dialer.DialContext(ctx, "tcp", listener.Addr().String())
+		s.Conn, _ = conn.(*net.TCPConn)
 		return err
 	}); err != nil {
 		return nil, err

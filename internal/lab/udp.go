@@ -11,6 +11,7 @@ import (
 	"runtime"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -24,6 +25,9 @@ type UDPOptions struct {
 	OneWay bool
 	// Unbound leaves the choice of source address to the kernel.
 	Unbound bool
+	// Burst, if set, is how many datagrams go before each Rest.
+	Burst int
+	Rest  time.Duration
 	// Size is that of a datagram, if it is to be more than 64 bytes.
 	Size int
 }
@@ -68,7 +72,7 @@ func (l *Lab) StartUDP(from, to *Port, options UDPOptions) (*UDPStream, error) {
 		server.Close()
 		s.tasks.Wait()
 	})
-	if err := errors.Join(enlargeBuffers(server), enlargeBuffers(client)); err != nil {
+	if err := errors.Join(EnlargeBuffers(server), EnlargeBuffers(client)); err != nil {
 		return nil, err
 	}
 	s.tasks.Go(func() { s.send(client) })
@@ -77,19 +81,23 @@ func (l *Lab) StartUDP(from, to *Port, options UDPOptions) (*UDPStream, error) {
 	return s, nil
 }
 
-// enlargeBuffers keeps a reader that is held up from passing for a network that loses packets.
-func enlargeBuffers(conn *net.UDPConn) error {
+// SetOption sets a socket's option.
+func SetOption(conn syscall.Conn, level, option, value int) error {
 	raw, err := conn.SyscallConn()
 	if err != nil {
 		return err
 	}
-	controlErr := raw.Control(func(fd uintptr) {
-		err = errors.Join(
-			unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, 64<<20),
-			unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_SNDBUFFORCE, 64<<20))
-	})
+	controlErr := raw.Control(func(fd uintptr) { err = unix.SetsockoptInt(int(fd), level, option, value) })
 	return errors.Join(err, controlErr)
 }
+
+// EnlargeBuffers keeps a reader that is held up from passing for a network that loses packets.
+func EnlargeBuffers(conn *net.UDPConn) error {
+	return errors.Join(SetOption(conn, unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, 64<<20), SetOption(conn, unix.SOL_SOCKET, unix.SO_SNDBUFFORCE, 64<<20))
+}
+
+// Nap sleeps for times that are too short for Go's own timers. A signal ends it early.
+func Nap(d time.Duration) { _ = unix.Nanosleep(new(unix.NsecToTimespec(int64(d))), nil) }
 
 func (s *UDPStream) send(conn *net.UDPConn) {
 	// Go's sleep is too coarse for 10 kHz; a thread's own, with no slack, is not.
@@ -99,8 +107,11 @@ func (s *UDPStream) send(conn *net.UDPConn) {
 
 	datagram := make([]byte, max(s.options.Size, 64))
 	for number, due := 0, time.Now(); !s.stopped.Load(); number, due = number+1, due.Add(s.options.Interval) {
+		if s.options.Burst > 0 && number%s.options.Burst == 0 {
+			due = time.Now().Add(s.options.Rest)
+		}
 		for wait := time.Until(due); wait > 0; wait = time.Until(due) {
-			_ = unix.Nanosleep(new(unix.NsecToTimespec(int64(wait))), nil)
+			Nap(wait)
 		}
 		s.mu.Lock()
 		s.arrived = append(s.arrived, false)

@@ -15,6 +15,8 @@ type Device struct {
 	Flags    uint32
 	MTU      int
 	Ethernet bool
+	// Kind is that of a virtual device, and Qdisc that of the root qdisc.
+	Kind, Qdisc string
 }
 
 // Link names a device to the netlink library, which needs no more than its index.
@@ -29,12 +31,15 @@ func ParseDevice(message []byte) (Device, error) {
 		return Device{}, err
 	}
 	header := nl.DeserializeIfInfomsg(message)
+	info, _ := Attributes(attributes[unix.IFLA_LINKINFO], 0)
 	return Device{
 		Index:    int(header.Index),
 		Name:     unix.ByteSliceToString(attributes[unix.IFLA_IFNAME]),
 		Flags:    header.Flags,
 		MTU:      int(Uint32(attributes[unix.IFLA_MTU])),
 		Ethernet: header.Type == unix.ARPHRD_ETHER,
+		Kind:     unix.ByteSliceToString(info[unix.IFLA_INFO_KIND]),
+		Qdisc:    unix.ByteSliceToString(attributes[unix.IFLA_QDISC]),
 	}, nil
 }
 

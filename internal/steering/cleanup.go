@@ -42,7 +42,7 @@ func Cleanup(stateDir string, force bool) (unrecorded []string, err error) {
 	ports, err := detachAll(devices, known)
 	err = errors.Join(err,
 		removeExtra(&found.rules, nil, rule.remove),
-		found.removeRoutes(socket, nil),
+		found.removeRoutes(socket, slices.Collect(maps.Keys(found.routes))),
 		removeExtra(&found.anchors, nil, socket.removeAnchor),
 	)
 	if ledgerErr != nil {

@@ -23,7 +23,7 @@ type plan struct {
 	// mtus holds, by path, the largest packet that it takes, or zero.
 	mtus []int
 	// shadows are by path. Where there is none now, only the metrics of the last one remain.
-	shadows map[int]shadow
+	shadows []shadow
 	// sources holds, by destination, the address that the kernel would choose.
 	sources map[netip.Addr]netip.Addr
 	// owned says, by local port, that this host has had its address, and so may keep it alive.
@@ -37,9 +37,19 @@ type mergeKey struct {
 	mtu  int
 }
 
-func (p *plan) routes() map[routeKey]route {
-	routes := map[routeKey]route{}
-	for link, course := range p.courses {
+// The routes fall into parts that do not depend on each other: one for each peer, and a last one for the rest.
+func (p *plan) lastPart() int { return len(p.view.Peers) }
+
+func (p *plan) partOf(key routeKey) int {
+	if peer, known := p.view.FindPeer(key.destination); known {
+		return peer
+	}
+	return p.lastPart()
+}
+
+func (p *plan) addPeerRoutes(routes map[routeKey]route, peer int) {
+	for link, end := p.view.PairsOf(peer); link < end; link++ {
+		course := p.courses[link]
 		steered := p.addRoute(routes, link, course.Via, metricVia)
 		switch {
 		case course.Via == cluster.None:
@@ -49,14 +59,15 @@ func (p *plan) routes() map[routeKey]route {
 			p.addRoute(routes, link, course.Standby, metricStandby)
 		}
 	}
-	// IPv6 drops an address when its device goes down. This route takes
-	// its packets in during the moment before there is an anchor.
+}
+
+// IPv6 drops an address when its device goes down. A local route takes its packets in during the moment before there is an anchor.
+func (p *plan) addLocalRoutes(routes map[routeKey]route) {
 	for i, port := range p.view.Self.Ports {
 		if port.Address.Is6() && p.owned[i] {
 			routes[routeKey{p.layout.base + tableLocal, port.Address, metricVia}] = route{kind: unix.RTN_LOCAL, ifindex: rtnl.Loopback}
 		}
 	}
-	return routes
 }
 
 func (p *plan) addRoute(routes map[routeKey]route, link, path int, metric uint32) bool {

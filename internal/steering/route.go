@@ -1,6 +1,7 @@
 package steering
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -37,30 +38,6 @@ type route struct {
 	onLink  bool
 	source  netip.Addr
 	metrics metrics
-}
-
-// A routeSocket reads and writes host routes.
-type routeSocket struct{ *nl.SocketHandle }
-
-func openRouteSocket() (routeSocket, error) {
-	socket, err := rtnl.Subscribe()
-	if err != nil {
-		return routeSocket{}, err
-	}
-	// Strict checking makes the kernel filter dumps, so a large routing table costs nicd nothing.
-	strict := unix.SetsockoptInt(socket.GetFd(), unix.SOL_NETLINK, unix.NETLINK_GET_STRICT_CHK, 1)
-	if err := errors.Join(strict, socket.SetExtAck(true)); err != nil {
-		socket.Close()
-		return routeSocket{}, fmt.Errorf("set up netlink: %w", err)
-	}
-	return routeSocket{&nl.SocketHandle{Socket: socket}}, nil
-}
-
-func (s routeSocket) execute(kind, flags int, parts ...nl.NetlinkRequestData) ([][]byte, error) {
-	request := nl.NewNetlinkRequest(kind, flags)
-	request.Sockets = map[int]*nl.SocketHandle{unix.NETLINK_ROUTE: s.SocketHandle}
-	request.Data = parts
-	return request.Execute(unix.NETLINK_ROUTE, 0)
 }
 
 func numberAttr[T int | uint32](kind int, value T) *nl.RtAttr {
@@ -120,26 +97,32 @@ func (s routeSocket) remove(key routeKey) error {
 
 // list returns nicd's routes, whatever tables an earlier configuration put them in.
 func (s routeSocket) list() (map[routeKey]route, error) {
-	messages, err := rtnl.Whole(func() ([][]byte, error) {
-		return s.execute(unix.RTM_GETROUTE, unix.NLM_F_DUMP, &nl.RtMsg{RtMsg: unix.RtMsg{Protocol: protocol}})
+	return rtnl.Whole(func() (map[routeKey]route, error) {
+		routes := map[routeKey]route{}
+		var parseErr error
+		err := s.request(unix.RTM_GETROUTE, unix.NLM_F_DUMP, &nl.RtMsg{RtMsg: unix.RtMsg{Protocol: protocol}}).ExecuteIter(unix.NETLINK_ROUTE, 0, func(message []byte) bool {
+			parseErr = cmp.Or(parseErr, addListed(routes, message))
+			return true
+		})
+		if err := cmp.Or(err, parseErr); err != nil {
+			return nil, fmt.Errorf("list routes: %w", err)
+		}
+		return routes, nil
 	})
+}
+
+func addListed(routes map[routeKey]route, message []byte) error {
+	attributes, err := rtnl.Attributes(message, unix.SizeofRtMsg)
 	if err != nil {
-		return nil, fmt.Errorf("list routes: %w", err)
+		return err
 	}
-	routes := make(map[routeKey]route, len(messages))
-	for _, message := range messages {
-		attributes, err := rtnl.Attributes(message, unix.SizeofRtMsg)
-		if err != nil {
-			return nil, err
-		}
-		header := nl.DeserializeRtMsg(message)
-		key := routeKey{int(rtnl.Uint32(attributes[unix.RTA_TABLE])), rtnl.Addr(attributes[unix.RTA_DST]), rtnl.Uint32(attributes[unix.RTA_PRIORITY])}
-		isHostRoute := key.destination.IsValid() && int(header.Dst_len) == key.destination.BitLen()
-		if header.Protocol == protocol && isHostRoute && key.table > unix.RT_TABLE_LOCAL && (key.metric <= metricLastResort || key.metric >= noteBit) {
-			routes[key] = parseRoute(header, attributes)
-		}
+	header := nl.DeserializeRtMsg(message)
+	key := routeKey{int(rtnl.Uint32(attributes[unix.RTA_TABLE])), rtnl.Addr(attributes[unix.RTA_DST]), rtnl.Uint32(attributes[unix.RTA_PRIORITY])}
+	isHostRoute := key.destination.IsValid() && int(header.Dst_len) == key.destination.BitLen()
+	if header.Protocol == protocol && isHostRoute && key.table > unix.RT_TABLE_LOCAL && (key.metric <= metricLastResort || key.metric >= noteBit) {
+		routes[key] = parseRoute(header, attributes)
 	}
-	return routes, nil
+	return nil
 }
 
 func parseRoute(header *nl.RtMsg, attributes map[uint16][]byte) route {

@@ -27,15 +27,15 @@ func (s routeSocket) lookUp(source, destination netip.Addr, ifindex int, flags u
 	if source.IsValid() {
 		header.Src_len, parts = header.Dst_len, append(parts, addressAttr(unix.RTA_SRC, source))
 	}
-	answers, err := s.execute(unix.RTM_GETROUTE, 0, parts...)
-	if err != nil || len(answers) != 1 {
-		return route{}, nil
-	}
-	attributes, err := rtnl.Attributes(answers[0], unix.SizeofRtMsg)
+	answer, err := s.execute(unix.RTM_GETROUTE, 0, parts...)
 	if err != nil {
 		return route{}, nil
 	}
-	return parseRoute(nl.DeserializeRtMsg(answers[0]), attributes), attributes
+	attributes, err := rtnl.Attributes(answer, unix.SizeofRtMsg)
+	if err != nil {
+		return route{}, nil
+	}
+	return parseRoute(nl.DeserializeRtMsg(answer), attributes), attributes
 }
 
 func (s routeSocket) shadowed(source, destination netip.Addr, ifindex int) shadow {
@@ -56,9 +56,9 @@ func (s routeSocket) shadowed(source, destination netip.Addr, ifindex int) shado
 }
 
 // lookUpShadows covers the paths in use, and all that cross a router, since only their routes say whether they exist.
-func (w *writer) lookUpShadows() {
-	for link, course := range w.courses {
-		if course != cluster.Unsteered {
+func (w *writer) lookUpShadows(peer int) {
+	for link, end := w.view.PairsOf(peer); link < end; link++ {
+		if course := w.courses[link]; course != cluster.Unsteered {
 			w.lookUpSource(link)
 			w.lookUpShadow(link)
 			w.lookUpShadow(course.Via)
@@ -100,12 +100,12 @@ func (w *writer) lookUpSource(link int) {
 func (w *writer) forgetNeighbour(path int) {
 	remote := w.view.Remote(path).Address
 	header := &netlink.Ndmsg{Family: uint8(rtnl.Family(remote)), Index: uint32(w.ports[w.view.Pairs[path].Local].Index)}
-	answers, err := w.socket.execute(unix.RTM_GETNEIGH, 0, header, addressAttr(unix.NDA_DST, remote))
-	if err != nil || len(answers) != 1 || len(answers[0]) < unix.SizeofNdMsg {
+	answer, err := w.socket.execute(unix.RTM_GETNEIGH, 0, header, addressAttr(unix.NDA_DST, remote))
+	if err != nil || len(answer) < unix.SizeofNdMsg {
 		return
 	}
 	const learnt, stateOffset = unix.NUD_REACHABLE | unix.NUD_STALE | unix.NUD_DELAY | unix.NUD_PROBE, 8
-	if nl.NativeEndian().Uint16(answers[0][stateOffset:])&learnt != 0 {
+	if nl.NativeEndian().Uint16(answer[stateOffset:])&learnt != 0 {
 		// Emptied and not deleted, so that packets wait for the answer and none is lost with the entry. It may have gone by itself.
 		_, _ = w.socket.execute(unix.RTM_NEWNEIGH, unix.NLM_F_REPLACE|unix.NLM_F_ACK, header, addressAttr(unix.NDA_DST, remote))
 	}

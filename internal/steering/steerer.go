@@ -64,11 +64,10 @@ type Reporters struct {
 type Steerer struct {
 	writer *writer
 
-	mu           sync.Mutex // guards the rest of this group
-	ports        []linkstate.Port
-	courses      []cluster.Course
-	mtus         []int
-	forget       []int
+	mu    sync.Mutex // guards the rest of this group
+	ports []linkstate.Port
+	// updates holds only the latest of each kind for a pair, so it cannot grow while a write is stuck.
+	updates      map[update]func()
 	portsChanged time.Time
 
 	changed, drifted nudge.Nudge
@@ -82,7 +81,7 @@ func Open(view *cluster.View, ports []linkstate.Port, options Options) (*Steerer
 		return nil, nil, err
 	}
 	return &Steerer{
-		writer: w, ports: ports, courses: slices.Clone(w.courses), mtus: slices.Clone(w.mtus),
+		writer: w, ports: ports, updates: map[update]func(){},
 		changed: nudge.New(), drifted: nudge.New(),
 	}, adopted, nil
 }
@@ -101,18 +100,27 @@ func (s *Steerer) SetPorts(ports []linkstate.Port) {
 
 // SetCourse gives a link its paths. It does not block.
 func (s *Steerer) SetCourse(link int, course cluster.Course) {
-	s.change(func() { s.courses[link] = course })
+	s.change(update{"course", link}, func() { s.writer.courses[link] = course })
 }
 
 // SetMTU gives the largest packet that a path takes. It does not block.
-func (s *Steerer) SetMTU(path, mtu int) { s.change(func() { s.mtus[path] = mtu }) }
+func (s *Steerer) SetMTU(path, mtu int) {
+	s.change(update{"MTU", path}, func() { s.writer.mtus[path] = mtu })
+}
 
 // ForgetNeighbour has the MAC address of a path's far end asked for again. It does not block.
-func (s *Steerer) ForgetNeighbour(path int) { s.change(func() { s.forget = append(s.forget, path) }) }
+func (s *Steerer) ForgetNeighbour(path int) {
+	s.change(update{"neighbour", path}, func() { s.writer.forgetNeighbour(path) })
+}
 
-func (s *Steerer) change(change func()) {
+type update struct {
+	kind string
+	pair int
+}
+
+func (s *Steerer) change(key update, change func()) {
 	s.mu.Lock()
-	change()
+	s.updates[key] = change
 	s.mu.Unlock()
 	s.changed.Send()
 }
@@ -142,14 +150,15 @@ func (s *Steerer) Flush() error {
 
 func (s *Steerer) handOver() {
 	s.mu.Lock()
-	s.writer.ports = s.ports
-	copy(s.writer.courses, s.courses)
-	copy(s.writer.mtus, s.mtus)
-	forget := s.forget
-	s.forget = nil
+	ports, updates := s.ports, s.updates
+	s.updates = map[update]func(){}
 	s.mu.Unlock()
-	for _, path := range forget {
-		s.writer.forgetNeighbour(path)
+	if w := s.writer; !slices.Equal(w.ports, ports) {
+		w.ports, w.stale = ports, slices.Repeat([]bool{true}, len(w.stale))
+	}
+	for key, change := range updates {
+		change()
+		s.writer.stale[s.writer.view.Pairs[key.pair].Peer] = true
 	}
 }
 

@@ -48,7 +48,9 @@ type writer struct {
 	options Options
 
 	installed installed
-	lookedUp  map[int]bool // the paths whose shadows are fresh
+	keys      [][]routeKey // of the routes that are installed, by part
+	stale     []bool       // the parts whose plan may have changed
+	lookedUp  []bool       // the paths whose shadows are fresh
 	equipped  map[int]bool // the devices that have had the programs
 	damage    Damage
 }
@@ -57,9 +59,10 @@ func openWriter(view *cluster.View, ports []linkstate.Port, options Options) (_ 
 	w := &writer{options: options, equipped: map[int]bool{}, plan: plan{
 		view: view, tuning: tuningFor(options.RTOMin), ports: ports,
 		courses: slices.Repeat([]cluster.Course{cluster.Unsteered}, len(view.Pairs)),
-		mtus:    make([]int, len(view.Pairs)), shadows: map[int]shadow{}, sources: map[netip.Addr]netip.Addr{},
+		mtus:    make([]int, len(view.Pairs)), shadows: make([]shadow, len(view.Pairs)), sources: map[netip.Addr]netip.Addr{},
 		owned: make([]bool, len(ports)), merged: map[mergeKey]metrics{},
 	}}
+	w.keys, w.stale, w.lookedUp = make([][]routeKey, w.lastPart()+1), make([]bool, w.lastPart()+1), make([]bool, len(view.Pairs))
 	if w.ledger, err = openLedger(options.StateDir); err != nil {
 		return nil, nil, err
 	}
@@ -94,26 +97,33 @@ func (w *writer) review() error {
 		return err
 	}
 	w.damage.assess(w.installed, found)
-	w.installed, w.lookedUp = found, map[int]bool{}
+	w.installed = found
+	clear(w.lookedUp)
+	for part := range w.keys {
+		w.keys[part], w.stale[part] = w.keys[part][:0], true
+	}
+	for key := range found.routes {
+		part := w.partOf(key)
+		w.keys[part] = append(w.keys[part], key)
+	}
 	return errors.Join(w.apply(), w.equipDevices())
 }
 
 // apply writes the difference between the plan and what is installed. A failure does not stop the rest.
 func (w *writer) apply() error {
-	anchors := w.wantedAnchors()
-	w.lookUpShadows()
-	routes, rules := w.routes(), w.layout.rules(w.view.Self.Ports)
+	anchors, rules := w.wantedAnchors(), w.layout.rules(w.view.Self.Ports)
 	if w.options.Observe {
-		anchors, routes, rules = nil, nil, nil
+		anchors, rules = nil, nil
 	}
 
 	// Routes may name an anchor as their source, and a rule must find its routes in place.
+	anchorErr := addMissing(&w.installed.anchors, anchors, w.socket.addAnchor)
+	extra, routeErr := w.addRoutes()
 	return errors.Join(
-		addMissing(&w.installed.anchors, anchors, w.socket.addAnchor),
-		w.addRoutes(routes),
+		anchorErr, routeErr,
 		addMissing(&w.installed.rules, rules, rule.add),
 		removeExtra(&w.installed.rules, rules, rule.remove),
-		w.installed.removeRoutes(w.socket, routes),
+		w.installed.removeRoutes(w.socket, extra),
 		removeExtra(&w.installed.anchors, anchors, w.socket.removeAnchor),
 	)
 }
@@ -130,35 +140,55 @@ func (w *writer) wantedAnchors() []netip.Addr {
 	return anchors
 }
 
-func (w *writer) addRoutes(wanted map[routeKey]route) error {
-	var first error
-	newToIPv6 := false
-	for key, r := range wanted {
-		before, existed := w.installed.routes[key]
-		if existed && before == r {
+// planPart gives the routes that one part should have.
+func (w *writer) planPart(wanted map[routeKey]route, part int) {
+	clear(wanted)
+	if part == w.lastPart() {
+		w.addLocalRoutes(wanted)
+	} else {
+		w.lookUpShadows(part)
+		w.addPeerRoutes(wanted, part)
+	}
+	if w.options.Observe {
+		clear(wanted)
+	}
+}
+
+// addRoutes writes the stale parts, and returns the routes that they no longer want. After a failure, only a review knows what is left.
+func (w *writer) addRoutes() (extra []routeKey, first error) {
+	wanted, newToIPv6 := map[routeKey]route{}, false
+	for part, stale := range w.stale {
+		if !stale {
 			continue
 		}
-		if err := w.socket.replace(key, r); err != nil {
-			first = cmp.Or(first, err)
-			continue
+		w.planPart(wanted, part)
+		extra = append(extra, slices.DeleteFunc(w.keys[part], func(key routeKey) bool { return wanted[key] != route{} })...)
+		w.stale[part], w.keys[part] = false, w.keys[part][:0]
+		for key, r := range wanted {
+			w.keys[part] = append(w.keys[part], key)
+			before, existed := w.installed.routes[key]
+			if before == r {
+				continue
+			}
+			if err := w.socket.replace(key, r); err != nil {
+				first = cmp.Or(first, err)
+				continue
+			}
+			w.installed.routes[key] = r
+			newToIPv6 = newToIPv6 || !existed && key.destination.Is6() && key.metric == metricVia
 		}
-		w.installed.routes[key] = r
-		newToIPv6 = newToIPv6 || !existed && key.destination.Is6() && key.metric == metricVia
 	}
 	if newToIPv6 {
 		// A connected IPv6 socket keeps its route until its own table changes, or a rule does.
 		nudge := rule{family: unix.AF_INET6, priority: w.layout.priority + priorityEnd, mark: BypassMark}
-		return errors.Join(first, nudge.add(), nudge.remove())
+		first = errors.Join(first, nudge.add(), nudge.remove())
 	}
-	return first
+	return extra, first
 }
 
-func (in *installed) removeRoutes(socket routeSocket, wanted map[routeKey]route) error {
+func (in *installed) removeRoutes(socket routeSocket, keys []routeKey) error {
 	var first error
-	for key := range in.routes {
-		if _, ok := wanted[key]; ok {
-			continue
-		}
+	for _, key := range keys {
 		if err := socket.remove(key); err != nil {
 			first = cmp.Or(first, err)
 			continue

@@ -82,6 +82,11 @@ func New(now time.Time, view *cluster.View, engine *failover.Engine, settings Se
 // Do has the next Run call work.
 func (b *Board) Do(work func()) { b.queue.Soon(work) }
 
+// When calls then as soon as a condition holds or the deadline has come.
+func (b *Board) When(met func() bool, deadline time.Time, then func()) {
+	b.queue.When(met, deadline, then)
+}
+
 // Run reports whether it did anything, in which case the engine wants a step.
 func (b *Board) Run(now time.Time) bool { return b.queue.Run(now) }
 

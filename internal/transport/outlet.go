@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/netip"
 	"os"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -65,10 +66,16 @@ func (o *outlet) bind(ifindex int) {
 }
 
 // send reports nothing: a packet that cannot leave is lost like any other, and is missed like any other.
+// It cannot block, and a raw call spares waking Go's monitor thread, which would cost more than the packet.
 func (o *outlet) send(packet []byte, nextHop netip.Addr) {
-	if o.ifindex != 0 {
-		_ = unix.Sendto(o.fd, packet, 0, sockaddr(nextHop))
+	if o.ifindex == 0 {
+		return
 	}
+	to, size := unsafe.Pointer(&unix.RawSockaddrInet6{Family: unix.AF_INET6, Addr: nextHop.As16()}), unix.SizeofSockaddrInet6
+	if nextHop.Is4() {
+		to, size = unsafe.Pointer(&unix.RawSockaddrInet4{Family: unix.AF_INET, Addr: nextHop.As4()}), unix.SizeofSockaddrInet4
+	}
+	_, _, _ = unix.RawSyscall6(unix.SYS_SENDTO, uintptr(o.fd), uintptr(unsafe.Pointer(&packet[0])), uintptr(len(packet)), 0, uintptr(to), uintptr(size))
 }
 
 // mtu asks the kernel for the largest packet that it would send to a neighbour.

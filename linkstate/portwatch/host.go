@@ -68,7 +68,7 @@ func (h *host) locate(spec Spec, last linkstate.Port) linkstate.Port {
 
 	device, found := h.named(port.Device)
 	if found && device.Ethernet {
-		port.Index, port.MTU = device.Index, device.MTU
+		port.Index, port.MTU, port.Veth = device.Index, device.MTU, device.Kind == "veth" && device.Qdisc == "noqueue"
 	}
 	switch {
 	case !found:

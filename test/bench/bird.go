@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"github.com/vishvananda/netlink"
@@ -16,24 +17,33 @@ import (
 	"github.com/nicd/nicd/internal/rtnl"
 )
 
-// birdConfig is BFD at 10 ms x 3, with the same minimum RTO as nicd sets.
-// Its arguments are the node's loopback address, the peer's, and the peer's ports.
+// birdConfig takes the node's loopback address, the peer's, the peer's ports, BFD's interval and any further route attributes.
 const birdConfig = `router id %[1]s;
 protocol device {}
-protocol bfd { interface "*" { interval 10 ms; multiplier 3; }; }
-protocol kernel { ipv4 { export filter { krt_prefsrc = %[1]s; krt_rto_min = 5; krt_lock_rto_min = true; accept; }; }; }
+protocol bfd { interface "*" { interval %[5]d ms; idle tx interval 100 ms; multiplier 3; }; }
+protocol kernel { ipv4 { export filter { krt_prefsrc = %[1]s; %[6]s accept; }; }; }
 protocol static { ipv4 { preference 200; }; check link; route %[2]s/32 via %[3]s bfd; }
 protocol static { ipv4 { preference 100; }; check link; route %[2]s/32 via %[4]s bfd; }
 `
 
-// withBIRD protects two nodes the way BIRD can: traffic must move to addresses on lo.
-func withBIRD(ctx context.Context, l *lab.Lab) (from, to *lab.Port, err error) {
+// A bird is BIRD with BFD, at real-time priority. With shortRTO it sets the same minimum RTO as nicd.
+type bird struct {
+	interval time.Duration
+	shortRTO bool
+}
+
+func (b bird) String() string {
+	return fmt.Sprintf("BIRD, BFD %d ms x 3%s", b.interval.Milliseconds(), map[bool]string{true: ", 5 ms RTO"}[b.shortRTO])
+}
+
+// protect does so the way BIRD can: traffic must move to addresses on lo.
+func (b bird) protect(ctx context.Context, l *lab.Lab) (from, to *lab.Port, err error) {
 	var ends [2]*lab.Port
 	for i, node := range l.Nodes {
 		ends[i] = &lab.Port{Node: node, Address: netip.AddrFrom4([4]byte{10, 255, 0, byte(i + 1)})}
 	}
 	for i, end := range ends {
-		if err := startBIRD(l, end, ends[1-i]); err != nil {
+		if err := b.start(l, end, ends[1-i]); err != nil {
 			return nil, nil, err
 		}
 	}
@@ -42,13 +52,14 @@ func withBIRD(ctx context.Context, l *lab.Lab) (from, to *lab.Port, err error) {
 			return nil, nil, err
 		}
 	}
-	// BFD sessions come up at one packet a second, and the standby's may lag.
-	return ends[0], ends[1], lab.Pause(ctx, 2*time.Second)
+	// The standby's session may lag.
+	return ends[0], ends[1], lab.Pause(ctx, 500*time.Millisecond)
 }
 
-func startBIRD(l *lab.Lab, own, peer *lab.Port) error {
+func (b bird) start(l *lab.Lab, own, peer *lab.Port) error {
 	base := filepath.Join(l.Dir, "bird-"+own.Node.Name)
-	config := fmt.Sprintf(birdConfig, own.Address, peer.Address, peer.Node.Ports[0].Address, peer.Node.Ports[1].Address)
+	config := fmt.Sprintf(birdConfig, own.Address, peer.Address, peer.Node.Ports[0].Address, peer.Node.Ports[1].Address,
+		b.interval.Milliseconds(), map[bool]string{true: "krt_rto_min = 5; krt_lock_rto_min = true;"}[b.shortRTO])
 	if err := errors.Join(
 		os.WriteFile(base+".conf", []byte(config), 0o600),
 		own.Node.Do(func() error {
@@ -57,9 +68,9 @@ func startBIRD(l *lab.Lab, own, peer *lab.Port) error {
 	); err != nil {
 		return err
 	}
-	bird := exec.Command("bird", "-f", "-c", base+".conf", "-s", base+".sock")
-	bird.Stderr = os.Stderr
-	return l.StartUntilClose(own.Node.Namespace, bird)
+	command := exec.Command("chrt", "--rr", "1", "bird", "-f", "-c", base+".conf", "-s", base+".sock")
+	command.Stderr = os.Stderr
+	return l.StartUntilClose(own.Node.Namespace, command)
 }
 
 func routesByFirstRail(node *lab.Node, peer *lab.Port) bool {
@@ -69,4 +80,24 @@ func routesByFirstRail(node *lab.Node, peer *lab.Port) bool {
 		return err
 	})
 	return err == nil && rtnl.Addr(routes[0].Gw) == peer.Node.Ports[0].Address
+}
+
+// movesWithin counts the changes of both nodes' routes to each other.
+func (b bird) movesWithin(period time.Duration) trial {
+	return func(ctx context.Context, l *lab.Lab) (float64, error) {
+		if _, _, err := b.protect(ctx, l); err != nil {
+			return 0, err
+		}
+		var changes lab.Buffer
+		for _, node := range l.Nodes {
+			monitor := exec.Command("ip", "-4", "monitor", "route")
+			monitor.Stdout = &changes
+			if err := l.StartUntilClose(node.Namespace, monitor); err != nil {
+				return 0, err
+			}
+		}
+		err := lab.Pause(ctx, period)
+		// BIRD may delete a route before it adds the next.
+		return float64(strings.Count(changes.String(), "proto bird") - strings.Count(changes.String(), "Deleted")), err
+	}
 }

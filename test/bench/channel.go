@@ -17,7 +17,7 @@ import (
 
 func channelFigures() []figure {
 	return []figure{
-		{name: "HDC, command to status (GET /v1/status)", unit: " µs", target: 200, trial: sampled(200, overHDC), peer: sampled(200, overControlSocket)},
+		{name: "HDC, command to status", unit: " µs", target: 200, trial: sampled(200, overHDC), rivals: []rival{{name: "GET /v1/status", trial: sampled(200, overControlSocket)}}},
 		{name: "HDC, reading a link in Go", unit: " ns", target: 20, trial: sampled(1, readInGo)},
 		{name: "HDC, reading a link in C", unit: " ns", target: 20, trial: readInC},
 		{name: "HDC, failover to runtime awake, Go", unit: " µs", target: 200, trial: wakeOnFailover(awaitInGo)},

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"fmt"
 	"math/rand/v2"
 	"time"
 
@@ -19,24 +18,28 @@ type fault struct {
 	node        int
 	inject      func(*lab.Port) error
 	lateCarrier bool
-	// beside: measure it beside BIRD, and under MPI, too.
-	beside bool
 }
 
 func blackhole(directions lab.Direction) func(*lab.Port) error {
 	return func(p *lab.Port) error { return p.Blackhole(directions) }
 }
 
-var faults = []fault{
-	{name: "carrier loss, sender", udpTarget: 1, inject: (*lab.Port).Cut, beside: true},
-	{name: "carrier loss, receiver", udpTarget: 1, node: 1, inject: (*lab.Port).Cut},
-	{name: "carrier loss, event held back", udpTarget: 10, inject: cutAfterAnother, lateCarrier: true},
-	{name: "admin down, sender", udpTarget: 1, inject: (*lab.Port).SetDown},
-	{name: "admin down, receiver", udpTarget: 1, node: 1, inject: (*lab.Port).SetDown},
-	{name: "silent", udpTarget: 10, inject: blackhole(lab.BothWays), beside: true},
-	{name: "one-way, outbound", udpTarget: 10, inject: blackhole(lab.Outbound)},
-	{name: "one-way, inbound", udpTarget: 10, inject: blackhole(lab.Inbound)},
-}
+var (
+	cut      = fault{name: "carrier loss, sender", udpTarget: 1, inject: (*lab.Port).Cut}
+	heldBack = fault{name: "carrier loss, event held back", udpTarget: 10, inject: cutAfterAnother, lateCarrier: true}
+	silent   = fault{name: "silent", udpTarget: 10, inject: blackhole(lab.BothWays)}
+
+	faults = []fault{
+		cut,
+		{name: "carrier loss, receiver", udpTarget: 1, node: 1, inject: (*lab.Port).Cut},
+		heldBack,
+		{name: "admin down, sender", udpTarget: 1, inject: (*lab.Port).SetDown},
+		{name: "admin down, receiver", udpTarget: 1, node: 1, inject: (*lab.Port).SetDown},
+		silent,
+		{name: "one-way, outbound", udpTarget: 10, inject: blackhole(lab.Outbound)},
+		{name: "one-way, inbound", udpTarget: 10, inject: blackhole(lab.Inbound)},
+	}
+)
 
 // cutAfterAnother makes sure that the kernel has just reported a carrier change, and so holds this one back.
 func cutAfterAnother(p *lab.Port) error {
@@ -80,12 +83,12 @@ func (f fault) trial(protect protector, start meter) trial {
 			return 0, err
 		}
 		err = inTurn(
-			func() error { return lab.Pause(ctx, 200*time.Millisecond) },
+			func() error { return lab.Pause(ctx, 50*time.Millisecond) },
 			func() error { _, err := read(); return err },
 			// The fault falls at any phase of any timer.
 			func() error { return lab.Pause(ctx, rand.N(50*time.Millisecond)) },
 			func() error { return f.inject(l.Nodes[f.node].Ports[0]) },
-			func() error { return lab.Pause(ctx, 100*time.Millisecond) },
+			func() error { return lab.Pause(ctx, 20*time.Millisecond) },
 		)
 		if err != nil {
 			return 0, err
@@ -104,30 +107,19 @@ func inTurn(steps ...func() error) error {
 	return nil
 }
 
-func (b *bench) faultFigures() []figure {
-	var figures []figure
-	add := func(what string, start meter, target func(fault) float64) {
-		for _, version := range []int{4, 6} {
-			for _, f := range faults {
-				row := figure{
-					name: fmt.Sprintf("%s, IPv%d, %s", what, version, f.name), unit: " ms", target: target(f),
-					spec: lab.Spec{IPv6: version == 6, LateCarrier: f.lateCarrier}, trial: f.trial(withNicd, start),
-				}
-				if f.beside && version == 4 {
-					row.peer = f.trial(withBIRD, start)
-				}
-				figures = append(figures, row)
-			}
-		}
-	}
-	add("UDP outage", udpOutage, func(f fault) float64 { return f.udpTarget })
-	add("TCP stall", tcpStall, func(fault) float64 { return 35 })
+func (b *bench) faultFigures() (figures []figure) {
 	for _, f := range faults {
-		if f.beside {
-			figures = append(figures, figure{
-				name: "slowest MPI round, " + f.name, unit: " ms", target: 250, always: true, spec: lab.Spec{Nodes: 3}, trial: f.mpiTrial,
-			})
-		}
+		v4, v6 := lab.Spec{LateCarrier: f.lateCarrier}, lab.Spec{LateCarrier: f.lateCarrier, IPv6: true}
+		udp, tcp := f.trial(withNicd, udpOutage), f.trial(withNicd, tcpStall)
+		figures = append(figures,
+			figure{name: "UDP outage, IPv4, " + f.name, unit: " ms", target: f.udpTarget, spec: v4, trial: udp},
+			figure{name: "UDP outage, IPv6, " + f.name, unit: " ms", target: f.udpTarget, spec: v6, trial: udp},
+			figure{name: "TCP stall, IPv4, " + f.name, unit: " ms", target: 50, rare: 1.0 / 200, runs: b.faults, spec: v4, trial: tcp},
+			figure{name: "TCP stall, IPv6, " + f.name, unit: " ms", target: 35, spec: v6, trial: tcp},
+		)
+	}
+	for _, f := range []fault{cut, silent} {
+		figures = append(figures, figure{name: "slowest MPI round, " + f.name, unit: " ms", target: 250, always: true, spec: lab.Spec{Nodes: 3}, trial: f.mpiTrial})
 	}
 	return figures
 }

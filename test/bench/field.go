@@ -1,13 +1,8 @@
 package main
 
 import (
-	"bytes"
 	"context"
-	"encoding/json"
 	"errors"
-	"fmt"
-	"os/exec"
-	"strings"
 	"time"
 
 	"github.com/nicd/nicd/internal/api"
@@ -60,20 +55,6 @@ func timeToLeave(share float64, longerThan int32) trial {
 	}
 }
 
-func runIn(ctx context.Context, in *lab.Namespace, line string) ([]byte, error) {
-	var output bytes.Buffer
-	words := strings.Fields(line)
-	command := exec.CommandContext(ctx, words[0], words[1:]...)
-	command.Stdout, command.Stderr = &output, &output
-	if err := in.Start(command); err != nil {
-		return nil, err
-	}
-	if err := command.Wait(); err != nil {
-		return nil, fmt.Errorf("%s: %w: %s", line, err, &output)
-	}
-	return output.Bytes(), nil
-}
-
 // makeWireLike has the router segment and checksum in software, and the nodes merge what they receive.
 func makeWireLike(ctx context.Context, l *lab.Lab) (err error) {
 	for _, node := range l.Nodes {
@@ -89,26 +70,18 @@ func makeWireLike(ctx context.Context, l *lab.Lab) (err error) {
 // detourCost takes the healthy path and the detour in turn, twice each.
 func detourCost(ctx context.Context, l *lab.Lab) (float64, error) {
 	from, to := l.Nodes[0].Ports[0], l.Nodes[1].Ports[0]
-	if err := errors.Join(makeWireLike(ctx, l), l.StartUntilClose(to.Node.Namespace, exec.Command("iperf3", "--server")), l.Protect(ctx)); err != nil {
+	if err := errors.Join(makeWireLike(ctx, l), startIperfServer(ctx, l, to), l.Protect(ctx)); err != nil {
 		return 0, err
 	}
 	var rates [2]float64
 	for round := range 4 {
 		request := []api.SwitchRequest{{Default: api.Ranks{0}}, {Backup: api.Ranks{0}}}[round%2]
 		_, switchErr := from.Node.Client().Switch(ctx, request)
-		time.Sleep(50 * time.Millisecond) // for the server to listen again
-		output, err := runIn(ctx, from.Node.Namespace, "iperf3 --json --time 1 --client "+to.Address.String())
-		var report struct {
-			End struct {
-				Received struct {
-					Rate float64 `json:"bits_per_second"`
-				} `json:"sum_received"`
-			}
-		}
-		if err := errors.Join(switchErr, err, json.Unmarshal(output, &report)); err != nil {
+		rate, err := throughput(ctx, from, to, "")
+		if err := errors.Join(switchErr, err); err != nil {
 			return 0, err
 		}
-		rates[round%2] += report.End.Received.Rate
+		rates[round%2] += rate
 	}
 	return 100 * (1 - rates[1]/rates[0]), nil
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math"
@@ -10,60 +11,93 @@ import (
 	"github.com/nicd/nicd/internal/lab"
 )
 
-const rowFormat = "%-52s %9s %9s %9s %9s %-6s %11s\n"
-
 // noTarget marks a figure that is only reported.
 var noTarget = math.Inf(1)
 
 // A trial takes one measurement in a fresh lab.
 type trial func(context.Context, *lab.Lab) (float64, error)
 
+// A survey takes several in one, for a lab that is costly to build. It gives one for each row of its figure.
+type survey func(context.Context, *lab.Lab) ([]float64, error)
+
 // A figure is a row of the results.
 type figure struct {
 	name, unit string
-	// target bounds the median or, if it is zero or always is set, every trial.
-	target float64
-	always bool
-	spec   lab.Spec
-	trial  trial
-	// peer, if set, is the same trial with BIRD in nicd's place, or with what the name gives in brackets. The two alternate.
-	peer trial
-	// once is for a trial that is long by itself.
-	once bool
+	// target bounds the median or, if it is zero or always is set, every trial. With floor it is a lower bound.
+	target        float64
+	always, floor bool
+	// rare is the share of trials that may be over the target, whatever the median.
+	rare float64
+	// interval asks for the confidence interval of the mean.
+	interval bool
+
+	spec  lab.Spec
+	trial trial
+	// rivals take their trials in turn with nicd's.
+	rivals []rival
+	// A figure with a survey has no result of its own, but these rows.
+	survey survey
+	rows   []figure
+
+	// runs is the number of trials, if it is not the common one.
+	runs int
+	// Figures of the same group run at the same time.
+	group string
+	// panel names the part of the chart that shows the figure.
+	panel string
 }
 
-func (b *bench) measure(ctx context.Context, f figure) (met bool, err error) {
-	var ours, theirs []float64
-	for run := 0; run < b.runs && (run == 0 || !f.once); run++ {
-		if ours, err = b.try(ctx, f.spec, f.trial, ours); err != nil {
-			return false, err
-		}
-		if theirs, err = b.try(ctx, f.spec, f.peer, theirs); err != nil {
-			return false, fmt.Errorf("its peer: %w", err)
-		}
-	}
-
-	show := func(value float64) string {
-		if math.IsInf(value, 1) || math.IsNaN(value) {
-			return "-"
-		}
-		return fmt.Sprintf("%.4g%s", value, f.unit)
-	}
-	met = slices.Max(ours) <= f.target || median(ours) <= f.target && f.target > 0 && !f.always
-	verdict := ""
-	if !met {
-		verdict = "MISSED"
-	}
-	over := len(slices.DeleteFunc(slices.Clone(ours), func(value float64) bool { return value <= f.target }))
-	fmt.Printf(rowFormat, f.name, show(median(ours)), show(slices.Max(ours)), show(f.target), fmt.Sprintf("%d of %d", over, len(ours)), verdict, show(median(theirs)))
-	return met, nil
+// A rival does the same trial in another way.
+type rival struct {
+	name  string
+	spec  lab.Spec
+	trial trial
+	// share is the most that nicd's median may be of the rival's, or zero for no target.
+	share float64
 }
 
-func (b *bench) try(ctx context.Context, spec lab.Spec, t trial, results []float64) ([]float64, error) {
-	if t == nil {
-		return results, nil
+// A result is a figure's trials, and those of each rival.
+type result struct {
+	figure
+	ours   series
+	theirs []series
+}
+
+func (b *bench) measure(ctx context.Context, f figure) ([]result, error) {
+	if f.survey == nil {
+		f.survey, f.rows = f.trial.survey, []figure{f}
 	}
-	spec.Binary, spec.Nodes, spec.Rails = b.binary, max(spec.Nodes, 2), 2
+	var results []result
+	for _, row := range f.rows {
+		results = append(results, result{figure: row, theirs: make([]series, len(row.rivals))})
+	}
+	runs := cmp.Or(f.runs, b.runs)
+	for run := range runs {
+		b.progress.show("%s, trial %d of %d", f.name, run+1, runs)
+		values, err := b.try(ctx, f.spec, f.survey)
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", f.name, err)
+		}
+		for i, value := range values {
+			results[i].ours = append(results[i].ours, value)
+		}
+		for i, r := range f.rivals {
+			if values, err = b.try(ctx, r.spec, r.trial.survey); err != nil {
+				return nil, fmt.Errorf("%s: %s: %w", f.name, r.name, err)
+			}
+			results[0].theirs[i] = append(results[0].theirs[i], values...)
+		}
+	}
+	return results, nil
+}
+
+func (t trial) survey(ctx context.Context, l *lab.Lab) ([]float64, error) {
+	value, err := t(ctx, l)
+	return []float64{value}, err
+}
+
+func (b *bench) try(ctx context.Context, spec lab.Spec, take survey) ([]float64, error) {
+	spec.Binary, spec.Nodes, spec.Rails = b.binary, max(spec.Nodes, 2), max(spec.Rails, 2)
 	l, err := lab.New(spec)
 	if err != nil {
 		return nil, err
@@ -71,16 +105,37 @@ func (b *bench) try(ctx context.Context, spec lab.Spec, t trial, results []float
 	defer l.Close()
 	ctx, cancel := context.WithTimeout(ctx, trialTimeout+b.steady)
 	defer cancel()
-	result, err := t(ctx, l)
-	return append(results, result), err
+	return take(ctx, l)
 }
 
-func median(values []float64) float64 {
-	if len(values) == 0 {
-		return math.NaN()
+// A series is the values of some trials.
+type series []float64
+
+func (s series) median() float64 { return (s.percentile(50) - s.negated().percentile(50)) / 2 }
+
+// percentile is by the nearest rank.
+func (s series) percentile(p float64) float64 {
+	return slices.Sorted(slices.Values(s))[int(math.Ceil(p/100*float64(len(s))))-1]
+}
+
+func (s series) negated() (negated series) {
+	for _, value := range s {
+		negated = append(negated, -value)
 	}
-	sorted := slices.Sorted(slices.Values(values))
-	return (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2
+	return negated
+}
+
+// meanAndMargin gives the 95% confidence interval of the mean, by Student's t in an approximation that is good to 2% from 5 values.
+func (s series) meanAndMargin() (mean, margin float64) {
+	n, squares := float64(len(s)), 0.0
+	for _, value := range s {
+		mean += value / n
+	}
+	for _, value := range s {
+		squares += (value - mean) * (value - mean)
+	}
+	t := 1.96 + 2.4/(n-1) + 3.2/(n-1)/(n-1)
+	return mean, t * math.Sqrt(squares/(n-1)/n)
 }
 
 func milliseconds(d time.Duration) float64 { return d.Seconds() * 1000 }

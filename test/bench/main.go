@@ -1,4 +1,4 @@
-// Command bench measures nicd at its default settings against its targets. It needs root.
+// Command bench measures nicd beside BIRD and MPTCP, and against its targets. It needs root.
 // docs/performance.md gives the method. It exits with 1 if a target is missed.
 package main
 
@@ -14,6 +14,8 @@ import (
 	"syscall"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/nicd/nicd/internal/lab"
 )
 
@@ -21,32 +23,43 @@ import (
 const trialTimeout = 3 * time.Minute
 
 type bench struct {
-	binary string
-	runs   int
+	binary       string
+	runs, faults int
 	// steady is how long the trials that look for false moves last.
-	steady time.Duration
+	steady   time.Duration
+	progress progress
 }
 
 func main() {
 	var b bench
 	flag.IntVar(&b.runs, "runs", 15, "trials for each figure")
-	flag.DurationVar(&b.steady, "steady", time.Minute, "length of the CPU stress trial")
+	flag.IntVar(&b.faults, "faults", 200, "faults of each kind in the search for long TCP stalls")
+	flag.DurationVar(&b.steady, "steady", 10*time.Minute, "length of each search for false moves")
 	only := flag.String("only", "", "run only the figures whose names match this regular expression")
+	chart := flag.String("chart", "", "where to draw the race, as SVG")
 	flag.Parse()
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	err := b.run(ctx, *only)
+	err := b.run(ctx, *only, *chart)
 	stop()
 	if err != nil {
+		b.progress.clear()
 		fmt.Fprintln(os.Stderr, "bench:", err)
 		os.Exit(1)
 	}
 }
 
-func (b *bench) run(ctx context.Context, only string) error {
+func (b *bench) run(ctx context.Context, only, chart string) error {
 	wanted, err := regexp.Compile(only)
 	if err != nil {
 		return err
+	}
+	figures := slices.Concat(raceFigures(), b.faultFigures(), costFigures(), b.scaleFigures(), restartFigures(), switchFigures(), channelFigures(), fieldFigures(), b.steadyFigures())
+	if figures = slices.DeleteFunc(figures, func(f figure) bool { return !wanted.MatchString(f.name) }); len(figures) == 0 {
+		return fmt.Errorf("no figure's name matches %q", only)
+	}
+	if min(b.runs, b.faults) < 1 || b.steady < time.Second {
+		return errors.New("-runs and -faults must be at least 1, and -steady at least 1s")
 	}
 	dir, err := os.MkdirTemp("", "nicd-bench-")
 	if err != nil {
@@ -57,19 +70,41 @@ func (b *bench) run(ctx context.Context, only string) error {
 		return err
 	}
 
-	fmt.Printf(rowFormat, "", "median", "worst", "target", "over it", "", "peer median")
-	var missed error
-	for _, f := range slices.Concat(b.faultFigures(), b.steadyFigures(), switchFigures(), channelFigures(), fieldFigures()) {
-		if !wanted.MatchString(f.name) {
-			continue
-		}
-		met, err := b.measure(ctx, f)
-		if err != nil {
-			return fmt.Errorf("%s: %w", f.name, err)
-		}
-		if !met {
-			missed = errors.New("a target was missed")
-		}
+	results, met, err := b.measureAll(ctx, figures)
+	if chart != "" && err == nil {
+		err = writeChart(chart, results)
 	}
-	return missed
+	if err == nil && !met {
+		return errors.New("a target was missed")
+	}
+	return err
+}
+
+// measureAll prints each result as it comes.
+func (b *bench) measureAll(ctx context.Context, figures []figure) (all []result, met bool, _ error) {
+	printHeading()
+	b.progress.began, b.progress.total, met = time.Now(), len(figures), true
+	for len(figures) > 0 {
+		count := 1
+		for count < len(figures) && figures[0].group != "" && figures[count].group == figures[0].group {
+			count++
+		}
+		results := make([][]result, count)
+		tasks, ctx := errgroup.WithContext(ctx)
+		for i, f := range figures[:count] {
+			tasks.Go(func() (err error) {
+				results[i], err = b.measure(ctx, f)
+				return err
+			})
+		}
+		if err := tasks.Wait(); err != nil {
+			return nil, false, err
+		}
+		b.progress.clear()
+		for _, r := range slices.Concat(results...) {
+			all, met = append(all, r), r.print() && met
+		}
+		figures, b.progress.done = figures[count:], b.progress.done+count
+	}
+	return all, met, nil
 }

@@ -4,142 +4,154 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"os/exec"
 	"syscall"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/nicd/nicd/internal/lab"
 )
 
+// A load starts traffic on a healthy path. It returns a check that the traffic did what it was meant to, or nil.
+type load func(ctx context.Context, l *lab.Lab, from, to *lab.Port) (check func() error, err error)
+
+// steadyFigures look for false moves. Those of a group share the machine, which only adds to the noise that they must bear.
 func (b *bench) steadyFigures() []figure {
-	return []figure{
-		{name: "two new daemons protected after", unit: " ms", target: 1000, trial: startUp},
-		{name: "lost as nicd first starts", trial: lostAtFirstStart, target: noTarget},
-		{name: "lost in a failback", trial: lostOnBackup(failBack)},
-		{name: "lost in kills and restarts on a backup", trial: lostOnBackup(restartBoth)},
-		{name: "moves under stress-ng --cpu 8", once: true, trial: movesDuring(b.stressCPU)},
-		{name: "moves with each daemon stopped for 3 s", once: true, trial: movesDuring(stopInTurn)},
-		{name: "daemon's CPU, idle", unit: "%", once: true, target: noTarget, trial: cpuUse(nil)},
-		{name: "daemon's CPU, echoed UDP", unit: "%", once: true, target: noTarget, trial: cpuUse(&lab.UDPOptions{Interval: udpInterval})},
-		{name: "daemon's CPU, one-way UDP", unit: "%", once: true, target: noTarget, trial: cpuUse(&lab.UDPOptions{Interval: udpInterval, OneWay: true})},
+	row := func(group, name string, spec lab.Spec, start load) figure {
+		return figure{name: "false moves, " + name, runs: 1, group: group, spec: spec, trial: b.movesUnder(start)}
 	}
+	figures := []figure{
+		row("CPU", "CPU stress", lab.Spec{}, stressCPU),
+		row("CPU", "CPU stress, silence 1 ms", lab.Spec{Settings: oneMillisecond}, mixedTraffic),
+	}
+	for _, peer := range []bird{{interval: time.Millisecond}, {interval: 10 * time.Millisecond}} {
+		figures = append(figures, figure{name: "false moves, CPU stress, " + peer.String(), target: noTarget, runs: 1, group: "CPU", trial: peer.movesWithin(b.steady)})
+	}
+	return append(figures,
+		row("traffic", "a saturated link", lab.Spec{}, saturate),
+		row("traffic", "bursts in a 5 ms queue", lab.Spec{Nodes: 3}, fillQueue(false)),
+		row("traffic", "bursts in a 5 ms queue, one-way UDP", lab.Spec{Nodes: 3}, fillQueue(true)),
+		row("traffic", "one-way UDP", lab.Spec{}, stream(lab.UDPOptions{Interval: time.Millisecond, OneWay: true})),
+		row("traffic", "an application that pauses", lab.Spec{}, pausingApplication),
+	)
 }
 
-func startUp(ctx context.Context, l *lab.Lab) (float64, error) {
-	began := time.Now()
-	err := l.Protect(ctx)
-	return milliseconds(time.Since(began)), err
-}
-
-// lostDuring counts the datagrams that an echoed stream loses while something is done.
-func lostDuring(ctx context.Context, l *lab.Lab, action func(context.Context, *lab.Lab) error) (float64, error) {
-	read, err := udpOutage(ctx, l, l.Nodes[0].Ports[0], l.Nodes[1].Ports[0])
-	if err != nil {
-		return 0, err
-	}
-	if _, err := read(); err != nil {
-		return 0, err
-	}
-	if err := action(ctx, l); err != nil {
-		return 0, err
-	}
-	outage, err := read()
-	return float64(outage / udpInterval), err
-}
-
-func lostAtFirstStart(ctx context.Context, l *lab.Lab) (float64, error) {
-	return lostDuring(ctx, l, func(ctx context.Context, l *lab.Lab) error { return l.Protect(ctx) })
-}
-
-func lostOnBackup(action func(context.Context, *lab.Lab) error) trial {
+// movesUnder counts the moves of the first two nodes, which are the only ones with a daemon.
+func (b *bench) movesUnder(start load) trial {
 	return func(ctx context.Context, l *lab.Lab) (float64, error) {
-		if err := errors.Join(l.Protect(ctx), l.Nodes[0].Ports[0].Cut()); err != nil {
+		all := l.Nodes
+		l.Nodes = all[:2]
+		err := l.WriteConfig(l.Config())
+		from, to, protectErr := withNicd(ctx, l)
+		l.Nodes = all
+		if err := errors.Join(err, protectErr); err != nil {
 			return 0, err
 		}
-		return lostDuring(ctx, l, action)
-	}
-}
-
-func failBack(ctx context.Context, l *lab.Lab) error {
-	return errors.Join(l.Nodes[0].Ports[0].Plug(), l.AwaitHome(ctx))
-}
-
-func restartBoth(ctx context.Context, l *lab.Lab) error {
-	for _, node := range append(l.Nodes, l.Nodes...) {
-		node.Kill()
-		if err := errors.Join(node.StartDaemon(), lab.Pause(ctx, 300*time.Millisecond)); err != nil {
-			return err
+		check, err := start(ctx, l, from, to)
+		if err == nil {
+			err = lab.Pause(ctx, b.steady)
 		}
+		if err == nil && check != nil {
+			err = check()
+		}
+		moves, movesErr := countMoves(ctx, all[:2])
+		return moves, errors.Join(err, movesErr)
 	}
-	return nil
 }
 
-// movesDuring counts both nodes' moves while TCP, echoed UDP and one-way UDP flow.
-func movesDuring(action func(context.Context, *lab.Lab) error) trial {
-	return func(ctx context.Context, l *lab.Lab) (float64, error) {
-		from, to, err := withNicd(ctx, l)
+func countMoves(ctx context.Context, nodes []*lab.Node) (moves float64, _ error) {
+	for _, node := range nodes {
+		status, err := node.Client().Status(ctx)
 		if err != nil {
 			return 0, err
 		}
-		_, echoedErr := l.StartUDP(from, to, lab.UDPOptions{Interval: udpInterval})
-		_, oneWayErr := l.StartUDP(to.Node.Ports[1], from.Node.Ports[1], lab.UDPOptions{Interval: time.Millisecond, OneWay: true})
-		_, tcpErr := l.StartTCP(ctx, from.Node, to, time.Millisecond)
-		if err := errors.Join(echoedErr, oneWayErr, tcpErr, action(ctx, l)); err != nil {
-			return 0, err
+		if moves += float64(status.Moves); status.Moves > 0 {
+			fmt.Printf("log of %s:\n%.2000s\n", node.Name, node.Log())
 		}
-		moves := 0
-		for _, node := range l.Nodes {
-			status, err := node.Client().Status(ctx)
-			if err != nil {
-				return 0, err
-			}
-			moves += status.Moves
-		}
-		return float64(moves), nil
+	}
+	return moves, nil
+}
+
+func stream(options lab.UDPOptions) load {
+	return func(_ context.Context, l *lab.Lab, from, to *lab.Port) (func() error, error) {
+		_, err := l.StartUDP(from, to, options)
+		return nil, err
 	}
 }
 
-func (b *bench) stressCPU(ctx context.Context, l *lab.Lab) error {
-	stress := exec.CommandContext(ctx, "stress-ng", "--cpu", "8", "--timeout", fmt.Sprintf("%.0f", b.steady.Seconds()))
+// mixedTraffic is TCP and echoed UDP on one rail, and one-way UDP on the other.
+func mixedTraffic(ctx context.Context, l *lab.Lab, from, to *lab.Port) (func() error, error) {
+	_, echoedErr := l.StartUDP(from, to, lab.UDPOptions{Interval: udpInterval})
+	_, oneWayErr := l.StartUDP(to.Node.Ports[1], from.Node.Ports[1], lab.UDPOptions{Interval: time.Millisecond, OneWay: true})
+	_, tcpErr := l.StartTCP(ctx, from.Node, to, time.Millisecond)
+	return nil, errors.Join(echoedErr, oneWayErr, tcpErr)
+}
+
+func stressCPU(ctx context.Context, l *lab.Lab, from, to *lab.Port) (func() error, error) {
+	stress := exec.Command("stress-ng", "--cpu", "8", "--timeout", "0")
 	stress.Dir = l.Dir
-	return stress.Run()
+	_, err := mixedTraffic(ctx, l, from, to)
+	return nil, errors.Join(err, l.StartUntilClose(l.Fabric, stress))
 }
 
-func stopInTurn(ctx context.Context, l *lab.Lab) error {
-	for _, node := range l.Nodes {
-		daemon := node.Process()
-		if err := errors.Join(daemon.Signal(syscall.SIGSTOP), lab.Pause(ctx, 3*time.Second), daemon.Signal(syscall.SIGCONT), lab.Pause(ctx, time.Second)); err != nil {
-			return err
+// overflows checks that a stream has lost datagrams to a full queue.
+func overflows(ctx context.Context, flood *lab.UDPStream) func() error {
+	return func() error {
+		report, err := flood.Report(ctx)
+		if err == nil && report.Lost == 0 {
+			return errors.New("the queue never overflowed")
 		}
-	}
-	return nil
-}
-
-// cpuUse measures the sender's daemon, as a share of one core.
-func cpuUse(traffic *lab.UDPOptions) trial {
-	const period = 10 * time.Second
-	return func(ctx context.Context, l *lab.Lab) (float64, error) {
-		from, to, err := withNicd(ctx, l)
-		if err == nil && traffic != nil {
-			_, err = l.StartUDP(from, to, *traffic)
-		}
-		if err != nil {
-			return 0, err
-		}
-		before, beforeErr := cpuTime(from.Node.Process())
-		pauseErr := lab.Pause(ctx, period)
-		after, afterErr := cpuTime(from.Node.Process())
-		return 100 * float64(after-before) / float64(period), errors.Join(beforeErr, pauseErr, afterErr)
+		return err
 	}
 }
 
-// cpuTime reads a process's CPU clock, which unlike /proc is exact.
-func cpuTime(process *os.Process) (time.Duration, error) {
-	const schedulerClock = 2
-	var used unix.Timespec
-	err := unix.ClockGettime(int32(^process.Pid<<3|schedulerClock), &used)
-	return time.Duration(used.Nano()), err
+// saturate offers a 50 Mbit/s switch port with a 50 ms queue more than it can carry, by UDP and by TCP both ways.
+func saturate(ctx context.Context, l *lab.Lab, from, to *lab.Port) (func() error, error) {
+	for _, port := range []*lab.Port{from, to} {
+		if err := runAll(ctx, l.Fabric, "tc qdisc add dev "+port.SwitchPort()+" root tbf rate 50mbit burst 16k latency 50ms"); err != nil {
+			return nil, err
+		}
+	}
+	if err := startIperfServer(ctx, l, to); err != nil {
+		return nil, err
+	}
+	flood, err := l.StartUDP(from, to, lab.UDPOptions{Interval: 300 * time.Microsecond, Size: 1400, OneWay: true})
+	client := exec.Command("iperf3", "--client", to.Address.String(), "--time", "0", "--parallel", "4", "--bidir")
+	return overflows(ctx, flood), errors.Join(err, l.StartUntilClose(from.Node.Namespace, client))
+}
+
+// fillQueue has a third node overflow the receiver's switch port, which holds 5 ms at 100 Mbit/s,
+// with rests between that are long enough for the daemons to forget.
+func fillQueue(oneWay bool) load {
+	return func(ctx context.Context, l *lab.Lab, from, to *lab.Port) (func() error, error) {
+		if err := runAll(ctx, l.Fabric, "tc qdisc add dev "+to.SwitchPort()+" root tbf rate 100mbit burst 8k limit 62500"); err != nil {
+			return nil, err
+		}
+		_, err := l.StartUDP(from, to, lab.UDPOptions{Interval: time.Millisecond, OneWay: oneWay})
+		flood, floodErr := l.StartUDP(l.Nodes[2].Ports[0], to, lab.UDPOptions{Interval: 20 * time.Microsecond, Size: 1400, OneWay: true, Burst: 2000, Rest: 3 * time.Second})
+		return overflows(ctx, flood), errors.Join(err, floodErr)
+	}
+}
+
+// pausingApplication has a TCP sender meet a receiver that is stopped half the time, and UDP that comes in fits.
+func pausingApplication(ctx context.Context, l *lab.Lab, from, to *lab.Port) (func() error, error) {
+	const script = `iperf3 --server --bind "$0" >/dev/null & while sleep 0.7; do kill -STOP $!; sleep 0.7; kill -CONT $!; done`
+	if err := errors.Join(l.StartUntilClose(to.Node.Namespace, exec.Command("sh", "-c", script, to.Address.String())), lab.Pause(ctx, 300*time.Millisecond)); err != nil {
+		return nil, err
+	}
+	client := exec.Command("iperf3", "--client", to.Address.String(), "--time", "0", "--bitrate", "100M")
+	_, err := l.StartUDP(from, to, lab.UDPOptions{Interval: time.Millisecond, Burst: 100, Rest: 400 * time.Millisecond})
+	return nil, errors.Join(err, l.StartUntilClose(from.Node.Namespace, client))
+}
+
+func movesWhileStopped(ctx context.Context, l *lab.Lab) (float64, error) {
+	from, to, err := withNicd(ctx, l)
+	if err == nil {
+		_, err = mixedTraffic(ctx, l, from, to)
+	}
+	for i := 0; i < len(l.Nodes) && err == nil; i++ {
+		daemon := l.Nodes[i].Process()
+		err = errors.Join(daemon.Signal(syscall.SIGSTOP), lab.Pause(ctx, 3*time.Second), daemon.Signal(syscall.SIGCONT), lab.Pause(ctx, time.Second))
+	}
+	moves, movesErr := countMoves(ctx, l.Nodes)
+	return moves, errors.Join(err, movesErr)
 }

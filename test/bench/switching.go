@@ -40,12 +40,12 @@ func sampled(count int, take sample) trial {
 			return 0, err
 		}
 		defer channel.Close()
-		values := make([]float64, count)
+		values := make(series, count)
 		for i := 0; i < count && err == nil; i++ {
 			time.Sleep(idleGap)
 			values[i], err = take(ctx, l, channel)
 		}
-		return median(values), err
+		return values.median(), err
 	}
 }
 

@@ -13,68 +13,54 @@ import (
 )
 
 const (
-	// A loop that is this late has been stopped or starved, and an operator should know.
+	// A turn that is this late has been stopped or starved, and an operator should know.
 	stallAfter = time.Second
 	// The routes of a move wait this long if a runtime has to hear of it. No packet waits
 	// for them, and writing them at real-time priority would keep the runtime off a core.
 	runtimesFirst = 500 * time.Microsecond
 )
 
-type inputs struct {
-	ports    chan []linkstate.Port
-	alarms   chan bpf.Alarm
-	arrivals chan transport.Arrival
-	ticks    chan struct{}
-}
-
-func newInputs() inputs {
-	return inputs{make(chan []linkstate.Port), make(chan bpf.Alarm), make(chan transport.Arrival), make(chan struct{})}
-}
-
-// sender drops nothing: while the loop is busy, events wait in the kernel's own queues.
-func sender[T any](ctx context.Context, c chan<- T) func(T) {
-	return func(value T) {
-		select {
-		case c <- value:
-		case <-ctx.Done():
-		}
+// turn gives the engine and the board to one event, and then does all that follows from it. Nothing that it calls can block.
+// It runs on the goroutine that saw the event, since waking another would cost more than the work.
+// Once the instance has stopped, it does nothing and reports false.
+func (in *instance) turn(event func()) bool {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	if in.stopped {
+		return false
 	}
+	if late := time.Since(in.due); !in.due.IsZero() && late > stallAfter {
+		in.announcef(api.EventStalled, "the daemon did not run for %v; that is no fault of any link", late.Round(100*time.Millisecond))
+	}
+	event()
+	for in.step(); in.runBoard(); {
+		in.step()
+	}
+	in.due = schedule.Earliest(in.routesDue, schedule.Earliest(in.engine.Due(), in.board.Due()))
+	in.timer.set(in.due)
+	if now := time.Now(); in.due.Before(now) { // a backlog is no stall
+		in.due = now
+	}
+	return true
 }
 
-// loop is the only goroutine that touches the engine and the board. Nothing that it calls can block.
-func (in *instance) loop(ctx context.Context, from inputs) error {
+// inTurn drops nothing: while a handler waits for its turn, events wait in the kernel's own queues.
+func inTurn[T any](in *instance, handle func(T)) func(T) {
+	return func(event T) { in.turn(func() { handle(event) }) }
+}
+
+// attend takes the turns that are in no hurry.
+func (in *instance) attend(ctx context.Context) error {
 	for {
-		for in.step(); in.runBoard(); {
-			in.step()
-		}
-		due := schedule.Earliest(in.routesDue, schedule.Earliest(in.engine.Due(), in.board.Due()))
-		if err := in.timer.set(due); err != nil {
-			return err
-		}
 		select {
 		case <-ctx.Done():
 			return nil
-		case ports := <-from.ports:
-			in.bind(ports)
-			in.engine.SetPorts(time.Now(), ports)
-			in.steerer.SetPorts(ports)
-		case alarm := <-from.alarms:
-			in.handleAlarm(alarm)
-		case arrival := <-from.arrivals:
-			in.handleArrival(arrival)
 		case <-in.routesChanged:
-			in.takeRoutes()
-		case <-from.ticks:
-			in.timer.expired()
+			in.turn(in.takeRoutes)
 		case query := <-in.queries:
-			query(in)
-		case errand := <-in.errands:
-			in.board.Do(errand)
+			in.turn(func() { query(in) })
 		case <-in.notifier.watchdog:
-			in.notifier.alive()
-		}
-		if late := time.Since(due); !due.IsZero() && late > stallAfter {
-			in.announcef(api.EventStalled, "the daemon did not run for %v; that is no fault of any link", late.Round(100*time.Millisecond))
+			in.turn(in.notifier.alive)
 		}
 	}
 }
@@ -106,6 +92,12 @@ func (in *instance) route() {
 		in.steerer.SetCourse(s.Link, s.Course)
 	}
 	in.unrouted, in.routesDue = nil, time.Time{}
+}
+
+func (in *instance) handlePorts(ports []linkstate.Port) {
+	in.bind(ports)
+	in.engine.SetPorts(time.Now(), ports)
+	in.steerer.SetPorts(ports)
 }
 
 func (in *instance) handleAlarm(alarm bpf.Alarm) {

@@ -1,0 +1,55 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/nicd/nicd/internal/lab"
+)
+
+const oneMillisecond = "[detect]\nsilence = \"1ms\"\n"
+
+// raceFigures set nicd beside what users would pick instead.
+func raceFigures() []figure {
+	quick, steady := bird{interval: time.Millisecond}, bird{interval: 10 * time.Millisecond}
+	quickRTO, steadyRTO := bird{time.Millisecond, true}, bird{10 * time.Millisecond, true}
+	eager, late := lab.Spec{Settings: oneMillisecond}, lab.Spec{LateCarrier: true}
+	race := func(name, panel string, f fault, start meter, spec lab.Spec, rivals ...rival) figure {
+		return figure{name: "race, " + name, unit: " ms", target: noTarget, panel: panel, spec: spec, trial: f.trial(withNicd, start), rivals: rivals}
+	}
+	against := func(b bird, f fault, start meter, share float64) rival {
+		return rival{name: b.String(), trial: f.trial(b.protect, start), share: share}
+	}
+	mptcp := func(f fault) rival {
+		return rival{name: "MPTCP, tuned", spec: lab.Spec{Multipath: true}, trial: f.trial(withMPTCP, tcpStall), share: 1}
+	}
+	const udpSilent, udpCut, tcpSilent = "UDP outage when a path goes silent", "UDP outage when a cable is pulled", "Longest TCP stall when a path goes silent"
+	return []figure{
+		race("UDP outage, silent", udpSilent, silent, udpOutage, lab.Spec{}, against(steady, silent, udpOutage, 1.0/3)),
+		race("UDP outage, silent, silence 1 ms", udpSilent, silent, udpOutage, eager, against(quick, silent, udpOutage, 0.75)),
+		race("UDP outage, carrier loss", udpCut, cut, udpOutage, lab.Spec{}, against(quick, cut, udpOutage, 1.0/3), against(steady, cut, udpOutage, 0)),
+		race("UDP outage, carrier event held back", "", heldBack, udpOutage, late, rival{name: "nicd, silent", trial: silent.trial(withNicd, udpOutage), share: 1}),
+		race("TCP stall, silent", tcpSilent, silent, tcpStall, lab.Spec{},
+			against(steadyRTO, silent, tcpStall, 0.6), against(steady, silent, tcpStall, 0), mptcp(silent)),
+		race("TCP stall, silent, silence 1 ms", tcpSilent, silent, tcpStall, eager, against(quickRTO, silent, tcpStall, 0), against(quick, silent, tcpStall, 0)),
+		race("TCP stall, carrier loss", "", cut, tcpStall, lab.Spec{}, against(steadyRTO, cut, tcpStall, 0.6), mptcp(cut)),
+	}
+}
+
+// withMPTCP opens a backup subflow on the second rail ahead of time. A subflow is given up
+// after one timeout, and those come after 5 ms, as they do with nicd.
+func withMPTCP(ctx context.Context, l *lab.Lab) (from, to *lab.Port, err error) {
+	for i, node := range l.Nodes {
+		lines := []string{"ip mptcp limits set subflows 2 add_addr_accepted 2"}
+		if i == 1 {
+			lines = append(lines, fmt.Sprintf("ip mptcp endpoint add %s dev eth1 signal backup", node.Ports[1].Address))
+		}
+		for rail, far := range l.Nodes[1-i].Ports {
+			lines = append(lines, fmt.Sprintf("ip route add %s dev eth%d rto_min lock 5ms", far.Address, rail))
+		}
+		err = errors.Join(err, node.Sysctl("mptcp/stale_loss_cnt", "1"), runAll(ctx, node.Namespace, lines...))
+	}
+	return l.Nodes[0].Ports[0], l.Nodes[1].Ports[0], err
+}

@@ -1,0 +1,106 @@
+package crowd
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/nicd/nicd/internal/lab"
+)
+
+const (
+	trafficPort = 9
+	// The sender takes the links in turn, in bursts of this many datagrams with a pause between.
+	burst, burstPause = 20, 200 * time.Microsecond
+)
+
+// Traffic is numbered datagrams on every link of the daemon's first port. None is answered.
+type Traffic struct {
+	crowd   *Crowd
+	sent    []time.Time
+	arrived []bool
+	// devices holds, by link, the device by which its latest datagram came.
+	devices map[netip.Addr]int
+}
+
+// StartTraffic sends until the lab is closed.
+func (c *Crowd) StartTraffic() (*Traffic, error) {
+	var sink, source *net.UDPConn
+	sinkErr := c.lab.Nodes[1].Do(func() (err error) {
+		sink, err = c.listen(trafficPort)
+		return err
+	})
+	sourceErr := c.lab.Nodes[0].Do(func() (err error) {
+		source, err = net.ListenUDP("udp4", &net.UDPAddr{IP: c.view.Self.Ports[0].Address.AsSlice()})
+		return err
+	})
+	if err := errors.Join(sinkErr, sourceErr); err != nil {
+		return nil, err
+	}
+	t := &Traffic{crowd: c, devices: map[netip.Addr]int{}}
+	c.serve(sink, func(a arrival) { t.arrived[binary.BigEndian.Uint64(a.payload)], t.devices[a.to] = true, a.device })
+	var task sync.WaitGroup
+	task.Go(func() { t.send(source) })
+	c.lab.OnClose(func() {
+		source.Close()
+		task.Wait()
+	})
+	return t, lab.EnlargeBuffers(source)
+}
+
+func (t *Traffic) send(conn *net.UDPConn) {
+	c := t.crowd
+	for number := 0; ; number++ {
+		if number%burst == 0 {
+			lab.Nap(burstPause)
+		}
+		c.mu.Lock()
+		t.sent, t.arrived = append(t.sent, time.Now()), append(t.arrived, false)
+		c.mu.Unlock()
+		to := netip.AddrPortFrom(c.view.Peers[number%len(c.peers)].Ports[0].Address, trafficPort)
+		if _, err := conn.WriteToUDPAddrPort(binary.BigEndian.AppendUint64(nil, uint64(number)), to); errors.Is(err, net.ErrClosed) {
+			return
+		}
+	}
+}
+
+// AwaitAway waits until every link's datagrams come by another rail than the first, or until they all come by that one.
+func (t *Traffic) AwaitAway(ctx context.Context, away bool) error {
+	c, count := t.crowd, 0
+	err := lab.Await(ctx, func() bool {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		count = 0
+		for _, device := range t.devices {
+			if (device != c.devices[0]) == away {
+				count++
+			}
+		}
+		return count == len(c.peers)
+	})
+	if err != nil {
+		return fmt.Errorf("%d of %d links are where they should be: %w", count, len(c.peers), err)
+	}
+	return nil
+}
+
+// Outage returns how long after a time the last datagram was sent that is lost, of those that later ones have overtaken.
+func (t *Traffic) Outage(since time.Time) (outage time.Duration) {
+	t.crowd.mu.Lock()
+	defer t.crowd.mu.Unlock()
+	overtaken := 0
+	for number, arrived := range slices.Backward(t.arrived) {
+		if arrived {
+			overtaken++
+		} else if overtaken > burst {
+			return max(t.sent[number].Sub(since), 0)
+		}
+	}
+	return 0
+}
