@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/nicd/nicd/internal/cluster"
+	"github.com/nicd/nicd/internal/schedule"
 	"github.com/nicd/nicd/linkstate"
 )
 
@@ -53,6 +54,22 @@ func (e *Engine) nextVisit(now time.Time, p *peer) time.Time {
 func within(perSecond, count int, least time.Duration) time.Duration {
 	return max(least, time.Duration(count)*time.Second/time.Duration(perSecond))
 }
+
+// Letters that have gone unanswered are repeated only while the node sends fewer than this, give or take a burst.
+// Beyond that the answers are more likely queued than lost, and repeats would only lengthen the queue.
+const (
+	lettersPerSecond = 5000
+	longestDebt      = time.Second
+	letterBurst      = 10 * time.Millisecond
+)
+
+func (e *Engine) post(now time.Time, letters ...Letter) {
+	e.work.Letters = append(e.work.Letters, letters...)
+	e.posted = schedule.Earliest(latest(e.posted, now).Add(time.Duration(len(letters))*time.Second/lettersPerSecond), now.Add(longestDebt))
+}
+
+// repeatDue puts off a repeat that is due until the budget allows it.
+func (e *Engine) repeatDue(due time.Time) time.Time { return latest(due, e.posted.Add(-letterBurst)) }
 
 // backoff doubles a wait for each try, up to a limit.
 func backoff(first time.Duration, tries int, limit time.Duration) time.Duration {

@@ -21,8 +21,8 @@ const (
 type conversation struct {
 	// askDue is Forever while the peer knows all. A routine hello is then due at helloDue.
 	askDue, helloDue time.Time
-	// refuge is the path that a link last fled to, and so the one that was heard from last.
-	refuge *path
+	// fled are the links that the peer has had no notice of.
+	fled []*link
 	// urgent: the peer has not shown that it knows the latest change.
 	urgent bool
 	tries  int // since that change, or since the last reply
@@ -42,19 +42,37 @@ func (c *conversation) mention(now time.Time) { c.askDue, c.tries = now, 0 }
 
 func (c *conversation) helloBy(t time.Time) { c.askDue = schedule.Earliest(c.askDue, t) }
 
+// notify tells a peer of the links that have just fled, as briefly as can be, and by a path that one of them fled to.
+// The whole state follows.
+func (e *Engine) notify(now time.Time, p *peer) {
+	if len(p.fled) == 0 {
+		return
+	}
+	notice := e.briefState()
+	for _, l := range p.fled {
+		notice.Links = append(notice.Links, l.toWire())
+	}
+	e.post(now, Letter{Link: p.fled[0].via.id, Path: p.fled[0].via.id, Message: wire.Message{State: notice}})
+	p.fled = p.fled[:0]
+}
+
 // converse sends what is owed to a peer, and what is due.
 func (e *Engine) converse(now time.Time, p *peer) {
+	e.notify(now, p)
+	if p.tries > 0 {
+		p.askDue = e.repeatDue(p.askDue)
+	}
 	ask := !now.Before(cmp.Or(p.askDue, p.helloDue))
 	if ask || p.owesState {
 		message := wire.Message{State: e.stateFor(p, ask)}
 		for _, path := range p.couriers() {
-			e.work.Letters = append(e.work.Letters, Letter{Link: path.id, Path: path.id, Message: message})
+			e.post(now, Letter{Link: path.id, Path: path.id, Message: message})
 		}
 	}
 	if ask {
 		e.noteAsked(now, p)
 	}
-	e.work.Letters = append(e.work.Letters, p.replies...)
+	e.post(now, p.replies...)
 	p.owesState, p.replies = false, nil
 	p.wakeBy(p.askDue)
 }
@@ -76,12 +94,8 @@ func (e *Engine) noteAsked(now time.Time, p *peer) {
 }
 
 // couriers picks the paths for a message: one that is known to work, a different one each time.
-// Where none is, or news has gone unanswered, it picks all that might.
+// Where none is, a first try takes any. News that has gone unanswered takes all that might work.
 func (p *peer) couriers() []*path {
-	if refuge := p.refuge; refuge != nil && refuge.usable() && p.tries == 0 {
-		p.refuge = nil
-		return []*path{refuge}
-	}
 	var usable, sound []*path
 	for _, path := range p.paths {
 		if !path.usable() {
@@ -98,19 +112,31 @@ func (p *peer) couriers() []*path {
 	} else if p.tries > 0 && p.urgent {
 		return usable
 	}
-	if len(sound) == 0 {
+	if len(sound) == 0 && (p.tries > 0 || len(usable) == 0 || p.owesState) {
 		return usable
+	} else if len(sound) == 0 {
+		sound = usable
 	}
 	p.turn++
 	return sound[p.turn%len(sound):][:1]
 }
 
-func (e *Engine) stateFor(p *peer, wantsReply bool) *wire.State {
-	state := &wire.State{Hello: e.settings.Hello, WantsReply: wantsReply, Paused: e.paused, Role: e.settings.Role}
+// briefState lists no port that is up, which the peer takes as no news of what ports there are.
+func (e *Engine) briefState() *wire.State {
+	state := &wire.State{Hello: e.settings.Hello, Paused: e.paused, Role: e.settings.Role}
 	for _, local := range e.ports {
 		if !local.up() {
 			state.Down = append(state.Down, wire.DownPort{Address: local.config.Address, State: local.State})
-		} else {
+		}
+	}
+	return state
+}
+
+func (e *Engine) stateFor(p *peer, wantsReply bool) *wire.State {
+	state := e.briefState()
+	state.WantsReply, state.Up, state.Links = wantsReply, make([]wire.UpPort, 0, len(e.ports)), make([]wire.Link, 0, len(p.links))
+	for _, local := range e.ports {
+		if local.up() {
 			state.Up = append(state.Up, wire.UpPort{Address: local.config.Address, MTU: uint16(min(local.MTU, 1<<16-1)), Sound: uint16(min(local.sound, 1<<16-1))})
 		}
 	}
@@ -120,16 +146,20 @@ func (e *Engine) stateFor(p *peer, wantsReply bool) *wire.State {
 		}
 	}
 	for _, l := range p.links {
-		if !l.exists() {
-			continue
+		if l.exists() {
+			state.Links = append(state.Links, l.toWire())
 		}
-		ours := wire.Link{Home: l.home.ends(), Via: l.via.ends(), Generation: l.generation, Failed: l.failedOver, Lossy: l.fledLoss, Bars: l.ours.toWire()}
-		if p.follows {
-			for _, standby := range l.published {
-				ours.Standbys = append(ours.Standbys, standby.ends())
-			}
-		}
-		state.Links = append(state.Links, ours)
 	}
 	return state
+}
+
+func (l *link) toWire() wire.Link {
+	told := wire.Link{Home: l.home.ends(), Via: l.via.ends(), Generation: l.generation, Failed: l.failedOver, Lossy: l.fledLoss, Bars: l.ours.toWire()}
+	if l.home.peer.follows {
+		told.Standbys = make([]wire.Ends, len(l.published))
+		for i, standby := range l.published {
+			told.Standbys[i] = standby.ends()
+		}
+	}
+	return told
 }

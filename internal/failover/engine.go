@@ -76,6 +76,7 @@ type Engine struct {
 	agenda  agenda
 	stepped []*peer // taken off the agenda by Step, until Done
 	stepAt  time.Time
+	posted  time.Time // up to when the budget for letters is spent
 	work    Work
 	moved   []move // in this step
 	moves   int
@@ -145,6 +146,9 @@ func (e *Engine) Step(now time.Time) Work {
 
 func (e *Engine) stepPeer(now time.Time, p *peer) {
 	p.due = e.nextVisit(now, p)
+	if e.evacuate(now, p) {
+		return
+	}
 	if p.present {
 		for _, path := range p.paths {
 			e.observe(now, path)
@@ -170,6 +174,20 @@ func (e *Engine) stepPeer(now time.Time, p *peer) {
 		e.sample(now, path)
 		path.tally()
 	}
+}
+
+// evacuate moves a peer's links off a local port that has failed, tells the peer, and reports whether there were any.
+// It leaves all else to a step that comes after the other peers' notices.
+func (e *Engine) evacuate(now time.Time, p *peer) bool {
+	before := len(e.moved)
+	for _, l := range p.links {
+		if l.exists() && !l.via.local.up() && l.standby != nil {
+			e.observe(now, l.via)
+			e.stepLink(now, l)
+		}
+	}
+	e.notify(now, p)
+	return len(e.moved) > before
 }
 
 // Done tells the engine when the last step's work was finished, and returns the events that are ready.

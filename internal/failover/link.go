@@ -159,7 +159,7 @@ func (e *Engine) decide(now time.Time, l *link, to *path) {
 	e.shift(now, m)
 	if l.failedOver || l.fledLoss {
 		l.home.peer.tellSoon(now)
-		l.home.peer.refuge = to
+		l.home.peer.fled = append(l.home.peer.fled, l)
 	} else {
 		l.home.peer.mention(now)
 	}

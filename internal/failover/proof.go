@@ -90,7 +90,7 @@ func (e *Engine) refresh(now time.Time, l *link, p *path, since time.Time) {
 	pr.wanted = true
 	if pr.asked.Before(since) || !now.Before(e.proofDue(pr)) {
 		pr.noteRequest(now)
-		e.work.Letters = append(e.work.Letters, proofLetter(l, p, false))
+		e.post(now, proofLetter(l, p, false))
 	}
 	if pr.tries > 0 {
 		p.peer.wakeBy(e.proofDue(pr))
@@ -102,7 +102,7 @@ func (e *Engine) proofDue(pr *proof) time.Time {
 		// The intervals differ, so that proofs that were first made together drift apart.
 		return pr.asked.Add(e.pace.proof - e.pace.proof*time.Duration(pr.path.id)/time.Duration(2*len(e.paths)))
 	}
-	return pr.asked.Add(backoff(firstProofWait, pr.tries-1, e.pace.proof))
+	return e.repeatDue(pr.asked.Add(backoff(firstProofWait, pr.tries-1, e.pace.proof)))
 }
 
 // noteRequest counts the last request as failed only if the peer's daemon has spoken since:

@@ -31,7 +31,9 @@ func (e *Engine) Receive(now time.Time, id, ifindex int, message wire.Message) {
 
 func (e *Engine) receiveState(now time.Time, p *peer, state *wire.State) {
 	e.receivePorts(now, p, state)
-	e.disown(now, p, state)
+	if state.Up != nil { // a notice lists none
+		e.disown(now, p, state)
+	}
 	switch {
 	case state.Role == wire.Leaving || state.Role == wire.Observing && e.settings.Role != wire.Observing:
 		e.standAside(now, p, state)
@@ -71,15 +73,18 @@ func (e *Engine) receiveState(now time.Time, p *peer, state *wire.State) {
 func (e *Engine) receivePorts(now time.Time, p *peer, state *wire.State) {
 	for _, remote := range p.ports {
 		before := remote.State
-		remote.State, remote.listed = linkstate.PortUp, state.Up == nil // a release that lists no port that is up has them all
+		remote.State, remote.listed = linkstate.PortUp, false
 		if at := slices.IndexFunc(state.Down, func(d wire.DownPort) bool { return d.Address == remote.config.Address }); at >= 0 {
 			remote.State, remote.listed = state.Down[at].State, true
 		}
 		if at := slices.IndexFunc(state.Up, func(u wire.UpPort) bool { return u.Address == remote.config.Address }); at >= 0 {
 			remote.MTU, remote.sound, remote.listed = int(state.Up[at].MTU), int(state.Up[at].Sound), true
 		}
+		if remote.State == before {
+			continue
+		}
 		for _, path := range p.paths {
-			if path.remote == remote && remote.State != before {
+			if path.remote == remote {
 				e.retry(now, path)
 			}
 		}

@@ -20,7 +20,7 @@ type pathMTU struct {
 func (t *Transport) Size(path int) (trial, safe int) {
 	m := &t.mtus[path]
 	if now := time.Now(); now.Sub(m.read) >= rereadAfter {
-		mtu, _ := t.outlets[t.view.Pairs[path].Local].mtu(t.view.Remote(path).Address, t.options.Mark)
+		mtu := t.outlets[t.view.Pairs[path].Local].mtu(t.view.Remote(path).Address)
 		m.read, m.before, m.latest = now, m.latest, min(mtu, math.MaxUint16)
 	}
 	if m.before == 0 {

@@ -21,6 +21,7 @@ const sendBufferSize = 32 << 20
 // a detour that no route describes yet.
 type outlet struct {
 	fd      int
+	gauge   int // a UDP socket that only looks routes up
 	address netip.Addr
 	ifindex int
 }
@@ -50,18 +51,30 @@ func openSocket(address netip.Addr, kind, protocol int, mark uint32) (int, error
 
 func openOutlet(address netip.Addr, mark uint32) (outlet, error) {
 	fd, err := openSocket(address, unix.SOCK_RAW, unix.IPPROTO_RAW, mark)
-	if err == nil {
-		// Best effort: in a user namespace the kernel refuses to exceed its own limit.
-		_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_SNDBUFFORCE, sendBufferSize)
+	if err != nil {
+		return outlet{}, err
 	}
-	return outlet{fd: fd, address: address}, err
+	// Best effort: in a user namespace the kernel refuses to exceed its own limit.
+	_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_SNDBUFFORCE, sendBufferSize)
+	gauge, err := openSocket(address, unix.SOCK_DGRAM, 0, mark)
+	if err != nil {
+		unix.Close(fd)
+	}
+	return outlet{fd: fd, gauge: gauge, address: address}, err
+}
+
+func (o *outlet) close() {
+	unix.Close(o.fd)
+	unix.Close(o.gauge)
 }
 
 func (o *outlet) bind(ifindex int) {
 	if o.ifindex != ifindex {
 		o.ifindex = ifindex
-		// It fails only for want of the privilege that opened the socket.
-		_ = unix.SetsockoptInt(o.fd, unix.SOL_SOCKET, unix.SO_BINDTOIFINDEX, ifindex)
+		for _, fd := range []int{o.fd, o.gauge} {
+			// It fails only for want of the privilege that opened the socket.
+			_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_BINDTOIFINDEX, ifindex)
+		}
 	}
 }
 
@@ -78,24 +91,18 @@ func (o *outlet) send(packet []byte, nextHop netip.Addr) {
 	_, _, _ = unix.RawSyscall6(unix.SYS_SENDTO, uintptr(o.fd), uintptr(unsafe.Pointer(&packet[0])), uintptr(len(packet)), 0, uintptr(to), uintptr(size))
 }
 
-// mtu asks the kernel for the largest packet that it would send to a neighbour.
+// mtu asks the kernel for the largest packet that it would send to a neighbour, and gives zero if there is no route.
 // A route may allow less than the device does.
-func (o *outlet) mtu(neighbour netip.Addr, mark uint32) (int, error) {
-	fd, err := openSocket(o.address, unix.SOCK_DGRAM, 0, mark)
-	if err != nil {
-		return 0, err
+func (o *outlet) mtu(neighbour netip.Addr) int {
+	level, option := unix.IPPROTO_IP, unix.IP_MTU
+	if neighbour.Is6() {
+		level, option = unix.IPPROTO_IPV6, unix.IPV6_MTU
 	}
-	defer unix.Close(fd)
-	if err := errors.Join(
-		unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_BINDTOIFINDEX, o.ifindex),
-		unix.Connect(fd, sockaddr(neighbour)),
-	); err != nil {
-		return 0, err
+	if unix.Connect(o.gauge, sockaddr(neighbour)) != nil {
+		return 0
 	}
-	if neighbour.Is4() {
-		return unix.GetsockoptInt(fd, unix.IPPROTO_IP, unix.IP_MTU)
-	}
-	return unix.GetsockoptInt(fd, unix.IPPROTO_IPV6, unix.IPV6_MTU)
+	mtu, _ := unix.GetsockoptInt(o.gauge, level, option)
+	return mtu
 }
 
 func sockaddr(address netip.Addr) unix.Sockaddr {

@@ -2,7 +2,6 @@
 package transport
 
 import (
-	"golang.org/x/sys/unix"
 	"golang.org/x/time/rate"
 
 	"github.com/nicd/nicd/internal/cluster"
@@ -72,7 +71,7 @@ func (t *Transport) openSockets() error {
 // Close closes the sockets, after Receive has returned.
 func (t *Transport) Close() {
 	for _, out := range t.outlets {
-		unix.Close(out.fd)
+		out.close()
 	}
 	for _, in := range t.inlets {
 		in.Close()

@@ -124,5 +124,6 @@ func pullCable(ctx context.Context, l *lab.Lab, others *crowd.Crowd, peers int) 
 	if err != nil {
 		return 0, 0, err
 	}
+	fmt.Println("DBG", others.Notices()[0].Sub(began), others.Notices()[peers/2].Sub(began))
 	return traffic.Outage(began), others.Notices()[peers-1].Sub(began), nil
 }
