@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
+	"runtime/debug"
 	"slices"
 	"sync"
 	"time"
@@ -24,6 +26,9 @@ import (
 	"github.com/nicd/nicd/linkstate"
 	"github.com/nicd/nicd/linkstate/portwatch"
 )
+
+// A daemon with more pairs than this collects garbage sooner, since Go would let its heap double.
+const largeView = 2000
 
 // An instance is the daemon at work under one configuration.
 type instance struct {
@@ -56,6 +61,9 @@ type instance struct {
 
 // start returns once the kernel is set up and events are being handled.
 func (d *daemon) start(ctx context.Context, s *setup) (*instance, error) {
+	if len(s.view.Pairs) > largeView && os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(50)
+	}
 	in := &instance{daemon: d, setup: s, paths: newPaths(s.view)}
 	if err := in.open(); err != nil {
 		in.close()
@@ -69,6 +77,7 @@ func (d *daemon) start(ctx context.Context, s *setup) (*instance, error) {
 	in.tasks.Go(func() error { return in.watcher.Run(ctx, inTurn(in, in.handlePorts)) })
 	in.tasks.Go(func() error { return in.datapath.Watch(ctx, inTurn(in, in.handleAlarm)) })
 	in.tasks.Go(func() error { return in.transport.Receive(ctx, inTurn(in, in.handleArrival)) })
+	in.tasks.Go(func() error { return in.transport.Carry(ctx) })
 	in.tasks.Go(func() error { return in.timer.run(ctx, func() { in.turn(in.timer.expired) }) })
 	in.tasks.Go(func() error {
 		return in.steerer.Run(ctx, steering.Reporters{Failing: in.reportKernelError, Repaired: in.reportRepair})

@@ -83,7 +83,14 @@ func (in *instance) send(work failover.Work) {
 	for _, letter := range work.Letters {
 		if letter.Message.Proof == nil {
 			in.transport.Tell(letter.Path, letter.Message)
-		} else if size := in.fullSize(letter.Path); size > 0 {
+		}
+	}
+	in.transport.Post()
+	for _, letter := range work.Letters {
+		if letter.Message.Proof == nil {
+			continue
+		}
+		if size := in.fullSize(letter.Path); size > 0 {
 			if in.routed(letter.Path) && letter.Link != letter.Path && !letter.Message.Proof.IsAnswer {
 				// The kernel takes no note of a router's "too big" for a wrapper, so a plain packet has to draw it.
 				in.transport.Sample(letter.Path, nil, size)

@@ -15,9 +15,10 @@ import (
 const (
 	// A turn that is this late has been stopped or starved, and an operator should know.
 	stallAfter = time.Second
-	// The routes of a move wait this long if a runtime has to hear of it. No packet waits
-	// for them, and writing them at real-time priority would keep the runtime off a core.
+	// No packet waits for the routes of a move, and writing them at real-time priority takes a core.
+	// So they wait this long for a runtime that has to hear of it, and up to this long for notices to be sent.
 	runtimesFirst = 500 * time.Microsecond
+	noticesFirst  = 50 * time.Millisecond
 )
 
 // turn gives the engine and the board to one event, and then does all that follows from it. Nothing that it calls can block.
@@ -78,13 +79,16 @@ func (in *instance) step() {
 	toldRuntime := in.board.Report(work.Reports)
 	in.send(work)
 	now := time.Now()
-	if in.unrouted == nil && toldRuntime && len(work.Steerings) > 0 {
-		in.routesDue = now.Add(runtimesFirst)
+	in.announce(in.engine.Done(now)...)
+	if in.unrouted == nil && len(work.Steerings) > 0 {
+		if in.routesDue = now; toldRuntime {
+			in.routesDue = now.Add(runtimesFirst)
+		}
 	}
-	if in.unrouted = append(in.unrouted, work.Steerings...); !now.Before(in.routesDue) {
+	in.unrouted = append(in.unrouted, work.Steerings...)
+	if late := now.Sub(in.routesDue); late >= noticesFirst || late >= 0 && !in.engine.Behind() {
 		in.route()
 	}
-	in.announce(in.engine.Done(now)...)
 }
 
 func (in *instance) route() {

@@ -214,6 +214,9 @@ func (e *Engine) Done(now time.Time) []api.Event {
 	return e.news.publish(now, e.firstExposure)
 }
 
+// Behind reports whether the last step left peers that were due.
+func (e *Engine) Behind() bool { return len(e.agenda) > 0 && e.agenda[0].due.Before(e.stepAt) }
+
 // Flush returns the events that were still settling, when the engine is about to be dropped.
 func (e *Engine) Flush(now time.Time) []api.Event {
 	e.news.tallyDue = time.Time{}

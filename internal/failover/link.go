@@ -5,6 +5,7 @@ import (
 
 	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/cluster"
+	"github.com/nicd/nicd/internal/schedule"
 	"github.com/nicd/nicd/linkstate"
 )
 
@@ -151,7 +152,7 @@ func (e *Engine) decide(now time.Time, l *link, to *path) {
 	}
 	switch {
 	case !l.via.local.up():
-		m.seenBy = api.SeenByNetlink
+		m.seenBy, m.began = api.SeenByNetlink, schedule.Earliest(m.began, latest(l.via.local.since, l.since))
 	case !l.via.remote.up():
 		m.seenBy = api.SeenByPeer
 	}

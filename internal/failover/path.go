@@ -99,6 +99,8 @@ func (e *Engine) SetPorts(now time.Time, ports []linkstate.Port) {
 		if local.State != before {
 			local.since = now
 			e.news.notePort(now, local, before)
+		}
+		if local.State != before && local.up() {
 			for _, path := range local.paths {
 				e.retry(now, path)
 			}

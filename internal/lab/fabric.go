@@ -55,6 +55,8 @@ func (l *Lab) buildFabric() (err error) {
 		}
 		return err
 	}
+	// A switch has no firewall, and here the sender would pay for one. The key exists only if the module is loaded.
+	_, _ = l.Fabric.Sysctl("bridge/bridge-nf-call-iptables", "0"), l.Fabric.Sysctl("bridge/bridge-nf-call-ip6tables", "0")
 	return l.Fabric.Do(func() error {
 		for rail := 0; rail < l.Rails && (rail == 0 || l.Topology == Switched); rail++ {
 			bridge := &netlink.Bridge{LinkAttrs: netlink.NewLinkAttrs(), MulticastSnooping: new(false)}

@@ -69,6 +69,7 @@ type Steerer struct {
 	// updates holds only the latest of each kind for a pair, so it cannot grow while a write is stuck.
 	updates      map[update]func()
 	portsChanged time.Time
+	replan       bool // all routes, for the ports have changed
 
 	changed, drifted nudge.Nudge
 }
@@ -92,10 +93,21 @@ func (s *Steerer) Close() { s.writer.close() }
 // SetPorts reports the local ports. It does not block.
 func (s *Steerer) SetPorts(ports []linkstate.Port) {
 	s.mu.Lock()
-	s.ports, s.portsChanged = ports, time.Now()
+	unsettling := !slices.EqualFunc(s.ports, ports, sameButForALostCarrier)
+	s.ports, s.portsChanged, s.replan = ports, time.Now(), s.replan || unsettling
 	s.mu.Unlock()
-	s.changed.Send()
-	s.drifted.Send() // the kernel drops a downed device's routes without a word
+	if unsettling {
+		s.changed.Send()
+		s.drifted.Send() // the kernel drops a downed device's routes without a word
+	}
+}
+
+// A lost carrier takes no route away, and the links that it moves get new courses.
+func sameButForALostCarrier(before, after linkstate.Port) bool {
+	if before.State == linkstate.PortUp && after.State == linkstate.PortNoCarrier {
+		before.State = after.State
+	}
+	return before == after
 }
 
 // SetCourse gives a link its paths. It does not block.
@@ -150,12 +162,12 @@ func (s *Steerer) Flush() error {
 
 func (s *Steerer) handOver() {
 	s.mu.Lock()
-	ports, updates := s.ports, s.updates
-	s.updates = map[update]func(){}
-	s.mu.Unlock()
-	if w := s.writer; !slices.Equal(w.ports, ports) {
-		w.ports, w.stale = ports, slices.Repeat([]bool{true}, len(w.stale))
+	if s.writer.ports = s.ports; s.replan {
+		s.writer.stale = slices.Repeat([]bool{true}, len(s.writer.stale))
 	}
+	updates := s.updates
+	s.updates, s.replan = map[update]func(){}, false
+	s.mu.Unlock()
 	for key, change := range updates {
 		change()
 		s.writer.stale[s.writer.view.Pairs[key.pair].Peer] = true

@@ -19,7 +19,7 @@ type Options struct {
 }
 
 // A Transport is a node's sockets and its sessions with its peers.
-// Receive may run beside the other methods, which belong to one goroutine.
+// Receive and Carry may run beside the other methods, which must be called one at a time.
 type Transport struct {
 	view      *cluster.View
 	options   Options
@@ -29,6 +29,8 @@ type Transport struct {
 	inlets    []inlet
 	mtus      []pathMTU
 	forgeries *rate.Limiter
+	letters   []letter
+	batches   chan []letter
 }
 
 // Open opens the sockets. Nothing leaves by a port until it is bound.
@@ -37,7 +39,7 @@ func Open(view *cluster.View, options Options) (*Transport, error) {
 	if err != nil {
 		return nil, err
 	}
-	t := &Transport{view: view, options: options, sealer: sealer, mtus: make([]pathMTU, len(view.Pairs)), forgeries: rate.NewLimiter(100, 100)}
+	t := &Transport{view: view, options: options, sealer: sealer, mtus: make([]pathMTU, len(view.Pairs)), forgeries: rate.NewLimiter(100, 100), batches: make(chan []letter, 2)}
 	for range view.Peers {
 		t.sessions = append(t.sessions, wire.NewSession())
 	}
@@ -68,7 +70,7 @@ func (t *Transport) openSockets() error {
 	return nil
 }
 
-// Close closes the sockets, after Receive has returned.
+// Close closes the sockets, after Receive and Carry have returned.
 func (t *Transport) Close() {
 	for _, out := range t.outlets {
 		out.close()
@@ -83,13 +85,6 @@ func (t *Transport) Bind(port, ifindex int) { t.outlets[port].bind(ifindex) }
 
 // Probe sends a payload for the far end's kernel to reflect.
 func (t *Transport) Probe(path int, payload []byte) { t.emit(path, path, payload) }
-
-// Tell sends a message along a path.
-func (t *Transport) Tell(path int, message wire.Message) {
-	for _, part := range message.Split() {
-		t.emit(path, path, t.seal(path, part, 0))
-	}
-}
 
 // Sample sends a probe in a packet of a given size, or of the least that is still a sample.
 func (t *Transport) Sample(path int, probe []byte, size int) {

@@ -7,7 +7,9 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"errors"
+	"hash"
 	"slices"
+	"sync"
 
 	"github.com/nicd/nicd/internal/clusterkey"
 )
@@ -32,7 +34,8 @@ type Header struct {
 // A Sealer signs and checks one node's datagrams. It is safe for concurrent use.
 type Sealer struct {
 	self string
-	keys [][]byte
+	// keys each hold HMACs that are keyed already, which halves the cost of a short message.
+	keys []*sync.Pool
 }
 
 // NewSealer returns a Sealer that signs with the first key and accepts all of them.
@@ -43,7 +46,7 @@ func NewSealer(self string, keys []clusterkey.Key) (*Sealer, error) {
 		if err != nil {
 			return nil, err
 		}
-		s.keys = append(s.keys, derived)
+		s.keys = append(s.keys, &sync.Pool{New: func() any { return hmac.New(sha256.New, derived) }})
 	}
 	return s, nil
 }
@@ -65,7 +68,7 @@ func (s *Sealer) Open(peer string, datagram []byte) (Header, Message, error) {
 		return Header{}, Message{}, errMalformed
 	}
 	signed, claimed := datagram[:len(datagram)-tagSize], datagram[len(datagram)-tagSize:]
-	if !slices.ContainsFunc(s.keys, func(key []byte) bool { return hmac.Equal(claimed, tag(key, peer, s.self, signed)) }) {
+	if !slices.ContainsFunc(s.keys, func(key *sync.Pool) bool { return hmac.Equal(claimed, tag(key, peer, s.self, signed)) }) {
 		return Header{}, Message{}, ErrUnauthentic
 	}
 	field := func(n int) uint64 { return binary.BigEndian.Uint64(signed[len(preamble)+8*n:]) }
@@ -74,8 +77,10 @@ func (s *Sealer) Open(peer string, datagram []byte) (Header, Message, error) {
 }
 
 // tag covers both names, so that a datagram cannot be turned back or shown to a third node.
-func tag(key []byte, sender, receiver string, signed []byte) []byte {
-	mac := hmac.New(sha256.New, key)
+func tag(key *sync.Pool, sender, receiver string, signed []byte) []byte {
+	mac := key.Get().(hash.Hash)
+	defer key.Put(mac)
+	mac.Reset()
 	mac.Write([]byte(sender + "\x00" + receiver + "\x00"))
 	mac.Write(signed)
 	return mac.Sum(nil)[:tagSize]

@@ -20,7 +20,7 @@ import (
 )
 
 // trialTimeout bounds one trial, beyond any time that it is meant to last.
-const trialTimeout = 3 * time.Minute
+const trialTimeout = 5 * time.Minute
 
 type bench struct {
 	binary       string

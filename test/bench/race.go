@@ -47,7 +47,7 @@ func withMPTCP(ctx context.Context, l *lab.Lab) (from, to *lab.Port, err error) 
 			lines = append(lines, fmt.Sprintf("ip mptcp endpoint add %s dev eth1 signal backup", node.Ports[1].Address))
 		}
 		for rail, far := range l.Nodes[1-i].Ports {
-			lines = append(lines, fmt.Sprintf("ip route add %s dev eth%d rto_min lock 5ms", far.Address, rail))
+			lines = append(lines, fmt.Sprintf("ip route add %s dev eth%d rto_min 5ms", far.Address, rail))
 		}
 		err = errors.Join(err, node.Sysctl("mptcp/stale_loss_cnt", "1"), runAll(ctx, node.Namespace, lines...))
 	}

@@ -19,7 +19,7 @@ func (b *bench) scaleFigures() []figure {
 		if topology == lab.Flat {
 			name, links = fmt.Sprintf("scale, %d peers with %d ports, flat", peers, rails), links*rails
 		}
-		f := figure{name: name, runs: min(b.runs, 3), spec: lab.Spec{Rails: rails, Topology: topology}, survey: withCrowd(peers), rows: []figure{
+		f := figure{name: name, runs: min(b.runs, 5), spec: lab.Spec{Rails: rails, Topology: topology}, survey: withCrowd(peers), rows: []figure{
 			{name: fmt.Sprintf("%s (%d links): protected after", name, links), unit: " s", target: 10},
 			{name: "    CPU, idle", unit: "%", target: 5},
 			{name: "    packets sent a second, idle", target: noTarget},
@@ -79,7 +79,7 @@ func withCrowd(peers int) survey {
 			return nil, err
 		}
 		startUp := time.Since(began)
-		cpu, packets, idleErr := idleCost(ctx, node)
+		cpu, packets, idleErr := idleCost(ctx, node, others.Links())
 
 		began = time.Now()
 		statusErr := exec.CommandContext(ctx, l.Binary, "status", "--run-dir", node.RunDir()).Run()
@@ -92,8 +92,10 @@ func withCrowd(peers int) survey {
 	}
 }
 
-func idleCost(ctx context.Context, node *lab.Node) (cpu, packetsPerSecond float64, err error) {
-	const settle, period = 3 * time.Second, 20 * time.Second
+func idleCost(ctx context.Context, node *lab.Node, links int) (cpu, packetsPerSecond float64, err error) {
+	// The first round of routine probes is not like the rest, and a round takes a millisecond for each link.
+	const period = 15 * time.Second
+	settle := 2*time.Second + time.Duration(links)*time.Millisecond
 	count := func(sign float64) {
 		for _, port := range node.Ports {
 			sent, sentErr := port.Sent()
@@ -124,6 +126,5 @@ func pullCable(ctx context.Context, l *lab.Lab, others *crowd.Crowd, peers int) 
 	if err != nil {
 		return 0, 0, err
 	}
-	fmt.Println("DBG", others.Notices()[0].Sub(began), others.Notices()[peers/2].Sub(began))
 	return traffic.Outage(began), others.Notices()[peers-1].Sub(began), nil
 }

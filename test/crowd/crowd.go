@@ -72,6 +72,9 @@ func Gather(l *lab.Lab, peers int) (*Crowd, error) {
 	return c, nil
 }
 
+// Links counts the daemon's links.
+func (c *Crowd) Links() int { return len(c.view.Pairs) }
+
 // describe gives the peers addresses that lie in the lab's subnets, beyond its own nodes'.
 func (c *Crowd) describe(peers int) string {
 	var text strings.Builder
