@@ -38,7 +38,7 @@ type Options struct {
 	// Port is the UDP port of probes and of nicd's messages.
 	Port uint16
 	// AlarmDelay is how long traffic may go unanswered before an Alarm is raised. A path then raises
-	// none for twice as long, or longer if the paths together exceed 4,000 a second.
+	// none for four and a half times as long, or longer if the paths together exceed 4,000 a second.
 	AlarmDelay time.Duration
 }
 

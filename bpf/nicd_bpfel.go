@@ -41,7 +41,8 @@ type nicdPair struct {
 	LargeSamples   uint32
 	SlowSamples    uint32
 	SlowestSample  uint32
-	CarrierAlarmed uint32
+	CarrierAlarmed uint16
+	Doubted        uint16
 	DataSeen       uint16
 	QuerySeen      uint16
 	_              [4]byte

@@ -182,6 +182,9 @@ func (p *Path) Probed(wanted, left time.Time) {
 func (p *Path) wait() time.Duration {
 	silence := max(p.timing.Silence, min(2*p.slowest, maxLearntSilence))
 	switch {
+	case p.doubt == busyDoubt && p.health == Alive:
+		// The first is twice as long. Most doubts end with it, and the next then begins before any timer is due.
+		return silence * time.Duration(max(2-p.misses, 1)) / (missesToDie + 1)
 	case p.doubt == busyDoubt && p.misses < missesToDie:
 		return silence / missesToDie
 	case p.doubt == idleDoubt && p.misses < missesToDie:

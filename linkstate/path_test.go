@@ -73,7 +73,7 @@ func TestAStallCountsAsOneMissHoweverLong(t *testing.T) {
 	d.Suspect(d.now)
 	d.step(linkstate.Evidence{})
 	d.now = d.now.Add(time.Hour)
-	if got, want := d.silence(), timing.Silence*3/4; got != want {
+	if got, want := d.silence(), timing.Silence*3/5; got != want {
 		t.Errorf("dead %v after the stall, want %v", got, want)
 	}
 }
@@ -82,7 +82,7 @@ func TestAProbeThatLeavesLateGetsItsWholeWait(t *testing.T) {
 	d := alivePath()
 	d.Suspect(d.now)
 	left := d.now.Add(time.Second)
-	if d.Probed(d.now, left); d.Due() != left.Add(timing.Silence/4) {
+	if d.Probed(d.now, left); d.Due() != left.Add(timing.Silence*2/5) {
 		t.Errorf("due %v after the probe left", d.Due().Sub(left))
 	}
 }

@@ -64,7 +64,7 @@ static int on_timer(void *map, __u32 *index, struct watch *watch)
 	now = bpf_ktime_get_ns();
 	if (now >= (due = alarm_due(path, since))) {
 		spent_until = later(spent_until, now) + ALARM_COST_NS;
-		path->rest_until = later(spent_until, now + 2 * alarm_delay);
+		path->rest_until = later(spent_until, now + alarm_delay * 9 / 2);
 		raise_alarm(*index, false);
 		return 0;
 	}
@@ -98,6 +98,8 @@ static __always_inline void note_heard(struct pair *path)
 		path->data_seen = 1;
 	if (path->waiting_since)
 		path->waiting_since = 0;
+	if (path->doubted)
+		path->doubted = 0;
 	if (!path->heard)
 		path->heard = 1;
 }

@@ -17,6 +17,7 @@ char licence[] SEC("license") = "Dual MIT/GPL";
 #define PACKET_OTHERHOST 3
 /* A frame of this size fits any path, wrapper and all. */
 #define SURELY_FITS 1200
+/* In tc_index, which little else uses: the egress program has seen the packet, and sent it round again. */
 #define SECOND_PASS 0x8000
 
 static __always_inline int redirect(struct __sk_buff *skb, const struct pair *path)
@@ -40,6 +41,18 @@ static __always_inline int send_unseen(struct __sk_buff *skb)
 {
 	skb->tc_index |= SECOND_PASS;
 	return bpf_redirect(skb->ifindex, 0);
+}
+
+/*
+ * TCP tries again once within a few milliseconds and, if that is lost too, waits several times as long. So while
+ * a path is in doubt, which the first packet heard on it ends, TCP takes the standby. It can bear the reordering.
+ */
+static __always_inline bool sidesteps(struct __sk_buff *skb, const struct packet *packet, const struct pair *via, const struct pair *standby)
+{
+	__u32 mtu = 0;
+
+	return via->doubted && (packet->role == ROLE_SEGMENT || packet->role == ROLE_BARE_ACK) &&
+	       (standby->routed ? skb->len <= SURELY_FITS : !bpf_check_mtu(skb, standby->ifindex, &mtu, 0, BPF_MTU_CHK_SEGS));
 }
 
 /*
@@ -87,6 +100,8 @@ int nicd_egress(struct __sk_buff *skb)
 	if (has_carrier(skb)) {
 		if (via->carrier_alarmed)
 			via->carrier_alarmed = 0;
+		if (standby && !on_standby && sidesteps(skb, &packet, via, standby))
+			return redirect(skb, standby);
 		verdict = leave(skb, link, via);
 		if (verdict == TC_ACT_UNSPEC && via->refuses && packet.role == ROLE_SEGMENT)
 			return send_unseen(skb);

@@ -22,7 +22,8 @@ struct pair {
 	/* As a path, written here. The daemon clears the first six as it reads them. */
 	__u32 heard, answered;
 	__u32 small_samples, large_samples, slow_samples, slowest_sample;
-	__u32 carrier_alarmed;
+	__u16 carrier_alarmed;
+	__u16 doubted; /* either end has called a witness, and nothing has been heard since */
 	__u16 data_seen, query_seen; /* since the peer last asked, by way of a witness */
 	__u64 rtt;
 	__u64 waiting_since; /* when the oldest traffic that nothing has followed was sent */

@@ -107,6 +107,7 @@ static __always_inline void testify(struct __sk_buff *skb, __u32 offset, const s
 	if (path->data_seen && !path->query_seen)
 		swap_fields(skb, offset, sizeof(question.no));
 	path->data_seen = path->query_seen = 0;
+	path->doubted = 1;
 }
 
 static __always_inline void hear_testimony(struct __sk_buff *skb, __u32 offset, const struct pair *witness)
@@ -114,9 +115,12 @@ static __always_inline void hear_testimony(struct __sk_buff *skb, __u32 offset, 
 	struct question question;
 	struct pair *path;
 
-	if (bpf_skb_load_bytes(skb, offset, &question, sizeof(question)) || !question.yes)
+	if (bpf_skb_load_bytes(skb, offset, &question, sizeof(question)))
 		return;
-	if ((path = pair_between(&question.asker, &question.answerer)) && path->peer == witness->peer) {
+	if (!(path = pair_between(&question.asker, &question.answerer)) || path->peer != witness->peer)
+		return;
+	path->doubted = !question.yes;
+	if (question.yes) {
 		ONCE(path->waiting_since) = 0;
 		ONCE(path->heard) = 1;
 	}
@@ -146,6 +150,7 @@ static __always_inline int receive_probe(struct __sk_buff *skb, const struct pac
 			hear_testimony(skb, end, path);
 		else
 			count_sample(path, skb->len - end, rtt);
+		path->doubted = 0;
 		ONCE(path->rtt) = rtt;
 		ONCE(path->waiting_since) = 0;
 		ONCE(path->answered) = 1;

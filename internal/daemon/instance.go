@@ -146,7 +146,8 @@ func (in *instance) openParts() (ports []linkstate.Port, err error) {
 		pairs[i] = bpf.Pair{Local: in.view.Local(i).Address, Remote: in.view.Remote(i).Address, Peer: uint32(in.view.Pairs[i].Peer)}
 	}
 	// The delay adds to an outage, but it also sets how often a busy path's timer fires.
-	alarmDelay := max(in.config.Silence/12, 125*time.Microsecond)
+	// The rest after an alarm is then just shorter than the wait for its probe, so one-way traffic costs one wake-up a probe.
+	alarmDelay := in.config.Silence / 12
 	if in.datapath, err = bpf.Load(pairs, bpf.Options{Port: in.config.Port, AlarmDelay: alarmDelay}); err != nil {
 		return nil, err
 	}

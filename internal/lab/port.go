@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/netip"
 
+	"github.com/cilium/ebpf"
 	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
@@ -20,6 +21,7 @@ type Port struct {
 	Address netip.Addr
 
 	prefix netip.Prefix
+	loss   *ebpf.Map // what the switch drops, once it has been told to drop anything
 }
 
 // NewPort describes a NIC, by an address with its prefix length. It is not installed yet, nor in the configuration.
@@ -37,7 +39,7 @@ func (p *Port) SwitchPort() string { return p.Node.Name + "-" + p.Device }
 func (p *Port) Install() error {
 	lab := p.Node.lab
 	// The kernel hurries a carrier event only if the two ends' indexes differ.
-	lab.lastIndex += 2
+	lab.lastIndex, p.loss = lab.lastIndex+2, nil
 	index, switchIndex := lab.lastIndex+100, lab.lastIndex+101
 	if lab.LateCarrier {
 		switchIndex = index

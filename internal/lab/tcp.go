@@ -34,19 +34,19 @@ func (l *Lab) StartTCP(ctx context.Context, from *Node, to *Port, pause time.Dur
 		// Go's listeners would otherwise offer MPTCP, which could rescue the stream by itself.
 		var config net.ListenConfig
 		config.SetMultipathTCP(l.Multipath)
-		plain, err := config.Listen(ctx, "tcp", netip.AddrPortFrom(to.Address, 0).String())
+		plain, err := config.Listen(ctx, "tcp", ":0") // on every address, for MPTCP's further subflows
 		listener, _ = plain.(*net.TCPListener)
 		return err
 	}); err != nil {
 		return nil, err
 	}
-	l.OnClose(func() { listener.Close() }) // MPTCP joins its further subflows through it
+	l.OnClose(func() { listener.Close() })
 
 	s := &TCPStream{}
 	if err := from.Do(func() (err error) {
 		var dialer net.Dialer
 		dialer.SetMultipathTCP(l.Multipath)
-		conn, err := dialer.DialContext(ctx, "tcp", listener.Addr().String())
+		conn, err := dialer.DialContext(ctx, "tcp", netip.AddrPortFrom(to.Address, listener.Addr().(*net.TCPAddr).AddrPort().Port()).String())
 		s.Conn, _ = conn.(*net.TCPConn)
 		return err
 	}); err != nil {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os/exec"
 	"regexp"
+	"slices"
 	"strconv"
 	"time"
 
@@ -46,7 +47,7 @@ func daemonCost(traffic load) survey {
 	}
 }
 
-// healthyThroughput measures a twin lab without nicd before and after, so that a drift of the machine's speed cancels out.
+// healthyThroughput takes short turns with a twin lab without nicd, so that a drift of the machine's speed cancels out.
 func healthyThroughput(ctx context.Context, l *lab.Lab) (float64, error) {
 	bare, err := lab.New(l.Spec)
 	if err != nil {
@@ -55,8 +56,8 @@ func healthyThroughput(ctx context.Context, l *lab.Lab) (float64, error) {
 	defer bare.Close()
 	err = errors.Join(l.Protect(ctx), startIperfServer(ctx, l, l.Nodes[1].Ports[0]), startIperfServer(ctx, bare, bare.Nodes[1].Ports[0]))
 	rates := map[*lab.Lab]float64{}
-	for _, in := range []*lab.Lab{bare, l, l, bare} {
-		rate, runErr := throughput(ctx, in.Nodes[0].Ports[0], in.Nodes[1].Ports[0], "--affinity 0,1")
+	for _, in := range slices.Repeat([]*lab.Lab{bare, l, l, bare}, 6) {
+		rate, runErr := throughput(ctx, in.Nodes[0].Ports[0], in.Nodes[1].Ports[0], "--affinity 0,1 --bytes 300M")
 		rates[in], err = rates[in]+rate, errors.Join(err, runErr)
 	}
 	return rates[l] / rates[bare], err

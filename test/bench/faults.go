@@ -83,7 +83,6 @@ func (f fault) trial(protect protector, start meter) trial {
 			return 0, err
 		}
 		err = inTurn(
-			// The hook that a silent fault needs drops packets as it is added.
 			func() error { return l.Nodes[f.node].Ports[0].Blackhole(lab.Neither) },
 			func() error { return lab.Pause(ctx, 50*time.Millisecond) },
 			func() error { _, err := read(); return err },

@@ -14,26 +14,16 @@ func fieldFigures() (figures []figure) {
 		spec := lab.Spec{Topology: lab.Routed, IPv6: version == "IPv6"}
 		figures = append(figures,
 			figure{name: "routed, TCP throughput lost on a detour, " + version, unit: "%", target: 25, spec: spec, trial: detourCost},
-			figure{name: "routed, UDP outage, silent, " + version, unit: " ms", target: 10, spec: spec, trial: outageOf(blackhole(lab.BothWays))},
+			figure{name: "routed, UDP outage, silent, " + version, unit: " ms", target: 10, spec: spec, trial: silent.trial(withNicd, udpOutage)},
 			figure{name: "routed, lost in 20 drains and undrains, " + version, spec: spec, trial: lostInSwitches(drainAndUndrain)},
 		)
 	}
 	return append(figures,
-		figure{name: "flat, UDP outage, silent", unit: " ms", target: 10, spec: lab.Spec{Topology: lab.Flat}, trial: outageOf(blackhole(lab.BothWays))},
+		figure{name: "flat, UDP outage, silent", unit: " ms", target: 10, spec: lab.Spec{Topology: lab.Flat}, trial: silent.trial(withNicd, udpOutage)},
 		figure{name: "grey, time to leave 10% loss one way", unit: " ms", target: 1000, always: true, trial: timeToLeave(0.1, 0)},
 		figure{name: "grey, time to leave 2% loss one way", unit: " ms", target: noTarget, trial: timeToLeave(0.02, 0)},
 		figure{name: "grey, time to leave lost large frames", unit: " ms", target: 3000, always: true, trial: timeToLeave(1, 1000)},
 	)
-}
-
-func outageOf(inject func(*lab.Port) error) trial {
-	return func(ctx context.Context, l *lab.Lab) (float64, error) {
-		if err := errors.Join(l.Protect(ctx), lab.Pause(ctx, 200*time.Millisecond)); err != nil {
-			return 0, err
-		}
-		lost, err := lostDuring(ctx, l, func(context.Context, *lab.Lab) error { return inject(l.Nodes[0].Ports[0]) })
-		return lost * milliseconds(udpInterval), err
-	}
 }
 
 func timeToLeave(share float64, longerThan int32) trial {
@@ -77,7 +67,7 @@ func detourCost(ctx context.Context, l *lab.Lab) (float64, error) {
 	for round := range 4 {
 		request := []api.SwitchRequest{{Default: api.Ranks{0}}, {Backup: api.Ranks{0}}}[round%2]
 		_, switchErr := from.Node.Client().Switch(ctx, request)
-		rate, err := throughput(ctx, from, to, "")
+		rate, err := throughput(ctx, from, to, "--time 1")
 		if err := errors.Join(switchErr, err); err != nil {
 			return 0, err
 		}

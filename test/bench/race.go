@@ -38,18 +38,13 @@ func raceFigures() []figure {
 	}
 }
 
-// withMPTCP opens a backup subflow on the second rail ahead of time. A subflow is given up
-// after one timeout, and those come after 5 ms, as they do with nicd.
+// withMPTCP uses both rails at once, which stalls for half as long as keeping the second as a backup. A subflow is given up
+// after one timeout, and those come after 5 ms, as with nicd. It takes Linux 6.11, since a route's rto_min does not do that.
 func withMPTCP(ctx context.Context, l *lab.Lab) (from, to *lab.Port, err error) {
-	for i, node := range l.Nodes {
-		lines := []string{"ip mptcp limits set subflows 2 add_addr_accepted 2"}
-		if i == 1 {
-			lines = append(lines, fmt.Sprintf("ip mptcp endpoint add %s dev eth1 signal backup", node.Ports[1].Address))
-		}
-		for rail, far := range l.Nodes[1-i].Ports {
-			lines = append(lines, fmt.Sprintf("ip route add %s dev eth%d rto_min 5ms", far.Address, rail))
-		}
-		err = errors.Join(err, node.Sysctl("mptcp/stale_loss_cnt", "1"), runAll(ctx, node.Namespace, lines...))
+	from, to = l.Nodes[0].Ports[0], l.Nodes[1].Ports[0]
+	for _, node := range l.Nodes {
+		err = errors.Join(err, node.Sysctl("mptcp/stale_loss_cnt", "1"), node.Sysctl("ipv4/tcp_rto_min_us", "5000"),
+			runAll(ctx, node.Namespace, "ip mptcp limits set subflows 2 add_addr_accepted 2"))
 	}
-	return l.Nodes[0].Ports[0], l.Nodes[1].Ports[0], err
+	return from, to, errors.Join(err, runAll(ctx, to.Node.Namespace, fmt.Sprintf("ip mptcp endpoint add %s dev eth1 signal", to.Node.Ports[1].Address)))
 }

@@ -43,10 +43,10 @@ func startIperfServer(ctx context.Context, l *lab.Lab, at *lab.Port) error {
 	return errors.Join(l.StartUntilClose(at.Node.Namespace, exec.Command("iperf3", "--server")), lab.Pause(ctx, 100*time.Millisecond))
 }
 
-// throughput runs iperf3 for a second, and returns bits a second.
+// throughput runs iperf3 with some flags, and returns bits a second.
 func throughput(ctx context.Context, from, to *lab.Port, flags string) (float64, error) {
-	time.Sleep(50 * time.Millisecond) // for the server to listen again
-	output, err := runIn(ctx, from.Node.Namespace, fmt.Sprintf("iperf3 --json --time 1 --client %s %s", to.Address, flags))
+	time.Sleep(20 * time.Millisecond) // for the server to listen again
+	output, err := runIn(ctx, from.Node.Namespace, fmt.Sprintf("iperf3 --json --client %s %s", to.Address, flags))
 	var report struct {
 		End struct {
 			Received struct {
