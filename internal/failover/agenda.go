@@ -1,6 +1,7 @@
 package failover
 
 import (
+	"math"
 	"time"
 
 	"github.com/nicd/nicd/internal/cluster"
@@ -8,8 +9,7 @@ import (
 	"github.com/nicd/nicd/linkstate"
 )
 
-// pace is how often routine work recurs. Each kind has a budget for the whole node,
-// so in a large cluster intervals grow and the load does not.
+// pace is how often routine work recurs. Intervals grow with the cluster, and in a large one the load does not.
 type pace struct {
 	// Routine work wakes nobody. It waits for its peer's visit, which comes once a sweep.
 	sweep       time.Duration
@@ -20,7 +20,8 @@ type pace struct {
 }
 
 func paceFor(view *cluster.View, settings Settings) pace {
-	sweep := within(1000, len(view.Pairs), 250*time.Millisecond)
+	pairs, peers := len(view.Pairs), len(view.Peers)
+	sweep := within(1000, pairs, stretched(250*time.Millisecond, pairs, 8))
 	return pace{
 		sweep: sweep,
 		probes: linkstate.Timing{
@@ -28,9 +29,9 @@ func paceFor(view *cluster.View, settings Settings) pace {
 			Interval: sweep * 7 / 8, // so that each visit finds a probe due
 			HoldDown: settings.HoldDown,
 		},
-		proof:       within(100, len(view.Pairs), 2*time.Second),
-		hello:       within(200, len(view.Peers), time.Second),
-		absentHello: within(200, len(view.Peers), 2*time.Second),
+		proof:       within(100, pairs, stretched(2*time.Second, pairs, 4)),
+		hello:       stretched(time.Second, peers, 2),
+		absentHello: within(200, peers, 2*time.Second),
 	}
 }
 
@@ -48,6 +49,11 @@ func (e *Engine) nextVisit(now time.Time, p *peer) time.Time {
 		p.visit = p.visit.Add(late.Truncate(e.pace.sweep) + e.pace.sweep)
 	}
 	return p.visit
+}
+
+// stretched lengthens an interval by the square root of how many times a count is a few, so that cost and delay share the growth.
+func stretched(interval time.Duration, count, few int) time.Duration {
+	return time.Duration(float64(interval) * math.Sqrt(max(1, float64(count)/float64(few))))
 }
 
 // within is the interval at which each of count things may recur, under a budget for them all.
