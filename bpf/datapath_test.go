@@ -183,3 +183,52 @@ func BenchmarkPrograms(b *testing.B) {
 	run("egress", d.objects.NicdEgress, local, pairs[0].Remote)
 	run("ingress", d.objects.NicdIngress, pairs[0].Remote, local)
 }
+
+func TestTCPTakesTheStandbyOnlyWhileAPathIsInDoubt(t *testing.T) {
+	bothVersions(t, func(f fixture) {
+		ingress, egress := f.objects.NicdIngress, f.objects.NicdEgress
+		segment := slices.Concat(make([]byte, 12), []byte{5 << 4, 0x10}, make([]byte, 6), []byte("data"))
+		out, standby := frame(f.local, f.remote, 6, segment), f.pairs[1]
+		f.Steer(0, 0, 1)
+		f.want(pass, "healthy", egress, out)
+
+		// The peer's witness arrives on the standby. Here all arrives on one device, and only a detour across a router needs no other.
+		question, _ := binary.Append(append(f.Probe(1), 1, 1, 0, 0), binary.NativeEndian, [][4]uint32{words(f.remote), words(f.local)})
+		f.Bind(1, here)
+		f.want(redirect, "witness", ingress, udp(addressOf(standby.Remote.Words), addressOf(standby.Local.Words), port, question))
+		f.Bind(1, elsewhere)
+		f.SetRouted(1, true)
+		f.want(redirect, "in doubt", egress, out)
+		f.want(pass, "UDP", egress, udp(f.local, f.remote, 9, nil))
+		f.want(pass, "too large for a wrapper", egress, frame(f.local, f.remote, 6, append(segment, make([]byte, 1400)...)))
+		f.want(pass, "heard", ingress, frame(f.remote, f.local, 6, segment))
+		f.want(pass, "healthy again", egress, out)
+	})
+}
+
+func addressOf(words [4]uint32) netip.Addr {
+	bytes, _ := binary.Append(nil, binary.NativeEndian, words)
+	return netip.AddrFrom16([16]byte(bytes)).Unmap()
+}
+
+func TestEveryPairIsFoundAndNoOther(t *testing.T) {
+	local, pairs := netip.MustParseAddr("10.0.0.1"), []Pair{}
+	for remote := local.Next(); len(pairs) < 5000; remote = remote.Next().Next() {
+		pairs = append(pairs, Pair{Local: local, Remote: remote})
+	}
+	d, err := Load(pairs, Options{Port: port})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer d.Close()
+	f := fixture{Datapath: d, t: t}
+	for i, pair := range pairs {
+		d.Bind(i, here)
+		if f.want(pass, "a stranger's", d.objects.NicdIngress, udp(pair.Remote.Next(), local, 9, nil)); d.Evidence(i).Heard {
+			t.Fatalf("a stranger passed for %v", pair)
+		}
+		if f.want(pass, "its own", d.objects.NicdIngress, udp(pair.Remote, local, 9, nil)); !d.Evidence(i).Heard {
+			t.Fatalf("%v was not found", pair)
+		}
+	}
+}

@@ -17,7 +17,7 @@ char licence[] SEC("license") = "Dual MIT/GPL";
 #define PACKET_OTHERHOST 3
 /* A frame of this size fits any path, wrapper and all. */
 #define SURELY_FITS 1200
-/* In tc_index, which little else uses: the egress program has seen the packet, and sent it round again. */
+/* In tc_index, which little else uses. It stays set, since an earlier daemon's program may come next. */
 #define SECOND_PASS 0x8000
 
 static __always_inline int redirect(struct __sk_buff *skb, const struct pair *path)
@@ -68,11 +68,7 @@ int nicd_egress(struct __sk_buff *skb)
 	__u32 via_index;
 	int verdict;
 
-	if (skb->tc_index & SECOND_PASS) {
-		skb->tc_index &= ~SECOND_PASS;
-		return TC_ACT_UNSPEC;
-	}
-	if (!parse(skb, &packet) || packet.role == ROLE_PINNED)
+	if (skb->tc_index & SECOND_PASS || !parse(skb, &packet) || packet.role == ROLE_PINNED)
 		return TC_ACT_UNSPEC;
 	if (packet.role == ROLE_NICD) {
 		stamp_query(skb, &packet);

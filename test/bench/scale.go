@@ -56,7 +56,7 @@ func withManyDaemons(ctx context.Context, l *lab.Lab) ([]float64, error) {
 		stream, startErr := l.StartUDP(node.Ports[0], victim, lab.UDPOptions{Interval: time.Millisecond})
 		streams, err = append(streams, stream), errors.Join(err, startErr)
 	}
-	if err := errors.Join(err, lab.Pause(ctx, time.Second), victim.Cut(), lab.Pause(ctx, time.Second)); err != nil {
+	if err := errors.Join(err, lab.Pause(ctx, time.Second), cutAtOnce(victim), lab.Pause(ctx, time.Second)); err != nil {
 		return nil, err
 	}
 	var longest time.Duration

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"runtime"
 	"strings"
 	"time"
 
@@ -83,4 +84,14 @@ func peakMemory(node *lab.Node) (float64, error) {
 	var kibibytes float64
 	_, scanErr := fmt.Sscan(rest, &kibibytes)
 	return kibibytes / 1024, errors.Join(err, scanErr)
+}
+
+// cutAtOnce pulls a cable from a thread that no daemon can preempt. Held up halfway, the port would drop all and keep its carrier.
+func cutAtOnce(port *lab.Port) error {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	if err := unix.SchedSetAttr(0, &unix.SchedAttr{Policy: unix.SCHED_FIFO, Priority: 2, Flags: unix.SCHED_FLAG_RESET_ON_FORK}, 0); err != nil {
+		return err
+	}
+	return errors.Join(port.Cut(), unix.SchedSetAttr(0, &unix.SchedAttr{Policy: unix.SCHED_NORMAL}, 0))
 }
