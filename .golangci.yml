@@ -29,7 +29,7 @@ linters:
             - "**/linkstate/*.go"
             - "!$test"
           list-mode: strict
-          allow: [cmp, container/heap, crypto/sha256, errors, fmt, maps, math/bits, net/netip, slices, strconv, strings, time, github.com/nicd/nicd]
+          allow: [cmp, container/heap, crypto/sha256, errors, fmt, maps, math, math/bits, net/netip, slices, strconv, strings, time, github.com/nicd/nicd]
     errcheck:
       exclude-functions: [golang.org/x/sys/unix.Close, os.RemoveAll]
     exhaustive:

@@ -23,12 +23,12 @@ const (
 
 // turn gives the engine and the board to one event, and then does all that follows from it. Nothing that it calls can block.
 // It runs on the goroutine that saw the event, since waking another would cost more than the work.
-// Once the instance has stopped, it does nothing and reports false.
-func (in *instance) turn(event func()) bool {
+// Once the instance has stopped, it does nothing.
+func (in *instance) turn(event func()) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	if in.stopped {
-		return false
+		return
 	}
 	if late := time.Since(in.due); !in.due.IsZero() && late > stallAfter {
 		in.announcef(api.EventStalled, "the daemon did not run for %v; that is no fault of any link", late.Round(100*time.Millisecond))
@@ -42,7 +42,6 @@ func (in *instance) turn(event func()) bool {
 	if now := time.Now(); in.due.Before(now) { // a backlog is no stall
 		in.due = now
 	}
-	return true
 }
 
 // inTurn drops nothing: while a handler waits for its turn, events wait in the kernel's own queues.

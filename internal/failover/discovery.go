@@ -25,6 +25,9 @@ func (p *path) plausible() bool {
 
 // disown sets aside the pairs that the peer does not have, while ports are being added or removed a node at a time.
 func (e *Engine) disown(now time.Time, p *peer, state *wire.State) {
+	if state.Up == nil { // a notice lists none
+		return
+	}
 	for _, l := range p.links {
 		pair := l.home
 		lacks := !pair.remote.listed || state.Known != nil && !slices.Contains(state.Known, pair.local.config.Address)

@@ -31,9 +31,7 @@ func (e *Engine) Receive(now time.Time, id, ifindex int, message wire.Message) {
 
 func (e *Engine) receiveState(now time.Time, p *peer, state *wire.State) {
 	e.receivePorts(now, p, state)
-	if state.Up != nil { // a notice lists none
-		e.disown(now, p, state)
-	}
+	e.disown(now, p, state)
 	switch {
 	case state.Role == wire.Leaving || state.Role == wire.Observing && e.settings.Role != wire.Observing:
 		e.standAside(now, p, state)

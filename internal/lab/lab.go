@@ -132,11 +132,11 @@ func (l *Lab) StartUntilClose(in *Namespace, command *exec.Cmd) error {
 
 // Config returns the configuration that describes the lab.
 func (l *Lab) Config() string {
-	config := fmt.Sprintf("key_file = \"key\"\n%s\n", l.Settings)
+	parts := []string{"key_file = \"key\"\n", l.Settings, "\n"}
 	for _, node := range l.Nodes {
-		config += l.Entry(node)
+		parts = append(parts, l.Entry(node))
 	}
-	return config
+	return strings.Join(parts, "")
 }
 
 // Entry returns a node's part of a configuration. Only the lab's own nodes get a rank.
