@@ -38,7 +38,7 @@ type Options struct {
 	// Port is the UDP port of probes and of nicd's messages.
 	Port uint16
 	// AlarmDelay is how long traffic may go unanswered before an Alarm is raised. A path then raises
-	// none for four and a half times as long, or longer if the paths together exceed 4,000 a second.
+	// none for four and a half times as long, or longer if those that raise them often exceed 4,000 a second.
 	AlarmDelay time.Duration
 }
 
@@ -152,6 +152,9 @@ func (d *Datapath) Bind(path, ifindex int) {
 
 // SetRouted says whether a path crosses a router. Other links' packets then go on it wrapped in its own addresses.
 func (d *Datapath) SetRouted(path int, routed bool) { setFlag(&d.pairs[path].Routed, routed) }
+
+// SetNarrow says whether a path takes smaller packets than its device does.
+func (d *Datapath) SetNarrow(path int, narrow bool) { setFlag(&d.pairs[path].Narrow, narrow) }
 
 // SetVeth says whether a path leaves by a veth, whose refusals are then kept from TCP.
 func (d *Datapath) SetVeth(path int, veth bool) { setFlag(&d.pairs[path].Refuses, veth) }

@@ -199,6 +199,9 @@ func TestTCPTakesTheStandbyOnlyWhileAPathIsInDoubt(t *testing.T) {
 		f.Bind(1, elsewhere)
 		f.SetRouted(1, true)
 		f.want(redirect, "in doubt", egress, out)
+		f.pairs[1].Remote = f.pairs[0].Remote
+		f.want(pass, "a standby to the same far port", egress, out)
+		f.pairs[1].Remote = standby.Remote
 		f.want(pass, "UDP", egress, udp(f.local, f.remote, 9, nil))
 		f.want(pass, "too large for a wrapper", egress, frame(f.local, f.remote, 6, append(segment, make([]byte, 1400)...)))
 		f.want(pass, "heard", ingress, frame(f.remote, f.local, 6, segment))

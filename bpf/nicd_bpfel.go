@@ -34,6 +34,7 @@ type nicdPair struct {
 	Peer           uint32
 	SlowAfter      uint32
 	Routed         uint32
+	Narrow         uint32
 	Refuses        uint32
 	Heard          uint32
 	Answered       uint32
@@ -45,7 +46,6 @@ type nicdPair struct {
 	Doubted        uint16
 	DataSeen       uint16
 	QuerySeen      uint16
-	_              [4]byte
 	Rtt            uint64
 	WaitingSince   uint64
 	TimerDue       uint64

@@ -181,7 +181,7 @@ func TestReloadsLeakNothing(t *testing.T) {
 	for i, node := range c.Nodes {
 		descriptors[i] = strings.Count(c.shell(node, "ls /proc/%d/fd", node.Process().Pid), "\n")
 		c.must(node.Process().Signal(syscall.SIGQUIT))
-		c.awaitLog(node, "(*instance).loop")
+		c.awaitLog(node, "(*instance).attend")
 		node.Kill()
 		goroutines[i] = strings.Count(node.Log(), "\ngoroutine ")
 	}

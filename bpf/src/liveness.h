@@ -11,7 +11,8 @@
 /* Nanoseconds for which traffic may go unanswered before the daemon hears of it. */
 volatile const __u64 alarm_delay;
 
-/* The node's paths share 4,000 alarms a second. This is the time up to which they have spent them. */
+/* Paths that raise more than an alarm a second share 4,000 a second. This is the time up to which they have spent them. */
+#define OFTEN_NS 1000000000
 #define ALARM_COST_NS 250000
 __u64 spent_until;
 
@@ -53,7 +54,7 @@ static __always_inline __u64 alarm_due(const struct pair *path, __u64 waiting_si
 	return later(waiting_since + alarm_delay, ONCE(path->rest_until));
 }
 
-/* A path pays for an alarm afterwards, by resting, so one that seldom raises any is never held up by those that do. */
+/* A path pays for an alarm afterwards, by resting, so a fault of many quiet paths is told of at once. */
 static int on_timer(void *map, __u32 *index, struct watch *watch)
 {
 	struct pair *path = pair_at(*index);
@@ -63,8 +64,10 @@ static int on_timer(void *map, __u32 *index, struct watch *watch)
 		return 0;
 	now = bpf_ktime_get_ns();
 	if (now >= (due = alarm_due(path, since))) {
-		spent_until = later(spent_until, now) + ALARM_COST_NS;
-		path->rest_until = later(spent_until, now + alarm_delay * 9 / 2);
+		due = now + alarm_delay * 9 / 2;
+		if (now < path->rest_until + OFTEN_NS)
+			due = later(due, spent_until = later(spent_until, now) + ALARM_COST_NS);
+		path->rest_until = due;
 		raise_alarm(*index, false);
 		return 0;
 	}

@@ -51,8 +51,14 @@ static __always_inline bool sidesteps(struct __sk_buff *skb, const struct packet
 {
 	__u32 mtu = 0;
 
-	return via->doubted && (packet->role == ROLE_SEGMENT || packet->role == ROLE_BARE_ACK) &&
-	       (standby->routed ? skb->len <= SURELY_FITS : !bpf_check_mtu(skb, standby->ifindex, &mtu, 0, BPF_MTU_CHK_SEGS));
+	if (!via->doubted || (packet->role != ROLE_SEGMENT && packet->role != ROLE_BARE_ACK))
+		return false;
+	/* What reached the same far port would pass there for a sign of life from the path in doubt. */
+	if (!differs(&via->remote, &standby->remote))
+		return false;
+	if (standby->routed || standby->narrow)
+		return skb->len <= SURELY_FITS;
+	return !bpf_check_mtu(skb, standby->ifindex, &mtu, 0, BPF_MTU_CHK_SEGS);
 }
 
 /*

@@ -37,6 +37,11 @@ static __always_inline bool is_mapped(const struct address *address)
 	return !address->words[0] && !address->words[1] && address->words[2] == bpf_htonl(0xffff);
 }
 
+static __always_inline __u32 differs(const struct address *a, const struct address *b)
+{
+	return (a->words[0] ^ b->words[0]) | (a->words[1] ^ b->words[1]) | (a->words[2] ^ b->words[2]) | (a->words[3] ^ b->words[3]);
+}
+
 enum role {
 	ROLE_DATA,     /* traffic that the far end may be expected to answer */
 	ROLE_SEGMENT,  /* the same, of TCP */

@@ -17,6 +17,7 @@ struct pair {
 	__u32 ifindex, peer;
 	__u32 slow_after; /* microseconds, as is slowest_sample */
 	__u32 routed; /* it crosses a router, so other links' packets must be wrapped */
+	__u32 narrow; /* it takes smaller packets than its device does */
 	__u32 refuses; /* its device hands back what it cannot deliver */
 
 	/* As a path, written here. The daemon clears the first six as it reads them. */
@@ -65,15 +66,13 @@ static __always_inline struct pair *pair_between(const struct address *local, co
 		hash += local->words[i] * hash_factors[i] + remote->words[i] * hash_factors[4 + i];
 #pragma nounroll
 	for (__u32 step = 0; step < REACH; step++) {
-		__u32 slot = (hash >> hash_shift) + step, difference = 0;
+		__u32 slot = (hash >> hash_shift) + step;
 		__u32 *index = bpf_map_lookup_elem(&nicd_index, &slot);
 		struct pair *pair = index ? pair_at(*index) : NULL;
 
 		if (!pair)
 			break;
-		for (int i = 0; i < 4; i++)
-			difference |= (pair->local.words[i] ^ local->words[i]) | (pair->remote.words[i] ^ remote->words[i]);
-		if (!difference)
+		if (!(differs(&pair->local, local) | differs(&pair->remote, remote)))
 			return pair;
 	}
 	return NULL;

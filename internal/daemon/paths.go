@@ -70,6 +70,7 @@ func (in *instance) fullSize(path int) int {
 	if safe = min(safe, far); safe != in.mtus[path] && safe != 0 {
 		in.mtus[path] = safe
 		in.steerer.SetMTU(path, safe)
+		in.datapath.SetNarrow(path, safe < in.ports[in.view.Pairs[path].Local].MTU)
 	}
 	return min(trial, far)
 }

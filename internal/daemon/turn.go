@@ -39,7 +39,7 @@ func (in *instance) turn(event func()) {
 	}
 	in.due = schedule.Earliest(in.routesDue, schedule.Earliest(in.engine.Due(), in.board.Due()))
 	in.timer.set(in.due)
-	if now := time.Now(); in.due.Before(now) { // a backlog is no stall
+	if now := time.Now(); !in.due.IsZero() && in.due.Before(now) { // a backlog is no stall
 		in.due = now
 	}
 }

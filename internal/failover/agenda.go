@@ -71,11 +71,26 @@ const (
 
 func (e *Engine) post(now time.Time, letters ...Letter) {
 	e.work.Letters = append(e.work.Letters, letters...)
-	e.posted = schedule.Earliest(latest(e.posted, now).Add(time.Duration(len(letters))*time.Second/lettersPerSecond), now.Add(longestDebt))
+	e.spend(now, len(letters))
 }
 
-// repeatDue puts off a repeat that is due until the budget allows it.
-func (e *Engine) repeatDue(due time.Time) time.Time { return latest(due, e.posted.Add(-letterBurst)) }
+func (e *Engine) spend(now time.Time, letters int) {
+	e.posted = schedule.Earliest(latest(e.posted, now).Add(time.Duration(letters)*time.Second/lettersPerSecond), now.Add(longestDebt))
+}
+
+// mayRepeat reports whether the budget allows a repeat that is due. If not, it books a slot, and wakes the peer then.
+func (e *Engine) mayRepeat(now time.Time, p *peer, slot *time.Time) bool {
+	if free := e.posted.Add(-letterBurst); slot.IsZero() && free.After(now) {
+		*slot = free
+		e.spend(now, 1)
+	}
+	if now.Before(*slot) {
+		p.wakeBy(*slot)
+		return false
+	}
+	*slot = time.Time{}
+	return true
+}
 
 // backoff doubles a wait for each try, up to a limit.
 func backoff(first time.Duration, tries int, limit time.Duration) time.Duration {

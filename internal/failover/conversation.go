@@ -21,6 +21,7 @@ const (
 type conversation struct {
 	// askDue is Forever while the peer knows all. A routine hello is then due at helloDue.
 	askDue, helloDue time.Time
+	repeatSlot       time.Time
 	// fled are the links that the peer has had no notice of.
 	fled []*link
 	// urgent: the peer has not shown that it knows the latest change.
@@ -59,10 +60,7 @@ func (e *Engine) notify(now time.Time, p *peer) {
 // converse sends what is owed to a peer, and what is due.
 func (e *Engine) converse(now time.Time, p *peer) {
 	e.notify(now, p)
-	if p.tries > 0 {
-		p.askDue = e.repeatDue(p.askDue)
-	}
-	ask := !now.Before(cmp.Or(p.askDue, p.helloDue))
+	ask := !now.Before(cmp.Or(p.askDue, p.helloDue)) && (p.tries == 0 || e.mayRepeat(now, p, &p.repeatSlot))
 	if ask || p.owesState {
 		message := wire.Message{State: e.stateFor(p, ask)}
 		for _, path := range p.couriers() {
@@ -74,7 +72,9 @@ func (e *Engine) converse(now time.Time, p *peer) {
 	}
 	e.post(now, p.replies...)
 	p.owesState, p.replies = false, nil
-	p.wakeBy(p.askDue)
+	if p.askDue.After(now) {
+		p.wakeBy(p.askDue)
+	}
 }
 
 func (e *Engine) noteAsked(now time.Time, p *peer) {

@@ -180,9 +180,13 @@ func (e *Engine) stepPeer(now time.Time, p *peer) {
 // It leaves all else to a step that comes after the other peers' notices.
 func (e *Engine) evacuate(now time.Time, p *peer) bool {
 	before := len(e.moved)
+	for _, path := range p.paths {
+		if p.present && !path.usable() {
+			e.observe(now, path)
+		}
+	}
 	for _, l := range p.links {
 		if l.exists() && !l.via.local.up() && l.standby != nil {
-			e.observe(now, l.via)
 			e.stepLink(now, l)
 		}
 	}

@@ -16,9 +16,9 @@ const (
 // A proof shows that a link's own packets, at full size, cross a path and both hosts' IP stacks.
 // A probe cannot: the kernel reflects it before any firewall or reverse-path filter sees it.
 type proof struct {
-	path   *path
-	passed time.Time // zero until it passes, and once it is refuted
-	asked  time.Time
+	path              *path
+	passed            time.Time // zero until it passes, and once it is refuted
+	asked, repeatSlot time.Time
 	// tries counts requests since the last answer; failures, those of them that the peer's daemon was there to answer.
 	tries, failures int
 	wanted          bool
@@ -88,12 +88,12 @@ func (e *Engine) refresh(now time.Time, l *link, p *path, since time.Time) {
 		l.proofs = append(l.proofs, pr)
 	}
 	pr.wanted = true
-	if pr.asked.Before(since) || !now.Before(e.proofDue(pr)) {
+	if pr.asked.Before(since) || !now.Before(e.proofDue(pr)) && (pr.tries == 0 || e.mayRepeat(now, p.peer, &pr.repeatSlot)) {
 		pr.noteRequest(now)
 		e.post(now, proofLetter(l, p, false))
 	}
-	if pr.tries > 0 {
-		p.peer.wakeBy(e.proofDue(pr))
+	if due := e.proofDue(pr); pr.tries > 0 && due.After(now) {
+		p.peer.wakeBy(due)
 	}
 }
 
@@ -102,7 +102,7 @@ func (e *Engine) proofDue(pr *proof) time.Time {
 		// The intervals differ, so that proofs that were first made together drift apart.
 		return pr.asked.Add(e.pace.proof - e.pace.proof*time.Duration(pr.path.id)/time.Duration(2*len(e.paths)))
 	}
-	return e.repeatDue(pr.asked.Add(backoff(firstProofWait, pr.tries-1, e.pace.proof)))
+	return pr.asked.Add(backoff(firstProofWait, pr.tries-1, e.pace.proof))
 }
 
 // noteRequest counts the last request as failed only if the peer's daemon has spoken since:

@@ -195,3 +195,21 @@ func (w *world) checkLeastHeld(t *testing.T, seed uint64, h *host, link int) {
 		t.Errorf("seed %d: %s leaves by rail %d and returns by rail %d, and the rails cost %v", seed, h.engine.paths[link], ours, theirs, costs)
 	}
 }
+
+func TestPortsThatFailTogetherAreNoRefugeForEachOther(t *testing.T) {
+	w := startedWorld(0)
+	a := w.hosts[0]
+	a.cables[0].state = linkstate.PortNoCarrier
+	w.setState(a.cables[1], linkstate.PortNoCarrier)
+	if w.run(time.Second); a.engine.Moves() != 0 {
+		t.Errorf("%d moves", a.engine.Moves())
+	}
+}
+
+func TestPeersThatDoNotAnswerCostFewSteps(t *testing.T) {
+	w := newWorld(200, 8, 0)
+	w.start(w.hosts[0])
+	if w.run(3 * time.Second); w.steps > 10*len(w.hosts) {
+		t.Errorf("%d steps", w.steps)
+	}
+}

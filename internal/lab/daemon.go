@@ -10,6 +10,7 @@ import (
 	"strings"
 	"sync"
 	"syscall"
+	"time"
 
 	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/control"
@@ -102,6 +103,7 @@ func (l *Lab) AwaitHome(ctx context.Context) error {
 				return false
 			}
 			status, err := n.Client().Status(ctx)
+			time.Sleep(time.Duration(len(status.Links)) * 50 * time.Microsecond) // a large one is costly
 			return err != nil || !status.Protected || slices.ContainsFunc(status.Links, func(link api.Link) bool { return link.OnBackup })
 		})
 	})

@@ -14,34 +14,36 @@ import (
 
 func (b *bench) scaleFigures() []figure {
 	const rails = 8
-	growth := func(peers int, topology lab.Topology) figure {
+	growth := func(peers int, topology lab.Topology) []figure {
 		name, links := fmt.Sprintf("scale, %d peers on %d rails", peers, rails), peers*rails
 		if topology == lab.Flat {
 			name, links = fmt.Sprintf("scale, %d peers with %d ports, flat", peers, rails), links*rails
 		}
-		f := figure{name: name, runs: min(b.runs, 5), spec: lab.Spec{Rails: rails, Topology: topology}, survey: withCrowd(peers), rows: []figure{
-			{name: fmt.Sprintf("%s (%d links): protected after", name, links), unit: " s", target: 10},
-			{name: "    CPU, idle", unit: "%", target: 5},
-			{name: "    packets sent a second, idle", target: noTarget},
-			{name: "    nicd status", unit: " ms", target: 200},
-			{name: "    cable pulled: last datagram lost after", unit: " ms", target: 2},
-			{name: "    cable pulled: last notice out after", unit: " ms", target: 20},
-			{name: "    memory at most", unit: " MiB", target: 100},
-		}}
-		for i := range f.rows {
-			if peers != 1024 {
-				f.rows[i].target, f.runs = noTarget, 1
-			}
+		spec, runs, target := lab.Spec{Rails: rails, Topology: topology}, 1, func(float64) float64 { return noTarget }
+		if peers == 1024 {
+			runs, target = min(b.runs, 5), func(target float64) float64 { return target }
 		}
-		return f
+		return []figure{
+			{name: name + ", in faults", runs: runs, spec: spec, survey: withCrowd(peers, inFaults), rows: []figure{
+				{name: fmt.Sprintf("%s (%d links): protected after", name, links), unit: " s", target: target(10)},
+				{name: "    nicd status", unit: " ms", target: target(200)},
+				{name: "    cable pulled: last datagram lost after", unit: " ms", target: target(2)},
+				{name: "    cable pulled: last notice out after", unit: " ms", target: target(20)},
+				{name: "    port silent: last datagram lost after", unit: " ms", target: noTarget},
+				{name: "    memory at most", unit: " MiB", target: target(100)},
+			}},
+			{name: name + ", idle", runs: 1, spec: spec, survey: withCrowd(peers, atRest), rows: []figure{
+				{name: "    CPU, idle", unit: "%", target: target(5)},
+				{name: "    packets sent a second, idle", target: noTarget},
+			}},
+		}
 	}
-	return []figure{
+	return slices.Concat([]figure{
 		{name: "scale, 32 daemons", runs: min(b.runs, 5), spec: lab.Spec{Nodes: 32}, survey: withManyDaemons, rows: []figure{
 			{name: "scale, 32 daemons: the busiest one's CPU, idle", unit: "%", target: 1},
 			{name: "    cable pulled: the longest outage of any peer", unit: " ms", target: 10},
 		}},
-		growth(100, lab.Switched), growth(1024, lab.Switched), growth(10000, lab.Switched), growth(100, lab.Flat), growth(1000, lab.Flat),
-	}
+	}, growth(100, lab.Switched), growth(1024, lab.Switched), growth(10000, lab.Switched), growth(100, lab.Flat), growth(500, lab.Flat))
 }
 
 // withManyDaemons has every other node send to the first, whose cable is then pulled.
@@ -67,64 +69,68 @@ func withManyDaemons(ctx context.Context, l *lab.Lab) ([]float64, error) {
 	return []float64{slices.Max(shares), milliseconds(longest)}, err
 }
 
-func withCrowd(peers int) survey {
+// A crowded is a lab whose first node is protected toward a crowd.
+type crowded struct {
+	*lab.Lab
+	others  *crowd.Crowd
+	peers   int
+	startUp time.Duration
+}
+
+func withCrowd(peers int, take func(context.Context, crowded) ([]float64, error)) survey {
 	return func(ctx context.Context, l *lab.Lab) ([]float64, error) {
-		node := l.Nodes[0]
 		others, err := crowd.Gather(l, peers)
 		if err != nil {
 			return nil, err
 		}
 		began := time.Now()
-		if err := errors.Join(node.StartDaemon(), node.AwaitProtected(ctx)); err != nil {
+		if err := errors.Join(l.Nodes[0].StartDaemon(), l.Nodes[0].AwaitProtected(ctx)); err != nil {
 			return nil, err
 		}
-		startUp := time.Since(began)
-		cpu, packets, idleErr := idleCost(ctx, node, others.Links())
-
-		began = time.Now()
-		statusErr := exec.CommandContext(ctx, l.Binary, "status", "--run-dir", node.RunDir()).Run()
-		status := time.Since(began)
-
-		outage, notices, cutErr := pullCable(ctx, l, others, peers)
-		memory, memoryErr := peakMemory(node)
-		return []float64{startUp.Seconds(), cpu, packets, milliseconds(status), milliseconds(outage), milliseconds(notices), memory},
-			errors.Join(idleErr, statusErr, cutErr, memoryErr)
+		return take(ctx, crowded{l, others, peers, time.Since(began)})
 	}
 }
 
-func idleCost(ctx context.Context, node *lab.Node, links int) (cpu, packetsPerSecond float64, err error) {
-	// The first round of routine probes is not like the rest, and a round takes a millisecond for each link.
-	const period = 15 * time.Second
-	settle := 2*time.Second + time.Duration(links)*time.Millisecond
+// atRest waits out the first round of probes, which is not like the rest, and then measures over a round of proofs, or most of one.
+func atRest(ctx context.Context, c crowded) ([]float64, error) {
+	node, sweep := c.Nodes[0], max(time.Duration(c.others.Links())*time.Millisecond, 3*time.Second)
+	period, packets := min(10*sweep, 80*time.Second), 0.0
+	err := lab.Pause(ctx, sweep)
 	count := func(sign float64) {
 		for _, port := range node.Ports {
 			sent, sentErr := port.Sent()
-			packetsPerSecond, err = packetsPerSecond+sign*float64(sent)/period.Seconds(), errors.Join(err, sentErr)
+			packets, err = packets+sign*float64(sent), errors.Join(err, sentErr)
 		}
 	}
-	err = lab.Pause(ctx, settle)
 	count(-1)
 	shares, cpuErr := cpuShares(ctx, period, node)
 	count(1)
-	return shares[0], packetsPerSecond, errors.Join(err, cpuErr)
+	return append(shares, packets/period.Seconds()), errors.Join(err, cpuErr)
 }
 
-// pullCable times both from just before the request that pulls it.
-func pullCable(ctx context.Context, l *lab.Lab, others *crowd.Crowd, peers int) (outage, notices time.Duration, _ error) {
-	traffic, err := others.StartTraffic()
-	if err != nil {
-		return 0, 0, err
-	}
-	if err := errors.Join(traffic.AwaitAway(ctx, false), lab.Pause(ctx, 500*time.Millisecond)); err != nil {
-		return 0, 0, err
-	}
+// inFaults times each fault from just before the request that makes it.
+func inFaults(ctx context.Context, c crowded) ([]float64, error) {
+	node, port := c.Nodes[0], c.Nodes[0].Ports[0]
 	began := time.Now()
-	err = errors.Join(l.Nodes[0].Ports[0].Cut(), lab.Pause(ctx, time.Second), lab.Await(ctx, func() bool { return len(others.Notices()) == peers }))
-	if l.Topology != lab.Flat { // where all rails are one
-		err = errors.Join(err, traffic.AwaitAway(ctx, true))
+	statusErr := exec.CommandContext(ctx, c.Binary, "status", "--run-dir", node.RunDir()).Run()
+	status := time.Since(began)
+	traffic, err := c.others.StartTraffic()
+	if err := errors.Join(statusErr, err, port.Blackhole(lab.Neither)); err != nil {
+		return nil, err
 	}
-	if err != nil {
-		return 0, 0, err
+	suffer := func(fault func() error) (time.Duration, error) {
+		settled := errors.Join(traffic.AwaitAway(ctx, false), lab.Pause(ctx, 2*time.Second))
+		began = time.Now()
+		err := errors.Join(settled, fault(), lab.Pause(ctx, 2*time.Second), traffic.AwaitRecovery(ctx))
+		return traffic.Outage(began), err
 	}
-	return traffic.Outage(began), others.Notices()[peers-1].Sub(began), nil
+	pulled, err := suffer(port.Cut)
+	if err := errors.Join(err, lab.Await(ctx, func() bool { return len(c.others.Notices()) == c.peers })); err != nil {
+		return nil, err
+	}
+	notices := c.others.Notices()[c.peers-1].Sub(began)
+	repairErr := errors.Join(port.Plug(), lab.Pause(ctx, time.Second), c.AwaitHome(ctx))
+	silent, err := suffer(func() error { return port.Blackhole(lab.BothWays) })
+	memory, memoryErr := peakMemory(node)
+	return []float64{c.startUp.Seconds(), milliseconds(status), milliseconds(pulled), milliseconds(notices), milliseconds(silent), memory}, errors.Join(repairErr, err, memoryErr)
 }

@@ -90,6 +90,25 @@ func (t *Traffic) AwaitAway(ctx context.Context, away bool) error {
 	return nil
 }
 
+// AwaitRecovery waits until a whole turn of datagrams, one for each link, has arrived.
+func (t *Traffic) AwaitRecovery(ctx context.Context) error {
+	c, first := t.crowd, -1
+	return lab.Await(ctx, func() bool {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		if first < 0 {
+			first = len(t.arrived)
+		}
+		run := 0
+		return slices.ContainsFunc(t.arrived[first:], func(arrived bool) bool {
+			if run++; !arrived {
+				run = 0
+			}
+			return run == len(c.peers)
+		})
+	})
+}
+
 // Outage returns how long after a time the last datagram was sent that is lost, of those that later ones have overtaken.
 func (t *Traffic) Outage(since time.Time) (outage time.Duration) {
 	t.crowd.mu.Lock()
