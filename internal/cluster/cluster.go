@@ -25,6 +25,9 @@ type Port struct {
 	Backups []netip.Addr
 	// NeverBackup keeps other ports' links off this one.
 	NeverBackup bool
+	// These are zero unless they are configured.
+	Weight, QueuePairs int
+	Speed              Speed
 }
 
 // Name is the port's device or, where the configuration names none, its address.
@@ -35,8 +38,8 @@ func (p Port) Name() string {
 	return p.Address.String()
 }
 
-// mayReach reports whether the configuration leaves it possible that two ports can talk.
-func (p Port) mayReach(other Port) bool {
+// MayReach reports whether the configuration leaves it possible that two ports can talk.
+func (p Port) MayReach(other Port) bool {
 	return p.Address.Is4() == other.Address.Is4() && (p.Rail == other.Rail || p.Rail == "" || other.Rail == "")
 }
 

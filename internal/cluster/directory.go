@@ -14,6 +14,7 @@ import (
 type Directory struct {
 	nodes map[string]Node
 	ports map[netip.Addr]Place
+	names []string // sorted
 }
 
 // A Place is a port and its node's name.
@@ -25,7 +26,8 @@ type Place struct {
 // String gives "node/device".
 func (p Place) String() string { return p.Node + "/" + p.Name() }
 
-func newDirectory(nodes []Node) Directory {
+// NewDirectory indexes the nodes.
+func NewDirectory(nodes []Node) Directory {
 	d := Directory{nodes: map[string]Node{}, ports: map[netip.Addr]Place{}}
 	for _, node := range nodes {
 		d.nodes[node.Name] = node
@@ -33,11 +35,18 @@ func newDirectory(nodes []Node) Directory {
 			d.ports[port.Address] = Place{node.Name, port}
 		}
 	}
+	d.names = slices.Sorted(maps.Keys(d.nodes))
 	return d
 }
 
 // NodeNames returns all the nodes' names, sorted.
-func (d Directory) NodeNames() []string { return slices.Sorted(maps.Keys(d.nodes)) }
+func (d Directory) NodeNames() []string { return slices.Clone(d.names) }
+
+// Seat returns a node's place among all of them, in order of name, and their number.
+func (d Directory) Seat(name string) (seat, seats int) {
+	seat, _ = slices.BinarySearch(d.names, name)
+	return seat, len(d.names)
+}
 
 // Node looks a node up by its name.
 func (d Directory) Node(name string) (Node, bool) {
@@ -111,11 +120,11 @@ func (d Directory) NodesReaching(ports []netip.Addr) []string {
 	var kinds []Port // ports of one rail and IP version all reach the same others
 	for _, address := range ports {
 		port := d.ports[address].Port
-		if !slices.ContainsFunc(kinds, func(p Port) bool { return p.Rail == port.Rail && p.mayReach(port) }) {
+		if !slices.ContainsFunc(kinds, func(p Port) bool { return p.Rail == port.Rail && p.MayReach(port) }) {
 			kinds = append(kinds, port)
 		}
 	}
 	return slices.DeleteFunc(d.NodeNames(), func(name string) bool {
-		return !slices.ContainsFunc(d.nodes[name].Ports, func(p Port) bool { return slices.ContainsFunc(kinds, p.mayReach) })
+		return !slices.ContainsFunc(d.nodes[name].Ports, func(p Port) bool { return slices.ContainsFunc(kinds, p.MayReach) })
 	})
 }

@@ -39,10 +39,15 @@ func NewView(nodes []Node, self string) (*View, error) {
 	if at < 0 {
 		return nil, fmt.Errorf("the configuration has no node %q", self)
 	}
+	return NewDirectory(nodes).View(nodes[at], slices.Concat(nodes[:at], nodes[at+1:]))
+}
+
+// View returns a node's view of some of the others.
+func (d Directory) View(self Node, peers []Node) (*View, error) {
 	v := &View{
-		Directory:  newDirectory(nodes),
-		Self:       nodes[at],
-		Peers:      slices.Concat(nodes[:at], nodes[at+1:]),
+		Directory:  d,
+		Self:       self,
+		Peers:      peers,
 		firstPairs: []int{0},
 		pairs:      map[[2]netip.Addr]int{},
 		peers:      map[netip.Addr]int{},
@@ -51,7 +56,7 @@ func NewView(nodes []Node, self string) (*View, error) {
 		v.addPairs(peer)
 		v.firstPairs = append(v.firstPairs, len(v.Pairs))
 		if len(v.Pairs) > MaxPairs {
-			return nil, fmt.Errorf("node %q has more than %d pairs of ports that may talk: give each port a rail", self, MaxPairs)
+			return nil, fmt.Errorf("node %q has more than %d pairs of ports that may talk: give each port a rail", self.Name, MaxPairs)
 		}
 	}
 	return v, nil
@@ -60,7 +65,7 @@ func NewView(nodes []Node, self string) (*View, error) {
 func (v *View) addPairs(peer int) {
 	for l, local := range v.Self.Ports {
 		for r, remote := range v.Peers[peer].Ports {
-			if local.mayReach(remote) {
+			if local.MayReach(remote) {
 				v.peers[remote.Address] = peer
 				v.pairs[[2]netip.Addr{local.Address, remote.Address}] = len(v.Pairs)
 				v.Pairs = append(v.Pairs, Pair{Local: l, Peer: peer, Remote: r})
