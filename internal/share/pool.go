@@ -1,0 +1,125 @@
+package share
+
+import (
+	"slices"
+	"time"
+)
+
+// A Port is one of the node's. With no queue pairs in its capacity, they are not counted.
+type Port struct {
+	Device   string
+	Capacity Amount
+}
+
+// A Pool is one node's leases.
+type Pool struct {
+	Settings
+	// Leases are oldest first.
+	Leases []*Lease
+
+	tables []*table // by port, as the latest round left them
+}
+
+// A Change is a lease whose grant a round has changed.
+type Change struct {
+	*Lease
+	Before Grant
+}
+
+// Add enters a lease, which waits for the next round. One that is held has its whole want already.
+func (p *Pool) Add(l *Lease, ports []Port, held bool) {
+	p.Leases, l.Grant = append(p.Leases, l), Grant{State: Waiting}
+	if held {
+		l.follow(ports, p.Minimum[Bandwidth])
+		l.grantAll()
+		l.Grant = l.sum()
+	}
+}
+
+func (l *Lease) grantAll() {
+	for _, part := range l.parts {
+		part.state, part.held, part.warning = Granted, part.want, warning{}
+	}
+}
+
+// Remove ends a lease.
+func (p *Pool) Remove(l *Lease) {
+	p.Leases = slices.DeleteFunc(p.Leases, func(other *Lease) bool { return other == l })
+}
+
+// Round slows what paces, looks for other ports, warns and evicts the rest, and lets in what then fits.
+func (p *Pool) Round(now time.Time, ports []Port) (changes []Change) {
+	p.tables = make([]*table, len(ports))
+	for i, port := range ports {
+		p.tables[i] = newTable(newFrame(&p.Settings, port))
+	}
+	for _, l := range p.Leases {
+		if l.follow(ports, p.Minimum[Bandwidth]); p.Observe {
+			l.grantAll()
+		} else {
+			l.police(now, p.Grace)
+		}
+		for _, part := range l.parts {
+			p.tables[part.port].add(part)
+		}
+	}
+	for _, t := range p.tables {
+		t.limit()
+	}
+	preempt(now, p.Knobs, p.tables)
+	for _, t := range p.tables {
+		t.fill()
+	}
+	for _, l := range p.Leases {
+		if grant := l.sum(); grant != l.Grant {
+			changes, l.Grant = append(changes, Change{l, l.Grant}), grant
+		}
+	}
+	if !p.Observe {
+		p.relocate()
+	}
+	return changes
+}
+
+// relocate moves displaced links that find no room to a port that has it. The next round finds them there.
+func (p *Pool) relocate() {
+	promised := make([]Amount, len(p.tables))
+	for _, l := range p.Leases {
+		if l.Grant.State == Granted && len(l.tried) > 0 && l.Links.AtHome() {
+			l.tried = nil
+		}
+		for _, part := range l.parts {
+			for to := 0; to < len(p.tables) && part.state != Granted; to++ {
+				need := promised[to].plus(part.floor)
+				if to != part.port && !slices.Contains(l.tried, to) && need.fits(p.tables[to].room(l.Queue)) && l.Links.Move(part.port, to) {
+					promised[to], l.tried = need, append(l.tried, part.port)
+					break
+				}
+			}
+		}
+	}
+}
+
+// A Standing is a queue's on one port, after a round. Asked counts the leases that wait, too.
+// Used is what the others say that they send, or else their grants.
+type Standing struct {
+	Guarantee, Max, Asked, Used, Granted Amount
+}
+
+// Standing returns a queue's on a port.
+func (p *Pool) Standing(port, queue int) Standing {
+	t := p.tables[port]
+	standing := Standing{Guarantee: t.guarantees[queue], Max: t.maxima[queue], Granted: t.held[queue]}
+	for _, part := range t.all {
+		if used := part.held; slices.Contains(t.lineages[part.Queue], queue) {
+			if part.Rate > 0 {
+				used[Bandwidth] = int64(float64(part.Rate) * part.fraction)
+			}
+			standing.Asked, standing.Used = standing.Asked.plus(part.want), standing.Used.plus(used)
+		}
+	}
+	return standing
+}
+
+// Load returns what is granted on a port.
+func (p *Pool) Load(port int) Amount { return p.tables[port].held[len(p.Queues)] }

@@ -1,0 +1,213 @@
+package share
+
+import (
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"testing"
+	"time"
+)
+
+var seeds = flag.Uint64("seeds", 100, "how many random histories each property test tries")
+
+type fakeLinks struct{ counts []int }
+
+func (f *fakeLinks) ByPort() []int { return f.counts }
+func (f *fakeLinks) AtHome() bool  { return f.counts[0] > 0 }
+
+func (f *fakeLinks) Move(from, to int) bool {
+	if from != 0 && to != 0 {
+		f.counts[from], f.counts[to] = 0, f.counts[to]+f.counts[from]
+	}
+	return from != 0 && to != 0
+}
+
+type fixture struct {
+	Pool
+	ports []Port
+	now   time.Time
+}
+
+func newFixture(guarantees ...float64) *fixture {
+	f := &fixture{now: time.Unix(0, 0), ports: slices.Repeat([]Port{{Capacity: Amount{100_000}}}, 3)}
+	f.Knobs, f.Minimum = testKnobs, Amount{1000}
+	for i, guarantee := range guarantees {
+		f.Queues = append(f.Queues, Queue{Name: fmt.Sprint("q", i), Guaranteed: Percent{"": guarantee}, Max: Percent{"": 100}, Preemptible: true, Leaf: true})
+	}
+	return f
+}
+
+func (f *fixture) lease(queue int, percent int64, paces bool, counts ...int) *Lease {
+	l := &Lease{Owner: fmt.Sprint(len(f.Leases)), Queue: queue, Want: Amount{percent * 1000}, Paces: paces, Links: &fakeLinks{counts}}
+	f.Add(l, f.ports, false)
+	f.Round(f.now, f.ports)
+	return l
+}
+
+func (f *fixture) run(d time.Duration) (changes int) {
+	for end := f.now.Add(d); f.now.Before(end); {
+		f.now = f.now.Add(f.Interval)
+		changes += len(f.Round(f.now, f.ports))
+	}
+	return changes
+}
+
+func want(t *testing.T, l *Lease, state State, percent int64) {
+	t.Helper()
+	if l.Grant.State != state || l.Grant.Amount[Bandwidth] != percent*1000 {
+		t.Fatalf("lease %s has %+v, want %v with %d%%", l.Owner, l.Grant, state, percent)
+	}
+}
+
+func TestWhatPacesIsSlowedAndIdleBandwidthIsLent(t *testing.T) {
+	f := newFixture(75, 25)
+	upload := f.lease(1, 100, true, 1)
+	want(t, upload, Granted, 100)
+	training := f.lease(0, 100, true, 1)
+	want(t, upload, Granted, 25)
+	want(t, training, Granted, 75)
+	if f.Remove(training); f.run(time.Minute) != 1 {
+		t.Error("more changed than the one lease")
+	}
+	want(t, upload, Granted, 100)
+}
+
+func TestWhatCannotPaceIsWarnedEvictedAndLetBack(t *testing.T) {
+	f := newFixture(50, 50)
+	old, young := f.lease(1, 50, false, 1), f.lease(1, 50, false, 1)
+	owed := f.lease(0, 50, false, 1)
+	want(t, young, Warned, 50)
+	f.Remove(owed)
+	f.run(time.Second)
+	want(t, young, Granted, 50)
+
+	owed = f.lease(0, 50, false, 1)
+	f.run(9 * time.Second)
+	want(t, young, Warned, 50)
+	want(t, owed, Waiting, 0)
+	f.run(time.Second)
+	want(t, young, Evicted, 0)
+	want(t, owed, Granted, 50)
+	want(t, old, Granted, 50)
+	f.Remove(owed)
+	f.run(time.Second)
+	want(t, young, Granted, 50)
+}
+
+func TestALeaseThatDoesNotComeDownIsEvictedUntilItDoes(t *testing.T) {
+	f := newFixture(50, 50)
+	liar := f.lease(1, 100, true, 1)
+	liar.Rate = 100_000
+	f.lease(0, 100, true, 1)
+	f.run(6 * time.Second)
+	want(t, liar, Warned, 50)
+	f.run(time.Minute)
+	want(t, liar, Evicted, 0)
+	liar.Rate = 0
+	f.run(time.Second)
+	want(t, liar, Granted, 50)
+}
+
+func TestALeaseFollowsItsLinksAndTriesAnotherPort(t *testing.T) {
+	f := newFixture(50, 50)
+	resident, displaced := f.lease(0, 100, true, 0, 1), f.lease(1, 100, true, 4)
+	displaced.Links = &fakeLinks{[]int{0, 1, 3}}
+	f.run(time.Second)
+	want(t, resident, Granted, 75)
+	want(t, displaced, Granted, 100)
+
+	f = newFixture(100, 0)
+	f.lease(0, 100, false, 0, 1, 0)
+	displaced = f.lease(1, 60, false, 0, 2, 0)
+	f.run(time.Second)
+	want(t, displaced, Granted, 60)
+}
+
+func TestObservingHoldsNobodyToAnything(t *testing.T) {
+	f := newFixture(50, 50)
+	f.Observe = true
+	borrower := f.lease(1, 100, false, 1)
+	f.lease(0, 50, false, 1)
+	f.run(time.Minute)
+	want(t, borrower, Warned, 100)
+}
+
+func randomFixture(random *rand.Rand) *fixture {
+	f := newFixture()
+	if f.Balance, f.BalanceGrace = random.IntN(4) == 0, f.Grace; random.IntN(2) == 0 {
+		f.ports = slices.Repeat([]Port{{Capacity: Amount{100_000, 100}}}, 3)
+	}
+	var grow func(parent string, left int)
+	grow = func(parent string, left int) {
+		for i := range 2 + random.IntN(2) {
+			guarantee := random.IntN(left + 1)
+			q := Queue{
+				Name: fmt.Sprint(parent, i), Guaranteed: Percent{"": float64(guarantee)}, Max: Percent{"": float64(min(100, guarantee+random.IntN(200)))},
+				Priority: random.IntN(2), Preemptible: true, Leaf: parent != "" || random.IntN(3) > 0,
+			}
+			if f.Queues, left = append(f.Queues, q), left-guarantee; !q.Leaf {
+				grow(q.Name+".", guarantee)
+			}
+		}
+	}
+	grow("", 100)
+	return f
+}
+
+func (f *fixture) disturb(random *rand.Rand, allPace bool) {
+	counts := []int{random.IntN(3), random.IntN(2), random.IntN(2)}
+	switch queue, kind := random.IntN(len(f.Queues)), random.IntN(4); {
+	case len(f.Leases) > 0 && kind == 0:
+		f.Remove(f.Leases[random.IntN(len(f.Leases))])
+	case len(f.Leases) > 0 && kind == 1:
+		f.Leases[random.IntN(len(f.Leases))].Links = &fakeLinks{counts}
+	case f.Queues[queue].Leaf:
+		l := &Lease{Owner: fmt.Sprint(random.IntN(4)), Queue: queue, Want: Amount{1000 * (1 + random.Int64N(80))}, Paces: allPace || random.IntN(2) == 0, Links: &fakeLinks{counts}}
+		if !allPace {
+			l.Want[QueuePairs] = random.Int64N(30)
+		}
+		f.Add(l, f.ports, false)
+	}
+}
+
+func TestGrantsNeverExceedAPortOrAMaximumAndSettle(t *testing.T) {
+	for seed := range *seeds {
+		random := rand.New(rand.NewPCG(seed, 0))
+		f := randomFixture(random)
+		for range 40 {
+			f.disturb(random, false)
+			f.run(time.Second)
+			for port := range f.ports {
+				for queue := range f.Queues {
+					if s := f.Standing(port, queue); !s.Granted.fits(s.Max) || !f.Load(port).fits(f.ports[port].Capacity) {
+						t.Fatalf("seed %d: %+v, and the port has %v", seed, s, f.Load(port))
+					}
+				}
+			}
+		}
+		if f.run(5 * time.Minute); f.run(time.Minute) > 0 {
+			t.Errorf("seed %d: grants still change", seed)
+		}
+	}
+}
+
+func TestRateLimitsNeverTakeAQueueBelowItsGuarantee(t *testing.T) {
+	for seed := range *seeds {
+		random := rand.New(rand.NewPCG(seed, 0))
+		f := randomFixture(random)
+		f.Minimum = Amount{}
+		for range 40 {
+			f.disturb(random, true)
+			f.run(time.Second)
+			for port := range f.ports {
+				for queue := range f.Queues {
+					const rounding = 5
+					if s := f.Standing(port, queue); f.Queues[queue].Leaf && s.Granted[Bandwidth]+rounding < min(s.Asked[Bandwidth], s.Guarantee[Bandwidth]) {
+						t.Fatalf("seed %d: queue %s has %+v", seed, f.Queues[queue].Name, s)
+					}
+				}
+			}
+		}
+	}
+}
