@@ -25,7 +25,7 @@ linters:
         deciding-code-has-no-io:
           files:
             - "**/commands/*.go"
-            - "**/internal/{agreement,failover,hold,schedule,switchboard}/*.go"
+            - "**/internal/{agreement,failover,hold,policy,schedule,share,switchboard}/*.go"
             - "**/linkstate/*.go"
             - "!$test"
           list-mode: strict
@@ -44,7 +44,7 @@ linters:
     presets: [std-error-handling]
     rules:
       - linters: [forbidigo]
-        path-except: ^(commands|internal/(agreement|failover|hold|schedule|switchboard)|linkstate)/[^/]+$
+        path-except: ^(commands|internal/(agreement|failover|hold|policy|schedule|share|simulate|switchboard)|linkstate)/[^/]+$
 
 formatters:
   enable: [gofumpt, goimports]

@@ -40,6 +40,14 @@ type Options struct {
 	// AlarmDelay is how long traffic may go unanswered before an Alarm is raised. A path then raises
 	// none for four and a half times as long, or longer if those that raise them often exceed 4,000 a second.
 	AlarmDelay time.Duration
+	Classes    Classes
+}
+
+// Classes sort packets into an HTB qdisc. The zero Classes leave them alone.
+type Classes struct {
+	// Qdisc is its handle. Probes, neighbour discovery and packets with Mark pass its classes by.
+	Qdisc, Mark uint32
+	ByDSCP      [64]uint32
 }
 
 // A Datapath is one loaded set of programs and their state.
@@ -119,6 +127,7 @@ func (d *Datapath) tailoredSpec(pairs uint32, index *index, options Options) (*e
 	return spec, errors.Join(
 		parts.NicdPort.Set(options.Port), parts.AlarmDelay.Set(uint64(options.AlarmDelay)), parts.ReadsDirectly.Set(!d.clsact),
 		parts.HashFactors.Set(index.factors), parts.HashShift.Set(index.shift),
+		parts.QdiscHandle.Set(options.Classes.Qdisc), parts.OwnMark.Set(options.Classes.Mark), parts.ClassesByDscp.Set(options.Classes.ByDSCP),
 	)
 }
 

@@ -71,9 +71,12 @@ const (
 	nicdProgNicdEgress   = "nicd_egress"
 	nicdProgNicdIngress  = "nicd_ingress"
 	nicdVarAlarmDelay    = "alarm_delay"
+	nicdVarClassesByDscp = "classes_by_dscp"
 	nicdVarHashFactors   = "hash_factors"
 	nicdVarHashShift     = "hash_shift"
 	nicdVarNicdPort      = "nicd_port"
+	nicdVarOwnMark       = "own_mark"
+	nicdVarQdiscHandle   = "qdisc_handle"
 	nicdVarReadsDirectly = "reads_directly"
 	nicdVarSpentUntil    = "spent_until"
 )
@@ -139,9 +142,12 @@ type nicdMapSpecs struct {
 // It can be passed ebpf.CollectionSpec.Assign.
 type nicdVariableSpecs struct {
 	AlarmDelay    *ebpf.VariableSpec `ebpf:"alarm_delay"`
+	ClassesByDscp *ebpf.VariableSpec `ebpf:"classes_by_dscp"`
 	HashFactors   *ebpf.VariableSpec `ebpf:"hash_factors"`
 	HashShift     *ebpf.VariableSpec `ebpf:"hash_shift"`
 	NicdPort      *ebpf.VariableSpec `ebpf:"nicd_port"`
+	OwnMark       *ebpf.VariableSpec `ebpf:"own_mark"`
+	QdiscHandle   *ebpf.VariableSpec `ebpf:"qdisc_handle"`
 	ReadsDirectly *ebpf.VariableSpec `ebpf:"reads_directly"`
 	SpentUntil    *ebpf.VariableSpec `ebpf:"spent_until"`
 }
@@ -186,9 +192,12 @@ func (m *nicdMaps) Close() error {
 // It can be passed to loadNicdObjects or ebpf.CollectionSpec.LoadAndAssign.
 type nicdVariables struct {
 	AlarmDelay    *ebpf.Variable `ebpf:"alarm_delay"`
+	ClassesByDscp *ebpf.Variable `ebpf:"classes_by_dscp"`
 	HashFactors   *ebpf.Variable `ebpf:"hash_factors"`
 	HashShift     *ebpf.Variable `ebpf:"hash_shift"`
 	NicdPort      *ebpf.Variable `ebpf:"nicd_port"`
+	OwnMark       *ebpf.Variable `ebpf:"own_mark"`
+	QdiscHandle   *ebpf.Variable `ebpf:"qdisc_handle"`
 	ReadsDirectly *ebpf.Variable `ebpf:"reads_directly"`
 	SpentUntil    *ebpf.Variable `ebpf:"spent_until"`
 }

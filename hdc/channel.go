@@ -1,5 +1,5 @@
 // Package hdc attaches a runtime to nicd over shared memory. Through a Channel one rank
-// reads its link table, runs switches and votes on them. docs/runtimes.md is the guide.
+// reads its link table, runs switches, votes on them and takes a lease. docs/runtimes.md is the guide.
 //
 // A Channel is safe for concurrent use, except that one goroutine at a time gives commands and polls for statuses.
 // If the daemon restarts, the Channel attaches again by itself.
@@ -45,6 +45,7 @@ type Channel struct {
 
 	writing sync.Mutex // guards the host's words of the memory, the reading of statuses, and replacing current
 	ticket  uint64     // of the latest command, on any attachment
+	wish    layout.Wish
 	// unanswered: that command has had no status. lost: its daemon has gone, and Poll has yet to say so.
 	unanswered, lost bool
 	refusal          atomic.Pointer[commands.Failure] // of the last attempt to attach again
@@ -83,7 +84,7 @@ func (c *Channel) Close() {
 // Ranks is the size of the group.
 func (c *Channel) Ranks() int { return c.current.Load().memory.Ranks() }
 
-// Changed returns a channel that is closed at the next change of the link table or the pending switch,
+// Changed returns a channel that is closed at the next change of the link table, the pending switch or the grant,
 // and when the daemon goes or returns. Call it before reading, so that no change can slip between.
 func (c *Channel) Changed() <-chan struct{} { return c.changed.next() }
 
@@ -138,6 +139,7 @@ func (c *Channel) replace(next *attachment) {
 	for rank := range uint32(min(old.memory.Ranks(), next.memory.Ranks())) {
 		next.memory.Mark(rank).Store(old.memory.Mark(rank).Load() & layout.MarkActive)
 	}
+	next.memory.WriteWish(c.wish)
 	old.close()
 	next.memory.MarkChanges().Add(1)
 	next.mail.Ring()

@@ -52,6 +52,8 @@ type Port struct {
 	MTU    int
 	// Veth says that the device is one end of a veth pair, with no queue before it.
 	Veth bool
+	// Megabits is the speed that it last had, or zero. NUMA is its NUMA node plus one, or zero.
+	Megabits, NUMA int
 }
 
 // Routes reports whether an address lies beyond the port's subnet.

@@ -224,7 +224,7 @@ func TestTheExamples(t *testing.T) {
 		node.Kill()
 	}
 	all("stale")
-	c.must(c.Protect(c.ctx))
+	c.must(c.Protect(c.ctx), c.AwaitHome(c.ctx)) // a daemon that was killed before its routes followed finds the link on the backup
 	all("ready on default")
 	c.wantExit(c.b, 0, "moved 3 links", "drain", "--rail", "r0")
 	all("voting for a switch of 3, which needs the backup port")

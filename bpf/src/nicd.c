@@ -3,6 +3,7 @@
  * do not take, so that other people's filters still see it.
  */
 #include "arp.h"
+#include "class.h"
 #include "device.h"
 #include "liveness.h"
 #include "probe.h"
@@ -74,7 +75,14 @@ int nicd_egress(struct __sk_buff *skb)
 	__u32 via_index;
 	int verdict;
 
-	if (skb->tc_index & SECOND_PASS || !parse(skb, &packet) || packet.role == ROLE_PINNED)
+	if (skb->tc_index & SECOND_PASS)
+		return TC_ACT_UNSPEC;
+	if (!parse(skb, &packet)) {
+		classify(skb, NULL);
+		return TC_ACT_UNSPEC;
+	}
+	classify(skb, &packet);
+	if (packet.role >= ROLE_DISCOVERY)
 		return TC_ACT_UNSPEC;
 	if (packet.role == ROLE_NICD) {
 		stamp_query(skb, &packet);
@@ -124,7 +132,7 @@ int nicd_ingress(struct __sk_buff *skb)
 
 	if (skb->protocol == bpf_htons(ETH_P_ARP) && skb->pkt_type != PACKET_OTHERHOST)
 		return receive_arp(skb);
-	if (skb->pkt_type != PACKET_HOST || !parse(skb, &packet) || packet.role == ROLE_PINNED)
+	if (skb->pkt_type != PACKET_HOST || !parse(skb, &packet) || packet.role >= ROLE_DISCOVERY)
 		return TC_ACT_UNSPEC;
 	if (!(pair = pair_between(&packet.destination, &packet.source)))
 		return TC_ACT_UNSPEC;

@@ -48,12 +48,15 @@ enum role {
 	ROLE_TUNNEL,   /* IP in IP: data, unless it is nicd's own wrapper */
 	ROLE_BARE_ACK, /* traffic that nothing answers */
 	ROLE_NICD,     /* a probe or a message, which has chosen its own path */
-	ROLE_PINNED,   /* bound to its wire: neighbour discovery, and RDMA as hardware would send it */
+	/* The rest are bound to their wire. */
+	ROLE_DISCOVERY, /* of neighbours */
+	ROLE_RDMA,      /* as hardware would send it */
 };
 
 struct packet {
 	struct address source, destination;
 	enum role role;
+	__u32 dscp;
 	__u32 transport; /* offset of the transport header */
 };
 
@@ -89,7 +92,7 @@ static __always_inline enum role role_of(struct __sk_buff *skb, __u8 protocol, _
 		if (!(ports = header_at(skb, offset, copy, sizeof(copy))))
 			break;
 		if (ports[1] == bpf_htons(ROCE_PORT))
-			return ROLE_PINNED;
+			return ROLE_RDMA;
 		/* Both ports must match: an application may be dealt nicd's number on one side. */
 		if (ports[0] == bpf_htons(nicd_port) && ports[1] == bpf_htons(nicd_port))
 			return ROLE_NICD;
@@ -100,7 +103,7 @@ static __always_inline enum role role_of(struct __sk_buff *skb, __u8 protocol, _
 		return is_ipv4(skb) ? ROLE_DATA : ROLE_TUNNEL;
 	case IPPROTO_ICMPV6:
 		if ((bytes = header_at(skb, offset, copy, 1)) && bytes[0] >= ND_FIRST_TYPE && bytes[0] <= ND_LAST_TYPE)
-			return ROLE_PINNED;
+			return ROLE_DISCOVERY;
 		break;
 	}
 	return ROLE_DATA;
@@ -119,6 +122,7 @@ static __always_inline bool parse_at(struct __sk_buff *skb, __u32 offset, struct
 			return false;
 		packet->source = mapped(ip->saddr);
 		packet->destination = mapped(ip->daddr);
+		packet->dscp = ip->tos >> 2;
 		packet->transport = offset + ip->ihl * 4;
 		protocol = ip->frag_off & bpf_htons(IP_FRAGMENT_OFFSET | IP_MORE_FRAGMENTS) ? IPPROTO_FRAGMENT : ip->protocol;
 	} else if (skb->protocol == bpf_htons(ETH_P_IPV6)) {
@@ -128,6 +132,7 @@ static __always_inline bool parse_at(struct __sk_buff *skb, __u32 offset, struct
 			return false;
 		packet->source = *(struct address *)&ip->saddr;
 		packet->destination = *(struct address *)&ip->daddr;
+		packet->dscp = ip->priority << 2 | ip->flow_lbl[0] >> 6;
 		packet->transport = offset + sizeof(*ip);
 		protocol = ip->nexthdr;
 	} else {

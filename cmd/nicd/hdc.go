@@ -23,6 +23,10 @@ func hdcCommand(runDir *string) *cobra.Command {
   switch 0=backup 1=default   then   wait   then   all-switched   or   fail
   set-ports 0=backup          on every rank of the group, to have nicd lead
   links                       prints the link table
+  profiles                    prints the profiles
+  lease QUEUE PROFILE [paces] takes a lease and prints each grant, until   release
+  rate 10Gbit                 says how fast the lease sends
+  hint 1 ADDRESS...           has the links try first the best 1 of some ports
   yes   or   no               with --votes, answers the ballot that was printed
 
 Each status is printed as STATUS RESULT [cause]. At the end of the input it detaches,

@@ -52,8 +52,8 @@ Exit status: 0 done, 1 refused or failed, 2 bad usage or configuration, 3 timed 
 	runDir := root.PersistentFlags().String("run-dir", cmp.Or(os.Getenv("NICD_RUN_DIR"), "/run/nicd"), "directory of the daemon's sockets (or NICD_RUN_DIR)")
 	root.AddCommand(runCommand(runDir), statusCommand(runDir), watchCommand(runDir), waitCommand(runDir),
 		switchCommand(runDir), drainCommand(runDir), undrainCommand(runDir), holdsCommand(runDir), pauseCommand(runDir), resumeCommand(runDir),
-		hdcCommand(runDir), healthCommand(runDir), explainCommand(runDir), doctorCommand(runDir), leaveCommand(runDir),
-		initCommand(), keygenCommand(), checkCommand(), cleanupCommand(), demoCommand())
+		hdcCommand(runDir), healthCommand(runDir), explainCommand(runDir), doctorCommand(runDir), leaveCommand(runDir), profilesCommand(runDir),
+		initCommand(), keygenCommand(), checkCommand(), cleanupCommand(), demoCommand(), simulateCommand())
 	root.SetArgs(args)
 	root.SetOut(stdout)
 	root.SetErr(stderr)

@@ -28,8 +28,9 @@
 #define MAGIC 0x6364682d6463696eULL
 
 enum { VERSION = 1, MAX_RANKS = 131072, MAX_GROUP_ID = 64, HELLO_HEAD = 32, WELCOME_SIZE = 256 };
-enum { WORD_MAGIC, WORD_VERSION, WORD_RANKS, WORD_TABLE_CHANGES = 8, WORD_POSTED, WORD_MARK_CHANGES = 16, WORD_VOTE, HEADER_WORDS = 32 };
+enum { WORD_MAGIC, WORD_VERSION, WORD_RANKS, WORD_PROFILES, WORD_TABLE_CHANGES = 8, WORD_POSTED, WORD_MARK_CHANGES = 16, WORD_VOTE, HEADER_WORDS = 32 };
 enum { STATUS_SLOTS = 16, STATUS_WORDS = 63, COMMAND_HEAD = 3, PENDING_HEAD = 2, LINK_WORDS = 10, LINK_CELL = 24 };
+enum { WISH_WORDS = 36, GRANT_WORDS = 31, PROFILE_WORDS = 10, MAX_PROFILES = 64, MAX_HINTED = 8 };
 enum { MARK_ACTIVE = 1, MARK_SUSPECT = 2 };
 enum { MAIL, TABLE, BELLS };
 enum { ATTACH_MS = 10000, FIRST_RETRY_MS = 5, LAST_RETRY_MS = 250, LAST_WORD_MS = 100 };
@@ -37,9 +38,16 @@ enum { ATTACH_MS = 10000, FIRST_RETRY_MS = 5, LAST_RETRY_MS = 250, LAST_WORD_MS 
 #define LOAD(word) __atomic_load_n(&(word), __ATOMIC_ACQUIRE)
 #define STORE(word, value) __atomic_store_n(&(word), value, __ATOMIC_RELEASE)
 
+struct wish {
+	uint64_t serial, paces, rate;
+	char queue[64], profile[64];
+	uint32_t best, hinted;
+	struct nicd_address hint[MAX_HINTED];
+};
+
 /* A channel to one run of the daemon. */
 struct attachment {
-	uint64_t *words, *command, *pending, *marks, *links;
+	uint64_t *words, *command, *pending, *marks, *links, *wish, *grant, *profiles;
 	size_t size;
 	uint32_t ranks;
 	bool stale;
@@ -55,6 +63,7 @@ struct nicd_channel {
 	uint64_t ticket;      /* of the latest command, on any attachment */
 	/* unanswered: that command has had no status. lost: its daemon has gone, and nicd_poll has yet to say so. */
 	bool unanswered, lost;
+	struct wish wish;
 	struct nicd_reply absence; /* why there is no daemon */
 
 	struct sockaddr_un address;
@@ -85,6 +94,17 @@ static inline bool cell_read(uint64_t *cell, size_t size, void *value)
 		memcpy((char *)value + 8 * i, &word, 8);
 	}
 	return LOAD(cell[0]) == sequence;
+}
+
+static void cell_write(uint64_t *cell, size_t size, const void *value)
+{
+	uint64_t sequence = cell[0] + 1, *copy = cell_copy(cell, size, sequence), word;
+
+	for (size_t i = 0; i < size; i++) {
+		memcpy(&word, (const char *)value + 8 * i, 8);
+		STORE(copy[i], word);
+	}
+	STORE(cell[0], sequence);
 }
 
 /* Time. */
@@ -165,7 +185,10 @@ static bool map_memory(struct attachment *a, int fd)
 	a->pending = a->command + cell_words(command_words(ranks));
 	a->marks = a->pending + cell_words(pending_words(ranks));
 	a->links = a->marks + (ranks + 7) / 8 * 8;
-	return (size_t)(a->links - a->words) + ranks * LINK_CELL <= a->size / 8;
+	a->wish = a->links + ranks * LINK_CELL;
+	a->grant = a->wish + cell_words(WISH_WORDS);
+	a->profiles = a->grant + cell_words(GRANT_WORDS);
+	return (size_t)(a->profiles - a->words) + MAX_PROFILES * PROFILE_WORDS <= a->size / 8;
 }
 
 /* A daemon that refuses may not read it all, and its answer says why. So errors are left to the read. */
@@ -273,6 +296,7 @@ static void replace_locked(struct nicd_channel *c, struct attachment *next)
 	for (uint32_t rank = 0; rank < old->ranks && rank < next->ranks; rank++)
 		STORE(next->marks[rank], old->marks[rank] & MARK_ACTIVE);
 	STORE(next->words[WORD_MARK_CHANGES], 1);
+	cell_write(next->wish, WISH_WORDS, &c->wish);
 	ring(next);
 	/* This frees the old memory. A reader that is still in it finds zeros, sees that current has changed, and reads again. */
 	mmap(old->words, old->size, PROT_READ, MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -557,6 +581,87 @@ static enum nicd_result mark(struct nicd_channel *c, uint32_t rank, uint64_t cle
 
 enum nicd_result nicd_set_active(struct nicd_channel *c, uint32_t rank, bool active) { return mark(c, rank, MARK_ACTIVE, active); }
 enum nicd_result nicd_suspect(struct nicd_channel *c, uint32_t rank) { return mark(c, rank, 0, MARK_SUSPECT); }
+
+/* Leases and hints. */
+
+enum nicd_result nicd_profile(struct nicd_channel *c, uint32_t index, struct nicd_profile *profile)
+{
+	uint64_t count;
+
+	if (!c || !profile)
+		return NICD_PTR;
+	pthread_mutex_lock(&c->lock);
+	count = LOAD(c->current->words[WORD_PROFILES]);
+	if (index < count && index < MAX_PROFILES)
+		memcpy(profile, c->current->profiles + index * PROFILE_WORDS, sizeof(*profile));
+	pthread_mutex_unlock(&c->lock);
+	profile->name[sizeof(profile->name) - 1] = 0;
+	return !count ? NICD_NOT_SUPPORT : index < count && index < MAX_PROFILES ? NICD_SUCCESS : NICD_PARA;
+}
+
+static enum nicd_result end_wish(struct nicd_channel *c)
+{
+	cell_write(c->current->wish, WISH_WORDS, &c->wish);
+	return end_write(c);
+}
+
+static enum nicd_result ask(struct nicd_channel *c, const char *queue, const char *profile, bool paces)
+{
+	begin_write(c);
+	c->wish.serial++;
+	c->wish.paces = paces;
+	c->wish.rate = 0;
+	snprintf(c->wish.queue, sizeof(c->wish.queue), "%s", queue);
+	snprintf(c->wish.profile, sizeof(c->wish.profile), "%s", profile);
+	return end_wish(c);
+}
+
+enum nicd_result nicd_lease(struct nicd_channel *c, const char *queue, const char *profile, bool paces)
+{
+	if (!c || !queue || !profile)
+		return NICD_PTR;
+	if (!*queue || strlen(queue) >= sizeof(c->wish.queue) || strlen(profile) >= sizeof(c->wish.profile))
+		return NICD_PARA;
+	return ask(c, queue, profile, paces);
+}
+
+enum nicd_result nicd_release(struct nicd_channel *c) { return c ? ask(c, "", "", false) : NICD_PTR; }
+
+enum nicd_result nicd_grant(struct nicd_channel *c, struct nicd_grant *grant)
+{
+	enum nicd_result result;
+
+	if (!c || !grant)
+		return NICD_PTR;
+	pthread_mutex_lock(&c->lock);
+	result = cell_read(c->current->grant, GRANT_WORDS, grant) && grant->serial == c->wish.serial ? freshness(c->current) : NICD_AGAIN;
+	pthread_mutex_unlock(&c->lock);
+	grant->cause[sizeof(grant->cause) - 1] = 0;
+	return result;
+}
+
+enum nicd_result nicd_set_rate(struct nicd_channel *c, uint64_t rate)
+{
+	if (!c)
+		return NICD_PTR;
+	begin_write(c);
+	c->wish.rate = rate;
+	return end_wish(c);
+}
+
+enum nicd_result nicd_hint(struct nicd_channel *c, const struct nicd_address *ports, uint32_t count, uint32_t best)
+{
+	if (!c || (count && !ports))
+		return NICD_PTR;
+	if (count > MAX_HINTED || (count && !best))
+		return NICD_PARA;
+	begin_write(c);
+	c->wish.best = best;
+	c->wish.hinted = count;
+	for (uint32_t i = 0; i < count; i++)
+		c->wish.hint[i] = ports[i];
+	return end_wish(c);
+}
 
 /* Commands. */
 

@@ -105,6 +105,28 @@ struct nicd_pending {
 	bool needs_default, needs_backup;
 };
 
+/* Bandwidth is in bits a second. */
+struct nicd_profile {
+	char name[64];
+	uint64_t bandwidth, queue_pairs;
+};
+
+enum nicd_lease_state {
+	NICD_NO_LEASE,
+	NICD_GRANTED,
+	NICD_WARNED,  /* it may go on, but is evicted at the deadline unless there is room by then */
+	NICD_WAITING, /* there is no room yet */
+	NICD_EVICTED, /* the same, after it was made to stop */
+	NICD_REFUSED  /* the request was bad */
+};
+
+struct nicd_grant {
+	uint64_t serial; /* counts the calls of nicd_lease and nicd_release */
+	uint64_t state, bandwidth, queue_pairs;
+	int64_t deadline; /* in nanoseconds since 1970, or 0 */
+	char cause[208];
+};
+
 struct nicd_options {
 	const char *run_dir; /* NULL for $NICD_RUN_DIR, or else /run/nicd */
 	uint32_t rank;
@@ -127,7 +149,7 @@ uint32_t nicd_ranks(struct nicd_channel *channel);
 enum nicd_result nicd_link(struct nicd_channel *channel, uint32_t rank, struct nicd_link *link);
 
 /*
- * Returns NICD_SUCCESS once the links or the pending switch have changed since *seen was set, or
+ * Returns NICD_SUCCESS once the links, the pending switch or the grant have changed since *seen was set, or
  * the daemon has gone or returned, and sets *seen. Start it at 0. With no change it returns
  * NICD_TIMEOUT, or NICD_AGAIN for a timeout of 0.
  */
@@ -149,6 +171,21 @@ enum nicd_result nicd_vote(struct nicd_channel *channel, uint64_t ballot, bool y
 /* nicd probes an active link's path fast, and a suspect one's at once. Active marks outlive a restart. */
 enum nicd_result nicd_set_active(struct nicd_channel *channel, uint32_t rank, bool active);
 enum nicd_result nicd_suspect(struct nicd_channel *channel, uint32_t rank);
+
+/* Reads the profile at an index, in order of name. It returns NICD_PARA past the last, and NICD_NOT_SUPPORT if profiles are off. */
+enum nicd_result nicd_profile(struct nicd_channel *channel, uint32_t index, struct nicd_profile *profile);
+/*
+ * Asks for a profile's amount in a queue, in place of any earlier lease. A rank that paces promises
+ * to slow down to its grant, and is then seldom evicted. The lease outlives a restart of the daemon.
+ */
+enum nicd_result nicd_lease(struct nicd_channel *channel, const char *queue, const char *profile, bool paces);
+enum nicd_result nicd_release(struct nicd_channel *channel);
+/* Returns NICD_AGAIN until the daemon has answered the latest of those two, also after a restart. NICD_STALE fills it in too. */
+enum nicd_result nicd_grant(struct nicd_channel *channel, struct nicd_grant *grant);
+/* Says how many bits a second the rank sends. 0 stands for no more than its grant. */
+enum nicd_result nicd_set_rate(struct nicd_channel *channel, uint64_t rate);
+/* Asks that the rank's links try first the best few of up to eight ports, which may be at either end. A count of 0 takes it back. */
+enum nicd_result nicd_hint(struct nicd_channel *channel, const struct nicd_address *ports, uint32_t count, uint32_t best);
 
 /* Posts a command, in place of any that the daemon has not read yet. ticket may be NULL. */
 enum nicd_result nicd_submit(struct nicd_channel *channel, enum nicd_command command, uint64_t number, const struct nicd_choice *request,

@@ -126,6 +126,25 @@ func (c *Channel) SetPending(pending hdc.Pending) {
 	c.memory.WritePending(written)
 }
 
+// SetProfiles writes the profiles, before HandOver.
+func (c *Channel) SetProfiles(profiles []hdc.Profile) {
+	var written []layout.Profile
+	for _, p := range profiles {
+		name, _ := layout.NameOf(p.Name)
+		written = append(written, layout.Profile{Name: name, Bandwidth: p.Bandwidth, QueuePairs: p.QueuePairs})
+	}
+	c.memory.WriteProfiles(written)
+}
+
+// SetGrant answers the wish with a serial. Publish tells the runtime.
+func (c *Channel) SetGrant(serial uint64, grant hdc.Grant) {
+	written := layout.Grant{Serial: serial, State: uint64(grant.State), Bandwidth: grant.Bandwidth, QueuePairs: grant.QueuePairs}
+	if copy(written.Cause[:len(written.Cause)-1], grant.Cause); !grant.Deadline.IsZero() {
+		written.Deadline = grant.Deadline.UnixNano()
+	}
+	c.memory.WriteGrant(written)
+}
+
 // Publish wakes a runtime that waits on its link table.
 func (c *Channel) Publish() {
 	c.memory.TableChanges().Add(1)

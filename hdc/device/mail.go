@@ -1,6 +1,8 @@
 package device
 
 import (
+	"net/netip"
+
 	"github.com/nicd/nicd/commands"
 	"github.com/nicd/nicd/hdc/internal/layout"
 )
@@ -8,10 +10,14 @@ import (
 // Looking over this many marks costs as much as taking in one choice.
 const marksPerChoice = 128
 
+// A new lease or hint touches all of a rank's links, and costs as much as this many choices.
+const costOfAWish = 100 * 256
+
 // inbox is the host's words as they were last read.
 type inbox struct {
 	ticket, vote, markChanges uint64
 	marks                     []uint64
+	wish                      layout.Wish
 }
 
 // Mail is what a runtime has written since the last Receive.
@@ -28,8 +34,21 @@ type Mail struct {
 	Yes    bool
 
 	Marks []Mark
+	// Wish is nil if it has not changed.
+	Wish *Wish
 	// Cost is the work that it took, counted in choices, so that the caller can pace the runtime.
 	Cost int
+}
+
+// A Wish is the lease that a runtime wants, if it names a queue, and its hint.
+type Wish struct {
+	// Serial tells one lease from the next.
+	Serial         uint64
+	Queue, Profile string
+	Paces          bool
+	Rate           uint64
+	Hint           []netip.Addr
+	Best           int
 }
 
 // A Mark is a change in what the runtime says of its link to a rank.
@@ -61,7 +80,25 @@ func (c *Channel) Receive() (mail Mail, ok bool) {
 		c.inbox.markChanges, mail.Marks = changes, c.readMarks()
 		mail.Cost += len(c.inbox.marks)/marksPerChoice + len(mail.Marks)
 	}
+	// After a write that got in the way, the bell rings again.
+	if wish, whole := c.memory.ReadWish(); whole && wish != c.inbox.wish {
+		if wish.Hint != c.inbox.wish.Hint || wish.Hinted != c.inbox.wish.Hinted || wish.Best != c.inbox.wish.Best || wish.Serial != c.inbox.wish.Serial {
+			mail.Cost += costOfAWish
+		}
+		c.inbox.wish, mail.Wish = wish, wishOf(wish)
+	}
 	return mail, true
+}
+
+func wishOf(read layout.Wish) *Wish {
+	wish := &Wish{
+		Serial: read.Serial, Queue: read.Queue.String(), Profile: read.Profile.String(), Paces: read.Flags&layout.FlagPaces != 0,
+		Rate: read.Rate, Best: int(min(read.Best, layout.MaxHinted)),
+	}
+	for _, port := range read.Hint[:min(read.Hinted, layout.MaxHinted)] {
+		wish.Hint = append(wish.Hint, netip.AddrFrom16(port).Unmap())
+	}
+	return wish
 }
 
 func (c *Channel) readMarks() (marks []Mark) {

@@ -37,6 +37,10 @@ const (
 	EventHoldsEnded  EventType = "holds-ended"
 	EventDiskError   EventType = "disk-error"
 
+	EventWarned  EventType = "warned"
+	EventEvicted EventType = "evicted"
+	EventGranted EventType = "granted"
+
 	EventStarted      EventType = "started"
 	EventStopped      EventType = "stopped"
 	EventReloaded     EventType = "reloaded"

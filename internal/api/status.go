@@ -23,6 +23,8 @@ type Status struct {
 	Observing bool      `json:"observing"`
 	Switches  []Switch  `json:"switches"`
 	Runtimes  []Runtime `json:"runtimes"`
+	Queues    []Queue   `json:"queues,omitempty"`
+	Leases    []Lease   `json:"leases,omitempty"`
 }
 
 // Why explains a state: Code is for programs and Reason for people. Reason is empty when all is well.

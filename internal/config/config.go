@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"github.com/nicd/nicd/internal/cluster"
+	"github.com/nicd/nicd/internal/policy"
+	"github.com/nicd/nicd/internal/share"
 	"github.com/nicd/nicd/internal/text"
 )
 
@@ -42,6 +44,9 @@ type Config struct {
 
 	AutoFailback bool
 	HoldDown     time.Duration
+
+	Ranking policy.Ranking
+	Share   share.Settings
 }
 
 // An Error is a fault in the configuration, which no retry will cure.
@@ -55,16 +60,18 @@ func (e *Error) Unwrap() error { return e.Err }
 
 // Load reads and checks a configuration. It needs no privilege, key or address.
 // Every error is an *Error.
-func Load(path string) (*Config, error) {
+func Load(path string) (*Config, error) { return loadWith(path, parse) }
+
+func loadWith[T any](path string, parse func(content []byte, dir string) (*T, error)) (*T, error) {
 	content, err := text.ReadFile(path, maxFileSize)
 	if err != nil {
 		return nil, &Error{"configuration", err}
 	}
-	config, err := parse(content, filepath.Dir(path))
+	parsed, err := parse(content, filepath.Dir(path))
 	if err != nil {
 		return nil, &Error{path, err}
 	}
-	return config, nil
+	return parsed, nil
 }
 
 // beside resolves a path that a file in a directory gives.
@@ -106,12 +113,21 @@ func (c *Config) Warnings() []string {
 }
 
 func parse(content []byte, dir string) (*Config, error) {
-	f, err := decode(content)
-	if err != nil {
+	var f file
+	if err := decode(content, &f); err != nil {
 		return nil, err
 	}
+	return f.check(dir)
+}
+
+func (f *file) check(dir string) (*Config, error) {
 	var c checker
-	c.refuseUnsupported(f)
+	if f.Etcd != nil { // it would promise something and do nothing
+		c.failf("etcd", "not supported by this version of nicd")
+	}
+	if !slices.Contains([]string{"", "delay", "queue"}, f.Backup.RankBy) {
+		c.failf("backup.rank_by", `%.40q is neither "delay" nor "queue"`, f.Backup.RankBy)
+	}
 	config := &Config{
 		KeyFile:      beside(dir, f.KeyFile),
 		Port:         uint16(c.integer("network.port", f.Network.Port, 7471, 1, 65535)),
@@ -126,6 +142,7 @@ func parse(content []byte, dir string) (*Config, error) {
 		AdminGroup:    f.AdminGroup,
 		AttachGroup:   f.AttachGroup,
 		SwitchTimeout: c.duration("switch.timeout", f.Switch.Timeout, 10*time.Second, time.Millisecond, time.Hour),
+		Ranking:       policy.Ranking{ByQueue: f.Backup.RankBy == "queue", Best: c.integer("backup.best", f.Backup.Best, 0, 0, maxPorts)},
 	}
 	switch {
 	case f.RankTable == "":
@@ -137,7 +154,7 @@ func parse(content []byte, dir string) (*Config, error) {
 			return nil, fmt.Errorf("rank_table %s: %w", f.RankTable, err)
 		}
 	}
-	if c.err != nil {
+	if config.Share = c.share(f.Share, f.Queues, config.Nodes, dir); c.err != nil {
 		return nil, c.err
 	}
 	return config, nil

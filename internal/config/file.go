@@ -38,8 +38,13 @@ type file struct {
 
 	RankTable string `toml:"rank_table"`
 	Etcd      any    `toml:"etcd"`
-	Share     any    `toml:"share"`
-	Queue     any    `toml:"queue"`
+
+	Backup struct {
+		RankBy string `toml:"rank_by"`
+		Best   *int   `toml:"best"`
+	} `toml:"backup"`
+	Share  fileShare   `toml:"share"`
+	Queues []fileQueue `toml:"queue"`
 }
 
 type fileNode struct {
@@ -58,16 +63,15 @@ type filePort struct {
 	QueuePairs *int     `toml:"queue_pairs"`
 }
 
-func decode(content []byte) (*file, error) {
-	var f file
-	err := toml.NewDecoder(bytes.NewReader(content)).DisallowUnknownFields().Decode(&f)
+func decode(content []byte, into any) error {
+	err := toml.NewDecoder(bytes.NewReader(content)).DisallowUnknownFields().Decode(into)
 	if unknown, ok := errors.AsType[*toml.StrictMissingError](err); ok {
-		return nil, locate(&unknown.Errors[0], "unknown key")
+		return locate(&unknown.Errors[0], "unknown key")
 	}
 	if invalid, ok := errors.AsType[*toml.DecodeError](err); ok {
-		return nil, locate(invalid, fmt.Sprintf("%s, at %q", inUsersWords(invalid), setting(content, invalid)))
+		return locate(invalid, fmt.Sprintf("%s, at %q", inUsersWords(invalid), setting(content, invalid)))
 	}
-	return &f, err
+	return err
 }
 
 func locate(err *toml.DecodeError, problem string) error {
@@ -96,6 +100,8 @@ var (
 		"string":   "text in quotes",
 		"int":      "a whole number",
 		"bool":     "true or false",
+		"float64":  "a number",
+		"[]int":    "a list of whole numbers",
 		"[]string": `a list such as ["eth1"]`,
 	}
 )

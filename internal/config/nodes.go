@@ -21,7 +21,6 @@ var (
 	// Names go into "node/device" and into comma-separated lists.
 	namePattern   = regexp.MustCompile(`^[^\pC\pZ/,]{1,253}$`)
 	devicePattern = regexp.MustCompile(`^[^\pC\pZ/:]{1,15}$`)
-	speedPattern  = regexp.MustCompile(`(?i)^\d+(\.\d+)? ?[kmgt]bit(/s)?$`)
 )
 
 // claims remembers which key first used each value that must be unique in the cluster.
@@ -83,7 +82,10 @@ func (c *checker) port(prefix string, typed filePort, earlier []cluster.Port) cl
 		Address:     c.address(prefix+"address", typed.Address),
 		Device:      typed.Device,
 		Rail:        typed.Rail,
-		NeverBackup: c.integer(prefix+"weight", typed.Weight, 1, 0, 1_000_000) == 0,
+		NeverBackup: typed.Weight != nil && *typed.Weight == 0,
+		Weight:      c.integer(prefix+"weight", typed.Weight, 0, 0, 1_000_000),
+		Speed:       c.speed(prefix+"speed", typed.Speed, 0),
+		QueuePairs:  c.integer(prefix+"queue_pairs", typed.QueuePairs, 0, 0, math.MaxInt32),
 	}
 	if port.Device != "" {
 		c.device(prefix+"device", port, earlier)
@@ -91,10 +93,9 @@ func (c *checker) port(prefix string, typed filePort, earlier []cluster.Port) cl
 	if port.Rail != "" {
 		c.name(prefix+"rail", port.Rail)
 	}
-	if typed.Speed != "" && !speedPattern.MatchString(typed.Speed) {
-		c.failf(prefix+"speed", `%q is not a speed such as "100Gbit"`, typed.Speed)
+	if typed.Speed != "" && port.Speed < cluster.Mbit {
+		c.failf(prefix+"speed", "%q is less than 1Mbit", typed.Speed)
 	}
-	c.integer(prefix+"queue_pairs", typed.QueuePairs, 0, 0, math.MaxInt32)
 	return port
 }
 

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"strings"
 	"time"
+
+	"github.com/nicd/nicd/internal/cluster"
 )
 
 // A checker keeps the first fault it finds, so that checks read as a plain list.
@@ -13,18 +15,6 @@ func (c *checker) failf(key, format string, args ...any) {
 	if c.err == nil {
 		c.err = fmt.Errorf("%s: %s", key, fmt.Sprintf(format, args...))
 	}
-}
-
-// refuseUnsupported rejects the keys that would otherwise promise something and do nothing.
-func (c *checker) refuseUnsupported(f *file) {
-	refuse := func(key string, value any) {
-		if value != nil {
-			c.failf(key, "not supported by this version of nicd")
-		}
-	}
-	refuse("etcd", f.Etcd)
-	refuse("share", f.Share)
-	refuse("queue", f.Queue)
 }
 
 func (c *checker) integer(key string, value *int, fallback, least, most int) int {
@@ -61,4 +51,26 @@ func (c *checker) rtoMin(value any) time.Duration {
 		c.failf(key, "%v is not a whole number of milliseconds", d)
 	}
 	return d
+}
+
+func (c *checker) fraction(key string, value *float64, fallback, least, most float64) float64 {
+	if value == nil {
+		return fallback
+	}
+	if !(*value >= least && *value <= most) {
+		c.failf(key, "%v is not between %v and %v", *value, least, most)
+	}
+	return *value
+}
+
+// speed gives the fallback for nothing.
+func (c *checker) speed(key, typed string, fallback cluster.Speed) cluster.Speed {
+	if typed == "" {
+		return fallback
+	}
+	speed, err := cluster.ParseSpeed(typed)
+	if err != nil {
+		c.failf(key, "%v", err)
+	}
+	return speed
 }

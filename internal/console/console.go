@@ -27,9 +27,11 @@ type Console struct {
 	// Print takes a thing to report, for programs and for people.
 	Print func(value any, words string) error
 
-	awaited uint64 // the ticket of the command that has no answer yet
-	overdue <-chan time.Time
-	ballot  uint64 // the latest that was printed
+	awaited      uint64 // the ticket of the command that has no answer yet
+	overdue      <-chan time.Time
+	ballot       uint64    // the latest that was printed
+	grant        hdc.Grant // the same
+	grantAwaited bool
 	// garbled: the last switch was mistyped, so a verdict would go to the one before it.
 	garbled bool
 	// trouble is the first thing that went wrong on the host's side. The device's answers are no trouble.
@@ -48,12 +50,12 @@ func (c *Console) Run(ctx context.Context, input io.Reader) error {
 	}()
 	for {
 		posted, changed := c.Channel.Posted(), c.Channel.Changed()
-		if err := cmp.Or(c.printStatuses(), c.printBallot()); err != nil {
+		if err := cmp.Or(c.printStatuses(), c.printBallot(), c.printGrant()); err != nil {
 			return err
 		}
 		var err error
 		next := lines
-		if c.awaited != 0 {
+		if c.awaited != 0 || c.grantAwaited {
 			next = nil
 		}
 		select {
@@ -109,6 +111,9 @@ func (c *Console) obey(line string) error {
 	if line == "" || line[0] == '#' {
 		return nil
 	}
+	if fields := strings.Fields(line); wishes[strings.ToLower(fields[0])] != nil {
+		return wishes[strings.ToLower(fields[0])](c, fields[1:])
+	}
 	switch word := strings.ToLower(line); word {
 	case "links":
 		return c.printLinks()
@@ -142,7 +147,7 @@ func (c *Console) obey(line string) error {
 }
 
 func (c *Console) giveUp(why *commands.Failure) error {
-	c.awaited, c.overdue, c.trouble = 0, nil, cmp.Or(c.trouble, why)
+	c.awaited, c.grantAwaited, c.overdue, c.trouble = 0, false, nil, cmp.Or(c.trouble, why)
 	return c.print(why.Reply(0))
 }
 

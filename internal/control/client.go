@@ -34,6 +34,12 @@ func (c *Client) Holds(ctx context.Context) (holds api.Holds, err error) {
 	return holds, err
 }
 
+// Profiles returns the daemon's profiles.
+func (c *Client) Profiles(ctx context.Context) (profiles []api.Profile, err error) {
+	err = c.do(ctx, clientTimeout, "/v1/profiles", nil, into(&profiles))
+	return profiles, err
+}
+
 // Explain returns the paths to a peer.
 func (c *Client) Explain(ctx context.Context, peer string) (explanation api.Explanation, err error) {
 	err = c.do(ctx, clientTimeout, "/v1/explain/"+url.PathEscape(peer), nil, into(&explanation))

@@ -41,6 +41,7 @@ type Daemon interface {
 	Status(context.Context) (api.Status, error)
 	Explain(ctx context.Context, peer string) (api.Explanation, error)
 	Leave(context.Context, localsock.Caller, api.LeaveRequest) (api.Left, error)
+	Profiles(context.Context) ([]api.Profile, error)
 	Holds(context.Context) (api.Holds, error)
 	Switch(context.Context, localsock.Caller, api.SwitchRequest) (api.SwitchResult, error)
 	Pause(context.Context, localsock.Caller, api.SwitchOptions) (api.SwitchResult, error)
@@ -65,6 +66,10 @@ func (s Server) Serve(ctx context.Context, listener *localsock.Listener) error {
 	routes.HandleFunc("GET /v1/status", s.serveStatus)
 	routes.HandleFunc("GET /v1/events", s.serveEvents)
 	routes.HandleFunc("GET /v1/holds", s.serveHolds)
+	routes.HandleFunc("GET /v1/profiles", func(w http.ResponseWriter, r *http.Request) {
+		profiles, err := s.Daemon.Profiles(r.Context())
+		reply(w, profiles, err)
+	})
 	routes.HandleFunc("GET /v1/explain/{peer}", s.serveExplanation)
 	routes.HandleFunc("POST /v1/leave", serveOrder(s.Daemon.Leave))
 	routes.HandleFunc("POST /v1/switch", serveOrder(s.Daemon.Switch))

@@ -26,7 +26,7 @@ type switching struct {
 func (in *instance) openBoard(stored switchboard.Records) {
 	in.saves = make(chan *switchboard.Records, 1)
 	in.boardSettings = switchboard.Settings{
-		DefaultGroup: cluster.NewGroup(cluster.DefaultGroup, in.config.Ranks), Timeout: in.config.SwitchTimeout, Salt: rand.Uint32(), Observe: in.Observe,
+		DefaultGroup: cluster.NewGroup(cluster.DefaultGroup, in.config.Ranks), Timeout: in.config.SwitchTimeout, Salt: rand.Uint32(), Observe: in.Observe, Share: in.sharing(),
 	}
 	in.board = switchboard.New(time.Now(), in.view, in.engine, in.boardSettings, stored)
 }
@@ -52,7 +52,7 @@ func (in *instance) startSwitching(ctx context.Context) {
 			},
 		})
 	})
-	server := &runtimes.Server{View: in.view, DefaultGroup: in.boardSettings.DefaultGroup, Rights: in.rights(), Do: in.onBoard}
+	server := &runtimes.Server{View: in.view, DefaultGroup: in.boardSettings.DefaultGroup, Rights: in.rights(), Profiles: in.config.Share.Profiles, Do: in.onBoard}
 	in.tasks.Go(func() error { return server.Serve(ctx, in.hdcSocket) })
 }
 

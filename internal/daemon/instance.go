@@ -18,6 +18,7 @@ import (
 	"github.com/nicd/nicd/internal/failover"
 	"github.com/nicd/nicd/internal/host"
 	"github.com/nicd/nicd/internal/mesh"
+	"github.com/nicd/nicd/internal/shaping"
 	"github.com/nicd/nicd/internal/steering"
 	"github.com/nicd/nicd/internal/store"
 	"github.com/nicd/nicd/internal/text"
@@ -49,6 +50,8 @@ type instance struct {
 	ports   []linkstate.Port
 	due     time.Time
 	stopped bool
+	// kernelRates are by device, and then by queue.
+	kernelRates map[string][]int64
 	// unrouted are courses that the steerer gets at routesDue.
 	unrouted  []failover.Steering
 	routesDue time.Time
@@ -83,6 +86,7 @@ func (d *daemon) start(ctx context.Context, s *setup) (*instance, error) {
 		return in.steerer.Run(ctx, steering.Reporters{Failing: in.reportKernelError, Repaired: in.reportRepair})
 	})
 	in.tasks.Go(func() error { return in.attend(ctx) })
+	in.tasks.Go(func() error { return in.watchQueues(ctx) })
 	in.startSwitching(ctx)
 	return in, nil
 }
@@ -110,7 +114,7 @@ func (in *instance) open() error {
 	}
 	steerer, adopted, err := steering.Open(in.view, ports, steering.Options{
 		RulePriority: in.config.RulePriority, TableBase: in.config.TableBase, RTOMin: in.config.RTOMin,
-		StateDir: in.StateDir, Datapath: in.datapath, Observe: in.Observe, Routed: in.noteRoute,
+		StateDir: in.StateDir, Datapath: in.datapath, Observe: in.Observe, Routed: in.noteRoute, Share: in.sharing(),
 	})
 	if err != nil {
 		return err
@@ -132,7 +136,7 @@ func (in *instance) open() error {
 	}
 	in.engine = failover.New(time.Now(), in.view, failover.Settings{
 		Hello: wire.Hello{BootID: bootID, Version: host.Version(), Config: in.config.Digest()}, Role: in.role(),
-		Silence: in.config.Silence, HoldDown: in.config.HoldDown, AutoFailback: in.config.AutoFailback,
+		Silence: in.config.Silence, HoldDown: in.config.HoldDown, AutoFailback: in.config.AutoFailback, Ranking: in.config.Ranking,
 		Evidence: in.datapath.Evidence, Tally: in.tally,
 	}, ports, adopted)
 	in.openBoard(stored)
@@ -148,7 +152,7 @@ func (in *instance) openParts() (ports []linkstate.Port, err error) {
 	// The delay adds to an outage, but it also sets how often a busy path's timer fires.
 	// The rest after an alarm is then just shorter than the wait for its probe, so one-way traffic costs one wake-up a probe.
 	alarmDelay := in.config.Silence / 12
-	if in.datapath, err = bpf.Load(pairs, bpf.Options{Port: in.config.Port, AlarmDelay: alarmDelay}); err != nil {
+	if in.datapath, err = bpf.Load(pairs, bpf.Options{Port: in.config.Port, AlarmDelay: alarmDelay, Classes: shaping.Classes(in.sharing(), steering.BypassMark)}); err != nil {
 		return nil, err
 	}
 	in.closers = append(in.closers, func() { in.datapath.Close() })

@@ -30,6 +30,7 @@ func (d *daemon) snapshot(ctx context.Context) (api.Status, error) {
 			status.Moves += d.earlierMoves
 		}
 		in.board.Describe(&status)
+		in.addKernelRates(status.Queues)
 		return status
 	})
 }

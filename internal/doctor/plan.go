@@ -37,6 +37,9 @@ func (e *Exam) Plan() (Plan, error) {
 		for _, setting := range e.sysctls(i) {
 			add(&plan.Changes, "%s: sysctl %s", name, setting)
 		}
+		if c.Share.Shapes() {
+			add(&plan.Changes, "%s: an HTB qdisc, 4a:, in place of its root qdisc", name)
+		}
 		add(&plan.Changes, "lo: the address %s, only while %s lacks it", e.view.Self.Ports[i].Address, name)
 	}
 	for path := range e.view.Pairs {

@@ -1,4 +1,4 @@
-// Package ethtool asks a driver why its link is down.
+// Package ethtool asks a driver how fast its link is, and why it is down.
 package ethtool
 
 import (
@@ -16,20 +16,29 @@ var reasons = []string{
 }
 
 // WhyDown returns "" if the driver does not say, as most do not. It can wait long for a driver that is resetting.
-func WhyDown(device string) string {
+func WhyDown(device string) string { return reasonIn(ask(unix.ETHTOOL_MSG_LINKSTATE_GET, device)) }
+
+// Megabits returns a link's speed, or zero if the driver does not say.
+func Megabits(device string) int {
+	attributes, _ := rtnl.Attributes(ask(unix.ETHTOOL_MSG_LINKMODES_GET, device), nl.SizeofGenlmsg)
+	return max(int(int32(rtnl.Uint32(attributes[unix.ETHTOOL_A_LINKMODES_SPEED]))), 0)
+}
+
+// ask gives nothing on any error.
+func ask(command uint8, device string) []byte {
 	family, err := netlink.GenlFamilyGet(unix.ETHTOOL_GENL_NAME)
 	if err != nil {
-		return ""
+		return nil
 	}
-	header := nl.NewRtAttr(unix.ETHTOOL_A_LINKSTATE_HEADER|unix.NLA_F_NESTED, nil)
+	header := nl.NewRtAttr(unix.ETHTOOL_A_LINKSTATE_HEADER|unix.NLA_F_NESTED, nil) // every command's has this number
 	header.AddRtAttr(unix.ETHTOOL_A_HEADER_DEV_NAME, nl.ZeroTerminated(device))
 	request := nl.NewNetlinkRequest(int(family.ID), 0)
-	request.Data = []nl.NetlinkRequestData{&nl.Genlmsg{Command: unix.ETHTOOL_MSG_LINKSTATE_GET, Version: unix.ETHTOOL_GENL_VERSION}, header}
+	request.Data = []nl.NetlinkRequestData{&nl.Genlmsg{Command: command, Version: unix.ETHTOOL_GENL_VERSION}, header}
 	answers, err := request.Execute(unix.NETLINK_GENERIC, 0)
 	if err != nil || len(answers) != 1 {
-		return ""
+		return nil
 	}
-	return reasonIn(answers[0])
+	return answers[0]
 }
 
 func reasonIn(answer []byte) string {

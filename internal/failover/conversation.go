@@ -137,7 +137,10 @@ func (e *Engine) stateFor(p *peer, wantsReply bool) *wire.State {
 	state.WantsReply, state.Up, state.Links = wantsReply, make([]wire.UpPort, 0, len(e.ports)), make([]wire.Link, 0, len(p.links))
 	for _, local := range e.ports {
 		if local.up() {
-			state.Up = append(state.Up, wire.UpPort{Address: local.config.Address, MTU: uint16(min(local.MTU, 1<<16-1)), Sound: uint16(min(local.sound, 1<<16-1))})
+			state.Up = append(state.Up, wire.UpPort{
+				Address: local.config.Address, MTU: uint16(min(local.MTU, 1<<16-1)), Sound: uint16(min(local.sound, 1<<16-1)),
+				Megabits: uint32(local.Megabits), NUMA: uint8(local.NUMA), Queue: local.queue.Grade,
+			})
 		}
 	}
 	if p.hello.Config != e.settings.Hello.Config {
@@ -154,7 +157,7 @@ func (e *Engine) stateFor(p *peer, wantsReply bool) *wire.State {
 }
 
 func (l *link) toWire() wire.Link {
-	told := wire.Link{Home: l.home.ends(), Via: l.via.ends(), Generation: l.generation, Failed: l.failedOver, Lossy: l.fledLoss, Bars: l.ours.toWire()}
+	told := wire.Link{Home: l.home.ends(), Via: l.via.ends(), Generation: l.generation, Failed: l.failedOver, Lossy: l.fledLoss, Bars: l.ours.toWire(), Hints: l.ourHints}
 	if l.home.peer.follows {
 		told.Standbys = make([]wire.Ends, len(l.published))
 		for i, standby := range l.published {

@@ -7,10 +7,12 @@ package failover
 
 import (
 	"container/heap"
+	"slices"
 	"time"
 
 	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/cluster"
+	"github.com/nicd/nicd/internal/policy"
 	"github.com/nicd/nicd/internal/schedule"
 	"github.com/nicd/nicd/internal/wire"
 	"github.com/nicd/nicd/linkstate"
@@ -24,6 +26,7 @@ type Settings struct {
 	Silence      time.Duration
 	HoldDown     time.Duration
 	AutoFailback bool
+	Ranking      policy.Ranking
 	// Evidence returns what the kernel saw on a path since the last call for it.
 	Evidence func(path int) linkstate.Evidence
 	// Tally does the same for samples, and says from when the next ones are slow.
@@ -88,7 +91,8 @@ type Engine struct {
 func New(now time.Time, view *cluster.View, settings Settings, ports []linkstate.Port, adopted map[int]int) *Engine {
 	e := &Engine{view: view, settings: settings, pace: paceFor(view, settings), rounds: map[int]int{}}
 	for _, config := range view.Self.Ports {
-		e.ports = append(e.ports, &port{config: config, since: now})
+		nic := slices.IndexFunc(view.Self.Ports, func(other cluster.Port) bool { return other.Name() == config.Name() })
+		e.ports = append(e.ports, &port{config: config, since: now, nic: nic})
 	}
 	for _, node := range view.Peers {
 		e.peers = append(e.peers, newPeer(now, node, view.Self.Name < node.Name || settings.Role == wire.Observing))
@@ -97,14 +101,17 @@ func New(now time.Time, view *cluster.View, settings Settings, ports []linkstate
 		e.addPair(now, id, pair)
 	}
 	for _, p := range e.peers {
-		for _, l := range p.links {
-			l.preferred = p.preference(l.home)
-		}
+		own, seats := view.Seat(view.Self.Name)
+		theirs, _ := view.Seat(p.name)
+		p.point, p.known = policy.Point(own, theirs, seats), make([]policy.Path, len(p.paths))
 		heap.Push(&e.agenda, p)
 	}
 	e.planVisits(now)
 	e.SetPorts(now, ports)
 	e.news.open = nil // a port that is down from the start has not just failed
+	for _, p := range e.peers {
+		e.prefer(p)
+	}
 	for id, via := range adopted {
 		e.links[id].adopt(e.paths[via])
 	}
@@ -154,6 +161,7 @@ func (e *Engine) stepPeer(now time.Time, p *peer) {
 			e.observe(now, path)
 		}
 		e.judgePeer(now, p)
+		e.prefer(p)
 	}
 	for _, l := range p.links {
 		e.stepLink(now, l)

@@ -6,6 +6,7 @@ import (
 	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/cluster"
 	"github.com/nicd/nicd/internal/schedule"
+	"github.com/nicd/nicd/internal/wire"
 	"github.com/nicd/nicd/linkstate"
 )
 
@@ -35,6 +36,7 @@ type link struct {
 	// told: the peer has given its side of the link since this daemon started.
 	told        bool
 	theirs      bars
+	theirHints  []wire.Hint
 	barsChanged time.Time
 	yielded     bool
 	errand      goal
@@ -45,7 +47,8 @@ type link struct {
 
 // lasting is the part of a link that outlives its peer's daemon.
 type lasting struct {
-	preferred   []*path // by configuration
+	preferred   []*path // by policy, its home first
+	ourHints    []wire.Hint
 	ours        bars
 	tryouts     []*tryout
 	activeUsers int

@@ -11,39 +11,6 @@ import (
 // maxPublished is how many standbys a publisher names. Beyond them each end uses its own order.
 const maxPublished = 3
 
-// preference lists the paths that a link may take: its home, the hinted ones, then the rest.
-// The rest begin after the home, so that different rails fall back on different neighbours.
-func (p *peer) preference(home *path) []*path {
-	at := slices.Index(p.paths, home)
-	others := slices.DeleteFunc(slices.Concat(p.paths[at+1:], p.paths[:at]), func(other *path) bool {
-		return other.local.config.Address.Is4() != home.local.config.Address.Is4() ||
-			other.local != home.local && other.local.config.NeverBackup ||
-			other.remote != home.remote && other.remote.config.NeverBackup
-	})
-	hintRank := func(other *path) int {
-		return min(hinted(home.local, other.local), hinted(home.remote, other.remote))
-	}
-	// Where one end can move alone, the two kinds of such path come first and in turn, so that a fault of either port is covered.
-	places, turns := map[*path]int{}, map[bool]int{}
-	for _, other := range others {
-		if places[other] = len(others); other.local == home.local || other.remote == home.remote {
-			places[other] = turns[other.local == home.local]
-			turns[other.local == home.local]++
-		}
-	}
-	slices.SortStableFunc(others, func(a, b *path) int { return cmp.Or(hintRank(a)-hintRank(b), places[a]-places[b]) })
-	return append([]*path{home}, others...)
-}
-
-// hinted gives a port's place among another's hints, or a place after them all.
-func hinted(home, other *port) int {
-	const unhinted = 1 << 10
-	if at := slices.Index(home.config.Backups, other.config.Address); at >= 0 {
-		return at
-	}
-	return unhinted
-}
-
 // rank orders the live paths that the link could move to, and picks its standby.
 // The publisher's list comes first, paths that failed lately come late, then lossy ones, and held ones last.
 func (l *link) rank(now time.Time) {

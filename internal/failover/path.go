@@ -5,11 +5,12 @@ import (
 	"time"
 
 	"github.com/nicd/nicd/internal/cluster"
+	"github.com/nicd/nicd/internal/policy"
 	"github.com/nicd/nicd/internal/wire"
 	"github.com/nicd/nicd/linkstate"
 )
 
-// A port is local, or a peer's. Of a peer's port only the state, the MTU and sound are known.
+// A port is local, or a peer's. Of a peer's port only what it tells is known.
 type port struct {
 	linkstate.Port
 	config cluster.Port
@@ -17,7 +18,11 @@ type port struct {
 	listed bool // in the peer's latest state
 	sound  int  // how many of its paths are alive and lose nothing
 
-	paths       []*path // of a local port
+	queue policy.Gauge
+
+	// Of a local port: the first port on the same device, and its paths.
+	nic         int
+	paths       []*path
 	nextSibling int
 }
 
@@ -41,6 +46,7 @@ type path struct {
 	disowned bool
 
 	meter meter
+	delay policy.Gauge
 	busy  time.Time // when traffic was last seen
 	// troubled: a link has left it, or it has died, since audits last cleared it.
 	troubled, auditWanted, countedSound bool
@@ -124,6 +130,7 @@ func (e *Engine) observe(now time.Time, p *path) {
 		}
 		if evidence.Answered {
 			p.meter.noteRoundTrip(evidence.RTT)
+			p.delay.Add(int64(evidence.RTT), int64(leastDelay))
 		}
 		if evidence.Answered && !p.wired {
 			p.wired = true

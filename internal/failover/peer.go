@@ -5,6 +5,7 @@ import (
 
 	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/cluster"
+	"github.com/nicd/nicd/internal/policy"
 	"github.com/nicd/nicd/internal/schedule"
 	"github.com/nicd/nicd/internal/wire"
 	"github.com/nicd/nicd/linkstate"
@@ -42,6 +43,11 @@ type peer struct {
 	heard   time.Time // from its daemon
 	strikes int
 	struck  time.Time
+
+	// point places its links among this node's, and known is what their preferences were worked out from.
+	point                float64
+	known                []policy.Path
+	hinted, hintsChanged bool
 
 	history []pastMove
 	conversation

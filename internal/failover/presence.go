@@ -24,7 +24,7 @@ func (e *Engine) standAside(now time.Time, p *peer, state *wire.State) {
 }
 
 func (p *peer) becomeAbsent(now time.Time) {
-	p.present, p.quiet, p.pausedThere, p.since = false, false, false, now
+	p.present, p.quiet, p.pausedThere, p.since, p.hintsChanged = false, false, false, now, p.hinted
 	for _, l := range p.links {
 		*l = link{home: l.home, via: l.home, since: now, lasting: l.lasting}
 	}

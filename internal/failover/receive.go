@@ -76,7 +76,9 @@ func (e *Engine) receivePorts(now time.Time, p *peer, state *wire.State) {
 			remote.State, remote.listed = state.Down[at].State, true
 		}
 		if at := slices.IndexFunc(state.Up, func(u wire.UpPort) bool { return u.Address == remote.config.Address }); at >= 0 {
-			remote.MTU, remote.sound, remote.listed = int(state.Up[at].MTU), int(state.Up[at].Sound), true
+			up := state.Up[at]
+			remote.MTU, remote.sound, remote.listed = int(up.MTU), int(up.Sound), true
+			remote.Megabits, remote.NUMA, remote.queue.Grade = int(up.Megabits), int(up.NUMA), up.Queue
 		}
 		if remote.State == before {
 			continue
@@ -107,6 +109,7 @@ func (e *Engine) reconcile(now time.Time, p *peer, theirs wire.Link) {
 		}
 	}
 	e.receiveBars(now, l, theirs.Bars)
+	p.takeHints(&l.theirHints, theirs.Hints)
 	if theirs.Generation > l.generation || theirs.Generation == l.generation && !p.follows {
 		if via != l.via {
 			news := theirs.Generation > l.generation

@@ -31,6 +31,8 @@ type Spec struct {
 	LateCarrier bool
 	// Multipath makes the TCP streams offer MPTCP.
 	Multipath bool
+	// PortKeys are added to the entry of every port on a rail, such as "weight = 3".
+	PortKeys map[int]string
 	// Binary is the nicd to run, and Settings is TOML to add to its configuration.
 	Binary, Settings string
 }
@@ -147,6 +149,9 @@ func (l *Lab) Entry(node *Node) string {
 		fmt.Fprintf(&entry, "  { address = %q, device = %q", port.Address, port.Device)
 		if !l.NoRails && (l.Topology == Switched || l.Topology == Routed) {
 			fmt.Fprintf(&entry, ", rail = \"r%d\"", port.Rail)
+		}
+		if keys := l.PortKeys[port.Rail]; keys != "" {
+			entry.WriteString(", " + keys)
 		}
 		if rank := slices.Index(l.Nodes, node); rank >= 0 && port == node.Ports[0] {
 			fmt.Fprintf(&entry, ", rank = %d", rank)

@@ -25,6 +25,7 @@ type UDPOptions struct {
 	OneWay bool
 	// Unbound leaves the choice of source address to the kernel.
 	Unbound bool
+	DSCP    int
 	// Burst, if set, is how many datagrams go before each Rest.
 	Burst int
 	Rest  time.Duration
@@ -72,7 +73,7 @@ func (l *Lab) StartUDP(from, to *Port, options UDPOptions) (*UDPStream, error) {
 		server.Close()
 		s.tasks.Wait()
 	})
-	if err := errors.Join(EnlargeBuffers(server), EnlargeBuffers(client)); err != nil {
+	if err := errors.Join(EnlargeBuffers(server), EnlargeBuffers(client), setDSCP(client, to.Address, options.DSCP)); err != nil {
 		return nil, err
 	}
 	s.tasks.Go(func() { s.send(client) })
@@ -94,6 +95,13 @@ func SetOption(conn syscall.Conn, level, option, value int) error {
 // EnlargeBuffers keeps a reader that is held up from passing for a network that loses packets.
 func EnlargeBuffers(conn *net.UDPConn) error {
 	return errors.Join(SetOption(conn, unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, 64<<20), SetOption(conn, unix.SOL_SOCKET, unix.SO_SNDBUFFORCE, 64<<20))
+}
+
+func setDSCP(conn *net.UDPConn, to netip.Addr, dscp int) error {
+	if to.Is4() {
+		return SetOption(conn, unix.IPPROTO_IP, unix.IP_TOS, dscp<<2)
+	}
+	return SetOption(conn, unix.IPPROTO_IPV6, unix.IPV6_TCLASS, dscp<<2)
 }
 
 // Nap sleeps for times that are too short for Go's own timers. A signal ends it early.

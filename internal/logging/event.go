@@ -32,7 +32,8 @@ func level(kind api.EventType) logrus.Level {
 	switch kind {
 	case api.EventNoPath, api.EventKernelError, api.EventReloadFailed, api.EventSplit, api.EventDiskError:
 		return logrus.ErrorLevel
-	case api.EventFailure, api.EventUnprotected, api.EventKeyMismatch, api.EventStalled, api.EventRepaired, api.EventHoldYielded, api.EventRefused, api.EventInDoubt:
+	case api.EventFailure, api.EventUnprotected, api.EventKeyMismatch, api.EventStalled, api.EventRepaired, api.EventHoldYielded, api.EventRefused, api.EventInDoubt,
+		api.EventWarned, api.EventEvicted:
 		return logrus.WarnLevel
 	default:
 		return logrus.InfoLevel

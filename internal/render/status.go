@@ -35,7 +35,7 @@ func Status(status api.Status, now time.Time, allLinks bool) string {
 			l.Peer, l.Local.String(), l.Remote.String(), l.Via, cmp.Or(l.Standby, "-"), stateOf(l).String(), age(now, l.Since), l.Reason,
 		})
 	}
-	return text.Printable(status.Summary()) + "\n" + table(ports) + table(links) + footer + switches(status, now)
+	return text.Printable(status.Summary()) + "\n" + table(ports) + table(links) + footer + switches(status, now) + sharing(status, allLinks)
 }
 
 // linkState is in order of urgency.

@@ -11,6 +11,7 @@ import (
 	"github.com/nicd/nicd/internal/cluster"
 	"github.com/nicd/nicd/internal/failover"
 	"github.com/nicd/nicd/internal/nudge"
+	"github.com/nicd/nicd/internal/share"
 	"github.com/nicd/nicd/internal/switchboard"
 	"github.com/nicd/nicd/internal/text"
 )
@@ -30,6 +31,7 @@ type outbox struct {
 type news struct {
 	links    map[int]failover.Report
 	pending  *switchboard.Pending
+	grant    *switchboard.Grant
 	statuses []status
 }
 
@@ -59,6 +61,7 @@ func (o *outbox) Link(report failover.Report) {
 }
 
 func (o *outbox) Pending(pending switchboard.Pending) { o.add(func(n *news) { n.pending = &pending }) }
+func (o *outbox) Grant(grant switchboard.Grant)       { o.add(func(n *news) { n.grant = &grant }) }
 func (o *outbox) Unasked(reply commands.Reply)        { o.post(0, reply) }
 
 func (o *outbox) post(ticket uint64, reply commands.Reply) {
@@ -92,12 +95,32 @@ func (o *outbox) flush() {
 	if taken.pending != nil {
 		o.channel.SetPending(o.spell(*taken.pending))
 	}
-	if taken.links != nil || taken.pending != nil {
+	if taken.grant != nil {
+		o.channel.SetGrant(taken.grant.Serial, grantOf(*taken.grant))
+	}
+	if taken.links != nil || taken.pending != nil || taken.grant != nil {
 		o.channel.Publish()
 	}
 	for _, s := range taken.statuses {
 		s.reply.Cause = text.OneLine(s.reply.Cause)
 		o.channel.Post(s.ticket, s.reply)
+	}
+}
+
+func amountOf(amount share.Amount) hdc.Amount {
+	return hdc.Amount{Bandwidth: uint64(amount[share.Bandwidth]), QueuePairs: uint64(amount[share.QueuePairs])}
+}
+
+var leaseStates = map[share.State]hdc.LeaseState{share.Granted: hdc.Granted, share.Warned: hdc.Warned, share.Waiting: hdc.Waiting, share.Evicted: hdc.Evicted}
+
+func grantOf(grant switchboard.Grant) hdc.Grant {
+	switch lease := grant.Lease; {
+	case grant.Refusal != nil:
+		return hdc.Grant{State: hdc.Refused, Cause: text.OneLine(grant.Refusal.Error())}
+	case lease == nil:
+		return hdc.Grant{}
+	default:
+		return hdc.Grant{State: leaseStates[lease.State], Amount: amountOf(lease.Amount), Deadline: lease.Deadline}
 	}
 }
 

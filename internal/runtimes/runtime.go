@@ -13,7 +13,11 @@ import (
 	"github.com/nicd/nicd/internal/cluster"
 	"github.com/nicd/nicd/internal/localsock"
 	"github.com/nicd/nicd/internal/switchboard"
+	"github.com/nicd/nicd/internal/wire"
 )
+
+// maxRate keeps sums of what runtimes say from overflowing.
+const maxRate = 1e14
 
 // A runtime is one attached rank.
 type runtime struct {
@@ -23,7 +27,7 @@ type runtime struct {
 	group   *cluster.Group
 	channel *device.Channel
 	outbox  *outbox
-	session *switchboard.Session // for the board's goroutine
+	session *switchboard.Session // for work on the board
 	// active counts the marked ranks at each address, since ranks may share a link.
 	active map[netip.Addr]int
 }
@@ -112,6 +116,10 @@ func (r *runtime) deliver(mail device.Mail) {
 	}
 	if mail.Marks != nil {
 		r.deliverMarks(mail.Marks)
+	}
+	if w := mail.Wish; w != nil {
+		wish := switchboard.Wish{Serial: w.Serial, Queue: w.Queue, Profile: w.Profile, Paces: w.Paces, Rate: int64(min(w.Rate, maxRate)), Hint: wire.Hint{Ports: w.Hint, Best: w.Best}}
+		r.Do(func(*switchboard.Board) { r.session.Wish(wish) })
 	}
 }
 

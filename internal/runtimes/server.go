@@ -8,9 +8,11 @@ import (
 	"time"
 
 	"github.com/nicd/nicd/commands"
+	"github.com/nicd/nicd/hdc"
 	"github.com/nicd/nicd/hdc/device"
 	"github.com/nicd/nicd/internal/cluster"
 	"github.com/nicd/nicd/internal/localsock"
+	"github.com/nicd/nicd/internal/share"
 	"github.com/nicd/nicd/internal/switchboard"
 	"github.com/nicd/nicd/internal/text"
 )
@@ -39,7 +41,8 @@ type Server struct {
 	View         *cluster.View
 	DefaultGroup *cluster.Group
 	Rights       localsock.Rights
-	// Do hands work to the board's goroutine, which drops it if the daemon is stopping.
+	Profiles     []share.Profile
+	// Do calls work on the board, or drops it if the daemon is stopping.
 	Do func(func(*switchboard.Board))
 
 	mu    sync.Mutex // guards ranks
@@ -114,6 +117,11 @@ func (s *Server) attach(ctx context.Context, conn *localsock.Conn) *commands.Fai
 		return commands.Failf(commands.Internal, "%v", err)
 	}
 	defer channel.Close()
+	var profiles []hdc.Profile
+	for _, p := range s.Profiles {
+		profiles = append(profiles, hdc.Profile{Name: p.Name, Amount: amountOf(p.Amount)})
+	}
+	channel.SetProfiles(profiles)
 	return newRuntime(s, conn, hello, group, channel).run(ctx)
 }
 

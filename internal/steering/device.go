@@ -84,7 +84,7 @@ func (w *writer) equip(port linkstate.Port, is4 bool) error {
 		w.damage.Programs++
 	}
 	w.equipped[port.Index] = true
-	return nil
+	return w.shape(port)
 }
 
 func sysctlPath(device, name string) string {
@@ -177,6 +177,9 @@ func (r *deviceRecord) undo(ifindex int, programs []uint32) error {
 	}
 	for name, value := range r.Sysctls {
 		err = errors.Join(err, writeSysctl(device.Name, name, value))
+	}
+	if r.Qdisc != nil {
+		err = errors.Join(err, r.Qdisc.Restore(device.Name, ifindex))
 	}
 	if r.MadeClsact {
 		err = errors.Join(err, removeUnusedClsact(device))

@@ -13,6 +13,7 @@ import (
 	"github.com/google/renameio/v2"
 
 	"github.com/nicd/nicd/internal/host"
+	"github.com/nicd/nicd/internal/shaping"
 )
 
 const ledgerVersion = 1
@@ -35,6 +36,8 @@ type deviceRecord struct {
 	MadeClsact bool `json:"made_clsact"`
 	// Sysctls holds the value that each had before, by a name such as "ipv4/rp_filter".
 	Sysctls map[string]string `json:"sysctls"`
+	// Qdisc is the root qdisc that nicd's has replaced, if it has.
+	Qdisc *shaping.Original `json:"qdisc,omitempty"`
 }
 
 func openLedger(stateDir string) (*ledger, error) {
@@ -97,7 +100,7 @@ func (l *ledger) amend(ifindex int, change func(*deviceRecord)) error {
 	before, known := l.Devices[ifindex]
 	after := &deviceRecord{Sysctls: map[string]string{}}
 	if before != nil {
-		after.MadeClsact = before.MadeClsact
+		after.MadeClsact, after.Qdisc = before.MadeClsact, before.Qdisc
 		maps.Copy(after.Sysctls, before.Sysctls)
 	}
 	change(after)

@@ -18,6 +18,7 @@ import (
 	"github.com/nicd/nicd/bpf"
 	"github.com/nicd/nicd/internal/cluster"
 	"github.com/nicd/nicd/internal/nudge"
+	"github.com/nicd/nicd/internal/share"
 	"github.com/nicd/nicd/linkstate"
 )
 
@@ -40,6 +41,7 @@ type Options struct {
 	RTOMin                  time.Duration
 	StateDir                string
 	Datapath                *bpf.Datapath
+	Share                   share.Settings
 	// Observe installs the programs and nothing else.
 	Observe bool
 	// Routed is told of each path's route when it changes. It must not block.

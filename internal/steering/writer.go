@@ -75,7 +75,7 @@ func openWriter(view *cluster.View, ports []linkstate.Port, options Options) (_ 
 	}
 	found, foreign, err := w.socket.readInstalled()
 	w.layout = newLayout(options.RulePriority, options.TableBase, view.Self.Ports, found.rules)
-	if err = errors.Join(err, w.layout.checkClashes(foreign), refuseOverflow(NeighbourTables(view, ports))); err != nil {
+	if err = errors.Join(err, w.layout.checkClashes(foreign), refuseOverflow(NeighbourTables(view, ports)), w.checkShaping()); err != nil {
 		w.close()
 		return nil, nil, err
 	}

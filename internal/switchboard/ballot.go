@@ -7,18 +7,18 @@ import (
 	"github.com/nicd/nicd/internal/api"
 )
 
-func (sh *share) awaits(s *Session) bool { return slices.Contains(sh.voters, s) }
+func (sh *stake) awaits(s *Session) bool { return slices.Contains(sh.voters, s) }
 
-func (sh *share) count(s *Session, yes bool) {
+func (sh *stake) count(s *Session, yes bool) {
 	sh.voters = slices.DeleteFunc(sh.voters, func(other *Session) bool { return other == s })
 	if !yes {
 		sh.veto = api.Refusef(api.CodeVetoed, "%s voted no", s)
 	}
 }
 
-func (sh *share) ballotDecided() bool { return len(sh.voters) == 0 || sh.objection() != nil }
+func (sh *stake) ballotDecided() bool { return len(sh.voters) == 0 || sh.objection() != nil }
 
-func (sh *share) objection() *api.Refusal {
+func (sh *stake) objection() *api.Refusal {
 	for _, s := range sh.voters {
 		if s.closed {
 			return api.Refusef(api.CodeVetoed, "%s left before it voted", s)
@@ -28,7 +28,7 @@ func (sh *share) objection() *api.Refusal {
 }
 
 // closeBallot counts silence as a no. An operator can override it, so it cannot block maintenance.
-func (sh *share) closeBallot() *api.Refusal {
+func (sh *stake) closeBallot() *api.Refusal {
 	refusal, silent := sh.objection(), sh.voters
 	if refusal == nil && len(silent) > 0 {
 		refusal = api.Refusef(api.CodeTimeout, "%s did not vote in time", silent[0])

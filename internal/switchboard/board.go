@@ -16,6 +16,7 @@ import (
 	"github.com/nicd/nicd/internal/cluster"
 	"github.com/nicd/nicd/internal/failover"
 	"github.com/nicd/nicd/internal/schedule"
+	"github.com/nicd/nicd/internal/share"
 	"github.com/nicd/nicd/internal/text"
 )
 
@@ -27,6 +28,7 @@ type Settings struct {
 	// Salt is random, and differs from run to run.
 	Salt    uint32
 	Observe bool
+	Share   share.Settings
 }
 
 // Work is what the board asks of its caller.
@@ -61,11 +63,13 @@ type Board struct {
 	provisional []*exchange
 	sessions    []*Session
 	ballots     uint64
+	sharing
 }
 
 // New returns a board that carries on from the stored records. The engine has their holds before its first step.
 func New(now time.Time, view *cluster.View, engine *failover.Engine, settings Settings, stored Records) *Board {
 	b := &Board{view: view, engine: engine, settings: settings, records: stored}
+	b.pool.Settings = settings.Share
 	b.queue.Run(now)
 	b.restoreGroups()
 	for i, d := range stored.Decisions { // a node that is gone for good will never confirm
@@ -100,9 +104,10 @@ func (b *Board) Take() Work {
 	return work
 }
 
-// Describe adds the switches and the runtimes to a status. It may be called at any time.
+// Describe adds the switches, the runtimes and the queues to a status. It may be called at any time.
 func (b *Board) Describe(status *api.Status) {
 	status.Switches, status.Runtimes = b.Agreement.Switches(), []api.Runtime{}
+	b.describeSharing(status)
 	for _, s := range b.sessions {
 		if s.Channel != nil {
 			status.Runtimes = append(status.Runtimes, s.Runtime)
@@ -117,7 +122,7 @@ func (b *Board) announcef(kind api.EventType, format string, args ...any) {
 // site is the board as the agreement sees it.
 type site struct{ *Board }
 
-func (s site) Join(p *agreement.Proposal) agreement.Share  { return newShare(s.Board, p) }
+func (s site) Join(p *agreement.Proposal) agreement.Share  { return newStake(s.Board, p) }
 func (s site) Holds() []api.Hold                           { return s.listHolds() }
 func (s site) Save(then func(error))                       { s.save(then) }
 func (s site) Announce(kind api.EventType, message string) { s.announcef(kind, "%s", message) }

@@ -83,7 +83,7 @@ func (c *call) desertion() *api.Refusal {
 }
 
 // gather claims a call from each of the group's ranks on this node.
-func (sh *share) gather(deadline time.Time, then func(*api.Refusal)) {
+func (sh *stake) gather(deadline time.Time, then func(*api.Refusal)) {
 	b := sh.board
 	b.queue.When(func() bool { return sh.over || sh.unclaimed() != nil }, deadline, func() {
 		if sh.over {
@@ -104,11 +104,11 @@ func (sh *share) gather(deadline time.Time, then func(*api.Refusal)) {
 	})
 }
 
-func (sh *share) hasCallOf(rank uint32) bool {
+func (sh *stake) hasCallOf(rank uint32) bool {
 	return slices.ContainsFunc(sh.calls, func(c *call) bool { return c.Rank == rank })
 }
 
-func (sh *share) unclaimed() *call {
+func (sh *stake) unclaimed() *call {
 	for _, s := range sh.board.sessions {
 		if s.call != nil && !s.call.claimed && s.Group == sh.proposal.Owner && !sh.hasCallOf(s.Rank) {
 			return s.call
@@ -118,7 +118,7 @@ func (sh *share) unclaimed() *call {
 }
 
 // missingRanks names the ranks on this node that have not called, or gives "".
-func (sh *share) missingRanks() string {
+func (sh *stake) missingRanks() string {
 	g := sh.board.groups[sh.proposal.Owner]
 	if g == nil || g.restored {
 		return "the ranks of " + sh.proposal.Owner + ", which are not attached,"
@@ -134,7 +134,7 @@ func (sh *share) missingRanks() string {
 	return text.List(missing)
 }
 
-func (sh *share) desertion() *api.Refusal {
+func (sh *stake) desertion() *api.Refusal {
 	for _, c := range sh.calls {
 		if refusal := c.desertion(); refusal != nil {
 			return refusal
@@ -143,7 +143,7 @@ func (sh *share) desertion() *api.Refusal {
 	return nil
 }
 
-func (sh *share) disagreement() *api.Refusal {
+func (sh *stake) disagreement() *api.Refusal {
 	leading := sh.proposal.Call
 	for _, c := range sh.calls {
 		if c.GroupDigest != leading.GroupDigest {

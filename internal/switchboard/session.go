@@ -10,6 +10,7 @@ import (
 	"github.com/nicd/nicd/internal/cluster"
 	"github.com/nicd/nicd/internal/failover"
 	"github.com/nicd/nicd/internal/hold"
+	"github.com/nicd/nicd/internal/share"
 )
 
 // A Channel carries news to a runtime. None of its methods may block.
@@ -17,6 +18,7 @@ type Channel interface {
 	// Link gives the state of a link from the rank's own port.
 	Link(failover.Report)
 	Pending(Pending)
+	Grant(Grant)
 	// Unasked gives a status that answers no command.
 	Unasked(commands.Reply)
 }
@@ -40,9 +42,13 @@ type Session struct {
 	home     netip.Addr
 	exchange *exchange
 	call     *call
-	shares   []*share // that concern the rank and are provisional, oldest first
+	shares   []*stake // that concern the rank and are provisional, oldest first
 	active   map[int]bool
 	closed   bool
+
+	wish     Wish
+	lease    *share.Lease
+	answered bool // the lease has had a grant
 }
 
 // Open attaches a rank whose port is on this node, and gives its channel the state of its links.
@@ -97,7 +103,7 @@ func (s *Session) showLink(report failover.Report) (shown bool) {
 // showPending gives a switch that wants the rank's vote first, and then its own.
 func (s *Session) showPending() {
 	var pending Pending
-	switch at := slices.IndexFunc(s.shares, func(sh *share) bool { return sh.awaits(s) }); {
+	switch at := slices.IndexFunc(s.shares, func(sh *stake) bool { return sh.awaits(s) }); {
 	case at >= 0:
 		pending = Pending{s.shares[at].ballot, s.shares[at].intent.Changes, s.shares[at].legs}
 	case s.exchange.isProvisional():
@@ -165,6 +171,9 @@ func (s *Session) Close() {
 		if active {
 			b.engine.SetActive(b.queue.Now(), link, false)
 		}
+	}
+	if s.release(); s.wish.Hint.Ports != nil {
+		s.spreadHints()
 	}
 	s.group.sessions--
 	b.endIfEmpty(s.group)

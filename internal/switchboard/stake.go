@@ -11,8 +11,8 @@ import (
 	"github.com/nicd/nicd/internal/failover"
 )
 
-// A share is this node's part in a switch that nicd leads. It stands where a runtime would, and gives the same four commands.
-type share struct {
+// A stake is this node's part in a switch that nicd leads. It stands where a runtime would, and gives the same four commands.
+type stake struct {
 	*exchange
 	proposal *agreement.Proposal
 	over     bool
@@ -23,18 +23,18 @@ type share struct {
 	veto   *api.Refusal
 }
 
-// newShare's exchange has no timeout: after a yes, only the verdict may end it.
-func newShare(b *Board, proposal *agreement.Proposal) *share {
-	sh := &share{exchange: newExchange(b, 0), proposal: proposal}
+// newStake's exchange has no timeout: after a yes, only the verdict may end it.
+func newStake(b *Board, proposal *agreement.Proposal) *stake {
+	sh := &stake{exchange: newExchange(b, 0), proposal: proposal}
 	sh.changed = sh.tellRanks
 	return sh
 }
 
-func (sh *share) give(command commands.Command, reply func(commands.Reply)) {
+func (sh *stake) give(command commands.Command, reply func(commands.Reply)) {
 	sh.command(commands.Order{Command: command}, func() { sh.intent = sh.proposal.Intent }, reply)
 }
 
-func (sh *share) Call(deadline time.Time, answer func(agreement.Answer)) {
+func (sh *stake) Call(deadline time.Time, answer func(agreement.Answer)) {
 	b := sh.board
 	if sh.proposal.Call != nil {
 		sh.gather(deadline, func(refusal *api.Refusal) { answer(agreement.Answer{Refusal: refusal}) })
@@ -55,7 +55,7 @@ func (sh *share) Call(deadline time.Time, answer func(agreement.Answer)) {
 	answer(agreement.Answer{Changes: !after.Equal(b.records.Book) || len(b.provisional) > 0, Refusal: b.checkRoom(after)})
 }
 
-func (sh *share) Check(deadline time.Time, answer func(agreement.Answer)) {
+func (sh *stake) Check(deadline time.Time, answer func(agreement.Answer)) {
 	b, intent := sh.board, sh.proposal.Intent
 	sh.checked = b.queue.Now()
 	rehearsal := b.rehearse(intent, sh.checked)
@@ -80,7 +80,7 @@ func (b *Board) ends(pair int) [2]string {
 }
 
 // weigh turns objections into an answer.
-func (sh *share) weigh(objections ...*api.Refusal) (answer agreement.Answer) {
+func (sh *stake) weigh(objections ...*api.Refusal) (answer agreement.Answer) {
 	for _, objection := range objections {
 		if objection != nil && !sh.proposal.Force {
 			return agreement.Answer{Refusal: objection}
@@ -91,7 +91,7 @@ func (sh *share) weigh(objections ...*api.Refusal) (answer agreement.Answer) {
 	return answer
 }
 
-func (sh *share) Prepare(deadline time.Time, answer func(agreement.Answer, []commands.ReservedLink)) {
+func (sh *stake) Prepare(deadline time.Time, answer func(agreement.Answer, []commands.ReservedLink)) {
 	sh.deadline = deadline
 	sh.give(commands.Switch, func(planned commands.Reply) {
 		if sh.over {
@@ -108,12 +108,12 @@ func (sh *share) Prepare(deadline time.Time, answer func(agreement.Answer, []com
 	})
 }
 
-func (sh *share) Resume(reserved []commands.ReservedLink) {
+func (sh *stake) Resume(reserved []commands.ReservedLink) {
 	sh.intent = sh.proposal.Intent
 	sh.resume(reserved)
 }
 
-func (sh *share) Settle(verdict agreement.Verdict, why *api.Refusal, done func()) {
+func (sh *stake) Settle(verdict agreement.Verdict, why *api.Refusal, done func()) {
 	sh.over = true
 	command := commands.AllSwitched
 	if verdict == agreement.Abort {
@@ -133,7 +133,7 @@ func (sh *share) Settle(verdict agreement.Verdict, why *api.Refusal, done func()
 }
 
 // tellRanks shows the switch to the ranks that it concerns while it is provisional, and opens the ballot.
-func (sh *share) tellRanks() {
+func (sh *stake) tellRanks() {
 	b := sh.board
 	b.ballots++
 	sh.ballot = uint64(b.settings.Salt>>1)<<32 | b.ballots // so that no vote outlives its daemon
@@ -153,7 +153,7 @@ func (sh *share) tellRanks() {
 }
 
 // concerns gives a group's switch to that group alone, so that no job has a say in another's.
-func (sh *share) concerns(s *Session) bool {
+func (sh *stake) concerns(s *Session) bool {
 	if !sh.proposal.Firm() {
 		return s.Group == sh.proposal.Owner
 	}

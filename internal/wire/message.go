@@ -38,6 +38,7 @@ const (
 	recordRole     = 8
 	recordConfig   = 9
 	recordKnown    = 10
+	recordHint     = 11
 )
 
 var errMalformed = errors.New("malformed message")
@@ -79,7 +80,7 @@ func (m *Message) parseRecord(kind uint8, r reader) bool {
 	case recordHello:
 		m.State = &State{}
 		return m.State.parseHello(r)
-	case recordDownPort, recordLink, recordBar, recordPaused, recordUpPort, recordRole, recordConfig, recordKnown:
+	case recordDownPort, recordLink, recordBar, recordPaused, recordUpPort, recordRole, recordConfig, recordKnown, recordHint:
 		return m.State != nil && m.State.parseRecord(kind, r)
 	case recordProof:
 		m.Proof = &Proof{}

@@ -52,6 +52,9 @@ type UpPort struct {
 	MTU     uint16
 	// Sound counts its paths, to any peer, that are alive and lose nothing.
 	Sound uint16
+	// Megabits and NUMA are as in linkstate.Port. Queue is the grade of its queue's length.
+	Megabits    uint32
+	NUMA, Queue uint8
 }
 
 // A Link is where the sender has put a link.
@@ -63,6 +66,13 @@ type Link struct {
 	// Standbys is the order in which to try other paths. Only the link's publisher gives it.
 	Standbys []Ends
 	Bars     []Bar
+	Hints    []Hint
+}
+
+// A Hint asks the link's publisher to put first the best few of the paths that use some ports.
+type Hint struct {
+	Ports []netip.Addr
+	Best  int
 }
 
 // A Bar asks that a link keep off a port, the sender's or the receiver's.
@@ -98,6 +108,8 @@ func (s *State) build(b builder) {
 			b.counted(port.Address.AsSlice())
 			b.AddUint16(port.MTU)
 			b.AddUint16(port.Sound)
+			b.AddUint32(port.Megabits)
+			b.AddBytes([]byte{port.NUMA, port.Queue})
 		})
 	}
 	for _, port := range s.Known {
@@ -107,6 +119,9 @@ func (s *State) build(b builder) {
 		b.record(recordLink, link.build)
 		for _, bar := range link.Bars {
 			b.record(recordBar, bar.build)
+		}
+		for _, hint := range link.Hints {
+			b.record(recordHint, hint.build)
 		}
 	}
 }
@@ -122,6 +137,28 @@ func (l Link) build(b builder) {
 func (bar Bar) build(b builder) {
 	b.flags(bar.Firm)
 	b.counted(bar.Port.AsSlice())
+}
+
+func (h Hint) build(b builder) {
+	b.AddBytes([]byte{uint8(h.Best), uint8(len(h.Ports))})
+	for _, port := range h.Ports {
+		b.counted(port.AsSlice())
+	}
+}
+
+func (h *Hint) parse(r reader) bool {
+	var counts [2]uint8
+	ok := r.CopyBytes(counts[:])
+	for h.Best = int(counts[0]); ok && len(h.Ports) < int(counts[1]); {
+		var port netip.Addr
+		ok = r.address(&port)
+		h.Ports = append(h.Ports, port)
+	}
+	return ok
+}
+
+func (p *UpPort) parse(r reader) bool {
+	return r.address(&p.Address) && r.ReadUint16(&p.MTU) && r.ReadUint16(&p.Sound) && r.ReadUint32(&p.Megabits) && r.ReadUint8(&p.NUMA) && r.ReadUint8(&p.Queue)
 }
 
 func (s *State) parseHello(r reader) bool {
@@ -145,7 +182,7 @@ func (s *State) parseRecord(kind uint8, r reader) (ok bool) {
 		s.Down = append(s.Down, port)
 	case recordUpPort:
 		var port UpPort
-		ok = r.address(&port.Address) && r.ReadUint16(&port.MTU) && r.ReadUint16(&port.Sound)
+		ok = port.parse(r)
 		s.Up = append(s.Up, port)
 	case recordKnown:
 		var port netip.Addr
@@ -155,14 +192,21 @@ func (s *State) parseRecord(kind uint8, r reader) (ok bool) {
 		var link Link
 		ok = link.parse(r)
 		s.Links = append(s.Links, link)
-	case recordBar:
-		var bar Bar
-		if ok = len(s.Links) > 0 && r.flags(&bar.Firm) && r.address(&bar.Port); ok {
-			link := &s.Links[len(s.Links)-1]
-			link.Bars = append(link.Bars, bar)
-		}
+	case recordBar, recordHint:
+		ok = len(s.Links) > 0 && s.Links[len(s.Links)-1].parseRider(kind, r)
 	}
 	return ok
+}
+
+// parseRider parses a record that follows its link's.
+func (l *Link) parseRider(kind uint8, r reader) bool {
+	if kind == recordHint {
+		l.Hints = append(l.Hints, Hint{})
+		return l.Hints[len(l.Hints)-1].parse(r)
+	}
+	l.Bars = append(l.Bars, Bar{})
+	bar := &l.Bars[len(l.Bars)-1]
+	return r.flags(&bar.Firm) && r.address(&bar.Port)
 }
 
 func (l *Link) parse(r reader) bool {

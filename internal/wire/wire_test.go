@@ -192,3 +192,13 @@ func TestAStateThatWasOvertakenIsDroppedButAProofIsNot(t *testing.T) {
 		t.Errorf("got %v, want %v", got, want)
 	}
 }
+
+func TestHintsAndWhatAPortIsLike(t *testing.T) {
+	told := Message{State: &State{
+		Up:    []UpPort{{rail0.Sender, 9000, 3, 100_000, 2, 1}},
+		Links: []Link{{Home: rail0, Via: rail0, Hints: []Hint{{[]netip.Addr{rail1.Sender, rail1.Receiver}, 1}}}},
+	}}
+	if got, err := parseMessage(told.appendTo(nil)); err != nil || !reflect.DeepEqual(got, told) {
+		t.Errorf("got %+v, %v", got.State, err)
+	}
+}

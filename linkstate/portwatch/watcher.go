@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
+	"github.com/nicd/nicd/internal/ethtool"
 	"github.com/nicd/nicd/internal/rtnl"
 	"github.com/nicd/nicd/linkstate"
 )
@@ -148,7 +149,12 @@ func (w *Watcher) refresh() bool {
 	before := w.ports
 	w.ports = make([]linkstate.Port, len(w.specs))
 	for i, spec := range w.specs {
-		w.ports[i] = w.host.locate(spec, before[i])
+		port := w.host.locate(spec, before[i])
+		port.Megabits, port.NUMA = before[i].Megabits, before[i].NUMA
+		if port.State == linkstate.PortUp && (before[i].State != linkstate.PortUp || before[i].Index != port.Index) {
+			port.Megabits, port.NUMA = ethtool.Megabits(port.Device), numaNode(port)+1
+		}
+		w.ports[i] = port
 	}
 	return !slices.Equal(before, w.ports)
 }

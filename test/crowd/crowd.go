@@ -40,7 +40,7 @@ type Crowd struct {
 // Gather rewrites the configuration of a lab of two IPv4 nodes, and answers for the peers until the lab is closed.
 func Gather(l *lab.Lab, peers int) (*Crowd, error) {
 	c := &Crowd{lab: l}
-	if err := l.WriteConfig(c.describe(peers)); err != nil {
+	if err := l.WriteConfig(Config(l, peers)); err != nil {
 		return nil, err
 	}
 	settings, configErr := config.Load(l.ConfigPath())
@@ -75,21 +75,21 @@ func Gather(l *lab.Lab, peers int) (*Crowd, error) {
 // Links counts the daemon's links.
 func (c *Crowd) Links() int { return len(c.view.Pairs) }
 
-// describe gives the peers addresses that lie in the lab's subnets, beyond its own nodes'.
-func (c *Crowd) describe(peers int) string {
+// Config gives the peers addresses that lie in the lab's subnets, beyond its own nodes'.
+func Config(l *lab.Lab, peers int) string {
 	var text strings.Builder
-	text.WriteString(strings.TrimSuffix(c.lab.Config(), c.lab.Entry(c.lab.Nodes[1])))
+	text.WriteString(strings.TrimSuffix(l.Config(), l.Entry(l.Nodes[1])))
 	for peer := range peers {
 		node := &lab.Node{Name: fmt.Sprintf("p%05d", peer)}
-		for rail, port := range c.lab.Nodes[1].Ports {
+		for rail, port := range l.Nodes[1].Ports {
 			bytes, host := port.Address.As4(), peer
-			if c.lab.Topology == lab.Flat {
-				host = peer*c.lab.Rails + rail
+			if l.Topology == lab.Flat {
+				host = peer*l.Rails + rail
 			}
 			bytes[2], bytes[3] = byte(64+host/250), byte(1+host%250)
 			node.Ports = append(node.Ports, &lab.Port{Rail: rail, Device: port.Device, Address: netip.AddrFrom4(bytes)})
 		}
-		text.WriteString(c.lab.Entry(node))
+		text.WriteString(l.Entry(node))
 	}
 	return text.String()
 }

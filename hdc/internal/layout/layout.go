@@ -23,6 +23,7 @@ const (
 	wordMagic        = 0
 	wordVersion      = 1
 	wordRanks        = 2
+	wordProfiles     = 3
 	wordTableChanges = 8
 	wordPosted       = 9
 	wordMarkChanges  = 16
@@ -42,7 +43,7 @@ type Memory struct {
 	words []atomic.Uint64
 	ranks int
 
-	command, pending, marks, links int // where each section begins
+	command, pending, marks, links, wish, grant, profiles int // where each section begins
 }
 
 func plan(ranks int) (m Memory, words int) {
@@ -51,7 +52,10 @@ func plan(ranks int) (m Memory, words int) {
 	m.pending = m.command + cellWords(commandWords(ranks))
 	m.marks = m.pending + cellWords(pendingWords(ranks))
 	m.links = m.marks + (ranks+lineWords-1)/lineWords*lineWords
-	return m, m.links + ranks*linkCellWords
+	m.wish = m.links + ranks*linkCellWords
+	m.grant = m.wish + cellWords(wishWords)
+	m.profiles = m.grant + cellWords(grantWords)
+	return m, m.profiles + maxProfiles*profileWords
 }
 
 // Size is how many bytes a channel for some number of ranks takes.

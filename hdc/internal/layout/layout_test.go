@@ -34,6 +34,9 @@ func TestVersion1Bytes(t *testing.T) {
 	m.MarkChanges().Store(8)
 	m.Vote().Store(19)
 
+	m.WriteWish(Wish{5, FlagPaces, 6, Name{'q'}, Name{'p'}, 1, 2, [MaxHinted][16]byte{{7}}})
+	m.WriteGrant(Grant{5, 2, 8, 9, 10, [208]byte{'c'}})
+	m.WriteProfiles([]Profile{{Name{'p'}, 11, 12}})
 	got := map[int]uint64{}
 	for at := 0; at < len(memory); at += 8 {
 		if word := binary.LittleEndian.Uint64(memory[at:]); word != 0 {
@@ -46,8 +49,11 @@ func TestVersion1Bytes(t *testing.T) {
 		16640: 1, 16696: 0x415aaf95bfacbba4, 16704: 2<<32 | 12, 16712: 7, 16720: 1<<32 | 1,
 		16768: 1, 16816: 9, 16824: 2<<32 | 1, 16832: 1<<32 | 1, 16840: 0x0200,
 		16904: 3, 17152: 1, 17240: 4,
+		17344: 1, 17640: 5, 17648: 1, 17656: 6, 17664: 'q', 17728: 'p', 17792: 2<<32 | 1, 17800: 7,
+		17984: 1, 18240: 5, 18248: 2, 18256: 8, 18264: 9, 18272: 10, 18280: 'c',
+		24: 1, 18496: 'p', 18560: 11, 18568: 12,
 	}
-	if !reflect.DeepEqual(got, want) || len(memory) != 17344 {
+	if !reflect.DeepEqual(got, want) || len(memory) != 23616 {
 		t.Errorf("%d bytes: %#v", len(memory), got)
 	}
 	hello := Hello{Rank: 1, Votes: true, Group: "j", Addresses: []netip.Addr{netip.MustParseAddr("10.0.0.1")}}.Bytes()
@@ -111,7 +117,7 @@ func TestASlowReaderGetsTheLatestStatuses(t *testing.T) {
 // Each edit is a word's index and its new value.
 func FuzzMemory(f *testing.F) {
 	f.Add([]byte{})
-	for _, word := range []uint16{wordRanks, wordPosted, 2080, 2088, 2096, 2103} {
+	for _, word := range []uint16{wordRanks, wordProfiles, wordPosted, 2080, 2088, 2096, 2103} {
 		f.Add(append(binary.LittleEndian.AppendUint16(nil, word), bytes.Repeat([]byte{0xff}, 8)...))
 	}
 	f.Fuzz(func(t *testing.T, edits []byte) {
@@ -130,6 +136,9 @@ func FuzzMemory(f *testing.F) {
 		}
 		if p, ok := host.ReadPending(); ok && len(p.Request) > host.Ranks() {
 			t.Errorf("%d choices for %d ranks", len(p.Request), host.Ranks())
+		}
+		if count := len(host.ReadProfiles()); count > maxProfiles {
+			t.Errorf("%d profiles", count)
 		}
 		var next uint64
 		for read := 0; ; read++ {

@@ -1,0 +1,103 @@
+package layout
+
+import (
+	"bytes"
+	"unsafe"
+)
+
+// MaxHinted is how many ports a hint can name.
+const MaxHinted = 8
+
+const (
+	maxProfiles  = 64
+	wishWords    = int(unsafe.Sizeof(Wish{}) / 8)
+	grantWords   = int(unsafe.Sizeof(Grant{}) / 8)
+	profileWords = int(unsafe.Sizeof(Profile{}) / 8)
+)
+
+// A Name is text that ends in a zero byte.
+type Name [64]byte
+
+// NameOf reports false for text that does not fit.
+func NameOf(text string) (name Name, fits bool) {
+	fits = copy(name[:len(name)-1], text) == len(text)
+	return name, fits
+}
+
+func (n Name) String() string { return Text(n[:]) }
+
+// Text returns what comes before a zero byte.
+func Text(field []byte) string {
+	text, _, _ := bytes.Cut(field, []byte{0})
+	return string(text)
+}
+
+// A Wish is all that the host asks for besides switches. Like the next two types, it is exactly its words.
+type Wish struct {
+	// Serial grows with each lease that is asked for or given up.
+	Serial, Flags, Rate uint64
+	Queue, Profile      Name
+	Best, Hinted        uint32
+	Hint                [MaxHinted][16]byte
+}
+
+// FlagPaces is set in a Wish whose lease slows down to its grant.
+const FlagPaces = 1
+
+// A Grant answers the Wish with the same serial.
+type Grant struct {
+	Serial, State, Bandwidth, QueuePairs uint64
+	// Deadline is in nanoseconds since 1970.
+	Deadline int64
+	Cause    [208]byte
+}
+
+// A Profile is an amount with a name.
+type Profile struct {
+	Name                  Name
+	Bandwidth, QueuePairs uint64
+}
+
+func wordsOf[T any](value *T) []uint64 {
+	return unsafe.Slice((*uint64)(unsafe.Pointer(value)), unsafe.Sizeof(*value)/8)
+}
+
+func read[T any](cell Cell) (value T, whole bool) {
+	whole = cell.Read(cell.Sequence(), wordsOf(&value))
+	return value, whole
+}
+
+// WriteWish replaces the wish.
+func (m *Memory) WriteWish(wish Wish) { m.cell(m.wish, wishWords).Write(wordsOf(&wish)) }
+
+// ReadWish reports false if a write got in the way.
+func (m *Memory) ReadWish() (Wish, bool) { return read[Wish](m.cell(m.wish, wishWords)) }
+
+// WriteGrant replaces the grant.
+func (m *Memory) WriteGrant(grant Grant) { m.cell(m.grant, grantWords).Write(wordsOf(&grant)) }
+
+// ReadGrant reports false if a write got in the way.
+func (m *Memory) ReadGrant() (Grant, bool) { return read[Grant](m.cell(m.grant, grantWords)) }
+
+// WriteProfiles is for before the memory is handed over.
+func (m *Memory) WriteProfiles(profiles []Profile) {
+	profiles = profiles[:min(len(profiles), maxProfiles)]
+	for i := range profiles {
+		for w, word := range wordsOf(&profiles[i]) {
+			m.words[m.profiles+i*profileWords+w].Store(word)
+		}
+	}
+	m.words[wordProfiles].Store(uint64(len(profiles)))
+}
+
+// ReadProfiles returns them all.
+func (m *Memory) ReadProfiles() []Profile {
+	profiles := make([]Profile, min(m.words[wordProfiles].Load(), maxProfiles))
+	for i := range profiles {
+		words := wordsOf(&profiles[i])
+		for w := range words {
+			words[w] = m.words[m.profiles+i*profileWords+w].Load()
+		}
+	}
+	return profiles
+}

@@ -1,0 +1,43 @@
+package shaping
+
+import (
+	"time"
+
+	"github.com/vishvananda/netlink"
+
+	"github.com/nicd/nicd/internal/rtnl"
+)
+
+// A Meter measures what a port's queues send. The zero Meter is ready.
+type Meter struct {
+	read  time.Time
+	bytes map[uint32]uint64
+}
+
+// Rates returns each queue's bits a second since the last call, and nothing where that is unknown.
+func (m *Meter) Rates(ifindex, queues int) []int64 {
+	classes, _ := classesOf(ifindex)
+	before, rates := *m, make([]int64, queues)
+	*m = Meter{time.Now(), map[uint32]uint64{}}
+	for i := range rates {
+		id := firstQueue + uint32(i)
+		if c := classes[id]; c != nil && c.Statistics != nil && c.Statistics.Basic != nil {
+			m.bytes[id] = c.Statistics.Basic.Bytes
+		}
+		if earlier, known := before.bytes[id]; known && m.bytes[id] >= earlier {
+			rates[i] = int64(8 * float64(m.bytes[id]-earlier) / m.read.Sub(before.read).Seconds())
+		}
+	}
+	return rates
+}
+
+// Backlog returns how many packets wait in a port's root qdisc, whoever's that is, or zero if that is unknown.
+func Backlog(ifindex int) int {
+	qdiscs, _ := netlink.QdiscList(rtnl.Link(ifindex))
+	for _, q := range qdiscs {
+		if a := q.Attrs(); a.Parent == netlink.HANDLE_ROOT && a.Statistics != nil && a.Statistics.Queue != nil {
+			return int(a.Statistics.Queue.Qlen)
+		}
+	}
+	return 0
+}

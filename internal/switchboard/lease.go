@@ -1,0 +1,177 @@
+package switchboard
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/nicd/nicd/internal/api"
+	"github.com/nicd/nicd/internal/cluster"
+	"github.com/nicd/nicd/internal/share"
+	"github.com/nicd/nicd/internal/wire"
+)
+
+// roundsApart keeps a runtime that changes its mind all the time from occupying the daemon.
+const roundsApart = 20 * time.Millisecond
+
+// A Wish is what a rank asks for. With no queue, it wants no lease.
+type Wish struct {
+	// Serial tells one lease from the next.
+	Serial         uint64
+	Queue, Profile string
+	Paces          bool
+	Rate           int64
+	Hint           wire.Hint
+}
+
+// A Grant answers the wish with a serial. It has a lease's grant, a refusal, or neither.
+type Grant struct {
+	Serial  uint64
+	Lease   *share.Grant
+	Refusal error
+}
+
+// sharing is the board's part in it.
+type sharing struct {
+	pool share.Pool
+	// running: a round is waited for. wanted: it should not wait for its time.
+	running, wanted bool
+}
+
+// Wish replaces the rank's lease if the serial is new, and its rate and hint.
+func (s *Session) Wish(wish Wish) {
+	before := s.wish
+	s.wish = wish
+	if before.Hint.Best != wish.Hint.Best || !slices.Equal(before.Hint.Ports, wish.Hint.Ports) {
+		s.spreadHints()
+	}
+	if wish.Serial != before.Serial {
+		s.release()
+		if err := s.take(); err != nil || s.lease == nil {
+			s.Channel.Grant(Grant{Serial: wish.Serial, Refusal: err})
+		}
+	}
+	if s.lease != nil {
+		s.lease.Rate = wish.Rate
+	}
+}
+
+func (s *Session) take() error {
+	if s.wish.Queue == "" {
+		return nil
+	}
+	b := s.board
+	queue, queueErr := b.pool.Leaf(s.wish.Queue)
+	amount, profileErr := b.pool.Profile(s.wish.Profile)
+	if err := cmp.Or(queueErr, profileErr); err != nil {
+		return err
+	}
+	home := slices.IndexFunc(b.view.Self.Ports, func(p cluster.Port) bool { return p.Address == s.home })
+	s.lease, s.answered = &share.Lease{Owner: s.Group, Queue: queue, Want: amount, Paces: s.wish.Paces, Links: b.engine.Bundle(home, s.group.Group)}, false
+	b.pool.Add(s.lease, nil, false)
+	b.wantRound()
+	return nil
+}
+
+func (s *Session) release() {
+	if s.lease != nil {
+		s.board.pool.Remove(s.lease)
+		s.board.wantRound()
+		s.lease = nil
+	}
+}
+
+// spreadHints gives each of the rank's links the hints of all the ranks that share it.
+func (s *Session) spreadHints() {
+	b := s.board
+	hinting := slices.DeleteFunc(slices.Clone(b.sessions), func(other *Session) bool { return other.home != s.home || other.wish.Hint.Ports == nil })
+	for link := range b.view.Pairs {
+		if !s.owns(link) {
+			continue
+		}
+		var hints []wire.Hint
+		for _, other := range hinting {
+			if other.owns(link) {
+				hints = append(hints, other.wish.Hint)
+			}
+		}
+		b.engine.SetHints(b.queue.Now(), link, hints)
+	}
+}
+
+func (b *Board) wantRound() {
+	if b.wanted = true; !b.running {
+		b.running = true
+		b.queue.Soon(b.round)
+	}
+}
+
+// round runs again at its interval, or as soon as a failover's notices are out, for as long as there are leases.
+func (b *Board) round() {
+	b.wanted = false
+	before := map[*share.Lease]share.Grant{}
+	for _, change := range b.pool.Round(b.queue.Now(), b.engine.Capacities()) {
+		before[change.Lease] = change.Before
+	}
+	for _, s := range b.sessions {
+		if was, changed := before[s.lease]; changed || s.lease != nil && !s.answered {
+			s.showGrant(was.State)
+		}
+	}
+	if b.running = len(b.pool.Leases) > 0; !b.running {
+		return
+	}
+	moves, due := b.engine.Moves(), b.queue.Now().Add(b.pool.Interval)
+	b.queue.After(roundsApart, func() {
+		b.queue.When(func() bool { return (b.wanted || b.engine.Moves() != moves) && !b.engine.Behind() }, due, b.round)
+	})
+}
+
+func (s *Session) showGrant(was share.State) {
+	b, grant := s.board, s.lease.Grant
+	about := fmt.Sprintf("the lease of %s in queue %s", s, s.wish.Queue)
+	switch {
+	case grant.State == was:
+	case grant.State == share.Warned && b.pool.Observe:
+		b.announcef(api.EventWarned, "would have warned %s", about)
+	case grant.State == share.Warned:
+		b.announcef(api.EventWarned, "warned %s: it is over its share, and is evicted in %v unless that ends", about, grant.Deadline.Sub(b.queue.Now()).Round(time.Millisecond))
+	case grant.State == share.Evicted:
+		b.announcef(api.EventEvicted, "evicted %s: it waits for room", about)
+	case grant.State == share.Granted && was != share.Waiting && !b.pool.Observe:
+		b.announcef(api.EventGranted, "%s has room again", about)
+	}
+	if b.pool.Observe {
+		grant = share.Grant{Amount: s.lease.Want}
+	}
+	s.answered = true
+	s.Channel.Grant(Grant{Serial: s.wish.Serial, Lease: &grant})
+}
+
+func (b *Board) describeSharing(status *api.Status) {
+	if b.pool.Queues == nil {
+		return
+	}
+	ports := b.engine.Capacities()
+	if !b.running {
+		b.pool.Round(b.queue.Now(), ports) // with no leases, it only measures the ports
+	}
+	for port := range ports {
+		for queue := 0; queue < len(b.pool.Queues) && ports[port].Device != ""; queue++ {
+			s := b.pool.Standing(port, queue)
+			status.Queues = append(status.Queues, api.Queue{
+				Name: b.pool.Queues[queue].Name, Device: ports[port].Device,
+				Guarantee: api.AmountOf(s.Guarantee), Max: api.AmountOf(s.Max), Asked: api.AmountOf(s.Asked), Use: api.AmountOf(s.Used), Grant: api.AmountOf(s.Granted),
+			})
+		}
+	}
+	for _, s := range b.sessions {
+		if l := s.lease; l != nil {
+			status.Leases = append(status.Leases, api.Lease{
+				Group: s.Group, Rank: s.Rank, Queue: s.wish.Queue, Profile: s.wish.Profile,
+				State: l.Grant.State.String(), Asked: api.AmountOf(l.Want), Grant: api.AmountOf(l.Grant.Amount), Deadline: l.Grant.Deadline,
+			})
+		}
+	}
+}
