@@ -161,7 +161,7 @@ func TestEveryExampleInTheManualIsValid(t *testing.T) {
 		}
 		for _, block := range regexp.MustCompile("(?s)```toml\n(.*?)```").FindAllSubmatch(content, -1) {
 			examples++
-			if _, err := parse(block[1], ""); err != nil {
+			if _, err := parseScenario(block[1], ""); err != nil {
 				t.Errorf("%s: %v", page, err)
 			}
 		}

@@ -83,7 +83,7 @@ func (t *table) preempt(now time.Time, r *reckoning, convert func(Amount) Amount
 		case !victims[p]:
 			p.state, p.warning = Granted, warning{}
 		case p.warning.press(now, *grace):
-			p.stop(Evicted)
+			t.evict(p)
 			evicted = true
 		default:
 			p.state = Warned

@@ -8,8 +8,9 @@ import (
 // A table is one port during a round.
 type table struct {
 	*frame
-	all   []*part   // oldest first
-	parts [][]*part // by queue
+	demands demands
+	all     []*part   // oldest first
+	parts   [][]*part // by queue
 
 	// held is what each queue has, with those under it, and last what the whole port has.
 	held []Amount
@@ -41,9 +42,20 @@ func newFrame(settings *Settings, port Port) *frame {
 	return f
 }
 
-func newTable(f *frame) *table { return &table{frame: f, parts: make([][]*part, len(f.Queues))} }
+// demands tell one state of a port from another.
+type demands struct {
+	parts          int
+	beyondCapacity Amount
+}
 
-func (t *table) add(p *part) { t.parts[p.Queue], t.all = append(t.parts[p.Queue], p), append(t.all, p) }
+func newTable(f *frame) *table {
+	return &table{frame: f, demands: demands{0, Amount{}.minus(f.Capacity)}, parts: make([][]*part, len(f.Queues))}
+}
+
+func (t *table) add(p *part) {
+	t.parts[p.Queue], t.all = append(t.parts[p.Queue], p), append(t.all, p)
+	t.demands = demands{len(t.all), t.demands.beyondCapacity.plus(p.want)}
+}
 
 func (t *table) hold(p *part, amount Amount) {
 	for _, queue := range t.lineages[p.Queue] {
@@ -177,10 +189,22 @@ func (t *table) fill() {
 	admit(t.claims)
 	t.raise(t.guaranteedTarget)
 	owed := slices.ContainsFunc(t.all, func(p *part) bool { return p.state == Warned || t.claims(p) && !t.speeding(p) })
-	admit(func(p *part) bool { _, aimed := t.targets[p]; return aimed && !owed })
+	admit(func(p *part) bool { _, aimed := t.targets[p]; return aimed && !owed && !t.churns(p) })
 	t.raise(t.target)
-	admit(func(*part) bool { return !owed })
+	admit(func(p *part) bool { return !owed && !t.churns(p) })
 	t.raise(func(p *part) int64 { return p.want[Bandwidth] })
+}
+
+// churns reports whether a part has been evicted twice with nothing changed. Whole leases cannot
+// always be made to fit the shares, so such a one gets no more than its guarantee until something does.
+func (t *table) churns(p *part) bool { return p.evictions >= 2 && p.demands == t.demands }
+
+func (t *table) evict(p *part) {
+	if p.demands != t.demands {
+		p.evictions, p.demands = 0, t.demands
+	}
+	p.evictions++
+	p.stop(Evicted)
 }
 
 func (t *table) target(p *part) int64 { return t.targets[p] }

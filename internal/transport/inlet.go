@@ -73,7 +73,7 @@ func (in inlet) arrivalDevice(control []byte) int {
 }
 
 // Receive calls arrived for each datagram until ctx ends, from one goroutine for each IP version.
-// It checks signatures, so that a flood of forgeries never occupies the caller's loop.
+// It checks signatures, so that a flood of forgeries never occupies the caller.
 func (t *Transport) Receive(ctx context.Context, arrived func(Arrival)) error {
 	group, ctx := errgroup.WithContext(ctx)
 	for _, in := range t.inlets {
