@@ -37,7 +37,8 @@ const (
 	Granted
 	// Warned: it may go on, but is evicted at the deadline unless there is room by then.
 	Warned
-	// Waiting: there is no room yet. Evicted is the same, after it was made to stop. Either is granted when there is.
+	// Waiting: there is no room yet. Evicted is the same, after it was made to stop. Either is granted when there is,
+	// unless Cause names another obstacle.
 	Waiting
 	Evicted
 	// Refused: the request was bad. Cause says why.
@@ -62,6 +63,7 @@ func (c *Channel) Lease(queue, profile string, paces bool) commands.Result {
 	}
 	return c.wishFor(func(w *layout.Wish) {
 		w.Serial, w.Queue, w.Profile, w.Flags, w.Rate = w.Serial+1, queueName, profileName, 0, 0
+		w.Since = time.Now().UnixNano()
 		if paces {
 			w.Flags = layout.FlagPaces
 		}

@@ -30,7 +30,7 @@
 enum { VERSION = 1, MAX_RANKS = 131072, MAX_GROUP_ID = 64, HELLO_HEAD = 32, WELCOME_SIZE = 256 };
 enum { WORD_MAGIC, WORD_VERSION, WORD_RANKS, WORD_PROFILES, WORD_TABLE_CHANGES = 8, WORD_POSTED, WORD_MARK_CHANGES = 16, WORD_VOTE, HEADER_WORDS = 32 };
 enum { STATUS_SLOTS = 16, STATUS_WORDS = 63, COMMAND_HEAD = 3, PENDING_HEAD = 2, LINK_WORDS = 10, LINK_CELL = 24 };
-enum { WISH_WORDS = 36, GRANT_WORDS = 31, PROFILE_WORDS = 10, MAX_PROFILES = 64, MAX_HINTED = 8 };
+enum { WISH_WORDS = 37, GRANT_WORDS = 31, PROFILE_WORDS = 10, MAX_PROFILES = 64, MAX_HINTED = 8 };
 enum { MARK_ACTIVE = 1, MARK_SUSPECT = 2 };
 enum { MAIL, TABLE, BELLS };
 enum { ATTACH_MS = 10000, FIRST_RETRY_MS = 5, LAST_RETRY_MS = 250, LAST_WORD_MS = 100 };
@@ -43,6 +43,7 @@ struct wish {
 	char queue[64], profile[64];
 	uint32_t best, hinted;
 	struct nicd_address hint[MAX_HINTED];
+	int64_t since;
 };
 
 /* A channel to one run of the daemon. */
@@ -607,7 +608,11 @@ static enum nicd_result end_wish(struct nicd_channel *c)
 
 static enum nicd_result ask(struct nicd_channel *c, const char *queue, const char *profile, bool paces)
 {
+	struct timespec now;
+
+	clock_gettime(CLOCK_REALTIME, &now);
 	begin_write(c);
+	c->wish.since = (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
 	c->wish.serial++;
 	c->wish.paces = paces;
 	c->wish.rate = 0;

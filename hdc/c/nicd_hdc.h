@@ -124,7 +124,7 @@ struct nicd_grant {
 	uint64_t serial; /* counts the calls of nicd_lease and nicd_release */
 	uint64_t state, bandwidth, queue_pairs;
 	int64_t deadline; /* in nanoseconds since 1970, or 0 */
-	char cause[208];
+	char cause[208];  /* of a refusal, or of a wait that is not just for room */
 };
 
 struct nicd_options {

@@ -2,6 +2,7 @@ package device
 
 import (
 	"net/netip"
+	"time"
 
 	"github.com/nicd/nicd/commands"
 	"github.com/nicd/nicd/hdc/internal/layout"
@@ -44,6 +45,7 @@ type Mail struct {
 type Wish struct {
 	// Serial tells one lease from the next.
 	Serial         uint64
+	Since          time.Time
 	Queue, Profile string
 	Paces          bool
 	Rate           uint64
@@ -92,7 +94,7 @@ func (c *Channel) Receive() (mail Mail, ok bool) {
 
 func wishOf(read layout.Wish) *Wish {
 	wish := &Wish{
-		Serial: read.Serial, Queue: read.Queue.String(), Profile: read.Profile.String(), Paces: read.Flags&layout.FlagPaces != 0,
+		Serial: read.Serial, Since: time.Unix(0, read.Since), Queue: read.Queue.String(), Profile: read.Profile.String(), Paces: read.Flags&layout.FlagPaces != 0,
 		Rate: read.Rate, Best: int(min(read.Best, layout.MaxHinted)),
 	}
 	for _, port := range read.Hint[:min(read.Hinted, layout.MaxHinted)] {

@@ -32,11 +32,15 @@ type Lease struct {
 	Rank    uint32 `json:"rank"`
 	Queue   string `json:"queue"`
 	Profile string `json:"profile"`
-	// State is granted, warned, waiting or evicted. While sharing only observes, it and Grant are what would be.
+	// State is granted, warned, waiting or evicted.
 	State    string    `json:"state"`
 	Asked    Amount    `json:"asked"`
 	Grant    Amount    `json:"grant"`
 	Deadline time.Time `json:"deadline,omitzero"`
+	// Reason says why it waits, if that is not just for room.
+	Reason string `json:"reason"`
+	// Observed: the state and the grant are only what would be.
+	Observed bool `json:"observed"`
 }
 
 // A Profile is an amount that a runtime can ask for by name.

@@ -161,10 +161,12 @@ func (e *Engine) stepPeer(now time.Time, p *peer) {
 			e.observe(now, path)
 		}
 		e.judgePeer(now, p)
-		e.prefer(p)
 	}
 	for _, l := range p.links {
 		e.stepLink(now, l)
+	}
+	if len(p.fled) == 0 && e.prefer(p) { // never in a failover's way
+		p.wakeBy(now)
 	}
 	e.converse(now, p)
 	for _, path := range p.paths {

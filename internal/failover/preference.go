@@ -20,9 +20,11 @@ const (
 // maxHints is how many runtimes' hints count at each end of a link.
 const maxHints = 4
 
-// prefer works out afresh which paths a peer's links may take, and in what order, if anything that decides it has changed.
-func (e *Engine) prefer(p *peer) {
-	changed := p.hintsChanged
+// prefer works out afresh which paths a peer's links may take, and in what order, if anything that decides it has changed. It reports that.
+func (e *Engine) prefer(p *peer) (changed bool) {
+	if changed = p.hintsChanged; changed {
+		p.hinted = slices.ContainsFunc(p.links, func(l *link) bool { return len(l.ourHints)+len(l.theirHints) > 0 })
+	}
 	for i, path := range p.paths {
 		known := policy.Path{
 			Local: &path.local.config, Remote: &path.remote.config, NUMA: [2]int{path.local.NUMA, path.remote.NUMA},
@@ -37,7 +39,7 @@ func (e *Engine) prefer(p *peer) {
 		p.known[i], changed = known, changed || known != p.known[i]
 	}
 	if p.hintsChanged = false; !changed {
-		return
+		return false
 	}
 	for i, l := range p.links {
 		link := policy.Link{Home: i, Point: p.point}
@@ -51,6 +53,7 @@ func (e *Engine) prefer(p *peer) {
 			l.preferred = append(l.preferred, p.paths[backup])
 		}
 	}
+	return true
 }
 
 // SetHints replaces this node's runtimes' hints for a link.
@@ -64,7 +67,7 @@ func (e *Engine) SetHints(now time.Time, link int, hints []wire.Hint) {
 func (p *peer) takeHints(kept *[]wire.Hint, hints []wire.Hint) (changed bool) {
 	hints = hints[:min(len(hints), maxHints)]
 	if changed = !slices.EqualFunc(*kept, hints, func(a, b wire.Hint) bool { return a.Best == b.Best && slices.Equal(a.Ports, b.Ports) }); changed {
-		*kept, p.hinted, p.hintsChanged = hints, true, true
+		*kept, p.hintsChanged = hints, true
 	}
 	return changed
 }

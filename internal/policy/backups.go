@@ -65,7 +65,12 @@ func Backups(paths []Path, link Link, best int) []int {
 			link.Hints = append([]PortHint{{port.Backups, len(paths)}}, link.Hints...)
 		}
 	}
-	movesLocal, movesRemote = order(paths, movesLocal, link, best), order(paths, movesRemote, link, best)
+	// A port may have several links to one peer, which then share out the points between them.
+	among := func(siblings []int) Link {
+		before := len(slices.DeleteFunc(slices.Clone(siblings), func(i int) bool { return i > link.Home }))
+		return Link{link.Home, (link.Point + float64(before)) / float64(len(siblings)+1), link.Hints}
+	}
+	movesLocal, movesRemote = order(paths, movesLocal, among(movesRemote), best), order(paths, movesRemote, among(movesLocal), best)
 	backups := make([]int, 0, len(paths))
 	for turn := range max(len(movesLocal), len(movesRemote)) {
 		for _, kind := range [][]int{movesLocal, movesRemote} {

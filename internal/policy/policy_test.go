@@ -20,7 +20,7 @@ func TestRank(t *testing.T) {
 	}{
 		{[]int{15, 5, 10}, 5, nil, "h2 h3 h1"},
 		{[]int{15, 5, 2}, 5, nil, "h3 h2 h1"},
-		{[]int{15, 5, 2, Unmeasured}, 5, nil, "h3 h2 h1 h4"},
+		{[]int{15, 5, 2, math.MaxInt}, 5, nil, "h3 h2 h1 h4"},
 		{[]int{15, 5, 2, 20}, 5, nil, "h3 h2 h1 h4"},
 		{six, 3, nil, "h2 h4 h6 |"},
 		{six, 3, []Hint{{[]int{0}, 1}, {[]int{2}, 1}}, "h3 h1 | h2 h4 h6 |"},
@@ -86,6 +86,18 @@ func TestEveryNodesLinksSplitByWeight(t *testing.T) {
 			if got := split([]float64{1, 1, 1}, nil, node, nodes); slices.Max(got)-slices.Min(got) > 1+2*(nodes%2) {
 				t.Errorf("node %d of %d: %v", node, nodes, got)
 			}
+		}
+	}
+}
+
+func TestAJobOnNeighbouringNodesIsSpreadToo(t *testing.T) {
+	for _, nodes := range []int{1023, 1024} {
+		counts := make([]int, 7)
+		for peer := 101; peer < 132; peer++ {
+			counts[firstAlive(slices.Repeat([]float64{1}, 7), nil, Point(100, peer, nodes))]++
+		}
+		if slices.Min(counts) < 3 || slices.Max(counts) > 6 {
+			t.Errorf("of %d nodes: %v", nodes, counts)
 		}
 	}
 }

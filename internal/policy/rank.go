@@ -4,12 +4,8 @@ package policy
 
 import (
 	"cmp"
-	"math"
 	"slices"
 )
-
-// Unmeasured is the metric of a candidate that has none yet.
-const Unmeasured = math.MaxInt
 
 // A Ranking says how backups are ranked.
 type Ranking struct {
@@ -22,7 +18,7 @@ type Ranking struct {
 // A Candidate is a backup that might be chosen.
 type Candidate struct {
 	Name   string
-	Metric int
+	Metric int // the largest there is, if it has not been measured
 	// Far: it is on another NUMA node than the home.
 	Far, Dead bool
 }

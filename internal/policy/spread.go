@@ -5,7 +5,8 @@ import (
 	"slices"
 )
 
-// Point places the link between two of some nodes in [0, 1). It is the same from both ends, and each node's links lie evenly.
+// Point places the link between two of some nodes in [0, 1). It is the same from both ends, and each node's links lie evenly,
+// as do those to any run of neighbours, which is what a job gets.
 func Point(a, b, nodes int) float64 {
 	const inside = 1e-6 // of its slot, so that rounding never puts it in the one before
 	return (float64(slot(min(a, b), max(a, b), nodes)) + inside) / float64(nodes-1)
@@ -14,16 +15,29 @@ func Point(a, b, nodes int) float64 {
 // slot is the round in which two players meet, in a tournament of all against all.
 func slot(low, high, players int) int {
 	if last := players - 1; players%2 == 0 && high == last {
-		return 2 * low % last
+		return scatter(2*low, last)
 	} else if players%2 == 0 {
-		return (low + high) % last
+		return scatter(low+high, last)
 	}
 	// An odd number cannot all play in each round. On a ring, each meets two others at each distance, which get neighbouring slots.
 	from, distance := low, high-low
 	if distance > players/2 {
 		from, distance = high, players-distance
 	}
-	return 2*(distance-1) + from/distance%2
+	return 2*scatter(distance-1, players/2) + from/distance%2
+}
+
+// scatter shuffles the numbers below a count, in strides of about the golden ratio of it.
+func scatter(number, count int) int {
+	for stride := count * 618 / 1000; ; stride++ {
+		common, rest := count, stride
+		for rest != 0 {
+			common, rest = rest, common%rest
+		}
+		if common == 1 {
+			return number * stride % count
+		}
+	}
 }
 
 // Spread sorts targets into the order in which the link at a point tries them. Whichever are dead,

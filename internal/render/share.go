@@ -27,9 +27,9 @@ func sharing(status api.Status, all bool) string {
 	if hidden := len(status.Queues) + 1 - len(queues); hidden > 0 {
 		idle = fmt.Sprintf("%d idle queues of ports are left out; --all shows them\n", hidden)
 	}
-	leases := [][]string{{"LEASE", "RANK", "QUEUE", "PROFILE", "STATE", "GRANT"}}
+	leases := [][]string{{"LEASE", "RANK", "QUEUE", "PROFILE", "STATE", "GRANT", "WHY"}}
 	for _, l := range status.Leases {
-		leases = append(leases, []string{l.Group, fmt.Sprint(l.Rank), l.Queue, l.Profile, l.State, amount(l.Grant)})
+		leases = append(leases, []string{l.Group, fmt.Sprint(l.Rank), l.Queue, l.Profile, map[bool]string{true: "would be "}[l.Observed] + l.State, amount(l.Grant), l.Reason})
 	}
 	return table(queues) + idle + table(leases)
 }

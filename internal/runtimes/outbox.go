@@ -120,7 +120,7 @@ func grantOf(grant switchboard.Grant) hdc.Grant {
 	case lease == nil:
 		return hdc.Grant{}
 	default:
-		return hdc.Grant{State: leaseStates[lease.State], Amount: amountOf(lease.Amount), Deadline: lease.Deadline}
+		return hdc.Grant{State: leaseStates[lease.State], Amount: amountOf(lease.Amount), Deadline: lease.Deadline, Cause: lease.Cause}
 	}
 }
 

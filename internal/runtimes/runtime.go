@@ -118,7 +118,9 @@ func (r *runtime) deliver(mail device.Mail) {
 		r.deliverMarks(mail.Marks)
 	}
 	if w := mail.Wish; w != nil {
-		wish := switchboard.Wish{Serial: w.Serial, Queue: w.Queue, Profile: w.Profile, Paces: w.Paces, Rate: int64(min(w.Rate, maxRate)), Hint: wire.Hint{Ports: w.Hint, Best: w.Best}}
+		wish := switchboard.Wish{
+			Serial: w.Serial, Since: w.Since, Queue: w.Queue, Profile: w.Profile, Paces: w.Paces, Rate: int64(min(w.Rate, maxRate)), Hint: wire.Hint{Ports: w.Hint, Best: w.Best},
+		}
 		r.Do(func(*switchboard.Board) { r.session.Wish(wish) })
 	}
 }

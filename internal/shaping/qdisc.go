@@ -1,6 +1,7 @@
 package shaping
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 
@@ -23,6 +24,8 @@ type Original struct {
 // restorable are the qdiscs that limit no rate, and whose whole set-up the kernel takes back as it gives it.
 var restorable = []string{"pfifo", "bfifo", "pfifo_fast", "fq_codel"}
 
+var errForeign = errors.New("that nicd could not put back")
+
 // Survey returns what would have to be put back, or nil if the port has nicd's qdisc already. It refuses a set-up that could not be.
 func Survey(device string, ifindex int) (*Original, error) {
 	messages, err := rtnl.Dump(unix.RTM_GETQDISC, &nl.TcMsg{Ifindex: int32(ifindex)})
@@ -40,7 +43,7 @@ func Survey(device string, ifindex int) (*Original, error) {
 		case isRoot && slices.Contains(restorable, kind) && attributes[nl.TCA_STAB] == nil && !hasFilters(ifindex, header.Handle):
 			original = &Original{kind, header.Handle, attributes[nl.TCA_OPTIONS]}
 		case header.Parent&^0xffff != handle:
-			err = fmt.Errorf(`%s has a %s qdisc that nicd could not put back: remove it with "tc qdisc del dev %[1]s root", or the queues' match keys`, device, kind)
+			err = fmt.Errorf(`%s has a %s qdisc %w: remove it with "tc qdisc del dev %[1]s root", or the queues' match keys`, device, kind, errForeign)
 		}
 	}
 	return original, err
@@ -59,10 +62,14 @@ func root(ifindex int) *netlink.Htb {
 
 // Restore puts a port's own qdisc back, unless someone has replaced nicd's since.
 func (o *Original) Restore(device string, ifindex int) error {
-	if theirs, _ := Survey(device, ifindex); theirs != nil {
+	switch present, err := Survey(device, ifindex); {
+	case errors.Is(err, errForeign):
 		return nil
-	}
-	if o.Kind == "" {
+	case err != nil:
+		return err
+	case present != nil && (present.Kind != "" || o.Kind == ""): // the default may show after a crash in Shape
+		return nil
+	case o.Kind == "":
 		return netlink.QdiscDel(root(ifindex))
 	}
 	request := nl.NewNetlinkRequest(unix.RTM_NEWQDISC, unix.NLM_F_CREATE|unix.NLM_F_REPLACE|unix.NLM_F_ACK)

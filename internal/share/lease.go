@@ -33,6 +33,8 @@ type Links interface {
 // A Lease is a claim on an amount.
 type Lease struct {
 	Owner string
+	// Since is when it was first asked for.
+	Since time.Time
 	// Queue is an index into the settings' queues.
 	Queue int
 	Want  Amount
@@ -50,6 +52,8 @@ type Lease struct {
 	// defiant: it was above its grant at the last round, and so has had time to come down.
 	defiant bool
 	overrun warning
+	// overran: it was evicted for that. deferred: it is left out of the rest of this round.
+	overran, deferred bool
 }
 
 // A Grant is what a lease may use now.
@@ -58,6 +62,8 @@ type Grant struct {
 	Amount
 	// Deadline is when a warned lease may be evicted.
 	Deadline time.Time
+	// Cause says why it waits, if that is not just for room.
+	Cause string
 }
 
 // A warning is the time at which one was given, or zero.
@@ -82,6 +88,8 @@ type part struct {
 	floor   Amount
 	state   State
 	warning warning
+	// grown: it was running until more links came, and so has the first call on the room.
+	grown bool
 	// evictions counts those since the port last had other demands than these.
 	evictions int
 	demands   demands
@@ -118,8 +126,8 @@ func (p *part) size(fraction float64, port Port, minimum int64) {
 	if p.floor = p.want; p.Paces {
 		p.floor[Bandwidth] = min(p.want[Bandwidth], int64(math.Ceil(float64(minimum)*fraction)))
 	}
-	if p.held = p.held.atMost(p.want); p.admitted() && !p.floor.fits(p.held) { // more links have come
-		p.stop(Waiting)
+	if p.held = p.held.atMost(p.want); p.admitted() && !p.floor.fits(p.held) {
+		p.state, p.held, p.grown = Waiting, Amount{}, true
 	}
 }
 
@@ -128,10 +136,10 @@ func (p *part) stop(state State) { p.state, p.held, p.warning = state, Amount{},
 // police warns a lease that paces and yet stays above its grant, and in the end evicts it.
 func (l *Lease) police(now time.Time, grace time.Duration) {
 	above := l.Paces && l.Grant.State < Waiting && l.Rate > l.Grant.Amount[Bandwidth]
-	if !above {
+	if l.overran = l.overran && l.Grant.State >= Waiting; !above {
 		l.overrun = warning{}
 	} else if l.defiant && l.overrun.press(now, grace) {
-		l.overrun = warning{}
+		l.overrun, l.overran = warning{}, true
 		for _, p := range l.parts {
 			p.stop(Evicted)
 		}

@@ -1,6 +1,7 @@
 package share
 
 import (
+	"cmp"
 	"slices"
 	"time"
 )
@@ -28,7 +29,11 @@ type Change struct {
 
 // Add enters a lease, which waits for the next round. One that is held has its whole want already.
 func (p *Pool) Add(l *Lease, ports []Port, held bool) {
-	p.Leases, l.Grant = append(p.Leases, l), Grant{State: Waiting}
+	at := len(p.Leases)
+	for at > 0 && p.Leases[at-1].Since.After(l.Since) {
+		at--
+	}
+	p.Leases, l.Grant = slices.Insert(p.Leases, at, l), Grant{State: Waiting}
 	if held {
 		l.follow(ports, p.Minimum[Bandwidth])
 		l.grantAll()
@@ -54,6 +59,7 @@ func (p *Pool) Round(now time.Time, ports []Port) (changes []Change) {
 		p.tables[i] = newTable(newFrame(&p.Settings, port))
 	}
 	for _, l := range p.Leases {
+		l.deferred = false
 		if l.follow(ports, p.Minimum[Bandwidth]); p.Observe {
 			l.grantAll()
 		} else {
@@ -67,11 +73,10 @@ func (p *Pool) Round(now time.Time, ports []Port) (changes []Change) {
 		t.limit()
 	}
 	preempt(now, p.Knobs, p.tables)
-	for _, t := range p.tables {
-		t.fill()
-	}
+	p.fill()
 	for _, l := range p.Leases {
-		if grant := l.sum(); grant != l.Grant {
+		grant := l.sum()
+		if grant.Cause = p.obstacle(l); grant != l.Grant {
 			changes, l.Grant = append(changes, Change{l, l.Grant}), grant
 		}
 	}
@@ -79,6 +84,44 @@ func (p *Pool) Round(now time.Time, ports []Port) (changes []Change) {
 		p.relocate()
 	}
 	return changes
+}
+
+// fill lets only the oldest lease that waits on one port keep what it has on others. If all did, they could wait on each other for ever.
+func (p *Pool) fill() {
+	for _, t := range p.tables {
+		t.fill()
+	}
+	oldest, again := true, false
+	for _, l := range p.Leases {
+		if len(l.parts) < 2 || l.sum().State < Waiting {
+			continue
+		}
+		if oldest && p.obstacle(l) == "" {
+			oldest = false
+			continue
+		}
+		l.deferred = true
+		for _, part := range l.parts {
+			if part.admitted() {
+				part.stop(Waiting)
+				again = true
+			}
+		}
+	}
+	for i := 0; again && i < len(p.tables); i++ {
+		p.tables[i].limit()
+		p.tables[i].fill()
+	}
+}
+
+func (p *Pool) obstacle(l *Lease) (obstacle string) {
+	if l.parts == nil {
+		return "none of its links has a path"
+	}
+	for _, part := range l.parts {
+		obstacle = cmp.Or(obstacle, p.tables[part.port].obstacle(part))
+	}
+	return obstacle
 }
 
 // relocate moves displaced links that find no room to a port that has it. The next round finds them there.
@@ -89,7 +132,7 @@ func (p *Pool) relocate() {
 			l.tried = nil
 		}
 		for _, part := range l.parts {
-			for to := 0; to < len(p.tables) && part.state != Granted; to++ {
+			for to := 0; to < len(p.tables) && part.state != Granted && !(l.deferred && part.floor.fits(p.tables[part.port].room(l.Queue))); to++ {
 				need := promised[to].plus(part.floor)
 				if to != part.port && !slices.Contains(l.tried, to) && need.fits(p.tables[to].room(l.Queue)) && l.Links.Move(part.port, to) {
 					promised[to], l.tried = need, append(l.tried, part.port)
@@ -99,6 +142,9 @@ func (p *Pool) relocate() {
 		}
 	}
 }
+
+// Ready reports whether there has been a round.
+func (p *Pool) Ready() bool { return p.tables != nil }
 
 // A Standing is a queue's on one port, after a round. Asked counts the leases that wait, too.
 // Used is what the others say that they send, or else their grants.

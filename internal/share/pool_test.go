@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 )
@@ -122,6 +123,19 @@ func TestALeaseFollowsItsLinksAndTriesAnotherPort(t *testing.T) {
 	displaced = f.lease(1, 60, false, 0, 2, 0)
 	f.run(time.Second)
 	want(t, displaced, Granted, 60)
+}
+
+func TestLeasesOnTwoPortsDoNotWaitOnEachOther(t *testing.T) {
+	f := newFixture(100)
+	f.Queues[0].Max[""], f.Queues[0].Guaranteed[""], f.ports = 60, 60, f.ports[:2]
+	blocker, first, second := f.lease(0, 30, false, 0, 1), f.lease(0, 80, false, 1, 1), f.lease(0, 60, false, 1, 1)
+	f.Remove(blocker)
+	f.run(time.Second)
+	want(t, first, Granted, 80)
+	want(t, second, Waiting, 0)
+	if huge := f.lease(0, 70, false, 1); !strings.Contains(huge.Grant.Cause, "as little as its queue may have") {
+		t.Errorf("%+v", huge.Grant)
+	}
 }
 
 func TestObservingHoldsNobodyToAnything(t *testing.T) {

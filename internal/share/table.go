@@ -113,6 +113,7 @@ func (t *table) limit() {
 		return
 	}
 	t.slow()
+	t.reseat()
 	// The last few units can stay unassigned, so they are made too small to matter.
 	const fine = 1000
 	for resource := range t.Capacity {
@@ -135,6 +136,18 @@ func (t *table) slow() {
 		if p.admitted() && t.Queues[p.Queue].Preemptible {
 			t.hold(p, p.floor)
 		}
+	}
+}
+
+func (t *table) reseat() {
+	for _, p := range t.all {
+		if p.grown && p.floor.fits(t.room(p.Queue)) {
+			p.state = Granted
+			t.hold(p, p.floor)
+		} else if p.grown {
+			p.stop(Waiting)
+		}
+		p.grown = false
 	}
 }
 
@@ -179,7 +192,7 @@ func (t *table) fill() {
 	admit := func(test func(*part) bool) {
 		for _, p := range t.all {
 			// One that was evicted for going too fast stays out until it says that it has slowed.
-			if !p.admitted() && !t.speeding(p) && test(p) && p.floor.fits(t.room(p.Queue)) {
+			if !p.admitted() && !p.deferred && !t.speeding(p) && test(p) && p.floor.fits(t.room(p.Queue)) {
 				p.state = Granted
 				t.hold(p, p.floor)
 			}
@@ -215,5 +228,20 @@ func (t *table) guaranteedTarget(p *part) int64 {
 }
 
 func (t *table) speeding(p *part) bool {
-	return p.state == Evicted && p.Paces && float64(p.Rate)*p.fraction > float64(t.targets[p])
+	return p.overran && float64(p.Rate)*p.fraction > float64(t.targets[p])
+}
+
+// obstacle says why a part would wait even on an empty port, or gives "".
+func (t *table) obstacle(p *part) string {
+	switch {
+	case p.admitted():
+		return ""
+	case t.Capacity[Bandwidth] == 0:
+		return t.Device + " does not report its speed: give the port one in the configuration"
+	case slices.ContainsFunc(t.lineages[p.Queue], func(q int) bool { return !p.floor.fits(t.maxima[q]) }):
+		return "it cannot do with as little as its queue may have of " + t.Device
+	case t.speeding(p):
+		return "it stayed above its grant, and must report a lower rate"
+	}
+	return ""
 }

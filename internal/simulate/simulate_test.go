@@ -5,6 +5,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -59,6 +60,12 @@ func TestScenarios(t *testing.T) {
 			event = [{ at = "1s", drain = "n2/eth0" }]
 			expect = [{ at = "2s", port = "n2/eth1", links = 6 }, { at = "2s", port = "n2/eth2", links = 9 }]
 			` + nodes(6, "", ", speed = '25Gbit'", ", speed = '100Gbit'"),
+		"a flat fabric's links to one peer are spread": `
+			event = [{ at = "1s", fail = "n0/eth0" }]
+			expect = [{ at = "2s", port = "n0/eth1", links = 7 }, { at = "2s", port = "n0/eth2", links = 5 }]
+			` + regexp.MustCompile(", rail = 'r.'").ReplaceAllString(nodes(1, "", ", weight = 3", ", weight = 1")+`[[node]]
+			name = "z"
+			port = [{ address = "10.9.0.1" }, { address = "10.9.0.2" }, { address = "10.9.0.3" }, { address = "10.9.0.4" }]`, ""),
 		"a hint comes first, and weight 0 never": `
 			event = [{ at = "1s", fail = "n0/eth0" }, { at = "3s", fail = "n0/eth3" }]
 			expect = [{ at = "2s", port = "n0/eth3", links = 6 }, { at = "4s", port = "n0/eth2", links = 9 }, { at = "4s", port = "n0/eth1", links = 3 }]

@@ -69,7 +69,7 @@ type Board struct {
 // New returns a board that carries on from the stored records. The engine has their holds before its first step.
 func New(now time.Time, view *cluster.View, engine *failover.Engine, settings Settings, stored Records) *Board {
 	b := &Board{view: view, engine: engine, settings: settings, records: stored}
-	b.pool.Settings = settings.Share
+	b.pool.Settings, b.firstRound = settings.Share, now.Add(gatherLeasesFor)
 	b.queue.Run(now)
 	b.restoreGroups()
 	for i, d := range stored.Decisions { // a node that is gone for good will never confirm

@@ -15,10 +15,14 @@ import (
 // roundsApart keeps a runtime that changes its mind all the time from occupying the daemon.
 const roundsApart = 20 * time.Millisecond
 
+// gatherLeasesFor gives every runtime time to attach again after a restart, so that the quickest does not take an older lease's room.
+const gatherLeasesFor = 500 * time.Millisecond
+
 // A Wish is what a rank asks for. With no queue, it wants no lease.
 type Wish struct {
 	// Serial tells one lease from the next.
 	Serial         uint64
+	Since          time.Time
 	Queue, Profile string
 	Paces          bool
 	Rate           int64
@@ -37,6 +41,7 @@ type sharing struct {
 	pool share.Pool
 	// running: a round is waited for. wanted: it should not wait for its time.
 	running, wanted bool
+	firstRound      time.Time
 }
 
 // Wish replaces the rank's lease if the serial is new, and its rate and hint.
@@ -68,7 +73,7 @@ func (s *Session) take() error {
 		return err
 	}
 	home := slices.IndexFunc(b.view.Self.Ports, func(p cluster.Port) bool { return p.Address == s.home })
-	s.lease, s.answered = &share.Lease{Owner: s.Group, Queue: queue, Want: amount, Paces: s.wish.Paces, Links: b.engine.Bundle(home, s.group.Group)}, false
+	s.lease, s.answered = &share.Lease{Owner: s.Group, Since: s.wish.Since, Queue: queue, Want: amount, Paces: s.wish.Paces, Links: b.engine.Bundle(home, s.group.Group)}, false
 	b.pool.Add(s.lease, nil, false)
 	b.wantRound()
 	return nil
@@ -103,7 +108,7 @@ func (s *Session) spreadHints() {
 func (b *Board) wantRound() {
 	if b.wanted = true; !b.running {
 		b.running = true
-		b.queue.Soon(b.round)
+		b.queue.After(b.firstRound.Sub(b.queue.Now()), b.round)
 	}
 }
 
@@ -154,12 +159,14 @@ func (b *Board) describeSharing(status *api.Status) {
 		return
 	}
 	ports := b.engine.Capacities()
-	if !b.running {
-		b.pool.Round(b.queue.Now(), ports) // with no leases, it only measures the ports
+	pool := &b.pool
+	if !b.running || !pool.Ready() {
+		pool = &share.Pool{Settings: pool.Settings}
+		pool.Round(b.queue.Now(), ports) // with no leases, it only measures the ports
 	}
 	for port := range ports {
 		for queue := 0; queue < len(b.pool.Queues) && ports[port].Device != ""; queue++ {
-			s := b.pool.Standing(port, queue)
+			s := pool.Standing(port, queue)
 			status.Queues = append(status.Queues, api.Queue{
 				Name: b.pool.Queues[queue].Name, Device: ports[port].Device,
 				Guarantee: api.AmountOf(s.Guarantee), Max: api.AmountOf(s.Max), Asked: api.AmountOf(s.Asked), Use: api.AmountOf(s.Used), Grant: api.AmountOf(s.Granted),
@@ -171,6 +178,7 @@ func (b *Board) describeSharing(status *api.Status) {
 			status.Leases = append(status.Leases, api.Lease{
 				Group: s.Group, Rank: s.Rank, Queue: s.wish.Queue, Profile: s.wish.Profile,
 				State: l.Grant.State.String(), Asked: api.AmountOf(l.Want), Grant: api.AmountOf(l.Grant.Amount), Deadline: l.Grant.Deadline,
+				Reason: l.Grant.Cause, Observed: b.pool.Observe,
 			})
 		}
 	}

@@ -158,7 +158,8 @@ func (h *Hint) parse(r reader) bool {
 }
 
 func (p *UpPort) parse(r reader) bool {
-	return r.address(&p.Address) && r.ReadUint16(&p.MTU) && r.ReadUint16(&p.Sound) && r.ReadUint32(&p.Megabits) && r.ReadUint8(&p.NUMA) && r.ReadUint8(&p.Queue)
+	return r.address(&p.Address) && r.ReadUint16(&p.MTU) && r.ReadUint16(&p.Sound) &&
+		(r.Empty() || r.ReadUint32(&p.Megabits) && r.ReadUint8(&p.NUMA) && r.ReadUint8(&p.Queue))
 }
 
 func (s *State) parseHello(r reader) bool {

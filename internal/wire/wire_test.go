@@ -201,4 +201,8 @@ func TestHintsAndWhatAPortIsLike(t *testing.T) {
 	if got, err := parseMessage(told.appendTo(nil)); err != nil || !reflect.DeepEqual(got, told) {
 		t.Errorf("got %+v, %v", got.State, err)
 	}
+	short := append(Message{State: &State{}}.appendTo(nil), recordUpPort, 0, 9, 4, 10, 0, 0, 1, 5, 220, 0, 3)
+	if got, err := parseMessage(short); err != nil || got.State.Up[0].MTU != 1500 {
+		t.Errorf("a port without its speed: %+v, %v", got.State, err)
+	}
 }

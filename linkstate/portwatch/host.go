@@ -2,9 +2,6 @@ package portwatch
 
 import (
 	"cmp"
-	"fmt"
-	"os"
-	"path/filepath"
 	"slices"
 	"syscall"
 
@@ -95,19 +92,4 @@ func (h *host) named(name string) (rtnl.Device, bool) {
 		}
 	}
 	return rtnl.Device{}, false
-}
-
-// numaNode gives -1 for none. The index is compared because /sys may show another namespace's devices.
-func numaNode(port linkstate.Port) int {
-	read := func(name string) (number int) {
-		content, _ := os.ReadFile(filepath.Join("/sys/class/net", port.Device, name))
-		if _, err := fmt.Sscan(string(content), &number); err != nil {
-			return -1
-		}
-		return number
-	}
-	if read("ifindex") != port.Index {
-		return -1
-	}
-	return max(read("device/numa_node"), read("device/../numa_node")) // virtio's lies on its PCI parent
 }

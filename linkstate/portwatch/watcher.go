@@ -14,7 +14,6 @@ import (
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
-	"github.com/nicd/nicd/internal/ethtool"
 	"github.com/nicd/nicd/internal/rtnl"
 	"github.com/nicd/nicd/linkstate"
 )
@@ -32,13 +31,18 @@ type Watcher struct {
 	host     host
 	socket   atomic.Pointer[nl.NetlinkSocket]
 	rechecks chan int
+	hardware []hardware
 }
 
 // Open starts to listen, and returns the ports as they are, in the order of their specs.
 func Open(specs []Spec) (*Watcher, []linkstate.Port, error) {
-	w := &Watcher{specs: specs, ports: make([]linkstate.Port, len(specs)), rechecks: make(chan int, len(specs))}
+	w := &Watcher{specs: specs, ports: make([]linkstate.Port, len(specs)), rechecks: make(chan int, len(specs)), hardware: newHardware(len(specs))}
 	if err := w.subscribe(); err != nil {
 		return nil, nil, err
+	}
+	w.refresh()
+	for i := range w.hardware {
+		w.hardware[i].answer()
 	}
 	w.refresh()
 	return w, w.ports, nil
@@ -55,6 +59,9 @@ func (w *Watcher) Run(ctx context.Context, changed func([]linkstate.Port)) error
 		w.serveRechecks(ctx)
 		return nil
 	})
+	for i := range w.hardware {
+		group.Go(func() error { return w.hardware[i].serve(ctx, w.Recheck) })
+	}
 	return group.Wait()
 }
 
@@ -150,10 +157,10 @@ func (w *Watcher) refresh() bool {
 	w.ports = make([]linkstate.Port, len(w.specs))
 	for i, spec := range w.specs {
 		port := w.host.locate(spec, before[i])
-		port.Megabits, port.NUMA = before[i].Megabits, before[i].NUMA
 		if port.State == linkstate.PortUp && (before[i].State != linkstate.PortUp || before[i].Index != port.Index) {
-			port.Megabits, port.NUMA = ethtool.Megabits(port.Device), numaNode(port)+1
+			w.hardware[i].ask(port)
 		}
+		port.Megabits, port.NUMA = w.hardware[i].known()
 		w.ports[i] = port
 	}
 	return !slices.Equal(before, w.ports)

@@ -34,7 +34,7 @@ func TestVersion1Bytes(t *testing.T) {
 	m.MarkChanges().Store(8)
 	m.Vote().Store(19)
 
-	m.WriteWish(Wish{5, FlagPaces, 6, Name{'q'}, Name{'p'}, 1, 2, [MaxHinted][16]byte{{7}}})
+	m.WriteWish(Wish{5, FlagPaces, 6, Name{'q'}, Name{'p'}, 1, 2, [MaxHinted][16]byte{{7}}, 13})
 	m.WriteGrant(Grant{5, 2, 8, 9, 10, [208]byte{'c'}})
 	m.WriteProfiles([]Profile{{Name{'p'}, 11, 12}})
 	got := map[int]uint64{}
@@ -49,7 +49,7 @@ func TestVersion1Bytes(t *testing.T) {
 		16640: 1, 16696: 0x415aaf95bfacbba4, 16704: 2<<32 | 12, 16712: 7, 16720: 1<<32 | 1,
 		16768: 1, 16816: 9, 16824: 2<<32 | 1, 16832: 1<<32 | 1, 16840: 0x0200,
 		16904: 3, 17152: 1, 17240: 4,
-		17344: 1, 17640: 5, 17648: 1, 17656: 6, 17664: 'q', 17728: 'p', 17792: 2<<32 | 1, 17800: 7,
+		17344: 1, 17648: 5, 17656: 1, 17664: 6, 17672: 'q', 17736: 'p', 17800: 2<<32 | 1, 17808: 7, 17936: 13,
 		17984: 1, 18240: 5, 18248: 2, 18256: 8, 18264: 9, 18272: 10, 18280: 'c',
 		24: 1, 18496: 'p', 18560: 11, 18568: 12,
 	}

@@ -39,6 +39,8 @@ type Wish struct {
 	Queue, Profile      Name
 	Best, Hinted        uint32
 	Hint                [MaxHinted][16]byte
+	// Since is when the lease was asked for, in nanoseconds since 1970.
+	Since int64
 }
 
 // FlagPaces is set in a Wish whose lease slows down to its grant.
