@@ -39,6 +39,8 @@ const (
 	firstContactWait   = 5 * time.Millisecond
 	// With no traffic at stake, a verdict can afford to sit out a long queue.
 	idleSilence = 100 * time.Millisecond
+	// A timer that is later than this was stalled, and the network may have been too.
+	timerJitter = 150 * time.Microsecond
 	// maxLearntSilence limits what slow answers can add to the time to a verdict.
 	maxLearntSilence = time.Second
 )
@@ -172,7 +174,7 @@ func (p *Path) Probed(wanted, left time.Time) {
 		return
 	}
 	wait := p.wait()
-	if late := left.Sub(p.due); p.doubt == busyDoubt && p.misses > 0 && p.misses < missesToDie && late < wait/2 {
+	if late := left.Sub(p.due); p.doubt == busyDoubt && p.misses > 0 && p.misses < missesToDie && late < min(wait/2, timerJitter) {
 		wait -= late
 	}
 	p.awaited, p.due = left, left.Add(wait)
