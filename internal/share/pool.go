@@ -132,7 +132,8 @@ func (p *Pool) relocate() {
 			l.tried = nil
 		}
 		for _, part := range l.parts {
-			for to := 0; to < len(p.tables) && part.state != Granted && !(l.deferred && part.floor.fits(p.tables[part.port].room(l.Queue))); to++ {
+			fits := part.state == Granted || l.deferred && part.floor.fits(p.tables[part.port].room(l.Queue))
+			for to := 0; to < len(p.tables) && !fits; to++ {
 				need := promised[to].plus(part.floor)
 				if to != part.port && !slices.Contains(l.tried, to) && need.fits(p.tables[to].room(l.Queue)) && l.Links.Move(part.port, to) {
 					promised[to], l.tried = need, append(l.tried, part.port)
