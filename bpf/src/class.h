@@ -13,5 +13,5 @@ static __always_inline void classify(struct __sk_buff *skb, const struct packet 
 	if (packet ? packet->role == ROLE_NICD || packet->role == ROLE_DISCOVERY || skb->mark == own_mark : skb->protocol == bpf_htons(ETH_P_ARP))
 		skb->priority = qdisc_handle;
 	else
-		skb->priority = packet ? classes_by_dscp[packet->dscp & 63] : 0;
+		skb->priority = packet ? classes_by_dscp[bounded(packet->dscp, 63)] : 0;
 }

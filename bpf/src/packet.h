@@ -65,10 +65,17 @@ static __always_inline bool is_ipv4(struct __sk_buff *skb)
 	return skb->protocol == bpf_htons(ETH_P_IP);
 }
 
+/* Masks a value where the compiler would see no need to. Older verifiers forget the bounds of what has been on the stack. */
+static __always_inline __u64 bounded(__u64 value, const __u32 mask)
+{
+	barrier_var(value);
+	return value & mask;
+}
+
 /* Returns a header where it lies or, if that is not in one piece, its copy. A helper's call costs more than all the rest. */
 static __always_inline const void *header_at(struct __sk_buff *skb, __u32 offset, void *copy, const __u32 size)
 {
-	void *header = (void *)(long)skb->data + offset;
+	void *header = (void *)(long)skb->data + (__builtin_constant_p(offset) ? offset : bounded(offset, 0xff));
 
 	if (header + size <= (void *)(long)skb->data_end)
 		return header;
