@@ -193,6 +193,9 @@ func TestAQdiscThatCouldNotBePutBackIsLeftAlone(t *testing.T) {
 	c := newCluster(t, lab.Spec{Settings: shapedQueues})
 	c.shell(c.a, "tc qdisc add dev eth1 root tbf rate 20mbit burst 16k latency 200ms")
 	before := c.shell(c.a, "tc qdisc show; ip rule")
+	if r := c.run(c.a, static, "doctor", "--config", c.ConfigPath()); r.status != 1 || !strings.Contains(r.stdout, "fix: tc qdisc del dev eth1 root") {
+		t.Errorf("the doctor says %+v", r)
+	}
 	c.wantExit(c.a, 1, "eth1 has a tbf qdisc that nicd could not put back", "run", "--config", c.ConfigPath(), "--state-dir", c.a.StateDir())
 	if after := c.shell(c.a, "tc qdisc show; ip rule"); after != before {
 		t.Errorf("it was\n%s\nand is\n%s", before, after)

@@ -96,12 +96,23 @@ func (c *checker) profile(key string, object []byte, minimum, maximum share.Amou
 			amount[r] = int64(c.speed(key+": "+name, words, 0))
 		case r == share.Bandwidth:
 			c.failf(key+": "+name, `%.40s is not a speed with its unit, such as "10Gbit"`, typed[name])
-		case json.Unmarshal(typed[name], &amount[r]) != nil:
-			c.failf(key+": "+name, "%.40s is not a whole number", typed[name])
+		default:
+			amount[r] = c.whole(key+": "+name, typed[name])
 		}
 		if amount[r] < minimum[r] || amount[r] > maximum[r] {
 			c.failf(key+": "+name, "%v is outside the limits, %v to %v", show(amount), show(minimum), show(maximum))
 		}
 	}
 	return amount
+}
+
+// whole reads 16, 16.0 and "16" alike.
+func (c *checker) whole(key string, typed json.RawMessage) int64 {
+	var written json.Number
+	_ = json.Unmarshal(typed, &written) // what stays empty is no number
+	number, err := written.Float64()
+	if err != nil || number != float64(int64(number)) {
+		c.failf(key, "%.40s is not a whole number", typed)
+	}
+	return int64(number)
 }

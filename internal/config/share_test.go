@@ -58,9 +58,9 @@ var least, most = share.Amount{1e6, 0}, share.Amount{100e9, 100}
 
 func TestProfiles(t *testing.T) {
 	other := func(name string) string { return strings.Replace(", "+defaultProfile, "default", name, 1) }
-	for rest, count := range map[string]int{"": 3, other("small") + other("medium") + other("large"): 6} {
+	for rest, count := range map[string]int{"": 3, strings.Replace(other("a"), "16", "16.0", 1) + strings.Replace(other("z"), "16", `"16"`, 1): 5, other("small") + other("medium") + other("large"): 6} {
 		profiles, err := parseProfiles([]byte("{"+defaultProfile+rest+"}"), least, most)
-		if err != nil || len(profiles) != count || profiles[0] != (share.Profile{Name: "default", Amount: share.Amount{10e9, 16}}) {
+		if err != nil || len(profiles) != count || profiles[0].Amount != (share.Amount{10e9, 16}) {
 			t.Errorf("got %v, %v", profiles, err)
 		}
 	}

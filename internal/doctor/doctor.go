@@ -63,6 +63,7 @@ func (e *Exam) Findings() []Finding {
 	e.checkFiles()
 	e.checkPorts()
 	e.checkMTUs()
+	e.checkQdiscs()
 	e.checkManagers("/")
 	e.checkPeers()
 	if err := errors.Join(e.checkRules(), e.checkNeighbours(), e.checkFirewall()); err != nil {

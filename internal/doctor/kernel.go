@@ -9,6 +9,7 @@ import (
 
 	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/ethtool"
+	"github.com/nicd/nicd/internal/shaping"
 	"github.com/nicd/nicd/internal/steering"
 	"github.com/nicd/nicd/internal/text"
 	"github.com/nicd/nicd/linkstate"
@@ -97,4 +98,15 @@ func (e *Exam) checkNeighbours() error {
 		}
 	}
 	return err
+}
+
+func (e *Exam) checkQdiscs() {
+	for _, port := range e.ports {
+		if !e.config.Share.Shapes() || port.Index == 0 {
+			continue
+		}
+		if _, err := shaping.Survey(port.Device, port.Index); err != nil {
+			e.found(Problem, "qdisc", "tc qdisc del dev "+port.Device+" root", "nicd would not start: %v", err)
+		}
+	}
 }

@@ -2,7 +2,6 @@
 package ethtool
 
 import (
-	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 
@@ -26,14 +25,22 @@ func Megabits(device string) int {
 
 // ask gives nothing on any error.
 func ask(command uint8, device string) []byte {
-	family, err := netlink.GenlFamilyGet(unix.ETHTOOL_GENL_NAME)
-	if err != nil {
+	name := nl.NewRtAttr(unix.CTRL_ATTR_FAMILY_NAME, nl.ZeroTerminated(unix.ETHTOOL_GENL_NAME))
+	family, _ := rtnl.Attributes(execute(unix.GENL_ID_CTRL, unix.CTRL_CMD_GETFAMILY, name), nl.SizeofGenlmsg)
+	id := family[unix.CTRL_ATTR_FAMILY_ID]
+	if len(id) != 2 {
 		return nil
 	}
 	header := nl.NewRtAttr(unix.ETHTOOL_A_LINKSTATE_HEADER|unix.NLA_F_NESTED, nil) // every command's has this number
 	header.AddRtAttr(unix.ETHTOOL_A_HEADER_DEV_NAME, nl.ZeroTerminated(device))
-	request := nl.NewNetlinkRequest(int(family.ID), 0)
-	request.Data = []nl.NetlinkRequestData{&nl.Genlmsg{Command: command, Version: unix.ETHTOOL_GENL_VERSION}, header}
+	return execute(int(nl.NativeEndian().Uint16(id)), command, header)
+}
+
+// execute writes the generic header itself, because the library's Genlmsg sends two bytes from beyond its end.
+func execute(family int, command uint8, attribute *nl.RtAttr) []byte {
+	const version = 1
+	request := nl.NewNetlinkRequest(family, 0)
+	request.AddRawData(append([]byte{command, version, 0, 0}, attribute.Serialize()...))
 	answers, err := request.Execute(unix.NETLINK_GENERIC, 0)
 	if err != nil || len(answers) != 1 {
 		return nil

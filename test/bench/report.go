@@ -50,9 +50,9 @@ func (r result) print() bool {
 
 	for i, rival := range r.rivals {
 		ratio := r.ours.median() / r.theirs[i].median()
-		remark := fmt.Sprintf("nicd takes %.2f of this", ratio)
+		remark := fmt.Sprintf("nicd's is %.2f of this", ratio)
 		if rival.share > 0 {
-			remark += fmt.Sprintf(", and may take %.2f %s", rival.share, verdicts[ratio <= rival.share])
+			remark += fmt.Sprintf(", and may be %.2f %s", rival.share, verdicts[ratio <= rival.share])
 			met = met && ratio <= rival.share
 		}
 		r.printRow("    "+rival.name, r.theirs[i], "", "", remark)
