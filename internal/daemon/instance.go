@@ -65,7 +65,7 @@ type instance struct {
 // start returns once the kernel is set up and events are being handled.
 func (d *daemon) start(ctx context.Context, s *setup) (*instance, error) {
 	if len(s.view.Pairs) > largeView && os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(50)
+		debug.SetGCPercent(30)
 	}
 	in := &instance{daemon: d, setup: s, paths: newPaths(s.view)}
 	if err := in.open(); err != nil {

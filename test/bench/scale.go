@@ -111,6 +111,7 @@ func atRest(ctx context.Context, c crowded) ([]float64, error) {
 // inFaults times each fault from just before the request that makes it.
 func inFaults(ctx context.Context, c crowded) ([]float64, error) {
 	node, port := c.Nodes[0], c.Nodes[0].Ports[0]
+	time.Sleep(2 * time.Second) // for the last routes to be written
 	began := time.Now()
 	statusErr := exec.CommandContext(ctx, c.Binary, "status", "--run-dir", node.RunDir()).Run()
 	status := time.Since(began)
