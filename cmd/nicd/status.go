@@ -5,6 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/nicd/nicd/internal/cluster"
 	"github.com/nicd/nicd/internal/control"
 	"github.com/nicd/nicd/internal/render"
 )
@@ -14,7 +15,13 @@ func statusCommand(runDir *string) *cobra.Command {
 	out := newReporter(command)
 	all := command.Flags().Bool("all", false, "list every link, however many there are")
 	command.RunE = func(*cobra.Command, []string) error {
-		status, err := control.NewClient(*runDir).Status(command.Context())
+		client, links := control.NewClient(*runDir), render.Screenful
+		if out.asJSON {
+			return client.CopyStatus(command.Context(), command.OutOrStdout())
+		} else if *all {
+			links = cluster.MaxPairs
+		}
+		status, err := client.Worst(command.Context(), links)
 		if err != nil {
 			return err
 		}

@@ -25,6 +25,7 @@ type Status struct {
 	Runtimes  []Runtime `json:"runtimes"`
 	Queues    []Queue   `json:"queues,omitempty"`
 	Leases    []Lease   `json:"leases,omitempty"`
+	Abridged  *Abridged `json:"abridged,omitempty"`
 }
 
 // Why explains a state: Code is for programs and Reason for people. Reason is empty when all is well.

@@ -10,6 +10,9 @@ import (
 
 // Summary is the status in one line.
 func (s Status) Summary() string {
+	if s.Abridged != nil {
+		return s.Abridged.Summary
+	}
 	var links, protected, onBackup, down, absent int
 	count := func(tally *int, counts bool) {
 		if counts {

@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"net/http"
 	"net/url"
@@ -26,6 +27,22 @@ func NewClient(runDir string) *Client { return &Client{runDir} }
 func (c *Client) Status(ctx context.Context) (status api.Status, err error) {
 	err = c.do(ctx, clientTimeout, "/v1/status", nil, into(&status))
 	return status, err
+}
+
+// Worst returns the daemon's state with no more than so many links, which in a large cluster is far quicker.
+func (c *Client) Worst(ctx context.Context, links int) (status api.Status, err error) {
+	err = c.do(ctx, clientTimeout, fmt.Sprint("/v1/status?worst=", links), nil, into(&status))
+	return status, err
+}
+
+// CopyStatus writes the daemon's state as JSON, without the cost of decoding it.
+func (c *Client) CopyStatus(ctx context.Context, to io.Writer) error {
+	var status json.RawMessage
+	if err := c.do(ctx, clientTimeout, "/v1/status", nil, into(&status)); err != nil {
+		return err
+	}
+	_, err := to.Write(append(status, '\n'))
+	return err
 }
 
 // Holds returns the whole cluster's holds.
@@ -119,7 +136,7 @@ var errNoDaemon = errors.New("cannot reach the daemon (is nicd running?)")
 func (c *Client) do(ctx context.Context, patience time.Duration, path string, order any, read func(*json.Decoder) error) error {
 	method, sent := http.MethodGet, new(bytes.Buffer)
 	if patience == 0 { // the daemon's own timeout is no use if it has stalled
-		if _, err := c.Status(ctx); err != nil {
+		if _, err := c.Worst(ctx, 0); err != nil {
 			return err
 		}
 	}

@@ -2,10 +2,12 @@
 package control
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"math"
 	"net"
 	"net/http"
 	"strconv"
@@ -143,8 +145,13 @@ func (s Server) status(r *http.Request) (api.Status, error) {
 }
 
 func (s Server) serveStatus(w http.ResponseWriter, r *http.Request) {
+	limit, err := strconv.ParseUint(cmp.Or(r.URL.Query().Get("worst"), strconv.Itoa(math.MaxInt32)), 10, 31)
+	if err != nil {
+		reply(w, nil, api.Refusef(api.CodeBadRequest, "worst: want a number of links"))
+		return
+	}
 	status, err := s.status(r)
-	reply(w, status, err)
+	reply(w, status.Abridge(int(limit)), err)
 }
 
 func (s Server) serveHolds(w http.ResponseWriter, r *http.Request) {

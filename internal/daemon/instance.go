@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
-	"runtime/debug"
 	"slices"
 	"sync"
 	"time"
@@ -27,9 +25,6 @@ import (
 	"github.com/nicd/nicd/linkstate"
 	"github.com/nicd/nicd/linkstate/portwatch"
 )
-
-// A daemon with more pairs than this collects garbage sooner, since Go would let its heap double.
-const largeView = 2000
 
 // An instance is the daemon at work under one configuration.
 type instance struct {
@@ -64,9 +59,7 @@ type instance struct {
 
 // start returns once the kernel is set up and events are being handled.
 func (d *daemon) start(ctx context.Context, s *setup) (*instance, error) {
-	if len(s.view.Pairs) > largeView && os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(30)
-	}
+	host.TuneCollector(len(s.view.Pairs))
 	in := &instance{daemon: d, setup: s, paths: newPaths(s.view)}
 	if err := in.open(); err != nil {
 		in.close()

@@ -19,7 +19,7 @@ func amount(a api.Amount) string {
 func sharing(status api.Status, all bool) string {
 	queues := [][]string{{"QUEUE", "PORT", "GUARANTEE", "MAX", "ASKED", "USE", "GRANT"}}
 	for _, q := range status.Queues {
-		if all || len(status.Queues) <= screenful || q.Asked != (api.Amount{}) || q.Use != (api.Amount{}) {
+		if all || len(status.Queues) <= Screenful || q.Asked != (api.Amount{}) || q.Use != (api.Amount{}) {
 			queues = append(queues, []string{q.Name, q.Device, amount(q.Guarantee), amount(q.Max), amount(q.Asked), amount(q.Use), amount(q.Grant)})
 		}
 	}

@@ -5,7 +5,6 @@ import (
 	"bytes"
 	"cmp"
 	"fmt"
-	"slices"
 	"strings"
 	"text/tabwriter"
 	"time"
@@ -14,8 +13,8 @@ import (
 	"github.com/nicd/nicd/internal/text"
 )
 
-// screenful is how many links are shown before the rest, which are the least troubled, are left out.
-const screenful = 32
+// Screenful is how many links are worth showing, unless all are asked for.
+const Screenful = 32
 
 // Status returns a summary and tables of the ports and the links, the links with faults first.
 func Status(status api.Status, now time.Time, allLinks bool) string {
@@ -24,51 +23,17 @@ func Status(status api.Status, now time.Time, allLinks bool) string {
 		ports = append(ports, []string{p.Device, p.Address.String(), cmp.Or(p.Rail, "-"), p.State, age(now, p.Since), p.Reason})
 	}
 
-	sorted := slices.SortedStableFunc(slices.Values(status.Links), func(a, b api.Link) int { return int(stateOf(a) - stateOf(b)) })
 	var footer string
-	if !allLinks && len(sorted) > screenful {
-		sorted, footer = sorted[:screenful], fmt.Sprintf("and %d more; --all shows them\n", len(sorted)-screenful)
+	if status.Abridged != nil {
+		footer = fmt.Sprintf("and %d more; --all shows them\n", status.Abridged.Links)
 	}
 	links := [][]string{{"PEER", "LOCAL", "REMOTE", "VIA", "STANDBY", "STATE", "FOR", "WHY"}}
-	for _, l := range sorted {
+	for _, l := range status.WorstLinks(len(status.Links)) {
 		links = append(links, []string{
-			l.Peer, l.Local.String(), l.Remote.String(), l.Via, cmp.Or(l.Standby, "-"), stateOf(l).String(), age(now, l.Since), l.Reason,
+			l.Peer, l.Local.String(), l.Remote.String(), l.Via, cmp.Or(l.Standby, "-"), l.Standing().String(), age(now, l.Since), l.Reason,
 		})
 	}
 	return text.Printable(status.Summary()) + "\n" + table(ports) + table(links) + footer + switches(status, now) + sharing(status, allLinks)
-}
-
-// linkState is in order of urgency.
-type linkState int
-
-const (
-	noPath linkState = iota
-	onHeldPort
-	onBackup
-	unprotected
-	absent
-	protected
-)
-
-func (s linkState) String() string {
-	return [...]string{"NO PATH", "ON HELD PORT", "ON BACKUP", "UNPROTECTED", "absent", "protected"}[s]
-}
-
-func stateOf(link api.Link) linkState {
-	switch {
-	case link.State == api.StateDown:
-		return noPath
-	case link.State == api.StateAbsent:
-		return absent
-	case link.Code == api.CodeHoldYielded:
-		return onHeldPort
-	case link.OnBackup:
-		return onBackup
-	case !link.Protected:
-		return unprotected
-	default:
-		return protected
-	}
 }
 
 // table gives nothing for a heading without rows.

@@ -16,17 +16,17 @@ func switches(status api.Status, now time.Time) string {
 		open = append(open, []string{s.ID, s.State, age(now, s.Since), s.Summary})
 	}
 	attached := [][]string{{"RUNTIME", "RANK", "PID", "VOTES"}}
-	for _, r := range status.Runtimes[:min(len(status.Runtimes), screenful)] {
+	for _, r := range status.Runtimes[:min(len(status.Runtimes), Screenful)] {
 		attached = append(attached, []string{r.Group, fmt.Sprint(r.Rank), fmt.Sprint(r.PID), map[bool]string{true: "yes", false: "no"}[r.Votes]})
 	}
 	return table(open) + table(attached) + more(len(status.Runtimes))
 }
 
 func more(count int) string {
-	if count <= screenful {
+	if count <= Screenful {
 		return ""
 	}
-	return fmt.Sprintf("and %d more; --json shows them\n", count-screenful)
+	return fmt.Sprintf("and %d more; --json shows them\n", count-Screenful)
 }
 
 func line(format string, args ...any) string {
@@ -64,7 +64,7 @@ func SwitchResult(result api.SwitchResult, done string) string {
 		out.WriteString(line("not confirmed by %s, where nicd will ask for the verdict", text.List(result.Unconfirmed)))
 	}
 	moves := [][]string{{"LINK", "FROM", "TO"}}
-	for _, m := range result.Moves[:min(len(result.Moves), screenful)] {
+	for _, m := range result.Moves[:min(len(result.Moves), Screenful)] {
 		moves = append(moves, []string{strings.Join(m.Link[:], " - "), strings.Join(m.From[:], " - "), strings.Join(m.To[:], " - ")})
 	}
 	return out.String() + table(moves) + more(len(result.Moves))

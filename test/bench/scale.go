@@ -27,6 +27,7 @@ func (b *bench) scaleFigures() []figure {
 			{name: name + ", in faults", runs: runs, spec: spec, survey: withCrowd(peers, inFaults), rows: []figure{
 				{name: fmt.Sprintf("%s (%d links): protected after", name, links), unit: " s", target: target(10)},
 				{name: "    nicd status", unit: " ms", target: target(200)},
+				{name: "    nicd status --json", unit: " ms", target: target(200)},
 				{name: "    cable pulled: last datagram lost after", unit: " ms", target: target(2)},
 				{name: "    cable pulled: last notice out after", unit: " ms", target: target(20)},
 				{name: "    port silent: last datagram lost after", unit: " ms", target: noTarget},
@@ -112,9 +113,14 @@ func atRest(ctx context.Context, c crowded) ([]float64, error) {
 func inFaults(ctx context.Context, c crowded) ([]float64, error) {
 	node, port := c.Nodes[0], c.Nodes[0].Ports[0]
 	time.Sleep(2 * time.Second) // for the last routes to be written
-	began := time.Now()
-	statusErr := exec.CommandContext(ctx, c.Binary, "status", "--run-dir", node.RunDir()).Run()
-	status := time.Since(began)
+	var statusErr error
+	timeStatus := func(flag string) float64 {
+		began := time.Now()
+		statusErr = errors.Join(statusErr, exec.CommandContext(ctx, c.Binary, "status", flag, "--run-dir", node.RunDir()).Run())
+		return milliseconds(time.Since(began))
+	}
+	status, statusJSON := timeStatus("--json=false"), timeStatus("--json")
+	var began time.Time
 	traffic, err := c.others.StartTraffic()
 	if err := errors.Join(statusErr, err, port.Blackhole(lab.Neither)); err != nil {
 		return nil, err
@@ -133,5 +139,5 @@ func inFaults(ctx context.Context, c crowded) ([]float64, error) {
 	repairErr := errors.Join(port.Plug(), lab.Pause(ctx, time.Second), c.AwaitHome(ctx))
 	silent, err := suffer(func() error { return port.Blackhole(lab.BothWays) })
 	memory, memoryErr := peakMemory(node)
-	return []float64{c.startUp.Seconds(), milliseconds(status), milliseconds(pulled), milliseconds(notices), milliseconds(silent), memory}, errors.Join(repairErr, err, memoryErr)
+	return []float64{c.startUp.Seconds(), status, statusJSON, milliseconds(pulled), milliseconds(notices), milliseconds(silent), memory}, errors.Join(repairErr, err, memoryErr)
 }

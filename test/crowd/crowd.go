@@ -51,8 +51,9 @@ func Gather(l *lab.Lab, peers int) (*Crowd, error) {
 	if c.view, err = cluster.NewView(settings.Nodes, l.Nodes[0].Name); err != nil {
 		return nil, err
 	}
+	digest := settings.Digest()
 	for _, node := range c.view.Peers {
-		m, err := newMember(node, keys, settings.Digest())
+		m, err := newMember(node, keys, digest)
 		if err != nil {
 			return nil, err
 		}
