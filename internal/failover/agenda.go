@@ -46,6 +46,15 @@ func (e *Engine) planVisits(now time.Time) {
 	}
 }
 
+// planHellos spreads the first hellos of a large cluster. Meeting a peer costs dozens of packets and routes,
+// and the answers of thousands at once would overflow the socket faster than they could be asked for again.
+func (e *Engine) planHellos(now time.Time) {
+	const atOnce, perSecond = 256, 200
+	for i, p := range e.peers {
+		p.askDue = now.Add(within(perSecond, i-atOnce, 0))
+	}
+}
+
 func (e *Engine) nextVisit(now time.Time, p *peer) time.Time {
 	if late := now.Sub(p.visit); late >= 0 {
 		p.visit = p.visit.Add(late.Truncate(e.pace.sweep) + e.pace.sweep)

@@ -108,6 +108,7 @@ func New(now time.Time, view *cluster.View, settings Settings, ports []linkstate
 	}
 	e.planVisits(now)
 	e.SetPorts(now, ports)
+	e.planHellos(now)
 	e.news.open = nil // a port that is down from the start has not just failed
 	for _, p := range e.peers {
 		e.prefer(p)
@@ -243,6 +244,10 @@ func (e *Engine) Flush(now time.Time) []api.Event {
 // Alarm reports that a path has sent traffic and heard nothing.
 func (e *Engine) Alarm(now time.Time, id int) {
 	e.paths[id].busy = now
+	if p := e.paths[id].peer; !p.present && p.tries == 0 { // a link that was adopted cannot wait for its peer's turn
+		p.helloBy(now)
+		e.wake(now, p)
+	}
 	e.suspect(now, e.paths[id])
 }
 

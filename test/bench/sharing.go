@@ -37,12 +37,18 @@ func sharingFigures() []figure {
 			rivals: []rival{{name: "without HTB", trial: mostThroughput(prepare)}},
 		}
 	}
+	packets := func(name string, threads int) figure {
+		return figure{
+			name: "sharing, most that passes HTB, small packets, " + name, unit: " M/s", floor: true, runs: 5, spec: shaped("800Gbit"), trial: packetRate(threads),
+			rivals: []rival{{name: "without HTB", trial: packetRate(threads)}},
+		}
+	}
 	return []figure{
 		{name: "sharing, 200 Mbit/s", runs: 3, spec: shaped("200Mbit"), survey: shareSurvivingPort, rows: []figure{
 			{name: "sharing, 200 Mbit/s: points off 75 to 25", target: 5},
 			{name: "    the 25% queue alone, of the port", unit: "%", target: 90, floor: true},
 		}},
-		ceiling("64 KiB at a time", ""), ceiling("1,500 bytes at a time", "ip link set eth0 gso_max_segs 1"),
+		ceiling("64 KiB at a time", ""), ceiling("1,500 bytes at a time", "ip link set eth0 gso_max_segs 1"), packets("1 core", 1), packets("2 cores", 2),
 		{name: "simulate, 1,024 nodes of 8 ports, one fault", unit: " s", target: 10, runs: 3, spec: lab.Spec{Rails: 8}, trial: simulateOneFault},
 	}
 }
