@@ -49,7 +49,7 @@ func (e *Engine) planVisits(now time.Time) {
 // planHellos spreads the first hellos of a large cluster. Meeting a peer costs dozens of packets and routes,
 // and the answers of thousands at once would overflow the socket faster than they could be asked for again.
 func (e *Engine) planHellos(now time.Time) {
-	const atOnce, perSecond = 256, 200
+	const atOnce, perSecond = 512, 100
 	for i, p := range e.peers {
 		p.askDue = now.Add(within(perSecond, i-atOnce, 0))
 	}
