@@ -12,6 +12,9 @@ import (
 	"github.com/nicd/nicd/test/crowd"
 )
 
+// With more links than this, the audits before a failback would outlast a trial.
+const mostToRepair = 10000
+
 func (b *bench) scaleFigures() []figure {
 	const rails = 8
 	growth := func(peers int, topology lab.Topology) []figure {
@@ -23,16 +26,19 @@ func (b *bench) scaleFigures() []figure {
 		if peers == 1024 {
 			runs, target = min(b.runs, 5), func(target float64) float64 { return target }
 		}
+		rows := []figure{
+			{name: fmt.Sprintf("%s (%d links): protected after", name, links), unit: " s", target: target(10)},
+			{name: "    nicd status", unit: " ms", target: target(200)},
+			{name: "    nicd status --json", unit: " ms", target: target(200)},
+			{name: "    cable pulled: last datagram lost after", unit: " ms", target: target(2)},
+			{name: "    cable pulled: last notice out after", unit: " ms", target: target(20)},
+			{name: "    memory at most", unit: " MiB", target: target(100)},
+		}
+		if links <= mostToRepair {
+			rows = append(rows, figure{name: "    repaired: all links home after", unit: " s", target: noTarget}, figure{name: "    port silent: last datagram lost after", unit: " ms", target: noTarget})
+		}
 		return []figure{
-			{name: name + ", in faults", runs: runs, spec: spec, survey: withCrowd(peers, inFaults), rows: []figure{
-				{name: fmt.Sprintf("%s (%d links): protected after", name, links), unit: " s", target: target(10)},
-				{name: "    nicd status", unit: " ms", target: target(200)},
-				{name: "    nicd status --json", unit: " ms", target: target(200)},
-				{name: "    cable pulled: last datagram lost after", unit: " ms", target: target(2)},
-				{name: "    cable pulled: last notice out after", unit: " ms", target: target(20)},
-				{name: "    port silent: last datagram lost after", unit: " ms", target: noTarget},
-				{name: "    memory at most", unit: " MiB", target: target(100)},
-			}},
+			{name: name + ", in faults", runs: runs, spec: spec, survey: withCrowd(peers, inFaults), rows: rows},
 			{name: name + ", idle", runs: 1, spec: spec, survey: withCrowd(peers, atRest), rows: []figure{
 				{name: "    CPU, idle", unit: "%", target: target(5)},
 				{name: "    packets sent a second, idle", target: noTarget},
@@ -136,8 +142,15 @@ func inFaults(ctx context.Context, c crowded) ([]float64, error) {
 		return nil, err
 	}
 	notices := c.others.Notices()[c.peers-1].Sub(began)
-	repairErr := errors.Join(port.Plug(), lab.Pause(ctx, time.Second), c.AwaitHome(ctx))
-	silent, err := suffer(func() error { return port.Blackhole(lab.BothWays) })
+	values := []float64{c.startUp.Seconds(), status, statusJSON, milliseconds(pulled), milliseconds(notices)}
+	var afterRepair []float64
+	if c.others.Links() <= mostToRepair {
+		began = time.Now()
+		repairErr := errors.Join(port.Plug(), lab.Pause(ctx, time.Second), c.AwaitHome(ctx))
+		repaired := time.Since(began)
+		silent, silentErr := suffer(func() error { return port.Blackhole(lab.BothWays) })
+		afterRepair, err = []float64{repaired.Seconds(), milliseconds(silent)}, errors.Join(repairErr, silentErr)
+	}
 	memory, memoryErr := peakMemory(node)
-	return []float64{c.startUp.Seconds(), status, statusJSON, milliseconds(pulled), milliseconds(notices), milliseconds(silent), memory}, errors.Join(repairErr, err, memoryErr)
+	return slices.Concat(values, []float64{memory}, afterRepair), errors.Join(err, memoryErr)
 }
