@@ -1,5 +1,8 @@
 version: "2"
 
+run:
+  build-tags: [vm]
+
 linters:
   default: standard
   enable:

@@ -28,7 +28,9 @@ const (
 type Options struct {
 	// RunDir is NICD_RUN_DIR or /run/nicd, unless it is given.
 	RunDir string
-	Rank   uint32
+	// File, if it has a path or NICD_HDC_FILE gives one, takes the place of the run directory's socket.
+	File File
+	Rank uint32
 	// Group is an id that the job's ranks share, and Addresses gives each rank's port.
 	// Without them the group is that of the configuration's ranks.
 	Group     string
@@ -39,8 +41,7 @@ type Options struct {
 
 // A Channel is one rank's attachment to the daemon on its node.
 type Channel struct {
-	socket  string
-	hello   []byte
+	attach  func(context.Context) (*attachment, *commands.Failure)
 	current atomic.Pointer[attachment]
 
 	writing sync.Mutex // guards the host's words of the memory, the reading of statuses, and replacing current
@@ -59,12 +60,16 @@ type Channel struct {
 
 // Attach connects to the daemon. Every error is a *commands.Failure, whose Result is NoDaemon if nicd is not running.
 func Attach(ctx context.Context, options Options) (*Channel, error) {
-	c := &Channel{
-		socket:  filepath.Join(cmp.Or(options.RunDir, os.Getenv("NICD_RUN_DIR"), "/run/nicd"), "hdc.sock"),
-		hello:   layout.Hello{Rank: options.Rank, Votes: options.Votes, Group: options.Group, Addresses: options.Addresses}.Bytes(),
-		stopped: make(chan struct{}),
-	}
-	first, failure := attach(ctx, c.socket, c.hello)
+	socket := filepath.Join(cmp.Or(options.RunDir, os.Getenv("NICD_RUN_DIR"), "/run/nicd"), "hdc.sock")
+	hello := layout.Hello{Rank: options.Rank, Votes: options.Votes, Group: options.Group, Addresses: options.Addresses}.Bytes()
+	options.File.Path = cmp.Or(options.File.Path, os.Getenv("NICD_HDC_FILE"))
+	c := &Channel{stopped: make(chan struct{}), attach: func(ctx context.Context) (*attachment, *commands.Failure) {
+		if options.File.Path != "" {
+			return attachFile(ctx, options.File, hello)
+		}
+		return attachSocket(ctx, socket, hello)
+	}}
+	first, failure := c.attach(ctx)
 	if failure != nil {
 		return nil, failure
 	}
@@ -95,9 +100,18 @@ func (c *Channel) stayAttached(ctx context.Context) {
 	defer close(c.stopped)
 	for a := c.current.Load(); a != nil; a = c.reattach(ctx) {
 		c.listen(ctx, a)
-		a.stale.Store(true)
+		c.goStale(a)
 		c.changed.raise()
 		c.posted.raise()
+	}
+}
+
+func (c *Channel) goStale(a *attachment) {
+	c.writing.Lock()
+	defer c.writing.Unlock()
+	if a.stale.Store(true); a.visit != nil {
+		a.freeze()
+		a.visit.end()
 	}
 }
 
@@ -113,6 +127,10 @@ func (c *Channel) listen(ctx context.Context, a *attachment) {
 			}
 		})
 	}
+	if a.visit != nil {
+		a.visit.poll(ctx, a.memory)
+		a.close()
+	}
 	listeners.Wait()
 }
 
@@ -123,7 +141,7 @@ func (c *Channel) reattach(ctx context.Context) *attachment {
 			return nil
 		case <-time.After(wait):
 		}
-		next, failure := attach(ctx, c.socket, c.hello)
+		next, failure := c.attach(ctx)
 		if c.refusal.Store(failure); failure == nil {
 			c.replace(next)
 			return next
@@ -141,7 +159,7 @@ func (c *Channel) replace(next *attachment) {
 	}
 	next.memory.WriteWish(c.wish)
 	old.close()
-	next.memory.MarkChanges().Add(1)
+	layout.Raise(next.memory.MarkChanges())
 	next.mail.Ring()
 }
 

@@ -162,7 +162,7 @@ func (c *Channel) mark(rank uint32, change func(uint64) uint64) commands.Result 
 	result := c.write(func(a *attachment) {
 		if known = int(rank) < a.memory.Ranks(); known {
 			a.memory.Mark(rank).Store(change(a.memory.Mark(rank).Load()))
-			a.memory.MarkChanges().Add(1)
+			layout.Raise(a.memory.MarkChanges())
 		}
 	})
 	if !known {

@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"os"
 	"os/exec"
@@ -20,7 +21,11 @@ import (
 )
 
 // patience is far beyond what any test needs. It only turns a hang into a failure.
-const patience = time.Minute
+var patience = time.Minute
+
+var trafficInterval = time.Millisecond
+
+var emulated = flag.String("emulated", "", "a nicd to test, in a guest that has no compiler and can bear only a tenth of the traffic")
 
 const quickFailback = "[failback]\nhold_down = \"200ms\"\n"
 
@@ -37,6 +42,11 @@ func TestMain(m *testing.M) {
 func runTests(m *testing.M) error {
 	if err := host.CheckPrivilege(); err != nil {
 		return err
+	}
+	if flag.Parse(); *emulated != "" {
+		racing, static, trafficInterval, patience = *emulated, *emulated, 10*time.Millisecond, 3*patience
+		m.Run()
+		return nil
 	}
 	for race, binary := range map[bool]*string{true: &racing, false: &static} {
 		dir, err := os.MkdirTemp("", "nicd-test-")

@@ -15,7 +15,7 @@ type traffic struct {
 
 func (c *cluster) startTraffic(from, to *lab.Port) *traffic {
 	c.t.Helper()
-	return c.startTrafficEvery(time.Millisecond, from, to)
+	return c.startTrafficEvery(trafficInterval, from, to)
 }
 
 func (c *cluster) startTrafficEvery(interval time.Duration, from, to *lab.Port) *traffic {

@@ -15,9 +15,10 @@ import (
 )
 
 func doctorCommand(runDir *string) *cobra.Command {
-	var path, node string
+	var path, node, sysfs string
 	command := &cobra.Command{Use: "doctor", Short: "Find what on this machine would defeat a failover, and print the fix", Args: cobra.NoArgs}
 	configFlag(command, &path)
+	sysfsFlag(command, &sysfs)
 	out := newReporter(command)
 	command.Flags().StringVar(&node, "node", "", "this node's name (default: found by its addresses)")
 	plan := command.Flags().Bool("plan", false, "list every kernel change that nicd would make, and every firewall opening that it needs")
@@ -34,7 +35,7 @@ func doctorCommand(runDir *string) *cobra.Command {
 		if status, err := control.NewClient(*runDir).Status(command.Context()); err == nil && status.Node == view.Self.Name {
 			running = &status
 		}
-		exam, err := doctor.New(c, view, running)
+		exam, err := doctor.New(c, view, running, sysfs)
 		if err != nil {
 			return err
 		}

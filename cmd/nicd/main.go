@@ -93,6 +93,10 @@ func configFlag(command *cobra.Command, path *string) {
 	command.Flags().StringVar(path, "config", config.DefaultPath, "configuration file")
 }
 
+func sysfsFlag(command *cobra.Command, path *string) {
+	command.Flags().StringVar(path, "sysfs", "/sys", "where to look for RDMA devices")
+}
+
 func stateDirFlag(command *cobra.Command, path *string) {
 	command.Flags().StringVar(path, "state-dir", "/var/lib/nicd", "directory of the daemon's records")
 }

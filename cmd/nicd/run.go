@@ -36,6 +36,7 @@ func runCommand(runDir *string) *cobra.Command {
 	}
 	configFlag(command, &options.ConfigPath)
 	stateDirFlag(command, &options.StateDir)
+	sysfsFlag(command, &options.Sysfs)
 	command.Flags().StringVar(&options.Node, "node", "", "this node's name (default: found by its addresses)")
 	command.Flags().BoolVar(&options.Observe, "observe", false, "report what nicd would do, and move nothing")
 	return command

@@ -1,11 +1,11 @@
 /*
  * Attaches a runtime to nicd over shared memory. docs/runtimes.md is the guide.
- * Compile nicd_hdc.c, as C11 or as C++, with your program, and link with -pthread.
+ * Compile nicd_hdc.c, which includes parts/, as C11 or as C++, with your program, and link with -pthread.
  *
  * Threads. Any call may come from any thread, with three limits: one thread at a time calls
  * nicd_wait_table; one at a time gives commands and polls for statuses; and nothing runs beside
  * or after nicd_detach. The library has one thread for each channel, with all signals blocked.
- * It sleeps until the daemon goes, and then attaches again.
+ * It sleeps until the daemon goes, and then attaches again. On a file it polls, each millisecond.
  *
  * Fork. A channel belongs to the process that attached. A child may only call nicd_detach, which
  * leaves the parent attached. Until it does, or execs, or exits, nicd cannot see the parent die.
@@ -87,6 +87,16 @@ struct nicd_link {
 	struct nicd_path standby; /* what a failover would take, or all zeros */
 };
 
+enum nicd_rdma_state { NICD_NO_RDMA, NICD_RDMA_READY, NICD_RDMA_NO_GID, NICD_RDMA_DOWN };
+
+struct nicd_rdma_port {
+	struct nicd_address address;
+	char device[64];
+	uint32_t state, port;
+	uint32_t gid_index, spare; /* valid while it is ready; it can change whenever the port comes back */
+	uint64_t errors;           /* how much its error counters have grown since the daemon started */
+};
+
 struct nicd_choice {
 	uint32_t rank;
 	bool backup;
@@ -136,6 +146,12 @@ struct nicd_options {
 	uint32_t ranks;
 	/* Asks for a say in the switches that nicd leads. The runtime must then answer every ballot. */
 	bool votes;
+	/*
+	 * A file that is shared with the daemon, such as a PCI BAR, takes the place of the run directory's socket.
+	 * NULL is $NICD_HDC_FILE, if that is set. A size of 0 reaches to the end of the file.
+	 */
+	const char *file;
+	uint64_t offset, size;
 };
 
 struct nicd_channel;
@@ -148,8 +164,11 @@ uint32_t nicd_ranks(struct nicd_channel *channel);
 /* Reads the link to a rank, with no system call, lock or allocation. NICD_STALE fills it in too. */
 enum nicd_result nicd_link(struct nicd_channel *channel, uint32_t rank, struct nicd_link *link);
 
+/* Reads the RDMA side of the local port with an address, such as a path's. NICD_STALE fills it in too. */
+enum nicd_result nicd_rdma_port(struct nicd_channel *channel, const struct nicd_address *local, struct nicd_rdma_port *port);
+
 /*
- * Returns NICD_SUCCESS once the links, the pending switch or the grant have changed since *seen was set, or
+ * Returns NICD_SUCCESS once the links, the RDMA ports, the pending switch or the grant have changed since *seen was set, or
  * the daemon has gone or returned, and sets *seen. Start it at 0. With no change it returns
  * NICD_TIMEOUT, or NICD_AGAIN for a timeout of 0.
  */

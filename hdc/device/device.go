@@ -4,13 +4,9 @@
 package device
 
 import (
-	"errors"
-	"net"
+	"context"
 	"net/netip"
-	"os"
 	"unsafe"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/nicd/nicd/commands"
 	"github.com/nicd/nicd/hdc"
@@ -25,78 +21,29 @@ type Hello struct {
 	Addresses []netip.Addr
 }
 
-// ReadHello reads a new connection's hello.
-func ReadHello(conn *net.UnixConn) (Hello, *commands.Failure) {
-	hello, failure := layout.ReadHello(conn)
-	return Hello(hello), failure
-}
-
-// Refuse tells a runtime why it gets no channel.
-func Refuse(conn *net.UnixConn, why *commands.Failure) {
-	_, _ = conn.Write(layout.Welcome(*why)) // the caller hangs up next, whatever came of it
+// A Guest is a runtime that has come to attach, by a socket or through a file.
+// It is greeted, and then either refused, or given a channel and admitted.
+type Guest interface {
+	Hello() (Hello, *commands.Failure)
+	Refuse(why *commands.Failure)
+	// NewChannel makes the channel for a group of some size. The guest cannot see it yet.
+	NewChannel(ranks int) (*Channel, error)
+	// Admit hands that over, and returns once the runtime has gone or ctx has ended.
+	Admit(ctx context.Context)
 }
 
 // A Channel is one runtime's memory and doorbells. One goroutine may receive while another writes.
 type Channel struct {
-	mapped      []byte
 	memory      *layout.Memory
 	mail, table layout.Bell
-	// theirs are the descriptors to hand over.
-	theirs []int
+	free        func()
 
 	posted uint64
 	inbox  inbox
 }
 
-// New returns a channel for a group of some size, which has not been handed over yet.
-func New(ranks int) (*Channel, error) {
-	c := &Channel{inbox: inbox{marks: make([]uint64, ranks)}}
-	if err := errors.Join(c.makeMemory(ranks), c.makeBell(&c.mail), c.makeBell(&c.table)); err != nil {
-		c.Close()
-		return nil, err
-	}
-	c.memory = layout.Format(c.mapped, ranks)
-	return c, nil
-}
-
-// makeMemory seals the size, so that the runtime cannot pull the pages from under the daemon.
-func (c *Channel) makeMemory(ranks int) error {
-	fd, err := unix.MemfdCreate("nicd-hdc", unix.MFD_CLOEXEC|unix.MFD_ALLOW_SEALING)
-	if err != nil {
-		return os.NewSyscallError("memfd_create", err)
-	}
-	c.theirs = append(c.theirs, fd)
-	if err := unix.Ftruncate(fd, int64(layout.Size(ranks))); err != nil {
-		return os.NewSyscallError("ftruncate", err)
-	}
-	if _, err := unix.FcntlInt(uintptr(fd), unix.F_ADD_SEALS, unix.F_SEAL_SHRINK|unix.F_SEAL_GROW|unix.F_SEAL_SEAL); err != nil {
-		return os.NewSyscallError("fcntl", err)
-	}
-	c.mapped, err = unix.Mmap(fd, 0, layout.Size(ranks), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
-	return os.NewSyscallError("mmap", err)
-}
-
-func (c *Channel) makeBell(ours *layout.Bell) error {
-	ends, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
-	if err != nil {
-		return os.NewSyscallError("socketpair", err)
-	}
-	*ours, c.theirs = layout.NewBell(ends[0]), append(c.theirs, ends[1])
-	return nil
-}
-
-// HandOver sends the runtime the memory and the doorbells.
-func (c *Channel) HandOver(conn *net.UnixConn) error {
-	defer c.closeTheirs()
-	_, _, err := conn.WriteMsgUnix(layout.Welcome(commands.Failure{}), unix.UnixRights(c.theirs...), nil)
-	return err
-}
-
-func (c *Channel) closeTheirs() {
-	for _, fd := range c.theirs {
-		unix.Close(fd)
-	}
-	c.theirs = nil
+func newChannel(memory *layout.Memory, mail, table layout.Bell, free func()) *Channel {
+	return &Channel{memory: memory, mail: mail, table: table, free: free, inbox: inbox{marks: make([]uint64, memory.Ranks())}}
 }
 
 // HangUp ends Receive, and tells the runtime that the daemon has gone. It may be called at any time.
@@ -108,8 +55,7 @@ func (c *Channel) HangUp() {
 // Close frees the channel, once nothing uses it.
 func (c *Channel) Close() {
 	c.HangUp()
-	c.closeTheirs()
-	_ = unix.Munmap(c.mapped) // fails only if nothing was mapped
+	c.free()
 }
 
 // SetLink writes the link to a rank. Publish tells the runtime.
@@ -126,7 +72,15 @@ func (c *Channel) SetPending(pending hdc.Pending) {
 	c.memory.WritePending(written)
 }
 
-// SetProfiles writes the profiles, before HandOver.
+// SetRDMAPort writes the RDMA side of the node's port at an index. Publish tells the runtime.
+func (c *Channel) SetRDMAPort(index int, address hdc.Address, port hdc.RDMAPort) {
+	name, _ := layout.NameOf(port.Device) // the kernel has the same limit
+	c.memory.WriteRDMAPort(index, layout.RDMAPort{
+		Address: address, Device: name, State: uint32(port.State), Port: uint32(port.Port), GIDIndex: uint32(port.GIDIndex), Errors: port.Errors,
+	})
+}
+
+// SetProfiles writes the profiles, before the guest is admitted.
 func (c *Channel) SetProfiles(profiles []hdc.Profile) {
 	var written []layout.Profile
 	for _, p := range profiles {
@@ -147,7 +101,7 @@ func (c *Channel) SetGrant(serial uint64, grant hdc.Grant) {
 
 // Publish wakes a runtime that waits on its link table.
 func (c *Channel) Publish() {
-	c.memory.TableChanges().Add(1)
+	layout.Raise(c.memory.TableChanges())
 	c.table.Ring()
 }
 

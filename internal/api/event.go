@@ -37,6 +37,10 @@ const (
 	EventHoldsEnded  EventType = "holds-ended"
 	EventDiskError   EventType = "disk-error"
 
+	EventRDMAReady  EventType = "rdma-ready"
+	EventRDMADown   EventType = "rdma-down"
+	EventRDMAErrors EventType = "rdma-errors"
+
 	EventWarned  EventType = "warned"
 	EventEvicted EventType = "evicted"
 	EventGranted EventType = "granted"
@@ -48,6 +52,7 @@ const (
 	EventStalled      EventType = "stalled"
 	EventRepaired     EventType = "repaired"
 	EventKernelError  EventType = "kernel-error"
+	EventChannelError EventType = "channel-error"
 )
 
 // An Event is one entry of the log and one line of GET /v1/events.
@@ -65,6 +70,7 @@ type Event struct {
 	Moves  []Move `json:"moves,omitempty"`
 	// TookMS is the longest time from the first sign of a failure to a link's move.
 	TookMS float64 `json:"took_ms,omitempty"`
+	RDMA   *RDMA   `json:"rdma,omitempty"`
 
 	Missed int     `json:"missed,omitempty"`
 	Status *Status `json:"status,omitempty"`

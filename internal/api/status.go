@@ -92,6 +92,7 @@ type Port struct {
 	Rail    string     `json:"rail"`
 	State   string     `json:"state"`
 	Held    bool       `json:"held"`
+	RDMA    *RDMA      `json:"rdma,omitempty"`
 	Why
 }
 

@@ -42,6 +42,9 @@ func (s Status) Summary() string {
 	if absent > 0 {
 		parts = append(parts, text.Count(absent, "peer")+" absent")
 	}
+	if count := s.unprotectedQueuePairs(); count > 0 {
+		parts = append(parts, text.Count(count, "RDMA queue pair")+" UNPROTECTED")
+	}
 	if s.Observing {
 		parts = append(parts, "ONLY OBSERVING")
 	}

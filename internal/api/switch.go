@@ -107,6 +107,7 @@ const (
 	CodeMismatch   = "mismatch"
 	CodeVetoed     = "vetoed"
 	CodeDisk       = "disk"
+	CodeRDMAInUse  = "rdma-in-use"
 )
 
 // A Hold keeps links off a port. A pause has the same form, with no port.

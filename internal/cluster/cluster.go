@@ -60,3 +60,11 @@ func Identify(nodes []Node, addresses []netip.Addr) (string, error) {
 		return "", fmt.Errorf("this machine has addresses of several nodes (%s)", text.List(names))
 	}
 }
+
+// Addresses returns those of the node's ports.
+func (n Node) Addresses() (addresses []netip.Addr) {
+	for _, port := range n.Ports {
+		addresses = append(addresses, port.Address)
+	}
+	return addresses
+}

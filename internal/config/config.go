@@ -47,6 +47,8 @@ type Config struct {
 
 	Ranking policy.Ranking
 	Share   share.Settings
+
+	Channels []Channel
 }
 
 // An Error is a fault in the configuration, which no retry will cure.
@@ -144,6 +146,7 @@ func (f *file) check(dir string) (*Config, error) {
 		SwitchTimeout: c.duration("switch.timeout", f.Switch.Timeout, 10*time.Second, time.Millisecond, time.Hour),
 		Ranking:       policy.Ranking{ByQueue: f.Backup.RankBy == "queue", Best: c.integer("backup.best", f.Backup.Best, 0, 0, maxPorts)},
 	}
+	config.Channels = c.channels(f.Channels, dir)
 	switch {
 	case f.RankTable == "":
 		config.Nodes, config.Ranks = c.nodes(f.Nodes)

@@ -45,6 +45,8 @@ type file struct {
 	} `toml:"backup"`
 	Share  fileShare   `toml:"share"`
 	Queues []fileQueue `toml:"queue"`
+
+	Channels []fileChannel `toml:"channel"`
 }
 
 type fileNode struct {

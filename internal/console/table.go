@@ -7,6 +7,9 @@ import (
 
 	"github.com/nicd/nicd/commands"
 	"github.com/nicd/nicd/hdc"
+	"github.com/nicd/nicd/internal/api"
+	"github.com/nicd/nicd/internal/text"
+	"github.com/nicd/nicd/linkstate"
 )
 
 type row struct {
@@ -18,6 +21,8 @@ type row struct {
 	Current    [2]netip.Addr `json:"current"`
 	Standby    [2]netip.Addr `json:"standby"`
 	Stale      bool          `json:"stale"`
+	// RDMA is that of the current path's local port.
+	RDMA *api.RDMA `json:"rdma,omitempty"`
 }
 
 func (c *Console) printLinks() error {
@@ -26,10 +31,14 @@ func (c *Console) printLinks() error {
 		if link.Port == hdc.NoPort {
 			continue
 		}
-		r := row{rank, link.Port.String(), link.State.String(), link.Cause.String(), link.Generation, ends(link.Current), ends(link.Standby), result == commands.Stale}
+		r := row{rank, link.Port.String(), link.State.String(), link.Cause.String(), link.Generation, ends(link.Current), ends(link.Standby), result == commands.Stale, nil}
 		words := fmt.Sprintf("link %d: %s on %s, generation %d, %s to %s", rank, r.State, r.Port, r.Generation, r.Current[0], r.Current[1])
 		if r.Standby[0].IsValid() {
 			words += fmt.Sprintf(", standby %s to %s", r.Standby[0], r.Standby[1])
+		}
+		port, _ := c.Channel.RDMAPort(link.Current.Local)
+		if r.RDMA = api.RDMAOf(linkstate.RDMA{State: port.State, Device: port.Device, Port: port.Port, GIDIndex: port.GIDIndex}); r.RDMA != nil {
+			words += "; " + text.Printable(r.RDMA.Name()) + " " + r.RDMA.Condition()
 		}
 		if link.Cause != hdc.NoCause {
 			words += " (" + r.Cause + ")"

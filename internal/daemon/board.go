@@ -5,13 +5,17 @@ import (
 	"math/rand/v2"
 	"time"
 
+	"github.com/nicd/nicd/hdc"
 	"github.com/nicd/nicd/internal/agreement"
+	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/cluster"
 	"github.com/nicd/nicd/internal/localsock"
 	"github.com/nicd/nicd/internal/mesh"
 	"github.com/nicd/nicd/internal/runtimes"
 	"github.com/nicd/nicd/internal/store"
 	"github.com/nicd/nicd/internal/switchboard"
+	"github.com/nicd/nicd/linkstate"
+	"github.com/nicd/nicd/linkstate/rdmawatch"
 )
 
 // switching is the part of an instance that serves planned switches and runtimes.
@@ -20,7 +24,9 @@ type switching struct {
 	boardSettings switchboard.Settings
 	mesh          *mesh.Mesh
 	// saves has room for the one that the board may ask for at a time.
-	saves chan *switchboard.Records
+	saves    chan *switchboard.Records
+	rdma     *rdmawatch.Watcher
+	censuses chan []linkstate.RDMA
 }
 
 func (in *instance) openBoard(stored switchboard.Records) {
@@ -29,6 +35,10 @@ func (in *instance) openBoard(stored switchboard.Records) {
 		DefaultGroup: cluster.NewGroup(cluster.DefaultGroup, in.config.Ranks), Timeout: in.config.SwitchTimeout, Salt: rand.Uint32(), Observe: in.Observe, Share: in.sharing(),
 	}
 	in.board = switchboard.New(time.Now(), in.view, in.engine, in.boardSettings, stored)
+	var rdmaPorts []linkstate.RDMA
+	in.rdma, rdmaPorts = rdmawatch.Open(in.Sysfs, in.view.Self.Addresses(), in.ports)
+	in.censuses = make(chan []linkstate.RDMA, 1)
+	in.board.SetRDMA(rdmaPorts)
 }
 
 func (in *instance) rights() localsock.Rights {
@@ -42,6 +52,8 @@ func (in *instance) onBoard(work func(*switchboard.Board)) {
 
 func (in *instance) startSwitching(ctx context.Context) {
 	in.tasks.Go(func() error { return in.keepRecords(ctx) })
+	in.tasks.Go(func() error { return in.watchRDMA(ctx) })
+	in.tasks.Go(func() error { return in.takeCensuses(ctx) })
 	in.tasks.Go(func() error {
 		return in.mesh.Run(ctx, mesh.Handlers{
 			Received: func(node string, message agreement.Message) {
@@ -54,6 +66,14 @@ func (in *instance) startSwitching(ctx context.Context) {
 	})
 	server := &runtimes.Server{View: in.view, DefaultGroup: in.boardSettings.DefaultGroup, Rights: in.rights(), Profiles: in.config.Share.Profiles, Do: in.onBoard}
 	in.tasks.Go(func() error { return server.Serve(ctx, in.hdcSocket) })
+	for _, file := range in.config.Channels {
+		in.tasks.Go(func() error {
+			server.ServeFile(ctx, hdc.File(file), func(err error) {
+				in.announcef(api.EventChannelError, "cannot serve the channel in %s, and will keep trying: %v", file.Path, err)
+			})
+			return nil
+		})
+	}
 }
 
 func (in *instance) keepRecords(ctx context.Context) error {
@@ -77,6 +97,9 @@ func (in *instance) runBoard() bool {
 	}
 	if work.Save != nil {
 		in.saves <- work.Save
+	}
+	if work.Census != nil {
+		in.orderCensus(work.Census)
 	}
 	in.announce(work.Events...)
 	return worked

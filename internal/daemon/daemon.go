@@ -29,6 +29,8 @@ type Options struct {
 	// Node is empty if the daemon is to find itself by its addresses.
 	Node             string
 	RunDir, StateDir string
+	// Sysfs is where to look for RDMA devices.
+	Sysfs string
 	// Observe has the daemon say what it would do, and do nothing.
 	Observe bool
 	Log     *logrus.Logger

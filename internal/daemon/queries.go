@@ -38,6 +38,7 @@ func (d *daemon) snapshot(ctx context.Context) (api.Status, error) {
 // Status asks the drivers only here, outside any turn, since one that is resetting answers late.
 func (d *daemon) Status(ctx context.Context) (api.Status, error) {
 	status, err := d.snapshot(ctx)
+	d.addRDMAUsers(ctx, status.Ports)
 	for i, port := range status.Ports {
 		if port.Code != linkstate.PortNoCarrier.String() {
 			continue

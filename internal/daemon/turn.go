@@ -101,6 +101,7 @@ func (in *instance) handlePorts(ports []linkstate.Port) {
 	in.bind(ports)
 	in.engine.SetPorts(time.Now(), ports)
 	in.steerer.SetPorts(ports)
+	in.rdma.SetPorts(ports)
 }
 
 func (in *instance) handleAlarm(alarm bpf.Alarm) {

@@ -40,11 +40,12 @@ type Exam struct {
 	ports  []linkstate.Port
 	// status is nil if no daemon answers.
 	status   *api.Status
+	sysfs    string
 	findings []Finding
 }
 
 // New looks the node's ports up.
-func New(c *config.Config, view *cluster.View, status *api.Status) (*Exam, error) {
+func New(c *config.Config, view *cluster.View, status *api.Status, sysfs string) (*Exam, error) {
 	var specs []portwatch.Spec
 	for _, port := range view.Self.Ports {
 		specs = append(specs, portwatch.Spec{Address: port.Address, Device: port.Device})
@@ -54,7 +55,7 @@ func New(c *config.Config, view *cluster.View, status *api.Status) (*Exam, error
 		return nil, err
 	}
 	watcher.Close()
-	return &Exam{config: c, view: view, ports: ports, status: status}, nil
+	return &Exam{config: c, view: view, ports: ports, status: status, sysfs: sysfs}, nil
 }
 
 // Findings returns the worst first. A check that cannot be made is a finding too.
@@ -66,6 +67,7 @@ func (e *Exam) Findings() []Finding {
 	e.checkQdiscs()
 	e.checkManagers("/")
 	e.checkPeers()
+	e.checkRDMA()
 	if err := errors.Join(e.checkRules(), e.checkNeighbours(), e.checkFirewall()); err != nil {
 		e.found(Warning, "access", "run this as root", "some checks could not be made: %v", err)
 	}

@@ -22,6 +22,11 @@ func Event(logger *logrus.Logger, event api.Event) {
 	if len(event.Moves) > 0 {
 		fields["moved"] = len(event.Moves)
 	}
+	if event.RDMA != nil {
+		if fields["rdma"] = event.RDMA.Name(); event.RDMA.GIDIndex != nil {
+			fields["gid_index"] = *event.RDMA.GIDIndex
+		}
+	}
 	if event.TookMS > 0 {
 		fields["took_ms"] = fmt.Sprintf("%.3f", event.TookMS)
 	}
@@ -33,7 +38,7 @@ func level(kind api.EventType) logrus.Level {
 	case api.EventNoPath, api.EventKernelError, api.EventReloadFailed, api.EventSplit, api.EventDiskError:
 		return logrus.ErrorLevel
 	case api.EventFailure, api.EventUnprotected, api.EventKeyMismatch, api.EventStalled, api.EventRepaired, api.EventHoldYielded, api.EventRefused, api.EventInDoubt,
-		api.EventWarned, api.EventEvicted:
+		api.EventChannelError, api.EventRDMADown, api.EventRDMAErrors, api.EventWarned, api.EventEvicted:
 		return logrus.WarnLevel
 	default:
 		return logrus.InfoLevel

@@ -33,7 +33,7 @@ func Status(status api.Status, now time.Time, allLinks bool) string {
 			l.Peer, l.Local.String(), l.Remote.String(), l.Via, cmp.Or(l.Standby, "-"), l.Standing().String(), age(now, l.Since), l.Reason,
 		})
 	}
-	return text.Printable(status.Summary()) + "\n" + table(ports) + table(links) + footer + switches(status, now) + sharing(status, allLinks)
+	return text.Printable(status.Summary()) + "\n" + table(ports) + rdma(status) + table(links) + footer + switches(status, now) + sharing(status, allLinks)
 }
 
 // table gives nothing for a heading without rows.

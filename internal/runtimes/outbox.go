@@ -14,6 +14,7 @@ import (
 	"github.com/nicd/nicd/internal/share"
 	"github.com/nicd/nicd/internal/switchboard"
 	"github.com/nicd/nicd/internal/text"
+	"github.com/nicd/nicd/linkstate"
 )
 
 // An outbox takes the board's news without waiting, and writes it to the channel in its own time.
@@ -32,6 +33,7 @@ type news struct {
 	links    map[int]failover.Report
 	pending  *switchboard.Pending
 	grant    *switchboard.Grant
+	rdma     []linkstate.RDMA
 	statuses []status
 }
 
@@ -62,6 +64,7 @@ func (o *outbox) Link(report failover.Report) {
 
 func (o *outbox) Pending(pending switchboard.Pending) { o.add(func(n *news) { n.pending = &pending }) }
 func (o *outbox) Grant(grant switchboard.Grant)       { o.add(func(n *news) { n.grant = &grant }) }
+func (o *outbox) RDMA(ports []linkstate.RDMA)         { o.add(func(n *news) { n.rdma = ports }) }
 func (o *outbox) Unasked(reply commands.Reply)        { o.post(0, reply) }
 
 func (o *outbox) post(ticket uint64, reply commands.Reply) {
@@ -86,6 +89,10 @@ func (o *outbox) flush() {
 	o.news = news{}
 	o.mu.Unlock()
 
+	for i, r := range taken.rdma {
+		port := hdc.RDMAPort{State: r.State, Device: r.Device, Port: r.Port, GIDIndex: r.GIDIndex, Errors: r.ErrorCount()}
+		o.channel.SetRDMAPort(i, o.view.Self.Ports[i].Address.As16(), port)
+	}
 	for _, report := range taken.links {
 		link := o.row(report)
 		for _, rank := range o.group.RanksAt(o.view.Remote(report.Link).Address) {
@@ -98,7 +105,7 @@ func (o *outbox) flush() {
 	if taken.grant != nil {
 		o.channel.SetGrant(taken.grant.Serial, grantOf(*taken.grant))
 	}
-	if taken.links != nil || taken.pending != nil || taken.grant != nil {
+	if taken.links != nil || taken.pending != nil || taken.grant != nil || taken.rdma != nil {
 		o.channel.Publish()
 	}
 	for _, s := range taken.statuses {

@@ -11,7 +11,6 @@ import (
 	"github.com/nicd/nicd/hdc/device"
 	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/cluster"
-	"github.com/nicd/nicd/internal/localsock"
 	"github.com/nicd/nicd/internal/switchboard"
 	"github.com/nicd/nicd/internal/wire"
 )
@@ -23,7 +22,7 @@ const maxRate = 1e14
 type runtime struct {
 	*Server
 	api.Runtime
-	conn    *localsock.Conn
+	guest   guest
 	group   *cluster.Group
 	channel *device.Channel
 	outbox  *outbox
@@ -32,10 +31,10 @@ type runtime struct {
 	active map[netip.Addr]int
 }
 
-func newRuntime(s *Server, conn *localsock.Conn, hello device.Hello, group *cluster.Group, channel *device.Channel) *runtime {
+func newRuntime(s *Server, g guest, hello device.Hello, group *cluster.Group, channel *device.Channel) *runtime {
 	return &runtime{
-		Server: s, conn: conn, group: group, channel: channel, outbox: newOutbox(s.View, group, hello.Rank, channel), active: map[netip.Addr]int{},
-		Runtime: api.Runtime{Group: group.Name, Rank: hello.Rank, PID: conn.Caller.PID, UID: conn.Caller.UID, Votes: hello.Votes},
+		Server: s, guest: g, group: group, channel: channel, outbox: newOutbox(s.View, group, hello.Rank, channel), active: map[netip.Addr]int{},
+		Runtime: api.Runtime{Group: group.Name, Rank: hello.Rank, PID: g.caller.PID, UID: g.caller.UID, Votes: hello.Votes},
 	}
 }
 
@@ -57,22 +56,16 @@ func (r *runtime) run(ctx context.Context) *commands.Failure {
 	defer r.leave(ctx)
 
 	r.outbox.flush() // so that the table is whole from the first read
-	if r.channel.HandOver(r.conn.UnixConn) != nil {
-		return nil
-	}
 	ctx, detach := context.WithCancel(ctx)
+	defer detach()
 	var tasks sync.WaitGroup
-	tasks.Go(func() { r.outbox.run(ctx) })
-	tasks.Go(func() {
-		defer detach()
-		r.receive(ctx)
-	})
-	tasks.Go(func() {
-		defer detach()
-		_, _ = r.conn.Read(make([]byte, 1)) // a runtime has no more to say here, so anything ends it
-	})
+	for _, task := range []func(context.Context){r.outbox.run, r.receive, r.guest.Admit} {
+		tasks.Go(func() {
+			defer detach()
+			_ = surviveFault(func() { task(ctx) }) // closing the channel meets the same fault, and reports it
+		})
+	}
 	<-ctx.Done()
-	r.conn.Close()
 	r.channel.HangUp()
 	tasks.Wait()
 	return nil
@@ -94,7 +87,7 @@ func (r *runtime) receive(ctx context.Context) {
 		}
 		r.deliver(mail)
 		rings := 1 + mail.Cost/choicesPerRing
-		if limiter.WaitN(ctx, rings) != nil || r.conn.Limiter.WaitN(ctx, rings) != nil {
+		if limiter.WaitN(ctx, rings) != nil || r.guest.limiter.WaitN(ctx, rings) != nil {
 			return
 		}
 	}

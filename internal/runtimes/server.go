@@ -1,4 +1,4 @@
-// Package runtimes serves hdc.sock. Each runtime has goroutines of its own, which alone touch
+// Package runtimes serves hdc.sock and the channels in files. Each runtime has goroutines of its own, which alone touch
 // its memory and do the work that grows with its group, so that none can delay another, or a failover.
 package runtimes
 
@@ -6,6 +6,8 @@ import (
 	"context"
 	"sync"
 	"time"
+
+	"golang.org/x/time/rate"
 
 	"github.com/nicd/nicd/commands"
 	"github.com/nicd/nicd/hdc"
@@ -27,7 +29,6 @@ const (
 	// Taking in this many choices counts as one more ring.
 	choicesPerRing = 256
 
-	helloWithin      = 5 * time.Second
 	acceptAgainAfter = 100 * time.Millisecond
 )
 
@@ -51,7 +52,6 @@ type Server struct {
 
 // Serve attaches runtimes until ctx ends, and then hangs up on them. It leaves the listener open for the next server.
 func (s *Server) Serve(ctx context.Context, listener *localsock.Listener) error {
-	s.ranks = map[uint32]int{}
 	if err := listener.SetDeadline(time.Time{}); err != nil {
 		return err
 	}
@@ -81,38 +81,43 @@ func pause(ctx context.Context, d time.Duration) {
 func (s *Server) serve(ctx context.Context, conn *localsock.Conn) {
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
-	if failure := s.attach(ctx, conn); failure != nil {
-		device.Refuse(conn.UnixConn, failure)
+	const ringsPerAttach = 20
+	if conn.Limiter.WaitN(ctx, ringsPerAttach) != nil {
+		return
+	}
+	g := guest{device.OverSocket(conn.UnixConn), conn.Caller, conn.Limiter}
+	if err := s.Rights.CheckAttach(conn.Caller); err != nil {
+		g.Refuse(commands.Failf(commands.Denied, "%v", err))
+	} else if failure := s.attach(ctx, g); failure != nil {
+		g.Refuse(failure)
 	}
 }
 
+// A guest is a runtime at the door, with the user whom it counts against.
+type guest struct {
+	device.Guest
+	caller  localsock.Caller
+	limiter *rate.Limiter
+}
+
 // attach returns when the runtime has gone, or at once with the reason that it gets no channel.
-func (s *Server) attach(ctx context.Context, conn *localsock.Conn) *commands.Failure {
-	const ringsPerAttach = 20
-	if conn.Limiter.WaitN(ctx, ringsPerAttach) != nil {
-		return nil
-	}
-	if err := s.Rights.CheckAttach(conn.Caller); err != nil {
-		return commands.Failf(commands.Denied, "%v", err)
-	}
-	_ = conn.SetDeadline(time.Now().Add(helloWithin))
-	hello, failure := device.ReadHello(conn.UnixConn)
+func (s *Server) attach(ctx context.Context, g guest) *commands.Failure {
+	hello, failure := g.Hello()
 	if failure != nil {
 		return failure
 	}
-	_ = conn.SetDeadline(time.Time{})
-	if conn.Limiter.WaitN(ctx, len(hello.Addresses)/32) != nil {
+	if g.limiter.WaitN(ctx, len(hello.Addresses)/32) != nil {
 		return nil
 	}
-	group, failure := s.groupOf(conn.Caller, hello)
+	group, failure := s.groupOf(g.caller, hello)
 	if failure != nil {
 		return failure
 	}
-	defer s.charge(conn.Caller.UID, -group.Size())
-	if s.charge(conn.Caller.UID, group.Size()) > ranksPerUser {
+	defer s.charge(g.caller.UID, -group.Size())
+	if s.charge(g.caller.UID, group.Size()) > ranksPerUser {
 		return commands.Failf(commands.Again, "one user's channels may have %d ranks in all", ranksPerUser)
 	}
-	channel, err := device.New(group.Size())
+	channel, err := g.NewChannel(group.Size())
 	if err != nil {
 		return commands.Failf(commands.Internal, "%v", err)
 	}
@@ -122,12 +127,15 @@ func (s *Server) attach(ctx context.Context, conn *localsock.Conn) *commands.Fai
 		profiles = append(profiles, hdc.Profile{Name: p.Name, Amount: amountOf(p.Amount)})
 	}
 	channel.SetProfiles(profiles)
-	return newRuntime(s, conn, hello, group, channel).run(ctx)
+	return newRuntime(s, g, hello, group, channel).run(ctx)
 }
 
 func (s *Server) charge(uid uint32, ranks int) (total int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if s.ranks == nil {
+		s.ranks = map[uint32]int{}
+	}
 	s.ranks[uid] += ranks
 	return s.ranks[uid]
 }

@@ -40,8 +40,5 @@ func (sh *stake) closeBallot() *api.Refusal {
 	for _, s := range silent {
 		s.showPending()
 	}
-	if refusal != nil && sh.proposal.Call == nil && !sh.proposal.Force {
-		return api.Refusef(refusal.Code, "%s; --force goes on regardless", refusal.Message)
-	}
-	return refusal
+	return sh.overridable(refusal)
 }

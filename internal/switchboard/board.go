@@ -18,6 +18,7 @@ import (
 	"github.com/nicd/nicd/internal/schedule"
 	"github.com/nicd/nicd/internal/share"
 	"github.com/nicd/nicd/internal/text"
+	"github.com/nicd/nicd/linkstate"
 )
 
 // Settings are what a board needs besides the cluster and its engine.
@@ -37,6 +38,8 @@ type Work struct {
 	Events  []api.Event
 	// Save is to be written to disk. No other comes until Saved has been called.
 	Save *Records
+	// Census has the ports whose users are to be counted, for SetCensus.
+	Census []linkstate.RDMA
 }
 
 // A Letter is a message for another node.
@@ -64,6 +67,7 @@ type Board struct {
 	sessions    []*Session
 	ballots     uint64
 	sharing
+	rdma
 }
 
 // New returns a board that carries on from the stored records. The engine has their holds before its first step.
@@ -108,6 +112,9 @@ func (b *Board) Take() Work {
 func (b *Board) Describe(status *api.Status) {
 	status.Switches, status.Runtimes = b.Agreement.Switches(), []api.Runtime{}
 	b.describeSharing(status)
+	for i, port := range b.rdmaPorts {
+		status.Ports[i].RDMA = api.RDMAOf(port)
+	}
 	for _, s := range b.sessions {
 		if s.Channel != nil {
 			status.Runtimes = append(status.Runtimes, s.Runtime)

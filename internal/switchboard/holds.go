@@ -32,7 +32,7 @@ func (b *Board) standing(further ...hold.Intent) []failover.Hold {
 	for _, intent := range further {
 		book = book.With(intent)
 	}
-	var holds []failover.Hold
+	holds := b.lapses()
 	for _, h := range book.Holds {
 		words := "by " + h.Owner
 		if h.Reason != "" {

@@ -11,6 +11,7 @@ import (
 	"github.com/nicd/nicd/internal/failover"
 	"github.com/nicd/nicd/internal/hold"
 	"github.com/nicd/nicd/internal/share"
+	"github.com/nicd/nicd/linkstate"
 )
 
 // A Channel carries news to a runtime. None of its methods may block.
@@ -19,6 +20,8 @@ type Channel interface {
 	Link(failover.Report)
 	Pending(Pending)
 	Grant(Grant)
+	// RDMA gives that side of each of the node's ports.
+	RDMA([]linkstate.RDMA)
 	// Unasked gives a status that answers no command.
 	Unasked(commands.Reply)
 }
@@ -65,6 +68,8 @@ func (b *Board) Open(runtime api.Runtime, joined *cluster.Group, channel Channel
 		for link := range b.view.Pairs {
 			s.showLink(b.engine.Report(link))
 		}
+		channel.RDMA(b.rdmaPorts)
+		b.reviewLapses()
 	}
 	return s, nil
 }
@@ -177,6 +182,7 @@ func (s *Session) Close() {
 	}
 	s.group.sessions--
 	b.endIfEmpty(s.group)
+	b.reviewLapses()
 }
 
 func (s *Session) String() string {

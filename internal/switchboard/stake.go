@@ -59,10 +59,14 @@ func (sh *stake) Check(deadline time.Time, answer func(agreement.Answer)) {
 	b, intent := sh.board, sh.proposal.Intent
 	sh.checked = b.queue.Now()
 	rehearsal := b.rehearse(intent, sh.checked)
-	b.queue.When(func() bool { return sh.over || rehearsal.Finished() }, deadline, func() {
+	atStake, counted := b.rdmaAtStake(intent), func() bool { return true }
+	if atStake != nil {
+		counted = b.wantCensus(sh.checked)
+	}
+	b.queue.When(func() bool { return sh.over || rehearsal.Finished() && counted() }, deadline, func() {
 		legs, refusal := rehearsal.End()
 		sh.foreseen = rehearsal.Reserved()
-		verdict := sh.weigh(sh.desertion(), refusal)
+		verdict := sh.weigh(sh.desertion(), refusal, sh.overridable(b.strandedUsers(atStake, sh.checked)))
 		verdict.Holds, verdict.Changes = b.stillHeld(intent), !b.kept(intent).Equal(b.records.Book)
 		for _, leg := range legs {
 			if leg.From != leg.To {
@@ -77,6 +81,16 @@ func (b *Board) ends(pair int) [2]string {
 	local, _ := b.view.Place(b.view.Local(pair).Address)
 	remote, _ := b.view.Place(b.view.Remote(pair).Address)
 	return [2]string{local.String(), remote.String()}
+}
+
+// overridable tells an operator who has not used it of the way past an objection.
+func (sh *stake) overridable(objection *api.Refusal) *api.Refusal {
+	if objection == nil || sh.proposal.Call != nil || sh.proposal.Force {
+		return objection
+	}
+	told := *objection
+	told.Message += "; --force goes on regardless"
+	return &told
 }
 
 // weigh turns objections into an answer.

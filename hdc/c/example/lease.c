@@ -10,7 +10,7 @@
 int main(int argc, char **argv)
 {
 	static const char *const states[] = { "none", "granted", "warned", "waiting", "evicted", "refused" };
-	struct nicd_options options = { NULL, 0, NULL, NULL, 0, false };
+	static struct nicd_options options;
 	struct nicd_grant grant, last;
 	struct nicd_address ports[8];
 	struct nicd_channel *channel;

@@ -96,7 +96,7 @@ static void follow(struct nicd_channel *channel)
 
 int main(int argc, char **argv)
 {
-	struct nicd_options options = { NULL, 0, NULL, NULL, 0, true };
+	static struct nicd_options options;
 	struct nicd_channel *channel;
 	struct nicd_reply why;
 
@@ -104,6 +104,7 @@ int main(int argc, char **argv)
 		fprintf(stderr, "usage: tour RANK\n");
 		return 2;
 	}
+	options.votes = true;
 	setvbuf(stdout, NULL, _IOLBF, 0);
 	expect("attach", nicd_attach(&options, &channel, &why), NICD_SUCCESS, &why);
 	switch_together(channel, true);

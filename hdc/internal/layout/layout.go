@@ -43,7 +43,7 @@ type Memory struct {
 	words []atomic.Uint64
 	ranks int
 
-	command, pending, marks, links, wish, grant, profiles int // where each section begins
+	command, pending, marks, links, wish, grant, profiles, rdma int // where each section begins
 }
 
 func plan(ranks int) (m Memory, words int) {
@@ -55,7 +55,8 @@ func plan(ranks int) (m Memory, words int) {
 	m.wish = m.links + ranks*linkCellWords
 	m.grant = m.wish + cellWords(wishWords)
 	m.profiles = m.grant + cellWords(grantWords)
-	return m, m.profiles + maxProfiles*profileWords
+	m.rdma = m.profiles + maxProfiles*profileWords
+	return m, m.rdma + MaxPorts*cellWords(rdmaPortWords)
 }
 
 // Size is how many bytes a channel for some number of ranks takes.
@@ -96,6 +97,14 @@ func Open(bytes []byte) (*Memory, error) {
 	return &m, nil
 }
 
+// CopyTo fills bytes from the start of the memory, a word at a time.
+func (m *Memory) CopyTo(bytes []byte) {
+	copies := asWords(bytes)
+	for i := range copies {
+		copies[i].Store(m.words[i].Load())
+	}
+}
+
 // Ranks is the size of the group.
 func (m *Memory) Ranks() int { return m.ranks }
 
@@ -116,6 +125,17 @@ func (m *Memory) ReadLink(rank uint32, to *[LinkWords]uint64) {
 			return
 		}
 	}
+}
+
+// Raise adds one to a word. It has one writer, so it needs no atomic addition, which a bus may lack.
+func Raise(word *atomic.Uint64) { word.Store(word.Load() + 1) }
+
+// Posted counts the statuses.
+func (m *Memory) Posted() uint64 { return m.words[wordPosted].Load() }
+
+// HostWrites changes whenever the host has written anything, for a device that has no doorbell.
+func (m *Memory) HostWrites() [4]uint64 {
+	return [4]uint64{m.Ticket(), m.Vote().Load(), m.MarkChanges().Load(), m.cell(m.wish, wishWords).Sequence()}
 }
 
 // TableChanges grows after the links or the pending switch have changed.

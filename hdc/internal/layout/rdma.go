@@ -1,0 +1,34 @@
+package layout
+
+const (
+	// MaxPorts is how many ports a node may have.
+	MaxPorts      = 32
+	rdmaPortWords = 13
+)
+
+// An RDMAPort is the RDMA side of one of the node's ports.
+type RDMAPort struct {
+	Address                  [16]byte
+	Device                   Name
+	State, Port, GIDIndex, _ uint32
+	Errors                   uint64
+}
+
+func (m *Memory) rdmaCell(index int) Cell {
+	return m.cell(m.rdma+index*cellWords(rdmaPortWords), rdmaPortWords)
+}
+
+// WriteRDMAPort replaces the port at an index below MaxPorts.
+func (m *Memory) WriteRDMAPort(index int, port RDMAPort) { m.rdmaCell(index).Write(wordsOf(&port)) }
+
+// ReadRDMAPort returns the zero port if none has the address.
+func (m *Memory) ReadRDMAPort(address [16]byte) RDMAPort {
+	for index := 0; index < MaxPorts; {
+		if port, whole := read[RDMAPort](m.rdmaCell(index)); whole && port.Address == address {
+			return port
+		} else if whole {
+			index++
+		}
+	}
+	return RDMAPort{}
+}

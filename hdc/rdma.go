@@ -1,0 +1,23 @@
+package hdc
+
+import (
+	"github.com/nicd/nicd/commands"
+	"github.com/nicd/nicd/linkstate"
+)
+
+// An RDMAPort is what a runtime needs to open a queue pair on one of this node's ports.
+type RDMAPort struct {
+	State  linkstate.RDMAState
+	Device string
+	// GIDIndex is valid while the state is ready. It can change whenever the port comes back.
+	Port, GIDIndex int
+	// Errors is how much the port's error counters have grown since the daemon started.
+	Errors uint64
+}
+
+// RDMAPort reads the RDMA side of the local port with an address, such as a Path's. Changed tells when it changes.
+func (c *Channel) RDMAPort(local Address) (RDMAPort, commands.Result) {
+	a := c.current.Load()
+	read := a.memory.ReadRDMAPort(local)
+	return RDMAPort{linkstate.RDMAState(read.State), read.Device.String(), int(read.Port), int(read.GIDIndex), read.Errors}, a.freshness()
+}

@@ -1,0 +1,69 @@
+package hdc
+
+import (
+	"context"
+	"errors"
+	"net"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/nicd/nicd/commands"
+	"github.com/nicd/nicd/hdc/internal/layout"
+)
+
+func attachSocket(ctx context.Context, socket string, hello []byte) (*attachment, *commands.Failure) {
+	dialled, err := new(net.Dialer).DialContext(ctx, "unix", socket)
+	if errors.Is(err, unix.EACCES) {
+		return nil, commands.Failf(commands.Denied, "%v", err)
+	} else if err != nil {
+		return nil, commands.Failf(commands.NoDaemon, "cannot reach the daemon (is nicd running?): %v", err)
+	}
+	conn := dialled.(*net.UnixConn)
+	defer context.AfterFunc(ctx, func() { _ = conn.SetDeadline(time.Now()) })()
+
+	fds, failure := greet(conn, hello)
+	if failure != nil {
+		if conn.Close(); ctx.Err() != nil {
+			return nil, commands.Failf(commands.Timeout, "the daemon does not answer")
+		}
+		return nil, failure
+	}
+	defer unix.Close(fds[0])
+	a := &attachment{conn: conn, mail: layout.NewBell(fds[1]), table: layout.NewBell(fds[2])}
+	var stat unix.Stat_t
+	if err = unix.Fstat(fds[0], &stat); err == nil {
+		err = a.mapMemory(fds[0], 0, int(stat.Size))
+	}
+	if err != nil {
+		a.close()
+		return nil, commands.Failf(commands.Internal, "%v", err)
+	}
+	return a, nil
+}
+
+// greet returns the memory, the mail bell and the table bell.
+func greet(conn *net.UnixConn, hello []byte) (fds []int, _ *commands.Failure) {
+	const handedOver = 3
+	_, _ = conn.Write(hello) // a daemon that refuses may not read it all, and its answer says why
+	var welcome [layout.WelcomeSize]byte
+	control := make([]byte, unix.CmsgSpace(4*handedOver))
+	size, controlSize, _, _, err := conn.ReadMsgUnix(welcome[:], control)
+	if err != nil || size != len(welcome) {
+		return nil, commands.Failf(commands.NoDaemon, "the daemon hung up: it is stopping, or this user has too many channels")
+	}
+	if messages, _ := unix.ParseSocketControlMessage(control[:controlSize]); len(messages) == 1 {
+		fds, _ = unix.ParseUnixRights(&messages[0])
+	}
+	answer := layout.ParseWelcome(welcome)
+	if answer.Result == commands.Success && len(fds) == handedOver {
+		return fds, nil
+	}
+	for _, fd := range fds {
+		unix.Close(fd)
+	}
+	if answer.Result == commands.Success {
+		return nil, commands.Failf(commands.Internal, "the channel's descriptors did not arrive: has this process too many open?")
+	}
+	return nil, &answer
+}

@@ -1,0 +1,149 @@
+// Package guest runs two emulated Debian machines that are cabled to each other, for what namespaces cannot show:
+// systemd, RDMA, bonding, a PCI boundary and an older kernel.
+package guest
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/nicd/nicd/internal/clusterkey"
+)
+
+// A Pair is the guests a and b. systemd-networkd manages their ports, and nicd is installed as the manual says, but not started.
+type Pair struct {
+	A, B *Guest
+	// Programs holds what was built for the guests, which the host can run too.
+	Programs string
+	// BAR is the host's side of the memory that it shares with a.
+	BAR string
+
+	dir string
+}
+
+// build runs at the top of the module, and gets the share's directory.
+const build = `export CGO_ENABLED=0
+go build -o "$0/bin/" ./cmd/nicd ./test/bench ./test/vm/pulse
+go test -c -o "$0/bin/namespace-tests" ./test
+for example in stream tour; do
+	gcc -std=c11 -O2 -Wall -Wextra -Wconversion -Werror -Ihdc/c -o "$0/bin/$example" hdc/c/example/$example.c hdc/c/stream/nicd_stream.c hdc/c/nicd_hdc.c -libverbs -pthread
+done
+cp -r systemd "$0"`
+
+const install = `mkdir /share /etc/nicd /etc/systemd/networkd.conf.d
+mount -t 9p -o trans=virtio,msize=1048576 share /share
+cp /share/bin/* /usr/local/bin/
+install -m 600 /share/key /etc/nicd/
+cp /share/systemd/nicd.service /etc/systemd/system/
+cp /share/systemd/networkd.conf.d/nicd.conf /etc/systemd/networkd.conf.d/
+modprobe -a virtio_net rdma_rxe rdma_ucm
+`
+
+// setUpPort takes the rail, the MAC address and the two addresses.
+const setUpPort = `ip link set $(basename $(dirname $(grep -l %[2]s /sys/class/net/*/address))) name port%[1]d
+mkdir /etc/systemd/network/port%[1]d.network.d
+cp /share/systemd/network.d/nicd.conf /etc/systemd/network/port%[1]d.network.d/
+printf '[Match]\nName=port%[1]d\n[Network]\nAddress=%[3]s/24\nAddress=%[4]s/64\nIPv6AcceptRA=no\n' >/etc/systemd/network/port%[1]d.network
+`
+
+// Boot builds the programs, and the image if that is not cached, and returns once both guests' ports are up.
+func Boot(ctx context.Context) (*Pair, error) {
+	dir, err := os.MkdirTemp("", "nicd-vm-")
+	if err != nil {
+		return nil, err
+	}
+	p := &Pair{
+		A: &Guest{Name: "a", Number: 1}, B: &Guest{Name: "b", Number: 2},
+		Programs: filepath.Join(dir, "share/bin"), BAR: filepath.Join(dir, "a.bar"), dir: dir,
+	}
+	if err := p.boot(ctx); err != nil {
+		p.Close()
+		return nil, err
+	}
+	return p, nil
+}
+
+func (p *Pair) boot(ctx context.Context) error {
+	share := filepath.Dir(p.Programs)
+	image, imageErr := inModule(ctx, "test/vm/image", "")
+	_, buildErr := inModule(ctx, build, share)
+	if err := errors.Join(imageErr, buildErr); err != nil {
+		return err
+	}
+	if err := errors.Join(clusterkey.Generate(filepath.Join(share, "key")), p.A.start(image, p.dir), p.B.start(image, p.dir)); err != nil {
+		return err
+	}
+	return p.Each(func(g *Guest) error {
+		if err := g.connect(ctx, p.dir); err != nil {
+			return err
+		}
+		script := install
+		for rail := range Rails {
+			script += fmt.Sprintf(setUpPort, rail, g.mac(rail), g.Address(rail), g.Address6(rail))
+		}
+		_, err := g.Run(ctx, "%s systemctl start systemd-networkd systemd-networkd-wait-online", script)
+		return err
+	})
+}
+
+func inModule(ctx context.Context, script, argument string) (string, error) {
+	command := exec.CommandContext(ctx, "sh", "-ec", `cd "$(go list -m -f '{{.Dir}}')"`+"\n"+script, argument)
+	command.Stderr = os.Stderr
+	output, err := command.Output()
+	return strings.TrimSpace(string(output)), err
+}
+
+// Close ends the guests. They keep nothing.
+func (p *Pair) Close() {
+	p.A.stop()
+	p.B.stop()
+	os.RemoveAll(p.dir)
+}
+
+// Each calls work for both guests at once.
+func (p *Pair) Each(work func(*Guest) error) error {
+	var both errgroup.Group
+	both.Go(func() error { return work(p.A) })
+	both.Go(func() error { return work(p.B) })
+	return both.Wait()
+}
+
+// Run runs a script on both guests at once.
+func (p *Pair) Run(ctx context.Context, format string, args ...any) error {
+	return p.Each(func(g *Guest) error {
+		_, err := g.Run(ctx, format, args...)
+		return err
+	})
+}
+
+// Config has some settings, and the first rails with both IP versions. The IPv4 ports on rail 0 are the ranks 0 and 1.
+func (p *Pair) Config(settings string, rails int) string {
+	config := "key_file = \"key\"\n" + settings + "\n"
+	for _, g := range []*Guest{p.A, p.B} {
+		config += fmt.Sprintf("[[node]]\nname = %q\nport = [\n", g.Name)
+		for rail := range rails {
+			rank := map[int]string{0: fmt.Sprint(", rank = ", g.Number-1)}[rail]
+			config += fmt.Sprintf("{ address = %[1]q, device = \"port%[3]d\", rail = \"r%[3]d\"%[4]s },\n{ address = %[2]q, device = \"port%[3]d\", rail = \"r%[3]d\" },\n",
+				g.Address(rail), g.Address6(rail), rail, rank)
+		}
+		config += "]\n"
+	}
+	return config
+}
+
+// Protect starts nicd afresh on both guests, under systemd, and waits until every link is protected.
+func (p *Pair) Protect(ctx context.Context, config string) error {
+	err := p.Run(ctx, "systemctl stop nicd\nrm -f /var/lib/nicd/switches.json\ncat >/etc/nicd/nicd.toml <<'END'\n%sEND", config)
+	return errors.Join(err, p.Run(ctx, "systemctl start nicd\nnicd wait --timeout 60s"))
+}
+
+// AwaitHome waits until both daemons have all their links at home and protected.
+func (p *Pair) AwaitHome(ctx context.Context) error {
+	return p.Run(ctx, `until nicd wait && nicd status --json | grep -qv '"on_backup":true'; do sleep 0.2; done`)
+}

@@ -1,0 +1,129 @@
+//go:build vm
+
+// Package vm tests nicd in two emulated guests, one test at a time. test/vm/run runs it.
+package vm
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/nicd/nicd/test/vm/guest"
+)
+
+// patience is far beyond what any test needs. It only turns a hang into a failure.
+const patience = 5 * time.Minute
+
+// An emulated guest can stand still for longer than any switch would queue a packet.
+const settings = "[detect]\nsilence = \"400ms\"\n[failback]\nhold_down = \"200ms\"\n"
+
+var guests *guest.Pair
+
+func TestMain(m *testing.M) {
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	var err error
+	guests, err = guest.Boot(ctx)
+	if cancel(); err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
+	defer guests.Close()
+	m.Run()
+}
+
+// A pair is the guests, with methods that fail the test.
+type pair struct {
+	*guest.Pair
+	t   *testing.T
+	ctx context.Context
+}
+
+func newPair(t *testing.T) *pair {
+	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	began := time.Now().Unix()
+	t.Cleanup(func() {
+		cancel()
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Minute)
+		defer cancel()
+		_ = guests.Each(func(g *guest.Guest) error {
+			if t.Failed() {
+				log, err := g.Run(ctx, "journalctl -u nicd -o short-precise --since @%d | grep -v -e goroutine -e '.go:' | tail -n 60; nicd status || true", began)
+				t.Logf("%s:\n%s%v", g.Name, log, err)
+			}
+			return errors.Join(g.SetCable(ctx, 0, true), g.SetSilent(ctx, 0, false))
+		})
+	})
+	return &pair{guests, t, ctx}
+}
+
+// newProtectedPair has nicd on the first two rails, with further settings.
+func newProtectedPair(t *testing.T, further string) *pair {
+	t.Helper()
+	p := newPair(t)
+	p.must(p.Protect(p.ctx, p.Config(settings+further, 2)), p.AwaitHome(p.ctx))
+	return p
+}
+
+func (p *pair) must(errs ...error) {
+	p.t.Helper()
+	if err := errors.Join(errs...); err != nil {
+		p.t.Fatal(err)
+	}
+}
+
+// on runs a script on a guest, which must succeed, and returns its output.
+func (p *pair) on(g *guest.Guest, format string, args ...any) string {
+	p.t.Helper()
+	output, err := g.Run(p.ctx, format, args...)
+	p.must(err)
+	return output
+}
+
+// want checks that an output holds some words.
+func (p *pair) want(output string, words ...string) {
+	p.t.Helper()
+	for _, word := range words {
+		if !strings.Contains(output, word) {
+			p.t.Fatalf("want %q in:\n%s", word, output)
+		}
+	}
+}
+
+// await repeats a command on a guest until its output holds some words, and returns that output.
+func (p *pair) await(g *guest.Guest, command, words string) string {
+	p.t.Helper()
+	for last := ""; ; time.Sleep(200 * time.Millisecond) {
+		output, err := g.Run(p.ctx, "%s || true", command)
+		if err != nil {
+			p.t.Fatalf("never saw %q from %s: %v\n%s", words, command, err, last)
+		}
+		if last = output; strings.Contains(output, words) {
+			return output
+		}
+	}
+}
+
+// lostDuring counts the datagrams that a's and b's first ports lose, in both IP versions. It fails unless they flow afterwards.
+func (p *pair) lostDuring(work func()) (lost int) {
+	p.t.Helper()
+	addresses := p.B.Address(0) + " " + p.B.Address6(0)
+	p.on(p.B, "pgrep -x pulse || { pulse echo %s >/run/pulse 2>&1 & }", addresses)
+	p.on(p.A, "pulse send %s >/run/pulse 2>&1 &", addresses)
+	p.await(p.A, "cat /run/pulse", "flowing")
+	work()
+	p.on(p.A, "pkill -x pulse")
+	_, err := fmt.Sscanf(p.await(p.A, "cat /run/pulse", "lost"), "flowing\nlost %d", &lost)
+	p.must(err)
+	return lost
+}
+
+func (p *pair) losesNothing(work func()) {
+	p.t.Helper()
+	if lost := p.lostDuring(work); lost > 0 {
+		p.t.Fatalf("lost %d datagrams", lost)
+	}
+}

@@ -1,0 +1,42 @@
+//go:build vm
+
+package vm
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/nicd/nicd/test/vm/guest"
+)
+
+// The lab's own tests, on Debian's kernel: clsact and not tcx, another verifier, and no direct reads from BPF.
+func TestFailoverOnLinux61(t *testing.T) {
+	p := newPair(t)
+	p.must(p.Run(p.ctx, "systemctl stop nicd"))
+	p.want(p.on(p.A, "uname -r"), "6.1.")
+	tests := map[string][]string{
+		"a": {"FailoverAndFailback"},
+		"b": {"AcrossRouters", "DeviceRemovedAndReplaced", "SecondFailureNoPathAndRecovery", "CarrierEventThatTheKernelHoldsBack", "CleanupLeavesTheKernelAsItWasFound"},
+	}
+	p.must(p.Each(func(g *guest.Guest) error {
+		output, err := g.Run(p.ctx, "GOMAXPROCS=16 namespace-tests -emulated /usr/local/bin/nicd -test.v -test.parallel 1 -test.run '^Test(%s)$'", strings.Join(tests[g.Name], "|"))
+		for _, name := range tests[g.Name] {
+			if err == nil && !strings.Contains(output, "--- PASS: Test"+name) {
+				err = fmt.Errorf("Test%s did not run:\n%s", name, output)
+			}
+		}
+		return err
+	}))
+}
+
+func TestABackupOnTheSameNUMANodeComesFirst(t *testing.T) {
+	p := newPair(t)
+	p.must(p.Protect(p.ctx, p.Config(settings, guest.Rails)), p.AwaitHome(p.ctx))
+	p.want(p.on(p.A, "cat /sys/class/net/port[012]/device/../numa_node"), "0\n1\n0\n")
+	for home, standby := range map[int]string{0: "port2", 2: "port0"} {
+		for _, address := range []string{p.B.Address(home), p.B.Address6(home)} {
+			p.await(p.A, fmt.Sprintf("nicd status | grep -F ' %s ' | tr -s ' ' | cut -d ' ' -f 5", address), standby)
+		}
+	}
+}

@@ -1,0 +1,157 @@
+//go:build vm
+
+package vm
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/nicd/nicd/test/vm/guest"
+)
+
+// With this exponent a queue pair's retries outlast any test, so only nicd can move a stream.
+const endlessRetries = 26
+
+func newRDMAPair(t *testing.T) *pair {
+	t.Helper()
+	p := newProtectedPair(t, "")
+	p.must(p.AddRDMA(p.ctx))
+	for _, g := range []*guest.Guest{p.A, p.B} {
+		p.await(g, "nicd status | grep -c -E '^rxe./1 .* ready'", "4")
+	}
+	return p
+}
+
+// runsBy waits for the stream to be on an RDMA device, and checks by the devices' own counters that the other one carries none of it.
+// A route that rescued Soft-RoCE's packets would leave them counted on the first.
+func (p *pair) runsBy(device int, standby bool) {
+	p.t.Helper()
+	p.must(p.AwaitStream(p.ctx, fmt.Sprint("rxe", device), standby))
+	p.must(p.Each(func(g *guest.Guest) error {
+		const read = "cat /sys/class/infiniband/rxe[01]/ports/1/hw_counters/rdma_sends\n"
+		const some = `start=$(grep -c . /run/stream); until [ $(grep -c . /run/stream) -gt $((start + 1)) ]; do sleep 0.1; done` + "\n"
+		output, err := g.Run(p.ctx, read+some+read)
+		var before, after [2]int
+		_, _ = fmt.Sscan(output, &before[0], &before[1], &after[0], &after[1])
+		// A lane that is being proved sends a frame or two.
+		if used, other := after[device]-before[device], after[1-device]-before[1-device]; err == nil && (used < 5 || other > 4) {
+			err = fmt.Errorf("on %s, rxe%d sent %d messages and the other device %d", g.Name, device, used, other)
+		}
+		return err
+	}))
+}
+
+// finishStream checks that each end has all that the other sent. The example itself checks every message's place and bytes.
+func (p *pair) finishStream() [2]guest.Report {
+	p.t.Helper()
+	ends, err := p.FinishStream(p.ctx)
+	p.must(err)
+	if ends[0].Sent != ends[1].Received || ends[1].Sent != ends[0].Received || ends[0].Sent == 0 {
+		p.t.Fatalf("the ends disagree: %+v", ends)
+	}
+	return ends
+}
+
+func (p *pair) rping(rail int) {
+	p.t.Helper()
+	p.on(p.B, "rping -s -a %s -C 3 -V >/run/rping 2>&1 &", p.B.Address(rail))
+	p.await(p.B, "rdma resource show cm_id", "LISTEN")
+	p.want(p.on(p.A, "timeout 30 rping -c -a %s -C 3 -V -v", p.B.Address(rail)), "ping data: rdma-ping-2")
+	p.on(p.B, "pidwait -x rping || true")
+}
+
+func TestAnRDMAStreamOutlivesFaults(t *testing.T) {
+	p := newRDMAPair(t)
+	p.rping(0)
+	p.must(p.StartStream(p.ctx, endlessRetries))
+	p.runsBy(0, true)
+
+	p.must(p.A.SetCable(p.ctx, 0, false))
+	p.runsBy(1, false)
+	p.await(p.A, "journalctl -b NICD_EVENT=rdma-down NICD_RDMA=rxe0/1", "port0: RDMA port rxe0/1 is down")
+	p.rping(1)
+	p.must(p.A.SetCable(p.ctx, 0, true))
+	p.runsBy(0, true)
+	p.must(p.AwaitHome(p.ctx))
+	p.rping(0)
+
+	p.must(p.B.SetSilent(p.ctx, 0, true))
+	p.runsBy(1, false)
+	p.must(p.B.SetSilent(p.ctx, 0, false))
+	p.runsBy(0, true)
+
+	// The RDMA device goes while its port works, and returns with new queue pairs.
+	p.on(p.B, "rdma link delete rxe0")
+	p.runsBy(1, false)
+	p.await(p.B, "nicd status", "held while rxe0/1 is down")
+	p.must(p.AddRDMA(p.ctx))
+	p.runsBy(0, true)
+
+	if ends := p.finishStream(); ends[0].Replayed == 0 || ends[1].Replayed == 0 {
+		t.Errorf("the faults cost no message, so nothing was tested: %+v", ends)
+	}
+}
+
+func TestAnRDMAStreamTakesPartInSwitches(t *testing.T) {
+	p := newRDMAPair(t)
+	p.must(p.StartStream(p.ctx, endlessRetries))
+	p.want(p.on(p.A, "nicd status | grep -E '^default +0 '"), "yes")
+	p.want(p.on(p.B, "nicd drain a/port0"), "moved 2 links")
+	p.runsBy(1, false)
+	p.want(p.on(p.B, "nicd undrain a/port0"), "moved 2 links")
+	p.runsBy(0, true)
+
+	// Another runtime leads a switch, and then gives it up.
+	p.on(p.A, "mkfifo /run/orders; nicd hdc --rank 0 0<>/run/orders >/run/hdc 2>&1 &")
+	p.on(p.A, "echo 'switch 0=backup' >/run/orders")
+	p.must(p.AwaitStream(p.ctx, "rxe1", false))
+	p.on(p.A, "echo fail >/run/orders")
+	p.want(p.await(p.A, "cat /run/hdc", "switch-fail"), "plan-switch success")
+	p.on(p.A, "pkill -f '^nicd hdc'")
+	p.runsBy(0, true)
+
+	// A backup that passes nicd's proofs and no RDMA is voted down.
+	p.on(p.B, `nft 'table inet guard { chain input { type filter hook input priority 0; iifname port1 udp dport 4791 drop; }; }'; rdma link delete rxe1`)
+	p.must(p.AddRDMA(p.ctx))
+	p.await(p.B, "nicd status | grep -c -E '^rxe./1 .* ready'", "4")
+	p.must(p.AwaitHome(p.ctx))
+	p.want(p.on(p.A, "! nicd drain a/port0 --timeout 30s"), "voted no")
+	p.on(p.B, "nft delete table inet guard")
+	p.runsBy(0, false)
+
+	if ends := p.finishStream(); ends[0].Moves < 4 {
+		t.Errorf("too few moves: %+v", ends)
+	}
+}
+
+func TestAnRDMAStreamOutlivesAFaultWithNoDaemon(t *testing.T) {
+	p := newRDMAPair(t)
+	p.must(p.StartStream(p.ctx, 17), p.Run(p.ctx, "systemctl stop nicd"), p.A.SetSilent(p.ctx, 0, true))
+	p.runsBy(1, false)
+	p.must(p.A.SetSilent(p.ctx, 0, false), p.Run(p.ctx, "systemctl start nicd"))
+	p.runsBy(0, true)
+	if ends := p.finishStream(); ends[0].Breaks == 0 {
+		t.Errorf("no queue pair ran out of retries: %+v", ends)
+	}
+	p.await(p.A, "nicd doctor", "rxe0/1 counts errors: ")
+}
+
+func TestAProgramThatNeverAttachesIsNamed(t *testing.T) {
+	p := newRDMAPair(t)
+	p.want(p.on(p.A, "nicd doctor"), "port0: rxe0/1 is ready, with GID index")
+	p.on(p.B, "rping -s -a %s >/run/rping 2>&1 &", p.B.Address(0))
+	p.await(p.B, "rdma resource show cm_id", "LISTEN")
+	// It is stopped once it has connected, to spare the emulator.
+	pid := strings.TrimSpace(p.on(p.A, "rping -c -a %s -v >/run/rping 2>&1 & until [ -s /run/rping ]; do sleep 0.1; done; kill -STOP $!; echo $!", p.B.Address(0)))
+	user := fmt.Sprintf("rping (process %s, 1 queue pair)", pid)
+
+	p.want(p.await(p.A, "nicd status", user), "1 RDMA queue pair UNPROTECTED")
+	p.want(p.on(p.A, "nicd doctor"), "a fault of port0 would break "+user)
+	p.want(p.on(p.B, "! nicd drain a/port0"), "a/port0 carries RDMA that nicd cannot move: "+user, "--force")
+	p.want(p.on(p.B, "nicd holds; nicd drain a/port1 --dry-run"), "no holds", "would move 2 links")
+	p.want(p.on(p.B, "nicd drain a/port0 --force; nicd undrain a/port0"), "forced, although", user)
+
+	p.must(p.Run(p.ctx, "pkill -KILL -x rping || true; pidwait -x rping || true"))
+	p.want(p.on(p.B, "nicd drain a/port0 --dry-run"), "would move 2 links")
+}
