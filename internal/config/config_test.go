@@ -101,6 +101,9 @@ func TestErrorsNameTheKey(t *testing.T) {
 	change := func(from, to string) string { return strings.Replace(sample, from, to, 1) }
 	for _, test := range []struct{ content, want string }{
 		{"", "node: want between 1 and"},
+		{sample + "[[channel]]\noffset = 0", "channel 1: file: missing"},
+		{sample + "[[channel]]\nfile = \"bar\"\noffset = 4096", "channel 1: offset: 4096 is not a multiple of 65536"},
+		{sample + "[[channel]]\nfile = \"bar\"\n[[channel]]\nfile = \"./bar\"\noffset = 0x20000", "channel 2: offset: it overlaps channel 1"},
 		{"colour = 1\n" + sample, "line 1: colour: unknown key"},
 		{change("rail =", "rial ="), "rial: unknown key"},
 		{sample + "[detect]\nsilense = \"1ms\"", "line 14: detect.silense: unknown key"},

@@ -59,12 +59,16 @@ func withNicd(ctx context.Context, l *lab.Lab) (from, to *lab.Port, err error) {
 // A meter starts a stream, and returns a function that reads what it suffered since the last reading.
 type meter func(ctx context.Context, l *lab.Lab, from, to *lab.Port) (func() (time.Duration, error), error)
 
-func udpOutage(ctx context.Context, l *lab.Lab, from, to *lab.Port) (func() (time.Duration, error), error) {
-	stream, err := l.StartUDP(from, to, lab.UDPOptions{Interval: udpInterval})
-	return func() (time.Duration, error) {
-		report, err := stream.Report(ctx)
-		return report.Outage, err
-	}, err
+var udpOutage = udpOutageEvery(udpInterval)
+
+func udpOutageEvery(interval time.Duration) meter {
+	return func(ctx context.Context, l *lab.Lab, from, to *lab.Port) (func() (time.Duration, error), error) {
+		stream, err := l.StartUDP(from, to, lab.UDPOptions{Interval: interval})
+		return func() (time.Duration, error) {
+			report, err := stream.Report(ctx)
+			return report.Outage, err
+		}, err
+	}
 }
 
 func tcpStall(ctx context.Context, l *lab.Lab, from, to *lab.Port) (func() (time.Duration, error), error) {

@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/nicd/nicd/internal/lab"
+	"github.com/nicd/nicd/test/vm/guest"
 )
 
 // trialTimeout bounds one trial, beyond any time that it is meant to last.
@@ -28,6 +29,7 @@ type bench struct {
 	// steady is how long the trials that look for false moves last.
 	steady   time.Duration
 	progress progress
+	guests   *guest.Pair
 }
 
 func main() {
@@ -37,10 +39,16 @@ func main() {
 	flag.DurationVar(&b.steady, "steady", 10*time.Minute, "length of each search for false moves")
 	only := flag.String("only", "", "run only the figures whose names match this regular expression")
 	chart := flag.String("chart", "", "where to draw the race, as SVG")
+	inside := flag.String("inside", "", "take one trial, as the benchmark has its guests do")
 	flag.Parse()
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	err := b.run(ctx, *only, *chart)
+	var err error
+	if *inside != "" {
+		err = measureInside(ctx, *inside)
+	} else {
+		err = b.run(ctx, *only, *chart)
+	}
 	stop()
 	if err != nil {
 		b.progress.clear()
@@ -54,7 +62,7 @@ func (b *bench) run(ctx context.Context, only, chart string) error {
 	if err != nil {
 		return err
 	}
-	figures := slices.Concat(raceFigures(), b.faultFigures(), costFigures(), b.scaleFigures(), restartFigures(), switchFigures(), channelFigures(), fieldFigures(), sharingFigures(), b.steadyFigures())
+	figures := slices.Concat(raceFigures(), b.faultFigures(), costFigures(), b.scaleFigures(), restartFigures(), switchFigures(), channelFigures(), fieldFigures(), sharingFigures(), b.steadyFigures(), b.guestFigures())
 	if figures = slices.DeleteFunc(figures, func(f figure) bool { return !wanted.MatchString(f.name) }); len(figures) == 0 {
 		return fmt.Errorf("no figure's name matches %q", only)
 	}
@@ -71,6 +79,9 @@ func (b *bench) run(ctx context.Context, only, chart string) error {
 	}
 
 	results, met, err := b.measureAll(ctx, figures)
+	if b.guests != nil {
+		b.guests.Close()
+	}
 	if chart != "" && err == nil {
 		err = writeChart(chart, results)
 	}

@@ -37,6 +37,7 @@ func TestVersion1Bytes(t *testing.T) {
 	m.WriteWish(Wish{5, FlagPaces, 6, Name{'q'}, Name{'p'}, 1, 2, [MaxHinted][16]byte{{7}}, 13})
 	m.WriteGrant(Grant{5, 2, 8, 9, 10, [208]byte{'c'}})
 	m.WriteProfiles([]Profile{{Name{'p'}, 11, 12}})
+	m.WriteRDMAPort(1, RDMAPort{Address: [16]byte{3}, Device: Name{'d'}, State: 1, Port: 2, GIDIndex: 5, Errors: 6})
 	got := map[int]uint64{}
 	for at := 0; at < len(memory); at += 8 {
 		if word := binary.LittleEndian.Uint64(memory[at:]); word != 0 {
@@ -52,8 +53,9 @@ func TestVersion1Bytes(t *testing.T) {
 		17344: 1, 17648: 5, 17656: 1, 17664: 6, 17672: 'q', 17736: 'p', 17800: 2<<32 | 1, 17808: 7, 17936: 13,
 		17984: 1, 18240: 5, 18248: 2, 18256: 8, 18264: 9, 18272: 10, 18280: 'c',
 		24: 1, 18496: 'p', 18560: 11, 18568: 12,
+		23872: 1, 23984: 3, 24000: 'd', 24064: 2<<32 | 1, 24072: 5, 24080: 6,
 	}
-	if !reflect.DeepEqual(got, want) || len(memory) != 23616 {
+	if !reflect.DeepEqual(got, want) || len(memory) != 31808 {
 		t.Errorf("%d bytes: %#v", len(memory), got)
 	}
 	hello := Hello{Rank: 1, Votes: true, Group: "j", Addresses: []netip.Addr{netip.MustParseAddr("10.0.0.1")}}.Bytes()

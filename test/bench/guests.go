@@ -1,0 +1,102 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/nicd/nicd/internal/lab"
+	"github.com/nicd/nicd/test/vm/guest"
+)
+
+// guestFigures come last, since the guests stay once they are booted.
+func (b *bench) guestFigures() []figure {
+	runs := min(b.runs, 7)
+	inside := func(name string) trial {
+		return b.inGuests(func(ctx context.Context, p *guest.Pair) (value float64, _ error) {
+			if err := p.Run(ctx, "systemctl stop nicd"); err != nil {
+				return 0, err
+			}
+			output, err := p.A.Run(ctx, "bench -inside '%s'", name)
+			_, scanErr := fmt.Sscan(output, &value)
+			return value, errors.Join(err, scanErr)
+		})
+	}
+	rdma := func(name string, set rdmaFault) figure {
+		return figure{
+			name: "emulated, RDMA stall, " + name, unit: " ms", target: noTarget, runs: runs, trial: b.inGuests(set.stall(true)),
+			rivals: []rival{{name: "its own retries, timeout 14", trial: b.inGuests(set.stall(false)), share: 0.25}},
+		}
+	}
+	bonded := func(f fault, bonds ...bond) figure {
+		made := figure{name: "emulated, UDP outage, " + f.name, unit: " ms", target: noTarget, runs: runs, trial: inside(f.name)}
+		for _, with := range bonds {
+			made.rivals = append(made.rivals, rival{name: "bond, " + string(with), trial: inside(f.name + string(with)), share: 1})
+		}
+		return made
+	}
+	return []figure{
+		bonded(cut, byCarrier, byARP), bonded(silent, byARP),
+		rdma("cable pulled", func(ctx context.Context, g *guest.Guest, on bool) error { return g.SetCable(ctx, 0, !on) }),
+		rdma("silent", func(ctx context.Context, g *guest.Guest, on bool) error { return g.SetSilent(ctx, 0, on) }),
+	}
+}
+
+func (b *bench) inGuests(take func(context.Context, *guest.Pair) (float64, error)) trial {
+	return func(ctx context.Context, _ *lab.Lab) (_ float64, err error) {
+		if b.guests == nil {
+			if b.guests, err = guest.Boot(ctx); err != nil {
+				return 0, err
+			}
+		}
+		return take(ctx, b.guests)
+	}
+}
+
+// An rdmaFault begins or ends a fault of a guest's first port.
+type rdmaFault func(ctx context.Context, g *guest.Guest, on bool) error
+
+// stall is the longest that either end waits for a message. Without the daemons, the stream has the same standby, and moves when its queue pair fails.
+func (set rdmaFault) stall(withDaemons bool) func(context.Context, *guest.Pair) (float64, error) {
+	const (
+		settings   = "[detect]\nsilence = \"20ms\"\n" // an emulated round trip takes several milliseconds
+		ackTimeout = 14
+	)
+	return func(ctx context.Context, p *guest.Pair) (longest float64, _ error) {
+		earlier := map[*guest.Guest]int{}
+		eachEnd := func(read func(*guest.Guest, []guest.Report)) func() error {
+			return func() (err error) {
+				for _, g := range []*guest.Guest{p.A, p.B} {
+					reports, readErr := g.Reports(ctx)
+					if err = errors.Join(err, readErr); err == nil {
+						read(g, reports)
+					}
+				}
+				return err
+			}
+		}
+		err := inTurn(
+			func() error {
+				return errors.Join(p.AddRDMA(ctx), p.Protect(ctx, p.Config(settings, 2)), p.AwaitHome(ctx))
+			},
+			func() error { return p.StartStream(ctx, ackTimeout) },
+			func() error { return p.Run(ctx, "%t || systemctl stop nicd", withDaemons) },
+			func() error { return p.AwaitStream(ctx, "rxe0", true) },
+			eachEnd(func(g *guest.Guest, reports []guest.Report) { earlier[g] = len(reports) + 2 }),
+			// Reading the reports disturbs a guest, so two of them go by before the fault, and the rest are read well after it.
+			func() error {
+				return errors.Join(lab.Pause(ctx, 2*time.Second), set(ctx, p.A, true), lab.Pause(ctx, 3*time.Second))
+			},
+			eachEnd(func(g *guest.Guest, reports []guest.Report) {
+				for _, report := range reports[min(earlier[g], len(reports)):] {
+					longest = max(longest, report.GapMS)
+				}
+			}),
+			func() error { return p.AwaitStream(ctx, "rxe1", false) },
+			func() error { return set(ctx, p.A, false) },
+			func() error { _, err := p.FinishStream(ctx); return err },
+		)
+		return longest, err
+	}
+}
