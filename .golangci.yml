@@ -28,7 +28,7 @@ linters:
         deciding-code-has-no-io:
           files:
             - "**/commands/*.go"
-            - "**/internal/{agreement,failover,hold,policy,schedule,share,switchboard}/*.go"
+            - "**/internal/{agreement,failover,hold,policy,roster,schedule,share,switchboard}/*.go"
             - "**/linkstate/*.go"
             - "!$test"
           list-mode: strict
@@ -47,7 +47,7 @@ linters:
     presets: [std-error-handling]
     rules:
       - linters: [forbidigo]
-        path-except: ^(commands|internal/(agreement|failover|hold|policy|schedule|share|simulate|switchboard)|linkstate)/[^/]+$
+        path-except: ^(commands|internal/(agreement|failover|hold|policy|roster|schedule|share|simulate|switchboard)|linkstate)/[^/]+$
 
 formatters:
   enable: [gofumpt, goimports]

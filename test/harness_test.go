@@ -44,7 +44,7 @@ func runTests(m *testing.M) error {
 		return err
 	}
 	if flag.Parse(); *emulated != "" {
-		racing, static, trafficInterval, patience = *emulated, *emulated, 10*time.Millisecond, 3*patience
+		racing, static, trafficInterval, patience = *emulated, *emulated, 10*time.Millisecond, 2*patience
 		m.Run()
 		return nil
 	}
@@ -74,6 +74,9 @@ type cluster struct {
 func newCluster(t *testing.T, spec lab.Spec) *cluster {
 	t.Helper()
 	spec.Nodes, spec.Rails, spec.Binary = max(spec.Nodes, 2), max(spec.Rails, 2), racing
+	if *emulated != "" {
+		spec.Settings += "[detect]\nsilence = \"400ms\"\n"
+	}
 	l, err := lab.New(spec)
 	if err != nil {
 		t.Fatal(err)

@@ -7,7 +7,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/nicd/nicd/internal/api"
-	"github.com/nicd/nicd/internal/config"
 	"github.com/nicd/nicd/internal/control"
 	"github.com/nicd/nicd/internal/daemon"
 	"github.com/nicd/nicd/internal/doctor"
@@ -15,19 +14,16 @@ import (
 )
 
 func doctorCommand(runDir *string) *cobra.Command {
-	var path, node, sysfs string
+	var path, node, sysfs, stateDir string
 	command := &cobra.Command{Use: "doctor", Short: "Find what on this machine would defeat a failover, and print the fix", Args: cobra.NoArgs}
 	configFlag(command, &path)
+	stateDirFlag(command, &stateDir)
 	sysfsFlag(command, &sysfs)
 	out := newReporter(command)
 	command.Flags().StringVar(&node, "node", "", "this node's name (default: found by its addresses)")
 	plan := command.Flags().Bool("plan", false, "list every kernel change that nicd would make, and every firewall opening that it needs")
 	command.RunE = func(*cobra.Command, []string) error {
-		c, err := config.Load(path)
-		if err != nil {
-			return err
-		}
-		view, err := daemon.ViewOf(c, path, node)
+		c, view, err := daemon.Foresee(path, node, stateDir)
 		if err != nil {
 			return err
 		}

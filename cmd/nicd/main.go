@@ -53,6 +53,7 @@ Exit status: 0 done, 1 refused or failed, 2 bad usage or configuration, 3 timed 
 	root.AddCommand(runCommand(runDir), statusCommand(runDir), watchCommand(runDir), waitCommand(runDir),
 		switchCommand(runDir), drainCommand(runDir), undrainCommand(runDir), holdsCommand(runDir), pauseCommand(runDir), resumeCommand(runDir),
 		hdcCommand(runDir), healthCommand(runDir), explainCommand(runDir), doctorCommand(runDir), leaveCommand(runDir), profilesCommand(runDir),
+		historyCommand(runDir), forgetCommand(runDir),
 		initCommand(), keygenCommand(), checkCommand(), cleanupCommand(), demoCommand(), simulateCommand())
 	root.SetArgs(args)
 	root.SetOut(stdout)

@@ -23,11 +23,15 @@ type Motion struct {
 	Withdrawn func() *api.Refusal
 }
 
+// mostNodesListed bounds the list in a message. It only spares a resolver from asking every node.
+const mostNodesListed = 32
+
 // A campaign is a switch as its leader runs it.
 type campaign struct {
 	*Node
 	Motion
 	deadline time.Time
+	stamp    string
 	result   api.SwitchResult
 	done     func(api.SwitchResult, *api.Refusal)
 }
@@ -43,8 +47,10 @@ func (n *Node) Lead(motion Motion, done func(api.SwitchResult, *api.Refusal)) {
 
 func (c *campaign) poll(step Step) *poll {
 	p := &poll{request: Message{Step: step, ID: c.Proposal.ID}, nodes: c.Proposal.Nodes, deadline: c.deadline, failFast: step != StepCall}
-	if step != StepPrepare {
-		p.request.Proposal = new(c.Proposal)
+	if step == StepPrepare {
+		p.request.Stamp = c.stamp
+	} else if p.request.Proposal = new(c.Proposal); len(p.nodes) > mostNodesListed {
+		p.request.Proposal.Nodes = nil
 	}
 	return p
 }
@@ -114,15 +120,19 @@ func (c *campaign) check() {
 			c.dismiss(refusal)
 			return
 		}
-		c.records.putDecision(c.decision(Undecided, nil))
-		c.site.Save(func(err error) {
-			if err != nil {
-				c.dismiss(api.Refusef(api.CodeDisk, "node %s: cannot store the switch: %v", c.name, err))
-				c.records.putDecision(Decision{ID: c.Proposal.ID, Summary: c.Proposal.Summary, Verdict: Abort})
-				return
-			}
-			c.prepare()
-		})
+		c.openRecord(c.commence)
+	})
+}
+
+func (c *campaign) commence() {
+	c.records.putDecision(c.decision(Undecided, nil))
+	c.site.Save(func(err error) {
+		if err != nil {
+			c.records.putDecision(Decision{ID: c.Proposal.ID, Verdict: Abort})
+			c.dismiss(api.Refusef(api.CodeDisk, "node %s: cannot store the switch: %v", c.name, err))
+			return
+		}
+		c.prepare()
 	})
 }
 
@@ -146,27 +156,34 @@ func (c *campaign) tally(p *poll) {
 func (c *campaign) prepare() {
 	p := c.poll(StepPrepare)
 	c.run(p, func() {
-		verdict, refusal := Commit, p.refusal()
-		if refusal != nil {
-			verdict = Abort
-		}
 		c.result.Overridden = nil
 		for _, node := range p.nodes {
 			c.result.Overridden = append(c.result.Overridden, p.answers[node].Overridden...)
 		}
-		told := false
-		c.decide(c.decision(verdict, refusal), func(unconfirmed []string) { told, c.result.Unconfirmed = true, unconfirmed })
-		c.queue.When(func() bool { return told }, c.queue.Now().Add(max(c.Timeout, 2*promptly)), func() {
-			if !told {
-				refusal = api.Refusef(api.CodeInDoubt, "node %s cannot store the verdict on switch %s, and will keep trying", c.name, c.Proposal.ID)
-			}
-			c.finish(refusal)
-		})
+		c.conclude(p.refusal())
 	})
 }
 
+func (c *campaign) conclude(refusal *api.Refusal) {
+	over := false
+	outcome := api.Refusef(api.CodeInDoubt, "node %s cannot store the verdict on switch %s, and will keep trying", c.name, c.Proposal.ID)
+	told := func(d Decision, unconfirmed []string) {
+		over, outcome, c.result.Unconfirmed = true, d.Refusal, unconfirmed
+	}
+	switch {
+	case refusal != nil: // nobody else proposes to commit, so this need not wait for the register
+		c.decide(c.decision(Abort, refusal), told)
+	case c.stamp != "":
+		outcome.Message = "etcd has not taken the verdict on switch " + c.Proposal.ID + ", which is in doubt until it answers"
+		c.seek(c.decision(Undecided, nil), c.deadline.Add(promptly), told)
+	default:
+		c.decide(c.decision(Commit, nil), told)
+	}
+	c.queue.When(func() bool { return over }, c.queue.Now().Add(max(c.Timeout, 2*promptly)), func() { c.finish(outcome) })
+}
+
 func (c *campaign) decision(verdict Verdict, refusal *api.Refusal) Decision {
-	return Decision{ID: c.Proposal.ID, Summary: c.Proposal.Summary, Verdict: verdict, Refusal: refusal, Unconfirmed: c.Proposal.Nodes}
+	return Decision{ID: c.Proposal.ID, Heading: c.Proposal.heading(), Stamp: c.stamp, Verdict: verdict, Refusal: refusal, Unconfirmed: c.Proposal.Nodes}
 }
 
 // dismiss ends a switch on which nobody has voted. That needs no record: a node that misses it asks, and is disowned.
@@ -179,14 +196,21 @@ func (c *campaign) dismiss(refusal *api.Refusal) {
 	if isDown(refusal) && c.Proposal.Call == nil {
 		p.nodes = slices.DeleteFunc(slices.Clone(p.nodes), func(node string) bool { return node == refusal.Node })
 	}
+	if c.isNews(refusal) {
+		c.chronicle(ruled(c.Proposal.heading(), Abort, refusal))
+	}
 	c.run(p, func() {
 		delete(c.leading, c.Proposal.ID)
 		c.finish(refusal)
 	})
 }
 
+func (c *campaign) isNews(refusal *api.Refusal) bool {
+	return refusal != nil && refusal.Code != api.CodeBusy && refusal.Code != api.CodeInDoubt && !c.Proposal.DryRun
+}
+
 func (c *campaign) finish(refusal *api.Refusal) {
-	if refusal != nil && refusal.Code != api.CodeBusy && refusal.Code != api.CodeInDoubt && !c.Proposal.DryRun {
+	if c.isNews(refusal) {
 		c.announcef(api.EventRefused, "refused to %s: %s", c.Proposal.Summary, refusal.Message)
 	}
 	c.done(c.result, refusal)

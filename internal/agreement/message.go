@@ -25,6 +25,7 @@ const (
 	// StepInquire asks anyone what it knows of a verdict, in the leader's stead.
 	StepInquire Step = "inquire"
 	StepList    Step = "list"
+	StepHistory Step = "history"
 )
 
 // A Verdict ends a switch.
@@ -44,8 +45,10 @@ type Message struct {
 
 	Proposal *Proposal `json:"proposal,omitempty"`
 	// Budget is how long the receiver has for its answer. Nodes share no clock.
-	Budget  time.Duration `json:"budget_ns,omitempty"`
-	Verdict Verdict       `json:"verdict,omitempty"`
+	Budget time.Duration `json:"budget_ns,omitempty"`
+	// Stamp comes with StepPrepare if a register has the switch's record.
+	Stamp   string  `json:"stamp,omitempty"`
+	Verdict Verdict `json:"verdict,omitempty"`
 	// Refusal is why the verdict is Abort.
 	Refusal *api.Refusal `json:"refusal,omitempty"`
 
@@ -54,9 +57,11 @@ type Message struct {
 
 // A Proposal is a switch that nicd leads.
 type Proposal struct {
-	ID     string   `json:"id"`
-	Leader string   `json:"leader"`
-	Nodes  []string `json:"nodes"`
+	ID     string `json:"id"`
+	Leader string `json:"leader"`
+	// Nodes take part. A message leaves a long list out, so that it does not grow with the cluster; then any node may.
+	Nodes []string `json:"nodes"`
+	UID   *uint32  `json:"uid,omitempty"`
 	hold.Intent
 	// Summary says what it does, for people.
 	Summary string `json:"summary"`
@@ -92,9 +97,10 @@ type Answer struct {
 	// Verdict is the one that the node knows of.
 	Verdict Verdict `json:"verdict,omitempty"`
 	// Storing says that the verdict is applied but not on disk yet, so the leader must not forget it.
-	Storing bool        `json:"storing,omitempty"`
-	Holds   []api.Hold  `json:"holds,omitempty"`
-	Doubts  []*Proposal `json:"doubts,omitempty"`
+	Storing bool         `json:"storing,omitempty"`
+	Holds   []api.Hold   `json:"holds,omitempty"`
+	Doubts  []*Proposal  `json:"doubts,omitempty"`
+	History []api.Ruling `json:"history,omitempty"`
 }
 
 // Refuse returns the answer no.

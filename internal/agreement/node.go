@@ -1,5 +1,6 @@
 // Package agreement makes a switch happen on all of its nodes or on none. It is a two-phase
-// commit with a roll call and a rehearsal before it, led by whichever node was asked.
+// commit with a roll call and a rehearsal before it, led by whichever node was asked. The verdict is
+// written once: on the leader's disk or, if there is one, in a Register.
 // It has no I/O and no clock. docs/switching.md tells the story, and docs/protocol.md has the messages.
 package agreement
 
@@ -40,10 +41,11 @@ type Share interface {
 // A Node leads the switches that it is asked for, and takes part in others'.
 // Its methods are called from the queue's work.
 type Node struct {
-	name    string
-	site    Site
-	queue   *schedule.Queue
-	records *Records
+	name     string
+	site     Site
+	queue    *schedule.Queue
+	records  *Records
+	register Register // nil if there is none
 	// salt keeps this run's ids apart from those that a crash kept off the disk.
 	salt uint32
 
@@ -53,22 +55,30 @@ type Node struct {
 }
 
 // NewNode takes up the switches that the records show as unfinished.
-func NewNode(name string, site Site, queue *schedule.Queue, records *Records, salt uint32) *Node {
-	n := &Node{name: name, site: site, queue: queue, records: records, salt: salt, leading: map[string]bool{}}
+func NewNode(name string, site Site, queue *schedule.Queue, records *Records, register Register, salt uint32) *Node {
+	n := &Node{name: name, site: site, queue: queue, records: records, register: register, salt: salt, leading: map[string]bool{}}
 	for _, vote := range records.Votes {
 		n.resume(vote)
 	}
 	for _, d := range records.Decisions {
-		if len(d.Unconfirmed) == 0 {
-			continue
+		if len(d.Unconfirmed) > 0 {
+			n.resumeLeading(d)
 		}
-		if d.Verdict == Undecided {
-			d.Verdict, d.Refusal = Abort, api.Refusef(api.CodeRestarted, "nicd on %s stopped before it gave a verdict", name)
-		}
-		// What was read may never have reached the disk itself, so it is stored again before it is told.
-		n.decide(d, func([]string) {})
 	}
 	return n
+}
+
+func (n *Node) resumeLeading(d Decision) {
+	told := func(Decision, []string) {}
+	if d.Verdict == Undecided {
+		if d.Refusal = api.Refusef(api.CodeRestarted, "nicd on %s stopped before it gave a verdict", n.name); d.Stamp != "" {
+			n.seek(d, n.queue.Now(), told)
+			return
+		}
+		d.Verdict = Abort
+	}
+	// What was read may never have reached the disk itself, so it is stored again before it is told.
+	n.decide(d, told)
 }
 
 // Receive takes a valid message from a node, which may be this one.
@@ -92,6 +102,8 @@ func (n *Node) Receive(from string, m Message) {
 		n.reply(from, m, n.testify(m.ID))
 	case m.Step == StepList:
 		n.reply(from, m, Answer{Holds: n.site.Holds(), Doubts: n.doubts()})
+	case m.Step == StepHistory:
+		n.reply(from, m, Answer{History: n.records.History})
 	default:
 		n.reply(from, m, Refuse(api.CodeBadRequest, "this nicd does not know the step %.40q", m.Step))
 	}

@@ -26,6 +26,9 @@ type part struct {
 	// giveUp is when a leader that has said no more is taken to be gone. It does not apply after a vote.
 	giveUp time.Time
 	voted  bool
+	// stamp is set while a register may yet give this node the verdict. The leader's own part leaves that to the leader.
+	stamp     string
+	appealing bool
 
 	verdict        Verdict
 	placed, stored bool
@@ -51,8 +54,15 @@ func (n *Node) join(proposal *Proposal) *part {
 func (n *Node) resume(vote Vote) {
 	p := n.join(vote.Proposal)
 	p.step, p.answer, p.voted = StepPrepare, &Answer{}, true
+	n.noteStamp(p, vote.Stamp)
 	p.share.Resume(vote.Reserved)
 	n.send(p.proposal.Leader, Message{Step: StepAsk, ID: p.proposal.ID})
+}
+
+func (n *Node) noteStamp(p *part, stamp string) {
+	if p.proposal.Leader != n.name {
+		p.stamp = stamp
+	}
 }
 
 func (n *Node) attend(leader string, m Message) {
@@ -91,6 +101,7 @@ func (n *Node) take(p *part, m Message, answer func(Answer)) {
 		}
 		p.share.Check(deadline, answer)
 	default:
+		n.noteStamp(p, m.Stamp)
 		p.share.Prepare(deadline, func(vote Answer, reserved []commands.ReservedLink) { n.vote(p, vote, reserved, answer) })
 	}
 }
@@ -101,6 +112,9 @@ func (n *Node) rival(p *part) *api.Refusal {
 		passed := other.answer == nil || other.answer.Refusal == nil
 		if other == p || other.step == StepCall || !passed || other.proposal.DryRun || other.verdict != Undecided || other.proposal.lane() != p.proposal.lane() {
 			continue
+		}
+		if other.toldNews && other.stamp != "" {
+			return api.Refusef(api.CodeInDoubt, "switch %s is in doubt until etcd or its leader, %s, answers", other.proposal.ID, other.proposal.Leader)
 		}
 		if other.toldNews {
 			return api.Refusef(api.CodeInDoubt, `switch %s is in doubt until its leader, %s, answers; if that is gone for good, use "nicd switch --resolve"`,
@@ -118,7 +132,7 @@ func (n *Node) vote(p *part, vote Answer, reserved []commands.ReservedLink, answ
 		return
 	}
 	p.voted, p.since = true, n.queue.Now()
-	n.records.addVote(Vote{p.proposal, reserved})
+	n.records.addVote(Vote{p.proposal, reserved, p.stamp})
 	n.site.Save(func(err error) {
 		if err != nil {
 			vote = Refuse(api.CodeDisk, "cannot store the vote: %v", err)
@@ -140,6 +154,9 @@ func (n *Node) pester(p *part) {
 		if p.voted && !p.toldNews && now.Sub(p.since) >= doubtIsNews && now.After(p.giveUp) {
 			n.doubt(p)
 		}
+		if p.toldNews {
+			n.appeal(p)
+		}
 		n.send(p.proposal.Leader, Message{Step: StepAsk, ID: p.proposal.ID})
 		n.pester(p)
 	})
@@ -147,7 +164,12 @@ func (n *Node) pester(p *part) {
 
 func (n *Node) doubt(p *part) {
 	p.toldNews = true
-	n.announcef(api.EventInDoubt, "switch %s (%s) is in doubt: asking its leader, %s, until it answers", p.proposal.ID, p.proposal.Summary, p.proposal.Leader)
+	whom := "its leader, " + p.proposal.Leader + ", until it answers"
+	if p.stamp != "" {
+		whom = "etcd and its leader, " + p.proposal.Leader + ", until either answers"
+	}
+	n.announcef(api.EventInDoubt, "switch %s (%s) is in doubt: asking %s", p.proposal.ID, p.proposal.Summary, whom)
+	n.appeal(p)
 }
 
 // disowned handles a leader that knows nothing of a switch. After a vote that means a lost disk, and settles nothing.
@@ -182,6 +204,7 @@ func (n *Node) settle(id string, verdict Verdict, why *api.Refusal, done func(An
 		p.verdict = verdict
 		n.announceVerdict(p, why)
 		n.records.closeVote(id, verdict)
+		n.records.remember(ruled(p.proposal.heading(), verdict, why))
 	}
 	p.share.Settle(p.verdict, why, func() { p.placed = true })
 	if p.voted {
@@ -221,3 +244,6 @@ func (n *Node) Switches() []api.Switch {
 	}
 	return switches
 }
+
+// Busy reports whether this node leads a switch, or has a part in one.
+func (n *Node) Busy() bool { return len(n.leading)+len(n.parts) > 0 }

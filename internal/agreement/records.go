@@ -16,16 +16,19 @@ const (
 // Records are what a node must remember across a crash. Nothing in their lists is changed in place.
 type Records struct {
 	// Number is that of the latest switch that this node led.
-	Number    uint64     `json:"number"`
-	Decisions []Decision `json:"decisions"`
-	Votes     []Vote     `json:"votes"`
-	Outcomes  []Outcome  `json:"outcomes"`
+	Number    uint64       `json:"number"`
+	Decisions []Decision   `json:"decisions"`
+	Votes     []Vote       `json:"votes"`
+	Outcomes  []Outcome    `json:"outcomes"`
+	History   []api.Ruling `json:"history,omitempty"`
 }
 
 // A Decision is a leader's record of a switch. It is stored Undecided before any node can vote.
+// A voter makes one too, of a verdict that it has from the register.
 type Decision struct {
 	ID          string       `json:"id"`
-	Summary     string       `json:"summary"`
+	Heading     api.Ruling   `json:"heading,omitzero"`
+	Stamp       string       `json:"stamp,omitempty"`
 	Verdict     Verdict      `json:"verdict"`
 	Refusal     *api.Refusal `json:"refusal,omitempty"`
 	Unconfirmed []string     `json:"unconfirmed,omitempty"`
@@ -35,6 +38,7 @@ type Decision struct {
 type Vote struct {
 	Proposal *Proposal               `json:"proposal"`
 	Reserved []commands.ReservedLink `json:"reserved,omitempty"`
+	Stamp    string                  `json:"stamp,omitempty"`
 }
 
 // An Outcome is the verdict that a node applied after its vote.

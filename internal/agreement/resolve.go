@@ -7,29 +7,23 @@ import (
 	"github.com/nicd/nicd/internal/text"
 )
 
-func (n *Node) list(nodes []string, then func(*poll)) {
-	p := &poll{request: Message{Step: StepList, ID: n.newID()}, nodes: nodes, deadline: n.queue.Now().Add(promptly)}
+func (n *Node) survey(step Step, nodes []string, then func(*poll)) {
+	p := &poll{request: Message{Step: step, ID: n.newID()}, nodes: nodes, deadline: n.queue.Now().Add(promptly)}
 	n.run(p, func() { then(p) })
 }
 
 // Holds gathers the nodes' holds.
 func (n *Node) Holds(nodes []string, done func(api.Holds)) {
-	n.list(nodes, func(p *poll) { done(p.holds()) })
+	n.survey(StepList, nodes, func(p *poll) { done(p.holds()) })
 }
 
-// holds gives a group's holds once, although each of its nodes has them.
 func (p *poll) holds() api.Holds {
 	all := api.Holds{Holds: []api.Hold{}, Pauses: []api.Hold{}, Unreachable: p.refusers()}
-	seen := map[api.Hold]bool{}
+	var listed []api.Hold
 	for _, node := range p.nodes {
-		for _, h := range p.answers[node].Holds {
-			if key := (api.Hold{Address: h.Address, Owner: h.Owner}); !h.Address.IsValid() {
-				all.Pauses = append(all.Pauses, h)
-			} else if !seen[key] {
-				seen[key], all.Holds = true, append(all.Holds, h)
-			}
-		}
+		listed = append(listed, p.answers[node].Holds...)
 	}
+	all.Add(listed)
 	return all
 }
 
@@ -40,13 +34,19 @@ func (n *Node) doubts() (doubts []*Proposal) {
 	return doubts
 }
 
-// testify says what this node knows of a verdict. A node that has not voted will now never do so.
+// testify says what this node knows of a verdict. A node that has not voted will now never do so,
+// and one that the register may yet enlighten says nothing.
 func (n *Node) testify(id string) Answer {
 	if n.leading[id] {
-		return Refuse(api.CodeBusy, "it still leads switch %s", id)
+		return Refuse(api.CodeBusy, "still leads switch %s", id)
 	}
-	if p := n.part(id); p != nil && !p.voted {
+	switch p := n.part(id); {
+	case p == nil || p.verdict != Undecided:
+	case !p.voted:
 		n.settle(id, Abort, resolvedByHand, func(Answer) {})
+	case p.stamp != "":
+		n.appeal(p)
+		return Refuse(api.CodeEtcd, "awaits etcd's verdict on switch %s", id)
 	}
 	if verdict := n.records.outcome(id); verdict != Undecided {
 		return Answer{Verdict: verdict}
@@ -60,13 +60,18 @@ var resolvedByHand = api.Refusef(api.CodeNodeDown, "an operator resolved it in i
 // Resolve settles the switches that any of the nodes is in doubt about, taking leaders that do not answer to be gone for good.
 // It follows a verdict that any node knows, and otherwise aborts.
 func (n *Node) Resolve(nodes []string, skipDown bool, done func([]api.Resolution, *api.Refusal)) {
-	n.list(nodes, func(p *poll) {
+	n.survey(StepList, nodes, func(p *poll) {
 		var doubts []*Proposal
 		for _, node := range nodes {
 			for _, doubt := range p.answers[node].Doubts {
 				if !slices.ContainsFunc(doubts, func(other *Proposal) bool { return other.ID == doubt.ID }) {
-					doubts = append(doubts, doubt)
+					doubts = append(doubts, new(*doubt))
 				}
+			}
+		}
+		for _, doubt := range doubts {
+			if doubt.Nodes == nil {
+				doubt.Nodes = nodes
 			}
 		}
 		n.resolveEach(doubts, skipDown, []api.Resolution{}, done)
@@ -93,14 +98,23 @@ func (n *Node) resolveEach(doubts []*Proposal, skipDown bool, resolved []api.Res
 	})
 }
 
-func judge(p *poll, doubt *Proposal, skipDown bool) (Verdict, *api.Refusal) {
+func (p *poll) knownVerdict() Verdict {
 	for _, node := range p.nodes {
 		if verdict := p.answers[node].Verdict; verdict == Commit || verdict == Abort {
-			return verdict, nil
+			return verdict
 		}
 	}
-	if refusal := p.answers[doubt.Leader].Refusal; refusal != nil && !isDown(refusal) {
-		return Undecided, api.Refusef(api.CodeBusy, "%s is up, and still leads switch %s", doubt.Leader, doubt.ID)
+	return Undecided
+}
+
+func judge(p *poll, doubt *Proposal, skipDown bool) (Verdict, *api.Refusal) {
+	if verdict := p.knownVerdict(); verdict != Undecided {
+		return verdict, nil
+	}
+	for _, node := range p.refusers() {
+		if refusal := p.answers[node].Refusal; !isDown(refusal) {
+			return Undecided, api.Refusef(refusal.Code, "%s is up, and %s", node, refusal.Message)
+		}
 	}
 	if silent := slices.DeleteFunc(p.refusers(), func(node string) bool { return node == doubt.Leader }); len(silent) > 0 && !skipDown {
 		return Undecided, api.Refusef(api.CodeNodeDown, "%s may know the verdict on switch %s, and cannot be asked; --skip-down aborts it regardless",

@@ -14,12 +14,13 @@ const (
 )
 
 // decide stores a verdict, and only then tells it. A commit takes as many tries as it must.
-// An abort can do without, since the undecided record that is on disk means the same after a restart.
-func (n *Node) decide(d Decision, told func(unconfirmed []string)) {
+// An abort can do without, since the undecided record that is on disk comes to the same after a restart.
+func (n *Node) decide(d Decision, told func(d Decision, unconfirmed []string)) {
 	n.leading[d.ID] = true
 	n.records.putDecision(d)
 	tell := func() {
 		delete(n.leading, d.ID)
+		n.chronicle(d.ruling())
 		n.proclaim(d, told)
 	}
 	if d.Verdict == Commit {
@@ -39,12 +40,12 @@ func (n *Node) saveForSure(then func()) {
 	})
 }
 
-func (n *Node) proclaim(d Decision, told func(unconfirmed []string)) {
+func (n *Node) proclaim(d Decision, told func(Decision, []string)) {
 	n.spread(d.ID, d.Verdict, d.Refusal, d.Unconfirmed, func(p *poll) {
 		d.Unconfirmed = slices.DeleteFunc(slices.Clone(p.nodes), func(node string) bool { return p.answers[node].Refusal == nil && !p.answers[node].Storing })
 		n.records.putDecision(d) // this reaches the disk with the next save, and can be found out again
-		if told(p.refusers()); len(d.Unconfirmed) > 0 {
-			n.queue.After(remindAfter, func() { n.proclaim(d, func([]string) {}) })
+		if told(d, p.refusers()); len(d.Unconfirmed) > 0 {
+			n.queue.After(remindAfter, func() { n.proclaim(d, func(Decision, []string) {}) })
 		}
 	})
 }

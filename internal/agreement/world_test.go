@@ -81,7 +81,7 @@ func (h *host) stored() (state *hostState) {
 func (h *host) start() {
 	h.queue, h.state = new(schedule.Queue), h.stored()
 	h.queue.Run(h.clock.Now())
-	h.node = NewNode(h.name, h, h.queue, &h.state.Records, h.random.Uint32())
+	h.node = NewNode(h.name, h, h.queue, &h.state.Records, nil, h.random.Uint32())
 }
 
 // later does work after a while, unless the host has crashed by then.

@@ -37,6 +37,11 @@ const (
 	EventHoldsEnded  EventType = "holds-ended"
 	EventDiskError   EventType = "disk-error"
 
+	EventEtcdUp        EventType = "etcd-up"
+	EventEtcdDown      EventType = "etcd-down"
+	EventMembers       EventType = "members"
+	EventMemberRefused EventType = "member-refused"
+
 	EventRDMAReady  EventType = "rdma-ready"
 	EventRDMADown   EventType = "rdma-down"
 	EventRDMAErrors EventType = "rdma-errors"

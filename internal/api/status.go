@@ -25,6 +25,7 @@ type Status struct {
 	Runtimes  []Runtime `json:"runtimes"`
 	Queues    []Queue   `json:"queues,omitempty"`
 	Leases    []Lease   `json:"leases,omitempty"`
+	Etcd      *Etcd     `json:"etcd,omitempty"`
 	Abridged  *Abridged `json:"abridged,omitempty"`
 }
 

@@ -51,6 +51,9 @@ func (s Status) Summary() string {
 	if s.Paused {
 		parts = append(parts, "PAUSED")
 	}
+	if s.Etcd != nil && s.Etcd.State != StateUp {
+		parts = append(parts, "etcd unreachable")
+	}
 	if slices.ContainsFunc(s.Switches, func(sw Switch) bool { return sw.State == SwitchInDoubt }) {
 		parts = append(parts, "a switch in doubt")
 	}

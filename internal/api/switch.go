@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/nicd/nicd/commands"
@@ -107,6 +108,7 @@ const (
 	CodeMismatch   = "mismatch"
 	CodeVetoed     = "vetoed"
 	CodeDisk       = "disk"
+	CodeEtcd       = "etcd"
 	CodeRDMAInUse  = "rdma-in-use"
 )
 
@@ -126,6 +128,22 @@ type Holds struct {
 	Pauses []Hold `json:"pauses"`
 	// Unreachable nodes may have more.
 	Unreachable []string `json:"unreachable"`
+	// FromEtcd are those of them whose holds are listed all the same, as they last told etcd.
+	FromEtcd []string `json:"from_etcd,omitempty"`
+}
+
+// Add gives a group's holds once, although each of its nodes has them.
+func (all *Holds) Add(holds []Hold) {
+	listed := map[Hold]bool{}
+	all.Holds = slices.DeleteFunc(append(all.Holds, holds...), func(h Hold) (drop bool) {
+		if !h.Address.IsValid() {
+			all.Pauses = append(all.Pauses, h)
+			return true
+		}
+		key := Hold{Address: h.Address, Owner: h.Owner}
+		drop, listed[key] = listed[key], true
+		return drop
+	})
 }
 
 // A Switch is one that nicd leads, and that is not over on this node.

@@ -49,6 +49,8 @@ type Config struct {
 	Share   share.Settings
 
 	Channels []Channel
+	// Etcd is nil unless it is configured.
+	Etcd *Etcd
 }
 
 // An Error is a fault in the configuration, which no retry will cure.
@@ -124,9 +126,6 @@ func parse(content []byte, dir string) (*Config, error) {
 
 func (f *file) check(dir string) (*Config, error) {
 	var c checker
-	if f.Etcd != nil { // it would promise something and do nothing
-		c.failf("etcd", "not supported by this version of nicd")
-	}
 	if !slices.Contains([]string{"", "delay", "queue"}, f.Backup.RankBy) {
 		c.failf("backup.rank_by", `%.40q is neither "delay" nor "queue"`, f.Backup.RankBy)
 	}
@@ -146,13 +145,14 @@ func (f *file) check(dir string) (*Config, error) {
 		SwitchTimeout: c.duration("switch.timeout", f.Switch.Timeout, 10*time.Second, time.Millisecond, time.Hour),
 		Ranking:       policy.Ranking{ByQueue: f.Backup.RankBy == "queue", Best: c.integer("backup.best", f.Backup.Best, 0, 0, maxPorts)},
 	}
-	config.Channels = c.channels(f.Channels, dir)
+	config.Channels, config.Etcd = c.channels(f.Channels, dir), c.etcd(f.Etcd, dir)
 	switch {
+	case c.err != nil:
 	case f.RankTable == "":
-		config.Nodes, config.Ranks = c.nodes(f.Nodes)
+		c.err = config.setNodes(f.Nodes)
 	case f.Nodes != nil:
 		c.failf("rank_table", "it takes the place of [[node]] entries, and the file has both")
-	case c.err == nil:
+	default:
 		if err := config.readRankTable(beside(dir, f.RankTable)); err != nil {
 			return nil, fmt.Errorf("rank_table %s: %w", f.RankTable, err)
 		}
@@ -172,9 +172,7 @@ func (c *Config) readRankTable(path string) error {
 	if err != nil {
 		return err
 	}
-	var check checker
-	c.Nodes, c.Ranks = check.nodes(typed)
-	return check.err
+	return c.setNodes(typed)
 }
 
 // Digest differs between files that the nodes of one cluster should not have: with other nodes, ports, rails or ranks.

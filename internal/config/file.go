@@ -13,10 +13,10 @@ import (
 // file is the configuration as typed. Durations are any, so that a bare number
 // earns a message about its missing unit.
 type file struct {
-	KeyFile     string     `toml:"key_file"`
-	AdminGroup  string     `toml:"admin_group"`
-	AttachGroup string     `toml:"attach_group"`
-	Nodes       []fileNode `toml:"node"`
+	KeyFile     string      `toml:"key_file"`
+	AdminGroup  string      `toml:"admin_group"`
+	AttachGroup string      `toml:"attach_group"`
+	Nodes       []NodeEntry `toml:"node"`
 
 	Network struct {
 		Port         *int `toml:"port"`
@@ -36,8 +36,8 @@ type file struct {
 		Timeout any `toml:"timeout"`
 	} `toml:"switch"`
 
-	RankTable string `toml:"rank_table"`
-	Etcd      any    `toml:"etcd"`
+	RankTable string    `toml:"rank_table"`
+	Etcd      *fileEtcd `toml:"etcd"`
 
 	Backup struct {
 		RankBy string `toml:"rank_by"`
@@ -49,20 +49,22 @@ type file struct {
 	Channels []fileChannel `toml:"channel"`
 }
 
-type fileNode struct {
-	Name  string     `toml:"name"`
-	Ports []filePort `toml:"port"`
+// A NodeEntry is a node as it is typed, and as it is published in etcd.
+type NodeEntry struct {
+	Name  string      `json:"name" toml:"name"`
+	Ports []PortEntry `json:"ports" toml:"port"`
 }
 
-type filePort struct {
-	Address    string   `toml:"address"`
-	Device     string   `toml:"device"`
-	Rail       string   `toml:"rail"`
-	Rank       *int     `toml:"rank"`
-	Backup     []string `toml:"backup"`
-	Weight     *int     `toml:"weight"`
-	Speed      string   `toml:"speed"`
-	QueuePairs *int     `toml:"queue_pairs"`
+// A PortEntry is one of its ports.
+type PortEntry struct {
+	Address    string   `json:"address" toml:"address"`
+	Device     string   `json:"device,omitempty" toml:"device"`
+	Rail       string   `json:"rail,omitempty" toml:"rail"`
+	Rank       *int     `json:"rank,omitempty" toml:"rank"`
+	Backup     []string `json:"backup,omitzero" toml:"backup"`
+	Weight     *int     `json:"weight,omitempty" toml:"weight"`
+	Speed      string   `json:"speed,omitempty" toml:"speed"`
+	QueuePairs *int     `json:"queue_pairs,omitempty" toml:"queue_pairs"`
 }
 
 func decode(content []byte, into any) error {

@@ -2,6 +2,7 @@ package config
 
 import (
 	"fmt"
+	"maps"
 	"math"
 	"net/netip"
 	"regexp"
@@ -26,47 +27,91 @@ var (
 // claims remembers which key first used each value that must be unique in the cluster.
 type claims[T comparable] map[T]string
 
-func (taken claims[T]) claim(c *checker, key string, value T) {
+func (taken claims[T]) check(c *checker, key string, value T) {
 	if first, ok := taken[value]; ok {
 		c.failf(key, "%v is already used by %s", value, first)
 	}
+}
+
+func (taken claims[T]) claim(c *checker, key string, value T) {
+	taken.check(c, key, value)
 	taken[value] = key
 }
 
-func (c *checker) nodes(typed []fileNode) (nodes []cluster.Node, byRank []netip.Addr) {
-	if len(typed) == 0 || len(typed) > maxNodes {
-		c.failf("node", "want between 1 and %d [[node]] entries, found %d", maxNodes, len(typed))
-		return nil, nil
-	}
-	names, addresses, ranks := claims[string]{}, claims[netip.Addr]{}, claims[int]{}
-	for n, node := range typed {
-		nameKey := fmt.Sprintf("node %d: name", n+1)
-		c.name(nameKey, node.Name)
-		names.claim(c, nameKey, node.Name)
-		if len(node.Ports) == 0 || len(node.Ports) > maxPorts {
-			c.failf(fmt.Sprintf("node %q: port", node.Name), "want between 1 and %d ports, found %d", maxPorts, len(node.Ports))
-			return nil, nil
-		}
+// A Roll is the nodes that have been admitted so far. The zero Roll is empty.
+type Roll struct {
+	Nodes []cluster.Node
+	// Ranks gives each rank's address, and the zero address for a rank that no port has.
+	Ranks []netip.Addr
 
-		ports := make([]cluster.Port, len(node.Ports))
-		key := func(p int) string { return fmt.Sprintf("node %q, port %d: ", node.Name, p+1) }
-		for p, port := range node.Ports {
-			ports[p] = c.port(key(p), port, ports[:p])
-			addresses.claim(c, key(p)+"address", ports[p].Address)
-			if port.Rank != nil {
-				ranks.claim(c, key(p)+"rank", c.integer(key(p)+"rank", port.Rank, 0, 0, commands.MaxRanks-1))
-				if c.err == nil {
-					byRank = append(byRank, make([]netip.Addr, max(*port.Rank+1-len(byRank), 0))...)
-					byRank[*port.Rank] = ports[p].Address
-				}
-			}
-		}
-		for p, port := range node.Ports {
-			ports[p].Backups = c.backups(key(p)+"backup", port.Backup, ports, p)
-		}
-		nodes = append(nodes, cluster.Node{Name: node.Name, Ports: ports})
+	names     claims[string]
+	addresses claims[netip.Addr]
+	ranks     claims[int]
+}
+
+// Admit adds a node, or says what is wrong with it and changes nothing.
+func (r *Roll) Admit(node NodeEntry) error {
+	if r.names == nil {
+		r.names, r.addresses, r.ranks = claims[string]{}, claims[netip.Addr]{}, claims[int]{}
 	}
-	return nodes, byRank
+	var c checker
+	nameKey := fmt.Sprintf("node %d: name", len(r.Nodes)+1)
+	c.name(nameKey, node.Name)
+	r.names.check(&c, nameKey, node.Name)
+	if len(node.Ports) == 0 || len(node.Ports) > maxPorts {
+		c.failf(fmt.Sprintf("node %q: port", node.Name), "want between 1 and %d ports, found %d", maxPorts, len(node.Ports))
+	}
+	if len(r.Nodes) == maxNodes {
+		c.failf("node", "want at most %d", maxNodes)
+	}
+	if c.err != nil {
+		return c.err
+	}
+
+	ports, addresses, ranks := make([]cluster.Port, len(node.Ports)), claims[netip.Addr]{}, claims[int]{}
+	key := func(p int) string { return fmt.Sprintf("node %q, port %d: ", node.Name, p+1) }
+	for p, port := range node.Ports {
+		ports[p] = c.port(key(p), port, ports[:p])
+		r.addresses.check(&c, key(p)+"address", ports[p].Address)
+		addresses.claim(&c, key(p)+"address", ports[p].Address)
+		if port.Rank != nil {
+			r.ranks.check(&c, key(p)+"rank", c.integer(key(p)+"rank", port.Rank, 0, 0, commands.MaxRanks-1))
+			ranks.claim(&c, key(p)+"rank", *port.Rank)
+		}
+	}
+	for p, port := range node.Ports {
+		ports[p].Backups = c.backups(key(p)+"backup", port.Backup, ports, p)
+	}
+	if c.err != nil {
+		return c.err
+	}
+
+	r.Nodes, r.names[node.Name] = append(r.Nodes, cluster.Node{Name: node.Name, Ports: ports}), nameKey
+	maps.Copy(r.addresses, addresses)
+	maps.Copy(r.ranks, ranks)
+	for p, port := range node.Ports {
+		if port.Rank != nil {
+			r.Ranks = append(r.Ranks, make([]netip.Addr, max(*port.Rank+1-len(r.Ranks), 0))...)
+			r.Ranks[*port.Rank] = ports[p].Address
+		}
+	}
+	return nil
+}
+
+func (c *Config) setNodes(typed []NodeEntry) error {
+	if len(typed) == 0 || len(typed) > maxNodes {
+		return fmt.Errorf("node: want between 1 and %d [[node]] entries, found %d", maxNodes, len(typed))
+	}
+	var roll Roll
+	for _, node := range typed {
+		if err := roll.Admit(node); err != nil {
+			return err
+		}
+	}
+	if c.Nodes, c.Ranks = roll.Nodes, roll.Ranks; c.Etcd != nil {
+		c.Etcd.Entries = typed
+	}
+	return nil
 }
 
 func (c *checker) name(key, name string) {
@@ -77,7 +122,7 @@ func (c *checker) name(key, name string) {
 	}
 }
 
-func (c *checker) port(prefix string, typed filePort, earlier []cluster.Port) cluster.Port {
+func (c *checker) port(prefix string, typed PortEntry, earlier []cluster.Port) cluster.Port {
 	port := cluster.Port{
 		Address:     c.address(prefix+"address", typed.Address),
 		Device:      typed.Device,

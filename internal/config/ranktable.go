@@ -56,7 +56,7 @@ func (s scalar) list() []string {
 	return strings.FieldsFunc(string(s), func(r rune) bool { return r == ',' || r == ' ' })
 }
 
-func parseRankTable(content []byte) ([]fileNode, error) {
+func parseRankTable(content []byte) ([]NodeEntry, error) {
 	var table rankTable
 	err := json.Unmarshal(content, &table)
 	if bad, ok := errors.AsType[*json.SyntaxError](err); ok {
@@ -93,9 +93,9 @@ func (t *rankTable) checkKind() error {
 	return nil
 }
 
-func (t *rankTable) nodes(c *checker) (nodes []fileNode) {
+func (t *rankTable) nodes(c *checker) (nodes []NodeEntry) {
 	for s, server := range t.Servers {
-		node := fileNode{Name: string(server.ID)}
+		node := NodeEntry{Name: string(server.ID)}
 		c.name(fmt.Sprintf("server %d: server_id", s+1), node.Name)
 		for d, device := range server.Devices {
 			key := fmt.Sprintf("server %q, device %d: ", server.ID, d+1)
@@ -110,10 +110,10 @@ func (t *rankTable) nodes(c *checker) (nodes []fileNode) {
 }
 
 // ports gives the rank to the device's first address.
-func (d rankDevice) ports(c *checker, key string) (ports []filePort) {
+func (d rankDevice) ports(c *checker, key string) (ports []PortEntry) {
 	for _, typed := range d.Address.list() {
 		address := c.address(key+"device_ip", typed)
-		port := filePort{Address: address.String()}
+		port := PortEntry{Address: address.String()}
 		for _, typed := range d.Backup.list() {
 			if backup := c.address(key+"backup_device_ip", typed); backup.Is4() == address.Is4() && backup != address {
 				port.Backup = append(port.Backup, backup.String())
@@ -131,18 +131,18 @@ func (d rankDevice) ports(c *checker, key string) (ports []filePort) {
 }
 
 // withSpares makes a port of each backup address that is no device's own.
-func withSpares(node fileNode) fileNode {
+func withSpares(node NodeEntry) NodeEntry {
 	for _, port := range node.Ports {
 		for _, backup := range port.Backup {
-			if _, err := netip.ParseAddr(backup); err == nil && !slices.ContainsFunc(node.Ports, func(p filePort) bool { return p.Address == backup }) {
-				node.Ports = append(node.Ports, filePort{Address: backup})
+			if _, err := netip.ParseAddr(backup); err == nil && !slices.ContainsFunc(node.Ports, func(p PortEntry) bool { return p.Address == backup }) {
+				node.Ports = append(node.Ports, PortEntry{Address: backup})
 			}
 		}
 	}
 	return node
 }
 
-func (t *rankTable) checkCounts(c *checker, nodes []fileNode) {
+func (t *rankTable) checkCounts(c *checker, nodes []NodeEntry) {
 	if count, err := strconv.Atoi(string(t.ServerCount)); t.ServerCount != "" && (err != nil || count != len(nodes)) {
 		c.failf("server_count", "it is %.40q, but server_list has %d", t.ServerCount, len(nodes))
 	}

@@ -70,10 +70,9 @@ func FuzzRankTable(f *testing.F) {
 		if err != nil {
 			return
 		}
-		var c checker
-		_, ranks := c.nodes(typed)
-		if config := (Config{Ranks: ranks}); c.err == nil && config.RankCount() != len(ranks) {
-			t.Errorf("the ranks have a gap: %v", ranks)
+		var c Config
+		if c.setNodes(typed) == nil && c.RankCount() != len(c.Ranks) {
+			t.Errorf("the ranks have a gap: %v", c.Ranks)
 		}
 	})
 }

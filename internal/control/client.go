@@ -51,6 +51,18 @@ func (c *Client) Holds(ctx context.Context) (holds api.Holds, err error) {
 	return holds, err
 }
 
+// History returns the cluster's latest switches.
+func (c *Client) History(ctx context.Context) (history api.History, err error) {
+	err = c.do(ctx, clientTimeout, "/v1/history", nil, into(&history))
+	return history, err
+}
+
+// Forget takes a node out of etcd's members.
+func (c *Client) Forget(ctx context.Context, node string) (forgotten api.Forgotten, err error) {
+	err = c.do(ctx, clientTimeout, "/v1/forget", api.ForgetRequest{Node: node}, into(&forgotten))
+	return forgotten, err
+}
+
 // Profiles returns the daemon's profiles.
 func (c *Client) Profiles(ctx context.Context) (profiles []api.Profile, err error) {
 	err = c.do(ctx, clientTimeout, "/v1/profiles", nil, into(&profiles))

@@ -24,8 +24,9 @@ const (
 	maxConnections    = 512
 	maxWatchers       = 64
 	requestsPerSecond = 500
-	// A status counts as one more request for each of this many links in it.
-	linksPerRequest = 64
+	// A status counts as one more request for each of this many links in it, and a history for so many switches.
+	linksPerRequest    = 64
+	switchesPerRequest = 8
 	// A question to every node counts as this many.
 	requestsPerRound = 10
 	maxHeaderBytes   = 8 << 10
@@ -45,6 +46,8 @@ type Daemon interface {
 	Leave(context.Context, localsock.Caller, api.LeaveRequest) (api.Left, error)
 	Profiles(context.Context) ([]api.Profile, error)
 	Holds(context.Context) (api.Holds, error)
+	History(context.Context) (api.History, error)
+	Forget(context.Context, localsock.Caller, api.ForgetRequest) (api.Forgotten, error)
 	Switch(context.Context, localsock.Caller, api.SwitchRequest) (api.SwitchResult, error)
 	Pause(context.Context, localsock.Caller, api.SwitchOptions) (api.SwitchResult, error)
 	Resume(context.Context, localsock.Caller, api.SwitchOptions) (api.SwitchResult, error)
@@ -68,6 +71,8 @@ func (s Server) Serve(ctx context.Context, listener *localsock.Listener) error {
 	routes.HandleFunc("GET /v1/status", s.serveStatus)
 	routes.HandleFunc("GET /v1/events", s.serveEvents)
 	routes.HandleFunc("GET /v1/holds", s.serveHolds)
+	routes.HandleFunc("GET /v1/history", s.serveHistory)
+	routes.HandleFunc("POST /v1/forget", serveOrder(s.Daemon.Forget))
 	routes.HandleFunc("GET /v1/profiles", func(w http.ResponseWriter, r *http.Request) {
 		profiles, err := s.Daemon.Profiles(r.Context())
 		reply(w, profiles, err)
@@ -158,6 +163,13 @@ func (s Server) serveHolds(w http.ResponseWriter, r *http.Request) {
 	charge(r, requestsPerRound)
 	holds, err := s.Daemon.Holds(r.Context())
 	reply(w, holds, err)
+}
+
+func (s Server) serveHistory(w http.ResponseWriter, r *http.Request) {
+	charge(r, requestsPerRound)
+	history, err := s.Daemon.History(r.Context())
+	charge(r, len(history.Switches)/switchesPerRequest)
+	reply(w, history, err)
 }
 
 func (s Server) serveExplanation(w http.ResponseWriter, r *http.Request) {

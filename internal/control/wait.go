@@ -22,7 +22,7 @@ func (c *Client) Wait(ctx context.Context, peers []string) (api.Status, error) {
 	for {
 		status, err := c.Status(ctx)
 		if err == nil {
-			err = whatIsMissing(status, peers)
+			err = cmp.Or(whoIsMissing(status, peers), whatIsMissing(status, peers))
 		}
 		if err == nil || errors.Is(err, ErrUnknownPeer) {
 			return status, err
@@ -44,12 +44,24 @@ type waitError struct{ ended, missing error }
 func (e waitError) Error() string { return "gave up waiting: " + e.missing.Error() }
 func (e waitError) Unwrap() error { return e.ended }
 
-func whatIsMissing(status api.Status, names []string) error {
+// whoIsMissing has patience with a node that learns its peers, since they may yet join.
+func whoIsMissing(status api.Status, names []string) error {
+	learns := status.Etcd != nil && status.Etcd.LearnsPeers
 	for _, name := range names {
-		if name != status.Node && !slices.ContainsFunc(status.Peers, func(p api.Peer) bool { return p.Name == name }) {
+		switch known := name == status.Node || slices.ContainsFunc(status.Peers, func(p api.Peer) bool { return p.Name == name }); {
+		case !known && learns:
+			return fmt.Errorf("%q has not joined", name)
+		case !known:
 			return fmt.Errorf("%q is %w", name, ErrUnknownPeer)
 		}
 	}
+	if learns && len(status.Peers) == 0 {
+		return errors.New("no peer has joined")
+	}
+	return nil
+}
+
+func whatIsMissing(status api.Status, names []string) error {
 	reasons := map[string]string{}
 	for _, peer := range status.Peers {
 		reasons[peer.Name] = cmp.Or(peer.Reason, "no port shares a rail with it, or gets an answer")

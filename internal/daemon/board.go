@@ -9,8 +9,10 @@ import (
 	"github.com/nicd/nicd/internal/agreement"
 	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/cluster"
+	"github.com/nicd/nicd/internal/etcd"
 	"github.com/nicd/nicd/internal/localsock"
 	"github.com/nicd/nicd/internal/mesh"
+	"github.com/nicd/nicd/internal/nudge"
 	"github.com/nicd/nicd/internal/runtimes"
 	"github.com/nicd/nicd/internal/store"
 	"github.com/nicd/nicd/internal/switchboard"
@@ -27,14 +29,21 @@ type switching struct {
 	saves    chan *switchboard.Records
 	rdma     *rdmawatch.Watcher
 	censuses chan []linkstate.RDMA
+	// keeper is nil without etcd.
+	keeper     *etcd.Keeper
+	petitions  []switchboard.Petition
+	petitioned nudge.Nudge
 }
 
 func (in *instance) openBoard(stored switchboard.Records) {
 	in.saves = make(chan *switchboard.Records, 1)
 	in.boardSettings = switchboard.Settings{
 		DefaultGroup: cluster.NewGroup(cluster.DefaultGroup, in.config.Ranks), Timeout: in.config.SwitchTimeout, Salt: rand.Uint32(), Observe: in.Observe, Share: in.sharing(),
+		Registered: in.keeper != nil,
 	}
 	in.board = switchboard.New(time.Now(), in.view, in.engine, in.boardSettings, stored)
+	in.petitioned = nudge.New()
+	in.reportToEtcd()
 	var rdmaPorts []linkstate.RDMA
 	in.rdma, rdmaPorts = rdmawatch.Open(in.Sysfs, in.view.Self.Addresses(), in.ports)
 	in.censuses = make(chan []linkstate.RDMA, 1)
@@ -52,6 +61,10 @@ func (in *instance) onBoard(work func(*switchboard.Board)) {
 
 func (in *instance) startSwitching(ctx context.Context) {
 	in.tasks.Go(func() error { return in.keepRecords(ctx) })
+	if in.keeper != nil {
+		in.tasks.Go(func() error { return in.carryPetitions(ctx) })
+		in.tasks.Go(func() error { return in.awaitMembers(ctx) })
+	}
 	in.tasks.Go(func() error { return in.watchRDMA(ctx) })
 	in.tasks.Go(func() error { return in.takeCensuses(ctx) })
 	in.tasks.Go(func() error {
@@ -97,6 +110,10 @@ func (in *instance) runBoard() bool {
 	}
 	if work.Save != nil {
 		in.saves <- work.Save
+		in.reportToEtcd()
+	}
+	for _, p := range work.Petitions {
+		in.petition(p)
 	}
 	if work.Census != nil {
 		in.orderCensus(work.Census)

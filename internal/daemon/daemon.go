@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"reflect"
 	"strings"
 	"time"
 
@@ -19,6 +18,7 @@ import (
 	"github.com/nicd/nicd/internal/host"
 	"github.com/nicd/nicd/internal/localsock"
 	"github.com/nicd/nicd/internal/logging"
+	"github.com/nicd/nicd/internal/nudge"
 	"github.com/nicd/nicd/internal/runtimes"
 	"github.com/nicd/nicd/internal/text"
 )
@@ -48,6 +48,10 @@ type daemon struct {
 	queries    chan func(*instance)
 	departures chan departure
 	drivers    ethtool.Asker
+	membersDue nudge.Nudge
+	// leftOut are the members that could not be admitted, as last logged.
+	leftOut []string
+	liaison liaison
 	// earlierMoves were made under earlier configurations.
 	earlierMoves int
 }
@@ -81,7 +85,7 @@ func Run(ctx context.Context, options Options) error {
 
 	d := &daemon{
 		Options: options, notifier: newNotifier(), hdcSocket: hdcSocket,
-		queries: make(chan func(*instance)), departures: make(chan departure), drivers: make(ethtool.Asker),
+		queries: make(chan func(*instance)), departures: make(chan departure), drivers: make(ethtool.Asker), membersDue: nudge.New(),
 	}
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return control.Server{Daemon: d, Feed: &d.feed}.Serve(ctx, listener) })
@@ -95,11 +99,16 @@ func Run(ctx context.Context, options Options) error {
 }
 
 // supervise keeps one instance running, and replaces it when the configuration changes.
-func (d *daemon) supervise(ctx context.Context, first *setup) error {
-	running, err := d.start(ctx, first)
+func (d *daemon) supervise(ctx context.Context, first *setup) (err error) {
+	if d.liaison, err = d.liaise(ctx, first); err != nil {
+		return err
+	}
+	defer func() { d.liaison.stop() }()
+	running, err := d.start(ctx, first, d.liaison.keeper)
 	if err != nil {
 		return err
 	}
+	d.liaison.start()
 	d.announcef(api.EventStarted, "nicd %s started as %s", host.Version(), running.describe())
 	if err := host.RaisePriority(); err != nil {
 		d.Log.Warnf("running at normal priority, so failovers will be slower under load: %v", err)
@@ -116,6 +125,10 @@ func (d *daemon) supervise(ctx context.Context, first *setup) error {
 			if err := d.leave(running, leaving); err != nil {
 				return err
 			}
+		case <-d.membersDue:
+			if running, err = d.takeMembers(ctx, running); err != nil {
+				return err
+			}
 		case <-d.Reload:
 			d.notifier.reloading()
 			if running, err = d.reload(ctx, running); err != nil {
@@ -123,38 +136,6 @@ func (d *daemon) supervise(ctx context.Context, first *setup) error {
 			}
 		}
 	}
-}
-
-// reload is a restart within the process: the new instance adopts the kernel's state as
-// a new daemon would, so there is one way to change course and it loses no packet.
-// It fails only if no instance is left running.
-func (d *daemon) reload(ctx context.Context, old *instance) (*instance, error) {
-	refuse := func(err error) {
-		d.announcef(api.EventReloadFailed, "reload failed, keeping the old configuration: %v", err)
-	}
-	next, err := loadSetup(d.ConfigPath, old.view.Self.Name)
-	if err == nil && next.config.Port != old.config.Port {
-		err = errors.New("network.port: peers would lose each other, so a change needs a restart of every node")
-	}
-	if err != nil {
-		refuse(err)
-		return old, nil
-	}
-	if reflect.DeepEqual(next.config, old.config) && reflect.DeepEqual(next.keys, old.keys) {
-		d.announcef(api.EventReloaded, "reloaded: nothing changed")
-		return old, nil
-	}
-
-	if err := old.stop(); err != nil {
-		return nil, err
-	}
-	running, err := d.start(ctx, next)
-	if err != nil {
-		refuse(err)
-		return d.start(ctx, old.setup)
-	}
-	d.announcef(api.EventReloaded, "reloaded as %s", running.describe())
-	return running, nil
 }
 
 // announce never blocks.

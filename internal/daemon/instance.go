@@ -13,6 +13,7 @@ import (
 	"github.com/nicd/nicd/bpf"
 	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/cluster"
+	"github.com/nicd/nicd/internal/etcd"
 	"github.com/nicd/nicd/internal/failover"
 	"github.com/nicd/nicd/internal/host"
 	"github.com/nicd/nicd/internal/mesh"
@@ -58,9 +59,10 @@ type instance struct {
 }
 
 // start returns once the kernel is set up and events are being handled.
-func (d *daemon) start(ctx context.Context, s *setup) (*instance, error) {
+func (d *daemon) start(ctx context.Context, s *setup, keeper *etcd.Keeper) (*instance, error) {
 	host.TuneCollector(len(s.view.Pairs))
 	in := &instance{daemon: d, setup: s, paths: newPaths(s.view)}
+	in.keeper = keeper
 	if err := in.open(); err != nil {
 		in.close()
 		return nil, err

@@ -66,6 +66,11 @@ func (d *daemon) leave(in *instance, leaving departure) error {
 	d.notifier.stopping()
 	in.await(in.engine.SayGoodbye)
 	err := errors.Join(in.stop(), d.removeAll())
+	if in.keeper != nil {
+		brief, cancel := context.WithTimeout(context.Background(), peersWithin)
+		defer cancel()
+		_ = in.keeper.PutHolds(brief, in.view.Self.Name, nil) // a stale copy only misleads "nicd holds", until "nicd forget"
+	}
 	d.announcef(api.EventStopped, "left the cluster")
 	leaving.outcome <- err
 	select {

@@ -55,7 +55,14 @@ func (d *daemon) Holds(ctx context.Context) (api.Holds, error) {
 	if err != nil {
 		return api.Holds{}, err
 	}
-	nodes := in.view.NodeNames()
+	holds, err := in.holdsOf(ctx, in.view.NodeNames())
+	if len(holds.Unreachable) > 0 && in.keeper != nil {
+		_ = in.keeper.AddHolds(ctx, &holds) // without them, the answer says that there may be more
+	}
+	return holds, err
+}
+
+func (in *instance) holdsOf(ctx context.Context, nodes []string) (api.Holds, error) {
 	return ask(ctx, in, func(board *switchboard.Board, done func(api.Holds, *api.Refusal)) {
 		board.Agreement.Holds(nodes, func(holds api.Holds) { done(holds, nil) })
 	})
@@ -83,6 +90,7 @@ func (d *daemon) lead(ctx context.Context, caller localsock.Caller, draft func(s
 	if err != nil {
 		return api.SwitchResult{}, api.Refusef(api.CodeBadRequest, "%v", err)
 	}
+	motion.Proposal.UID = &caller.UID
 	deadline, enough := time.Now().Add(motion.Timeout), motion.Timeout/4
 	for spread := 20 * time.Millisecond; ; spread = min(2*spread, 500*time.Millisecond) {
 		result, err := ask(ctx, in, func(board *switchboard.Board, done func(api.SwitchResult, *api.Refusal)) {

@@ -31,6 +31,10 @@ func (d *daemon) snapshot(ctx context.Context) (api.Status, error) {
 		}
 		in.board.Describe(&status)
 		in.addKernelRates(status.Queues)
+		if in.keeper != nil {
+			status.Etcd = new(in.keeper.State())
+			status.Etcd.LearnsPeers = in.file.LearnsPeers()
+		}
 		return status
 	})
 }

@@ -10,18 +10,25 @@ import (
 	"github.com/nicd/nicd/internal/cluster"
 	"github.com/nicd/nicd/internal/clusterkey"
 	"github.com/nicd/nicd/internal/config"
+	"github.com/nicd/nicd/internal/etcd"
+	"github.com/nicd/nicd/internal/roster"
 	"github.com/nicd/nicd/internal/rtnl"
+	"github.com/nicd/nicd/internal/store"
 )
 
-// A setup is everything that the daemon reads from files.
+// A setup is everything that the daemon reads from files. It never changes once made.
 type setup struct {
 	config *config.Config
 	keys   []clusterkey.Key
 	view   *cluster.View
+	// file is the configuration without the members that were learnt, and members are those.
+	file    *config.Config
+	members roster.Roster
+	leftOut []string
 }
 
 // loadSetup reads the files.
-func loadSetup(path, node string) (*setup, error) {
+func loadSetup(path, node, stateDir string) (*setup, error) {
 	invalid := func(err error) (*setup, error) { return nil, &config.Error{Path: path, Err: err} }
 	c, err := config.Load(path)
 	if err != nil {
@@ -34,14 +41,31 @@ func loadSetup(path, node string) (*setup, error) {
 	if err != nil {
 		return invalid(fmt.Errorf("key_file: %w", err))
 	}
-	view, err := ViewOf(c, path, node)
-	return &setup{c, keys, view}, err
+	view, err := viewOf(c, path, node)
+	s := &setup{config: c, keys: keys, view: view, file: c}
+	if err != nil || c.Etcd == nil {
+		return s, err
+	}
+	members, err := store.LoadMembers(stateDir, etcd.Marks(c.Etcd, keys))
+	if err != nil {
+		return nil, err
+	}
+	return s.with(members)
+}
+
+// with returns the setup for other members. They count only if the file lists no peers.
+func (s setup) with(members roster.Roster) (_ *setup, err error) {
+	if s.members = members; s.file.LearnsPeers() {
+		s.config, s.leftOut = members.Complete(s.file)
+		s.view, err = cluster.NewView(s.config.Nodes, s.view.Self.Name)
+	}
+	return &s, err
 }
 
 // awaitSetup waits for a rank table that is still being written.
 func awaitSetup(ctx context.Context, options Options) (*setup, error) {
 	for told := false; ; told = true {
-		s, err := loadSetup(options.ConfigPath, options.Node)
+		s, err := loadSetup(options.ConfigPath, options.Node, options.StateDir)
 		if !errors.Is(err, config.ErrInitializing) {
 			return s, err
 		}
@@ -57,8 +81,25 @@ func awaitSetup(ctx context.Context, options Options) (*setup, error) {
 	}
 }
 
-// ViewOf returns the cluster as the named node sees it or, given no name, as the one that has this machine's addresses.
-func ViewOf(c *config.Config, path, node string) (_ *cluster.View, err error) {
+// Foresee returns what a daemon would start with. It reads the key only if the peers are learnt.
+func Foresee(path, node, stateDir string) (*config.Config, *cluster.View, error) {
+	c, err := config.Load(path)
+	if err != nil {
+		return nil, nil, err
+	}
+	if !c.LearnsPeers() {
+		view, err := viewOf(c, path, node)
+		return c, view, err
+	}
+	s, err := loadSetup(path, node, stateDir)
+	if err != nil {
+		return nil, nil, err
+	}
+	return s.config, s.view, nil
+}
+
+// viewOf returns the cluster as the named node sees it or, given no name, as the one that has this machine's addresses.
+func viewOf(c *config.Config, path, node string) (_ *cluster.View, err error) {
 	if node == "" {
 		if node, err = identify(c.Nodes); err != nil {
 			return nil, fmt.Errorf("%w: check %s, or name the node with --node", err, path)

@@ -92,13 +92,23 @@ func (l *Lab) build() (err error) {
 	return errors.Join(clusterkey.Generate(filepath.Join(l.Dir, "key")), l.WriteConfig(l.Config()))
 }
 
-func (l *Lab) addNode(n int) error {
+// AddHost makes a machine that has no port yet, and is not among the Nodes.
+func (l *Lab) AddHost(name string) (*Node, error) {
 	namespace, err := newNamespace()
+	if err != nil {
+		return nil, err
+	}
+	node := &Node{Namespace: namespace, Name: name, lab: l}
+	l.closers = append(l.closers, namespace.close, node.Kill)
+	return node, nil
+}
+
+func (l *Lab) addNode(n int) error {
+	node, err := l.AddHost(strings.Repeat("z", n/26) + string(rune('a'+n%26)))
 	if err != nil {
 		return err
 	}
-	node := &Node{Namespace: namespace, Name: strings.Repeat("z", n/26) + string(rune('a'+n%26)), lab: l}
-	l.Nodes, l.closers = append(l.Nodes, node), append(l.closers, namespace.close, node.Kill)
+	l.Nodes = append(l.Nodes, node)
 	for rail := range l.Rails {
 		port := node.NewPort(rail, fmt.Sprintf("eth%d", rail), l.addressOf(n, rail))
 		node.Ports = append(node.Ports, port)

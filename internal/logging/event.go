@@ -38,7 +38,7 @@ func level(kind api.EventType) logrus.Level {
 	case api.EventNoPath, api.EventKernelError, api.EventReloadFailed, api.EventSplit, api.EventDiskError:
 		return logrus.ErrorLevel
 	case api.EventFailure, api.EventUnprotected, api.EventKeyMismatch, api.EventStalled, api.EventRepaired, api.EventHoldYielded, api.EventRefused, api.EventInDoubt,
-		api.EventChannelError, api.EventRDMADown, api.EventRDMAErrors, api.EventWarned, api.EventEvicted:
+		api.EventEtcdDown, api.EventMemberRefused, api.EventChannelError, api.EventRDMADown, api.EventRDMAErrors, api.EventWarned, api.EventEvicted:
 		return logrus.WarnLevel
 	default:
 		return logrus.InfoLevel

@@ -33,7 +33,11 @@ func Status(status api.Status, now time.Time, allLinks bool) string {
 			l.Peer, l.Local.String(), l.Remote.String(), l.Via, cmp.Or(l.Standby, "-"), l.Standing().String(), age(now, l.Since), l.Reason,
 		})
 	}
-	return text.Printable(status.Summary()) + "\n" + table(ports) + rdma(status) + table(links) + footer + switches(status, now) + sharing(status, allLinks)
+	heading := line("%s", status.Summary())
+	if e := status.Etcd; e != nil && e.State != api.StateUp {
+		heading += line("etcd is unreachable for %s: %s", age(now, e.Since), e.Reason)
+	}
+	return heading + table(ports) + rdma(status) + table(links) + footer + switches(status, now) + sharing(status, allLinks)
 }
 
 // table gives nothing for a heading without rows.

@@ -3,6 +3,7 @@ package render
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -97,8 +98,11 @@ func Holds(holds api.Holds, now time.Time) string {
 		words := fmt.Sprintf("automatic moves are paused on %s, by %s for %s: %s", text.List(nodes), first.Owner, age(now, first.Since), first.Reason)
 		out += line("%s", strings.TrimSuffix(words, ": "))
 	}
-	if len(holds.Unreachable) > 0 {
-		out += line("no answer from %s, so there may be more", text.List(holds.Unreachable))
+	if len(holds.FromEtcd) > 0 {
+		out += line("no answer from %s: showing what etcd was last told", text.List(holds.FromEtcd))
+	}
+	if unknown := slices.DeleteFunc(slices.Clone(holds.Unreachable), func(node string) bool { return slices.Contains(holds.FromEtcd, node) }); len(unknown) > 0 {
+		out += line("no answer from %s, so there may be more", text.List(unknown))
 	}
 	return out
 }

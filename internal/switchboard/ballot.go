@@ -7,7 +7,15 @@ import (
 	"github.com/nicd/nicd/internal/api"
 )
 
-func (sh *stake) awaits(s *Session) bool { return slices.Contains(sh.voters, s) }
+func (sh *stake) awaits(s *Session) bool { return sh.ballotOpen && slices.Contains(sh.voters, s) }
+
+// openBallot comes once the links have moved, so that no rank votes on the table as it was.
+func (sh *stake) openBallot() {
+	sh.ballotOpen = true
+	for _, s := range sh.voters {
+		s.showPending()
+	}
+}
 
 func (sh *stake) count(s *Session, yes bool) {
 	sh.voters = slices.DeleteFunc(sh.voters, func(other *Session) bool { return other == s })

@@ -29,7 +29,9 @@ type Settings struct {
 	// Salt is random, and differs from run to run.
 	Salt    uint32
 	Observe bool
-	Share   share.Settings
+	// Registered: etcd keeps the verdicts.
+	Registered bool
+	Share      share.Settings
 }
 
 // Work is what the board asks of its caller.
@@ -37,7 +39,8 @@ type Work struct {
 	Letters []Letter
 	Events  []api.Event
 	// Save is to be written to disk. No other comes until Saved has been called.
-	Save *Records
+	Save      *Records
+	Petitions []Petition
 	// Census has the ports whose users are to be counted, for SetCensus.
 	Census []linkstate.RDMA
 }
@@ -46,6 +49,12 @@ type Work struct {
 type Letter struct {
 	To      string
 	Message agreement.Message
+}
+
+// A Petition is a question for the register. Then is to be called once, from work handed to Do.
+type Petition struct {
+	agreement.Petition
+	Then func(agreement.Petition, error)
 }
 
 // A Board is one node's switches, holds and runtimes.
@@ -82,7 +91,13 @@ func New(now time.Time, view *cluster.View, engine *failover.Engine, settings Se
 			return !known
 		})
 	}
-	b.Agreement = agreement.NewNode(view.Self.Name, site{b}, &b.queue, &b.records.Records, settings.Salt)
+	var register agreement.Register
+	if settings.Registered {
+		register = func(p agreement.Petition, then func(agreement.Petition, error)) {
+			b.work.Petitions = append(b.work.Petitions, Petition{p, then})
+		}
+	}
+	b.Agreement = agreement.NewNode(view.Self.Name, site{b}, &b.queue, &b.records.Records, register, settings.Salt)
 	b.Enforce()
 	return b
 }
@@ -130,7 +145,6 @@ func (b *Board) announcef(kind api.EventType, format string, args ...any) {
 type site struct{ *Board }
 
 func (s site) Join(p *agreement.Proposal) agreement.Share  { return newStake(s.Board, p) }
-func (s site) Holds() []api.Hold                           { return s.listHolds() }
 func (s site) Save(then func(error))                       { s.save(then) }
 func (s site) Announce(kind api.EventType, message string) { s.announcef(kind, "%s", message) }
 

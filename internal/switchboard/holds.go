@@ -53,8 +53,8 @@ func (b *Board) Enforce() {
 	b.engine.SetPaused(b.queue.Now(), b.records.Pause != nil)
 }
 
-// listHolds leaves out a port that the configuration has lost. Its holds are kept, in case it returns.
-func (b *Board) listHolds() []api.Hold {
+// Holds lists those that are stored, and the pause. It leaves out a port that the configuration has lost. Its holds are kept, in case it returns.
+func (b *Board) Holds() []api.Hold {
 	var list []api.Hold
 	for _, h := range b.records.Holds {
 		if place, known := b.view.Place(h.Port); known {
@@ -73,7 +73,7 @@ func (b *Board) stillHeld(intent hold.Intent) []api.Hold {
 	for _, change := range intent.Changes {
 		released[change.Port] = !change.Hold
 	}
-	return slices.DeleteFunc(b.listHolds(), func(h api.Hold) bool { return h.Owner == intent.Owner || !released[h.Address] })
+	return slices.DeleteFunc(b.Holds(), func(h api.Hold) bool { return h.Owner == intent.Owner || !released[h.Address] })
 }
 
 func (b *Board) checkRoom(after hold.Book) *api.Refusal {

@@ -136,6 +136,13 @@ func (b *Board) rdmaAtStake(intent hold.Intent) (ports []int) {
 	return ports
 }
 
+// hasQueuePairsAtStake gives a say to a runtime that may be using a port without its link being there, as after a fault that only RDMA has.
+func (b *Board) hasQueuePairsAtStake(s *Session, intent hold.Intent) bool {
+	return s.Channel != nil && slices.ContainsFunc(b.rdmaAtStake(intent), func(port int) bool {
+		return slices.ContainsFunc(b.census.Users[port], func(user api.RDMAUser) bool { return user.PID != 0 && user.PID == s.PID })
+	})
+}
+
 // strandedUsers objects if a drain would leave queue pairs behind, for whoever pulls the cable next to kill.
 func (b *Board) strandedUsers(ports []int, since time.Time) *api.Refusal {
 	for _, port := range ports {

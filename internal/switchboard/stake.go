@@ -18,9 +18,10 @@ type stake struct {
 	over     bool
 	calls    []*call
 
-	ballot uint64
-	voters []*Session // that have yet to vote
-	veto   *api.Refusal
+	ballot     uint64
+	ballotOpen bool
+	voters     []*Session // that have yet to vote
+	veto       *api.Refusal
 }
 
 // newStake's exchange has no timeout: after a yes, only the verdict may end it.
@@ -116,6 +117,7 @@ func (sh *stake) Prepare(deadline time.Time, answer func(agreement.Answer, []com
 			return
 		}
 		sh.give(commands.Wait, func(commands.Reply) {})
+		sh.openBallot()
 		sh.board.queue.When(func() bool { return sh.over || sh.ballotDecided() }, deadline, func() {
 			answer(sh.weigh(cmp.Or(sh.refusal, sh.rehearsal.Mishap()), sh.closeBallot()), sh.device.Reserved())
 		})
@@ -146,7 +148,7 @@ func (sh *stake) Settle(verdict agreement.Verdict, why *api.Refusal, done func()
 	})
 }
 
-// tellRanks shows the switch to the ranks that it concerns while it is provisional, and opens the ballot.
+// tellRanks shows the switch to the ranks that it concerns while it is provisional, and lists the voters.
 func (sh *stake) tellRanks() {
 	b := sh.board
 	b.ballots++
@@ -171,5 +173,5 @@ func (sh *stake) concerns(s *Session) bool {
 	if !sh.proposal.Firm() {
 		return s.Group == sh.proposal.Owner
 	}
-	return slices.ContainsFunc(sh.legs, func(leg failover.Leg) bool { return s.owns(leg.Link) })
+	return slices.ContainsFunc(sh.legs, func(leg failover.Leg) bool { return s.owns(leg.Link) }) || sh.board.hasQueuePairsAtStake(s, sh.proposal.Intent)
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/nicd/nicd/internal/lab"
@@ -88,12 +89,15 @@ func (set rdmaFault) stall(withDaemons bool) func(context.Context, *guest.Pair) 
 			func() error {
 				return errors.Join(lab.Pause(ctx, 2*time.Second), set(ctx, p.A, true), lab.Pause(ctx, 3*time.Second))
 			},
+			func() error { return p.AwaitStream(ctx, "rxe1", false) },
 			eachEnd(func(g *guest.Guest, reports []guest.Report) {
-				for _, report := range reports[min(earlier[g], len(reports)):] {
+				// The stall ends with the first report of messages by the backup, or with the next.
+				reports = reports[earlier[g]:]
+				moved := slices.IndexFunc(reports, func(r guest.Report) bool { return r.Device == "rxe1" && r.GapMS > 0 })
+				for _, report := range reports[:min(moved+2, len(reports))] {
 					longest = max(longest, report.GapMS)
 				}
 			}),
-			func() error { return p.AwaitStream(ctx, "rxe1", false) },
 			func() error { return set(ctx, p.A, false) },
 			func() error { _, err := p.FinishStream(ctx); return err },
 		)

@@ -53,6 +53,7 @@ func newPair(t *testing.T) *pair {
 			if t.Failed() {
 				log, err := g.Run(ctx, "journalctl -u nicd -o short-precise --since @%d | grep -v -e goroutine -e '.go:' | tail -n 60; nicd status || true", began)
 				t.Logf("%s:\n%s%v", g.Name, log, err)
+				_, _ = g.Run(ctx, "pkill -KILL -x 'namespace-tests|stream|rping|tour|pulse'") // so that the next test does not fail for this one
 			}
 			return errors.Join(g.SetCable(ctx, 0, true), g.SetSilent(ctx, 0, false))
 		})

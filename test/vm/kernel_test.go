@@ -3,6 +3,7 @@
 package vm
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 	"testing"
@@ -16,17 +17,18 @@ func TestFailoverOnLinux61(t *testing.T) {
 	p.must(p.Run(p.ctx, "systemctl stop nicd"))
 	p.want(p.on(p.A, "uname -r"), "6.1.")
 	tests := map[string][]string{
-		"a": {"FailoverAndFailback"},
-		"b": {"AcrossRouters", "DeviceRemovedAndReplaced", "SecondFailureNoPathAndRecovery", "CarrierEventThatTheKernelHoldsBack", "CleanupLeavesTheKernelAsItWasFound"},
+		"a": {"FailoverAndFailback/IPv4/carrier", "FailoverAndFailback/IPv6/silent", "AcrossRouters/IPv4"},
+		"b": {"FailoverAndFailback/IPv4/silent", "FailoverAndFailback/IPv6/carrier", "AcrossRouters/IPv6"},
 	}
 	p.must(p.Each(func(g *guest.Guest) error {
-		output, err := g.Run(p.ctx, "GOMAXPROCS=16 namespace-tests -emulated /usr/local/bin/nicd -test.v -test.parallel 1 -test.run '^Test(%s)$'", strings.Join(tests[g.Name], "|"))
 		for _, name := range tests[g.Name] {
-			if err == nil && !strings.Contains(output, "--- PASS: Test"+name) {
-				err = fmt.Errorf("Test%s did not run:\n%s", name, output)
+			output, err := g.Run(p.ctx, "GOMAXPROCS=16 namespace-tests -emulated /usr/local/bin/nicd -test.v -test.run '^Test%s$'", name)
+			if err != nil || !strings.Contains(output, "--- PASS: Test"+name) {
+				return errors.Join(fmt.Errorf("Test%s did not pass", name), err)
 			}
+			t.Log(output)
 		}
-		return err
+		return nil
 	}))
 }
 

@@ -96,7 +96,7 @@ func TestAnRDMAStreamOutlivesFaults(t *testing.T) {
 func TestAnRDMAStreamTakesPartInSwitches(t *testing.T) {
 	p := newRDMAPair(t)
 	p.must(p.StartStream(p.ctx, endlessRetries))
-	p.want(p.on(p.A, "nicd status | grep -E '^default +0 '"), "yes")
+	p.want(p.on(p.A, "nicd status | grep -E '^group:default +0 '"), "yes")
 	p.want(p.on(p.B, "nicd drain a/port0"), "moved 2 links")
 	p.runsBy(1, false)
 	p.want(p.on(p.B, "nicd undrain a/port0"), "moved 2 links")
@@ -123,6 +123,14 @@ func TestAnRDMAStreamTakesPartInSwitches(t *testing.T) {
 	if ends := p.finishStream(); ends[0].Moves < 4 {
 		t.Errorf("too few moves: %+v", ends)
 	}
+}
+
+func TestAnRDMAStreamWithFullWindows(t *testing.T) {
+	p := newRDMAPair(t)
+	p.on(p.B, "busybox nc -l -p 7481 -e sh -c 'exec window 1 2>/run/window' >/dev/null 2>&1 &")
+	p.await(p.B, "ss -ltn", ":7481")
+	p.on(p.A, "busybox nc %s 7481 -e sh -c 'exec window 0 2>/run/window'", p.B.Address(0))
+	p.await(p.B, "cat /run/window", "all in order")
 }
 
 func TestAnRDMAStreamOutlivesAFaultWithNoDaemon(t *testing.T) {

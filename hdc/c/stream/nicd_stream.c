@@ -57,8 +57,8 @@ static void turn(struct nicd_stream *s, int sleep_ms)
 		sources[i] = (struct pollfd){ s->lanes[i].number ? s->lanes[i].events->fd : -1, POLLIN, 0 };
 	poll(sources, SOURCES, sleep_ms);
 	for (int i = 0; i < LANES; i++) {
-		if (sources[i].revents)
-			lane_rearm(&s->lanes[i]);
+		if (sources[i].revents && !lane_rearm(&s->lanes[i]))
+			lane_broke(s, &s->lanes[i]);
 		if (s->lanes[i].number)
 			poll_lane(s, &s->lanes[i]);
 	}

@@ -26,7 +26,8 @@ struct nicd_stream_options {
 	uint32_t peer;
 	/*
 	 * A TCP connection between the two ranks' own ports, where nicd protects it. It sets queue pairs up, and no message
-	 * or move waits for it. The stream closes it, also if it fails to open.
+	 * or move waits for it. The stream closes it, also if it fails to open. The stream ends when it does; to hear of
+	 * a peer that loses power while all is idle, set SO_KEEPALIVE.
 	 */
 	int socket;
 	uint32_t max_message; /* the same at both ends, and at most 16 MiB; 0 for 4,096 */

@@ -29,10 +29,10 @@ type Pair struct {
 
 // build runs at the top of the module, and gets the share's directory.
 const build = `export CGO_ENABLED=0
-go build -o "$0/bin/" ./cmd/nicd ./test/bench ./test/vm/pulse
-go test -c -o "$0/bin/namespace-tests" ./test
-for example in stream tour; do
-	gcc -std=c11 -O2 -Wall -Wextra -Wconversion -Werror -Ihdc/c -o "$0/bin/$example" hdc/c/example/$example.c hdc/c/stream/nicd_stream.c hdc/c/nicd_hdc.c -libverbs -pthread
+go build -ldflags=-s -o "$0/bin/" ./cmd/nicd ./test/bench ./test/vm/pulse
+go test -ldflags=-s -c -o "$0/bin/namespace-tests" ./test
+for program in hdc/c/example/stream hdc/c/example/tour test/vm/testdata/window; do
+	gcc -std=c11 -O2 -Wall -Wextra -Wconversion -Werror -Ihdc/c -o "$0/bin/${program##*/}" $program.c hdc/c/stream/nicd_stream.c hdc/c/nicd_hdc.c -libverbs -pthread
 done
 cp -r systemd "$0"`
 

@@ -10,7 +10,7 @@ static void move_to(struct nicd_stream *s, struct lane *lane)
 	s->stats.moves += s->questions > 0;
 	s->sending = lane;
 	s->open_question = ++s->questions;
-	s->owes_question = true;
+	s->ask_at = 0;
 }
 
 /* The table's path is best. Until a lane is there, or when nicd has nothing to say, any that works will do. */
@@ -57,7 +57,7 @@ static void take_frame(struct nicd_stream *s, struct lane *lane, const struct fr
 	} else if (frame->kind == ASK) {
 		s->heard = lane;
 		lane->owed_answer = frame->number;
-	} else if (frame->kind == ANSWER && frame->number == s->open_question) {
+	} else if (frame->kind == ANSWER && s->open_question && frame->number == s->open_question) {
 		s->open_question = 0;
 		s->next = s->peer_received;
 	}
@@ -109,15 +109,16 @@ static void send_what_is_due(struct nicd_stream *s)
 		if (lane->owes_ack && post(s, lane, ACK, 0))
 			lane->owes_ack = false;
 	}
-	if (s->owes_question && post(s, s->sending, ASK, s->open_question))
-		s->owes_question = false;
+	/* Asked again, since a lane with nothing in flight would never find out that its path has died. */
+	if (s->open_question && now_ms() >= s->ask_at && post(s, s->sending, ASK, s->open_question))
+		s->ask_at = now_ms() + ASK_AGAIN_MS;
 	/* What arrived late by an old lane need not go again, and its place in the ring may have been reused. */
 	s->next = s->next < s->peer_received ? s->peer_received : s->next;
 	while (!s->open_question && s->next < s->queued && post(s, s->sending, DATA, s->next)) {
 		s->stats.replayed += s->next++ < s->sent;
 		s->sent = s->next > s->sent ? s->next : s->sent;
 	}
-	/* By the lane that the peer sends on, which is the one that it knows to work. */
-	if (s->told_received != s->received || s->taken - s->told_taken >= WINDOW / 4)
+	/* By the lane that the peer sends on, which it knows to work. A peer whose window is full hears of any room at once. */
+	if (s->told_received != s->received || s->taken - s->told_taken >= (s->received - s->told_taken == WINDOW ? 1 : WINDOW / 4))
 		post(s, s->heard ? s->heard : s->sending, ACK, 0);
 }

@@ -113,14 +113,14 @@ static int lane_send(struct lane *lane, const struct frame *frame, const void *m
 	return ibv_post_send(lane->queue_pair, &request, &refused);
 }
 
-/* Asks for the next event. The caller polls afterwards, so it misses nothing. */
-static void lane_rearm(struct lane *lane)
+/* Asks for the next event. The caller polls afterwards, so it misses nothing. It returns false if the device has gone. */
+static bool lane_rearm(struct lane *lane)
 {
 	struct ibv_cq *completions;
 	void *context;
 
 	if (ibv_get_cq_event(lane->events, &completions, &context))
-		return;
+		return errno == EAGAIN || errno == EINTR;
 	ibv_ack_cq_events(completions, 1);
-	ibv_req_notify_cq(completions, 0);
+	return !ibv_req_notify_cq(completions, 0);
 }

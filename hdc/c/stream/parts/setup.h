@@ -152,7 +152,7 @@ static void tend_lanes(struct nicd_stream *s, bool settled)
 		return;
 	EACH_LANE(s, lane) {
 		/* A standby goes unlisted for a moment while nicd proves it afresh, and is then better than none. */
-		bool may_serve = !lane->was_left && same_path(&s->link.standby, &nowhere);
+		bool may_serve = !crowded && !lane->was_left && same_path(&s->link.standby, &nowhere);
 
 		if ((settled || crowded) && lane->number && lane != s->sending && !may_serve && !same_path(&lane->path, &s->link.current) &&
 		    !same_path(&lane->path, &s->link.standby))

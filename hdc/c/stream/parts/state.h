@@ -3,7 +3,7 @@
 enum { VERSION = 1, WINDOW = 64, DEFAULT_MESSAGE = 4096, MAX_MESSAGE = 16 << 20, DEFAULT_ACK_TIMEOUT = 14 };
 /* A lane each for the path in use, the table's current one and its standby. */
 enum { LANES = 3, LANE_DEPTH = 16 };
-enum { OFFER_AGAIN_MS = 100, VOTE_WITHIN_MS = 5000, LONGEST_SLEEP_MS = 50 };
+enum { OFFER_AGAIN_MS = 100, ASK_AGAIN_MS = 250, VOTE_WITHIN_MS = 5000, LONGEST_SLEEP_MS = 50 };
 
 /* A frame is what crosses a lane. Each one says how far its sender has got with the other's messages. */
 enum frame_kind { DATA, ACK, ASK, ANSWER };
@@ -76,7 +76,7 @@ struct nicd_stream {
 	struct ring out;
 	uint64_t peer_taken, peer_received, next, sent, queued;
 	uint64_t questions, open_question;
-	bool owes_question;
+	int64_t ask_at;
 
 	struct ring in;
 	uint64_t taken, received, told_taken, told_received;

@@ -1,0 +1,40 @@
+package api
+
+import (
+	"cmp"
+	"slices"
+	"time"
+)
+
+// A Ruling is a switch and how it ended.
+type Ruling struct {
+	ID     string    `json:"id"`
+	Time   time.Time `json:"time"`
+	Leader string    `json:"leader"`
+	Owner  string    `json:"owner"`
+	// UID is the user who asked, on the leader. A group's is part of its owner.
+	UID     *uint32 `json:"uid,omitempty"`
+	Summary string  `json:"summary"`
+	// Verdict is "commit" or "abort", and Refusal says why it is the latter.
+	Verdict string   `json:"verdict"`
+	Refusal *Refusal `json:"refusal,omitempty"`
+}
+
+// HistoryKept is how many switches the cluster's history has at most.
+const HistoryKept = 1000
+
+// History is the body of GET /v1/history.
+type History struct {
+	// Switches are oldest first.
+	Switches []Ruling `json:"switches"`
+	// Gaps say why there may be more.
+	Gaps []string `json:"gaps,omitempty"`
+}
+
+// Add merges in what another witness knows.
+func (h *History) Add(rulings []Ruling) {
+	all := append(append([]Ruling{}, h.Switches...), rulings...)
+	slices.SortStableFunc(all, func(a, b Ruling) int { return cmp.Or(a.Time.Compare(b.Time), cmp.Compare(a.ID, b.ID)) })
+	all = slices.CompactFunc(all, func(a, b Ruling) bool { return a.ID == b.ID && a.Verdict == b.Verdict })
+	h.Switches = all[max(len(all)-HistoryKept, 0):]
+}

@@ -1,0 +1,126 @@
+package daemon
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+
+	"github.com/nicd/nicd/internal/api"
+	"github.com/nicd/nicd/internal/config"
+	"github.com/nicd/nicd/internal/etcd"
+	"github.com/nicd/nicd/internal/localsock"
+	"github.com/nicd/nicd/internal/switchboard"
+)
+
+// A liaison runs the keeper for one file. It outlives the instances that a change of members replaces.
+type liaison struct {
+	// keeper is nil without etcd.
+	keeper      *etcd.Keeper
+	start, stop func()
+}
+
+// liaise publishes nothing until start, which waits until the file is known to work.
+func (d *daemon) liaise(ctx context.Context, s *setup) (liaison, error) {
+	settings := s.file.Etcd
+	if settings == nil {
+		return liaison{start: func() {}, stop: func() {}}, nil
+	}
+	client, err := etcd.Dial(settings, s.keys)
+	if err != nil {
+		return liaison{}, &config.Error{Path: d.ConfigPath, Err: fmt.Errorf("etcd: %w", err)}
+	}
+	self := settings.Entries[slices.IndexFunc(settings.Entries, func(e config.NodeEntry) bool { return e.Name == s.view.Self.Name })]
+	keeper := etcd.NewKeeper(client, self, s.members, func(kind api.EventType, message string) { d.announcef(kind, "%s", message) })
+	keeper.Changed.Send() // the keys may be new, and the members are stored under their marks
+	ctx, cancel := context.WithCancel(ctx)
+	var running sync.WaitGroup
+	start := func() { running.Go(func() { keeper.Run(ctx) }) }
+	return liaison{keeper, start, func() {
+		cancel()
+		running.Wait()
+		client.Close()
+	}}, nil
+}
+
+// petition is called in a turn. There is at most one at a time for each switch.
+func (in *instance) petition(p switchboard.Petition) {
+	in.petitions = append(in.petitions, p)
+	in.petitioned.Send()
+}
+
+func (in *instance) carryPetitions(ctx context.Context) error {
+	var carrying sync.WaitGroup
+	defer carrying.Wait()
+	for {
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-in.petitioned:
+		}
+		in.turn(func() {
+			for _, p := range in.petitions {
+				carrying.Go(func() {
+					answer, err := in.keeper.Petition(ctx, p.Petition)
+					in.onBoard(func(*switchboard.Board) { p.Then(answer, err) })
+				})
+			}
+			in.petitions = nil
+		})
+	}
+}
+
+// reportToEtcd is called in a turn.
+func (in *instance) reportToEtcd() {
+	if in.keeper != nil {
+		in.keeper.Report(in.board.Holds(), in.board.Agreement.Rulings())
+	}
+}
+
+// History asks the nodes themselves unless etcd answers.
+func (d *daemon) History(ctx context.Context) (history api.History, err error) {
+	in, err := d.running(ctx)
+	if err != nil {
+		return history, err
+	}
+	witnesses := in.view.NodeNames()
+	if in.keeper != nil {
+		if history, err = in.keeper.History(ctx); err == nil {
+			witnesses = []string{in.view.Self.Name}
+		} else {
+			history.Gaps = []string{fmt.Sprintf("cannot read etcd (%v)", err)}
+		}
+	}
+	told, err := ask(ctx, in, func(board *switchboard.Board, done func(api.History, *api.Refusal)) {
+		board.Agreement.History(witnesses, func(history api.History) { done(history, nil) })
+	})
+	history.Add(told.Switches)
+	history.Gaps = append(history.Gaps, told.Gaps...)
+	return history, err
+}
+
+// Forget refuses a node that runs, which would publish itself again.
+func (d *daemon) Forget(ctx context.Context, caller localsock.Caller, request api.ForgetRequest) (api.Forgotten, error) {
+	result := api.Forgotten{Node: request.Node}
+	in, err := d.permitted(ctx, caller, localsock.Rights.CheckAdmin)
+	if err != nil {
+		return result, err
+	}
+	if in.keeper == nil {
+		return result, api.Refusef(api.CodeBadRequest, "there is no [etcd], so the file says who the nodes are: take it out there, and reload")
+	}
+	member, known := in.keeper.Roster()[request.Node]
+	if !known {
+		return result, api.Refusef(api.CodeBadRequest, "%.80q is not a member", request.Node)
+	}
+	if holds, err := in.holdsOf(ctx, []string{request.Node}); err != nil {
+		return result, err
+	} else if len(holds.Unreachable) == 0 {
+		return result, api.Refusef(api.CodeBusy, `nicd still runs on %s: use "nicd leave" there first`, request.Node)
+	}
+	if err := in.keeper.Forget(ctx, request.Node); err != nil {
+		return result, api.Refusef(api.CodeEtcd, "cannot write to etcd: %v", err)
+	}
+	result.Changed = !member.Gone()
+	return result, nil
+}

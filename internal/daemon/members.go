@@ -1,0 +1,97 @@
+package daemon
+
+import (
+	"cmp"
+	"context"
+	"reflect"
+	"slices"
+	"time"
+
+	"github.com/nicd/nicd/internal/api"
+	"github.com/nicd/nicd/internal/cluster"
+	"github.com/nicd/nicd/internal/etcd"
+	"github.com/nicd/nicd/internal/store"
+	"github.com/nicd/nicd/internal/text"
+)
+
+// A change of members is a reload, so changes are gathered: for longer where a reload costs more, and while a switch is under way.
+const (
+	gatherFor         = 200 * time.Millisecond
+	gatherForEachPair = time.Millisecond
+	switchesFirst     = 10 * time.Second
+)
+
+// awaitMembers tells the supervisor when it is time to take up a change.
+func (in *instance) awaitMembers(ctx context.Context) error {
+	for {
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-in.keeper.Changed:
+		}
+		if !in.gatherMembers(ctx) {
+			in.keeper.Changed.Send() // for the next instance
+			return nil
+		}
+		in.membersDue.Send()
+	}
+}
+
+func (in *instance) gatherMembers(ctx context.Context) bool {
+	began, busy := time.Now(), true
+	for wait := gatherFor + time.Duration(len(in.view.Pairs))*gatherForEachPair; busy; wait = gatherFor {
+		select {
+		case <-ctx.Done():
+			return false
+		case <-time.After(wait):
+		}
+		in.turn(func() { busy = in.board.Agreement.Busy() && time.Since(began) < switchesFirst })
+	}
+	return true
+}
+
+// takeMembers stores the members, and reloads if they differ in anything that counts. It fails only if no instance is left running.
+func (d *daemon) takeMembers(ctx context.Context, old *instance) (*instance, error) {
+	if old.keeper == nil {
+		return old, nil
+	}
+	members := old.keeper.Roster()
+	next, err := old.with(members)
+	if err != nil {
+		d.announcef(api.EventMemberRefused, "keeping the old members: %v", err)
+		return old, nil
+	}
+	if err := store.SaveMembers(d.StateDir, etcd.Marks(old.file.Etcd, old.keys), members); err != nil {
+		d.announcef(api.EventDiskError, "cannot store the members, so a restart will need etcd: %v", err)
+	}
+	for _, why := range next.leftOut {
+		if !slices.Contains(d.leftOut, why) {
+			d.announcef(api.EventMemberRefused, "%s", why)
+		}
+	}
+	if d.leftOut = next.leftOut; reflect.DeepEqual(next.config, old.config) {
+		return old, nil
+	}
+	running, replaced, err := d.replace(ctx, old, next, old.keeper)
+	if replaced {
+		d.announcef(api.EventMembers, "the members have changed (%s): going on as %s", describeChange(old.view, next.view), running.describe())
+	}
+	return running, err
+}
+
+func describeChange(before, after *cluster.View) string {
+	var changes []string
+	for _, node := range after.Peers {
+		if old, known := before.Node(node.Name); !known {
+			changes = append(changes, node.Name+" joined")
+		} else if !reflect.DeepEqual(old, node) {
+			changes = append(changes, node.Name+" has other ports")
+		}
+	}
+	for _, node := range before.Peers {
+		if _, known := after.Node(node.Name); !known {
+			changes = append(changes, node.Name+" was taken out")
+		}
+	}
+	return cmp.Or(text.List(changes), "other ranks")
+}

@@ -1,0 +1,58 @@
+package daemon
+
+import (
+	"context"
+	"errors"
+	"reflect"
+
+	"github.com/nicd/nicd/internal/api"
+	"github.com/nicd/nicd/internal/etcd"
+)
+
+// reload reads the files again. It fails only if no instance is left running.
+func (d *daemon) reload(ctx context.Context, old *instance) (*instance, error) {
+	next, err := loadSetup(d.ConfigPath, old.view.Self.Name, d.StateDir)
+	if err == nil && next.config.Port != old.config.Port {
+		err = errors.New("network.port: peers would lose each other, so a change needs a restart of every node")
+	}
+	if err == nil && reflect.DeepEqual(next.file, old.file) && reflect.DeepEqual(next.keys, old.keys) {
+		d.announcef(api.EventReloaded, "reloaded: nothing changed")
+		return old, nil
+	}
+	var spare liaison
+	if err == nil {
+		spare, err = d.liaise(ctx, next)
+	}
+	if err != nil {
+		d.refuseReload(err)
+		return old, nil
+	}
+	running, replaced, err := d.replace(ctx, old, next, spare.keeper)
+	if !replaced {
+		spare.stop()
+		return running, err
+	}
+	d.liaison.stop()
+	d.liaison = spare
+	d.liaison.start()
+	d.announcef(api.EventReloaded, "reloaded as %s", running.describe())
+	return running, nil
+}
+
+// replace is a restart within the process: the new instance adopts the kernel's state as
+// a new daemon would, so there is one way to change course and it loses no packet.
+func (d *daemon) replace(ctx context.Context, old *instance, next *setup, keeper *etcd.Keeper) (_ *instance, replaced bool, _ error) {
+	if err := old.stop(); err != nil {
+		return nil, false, err
+	}
+	running, err := d.start(ctx, next, keeper)
+	if replaced = err == nil; !replaced {
+		d.refuseReload(err)
+		running, err = d.start(ctx, old.setup, old.keeper)
+	}
+	return running, replaced, err
+}
+
+func (d *daemon) refuseReload(err error) {
+	d.announcef(api.EventReloadFailed, "reload failed, keeping the old configuration: %v", err)
+}

@@ -1,0 +1,50 @@
+package etcd
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"time"
+
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/mvccpb"
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"google.golang.org/grpc"
+)
+
+const (
+	watchWithin     = 2 * time.Second
+	maxWatchMessage = 64 << 20
+)
+
+// watch returns a function that waits for the next changes in a folder. A key that was deleted has no value.
+//
+// It is a bare stream, which ends with its connection. The client's own watch would resume at the revision that it had reached,
+// and stay deaf without a word if etcd had meanwhile gone back to a backup.
+func (c *Client) watch(ctx context.Context, folder string) (next func() ([]*mvccpb.KeyValue, error), _ error) {
+	ctx, cancel := context.WithCancelCause(clientv3.WithRequireLeader(ctx))
+	defer time.AfterFunc(watchWithin, func() { cancel(errSilent) }).Stop()
+	failure := func(err error) error { return inPlainWords(cmp.Or(context.Cause(ctx), err)) }
+
+	stream, err := etcdserverpb.NewWatchClient(c.etcd.ActiveConnection()).Watch(ctx, grpc.MaxCallRecvMsgSize(maxWatchMessage))
+	if err != nil {
+		return nil, failure(err)
+	}
+	request := &etcdserverpb.WatchCreateRequest{Key: []byte(c.prefix + folder), RangeEnd: []byte(clientv3.GetPrefixRangeEnd(c.prefix + folder))}
+	_ = stream.Send(&etcdserverpb.WatchRequest{RequestUnion: &etcdserverpb.WatchRequest_CreateRequest{CreateRequest: request}}) // Recv has the cause
+	next = func() (changes []*mvccpb.KeyValue, _ error) {
+		response, err := stream.Recv()
+		if err != nil {
+			return nil, failure(err)
+		}
+		if response.Canceled {
+			return nil, errors.New(cmp.Or(response.CancelReason, "it has compacted changes that this node had yet to see"))
+		}
+		for _, event := range response.Events {
+			changes = append(changes, event.Kv)
+		}
+		return changes, nil
+	}
+	_, err = next() // which says that the watch stands
+	return next, err
+}

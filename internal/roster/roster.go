@@ -1,0 +1,73 @@
+// Package roster is the cluster's members, as they have published themselves. It has no I/O and no clock.
+//
+// Of two records of a node the later counts, and a record's absence says nothing. So any two rosters can be merged in any
+// order, and an etcd that has lost records, or gone back to old ones, takes nobody's protection away.
+package roster
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/nicd/nicd/internal/cluster"
+	"github.com/nicd/nicd/internal/config"
+)
+
+// A Member is a node's record. One without ports says that the node was taken out.
+type Member struct {
+	config.NodeEntry
+	Serial int64 `json:"serial"`
+}
+
+// Gone reports whether the node was taken out.
+func (m Member) Gone() bool { return len(m.Ports) == 0 }
+
+// A Roster has the latest record of each node, by name.
+type Roster map[string]Member
+
+// Learn reports whether a record was news.
+func (r Roster) Learn(m Member) bool {
+	if m.Serial <= r[m.Name].Serial {
+		return false
+	}
+	r[m.Name] = m
+	return true
+}
+
+// Next returns a record that supersedes the node's last, whatever the clocks say.
+func (r Roster) Next(now time.Time, entry config.NodeEntry) Member {
+	return Member{entry, max(now.UnixMicro(), r[entry.Name].Serial+1)}
+}
+
+// others returns the members besides a node, oldest first.
+func (r Roster) others(self string) []Member {
+	members := slices.SortedFunc(maps.Values(r), func(a, b Member) int { return cmp.Or(cmp.Compare(a.Serial, b.Serial), cmp.Compare(a.Name, b.Name)) })
+	return slices.DeleteFunc(members, func(m Member) bool { return m.Gone() || m.Name == self })
+}
+
+// Objection says why an entry cannot join, such as an address that a member has already.
+func (r Roster) Objection(entry config.NodeEntry) error {
+	var roll config.Roll
+	for _, m := range r.others(entry.Name) {
+		_ = roll.Admit(m.NodeEntry) // that member's own affair
+	}
+	return roll.Admit(entry)
+}
+
+// Complete returns a configuration that lists one node, with the other members added. Of two that clash, the newer is left out.
+func (r Roster) Complete(own *config.Config) (_ *config.Config, leftOut []string) {
+	var roll config.Roll
+	self := own.Etcd.Entries[0]
+	_ = roll.Admit(self) // it has been checked
+	for _, m := range r.others(self.Name) {
+		if err := roll.Admit(m.NodeEntry); err != nil {
+			leftOut = append(leftOut, fmt.Sprintf("leaving out the member %q: %v", m.Name, err))
+		}
+	}
+	whole := *own
+	whole.Nodes, whole.Ranks = roll.Nodes, roll.Ranks
+	slices.SortFunc(whole.Nodes, func(a, b cluster.Node) int { return cmp.Compare(a.Name, b.Name) })
+	return &whole, leftOut
+}

@@ -1,0 +1,43 @@
+package store
+
+import (
+	"errors"
+	"path/filepath"
+	"slices"
+
+	"github.com/nicd/nicd/internal/agreement"
+	"github.com/nicd/nicd/internal/switchboard"
+)
+
+type file struct {
+	Version int `json:"version"`
+	switchboard.Records
+}
+
+func pathIn(stateDir string) string { return filepath.Join(stateDir, "switches.json") }
+
+// Load returns the stored records, which are empty before the first Save.
+func Load(stateDir string) (switchboard.Records, error) {
+	var stored file
+	err := load(pathIn(stateDir), &stored, "this node's holds", func() error {
+		if slices.ContainsFunc(stored.Votes, func(v agreement.Vote) bool { return v.Proposal == nil }) {
+			return errors.New("a vote names no switch")
+		}
+		return nil
+	})
+	return stored.Records, err
+}
+
+// Save replaces the records, all at once, and returns when they would survive a power cut.
+func Save(stateDir string, records switchboard.Records) error {
+	return replace(pathIn(stateDir), file{version, records})
+}
+
+// DropHolds keeps the verdicts, which other nodes may yet ask for.
+func DropHolds(stateDir string) error {
+	records, err := Load(stateDir)
+	if err != nil || len(records.Holds) == 0 && records.Pause == nil {
+		return err
+	}
+	return Save(stateDir, switchboard.Records{Records: records.Records})
+}

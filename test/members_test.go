@@ -1,0 +1,113 @@
+package test
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/nicd/nicd/internal/api"
+	"github.com/nicd/nicd/internal/lab"
+)
+
+// alone gives a node a file that lists only itself, with some replacements.
+func (c *cluster) alone(node *lab.Node, replacements ...string) {
+	c.t.Helper()
+	path := filepath.Join(c.Dir, node.Name+".toml")
+	c.must(os.WriteFile(path, []byte(strings.NewReplacer(replacements...).Replace("key_file = \"key\"\n"+c.Settings+c.Entry(node))), 0o600))
+	node.Flags = []string{"--config", path}
+}
+
+func (c *cluster) awaitPeers(node *lab.Node, want string) {
+	c.t.Helper()
+	c.await(fmt.Sprintf("%s with the peers %q", node.Name, want), func() bool {
+		var names []string
+		for _, peer := range c.status(node).Peers {
+			names = append(names, peer.Name)
+		}
+		return strings.Join(names, " ") == want
+	})
+}
+
+func TestNodesFindEachOtherInEtcd(t *testing.T) {
+	c, q := newEtcdCluster(t, false, "")
+	for _, node := range c.Nodes {
+		c.alone(node)
+	}
+	c.must(c.a.StartDaemon(), c.b.StartDaemon())
+	waiting := c.start(c.a, static, "wait", "--peers", "b", "--timeout", "1m")
+	c.must(q.Start(c.ctx))
+	if waiting.wait() != 0 {
+		t.Fatal(waiting.output.String())
+	}
+	traffic := c.startTraffic(c.a.Ports[0], c.b.Ports[0])
+
+	// Compaction passes a by while it is cut off, and c joins meanwhile.
+	c.must(q.BackUp(c.ctx), q.Uplinks[0].Cut(), c.c.StartDaemon())
+	c.awaitPeers(c.b, "a c")
+	c.must(c.a.Process().Signal(syscall.SIGSTOP), q.Uplinks[0].Plug())
+	for _, m := range q.Members {
+		m.Kill()
+	}
+	c.must(q.Start(c.ctx))
+	c.shell(c.b, `export ETCDCTL_ENDPOINTS=%s; etcdctl compact --physical $(etcdctl put /other 1 -w fields | awk '/Revision/ { print $3 }')`, q.Endpoints()[0])
+	c.must(c.a.Process().Signal(syscall.SIGCONT))
+	c.awaitLog(c.a, "c joined")
+	c.must(c.Protect(c.ctx))
+	c.wantExit(c.b, 0, "moved 2 links", "switch", "--backup", "2")
+	c.wantExit(c.b, 0, "moved 2 links", "switch", "--default", "2")
+
+	// Neither c's death nor a backup from before its time takes it out.
+	c.wantExit(c.a, 1, "nicd still runs on c", "forget", "c")
+	c.c.Kill()
+	c.must(q.Restore(c.ctx, "first"))
+	c.awaitInEtcd(q, "/nicd/members/c", c.c.Ports[0].Address.String())
+	c.awaitPeers(c.a, "b c")
+	c.wantExit(c.a, 2, "not a member", "forget", "d")
+	c.wantExit(c.a, 0, "took c out", "forget", "c")
+	c.awaitLog(c.b, "c was taken out")
+	traffic.losesNothing()
+
+	// With etcd gone, the disks are enough.
+	q.Kill()
+	c.a.Kill()
+	c.b.Kill()
+	c.must(c.a.StartDaemon(), c.b.StartDaemon(), c.a.AwaitProtected(c.ctx), c.b.AwaitProtected(c.ctx))
+	c.awaitPeers(c.a, "b")
+	c.wantExit(c.a, 0, "up to 2 links", "doctor", "--plan", c.a.Flags[0], c.a.Flags[1], "--state-dir", c.a.StateDir())
+	c.must(c.a.Ports[0].Blackhole(lab.BothWays))
+	traffic.flows()
+	c.awaitVia(c.a.Ports[0], c.b.Ports[0], "eth1")
+}
+
+func TestMembersThatCannotBeAdmitted(t *testing.T) {
+	c, q := newEtcdCluster(t, false, "")
+	c.alone(c.a)
+	c.alone(c.b)
+	c.must(q.Start(c.ctx), c.a.StartDaemon(), c.b.StartDaemon(), c.a.AwaitProtected(c.ctx))
+	c.awaitEtcd(api.StateUp, c.a, c.b)
+
+	c.alone(c.c, "rank = 2", "rank = 1")
+	c.must(c.c.StartDaemon())
+	c.awaitLog(c.c, `not publishing this node in etcd: node "c", port 1: rank: 1 is already used by node "b"`)
+
+	c.c.Kill()
+	c.wantExit(c.c, 0, "", "keygen", filepath.Join(c.Dir, "other"))
+	c.alone(c.c, `"key"`, `"other"`)
+	c.must(c.c.StartDaemon())
+	c.awaitLog(c.a, `"members/c" is not signed with this cluster's key`)
+	c.awaitLog(c.c, `"members/a" is not signed with this cluster's key`)
+
+	// A true record under another name is no better, and one that is deleted comes back.
+	c.shell(c.a, `export ETCDCTL_ENDPOINTS=%s; etcdctl put /nicd/members/d "$(etcdctl get --print-value-only /nicd/members/b)"; etcdctl del /nicd/members/b`, q.Endpoints()[0])
+	c.awaitLog(c.a, `"members/d" is not signed`)
+	c.awaitInEtcd(q, "/nicd/members/b", c.b.Ports[0].Address.String())
+	c.awaitPeers(c.a, "b")
+
+	c.alone(c.c)
+	c.must(c.c.Process().Signal(syscall.SIGHUP))
+	c.awaitPeers(c.a, "b c")
+	c.awaitPeers(c.c, "a b")
+}

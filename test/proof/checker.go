@@ -1,0 +1,188 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/nicd/nicd/internal/agreement"
+	"github.com/nicd/nicd/internal/api"
+	"github.com/nicd/nicd/internal/hold"
+)
+
+const (
+	// An idle link's fault is found within a few sweeps.
+	outageAfter = 4 * time.Second
+	lookEvery   = 500 * time.Millisecond
+)
+
+// A checker watches from outside, by what the nodes say, store and steer.
+type checker struct {
+	violation string
+	owners    int
+	switches  map[string]*story
+	ids       []string // in order of birth
+}
+
+// A story is what has been seen of one switch that nicd leads.
+type story struct {
+	intent hold.Intent
+	voters []*node
+	// verdict is the first that any node applied or any caller was told, and witness says who that was.
+	verdict agreement.Verdict
+	witness string
+}
+
+func newChecker() checker { return checker{switches: map[string]*story{}} }
+
+func (c *checker) failf(format string, args ...any) {
+	if c.violation == "" {
+		c.violation = fmt.Sprintf(format, args...)
+	}
+}
+
+func (c *checker) story(id string) *story {
+	if c.switches[id] == nil {
+		c.switches[id], c.ids = &story{}, append(c.ids, id)
+	}
+	return c.switches[id]
+}
+
+func (c *checker) noteLetter(from, to *node, m agreement.Message) {
+	if m.Step == agreement.StepCheck && m.Answer == nil {
+		c.story(m.ID).intent = m.Proposal.Intent
+	}
+	if s := c.story(m.ID); m.Step == agreement.StepPrepare && m.Answer == nil {
+		s.voters = append(s.voters, from, to)
+	}
+}
+
+func (c *checker) noteVerdict(id string, verdict agreement.Verdict, witness string) {
+	if s := c.story(id); s.verdict == agreement.Undecided {
+		s.verdict, s.witness = verdict, witness
+	} else if s.verdict != verdict {
+		c.failf("split: switch %s ended in %s for %s, and in %s for %s", id, s.verdict, s.witness, verdict, witness)
+	}
+}
+
+func (w *world) noteAnswer(result api.SwitchResult, refusal *api.Refusal) {
+	switch {
+	case refusal == nil && result.Changed:
+		w.noteVerdict(result.ID, agreement.Commit, "its caller")
+	case refusal != nil && refusal.Code != api.CodeInDoubt:
+		w.noteVerdict(result.ID, agreement.Abort, "its caller")
+	}
+	w.seen["a caller heard "+cmp.Or(refusal, &api.Refusal{Code: api.CodeOK}).Code]++
+}
+
+// noteVerdicts takes a doubt that has ended with no word of a commit for an abort.
+func (n *node) noteVerdicts(events []api.Event) {
+	var doubts, done []string
+	for _, s := range n.board.Agreement.Switches() {
+		if s.State == api.SwitchInDoubt {
+			doubts = append(doubts, s.ID)
+		}
+	}
+	for _, event := range events {
+		if event.Type == api.EventSwitched {
+			done = append(done, strings.Fields(event.Message)[1])
+			n.noteVerdict(done[len(done)-1], agreement.Commit, n.name)
+		}
+	}
+	for _, id := range n.doubts {
+		if !slices.Contains(doubts, id) && !slices.Contains(done, id) {
+			n.noteVerdict(id, agreement.Abort, n.name)
+		}
+	}
+	n.doubts = doubts
+}
+
+// watchLinks looks for a link that stays on a dead path while another works, whatever is held, provisional or in doubt.
+func (w *world) watchLinks() {
+	for _, n := range w.nodes {
+		for link := range n.view.Pairs {
+			peer := w.cables[n.view.Remote(link).Address].node
+			first, _ := n.view.PairsOf(n.view.Pairs[link].Peer)
+			steady := n.board != nil && peer.board != nil && min(w.now.Sub(n.disturbed), w.now.Sub(peer.disturbed)) >= outageAfter
+			if steady && !n.carries(n.pathOf(link)) && (n.carries(first) || n.carries(first+1)) {
+				w.failf("outage: the link from %v to %v is on a dead path, and another works", n.view.Local(link).Address, n.view.Remote(link).Address)
+			}
+		}
+	}
+	w.after(lookEvery, w.watchLinks)
+}
+
+// converge gives the nodes time until nothing is amiss.
+func (w *world) converge() {
+	amiss := "no time has passed"
+	for end := w.now.Add(longestCalm); amiss != "" && w.violation == "" && w.now.Before(end); {
+		w.run(time.Second)
+		amiss = cmp.Or(w.unsettled(), w.forgotten(), w.misplaced())
+	}
+	if amiss != "" {
+		w.failf("%s", amiss)
+	}
+}
+
+func (w *world) unsettled() string {
+	for _, n := range w.nodes {
+		if n.board.Agreement.Busy() || len(n.disk.Votes) > 0 || n.owed != 0 {
+			return fmt.Sprintf("no convergence: %s has the switches %v and owes %d answers", n.name, n.board.Agreement.Switches(), n.owed)
+		}
+	}
+	return ""
+}
+
+// forgotten judges by the disks: every voter has every commit, and the operators' holds are exactly those that were committed.
+func (w *world) forgotten() string {
+	want, stored := map[string]bool{}, map[string]bool{}
+	for _, id := range w.ids {
+		s := w.switches[id]
+		if s.verdict != agreement.Commit {
+			continue
+		}
+		for _, n := range s.voters {
+			if !slices.Contains(n.disk.Outcomes, agreement.Outcome{ID: id, Verdict: agreement.Commit}) {
+				return fmt.Sprintf("forgotten: switch %s was committed for %s, and is not on the disk of %s", id, s.witness, n.name)
+			}
+		}
+		if s.intent.Firm() && s.voters != nil {
+			want[s.intent.Owner] = s.intent.Changes[0].Hold
+		}
+	}
+	for _, n := range w.nodes {
+		for _, h := range n.disk.Holds {
+			stored[h.Owner] = h.Firm()
+		}
+	}
+	for _, id := range w.ids {
+		if owner := w.switches[id].intent.Owner; want[owner] != stored[owner] {
+			return fmt.Sprintf("forgotten: the hold of %s should be %t, and is %t", owner, want[owner], stored[owner])
+		}
+	}
+	return ""
+}
+
+// misplaced wants both ends of a link on one rail: its own, unless that is held and the other is not.
+func (w *world) misplaced() string {
+	for _, n := range w.nodes {
+		for link, pair := range n.view.Pairs {
+			peer := w.cables[n.view.Remote(link).Address].node
+			back, _ := peer.view.FindPair(n.view.Remote(link).Address, n.view.Local(link).Address)
+			held := func(rail int) bool {
+				ends := []netip.Addr{n.view.Self.Ports[rail].Address, peer.view.Self.Ports[rail].Address}
+				return slices.ContainsFunc(append(n.board.Holds(), peer.board.Holds()...), func(h api.Hold) bool {
+					return slices.Contains(ends, h.Address) && (hold.Claim{Owner: h.Owner}.Firm() || pair.Local == 0)
+				})
+			}
+			home, rail := pair.Local, n.view.Pairs[n.pathOf(link)].Local
+			if rail != peer.view.Pairs[peer.pathOf(back)].Local || rail != home && !held(home) || held(rail) && !held(1-rail) {
+				return fmt.Sprintf("no convergence: %s has its link to %s/eth%d on eth%d", n.name, peer.name, home, rail)
+			}
+		}
+	}
+	return ""
+}

@@ -1,0 +1,101 @@
+package main
+
+import (
+	"time"
+
+	"github.com/nicd/nicd/internal/cluster"
+	"github.com/nicd/nicd/internal/failover"
+	"github.com/nicd/nicd/linkstate"
+)
+
+const wireDelay = 50 * time.Microsecond
+
+type cable struct {
+	node           *node
+	rail           int
+	pulled, silent bool
+}
+
+func (c *cable) works() bool { return !c.pulled && !c.silent }
+
+func (c *cable) set(pulled, silent bool) {
+	n := c.node
+	n.logf("%s/eth%d: pulled %t, silent %t", n.name, c.rail, pulled, silent)
+	c.pulled, c.silent, n.disturbed = pulled, silent, n.now
+	n.turn(func() { n.engine.SetPorts(n.now, n.ports()) })
+}
+
+func (n *node) ports() (ports []linkstate.Port) {
+	for _, port := range n.view.Self.Ports {
+		c, state := n.cables[port.Address], linkstate.PortUp
+		if c.pulled {
+			state = linkstate.PortNoCarrier
+		}
+		ports = append(ports, linkstate.Port{State: state, Index: c.rail + 1})
+	}
+	return ports
+}
+
+func (n *node) carries(path int) bool {
+	return n.cables[n.view.Local(path).Address].works() && n.cables[n.view.Remote(path).Address].works()
+}
+
+// pathOf is the one by which a link's packets leave, whether or not a daemon runs.
+func (n *node) pathOf(link int) int {
+	if via, steered := n.steered[link]; steered {
+		return via
+	}
+	return link
+}
+
+// stepEngine plays the kernel's part. Probes are answered by the peer's programs, which outlive its daemon.
+func (n *node) stepEngine() {
+	work := n.engine.Step(n.now)
+	for _, s := range work.Steerings {
+		if n.steered[s.Link] = s.Course.Via; s.Course.Via == cluster.None {
+			delete(n.steered, s.Link)
+		}
+	}
+	n.board.Report(work.Reports)
+	for _, letter := range work.Letters {
+		n.post(letter)
+	}
+	for _, probe := range work.Probes {
+		if n.carries(probe.Path) {
+			n.evidence[probe.Path] = linkstate.Evidence{Answered: true, RTT: 2 * wireDelay}
+		}
+	}
+	for _, sample := range work.Samples {
+		if tally := &n.tallies[sample.Path]; n.carries(sample.Path) && sample.Large {
+			tally.Large++
+		} else if n.carries(sample.Path) {
+			tally.Small++
+		}
+	}
+	n.hear(n.engine.Done(n.now))
+}
+
+func (n *node) post(letter failover.Letter) {
+	if !n.carries(letter.Path) || n.unlucky() && n.oneIn(4) {
+		return
+	}
+	cable, run := n.cables[n.view.Remote(letter.Path).Address], n.run
+	to := cable.node
+	to.later(wireDelay, func() {
+		peer, _ := to.view.FindPeer(n.view.Local(letter.Path).Address)
+		if to.engine.Receive(n.now, peer, cable.rail+1, letter.Message); to.met[peer] < run {
+			to.met[peer] = run
+			to.engine.Reconnected(n.now, peer)
+		}
+	})
+}
+
+// reaches is for the agreement's messages, which take any path that works.
+func (n *node) reaches(other *node) bool {
+	for rail, port := range n.view.Self.Ports {
+		if n.cables[port.Address].works() && n.cables[other.view.Self.Ports[rail].Address].works() {
+			return n.side == other.side
+		}
+	}
+	return false
+}
