@@ -213,3 +213,21 @@ func TestHistoryWithoutEtcd(t *testing.T) {
 		t.Error(got)
 	}
 }
+
+func TestTheHistoryInEtcdIsBounded(t *testing.T) {
+	c, q := newEtcdCluster(t, false, "")
+	c.must(q.Start(c.ctx), c.Protect(c.ctx))
+	for batch := range api.HistoryKept / 100 {
+		var puts strings.Builder
+		for i := range 100 {
+			fmt.Fprintf(&puts, "put /nicd/verdicts/%020d-old x\n", 100*batch+i)
+		}
+		c.shell(c.a, "printf '\\n%s\\n\\n' | etcdctl --endpoints %s txn", &puts, q.Endpoints()[0])
+	}
+	c.wantExit(c.a, 0, "moved", "drain", "a/eth0")
+	c.await("the oldest record gone", func() bool {
+		keys, _ := q.Control(c.ctx, "get --prefix --keys-only /nicd/")
+		return strings.Count(keys, "/verdicts/") == api.HistoryKept && !strings.Contains(keys, fmt.Sprintf("%020d", 0)) && !strings.Contains(keys, "/open/")
+	})
+	c.wantExit(c.b, 0, "done\npassed over 999 records that this cluster's keys have not signed", "history")
+}

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"errors"
 	"os"
 	"strings"
 	"testing"
@@ -22,6 +23,22 @@ func TestVersion1OpensWhole(t *testing.T) {
 	got, _ := os.ReadFile(pathIn(dir))
 	if diff := cmp.Diff(strings.TrimSpace(string(want)), string(got)); diff != "" {
 		t.Error(diff)
+	}
+}
+
+func TestVersion1MembersOpenWholeInTheirOwnCluster(t *testing.T) {
+	marks, dir := []string{"0123456789abcdef"}, t.TempDir()
+	members, err := LoadMembers("testdata", append([]string{"of a new key"}, marks...))
+	if err := errors.Join(err, SaveMembers(dir, marks, members)); err != nil {
+		t.Fatal(err)
+	}
+	want, _ := os.ReadFile(membersIn("testdata"))
+	got, _ := os.ReadFile(membersIn(dir))
+	if diff := cmp.Diff(strings.TrimSpace(string(want)), string(got)); diff != "" {
+		t.Error(diff)
+	}
+	if members, err := LoadMembers(dir, []string{"of another cluster"}); members != nil || err != nil {
+		t.Errorf("got %v, %v", members, err)
 	}
 }
 

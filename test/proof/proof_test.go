@@ -1,0 +1,82 @@
+package main
+
+import (
+	"encoding/json"
+	"errors"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+)
+
+// prove runs the command without the race detector, which a world's single thread has no use for.
+func prove(t *testing.T, buildFlags ...string) (string, error) {
+	t.Helper()
+	output, err := exec.CommandContext(t.Context(), "go", append(append([]string{"run"}, buildFlags...), ".", "-schedules", "10000")...).CombinedOutput()
+	return string(output), err
+}
+
+func TestNoScheduleSplitsASwitch(t *testing.T) {
+	output, err := prove(t)
+	if err != nil {
+		t.Fatal(output)
+	}
+	wanted := []string{
+		"crash before a write", "crash after a write", "crash before asking etcd", "crash before taking etcd's answer",
+		"a caller heard busy", "a caller heard disk", "a caller heard ok", "link fault in mid-switch", "logged hold-yielded", "set-ports gave switch-success",
+		"a voter's abort with commit", "a voter's abort with abort", "a leader's commit with abort", "a leader's abort with commit", "etcd has lost a record",
+	}
+	for _, step := range []string{"call", "check", "prepare", "settle", "ask", "inquire"} {
+		for _, moment := range []string{"sending ", "taking ", "sending the answer to ", "taking the answer to "} {
+			wanted = append(wanted, "crash before "+moment+step)
+		}
+	}
+	for _, what := range wanted {
+		if !strings.Contains(output, what+"\n") {
+			t.Errorf("no schedule came to this: %s", what)
+		}
+	}
+}
+
+func TestASeedDecidesEverything(t *testing.T) {
+	for seed := range uint64(10) {
+		if first, second := play(seed, true), play(seed, true); first.transcript.String() != second.transcript.String() {
+			t.Errorf("seed %d has two transcripts", seed)
+		}
+	}
+}
+
+// Each bug is planted in a copy of the real source, which the compiler takes in the original's place.
+func TestPlantedBugsAreCaught(t *testing.T) {
+	for _, bug := range []struct{ name, file, sound, broken, caught string }{
+		{"a commit is told before it is stored", "agreement/verdict.go", "n.saveForSure(tell)", "tell()", "split"},
+		{"a vote is given before it is stored", "agreement/participant.go", "n.site.Save(func(err error) {", "func(then func(error)) { then(nil) }(func(err error) {", "forgotten"},
+		{"a voter in doubt aborts by itself", "agreement/participant.go", "case !p.voted:", "case true:", "split"},
+		{"a voter does not obey etcd", "agreement/register.go", "n.decide(d, func(Decision, []string) {})", "n.settle(d.ID, Abort, nil, func(Answer) {})", "split"},
+		{"a leader does not obey etcd", "agreement/register.go", "d.Verdict, d.Refusal = Verdict(standing.Verdict), standing.Refusal", "", "split"},
+		{"a leader that restarts does not ask etcd", "agreement/node.go", `d.Stamp != ""`, "false", "split"},
+		{"a voter takes a lost record for an abort", "agreement/register.go", `p.stamp = ""`, "n.settle(d.ID, Abort, nil, func(Answer) {})", "split"},
+		{"a commit leaves no hold", "switchboard/exchange.go", "b.records.Book = b.kept(x.intent)", "", "forgotten"},
+		{"a rollback leaves the hold", "switchboard/exchange.go", "x.setProvisional(false)\n\tx.await", "x.await", "no convergence"},
+		{"a hold never yields", "failover/link.go", "&& test(p) {", "&& test(p) && l.level(p) == free {", "outage"},
+	} {
+		t.Run(bug.name, func(t *testing.T) {
+			original, _ := filepath.Abs("../../internal/" + bug.file)
+			source, err := os.ReadFile(original)
+			if err != nil || !strings.Contains(string(source), bug.sound) {
+				t.Fatalf("%s no longer has %q: %v", bug.file, bug.sound, err)
+			}
+			planted, overlay := filepath.Join(t.TempDir(), "planted.go"), filepath.Join(t.TempDir(), "overlay.json")
+			replacement, _ := json.Marshal(map[string]any{"Replace": map[string]string{original: planted}})
+			err = errors.Join(os.WriteFile(planted, []byte(strings.Replace(string(source), bug.sound, bug.broken, 1)), 0o600), os.WriteFile(overlay, replacement, 0o600))
+			if err != nil {
+				t.Fatal(err)
+			}
+			output, _ := prove(t, "-overlay", overlay)
+			if !strings.Contains(output, " fails: "+bug.caught) || !strings.Contains(output, "a starts\n") {
+				t.Errorf("want a transcript and %q, got:\n%s", bug.caught, output[max(len(output)-1000, 0):])
+			}
+		})
+	}
+}
