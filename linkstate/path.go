@@ -87,8 +87,8 @@ func (p *Path) Health() (Health, time.Time) { return p.health, p.since }
 func (p *Path) Due() time.Time { return p.due }
 
 // Observe weighs new evidence. The caller reads the clock before the evidence,
-// so that no answer that came in time can be missed.
-func (p *Path) Observe(now time.Time, evidence Evidence) {
+// so that no answer that came in time can be missed. It reports whether a probe has just been given up.
+func (p *Path) Observe(now time.Time, evidence Evidence) (missed bool) {
 	switch {
 	case evidence.Answered:
 		p.answered = p.observed
@@ -99,8 +99,10 @@ func (p *Path) Observe(now time.Time, evidence Evidence) {
 		p.clearDoubt()
 	case !p.awaited.IsZero() && !now.Before(p.due):
 		p.miss(now)
+		missed = true
 	}
 	p.observed = now
+	return missed
 }
 
 func (p *Path) clearDoubt() {

@@ -30,6 +30,9 @@ const (
 	exitTimedOut = 3
 )
 
+// buildCommands exist only under a build tag, so that what they need stays out of the daemon.
+var buildCommands []*cobra.Command
+
 func main() {
 	// The signals stay caught to the end, so that a second one cannot cut a clean exit short.
 	ctx, _ := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
@@ -53,8 +56,9 @@ Exit status: 0 done, 1 refused or failed, 2 bad usage or configuration, 3 timed 
 	root.AddCommand(runCommand(runDir), statusCommand(runDir), watchCommand(runDir), waitCommand(runDir),
 		switchCommand(runDir), drainCommand(runDir), undrainCommand(runDir), holdsCommand(runDir), pauseCommand(runDir), resumeCommand(runDir),
 		hdcCommand(runDir), healthCommand(runDir), explainCommand(runDir), doctorCommand(runDir), leaveCommand(runDir), profilesCommand(runDir),
-		historyCommand(runDir), forgetCommand(runDir),
+		topCommand(runDir), versionCommand(), historyCommand(runDir), forgetCommand(runDir),
 		initCommand(), keygenCommand(), checkCommand(), cleanupCommand(), demoCommand(), simulateCommand())
+	root.AddCommand(buildCommands...)
 	root.SetArgs(args)
 	root.SetOut(stdout)
 	root.SetErr(stderr)

@@ -13,9 +13,17 @@ import (
 func statusCommand(runDir *string) *cobra.Command {
 	command := &cobra.Command{Use: "status", Short: "Show the ports and links, and why each is where it is", Args: cobra.NoArgs}
 	out := newReporter(command)
-	all := command.Flags().Bool("all", false, "list every link, however many there are")
+	all := command.Flags().Bool("all", false, "list every link or node, however many there are")
+	everyNode := command.Flags().Bool("cluster", false, "gather every node's view, faults first")
 	command.RunE = func(*cobra.Command, []string) error {
 		client, links := control.NewClient(*runDir), render.Screenful
+		if *everyNode {
+			nodes, err := client.Cluster(command.Context())
+			if err != nil {
+				return err
+			}
+			return out.report(nodes, render.Cluster(nodes, *all))
+		}
 		if out.asJSON {
 			return client.CopyStatus(command.Context(), command.OutOrStdout())
 		} else if *all {

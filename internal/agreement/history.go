@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"github.com/nicd/nicd/internal/api"
-	"github.com/nicd/nicd/internal/text"
 )
 
 // rulingsKept is a node's share of the history: the latest switches that it led or voted on.
@@ -42,17 +41,3 @@ func (n *Node) chronicle(ruling api.Ruling) {
 
 // Rulings returns this node's share of the history. It is never changed in place.
 func (n *Node) Rulings() []api.Ruling { return n.records.History }
-
-// History gathers the nodes' shares, and leaves the merging to its caller, who is in less of a hurry.
-func (n *Node) History(nodes []string, done func(api.History)) {
-	n.survey(StepHistory, nodes, func(p *poll) {
-		var history api.History
-		for _, node := range nodes {
-			history.Switches = append(history.Switches, p.answers[node].History...)
-		}
-		if p.refused {
-			history.Gaps = []string{"no answer from " + text.List(p.refusers())}
-		}
-		done(history)
-	})
-}

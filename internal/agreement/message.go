@@ -26,6 +26,7 @@ const (
 	StepInquire Step = "inquire"
 	StepList    Step = "list"
 	StepHistory Step = "history"
+	StepBrief   Step = "brief"
 )
 
 // A Verdict ends a switch.
@@ -100,6 +101,7 @@ type Answer struct {
 	Storing bool         `json:"storing,omitempty"`
 	Holds   []api.Hold   `json:"holds,omitempty"`
 	Doubts  []*Proposal  `json:"doubts,omitempty"`
+	Brief   *api.Brief   `json:"brief,omitempty"`
 	History []api.Ruling `json:"history,omitempty"`
 }
 

@@ -20,6 +20,7 @@ type Site interface {
 	Join(*Proposal) Share
 	// Holds lists the node's holds and its pause.
 	Holds() []api.Hold
+	Brief() api.Brief
 	// Save calls then once the Records and the holds, as they are now, are on disk or have failed to get there.
 	Save(then func(error))
 	Send(node string, message Message)
@@ -98,14 +99,8 @@ func (n *Node) Receive(from string, m Message) {
 		n.settle(m.ID, m.Verdict, m.Refusal, func(answer Answer) { n.reply(from, m, answer) })
 	case m.Step == StepAsk:
 		n.tellVerdict(from, m)
-	case m.Step == StepInquire:
-		n.reply(from, m, n.testify(m.ID))
-	case m.Step == StepList:
-		n.reply(from, m, Answer{Holds: n.site.Holds(), Doubts: n.doubts()})
-	case m.Step == StepHistory:
-		n.reply(from, m, Answer{History: n.records.History})
 	default:
-		n.reply(from, m, Refuse(api.CodeBadRequest, "this nicd does not know the step %.40q", m.Step))
+		n.reply(from, m, n.answerQuestion(m))
 	}
 }
 

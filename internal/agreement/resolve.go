@@ -7,26 +7,6 @@ import (
 	"github.com/nicd/nicd/internal/text"
 )
 
-func (n *Node) survey(step Step, nodes []string, then func(*poll)) {
-	p := &poll{request: Message{Step: step, ID: n.newID()}, nodes: nodes, deadline: n.queue.Now().Add(promptly)}
-	n.run(p, func() { then(p) })
-}
-
-// Holds gathers the nodes' holds.
-func (n *Node) Holds(nodes []string, done func(api.Holds)) {
-	n.survey(StepList, nodes, func(p *poll) { done(p.holds()) })
-}
-
-func (p *poll) holds() api.Holds {
-	all := api.Holds{Holds: []api.Hold{}, Pauses: []api.Hold{}, Unreachable: p.refusers()}
-	var listed []api.Hold
-	for _, node := range p.nodes {
-		listed = append(listed, p.answers[node].Holds...)
-	}
-	all.Add(listed)
-	return all
-}
-
 func (n *Node) doubts() (doubts []*Proposal) {
 	for _, vote := range n.records.Votes {
 		doubts = append(doubts, vote.Proposal)

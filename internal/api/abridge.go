@@ -5,13 +5,14 @@ import "slices"
 // A Standing is how well off a link is, the worst first.
 type Standing int
 
+// The standings.
 const (
-	noPath Standing = iota
-	onHeldPort
-	onBackup
-	unprotected
-	absent
-	protected
+	NoPath Standing = iota
+	OnHeldPort
+	OnBackup
+	Unprotected
+	Absent
+	Protected
 )
 
 func (s Standing) String() string {
@@ -22,24 +23,24 @@ func (s Standing) String() string {
 func (l Link) Standing() Standing {
 	switch {
 	case l.State == StateDown:
-		return noPath
+		return NoPath
 	case l.State == StateAbsent:
-		return absent
+		return Absent
 	case l.Code == CodeHoldYielded:
-		return onHeldPort
+		return OnHeldPort
 	case l.OnBackup:
-		return onBackup
+		return OnBackup
 	case !l.Protected:
-		return unprotected
+		return Unprotected
 	default:
-		return protected
+		return Protected
 	}
 }
 
 // WorstLinks returns at most limit links, by their standing.
 func (s Status) WorstLinks(limit int) []Link {
 	worst := make([]Link, 0, min(limit, len(s.Links)))
-	for standing := range protected + 1 {
+	for standing := range Protected + 1 {
 		for i := 0; i < len(s.Links) && len(worst) < limit; i++ {
 			if s.Links[i].Standing() == standing {
 				worst = append(worst, s.Links[i])

@@ -57,6 +57,7 @@ const (
 	EventStalled      EventType = "stalled"
 	EventRepaired     EventType = "repaired"
 	EventKernelError  EventType = "kernel-error"
+	EventMetricsError EventType = "metrics-error"
 	EventChannelError EventType = "channel-error"
 )
 

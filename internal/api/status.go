@@ -10,6 +10,8 @@ import (
 type Status struct {
 	Node    string `json:"node"`
 	Version string `json:"version"`
+	// Config is a hash of the nodes, their ports and their ranks, which all nodes should share.
+	Config string `json:"config"`
 	// Protected: some peer has said hello, and every link to such a peer is up and has a proven backup.
 	Protected bool `json:"protected"`
 	// Moves counts the changes of a link's path since the daemon started.
@@ -93,6 +95,8 @@ type Port struct {
 	Rail    string     `json:"rail"`
 	State   string     `json:"state"`
 	Held    bool       `json:"held"`
+	Paths   Paths      `json:"paths"`
+	Probes  Probes     `json:"probes"`
 	RDMA    *RDMA      `json:"rdma,omitempty"`
 	Why
 }

@@ -48,7 +48,9 @@ type Config struct {
 	Ranking policy.Ranking
 	Share   share.Settings
 
-	Channels []Channel
+	// MetricsAddress is empty unless metrics are served over TCP.
+	MetricsAddress string
+	Channels       []Channel
 	// Etcd is nil unless it is configured.
 	Etcd *Etcd
 }
@@ -136,14 +138,15 @@ func (f *file) check(dir string) (*Config, error) {
 		TableBase:    c.integer("network.table_base", f.Network.TableBase, 7400, 256, 1<<30),
 		RTOMin:       c.rtoMin(f.Network.RTOMin),
 		// This outlasts the 5 ms for which a switch's queue can hold a probe on a healthy path, with room for jitter.
-		Silence:       c.duration("detect.silence", f.Detect.Silence, 6500*time.Microsecond, time.Millisecond, 10*time.Second),
-		DSCP:          uint8(c.integer("detect.dscp", f.Detect.DSCP, 0, 0, 63)),
-		AutoFailback:  f.Failback.Auto == nil || *f.Failback.Auto,
-		HoldDown:      c.duration("failback.hold_down", f.Failback.HoldDown, 5*time.Second, 0, 24*time.Hour),
-		AdminGroup:    f.AdminGroup,
-		AttachGroup:   f.AttachGroup,
-		SwitchTimeout: c.duration("switch.timeout", f.Switch.Timeout, 10*time.Second, time.Millisecond, time.Hour),
-		Ranking:       policy.Ranking{ByQueue: f.Backup.RankBy == "queue", Best: c.integer("backup.best", f.Backup.Best, 0, 0, maxPorts)},
+		Silence:        c.duration("detect.silence", f.Detect.Silence, 6500*time.Microsecond, time.Millisecond, 10*time.Second),
+		DSCP:           uint8(c.integer("detect.dscp", f.Detect.DSCP, 0, 0, 63)),
+		AutoFailback:   f.Failback.Auto == nil || *f.Failback.Auto,
+		HoldDown:       c.duration("failback.hold_down", f.Failback.HoldDown, 5*time.Second, 0, 24*time.Hour),
+		AdminGroup:     f.AdminGroup,
+		AttachGroup:    f.AttachGroup,
+		SwitchTimeout:  c.duration("switch.timeout", f.Switch.Timeout, 10*time.Second, time.Millisecond, time.Hour),
+		MetricsAddress: c.listenAddress("metrics.listen", f.Metrics.Listen),
+		Ranking:        policy.Ranking{ByQueue: f.Backup.RankBy == "queue", Best: c.integer("backup.best", f.Backup.Best, 0, 0, maxPorts)},
 	}
 	config.Channels, config.Etcd = c.channels(f.Channels, dir), c.etcd(f.Etcd, dir)
 	switch {

@@ -104,6 +104,7 @@ func TestErrorsNameTheKey(t *testing.T) {
 		{sample + "[[channel]]\noffset = 0", "channel 1: file: missing"},
 		{sample + "[[channel]]\nfile = \"bar\"\noffset = 4096", "channel 1: offset: 4096 is not a multiple of 65536"},
 		{sample + "[[channel]]\nfile = \"bar\"\n[[channel]]\nfile = \"./bar\"\noffset = 0x20000", "channel 2: offset: it overlaps channel 1"},
+		{sample + "[metrics]\nlisten = \"9471\"", `metrics.listen: "9471" is not an address and a port`},
 		{"colour = 1\n" + sample, "line 1: colour: unknown key"},
 		{change("rail =", "rial ="), "rial: unknown key"},
 		{sample + "[detect]\nsilense = \"1ms\"", "line 14: detect.silense: unknown key"},
@@ -175,6 +176,17 @@ func TestEveryExampleInTheManualIsValid(t *testing.T) {
 	}
 	if examples == 0 {
 		t.Error("found no example")
+	}
+}
+
+func TestThePackagedFileIsValidWithItsExamplesInForce(t *testing.T) {
+	content, err := os.ReadFile("../packaging/nicd.toml")
+	if err != nil {
+		t.Fatal(err)
+	}
+	c, err := parse(regexp.MustCompile(`(?m)^#(\S|  )`).ReplaceAll(content, []byte("$1")), "")
+	if err != nil || len(c.Nodes) != 2 || c.MetricsAddress == "" {
+		t.Errorf("got %+v, %v", c, err)
 	}
 }
 

@@ -35,6 +35,9 @@ type file struct {
 	Switch struct {
 		Timeout any `toml:"timeout"`
 	} `toml:"switch"`
+	Metrics struct {
+		Listen string `toml:"listen"`
+	} `toml:"metrics"`
 
 	RankTable string    `toml:"rank_table"`
 	Etcd      *fileEtcd `toml:"etcd"`

@@ -2,6 +2,7 @@ package config
 
 import (
 	"fmt"
+	"net/netip"
 	"strings"
 	"time"
 
@@ -73,4 +74,16 @@ func (c *checker) speed(key, typed string, fallback cluster.Speed) cluster.Speed
 		c.failf(key, "%v", err)
 	}
 	return speed
+}
+
+func (c *checker) listenAddress(key, typed string) string {
+	typed = strings.TrimSpace(typed)
+	probe := typed
+	if strings.HasPrefix(typed, ":") {
+		probe = "[::]" + typed
+	}
+	if address, err := netip.ParseAddrPort(probe); typed != "" && (err != nil || address.Port() == 0) {
+		c.failf(key, `%.80q is not an address and a port, such as "127.0.0.1:9471" or ":9471"`, typed)
+	}
+	return typed
 }

@@ -45,6 +45,18 @@ func (c *Client) CopyStatus(ctx context.Context, to io.Writer) error {
 	return err
 }
 
+// Overview returns what "nicd top" shows.
+func (c *Client) Overview(ctx context.Context) (overview api.Overview, err error) {
+	err = c.do(ctx, clientTimeout, "/v1/overview", nil, into(&overview))
+	return overview, err
+}
+
+// Cluster returns every node's view.
+func (c *Client) Cluster(ctx context.Context) (cluster api.Cluster, err error) {
+	err = c.do(ctx, clientTimeout, "/v1/cluster", nil, into(&cluster))
+	return cluster, err
+}
+
 // Holds returns the whole cluster's holds.
 func (c *Client) Holds(ctx context.Context) (holds api.Holds, err error) {
 	err = c.do(ctx, clientTimeout, "/v1/holds", nil, into(&holds))

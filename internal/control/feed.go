@@ -6,12 +6,17 @@ import (
 	"github.com/nicd/nicd/internal/api"
 )
 
-const readerBacklog = 256
+const (
+	readerBacklog = 256
+	eventsKept    = 32
+)
 
 // A Feed passes events to its readers, and never waits for one. The zero Feed is ready.
 type Feed struct {
-	mu      sync.Mutex // guards readers and their counts
+	mu      sync.Mutex // guards the rest, and the readers' counts
 	readers map[*reader]struct{}
+	dropped int64
+	recent  []api.Event
 }
 
 type reader struct {
@@ -29,8 +34,24 @@ func (f *Feed) Publish(event api.Event) {
 		case r.events <- event:
 		default:
 			r.missed++
+			f.dropped++
 		}
 	}
+	event.Moves, event.Peers = nil, nil
+	f.recent = append(f.recent[max(len(f.recent)+1-eventsKept, 0):], event)
+}
+
+// Dropped counts the events that readers have missed.
+func (f *Feed) Dropped() int64 {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.dropped
+}
+
+func (f *Feed) latest() []api.Event {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return append([]api.Event{}, f.recent...)
 }
 
 // subscribe returns nil if the user has too many readers.

@@ -2,12 +2,10 @@
 package control
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"math"
 	"net"
 	"net/http"
 	"strconv"
@@ -42,6 +40,8 @@ func Listen(runDir string) (*localsock.Listener, error) {
 // A Daemon does what the socket's callers ask, if they have the right. It refuses with an *api.Refusal.
 type Daemon interface {
 	Status(context.Context) (api.Status, error)
+	Overview(context.Context) (api.Overview, error)
+	Cluster(context.Context) (api.Cluster, error)
 	Explain(ctx context.Context, peer string) (api.Explanation, error)
 	Leave(context.Context, localsock.Caller, api.LeaveRequest) (api.Left, error)
 	Profiles(context.Context) ([]api.Profile, error)
@@ -57,8 +57,9 @@ type Daemon interface {
 
 // A Server answers on the control socket.
 type Server struct {
-	Daemon Daemon
-	Feed   *Feed
+	Daemon  Daemon
+	Feed    *Feed
+	Metrics http.Handler
 }
 
 type connKey struct{}
@@ -73,10 +74,10 @@ func (s Server) Serve(ctx context.Context, listener *localsock.Listener) error {
 	routes.HandleFunc("GET /v1/holds", s.serveHolds)
 	routes.HandleFunc("GET /v1/history", s.serveHistory)
 	routes.HandleFunc("POST /v1/forget", serveOrder(s.Daemon.Forget))
-	routes.HandleFunc("GET /v1/profiles", func(w http.ResponseWriter, r *http.Request) {
-		profiles, err := s.Daemon.Profiles(r.Context())
-		reply(w, profiles, err)
-	})
+	routes.HandleFunc("GET /v1/profiles", s.serveProfiles)
+	routes.HandleFunc("GET /v1/cluster", s.serveCluster)
+	routes.HandleFunc("GET /v1/overview", s.serveOverview)
+	routes.Handle("GET /metrics", s.Metrics)
 	routes.HandleFunc("GET /v1/explain/{peer}", s.serveExplanation)
 	routes.HandleFunc("POST /v1/leave", serveOrder(s.Daemon.Leave))
 	routes.HandleFunc("POST /v1/switch", serveOrder(s.Daemon.Switch))
@@ -141,39 +142,4 @@ func reply(w http.ResponseWriter, body any, err error) {
 	w.WriteHeader(status)
 	_, _ = w.Write(append(line, '\n')) // fails only if the client has gone
 	_ = http.NewResponseController(w).Flush()
-}
-
-func (s Server) status(r *http.Request) (api.Status, error) {
-	status, err := s.Daemon.Status(r.Context())
-	charge(r, len(status.Links)/linksPerRequest)
-	return status, err
-}
-
-func (s Server) serveStatus(w http.ResponseWriter, r *http.Request) {
-	limit, err := strconv.ParseUint(cmp.Or(r.URL.Query().Get("worst"), strconv.Itoa(math.MaxInt32)), 10, 31)
-	if err != nil {
-		reply(w, nil, api.Refusef(api.CodeBadRequest, "worst: want a number of links"))
-		return
-	}
-	status, err := s.status(r)
-	reply(w, status.Abridge(int(limit)), err)
-}
-
-func (s Server) serveHolds(w http.ResponseWriter, r *http.Request) {
-	charge(r, requestsPerRound)
-	holds, err := s.Daemon.Holds(r.Context())
-	reply(w, holds, err)
-}
-
-func (s Server) serveHistory(w http.ResponseWriter, r *http.Request) {
-	charge(r, requestsPerRound)
-	history, err := s.Daemon.History(r.Context())
-	charge(r, len(history.Switches)/switchesPerRequest)
-	reply(w, history, err)
-}
-
-func (s Server) serveExplanation(w http.ResponseWriter, r *http.Request) {
-	explanation, err := s.Daemon.Explain(r.Context(), r.PathValue("peer"))
-	charge(r, len(explanation.Links))
-	reply(w, explanation, err)
 }

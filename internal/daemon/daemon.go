@@ -9,7 +9,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/sirupsen/logrus"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/nicd/nicd/internal/api"
@@ -18,6 +17,7 @@ import (
 	"github.com/nicd/nicd/internal/host"
 	"github.com/nicd/nicd/internal/localsock"
 	"github.com/nicd/nicd/internal/logging"
+	"github.com/nicd/nicd/internal/metrics"
 	"github.com/nicd/nicd/internal/nudge"
 	"github.com/nicd/nicd/internal/runtimes"
 	"github.com/nicd/nicd/internal/text"
@@ -33,7 +33,7 @@ type Options struct {
 	Sysfs string
 	// Observe has the daemon say what it would do, and do nothing.
 	Observe bool
-	Log     *logrus.Logger
+	Log     *logging.Logger
 	// Reload asks for the configuration to be read again.
 	Reload <-chan os.Signal
 }
@@ -42,6 +42,7 @@ type Options struct {
 type daemon struct {
 	Options
 	feed      control.Feed
+	metrics   *metrics.Metrics
 	notifier  *notifier
 	hdcSocket *localsock.Listener
 	// queries are run in a turn of whichever instance is running.
@@ -87,8 +88,9 @@ func Run(ctx context.Context, options Options) error {
 		Options: options, notifier: newNotifier(), hdcSocket: hdcSocket,
 		queries: make(chan func(*instance)), departures: make(chan departure), drivers: make(ethtool.Asker), membersDue: nudge.New(),
 	}
+	d.metrics = metrics.New(d.snapshot, map[string]func() int64{"log": d.Log.Dropped, "watcher": d.feed.Dropped})
 	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error { return control.Server{Daemon: d, Feed: &d.feed}.Serve(ctx, listener) })
+	group.Go(func() error { return control.Server{Daemon: d, Feed: &d.feed, Metrics: d.metrics}.Serve(ctx, listener) })
 	group.Go(func() error { return d.notifier.run(ctx, d.snapshot) })
 	group.Go(func() error { return d.drivers.Run(ctx) })
 	group.Go(func() error { return d.supervise(ctx, first) })
@@ -144,7 +146,8 @@ func (d *daemon) announce(events ...api.Event) {
 		if d.Observe && len(event.Moves) > 0 {
 			event.Message = strings.Replace(event.Message, "moved", "would have moved", 1)
 		}
-		logging.Event(d.Log, event)
+		d.Log.Event(event)
+		d.metrics.Count(event)
 		d.feed.Publish(event)
 		d.notifier.changed()
 	}

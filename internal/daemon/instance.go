@@ -83,11 +83,18 @@ func (d *daemon) start(ctx context.Context, s *setup, keeper *etcd.Keeper) (*ins
 	in.tasks.Go(func() error { return in.attend(ctx) })
 	in.tasks.Go(func() error { return in.watchQueues(ctx) })
 	in.startSwitching(ctx)
+	if in.config.MetricsAddress != "" {
+		in.tasks.Go(func() error { return in.metrics.Serve(ctx, in.config.MetricsAddress, in.reportMetricsError) })
+	}
 	return in, nil
 }
 
 func (in *instance) reportKernelError(err error) {
 	in.announcef(api.EventKernelError, "cannot update the kernel, and will keep trying: %v", err)
+}
+
+func (in *instance) reportMetricsError(err error) {
+	in.announcef(api.EventMetricsError, "cannot serve metrics, and will keep trying: %v", err)
 }
 
 func (in *instance) reportRepair(damage steering.Damage) {

@@ -5,6 +5,8 @@ import (
 	"time"
 
 	"github.com/nicd/nicd/internal/api"
+	"github.com/nicd/nicd/internal/rtnl"
+	"github.com/nicd/nicd/internal/switchboard"
 	"github.com/nicd/nicd/linkstate"
 )
 
@@ -64,4 +66,33 @@ func (d *daemon) Explain(ctx context.Context, peer string) (api.Explanation, err
 		err = api.Refusef(api.CodeBadRequest, "%.80q is not a peer of this node", peer)
 	}
 	return explanation, err
+}
+
+func (d *daemon) Cluster(ctx context.Context) (api.Cluster, error) {
+	in, err := d.running(ctx)
+	if err != nil {
+		return api.Cluster{}, err
+	}
+	nodes := in.view.NodeNames()
+	briefs, err := ask(ctx, in, func(board *switchboard.Board, done func([]api.Brief, *api.Refusal)) {
+		board.Agreement.Briefs(nodes, func(briefs []api.Brief) { done(briefs, nil) })
+	})
+	return api.ClusterOf(briefs), err
+}
+
+func (d *daemon) Overview(ctx context.Context) (api.Overview, error) {
+	status, err := d.snapshot(ctx)
+	if err != nil {
+		return api.Overview{}, err
+	}
+	overview := status.Overview(time.Now())
+	devices, err := rtnl.Devices()
+	for _, device := range devices {
+		for i := range overview.Rows {
+			if row := &overview.Rows[i]; row.Device == device.Name {
+				row.SentBytes, row.ReceivedBytes = device.SentBytes, device.ReceivedBytes
+			}
+		}
+	}
+	return overview, err
 }

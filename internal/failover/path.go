@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"time"
 
+	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/cluster"
 	"github.com/nicd/nicd/internal/policy"
 	"github.com/nicd/nicd/internal/wire"
@@ -24,6 +25,7 @@ type port struct {
 	nic         int
 	paths       []*path
 	nextSibling int
+	probes      api.Probes
 }
 
 func (p *port) name() string { return cmp.Or(p.Device, p.config.Name()) }
@@ -124,11 +126,14 @@ func (e *Engine) retry(now time.Time, p *path) {
 func (e *Engine) observe(now time.Time, p *path) {
 	evidence := e.settings.Evidence(p.id)
 	if p.usable() {
-		p.Observe(now, evidence)
+		if p.Observe(now, evidence) && p.watched() && p.wired {
+			p.local.probes.Count(1, 0)
+		}
 		if evidence.Heard {
 			p.busy = now
 		}
 		if evidence.Answered {
+			p.local.probes.Time(evidence.RTT)
 			p.meter.noteRoundTrip(evidence.RTT)
 			p.delay.Add(int64(evidence.RTT), int64(leastDelay))
 		}

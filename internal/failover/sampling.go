@@ -84,7 +84,9 @@ func (e *Engine) concludeRound(now time.Time, p *path) {
 	if now.Sub(p.meter.audited) > 2*auditAgainAfter && p.meter.planned == watchSamples {
 		p.meter.doubt()
 	}
-	if p.meter.conclude(now, e.settings.Tally(p.id, p.meter.slowAfter())); p.meter.lossy != wasLossy {
+	tally := e.settings.Tally(p.id, p.meter.slowAfter())
+	p.local.probes.Count(p.meter.planned, tally.Small+tally.Large)
+	if p.meter.conclude(now, tally); p.meter.lossy != wasLossy {
 		p.Relapse(now, p.meter.lossy)
 		if p.meter.lossy {
 			e.news.noteLoss(now, p)

@@ -8,12 +8,14 @@ import (
 	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/text"
 	"github.com/nicd/nicd/internal/wire"
+	"github.com/nicd/nicd/linkstate"
 )
 
 // Status describes the node. Moves are those since the engine was made.
 func (e *Engine) Status(now time.Time) api.Status {
 	status := api.Status{
-		Node: e.view.Self.Name, Version: e.settings.Hello.Version, Moves: e.moves, Paused: e.paused, Observing: e.settings.Role == wire.Observing,
+		Node: e.view.Self.Name, Version: e.settings.Hello.Version, Config: fmt.Sprintf("%x", e.settings.Hello.Config),
+		Moves: e.moves, Paused: e.paused, Observing: e.settings.Role == wire.Observing,
 		Peers: make([]api.Peer, 0, len(e.peers)), Links: make([]api.Link, 0, len(e.links)),
 		Protected: e.news.exposed == 0 && slices.ContainsFunc(e.links, (*link).exists),
 	}
@@ -54,6 +56,7 @@ func (p *port) status(holds []Hold) api.Port {
 	status := api.Port{
 		Device: p.name(), Address: p.config.Address, Rail: p.config.Rail,
 		State: api.StateUp, Held: holds != nil, Why: api.Why{Code: api.CodeOK, Since: p.since},
+		Paths: p.countPaths(), Probes: p.probes,
 	}
 	if f := portFault(p.name(), p.State); !p.up() {
 		status.State, status.Code, status.Reason = api.StateDown, f.code, f.String()
@@ -67,6 +70,22 @@ func (p *port) status(holds []Hold) api.Port {
 		status.Code, status.Reason = api.CodeNoLinks, "no peer has a port on its rail, or answers it"
 	}
 	return status
+}
+
+// countPaths leaves out those that have no verdict yet, or lead to a peer that is absent.
+func (p *port) countPaths() (count api.Paths) {
+	for _, path := range p.paths {
+		switch {
+		case !path.wired || path.disowned || !path.peer.present:
+		case path.is(linkstate.Dead):
+			count.Dead++
+		case path.meter.lossy:
+			count.Lossy++
+		case path.is(linkstate.Alive):
+			count.Alive++
+		}
+	}
+	return count
 }
 
 func (p *peer) status() api.Peer {

@@ -80,8 +80,14 @@ func CheckPrivilege() error {
 	return nil
 }
 
-// Version is this program's version, as the Go toolchain recorded it.
+// release is set by the linker when a package is built.
+var release string
+
+// Version is this program's: its package's, or else as the Go toolchain recorded it.
 func Version() string {
+	if release != "" {
+		return release
+	}
 	if info, ok := debug.ReadBuildInfo(); ok {
 		return strings.Trim(info.Main.Version, "()")
 	}

@@ -10,7 +10,7 @@ import (
 )
 
 // Event writes an event as one entry.
-func Event(logger *logrus.Logger, event api.Event) {
+func (l *Logger) Event(event api.Event) {
 	fields := logrus.Fields{"event": event.Type}
 	for name, value := range map[string]string{
 		"port": event.Port, "peers": strings.Join(event.Peers, ","), "code": event.Code, "seen_by": event.SeenBy, "blame": event.Blame,
@@ -30,7 +30,7 @@ func Event(logger *logrus.Logger, event api.Event) {
 	if event.TookMS > 0 {
 		fields["took_ms"] = fmt.Sprintf("%.3f", event.TookMS)
 	}
-	logger.WithTime(event.Time).WithFields(fields).Log(level(event.Type), event.Message)
+	l.WithTime(event.Time).WithFields(fields).Log(level(event.Type), event.Message)
 }
 
 func level(kind api.EventType) logrus.Level {
@@ -38,7 +38,7 @@ func level(kind api.EventType) logrus.Level {
 	case api.EventNoPath, api.EventKernelError, api.EventReloadFailed, api.EventSplit, api.EventDiskError:
 		return logrus.ErrorLevel
 	case api.EventFailure, api.EventUnprotected, api.EventKeyMismatch, api.EventStalled, api.EventRepaired, api.EventHoldYielded, api.EventRefused, api.EventInDoubt,
-		api.EventEtcdDown, api.EventMemberRefused, api.EventChannelError, api.EventRDMADown, api.EventRDMAErrors, api.EventWarned, api.EventEvicted:
+		api.EventEtcdDown, api.EventMemberRefused, api.EventMetricsError, api.EventChannelError, api.EventRDMADown, api.EventRDMAErrors, api.EventWarned, api.EventEvicted:
 		return logrus.WarnLevel
 	default:
 		return logrus.InfoLevel

@@ -3,6 +3,7 @@
 package logging
 
 import (
+	"crypto/sha256"
 	"fmt"
 	"io"
 	"strings"
@@ -20,8 +21,17 @@ const (
 	flushTimeout = 2 * time.Second
 )
 
+// A Logger is the daemon's.
+type Logger struct {
+	*logrus.Logger
+	queue *queue
+}
+
+// Dropped counts the entries that there was no room for.
+func (l *Logger) Dropped() int64 { return l.queue.dropped.Load() }
+
 // New returns the daemon's logger, and a function that writes out what is queued and ends it.
-func New(stderr io.Writer) (*logrus.Logger, func()) {
+func New(stderr io.Writer) (*Logger, func()) {
 	write := lineWriter(stderr)
 	if native, _ := journal.StderrIsJournalStream(); native {
 		write = journalWriter(journal.Send, write)
@@ -29,7 +39,7 @@ func New(stderr io.Writer) (*logrus.Logger, func()) {
 	return newQueued(write)
 }
 
-func newQueued(write func(*logrus.Entry)) (*logrus.Logger, func()) {
+func newQueued(write func(*logrus.Entry)) (*Logger, func()) {
 	q := &queue{entries: make(chan *logrus.Entry, queueLength)}
 	logger := logrus.New()
 	logger.SetOutput(io.Discard)
@@ -41,7 +51,7 @@ func newQueued(write func(*logrus.Entry)) (*logrus.Logger, func()) {
 		defer close(drained)
 		q.drain(write)
 	}()
-	return logger, func() {
+	return &Logger{logger, q}, func() {
 		close(q.entries)
 		select {
 		case <-drained:
@@ -70,12 +80,14 @@ func (q *queue) Fire(entry *logrus.Entry) error {
 }
 
 func (q *queue) drain(write func(*logrus.Entry)) {
+	var told int64
 	for entry := range q.entries {
 		write(entry)
 		if len(q.entries) > 0 {
 			continue
 		}
-		if dropped := q.dropped.Swap(0); dropped > 0 {
+		if dropped := q.dropped.Load() - told; dropped > 0 {
+			told += dropped
 			write(&logrus.Entry{Time: time.Now(), Level: logrus.WarnLevel, Message: fmt.Sprintf("the log was too slow: dropped %d entries", dropped)})
 		}
 	}
@@ -108,8 +120,16 @@ func journalWriter(send func(string, journal.Priority, map[string]string) error,
 		for name, value := range entry.Data {
 			fields["NICD_"+strings.ToUpper(name)] = text.Printable(fmt.Sprint(value))
 		}
+		if event, ok := fields["NICD_EVENT"]; ok {
+			fields["MESSAGE_ID"] = messageID(event)
+		}
 		if send(entry.Message, priorities[entry.Level], fields) != nil {
 			fallback(entry)
 		}
 	}
+}
+
+// messageID is what journalctl -x looks up in systemd/nicd.catalog.
+func messageID(event string) string {
+	return fmt.Sprintf("%.16x", sha256.Sum256([]byte("nicd event "+event)))
 }

@@ -1,6 +1,7 @@
 package rtnl
 
 import (
+	"encoding/binary"
 	"fmt"
 
 	"github.com/vishvananda/netlink"
@@ -17,7 +18,11 @@ type Device struct {
 	Ethernet bool
 	// Kind is that of a virtual device, and Qdisc that of the root qdisc.
 	Kind, Qdisc string
+	Traffic
 }
+
+// Traffic is what a device has carried.
+type Traffic struct{ ReceivedBytes, SentBytes uint64 }
 
 // Link names a device to the netlink library, which needs no more than its index.
 func Link(ifindex int) netlink.Link {
@@ -32,7 +37,13 @@ func ParseDevice(message []byte) (Device, error) {
 	}
 	header := nl.DeserializeIfInfomsg(message)
 	info, _ := Attributes(attributes[unix.IFLA_LINKINFO], 0)
+	var stats struct {
+		_ [2]uint64 // the packets
+		Traffic
+	}
+	_, _ = binary.Decode(attributes[unix.IFLA_STATS64], binary.NativeEndian, &stats) // zeros will do if there are none
 	return Device{
+		Traffic:  stats.Traffic,
 		Index:    int(header.Index),
 		Name:     unix.ByteSliceToString(attributes[unix.IFLA_IFNAME]),
 		Flags:    header.Flags,

@@ -148,6 +148,12 @@ func (s site) Join(p *agreement.Proposal) agreement.Share  { return newStake(s.B
 func (s site) Save(then func(error))                       { s.save(then) }
 func (s site) Announce(kind api.EventType, message string) { s.announcef(kind, "%s", message) }
 
+func (s site) Brief() api.Brief {
+	status := s.engine.Status(s.queue.Now())
+	s.Describe(&status)
+	return status.Brief()
+}
+
 func (s site) Send(node string, message agreement.Message) {
 	s.work.Letters = append(s.work.Letters, Letter{node, message})
 }

@@ -170,6 +170,7 @@ func (d *delegate) Announce(kind api.EventType, _ string) {
 var yes = agreement.Answer{Changes: true}
 
 func (d *delegate) Join(*agreement.Proposal) agreement.Share              { return d }
+func (*delegate) Brief() api.Brief                                        { return api.Brief{} }
 func (*delegate) Holds() []api.Hold                                       { return nil }
 func (*delegate) Call(_ time.Time, answer func(agreement.Answer))         { answer(yes) }
 func (*delegate) Check(_ time.Time, answer func(agreement.Answer))        { answer(yes) }

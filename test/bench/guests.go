@@ -79,7 +79,7 @@ func (set rdmaFault) stall(withDaemons bool) func(context.Context, *guest.Pair) 
 		}
 		err := inTurn(
 			func() error {
-				return errors.Join(p.AddRDMA(ctx), p.Protect(ctx, p.Config(settings, 2)), p.AwaitHome(ctx))
+				return errors.Join(p.AddRDMA(ctx), p.Protect(ctx, p.Config(settings, 2)))
 			},
 			func() error { return p.StartStream(ctx, ackTimeout) },
 			func() error { return p.Run(ctx, "%t || systemctl stop nicd", withDaemons) },

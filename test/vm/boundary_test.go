@@ -61,7 +61,7 @@ func TestARuntimeOutsideDrivesADaemonInside(t *testing.T) {
 	p.must(p.Run(p.ctx, `mkdir -p /etc/systemd/system/nicd.service.d
 		printf '[Service]\nReadWritePaths=/sys/bus/pci/devices/0000:00:10.0\n' >/etc/systemd/system/nicd.service.d/bar.conf
 		systemctl daemon-reload`))
-	p.must(p.Protect(p.ctx, p.Config(settings+fmt.Sprintf("[[channel]]\nfile = %q\n", guest.BAR), 2)), p.AwaitHome(p.ctx))
+	p.must(p.Protect(p.ctx, p.Config(settings+fmt.Sprintf("[[channel]]\nfile = %q\n", guest.BAR), 2)))
 	via := func(device string) {
 		t.Helper()
 		p.want(p.on(p.A, "nicd status | grep -F ' %s ' | tr -s ' ' | cut -d ' ' -f 4", p.B.Address(0)), device)

@@ -65,7 +65,7 @@ func newPair(t *testing.T) *pair {
 func newProtectedPair(t *testing.T, further string) *pair {
 	t.Helper()
 	p := newPair(t)
-	p.must(p.Protect(p.ctx, p.Config(settings+further, 2)), p.AwaitHome(p.ctx))
+	p.must(p.Protect(p.ctx, p.Config(settings+further, 2)))
 	return p
 }
 

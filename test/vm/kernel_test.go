@@ -22,11 +22,10 @@ func TestFailoverOnLinux61(t *testing.T) {
 	}
 	p.must(p.Each(func(g *guest.Guest) error {
 		for _, name := range tests[g.Name] {
-			output, err := g.Run(p.ctx, "GOMAXPROCS=16 namespace-tests -emulated /usr/local/bin/nicd -test.v -test.run '^Test%s$'", name)
+			output, err := g.Run(p.ctx, "GOMAXPROCS=16 namespace-tests -emulated /usr/bin/nicd -test.v -test.run '^Test%s$'", name)
 			if err != nil || !strings.Contains(output, "--- PASS: Test"+name) {
 				return errors.Join(fmt.Errorf("Test%s did not pass", name), err)
 			}
-			t.Log(output)
 		}
 		return nil
 	}))
@@ -34,7 +33,7 @@ func TestFailoverOnLinux61(t *testing.T) {
 
 func TestABackupOnTheSameNUMANodeComesFirst(t *testing.T) {
 	p := newPair(t)
-	p.must(p.Protect(p.ctx, p.Config(settings, guest.Rails)), p.AwaitHome(p.ctx))
+	p.must(p.Protect(p.ctx, p.Config(settings, guest.Rails)))
 	p.want(p.on(p.A, "cat /sys/class/net/port[012]/device/../numa_node"), "0\n1\n0\n")
 	for home, standby := range map[int]string{0: "port2", 2: "port0"} {
 		for _, address := range []string{p.B.Address(home), p.B.Address6(home)} {

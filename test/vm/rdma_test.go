@@ -81,12 +81,12 @@ func TestAnRDMAStreamOutlivesFaults(t *testing.T) {
 	p.must(p.B.SetSilent(p.ctx, 0, false))
 	p.runsBy(0, true)
 
-	// The RDMA device goes while its port works, and returns with new queue pairs.
-	p.on(p.B, "rdma link delete rxe0")
+	// The address goes, and its GID returns at another index.
+	p.on(p.B, "ip address del %s/24 dev port0", p.B.Address(0))
 	p.runsBy(1, false)
-	p.await(p.B, "nicd status", "held while rxe0/1 is down")
-	p.must(p.AddRDMA(p.ctx))
+	p.on(p.B, "ip address add 10.77.0.1/32 dev port0; ip address add %s/24 dev port0; ip address del 10.77.0.1/32 dev port0", p.B.Address(0))
 	p.runsBy(0, true)
+	p.want(p.on(p.B, "journalctl -b -n 1 NICD_EVENT=rdma-ready"), "rxe0/1 is ready, with GID index 3")
 
 	if ends := p.finishStream(); ends[0].Replayed == 0 || ends[1].Replayed == 0 {
 		t.Errorf("the faults cost no message, so nothing was tested: %+v", ends)
@@ -112,10 +112,7 @@ func TestAnRDMAStreamTakesPartInSwitches(t *testing.T) {
 	p.runsBy(0, true)
 
 	// A backup that passes nicd's proofs and no RDMA is voted down.
-	p.on(p.B, `nft 'table inet guard { chain input { type filter hook input priority 0; iifname port1 udp dport 4791 drop; }; }'; rdma link delete rxe1`)
-	p.must(p.AddRDMA(p.ctx))
-	p.await(p.B, "nicd status | grep -c -E '^rxe./1 .* ready'", "4")
-	p.must(p.AwaitHome(p.ctx))
+	p.on(p.B, `nft 'table inet guard { chain input { type filter hook input priority 0; iifname port1 udp dport 4791 drop; }; }'`)
 	p.want(p.on(p.A, "! nicd drain a/port0 --timeout 30s"), "voted no")
 	p.on(p.B, "nft delete table inet guard")
 	p.runsBy(0, false)

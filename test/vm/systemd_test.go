@@ -8,15 +8,19 @@ func TestTheUnitUnderSystemd(t *testing.T) {
 	p := newProtectedPair(t, "")
 	const mainPID = "$(systemctl show -P MainPID nicd)"
 	// Being ready means that it answers, with no waiting.
-	p.losesNothing(func() { p.want(p.on(p.A, "systemctl restart nicd; nicd status"), "node a:") })
+	// The run directory stays the one that a container has mounted.
+	p.losesNothing(func() {
+		p.want(p.on(p.A, "mkdir /mounted; mount --bind /run/nicd /mounted; systemctl restart nicd; nicd status --run-dir /mounted; umount /mounted"), "node a:")
+	})
+	t.Log(p.on(p.A, "systemd-analyze security --threshold 35 nicd >/run/score; tail -n 1 /run/score"))
 	p.await(p.A, "systemctl status nicd", `Status: "node a: 4 of 4 links protected`)
 	p.want(p.on(p.A, "cat /proc/%s/status", mainPID), "NoNewPrivs:\t1", "Seccomp:\t2", "CapEff:\t000000c000803400")
 	p.want(p.on(p.A, "nsenter -t %s -m touch /etc/nicd/written || true", mainPID), "Read-only file system")
 
 	p.lostDuring(func() { p.must(p.A.SetCable(p.ctx, 0, false)) })
 	p.await(p.A, "systemctl status nicd", "2 on a backup")
-	p.want(p.await(p.A, "journalctl -b -o verbose NICD_EVENT=failure NICD_PORT=port0 NICD_CODE=no-carrier", "port0 has no carrier"),
-		"PRIORITY=4", "NICD_PEERS=b", "_SYSTEMD_UNIT=nicd.service")
+	p.want(p.await(p.A, "journalctl -b -n 1 -x -o verbose NICD_EVENT=failure NICD_PORT=port0 NICD_CODE=no-carrier", "port0 has no carrier"),
+		"PRIORITY=4", "NICD_PEERS=b", "_SYSTEMD_UNIT=nicd.service", "Subject: Links left a path that failed")
 	if others := p.on(p.A, "journalctl -b -q NICD_EVENT=started NICD_PORT=port0"); others != "" {
 		t.Errorf("the journal's filter lets through:\n%s", others)
 	}
@@ -48,7 +52,7 @@ func TestNetworkdRestartsInMidFailover(t *testing.T) {
 	p.losesNothing(func() { p.must(p.A.SetCable(p.ctx, 0, true), p.AwaitHome(p.ctx)) })
 
 	// Without the drop-in that spares nicd's rules, they are put back.
-	const dropIn = "/etc/systemd/networkd.conf.d/nicd.conf"
+	const dropIn = "/usr/lib/systemd/networkd.conf.d/nicd.conf"
 	p.must(p.B.SetSilent(p.ctx, 0, true))
 	p.lostDuring(func() {
 		p.on(p.A, "mv %[1]s /run; systemctl restart systemd-networkd; mv /run/nicd.conf %[1]s", dropIn)

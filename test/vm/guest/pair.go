@@ -16,7 +16,7 @@ import (
 	"github.com/nicd/nicd/internal/clusterkey"
 )
 
-// A Pair is the guests a and b. systemd-networkd manages their ports, and nicd is installed as the manual says, but not started.
+// A Pair is the guests a and b. systemd-networkd manages their ports, and nicd's package is installed, but not started.
 type Pair struct {
 	A, B *Guest
 	// Programs holds what was built for the guests, which the host can run too.
@@ -34,21 +34,23 @@ go test -ldflags=-s -c -o "$0/bin/namespace-tests" ./test
 for program in hdc/c/example/stream hdc/c/example/tour test/vm/testdata/window; do
 	gcc -std=c11 -O2 -Wall -Wextra -Wconversion -Werror -Ihdc/c -o "$0/bin/${program##*/}" $program.c hdc/c/stream/nicd_stream.c hdc/c/nicd_hdc.c -libverbs -pthread
 done
-cp -r systemd "$0"`
+for version in 1 2; do
+	VERSION=$version internal/packaging/build "$0" deb/amd64 >/dev/null
+done`
 
-const install = `mkdir /share /etc/nicd /etc/systemd/networkd.conf.d
-mount -t 9p -o trans=virtio,msize=1048576 share /share
-cp /share/bin/* /usr/local/bin/
+const install = `mkdir /share
+mount -t 9p -o trans=virtio,msize=1048576,cache=loose share /share
+dpkg --force-unsafe-io -i /share/nicd_1_amd64.deb
+ln -s /share/bin/* /usr/local/bin/
+rm /usr/local/bin/nicd
 install -m 600 /share/key /etc/nicd/
-cp /share/systemd/nicd.service /etc/systemd/system/
-cp /share/systemd/networkd.conf.d/nicd.conf /etc/systemd/networkd.conf.d/
 modprobe -a virtio_net rdma_rxe rdma_ucm
 `
 
 // setUpPort takes the rail, the MAC address and the two addresses.
 const setUpPort = `ip link set $(basename $(dirname $(grep -l %[2]s /sys/class/net/*/address))) name port%[1]d
 mkdir /etc/systemd/network/port%[1]d.network.d
-cp /share/systemd/network.d/nicd.conf /etc/systemd/network/port%[1]d.network.d/
+cp /usr/share/nicd/network.d/nicd.conf /etc/systemd/network/port%[1]d.network.d/keep.conf
 printf '[Match]\nName=port%[1]d\n[Network]\nAddress=%[3]s/24\nAddress=%[4]s/64\nIPv6AcceptRA=no\n' >/etc/systemd/network/port%[1]d.network
 `
 
@@ -137,13 +139,13 @@ func (p *Pair) Config(settings string, rails int) string {
 	return config
 }
 
-// Protect starts nicd afresh on both guests, under systemd, and waits until every link is protected.
+// Protect has nicd run with a configuration on both guests, under systemd, and waits until every link is at home and protected.
 func (p *Pair) Protect(ctx context.Context, config string) error {
-	err := p.Run(ctx, "systemctl stop nicd\nrm -f /var/lib/nicd/switches.json\ncat >/etc/nicd/nicd.toml <<'END'\n%sEND", config)
-	return errors.Join(err, p.Run(ctx, "systemctl start nicd\nnicd wait --timeout 60s"))
+	err := p.Run(ctx, "cd /etc/nicd; cat >new <<'END'\n%sEND\ncmp -s new nicd.toml || systemctl stop nicd\nmv new nicd.toml", config)
+	return errors.Join(err, p.Run(ctx, "systemctl start nicd"), p.AwaitHome(ctx))
 }
 
 // AwaitHome waits until both daemons have all their links at home and protected.
 func (p *Pair) AwaitHome(ctx context.Context) error {
-	return p.Run(ctx, `until nicd wait && nicd status --json | grep -qv '"on_backup":true'; do sleep 0.2; done`)
+	return p.Run(ctx, `until nicd status --json | grep -v '"on_backup":true' | grep -q '"protected":true,"moves'; do sleep 0.2; done`)
 }

@@ -1,0 +1,55 @@
+package api
+
+import (
+	"cmp"
+	"slices"
+)
+
+// A Brief is one node's view, in short.
+type Brief struct {
+	Node string `json:"node"`
+	// State is "unreachable", "faulty" if a fault is this node's own, "affected" by another's or by an order, or "ok".
+	State   string `json:"state"`
+	Version string `json:"version"`
+	Config  string `json:"config"`
+	Summary string `json:"summary"`
+	// Reason is the worst that is amiss.
+	Reason string `json:"reason"`
+}
+
+// The states of a Brief.
+const (
+	BriefUnreachable = "unreachable"
+	BriefFaulty      = "faulty"
+	BriefAffected    = "affected"
+	BriefOK          = "ok"
+)
+
+// Brief sums the status up.
+func (s Status) Brief() Brief {
+	brief := Brief{Node: s.Node, State: BriefOK, Version: s.Version, Config: s.Config, Summary: s.Summary()}
+	if health := s.Health(false); !health.Healthy {
+		brief.State, brief.Reason = BriefFaulty, health.Message
+	} else if faults := s.faults(1); len(faults) > 0 {
+		brief.State, brief.Reason = BriefAffected, "to "+faults[0].Peer+": "+faults[0].Reason
+	}
+	return brief
+}
+
+// Cluster is the body of GET /v1/cluster.
+type Cluster struct {
+	// Nodes are the worst first. Among equals, those with a rare version or configuration come first.
+	Nodes []Brief `json:"nodes"`
+}
+
+// ClusterOf puts the nodes in order.
+func ClusterOf(briefs []Brief) Cluster {
+	states, alike := []string{BriefUnreachable, BriefFaulty, BriefAffected, BriefOK}, map[[2]string]int{}
+	for _, b := range briefs {
+		alike[[2]string{b.Version, b.Config}]++
+	}
+	slices.SortStableFunc(briefs, func(a, b Brief) int {
+		return cmp.Or(slices.Index(states, a.State)-slices.Index(states, b.State), alike[[2]string{a.Version, a.Config}]-alike[[2]string{b.Version, b.Config}])
+	})
+	return Cluster{briefs}
+}

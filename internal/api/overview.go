@@ -1,0 +1,53 @@
+package api
+
+import (
+	"net/netip"
+	"slices"
+	"time"
+)
+
+// An Overview is the body of GET /v1/overview: what "nicd top" shows, in a few bytes for each link.
+type Overview struct {
+	Time    time.Time `json:"time"`
+	Summary string    `json:"summary"`
+	Peers   []string  `json:"peers"`
+	Rows    []Row     `json:"ports"`
+	// Faults are the worst links that are not protected, and Events the latest, without their moves.
+	Faults []Link  `json:"faults"`
+	Events []Event `json:"events"`
+}
+
+// A Row is a port.
+type Row struct {
+	Port
+	// Standings has the worst of its links to each peer, or NoLink.
+	Standings     []Standing `json:"standings"`
+	SentBytes     uint64     `json:"sent_bytes"`
+	ReceivedBytes uint64     `json:"received_bytes"`
+}
+
+// NoLink stands where a port has no link to a peer.
+const NoLink = Protected + 1
+
+// Overview lacks the traffic and the events.
+func (s Status) Overview(now time.Time) Overview {
+	const faultsShown = 32
+	o := Overview{Time: now, Summary: s.Summary(), Peers: []string{}, Faults: s.faults(faultsShown)}
+	columns, rows := map[string]int{}, map[netip.Addr][]Standing{}
+	for i, peer := range s.Peers {
+		o.Peers, columns[peer.Name] = append(o.Peers, peer.Name), i
+	}
+	for _, port := range s.Ports {
+		rows[port.Address] = slices.Repeat([]Standing{NoLink}, len(s.Peers))
+		o.Rows = append(o.Rows, Row{Port: port, Standings: rows[port.Address]})
+	}
+	for _, link := range s.Links {
+		cell := &rows[link.Local][columns[link.Peer]]
+		*cell = min(*cell, link.Standing())
+	}
+	return o
+}
+
+func (s Status) faults(limit int) []Link {
+	return slices.DeleteFunc(s.WorstLinks(limit), func(l Link) bool { return l.Standing() == Protected })
+}

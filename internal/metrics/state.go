@@ -1,0 +1,125 @@
+package metrics
+
+import (
+	"context"
+	"net/netip"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/nicd/nicd/internal/api"
+	"github.com/nicd/nicd/linkstate"
+)
+
+// A status takes the daemon's time, the more the more links it has. So it serves again for this long for each.
+const reuseForEachLink = 100 * time.Microsecond
+
+// state is a collector of what a status says.
+type state struct {
+	status func(context.Context) (api.Status, error)
+
+	mu      sync.Mutex // guards the rest
+	samples samples
+	stale   time.Time
+}
+
+// Describe says nothing, since the ports can change.
+func (*state) Describe(chan<- *prometheus.Desc) {}
+
+func (s *state) Collect(to chan<- prometheus.Metric) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if time.Now().After(s.stale) {
+		ctx, cancel := context.WithTimeout(context.Background(), clientTimeout/2)
+		defer cancel()
+		status, err := s.status(ctx)
+		if err != nil {
+			to <- prometheus.NewInvalidMetric(prometheus.NewInvalidDesc(err), err)
+			return
+		}
+		s.samples, s.stale = nil, time.Now().Add(time.Duration(len(status.Links))*reuseForEachLink)
+		s.samples.addNode(status)
+		s.samples.addPorts(status)
+	}
+	for _, sample := range s.samples {
+		to <- sample
+	}
+}
+
+type samples []prometheus.Metric
+
+// describe takes the labels as names and values in turn.
+func describe(name, help string, labels []string) *prometheus.Desc {
+	named := prometheus.Labels{}
+	for pair := range slices.Chunk(labels, 2) {
+		named[pair[0]] = strings.ToValidUTF8(pair[1], "?") // a device's name is any bytes
+	}
+	return prometheus.NewDesc(name, help, nil, named)
+}
+
+func (s *samples) add(name, help string, value float64, labels ...string) {
+	kind := prometheus.GaugeValue
+	if strings.HasSuffix(name, "_total") {
+		kind = prometheus.CounterValue
+	}
+	*s = append(*s, prometheus.MustNewConstMetric(describe(name, help, labels), kind, value))
+}
+
+var oneIf = map[bool]float64{true: 1}
+
+func (s *samples) addNode(status api.Status) {
+	s.add("nicd_info", "The node's name, its nicd's version and the hash of its configuration.", 1, "node", status.Node, "version", status.Version, "config", status.Config)
+	s.add("nicd_paused", "Whether automatic moves are paused.", oneIf[status.Paused])
+	if status.Etcd != nil {
+		s.add("nicd_etcd_up", "Whether etcd answers.", oneIf[status.Etcd.State == api.StateUp])
+	}
+	peers := map[string]float64{api.StateUp: 0, api.StateDown: 0, api.StateAbsent: 0}
+	for _, peer := range status.Peers {
+		peers[peer.State]++
+	}
+	for state, count := range peers {
+		s.add("nicd_peers", "Other nodes' daemons.", count, "state", state)
+	}
+	var exposed, longest float64
+	for _, link := range status.Links {
+		exposed += oneIf[link.State == api.StateUp && !link.Protected]
+		if link.OnBackup && link.Code != api.CodeHeld {
+			longest = max(longest, time.Since(link.Since).Seconds())
+		}
+	}
+	s.add("nicd_unprotected_links", "Links that work, and would not survive a fault.", exposed)
+	s.add("nicd_longest_on_backup_seconds", "The longest that any link has been on its present backup, other than for a hold.", longest)
+}
+
+func (s *samples) addPorts(status api.Status) {
+	type class struct {
+		home     netip.Addr
+		standing api.Standing
+	}
+	links := map[class]float64{}
+	for _, link := range status.Links {
+		links[class{link.Local, link.Standing()}]++
+	}
+	for _, port := range status.Ports {
+		labels := []string{"device", port.Device, "address", port.Address.String(), "rail", port.Rail}
+		in := func(state string) []string { return slices.Concat(labels, []string{"state", state}) }
+		s.add("nicd_port_up", "Whether a port is usable.", oneIf[port.State == api.StateUp], labels...)
+		s.add("nicd_port_held", "Whether a port is held.", oneIf[port.Held], labels...)
+		if port.RDMA != nil {
+			s.add("nicd_port_rdma_ready", "Whether a queue pair can be opened on a port.", oneIf[port.RDMA.State == linkstate.RDMAReady.String()], labels...)
+		}
+		for state, count := range map[string]int{"alive": port.Paths.Alive, "lossy": port.Paths.Lossy, "dead": port.Paths.Dead} {
+			s.add("nicd_paths", "Paths from a port.", float64(count), in(state)...)
+		}
+		for standing := range api.Protected + 1 {
+			state := strings.ReplaceAll(strings.ToLower(standing.String()), " ", "-")
+			s.add("nicd_links", "Links whose home is a port.", links[class{port.Address, standing}], in(state)...)
+		}
+		s.add("nicd_probes_total", "Probes from a port whose fate is known.", float64(port.Probes.Sent), labels...)
+		s.add("nicd_probes_lost_total", "Probes that did not come back.", float64(port.Probes.Lost), labels...)
+		*s = append(*s, prometheus.MustNewConstSummary(describe("nicd_probe_delay_seconds", "Probes' round trips.", labels), port.Probes.Timed, port.Probes.Delay.Seconds(), nil))
+	}
+}

@@ -1,0 +1,72 @@
+# Each alert is quiet while all is well, and then fires.
+rule_files: [../alerts.yml]
+tests:
+  - interval: 1m
+    input_series:
+      - { series: 'nicd_unprotected_links{instance="a"}', values: "0 0 2x5" }
+    alert_rule_test:
+      - { eval_time: 1m, alertname: NicdRedundancyLost }
+      - eval_time: 5m
+        alertname: NicdRedundancyLost
+        exp_alerts:
+          - exp_labels: { instance: a, severity: warning }
+            exp_annotations: { summary: "2 links of a carry traffic with no backup: see nicd status" }
+
+  - interval: 1m
+    input_series:
+      - { series: 'nicd_links{instance="a", device="eth0", state="no-path"}', values: "0 0 3x5" }
+      - { series: 'nicd_links{instance="a", device="eth1", state="protected"}', values: "3x7" }
+    alert_rule_test:
+      - { eval_time: 1m, alertname: NicdNoPath }
+      - eval_time: 5m
+        alertname: NicdNoPath
+        exp_alerts:
+          - exp_labels: { instance: a, severity: critical }
+            exp_annotations: { summary: "3 links of a have no path that works" }
+
+  - interval: 1m
+    input_series:
+      - { series: 'nicd_paths{instance="a", rail="r0", state="dead"}', values: "2x7" }
+      - { series: 'nicd_paths{instance="b", rail="r0", state="alive"}', values: "1 1 0x5" }
+      - { series: 'nicd_paths{instance="b", rail="r1", state="alive"}', values: "2x7" }
+    alert_rule_test:
+      - { eval_time: 1m, alertname: NicdRailDown }
+      - eval_time: 5m
+        alertname: NicdRailDown
+        exp_alerts:
+          - exp_labels: { rail: r0, severity: critical }
+            exp_annotations: { summary: "No path works on rail r0: look at its switches" }
+
+  - interval: 1m
+    input_series:
+      - { series: 'nicd_longest_on_backup_seconds{instance="a"}', values: "0+60x40" }
+    alert_rule_test:
+      - { eval_time: 1m, alertname: NicdLongOnBackup }
+      - eval_time: 31m
+        alertname: NicdLongOnBackup
+        exp_alerts:
+          - exp_labels: { instance: a, severity: warning }
+            exp_annotations: { summary: "A link of a has been on a backup for 31m 0s" }
+
+  - interval: 1m
+    input_series:
+      - { series: 'nicd_links{instance="a", device="eth0", state="on-held-port"}', values: "0 0 2x5" }
+    alert_rule_test:
+      - { eval_time: 1m, alertname: NicdHoldYielded }
+      - eval_time: 2m
+        alertname: NicdHoldYielded
+        exp_alerts:
+          - exp_labels: { instance: a, severity: critical }
+            exp_annotations: { summary: "a needs a drained port for 2 links: do not pull that cable" }
+
+  - interval: 1m
+    input_series:
+      - { series: 'up{job="nicd", instance="a"}', values: "1 1 0x5" }
+      - { series: 'up{job="other", instance="b"}', values: "0x7" }
+    alert_rule_test:
+      - { eval_time: 1m, alertname: NicdDown }
+      - eval_time: 5m
+        alertname: NicdDown
+        exp_alerts:
+          - exp_labels: { job: nicd, instance: a, severity: critical }
+            exp_annotations: { summary: "nicd on a does not answer, so its links would not fail over" }

@@ -1,0 +1,33 @@
+package test
+
+import (
+	"os/exec"
+	"strings"
+	"testing"
+)
+
+// build runs a script at the top of the module, with a directory of its own as $0.
+func build(t *testing.T, script string, want ...string) {
+	t.Helper()
+	command := exec.CommandContext(t.Context(), "sh", "-ec", script, t.TempDir())
+	command.Dir = ".."
+	output, err := command.CombinedOutput()
+	for _, words := range want {
+		if err != nil || !strings.Contains(string(output), words) {
+			t.Fatalf("want %q: %v\n%s", words, err, output)
+		}
+	}
+}
+
+// The guests' tests install one. This has no lab, but is not parallel, since it takes every core.
+func TestPackages(t *testing.T) {
+	build(t, `VERSION=1.2.3 internal/packaging/build $0; cd $0
+		for rpm in *.rpm; do rpm --dbpath $0/db -qp --qf '%{ARCH} [%{FILENAMES} ]\n' $rpm | grep /usr/lib/systemd/system/nicd.service | cut -d ' ' -f 1; done
+		dpkg-deb -x nicd_1.2.3_arm64.deb arm; readelf -h arm/usr/bin/nicd
+		dpkg-deb -x nicd_1.2.3_amd64.deb root; cd root/usr
+		bin/nicd version
+		zcat share/man/man8/nicd-drain.8.gz share/man/man5/nicd.toml.5.gz
+		bash -c '. share/bash-completion/completions/nicd; complete -p nicd'
+		cd share/nicd/c; gcc -I. -o $0/tour example/tour.c nicd_hdc.c -pthread`,
+		"aarch64\nx86_64\n", "AArch64", "nicd 1.2.3 (go", "skip-down", "hold_down", "__start_nicd nicd")
+}
