@@ -24,6 +24,7 @@ func (n *node) lead(request api.SwitchRequest, done func()) {
 	n.do(func(answered func()) {
 		motion, _ := switchboard.Clerk{Directory: n.view.Directory, Settings: switchboard.Settings{Timeout: switchTimeout}}.Switch(n.now, request)
 		n.logf("%s is asked to %s", n.name, motion.Proposal.Summary)
+		n.intents[motion.Proposal.Summary] = motion.Proposal.Intent
 		n.board.Agreement.Lead(motion, func(result api.SwitchResult, refusal *api.Refusal) {
 			n.logf("%s answers on %s: %v", n.name, result.ID, refusal)
 			answered()
@@ -36,8 +37,8 @@ func (n *node) lead(request api.SwitchRequest, done func()) {
 
 // drain has an owner of its own, so that its hold can be told from all others in the end. Most are undrained soon.
 func (w *world) drain() {
-	w.owners++
-	owner := api.SwitchOptions{Owner: fmt.Sprint("operator", w.owners)}
+	owner := api.SwitchOptions{Owner: fmt.Sprint("operator", len(w.owners)+1)}
+	w.owners = append(w.owners, owner.Owner)
 	ports := []string{fmt.Sprintf("%s/eth%d", w.anyNode().name, w.random.IntN(rails))}
 	w.anyNode().lead(api.SwitchRequest{Drain: ports, SwitchOptions: owner}, func() {
 		if !w.oneIn(3) {

@@ -22,9 +22,11 @@ const (
 // A checker watches from outside, by what the nodes say, store and steer.
 type checker struct {
 	violation string
-	owners    int
-	switches  map[string]*story
-	ids       []string // in order of birth
+	// owners have one drain each, and at most one undrain. Their intents are found by the summary.
+	owners   []string
+	intents  map[string]hold.Intent
+	switches map[string]*story
+	ids      []string // in order of birth
 }
 
 // A story is what has been seen of one switch that nicd leads.
@@ -36,7 +38,9 @@ type story struct {
 	witness string
 }
 
-func newChecker() checker { return checker{switches: map[string]*story{}} }
+func newChecker() checker {
+	return checker{switches: map[string]*story{}, intents: map[string]hold.Intent{}}
+}
 
 func (c *checker) failf(format string, args ...any) {
 	if c.violation == "" {
@@ -52,9 +56,6 @@ func (c *checker) story(id string) *story {
 }
 
 func (c *checker) noteLetter(from, to *node, m agreement.Message) {
-	if m.Step == agreement.StepCheck && m.Answer == nil {
-		c.story(m.ID).intent = m.Proposal.Intent
-	}
 	if s := c.story(m.ID); m.Step == agreement.StepPrepare && m.Answer == nil {
 		s.voters = append(s.voters, from, to)
 	}
@@ -88,8 +89,10 @@ func (n *node) noteVerdicts(events []api.Event) {
 	}
 	for _, event := range events {
 		if event.Type == api.EventSwitched {
-			done = append(done, strings.Fields(event.Message)[1])
-			n.noteVerdict(done[len(done)-1], agreement.Commit, n.name)
+			id, summary, _ := strings.Cut(strings.TrimPrefix(event.Message, "switch "), " is done: ")
+			s := n.story(id)
+			done, s.intent, s.voters = append(done, id), n.intents[summary], append(s.voters, n)
+			n.noteVerdict(id, agreement.Commit, n.name)
 		}
 	}
 	for _, id := range n.doubts {
@@ -149,17 +152,17 @@ func (w *world) forgotten() string {
 				return fmt.Sprintf("forgotten: switch %s was committed for %s, and is not on the disk of %s", id, s.witness, n.name)
 			}
 		}
-		if s.intent.Firm() && s.voters != nil {
+		if s.intent.Changes != nil {
 			want[s.intent.Owner] = s.intent.Changes[0].Hold
 		}
 	}
 	for _, n := range w.nodes {
 		for _, h := range n.disk.Holds {
-			stored[h.Owner] = h.Firm()
+			stored[h.Owner] = true
 		}
 	}
-	for _, id := range w.ids {
-		if owner := w.switches[id].intent.Owner; want[owner] != stored[owner] {
+	for _, owner := range w.owners {
+		if want[owner] != stored[owner] {
 			return fmt.Sprintf("forgotten: the hold of %s should be %t, and is %t", owner, want[owner], stored[owner])
 		}
 	}

@@ -87,8 +87,13 @@ func (n *node) survives(step string) bool {
 		n.seen["link fault in mid-switch"]++
 		n.after(0, n.breakCable)
 	}
+	if n.etcd != nil && n.oneIn(200) {
+		n.etcd.takeBackup()
+	}
 	if n.crashIn--; n.crashIn == 0 {
-		n.crash(step)
+		if n.crash(step); n.etcd != nil && n.oneIn(2) { // while others are in doubt is the worst time for it
+			n.after(n.upTo(8*time.Second), n.etcd.restore)
+		}
 	}
 	return n.board != nil
 }
