@@ -19,6 +19,16 @@ func build(t *testing.T, script string, want ...string) {
 	}
 }
 
+// It clones what git tracks, so that a file which was never added is missed.
+func TestInstallingFromAClone(t *testing.T) {
+	build(t, `git init -q $0/origin; git ls-files | tar cT - | tar xC $0/origin; cd $0/origin
+		git add -A; git -c user.name=test -c user.email=test commit -qm all; git tag v0.1.0
+		git clone -q file://$0/origin $0/clone; cd $0/clone
+		CGO_ENABLED=0 GOBIN=$0/bin go install ./cmd/nicd
+		cd /; rm -rf $0/clone $0/origin; $0/bin/nicd version; env -i $0/bin/nicd demo`,
+		"nicd v0.1.0 (", "drained: moved 2 links")
+}
+
 // The guests' tests install one. This has no lab, but is not parallel, since it takes every core.
 func TestPackages(t *testing.T) {
 	build(t, `VERSION=1.2.3 internal/packaging/build $0; cd $0
