@@ -16,7 +16,7 @@ import (
 	"time"
 
 	"github.com/nicd/nicd/commands"
-	"github.com/nicd/nicd/hdc/internal/layout"
+	"github.com/nicd/nicd/internal/hdc/layout"
 )
 
 const (

@@ -11,7 +11,7 @@ type RDMAPort struct {
 	Device string
 	// GIDIndex is valid while the state is ready. It can change whenever the port comes back.
 	Port, GIDIndex int
-	// Errors is how much the port's error counters have grown since the daemon started.
+	// Errors is how much the port's error counters have grown since the daemon started or reloaded.
 	Errors uint64
 }
 

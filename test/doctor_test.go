@@ -11,22 +11,21 @@ import (
 
 	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/clusterkey"
-	"github.com/nicd/nicd/internal/doctor"
 	"github.com/nicd/nicd/internal/lab"
 )
 
 // finding waits for the doctor to make one, and checks the exit status that goes with it.
-func (c *cluster) finding(node *lab.Node, level, check string) (found doctor.Finding) {
+func (c *cluster) finding(node *lab.Node, level, check string) (found api.Finding) {
 	c.t.Helper()
 	c.await(fmt.Sprintf("a %s about %s", level, check), func() bool {
 		r := c.run(node, static, "doctor", "--json", "--config", c.ConfigPath())
-		var report struct{ Findings []doctor.Finding }
+		var report struct{ Findings []api.Finding }
 		c.must(json.Unmarshal([]byte(r.stdout), &report))
-		at := slices.IndexFunc(report.Findings, func(f doctor.Finding) bool { return f.Level == level && f.Check == check })
+		at := slices.IndexFunc(report.Findings, func(f api.Finding) bool { return f.Level == level && f.Check == check })
 		if at >= 0 {
 			found = report.Findings[at]
 		}
-		return at >= 0 && (level != doctor.Problem || r.status == 1)
+		return at >= 0 && (level != api.LevelProblem || r.status == 1)
 	})
 	return found
 }
@@ -36,10 +35,10 @@ func TestTheDoctorsRuleOpensTheFirewall(t *testing.T) {
 		c := newCluster(t, lab.Spec{IPv6: ipv6})
 		c.shell(c.b, `nft 'table inet site { chain in { type filter hook input priority 0; policy drop;
 			iifname != "eth1" accept; meta l4proto icmpv6 accept; ip saddr 10.1.0.0/24 accept; ip6 saddr fd00:1::/64 accept; }; }'`)
-		c.finding(c.b, doctor.Warning, "firewall")
+		c.finding(c.b, api.LevelWarning, "firewall")
 		c.must(c.a.StartDaemon(), c.b.StartDaemon())
 		c.awaitCode(c.a.Ports[0], c.b.Ports[0], api.CodeNoBackup)
-		c.shell(c.b, "%s", c.finding(c.b, doctor.Problem, "firewall").Fix)
+		c.shell(c.b, "%s", c.finding(c.b, api.LevelProblem, "firewall").Fix)
 		c.must(c.Protect(c.ctx))
 		if r := c.run(c.b, static, "doctor", "--config", c.ConfigPath()); r.status != 0 || strings.Contains(r.stdout, "firewall") {
 			t.Errorf("after the fix: %+v", r)
@@ -53,7 +52,7 @@ func TestTheDoctorFindsFaultsOfTheHost(t *testing.T) {
 	c.shell(c.a, "sysctl -qw net.ipv4.conf.all.rp_filter=1 net.ipv4.conf.all.arp_ignore=0 net.ipv4.conf.eth0.arp_ignore=0; ip rule add priority 91 lookup 5; ip rule add priority 50 lookup 5")
 	c.must(c.a.Ports[1].Cut())
 	before := c.kernelState(c.a)
-	for _, want := range [][2]string{{doctor.Note, "rp_filter"}, {doctor.Note, "arp"}, {doctor.Problem, "rules"}, {doctor.Warning, "rules"}, {doctor.Problem, "port"}} {
+	for _, want := range [][2]string{{api.LevelNote, "rp_filter"}, {api.LevelNote, "arp"}, {api.LevelProblem, "rules"}, {api.LevelWarning, "rules"}, {api.LevelProblem, "port"}} {
 		c.finding(c.a, want[0], want[1])
 	}
 	c.awaitKernel(c.a, before)
@@ -84,9 +83,9 @@ func TestTheDoctorComparesTheNodes(t *testing.T) {
 	c := newProtectedCluster(t, lab.Spec{})
 	c.must(c.WriteConfig(strings.Replace(c.Config(), "rank = 1", "rank = 2", 1)))
 	c.reload(c.b)
-	c.finding(c.a, doctor.Problem, "configuration")
+	c.finding(c.a, api.LevelProblem, "configuration")
 	key := filepath.Join(c.Dir, "key")
 	c.must(os.Remove(key), clusterkey.Generate(key))
 	c.reload(c.b)
-	c.finding(c.a, doctor.Problem, "key")
+	c.finding(c.a, api.LevelProblem, "key")
 }

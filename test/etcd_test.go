@@ -161,12 +161,30 @@ func TestEtcdGoesBackToABackup(t *testing.T) {
 			c.awaitNoSwitch(c.b)
 			c.wantHeld("a/eth0 operator", "b/eth0 operator")
 			c.awaitInEtcd(q, "/nicd/verdicts/", `"verdict":"commit"`)
+			c.wantExit(c.c, 0, "hold a/eth0 and b/eth0 for operator  done", "history")
 			c.awaitInEtcd(q, "/nicd/holds/b", "b/eth0")
 			c.b.Kill()
 			c.wantHeld("a/eth0 operator", "b/eth0 operator")
 			c.wantExit(c.a, 0, "no answer from b: showing what etcd was last told", "holds")
 		})
 	}
+}
+
+// Neither etcd nor the voter that is gone will ever tell the leader the verdict.
+func TestResolvingASwitchThatEtcdHasLost(t *testing.T) {
+	c, q := newEtcdCluster(t, false, "")
+	c.must(q.Start(c.ctx), c.Protect(c.ctx), q.BackUp(c.ctx))
+	release := stallAfterVotes(c, func() { c.start(c.a, static, "drain", "a/eth0") })
+	c.must(q.Restore(c.ctx, "second"))
+	c.b.Kill()
+	release()
+	c.awaitSwitch(c.c, api.SwitchInDoubt)
+	c.await("a refusal that names b", func() bool { return strings.Contains(c.run(c.c, static, "switch", "--resolve").stderr, "b may know") })
+	c.await("a resolution", func() bool {
+		return strings.Contains(c.run(c.c, static, "switch", "--resolve", "--skip-down").stdout, "abort")
+	})
+	c.awaitNoSwitch(c.a, c.c)
+	c.wantHeld()
 }
 
 func TestEtcdWithCertificatesAndAPrefix(t *testing.T) {

@@ -91,7 +91,19 @@ func TestMembersThatCannotBeAdmitted(t *testing.T) {
 
 	c.alone(c.c, "rank = 2", "rank = 1")
 	c.must(c.c.StartDaemon())
-	c.awaitLog(c.c, `not publishing this node in etcd: node "c", port 1: rank: 1 is already used by node "b"`)
+	c.awaitLog(c.a, `leaving out the ranks of the member "c": node "c", port 1: rank: 1 is already used by node "b"`)
+	c.awaitPeers(c.a, "b c")
+	c.alone(c.b, "rank = 1", "rank = 2")
+	c.must(c.b.Process().Signal(syscall.SIGHUP))
+	c.await("b and c with each other's ranks", func() bool {
+		return strings.Contains(c.run(c.a, static, "switch", "--backup", "1", "--dry-run").stdout, "c/eth1")
+	})
+
+	c.c.Kill()
+	c.wantExit(c.a, 0, "took c out", "forget", "c")
+	c.alone(c.c, c.c.Ports[1].Address.String(), c.b.Ports[1].Address.String())
+	c.must(os.RemoveAll(c.c.StateDir()), c.c.StartDaemon())
+	c.awaitLog(c.c, `not publishing this node in etcd: node "c", port 2: address: 10.1.0.2 is already used by node "b"`)
 
 	c.c.Kill()
 	c.wantExit(c.c, 0, "", "keygen", filepath.Join(c.Dir, "other"))
@@ -106,7 +118,7 @@ func TestMembersThatCannotBeAdmitted(t *testing.T) {
 	c.awaitInEtcd(q, "/nicd/members/b", c.b.Ports[0].Address.String())
 	c.awaitPeers(c.a, "b")
 
-	c.alone(c.c)
+	c.alone(c.c, "rank = 2", "rank = 1")
 	c.must(c.c.Process().Signal(syscall.SIGHUP))
 	c.awaitPeers(c.a, "b c")
 	c.awaitPeers(c.c, "a b")

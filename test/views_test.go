@@ -37,7 +37,7 @@ func TestMetrics(t *testing.T) {
 
 	c.must(c.BlackholeRail(0, lab.BothWays))
 	await("unprotected_links 4", "paths"+eth0+`,state="dead"} 2`, "probes_lost_total"+eth0+`} [1-9].*`, `moves_total{cause="silent"} 2`,
-		"failover_seconds_count [12]", "longest_on_backup_seconds .*[1-9].*")
+		"failover_seconds_count [12]", "failed_over_links 2")
 	c.must(c.BlackholeRail(0, lab.Neither), c.AwaitHome(c.ctx))
 	c.wantExit(c.a, 0, "moved", "drain", "a/eth0")
 	c.must(c.a.Ports[1].Cut())

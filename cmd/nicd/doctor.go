@@ -41,7 +41,7 @@ func doctorCommand(runDir *string) *cobra.Command {
 		}
 		findings := exam.Findings()
 		err = out.report(map[string]any{"node": view.Self.Name, "findings": findings}, render.Findings(findings))
-		if slices.ContainsFunc(findings, func(f doctor.Finding) bool { return f.Level == doctor.Problem }) {
+		if slices.ContainsFunc(findings, func(f api.Finding) bool { return f.Level == api.LevelProblem }) {
 			return errors.Join(err, errors.New("found problems"))
 		}
 		return err

@@ -156,10 +156,11 @@ func (c *campaign) tally(p *poll) {
 func (c *campaign) prepare() {
 	p := c.poll(StepPrepare)
 	c.run(p, func() {
-		c.result.Overridden = nil
 		for _, node := range p.nodes {
 			c.result.Overridden = append(c.result.Overridden, p.answers[node].Overridden...)
 		}
+		slices.Sort(c.result.Overridden) // the check and the vote may meet the same objection
+		c.result.Overridden = slices.Compact(c.result.Overridden)
 		c.conclude(p.refusal())
 	})
 }

@@ -51,13 +51,15 @@ type Node struct {
 	salt uint32
 
 	leading map[string]bool
-	polls   []*poll
-	parts   []*part
+	// lost are those of them that the register has no record of.
+	lost  map[string]bool
+	polls []*poll
+	parts []*part
 }
 
 // NewNode takes up the switches that the records show as unfinished.
 func NewNode(name string, site Site, queue *schedule.Queue, records *Records, register Register, salt uint32) *Node {
-	n := &Node{name: name, site: site, queue: queue, records: records, register: register, salt: salt, leading: map[string]bool{}}
+	n := &Node{name: name, site: site, queue: queue, records: records, register: register, salt: salt, leading: map[string]bool{}, lost: map[string]bool{}}
 	for _, vote := range records.Votes {
 		n.resume(vote)
 	}

@@ -73,6 +73,15 @@ func (r *Records) outcome(id string) Verdict {
 
 func (r *Records) addVote(vote Vote) { r.Votes = slices.Concat(r.Votes, []Vote{vote}) }
 
+func (r *Records) unstampVote(id string) {
+	r.Votes = slices.Clone(r.Votes)
+	for i, vote := range r.Votes {
+		if vote.Proposal.ID == id {
+			r.Votes[i].Stamp = ""
+		}
+	}
+}
+
 func (r *Records) closeVote(id string, verdict Verdict) {
 	r.Votes = slices.DeleteFunc(slices.Clone(r.Votes), func(v Vote) bool { return v.Proposal.ID == id })
 	r.Outcomes = slices.Concat(r.Outcomes[max(len(r.Outcomes)+1-outcomesKept, 0):], []Outcome{{id, verdict}})

@@ -74,14 +74,17 @@ func (n *Node) seek(d Decision, commitUntil time.Time, told func(Decision, []str
 }
 
 // reconstruct finds whether a lost record had a verdict. Only a voter can have read it, so all must testify.
+// If one never does, an operator can resolve the switch, which this node learns as its own outcome.
 func (n *Node) reconstruct(d Decision, told func(Decision, []string)) {
+	n.lost[d.ID] = true
 	voters := slices.DeleteFunc(slices.Clone(d.Unconfirmed), func(node string) bool { return node == n.name })
 	p := &poll{request: Message{Step: StepInquire, ID: d.ID}, nodes: voters, deadline: n.queue.Now().Add(promptly)}
 	n.run(p, func() {
-		if d.Verdict = p.knownVerdict(); d.Verdict == Undecided && p.refused {
+		if d.Verdict = cmp.Or(n.records.outcome(d.ID), p.knownVerdict()); d.Verdict == Undecided && p.refused {
 			n.queue.After(petitionAgainAfter, func() { n.reconstruct(d, told) })
 			return
 		}
+		delete(n.lost, d.ID)
 		if d.Refusal = nil; d.Verdict != Commit {
 			d.Verdict, d.Refusal = Abort, api.Refusef(api.CodeEtcd, "%v", ErrNoRecord)
 		}
@@ -101,7 +104,8 @@ func (n *Node) appeal(p *part) {
 	n.petition(Petition{p.stamp, d.ruling()}, func(standing Petition, err error) {
 		switch {
 		case errors.Is(err, ErrNoRecord):
-			p.stamp = ""
+			n.records.unstampVote(d.ID) // or a restart could have it obey the register after it has testified
+			n.saveForSure(func() { p.stamp = "" })
 		case err != nil:
 			p.appealing = false
 		case p.verdict == Undecided:

@@ -17,7 +17,7 @@ func (n *Node) doubts() (doubts []*Proposal) {
 // testify says what this node knows of a verdict. A node that has not voted will now never do so,
 // and one that the register may yet enlighten says nothing.
 func (n *Node) testify(id string) Answer {
-	if n.leading[id] {
+	if n.leading[id] && !n.lost[id] {
 		return Refuse(api.CodeBusy, "still leads switch %s", id)
 	}
 	switch p := n.part(id); {

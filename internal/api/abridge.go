@@ -1,54 +1,9 @@
 package api
 
-import "slices"
-
-// A Standing is how well off a link is, the worst first.
-type Standing int
-
-// The standings.
-const (
-	NoPath Standing = iota
-	OnHeldPort
-	OnBackup
-	Unprotected
-	Absent
-	Protected
+import (
+	"slices"
+	"time"
 )
-
-func (s Standing) String() string {
-	return [...]string{"NO PATH", "ON HELD PORT", "ON BACKUP", "UNPROTECTED", "absent", "protected"}[s]
-}
-
-// Standing sums the link up.
-func (l Link) Standing() Standing {
-	switch {
-	case l.State == StateDown:
-		return NoPath
-	case l.State == StateAbsent:
-		return Absent
-	case l.Code == CodeHoldYielded:
-		return OnHeldPort
-	case l.OnBackup:
-		return OnBackup
-	case !l.Protected:
-		return Unprotected
-	default:
-		return Protected
-	}
-}
-
-// WorstLinks returns at most limit links, by their standing.
-func (s Status) WorstLinks(limit int) []Link {
-	worst := make([]Link, 0, min(limit, len(s.Links)))
-	for standing := range Protected + 1 {
-		for i := 0; i < len(s.Links) && len(worst) < limit; i++ {
-			if s.Links[i].Standing() == standing {
-				worst = append(worst, s.Links[i])
-			}
-		}
-	}
-	return worst
-}
 
 // Abridged tells what a shortened status leaves out.
 type Abridged struct {
@@ -70,4 +25,9 @@ func (s Status) Abridge(limit int) Status {
 	}
 	s.Peers = slices.DeleteFunc(slices.Clone(s.Peers), func(p Peer) bool { return !kept[p.Name] })
 	return s
+}
+
+// ShelfLife is how long a status may serve again where it is asked for often. One takes the daemon's time, the more the more links it has.
+func (s Status) ShelfLife() time.Duration {
+	return time.Duration(len(s.Links)) * 100 * time.Microsecond
 }

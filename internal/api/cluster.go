@@ -25,6 +25,9 @@ const (
 	BriefOK          = "ok"
 )
 
+// BriefStates are the worst first.
+var BriefStates = []string{BriefUnreachable, BriefFaulty, BriefAffected, BriefOK}
+
 // Brief sums the status up.
 func (s Status) Brief() Brief {
 	brief := Brief{Node: s.Node, State: BriefOK, Version: s.Version, Config: s.Config, Summary: s.Summary()}
@@ -32,8 +35,27 @@ func (s Status) Brief() Brief {
 		brief.State, brief.Reason = BriefFaulty, health.Message
 	} else if faults := s.faults(1); len(faults) > 0 {
 		brief.State, brief.Reason = BriefAffected, "to "+faults[0].Peer+": "+faults[0].Reason
+	} else if trouble := s.troubleBesidesLinks(); trouble != "" {
+		brief.State, brief.Reason = BriefAffected, trouble
 	}
 	return brief
+}
+
+func (s Status) troubleBesidesLinks() string {
+	for _, port := range s.Ports {
+		if port.RDMA != nil && port.RDMA.GIDIndex == nil {
+			return port.RDMA.Name() + " " + port.RDMA.Condition()
+		}
+	}
+	for _, sw := range s.Switches {
+		if sw.State == SwitchInDoubt {
+			return "switch " + sw.ID + " is in doubt"
+		}
+	}
+	if s.Etcd != nil && s.Etcd.State != StateUp {
+		return "etcd is unreachable: " + s.Etcd.Reason
+	}
+	return ""
 }
 
 // Cluster is the body of GET /v1/cluster.
@@ -44,12 +66,12 @@ type Cluster struct {
 
 // ClusterOf puts the nodes in order.
 func ClusterOf(briefs []Brief) Cluster {
-	states, alike := []string{BriefUnreachable, BriefFaulty, BriefAffected, BriefOK}, map[[2]string]int{}
+	alike := map[[2]string]int{}
 	for _, b := range briefs {
 		alike[[2]string{b.Version, b.Config}]++
 	}
 	slices.SortStableFunc(briefs, func(a, b Brief) int {
-		return cmp.Or(slices.Index(states, a.State)-slices.Index(states, b.State), alike[[2]string{a.Version, a.Config}]-alike[[2]string{b.Version, b.Config}])
+		return cmp.Or(slices.Index(BriefStates, a.State)-slices.Index(BriefStates, b.State), alike[[2]string{a.Version, a.Config}]-alike[[2]string{b.Version, b.Config}])
 	})
 	return Cluster{briefs}
 }

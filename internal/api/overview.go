@@ -6,10 +6,11 @@ import (
 	"time"
 )
 
-// An Overview is the body of GET /v1/overview: what "nicd top" shows, in a few bytes for each link.
+// An Overview is the body of GET /v1/overview: what "nicd top" shows, in a word for each port and peer.
 type Overview struct {
 	Time    time.Time `json:"time"`
 	Summary string    `json:"summary"`
+	Links   int       `json:"links"`
 	Peers   []string  `json:"peers"`
 	Rows    []Row     `json:"ports"`
 	// Faults are the worst links that are not protected, and Events the latest, without their moves.
@@ -26,13 +27,10 @@ type Row struct {
 	ReceivedBytes uint64     `json:"received_bytes"`
 }
 
-// NoLink stands where a port has no link to a peer.
-const NoLink = Protected + 1
-
 // Overview lacks the traffic and the events.
 func (s Status) Overview(now time.Time) Overview {
 	const faultsShown = 32
-	o := Overview{Time: now, Summary: s.Summary(), Peers: []string{}, Faults: s.faults(faultsShown)}
+	o := Overview{Time: now, Summary: s.Summary(), Links: len(s.Links), Peers: []string{}, Faults: s.faults(faultsShown)}
 	columns, rows := map[string]int{}, map[netip.Addr][]Standing{}
 	for i, peer := range s.Peers {
 		o.Peers, columns[peer.Name] = append(o.Peers, peer.Name), i

@@ -4,12 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
-	"fmt"
-	"net/netip"
-	"slices"
 	"time"
-
-	"github.com/nicd/nicd/commands"
 )
 
 // SwitchOptions go with every request that changes the whole cluster.
@@ -78,74 +73,6 @@ type Resolution struct {
 	Unconfirmed []string `json:"unconfirmed,omitempty"`
 }
 
-// A Refusal is the body of every error that nicd's own handlers give.
-type Refusal struct {
-	Code    string `json:"code"`
-	Message string `json:"error"`
-	// Node refused a switch, on account of Port.
-	Node string `json:"node,omitempty"`
-	Port string `json:"port,omitempty"`
-}
-
-// Refusef returns a Refusal with a formatted message.
-func Refusef(code, format string, args ...any) *Refusal {
-	return &Refusal{Code: code, Message: fmt.Sprintf(format, args...)}
-}
-
-func (r *Refusal) Error() string { return r.Message }
-
-// The codes of a Refusal, besides those that say why a path cannot be used.
-const (
-	CodeBadRequest = "bad-request"
-	CodeTooLarge   = "too-large"
-	CodeDenied     = "denied"
-	CodeRateLimit  = "rate-limit"
-	CodeTimeout    = "timeout"
-	CodeBusy       = "busy"
-	CodeInDoubt    = "in-doubt"
-	CodeNodeDown   = "node-down"
-	CodeRestarted  = "restarted"
-	CodeMismatch   = "mismatch"
-	CodeVetoed     = "vetoed"
-	CodeDisk       = "disk"
-	CodeEtcd       = "etcd"
-	CodeRDMAInUse  = "rdma-in-use"
-)
-
-// A Hold keeps links off a port. A pause has the same form, with no port.
-type Hold struct {
-	Node    string     `json:"node"`
-	Port    string     `json:"port,omitempty"`
-	Address netip.Addr `json:"address,omitzero"`
-	Owner   string     `json:"owner"`
-	Reason  string     `json:"reason"`
-	Since   time.Time  `json:"since"`
-}
-
-// Holds is the body of GET /v1/holds: the orders that stand in the whole cluster.
-type Holds struct {
-	Holds  []Hold `json:"holds"`
-	Pauses []Hold `json:"pauses"`
-	// Unreachable nodes may have more.
-	Unreachable []string `json:"unreachable"`
-	// FromEtcd are those of them whose holds are listed all the same, as they last told etcd.
-	FromEtcd []string `json:"from_etcd,omitempty"`
-}
-
-// Add gives a group's holds once, although each of its nodes has them.
-func (all *Holds) Add(holds []Hold) {
-	listed := map[Hold]bool{}
-	all.Holds = slices.DeleteFunc(append(all.Holds, holds...), func(h Hold) (drop bool) {
-		if !h.Address.IsValid() {
-			all.Pauses = append(all.Pauses, h)
-			return true
-		}
-		key := Hold{Address: h.Address, Owner: h.Owner}
-		drop, listed[key] = listed[key], true
-		return drop
-	})
-}
-
 // A Switch is one that nicd leads, and that is not over on this node.
 type Switch struct {
 	ID     string `json:"id"`
@@ -161,38 +88,3 @@ const (
 	SwitchPreparing = "preparing"
 	SwitchInDoubt   = "in-doubt"
 )
-
-// A Runtime is a program that is attached over HDC.
-type Runtime struct {
-	Group string `json:"group"`
-	Rank  uint32 `json:"rank"`
-	PID   int32  `json:"pid"`
-	UID   uint32 `json:"uid"`
-	Votes bool   `json:"votes"`
-}
-
-// A Command is the body of POST /v1/commands.
-type Command struct {
-	Rank    *uint32 `json:"rank"`
-	Command string  `json:"command"`
-	Number  uint64  `json:"number,omitempty"`
-	Backup  Ranks   `json:"backup,omitempty"`
-	Default Ranks   `json:"default,omitempty"`
-}
-
-// A CommandReply is the device's answer to a Command.
-type CommandReply struct {
-	Status     string `json:"status"`
-	Result     string `json:"result"`
-	StatusCode uint32 `json:"status_code"`
-	ResultCode uint32 `json:"result_code"`
-	Number     uint64 `json:"number"`
-	Cause      string `json:"cause"`
-}
-
-// ReplyOf spells a reply out.
-func ReplyOf(r commands.Reply) CommandReply {
-	return CommandReply{
-		Status: r.Status.String(), Result: r.Result.String(), StatusCode: uint32(r.Status), ResultCode: uint32(r.Result), Number: r.Number, Cause: r.Cause,
-	}
-}

@@ -8,20 +8,23 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/nicd/nicd/commands"
 	"github.com/nicd/nicd/internal/cluster"
 )
 
 const (
-	maxNodes = 16384
-	maxPorts = 32
+	maxNodes  = 16384
+	maxPorts  = 32
+	maxName   = 253
+	maxDevice = 15
 )
 
 var (
 	// Names go into "node/device" and into comma-separated lists.
-	namePattern   = regexp.MustCompile(`^[^\pC\pZ/,]{1,253}$`)
-	devicePattern = regexp.MustCompile(`^[^\pC\pZ/:]{1,15}$`)
+	namePattern   = regexp.MustCompile(`^[^\pC\pZ/,]+$`)
+	devicePattern = regexp.MustCompile(`^[^\pC\pZ/:]+$`)
 )
 
 // claims remembers which key first used each value that must be unique in the cluster.
@@ -117,8 +120,8 @@ func (c *Config) setNodes(typed []NodeEntry) error {
 func (c *checker) name(key, name string) {
 	if name == "" {
 		c.failf(key, "missing")
-	} else if !namePattern.MatchString(name) {
-		c.failf(key, "%q must be at most 253 visible characters, without spaces, commas or slashes", name)
+	} else if !namePattern.MatchString(name) || utf8.RuneCountInString(name) > maxName {
+		c.failf(key, "%q must be at most %d visible characters, without spaces, commas or slashes", name, maxName)
 	}
 }
 
@@ -145,7 +148,7 @@ func (c *checker) port(prefix string, typed PortEntry, earlier []cluster.Port) c
 }
 
 func (c *checker) device(key string, port cluster.Port, earlier []cluster.Port) {
-	if !devicePattern.MatchString(port.Device) {
+	if !devicePattern.MatchString(port.Device) || len(port.Device) > maxDevice {
 		c.failf(key, "%q is not a network device's name", port.Device)
 	}
 	if slices.ContainsFunc(earlier, func(other cluster.Port) bool {

@@ -50,14 +50,20 @@ func (s Server) serveProfiles(w http.ResponseWriter, r *http.Request) {
 }
 
 func (s Server) serveCluster(w http.ResponseWriter, r *http.Request) {
+	charge(r, requestsPerRound)
 	cluster, err := s.Daemon.Cluster(r.Context())
-	charge(r, requestsPerRound+len(cluster.Nodes))
+	charge(r, len(cluster.Nodes))
 	reply(w, cluster, err)
 }
 
 func (s Server) serveOverview(w http.ResponseWriter, r *http.Request) {
 	overview, err := s.Daemon.Overview(r.Context())
-	charge(r, len(overview.Rows)*len(overview.Peers)/linksPerRequest)
+	charge(r, overview.Links/linksPerRequest)
 	overview.Events = s.Feed.latest()
 	reply(w, overview, err)
+}
+
+func (s Server) serveMetrics(w http.ResponseWriter, r *http.Request) {
+	charge(r, requestsPerScrape)
+	s.Metrics.ServeHTTP(w, r)
 }

@@ -25,11 +25,12 @@ const (
 	// A status counts as one more request for each of this many links in it, and a history for so many switches.
 	linksPerRequest    = 64
 	switchesPerRequest = 8
-	// A question to every node counts as this many.
-	requestsPerRound = 10
-	maxHeaderBytes   = 8 << 10
-	maxBodyBytes     = 2 << 20
-	clientTimeout    = 10 * time.Second
+	// A question to every node counts as this many, and a scrape as this many.
+	requestsPerRound  = 10
+	requestsPerScrape = 25
+	maxHeaderBytes    = 8 << 10
+	maxBodyBytes      = 2 << 20
+	clientTimeout     = 10 * time.Second
 )
 
 // Listen creates the socket.
@@ -77,7 +78,7 @@ func (s Server) Serve(ctx context.Context, listener *localsock.Listener) error {
 	routes.HandleFunc("GET /v1/profiles", s.serveProfiles)
 	routes.HandleFunc("GET /v1/cluster", s.serveCluster)
 	routes.HandleFunc("GET /v1/overview", s.serveOverview)
-	routes.Handle("GET /metrics", s.Metrics)
+	routes.HandleFunc("GET /metrics", s.serveMetrics)
 	routes.HandleFunc("GET /v1/explain/{peer}", s.serveExplanation)
 	routes.HandleFunc("POST /v1/leave", serveOrder(s.Daemon.Leave))
 	routes.HandleFunc("POST /v1/switch", serveOrder(s.Daemon.Switch))

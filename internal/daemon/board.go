@@ -39,7 +39,7 @@ func (in *instance) openBoard(stored switchboard.Records) {
 	in.saves = make(chan *switchboard.Records, 1)
 	in.boardSettings = switchboard.Settings{
 		DefaultGroup: cluster.NewGroup(cluster.DefaultGroup, in.config.Ranks), Timeout: in.config.SwitchTimeout, Salt: rand.Uint32(), Observe: in.Observe, Share: in.sharing(),
-		Registered: in.keeper != nil,
+		Registered: in.keeper != nil, Brief: in.briefer(),
 	}
 	in.board = switchboard.New(time.Now(), in.view, in.engine, in.boardSettings, stored)
 	in.petitioned = nudge.New()

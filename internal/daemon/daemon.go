@@ -145,6 +145,8 @@ func (d *daemon) announce(events ...api.Event) {
 	for _, event := range events {
 		if d.Observe && len(event.Moves) > 0 {
 			event.Message = strings.Replace(event.Message, "moved", "would have moved", 1)
+		} else {
+			d.metrics.CountMoves(event)
 		}
 		d.Log.Event(event)
 		d.metrics.Count(event)

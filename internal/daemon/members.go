@@ -9,7 +9,6 @@ import (
 
 	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/cluster"
-	"github.com/nicd/nicd/internal/etcd"
 	"github.com/nicd/nicd/internal/store"
 	"github.com/nicd/nicd/internal/text"
 )
@@ -50,7 +49,7 @@ func (in *instance) gatherMembers(ctx context.Context) bool {
 	return true
 }
 
-// takeMembers stores the members, and reloads if they differ in anything that counts. It fails only if no instance is left running.
+// takeMembers reloads if the members differ in anything that counts. It fails only if no instance is left running.
 func (d *daemon) takeMembers(ctx context.Context, old *instance) (*instance, error) {
 	if old.keeper == nil {
 		return old, nil
@@ -61,22 +60,28 @@ func (d *daemon) takeMembers(ctx context.Context, old *instance) (*instance, err
 		d.announcef(api.EventMemberRefused, "keeping the old members: %v", err)
 		return old, nil
 	}
-	if err := store.SaveMembers(d.StateDir, etcd.Marks(old.file.Etcd, old.keys), members); err != nil {
-		d.announcef(api.EventDiskError, "cannot store the members, so a restart will need etcd: %v", err)
-	}
 	for _, why := range next.leftOut {
 		if !slices.Contains(d.leftOut, why) {
 			d.announcef(api.EventMemberRefused, "%s", why)
 		}
 	}
 	if d.leftOut = next.leftOut; reflect.DeepEqual(next.config, old.config) {
+		d.storeMembers(next)
 		return old, nil
 	}
 	running, replaced, err := d.replace(ctx, old, next, old.keeper)
 	if replaced {
+		d.storeMembers(next)
 		d.announcef(api.EventMembers, "the members have changed (%s): going on as %s", describeChange(old.view, next.view), running.describe())
 	}
 	return running, err
+}
+
+// storeMembers is for members that are known to work, since the next start depends on them.
+func (d *daemon) storeMembers(s *setup) {
+	if err := store.SaveMembers(d.StateDir, s.marks(), s.members); err != nil {
+		d.announcef(api.EventDiskError, "cannot store the members, so a restart will need etcd: %v", err)
+	}
 }
 
 func describeChange(before, after *cluster.View) string {

@@ -50,24 +50,6 @@ func (d *daemon) permitted(ctx context.Context, caller localsock.Caller, check f
 	return in, nil
 }
 
-func (d *daemon) Holds(ctx context.Context) (api.Holds, error) {
-	in, err := d.running(ctx)
-	if err != nil {
-		return api.Holds{}, err
-	}
-	holds, err := in.holdsOf(ctx, in.view.NodeNames())
-	if len(holds.Unreachable) > 0 && in.keeper != nil {
-		_ = in.keeper.AddHolds(ctx, &holds) // without them, the answer says that there may be more
-	}
-	return holds, err
-}
-
-func (in *instance) holdsOf(ctx context.Context, nodes []string) (api.Holds, error) {
-	return ask(ctx, in, func(board *switchboard.Board, done func(api.Holds, *api.Refusal)) {
-		board.Agreement.Holds(nodes, func(holds api.Holds) { done(holds, nil) })
-	})
-}
-
 func (d *daemon) Switch(ctx context.Context, caller localsock.Caller, request api.SwitchRequest) (api.SwitchResult, error) {
 	return d.lead(ctx, caller, func(c switchboard.Clerk) (agreement.Motion, error) { return c.Switch(time.Now(), request) })
 }

@@ -26,19 +26,35 @@ func (d *daemon) running(ctx context.Context) (*instance, error) {
 }
 
 func (d *daemon) snapshot(ctx context.Context) (api.Status, error) {
-	return query(ctx, d, func(in *instance) api.Status {
-		status := in.engine.Status(time.Now())
-		if !d.Observe {
-			status.Moves += d.earlierMoves
+	return query(ctx, d, (*instance).status)
+}
+
+// status is called in a turn.
+func (in *instance) status() api.Status {
+	status := in.engine.Status(time.Now())
+	if !in.Observe {
+		status.Moves += in.earlierMoves
+	}
+	in.board.Describe(&status)
+	in.addKernelRates(status.Queues)
+	if in.keeper != nil {
+		status.Etcd = new(in.keeper.State())
+		status.Etcd.LearnsPeers = in.file.LearnsPeers()
+	}
+	return status
+}
+
+// briefer reuses its answer for a while, since any user of any node may ask.
+func (in *instance) briefer() func() api.Brief {
+	var brief api.Brief
+	var stale time.Time
+	return func() api.Brief {
+		if time.Now().After(stale) {
+			status := in.status()
+			brief, stale = status.Brief(), time.Now().Add(status.ShelfLife())
 		}
-		in.board.Describe(&status)
-		in.addKernelRates(status.Queues)
-		if in.keeper != nil {
-			status.Etcd = new(in.keeper.State())
-			status.Etcd.LearnsPeers = in.file.LearnsPeers()
-		}
-		return status
-	})
+		return brief
+	}
 }
 
 // Status asks the drivers only here, outside any turn, since one that is resetting answers late.
@@ -95,4 +111,22 @@ func (d *daemon) Overview(ctx context.Context) (api.Overview, error) {
 		}
 	}
 	return overview, err
+}
+
+func (d *daemon) Holds(ctx context.Context) (api.Holds, error) {
+	in, err := d.running(ctx)
+	if err != nil {
+		return api.Holds{}, err
+	}
+	holds, err := in.holdsOf(ctx, in.view.NodeNames())
+	if len(holds.Unreachable) > 0 && in.keeper != nil {
+		_ = in.keeper.AddHolds(ctx, &holds) // without them, the answer says that there may be more
+	}
+	return holds, err
+}
+
+func (in *instance) holdsOf(ctx context.Context, nodes []string) (api.Holds, error) {
+	return ask(ctx, in, func(board *switchboard.Board, done func(api.Holds, *api.Refusal)) {
+		board.Agreement.Holds(nodes, func(holds api.Holds) { done(holds, nil) })
+	})
 }

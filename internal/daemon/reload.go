@@ -3,7 +3,7 @@ package daemon
 import (
 	"context"
 	"errors"
-	"reflect"
+	"slices"
 
 	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/etcd"
@@ -11,11 +11,8 @@ import (
 
 // reload reads the files again. It fails only if no instance is left running.
 func (d *daemon) reload(ctx context.Context, old *instance) (*instance, error) {
-	next, err := loadSetup(d.ConfigPath, old.view.Self.Name, d.StateDir)
-	if err == nil && next.config.Port != old.config.Port {
-		err = errors.New("network.port: peers would lose each other, so a change needs a restart of every node")
-	}
-	if err == nil && reflect.DeepEqual(next.file, old.file) && reflect.DeepEqual(next.keys, old.keys) {
+	next, err := old.reread()
+	if err == nil && next.sameAs(old.setup) {
 		d.announcef(api.EventReloaded, "reloaded: nothing changed")
 		return old, nil
 	}
@@ -37,6 +34,20 @@ func (d *daemon) reload(ctx context.Context, old *instance) (*instance, error) {
 	d.liaison.start()
 	d.announcef(api.EventReloaded, "reloaded as %s", running.describe())
 	return running, nil
+}
+
+func (in *instance) reread() (*setup, error) {
+	next, err := loadSetup(in.ConfigPath, in.view.Self.Name, in.StateDir)
+	switch {
+	case err != nil:
+		return nil, err
+	case next.config.Port != in.config.Port:
+		return nil, errors.New("network.port: peers would lose each other, so a change needs a restart of every node")
+	case slices.ContainsFunc(next.marks(), func(mark string) bool { return slices.Contains(in.marks(), mark) }):
+		return next.with(in.keeper.Roster()) // the disk may be behind
+	default:
+		return next, nil
+	}
 }
 
 // replace is a restart within the process: the new instance adopts the kernel's state as

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"os"
+	"reflect"
 	"time"
 
 	"github.com/nicd/nicd/internal/cluster"
@@ -25,6 +27,8 @@ type setup struct {
 	file    *config.Config
 	members roster.Roster
 	leftOut []string
+	// authorities are those of etcd.ca_file, only to tell when they have changed.
+	authorities []byte
 }
 
 // loadSetup reads the files.
@@ -46,11 +50,24 @@ func loadSetup(path, node, stateDir string) (*setup, error) {
 	if err != nil || c.Etcd == nil {
 		return s, err
 	}
-	members, err := store.LoadMembers(stateDir, etcd.Marks(c.Etcd, keys))
-	if err != nil {
+	s.authorities, _ = os.ReadFile(c.Etcd.CAFile) // there may be none, and dialling reports one that is bad
+	members, err := store.LoadMembers(stateDir, s.marks())
+	if err != nil && c.LearnsPeers() { // otherwise nothing depends on them, and etcd has them too
 		return nil, err
 	}
 	return s.with(members)
+}
+
+// marks name the cluster in etcd.
+func (s *setup) marks() []string {
+	if s.file.Etcd == nil {
+		return nil
+	}
+	return etcd.Marks(s.file.Etcd, s.keys)
+}
+
+func (s *setup) sameAs(other *setup) bool {
+	return reflect.DeepEqual([]any{s.file, s.config, s.keys, s.authorities}, []any{other.file, other.config, other.keys, other.authorities})
 }
 
 // with returns the setup for other members. They count only if the file lists no peers.

@@ -15,24 +15,6 @@ import (
 	"github.com/nicd/nicd/linkstate/portwatch"
 )
 
-// The levels of findings.
-const (
-	// Problem: failovers will not work, or nicd will not start.
-	Problem = "problem"
-	// Warning: they may not, or will cost more than they should.
-	Warning = "warning"
-	// Note: nicd deals with it.
-	Note = "note"
-)
-
-// A Finding is one thing that is amiss.
-type Finding struct {
-	Level   string `json:"level"`
-	Check   string `json:"check"`
-	Message string `json:"message"`
-	Fix     string `json:"fix"`
-}
-
 // An Exam is one node as it is found.
 type Exam struct {
 	config *config.Config
@@ -41,7 +23,7 @@ type Exam struct {
 	// status is nil if no daemon answers.
 	status   *api.Status
 	sysfs    string
-	findings []Finding
+	findings []api.Finding
 }
 
 // New looks the node's ports up.
@@ -59,8 +41,8 @@ func New(c *config.Config, view *cluster.View, status *api.Status, sysfs string)
 }
 
 // Findings returns the worst first. A check that cannot be made is a finding too.
-func (e *Exam) Findings() []Finding {
-	e.findings = []Finding{}
+func (e *Exam) Findings() []api.Finding {
+	e.findings = []api.Finding{}
 	e.checkFiles()
 	e.checkPorts()
 	e.checkMTUs()
@@ -69,35 +51,35 @@ func (e *Exam) Findings() []Finding {
 	e.checkPeers()
 	e.checkRDMA()
 	if err := errors.Join(e.checkRules(), e.checkNeighbours(), e.checkFirewall()); err != nil {
-		e.found(Warning, "access", "run this as root", "some checks could not be made: %v", err)
+		e.found(api.LevelWarning, "access", "run this as root", "some checks could not be made: %v", err)
 	}
-	levels := []string{Problem, Warning, Note}
-	slices.SortStableFunc(e.findings, func(a, b Finding) int { return slices.Index(levels, a.Level) - slices.Index(levels, b.Level) })
+	levels := []string{api.LevelProblem, api.LevelWarning, api.LevelNote}
+	slices.SortStableFunc(e.findings, func(a, b api.Finding) int { return slices.Index(levels, a.Level) - slices.Index(levels, b.Level) })
 	return e.findings
 }
 
 func (e *Exam) found(level, check, fix, format string, args ...any) {
-	e.findings = append(e.findings, Finding{level, check, fmt.Sprintf(format, args...), fix})
+	e.findings = append(e.findings, api.Finding{Level: level, Check: check, Message: fmt.Sprintf(format, args...), Fix: fix})
 }
 
 func (e *Exam) checkFiles() {
 	for _, warning := range e.config.Warnings() {
-		e.found(Warning, "configuration", "edit the configuration", "%s", warning)
+		e.found(api.LevelWarning, "configuration", "edit the configuration", "%s", warning)
 	}
 	if e.config.KeyFile == "" {
-		e.found(Problem, "key", `make one with "nicd keygen", and name it in key_file`, "nicd will not start without a key")
+		e.found(api.LevelProblem, "key", `make one with "nicd keygen", and name it in key_file`, "nicd will not start without a key")
 		return
 	}
 	if _, err := clusterkey.Load(e.config.KeyFile); err != nil {
-		e.found(Problem, "key", `copy the key from another node, or make the first with "nicd keygen"`, "%v", err)
+		e.found(api.LevelProblem, "key", `copy the key from another node, or make the first with "nicd keygen"`, "%v", err)
 	} else if file, err := os.Stat(e.config.KeyFile); err == nil && file.Mode()&0o007 != 0 {
-		e.found(Warning, "key", "chmod 600 "+e.config.KeyFile, "every user can read the cluster key")
+		e.found(api.LevelWarning, "key", "chmod 600 "+e.config.KeyFile, "every user can read the cluster key")
 	}
 }
 
 func (e *Exam) checkPeers() {
 	if e.status == nil {
-		e.found(Note, "peers", "start nicd, with --observe if you like, and run this again", "with no daemon, the peers' keys, files and paths are not checked")
+		e.found(api.LevelNote, "peers", "start nicd, with --observe if you like, and run this again", "with no daemon, the peers' keys, files and paths are not checked")
 		return
 	}
 	names := map[string][]string{}
@@ -107,10 +89,10 @@ func (e *Exam) checkPeers() {
 		}
 	}
 	for _, kind := range [][5]string{
-		{api.CodeKeyMismatch, Problem, "key", "give every node the same key_file and the same names for the nodes", "key mismatch: messages from %s fail authentication"},
-		{"differs", Problem, "configuration", "give every node the same file, and reload", "the configuration differs on %s in its nodes, ports or ranks"},
-		{api.CodeNoHello, Warning, "peers", "start nicd there, and let its UDP port through", "no nicd on %s has said hello"},
-		{api.CodePeerQuiet, Warning, "peers", "look at the daemon there", "nicd on %s has stopped answering"},
+		{api.CodeKeyMismatch, api.LevelProblem, "key", "give every node the same key_file and the same names for the nodes", "key mismatch: messages from %s fail authentication"},
+		{"differs", api.LevelProblem, "configuration", "give every node the same file, and reload", "the configuration differs on %s in its nodes, ports or ranks"},
+		{api.CodeNoHello, api.LevelWarning, "peers", "start nicd there, and let its UDP port through", "no nicd on %s has said hello"},
+		{api.CodePeerQuiet, api.LevelWarning, "peers", "look at the daemon there", "nicd on %s has stopped answering"},
 	} {
 		if peers := names[kind[0]]; peers != nil {
 			e.found(kind[1], kind[2], kind[3], kind[4], list(peers))
@@ -118,6 +100,6 @@ func (e *Exam) checkPeers() {
 	}
 	if at := slices.IndexFunc(e.status.Links, func(l api.Link) bool { return l.Code == api.CodeNoBackup }); at >= 0 {
 		link := e.status.Links[at]
-		e.found(Problem, "backup", fmt.Sprintf(`"nicd explain %s" shows each path`, link.Peer), "the link from %s to %s has %s", link.Local, link.Remote, link.Reason)
+		e.found(api.LevelProblem, "backup", fmt.Sprintf(`"nicd explain %s" shows each path`, link.Peer), "the link from %s to %s has %s", link.Local, link.Remote, link.Reason)
 	}
 }

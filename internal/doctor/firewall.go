@@ -58,21 +58,21 @@ func (e *Exam) checkFirewall() error {
 		for _, opening := range e.openings(c.family) {
 			fixes = append(fixes, fmt.Sprintf("nft 'insert rule %s %s %s %s accept'", c.family, c.table, c.name, opening))
 		}
-		level := Warning
+		level := api.LevelWarning
 		if unproven {
-			level = Problem
+			level = api.LevelProblem
 		} else if !c.drops && e.status == nil {
-			level = Note
+			level = api.LevelNote
 		}
 		if fixes != nil {
 			e.found(level, "firewall", strings.Join(fixes, "; "), "the firewall's chain %s %s %s may drop nicd's messages, or links that arrive by a backup port", c.family, c.table, c.name)
 		}
 	}
 	if legacy := readAll("/proc/net", "ip_tables_names", "ip6_tables_names"); strings.Contains(fmt.Sprint(legacy), "filter") {
-		e.found(Warning, "firewall", `let in what "nicd doctor --plan" lists`, "iptables-legacy has a filter table, which may drop links that arrive by a backup port")
+		e.found(api.LevelWarning, "firewall", `let in what "nicd doctor --plan" lists`, "iptables-legacy has a filter table, which may drop links that arrive by a backup port")
 	}
 	if unproven && chains == nil {
-		e.found(Warning, "firewall", `compare the MTUs of the switch ports, and run "nicd doctor" on the peer`, "a backup drops full-size packets, and no nftables chain here explains it")
+		e.found(api.LevelWarning, "firewall", `compare the MTUs of the switch ports, and run "nicd doctor" on the peer`, "a backup drops full-size packets, and no nftables chain here explains it")
 	}
 	return err
 }

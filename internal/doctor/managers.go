@@ -6,6 +6,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/nicd/nicd/internal/api"
 )
 
 // A manager is a program that takes away what a failover needs, unless one of its files has a setting.
@@ -49,7 +51,7 @@ func (e *Exam) checkManagers(root string) {
 	running := readAll(root, "proc/[0-9]*/comm")
 	for _, m := range managers {
 		if slices.Contains(running, m.process) && !slices.ContainsFunc(readAll(root, m.files...), m.setting.MatchString) {
-			e.found(Warning, "network-manager", m.fix, "%s", m.harm)
+			e.found(api.LevelWarning, "network-manager", m.fix, "%s", m.harm)
 		}
 	}
 }

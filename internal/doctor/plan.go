@@ -5,21 +5,16 @@ import (
 	"fmt"
 
 	"github.com/nicd/nicd/bpf"
+	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/steering"
 	"github.com/nicd/nicd/internal/text"
 )
 
-// A Plan is what nicd would do to the kernel, and what it needs of firewalls.
-type Plan struct {
-	Changes  []string `json:"changes"`
-	Openings []string `json:"openings"`
-}
-
 // Plan leaves out the sysctls that are right already.
-func (e *Exam) Plan() (Plan, error) {
+func (e *Exam) Plan() (api.Plan, error) {
 	c := e.config
 	survey, err := steering.SurveyRules(e.view, c.RulePriority, c.TableBase)
-	plan := Plan{Changes: survey.Rules}
+	plan := api.Plan{Changes: survey.Rules}
 	add := func(to *[]string, format string, args ...any) { *to = append(*to, fmt.Sprintf(format, args...)) }
 
 	add(&plan.Changes, "routes in those tables, with proto 74: a host route and a standby for each of up to %s, once its peer has said hello", text.Count(len(e.view.Pairs), "link"))

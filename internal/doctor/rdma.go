@@ -16,12 +16,12 @@ func (e *Exam) checkRDMA() {
 	for i, port := range e.view.Self.Ports {
 		switch r := api.RDMAOf(found[i]); {
 		case r == nil && !port.NeverBackup:
-			e.found(Warning, "rdma", "give it RDMA, or weight = 0", "%s has no RDMA, unlike other ports, so a queue pair cannot follow a link there", port.Name())
+			e.found(api.LevelWarning, "rdma", "give it RDMA, or weight = 0", "%s has no RDMA, unlike other ports, so a queue pair cannot follow a link there", port.Name())
 		case r == nil:
 		case found[i].Lapsed():
-			e.found(Warning, "rdma", `look at "rdma link", and at the port's address`, "%s: %s %s", port.Name(), r.Name(), r.Condition())
+			e.found(api.LevelWarning, "rdma", `look at "rdma link", and at the port's address`, "%s: %s %s", port.Name(), r.Name(), r.Condition())
 		default:
-			e.found(Note, "rdma", "take the index from the link table, since it can change", "%s: %s %s", port.Name(), r.Name(), r.Condition())
+			e.found(api.LevelNote, "rdma", "take the index from the link table, since it can change", "%s: %s %s", port.Name(), r.Name(), r.Condition())
 		}
 	}
 	if e.status != nil {
@@ -32,10 +32,10 @@ func (e *Exam) checkRDMA() {
 func (e *Exam) checkRDMAUse() {
 	for _, port := range e.status.Ports {
 		if r := port.RDMA; r != nil && len(r.Errors) > 0 {
-			e.found(Warning, "rdma", "if they keep growing, look at the cable and the switch's port", "%s counts errors: %s", r.Name(), r.ErrorList())
+			e.found(api.LevelWarning, "rdma", "if they keep growing, look at the cable and the switch's port", "%s counts errors: %s", r.Name(), r.ErrorList())
 		}
 		if r := port.RDMA; r != nil && len(r.Unprotected) > 0 {
-			e.found(Warning, "rdma", "only a program that attaches to nicd can be told to move", "a fault of %s would break %s", port.Device, r.UserList())
+			e.found(api.LevelWarning, "rdma", "only a program that attaches to nicd can be told to move", "a fault of %s would break %s", port.Device, r.UserList())
 		}
 	}
 }

@@ -33,8 +33,17 @@ func (c *Client) Petition(ctx context.Context, p agreement.Petition) (agreement.
 		}
 		return agreement.Petition{Stamp: stampOf(opened.Header)}, nil
 	}
+	return c.close(ctx, ticket, p)
+}
 
+func (c *Client) close(ctx context.Context, ticket string, p agreement.Petition) (agreement.Petition, error) {
 	key, value := c.seal(verdictsFolder+nameOf(p.Ruling), p.Ruling)
+	// A transaction cannot test the stamp, and one that a restored etcd took would leave a false verdict in the history.
+	if seen, err := c.commit(ctx, clientv3.OpTxn(nil, []clientv3.Op{clientv3.OpGet(key)}, nil)); err != nil {
+		return p, err
+	} else if stampOf(seen.Header) != p.Stamp {
+		return p, agreement.ErrNoRecord
+	}
 	closed, err := c.commit(ctx, clientv3.OpTxn(
 		[]clientv3.Cmp{clientv3.Compare(clientv3.CreateRevision(ticket), ">", 0), absent(key)},
 		[]clientv3.Op{clientv3.OpPut(key, value), clientv3.OpDelete(ticket)},

@@ -8,7 +8,6 @@ import (
 	"io"
 	"net"
 	"os"
-	"runtime/debug"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -78,18 +77,4 @@ func CheckPrivilege() error {
 		return errors.New("this needs root: the process lacks CAP_NET_ADMIN")
 	}
 	return nil
-}
-
-// release is set by the linker when a package is built.
-var release string
-
-// Version is this program's: its package's, or else as the Go toolchain recorded it.
-func Version() string {
-	if release != "" {
-		return release
-	}
-	if info, ok := debug.ReadBuildInfo(); ok {
-		return strings.Trim(info.Main.Version, "()")
-	}
-	return "unknown"
 }

@@ -24,10 +24,11 @@ groups:
           summary: "No path works on rail {{ $labels.rail }}: look at its switches"
 
       - alert: NicdLongOnBackup
-        expr: nicd_longest_on_backup_seconds > 1800
+        expr: nicd_failed_over_links > 0
+        for: 30m
         labels: { severity: warning }
         annotations:
-          summary: "A link of {{ $labels.instance }} has been on a backup for {{ $value | humanizeDuration }}"
+          summary: "{{ $labels.instance }} has had links on a backup for half an hour"
 
       - alert: NicdHoldYielded
         expr: sum without (device, address, rail, state) (nicd_links{state="on-held-port"}) > 0

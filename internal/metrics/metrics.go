@@ -4,26 +4,15 @@ package metrics
 import (
 	"cmp"
 	"context"
-	"net"
 	"net/http"
-	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
-	"golang.org/x/net/netutil"
-	"golang.org/x/time/rate"
 
 	"github.com/nicd/nicd/internal/api"
-)
-
-// Anyone may scrape, and the daemon runs at real-time priority.
-const (
-	scrapesPerSecond = 20
-	maxConnections   = 32
-	clientTimeout    = 10 * time.Second
-	listenAgainAfter = time.Second
+	"github.com/nicd/nicd/linkstate"
 )
 
 // Metrics is an http.Handler.
@@ -56,8 +45,14 @@ func New(status func(context.Context) (api.Status, error), dropped map[string]fu
 	for _, result := range switchResults {
 		m.switches.WithLabelValues(result)
 	}
-	for _, cause := range []string{"no-carrier", api.CodePeerPortDown, api.CodeSilent, api.CodeLossy, string(api.EventFailback), string(api.EventMoved)} {
+	for _, cause := range []string{api.CodePeerPortDown, api.CodeSilent, api.CodeLossy, api.CodeUnproven} {
 		m.moves.WithLabelValues(cause)
+	}
+	for _, cause := range []api.EventType{api.EventFailback, api.EventFollowed, api.EventMoved, api.EventRecovered} {
+		m.moves.WithLabelValues(string(cause))
+	}
+	for cause := linkstate.PortNoCarrier; cause <= linkstate.PortNotEthernet; cause++ {
+		m.moves.WithLabelValues(cause.String())
 	}
 	for reader, count := range dropped {
 		options := prometheus.CounterOpts{Name: "nicd_dropped_events_total", Help: "Events that a slow reader missed.", ConstLabels: prometheus.Labels{"reader": reader}}
@@ -72,6 +67,10 @@ func (m *Metrics) Count(event api.Event) {
 	if result, ok := switchResults[event.Type]; ok {
 		m.switches.WithLabelValues(result).Inc()
 	}
+}
+
+// CountMoves takes those whose moves, if any, were really made.
+func (m *Metrics) CountMoves(event api.Event) {
 	if len(event.Moves) == 0 {
 		return
 	}
@@ -79,41 +78,4 @@ func (m *Metrics) Count(event api.Event) {
 	if event.Type == api.EventFailure {
 		m.failovers.Observe(event.TookMS / 1000)
 	}
-}
-
-// Serve answers on a TCP address until ctx ends. One that is taken or missing must not stop failovers, so it is reported once and tried again.
-func (m *Metrics) Serve(ctx context.Context, address string, report func(error)) error {
-	limiter, routes := rate.NewLimiter(scrapesPerSecond, scrapesPerSecond), http.NewServeMux()
-	routes.HandleFunc("GET /metrics", func(w http.ResponseWriter, r *http.Request) {
-		if limiter.Allow() {
-			m.ServeHTTP(w, r)
-		} else {
-			http.Error(w, "too many requests", http.StatusTooManyRequests)
-		}
-	})
-	server := &http.Server{Handler: routes, MaxHeaderBytes: 8 << 10, ReadTimeout: clientTimeout, WriteTimeout: clientTimeout}
-	server.SetKeepAlivesEnabled(false) // so that pacing the connections paces all requests
-	defer context.AfterFunc(ctx, func() { server.Close() })()
-	for reported := false; ; reported = true {
-		listener, err := net.Listen("tcp", address)
-		if err == nil {
-			err = server.Serve(paced{netutil.LimitListener(listener, maxConnections)})
-		}
-		if !reported && ctx.Err() == nil {
-			report(err)
-		}
-		select {
-		case <-ctx.Done():
-			return nil
-		case <-time.After(listenAgainAfter):
-		}
-	}
-}
-
-// paced leaves a flood of connections waiting in the kernel.
-type paced struct{ net.Listener }
-
-func (p paced) Accept() (net.Conn, error) {
-	time.Sleep(5 * time.Millisecond)
-	return p.Listener.Accept()
 }

@@ -14,9 +14,6 @@ import (
 	"github.com/nicd/nicd/linkstate"
 )
 
-// A status takes the daemon's time, the more the more links it has. So it serves again for this long for each.
-const reuseForEachLink = 100 * time.Microsecond
-
 // state is a collector of what a status says.
 type state struct {
 	status func(context.Context) (api.Status, error)
@@ -40,7 +37,7 @@ func (s *state) Collect(to chan<- prometheus.Metric) {
 			to <- prometheus.NewInvalidMetric(prometheus.NewInvalidDesc(err), err)
 			return
 		}
-		s.samples, s.stale = nil, time.Now().Add(time.Duration(len(status.Links))*reuseForEachLink)
+		s.samples, s.stale = nil, time.Now().Add(status.ShelfLife())
 		s.samples.addNode(status)
 		s.samples.addPorts(status)
 	}
@@ -83,15 +80,13 @@ func (s *samples) addNode(status api.Status) {
 	for state, count := range peers {
 		s.add("nicd_peers", "Other nodes' daemons.", count, "state", state)
 	}
-	var exposed, longest float64
+	var exposed, away float64
 	for _, link := range status.Links {
 		exposed += oneIf[link.State == api.StateUp && !link.Protected]
-		if link.OnBackup && link.Code != api.CodeHeld {
-			longest = max(longest, time.Since(link.Since).Seconds())
-		}
+		away += oneIf[link.OnBackup && link.Code != api.CodeHeld]
 	}
 	s.add("nicd_unprotected_links", "Links that work, and would not survive a fault.", exposed)
-	s.add("nicd_longest_on_backup_seconds", "The longest that any link has been on its present backup, other than for a hold.", longest)
+	s.add("nicd_failed_over_links", "Links that are on a backup, other than for a hold.", away)
 }
 
 func (s *samples) addPorts(status api.Status) {
@@ -115,8 +110,7 @@ func (s *samples) addPorts(status api.Status) {
 			s.add("nicd_paths", "Paths from a port.", float64(count), in(state)...)
 		}
 		for standing := range api.Protected + 1 {
-			state := strings.ReplaceAll(strings.ToLower(standing.String()), " ", "-")
-			s.add("nicd_links", "Links whose home is a port.", links[class{port.Address, standing}], in(state)...)
+			s.add("nicd_links", "Links whose home is a port.", links[class{port.Address, standing}], in(standing.Code())...)
 		}
 		s.add("nicd_probes_total", "Probes from a port whose fate is known.", float64(port.Probes.Sent), labels...)
 		s.add("nicd_probes_lost_total", "Probes that did not come back.", float64(port.Probes.Lost), labels...)

@@ -25,7 +25,7 @@ func Cluster(cluster api.Cluster, all bool) string {
 		rows = append(rows, []string{node.Node, state, cmp.Or(node.Version, "-"), cmp.Or(node.Config, "-"), why})
 	}
 	var parts []string
-	for _, state := range []string{api.BriefUnreachable, api.BriefFaulty, api.BriefAffected, api.BriefOK} {
+	for _, state := range api.BriefStates {
 		if states[state] > 0 {
 			parts = append(parts, fmt.Sprint(states[state], " ", state))
 		}

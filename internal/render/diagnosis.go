@@ -6,12 +6,11 @@ import (
 	"time"
 
 	"github.com/nicd/nicd/internal/api"
-	"github.com/nicd/nicd/internal/doctor"
 	"github.com/nicd/nicd/internal/text"
 )
 
 // Findings gives each with its fix.
-func Findings(findings []doctor.Finding) string {
+func Findings(findings []api.Finding) string {
 	var out strings.Builder
 	for _, f := range findings {
 		out.WriteString(line("%s: %s", f.Level, f.Message) + line("    fix: %s", f.Fix))
@@ -20,7 +19,7 @@ func Findings(findings []doctor.Finding) string {
 }
 
 // Plan lists the changes and the openings.
-func Plan(plan doctor.Plan) string {
+func Plan(plan api.Plan) string {
 	var out strings.Builder
 	section := func(title string, items []string) {
 		out.WriteString(title)

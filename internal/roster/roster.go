@@ -51,9 +51,18 @@ func (r Roster) others(self string) []Member {
 func (r Roster) Objection(entry config.NodeEntry) error {
 	var roll config.Roll
 	for _, m := range r.others(entry.Name) {
-		_ = roll.Admit(m.NodeEntry) // that member's own affair
+		_ = roll.Admit(unranked(m.NodeEntry)) // that member's own affair
 	}
-	return roll.Admit(entry)
+	return roll.Admit(unranked(entry))
+}
+
+// unranked is what remains of a node whose rank another has. Two nodes that swap ranks pass through that, and must stay protected.
+func unranked(entry config.NodeEntry) config.NodeEntry {
+	entry.Ports = slices.Clone(entry.Ports)
+	for i := range entry.Ports {
+		entry.Ports[i].Rank = nil
+	}
+	return entry
 }
 
 // Complete returns a configuration that lists one node, with the other members added. Of two that clash, the newer is left out.
@@ -62,7 +71,11 @@ func (r Roster) Complete(own *config.Config) (_ *config.Config, leftOut []string
 	self := own.Etcd.Entries[0]
 	_ = roll.Admit(self) // it has been checked
 	for _, m := range r.others(self.Name) {
-		if err := roll.Admit(m.NodeEntry); err != nil {
+		switch err := roll.Admit(m.NodeEntry); {
+		case err == nil:
+		case roll.Admit(unranked(m.NodeEntry)) == nil:
+			leftOut = append(leftOut, fmt.Sprintf("leaving out the ranks of the member %q: %v", m.Name, err))
+		default:
 			leftOut = append(leftOut, fmt.Sprintf("leaving out the member %q: %v", m.Name, err))
 		}
 	}

@@ -10,7 +10,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/nicd/nicd/hdc"
-	"github.com/nicd/nicd/hdc/device"
+	"github.com/nicd/nicd/internal/hdc/device"
 )
 
 const openAgainAfter = time.Second

@@ -6,10 +6,10 @@ import (
 
 	"github.com/nicd/nicd/commands"
 	"github.com/nicd/nicd/hdc"
-	"github.com/nicd/nicd/hdc/device"
 	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/cluster"
 	"github.com/nicd/nicd/internal/failover"
+	"github.com/nicd/nicd/internal/hdc/device"
 	"github.com/nicd/nicd/internal/nudge"
 	"github.com/nicd/nicd/internal/share"
 	"github.com/nicd/nicd/internal/switchboard"

@@ -8,9 +8,9 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/nicd/nicd/commands"
-	"github.com/nicd/nicd/hdc/device"
 	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/cluster"
+	"github.com/nicd/nicd/internal/hdc/device"
 	"github.com/nicd/nicd/internal/switchboard"
 	"github.com/nicd/nicd/internal/wire"
 )

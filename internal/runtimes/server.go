@@ -11,8 +11,8 @@ import (
 
 	"github.com/nicd/nicd/commands"
 	"github.com/nicd/nicd/hdc"
-	"github.com/nicd/nicd/hdc/device"
 	"github.com/nicd/nicd/internal/cluster"
+	"github.com/nicd/nicd/internal/hdc/device"
 	"github.com/nicd/nicd/internal/localsock"
 	"github.com/nicd/nicd/internal/share"
 	"github.com/nicd/nicd/internal/switchboard"

@@ -32,6 +32,8 @@ type Settings struct {
 	// Registered: etcd keeps the verdicts.
 	Registered bool
 	Share      share.Settings
+	// Brief answers another node that asks for this one's view.
+	Brief func() api.Brief
 }
 
 // Work is what the board asks of its caller.
@@ -85,10 +87,10 @@ func New(now time.Time, view *cluster.View, engine *failover.Engine, settings Se
 	b.pool.Settings, b.firstRound = settings.Share, now.Add(gatherLeasesFor)
 	b.queue.Run(now)
 	b.restoreGroups()
-	for i, d := range stored.Decisions { // a node that is gone for good will never confirm
+	for i, d := range stored.Decisions { // a node that is gone for good will never confirm a verdict, but may know one
 		stored.Decisions[i].Unconfirmed = slices.DeleteFunc(d.Unconfirmed, func(name string) bool {
 			_, known := view.Node(name)
-			return !known
+			return !known && d.Verdict != agreement.Undecided
 		})
 	}
 	var register agreement.Register
@@ -147,12 +149,7 @@ type site struct{ *Board }
 func (s site) Join(p *agreement.Proposal) agreement.Share  { return newStake(s.Board, p) }
 func (s site) Save(then func(error))                       { s.save(then) }
 func (s site) Announce(kind api.EventType, message string) { s.announcef(kind, "%s", message) }
-
-func (s site) Brief() api.Brief {
-	status := s.engine.Status(s.queue.Now())
-	s.Describe(&status)
-	return status.Brief()
-}
+func (s site) Brief() api.Brief                            { return s.settings.Brief() }
 
 func (s site) Send(node string, message agreement.Message) {
 	s.work.Letters = append(s.work.Letters, Letter{node, message})

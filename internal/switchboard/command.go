@@ -18,7 +18,7 @@ type Command struct {
 	changes []hold.Change
 	invalid *commands.Failure
 
-	// For SetPorts: the request, and the nodes of the group.
+	// For SetPorts: the request and, of the rank that leads, the nodes of the group.
 	call  agreement.Call
 	nodes []string
 }
@@ -41,7 +41,9 @@ func NewCommand(order commands.Order, rank uint32, group *cluster.Group, directo
 		}
 		digest := sha256.Sum256([]byte(strings.Join(words, " ")))
 		c.call = agreement.Call{Rank: rank, GroupDigest: group.Digest, RequestDigest: fmt.Sprintf("%.16x", digest), Words: text.List(words)}
-		c.nodes = directory.NodesOf(group.Ports())
+		if rank == group.First() {
+			c.nodes = directory.NodesOf(group.Ports())
+		}
 	}
 	return c
 }

@@ -127,6 +127,7 @@ func summarize(intent hold.Intent) string {
 	for _, change := range intent.Changes {
 		labels[change.Hold] = append(labels[change.Hold], change.Label)
 	}
+	labels[true], labels[false] = slices.Compact(labels[true]), slices.Compact(labels[false]) // a device's two addresses have one name
 	var deeds []string
 	add := func(wanted bool, deed string) {
 		if wanted {

@@ -31,8 +31,8 @@ var marks = [...]mark{
 }
 
 const (
-	// portsWidth is that of the columns before the grid.
-	portsWidth = 47
+	// figuresWidth is that of the columns between a port's name and the grid.
+	figuresWidth = 37
 	// leastNews is how many lines stay for faults and events, however many ports there are.
 	leastNews = 6
 )
@@ -81,9 +81,18 @@ func (f Frame) legend() string {
 	return strings.Join(parts, "  ")
 }
 
+// nameWidth cuts no name short, since those of one card's ports differ only at the end.
+func (f Frame) nameWidth() int {
+	width := len("PORT")
+	for _, row := range f.Now.Rows {
+		width = max(width, runewidth.StringWidth(row.Device))
+	}
+	return width
+}
+
 // grid gives a few peers a column each under their names, and has many share a cell.
 func (f Frame) grid() (heading string, peersPerCell, cellWidth int) {
-	peers, room := f.Now.Peers, f.Width-portsWidth
+	peers, room := f.Now.Peers, f.Width-f.nameWidth()-figuresWidth
 	if len(peers) == 0 || room < 1 {
 		return "", 0, 0
 	}
@@ -106,7 +115,7 @@ func (f Frame) grid() (heading string, peersPerCell, cellWidth int) {
 func (f Frame) ports() []string {
 	heading, peersPerCell, cellWidth := f.grid()
 	const format = "%s %s %-4s %6s %6s %8s  "
-	lines := []string{f.paint("7", column(fmt.Sprintf(format, column("PORT", 10), column("RAIL", 6), "", "OUT", "IN", "DELAY")+heading, f.Width))}
+	lines := []string{f.paint("7", column(fmt.Sprintf(format, column("PORT", f.nameWidth()), column("RAIL", 6), "", "OUT", "IN", "DELAY")+heading, f.Width))}
 	rows, room := slices.Clone(f.Now.Rows), max(f.Height-4-leastNews, 2)
 	var footer []string
 	if len(rows) > room {
@@ -120,7 +129,7 @@ func (f Frame) ports() []string {
 			state = "DOWN"
 		}
 		out, in, delay := f.rates(row)
-		line := f.fit(fmt.Sprintf(format, column(row.Device, 10), column(row.Rail, 6), state, out, in, delay))
+		line := f.fit(fmt.Sprintf(format, column(row.Device, f.nameWidth()), column(row.Rail, 6), state, out, in, delay))
 		for first := 0; peersPerCell > 0 && first < len(row.Standings); first += peersPerCell {
 			m := marks[slices.Min(row.Standings[first:min(first+peersPerCell, len(row.Standings))])]
 			line += f.paint(m.colour, column(m.glyph, cellWidth))

@@ -20,7 +20,7 @@ func large(ports, peers int) Frame {
 	}
 	for port := range ports {
 		home := netip.AddrFrom4([4]byte{10, byte(port), 0, 1})
-		status.Ports = append(status.Ports, api.Port{Device: fmt.Sprint("eth", port), Rail: "导轨导轨\x1b[2J", Address: home, State: api.StateUp})
+		status.Ports = append(status.Ports, api.Port{Device: fmt.Sprintf("enp59s0f%02d", port), Rail: "导轨导轨\x1b[2J", Address: home, State: api.StateUp})
 		for i, peer := range status.Peers {
 			status.Links = append(status.Links, api.Link{Peer: peer.Name, Local: home, Protected: true, OnBackup: port == ports-1 && i == peers/2})
 		}

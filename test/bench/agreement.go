@@ -5,21 +5,24 @@ import (
 	"encoding/json"
 	"fmt"
 	"net"
+	"net/netip"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sys/unix"
 	"google.golang.org/grpc"
 
 	"github.com/nicd/nicd/commands"
 	"github.com/nicd/nicd/internal/agreement"
-	"github.com/nicd/nicd/internal/api"
+	"github.com/nicd/nicd/internal/cluster"
 	"github.com/nicd/nicd/internal/clusterkey"
 	"github.com/nicd/nicd/internal/config"
 	"github.com/nicd/nicd/internal/etcd"
-	"github.com/nicd/nicd/internal/hold"
+	"github.com/nicd/nicd/internal/failover"
 	"github.com/nicd/nicd/internal/lab"
-	"github.com/nicd/nicd/internal/schedule"
+	"github.com/nicd/nicd/internal/switchboard"
+	"github.com/nicd/nicd/linkstate"
 	"github.com/nicd/nicd/test/quorum"
 )
 
@@ -28,33 +31,33 @@ func (b *bench) agreementFigures() (figures []figure) {
 		name := fmt.Sprintf("switch of %d participants with etcd", size)
 		figures = append(figures, figure{name: name, runs: min(b.runs, 5), survey: assemblyOf(size), rows: []figure{
 			{name: name, unit: " ms", target: 2000},
+			{name: "    for each: processor time", unit: " ms", target: noTarget},
 			{name: "    for each: its messages, in and out", target: noTarget},
 			{name: "    for each: their bytes", target: noTarget},
 			{name: "    for each: bytes stored", target: noTarget},
-			{name: "    for all: requests to etcd", target: noTarget},
+			{name: "    for all: petitions to etcd", target: noTarget},
 		}})
 	}
 	return figures
 }
 
-// An assembly is real agreement nodes in this process, each with a goroutine. They have no links, and their disks are memory.
+// An assembly is real switchboards in this process, each with a goroutine and one rank. They have no links, and their disks are memory.
 type assembly struct {
 	ctx      context.Context
 	members  map[string]*delegate
 	register *etcd.Client
 	tasks    sync.WaitGroup
 
-	messages, sent, stored, requests, commits atomic.Int64
+	messages, sent, stored, requests atomic.Int64
 }
 
-// A delegate is a node's Site, and its Share in the one switch.
+// A delegate does for its board what the daemon would.
 type delegate struct {
 	*assembly
-	name    string
-	node    *agreement.Node
-	queue   schedule.Queue
-	records agreement.Records
-	inbox   chan func()
+	view   *cluster.View
+	engine *failover.Engine
+	board  *switchboard.Board
+	inbox  chan func()
 }
 
 func assemblyOf(size int) survey {
@@ -69,30 +72,51 @@ func assemblyOf(size int) survey {
 		defer a.tasks.Wait()
 		defer cancel()
 
-		var names []string
-		for i := range size {
-			d := &delegate{assembly: a, name: fmt.Sprintf("n%04d", i), inbox: make(chan func(), 8*size)}
-			d.node = agreement.NewNode(d.name, d, &d.queue, &d.records, d.petition, 0)
-			names, a.members[d.name] = append(names, d.name), d
+		delegates, group := a.convene(size)
+		order, replies := commands.Order{Command: commands.SetPorts, Request: commands.Request{{Rank: 0, Backup: true}}}, make(chan commands.Reply, size)
+		cpuBefore, began := ownCPU(), time.Now()
+		for rank, d := range delegates {
+			a.tasks.Go(func() {
+				command := switchboard.NewCommand(order, uint32(rank), group, d.view.Directory)
+				d.board.Do(func() { d.board.Shared(uint32(rank)).Command(command, func(r commands.Reply) { replies <- r }) })
+				d.run()
+			})
 		}
-		for _, d := range a.members {
-			a.tasks.Go(d.run)
+		for range size {
+			if reply := <-replies; reply.Status != commands.SwitchSuccess {
+				return nil, fmt.Errorf("a rank heard %v", reply)
+			}
 		}
-		leader, began, outcome := a.members[names[0]], time.Now(), make(chan *api.Refusal, 1)
-		intent := hold.Intent{Claim: hold.Claim{Owner: "operator", Since: began}, Pause: true}
-		leader.inbox <- func() {
-			motion := agreement.Motion{Proposal: agreement.Proposal{Nodes: names, Intent: intent}, Timeout: 10 * time.Second}
-			leader.node.Lead(motion, func(_ api.SwitchResult, refusal *api.Refusal) { outcome <- refusal })
-		}
-		if refusal := <-outcome; refusal != nil {
-			return nil, refusal
-		}
-		if a.commits.Load() != int64(size) {
-			return nil, fmt.Errorf("only %d of %d committed", a.commits.Load(), size)
-		}
-		each := func(total *atomic.Int64) float64 { return float64(total.Load()) / float64(size-1) }
-		return []float64{milliseconds(time.Since(began)), each(&a.messages), each(&a.sent), each(&a.stored), float64(a.requests.Load())}, nil
+		each := func(total *atomic.Int64) float64 { return float64(total.Load()) / float64(size) }
+		cpu := milliseconds(ownCPU()-cpuBefore) / float64(size)
+		return []float64{milliseconds(time.Since(began)), cpu, each(&a.messages), each(&a.sent), each(&a.stored), float64(a.requests.Load())}, nil
 	}
+}
+
+func ownCPU() time.Duration {
+	var usage unix.Rusage
+	_ = unix.Getrusage(unix.RUSAGE_SELF, &usage) // which cannot fail
+	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
+}
+
+func (a *assembly) convene(size int) (delegates []*delegate, _ *cluster.Group) {
+	nodes, addresses := make([]cluster.Node, size), make([]netip.Addr, size)
+	for i := range size {
+		addresses[i] = netip.AddrFrom4([4]byte{10, 0, byte(i >> 8), byte(i)})
+		nodes[i] = cluster.Node{Name: fmt.Sprintf("n%04d", i), Ports: []cluster.Port{{Address: addresses[i]}}}
+	}
+	directory, group := cluster.NewDirectory(nodes), cluster.NewGroup(cluster.DefaultGroup, addresses)
+	for _, node := range nodes {
+		d := &delegate{assembly: a, inbox: make(chan func(), 64)}
+		if len(delegates) == 0 {
+			d.inbox = make(chan func(), 8*size) // the leader hears from all at once
+		}
+		d.view, _ = directory.View(node, nil)
+		d.engine = failover.New(time.Now(), d.view, failover.Settings{Silence: time.Second}, []linkstate.Port{{}}, nil)
+		d.board = switchboard.New(time.Now(), d.view, d.engine, switchboard.Settings{DefaultGroup: group, Timeout: 10 * time.Second, Registered: true}, switchboard.Records{})
+		delegates, a.members[node.Name] = append(delegates, d), d
+	}
+	return delegates, group
 }
 
 // startEtcd returns a client that has connected.
@@ -120,63 +144,45 @@ func startEtcd(ctx context.Context, l *lab.Lab) (*etcd.Client, error) {
 
 func (d *delegate) run() {
 	for {
+		for d.board.Run(time.Now()) {
+			d.carryOut(d.board.Take())
+		}
 		var due <-chan time.Time
-		if !d.queue.Due().IsZero() {
-			due = time.After(time.Until(d.queue.Due()))
+		if !d.board.Due().IsZero() {
+			due = time.After(time.Until(d.board.Due()))
 		}
 		select {
 		case <-d.ctx.Done():
 			return
 		case work := <-d.inbox:
-			d.queue.Soon(work)
+			d.board.Do(work)
 		case <-due:
 		}
-		d.queue.Run(time.Now())
 	}
 }
 
-func (d *delegate) petition(p agreement.Petition, then func(agreement.Petition, error)) {
-	d.requests.Add(1)
-	d.tasks.Go(func() {
-		answer, err := d.register.Petition(d.ctx, p)
-		d.inbox <- func() { then(answer, err) }
-	})
-}
-
-func (d *delegate) Send(name string, m agreement.Message) {
-	line, _ := json.Marshal(m)
-	d.messages.Add(1)
-	d.sent.Add(int64(len(line)))
-	to := d.members[name]
-	to.inbox <- func() {
-		var arrived agreement.Message
-		_ = json.Unmarshal(line, &arrived)
-		to.node.Receive(d.name, arrived)
+func (d *delegate) carryOut(work switchboard.Work) {
+	for _, letter := range work.Letters {
+		line, _ := json.Marshal(letter.Message)
+		d.messages.Add(1)
+		d.sent.Add(int64(len(line)))
+		to := d.members[letter.To]
+		to.inbox <- func() {
+			var arrived agreement.Message
+			_ = json.Unmarshal(line, &arrived)
+			to.board.Agreement.Receive(d.view.Self.Name, arrived)
+		}
 	}
-}
-
-func (d *delegate) Save(then func(error)) {
-	content, err := json.Marshal(d.records)
-	d.stored.Add(int64(len(content)))
-	d.queue.Soon(func() { then(err) })
-}
-
-func (d *delegate) Announce(kind api.EventType, _ string) {
-	if kind == api.EventSwitched {
-		d.commits.Add(1)
+	if work.Save != nil {
+		content, err := json.Marshal(work.Save)
+		d.stored.Add(int64(len(content)))
+		d.board.Do(func() { d.board.Saved(err) })
 	}
-}
-
-var yes = agreement.Answer{Changes: true}
-
-func (d *delegate) Join(*agreement.Proposal) agreement.Share              { return d }
-func (*delegate) Brief() api.Brief                                        { return api.Brief{} }
-func (*delegate) Holds() []api.Hold                                       { return nil }
-func (*delegate) Call(_ time.Time, answer func(agreement.Answer))         { answer(yes) }
-func (*delegate) Check(_ time.Time, answer func(agreement.Answer))        { answer(yes) }
-func (*delegate) Resume([]commands.ReservedLink)                          {}
-func (*delegate) Settle(_ agreement.Verdict, _ *api.Refusal, done func()) { done() }
-
-func (*delegate) Prepare(_ time.Time, answer func(agreement.Answer, []commands.ReservedLink)) {
-	answer(yes, nil)
+	for _, p := range work.Petitions {
+		d.requests.Add(1)
+		d.tasks.Go(func() {
+			answer, err := d.register.Petition(d.ctx, p.Petition)
+			d.inbox <- func() { p.Then(answer, err) }
+		})
+	}
 }

@@ -57,7 +57,7 @@ func TestPlantedBugsAreCaught(t *testing.T) {
 		{"a leader does not obey etcd", "agreement/register.go", "d.Verdict, d.Refusal = Verdict(standing.Verdict), standing.Refusal", "", "split"},
 		{"a leader that restarts does not ask etcd", "agreement/node.go", `d.Stamp != ""`, "false", "split"},
 		{"a voter takes a lost record for an abort", "agreement/register.go", `p.stamp = ""`, "n.settle(d.ID, Abort, nil, func(Answer) {})", "split"},
-		{"a leader takes a lost record for an abort", "agreement/register.go", "d.Verdict = p.knownVerdict(); d.Verdict == Undecided && p.refused", "d.Verdict = Abort; false", "split"},
+		{"a leader takes a lost record for an abort", "agreement/register.go", "cmp.Or(n.records.outcome(d.ID), p.knownVerdict())", "Abort", "split"},
 		{"a commit leaves no hold", "switchboard/exchange.go", "b.records.Book = b.kept(x.intent)", "", "forgotten"},
 		{"a rollback leaves the hold", "switchboard/exchange.go", "x.setProvisional(false)\n\tx.await", "x.await", "no convergence"},
 		{"a hold never yields", "failover/link.go", "&& test(p) {", "&& test(p) && l.level(p) == free {", "outage"},

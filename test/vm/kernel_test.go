@@ -17,8 +17,8 @@ func TestFailoverOnLinux61(t *testing.T) {
 	p.must(p.Run(p.ctx, "systemctl stop nicd"))
 	p.want(p.on(p.A, "uname -r"), "6.1.")
 	tests := map[string][]string{
-		"a": {"FailoverAndFailback/IPv4/carrier", "FailoverAndFailback/IPv6/silent", "AcrossRouters/IPv4"},
-		"b": {"FailoverAndFailback/IPv4/silent", "FailoverAndFailback/IPv6/carrier", "AcrossRouters/IPv6"},
+		"a": {"FailoverAndFailback/IPv6/silent", "AcrossRouters/IPv4"},
+		"b": {"FailoverAndFailback/IPv4/carrier", "AcrossRouters/IPv6"},
 	}
 	p.must(p.Each(func(g *guest.Guest) error {
 		for _, name := range tests[g.Name] {

@@ -130,11 +130,11 @@ func TestAnRDMAStreamWithFullWindows(t *testing.T) {
 	p.await(p.B, "cat /run/window", "all in order")
 }
 
-func TestAnRDMAStreamOutlivesAFaultWithNoDaemon(t *testing.T) {
+func TestAnRDMAStreamOutlivesAFaultWithNoHelp(t *testing.T) {
 	p := newRDMAPair(t)
-	p.must(p.StartStream(p.ctx, 17), p.Run(p.ctx, "systemctl stop nicd"), p.A.SetSilent(p.ctx, 0, true))
+	p.must(p.StartStream(p.ctx, 17), p.Run(p.ctx, "nicd pause"), p.A.SetSilent(p.ctx, 0, true))
 	p.runsBy(1, false)
-	p.must(p.A.SetSilent(p.ctx, 0, false), p.Run(p.ctx, "systemctl start nicd"))
+	p.must(p.A.SetSilent(p.ctx, 0, false), p.Run(p.ctx, "nicd resume"))
 	p.runsBy(0, true)
 	if ends := p.finishStream(); ends[0].Breaks == 0 {
 		t.Errorf("no queue pair ran out of retries: %+v", ends)

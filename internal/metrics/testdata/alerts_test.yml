@@ -39,14 +39,14 @@ tests:
 
   - interval: 1m
     input_series:
-      - { series: 'nicd_longest_on_backup_seconds{instance="a"}', values: "0+60x40" }
+      - { series: 'nicd_failed_over_links{instance="a"}', values: "1x40" }
     alert_rule_test:
-      - { eval_time: 1m, alertname: NicdLongOnBackup }
+      - { eval_time: 29m, alertname: NicdLongOnBackup }
       - eval_time: 31m
         alertname: NicdLongOnBackup
         exp_alerts:
           - exp_labels: { instance: a, severity: warning }
-            exp_annotations: { summary: "A link of a has been on a backup for 31m 0s" }
+            exp_annotations: { summary: "a has had links on a backup for half an hour" }
 
   - interval: 1m
     input_series:

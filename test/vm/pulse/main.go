@@ -37,7 +37,8 @@ func main() {
 		streams = append(streams, start(address))
 	}
 	for _, s := range streams {
-		s.lost()
+		s.lost() // until the far end answers
+		s.lost() // and all that went before that
 	}
 	fmt.Println("flowing")
 	<-stopping.Done()

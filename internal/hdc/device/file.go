@@ -11,7 +11,7 @@ import (
 
 	"github.com/nicd/nicd/commands"
 	"github.com/nicd/nicd/hdc"
-	"github.com/nicd/nicd/hdc/internal/layout"
+	"github.com/nicd/nicd/internal/hdc/layout"
 )
 
 // A file that has no guest is looked at seldom, to spare an idle daemon.

@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/nicd/nicd/commands"
-	"github.com/nicd/nicd/hdc/internal/layout"
+	"github.com/nicd/nicd/internal/hdc/layout"
 )
 
 // Looking over this many marks costs as much as taking in one choice.

@@ -10,7 +10,7 @@ import (
 
 	"github.com/nicd/nicd/commands"
 	"github.com/nicd/nicd/hdc"
-	"github.com/nicd/nicd/hdc/internal/layout"
+	"github.com/nicd/nicd/internal/hdc/layout"
 )
 
 // A Hello is what a runtime says when it connects. Group is empty for the configuration's own.

@@ -10,7 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/nicd/nicd/commands"
-	"github.com/nicd/nicd/hdc/internal/layout"
+	"github.com/nicd/nicd/internal/hdc/layout"
 )
 
 const helloWithin = 5 * time.Second
