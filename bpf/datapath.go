@@ -37,8 +37,8 @@ type Pair struct {
 type Options struct {
 	// Port is the UDP port of probes and of nicd's messages.
 	Port uint16
-	// AlarmDelay is how long traffic may go unanswered before an Alarm is raised. A path then raises
-	// none for four and a half times as long, or longer if those that raise them often exceed 4,000 a second.
+	// AlarmDelay is how long traffic may go unanswered before an Alarm is raised; bulk TCP has three times as long.
+	// A path then raises none for four and a half times as long, or longer if those that raise them often exceed 4,000 a second.
 	AlarmDelay time.Duration
 	Classes    Classes
 }

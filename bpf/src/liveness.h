@@ -76,19 +76,22 @@ static int on_timer(void *map, __u32 *index, struct watch *watch)
 	return 0;
 }
 
-/* Starts a timer at most once in alarm_delay, however many packets pass. */
-static __always_inline void note_sent(struct pair *path, __u32 index)
+/*
+ * Starts a timer at most once in alarm_delay, however many packets pass. Its interrupts slow a flow that takes a whole
+ * core, so bulk TCP may go unanswered three times as long. The standby is still in use before its first retransmission.
+ */
+static __always_inline void note_sent(struct pair *path, __u32 index, bool bulk)
 {
 	struct watch *watch;
-	__u64 now, due;
+	__u64 now, since, due;
 
 	if (ONCE(path->waiting_since))
 		return;
 	now = bpf_ktime_get_ns();
-	ONCE(path->waiting_since) = now;
+	ONCE(path->waiting_since) = since = bulk ? now + 2 * alarm_delay : now;
 	if (now < ONCE(path->timer_due) || !(watch = bpf_map_lookup_elem(&nicd_watches, &index)))
 		return;
-	path->timer_due = due = alarm_due(path, now);
+	path->timer_due = due = alarm_due(path, since);
 	bpf_timer_init(&watch->timer, &nicd_watches, CLOCK_MONOTONIC); /* harmless after the first time */
 	bpf_timer_set_callback(&watch->timer, on_timer);
 	bpf_timer_start(&watch->timer, due - now, 0);

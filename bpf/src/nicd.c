@@ -18,6 +18,8 @@ char licence[] SEC("license") = "Dual MIT/GPL";
 #define PACKET_OTHERHOST 3
 /* A frame of this size fits any path, wrapper and all. */
 #define SURELY_FITS 1200
+/* What is larger is several segments of a bulk transfer. */
+#define LARGEST_FRAME 9216
 /* In tc_index, which little else uses. It stays set, since an earlier daemon's program may come next. */
 #define SECOND_PASS 0x8000
 
@@ -106,7 +108,7 @@ int nicd_egress(struct __sk_buff *skb)
 	}
 
 	if (packet.role != ROLE_BARE_ACK)
-		note_sent(via, via_index);
+		note_sent(via, via_index, packet.role == ROLE_SEGMENT && skb->len > LARGEST_FRAME);
 	if (has_carrier(skb)) {
 		if (via->carrier_alarmed)
 			via->carrier_alarmed = 0;

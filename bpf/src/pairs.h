@@ -27,7 +27,7 @@ struct pair {
 	__u16 doubted; /* either end has called a witness, and nothing has been heard since */
 	__u16 data_seen, query_seen; /* since the peer last asked, by way of a witness */
 	__u64 rtt;
-	__u64 waiting_since; /* when the oldest traffic that nothing has followed was sent */
+	__u64 waiting_since; /* when the oldest traffic that nothing has followed was sent; later for bulk TCP */
 	__u64 timer_due, rest_until;
 };
 

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os/exec"
 	"regexp"
-	"slices"
 	"strconv"
 	"time"
 
@@ -21,7 +20,8 @@ func costFigures() []figure {
 		}}
 	}
 	return []figure{
-		{name: "cost, TCP throughput against that without nicd", target: 0.97, floor: true, interval: true, trial: healthyThroughput},
+		{name: "cost, TCP throughput against none, iperf3", target: 0.97, floor: true, interval: true, trial: besideATwin(byIperf)},
+		{name: "cost, TCP throughput against none, lasting flows", target: 0.97, floor: true, interval: true, trial: besideATwin(byLastingFlows)},
 		{name: "cost, BPF", runs: 3, survey: programCost, rows: []figure{
 			{name: "cost, BPF, a packet going out", unit: " ns", target: 100},
 			{name: "cost, BPF, a packet coming in", unit: " ns", target: 100},
@@ -45,22 +45,6 @@ func daemonCost(traffic load) survey {
 		memory, memoryErr := peakMemory(from.Node)
 		return append(shares, memory), errors.Join(err, memoryErr)
 	}
-}
-
-// healthyThroughput takes short turns with a twin lab without nicd, so that a drift of the machine's speed cancels out.
-func healthyThroughput(ctx context.Context, l *lab.Lab) (float64, error) {
-	bare, err := lab.New(l.Spec)
-	if err != nil {
-		return 0, err
-	}
-	defer bare.Close()
-	err = errors.Join(l.Protect(ctx), startIperfServer(ctx, l, l.Nodes[1].Ports[0]), startIperfServer(ctx, bare, bare.Nodes[1].Ports[0]))
-	rates := map[*lab.Lab]float64{}
-	for _, in := range slices.Repeat([]*lab.Lab{bare, l, l, bare}, 6) {
-		rate, runErr := throughput(ctx, in.Nodes[0].Ports[0], in.Nodes[1].Ports[0], "--affinity 0,1 --bytes 300M")
-		rates[in], err = rates[in]+rate, errors.Join(err, runErr)
-	}
-	return rates[l] / rates[bare], err
 }
 
 // programCost runs the bpf package's own benchmark, which alone can reach the programs.
