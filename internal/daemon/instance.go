@@ -74,7 +74,7 @@ func (d *daemon) start(ctx context.Context, s *setup, keeper *etcd.Keeper) (*ins
 	in.turn(func() {})
 	in.tasks.Go(func() error { return in.watcher.Run(ctx, inTurn(in, in.handlePorts)) })
 	in.tasks.Go(func() error { return in.datapath.Watch(ctx, inTurn(in, in.handleAlarm)) })
-	in.tasks.Go(func() error { return in.transport.Receive(ctx, inTurn(in, in.handleArrival)) })
+	in.tasks.Go(func() error { return in.transport.Receive(ctx, inTurn(in, in.handleArrivals)) })
 	in.tasks.Go(func() error { return in.transport.Carry(ctx) })
 	in.tasks.Go(func() error { return in.timer.run(ctx, func() { in.turn(in.timer.expired) }) })
 	in.tasks.Go(func() error {

@@ -111,6 +111,12 @@ func (in *instance) handleAlarm(alarm bpf.Alarm) {
 	in.engine.Alarm(time.Now(), alarm.Path)
 }
 
+func (in *instance) handleArrivals(arrivals []transport.Arrival) {
+	for _, arrival := range arrivals {
+		in.handleArrival(arrival)
+	}
+}
+
 func (in *instance) handleArrival(arrival transport.Arrival) {
 	now := time.Now()
 	if arrival.Unauthentic {

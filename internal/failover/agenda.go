@@ -49,9 +49,11 @@ func (e *Engine) planVisits(now time.Time) {
 // planHellos spreads the first hellos of a large cluster. Meeting a peer costs dozens of packets and routes,
 // and the answers of thousands at once would overflow the socket faster than they could be asked for again.
 func (e *Engine) planHellos(now time.Time) {
-	const atOnce, perSecond = 512, 100
-	for i, p := range e.peers {
-		p.askDue = now.Add(within(perSecond, i-atOnce, 0))
+	const atOnce, perSecond, linksOfOne = 512, 100, 8
+	met := 0
+	for _, p := range e.peers {
+		p.askDue = now.Add(within(perSecond, met-atOnce, 0))
+		met += max(len(p.links)/linksOfOne, 1)
 	}
 }
 
@@ -76,13 +78,19 @@ func within(perSecond, count int, least time.Duration) time.Duration {
 // Beyond that the answers are more likely queued than lost, and repeats would only lengthen the queue.
 const (
 	lettersPerSecond = 5000
-	longestDebt      = time.Second
-	letterBurst      = 10 * time.Millisecond
+	// A long state counts as one more letter for each of this many links.
+	linksInLetter = 10
+	longestDebt   = time.Second
+	letterBurst   = 10 * time.Millisecond
 )
 
 func (e *Engine) post(now time.Time, letters ...Letter) {
 	e.work.Letters = append(e.work.Letters, letters...)
-	e.spend(now, len(letters))
+	for _, letter := range letters {
+		if e.spend(now, 1); letter.Message.State != nil {
+			e.spend(now, len(letter.Message.State.Links)/linksInLetter)
+		}
+	}
 }
 
 func (e *Engine) spend(now time.Time, letters int) {

@@ -2,6 +2,7 @@ package failover
 
 import (
 	"cmp"
+	"slices"
 	"time"
 
 	"github.com/nicd/nicd/internal/schedule"
@@ -14,6 +15,8 @@ const (
 	firstHelloWait  = 100 * time.Millisecond
 	// After this many hellos on every path, an absent peer gets them on one at a time.
 	eagerHellos = 4
+	// No more of a peer's paths than this are tried all at once, for a message or for one link's proofs.
+	fewPaths = 16
 )
 
 // A conversation keeps a peer up to date. Every message holds this node's whole state
@@ -27,7 +30,8 @@ type conversation struct {
 	// urgent: the peer has not shown that it knows the latest change.
 	urgent bool
 	tries  int // since that change, or since the last reply
-	turn   int // picks the path
+	// turn picks a path, and spans a set of them.
+	turn, spans int
 
 	unanswered int
 	askedSince time.Time
@@ -110,15 +114,30 @@ func (p *peer) couriers() []*path {
 	if !p.present && p.tries >= eagerHellos && p.role == wire.Steering {
 		sound = usable
 	} else if p.tries > 0 && p.urgent {
-		return usable
+		return p.spanning(usable)
 	}
 	if len(sound) == 0 && (p.tries > 0 || len(usable) == 0 || p.owesState) {
-		return usable
+		return p.spanning(usable)
 	} else if len(sound) == 0 {
 		sound = usable
 	}
 	p.turn++
 	return sound[p.turn%len(sound):][:1]
+}
+
+// spanning thins out the many paths of a flat fabric to some that use each port once, and to others the next time.
+func (p *peer) spanning(paths []*path) (span []*path) {
+	if len(paths) <= fewPaths {
+		return paths
+	}
+	first := p.spans % len(paths)
+	p.spans++
+	for _, next := range slices.Concat(paths[first:], paths[:first]) {
+		if !slices.ContainsFunc(span, func(taken *path) bool { return taken.local == next.local || taken.remote == next.remote }) {
+			span = append(span, next)
+		}
+	}
+	return span
 }
 
 // briefState lists no port that is up, which the peer takes as no news of what ports there are.

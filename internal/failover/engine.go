@@ -137,16 +137,16 @@ func (e *Engine) Due() time.Time {
 	return due
 }
 
-// peersInStep lets the first notices of a port's failure leave before the last are written, and other events in between.
-const peersInStep = 32
+// Short steps let the first notices of a port's failure leave before the last are written, and other events in between.
+const peersInStep, linksInStep = 32, 256
 
 // Step attends to the peers that are due, or to the first of them.
 func (e *Engine) Step(now time.Time) Work {
 	e.stepAt = now
 	e.work = Work{e.work.Steerings[:0], e.work.Reports[:0], e.work.Letters[:0], e.work.Probes[:0], e.work.Samples[:0], e.work.Unresolved[:0]}
-	for len(e.agenda) > 0 && len(e.stepped) < peersInStep && !e.agenda[0].due.After(now) {
+	for links := 0; len(e.agenda) > 0 && len(e.stepped) < peersInStep && links < linksInStep && !e.agenda[0].due.After(now); {
 		p := heap.Pop(&e.agenda).(*peer)
-		e.stepped = append(e.stepped, p)
+		e.stepped, links = append(e.stepped, p), links+len(p.links)
 		e.stepPeer(now, p)
 	}
 	return e.work

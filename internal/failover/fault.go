@@ -92,10 +92,13 @@ func (l *link) obstacle(p *path) fault {
 	return fault{api.CodeProving, p.String(), "awaits its proof"}
 }
 
-// obstacles says what is wrong with each path that the link cannot take, except one.
+// obstacles says what is wrong with each path that the link cannot take, except one. A flat fabric's least preferred are left out.
 func (l *link) obstacles(except *path) []string {
 	var obstacles []string
 	for _, p := range l.preferred {
+		if len(obstacles) == fewPaths {
+			break
+		}
 		if p.wired && !p.disowned && p != except && (p.is(linkstate.Dead) || p != l.via && !l.proven(p)) {
 			obstacles = append(obstacles, l.obstacle(p).String())
 		}

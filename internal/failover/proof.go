@@ -69,12 +69,13 @@ func (e *Engine) prove(now time.Time, l *link, goal goal) {
 // proveStandbys stops at one, unless that shares a port with the path in use.
 func (e *Engine) proveStandbys(now time.Time, l *link) {
 	var sparesLocal, sparesRemote bool
-	desperate := l.desperate()
+	desperate, hopes := l.desperate(), 0
 	for _, p := range l.order {
-		if !desperate && (sparesLocal || p.local == l.via.local) && (sparesRemote || p.remote == l.via.remote) {
+		if (!desperate || hopes >= fewPaths) && (sparesLocal || p.local == l.via.local) && (sparesRemote || p.remote == l.via.remote) {
 			continue
 		}
 		if e.refresh(now, l, p, time.Time{}); !l.refuted(p) {
+			hopes++
 			sparesLocal, sparesRemote = sparesLocal || p.local != l.via.local, sparesRemote || p.remote != l.via.remote
 		}
 	}

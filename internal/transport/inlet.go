@@ -16,8 +16,12 @@ import (
 	"github.com/nicd/nicd/internal/wire"
 )
 
-// Enough for a notice from each of some thousands of peers at once.
-const receiveBufferSize = 8 << 20
+const (
+	// Enough for a notice from each of some thousands of peers at once.
+	receiveBufferSize = 8 << 20
+	// A daemon that took one datagram between each two pieces of other work would, when busy, hear too little ever to catch up.
+	longestBatch = 64
+)
 
 // An Arrival is a datagram from a configured peer's address.
 type Arrival struct {
@@ -72,9 +76,19 @@ func (in inlet) arrivalDevice(control []byte) int {
 	return info.IfIndex
 }
 
-// Receive calls arrived for each datagram until ctx ends, from one goroutine for each IP version.
+// hasMore reports whether a read would return at once.
+func (in inlet) hasMore() (more bool) {
+	raw, _ := in.SyscallConn() // it fails only for a nil connection
+	_ = raw.Control(func(fd uintptr) {
+		size, _ := unix.IoctlGetInt(int(fd), unix.SIOCINQ)
+		more = size > 0
+	})
+	return more
+}
+
+// Receive calls arrived with the datagrams that are there, until ctx ends, from one goroutine for each IP version.
 // It checks signatures, so that a flood of forgeries never occupies the caller.
-func (t *Transport) Receive(ctx context.Context, arrived func(Arrival)) error {
+func (t *Transport) Receive(ctx context.Context, arrived func([]Arrival)) error {
 	group, ctx := errgroup.WithContext(ctx)
 	for _, in := range t.inlets {
 		group.Go(func() error { return t.receive(ctx, in, arrived) })
@@ -82,25 +96,36 @@ func (t *Transport) Receive(ctx context.Context, arrived func(Arrival)) error {
 	return group.Wait()
 }
 
-func (t *Transport) receive(ctx context.Context, in inlet, arrived func(Arrival)) error {
+func (t *Transport) receive(ctx context.Context, in inlet, arrived func([]Arrival)) error {
 	defer context.AfterFunc(ctx, func() { in.Close() })()
 	datagram, control := make([]byte, 1<<16), make([]byte, 128)
-	for {
-		size, controlSize, _, from, err := in.ReadMsgUDPAddrPort(datagram, control)
-		if ctx.Err() != nil {
-			return nil
-		} else if err != nil {
-			return fmt.Errorf("receive from peers: %w", err)
+	for batch := make([]Arrival, 0, longestBatch); ; batch = batch[:0] {
+		for read := 0; read == 0 || read < longestBatch && in.hasMore(); read++ {
+			size, controlSize, _, from, err := in.ReadMsgUDPAddrPort(datagram, control)
+			if ctx.Err() != nil {
+				return nil
+			} else if err != nil {
+				return fmt.Errorf("receive from peers: %w", err)
+			}
+			if arrival, counts := t.open(from.Addr(), datagram[:size]); counts {
+				arrival.Ifindex = in.arrivalDevice(control[:controlSize])
+				batch = append(batch, arrival)
+			}
 		}
-		peer, configured := t.view.FindPeer(from.Addr())
-		if !configured {
-			continue
-		}
-		header, message, err := t.sealer.Open(t.view.Peers[peer].Name, datagram[:size])
-		if err == nil {
-			arrived(Arrival{Peer: peer, Message: message, Ifindex: in.arrivalDevice(control[:controlSize]), header: header, from: from.Addr()})
-		} else if errors.Is(err, wire.ErrUnauthentic) && t.forgeries.Allow() {
-			arrived(Arrival{Peer: peer, Unauthentic: true})
+		if len(batch) > 0 {
+			arrived(batch)
 		}
 	}
+}
+
+func (t *Transport) open(from netip.Addr, datagram []byte) (_ Arrival, counts bool) {
+	peer, configured := t.view.FindPeer(from)
+	if !configured {
+		return Arrival{}, false
+	}
+	header, message, err := t.sealer.Open(t.view.Peers[peer].Name, datagram)
+	if err != nil {
+		return Arrival{Peer: peer, Unauthentic: true}, errors.Is(err, wire.ErrUnauthentic) && t.forgeries.Allow()
+	}
+	return Arrival{Peer: peer, Message: message, header: header, from: from}, true
 }
