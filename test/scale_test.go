@@ -24,3 +24,21 @@ func TestEveryPeerOfACrowdHearsOfAFault(t *testing.T) {
 	c.must(port.Blackhole(lab.BothWays), traffic.AwaitAway(c.ctx, true))
 	c.wantMoves(3 * peers)
 }
+
+// Of so many paths, only some are tried at a time. The one that is left must be found all the same.
+func TestTheLastOfManyPathsIsFound(t *testing.T) {
+	const rails = 6
+	c := newProtectedCluster(t, lab.Spec{Rails: rails, Topology: lab.Flat, Settings: noFailback})
+	traffic := c.startTraffic(c.a.Ports[0], c.b.Ports[0])
+	for rail := range rails {
+		if rail != 5 {
+			c.must(c.a.Ports[rail].Blackhole(lab.BothWays))
+		}
+		if rail != 4 {
+			c.must(c.b.Ports[rail].Blackhole(lab.BothWays))
+		}
+	}
+	traffic.flows()
+	c.awaitVia(c.a.Ports[0], c.b.Ports[0], "eth5")
+	c.awaitVia(c.b.Ports[0], c.a.Ports[0], "eth4")
+}

@@ -78,7 +78,7 @@ static int on_timer(void *map, __u32 *index, struct watch *watch)
 
 /*
  * Starts a timer at most once in alarm_delay, however many packets pass. Its interrupts slow a flow that takes a whole
- * core, so bulk TCP may go unanswered three times as long. The standby is still in use before its first retransmission.
+ * core, so bulk TCP may go unanswered three times as long. At the default silence, its first retransmission still takes the standby.
  */
 static __always_inline void note_sent(struct pair *path, __u32 index, bool bulk)
 {

@@ -11,6 +11,9 @@ import (
 
 const petitionAgainAfter = 500 * time.Millisecond
 
+// voidStamp is no register's, so a leader that has given a record up will not find it again after a restart.
+const voidStamp = "void"
+
 // A Register keeps verdicts where all nodes can reach them, so that voters can do without their leader. It answers each petition once.
 //
 // A petition without a verdict opens a switch's record, and its answer has the register's stamp. One with a verdict brings
@@ -66,7 +69,9 @@ func (n *Node) seek(d Decision, commitUntil time.Time, told func(Decision, []str
 			d.Verdict, d.Refusal = Verdict(standing.Verdict), standing.Refusal
 			n.decide(d, told)
 		case errors.Is(err, ErrNoRecord):
-			n.reconstruct(d, told)
+			d.Stamp, d.Verdict = voidStamp, Undecided
+			n.records.putDecision(d)
+			n.saveForSure(func() { n.reconstruct(d, told) })
 		default:
 			n.queue.After(petitionAgainAfter, func() { n.seek(d, commitUntil, told) })
 		}

@@ -3,6 +3,7 @@ package api
 import (
 	"cmp"
 	"slices"
+	"time"
 )
 
 // A Brief is one node's view, in short.
@@ -29,26 +30,27 @@ const (
 var BriefStates = []string{BriefUnreachable, BriefFaulty, BriefAffected, BriefOK}
 
 // Brief sums the status up.
-func (s Status) Brief() Brief {
+func (s Status) Brief(now time.Time) Brief {
 	brief := Brief{Node: s.Node, State: BriefOK, Version: s.Version, Config: s.Config, Summary: s.Summary()}
 	if health := s.Health(false); !health.Healthy {
 		brief.State, brief.Reason = BriefFaulty, health.Message
 	} else if faults := s.faults(1); len(faults) > 0 {
 		brief.State, brief.Reason = BriefAffected, "to "+faults[0].Peer+": "+faults[0].Reason
-	} else if trouble := s.troubleBesidesLinks(); trouble != "" {
+	} else if trouble := s.troubleBesidesLinks(now); trouble != "" {
 		brief.State, brief.Reason = BriefAffected, trouble
 	}
 	return brief
 }
 
-func (s Status) troubleBesidesLinks() string {
+func (s Status) troubleBesidesLinks(now time.Time) string {
+	const passingDoubt = 2 * time.Second // every switch has some
 	for _, port := range s.Ports {
 		if port.RDMA != nil && port.RDMA.GIDIndex == nil {
 			return port.RDMA.Name() + " " + port.RDMA.Condition()
 		}
 	}
 	for _, sw := range s.Switches {
-		if sw.State == SwitchInDoubt {
+		if sw.State == SwitchInDoubt && now.Sub(sw.Since) > passingDoubt {
 			return "switch " + sw.ID + " is in doubt"
 		}
 	}

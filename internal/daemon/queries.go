@@ -51,7 +51,7 @@ func (in *instance) briefer() func() api.Brief {
 	return func() api.Brief {
 		if time.Now().After(stale) {
 			status := in.status()
-			brief, stale = status.Brief(), time.Now().Add(status.ShelfLife())
+			brief, stale = status.Brief(time.Now()), time.Now().Add(status.ShelfLife())
 		}
 		return brief
 	}

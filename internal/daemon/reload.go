@@ -44,10 +44,11 @@ func (in *instance) reread() (*setup, error) {
 	case next.config.Port != in.config.Port:
 		return nil, errors.New("network.port: peers would lose each other, so a change needs a restart of every node")
 	case slices.ContainsFunc(next.marks(), func(mark string) bool { return slices.Contains(in.marks(), mark) }):
-		return next.with(in.keeper.Roster()) // the disk may be behind
-	default:
-		return next, nil
+		if newer, err := next.with(in.keeper.Roster()); err == nil { // the disk may be behind
+			return newer, nil
+		}
 	}
+	return next, nil
 }
 
 // replace is a restart within the process: the new instance adopts the kernel's state as

@@ -2,6 +2,7 @@ package failover
 
 import (
 	"math"
+	"slices"
 	"time"
 
 	"github.com/nicd/nicd/internal/cluster"
@@ -53,7 +54,8 @@ func (e *Engine) planHellos(now time.Time) {
 	met := 0
 	for _, p := range e.peers {
 		p.askDue = now.Add(within(perSecond, met-atOnce, 0))
-		met += max(len(p.links)/linksOfOne, 1)
+		links := slices.DeleteFunc(slices.Clone(p.paths), func(path *path) bool { return !path.plausible() })
+		met += max(len(links)/linksOfOne, 1)
 	}
 }
 

@@ -126,13 +126,18 @@ func (p *peer) couriers() []*path {
 }
 
 // spanning thins out the many paths of a flat fabric to some that use each port once, and to others the next time.
+// Those that are thought to work come first. Of an absent peer's nothing is known.
 func (p *peer) spanning(paths []*path) (span []*path) {
-	if len(paths) <= fewPaths {
+	if len(paths) <= fewPaths || !p.present {
 		return paths
 	}
 	first := p.spans % len(paths)
 	p.spans++
-	for _, next := range slices.Concat(paths[first:], paths[:first]) {
+	paths = slices.Concat(paths[first:], paths[:first])
+	those := func(test func(*path) bool) []*path {
+		return slices.DeleteFunc(slices.Clone(paths), func(path *path) bool { return !test(path) })
+	}
+	for _, next := range slices.Concat(those((*path).calm), those(func(path *path) bool { return path.wired }), paths) {
 		if !slices.ContainsFunc(span, func(taken *path) bool { return taken.local == next.local || taken.remote == next.remote }) {
 			span = append(span, next)
 		}

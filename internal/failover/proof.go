@@ -69,13 +69,19 @@ func (e *Engine) prove(now time.Time, l *link, goal goal) {
 // proveStandbys stops at one, unless that shares a port with the path in use.
 func (e *Engine) proveStandbys(now time.Time, l *link) {
 	var sparesLocal, sparesRemote bool
-	desperate, hopes := l.desperate(), 0
+	var hopes [2]int // paths that have answered since the trouble began count apart, since the fault may have taken the others
+	desperate := l.desperate()
+	doubted, _ := l.via.Doubt()
 	for _, p := range l.order {
-		if (!desperate || hopes >= fewPaths) && (sparesLocal || p.local == l.via.local) && (sparesRemote || p.remote == l.via.remote) {
+		tried := &hopes[0]
+		if p.AnsweredSince(doubted) {
+			tried = &hopes[1]
+		}
+		if (!desperate || *tried >= fewPaths) && (sparesLocal || p.local == l.via.local) && (sparesRemote || p.remote == l.via.remote) {
 			continue
 		}
 		if e.refresh(now, l, p, time.Time{}); !l.refuted(p) {
-			hopes++
+			*tried++
 			sparesLocal, sparesRemote = sparesLocal || p.local != l.via.local, sparesRemote || p.remote != l.via.remote
 		}
 	}

@@ -39,7 +39,9 @@ contents:
   - { src: hdc/c, dst: /usr/share/nicd/c, type: tree }
   - { src: hdc/c/nicd_hdc.h, dst: /usr/include/nicd_hdc.h }
 
-  - { src: docs, dst: /usr/share/doc/nicd, type: tree }
+  - { dst: /usr/share/doc/nicd, type: dir }
+  - { src: README.md, dst: /usr/share/doc/nicd/README.md }
+  - { src: docs, dst: /usr/share/doc/nicd/docs, type: tree }
   - { src: "${STAGE}/man/*.8.gz", dst: /usr/share/man/man8/, expand: true }
   - { src: "${STAGE}/man/*.5.gz", dst: /usr/share/man/man5/, expand: true }
   - { src: "${STAGE}/completion.bash", dst: /usr/share/bash-completion/completions/nicd, expand: true }

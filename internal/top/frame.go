@@ -129,12 +129,13 @@ func (f Frame) ports() []string {
 			state = "DOWN"
 		}
 		out, in, delay := f.rates(row)
-		line := f.fit(fmt.Sprintf(format, column(row.Device, f.nameWidth()), column(row.Rail, 6), state, out, in, delay))
+		var line strings.Builder
+		line.WriteString(f.fit(fmt.Sprintf(format, column(row.Device, f.nameWidth()), column(row.Rail, 6), state, out, in, delay)))
 		for first := 0; peersPerCell > 0 && first < len(row.Standings); first += peersPerCell {
 			m := marks[slices.Min(row.Standings[first:min(first+peersPerCell, len(row.Standings))])]
-			line += f.paint(m.colour, column(m.glyph, cellWidth))
+			line.WriteString(f.paint(m.colour, column(m.glyph, cellWidth)))
 		}
-		lines = append(lines, line)
+		lines = append(lines, line.String())
 	}
 	return append(lines, footer...)
 }

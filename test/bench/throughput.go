@@ -3,8 +3,8 @@ package main
 import (
 	"context"
 	"errors"
+	"io"
 	"net"
-	"os"
 	"runtime"
 	"slices"
 	"time"
@@ -108,10 +108,17 @@ func (f flow) takeTurn() error {
 			var cores unix.CPUSet
 			cores.Set(core)
 			buffer, err := make([]byte, writeBytes), unix.SchedSetaffinity(0, &cores)
-			for left, moved := turnBytes, 0; left > 0 && (err == nil || err == unix.EINTR); left -= max(moved, 0) {
-				moved, err = move(fd, buffer[:min(left, writeBytes)])
+			for left, moved := turnBytes, 0; left > 0 && err == nil; left -= moved {
+				if moved, err = move(fd, buffer[:min(left, writeBytes)]); errors.Is(err, unix.EINTR) {
+					moved, err = 0, nil
+				} else if moved == 0 {
+					err = io.ErrUnexpectedEOF
+				}
 			}
-			return os.NewSyscallError("transfer", err)
+			if err != nil {
+				_ = unix.Shutdown(fd, unix.SHUT_RDWR) // so that the other end stops too
+			}
+			return err
 		})
 	}
 	pump(0, f.sender, unix.Write)

@@ -41,7 +41,8 @@ func (g *Guest) mac(rail int) string { return fmt.Sprintf("52:54:00:00:%02d:%02d
 
 // hardware has port0 and port2 on one NUMA node, and port1 on the other. Nothing joins a guest to the host's network.
 func (g *Guest) hardware(image string) []string {
-	flags := `-accel tcg -smp 2,sockets=2 -m 2G -nodefaults -no-reboot -display none -serial file:NAME.console
+	var flags strings.Builder
+	flags.WriteString(`-accel tcg -smp 2,sockets=2 -m 2G -nodefaults -no-reboot -display none -serial file:NAME.console
 		-object memory-backend-ram,id=near,size=1G -numa node,cpus=0,memdev=near
 		-object memory-backend-ram,id=far,size=1G -numa node,cpus=1,memdev=far
 		-device pxb,id=pxb0,bus=pci.0,bus_nr=32,numa_node=0 -device pxb,id=pxb1,bus=pci.0,bus_nr=64,numa_node=1
@@ -49,15 +50,15 @@ func (g *Guest) hardware(image string) []string {
 		-device virtio-serial,bus=pci.0 -device virtserialport,chardev=agent,name=org.qemu.guest_agent.0
 		-fsdev local,id=share,path=share,security_model=none,readonly=on -device virtio-9p-pci,bus=pci.0,fsdev=share,mount_tag=share
 		-object memory-backend-file,id=bar,share=on,mem-path=NAME.bar,size=1M -device ivshmem-plain,memdev=bar,bus=pci.0,addr=0x10
-		-device virtio-blk-pci,bus=pci.0,drive=disk`
+		-device virtio-blk-pci,bus=pci.0,drive=disk`)
 	for rail := range Rails {
-		flags += fmt.Sprintf(`
+		fmt.Fprintf(&flags, `
 			-netdev dgram,id=cable%[1]d,local.type=unix,local.path=cable%[1]d.%[2]d,remote.type=unix,remote.path=cable%[1]d.%[3]d
 			-device virtio-net-pci,id=port%[1]d,netdev=cable%[1]d,mac=%[4]s,bus=pxb%[5]d,addr=%[6]d,romfile=
 			-chardev null,id=void%[1]d -object filter-redirector,id=hole%[1]d,netdev=cable%[1]d,outdev=void%[1]d,status=off`,
 			rail, g.Number, 3-g.Number, g.mac(rail), rail%2, rail+1)
 	}
-	return append(strings.Fields(strings.ReplaceAll(flags, "NAME", g.Name)),
+	return append(strings.Fields(strings.ReplaceAll(flags.String(), "NAME", g.Name)),
 		"-kernel", filepath.Join(image, "kernel"), "-initrd", filepath.Join(image, "initrd"),
 		"-drive", "id=disk,if=none,format=raw,snapshot=on,file="+filepath.Join(image, "disk"),
 		"-append", "console=ttyS0 quiet rw mitigations=off tsc=reliable net.ifnames=0 systemd.unit=multi-user.target systemd.mask=getty.target systemd.hostname="+g.Name)

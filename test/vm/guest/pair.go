@@ -85,11 +85,12 @@ func (p *Pair) boot(ctx context.Context) error {
 		if err := g.connect(ctx, p.dir); err != nil {
 			return err
 		}
-		script := install
+		var script strings.Builder
+		script.WriteString(install)
 		for rail := range Rails {
-			script += fmt.Sprintf(setUpPort, rail, g.mac(rail), g.Address(rail), g.Address6(rail))
+			fmt.Fprintf(&script, setUpPort, rail, g.mac(rail), g.Address(rail), g.Address6(rail))
 		}
-		_, err := g.Run(ctx, "%s systemctl start systemd-networkd systemd-networkd-wait-online", script)
+		_, err := g.Run(ctx, "%s systemctl start systemd-networkd systemd-networkd-wait-online", script.String())
 		return err
 	})
 }
@@ -126,17 +127,18 @@ func (p *Pair) Run(ctx context.Context, format string, args ...any) error {
 
 // Config has some settings, and the first rails with both IP versions. The IPv4 ports on rail 0 are the ranks 0 and 1.
 func (p *Pair) Config(settings string, rails int) string {
-	config := "key_file = \"key\"\n" + settings + "\n"
+	var config strings.Builder
+	config.WriteString("key_file = \"key\"\n" + settings + "\n")
 	for _, g := range []*Guest{p.A, p.B} {
-		config += fmt.Sprintf("[[node]]\nname = %q\nport = [\n", g.Name)
+		fmt.Fprintf(&config, "[[node]]\nname = %q\nport = [\n", g.Name)
 		for rail := range rails {
 			rank := map[int]string{0: fmt.Sprint(", rank = ", g.Number-1)}[rail]
-			config += fmt.Sprintf("{ address = %[1]q, device = \"port%[3]d\", rail = \"r%[3]d\"%[4]s },\n{ address = %[2]q, device = \"port%[3]d\", rail = \"r%[3]d\" },\n",
+			fmt.Fprintf(&config, "{ address = %[1]q, device = \"port%[3]d\", rail = \"r%[3]d\"%[4]s },\n{ address = %[2]q, device = \"port%[3]d\", rail = \"r%[3]d\" },\n",
 				g.Address(rail), g.Address6(rail), rail, rank)
 		}
-		config += "]\n"
+		config.WriteString("]\n")
 	}
-	return config
+	return config.String()
 }
 
 // Protect has nicd run with a configuration on both guests, under systemd, and waits until every link is at home and protected.
