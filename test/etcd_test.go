@@ -161,7 +161,7 @@ func TestEtcdGoesBackToABackup(t *testing.T) {
 			c.awaitNoSwitch(c.b)
 			c.wantHeld("a/eth0 operator", "b/eth0 operator")
 			c.awaitInEtcd(q, "/nicd/verdicts/", `"verdict":"commit"`)
-			c.wantExit(c.c, 0, "hold a/eth0 and b/eth0 for operator  done", "history")
+			c.wantExit(c.c, 0, "hold a/eth0, b/eth0 for operator  done", "history")
 			c.awaitInEtcd(q, "/nicd/holds/b", "b/eth0")
 			c.b.Kill()
 			c.wantHeld("a/eth0 operator", "b/eth0 operator")

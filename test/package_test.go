@@ -24,7 +24,7 @@ func TestInstallingFromAClone(t *testing.T) {
 	build(t, `git init -q $0/origin; git ls-files | tar cT - | tar xC $0/origin; cd $0/origin
 		git add -A; git -c user.name=test -c user.email=test commit -qm all; git tag v0.1.0
 		git clone -q file://$0/origin $0/clone; cd $0/clone
-		CGO_ENABLED=0 GOBIN=$0/bin go install ./cmd/nicd
+		GOFLAGS=-buildvcs=auto CGO_ENABLED=0 GOBIN=$0/bin go install ./cmd/nicd
 		cd /; rm -rf $0/clone $0/origin; $0/bin/nicd version; env -i $0/bin/nicd demo`,
 		"nicd v0.1.0 (", "drained: moved 2 links")
 }

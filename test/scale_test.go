@@ -39,6 +39,7 @@ func TestTheLastOfManyPathsIsFound(t *testing.T) {
 		}
 	}
 	traffic.flows()
-	c.awaitVia(c.a.Ports[0], c.b.Ports[0], "eth5")
-	c.awaitVia(c.b.Ports[0], c.a.Ports[0], "eth4")
+	if from, to := c.a.Ports[0], c.b.Ports[0]; c.link(from, to).Via != "eth5" || c.link(to, from).Via != "eth4" {
+		t.Errorf("the traffic flows by %+v", c.link(from, to))
+	}
 }
