@@ -162,7 +162,7 @@ func (n *node) hear(events []api.Event) {
 	for _, event := range events {
 		n.logf("%s logs %s: %s", n.name, event.Type, event.Message)
 		if n.seen["logged "+string(event.Type)]++; event.Type == api.EventSplit {
-			n.failf("%s has seen a split", n.name)
+			n.failf("split: %s has logged one", n.name)
 		}
 	}
 }
