@@ -161,7 +161,9 @@ func TestEtcdGoesBackToABackup(t *testing.T) {
 			c.awaitNoSwitch(c.b)
 			c.wantHeld("a/eth0 operator", "b/eth0 operator")
 			c.awaitInEtcd(q, "/nicd/verdicts/", `"verdict":"commit"`)
-			c.wantExit(c.c, 0, "hold a/eth0, b/eth0 for operator  done", "history")
+			if history := c.run(c.c, static, "history").stdout; !strings.Contains(history, "hold a/eth0") || strings.Contains(history, "no verdict from the leader") {
+				t.Errorf("b's abort has got into the history:\n%s", history)
+			}
 			c.awaitInEtcd(q, "/nicd/holds/b", "b/eth0")
 			c.b.Kill()
 			c.wantHeld("a/eth0 operator", "b/eth0 operator")

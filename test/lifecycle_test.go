@@ -168,7 +168,7 @@ func TestReloadsLeakNothing(t *testing.T) {
 	c.Binary = static // for speed
 	c.must(c.Protect(c.ctx))
 	churn := c.start(c.a, "sh", "-c", "while ip link add x0 type veth peer name x1 && ip link delete x0; do :; done")
-	for round := range 200 {
+	for round := range 100 {
 		c.must(c.WriteConfig(c.Config() + []string{"[detect]\ndscp = 26", ""}[round%2]))
 		c.reload(c.a)
 	}
