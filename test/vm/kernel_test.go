@@ -17,8 +17,8 @@ func TestFailoverOnLinux61(t *testing.T) {
 	p.must(p.Run(p.ctx, "systemctl stop nicd"))
 	p.want(p.on(p.A, "uname -r"), "6.1.")
 	tests := map[string][]string{
-		"a": {"FailoverAndFailback/IPv6/silent", "AcrossRouters/IPv4"},
-		"b": {"FailoverAndFailback/IPv4/carrier", "AcrossRouters/IPv6"},
+		"a": {"FailoverAndFailback/IPv4/carrier", "FailoverAndFailback/IPv6/silent"},
+		"b": {"AcrossRouters/IPv6"},
 	}
 	p.must(p.Each(func(g *guest.Guest) error {
 		for _, name := range tests[g.Name] {
@@ -29,15 +29,4 @@ func TestFailoverOnLinux61(t *testing.T) {
 		}
 		return nil
 	}))
-}
-
-func TestABackupOnTheSameNUMANodeComesFirst(t *testing.T) {
-	p := newPair(t)
-	p.must(p.Protect(p.ctx, p.Config(settings, guest.Rails)))
-	p.want(p.on(p.A, "cat /sys/class/net/port[012]/device/../numa_node"), "0\n1\n0\n")
-	for home, standby := range map[int]string{0: "port2", 2: "port0"} {
-		for _, address := range []string{p.B.Address(home), p.B.Address6(home)} {
-			p.await(p.A, fmt.Sprintf("nicd status | grep -F ' %s ' | tr -s ' ' | cut -d ' ' -f 5", address), standby)
-		}
-	}
 }

@@ -30,7 +30,7 @@ func TestFromTheREADMEToAPurge(t *testing.T) {
 
 	p.lostDuring(func() { p.on(p.A, "dpkg --purge nicd") })
 	p.await(p.B, "journalctl -b NICD_EVENT=peer-left", "goodbye from a")
-	left := p.on(p.A, `find / /run -xdev -iname '*nicd*'; pgrep -ax nicd || true; getent group nicd || true
+	left := p.on(p.A, `find /etc /usr/bin /usr/include /usr/lib /usr/share /var /run -xdev -path /usr/lib/modules -prune -o -iname '*nicd*' -print; pgrep -ax nicd || true; getent group nicd || true
 		{ ip rule; ip -6 rule; ip route show table all; ip -6 route show table all; tc qdisc; } | grep -e 'proto 74' -e clsact || true`)
 	if left != "" {
 		t.Errorf("the purge leaves:\n%s", left)

@@ -39,6 +39,9 @@ func (g *Guest) Address6(rail int) string { return fmt.Sprintf("fd00:1%d::%d", r
 
 func (g *Guest) mac(rail int) string { return fmt.Sprintf("52:54:00:00:%02d:%02d", rail, g.Number) }
 
+// quickKernel spares the emulator work, most of all the clearing of memory.
+const quickKernel = "mitigations=off tsc=reliable init_on_alloc=0 transparent_hugepage=never norandmaps audit=0 apparmor=0 nowatchdog"
+
 // hardware has port0 and port2 on one NUMA node, and port1 on the other. Nothing joins a guest to the host's network.
 func (g *Guest) hardware(image string) []string {
 	var flags strings.Builder
@@ -61,7 +64,7 @@ func (g *Guest) hardware(image string) []string {
 	return append(strings.Fields(strings.ReplaceAll(flags.String(), "NAME", g.Name)),
 		"-kernel", filepath.Join(image, "kernel"), "-initrd", filepath.Join(image, "initrd"),
 		"-drive", "id=disk,if=none,format=raw,snapshot=on,file="+filepath.Join(image, "disk"),
-		"-append", "console=ttyS0 quiet rw mitigations=off tsc=reliable net.ifnames=0 systemd.unit=multi-user.target systemd.mask=getty.target systemd.hostname="+g.Name)
+		"-append", quickKernel+" console=ttyS0 quiet rw net.ifnames=0 systemd.unit=multi-user.target systemd.mask=getty.target systemd.hostname="+g.Name)
 }
 
 func (g *Guest) start(image, dir string) error {

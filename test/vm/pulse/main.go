@@ -20,7 +20,7 @@ import (
 
 const (
 	port     = "7"
-	interval = 10 * time.Millisecond
+	interval = 25 * time.Millisecond
 )
 
 func main() {
@@ -101,7 +101,7 @@ func start(address string) *stream {
 
 // lost waits until later datagrams have come back, and counts the losses since the last call.
 func (s *stream) lost() (count int) {
-	const overtakers = 20
+	const overtakers = 10
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	end := len(s.arrived)
