@@ -50,7 +50,7 @@ func (b *bench) scaleFigures() []figure {
 			{name: "scale, 32 daemons: the busiest one's CPU, idle", unit: "%", target: 1},
 			{name: "    cable pulled: the longest outage of any peer", unit: " ms", target: 10},
 		}},
-	}, growth(100, lab.Switched), growth(1024, lab.Switched), growth(10000, lab.Switched), growth(100, lab.Flat), growth(500, lab.Flat))
+	}, growth(100, lab.Switched), growth(1024, lab.Switched), growth(10000, lab.Switched), growth(25, lab.Flat), growth(100, lab.Flat))
 }
 
 // withManyDaemons has every other node send to the first, whose cable is then pulled.

@@ -56,10 +56,10 @@ func (o outsider) until(words string) {
 	o.p.want(seen, words)
 }
 
-// protectWithChannel serves two tests, since the daemons are slow to start.
+// protectWithChannel serves two tests, since the daemons are slow to start. Emulated delays are noise, so they rank no backup.
 func (p *pair) protectWithChannel() {
 	p.t.Helper()
-	p.must(p.Protect(p.ctx, p.Config(settings+fmt.Sprintf("[[channel]]\nfile = %q\n", guest.BAR), guest.Rails)))
+	p.must(p.Protect(p.ctx, p.Config(settings+fmt.Sprintf("[backup]\nrank_by = \"queue\"\n[[channel]]\nfile = %q\n", guest.BAR), guest.Rails)))
 }
 
 func TestARuntimeOutsideDrivesADaemonInside(t *testing.T) {
