@@ -60,10 +60,9 @@ type rdmaFault func(ctx context.Context, g *guest.Guest, on bool) error
 
 // stall is the longest that either end waits for a message. Without the daemons, the stream has the same standby, and moves when its queue pair fails.
 func (set rdmaFault) stall(withDaemons bool) func(context.Context, *guest.Pair) (float64, error) {
-	const (
-		settings   = "[detect]\nsilence = \"20ms\"\n" // an emulated round trip takes several milliseconds
-		ackTimeout = 14
-	)
+	const ackTimeout = 14
+	// An emulated guest can stand still for tens of milliseconds. Daemons that are about to stop must not move the link for that.
+	settings := "[failback]\nhold_down = '200ms'\n[detect]\nsilence = " + map[bool]string{true: "'50ms'", false: "'1s'"}[withDaemons]
 	return func(ctx context.Context, p *guest.Pair) (longest float64, _ error) {
 		earlier := map[*guest.Guest]int{}
 		eachEnd := func(read func(*guest.Guest, []guest.Report)) func() error {
