@@ -1,6 +1,6 @@
 // Command picture draws its standard input as a terminal would, in SVG:
 //
-//	go run ./cmd/nicd demo | go run ./test/picture >docs/demo.svg
+//	go run ./cmd/nicd demo | sed -n '/^Packets/,/^9.* ms/p' | go run ./test/picture >docs/demo.svg
 package main
 
 import (
