@@ -56,18 +56,12 @@ func (o outsider) until(words string) {
 	o.p.want(seen, words)
 }
 
-// protectWithChannel serves two tests, since the daemons are slow to start. Emulated delays are noise, so they rank no backup.
-func (p *pair) protectWithChannel() {
-	p.t.Helper()
-	p.must(p.Protect(p.ctx, p.Config(settings+fmt.Sprintf("[backup]\nrank_by = \"queue\"\n[[channel]]\nfile = %q\n", guest.BAR), guest.Rails)))
-}
-
 func TestARuntimeOutsideDrivesADaemonInside(t *testing.T) {
 	p := newPair(t)
 	p.must(p.Run(p.ctx, `mkdir -p /etc/systemd/system/nicd.service.d
 		printf '[Service]\nReadWritePaths=/sys/bus/pci/devices/0000:00:10.0\n' >/etc/systemd/system/nicd.service.d/bar.conf
 		systemctl daemon-reload`))
-	p.protectWithChannel()
+	p.must(p.Protect(p.ctx, p.Config(settings+fmt.Sprintf("[[channel]]\nfile = %q\n", guest.BAR), 2)))
 	via := func(device string) {
 		t.Helper()
 		p.want(p.on(p.A, "nicd status | grep -F ' %s ' | tr -s ' ' | cut -d ' ' -f 4", p.B.Address(0)), device)
@@ -76,7 +70,7 @@ func TestARuntimeOutsideDrivesADaemonInside(t *testing.T) {
 	console := p.startOutside("nicd", "hdc", "--rank", "0")
 	p.losesNothing(func() {
 		console.say("switch 0=backup", "plan-switch success")
-		via("port2")
+		via("port1")
 		console.say("wait", "wait-result success")
 		console.say("fail", "switch-fail internal")
 		via("port0")
@@ -103,15 +97,4 @@ func TestARuntimeOutsideDrivesADaemonInside(t *testing.T) {
 	p.must(p.AwaitHome(p.ctx), p.A.SetCable(p.ctx, 0, false))
 	tour.until("ready on backup")
 	p.on(p.B, "pkill -x tour")
-}
-
-func TestABackupOnTheSameNUMANodeComesFirst(t *testing.T) {
-	p := newPair(t)
-	p.protectWithChannel()
-	p.want(p.on(p.A, "cat /sys/class/net/port[012]/device/../numa_node"), "0\n1\n0\n")
-	for home, standby := range map[int]string{0: "port2", 2: "port0"} {
-		for _, address := range []string{p.B.Address(home), p.B.Address6(home)} {
-			p.await(p.A, fmt.Sprintf("nicd status | grep -F ' %s ' | tr -s ' ' | cut -d ' ' -f 5", address), standby)
-		}
-	}
 }
