@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"path/filepath"
 	"sync/atomic"
 
 	"github.com/nicd/nicd/internal/ethtool"
@@ -63,7 +62,7 @@ func (h *hardware) serve(ctx context.Context, recheck func(index int)) error {
 // numaNode gives -1 for none. The index is compared because /sys may show another namespace's devices.
 func numaNode(port linkstate.Port) int {
 	read := func(name string) (number int) {
-		content, _ := os.ReadFile(filepath.Join("/sys/class/net", port.Device, name))
+		content, _ := os.ReadFile("/sys/class/net/" + port.Device + "/" + name) // filepath.Join would resolve ".." without following the link
 		if _, err := fmt.Sscan(string(content), &number); err != nil {
 			return -1
 		}
