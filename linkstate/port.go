@@ -1,7 +1,6 @@
 // Package linkstate judges whether a port, and a path between two ports, is healthy.
 //
 // It has no I/O and no clock: callers bring the evidence and the time.
-// Package portwatch gathers the evidence on ports from the kernel.
 package linkstate
 
 import "net/netip"

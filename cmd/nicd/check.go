@@ -15,6 +15,7 @@ func checkCommand() *cobra.Command {
 	var path string
 	command := &cobra.Command{Use: "check", Short: "Validate a configuration, without root, a daemon or the key", Args: cobra.NoArgs}
 	configFlag(command, &path)
+	withKey := command.Flags().Bool("key", false, "read the key file too, as the daemon would")
 	out := newReporter(command)
 	command.RunE = func(*cobra.Command, []string) error {
 		c, err := config.Load(path)
@@ -22,7 +23,10 @@ func checkCommand() *cobra.Command {
 			return err
 		}
 		largest := slices.MaxFunc(c.Nodes, func(a, b cluster.Node) int { return len(a.Ports) - len(b.Ports) })
-		if _, err := cluster.NewView(c.Nodes, largest.Name); err != nil {
+		if _, err = cluster.NewView(c.Nodes, largest.Name); err == nil && *withKey {
+			_, err = c.LoadKeys()
+		}
+		if err != nil {
 			return &config.Error{Path: path, Err: err}
 		}
 		for _, warning := range c.Warnings() {

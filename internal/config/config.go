@@ -3,6 +3,7 @@ package config
 
 import (
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"maps"
 	"net/netip"
@@ -11,6 +12,7 @@ import (
 	"time"
 
 	"github.com/nicd/nicd/internal/cluster"
+	"github.com/nicd/nicd/internal/clusterkey"
 	"github.com/nicd/nicd/internal/policy"
 	"github.com/nicd/nicd/internal/share"
 	"github.com/nicd/nicd/internal/text"
@@ -189,4 +191,16 @@ func (c *Config) Digest() [8]byte {
 	slices.Sort(lines)
 	digest := sha256.Sum256(fmt.Append(nil, lines))
 	return [8]byte(digest[:])
+}
+
+// LoadKeys reads the key file, which Load leaves alone.
+func (c *Config) LoadKeys() ([]clusterkey.Key, error) {
+	if c.KeyFile == "" {
+		return nil, errors.New(`key_file: missing; make a key with "nicd keygen"`)
+	}
+	keys, err := clusterkey.Load(c.KeyFile)
+	if err != nil {
+		return nil, fmt.Errorf("key_file: %w", err)
+	}
+	return keys, nil
 }

@@ -143,7 +143,7 @@ func into(value any) func(*json.Decoder) error {
 }
 
 func (c *Client) dial(ctx context.Context, _, _ string) (net.Conn, error) {
-	path, err := localsock.Path(c.runDir, socketName)
+	path, err := localsock.Path(c.runDir, localsock.Control)
 	if err != nil {
 		return nil, err
 	}

@@ -15,8 +15,6 @@ import (
 	"github.com/nicd/nicd/internal/localsock"
 )
 
-const socketName = "control.sock"
-
 // Any local user may read, so each has limits that keep it from occupying the daemon.
 const (
 	maxConnections    = 512
@@ -35,7 +33,7 @@ const (
 
 // Listen creates the socket.
 func Listen(runDir string) (*localsock.Listener, error) {
-	return localsock.Listen(runDir, socketName, localsock.Limits{Connections: maxConnections, PerSecond: requestsPerSecond})
+	return localsock.Listen(runDir, localsock.Control, localsock.Limits{Connections: maxConnections, PerSecond: requestsPerSecond})
 }
 
 // A Daemon does what the socket's callers ask, if they have the right. It refuses with an *api.Refusal.

@@ -13,11 +13,11 @@ import (
 	"github.com/nicd/nicd/internal/localsock"
 	"github.com/nicd/nicd/internal/mesh"
 	"github.com/nicd/nicd/internal/nudge"
+	"github.com/nicd/nicd/internal/rdmawatch"
 	"github.com/nicd/nicd/internal/runtimes"
 	"github.com/nicd/nicd/internal/store"
 	"github.com/nicd/nicd/internal/switchboard"
 	"github.com/nicd/nicd/linkstate"
-	"github.com/nicd/nicd/linkstate/rdmawatch"
 )
 
 // switching is the part of an instance that serves planned switches and runtimes.

@@ -10,13 +10,14 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/nicd/nicd/bpf"
 	"github.com/nicd/nicd/internal/api"
+	"github.com/nicd/nicd/internal/bpf"
 	"github.com/nicd/nicd/internal/cluster"
 	"github.com/nicd/nicd/internal/etcd"
 	"github.com/nicd/nicd/internal/failover"
 	"github.com/nicd/nicd/internal/host"
 	"github.com/nicd/nicd/internal/mesh"
+	"github.com/nicd/nicd/internal/portwatch"
 	"github.com/nicd/nicd/internal/shaping"
 	"github.com/nicd/nicd/internal/steering"
 	"github.com/nicd/nicd/internal/store"
@@ -24,7 +25,6 @@ import (
 	"github.com/nicd/nicd/internal/transport"
 	"github.com/nicd/nicd/internal/wire"
 	"github.com/nicd/nicd/linkstate"
-	"github.com/nicd/nicd/linkstate/portwatch"
 )
 
 // An instance is the daemon at work under one configuration.

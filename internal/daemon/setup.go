@@ -33,17 +33,13 @@ type setup struct {
 
 // loadSetup reads the files.
 func loadSetup(path, node, stateDir string) (*setup, error) {
-	invalid := func(err error) (*setup, error) { return nil, &config.Error{Path: path, Err: err} }
 	c, err := config.Load(path)
 	if err != nil {
 		return nil, err
 	}
-	if c.KeyFile == "" {
-		return invalid(errors.New(`key_file: missing; make a key with "nicd keygen"`))
-	}
-	keys, err := clusterkey.Load(c.KeyFile)
+	keys, err := c.LoadKeys()
 	if err != nil {
-		return invalid(fmt.Errorf("key_file: %w", err))
+		return nil, &config.Error{Path: path, Err: err}
 	}
 	view, err := viewOf(c, path, node)
 	s := &setup{config: c, keys: keys, view: view, file: c}

@@ -4,8 +4,8 @@ import (
 	"context"
 	"time"
 
-	"github.com/nicd/nicd/bpf"
 	"github.com/nicd/nicd/internal/api"
+	"github.com/nicd/nicd/internal/bpf"
 	"github.com/nicd/nicd/internal/schedule"
 	"github.com/nicd/nicd/internal/transport"
 	"github.com/nicd/nicd/internal/wire"

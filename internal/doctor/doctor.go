@@ -11,8 +11,8 @@ import (
 	"github.com/nicd/nicd/internal/cluster"
 	"github.com/nicd/nicd/internal/clusterkey"
 	"github.com/nicd/nicd/internal/config"
+	"github.com/nicd/nicd/internal/portwatch"
 	"github.com/nicd/nicd/linkstate"
-	"github.com/nicd/nicd/linkstate/portwatch"
 )
 
 // An Exam is one node as it is found.

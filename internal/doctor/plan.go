@@ -4,8 +4,8 @@ import (
 	"cmp"
 	"fmt"
 
-	"github.com/nicd/nicd/bpf"
 	"github.com/nicd/nicd/internal/api"
+	"github.com/nicd/nicd/internal/bpf"
 	"github.com/nicd/nicd/internal/steering"
 	"github.com/nicd/nicd/internal/text"
 )

@@ -4,8 +4,8 @@ import (
 	"slices"
 
 	"github.com/nicd/nicd/internal/api"
+	"github.com/nicd/nicd/internal/rdmawatch"
 	"github.com/nicd/nicd/linkstate"
-	"github.com/nicd/nicd/linkstate/rdmawatch"
 )
 
 func (e *Exam) checkRDMA() {

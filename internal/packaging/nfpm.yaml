@@ -41,7 +41,7 @@ contents:
 
   - { dst: /usr/share/doc/nicd, type: dir }
   - { src: README.md, dst: /usr/share/doc/nicd/README.md }
-  - { src: docs, dst: /usr/share/doc/nicd/docs, type: tree }
+  - { src: "${STAGE}/docs", dst: /usr/share/doc/nicd/docs, type: tree, expand: true }
   - { src: "${STAGE}/man/*.8.gz", dst: /usr/share/man/man8/, expand: true }
   - { src: "${STAGE}/man/*.5.gz", dst: /usr/share/man/man5/, expand: true }
   - { src: "${STAGE}/completion.bash", dst: /usr/share/bash-completion/completions/nicd, expand: true }

@@ -34,7 +34,7 @@ const (
 
 // Listen creates the socket.
 func Listen(runDir string) (*localsock.Listener, error) {
-	return localsock.Listen(runDir, "hdc.sock", localsock.Limits{Connections: channelsPerUser, PerSecond: ringsPerUser})
+	return localsock.Listen(runDir, localsock.HDC, localsock.Limits{Connections: channelsPerUser, PerSecond: ringsPerUser})
 }
 
 // A Server attaches runtimes to one board.

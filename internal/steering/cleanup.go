@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/nicd/nicd/bpf"
+	"github.com/nicd/nicd/internal/bpf"
 	"github.com/nicd/nicd/internal/rtnl"
 	"github.com/nicd/nicd/internal/text"
 )

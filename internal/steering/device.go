@@ -13,7 +13,7 @@ import (
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 
-	"github.com/nicd/nicd/bpf"
+	"github.com/nicd/nicd/internal/bpf"
 	"github.com/nicd/nicd/internal/rtnl"
 	"github.com/nicd/nicd/linkstate"
 )

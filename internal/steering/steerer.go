@@ -15,7 +15,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
-	"github.com/nicd/nicd/bpf"
+	"github.com/nicd/nicd/internal/bpf"
 	"github.com/nicd/nicd/internal/cluster"
 	"github.com/nicd/nicd/internal/nudge"
 	"github.com/nicd/nicd/internal/share"

@@ -17,7 +17,7 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
-	"github.com/nicd/nicd/bpf"
+	"github.com/nicd/nicd/internal/bpf"
 	"github.com/nicd/nicd/internal/cluster"
 	"github.com/nicd/nicd/internal/clusterkey"
 	"github.com/nicd/nicd/internal/config"

@@ -16,14 +16,28 @@ func TestFailoverOnLinux61(t *testing.T) {
 	p := newPair(t)
 	p.must(p.Run(p.ctx, "systemctl stop nicd"))
 	p.want(p.on(p.A, "uname -r"), "6.1.")
-	// They are slow here, so there are two. The other tests in guests have both faults, in both IP versions.
-	tests := map[string]string{"a": "FailoverAndFailback/IPv6/silent", "b": "AcrossRouters/IPv4"}
+	tests := map[string][]string{
+		"a": {"FailoverAndFailback/IPv6", "CleanupLeavesTheKernelAsItWasFound", "SecondFailureNoPathAndRecovery"},
+		"b": {"AcrossRouters", "CarrierEventThatTheKernelHoldsBack", "DeviceRemovedAndReplaced"},
+	}
 	p.must(p.Each(func(g *guest.Guest) error {
-		name := tests[g.Name]
-		output, err := g.Run(p.ctx, "GOMAXPROCS=16 namespace-tests -emulated /usr/bin/nicd -test.v -test.run '^Test%s$'", name)
-		if err != nil || !strings.Contains(output, "--- PASS: Test"+name) {
-			return errors.Join(fmt.Errorf("Test%s did not pass", name), err)
+		for _, name := range tests[g.Name] {
+			output, err := g.Run(p.ctx, "GOMAXPROCS=16 namespace-tests -emulated /usr/bin/nicd -test.v -test.parallel 1 -test.run '^Test%s$'", name)
+			if err != nil || !strings.Contains(output, "--- PASS: Test"+name) {
+				return errors.Join(fmt.Errorf("Test%s did not pass", name), err)
+			}
+			t.Log(output)
 		}
 		return nil
 	}))
+}
+
+// The emulator's delays are noise, so the backups are ranked by their queues, which are all empty.
+func TestABackupOnTheSameNUMANodeComesFirst(t *testing.T) {
+	p := newPair(t)
+	p.must(p.Protect(p.ctx, p.Config(settings+"[backup]\nrank_by = \"queue\"\n", guest.Rails)))
+	p.want(p.on(p.A, "cat /sys/class/net/port[012]/device/../numa_node"), "0\n1\n0\n")
+	for home, standby := range map[int]string{0: "port2", 2: "port0"} {
+		p.await(p.A, fmt.Sprintf("nicd status | grep -F ' %s ' | tr -s ' ' | cut -d ' ' -f 5", p.B.Address(home)), standby)
+	}
 }

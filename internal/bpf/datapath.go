@@ -1,10 +1,10 @@
-// Package bpf loads the tc programs that run on each port. They note what every path sends
+// Package bpf loads the tc programs of /bpf, which run on each port. They note what every path sends
 // and hears, answer probes, and redirect a link's packets away from a dead port.
 //
 // Attached programs go on working when the process ends.
 package bpf
 
-//go:generate go tool bpf2go -cc clang-14 -target bpfel -type pair nicd src/nicd.c -- -mcpu=v3 -Wall -Werror -idirafter /usr/include/x86_64-linux-gnu -idirafter /usr/include/aarch64-linux-gnu
+//go:generate go tool bpf2go -cc clang-14 -target bpfel -type pair nicd ../../bpf/nicd.c -- -mcpu=v3 -Wall -Werror -idirafter /usr/include/x86_64-linux-gnu -idirafter /usr/include/aarch64-linux-gnu
 
 import (
 	"crypto/rand"
