@@ -12,7 +12,7 @@ const (
 	watchInterval = 10 * time.Millisecond
 	auditInterval = time.Millisecond
 	// Waking costs more than sending, so a watch sends this many samples at a time.
-	watchBatch = 3
+	watchBatch = 6
 	// The node's budgets for all its paths.
 	watchSamplesPerSecond = 2000
 	auditSamplesPerSecond = 10000
@@ -42,9 +42,11 @@ func (e *Engine) sample(now time.Time, p *path) {
 		return
 	}
 	if m.planned > 0 && m.sent == m.planned && !now.Before(m.due) {
-		e.concludeRound(now, p)
-		p.peer.wakeBy(now) // for the links to hear of it, and to say what they want next
-		return
+		wasAudit := m.planned == auditSamples
+		if e.concludeRound(now, p); wasAudit || m.spoilt != 0 {
+			p.peer.wakeBy(now) // for the links to hear of it, and to say what they want next
+			return
+		}
 	}
 	if m.planned == 0 {
 		e.beginRound(now, p, wanted)
