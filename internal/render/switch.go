@@ -64,11 +64,26 @@ func SwitchResult(result api.SwitchResult, done string) string {
 	if len(result.Unconfirmed) > 0 {
 		out.WriteString(line("not confirmed by %s, where nicd will ask for the verdict", text.List(result.Unconfirmed)))
 	}
-	moves := [][]string{{"LINK", "FROM", "TO"}}
-	for _, m := range result.Moves[:min(len(result.Moves), Screenful)] {
-		moves = append(moves, []string{strings.Join(m.Link[:], " - "), strings.Join(m.From[:], " - "), strings.Join(m.To[:], " - ")})
+	return out.String() + moves(result.Moves[:min(len(result.Moves), Screenful)]) + more(len(result.Moves))
+}
+
+// moves has one row for the links of the same two devices, such as IPv4's and IPv6's.
+func moves(all []api.SwitchMove) string {
+	rows, alike := [][]string{{"LINK", "FROM", "TO"}}, map[api.SwitchMove]int{}
+	for _, m := range all {
+		alike[m]++
 	}
-	return out.String() + table(moves) + more(len(result.Moves))
+	for _, m := range all {
+		row := []string{strings.Join(m.Link[:], " - "), strings.Join(m.From[:], " - "), strings.Join(m.To[:], " - ")}
+		if alike[m] > 1 {
+			row = append(row, "("+text.Count(alike[m], "link")+")")
+		}
+		if alike[m] > 0 {
+			rows = append(rows, row)
+		}
+		delete(alike, m)
+	}
+	return table(rows)
 }
 
 // Resolutions says how some switches were settled.
