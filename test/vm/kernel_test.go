@@ -16,9 +16,12 @@ func TestFailoverOnLinux61(t *testing.T) {
 	p := newPair(t)
 	p.must(p.Run(p.ctx, "systemctl stop nicd"))
 	p.want(p.on(p.A, "uname -r"), "6.1.")
+	// A guest falls behind with these packets, and would drop the excess as if nicd had lost them.
+	p.must(p.Run(p.ctx, "sysctl net.core.netdev_max_backlog=100000"))
+	// They are slow here, so there are few. The routed ones have every kind of fault, a drain, restarts and a failback.
 	tests := map[string][]string{
-		"a": {"FailoverAndFailback/IPv6", "CleanupLeavesTheKernelAsItWasFound", "SecondFailureNoPathAndRecovery"},
-		"b": {"AcrossRouters", "CarrierEventThatTheKernelHoldsBack", "DeviceRemovedAndReplaced"},
+		"a": {"AcrossRouters/IPv4", "CleanupLeavesTheKernelAsItWasFound"},
+		"b": {"AcrossRouters/IPv6", "CarrierEventThatTheKernelHoldsBack"},
 	}
 	p.must(p.Each(func(g *guest.Guest) error {
 		for _, name := range tests[g.Name] {
@@ -26,7 +29,6 @@ func TestFailoverOnLinux61(t *testing.T) {
 			if err != nil || !strings.Contains(output, "--- PASS: Test"+name) {
 				return errors.Join(fmt.Errorf("Test%s did not pass", name), err)
 			}
-			t.Log(output)
 		}
 		return nil
 	}))

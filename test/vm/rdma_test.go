@@ -97,8 +97,12 @@ func TestAnRDMAStreamTakesPartInSwitches(t *testing.T) {
 	p := newRDMAPair(t)
 	p.must(p.StartStream(p.ctx, endlessRetries))
 	p.want(p.on(p.A, "nicd status | grep -E '^group:default +0 '"), "yes")
-	p.want(p.on(p.B, "nicd drain a/port0"), "moved 2 links")
+	// What is slow on the old lane is sent again by the new one, and so arrives twice.
+	p.on(p.A, `tc qdisc add dev port0 root handle 1: prio; tc qdisc add dev port0 parent 1:3 netem delay 300ms
+		tc filter add dev port0 parent 1: u32 match ip dport 4791 0xffff flowid 1:3`)
+	p.want(p.on(p.B, "nicd drain a/port0"), "moved 2 links", "(2 links)")
 	p.runsBy(1, false)
+	p.on(p.A, "tc qdisc del dev port0 root")
 	p.want(p.on(p.B, "nicd undrain a/port0"), "moved 2 links")
 	p.runsBy(0, true)
 
@@ -117,8 +121,8 @@ func TestAnRDMAStreamTakesPartInSwitches(t *testing.T) {
 	p.on(p.B, "nft delete table inet guard")
 	p.runsBy(0, false)
 
-	if ends := p.finishStream(); ends[0].Moves < 4 {
-		t.Errorf("too few moves: %+v", ends)
+	if ends := p.finishStream(); ends[0].Moves < 4 || ends[1].Duplicates == 0 {
+		t.Errorf("too few moves, or no duplicate to drop: %+v", ends)
 	}
 }
 
