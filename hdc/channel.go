@@ -17,7 +17,7 @@ import (
 
 	"github.com/nicd/nicd/commands"
 	"github.com/nicd/nicd/internal/hdc/layout"
-	"github.com/nicd/nicd/internal/localsock"
+	"github.com/nicd/nicd/internal/rundir"
 )
 
 const (
@@ -61,7 +61,7 @@ type Channel struct {
 
 // Attach connects to the daemon. Every error is a *commands.Failure, whose Result is NoDaemon if nicd is not running.
 func Attach(ctx context.Context, options Options) (*Channel, error) {
-	socket := filepath.Join(cmp.Or(options.RunDir, localsock.DefaultRunDir()), localsock.HDC)
+	socket := filepath.Join(cmp.Or(options.RunDir, rundir.Default()), rundir.HDC)
 	hello := layout.Hello{Rank: options.Rank, Votes: options.Votes, Group: options.Group, Addresses: options.Addresses}.Bytes()
 	options.File.Path = cmp.Or(options.File.Path, os.Getenv("NICD_HDC_FILE"))
 	c := &Channel{stopped: make(chan struct{}), attach: func(ctx context.Context) (*attachment, *commands.Failure) {

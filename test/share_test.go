@@ -165,12 +165,14 @@ func TestKernelTrafficIsShapedByClassAndProbesAreNot(t *testing.T) {
 		}
 		// 4.8 Mbit/s each: within the one's guarantee, and beyond the other's maximum.
 		training, uploads := stream(46, 2*time.Millisecond), stream(8, 2*time.Millisecond)
+		// More than the port, in the class where probes would be.
+		unmatched := stream(0, 800*time.Microsecond)
 		lost := func(s *lab.UDPStream) int {
 			report, err := s.Report(c.ctx)
 			c.must(err)
 			return report.Lost
 		}
-		c.await("the upload's queue to overflow", func() bool { return lost(uploads) > 0 })
+		c.await("the other queues to overflow", func() bool { return lost(uploads) > 0 && lost(unmatched) > 0 })
 		c.wantMoves(0)
 
 		c.must(c.a.Stop(), c.Protect(c.ctx))

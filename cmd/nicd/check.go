@@ -15,7 +15,7 @@ func checkCommand() *cobra.Command {
 	var path string
 	command := &cobra.Command{Use: "check", Short: "Validate a configuration, without root, a daemon or the key", Args: cobra.NoArgs}
 	configFlag(command, &path)
-	withKey := command.Flags().Bool("key", false, "read the key file too, as the daemon would")
+	withKey := command.Flags().Bool("key", false, "read the key file too")
 	out := newReporter(command)
 	command.RunE = func(*cobra.Command, []string) error {
 		c, err := config.Load(path)

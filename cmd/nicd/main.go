@@ -19,7 +19,7 @@ import (
 	"github.com/nicd/nicd/internal/config"
 	"github.com/nicd/nicd/internal/control"
 	"github.com/nicd/nicd/internal/host"
-	"github.com/nicd/nicd/internal/localsock"
+	"github.com/nicd/nicd/internal/rundir"
 	"github.com/nicd/nicd/internal/text"
 )
 
@@ -52,7 +52,7 @@ Exit status: 0 done, 1 refused or failed, 2 bad usage or configuration, 3 timed 
 		SilenceUsage:     true,
 		PersistentPreRun: func(*cobra.Command, []string) { understood = true },
 	}
-	runDir := root.PersistentFlags().String("run-dir", localsock.DefaultRunDir(), "directory of the daemon's sockets (or NICD_RUN_DIR)")
+	runDir := root.PersistentFlags().String("run-dir", rundir.Default(), "directory of the daemon's sockets (or NICD_RUN_DIR)")
 	root.AddCommand(runCommand(runDir), statusCommand(runDir), watchCommand(runDir), waitCommand(runDir),
 		switchCommand(runDir), drainCommand(runDir), undrainCommand(runDir), holdsCommand(runDir), pauseCommand(runDir), resumeCommand(runDir),
 		hdcCommand(runDir), healthCommand(runDir), explainCommand(runDir), doctorCommand(runDir), leaveCommand(runDir), profilesCommand(runDir),

@@ -15,6 +15,7 @@ import (
 
 	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/localsock"
+	"github.com/nicd/nicd/internal/rundir"
 )
 
 // A Client talks to the daemon that owns a run directory. It connects anew for each request.
@@ -143,7 +144,7 @@ func into(value any) func(*json.Decoder) error {
 }
 
 func (c *Client) dial(ctx context.Context, _, _ string) (net.Conn, error) {
-	path, err := localsock.Path(c.runDir, localsock.Control)
+	path, err := localsock.Path(c.runDir, rundir.Control)
 	if err != nil {
 		return nil, err
 	}

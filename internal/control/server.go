@@ -13,6 +13,7 @@ import (
 
 	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/localsock"
+	"github.com/nicd/nicd/internal/rundir"
 )
 
 // Any local user may read, so each has limits that keep it from occupying the daemon.
@@ -33,7 +34,7 @@ const (
 
 // Listen creates the socket.
 func Listen(runDir string) (*localsock.Listener, error) {
-	return localsock.Listen(runDir, localsock.Control, localsock.Limits{Connections: maxConnections, PerSecond: requestsPerSecond})
+	return localsock.Listen(runDir, rundir.Control, localsock.Limits{Connections: maxConnections, PerSecond: requestsPerSecond})
 }
 
 // A Daemon does what the socket's callers ask, if they have the right. It refuses with an *api.Refusal.

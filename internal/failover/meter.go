@@ -68,7 +68,7 @@ func (m *meter) begin(now time.Time, samples int) { m.planned, m.sent, m.due = s
 func (m *meter) send(now time.Time, interval time.Duration) (large bool) {
 	m.sent++
 	if m.due = now.Add(interval); m.sent == m.planned {
-		m.due = now.Add(min(max(interval, leastGrace, 2*m.slowest), mostGrace))
+		m.due = now.Add(max(interval, leastGrace, min(2*m.slowest, mostGrace)))
 	}
 	return m.sent%largeEvery == 0
 }

@@ -2,7 +2,6 @@
 package localsock
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"net"
@@ -14,15 +13,6 @@ import (
 	"golang.org/x/sys/unix"
 	"golang.org/x/time/rate"
 )
-
-// The sockets in the run directory.
-const (
-	Control = "control.sock"
-	HDC     = "hdc.sock"
-)
-
-// DefaultRunDir is where the sockets are, unless the caller was told otherwise.
-func DefaultRunDir() string { return cmp.Or(os.Getenv("NICD_RUN_DIR"), "/run/nicd") }
 
 // Limits are for each user, so that none can lock another out.
 type Limits struct {

@@ -14,6 +14,7 @@ import (
 	"github.com/nicd/nicd/internal/cluster"
 	"github.com/nicd/nicd/internal/hdc/device"
 	"github.com/nicd/nicd/internal/localsock"
+	"github.com/nicd/nicd/internal/rundir"
 	"github.com/nicd/nicd/internal/share"
 	"github.com/nicd/nicd/internal/switchboard"
 	"github.com/nicd/nicd/internal/text"
@@ -34,7 +35,7 @@ const (
 
 // Listen creates the socket.
 func Listen(runDir string) (*localsock.Listener, error) {
-	return localsock.Listen(runDir, localsock.HDC, localsock.Limits{Connections: channelsPerUser, PerSecond: ringsPerUser})
+	return localsock.Listen(runDir, rundir.HDC, localsock.Limits{Connections: channelsPerUser, PerSecond: ringsPerUser})
 }
 
 // A Server attaches runtimes to one board.

@@ -134,7 +134,9 @@ func (p *Pool) relocate() {
 		for _, part := range l.parts {
 			fits := part.state == Granted || l.deferred && part.floor.fits(p.tables[part.port].room(l.Queue))
 			for to := 0; to < len(p.tables) && !fits; to++ {
-				need := promised[to].plus(part.floor)
+				moved := *part
+				moved.size(part.fraction, p.tables[to].Port, p.Minimum[Bandwidth])
+				need := promised[to].plus(moved.floor)
 				if to != part.port && !slices.Contains(l.tried, to) && need.fits(p.tables[to].room(l.Queue)) && l.Links.Move(part.port, to) {
 					promised[to], l.tried = need, append(l.tried, part.port)
 					break

@@ -96,6 +96,48 @@ func TestWhatCannotPaceIsWarnedEvictedAndLetBack(t *testing.T) {
 	want(t, young, Granted, 50)
 }
 
+// Hadoop's testExpireKill.
+func TestWarningsAreGivenOnceAndEvictionsAfterTheGrace(t *testing.T) {
+	f := newFixture(40, 40, 20)
+	for i := range 110 {
+		queue := []int{1, 1, 1, 1, 1, 1, 2, 2, 2, 2, 0}[i/10]
+		f.Add(&Lease{Owner: fmt.Sprint(queue), Queue: queue, Want: Amount{1000}, Links: &fakeLinks{[]int{1}}}, f.ports, queue != 0)
+	}
+	for _, round := range []struct {
+		at              time.Duration
+		warned, evicted int
+	}{{0, 10, 0}, {5 * time.Second, 0, 0}, {10001 * time.Millisecond, 0, 10}} {
+		changed := map[[2]int]int{}
+		for _, change := range f.Round(f.now.Add(round.at), f.ports) {
+			changed[[2]int{change.Queue, int(change.Grant.State)}]++
+		}
+		if changed[[2]int{2, int(Warned)}] != round.warned || changed[[2]int{2, int(Evicted)}] != round.evicted || f.Standing(0, 1).Granted[Bandwidth] != 60_000 {
+			t.Errorf("at %v, by queue and state: %v", round.at, changed)
+		}
+	}
+}
+
+func TestAnExemptQueueYieldsOnlyToAPortThatShrinks(t *testing.T) {
+	f := newFixture(50, 50)
+	f.Queues[0].Preemptible = false
+	exempt, owed := f.lease(0, 100, true, 1), f.lease(1, 50, true, 1)
+	f.run(time.Minute)
+	want(t, exempt, Granted, 100)
+	f.ports[0].Capacity = Amount{20_000}
+	f.run(time.Second)
+	want(t, exempt, Granted, 10)
+	want(t, owed, Granted, 10)
+}
+
+func TestADisplacedLeaseMovesToAPortThatCountsNoQueuePairs(t *testing.T) {
+	f := newFixture(100)
+	f.ports[1].Capacity[QueuePairs] = 10
+	l := &Lease{Want: Amount{50_000, 16}, Links: &fakeLinks{[]int{0, 1, 0}}}
+	f.Add(l, f.ports, false)
+	f.run(time.Minute)
+	want(t, l, Granted, 50)
+}
+
 func TestALeaseThatDoesNotComeDownIsEvictedUntilItDoes(t *testing.T) {
 	f := newFixture(50, 50)
 	liar := f.lease(1, 100, true, 1)
@@ -202,6 +244,25 @@ func TestGrantsNeverExceedAPortOrAMaximumAndSettle(t *testing.T) {
 		}
 		if f.run(5 * time.Minute); f.run(time.Minute) > 0 {
 			t.Errorf("seed %d: grants still change", seed)
+		}
+	}
+}
+
+func TestGrantsComeDownToAPortThatShrinks(t *testing.T) {
+	for seed := range *seeds {
+		random := rand.New(rand.NewPCG(seed, 0))
+		f := randomFixture(random)
+		for i, q := range f.Queues {
+			parent := f.Find(q.Parent())
+			f.Queues[i].Preemptible = random.IntN(2) == 0 && (parent < 0 || f.Queues[parent].Preemptible)
+		}
+		for range 20 {
+			f.disturb(random, false)
+			f.run(time.Second)
+		}
+		f.ports[0].Capacity[Bandwidth] = 1000 * (1 + random.Int64N(90))
+		if f.run(time.Minute); !f.Load(0).fits(f.ports[0].Capacity) {
+			t.Errorf("seed %d: a port of %v grants %v", seed, f.ports[0].Capacity, f.Load(0))
 		}
 	}
 }

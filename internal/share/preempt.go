@@ -75,8 +75,16 @@ func (t *table) preempt(now time.Time, r *reckoning, convert func(Amount) Amount
 	}
 	r.pick(root, nodes, units, tolerance)
 
+	picked := slices.DeleteFunc(slices.Clone(t.all), func(p *part) bool { return unitOf[p].grace == nil })
+	victims := t.needed(picked)
+	if !slices.ContainsFunc(picked, func(p *part) bool { return victims[p] }) {
+		picked = t.surplus()
+		for _, p := range picked {
+			unitOf[p].grace = &r.Grace
+		}
+		victims = t.needed(picked)
+	}
 	evicted := false
-	victims := t.needed(slices.DeleteFunc(slices.Clone(t.all), func(p *part) bool { return unitOf[p].grace == nil }))
 	for _, p := range t.all {
 		switch grace := unitOf[p].grace; {
 		case !p.admitted():
@@ -92,6 +100,25 @@ func (t *table) preempt(now time.Time, r *reckoning, convert func(Amount) Amount
 	if evicted {
 		t.limit()
 	}
+}
+
+// surplus is what must go for the rest to fit a port that has shrunk. Dominant shares can miss that, as they look at one resource.
+// Queues beyond their guarantees pay first, each with its newest.
+func (t *table) surplus() (parts []*part) {
+	held := slices.Clone(t.held)
+	for _, guaranteedToo := range []bool{false, true} {
+		for _, p := range slices.Backward(t.all) {
+			lineage := t.lineages[p.Queue]
+			if !p.admitted() || slices.Contains(parts, p) || !guaranteedToo && held[p.Queue].fits(t.guarantees[p.Queue]) || t.within(held, lineage) {
+				continue
+			}
+			parts = append(parts, p)
+			for _, q := range lineage {
+				held[q] = held[q].minus(p.held)
+			}
+		}
+	}
+	return parts
 }
 
 // needed tries the evictions on a copy of the port, and leaves out the victims that would be let straight back in.

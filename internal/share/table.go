@@ -78,7 +78,7 @@ func (t *table) snapshot(convert func(Amount) Amount, pending func(queue int) Am
 	root = &node{guarantee: convert(t.Capacity), most: convert(t.Capacity)}
 	for i, q := range t.Queues {
 		nodes = append(nodes, &node{
-			priority: q.Priority, exempt: !q.Preemptible,
+			priority: q.Priority, exempt: t.exempt(i),
 			guarantee: convert(t.guarantees[i]), most: convert(t.maxima[i]),
 		})
 	}
@@ -130,12 +130,24 @@ func (t *table) limit() {
 	t.raise(t.target)
 }
 
+// exempt reports whether a queue keeps what it has. It cannot while more is held than there is, as when a port slows down.
+func (t *table) exempt(queue int) bool {
+	return !t.Queues[queue].Preemptible && t.within(t.held, t.lineages[queue])
+}
+
+func (t *table) within(held []Amount, queues []int) bool {
+	return !slices.ContainsFunc(queues, func(q int) bool { return !held[q].fits(t.maxima[q]) })
+}
+
 // slow takes back all that can be given again, so that the outcome depends on who is admitted and not on earlier rates.
 func (t *table) slow() {
 	for _, p := range t.all {
 		if p.admitted() && t.Queues[p.Queue].Preemptible {
 			t.hold(p, p.floor)
 		}
+	}
+	for _, p := range slices.DeleteFunc(slices.Clone(t.all), func(p *part) bool { return !p.admitted() || t.exempt(p.Queue) }) {
+		t.hold(p, p.floor)
 	}
 }
 

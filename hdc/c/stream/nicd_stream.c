@@ -34,8 +34,11 @@ static void read_table(struct nicd_stream *s)
 		s->ballot = pending.ballot;
 		s->vote_by = pending.ballot ? now_ms() + VOTE_WITHIN_MS : 0;
 	}
-	if (nicd_link(s->channel, s->options.peer, &link) == NICD_SUCCESS && link.state == NICD_READY)
-		s->link = link;
+	if (nicd_link(s->channel, s->options.peer, &link) != NICD_SUCCESS || link.state != NICD_READY)
+		return;
+	if (!same_path(&link.current, &s->link.current))
+		s->patience = 0;
+	s->link = link;
 }
 
 /* A yes says that the stream runs on the new path. A rollback needs no code: the table moves back, and the stream follows. */

@@ -3,6 +3,15 @@
 /* An error shows as the end of the connection, at the next read. */
 static void tell(struct nicd_stream *s, struct note note) { send(s->options.socket, &note, sizeof(note), MSG_NOSIGNAL); }
 
+/* A path can pass a lane's proof and yet lose its messages, so each failure that soon follows another doubles the wait. */
+static void put_off_offers(struct nicd_stream *s)
+{
+	int64_t doubled = now_ms() - s->lost_at < 2 * MOST_PATIENCE_MS ? 2 * s->patience : 0;
+
+	s->patience = doubled > MOST_PATIENCE_MS ? MOST_PATIENCE_MS : doubled ? doubled : OFFER_AGAIN_MS;
+	s->lost_at = now_ms();
+}
+
 static void forget_lane(struct nicd_stream *s, struct lane *lane)
 {
 	s->sending = s->sending == lane ? NULL : s->sending;
@@ -20,7 +29,7 @@ static void drop_lane(struct nicd_stream *s, struct lane *lane)
 static void lane_broke(struct nicd_stream *s, struct lane *lane)
 {
 	s->stats.breaks++;
-	s->offer_at = now_ms() + OFFER_AGAIN_MS;
+	put_off_offers(s);
 	nicd_suspect(s->channel, s->options.peer);
 	drop_lane(s, lane);
 }
@@ -31,7 +40,7 @@ static void lane_failed_to_open(struct nicd_stream *s, struct lane *lane, int er
 		snprintf(s->trouble, sizeof(s->trouble), "cannot connect a queue pair on %s: %s", lane->port.device, strerror(error));
 	else
 		snprintf(s->trouble, sizeof(s->trouble), "the local port has no RDMA that is ready (see \"nicd doctor\")");
-	s->offer_at = now_ms() + OFFER_AGAIN_MS;
+	put_off_offers(s);
 }
 
 static struct lane *lane_on(struct nicd_stream *s, const struct nicd_path *path)
@@ -107,7 +116,7 @@ static void take_note(struct nicd_stream *s, const struct note *note)
 	} else if (note->kind == ACCEPT && lane) {
 		lane->owes_ack = true; /* which proves the lane to the other end, and draws its proof in return */
 	} else if (note->kind == DROP && lane) {
-		s->offer_at = now_ms() + OFFER_AGAIN_MS;
+		put_off_offers(s);
 		forget_lane(s, lane);
 	} else if (note->kind == BYE && note->number <= s->sent) {
 		s->peer_received = note->number;
@@ -158,7 +167,7 @@ static void tend_lanes(struct nicd_stream *s, bool settled)
 		    !same_path(&lane->path, &s->link.standby))
 			drop_lane(s, lane);
 	}
-	if (now_ms() < s->offer_at)
+	if (now_ms() < s->lost_at + (s->sending ? s->patience : OFFER_AGAIN_MS))
 		return;
 	offer_lane(s, &s->link.current);
 	if (settled || !s->sending)

@@ -3,7 +3,7 @@
 enum { VERSION = 1, WINDOW = 64, DEFAULT_MESSAGE = 4096, MAX_MESSAGE = 16 << 20, DEFAULT_ACK_TIMEOUT = 14 };
 /* A lane each for the path in use, the table's current one and its standby. */
 enum { LANES = 3, LANE_DEPTH = 16 };
-enum { OFFER_AGAIN_MS = 100, ASK_AGAIN_MS = 250, VOTE_WITHIN_MS = 5000, LONGEST_SLEEP_MS = 50 };
+enum { OFFER_AGAIN_MS = 100, MOST_PATIENCE_MS = 30000, ASK_AGAIN_MS = 250, VOTE_WITHIN_MS = 5000, LONGEST_SLEEP_MS = 50 };
 
 /* A frame is what crosses a lane. Each one says how far its sender has got with the other's messages. */
 enum frame_kind { DATA, ACK, ASK, ANSWER };
@@ -70,7 +70,7 @@ struct nicd_stream {
 
 	struct lane lanes[LANES], *sending, *heard;
 	uint64_t offers;
-	int64_t offer_at;
+	int64_t lost_at, patience; /* when a lane last failed, and how long the next offer waits while another works */
 
 	/* Going out: the program has queued so many, and so many were ever sent. A replay sets next back. */
 	struct ring out;
