@@ -114,7 +114,9 @@ func TestPause(t *testing.T) {
 	c.wantExit(c.b, 0, "paused", "pause", "--reason", "firmware")
 	c.wantExit(c.a, 0, "nothing changed", "pause")
 	c.a.Kill()
-	c.must(c.Protect(c.ctx), from.Cut())
+	c.must(c.Protect(c.ctx))
+	c.wantExit(c.a, 1, "fix: nicd resume", "doctor", "--config", c.ConfigPath())
+	c.must(from.Cut())
 	c.awaitCode(from, to, api.CodeNoPath)
 	c.wantMoves(0)
 	c.wantExit(c.a, 0, "paused on a, b, by operator", "holds") // which must find another port to ask by

@@ -25,7 +25,7 @@ var patience = time.Minute
 
 var trafficInterval = time.Millisecond
 
-var emulated = flag.String("emulated", "", "a nicd to test, in a guest that has no compiler and can bear only a tenth of the traffic")
+var emulated = flag.String("emulated", "", "a nicd to test, in a guest that has no compiler and can bear little traffic")
 
 const quickFailback = "[failback]\nhold_down = \"200ms\"\n"
 
@@ -44,7 +44,7 @@ func runTests(m *testing.M) error {
 		return err
 	}
 	if flag.Parse(); *emulated != "" {
-		racing, static, trafficInterval, patience = *emulated, *emulated, 10*time.Millisecond, 2*patience
+		racing, static, trafficInterval, patience = *emulated, *emulated, 40*time.Millisecond, 2*patience
 		m.Run()
 		return nil
 	}

@@ -93,7 +93,7 @@ func TestLeasesThatPaceShareASurvivingPort(t *testing.T) {
 func TestALeaseThatCannotPaceIsEvictedAndComesBack(t *testing.T) {
 	c := newSharingCluster(t, lab.Spec{Settings: twoQueues})
 	uploader, trainer := c.console(c.a, "--group", "upload", "--addresses", fmt.Sprintf("%s,%s", c.a.Ports[1].Address, c.b.Ports[1].Address)), c.attach(c.a, hdc.Options{})
-	uploader.say("lease nowhere whole", `lease refused there is no queue "nowhere"`)
+	uploader.say("lease nowhere whole", `lease refused: there is no queue "nowhere"`)
 	uploader.say("lease uploads whole", "lease granted 10Gbit, 4 queue pairs")
 	trainer.Lease("training", "half", false)
 	c.awaitGrant(trainer, hdc.Granted, 5*gbit)

@@ -177,6 +177,9 @@ func TestAFlatFabric(t *testing.T) {
 				return c.link(end.cut, end.other).Via == "eth1" && c.link(end.other, end.cut).OnBackup && c.link(end.other, end.cut).Via == "eth0"
 			})
 			traffic.recovers()
+			c.await("both ends to say that one port is left", func() bool {
+				return !c.link(end.cut, end.other).Protected && !c.link(end.other, end.cut).Protected && c.link(end.other, end.cut).Standby != ""
+			})
 			c.must(end.cut.Plug(), c.AwaitHome(c.ctx))
 		}
 	})

@@ -123,7 +123,7 @@ func TestErrorsNameTheKey(t *testing.T) {
 		{sample + "[etcd]\nendpoints = [\"http://e:1\", \"https://f:1\"]", "some are http and some https"},
 		{sample + "[etcd]\nendpoints = [\"http://e:1\"]\nca_file = \"ca\"", "the certificates would not be used"},
 		{sample + "[etcd]\nendpoints = [\"https://e:1\"]\ncert_file = \"c\"", "cert_file and key_file go together"},
-		{change(`name = "b"`, `name = "a"`), "node 2: name: a is already used by node 1: name"},
+		{change(`name = "b"`, `name = "a"`), "node 2: name: a is already used by node 1"},
 		{change(`name = "b"`, `name = "b\u001b[2J"`), `name: "b\x1b[2J" must be`},
 		{change(`name = "b"`, ""), "node 2: name: missing"},
 		{change("10.0.0.2", "10.0.0.1"), `node "b", port 1: address: 10.0.0.1 is already used by node "a", port 1`},

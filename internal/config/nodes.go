@@ -32,7 +32,8 @@ type claims[T comparable] map[T]string
 
 func (taken claims[T]) check(c *checker, key string, value T) {
 	if first, ok := taken[value]; ok {
-		c.failf(key, "%v is already used by %s", value, first)
+		owner, _, _ := strings.Cut(first, ": ")
+		c.failf(key, "%v is already used by %s", value, owner)
 	}
 }
 

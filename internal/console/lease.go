@@ -100,7 +100,7 @@ func (c *Console) printGrant() error {
 	if c.grant = grant; c.grantAwaited {
 		c.grantAwaited, c.overdue = false, nil
 	}
-	line := strings.TrimSpace("lease " + grant.State.String() + " " + grant.Cause)
+	line := strings.TrimSuffix("lease "+grant.State.String()+": "+grant.Cause, ": ")
 	if grant.State == hdc.Granted || grant.State == hdc.Warned {
 		line += " " + words(grant.Amount)
 	}

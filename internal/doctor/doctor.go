@@ -70,7 +70,9 @@ func (e *Exam) checkFiles() {
 		e.found(api.LevelProblem, "key", `make one with "nicd keygen", and name it in key_file`, "nicd will not start without a key")
 		return
 	}
-	if _, err := clusterkey.Load(e.config.KeyFile); err != nil {
+	if _, err := clusterkey.Load(e.config.KeyFile); errors.Is(err, os.ErrPermission) {
+		e.found(api.LevelWarning, "access", "run this as root", "the key could not be checked: %v", err)
+	} else if err != nil {
 		e.found(api.LevelProblem, "key", `copy the key from another node, or make the first with "nicd keygen"`, "%v", err)
 	} else if file, err := os.Stat(e.config.KeyFile); err == nil && file.Mode()&0o007 != 0 {
 		e.found(api.LevelWarning, "key", "chmod 600 "+e.config.KeyFile, "every user can read the cluster key")
@@ -81,6 +83,9 @@ func (e *Exam) checkPeers() {
 	if e.status == nil {
 		e.found(api.LevelNote, "peers", "start nicd, with --observe if you like, and run this again", "with no daemon, the peers' keys, files and paths are not checked")
 		return
+	}
+	if at := slices.IndexFunc(e.status.Links, func(l api.Link) bool { return l.Code == api.CodePaused }); at >= 0 {
+		e.found(api.LevelProblem, "pause", "nicd resume", "%s", e.status.Links[at].Reason)
 	}
 	names := map[string][]string{}
 	for _, peer := range e.status.Peers {

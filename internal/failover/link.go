@@ -1,6 +1,7 @@
 package failover
 
 import (
+	"slices"
 	"time"
 
 	"github.com/nicd/nicd/internal/api"
@@ -81,7 +82,13 @@ func (l *link) adopt(via *path) {
 func (l *link) exists() bool { return l.home.wired && !l.home.disowned && l.home.peer.present }
 
 func (l *link) protected() bool {
-	return l.exists() && !l.paused() && l.standby != nil && !l.via.is(linkstate.Dead) && !l.home.peer.quiet
+	return l.exists() && !l.paused() && l.standby != nil && !l.via.is(linkstate.Dead) && !l.home.peer.quiet && l.outlivesEitherPort()
+}
+
+// outlivesEitherPort matters on a flat fabric, where a standby may share one of its ports with the path in use.
+func (l *link) outlivesEitherPort() bool {
+	otherFar := func(p *path) bool { return p.remote != l.via.remote && !l.refuted(p) }
+	return l.standby.local != l.via.local && (l.standby.remote != l.via.remote || slices.ContainsFunc(l.order, otherFar))
 }
 
 func (e *Engine) stepLink(now time.Time, l *link) {

@@ -91,7 +91,7 @@ func Resolutions(resolved []api.Resolution) string {
 	var out strings.Builder
 	for _, r := range resolved {
 		if out.WriteString(line("switch %s: %s", r.ID, r.Verdict)); len(r.Unconfirmed) > 0 {
-			out.WriteString(line("not confirmed by %s", text.List(r.Unconfirmed)))
+			out.WriteString(line("not confirmed by %s, where nicd will ask for the verdict", text.List(r.Unconfirmed)))
 		}
 	}
 	return cmp.Or(out.String(), "no node that answers is in doubt\n")

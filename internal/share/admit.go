@@ -63,7 +63,7 @@ func (t *table) obstacle(p *part) string {
 	case t.Capacity[Bandwidth] == 0:
 		return t.Device + " does not report its speed: give the port one in the configuration"
 	case slices.ContainsFunc(t.lineages[p.Queue], func(q int) bool { return !p.floor.fits(t.maxima[q]) }):
-		return "it cannot do with as little as its queue may have of " + t.Device
+		return "it needs more than its queue may have of " + t.Device
 	case t.speeding(p):
 		return "it stayed above its grant, and must report a lower rate"
 	}

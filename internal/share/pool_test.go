@@ -175,7 +175,7 @@ func TestLeasesOnTwoPortsDoNotWaitOnEachOther(t *testing.T) {
 	f.run(time.Second)
 	want(t, first, Granted, 80)
 	want(t, second, Waiting, 0)
-	if huge := f.lease(0, 70, false, 1); !strings.Contains(huge.Grant.Cause, "as little as its queue may have") {
+	if huge := f.lease(0, 70, false, 1); !strings.Contains(huge.Grant.Cause, "more than its queue may have") {
 		t.Errorf("%+v", huge.Grant)
 	}
 }

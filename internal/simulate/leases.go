@@ -64,7 +64,7 @@ func (r *run) shareOn(n *node, bundles map[int]*countedBundle) {
 }
 
 var changeWords = map[string]string{
-	"granted": "granted", "limited": "slowed", "raised": "let speed up", "warned": "warned", "would-warn": "would have warned",
+	"granted": "granted", "limited": "slowed", "raised": "sped up", "warned": "warned", "would-warn": "would have warned",
 	"reprieved": "withdrew its warning of", "waiting": "has no room yet for", "evicted": "evicted",
 }
 

@@ -30,7 +30,7 @@ func Cleanup(stateDir string, force bool) (unrecorded []string, err error) {
 		return nil, err
 	}
 	if detours := found.detours(devices); detours > 0 && !force {
-		return nil, fmt.Errorf("%s on a backup would lose that path: repair the port first, or use --force", text.Count(detours, "link"))
+		return nil, fmt.Errorf("%s on a backup would lose that path: with nicd running, repair or undrain the port first; or use --force", text.Count(detours, "link"))
 	}
 
 	// The programs go first: without the routes they would still redirect.
