@@ -118,5 +118,9 @@ func (d *division) accept(q *node, offer Amount) Amount {
 	if q.children == nil && !d.lending {
 		taken = d.lesser(taken, d.greater(q.guarantee, q.used).minus(q.ideal))
 	}
+	// It stops at its guarantee, or priority could carry it past a sibling that is still below its own.
+	if d.lending && d.compare(q.ideal, q.guarantee) < 0 {
+		taken = d.lesser(taken, q.guarantee.minus(q.ideal))
+	}
 	return taken.atMost(offer).atLeast(Amount{})
 }

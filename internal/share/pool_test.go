@@ -117,6 +117,16 @@ func TestWarningsAreGivenOnceAndEvictionsAfterTheGrace(t *testing.T) {
 	}
 }
 
+func TestPriorityDoesNotEatASiblingsGuarantee(t *testing.T) {
+	for percent := int64(1); percent < 100; percent++ {
+		f := newFixture(float64(percent), float64(100-percent))
+		f.Minimum, f.Queues[1].Priority = Amount{}, 1
+		low, high := f.lease(0, 100, true, 1), f.lease(1, 100, true, 1)
+		want(t, low, Granted, percent)
+		want(t, high, Granted, 100-percent)
+	}
+}
+
 func TestAnExemptQueueYieldsOnlyToAPortThatShrinks(t *testing.T) {
 	f := newFixture(50, 50)
 	f.Queues[0].Preemptible = false
