@@ -74,7 +74,7 @@ type cluster struct {
 func newCluster(t *testing.T, spec lab.Spec) *cluster {
 	t.Helper()
 	spec.Nodes, spec.Rails, spec.Binary = max(spec.Nodes, 2), max(spec.Rails, 2), racing
-	if *emulated != "" {
+	if *emulated != "" && !strings.Contains(spec.Settings, "[detect]") {
 		spec.Settings += "[detect]\nsilence = \"400ms\"\n"
 	}
 	l, err := lab.New(spec)

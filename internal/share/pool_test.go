@@ -117,13 +117,19 @@ func TestWarningsAreGivenOnceAndEvictionsAfterTheGrace(t *testing.T) {
 	}
 }
 
+// The first offer to the higher one can round to a hair less than its guarantee, which leaves it first in line.
 func TestPriorityDoesNotEatASiblingsGuarantee(t *testing.T) {
-	for percent := int64(1); percent < 100; percent++ {
-		f := newFixture(float64(percent), float64(100-percent))
-		f.Minimum, f.Queues[1].Priority = Amount{}, 1
-		low, high := f.lease(0, 100, true, 1), f.lease(1, 100, true, 1)
-		want(t, low, Granted, percent)
-		want(t, high, Granted, 100-percent)
+	for lower := range int64(40) {
+		for higher := range int64(40) {
+			f := newFixture(float64(100-lower-higher), float64(lower+higher), float64(lower), float64(higher))
+			f.Minimum, f.Queues[1].Leaf = Amount{}, false
+			f.Queues[2].Name, f.Queues[3].Name, f.Queues[3].Priority = "q1.low", "q1.high", 1
+			f.lease(0, 100, true, 1)
+			f.lease(3, 100, true, 1)
+			if got := f.lease(2, 100, true, 1).Grant.Amount[Bandwidth]; got+5 < lower*1000 {
+				t.Fatalf("%d%% beside %d%% got %d", lower, higher, got)
+			}
+		}
 	}
 }
 
