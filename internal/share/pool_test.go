@@ -124,6 +124,7 @@ func TestPriorityDoesNotEatASiblingsGuarantee(t *testing.T) {
 			f := newFixture(float64(100-lower-higher), float64(lower+higher), float64(lower), float64(higher))
 			f.Minimum, f.Queues[1].Leaf = Amount{}, false
 			f.Queues[2].Name, f.Queues[3].Name, f.Queues[3].Priority = "q1.low", "q1.high", 1
+			f.Queues[0].Priority = 1
 			f.lease(0, 100, true, 1)
 			f.lease(3, 100, true, 1)
 			if got := f.lease(2, 100, true, 1).Grant.Amount[Bandwidth]; got+5 < lower*1000 {

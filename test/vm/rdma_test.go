@@ -98,7 +98,7 @@ func TestAnRDMAStreamTakesPartInSwitches(t *testing.T) {
 	p.must(p.StartStream(p.ctx, endlessRetries))
 	p.want(p.on(p.A, "nicd status | grep -E '^group:default +0 '"), "yes")
 	// What is slow on the old lane is sent again by the new one, and so arrives twice, if b does not hear first that the old one is closed.
-	p.on(p.B, `nft 'table inet guard { chain input { type filter hook input priority 0; tcp dport != 7471 tcp sport != 7471 drop; }; }'`)
+	p.on(p.B, `nft 'table inet guard { chain input { type filter hook input priority 0; tcp sport 7480 drop; }; }'`)
 	p.on(p.A, `tc qdisc add dev port0 root handle 1: prio; tc qdisc add dev port0 parent 1:3 netem delay 1s
 		tc filter add dev port0 parent 1: u32 match ip dport 4791 0xffff flowid 1:3`)
 	p.await(p.A, "tc -s qdisc show dev port0 parent 1:3 | grep -E 'backlog [0-9]+K?b [1-9][0-9]+p'", "backlog")
