@@ -18,6 +18,7 @@ func TestFromTheREADMEToAPurge(t *testing.T) {
 	p.must(p.Run(p.ctx, `systemctl stop nicd; rm -rf /etc/systemd/system/nicd.service.d; systemctl daemon-reload
 		dpkg-deb --fsys-tarfile /share/nicd_1_amd64.deb | tar x -C / ./etc/nicd/nicd.toml
 		cat >>/etc/nicd/nicd.toml <<'END'`+"\n%s%sEND\nsystemctl enable --now nicd; nicd wait --timeout 2m", config, settings))
+	p.must(p.AwaitHome(p.ctx)) // an earlier test may have left a link on its backup
 	p.want(p.on(p.A, "useradd -M -G nicd ann; setpriv --reuid ann --regid users --init-groups nicd drain a/port1"), "moved 1 link")
 
 	// The upgrade finds a link on its backup and a hold, and keeps both.
