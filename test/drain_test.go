@@ -115,7 +115,9 @@ func TestPause(t *testing.T) {
 	c.wantExit(c.a, 0, "nothing changed", "pause")
 	c.a.Kill()
 	c.must(c.Protect(c.ctx))
-	c.wantExit(c.a, 1, "fix: nicd resume", "doctor", "--config", c.ConfigPath())
+	if r := c.run(c.a, static, "doctor", "--config", c.ConfigPath()); r.status != 1 || !strings.Contains(r.stdout, "fix: nicd resume") {
+		t.Errorf("the doctor says %+v", r)
+	}
 	c.must(from.Cut())
 	c.awaitCode(from, to, api.CodeNoPath)
 	c.wantMoves(0)
