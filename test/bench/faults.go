@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"math/rand/v2"
 	"time"
 
@@ -73,7 +74,17 @@ func udpOutageEvery(interval time.Duration) meter {
 
 func tcpStall(ctx context.Context, l *lab.Lab, from, to *lab.Port) (func() (time.Duration, error), error) {
 	stream, err := l.StartTCP(ctx, from.Node, to, 0)
-	return func() (time.Duration, error) { return stream.Report(ctx) }, err
+	return func() (time.Duration, error) {
+		// A stream that never recovers, as MPTCP's now and then, is a result too.
+		const never = 10 * time.Second
+		patient, cancel := context.WithTimeout(ctx, never)
+		defer cancel()
+		stall, err := stream.Report(patient)
+		if errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil {
+			return never, nil
+		}
+		return stall, err
+	}, err
 }
 
 func (f fault) trial(protect protector, start meter) trial {
