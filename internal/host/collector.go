@@ -5,7 +5,7 @@ import (
 	"runtime/debug"
 )
 
-// TuneCollector collects garbage sooner than Go, which lets a heap double, and sooner still with many pairs of ports.
+// TuneCollector has a daemon with many pairs of ports collect garbage sooner, since Go would let its heap double.
 func TuneCollector(pairs int) {
 	const many = 2000
 	switch {
@@ -13,6 +13,6 @@ func TuneCollector(pairs int) {
 	case pairs > many:
 		debug.SetGCPercent(30)
 	default:
-		debug.SetGCPercent(50)
+		debug.SetGCPercent(100)
 	}
 }
