@@ -149,6 +149,17 @@ func TestAPairThatNeverCouldTalkIsNoLinkAndNoAlarm(t *testing.T) {
 	c.wantMoves(0)
 }
 
+func TestAFlatLinkIsProtectedAsFarAsItsPortsAllow(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, lab.Spec{Topology: lab.Flat})
+	c.b.Ports = c.b.Ports[:1]
+	c.must(c.WriteConfig(c.Config()), c.Protect(c.ctx), c.a.Ports[0].Cut())
+	c.await("a link with no port to spare", func() bool {
+		link := c.link(c.a.Ports[0], c.b.Ports[0])
+		return link.OnBackup && !link.Protected
+	})
+}
+
 func TestAFlatFabric(t *testing.T) {
 	bothVersions(t, func(t *testing.T, ipv6 bool) {
 		c := newCluster(t, lab.Spec{Topology: lab.Flat, IPv6: ipv6, Settings: quickFailback})

@@ -86,9 +86,13 @@ func (l *link) protected() bool {
 }
 
 // outlivesEitherPort matters on a flat fabric, where a standby may share one of its ports with the path in use.
+// An end that may use only one port is not held against the link.
 func (l *link) outlivesEitherPort() bool {
-	otherFar := func(p *path) bool { return p.remote != l.via.remote && !l.refuted(p) }
-	return l.standby.local != l.via.local && (l.standby.remote != l.via.remote || slices.ContainsFunc(l.order, otherFar))
+	spared := func(avoids func(*path) bool) bool {
+		return avoids(l.standby) || !slices.ContainsFunc(l.preferred, avoids) ||
+			slices.ContainsFunc(l.order, func(p *path) bool { return avoids(p) && l.proven(p) })
+	}
+	return spared(func(p *path) bool { return p.local != l.via.local }) && spared(func(p *path) bool { return p.remote != l.via.remote })
 }
 
 func (e *Engine) stepLink(now time.Time, l *link) {

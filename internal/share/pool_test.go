@@ -146,6 +146,25 @@ func TestAnExemptQueueYieldsOnlyToAPortThatShrinks(t *testing.T) {
 	want(t, owed, Granted, 10)
 }
 
+func TestAnExemptQueueKeepsItsGuaranteeOfAPortThatShrinks(t *testing.T) {
+	f := newFixture(50, 50)
+	f.Queues[0].Preemptible = false
+	exempt, borrower := f.lease(0, 20, true, 1), f.lease(1, 80, false, 1)
+	f.ports[0].Capacity = Amount{50_000}
+	f.run(time.Second)
+	want(t, exempt, Granted, 20)
+	want(t, borrower, Warned, 80)
+}
+
+func TestObservingPredictsNoEvictionOfAnExemptQueue(t *testing.T) {
+	f := newFixture(50, 50)
+	f.Observe, f.Queues[0].Preemptible = true, false
+	exempt := f.lease(0, 100, false, 1)
+	f.lease(1, 50, false, 1)
+	f.run(time.Minute)
+	want(t, exempt, Granted, 100)
+}
+
 func TestADisplacedLeaseMovesToAPortThatCountsNoQueuePairs(t *testing.T) {
 	f := newFixture(100)
 	f.ports[1].Capacity[QueuePairs] = 10

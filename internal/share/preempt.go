@@ -77,7 +77,7 @@ func (t *table) preempt(now time.Time, r *reckoning, convert func(Amount) Amount
 
 	picked := slices.DeleteFunc(slices.Clone(t.all), func(p *part) bool { return unitOf[p].grace == nil })
 	victims := t.needed(picked)
-	if !slices.ContainsFunc(picked, func(p *part) bool { return victims[p] }) {
+	if !t.Observe && !slices.ContainsFunc(picked, func(p *part) bool { return victims[p] }) {
 		picked = t.surplus()
 		for _, p := range picked {
 			unitOf[p].grace = &r.Grace

@@ -132,7 +132,7 @@ func (t *table) limit() {
 
 // exempt reports whether a queue keeps what it has. It cannot while more is held than there is, as when a port slows down.
 func (t *table) exempt(queue int) bool {
-	return !t.Queues[queue].Preemptible && t.within(t.held, t.lineages[queue])
+	return !t.Queues[queue].Preemptible && (t.Observe || t.within(t.held, t.lineages[queue]))
 }
 
 func (t *table) within(held []Amount, queues []int) bool {
@@ -146,7 +146,10 @@ func (t *table) slow() {
 			t.hold(p, p.floor)
 		}
 	}
-	for _, p := range slices.DeleteFunc(slices.Clone(t.all), func(p *part) bool { return !p.admitted() || t.exempt(p.Queue) }) {
+	keeps := func(p *part) bool {
+		return !p.admitted() || t.exempt(p.Queue) || t.held[p.Queue].fits(t.guarantees[p.Queue])
+	}
+	for _, p := range slices.DeleteFunc(slices.Clone(t.all), keeps) {
 		t.hold(p, p.floor)
 	}
 }

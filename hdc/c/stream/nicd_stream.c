@@ -32,11 +32,12 @@ static void read_table(struct nicd_stream *s)
 
 	if (nicd_pending(s->channel, &pending, NULL, NULL, 0) == NICD_SUCCESS && pending.ballot != s->ballot) {
 		s->ballot = pending.ballot;
+		s->patience = 0;
 		s->vote_by = pending.ballot ? now_ms() + VOTE_WITHIN_MS : 0;
 	}
 	if (nicd_link(s->channel, s->options.peer, &link) != NICD_SUCCESS || link.state != NICD_READY)
 		return;
-	if (!same_path(&link.current, &s->link.current))
+	if (!same_path(&link.current, &s->link.current) || !same_path(&link.standby, &s->link.standby))
 		s->patience = 0;
 	s->link = link;
 }
