@@ -61,10 +61,14 @@ func SwitchResult(result api.SwitchResult, done string) string {
 	if len(result.Skipped) > 0 {
 		out.WriteString(line("left out, being down: %s; repeat the command when that is over", text.List(result.Skipped)))
 	}
-	if len(result.Unconfirmed) > 0 {
-		out.WriteString(line("not confirmed by %s, where nicd will ask for the verdict", text.List(result.Unconfirmed)))
+	return out.String() + unconfirmed(result.Unconfirmed) + moves(result.Moves[:min(len(result.Moves), Screenful)]) + more(len(result.Moves))
+}
+
+func unconfirmed(nodes []string) string {
+	if len(nodes) == 0 {
+		return ""
 	}
-	return out.String() + moves(result.Moves[:min(len(result.Moves), Screenful)]) + more(len(result.Moves))
+	return line("not confirmed by %s, where nicd will ask for the verdict", text.List(nodes))
 }
 
 // moves has one row for the links of the same two devices, such as IPv4's and IPv6's.
@@ -90,9 +94,7 @@ func moves(all []api.SwitchMove) string {
 func Resolutions(resolved []api.Resolution) string {
 	var out strings.Builder
 	for _, r := range resolved {
-		if out.WriteString(line("switch %s: %s", r.ID, r.Verdict)); len(r.Unconfirmed) > 0 {
-			out.WriteString(line("not confirmed by %s, where nicd will ask for the verdict", text.List(r.Unconfirmed)))
-		}
+		out.WriteString(line("switch %s: %s", r.ID, r.Verdict) + unconfirmed(r.Unconfirmed))
 	}
 	return cmp.Or(out.String(), "no node that answers is in doubt\n")
 }

@@ -75,7 +75,7 @@ func udpOutageEvery(interval time.Duration) meter {
 func tcpStall(ctx context.Context, l *lab.Lab, from, to *lab.Port) (func() (time.Duration, error), error) {
 	stream, err := l.StartTCP(ctx, from.Node, to, 0)
 	return func() (time.Duration, error) {
-		// A stream that never recovers, as MPTCP's now and then, is a result too.
+		// A stream that never recovers is a result too.
 		const never = 10 * time.Second
 		patient, cancel := context.WithTimeout(ctx, never)
 		defer cancel()
