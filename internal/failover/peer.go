@@ -90,6 +90,7 @@ func (e *Engine) greet(now time.Time, p *peer, hello wire.Hello) {
 		for _, l := range p.links {
 			l.since = now
 		}
+		p.urgent = false // unless its links turn out to be in dispute
 	}
 	if p.hello.BootID != hello.BootID {
 		// A host that has rebooted may have another firewall, and its ports may be back.

@@ -12,7 +12,7 @@ import (
 
 // Reconnected reports that a peer's daemon is a new one, which has dropped whatever was sent before.
 func (e *Engine) Reconnected(now time.Time, id int) {
-	e.peers[id].tellSoon(now)
+	e.peers[id].mention(now)
 	e.wake(now, e.peers[id])
 }
 
