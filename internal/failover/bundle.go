@@ -52,7 +52,7 @@ func (b *Bundle) ByPort() []int {
 
 // AtHome reports whether no link is on a backup.
 func (b *Bundle) AtHome() bool {
-	return !slices.ContainsFunc(b.links, func(l *link) bool { return l.via != l.home })
+	return !slices.ContainsFunc(b.links, (*link).onBackup)
 }
 
 // Move sends the links on one backup port to another, each once its path there is proven. It reports false if any has no sound one.

@@ -40,7 +40,8 @@ type conversation struct {
 	replies   []Letter
 }
 
-func (c *conversation) tellSoon(now time.Time) { c.askDue, c.urgent, c.tries = now, true, 0 }
+// tellSoon is urgent only for a peer that is present, as no link to any other is steered.
+func (p *peer) tellSoon(now time.Time) { p.askDue, p.urgent, p.tries = now, p.present, 0 }
 
 // mention is tellSoon for news that no packet depends on. Repeating it as fast would only add to a busy peer's backlog.
 func (c *conversation) mention(now time.Time) { c.askDue, c.tries = now, 0 }

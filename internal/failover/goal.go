@@ -49,7 +49,7 @@ func (e *Engine) goal(now time.Time, l *link) goal {
 
 func (e *Engine) failback(now time.Time, l *link) goal {
 	// Only the link's publisher decides on a failback.
-	if e.settings.AutoFailback && l.home.peer.follows && l.via != l.home && l.home.is(linkstate.Alive) && l.level(l.home) == free && l.home.vouchedFor(now) {
+	if e.settings.AutoFailback && l.home.peer.follows && l.onBackup() && l.home.is(linkstate.Alive) && l.level(l.home) == free && l.home.vouchedFor(now) {
 		return goal{l.home, latest(l.home.TrustedAt(), l.barsChanged), false}
 	}
 	return goal{}

@@ -74,12 +74,14 @@ type move struct {
 func (l *link) adopt(via *path) {
 	l.via, l.home.wired, via.wired, l.home.peer.present = via, true, true, true
 	if via != l.home {
-		l.home.troubled = true
+		l.home.troubled, l.home.peer.urgent = true, true
 		l.generation = 1 // outranks a peer that has rebooted and knows nothing
 	}
 }
 
 func (l *link) exists() bool { return l.home.wired && !l.home.disowned && l.home.peer.present }
+
+func (l *link) onBackup() bool { return l.via != l.home }
 
 func (l *link) protected() bool {
 	return l.exists() && !l.paused() && l.standby != nil && !l.via.is(linkstate.Dead) && !l.home.peer.quiet && l.outlivesEitherPort()

@@ -58,7 +58,6 @@ func newPeer(now time.Time, node cluster.Node, follows bool) *peer {
 	for _, config := range node.Ports {
 		p.ports = append(p.ports, &port{config: config})
 	}
-	p.tellSoon(now)
 	return p
 }
 
@@ -90,7 +89,6 @@ func (e *Engine) greet(now time.Time, p *peer, hello wire.Hello) {
 		for _, l := range p.links {
 			l.since = now
 		}
-		p.urgent = false // unless its links turn out to be in dispute
 	}
 	if p.hello.BootID != hello.BootID {
 		// A host that has rebooted may have another firewall, and its ports may be back.

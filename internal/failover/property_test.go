@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/nicd/nicd/internal/cluster"
-	"github.com/nicd/nicd/internal/wire"
 	"github.com/nicd/nicd/linkstate"
 )
 
@@ -212,18 +211,5 @@ func TestPeersThatDoNotAnswerCostFewSteps(t *testing.T) {
 	w.start(w.hosts[0])
 	if w.run(3 * time.Second); w.steps > 10*len(w.hosts) {
 		t.Errorf("%d steps", w.steps)
-	}
-}
-
-// Otherwise a node that starts in a large cluster buries itself in its own repeats.
-func TestAHelloToANewPeerIsNotRepeatedLikeANotice(t *testing.T) {
-	w := newWorld(2, 8, 0)
-	a := w.hosts[0]
-	w.letterLoss = 1
-	w.start(a)
-	a.engine.Receive(w.now, 0, 1, wire.Message{State: &wire.State{Role: wire.Steering}})
-	a.engine.Reconnected(w.now, 0)
-	if w.run(firstHelloWait / 2); a.engine.peers[0].unanswered != 1 {
-		t.Errorf("%d hellos", a.engine.peers[0].unanswered)
 	}
 }

@@ -12,8 +12,13 @@ import (
 
 // Reconnected reports that a peer's daemon is a new one, which has dropped whatever was sent before.
 func (e *Engine) Reconnected(now time.Time, id int) {
-	e.peers[id].mention(now)
-	e.wake(now, e.peers[id])
+	p := e.peers[id]
+	if slices.ContainsFunc(p.links, (*link).onBackup) {
+		p.tellSoon(now) // after a reboot it sends by the home path
+	} else {
+		p.mention(now)
+	}
+	e.wake(now, p)
 }
 
 // Receive takes a fresh, authentic message that came in by the given device.

@@ -111,7 +111,7 @@ func (e *Engine) linkStatus(now time.Time, l *link) api.Link {
 	status := api.Link{
 		Peer: p.name, Local: l.home.local.config.Address, Remote: l.home.remote.config.Address,
 		State: api.StateUp, Via: l.via.local.name(), ViaRemote: l.via.remote.config.Address,
-		OnBackup: l.via != l.home, Protected: l.protected(), Generation: l.generation, Blame: l.home.blame(),
+		OnBackup: l.onBackup(), Protected: l.protected(), Generation: l.generation, Blame: l.home.blame(),
 		Why: api.Why{Code: api.CodeOK, Since: l.since},
 	}
 	if l.standby != nil {
