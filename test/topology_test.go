@@ -152,6 +152,7 @@ func TestAPairThatNeverCouldTalkIsNoLinkAndNoAlarm(t *testing.T) {
 func TestAFlatLinkIsProtectedAsFarAsItsPortsAllow(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t, lab.Spec{Topology: lab.Flat})
+	c.must(c.b.Ports[1].Remove()) // it would answer ARP in the other's name
 	c.b.Ports = c.b.Ports[:1]
 	c.must(c.WriteConfig(c.Config()), c.Protect(c.ctx), c.a.Ports[0].Cut())
 	c.await("a link with no port to spare", func() bool {
