@@ -58,6 +58,20 @@ func TestTheDoctorFindsFaultsOfTheHost(t *testing.T) {
 	c.awaitKernel(c.a, before)
 }
 
+func TestTheDoctorFindsAnUnlistedPortThatAnswersARP(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, lab.Spec{Topology: lab.Flat})
+	c.b.Ports = c.b.Ports[:1]
+	c.must(c.WriteConfig(c.Config()))
+	c.shell(c.b, "%s", c.finding(c.b, api.LevelWarning, "arp").Fix)
+	c.must(c.Protect(c.ctx))
+	for _, node := range []*lab.Node{c.a, c.b} {
+		if r := c.run(node, static, "doctor", "--config", c.ConfigPath()); r.status != 0 || strings.Contains(r.stdout, "answers ARP") {
+			t.Errorf("%s, after the fix: %+v", node.Name, r)
+		}
+	}
+}
+
 func TestThePlanIsWhatHappens(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t, lab.Spec{Topology: lab.Flat})

@@ -50,7 +50,7 @@ func (e *Exam) Findings() []api.Finding {
 	e.checkManagers("/")
 	e.checkPeers()
 	e.checkRDMA()
-	if err := errors.Join(e.checkRules(), e.checkNeighbours(), e.checkFirewall()); err != nil {
+	if err := errors.Join(e.checkOtherDevices(), e.checkRules(), e.checkNeighbours(), e.checkFirewall()); err != nil {
 		e.found(api.LevelWarning, "access", "run this as root", "some checks could not be made: %v", err)
 	}
 	levels := []string{api.LevelProblem, api.LevelWarning, api.LevelNote}

@@ -24,10 +24,14 @@ func (e *Exam) sysctls(i int) (settings []string) {
 	port := e.ports[i]
 	changes := steering.Sysctls(port.Device, e.view.Self.Ports[i].Address.Is4(), steering.Flat(port, e.ports))
 	for _, name := range slices.Sorted(maps.Keys(changes)) {
-		version, key, _ := strings.Cut(name, "/")
-		settings = append(settings, fmt.Sprintf("net.%s.conf.%s.%s=%s", version, strings.ReplaceAll(port.Device, ".", "/"), key, changes[name]))
+		settings = append(settings, sysctlSetting(port.Device, name, changes[name]))
 	}
 	return settings
+}
+
+func sysctlSetting(device, name, value string) string {
+	version, key, _ := strings.Cut(name, "/")
+	return fmt.Sprintf("net.%s.conf.%s.%s=%s", version, strings.ReplaceAll(device, ".", "/"), key, value)
 }
 
 func (e *Exam) checkPorts() {
