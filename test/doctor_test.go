@@ -61,15 +61,24 @@ func TestTheDoctorFindsFaultsOfTheHost(t *testing.T) {
 func TestTheDoctorFindsAnUnlistedPortThatAnswersARP(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t, lab.Spec{Topology: lab.Flat})
+	unlisted := c.b.Ports[1]
 	c.b.Ports = c.b.Ports[:1]
-	c.must(c.WriteConfig(c.Config()))
-	c.shell(c.b, "%s", c.finding(c.b, api.LevelWarning, "arp").Fix)
-	c.must(c.Protect(c.ctx))
-	for _, node := range []*lab.Node{c.a, c.b} {
-		if r := c.run(node, static, "doctor", "--config", c.ConfigPath()); r.status != 0 || strings.Contains(r.stdout, "answers ARP") {
-			t.Errorf("%s, after the fix: %+v", node.Name, r)
-		}
+	c.must(c.WriteConfig(c.Config()), c.b.NewPort(0, "office", "192.0.2.1/24").Install())
+	c.shell(c.b, "sysctl -qw net.ipv4.conf.all.arp_ignore=0 net.ipv4.conf.eth1.arp_ignore=0; ip address add %s/32 dev eth1", unlisted.Address.Next())
+	wantWarnings := func(want int) {
+		t.Helper()
+		c.await(fmt.Sprintf("%d warnings about ARP", want), func() bool {
+			r := c.run(c.b, static, "doctor", "--config", c.ConfigPath())
+			return r.status == 0 && strings.Count(r.stdout, "may answer ARP") == want
+		})
 	}
+	wantWarnings(1)
+	c.must(unlisted.Cut())
+	wantWarnings(0)
+	c.must(unlisted.Plug())
+	c.shell(c.b, "%s; sysctl -qw net.ipv4.conf.office.arp_ignore=1", c.finding(c.b, api.LevelWarning, "arp").Fix)
+	wantWarnings(0)
+	c.must(c.Protect(c.ctx))
 }
 
 func TestThePlanIsWhatHappens(t *testing.T) {
