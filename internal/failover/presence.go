@@ -47,7 +47,7 @@ func (e *Engine) CallHome(now time.Time) (settled func() bool) {
 func (e *Engine) Dependants(called bool) (reasons []string) {
 	for _, l := range e.links {
 		switch f := l.home.fault(); {
-		case !l.exists() || l.stranded || l.via == l.home && !l.disputed:
+		case !l.exists() || l.stranded || !l.onBackup() && !l.disputed:
 		case f != fault{}:
 			reasons = append(reasons, f.String())
 		case l.theirs.on(l.home) > free:

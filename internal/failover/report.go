@@ -40,7 +40,7 @@ func (l *link) code() string {
 		return api.CodeNoHello
 	case l.yielded:
 		return api.CodeHoldYielded
-	case l.via == home && !l.stranded:
+	case !l.onBackup() && !l.stranded:
 		return api.CodeOK
 	case !home.local.up():
 		return home.local.State.String()
