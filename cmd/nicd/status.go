@@ -27,7 +27,7 @@ func statusCommand(runDir *string) *cobra.Command {
 		if out.asJSON {
 			return client.CopyStatus(command.Context(), command.OutOrStdout())
 		} else if *all {
-			links = cluster.MaxPairs
+			links = cluster.MaxPaths
 		}
 		status, err := client.Worst(command.Context(), links)
 		if err != nil {

@@ -2,35 +2,48 @@ package cluster
 
 import (
 	"fmt"
+	"iter"
 	"net/netip"
 	"slices"
 )
 
-// MaxPairs bounds the memory that one daemon takes, in the kernel and outside it.
-const MaxPairs = 1 << 17
+// MaxPaths bounds the memory that one daemon takes, in the kernel and outside it.
+const MaxPaths = 1 << 17
 
-// None stands where the index of a pair is expected and there is no such pair.
-const None = -1
+// A LinkID is an index into a view's Links.
+type LinkID int
+
+// A PathID is an index into a view's Paths.
+type PathID int
+
+// NoPath stands where a path is expected and there is none.
+const NoPath PathID = -1
 
 // A View is the cluster as one node sees it. It never changes once made.
 type View struct {
 	Directory
 	Self  Node
 	Peers []Node
-	// Pairs are grouped by peer. An index into them names a pair throughout the daemon.
-	Pairs []Pair
+	// Paths and Links are both grouped by peer.
+	Paths []Path
+	Links []Link
 
-	firstPairs []int // by peer, and one more
-	pairs      map[[2]netip.Addr]int
+	firstPaths []PathID // by peer, and one more
+	paths      map[[2]netip.Addr]PathID
 	peers      map[netip.Addr]int
 }
 
-// A Pair is a local and a remote port that may be able to talk. It is both a path,
-// which links can ride, and the link whose home that path is.
-type Pair struct {
+// A Path is a local and a remote port that may be able to talk.
+type Path struct {
 	Local  int // index into Self.Ports
 	Peer   int // index into Peers
 	Remote int // index into that peer's Ports
+}
+
+// A Link is the traffic between a local and a remote port, whichever path carries it.
+type Link struct {
+	// Home is the path between the link's own two ports.
+	Home PathID
 }
 
 // NewView returns the cluster as the named node sees it.
@@ -48,73 +61,90 @@ func (d Directory) View(self Node, peers []Node) (*View, error) {
 		Directory:  d,
 		Self:       self,
 		Peers:      peers,
-		firstPairs: []int{0},
-		pairs:      map[[2]netip.Addr]int{},
+		firstPaths: []PathID{0},
+		paths:      map[[2]netip.Addr]PathID{},
 		peers:      map[netip.Addr]int{},
 	}
 	for peer := range v.Peers {
-		v.addPairs(peer)
-		v.firstPairs = append(v.firstPairs, len(v.Pairs))
-		if len(v.Pairs) > MaxPairs {
-			return nil, fmt.Errorf("node %q has more than %d pairs of ports that may talk: give each port a rail", self.Name, MaxPairs)
+		v.addPaths(peer)
+		v.firstPaths = append(v.firstPaths, PathID(len(v.Paths)))
+		if len(v.Paths) > MaxPaths {
+			return nil, fmt.Errorf("node %q has more than %d pairs of ports that may talk: give each port a rail",
+				self.Name, MaxPaths)
 		}
 	}
 	return v, nil
 }
 
-func (v *View) addPairs(peer int) {
+// addPaths adds a link with each path, so a link and its home have the same index. Only this file relies on that.
+func (v *View) addPaths(peer int) {
 	for l, local := range v.Self.Ports {
 		for r, remote := range v.Peers[peer].Ports {
 			if local.MayReach(remote) {
+				id := PathID(len(v.Paths))
 				v.peers[remote.Address] = peer
-				v.pairs[[2]netip.Addr{local.Address, remote.Address}] = len(v.Pairs)
-				v.Pairs = append(v.Pairs, Pair{Local: l, Peer: peer, Remote: r})
+				v.paths[[2]netip.Addr{local.Address, remote.Address}] = id
+				v.Paths = append(v.Paths, Path{Local: l, Peer: peer, Remote: r})
+				v.Links = append(v.Links, Link{Home: id})
 			}
 		}
 	}
 }
 
-// PairsOf returns the range of a peer's pairs.
-func (v *View) PairsOf(peer int) (first, end int) { return v.firstPairs[peer], v.firstPairs[peer+1] }
-
-// Local returns this node's port in a pair.
-func (v *View) Local(pair int) Port {
-	return v.Self.Ports[v.Pairs[pair].Local]
+func span[ID ~int](first, end ID) iter.Seq[ID] {
+	return func(yield func(ID) bool) {
+		for id := first; id < end; id++ {
+			if !yield(id) {
+				return
+			}
+		}
+	}
 }
 
-// Remote returns the peer's port in a pair.
-func (v *View) Remote(pair int) Port {
-	p := v.Pairs[pair]
+// PathIDs yields every path, in order.
+func (v *View) PathIDs() iter.Seq[PathID] { return span(0, PathID(len(v.Paths))) }
+
+// LinkIDs yields every link, in order.
+func (v *View) LinkIDs() iter.Seq[LinkID] { return span(0, LinkID(len(v.Links))) }
+
+// PathsOf yields the paths to a peer, in order.
+func (v *View) PathsOf(peer int) iter.Seq[PathID] {
+	return span(v.firstPaths[peer], v.firstPaths[peer+1])
+}
+
+// LinksOf yields the links to a peer, in order.
+func (v *View) LinksOf(peer int) iter.Seq[LinkID] {
+	return span(LinkID(v.firstPaths[peer]), LinkID(v.firstPaths[peer+1]))
+}
+
+// Home returns the path between a link's own two ports.
+func (v *View) Home(link LinkID) PathID { return v.Links[link].Home }
+
+// Local returns this node's port of a path.
+func (v *View) Local(path PathID) Port {
+	return v.Self.Ports[v.Paths[path].Local]
+}
+
+// Remote returns the peer's port of a path.
+func (v *View) Remote(path PathID) Port {
+	p := v.Paths[path]
 	return v.Peers[p.Peer].Ports[p.Remote]
 }
 
-// FindPair looks a pair up by its addresses.
-func (v *View) FindPair(local, remote netip.Addr) (int, bool) {
-	pair, ok := v.pairs[[2]netip.Addr{local, remote}]
-	return pair, ok
+// FindPath looks a path up by its ports' addresses.
+func (v *View) FindPath(local, remote netip.Addr) (PathID, bool) {
+	path, ok := v.paths[[2]netip.Addr{local, remote}]
+	return path, ok
+}
+
+// FindLink looks a link up by its home ports' addresses.
+func (v *View) FindLink(local, remote netip.Addr) (LinkID, bool) {
+	home, ok := v.FindPath(local, remote)
+	return LinkID(home), ok
 }
 
 // FindPeer looks a peer up by any of its addresses that this node may reach.
 func (v *View) FindPeer(address netip.Addr) (int, bool) {
 	peer, ok := v.peers[address]
 	return peer, ok
-}
-
-// A Course says where a link's packets go. Either path may be None.
-type Course struct {
-	// Via is the path in use. Without one, the kernel's own routing applies.
-	Via int
-	// Standby takes over, with no help from the daemon, if Via's device fails.
-	Standby int
-}
-
-// Unsteered is the course of a link that nicd leaves alone.
-var Unsteered = Course{Via: None, Standby: None}
-
-// WrapperSize is what a packet grows by on a detour that crosses a router.
-func WrapperSize(address netip.Addr) int {
-	if address.Is4() {
-		return 20
-	}
-	return 40
 }

@@ -49,7 +49,7 @@ type instance struct {
 	// kernelRates are by device, and then by queue.
 	kernelRates map[string][]int64
 	// unrouted are courses that the steerer gets at routesDue.
-	unrouted  []failover.Steering
+	unrouted  []failover.ForwardingUpdate
 	routesDue time.Time
 
 	closers []func()
@@ -60,7 +60,7 @@ type instance struct {
 
 // start returns once the kernel is set up and events are being handled.
 func (d *daemon) start(ctx context.Context, s *setup, keeper *etcd.Keeper) (*instance, error) {
-	host.TuneCollector(len(s.view.Pairs))
+	host.TuneCollector(len(s.view.Paths))
 	in := &instance{daemon: d, setup: s, paths: newPaths(s.view)}
 	in.keeper = keeper
 	if err := in.open(); err != nil {
@@ -124,14 +124,14 @@ func (in *instance) open() error {
 	in.steerer, in.adopted, in.closers = steerer, len(adopted), append(in.closers, steerer.Close)
 
 	if in.Observe {
-		if adopted, err = nil, checkNoDetour(adopted); err != nil {
+		if adopted, err = nil, checkNoDetour(in.view, adopted); err != nil {
 			return err
 		}
 	}
 	// The new programs must know the links' paths before they take over from the old.
 	in.bind(ports)
-	for link, via := range adopted {
-		in.datapath.Steer(link, via, cluster.None)
+	for link, forwarding := range adopted {
+		in.datapath.Steer(int(link), int(forwarding.Active), int(forwarding.Standby))
 	}
 	if err := steerer.Start(); err != nil {
 		return err
@@ -139,7 +139,8 @@ func (in *instance) open() error {
 	in.engine = failover.New(time.Now(), in.view, failover.Settings{
 		Hello: wire.Hello{BootID: bootID, Version: host.Version(), Config: in.config.Digest()}, Role: in.role(),
 		Silence: in.config.Silence, HoldDown: in.config.HoldDown, AutoFailback: in.config.AutoFailback, Ranking: in.config.Ranking,
-		Evidence: in.datapath.Evidence, Tally: in.tally,
+		Evidence: func(path cluster.PathID) linkstate.Evidence { return in.datapath.Evidence(int(path)) },
+		Tally:    in.tally,
 	}, ports, adopted)
 	in.openBoard(stored)
 	return nil
@@ -147,9 +148,9 @@ func (in *instance) open() error {
 
 // openParts opens all that changes nothing in the kernel's network state.
 func (in *instance) openParts() (ports []linkstate.Port, err error) {
-	pairs := make([]bpf.Pair, len(in.view.Pairs))
-	for i := range pairs {
-		pairs[i] = bpf.Pair{Local: in.view.Local(i).Address, Remote: in.view.Remote(i).Address, Peer: uint32(in.view.Pairs[i].Peer)}
+	pairs := make([]bpf.Pair, len(in.view.Paths))
+	for i := range in.view.PathIDs() {
+		pairs[i] = bpf.Pair{Local: in.view.Local(i).Address, Remote: in.view.Remote(i).Address, Peer: uint32(in.view.Paths[i].Peer)}
 	}
 	// The delay adds to an outage, but it also sets how often a busy path's timer fires.
 	// The rest after an alarm is then just shorter than the wait for its probe, so one-way traffic costs one wake-up a probe.
@@ -225,9 +226,9 @@ func (in *instance) role() wire.Role {
 	return wire.Steering
 }
 
-func checkNoDetour(adopted map[int]int) error {
-	for link, via := range adopted {
-		if via != link {
+func checkNoDetour(view *cluster.View, adopted map[cluster.LinkID]cluster.Forwarding) error {
+	for link, forwarding := range adopted {
+		if forwarding.Active != view.Home(link) {
 			return errors.New("an earlier nicd has links on a backup, which they would lose if this one only observed")
 		}
 	}

@@ -38,7 +38,7 @@ func (in *instance) awaitMembers(ctx context.Context) error {
 
 func (in *instance) gatherMembers(ctx context.Context) bool {
 	began, busy := time.Now(), true
-	for wait := gatherFor + time.Duration(len(in.view.Pairs))*gatherForEachPair; busy; wait = gatherFor {
+	for wait := gatherFor + time.Duration(len(in.view.Paths))*gatherForEachPair; busy; wait = gatherFor {
 		select {
 		case <-ctx.Done():
 			return false

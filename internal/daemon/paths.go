@@ -22,7 +22,7 @@ type paths struct {
 }
 
 func newPaths(view *cluster.View) paths {
-	return paths{mtus: make([]int, len(view.Pairs)), routesChanged: nudge.New()}
+	return paths{mtus: make([]int, len(view.Paths)), routesChanged: nudge.New()}
 }
 
 func (in *instance) bind(ports []linkstate.Port) {
@@ -31,22 +31,23 @@ func (in *instance) bind(ports []linkstate.Port) {
 	for i, port := range ports {
 		in.transport.Bind(i, port.Index)
 	}
-	for path, pair := range in.view.Pairs {
+	for path := range in.view.PathIDs() {
+		pair := in.view.Paths[path]
 		if port := ports[pair.Local]; before == nil || port != before[pair.Local] {
-			in.datapath.Bind(path, port.Index)
-			in.datapath.SetVeth(path, port.Veth)
-			in.datapath.SetRouted(path, in.routed(path))
+			in.datapath.Bind(int(path), port.Index)
+			in.datapath.SetVeth(int(path), port.Veth)
+			in.datapath.SetRouted(int(path), in.routed(path))
 		}
 	}
 }
 
-func (in *instance) routed(path int) bool {
-	return in.ports[in.view.Pairs[path].Local].Routes(in.view.Remote(path).Address)
+func (in *instance) routed(path cluster.PathID) bool {
+	return in.ports[in.view.Paths[path].Local].Routes(in.view.Remote(path).Address)
 }
 
 // noteRoute is called by the steerer.
 func (in *instance) noteRoute(route steering.Route) {
-	in.datapath.SetNextHop(route.Path, route.NextHop)
+	in.datapath.SetNextHop(int(route.Path), route.NextHop)
 	in.routesMu.Lock()
 	defer in.routesMu.Unlock()
 	in.newRoutes = append(in.newRoutes, route)
@@ -64,19 +65,19 @@ func (in *instance) takeRoutes() {
 }
 
 // fullSize returns the size for a packet that tests a path's MTU, and keeps the routes of its detours within that.
-func (in *instance) fullSize(path int) int {
+func (in *instance) fullSize(path cluster.PathID) int {
 	trial, safe := in.transport.Size(path)
 	far := cmp.Or(in.engine.FarMTU(path), trial)
 	if safe = min(safe, far); safe != in.mtus[path] && safe != 0 {
 		in.mtus[path] = safe
 		in.steerer.SetMTU(path, safe)
-		in.datapath.SetNarrow(path, safe < in.ports[in.view.Pairs[path].Local].MTU)
+		in.datapath.SetNarrow(int(path), safe < in.ports[in.view.Paths[path].Local].MTU)
 	}
 	return min(trial, far)
 }
 
-func (in *instance) tally(path int, slowAfter time.Duration) (t failover.Tally) {
-	t.Small, t.Large, t.Slow, t.Slowest = in.datapath.Samples(path, slowAfter)
+func (in *instance) tally(path cluster.PathID, slowAfter time.Duration) (t failover.Tally) {
+	t.Small, t.Large, t.Slow, t.Slowest = in.datapath.Samples(int(path), slowAfter)
 	return t
 }
 
@@ -92,7 +93,7 @@ func (in *instance) send(work failover.Work) {
 			continue
 		}
 		if size := in.fullSize(letter.Path); size > 0 {
-			if in.routed(letter.Path) && letter.Link != letter.Path && !letter.Message.Proof.IsAnswer {
+			if in.routed(letter.Path) && in.view.Home(letter.Link) != letter.Path && !letter.Message.Proof.IsAnswer {
 				// The kernel takes no note of a router's "too big" for a wrapper, so a plain packet has to draw it.
 				in.transport.Sample(letter.Path, nil, size)
 			}
@@ -100,10 +101,10 @@ func (in *instance) send(work failover.Work) {
 		}
 	}
 	for _, probe := range work.Probes {
-		if probe.About == cluster.None {
-			in.transport.Probe(probe.Path, in.datapath.Probe(probe.Path))
+		if probe.About == cluster.NoPath {
+			in.transport.Probe(probe.Path, in.datapath.Probe(int(probe.Path)))
 		} else {
-			in.transport.Probe(probe.Path, in.datapath.Witness(probe.Path, probe.About))
+			in.transport.Probe(probe.Path, in.datapath.Witness(int(probe.Path), int(probe.About)))
 		}
 	}
 	for _, sample := range work.Samples {
@@ -111,7 +112,7 @@ func (in *instance) send(work failover.Work) {
 		if sample.Large {
 			size = in.fullSize(sample.Path)
 		}
-		in.transport.Sample(sample.Path, in.datapath.Probe(sample.Path), size)
+		in.transport.Sample(sample.Path, in.datapath.Probe(int(sample.Path)), size)
 	}
 	for _, path := range work.Unresolved {
 		in.steerer.ForgetNeighbour(path)

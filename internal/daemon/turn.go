@@ -6,6 +6,7 @@ import (
 
 	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/bpf"
+	"github.com/nicd/nicd/internal/cluster"
 	"github.com/nicd/nicd/internal/schedule"
 	"github.com/nicd/nicd/internal/transport"
 	"github.com/nicd/nicd/internal/wire"
@@ -69,22 +70,22 @@ func (in *instance) attend(ctx context.Context) error {
 func (in *instance) step() {
 	work := in.engine.Step(time.Now())
 	if in.Observe {
-		work.Steerings, work.Reports, work.Unresolved = nil, nil, nil
+		work.Updates, work.Reports, work.Unresolved = nil, nil, nil
 	}
 	// This write to shared memory moves the packets. The routes follow in their own time.
-	for _, s := range work.Steerings {
-		in.datapath.Steer(s.Link, s.Course.Via, s.Course.Standby)
+	for _, s := range work.Updates {
+		in.datapath.Steer(int(s.Link), int(s.Forwarding.Active), int(s.Forwarding.Standby))
 	}
 	toldRuntime := in.board.Report(work.Reports)
 	in.send(work)
 	now := time.Now()
 	in.announce(in.engine.Done(now)...)
-	if in.unrouted == nil && len(work.Steerings) > 0 {
+	if in.unrouted == nil && len(work.Updates) > 0 {
 		if in.routesDue = now; toldRuntime {
 			in.routesDue = now.Add(runtimesFirst)
 		}
 	}
-	in.unrouted = append(in.unrouted, work.Steerings...)
+	in.unrouted = append(in.unrouted, work.Updates...)
 	if late := now.Sub(in.routesDue); late >= noticesFirst || late >= 0 && !in.engine.Behind() {
 		in.route()
 	}
@@ -92,7 +93,7 @@ func (in *instance) step() {
 
 func (in *instance) route() {
 	for _, s := range in.unrouted {
-		in.steerer.SetCourse(s.Link, s.Course)
+		in.steerer.SetCourse(s.Link, s.Forwarding)
 	}
 	in.unrouted, in.routesDue = nil, time.Time{}
 }
@@ -105,10 +106,10 @@ func (in *instance) handlePorts(ports []linkstate.Port) {
 }
 
 func (in *instance) handleAlarm(alarm bpf.Alarm) {
-	if port := in.ports[in.view.Pairs[alarm.Path].Local]; alarm.NoCarrier && port.State == linkstate.PortUp {
+	if port := in.ports[in.view.Paths[alarm.Path].Local]; alarm.NoCarrier && port.State == linkstate.PortUp {
 		in.watcher.Recheck(port.Index)
 	}
-	in.engine.Alarm(time.Now(), alarm.Path)
+	in.engine.Alarm(time.Now(), cluster.PathID(alarm.Path))
 }
 
 func (in *instance) handleArrivals(arrivals []transport.Arrival) {

@@ -81,7 +81,8 @@ func (e *Exam) checkFirewall() error {
 func (e *Exam) openings(family string) (matches []string) {
 	for _, version := range []string{"ip", "ip6"} {
 		var devices, own, peers []string
-		for path, pair := range e.view.Pairs {
+		for path := range e.view.PathIDs() {
+			pair := e.view.Paths[path]
 			port, remote := e.ports[pair.Local], e.view.Remote(path).Address
 			if remote.Is4() != (version == "ip") || port.Device == "" {
 				continue

@@ -6,6 +6,7 @@ import (
 
 	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/bpf"
+	"github.com/nicd/nicd/internal/cluster"
 	"github.com/nicd/nicd/internal/steering"
 	"github.com/nicd/nicd/internal/text"
 )
@@ -17,7 +18,7 @@ func (e *Exam) Plan() (api.Plan, error) {
 	plan := api.Plan{Changes: survey.Rules}
 	add := func(to *[]string, format string, args ...any) { *to = append(*to, fmt.Sprintf(format, args...)) }
 
-	add(&plan.Changes, "routes in those tables, with proto 74: a host route and a standby for each of up to %s, once its peer has said hello", text.Count(len(e.view.Pairs), "link"))
+	add(&plan.Changes, "routes in those tables, with proto 74: a host route and a standby for each of up to %s, once its peer has said hello", text.Count(len(e.view.Paths), "link"))
 	if c.RTOMin > 0 {
 		add(&plan.Changes, "on those routes: rto_min lock %v", c.RTOMin)
 	}
@@ -37,7 +38,7 @@ func (e *Exam) Plan() (api.Plan, error) {
 		}
 		add(&plan.Changes, "lo: the address %s, only while %s lacks it", e.view.Self.Ports[i].Address, name)
 	}
-	for path := range e.view.Pairs {
+	for path := range e.view.PathIDs() {
 		routed = routed || !e.onAnySubnet(path)
 	}
 	add(&plan.Changes, "neighbours: the learnt entry of a peer's port is emptied while that port is silent")
@@ -53,7 +54,7 @@ func (e *Exam) Plan() (api.Plan, error) {
 	return plan, err
 }
 
-func (e *Exam) onAnySubnet(path int) bool {
+func (e *Exam) onAnySubnet(path cluster.PathID) bool {
 	for _, port := range e.ports {
 		if port.Subnet.Contains(e.view.Remote(path).Address) {
 			return true

@@ -23,7 +23,7 @@ type pace struct {
 func paceFor(view *cluster.View, settings Settings) pace {
 	// A simulation gives a node only the peers that matter, but the pace of them all.
 	_, nodes := view.Seat(view.Self.Name)
-	pairs, peers := len(view.Pairs)*(nodes-1)/max(len(view.Peers), 1), nodes-1
+	pairs, peers := len(view.Paths)*(nodes-1)/max(len(view.Peers), 1), nodes-1
 	sweep := within(1000, pairs, stretched(250*time.Millisecond, pairs, 8))
 	return pace{
 		sweep: sweep,

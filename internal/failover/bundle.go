@@ -19,8 +19,8 @@ type Bundle struct {
 func (e *Engine) Bundle(home int, group *cluster.Group) *Bundle {
 	b := &Bundle{engine: e, home: e.ports[home]}
 	for _, p := range b.home.paths {
-		if l := e.links[p.id]; l.coveredBy(group) {
-			b.links = append(b.links, l)
+		if p.link.coveredBy(group) {
+			b.links = append(b.links, p.link)
 		}
 	}
 	return b

@@ -58,7 +58,7 @@ func (e *Engine) notify(now time.Time, p *peer) {
 	for _, l := range p.fled {
 		notice.Links = append(notice.Links, l.toWire())
 	}
-	e.post(now, Letter{Link: p.fled[0].via.id, Path: p.fled[0].via.id, Message: wire.Message{State: notice}})
+	e.post(now, Letter{Path: p.fled[0].via.id, Message: wire.Message{State: notice}})
 	p.fled = p.fled[:0]
 }
 
@@ -69,7 +69,7 @@ func (e *Engine) converse(now time.Time, p *peer) {
 	if ask || p.owesState {
 		message := wire.Message{State: e.stateFor(p, ask)}
 		for _, path := range p.couriers() {
-			e.post(now, Letter{Link: path.id, Path: path.id, Message: message})
+			e.post(now, Letter{Path: path.id, Message: message})
 		}
 	}
 	if ask {

@@ -4,12 +4,13 @@ import (
 	"slices"
 	"time"
 
+	"github.com/nicd/nicd/internal/cluster"
 	"github.com/nicd/nicd/internal/wire"
 	"github.com/nicd/nicd/linkstate"
 )
 
 // SetRouted reports whether the kernel has a route for a path that crosses a router.
-func (e *Engine) SetRouted(now time.Time, id int, exists bool) {
+func (e *Engine) SetRouted(now time.Time, id cluster.PathID, exists bool) {
 	if p := e.paths[id]; p.routed != exists {
 		p.routed = exists
 		p.peer.mention(now)

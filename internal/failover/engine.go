@@ -21,43 +21,44 @@ import (
 // Settings are what an engine needs besides the cluster.
 type Settings struct {
 	Hello wire.Hello
-	// Role is Observing for an engine whose courses nobody will follow.
+	// Role is Observing for an engine whose forwarding nobody will follow.
 	Role         wire.Role
 	Silence      time.Duration
 	HoldDown     time.Duration
 	AutoFailback bool
 	Ranking      policy.Ranking
 	// Evidence returns what the kernel saw on a path since the last call for it.
-	Evidence func(path int) linkstate.Evidence
+	Evidence func(path cluster.PathID) linkstate.Evidence
 	// Tally does the same for samples, and says from when the next ones are slow.
-	Tally func(path int, slowAfter time.Duration) Tally
+	Tally func(path cluster.PathID, slowAfter time.Duration) Tally
 }
 
 // Work is what a step asks of the caller, most urgent first. It is valid until the next step.
-// Links and paths are indexes into the view's pairs.
 type Work struct {
-	Steerings []Steering
-	Reports   []Report
-	Letters   []Letter
-	Probes    []Probe
-	Samples   []Sample
+	Updates []ForwardingUpdate
+	Reports []Report
+	Letters []Letter
+	Probes  []Probe
+	Samples []Sample
 	// Unresolved are paths whose far end should be asked for its MAC address again.
-	Unresolved []int
+	Unresolved []cluster.PathID
 }
 
-// A Steering gives a link a new course.
-type Steering struct {
-	Link   int
-	Course cluster.Course
+// A ForwardingUpdate gives a link new paths.
+type ForwardingUpdate struct {
+	Link       cluster.LinkID
+	Forwarding cluster.Forwarding
 }
 
-// A Probe tests a path and, as a witness, asks About another. Otherwise About is None.
-type Probe struct{ Path, About int }
+// A Probe tests a path and, as a witness, asks About another. Otherwise About is NoPath.
+type Probe struct{ Path, About cluster.PathID }
 
-// A Letter is a message to send along a path. A proof goes at full size, wearing Link's addresses.
+// A Letter is a message to send along a path. A proof goes at full size, with Link's addresses.
+// Link means nothing for any other message.
 type Letter struct {
-	Link, Path int
-	Message    wire.Message
+	Link    cluster.LinkID
+	Path    cluster.PathID
+	Message wire.Message
 }
 
 // An Engine is one node's link table and all that it is derived from.
@@ -88,7 +89,10 @@ type Engine struct {
 
 // New returns an engine for the given ports, in the order of the view's.
 // Adopted gives the paths on which an earlier daemon left links.
-func New(now time.Time, view *cluster.View, settings Settings, ports []linkstate.Port, adopted map[int]int) *Engine {
+func New(
+	now time.Time, view *cluster.View, settings Settings, ports []linkstate.Port,
+	adopted map[cluster.LinkID]cluster.Forwarding,
+) *Engine {
 	e := &Engine{view: view, settings: settings, pace: paceFor(view, settings), rounds: map[int]int{}}
 	for _, config := range view.Self.Ports {
 		nic := slices.IndexFunc(view.Self.Ports, func(other cluster.Port) bool { return other.Name() == config.Name() })
@@ -97,8 +101,11 @@ func New(now time.Time, view *cluster.View, settings Settings, ports []linkstate
 	for _, node := range view.Peers {
 		e.peers = append(e.peers, newPeer(now, node, view.Self.Name < node.Name || settings.Role == wire.Observing))
 	}
-	for id, pair := range view.Pairs {
-		e.addPair(now, id, pair)
+	for id := range view.PathIDs() {
+		e.addPath(now, id)
+	}
+	for id := range view.LinkIDs() {
+		e.addLink(now, id)
 	}
 	for _, p := range e.peers {
 		own, seats := view.Seat(view.Self.Name)
@@ -113,19 +120,26 @@ func New(now time.Time, view *cluster.View, settings Settings, ports []linkstate
 	for _, p := range e.peers {
 		e.prefer(p)
 	}
-	for id, via := range adopted {
-		e.links[id].adopt(e.paths[via])
+	for id, forwarding := range adopted {
+		e.links[id].adopt(e.paths[forwarding.Active])
 	}
 	return e
 }
 
-func (e *Engine) addPair(now time.Time, id int, pair cluster.Pair) {
+func (e *Engine) addPath(now time.Time, id cluster.PathID) {
+	pair := e.view.Paths[id]
 	p, local := e.peers[pair.Peer], e.ports[pair.Local]
 	home := &path{Path: linkstate.NewPath(now, e.pace.probes), id: id, peer: p, local: local, remote: p.ports[pair.Remote]}
 	home.wired = local.config.Rail != "" && local.config.Rail == home.remote.config.Rail
-	l := &link{home: home, via: home, since: now, lasting: lasting{course: cluster.Unsteered}}
 	e.paths, p.paths, local.paths = append(e.paths, home), append(p.paths, home), append(local.paths, home)
-	e.links, p.links = append(e.links, l), append(p.links, l)
+}
+
+func (e *Engine) addLink(now time.Time, id cluster.LinkID) {
+	home := e.paths[e.view.Home(id)]
+	l := &link{home: home, via: home, since: now, lasting: lasting{id: id, forwarding: cluster.Unsteered}}
+	home.link = l
+	e.links = append(e.links, l)
+	home.peer.links = append(home.peer.links, l)
 }
 
 // Due is when the engine next wants a step, if nothing happens before. The zero time means never.
@@ -143,7 +157,10 @@ const peersInStep, linksInStep = 32, 256
 // Step attends to the peers that are due, or to the first of them.
 func (e *Engine) Step(now time.Time) Work {
 	e.stepAt = now
-	e.work = Work{e.work.Steerings[:0], e.work.Reports[:0], e.work.Letters[:0], e.work.Probes[:0], e.work.Samples[:0], e.work.Unresolved[:0]}
+	e.work = Work{
+		Updates: e.work.Updates[:0], Reports: e.work.Reports[:0], Letters: e.work.Letters[:0],
+		Probes: e.work.Probes[:0], Samples: e.work.Samples[:0], Unresolved: e.work.Unresolved[:0],
+	}
 	for links := 0; len(e.agenda) > 0 && len(e.stepped) < peersInStep && links < linksInStep && !e.agenda[0].due.After(now); {
 		p := heap.Pop(&e.agenda).(*peer)
 		e.stepped, links = append(e.stepped, p), links+len(p.links)
@@ -242,7 +259,7 @@ func (e *Engine) Flush(now time.Time) []api.Event {
 }
 
 // Alarm reports that a path has sent traffic and heard nothing.
-func (e *Engine) Alarm(now time.Time, id int) {
+func (e *Engine) Alarm(now time.Time, id cluster.PathID) {
 	e.paths[id].busy = now
 	if p := e.paths[id].peer; !p.present && p.tries == 0 { // a link that was adopted cannot wait for its peer's turn
 		p.helloBy(now)
@@ -252,7 +269,7 @@ func (e *Engine) Alarm(now time.Time, id int) {
 }
 
 // FarMTU is the MTU of a path's far port, or zero if the peer has not said.
-func (e *Engine) FarMTU(path int) int { return e.paths[path].remote.MTU }
+func (e *Engine) FarMTU(path cluster.PathID) int { return e.paths[path].remote.MTU }
 
 // Moves counts the changes of path so far.
 func (e *Engine) Moves() int { return e.moves }

@@ -83,8 +83,9 @@ func (l *link) settled() bool {
 func (e *Engine) Restore(now time.Time, reserved []commands.ReservedLink) (settled func() bool) {
 	var links []*link
 	for _, r := range reserved {
-		id, known := e.view.FindPair(r.Local, r.Remote)
-		if via, ok := e.view.FindPair(r.ViaLocal, r.ViaRemote); known && ok && e.paths[via].peer == e.paths[id].peer {
+		id, known := e.view.FindLink(r.Local, r.Remote)
+		via, ok := e.view.FindPath(r.ViaLocal, r.ViaRemote)
+		if known && ok && e.paths[via].peer == e.links[id].home.peer {
 			links = append(links, e.links[id])
 			e.dispatch(now, now, e.links[id], e.paths[via])
 		}

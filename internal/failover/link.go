@@ -48,15 +48,16 @@ type link struct {
 
 // lasting is the part of a link that outlives its peer's daemon.
 type lasting struct {
+	id          cluster.LinkID
 	preferred   []*path // by policy, its home first
 	ourHints    []wire.Hint
 	ours        bars
 	tryouts     []*tryout
 	activeUsers int
 
-	reported Report         // as last handed out
-	course   cluster.Course // as last handed out
-	exposed  bool           // as last counted
+	reported   Report             // as last handed out
+	forwarding cluster.Forwarding // as last handed out
+	exposed    bool               // as last counted
 }
 
 // A move is one change of path, as the log needs it.
@@ -120,9 +121,9 @@ func (e *Engine) stepLink(now time.Time, l *link) {
 		l.reported = report
 		e.work.Reports = append(e.work.Reports, report)
 	}
-	if course := l.wantedCourse(); course != l.course {
-		l.course = course
-		e.work.Steerings = append(e.work.Steerings, Steering{l.home.id, course})
+	if forwarding := l.wantedForwarding(); forwarding != l.forwarding {
+		l.forwarding = forwarding
+		e.work.Updates = append(e.work.Updates, ForwardingUpdate{l.id, forwarding})
 	}
 	e.news.noteProtection(now, l)
 }
@@ -213,26 +214,27 @@ func (e *Engine) checkStranded(now time.Time, l *link) {
 	}
 }
 
-func (l *link) wantedCourse() cluster.Course {
+func (l *link) wantedForwarding() cluster.Forwarding {
 	if !l.exists() {
 		return cluster.Unsteered
 	}
-	course := cluster.Course{Via: l.via.id, Standby: idOf(l.standby)}
+	forwarding := cluster.Forwarding{Active: l.via.id, Standby: idOf(l.standby)}
 	if l.stranded {
-		course = cluster.Unsteered
+		forwarding = cluster.Unsteered
 	}
 	// The kernel would turn to a standby by itself. Only a switch's proofs need one, for the reason below.
 	if l.paused() {
-		if course.Standby = cluster.None; len(l.tryouts) == 0 {
-			return course
+		forwarding.Standby = cluster.NoPath
+		if len(l.tryouts) == 0 {
+			return forwarding
 		}
 	}
 	// With its home port down the kernel has no route to the peer, and even
 	// a loose reverse-path filter would then drop the proofs that the link needs.
-	if course.Standby == cluster.None && !l.home.local.up() && l.via.is(linkstate.Dead) && len(l.order) > 0 {
-		course.Standby = l.order[0].id
+	if forwarding.Standby == cluster.NoPath && !l.home.local.up() && l.via.is(linkstate.Dead) && len(l.order) > 0 {
+		forwarding.Standby = l.order[0].id
 	}
-	return course
+	return forwarding
 }
 
 func latest(a, b time.Time) time.Time {

@@ -33,7 +33,8 @@ func (p *port) up() bool     { return p.State == linkstate.PortUp }
 
 type path struct {
 	linkstate.Path
-	id            int
+	id            cluster.PathID
+	link          *link // whose home it is
 	peer          *peer
 	local, remote *port
 	// wired: the ports share a rail, or have answered each other. Other pairs are neither paths nor links.
@@ -76,17 +77,17 @@ func (p *path) ends() wire.Ends {
 	return wire.Ends{Sender: p.local.config.Address, Receiver: p.remote.config.Address}
 }
 
-// idOf returns a path's index, or None.
-func idOf(p *path) int {
+// idOf returns a path's id, or NoPath.
+func idOf(p *path) cluster.PathID {
 	if p == nil {
-		return cluster.None
+		return cluster.NoPath
 	}
 	return p.id
 }
 
 // findPath resolves the ends that a peer named, and gives nil for any that are not shared with that peer.
 func (e *Engine) findPath(p *peer, theirs wire.Ends) *path {
-	if id, ok := e.view.FindPair(theirs.Receiver, theirs.Sender); ok && e.paths[id].peer == p {
+	if id, ok := e.view.FindPath(theirs.Receiver, theirs.Sender); ok && e.paths[id].peer == p {
 		return e.paths[id]
 	}
 	return nil

@@ -57,7 +57,7 @@ func (e *Engine) prefer(p *peer) (changed bool) {
 }
 
 // SetHints replaces this node's runtimes' hints for a link.
-func (e *Engine) SetHints(now time.Time, link int, hints []wire.Hint) {
+func (e *Engine) SetHints(now time.Time, link cluster.LinkID, hints []wire.Hint) {
 	if l := e.links[link]; l.home.peer.takeHints(&l.ourHints, hints) {
 		l.home.peer.mention(now)
 		e.wake(now, l.home.peer)

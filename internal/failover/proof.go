@@ -130,7 +130,7 @@ func (pr *proof) noteRequest(now time.Time) {
 }
 
 func proofLetter(l *link, p *path, isAnswer bool) Letter {
-	return Letter{Link: l.home.id, Path: p.id, Message: wire.Message{
+	return Letter{Link: l.id, Path: p.id, Message: wire.Message{
 		Proof: &wire.Proof{Link: l.home.ends(), Path: p.ends(), IsAnswer: isAnswer},
 	}}
 }
@@ -140,7 +140,7 @@ func (e *Engine) receiveProof(now time.Time, p *peer, ifindex int, message *wire
 	if home == nil || via == nil || !via.local.up() || via.local.Index != ifindex {
 		return
 	}
-	l := e.links[home.id]
+	l := home.link
 	if !message.IsAnswer {
 		p.replies = append(p.replies, proofLetter(l, via, true))
 	} else if pr := l.proofOf(via); pr != nil {

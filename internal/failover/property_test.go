@@ -71,28 +71,29 @@ func TestBothEndsSettleOnAPathThatWorks(t *testing.T) {
 		}
 		w.run(40 * time.Second) // beyond the longest hold-down
 		for _, h := range w.hosts {
-			for link := range h.view.Pairs {
+			for link := range h.view.LinkIDs() {
 				w.checkSettled(t, seed, h, link)
 			}
 		}
 	}
 }
 
-func (w *world) checkSettled(t *testing.T, seed uint64, h *host, link int) {
+func (w *world) checkSettled(t *testing.T, seed uint64, h *host, link cluster.LinkID) {
 	t.Helper()
-	local, remote := w.ends(h, link)
+	home := h.view.Home(link)
+	local, remote := w.ends(h, home)
 	works := func(c *cable) bool {
 		return passes(c, remote.host.cables[c.rail]) && passes(remote.host.cables[c.rail], c)
 	}
-	back, _ := remote.host.view.FindPair(h.view.Remote(link).Address, h.view.Local(link).Address)
+	back, _ := remote.host.view.FindLink(h.view.Remote(home).Address, h.view.Local(home).Address)
 	ours, theirs := h.rail(link), remote.host.rail(back)
 	switch {
 	case !slices.ContainsFunc(h.cables, works):
 		if h.engine.links[link].protected() {
-			t.Errorf("seed %d: %s has no path and is called protected", seed, h.engine.paths[link])
+			t.Errorf("seed %d: %s has no path and is called protected", seed, h.engine.paths[home])
 		}
 	case ours != theirs || !works(h.cables[ours]) || works(local) && ours != local.rail:
-		t.Errorf("seed %d: %s leaves by rail %d and returns by rail %d", seed, h.engine.paths[link], ours, theirs)
+		t.Errorf("seed %d: %s leaves by rail %d and returns by rail %d", seed, h.engine.paths[home], ours, theirs)
 	}
 }
 
@@ -165,16 +166,17 @@ func TestALinkEndsOnTheLeastHeldPathThatWorks(t *testing.T) {
 		}
 		w.run(40 * time.Second)
 		for _, h := range w.hosts {
-			for link := range h.view.Pairs {
+			for link := range h.view.LinkIDs() {
 				w.checkLeastHeld(t, seed, h, link)
 			}
 		}
 	}
 }
 
-func (w *world) checkLeastHeld(t *testing.T, seed uint64, h *host, link int) {
+func (w *world) checkLeastHeld(t *testing.T, seed uint64, h *host, link cluster.LinkID) {
 	t.Helper()
-	_, remote := w.ends(h, link)
+	home := h.view.Home(link)
+	_, remote := w.ends(h, home)
 	const broken = firmlyBarred + 1
 	var costs []level
 	for rail, near := range h.cables {
@@ -189,10 +191,10 @@ func (w *world) checkLeastHeld(t *testing.T, seed uint64, h *host, link int) {
 		}
 		costs = append(costs, cost)
 	}
-	back, _ := remote.host.view.FindPair(h.view.Remote(link).Address, h.view.Local(link).Address)
+	back, _ := remote.host.view.FindLink(h.view.Remote(home).Address, h.view.Local(home).Address)
 	ours, theirs, least := h.rail(link), remote.host.rail(back), slices.Min(costs)
 	if least != broken && (ours != theirs || costs[ours] != least || costs[remote.rail] == free && ours != remote.rail) {
-		t.Errorf("seed %d: %s leaves by rail %d and returns by rail %d, and the rails cost %v", seed, h.engine.paths[link], ours, theirs, costs)
+		t.Errorf("seed %d: %s leaves by rail %d and returns by rail %d, and the rails cost %v", seed, h.engine.paths[home], ours, theirs, costs)
 	}
 }
 

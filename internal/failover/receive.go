@@ -103,7 +103,7 @@ func (e *Engine) reconcile(now time.Time, p *peer, theirs wire.Link) {
 	if home == nil || via == nil {
 		return // the nodes' files differ, and repeating cannot mend that
 	}
-	l := e.links[home.id]
+	l := home.link
 	home.wired, via.wired = true, true
 	if !p.follows {
 		l.published = l.published[:0]

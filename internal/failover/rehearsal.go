@@ -24,8 +24,11 @@ type Rehearsal struct {
 	arrived    int // tryouts that have been seen to settle, from the first
 }
 
-// A Leg is one link's part in a switch. All three are indexes into the view's pairs.
-type Leg struct{ Link, From, To int }
+// A Leg is one link's part in a switch.
+type Leg struct {
+	Link     cluster.LinkID
+	From, To cluster.PathID
+}
 
 // Rehearse begins a rehearsal for a group's links or, with no group, for all. After is this node's holds
 // once the switch is made. Proofs count if they are from since or later.
@@ -74,7 +77,7 @@ func (r *Rehearsal) End() (legs []Leg, refusal *api.Refusal) {
 			t.finish(nil, fault{api.CodeTimeout, "nicd on " + t.link.home.peer.name, "did not answer in time"})
 		}
 		if t.to != nil {
-			legs = append(legs, Leg{t.link.home.id, t.link.via.id, t.to.id})
+			legs = append(legs, Leg{t.link.id, t.link.via.id, t.to.id})
 		} else if refusal == nil && t.obstacles != nil {
 			refusal = t.refusal()
 		}

@@ -4,16 +4,18 @@ import (
 	"time"
 
 	"github.com/nicd/nicd/internal/api"
+	"github.com/nicd/nicd/internal/cluster"
 	"github.com/nicd/nicd/linkstate"
 )
 
 // activeProbesPerSecond is the node's budget for all the links that runtimes call active.
 const activeProbesPerSecond = 4000
 
-// A Report is a link as a runtime needs it. Link, Via and Standby are indexes into the view's pairs.
+// A Report is a link as a runtime needs it.
 type Report struct {
-	Link, Via, Standby int
-	Generation         uint64
+	Link            cluster.LinkID
+	Active, Standby cluster.PathID
+	Generation      uint64
 	// Confirmed: the peer's daemon has spoken of the link, so the generation is one that both ends share.
 	Confirmed bool
 	Stranded  bool
@@ -22,11 +24,11 @@ type Report struct {
 }
 
 // Report returns a link as the latest step left it.
-func (e *Engine) Report(link int) Report { return e.links[link].report() }
+func (e *Engine) Report(link cluster.LinkID) Report { return e.links[link].report() }
 
 func (l *link) report() Report {
 	return Report{
-		Link: l.home.id, Via: l.via.id, Standby: idOf(l.standby), Generation: l.generation,
+		Link: l.id, Active: l.via.id, Standby: idOf(l.standby), Generation: l.generation,
 		Confirmed: l.told, Stranded: l.stranded, Code: l.code(),
 	}
 }
@@ -58,11 +60,11 @@ func (l *link) code() string {
 }
 
 // Suspect starts a fast round of probes on a link's path, for traffic that the kernel does not see.
-func (e *Engine) Suspect(now time.Time, link int) { e.suspect(now, e.links[link].via) }
+func (e *Engine) Suspect(now time.Time, link cluster.LinkID) { e.suspect(now, e.links[link].via) }
 
 // SetActive has a link's path probed fast for as long as any caller says that it is active.
 // Each call with true is undone by one with false.
-func (e *Engine) SetActive(now time.Time, link int, active bool) {
+func (e *Engine) SetActive(now time.Time, link cluster.LinkID, active bool) {
 	l, change := e.links[link], -1
 	if active {
 		change = 1

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/nicd/nicd/internal/api"
+	"github.com/nicd/nicd/internal/cluster"
 	"github.com/nicd/nicd/linkstate"
 )
 
@@ -24,7 +25,7 @@ const (
 
 // A Sample is a probe that is counted and not waited for.
 type Sample struct {
-	Path  int
+	Path  cluster.PathID
 	Large bool
 }
 

@@ -69,14 +69,14 @@ func (s *script) playOnPort(verb string, args []string) {
 	case "lose-large":
 		c.dropsLarge = true
 	case "busy":
-		s.keepBusy(c.host, rail)
+		s.keepBusy(c.host, cluster.LinkID(rail))
 	case "firewall":
 		c.firewalled = true
 	case "queue":
 		c.queue = s.duration(args[1])
 	case "send":
 		peer, _ := s.port(args[1])
-		link, _ := c.host.view.FindPair(s.config[node].Ports[rail].Address, s.config[peer].Ports[rail].Address)
+		link, _ := c.host.view.FindLink(s.config[node].Ports[rail].Address, s.config[peer].Ports[rail].Address)
 		s.keepSending(c.host, link)
 	case "hold", "release":
 		s.setHeld(c, verb == "hold", nil)
@@ -85,7 +85,7 @@ func (s *script) playOnPort(verb string, args []string) {
 	case "rehearse":
 		s.rehearse(c.host, s.config[node].Ports[rail].Address, args[0])
 	case "active":
-		c.host.engine.SetActive(s.now, rail, true)
+		c.host.engine.SetActive(s.now, cluster.LinkID(rail), true)
 	case "hint":
 		_, backup := s.port(args[1])
 		s.config[node].Ports[rail].Backups = append(s.config[node].Ports[rail].Backups, s.config[node].Ports[backup].Address)
@@ -105,7 +105,7 @@ func (s *script) rehearse(h *host, port netip.Addr, name string) {
 	}
 	legs, refusal := r.End()
 	for _, leg := range legs {
-		fmt.Fprintf(s.out, "  %s would take %s\n", h.engine.paths[leg.Link], h.engine.paths[leg.To])
+		fmt.Fprintf(s.out, "  %s would take %s\n", h.engine.links[leg.Link].home, h.engine.paths[leg.To])
 	}
 	if refusal != nil {
 		fmt.Fprintf(s.out, "  %s: %s\n", refusal.Code, refusal.Message)
@@ -118,7 +118,7 @@ func (s *script) status(h *host) {
 	fmt.Fprintf(s.out, "  %s\n", status.Summary())
 	for i, link := range status.Links {
 		steered := "steered"
-		if h.courses[i].Via == cluster.None {
+		if h.courses[i].Active == cluster.NoPath {
 			steered = "left to the kernel"
 		}
 		line := fmt.Sprintf("  %s via %s, %s, standby %q %s", link.Remote, link.Via, steered, link.Standby, link.Reason)

@@ -57,7 +57,7 @@ type host struct {
 	view     *cluster.View
 	engine   *Engine // nil while no daemon runs
 	cables   []*cable
-	courses  []cluster.Course
+	courses  []cluster.Forwarding
 	evidence []linkstate.Evidence
 	tallies  []Tally
 	// thaws is when a host that is frozen, kernel and all, runs again.
@@ -117,20 +117,20 @@ func (h *host) ports() []linkstate.Port {
 func (w *world) start(h *host) {
 	if h.view == nil {
 		h.view, _ = cluster.NewView(w.config, w.config[slices.Index(w.hosts, h)].Name)
-		h.courses = slices.Repeat([]cluster.Course{cluster.Unsteered}, len(h.view.Pairs))
+		h.courses = slices.Repeat([]cluster.Forwarding{cluster.Unsteered}, len(h.view.Links))
 	}
-	adopted := map[int]int{}
+	adopted := map[cluster.LinkID]cluster.Forwarding{}
 	for link, course := range h.courses {
-		if h.courses[link] = cluster.Unsteered; course.Via != cluster.None {
-			adopted[link] = course.Via
+		if h.courses[link] = cluster.Unsteered; course.Active != cluster.NoPath {
+			adopted[cluster.LinkID(link)] = course
 		}
 	}
-	h.evidence = make([]linkstate.Evidence, len(h.courses))
-	h.tallies = make([]Tally, len(h.courses))
+	h.evidence = make([]linkstate.Evidence, len(h.view.Paths))
+	h.tallies = make([]Tally, len(h.view.Paths))
 	h.engine = New(w.now, h.view, Settings{
 		Silence: 6 * time.Millisecond, HoldDown: 2 * time.Second, AutoFailback: true,
-		Evidence: func(path int) (e linkstate.Evidence) { e, h.evidence[path] = h.evidence[path], e; return e },
-		Tally:    func(path int, _ time.Duration) (t Tally) { t, h.tallies[path] = h.tallies[path], t; return t },
+		Evidence: func(path cluster.PathID) linkstate.Evidence { return take(&h.evidence[path]) },
+		Tally:    func(path cluster.PathID, _ time.Duration) Tally { return take(&h.tallies[path]) },
 	}, h.ports(), adopted)
 	h.engine.SetHolds(w.now, h.holds)
 }
@@ -163,8 +163,8 @@ func (w *world) step(h *host) {
 		panic("the engines are spinning")
 	}
 	work := h.engine.Step(w.now)
-	for _, s := range work.Steerings {
-		h.courses[s.Link] = s.Course
+	for _, s := range work.Updates {
+		h.courses[s.Link] = s.Forwarding
 	}
 	for _, letter := range work.Letters {
 		w.post(h, letter)
@@ -190,7 +190,7 @@ func (w *world) step(h *host) {
 	}
 }
 
-func (w *world) probe(h *host, path int, answered func(rtt time.Duration)) {
+func (w *world) probe(h *host, path cluster.PathID, answered func(rtt time.Duration)) {
 	sent := w.now
 	from, to := w.ends(h, path)
 	w.carry(from, to, func() {
@@ -205,14 +205,14 @@ func (w *world) probe(h *host, path int, answered func(rtt time.Duration)) {
 }
 
 // keepBusy has both ends of a path hear each other's traffic for ever.
-func (w *world) keepBusy(h *host, link int) {
-	if via := h.courses[link].Via; via != cluster.None && h.engine != nil && passes(w.ends(h, via)) {
+func (w *world) keepBusy(h *host, link cluster.LinkID) {
+	if via := h.courses[link].Active; via != cluster.NoPath && h.engine != nil && passes(w.ends(h, via)) {
 		h.evidence[via].Heard = true
 	}
 	w.after(alarmDelay, func() { w.keepBusy(h, link) })
 }
 
-func (w *world) ends(h *host, path int) (from, to *cable) {
+func (w *world) ends(h *host, path cluster.PathID) (from, to *cable) {
 	return w.wires[h.view.Local(path).Address], w.wires[h.view.Remote(path).Address]
 }
 
@@ -239,7 +239,8 @@ func (w *world) deliver(h *host, delay time.Duration, arrive func()) {
 
 func (w *world) post(h *host, letter Letter) {
 	from, to := w.ends(h, letter.Path)
-	if to.firewalled && letter.Link != letter.Path || w.random.Float64() < w.letterLoss {
+	detoured := letter.Message.Proof != nil && h.view.Home(letter.Link) != letter.Path
+	if to.firewalled && detoured || w.random.Float64() < w.letterLoss {
 		return
 	}
 	sender := h.view.Local(letter.Path).Address
@@ -252,8 +253,8 @@ func (w *world) post(h *host, letter Letter) {
 }
 
 // keepSending has a link send for ever and never be answered, which is the hardest case to judge.
-func (w *world) keepSending(h *host, link int) {
-	if via := h.courses[link].Via; via != cluster.None && h.engine != nil && !w.now.Before(h.thaws) {
+func (w *world) keepSending(h *host, link cluster.LinkID) {
+	if via := h.courses[link].Active; via != cluster.NoPath && h.engine != nil && !w.now.Before(h.thaws) {
 		if doubted, _ := h.engine.paths[via].Doubt(); doubted.IsZero() || h.evidence[via].Answered {
 			h.engine.Alarm(w.now, via)
 		}
@@ -262,9 +263,17 @@ func (w *world) keepSending(h *host, link int) {
 }
 
 // rail returns the rail by which a host's packets for a link leave.
-func (h *host) rail(link int) int {
-	if via := h.courses[link].Via; via != cluster.None {
-		link = via
+func (h *host) rail(link cluster.LinkID) int {
+	if via := h.courses[link].Active; via != cluster.NoPath {
+		return h.view.Paths[via].Local
 	}
-	return h.view.Pairs[link].Local
+	return h.view.Paths[h.view.Home(link)].Local
+}
+
+// take returns a value and clears it, as the kernel's records are cleared when they are read.
+func take[T any](record *T) T {
+	var zero T
+	value := *record
+	*record = zero
+	return value
 }

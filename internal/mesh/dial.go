@@ -59,7 +59,7 @@ func (p *peer) connect(ctx context.Context) (winner net.Conn, err error) {
 	attempts, started := make(chan attempt), 0
 	for _, remote := range p.node.Ports {
 		for _, local := range p.view.Self.Ports {
-			if _, ok := p.view.FindPair(local.Address, remote.Address); ok {
+			if _, ok := p.view.FindPath(local.Address, remote.Address); ok {
 				delay := min(time.Duration(started)*nextPairAfter, connectWithin/2)
 				p.tasks.Go(func() { attempts <- p.connectAfter(ctx, delay, local.Address, remote.Address) })
 				started++

@@ -30,7 +30,7 @@ type outbox struct {
 }
 
 type news struct {
-	links    map[int]failover.Report
+	links    map[cluster.LinkID]failover.Report
 	pending  *switchboard.Pending
 	grant    *switchboard.Grant
 	rdma     []linkstate.RDMA
@@ -56,7 +56,7 @@ func (o *outbox) add(change func(*news)) {
 func (o *outbox) Link(report failover.Report) {
 	o.add(func(n *news) {
 		if n.links == nil {
-			n.links = map[int]failover.Report{}
+			n.links = map[cluster.LinkID]failover.Report{}
 		}
 		n.links[report.Link] = report
 	})
@@ -95,7 +95,7 @@ func (o *outbox) flush() {
 	}
 	for _, report := range taken.links {
 		link := o.row(report)
-		for _, rank := range o.group.RanksAt(o.view.Remote(report.Link).Address) {
+		for _, rank := range o.group.RanksAt(o.view.Remote(o.view.Home(report.Link)).Address) {
 			o.channel.SetLink(rank, link)
 		}
 	}
@@ -140,7 +140,10 @@ func (o *outbox) row(report failover.Report) hdc.Link {
 	if report.Code == api.CodeNoLinks {
 		return hdc.Link{}
 	}
-	link := hdc.Link{Generation: report.Generation, Port: portOf(report.Link, report.Via), Current: o.path(report.Via), Standby: o.path(report.Standby)}
+	link := hdc.Link{
+		Generation: report.Generation, Port: o.portOf(report.Link, report.Active),
+		Current: o.path(report.Active), Standby: o.path(report.Standby),
+	}
 	var listed bool
 	if link.Cause, listed = causes[report.Code]; !listed { // the other codes are the states of a local port
 		link.Cause = hdc.LocalPortDown
@@ -153,18 +156,18 @@ func (o *outbox) row(report failover.Report) hdc.Link {
 	return link
 }
 
-func portOf(link, path int) hdc.Port {
-	if path == link {
+func (o *outbox) portOf(link cluster.LinkID, path cluster.PathID) hdc.Port {
+	if path == o.view.Home(link) {
 		return hdc.DefaultPort
 	}
 	return hdc.BackupPort
 }
 
-func (o *outbox) path(pair int) hdc.Path {
-	if pair == cluster.None {
+func (o *outbox) path(path cluster.PathID) hdc.Path {
+	if path == cluster.NoPath {
 		return hdc.Path{}
 	}
-	return hdc.Path{Local: o.view.Local(pair).Address.As16(), Remote: o.view.Remote(pair).Address.As16()}
+	return hdc.Path{Local: o.view.Local(path).Address.As16(), Remote: o.view.Remote(path).Address.As16()}
 }
 
 // spell turns a switch's ports into the group's ranks.
@@ -178,9 +181,10 @@ func (o *outbox) spell(pending switchboard.Pending) hdc.Pending {
 	spelt.Request = spelt.Request.Sorted()
 	home, _ := o.group.Address(o.rank)
 	for _, leg := range pending.Legs {
-		if o.view.Local(leg.Link).Address == home {
-			for _, rank := range o.group.RanksAt(o.view.Remote(leg.Link).Address) {
-				spelt.Ports[rank] = portOf(leg.Link, leg.To)
+		path := o.view.Home(leg.Link)
+		if o.view.Local(path).Address == home {
+			for _, rank := range o.group.RanksAt(o.view.Remote(path).Address) {
+				spelt.Ports[rank] = o.portOf(leg.Link, leg.To)
 			}
 		}
 	}

@@ -34,10 +34,10 @@ func (r *run) play(event config.Event) {
 // raiseAlarms supposes that traffic was flowing on all of a port's paths.
 func (r *run) raiseAlarms(c *cable) {
 	n := c.node
-	for path, pair := range n.view.Pairs {
-		if pair.Local == c.port {
+	for path := range n.view.PathIDs() {
+		if n.view.Paths[path].Local == c.port {
 			far := r.cables[n.view.Remote(path).Address].node
-			back, _ := far.view.FindPair(n.view.Remote(path).Address, n.view.Local(path).Address)
+			back, _ := far.view.FindPath(n.view.Remote(path).Address, n.view.Local(path).Address)
 			n.engine.Alarm(r.now, path)
 			far.engine.Alarm(r.now, back)
 			r.wake(far)

@@ -15,10 +15,11 @@ import (
 // linksOn counts the links that each of a node's ports carries. Those that are not simulated are at home.
 func (r *run) linksOn(n *node) []int64 {
 	counts, simulated := make([]int64, len(n.ports)), map[string]bool{n.view.Self.Name: true}
-	for link, pair := range n.view.Pairs {
-		simulated[n.view.Peers[pair.Peer].Name] = true
+	for link := range n.view.LinkIDs() {
+		home := n.view.Paths[n.view.Home(link)]
+		simulated[n.view.Peers[home.Peer].Name] = true
 		if report := n.engine.Report(link); !report.Stranded && report.Code != api.CodeNoLinks {
-			counts[n.view.Pairs[report.Via].Local]++
+			counts[n.view.Paths[report.Active].Local]++
 		}
 	}
 	for _, other := range r.Nodes {
@@ -53,13 +54,14 @@ func (r *run) figures(e config.Expectation) (subject string, figures map[string]
 				figures["rate"] += l.Grant.Amount[share.Bandwidth]
 			}
 		}
-		for link, pair := range n.view.Pairs {
+		for link := range n.view.LinkIDs() {
+			home := n.view.Paths[n.view.Home(link)]
 			// Each link is counted at one end.
-			if report := n.engine.Report(link); n.view.Self.Name > n.view.Peers[pair.Peer].Name {
+			if report := n.engine.Report(link); n.view.Self.Name > n.view.Peers[home.Peer].Name {
 				continue
 			} else if report.Stranded {
 				figures["cut_off"]++
-			} else if report.Via != link {
+			} else if report.Active != n.view.Home(link) {
 				figures["on_backup"]++
 			}
 		}

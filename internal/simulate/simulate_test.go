@@ -139,11 +139,12 @@ func TestBothEndsAgreeAndNeitherTakesADeadPort(t *testing.T) {
 		}
 		w.runTo(zero.Add(4 * time.Second))
 		for _, n := range w.nodes {
-			for link := range n.view.Pairs {
-				far := w.cables[n.view.Remote(link).Address].node
-				back, _ := far.view.FindPair(n.view.Remote(link).Address, n.view.Local(link).Address)
+			for link := range n.view.LinkIDs() {
+				home := n.view.Home(link)
+				far := w.cables[n.view.Remote(home).Address].node
+				back, _ := far.view.FindLink(n.view.Remote(home).Address, n.view.Local(home).Address)
 				ours, theirs := n.engine.Report(link), far.engine.Report(back)
-				if !ours.Stranded && (!w.carries(n.view, ours.Via) || n.view.Remote(ours.Via).Address != far.view.Local(theirs.Via).Address) {
+				if !ours.Stranded && (!w.carries(n.view, ours.Active) || n.view.Remote(ours.Active).Address != far.view.Local(theirs.Active).Address) {
 					t.Errorf("seed %d: %s has %+v and %s has %+v", seed, n.view.Self.Name, ours, far.view.Self.Name, theirs)
 				}
 			}

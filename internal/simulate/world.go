@@ -82,7 +82,8 @@ func newWorld(s *config.Scenario, start time.Duration) (*world, error) {
 		if err != nil {
 			return nil, err
 		}
-		if links += len(view.Pairs); links > maxLinks {
+		links += len(view.Links)
+		if links > maxLinks {
 			return nil, fmt.Errorf("its leases and events concern more than %d links, which is too many to play: name fewer nodes, or use --each-failure", maxLinks/2)
 		}
 		w.add(view, names[self.Name])
@@ -91,7 +92,7 @@ func newWorld(s *config.Scenario, start time.Duration) (*world, error) {
 }
 
 func (w *world) add(view *cluster.View, featured bool) {
-	n := &node{view: view, featured: featured, evidence: make([]linkstate.Evidence, len(view.Pairs)), tallies: make([]failover.Tally, len(view.Pairs)), moved: func() {}}
+	n := &node{view: view, featured: featured, evidence: make([]linkstate.Evidence, len(view.Paths)), tallies: make([]failover.Tally, len(view.Paths)), moved: func() {}}
 	for i, port := range view.Self.Ports {
 		w.cables[port.Address] = &cable{node: n, port: i}
 		// Ports without a rail are taken to reach all others.
@@ -101,8 +102,8 @@ func (w *world) add(view *cluster.View, featured bool) {
 	n.pool.Settings = w.Share
 	n.engine = failover.New(w.now, view, failover.Settings{
 		Silence: w.Silence, HoldDown: w.HoldDown, AutoFailback: w.AutoFailback, Ranking: w.Ranking,
-		Evidence: func(path int) (e linkstate.Evidence) { e, n.evidence[path] = n.evidence[path], e; return e },
-		Tally:    func(path int, _ time.Duration) (t failover.Tally) { t, n.tallies[path] = n.tallies[path], t; return t },
+		Evidence: func(path cluster.PathID) linkstate.Evidence { return take(&n.evidence[path]) },
+		Tally:    func(path cluster.PathID, _ time.Duration) failover.Tally { return take(&n.tallies[path]) },
 	}, slices.Clone(n.ports), nil)
 	w.nodes = append(w.nodes, n)
 	w.wake(n)
@@ -178,7 +179,7 @@ func (w *world) step(n *node) {
 
 func (c *cable) works() bool { return !c.silent && c.node.ports[c.port].State == linkstate.PortUp }
 
-func (w *world) carries(view *cluster.View, path int) bool {
+func (w *world) carries(view *cluster.View, path cluster.PathID) bool {
 	return w.cables[view.Local(path).Address].works() && w.cables[view.Remote(path).Address].works()
 }
 
@@ -214,4 +215,12 @@ func (t *timers) Pop() any {
 	last := (*t)[len(*t)-1]
 	*t = (*t)[:len(*t)-1]
 	return last
+}
+
+// take returns a value and clears it, as the kernel's records are cleared when they are read.
+func take[T any](record *T) T {
+	var empty T
+	value := *record
+	*record = empty
+	return value
 }

@@ -27,9 +27,10 @@ func note(destination netip.Addr) route {
 }
 
 // adopt reads the links' paths from the routes that an earlier daemon left.
-func (p *plan) adopt(found installed) map[int]int {
-	adopted, tables := map[int]int{}, homeTables(found.rules)
-	for link, pair := range p.view.Pairs {
+func (p *plan) adopt(found installed) map[cluster.LinkID]cluster.Forwarding {
+	adopted, tables := map[cluster.LinkID]cluster.Forwarding{}, homeTables(found.rules)
+	for link := range p.view.PathIDs() {
+		pair := p.view.Paths[link]
 		remote := p.view.Remote(link).Address
 		key, steered := found.inUse(tables[p.view.Local(link).Address], remote, p.isUp)
 		if !steered {
@@ -41,10 +42,12 @@ func (p *plan) adopt(found installed) map[int]int {
 		}
 		if via != link && r.metrics.mtu() != 0 { // until the path has been measured again
 			if p.mtus[via] = r.metrics.mtu(); p.routed(via) {
-				p.mtus[via] += cluster.WrapperSize(remote)
+				p.mtus[via] += cluster.EncapSize(remote)
 			}
 		}
-		adopted[link], p.courses[link].Via, p.shadows[link] = via, via, shadow{route: route{metrics: r.metrics}}
+		p.courses[link].Active = via
+		p.shadows[link] = shadow{route: route{metrics: r.metrics}}
+		adopted[cluster.LinkID(link)] = p.courses[link]
 		if p.owned[pair.Local] = true; found.routes[routeKey{p.layout.base + tableUnbound, remote, key.metric}].source == p.view.Local(link).Address {
 			p.sources[remote] = p.view.Local(link).Address
 		}
@@ -53,12 +56,12 @@ func (p *plan) adopt(found installed) map[int]int {
 }
 
 // detourOf gives the link's home path if the configuration no longer has the detour.
-func (p *plan) detourOf(found installed, link int, key routeKey) int {
+func (p *plan) detourOf(found installed, link cluster.PathID, key routeKey) cluster.PathID {
 	r := found.routes[key]
 	for i, local := range p.view.Self.Ports {
-		for _, far := range p.view.Peers[p.view.Pairs[link].Peer].Ports {
+		for _, far := range p.view.Peers[p.view.Paths[link].Peer].Ports {
 			_, noted := found.routes[noteKey(key, far.Address)]
-			if path, ok := p.view.FindPair(local.Address, far.Address); ok && p.ports[i].Index == r.ifindex && (r.gateway == far.Address || noted) {
+			if path, ok := p.view.FindPath(local.Address, far.Address); ok && p.ports[i].Index == r.ifindex && (r.gateway == far.Address || noted) {
 				return path
 			}
 		}

@@ -19,7 +19,7 @@ type plan struct {
 	tuning tuning
 
 	ports   []linkstate.Port
-	courses []cluster.Course
+	courses []cluster.Forwarding
 	// mtus holds, by path, the largest packet that it takes, or zero.
 	mtus []int
 	// shadows are by path. Where there is none now, only the metrics of the last one remain.
@@ -48,13 +48,13 @@ func (p *plan) partOf(key routeKey) int {
 }
 
 func (p *plan) addPeerRoutes(routes map[routeKey]route, peer int) {
-	for link, end := p.view.PairsOf(peer); link < end; link++ {
+	for link := range p.view.PathsOf(peer) {
 		course := p.courses[link]
-		steered := p.addRoute(routes, link, course.Via, metricVia)
+		steered := p.addRoute(routes, link, course.Active, metricVia)
 		switch {
-		case course.Via == cluster.None:
+		case course.Active == cluster.NoPath:
 			p.addRoute(routes, link, course.Standby, metricLastResort)
-		case steered || p.ports[p.view.Pairs[course.Via].Local].State != linkstate.PortUp:
+		case steered || p.ports[p.view.Paths[course.Active].Local].State != linkstate.PortUp:
 			// Otherwise it would be the link's only route here, and take the traffic off a healthy path.
 			p.addRoute(routes, link, course.Standby, metricStandby)
 		}
@@ -70,12 +70,12 @@ func (p *plan) addLocalRoutes(routes map[routeKey]route) {
 	}
 }
 
-func (p *plan) addRoute(routes map[routeKey]route, link, path int, metric uint32) bool {
+func (p *plan) addRoute(routes map[routeKey]route, link, path cluster.PathID, metric uint32) bool {
 	r, ok := p.route(link, path)
 	if !ok {
 		return false
 	}
-	home := p.view.Pairs[link].Local
+	home := p.view.Paths[link].Local
 	key := routeKey{p.layout.homes[home], p.view.Remote(link).Address, metric}
 	if routes[key] = r; r.onLink && r.gateway != p.view.Remote(path).Address {
 		routes[noteKey(key, p.view.Remote(path).Address)] = note(key.destination)
@@ -89,11 +89,11 @@ func (p *plan) addRoute(routes map[routeKey]route, link, path int, metric uint32
 	return true
 }
 
-func (p *plan) routed(path int) bool {
-	return p.ports[p.view.Pairs[path].Local].Routes(p.view.Remote(path).Address)
+func (p *plan) routed(path cluster.PathID) bool {
+	return p.ports[p.view.Paths[path].Local].Routes(p.view.Remote(path).Address)
 }
 
-func (p *plan) nextHop(path int) netip.Addr {
+func (p *plan) nextHop(path cluster.PathID) netip.Addr {
 	if p.routed(path) {
 		return cmp.Or(p.shadows[path].gateway, p.view.Remote(path).Address)
 	}
@@ -101,11 +101,11 @@ func (p *plan) nextHop(path int) netip.Addr {
 }
 
 // route returns the route that puts a link on a path, if the kernel can hold one.
-func (p *plan) route(link, path int) (route, bool) {
-	if path == cluster.None {
+func (p *plan) route(link, path cluster.PathID) (route, bool) {
+	if path == cluster.NoPath {
 		return route{}, false
 	}
-	port := p.ports[p.view.Pairs[path].Local]
+	port := p.ports[p.view.Paths[path].Local]
 	if port.Index == 0 || port.State == linkstate.PortAdminDown {
 		return route{}, false
 	}
@@ -121,11 +121,11 @@ func (p *plan) route(link, path int) (route, bool) {
 }
 
 // room is the largest packet of another link that a path takes, or zero if that is what its device takes.
-func (p *plan) room(path int) int {
-	port := p.ports[p.view.Pairs[path].Local]
+func (p *plan) room(path cluster.PathID) int {
+	port := p.ports[p.view.Paths[path].Local]
 	mtu := cmp.Or(p.mtus[path], p.shadows[path].metrics.mtu(), port.MTU)
 	if p.routed(path) {
-		return mtu - cluster.WrapperSize(p.view.Remote(path).Address)
+		return mtu - cluster.EncapSize(p.view.Remote(path).Address)
 	}
 	if mtu == port.MTU {
 		return 0

@@ -57,11 +57,11 @@ func (s routeSocket) shadowed(source, destination netip.Addr, ifindex int) shado
 
 // lookUpShadows covers the paths in use, and all that cross a router, since only their routes say whether they exist.
 func (w *writer) lookUpShadows(peer int) {
-	for link, end := w.view.PairsOf(peer); link < end; link++ {
+	for link := range w.view.PathsOf(peer) {
 		if course := w.courses[link]; course != cluster.Unsteered {
 			w.lookUpSource(link)
 			w.lookUpShadow(link)
-			w.lookUpShadow(course.Via)
+			w.lookUpShadow(course.Active)
 			w.lookUpShadow(course.Standby)
 		} else if w.routed(link) {
 			w.lookUpShadow(link)
@@ -70,11 +70,11 @@ func (w *writer) lookUpShadows(peer int) {
 }
 
 // lookUpShadow keeps the last answer for a port that is down, so that a detour keeps its home's metrics.
-func (w *writer) lookUpShadow(path int) {
-	if path == cluster.None || w.lookedUp[path] {
+func (w *writer) lookUpShadow(path cluster.PathID) {
+	if path == cluster.NoPath || w.lookedUp[path] {
 		return
 	}
-	port, before := w.ports[w.view.Pairs[path].Local], w.shadows[path]
+	port, before := w.ports[w.view.Paths[path].Local], w.shadows[path]
 	if port.State != linkstate.PortUp {
 		return
 	}
@@ -89,7 +89,7 @@ func (w *writer) lookUpShadow(path int) {
 }
 
 // lookUpSource notes the address that the kernel would give an unbound socket. It keeps the first, from before any fault.
-func (w *writer) lookUpSource(link int) {
+func (w *writer) lookUpSource(link cluster.PathID) {
 	if remote := w.view.Remote(link).Address; !w.sources[remote].IsValid() {
 		r, _ := w.socket.lookUp(netip.Addr{}, remote, 0, 0)
 		w.sources[remote] = r.source
@@ -97,9 +97,9 @@ func (w *writer) lookUpSource(link int) {
 }
 
 // forgetNeighbour has a path's far end resolved afresh, unless an administrator has fixed its entry.
-func (w *writer) forgetNeighbour(path int) {
+func (w *writer) forgetNeighbour(path cluster.PathID) {
 	remote := w.view.Remote(path).Address
-	header := &netlink.Ndmsg{Family: uint8(rtnl.Family(remote)), Index: uint32(w.ports[w.view.Pairs[path].Local].Index)}
+	header := &netlink.Ndmsg{Family: uint8(rtnl.Family(remote)), Index: uint32(w.ports[w.view.Paths[path].Local].Index)}
 	answer, err := w.socket.execute(unix.RTM_GETNEIGH, 0, header, addressAttr(unix.NDA_DST, remote))
 	if err != nil || len(answer) < unix.SizeofNdMsg {
 		return

@@ -50,7 +50,7 @@ type Options struct {
 
 // A Route is what the host's own routing says of a path.
 type Route struct {
-	Path    int
+	Path    cluster.PathID
 	Exists  bool
 	NextHop netip.Addr
 }
@@ -78,7 +78,7 @@ type Steerer struct {
 
 // Open reads what an earlier daemon left, and changes nothing.
 // It returns the path of each link that is being steered already.
-func Open(view *cluster.View, ports []linkstate.Port, options Options) (*Steerer, map[int]int, error) {
+func Open(view *cluster.View, ports []linkstate.Port, options Options) (*Steerer, map[cluster.LinkID]cluster.Forwarding, error) {
 	w, adopted, err := openWriter(view, ports, options)
 	if err != nil {
 		return nil, nil, err
@@ -113,23 +113,23 @@ func sameButForALostCarrier(before, after linkstate.Port) bool {
 }
 
 // SetCourse gives a link its paths. It does not block.
-func (s *Steerer) SetCourse(link int, course cluster.Course) {
-	s.change(update{"course", link}, func() { s.writer.courses[link] = course })
+func (s *Steerer) SetCourse(link cluster.LinkID, course cluster.Forwarding) {
+	s.change(update{"course", cluster.PathID(link)}, func() { s.writer.courses[link] = course })
 }
 
 // SetMTU gives the largest packet that a path takes. It does not block.
-func (s *Steerer) SetMTU(path, mtu int) {
+func (s *Steerer) SetMTU(path cluster.PathID, mtu int) {
 	s.change(update{"MTU", path}, func() { s.writer.mtus[path] = mtu })
 }
 
 // ForgetNeighbour has the MAC address of a path's far end asked for again. It does not block.
-func (s *Steerer) ForgetNeighbour(path int) {
+func (s *Steerer) ForgetNeighbour(path cluster.PathID) {
 	s.change(update{"neighbour", path}, func() { s.writer.forgetNeighbour(path) })
 }
 
 type update struct {
 	kind string
-	pair int
+	pair cluster.PathID
 }
 
 func (s *Steerer) change(key update, change func()) {
@@ -172,7 +172,7 @@ func (s *Steerer) handOver() {
 	s.mu.Unlock()
 	for key, change := range updates {
 		change()
-		s.writer.stale[s.writer.view.Pairs[key.pair].Peer] = true
+		s.writer.stale[s.writer.view.Paths[key.pair].Peer] = true
 	}
 }
 

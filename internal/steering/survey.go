@@ -75,7 +75,8 @@ func (t NeighbourTable) Fix() string {
 // NeighbourTables counts a neighbour for each path that crosses no router, since probes keep them all resolved.
 func NeighbourTables(view *cluster.View, ports []linkstate.Port) (tables []NeighbourTable, _ error) {
 	needed := map[int]int{}
-	for path, pair := range view.Pairs {
+	for path := range view.PathIDs() {
+		pair := view.Paths[path]
 		if remote := view.Remote(path).Address; ports[pair.Local].Subnet.Contains(remote) {
 			needed[rtnl.Family(remote)]++
 		}

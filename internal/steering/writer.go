@@ -55,14 +55,14 @@ type writer struct {
 	damage    Damage
 }
 
-func openWriter(view *cluster.View, ports []linkstate.Port, options Options) (_ *writer, adopted map[int]int, err error) {
+func openWriter(view *cluster.View, ports []linkstate.Port, options Options) (_ *writer, adopted map[cluster.LinkID]cluster.Forwarding, err error) {
 	w := &writer{options: options, equipped: map[int]bool{}, plan: plan{
 		view: view, tuning: tuningFor(options.RTOMin), ports: ports,
-		courses: slices.Repeat([]cluster.Course{cluster.Unsteered}, len(view.Pairs)),
-		mtus:    make([]int, len(view.Pairs)), shadows: make([]shadow, len(view.Pairs)), sources: map[netip.Addr]netip.Addr{},
+		courses: slices.Repeat([]cluster.Forwarding{cluster.Unsteered}, len(view.Paths)),
+		mtus:    make([]int, len(view.Paths)), shadows: make([]shadow, len(view.Paths)), sources: map[netip.Addr]netip.Addr{},
 		owned: make([]bool, len(ports)), merged: map[mergeKey]metrics{},
 	}}
-	w.keys, w.stale, w.lookedUp = make([][]routeKey, w.lastPart()+1), make([]bool, w.lastPart()+1), make([]bool, len(view.Pairs))
+	w.keys, w.stale, w.lookedUp = make([][]routeKey, w.lastPart()+1), make([]bool, w.lastPart()+1), make([]bool, len(view.Paths))
 	if w.ledger, err = openLedger(options.StateDir); err != nil {
 		return nil, nil, err
 	}

@@ -91,7 +91,7 @@ func (s *Session) release() {
 func (s *Session) spreadHints() {
 	b := s.board
 	hinting := slices.DeleteFunc(slices.Clone(b.sessions), func(other *Session) bool { return other.home != s.home || other.wish.Hint.Ports == nil })
-	for link := range b.view.Pairs {
+	for link := range b.view.LinkIDs() {
 		if !s.owns(link) {
 			continue
 		}

@@ -46,7 +46,7 @@ type Session struct {
 	exchange *exchange
 	call     *call
 	shares   []*stake // that concern the rank and are provisional, oldest first
-	active   map[int]bool
+	active   map[cluster.LinkID]bool
 	closed   bool
 
 	wish     Wish
@@ -60,12 +60,15 @@ func (b *Board) Open(runtime api.Runtime, joined *cluster.Group, channel Channel
 	if failure != nil {
 		return nil, failure
 	}
-	s := &Session{Runtime: runtime, Channel: channel, board: b, group: g, exchange: newExchange(b, b.settings.Timeout), active: map[int]bool{}}
+	s := &Session{
+		Runtime: runtime, Channel: channel, board: b, group: g,
+		exchange: newExchange(b, b.settings.Timeout), active: map[cluster.LinkID]bool{},
+	}
 	s.home, _ = g.Address(runtime.Rank)
 	b.sessions = append(b.sessions, s)
 	if channel != nil {
 		s.exchange.unasked, s.exchange.changed = channel.Unasked, s.showPending
-		for link := range b.view.Pairs {
+		for link := range b.view.LinkIDs() {
 			s.showLink(b.engine.Report(link))
 		}
 		channel.RDMA(b.rdmaPorts)
@@ -93,9 +96,10 @@ func (b *Board) Report(reports []failover.Report) (told bool) {
 	return told
 }
 
-func (s *Session) owns(link int) bool {
+func (s *Session) owns(link cluster.LinkID) bool {
 	view := s.board.view
-	return view.Local(link).Address == s.home && s.group.RanksAt(view.Remote(link).Address) != nil
+	home := view.Home(link)
+	return view.Local(home).Address == s.home && s.group.RanksAt(view.Remote(home).Address) != nil
 }
 
 func (s *Session) showLink(report failover.Report) (shown bool) {
@@ -150,7 +154,7 @@ func (s *Session) Vote(ballot uint64, yes bool) {
 
 // SetActive says whether the rank's link to an address is in use by a transport that the kernel does not see.
 func (s *Session) SetActive(remote netip.Addr, active bool) {
-	if link, ok := s.board.view.FindPair(s.home, remote); ok && s.active[link] != active {
+	if link, ok := s.board.view.FindLink(s.home, remote); ok && s.active[link] != active {
 		s.active[link] = active
 		s.board.engine.SetActive(s.board.queue.Now(), link, active)
 	}
@@ -158,7 +162,7 @@ func (s *Session) SetActive(remote netip.Addr, active bool) {
 
 // Suspect has the rank's link to an address probed at once.
 func (s *Session) Suspect(remote netip.Addr) {
-	if link, ok := s.board.view.FindPair(s.home, remote); ok {
+	if link, ok := s.board.view.FindLink(s.home, remote); ok {
 		s.board.engine.Suspect(s.board.queue.Now(), link)
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/nicd/nicd/commands"
 	"github.com/nicd/nicd/internal/agreement"
 	"github.com/nicd/nicd/internal/api"
+	"github.com/nicd/nicd/internal/cluster"
 	"github.com/nicd/nicd/internal/failover"
 )
 
@@ -71,16 +72,18 @@ func (sh *stake) Check(deadline time.Time, answer func(agreement.Answer)) {
 		verdict.Holds, verdict.Changes = b.stillHeld(intent), !b.kept(intent).Equal(b.records.Book)
 		for _, leg := range legs {
 			if leg.From != leg.To {
-				verdict.Moves = append(verdict.Moves, api.SwitchMove{Link: b.ends(leg.Link), From: b.ends(leg.From), To: b.ends(leg.To)})
+				verdict.Moves = append(verdict.Moves, api.SwitchMove{
+					Link: b.ends(b.view.Home(leg.Link)), From: b.ends(leg.From), To: b.ends(leg.To),
+				})
 			}
 		}
 		answer(verdict)
 	})
 }
 
-func (b *Board) ends(pair int) [2]string {
-	local, _ := b.view.Place(b.view.Local(pair).Address)
-	remote, _ := b.view.Place(b.view.Remote(pair).Address)
+func (b *Board) ends(path cluster.PathID) [2]string {
+	local, _ := b.view.Place(b.view.Local(path).Address)
+	remote, _ := b.view.Place(b.view.Remote(path).Address)
 	return [2]string{local.String(), remote.String()}
 }
 

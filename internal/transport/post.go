@@ -3,6 +3,7 @@ package transport
 import (
 	"context"
 
+	"github.com/nicd/nicd/internal/cluster"
 	"github.com/nicd/nicd/internal/wire"
 )
 
@@ -11,15 +12,15 @@ const heavyBatch = 32
 
 // A letter holds all that it takes to seal and send a message, so that any goroutine can.
 type letter struct {
-	path    int
+	path    cluster.PathID
 	outlet  outlet
 	header  wire.Header
 	message wire.Message
 }
 
 // Tell has the next Post send a message along a path. The message must not change afterwards.
-func (t *Transport) Tell(path int, message wire.Message) {
-	pair := t.view.Pairs[path]
+func (t *Transport) Tell(path cluster.PathID, message wire.Message) {
+	pair := t.view.Paths[path]
 	for _, part := range message.Split() {
 		t.letters = append(t.letters, letter{path, t.outlets[pair.Local], t.sessions[pair.Peer].Next(), part})
 	}
@@ -53,7 +54,7 @@ func (t *Transport) Carry(ctx context.Context) error {
 func (t *Transport) deliver(batch []letter) {
 	for _, l := range batch {
 		local, remote := t.view.Local(l.path).Address, t.view.Remote(l.path).Address
-		payload := t.sealer.Seal(t.view.Peers[t.view.Pairs[l.path].Peer].Name, l.header, l.message, 0)
+		payload := t.sealer.Seal(t.view.Peers[t.view.Paths[l.path].Peer].Name, l.header, l.message, 0)
 		l.outlet.send(t.options.packet(local, remote, payload), remote)
 	}
 }

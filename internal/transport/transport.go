@@ -39,7 +39,7 @@ func Open(view *cluster.View, options Options) (*Transport, error) {
 	if err != nil {
 		return nil, err
 	}
-	t := &Transport{view: view, options: options, sealer: sealer, mtus: make([]pathMTU, len(view.Pairs)), forgeries: rate.NewLimiter(100, 100), batches: make(chan []letter, 2)}
+	t := &Transport{view: view, options: options, sealer: sealer, mtus: make([]pathMTU, len(view.Paths)), forgeries: rate.NewLimiter(100, 100), batches: make(chan []letter, 2)}
 	for range view.Peers {
 		t.sessions = append(t.sessions, wire.NewSession())
 	}
@@ -84,25 +84,26 @@ func (t *Transport) Close() {
 func (t *Transport) Bind(port, ifindex int) { t.outlets[port].bind(ifindex) }
 
 // Probe sends a payload for the far end's kernel to reflect.
-func (t *Transport) Probe(path int, payload []byte) { t.emit(path, path, payload) }
+func (t *Transport) Probe(path cluster.PathID, payload []byte) { t.emit(path, path, payload) }
 
 // Sample sends a probe in a packet of a given size, or of the least that is still a sample.
-func (t *Transport) Sample(path int, probe []byte, size int) {
+func (t *Transport) Sample(path cluster.PathID, probe []byte, size int) {
 	const leastPadding = 8
 	padding := max(size-headersSize(t.view.Remote(path).Address)-len(probe), leastPadding)
 	t.emit(path, path, append(probe, make([]byte, padding)...))
 }
 
 // Prove sends a message along a path as a link's own traffic would go, in a packet of a given size.
-func (t *Transport) Prove(link, path int, message wire.Message, size int, routed bool) {
+func (t *Transport) Prove(link cluster.LinkID, path cluster.PathID, message wire.Message, size int, routed bool) {
+	home := t.view.Home(link)
 	local, remote := t.view.Local(path).Address, t.view.Remote(path).Address
-	if !routed || link == path {
-		t.emit(link, path, t.seal(path, message, size-headersSize(remote)))
+	if !routed || home == path {
+		t.emit(home, path, t.seal(path, message, size-headersSize(remote)))
 		return
 	}
-	payload := t.seal(path, message, size-headersSize(remote)-cluster.WrapperSize(remote))
-	inner := t.options.packet(t.view.Local(link).Address, t.view.Remote(link).Address, payload)
-	t.outlets[t.view.Pairs[path].Local].send(t.options.wrap(local, remote, inner), remote)
+	payload := t.seal(path, message, size-headersSize(remote)-cluster.EncapSize(remote))
+	inner := t.options.packet(t.view.Local(home).Address, t.view.Remote(home).Address, payload)
+	t.outlets[t.view.Paths[path].Local].send(t.options.wrap(local, remote, inner), remote)
 }
 
 // Admit judges whether an authentic arrival is fresh, and challenges its sender if that is unclear.
@@ -113,19 +114,19 @@ func (t *Transport) Admit(a Arrival) wire.Verdict {
 		return verdict
 	}
 	for _, out := range t.outlets {
-		if path, ok := t.view.FindPair(out.address, a.from); ok && out.ifindex == a.Ifindex {
+		if path, ok := t.view.FindPath(out.address, a.from); ok && out.ifindex == a.Ifindex {
 			t.emit(path, path, t.sealer.Seal(t.view.Peers[a.Peer].Name, session.Challenge(a.header), wire.Message{}, 0))
 		}
 	}
 	return verdict
 }
 
-func (t *Transport) seal(path int, message wire.Message, size int) []byte {
-	peer := t.view.Pairs[path].Peer
+func (t *Transport) seal(path cluster.PathID, message wire.Message, size int) []byte {
+	peer := t.view.Paths[path].Peer
 	return t.sealer.Seal(t.view.Peers[peer].Name, t.sessions[peer].Next(), message, size)
 }
 
-func (t *Transport) emit(link, path int, payload []byte) {
-	packet := t.options.packet(t.view.Local(link).Address, t.view.Remote(link).Address, payload)
-	t.outlets[t.view.Pairs[path].Local].send(packet, t.view.Remote(path).Address)
+func (t *Transport) emit(home, path cluster.PathID, payload []byte) {
+	packet := t.options.packet(t.view.Local(home).Address, t.view.Remote(home).Address, payload)
+	t.outlets[t.view.Paths[path].Local].send(packet, t.view.Remote(path).Address)
 }

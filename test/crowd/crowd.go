@@ -74,7 +74,7 @@ func Gather(l *lab.Lab, peers int) (*Crowd, error) {
 }
 
 // Links counts the daemon's links.
-func (c *Crowd) Links() int { return len(c.view.Pairs) }
+func (c *Crowd) Links() int { return len(c.view.Links) }
 
 // Config gives the peers addresses that lie in the lab's subnets, beyond its own nodes'.
 func Config(l *lab.Lab, peers int) string {
@@ -122,8 +122,9 @@ func (c *Crowd) claimAddresses() error {
 }
 
 func (c *Crowd) reflectProbes(port uint16) error {
-	pairs := make([]bpf.Pair, len(c.view.Pairs))
-	for i, pair := range c.view.Pairs {
+	pairs := make([]bpf.Pair, len(c.view.Paths))
+	for i := range c.view.PathIDs() {
+		pair := c.view.Paths[i]
 		pairs[i] = bpf.Pair{Local: c.view.Remote(i).Address, Remote: c.view.Local(i).Address, Peer: uint32(pair.Peer)}
 	}
 	datapath, err := bpf.Load(pairs, bpf.Options{Port: port})
@@ -131,7 +132,7 @@ func (c *Crowd) reflectProbes(port uint16) error {
 		return err
 	}
 	defer datapath.Close()
-	for i, pair := range c.view.Pairs {
+	for i, pair := range c.view.Paths {
 		datapath.Bind(i, c.devices[pair.Local])
 	}
 	for _, device := range slices.Compact(slices.Clone(c.devices)) {

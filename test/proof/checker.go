@@ -106,12 +106,13 @@ func (n *node) noteVerdicts(events []api.Event) {
 // watchLinks looks for a link that stays on a dead path while another works, whatever is held, provisional or in doubt.
 func (w *world) watchLinks() {
 	for _, n := range w.nodes {
-		for link := range n.view.Pairs {
-			peer := w.cables[n.view.Remote(link).Address].node
-			first, _ := n.view.PairsOf(n.view.Pairs[link].Peer)
+		for link := range n.view.LinkIDs() {
+			own := n.view.Home(link)
+			peer := w.cables[n.view.Remote(own).Address].node
+			paths := slices.Collect(n.view.PathsOf(n.view.Paths[own].Peer))
 			steady := n.board != nil && peer.board != nil && min(w.now.Sub(n.disturbed), w.now.Sub(peer.disturbed)) >= outageAfter
-			if steady && !n.carries(n.pathOf(link)) && (n.carries(first) || n.carries(first+1)) {
-				w.failf("outage: the link from %v to %v is on a dead path, and another works", n.view.Local(link).Address, n.view.Remote(link).Address)
+			if steady && !n.carries(n.pathOf(link)) && slices.ContainsFunc(paths, n.carries) {
+				w.failf("outage: the link from %v to %v is on a dead path, and another works", n.view.Local(own).Address, n.view.Remote(own).Address)
 			}
 		}
 	}
@@ -172,17 +173,19 @@ func (w *world) forgotten() string {
 // misplaced wants both ends of a link on one rail: its own, unless that is held and the other is not.
 func (w *world) misplaced() string {
 	for _, n := range w.nodes {
-		for link, pair := range n.view.Pairs {
-			peer := w.cables[n.view.Remote(link).Address].node
-			back, _ := peer.view.FindPair(n.view.Remote(link).Address, n.view.Local(link).Address)
+		for link := range n.view.LinkIDs() {
+			own := n.view.Home(link)
+			pair := n.view.Paths[own]
+			peer := w.cables[n.view.Remote(own).Address].node
+			back, _ := peer.view.FindLink(n.view.Remote(own).Address, n.view.Local(own).Address)
 			held := func(rail int) bool {
 				ends := []netip.Addr{n.view.Self.Ports[rail].Address, peer.view.Self.Ports[rail].Address}
 				return slices.ContainsFunc(append(n.board.Holds(), peer.board.Holds()...), func(h api.Hold) bool {
 					return slices.Contains(ends, h.Address) && (hold.Claim{Owner: h.Owner}.Firm() || pair.Local == 0)
 				})
 			}
-			home, rail := pair.Local, n.view.Pairs[n.pathOf(link)].Local
-			if rail != peer.view.Pairs[peer.pathOf(back)].Local || rail != home && !held(home) || held(rail) && !held(1-rail) {
+			home, rail := pair.Local, n.view.Paths[n.pathOf(link)].Local
+			if rail != peer.view.Paths[peer.pathOf(back)].Local || rail != home && !held(home) || held(rail) && !held(1-rail) {
 				return fmt.Sprintf("no convergence: %s has its link to %s/eth%d on eth%d", n.name, peer.name, home, rail)
 			}
 		}

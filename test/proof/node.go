@@ -30,7 +30,7 @@ type node struct {
 
 	// These outlive a crash.
 	disk    switchboard.Records
-	steered map[int]int
+	steered map[cluster.LinkID]cluster.Forwarding
 	run     int
 
 	board    *switchboard.Board // nil while the daemon is down
@@ -45,7 +45,7 @@ type node struct {
 }
 
 func newNode(w *world, view *cluster.View, rank uint32) *node {
-	n := &node{world: w, name: view.Self.Name, rank: rank, view: view, steered: map[int]int{}}
+	n := &node{world: w, name: view.Self.Name, rank: rank, view: view, steered: map[cluster.LinkID]cluster.Forwarding{}}
 	for rail, port := range view.Self.Ports {
 		w.cables[port.Address] = &cable{node: n, rail: rail}
 	}
@@ -58,11 +58,11 @@ func (n *node) start() {
 	}
 	n.logf("%s starts", n.name)
 	n.run, n.disturbed, n.met, n.wakes, n.doubts, n.owed = n.run+1, n.now, map[int]int{}, time.Time{}, nil, 0
-	n.evidence, n.tallies = make([]linkstate.Evidence, len(n.view.Pairs)), make([]failover.Tally, len(n.view.Pairs))
+	n.evidence, n.tallies = make([]linkstate.Evidence, len(n.view.Paths)), make([]failover.Tally, len(n.view.Paths))
 	n.engine = failover.New(n.now, n.view, failover.Settings{
 		Silence: 6 * time.Millisecond, HoldDown: 200 * time.Millisecond, AutoFailback: true,
-		Evidence: func(path int) (e linkstate.Evidence) { e, n.evidence[path] = n.evidence[path], e; return e },
-		Tally:    func(path int, _ time.Duration) (t failover.Tally) { t, n.tallies[path] = n.tallies[path], t; return t },
+		Evidence: func(path cluster.PathID) linkstate.Evidence { return take(&n.evidence[path]) },
+		Tally:    func(path cluster.PathID, _ time.Duration) failover.Tally { return take(&n.tallies[path]) },
 	}, n.ports(), maps.Clone(n.steered))
 	settings := switchboard.Settings{DefaultGroup: n.ranks, Timeout: switchTimeout, Salt: n.random.Uint32(), Registered: n.etcd != nil}
 	n.board = switchboard.New(n.now, n.view, n.engine, settings, throughJSON(n.disk))
@@ -208,4 +208,12 @@ func (n *node) send(to *node, m agreement.Message) {
 			to.board.Agreement.Receive(n.name, throughJSON(m))
 		})
 	}
+}
+
+// take returns a value and clears it, as the kernel's records are cleared when they are read.
+func take[T any](record *T) T {
+	var zero T
+	value := *record
+	*record = zero
+	return value
 }

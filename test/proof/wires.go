@@ -36,23 +36,24 @@ func (n *node) ports() (ports []linkstate.Port) {
 	return ports
 }
 
-func (n *node) carries(path int) bool {
+func (n *node) carries(path cluster.PathID) bool {
 	return n.cables[n.view.Local(path).Address].works() && n.cables[n.view.Remote(path).Address].works()
 }
 
 // pathOf is the one by which a link's packets leave, whether or not a daemon runs.
-func (n *node) pathOf(link int) int {
-	if via, steered := n.steered[link]; steered {
-		return via
+func (n *node) pathOf(link cluster.LinkID) cluster.PathID {
+	if forwarding, steered := n.steered[link]; steered {
+		return forwarding.Active
 	}
-	return link
+	return n.view.Home(link)
 }
 
 // stepEngine plays the kernel's part. Probes are answered by the peer's programs, which outlive its daemon.
 func (n *node) stepEngine() {
 	work := n.engine.Step(n.now)
-	for _, s := range work.Steerings {
-		if n.steered[s.Link] = s.Course.Via; s.Course.Via == cluster.None {
+	for _, s := range work.Updates {
+		n.steered[s.Link] = s.Forwarding
+		if s.Forwarding.Active == cluster.NoPath {
 			delete(n.steered, s.Link)
 		}
 	}
