@@ -23,6 +23,8 @@ type Port struct {
 	Rail    string
 	// Backups are the node's other ports to try first.
 	Backups []netip.Addr
+	// Prefixes lie behind the port, on a routed fabric. They are masked and sorted.
+	Prefixes []netip.Prefix
 	// NeverBackup keeps other ports' links off this one.
 	NeverBackup bool
 	// These are zero unless they are configured.

@@ -180,12 +180,16 @@ func (c *Config) readRankTable(path string) error {
 	return c.setNodes(typed)
 }
 
-// Digest differs between files that the nodes of one cluster should not have: with other nodes, ports, rails or ranks.
+// Digest differs between files that the nodes of one cluster should not have:
+// with other nodes, ports, rails, ranks or prefixes.
 func (c *Config) Digest() [8]byte {
 	lines := []string{fmt.Sprint(c.Ranks)}
 	for _, node := range c.Nodes {
 		for _, port := range node.Ports {
 			lines = append(lines, fmt.Sprintf("%q %v %q %v %v", node.Name, port.Address, port.Rail, port.Backups, port.NeverBackup))
+			if len(port.Prefixes) > 0 { // a file without any has the same digest as in versions that know none
+				lines = append(lines, fmt.Sprint(port.Address, port.Prefixes))
+			}
 		}
 	}
 	slices.Sort(lines)

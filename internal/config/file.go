@@ -68,6 +68,7 @@ type PortEntry struct {
 	Weight     *int     `json:"weight,omitempty" toml:"weight"`
 	Speed      string   `json:"speed,omitempty" toml:"speed"`
 	QueuePairs *int     `json:"queue_pairs,omitempty" toml:"queue_pairs"`
+	Prefixes   []string `json:"prefixes,omitzero" toml:"prefixes"`
 }
 
 func decode(content []byte, into any) error {

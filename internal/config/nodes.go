@@ -51,12 +51,14 @@ type Roll struct {
 	names     claims[string]
 	addresses claims[netip.Addr]
 	ranks     claims[int]
+	prefixes  claims[netip.Prefix]
 }
 
 // Admit adds a node, or says what is wrong with it and changes nothing.
 func (r *Roll) Admit(node NodeEntry) error {
 	if r.names == nil {
 		r.names, r.addresses, r.ranks = claims[string]{}, claims[netip.Addr]{}, claims[int]{}
+		r.prefixes = claims[netip.Prefix]{}
 	}
 	var c checker
 	nameKey := fmt.Sprintf("node %d: name", len(r.Nodes)+1)
@@ -73,11 +75,14 @@ func (r *Roll) Admit(node NodeEntry) error {
 	}
 
 	ports, addresses, ranks := make([]cluster.Port, len(node.Ports)), claims[netip.Addr]{}, claims[int]{}
+	prefixes := claims[netip.Prefix]{}
 	key := func(p int) string { return fmt.Sprintf("node %q, port %d: ", node.Name, p+1) }
 	for p, port := range node.Ports {
 		ports[p] = c.port(key(p), port, ports[:p])
 		r.addresses.check(&c, key(p)+"address", ports[p].Address)
 		addresses.claim(&c, key(p)+"address", ports[p].Address)
+		ports[p].Prefixes = c.prefixes(key(p)+"prefixes", port.Prefixes, ports[p].Address)
+		r.claimPrefixes(&c, key(p)+"prefixes", ports[p].Prefixes, prefixes)
 		if port.Rank != nil {
 			r.ranks.check(&c, key(p)+"rank", c.integer(key(p)+"rank", port.Rank, 0, 0, commands.MaxRanks-1))
 			ranks.claim(&c, key(p)+"rank", *port.Rank)
@@ -93,6 +98,7 @@ func (r *Roll) Admit(node NodeEntry) error {
 	r.Nodes, r.names[node.Name] = append(r.Nodes, cluster.Node{Name: node.Name, Ports: ports}), nameKey
 	maps.Copy(r.addresses, addresses)
 	maps.Copy(r.ranks, ranks)
+	maps.Copy(r.prefixes, prefixes)
 	for p, port := range node.Ports {
 		if port.Rank != nil {
 			r.Ranks = append(r.Ranks, make([]netip.Addr, max(*port.Rank+1-len(r.Ranks), 0))...)

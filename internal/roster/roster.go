@@ -27,9 +27,18 @@ func (m Member) Gone() bool { return len(m.Ports) == 0 }
 // A Roster has the latest record of each node, by name.
 type Roster map[string]Member
 
+func (m Member) hasPrefixes() bool {
+	return slices.ContainsFunc(m.Ports, func(port config.PortEntry) bool { return port.Prefixes != nil })
+}
+
+// supersedes prefers, of two copies of one record, the one with prefixes: an older nicd stores a record without them.
+func (m Member) supersedes(other Member) bool {
+	return m.Serial > other.Serial || m.Serial == other.Serial && m.hasPrefixes() && !other.hasPrefixes()
+}
+
 // Learn reports whether a record was news.
 func (r Roster) Learn(m Member) bool {
-	if m.Serial <= r[m.Name].Serial {
+	if !m.supersedes(r[m.Name]) {
 		return false
 	}
 	r[m.Name] = m
@@ -51,9 +60,9 @@ func (r Roster) others(self string) []Member {
 func (r Roster) Objection(entry config.NodeEntry) error {
 	var roll config.Roll
 	for _, m := range r.others(entry.Name) {
-		_ = roll.Admit(unranked(m.NodeEntry)) // that member's own affair
+		_ = roll.Admit(withoutPrefixes(unranked(m.NodeEntry))) // that member's own affair
 	}
-	return roll.Admit(unranked(entry))
+	return roll.Admit(withoutPrefixes(unranked(entry)))
 }
 
 // unranked is what remains of a node whose rank another has. Two nodes that swap ranks pass through that, and must stay protected.
@@ -61,6 +70,15 @@ func unranked(entry config.NodeEntry) config.NodeEntry {
 	entry.Ports = slices.Clone(entry.Ports)
 	for i := range entry.Ports {
 		entry.Ports[i].Rank = nil
+	}
+	return entry
+}
+
+// withoutPrefixes is what remains of a node whose prefix another has, as while a prefix moves between nodes.
+func withoutPrefixes(entry config.NodeEntry) config.NodeEntry {
+	entry.Ports = slices.Clone(entry.Ports)
+	for i := range entry.Ports {
+		entry.Ports[i].Prefixes = nil
 	}
 	return entry
 }
@@ -75,6 +93,11 @@ func (r Roster) Complete(own *config.Config) (_ *config.Config, leftOut []string
 		case err == nil:
 		case roll.Admit(unranked(m.NodeEntry)) == nil:
 			leftOut = append(leftOut, fmt.Sprintf("leaving out the ranks of the member %q: %v", m.Name, err))
+		case roll.Admit(withoutPrefixes(m.NodeEntry)) == nil:
+			leftOut = append(leftOut, fmt.Sprintf("leaving out the prefixes of the member %q: %v", m.Name, err))
+		case roll.Admit(withoutPrefixes(unranked(m.NodeEntry))) == nil:
+			leftOut = append(leftOut,
+				fmt.Sprintf("leaving out the ranks and the prefixes of the member %q: %v", m.Name, err))
 		default:
 			leftOut = append(leftOut, fmt.Sprintf("leaving out the member %q: %v", m.Name, err))
 		}

@@ -52,3 +52,36 @@ func TestANewcomerCannotDisplaceAMember(t *testing.T) {
 		t.Errorf("admitted %v, and left out %q", names, leftOut)
 	}
 }
+
+func withPrefix(e config.NodeEntry, prefix string) config.NodeEntry {
+	e.Ports[0].Prefixes = []string{prefix}
+	return e
+}
+
+func TestAMemberWhosePrefixIsTakenStaysWithoutIt(t *testing.T) {
+	r, own := Roster{}, withPrefix(entry("a", "10.0.0.1"), "10.244.1.0/24")
+	r.Learn(Member{withPrefix(entry("b", "10.0.0.2"), "10.244.1.0/24"), 1})
+	r.Learn(Member{withPrefix(entry("c", "10.0.0.3"), "10.244.3.0/24"), 2})
+	whole, leftOut := r.Complete(&config.Config{Etcd: &config.Etcd{Entries: []config.NodeEntry{own}}})
+	var got []string
+	for _, node := range whole.Nodes {
+		got = append(got, fmt.Sprint(node.Name, node.Ports[0].Prefixes))
+	}
+	if fmt.Sprint(got) != "[a[10.244.1.0/24] b[] c[10.244.3.0/24]]" {
+		t.Errorf("admitted %v", got)
+	}
+	if len(leftOut) != 1 || !strings.HasPrefix(leftOut[0], `leaving out the prefixes of the member "b"`) {
+		t.Errorf("left out %q", leftOut)
+	}
+	if err := r.Objection(own); err != nil {
+		t.Errorf("the node may not publish itself: %v", err)
+	}
+}
+
+func TestACopyThatAnOlderVersionStoredGetsItsPrefixesBack(t *testing.T) {
+	stripped, whole := Member{entry("b", "10.0.0.2"), 1}, Member{withPrefix(entry("b", "10.0.0.2"), "10.9.0.0/24"), 1}
+	r := Roster{"b": stripped}
+	if !r.Learn(whole) || r.Learn(whole) || r.Learn(stripped) {
+		t.Errorf("the roster has %v", r)
+	}
+}
