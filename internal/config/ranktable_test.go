@@ -26,7 +26,8 @@ func loadTable(t *testing.T, table string) (*Config, error) {
 
 func TestRankTableAsPeopleSaveIt(t *testing.T) {
 	const want = "[{a [{10.1.0.1   [10.0.0.1] [] false 0 0 0} {10.0.0.1   [10.1.0.1] [] false 0 0 0}]} " +
-		"{b [{10.0.0.2   [10.9.0.2] [] false 0 0 0} {fd00::2   [] [] false 0 0 0} {10.9.0.2   [] [] false 0 0 0}]}] [10.0.0.1 10.1.0.1 10.0.0.2]"
+		"{b [{10.0.0.2   [10.9.0.2] [] false 0 0 0} {fd00::2   [] [] false 0 0 0} {10.9.0.2   [] [] false 0 0 0}]}] " +
+		"[10.0.0.1 10.1.0.1 10.0.0.2]"
 	for name, table := range map[string]string{
 		"clean":          twoServers,
 		"from Windows":   "\ufeff" + strings.ReplaceAll(twoServers, "\n", "\r\n"),

@@ -175,7 +175,9 @@ func (e *Engine) stateFor(p *peer, wantsReply bool) *wire.State {
 	}
 	for _, l := range p.links {
 		if l.exists() {
-			state.Links = append(state.Links, l.toWire())
+			told := l.toWire()
+			told.Decoding = l.peering.ours
+			state.Links = append(state.Links, told)
 		}
 	}
 	return state

@@ -27,6 +27,8 @@ type Settings struct {
 	HoldDown     time.Duration
 	AutoFailback bool
 	Ranking      policy.Ranking
+	// Labels has this node's label for each link, or zero for none. A nil slice gives no link a label.
+	Labels []uint8
 	// Evidence returns what the kernel saw on a path since the last call for it.
 	Evidence func(path cluster.PathID) linkstate.Evidence
 	// Tally does the same for samples, and says from when the next ones are slow.
@@ -35,11 +37,12 @@ type Settings struct {
 
 // Work is what a step asks of the caller, most urgent first. It is valid until the next step.
 type Work struct {
-	Updates []ForwardingUpdate
-	Reports []Report
-	Letters []Letter
-	Probes  []Probe
-	Samples []Sample
+	Peerings []PeeringUpdate
+	Updates  []ForwardingUpdate
+	Reports  []Report
+	Letters  []Letter
+	Probes   []Probe
+	Samples  []Sample
 	// Unresolved are paths whose far end should be asked for its MAC address again.
 	Unresolved []cluster.PathID
 }
@@ -111,6 +114,7 @@ func New(
 		own, seats := view.Seat(view.Self.Name)
 		theirs, _ := view.Seat(p.name)
 		p.point, p.known = policy.Point(own, theirs, seats), make([]policy.Path, len(p.paths))
+		e.setDecodings(p)
 		heap.Push(&e.agenda, p)
 	}
 	e.planVisits(now)
@@ -158,7 +162,8 @@ const peersInStep, linksInStep = 32, 256
 func (e *Engine) Step(now time.Time) Work {
 	e.stepAt = now
 	e.work = Work{
-		Updates: e.work.Updates[:0], Reports: e.work.Reports[:0], Letters: e.work.Letters[:0],
+		Peerings: e.work.Peerings[:0],
+		Updates:  e.work.Updates[:0], Reports: e.work.Reports[:0], Letters: e.work.Letters[:0],
 		Probes: e.work.Probes[:0], Samples: e.work.Samples[:0], Unresolved: e.work.Unresolved[:0],
 	}
 	for links := 0; len(e.agenda) > 0 && len(e.stepped) < peersInStep && links < linksInStep && !e.agenda[0].due.After(now); {

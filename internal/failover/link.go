@@ -54,6 +54,7 @@ type lasting struct {
 	ours        bars
 	tryouts     []*tryout
 	activeUsers int
+	peering     peering
 
 	reported   Report             // as last handed out
 	forwarding cluster.Forwarding // as last handed out
@@ -74,6 +75,7 @@ type move struct {
 // adopt takes over a link that an earlier daemon steered, to a peer that had said hello to it.
 func (l *link) adopt(via *path) {
 	l.via, l.home.wired, via.wired, l.home.peer.present = via, true, true, true
+	l.peering.state = peeringInherited
 	if via != l.home {
 		l.home.troubled, l.home.peer.urgent = true, true
 		l.generation = 1 // outranks a peer that has rebooted and knows nothing
@@ -99,6 +101,7 @@ func (l *link) outlivesEitherPort() bool {
 }
 
 func (e *Engine) stepLink(now time.Time, l *link) {
+	e.updatePeering(l)
 	if l.exists() {
 		l.rank(now)
 		l.checkErrand()

@@ -89,6 +89,10 @@ func (e *Engine) greet(now time.Time, p *peer, hello wire.Hello) {
 		for _, l := range p.links {
 			l.since = now
 		}
+		p.mention(now) // the reply has the peer's labels
+	}
+	if p.hello.BootID != hello.BootID && p.hello != (wire.Hello{}) {
+		p.forgetPeerings() // its programs went with the reboot
 	}
 	if p.hello.BootID != hello.BootID {
 		// A host that has rebooted may have another firewall, and its ports may be back.

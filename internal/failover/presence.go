@@ -18,6 +18,7 @@ func (e *Engine) standAside(now time.Time, p *peer, state *wire.State) {
 	if p.present {
 		p.becomeAbsent(now)
 	}
+	p.forgetPeerings()
 	p.hello, p.keyMismatch, p.unanswered = state.Hello, false, 0
 	p.owesState = p.owesState || state.WantsReply
 	p.askDue, p.urgent, p.tries = now.Add(e.pace.absentHello), false, eagerHellos
@@ -25,6 +26,7 @@ func (e *Engine) standAside(now time.Time, p *peer, state *wire.State) {
 
 func (p *peer) becomeAbsent(now time.Time) {
 	p.present, p.quiet, p.pausedThere, p.since, p.hintsChanged = false, false, false, now, p.hinted
+	p.forgetPeerings()
 	for _, l := range p.links {
 		*l = link{home: l.home, via: l.home, since: now, lasting: l.lasting}
 	}

@@ -88,7 +88,11 @@ func (e *Engine) proveStandbys(now time.Time, l *link) {
 }
 
 // refresh asks for a proof if one is due, or if none was asked for since a given time.
+// A proof must take the form that the link's traffic will, so none is asked for before the peer has given its label.
 func (e *Engine) refresh(now time.Time, l *link, p *path, since time.Time) {
+	if e.awaitsLabel(l) {
+		return
+	}
 	pr := l.proofOf(p)
 	if pr == nil {
 		pr = &proof{path: p}

@@ -49,6 +49,7 @@ func (e *Engine) receiveState(now time.Time, p *peer, state *wire.State) {
 	}
 	e.greet(now, p, state.Hello)
 	p.pausedThere = state.Paused
+	e.receiveDecodings(p, state)
 	for _, theirs := range state.Links {
 		if e.settings.Role == wire.Steering {
 			e.reconcile(now, p, theirs)
@@ -61,12 +62,17 @@ func (e *Engine) receiveState(now time.Time, p *peer, state *wire.State) {
 	}
 	p.unanswered = 0
 	p.owesState = p.owesState || state.WantsReply
-	// A large state comes in parts, so this looks at all the links and not just those of the message.
+	e.scheduleAfterState(now, p)
+}
+
+// scheduleAfterState decides when to ask the peer again.
+// A large state comes in parts, so this looks at all the links and not just those of the message.
+func (e *Engine) scheduleAfterState(now time.Time, p *peer) {
 	switch {
 	case slices.ContainsFunc(p.links, func(l *link) bool { return l.disputed && l.failedOver }):
 		p.urgent = true
 		p.helloBy(now.Add(backoff(firstNoticeWait, p.tries, e.pace.hello)))
-	case slices.ContainsFunc(p.links, func(l *link) bool { return l.disputed }):
+	case slices.ContainsFunc(p.links, func(l *link) bool { return l.disputed || e.awaitsLabel(l) }):
 		p.helloBy(now.Add(backoff(firstHelloWait, p.tries, e.pace.hello)))
 	case p.askDue.IsZero() || p.askDue.After(now): // otherwise there is news that the peer has not been sent yet
 		p.askDue, p.helloDue, p.urgent, p.tries = schedule.Forever, now.Add(e.pace.hello), false, 0

@@ -10,6 +10,7 @@ import (
 
 	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/cluster"
+	"github.com/nicd/nicd/internal/wire"
 	"github.com/nicd/nicd/linkstate"
 )
 
@@ -32,6 +33,7 @@ type world struct {
 	// letterLoss is the share of messages, but not of probes, that vanish.
 	letterLoss float64
 	onEvent    func(*host, api.Event)
+	onWork     func(*host, Work)
 	steps      int
 }
 
@@ -54,21 +56,29 @@ type cable struct {
 }
 
 type host struct {
-	view     *cluster.View
-	engine   *Engine // nil while no daemon runs
-	cables   []*cable
-	courses  []cluster.Forwarding
+	view    *cluster.View
+	engine  *Engine // nil while no daemon runs
+	cables  []*cable
+	courses []cluster.Forwarding
+	// peerings are by link. Like the courses, they outlive the daemon.
+	peerings []cluster.Peering
 	evidence []linkstate.Evidence
 	tallies  []Tally
 	// thaws is when a host that is frozen, kernel and all, runs again.
 	thaws time.Time
 	holds []Hold
+	boots byte
+	// labels gives a link's label. A host with predatesLabels runs a version that knows none.
+	labels         func(cluster.LinkID) uint8
+	predatesLabels bool
 }
 
 func newWorld(nodes, rails int, seed uint64) *world {
 	w := &world{now: epoch, wires: map[netip.Addr]*cable{}, random: rand.New(rand.NewPCG(seed, 0)), onEvent: func(*host, api.Event) {}}
+	w.onWork = func(*host, Work) {}
 	for n := range nodes {
 		node, h := cluster.Node{Name: string(rune('a' + n))}, &host{}
+		h.labels = func(link cluster.LinkID) uint8 { return uint8(int(link)%rails + 1) }
 		for rail := range rails {
 			address := netip.AddrFrom4([4]byte{10, byte(rail), 0, byte(n + 1)})
 			node.Ports = append(node.Ports, cluster.Port{Address: address, Device: fmt.Sprint("eth", rail), Rail: fmt.Sprint("r", rail)})
@@ -118,6 +128,8 @@ func (w *world) start(h *host) {
 	if h.view == nil {
 		h.view, _ = cluster.NewView(w.config, w.config[slices.Index(w.hosts, h)].Name)
 		h.courses = slices.Repeat([]cluster.Forwarding{cluster.Unsteered}, len(h.view.Links))
+		h.peerings = make([]cluster.Peering, len(h.view.Links))
+		h.boots++
 	}
 	adopted := map[cluster.LinkID]cluster.Forwarding{}
 	for link, course := range h.courses {
@@ -127,12 +139,21 @@ func (w *world) start(h *host) {
 	}
 	h.evidence = make([]linkstate.Evidence, len(h.view.Paths))
 	h.tallies = make([]Tally, len(h.view.Paths))
-	h.engine = New(w.now, h.view, Settings{
+	h.engine = New(w.now, h.view, h.settings(), h.ports(), adopted)
+	h.engine.SetHolds(w.now, h.holds)
+}
+
+func (h *host) settings() Settings {
+	var labels []uint8
+	for link := range h.view.LinkIDs() {
+		labels = append(labels, h.labels(link))
+	}
+	return Settings{
+		Hello: wire.Hello{BootID: [16]byte{h.boots}}, Labels: labels,
 		Silence: 6 * time.Millisecond, HoldDown: 2 * time.Second, AutoFailback: true,
 		Evidence: func(path cluster.PathID) linkstate.Evidence { return take(&h.evidence[path]) },
 		Tally:    func(path cluster.PathID, _ time.Duration) Tally { return take(&h.tallies[path]) },
-	}, h.ports(), adopted)
-	h.engine.SetHolds(w.now, h.holds)
+	}
 }
 
 func (w *world) setState(c *cable, state linkstate.PortState) {
@@ -163,6 +184,10 @@ func (w *world) step(h *host) {
 		panic("the engines are spinning")
 	}
 	work := h.engine.Step(w.now)
+	w.onWork(h, work)
+	for _, update := range work.Peerings {
+		h.peerings[update.Link] = update.Peering
+	}
 	for _, s := range work.Updates {
 		h.courses[s.Link] = s.Forwarding
 	}
@@ -242,6 +267,11 @@ func (w *world) post(h *host, letter Letter) {
 	detoured := letter.Message.Proof != nil && h.view.Home(letter.Link) != letter.Path
 	if to.firewalled && detoured || w.random.Float64() < w.letterLoss {
 		return
+	}
+	if state := letter.Message.State; state != nil && h.predatesLabels {
+		for i := range state.Links {
+			state.Links[i].Decoding = wire.Decoding{}
+		}
 	}
 	sender := h.view.Local(letter.Path).Address
 	w.carry(from, to, func() {

@@ -39,6 +39,7 @@ const (
 	recordConfig   = 9
 	recordKnown    = 10
 	recordHint     = 11
+	recordLabel    = 12
 )
 
 var errMalformed = errors.New("malformed message")
@@ -80,7 +81,8 @@ func (m *Message) parseRecord(kind uint8, r reader) bool {
 	case recordHello:
 		m.State = &State{}
 		return m.State.parseHello(r)
-	case recordDownPort, recordLink, recordBar, recordPaused, recordUpPort, recordRole, recordConfig, recordKnown, recordHint:
+	case recordDownPort, recordLink, recordBar, recordPaused, recordUpPort, recordRole, recordConfig, recordKnown,
+		recordHint, recordLabel:
 		return m.State != nil && m.State.parseRecord(kind, r)
 	case recordProof:
 		m.Proof = &Proof{}

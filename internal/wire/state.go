@@ -67,6 +67,20 @@ type Link struct {
 	Standbys []Ends
 	Bars     []Bar
 	Hints    []Hint
+	// Decoding is zero in a triggered update, and from a version that knows no labels.
+	Decoding Decoding
+}
+
+// A Decoding says how the sender takes in a link's packets from a detour.
+type Decoding struct {
+	// Labels says that the sender's programs know labels. Without it the other fields do not travel.
+	Labels bool
+	// Label is the one that the sender wants on the link's packets, or zero.
+	Label uint8
+	// Shared says that another of the sender's links to the receiver has the same label.
+	Shared bool
+	// Prefixes is a digest of the prefixes of the link's two ports, or zero if they have none.
+	Prefixes [4]byte
 }
 
 // A Hint asks the link's publisher to put first the best few of the paths that use some ports.
@@ -117,6 +131,9 @@ func (s *State) build(b builder) {
 	}
 	for _, link := range s.Links {
 		b.record(recordLink, link.build)
+		if link.Decoding.Labels {
+			b.record(recordLabel, link.Decoding.build)
+		}
 		for _, bar := range link.Bars {
 			b.record(recordBar, bar.build)
 		}
@@ -132,6 +149,17 @@ func (l Link) build(b builder) {
 	b.ends(l.Home, l.Via)
 	b.AddUint8(uint8(len(l.Standbys)))
 	b.ends(l.Standbys...)
+}
+
+func (d Decoding) build(b builder) {
+	b.flags(d.Shared)
+	b.AddUint8(d.Label)
+	b.AddBytes(d.Prefixes[:])
+}
+
+func (d *Decoding) parse(r reader) bool {
+	d.Labels = true
+	return r.flags(&d.Shared) && r.ReadUint8(&d.Label) && r.CopyBytes(d.Prefixes[:])
 }
 
 func (bar Bar) build(b builder) {
@@ -193,7 +221,7 @@ func (s *State) parseRecord(kind uint8, r reader) (ok bool) {
 		var link Link
 		ok = link.parse(r)
 		s.Links = append(s.Links, link)
-	case recordBar, recordHint:
+	case recordBar, recordHint, recordLabel:
 		ok = len(s.Links) > 0 && s.Links[len(s.Links)-1].parseRider(kind, r)
 	}
 	return ok
@@ -201,6 +229,9 @@ func (s *State) parseRecord(kind uint8, r reader) (ok bool) {
 
 // parseRider parses a record that follows its link's.
 func (l *Link) parseRider(kind uint8, r reader) bool {
+	if kind == recordLabel {
+		return l.Decoding.parse(r)
+	}
 	if kind == recordHint {
 		l.Hints = append(l.Hints, Hint{})
 		return l.Hints[len(l.Hints)-1].parse(r)

@@ -26,6 +26,12 @@ var (
 		Links: []Link{{Home: rail0, Via: rail1, Generation: 7, Failed: true, Standbys: []Ends{rail0}}},
 	}}
 	proof = Message{Proof: &Proof{Link: rail6, Path: rail6, IsAnswer: true}}
+
+	labelled = Message{State: &State{Links: []Link{
+		{Home: rail0, Via: rail0, Decoding: Decoding{true, 13, true, [4]byte{1, 2, 3, 4}}},
+		{Home: rail0, Via: rail0, Decoding: Decoding{Labels: true}},
+		{Home: rail0, Via: rail0},
+	}}}
 )
 
 func sealer(tb testing.TB, name string, keys ...clusterkey.Key) *Sealer {
@@ -58,6 +64,17 @@ func TestBarsAndPause(t *testing.T) {
 	held := Message{State: &State{Paused: true, Links: []Link{{Home: rail0, Via: rail0, Bars: []Bar{{rail0.Receiver, true}, {rail1.Sender, false}}}}}}
 	records := held.appendTo(nil)
 	if got, err := parseMessage(records); hex.EncodeToString(records) != want || err != nil || !reflect.DeepEqual(got, held) {
+		t.Errorf("%x reads back as %+v, %v", records, got.State, err)
+	}
+}
+
+func TestLabelsFollowTheirLinks(t *testing.T) {
+	const link = "03001e000000000000000000040a000001040a000002040a000001040a00000200"
+	const want = "01001200" + "00000000000000000000000000000000" + "00" +
+		link + "0c0006010d01020304" + link + "0c0006000000000000" + link
+	records := labelled.appendTo(nil)
+	got, err := parseMessage(records)
+	if hex.EncodeToString(records) != want || err != nil || !reflect.DeepEqual(got, labelled) {
 		t.Errorf("%x reads back as %+v, %v", records, got.State, err)
 	}
 }
@@ -103,6 +120,7 @@ func TestALargeStateIsSplitWithoutLoss(t *testing.T) {
 	state := State{WantsReply: true, Down: slices.Repeat([]DownPort{{Address: rail6.Sender}}, 32)}
 	for generation := range uint64(100) {
 		state.Links = append(state.Links, Link{Home: rail6, Via: rail6, Generation: generation, Standbys: []Ends{rail6, rail6, rail6}})
+		state.Links[generation].Decoding = Decoding{Labels: true, Label: uint8(generation)}
 	}
 	var links []Link
 	asks := 0
@@ -121,6 +139,7 @@ func TestALargeStateIsSplitWithoutLoss(t *testing.T) {
 
 func FuzzParseMessage(f *testing.F) {
 	f.Add(notice.appendTo(nil))
+	f.Add(labelled.appendTo(nil))
 	f.Add(proof.appendTo(nil))
 	f.Fuzz(func(t *testing.T, records []byte) {
 		message, err := parseMessage(records)

@@ -1,0 +1,189 @@
+package failover
+
+import (
+	"net/netip"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/nicd/nicd/internal/cluster"
+	"github.com/nicd/nicd/internal/wire"
+	"github.com/nicd/nicd/linkstate"
+)
+
+// startedPair starts two nodes with two rails, after prepare has had its way with them.
+func startedPair(prepare func(w *world, a, b *host)) (w *world, a, b *host) {
+	w = newWorld(2, 2, 0)
+	a, b = w.hosts[0], w.hosts[1]
+	prepare(w, a, b)
+	w.start(a)
+	w.start(b)
+	w.run(time.Second)
+	return w, a, b
+}
+
+func asConfigured(*world, *host, *host) {}
+
+// recordPeerings gathers the values that a host's engine hands out for its first link from now on.
+func (w *world) recordPeerings(of *host) *[]cluster.Peering {
+	var values []cluster.Peering
+	w.onWork = func(h *host, work Work) {
+		for _, update := range work.Peerings {
+			if h == of && update.Link == 0 {
+				values = append(values, update.Peering)
+			}
+		}
+	}
+	return &values
+}
+
+var labelOne = cluster.Peering{Accepts: true, Decodes: true, Label: 1}
+
+func TestAPeeringSaysWhatThePeerTold(t *testing.T) {
+	labelAll := func(label uint8) func(*world, *host, *host) {
+		return func(_ *world, _, b *host) { b.labels = func(cluster.LinkID) uint8 { return label } }
+	}
+	for _, c := range []struct {
+		name    string
+		prepare func(w *world, a, b *host)
+		want    cluster.Peering
+	}{
+		{"a label", asConfigured, labelOne},
+		{"no label", labelAll(0), cluster.Peering{Accepts: true, Decodes: true}},
+		{"a later version's label", labelAll(14), cluster.Peering{Accepts: true, Decodes: true}},
+		{"a shared label", labelAll(7), cluster.Peering{Accepts: true, Decodes: true, Label: 7, SharedLabel: true}},
+		{"an older version", func(_ *world, _, b *host) { b.predatesLabels = true }, cluster.Peering{Accepts: true}},
+		{"ports that never answered each other", func(w *world, _, _ *host) {
+			w.config[0].Ports[0].Rail = ""
+		}, cluster.Peering{Accepts: true}},
+	} {
+		if _, a, _ := startedPair(c.prepare); a.peerings[0] != c.want {
+			t.Errorf("%s: got %+v", c.name, a.peerings[0])
+		}
+	}
+}
+
+func TestPrefixesCountOnlyWhileTheFilesAgree(t *testing.T) {
+	w, a, b := startedPair(func(w *world, _, _ *host) {
+		w.config[0].Ports[0].Prefixes = []netip.Prefix{netip.MustParsePrefix("10.244.1.0/24")}
+	})
+	if !a.peerings[0].Prefixes || !b.peerings[0].Prefixes || a.peerings[1].Prefixes {
+		t.Errorf("with one file: %+v and %+v", a.peerings, b.peerings)
+	}
+	w.config[0].Ports = slices.Clone(w.config[0].Ports)
+	w.config[0].Ports[0].Prefixes = []netip.Prefix{netip.MustParsePrefix("10.244.2.0/24")}
+	b.view, _ = cluster.NewView(w.config, "b")
+	w.start(b)
+	w.run(time.Second)
+	if a.peerings[0].Prefixes || b.peerings[0].Prefixes {
+		t.Errorf("with two files: %+v and %+v", a.peerings, b.peerings)
+	}
+}
+
+func TestWhatClearsAPeering(t *testing.T) {
+	// linkless gives a the state of a daemon on b that has wired no link yet.
+	linkless := func(w *world, a, b *host, role wire.Role) {
+		state := b.engine.stateFor(b.engine.peers[0], false)
+		state.Links = nil
+		state.Role = role
+		b.engine = nil
+		a.engine.receiveState(w.now, a.engine.peers[0], state)
+	}
+	for _, c := range []struct {
+		name   string
+		happen func(w *world, a, b *host)
+		want   []cluster.Peering
+	}{
+		{"the peer restarts", func(w *world, _, b *host) { w.start(b) }, nil},
+		{"the peer's daemon stops", func(_ *world, _, b *host) { b.engine = nil }, nil},
+		{"the peer's state lacks the link", func(w *world, a, b *host) { linkless(w, a, b, wire.Steering) }, nil},
+		{"the link moves", func(w *world, _, b *host) { w.setState(b.cables[0], linkstate.PortNoCarrier) }, nil},
+		{"this node restarts", func(w *world, a, _ *host) { w.start(a) }, []cluster.Peering{labelOne}},
+		{"both restart", func(w *world, a, b *host) {
+			w.start(a)
+			linkless(w, a, b, wire.Steering)
+		}, nil},
+		{"this node reboots and hears nothing", func(w *world, a, b *host) {
+			b.engine = nil
+			a.view = nil
+			w.start(a)
+		}, nil},
+		{"the peer is downgraded", func(w *world, _, b *host) {
+			b.predatesLabels = true
+			w.start(b)
+		}, []cluster.Peering{{Accepts: true}}},
+		{"the peer reboots", func(w *world, _, b *host) {
+			b.view = nil
+			w.start(b)
+		}, []cluster.Peering{{Accepts: true}, labelOne}},
+		{"the peer leaves", func(w *world, a, b *host) { linkless(w, a, b, wire.Leaving) }, []cluster.Peering{{}}},
+		{"the peer's file loses the port", func(w *world, _, b *host) {
+			nodes := slices.Clone(w.config)
+			nodes[1].Ports = nodes[1].Ports[1:]
+			view, _ := cluster.NewView(nodes, "b")
+			b.view = view
+			b.engine = New(w.now, view, b.settings(), b.ports()[1:], nil)
+		}, []cluster.Peering{{}}},
+	} {
+		w, a, b := startedPair(asConfigured)
+		got := w.recordPeerings(a)
+		c.happen(w, a, b)
+		w.run(5 * time.Second)
+		if !slices.Equal(*got, c.want) {
+			t.Errorf("%s: got %+v", c.name, *got)
+		}
+	}
+}
+
+func TestNoProofIsAskedForBeforeItsLabelIsHandedOut(t *testing.T) {
+	for seed := range *seeds {
+		w := newWorld(3, 2, seed)
+		w.letterLoss = 0.3
+		asked := 0
+		w.onWork = func(h *host, work Work) {
+			for _, update := range work.Peerings {
+				h.peerings[update.Link] = update.Peering
+			}
+			for _, letter := range work.Letters {
+				if proof := letter.Message.Proof; proof == nil || proof.IsAnswer {
+					continue
+				}
+				asked++
+				if h.peerings[letter.Link].Label == 0 {
+					t.Fatalf("seed %d: %s asks for a proof without a label", seed, h.view.Self.Name)
+				}
+			}
+		}
+		for _, h := range w.hosts {
+			w.start(h)
+		}
+		w.run(2 * time.Second)
+		if asked == 0 {
+			t.Fatalf("seed %d: no proof was asked for", seed)
+		}
+	}
+}
+
+func TestANewLabelIsProvenAtOnceAndTheLinkStaysProtected(t *testing.T) {
+	w, a, b := startedPair(func(_ *world, _, b *host) { b.predatesLabels = true })
+	proven := false
+	w.onWork = func(h *host, work Work) {
+		if h != a {
+			return
+		}
+		if !a.engine.links[0].protected() {
+			t.Error("the link is not protected")
+		}
+		if len(work.Peerings) > 0 {
+			proven = slices.ContainsFunc(work.Letters, func(letter Letter) bool {
+				return letter.Message.Proof != nil && !letter.Message.Proof.IsAnswer && letter.Link == 0
+			})
+		}
+	}
+	b.predatesLabels = false
+	w.start(b)
+	w.run(100 * time.Millisecond)
+	if !proven {
+		t.Error("the step that handed out the label asked for no proof")
+	}
+}
