@@ -100,3 +100,16 @@ func (p *Port) addRoutes(link netlink.Link) error {
 	}
 	return errors.Join(err, route(0, rule.Table))
 }
+
+// RouteBehind has the router of a routed lab send a prefix to the port. The route outlasts Cut and Remove.
+func (p *Port) RouteBehind(prefix netip.Prefix) error {
+	p.behind = append(p.behind, prefix)
+	return p.Node.lab.Fabric.Do(p.addRouterRoutes)
+}
+
+func (p *Port) addRouterRoutes() (err error) {
+	for _, prefix := range p.behind {
+		err = errors.Join(err, netlink.RouteReplace(&netlink.Route{Dst: rtnl.IPNet(prefix), Gw: p.Address.AsSlice()}))
+	}
+	return err
+}

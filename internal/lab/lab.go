@@ -160,8 +160,10 @@ func (l *Lab) Entry(node *Node) string {
 		if !l.NoRails && (l.Topology == Switched || l.Topology == Routed) {
 			fmt.Fprintf(&entry, ", rail = \"r%d\"", port.Rail)
 		}
-		if keys := l.PortKeys[port.Rail]; keys != "" {
-			entry.WriteString(", " + keys)
+		for _, keys := range []string{l.PortKeys[port.Rail], port.Keys} {
+			if keys != "" {
+				entry.WriteString(", " + keys)
+			}
 		}
 		if rank := slices.Index(l.Nodes, node); rank >= 0 && port == node.Ports[0] {
 			fmt.Fprintf(&entry, ", rank = %d", rank)

@@ -1,6 +1,8 @@
 package lab
 
 import (
+	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -71,6 +73,21 @@ func (n *Namespace) Sysctl(key, value string) error {
 func (n *Namespace) Start(command *exec.Cmd) error {
 	command.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL, Setpgid: true}
 	return n.Do(command.Start)
+}
+
+// Shell runs a script in the namespace, up to its first command that fails, and returns its standard output.
+func (n *Namespace) Shell(ctx context.Context, script string) (string, error) {
+	var stdout, stderr bytes.Buffer
+	command := exec.CommandContext(ctx, "sh", "-ec", script)
+	command.Stdout = &stdout
+	command.Stderr = &stderr
+	if err := n.Start(command); err != nil {
+		return "", err
+	}
+	if err := command.Wait(); err != nil {
+		return "", fmt.Errorf("%s: %w\n%s%s", script, err, &stdout, &stderr)
+	}
+	return stdout.String(), nil
 }
 
 func setUp(device string, up bool) error {

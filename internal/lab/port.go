@@ -19,9 +19,12 @@ type Port struct {
 	Rail    int
 	Device  string
 	Address netip.Addr
+	// Keys are added to the port's entry in the configuration, such as "weight = 3".
+	Keys string
 
 	prefix netip.Prefix
-	loss   *ebpf.Map // what the switch drops, once it has been told to drop anything
+	behind []netip.Prefix // what the router sends to the port, besides its subnet
+	loss   *ebpf.Map      // what the switch drops, once it has been told to drop anything
 }
 
 // NewPort describes a NIC, by an address with its prefix length. It is not installed yet, nor in the configuration.
@@ -31,6 +34,9 @@ func (n *Node) NewPort(rail int, device, address string) *Port {
 }
 
 func (p *Port) String() string { return p.Node.Name + "/" + p.Device }
+
+// Prefix is the port's address with the length of its subnet.
+func (p *Port) Prefix() netip.Prefix { return p.prefix }
 
 // SwitchPort is the name, in the lab's Fabric, of the cable's other end.
 func (p *Port) SwitchPort() string { return p.Node.Name + "-" + p.Device }
@@ -49,7 +55,7 @@ func (p *Port) Install() error {
 			return err
 		}
 		cable := rtnl.Link(switchIndex)
-		return errors.Join(p.connect(cable), netlink.LinkSetUp(cable))
+		return errors.Join(p.connect(cable), netlink.LinkSetUp(cable), p.addRouterRoutes())
 	})
 	if err == nil {
 		err = p.SetUp()
@@ -87,7 +93,7 @@ func (p *Port) Cut() error {
 
 // Plug puts the cable back.
 func (p *Port) Plug() error {
-	return p.Node.lab.Fabric.Do(func() error { return setUp(p.SwitchPort(), true) })
+	return p.Node.lab.Fabric.Do(func() error { return errors.Join(setUp(p.SwitchPort(), true), p.addRouterRoutes()) })
 }
 
 // SpendCarrierEvent has the kernel report a carrier change on a spare device of the node.
@@ -121,6 +127,15 @@ func (p *Port) Sent() (packets uint64, err error) {
 		return nil
 	})
 	return packets, err
+}
+
+// Attributes returns what the kernel says of the NIC, such as its MAC address and its counters.
+func (p *Port) Attributes() (attributes netlink.LinkAttrs, err error) {
+	err = p.withLink(func(link netlink.Link) error {
+		attributes = *link.Attrs()
+		return nil
+	})
+	return attributes, err
 }
 
 func (p *Port) withLink(work func(netlink.Link) error) error {

@@ -42,23 +42,34 @@ func (l *Lab) StartTCP(ctx context.Context, from *Node, to *Port, pause time.Dur
 	}
 	l.OnClose(func() { listener.Close() })
 
-	s := &TCPStream{}
+	var client *net.TCPConn
 	if err := from.Do(func() (err error) {
 		var dialer net.Dialer
 		dialer.SetMultipathTCP(l.Multipath)
 		conn, err := dialer.DialContext(ctx, "tcp", netip.AddrPortFrom(to.Address, listener.Addr().(*net.TCPAddr).AddrPort().Port()).String())
-		s.Conn, _ = conn.(*net.TCPConn)
+		client, _ = conn.(*net.TCPConn)
 		return err
 	}); err != nil {
 		return nil, err
 	}
 	server, err := listener.Accept()
 	if err != nil {
-		return nil, errors.Join(err, s.Conn.Close())
+		return nil, errors.Join(err, client.Close())
 	}
 
 	var tasks sync.WaitGroup
 	tasks.Go(func() { echoBlocks(server) })
+	l.OnClose(func() {
+		server.Close()
+		tasks.Wait()
+	})
+	return l.StartTCPOver(client, pause), nil
+}
+
+// StartTCPOver is StartTCP for a connection whose far end already echoes what it receives.
+func (l *Lab) StartTCPOver(conn *net.TCPConn, pause time.Duration) *TCPStream {
+	s := &TCPStream{Conn: conn}
+	var tasks sync.WaitGroup
 	tasks.Go(func() {
 		err := s.exchange(pause)
 		s.mu.Lock()
@@ -67,10 +78,9 @@ func (l *Lab) StartTCP(ctx context.Context, from *Node, to *Port, pause time.Dur
 	})
 	l.closers = append(l.closers, func() {
 		s.Conn.Close()
-		server.Close()
 		tasks.Wait()
 	})
-	return s, nil
+	return s
 }
 
 func echoBlocks(conn net.Conn) {
