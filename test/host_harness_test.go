@@ -3,6 +3,7 @@ package test
 import (
 	"context"
 	"fmt"
+	"net"
 	"testing"
 	"time"
 
@@ -213,4 +214,14 @@ func (s *site) exchangeByBackup(when string, service *hosts.Service, connection 
 	if sent := s.sentBytes(s.a.Ports[1]) - before; sent < uint64(size) {
 		s.t.Fatalf("%s, flow %q: the backup carried %d bytes of %d", when, service.Name, sent, size)
 	}
+}
+
+func (s *site) macOf(in *lab.Namespace, device string) net.HardwareAddr {
+	s.t.Helper()
+	var found *net.Interface
+	s.must(in.Do(func() (err error) {
+		found, err = net.InterfaceByName(device)
+		return err
+	}))
+	return found.HardwareAddr
 }

@@ -35,6 +35,8 @@ type Endpoint struct {
 	Address   netip.Addr
 	Device    string
 	Mark, TTL int
+	// Configure sets any other option.
+	Configure func(fd int) error
 }
 
 // An Arrival is how a stack saw a packet. The zero Arrival means that no packet came. TCP gives no TTL.
@@ -65,9 +67,11 @@ func (f Flow) network(protocol string) string {
 
 // control returns a function that gives a new socket the endpoint's options, and has the socket report arrivals.
 func (e Endpoint) control(is4 bool) func(_, _ string, raw syscall.RawConn) error {
-	level, info, receiveTTL, ttl := unix.IPPROTO_IPV6, unix.IPV6_RECVPKTINFO, unix.IPV6_RECVHOPLIMIT, unix.IPV6_UNICAST_HOPS
+	level := unix.IPPROTO_IPV6
+	info, receiveTTL, ttl := unix.IPV6_RECVPKTINFO, unix.IPV6_RECVHOPLIMIT, unix.IPV6_UNICAST_HOPS
 	if is4 {
-		level, info, receiveTTL, ttl = unix.IPPROTO_IP, unix.IP_PKTINFO, unix.IP_RECVTTL, unix.IP_TTL
+		level = unix.IPPROTO_IP
+		info, receiveTTL, ttl = unix.IP_PKTINFO, unix.IP_RECVTTL, unix.IP_TTL
 	}
 	return func(_, _ string, raw syscall.RawConn) error {
 		return withDescriptor(raw, func(fd int) error {
@@ -77,10 +81,13 @@ func (e Endpoint) control(is4 bool) func(_, _ string, raw syscall.RawConn) error
 				unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_MARK, e.Mark),
 				unix.BindToDevice(fd, e.Device),
 			)
-			if e.TTL == 0 {
-				return err
+			if e.TTL != 0 {
+				err = errors.Join(err, unix.SetsockoptInt(fd, level, ttl, e.TTL))
 			}
-			return errors.Join(err, unix.SetsockoptInt(fd, level, ttl, e.TTL))
+			if e.Configure != nil {
+				err = errors.Join(err, e.Configure(fd))
+			}
+			return err
 		})
 	}
 }
@@ -90,7 +97,7 @@ func withDescriptor(raw syscall.RawConn, work func(fd int) error) (err error) {
 	return errors.Join(err, controlErr)
 }
 
-// readArrival interprets a packet's control messages. It also returns the one that answers from the packet's destination.
+// readArrival interprets a packet's control messages. It also returns those for an answer from the same address.
 func readArrival(conn syscall.Conn, source netip.Addr, messages []byte) (_ Arrival, answer []byte) {
 	if source.Is4() {
 		var m ipv4.ControlMessage
