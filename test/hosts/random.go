@@ -57,7 +57,7 @@ func nodeName(node int) string { return string(rune('a' + node)) }
 func dropOnDevice(node, rail int) Setup {
 	return Setup{Name: fmt.Sprintf("%s drops services on eth%d", nodeName(node), rail), build: func(s *Site) {
 		own, _ := s.ends(node)
-		s.run(own, `nft 'table inet device { chain pre { type filter hook prerouting priority raw;
+		s.run(own, `nft 'table inet bydevice { chain pre { type filter hook prerouting priority raw;
 			iifname "eth%d" meta l4proto { tcp, udp } th dport %d-%d drop; }; }'`, rail, firstOpenPort, firstClosedPort)
 	}}
 }
