@@ -46,9 +46,9 @@ func (tw *twins) both(step func(*site)) {
 func (tw *twins) sample() (control, ours []view) {
 	views := map[*site][]view{}
 	var tasks sync.WaitGroup
+	ctx, cancel := context.WithTimeout(tw.control.ctx, 2*dropWindow)
+	defer cancel()
 	tw.both(func(s *site) {
-		ctx, cancel := context.WithTimeout(s.ctx, 2*dropWindow)
-		tw.t.Cleanup(cancel)
 		found := make([]view, len(s.services))
 		views[s] = found
 		for i, service := range s.services {
@@ -70,8 +70,17 @@ func (tw *twins) sample() (control, ours []view) {
 	return views[tw.control], views[tw.ours]
 }
 
+// withoutReservedTTL hides whether nicd has lowered a TTL that it reserves, before or after a few routers.
+func withoutReservedTTL(arrival hosts.Arrival) hosts.Arrival {
+	const routers = 4
+	if arrival.TTL >= loweredTTL-routers && arrival.TTL <= lastReservedTTL {
+		arrival.TTL = loweredTTL
+	}
+	return arrival
+}
+
 func (v view) arrivals() []hosts.Arrival {
-	return []hosts.Arrival{v.datagram.Request, v.datagram.Reply, v.connection}
+	return []hosts.Arrival{withoutReservedTTL(v.datagram.Request), v.datagram.Reply, v.connection}
 }
 
 // covers reports whether all that arrived in another view arrived in this one too, and in the same way.
@@ -112,7 +121,7 @@ func (tw *twins) wantNoLess(when string) (control, ours []view) {
 func (tw *twins) seen(s *site, flow int) map[string]bool {
 	seen := map[string]bool{}
 	for _, arrival := range s.services[flow].Arrivals() {
-		seen["a request "+arrival.String()] = true
+		seen["a request "+withoutReservedTTL(arrival).String()] = true
 	}
 	for arrival := range tw.replies[s][flow] {
 		if arrival != (hosts.Arrival{}) {

@@ -19,6 +19,10 @@ import (
 const (
 	defaultTTL = 64
 	labMTU     = 1500
+	// nicd reserves the TTLs above loweredTTL, up to lastReservedTTL, for labels.
+	// It may lower a packet's own TTL in that range to loweredTTL.
+	loweredTTL      = 128
+	lastReservedTTL = 247
 )
 
 // wantEveryTTLKept checks that a datagram loses one from its TTL at each of some routers, and is otherwise unchanged.
@@ -35,13 +39,17 @@ func (s *site) wantEveryTTLKept(when string, service *hosts.Service, usual hosts
 		}
 		want := usual
 		want.TTL = ttl - routers
-		if got := s.probe(when, service, smallDatagram).Request; got != want {
+		got := s.probe(when, service, smallDatagram).Request
+		if ttl > loweredTTL && ttl <= lastReservedTTL && got.TTL != want.TTL {
+			want.TTL = loweredTTL - routers
+		}
+		if got != want {
 			s.t.Fatalf("%s, %s, flow %q arrives %v, want %v", s.name(), when, service.Name, got, want)
 		}
 	}
 }
 
-func TestEveryTTLArrivesAsItWouldWithoutNicd(t *testing.T) {
+func TestEveryTTLArrivesAndOnlyReservedOnesChange(t *testing.T) {
 	onFabrics(t, []lab.Spec{rails4, flat6, routed4, routed6}, func(t *testing.T, spec lab.Spec) {
 		setups := []hosts.Setup{hosts.Plain, hosts.Pods, hosts.WireLike}
 		control := newControl(t, spec, setups...)

@@ -110,7 +110,7 @@ func (f forgery) String() string {
 
 func (from sender) forgeries() (all []forgery) {
 	ttls := []int{defaultTTL, 255}
-	for ttl := 144 + 7; ttl < 248; ttl += 8 { // the top of each label's band
+	for ttl := 135; ttl <= lastReservedTTL; ttl += 8 { // the mark of IP in IP, and the top of each label's band
 		ttls = append(ttls, ttl)
 	}
 	for _, form := range []string{"UDP", "IP in IP", "ethertype 0x88b5"} {

@@ -2,9 +2,7 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"os/exec"
 	"time"
 
 	"github.com/nicd/nicd/internal/api"
@@ -110,13 +108,12 @@ func detourShare(setups []hosts.Setup) trial {
 			return 0, err
 		}
 		flow := site.Flows[0]
-		server := exec.Command("iperf3", "--server")
-		if err := errors.Join(l.StartUntilClose(flow.Server.In, server), lab.Pause(ctx, 100*time.Millisecond)); err != nil {
+		// The iperf3 helpers need only a port's namespace and address, so a pod can stand in for a node.
+		from := &lab.Port{Node: &lab.Node{Namespace: flow.Client.In}}
+		to := &lab.Port{Node: &lab.Node{Namespace: flow.Server.In}, Address: flow.To.Addr()}
+		if err := startIperfServer(ctx, l, to); err != nil {
 			return 0, err
 		}
-		// throughput goes by a port's namespace and address, and so takes a pod's as well.
-		from := &lab.Port{Node: &lab.Node{Namespace: flow.Client.In}}
-		to := &lab.Port{Address: flow.To.Addr()}
 		rates := map[bool]float64{}
 		// In this order, a steady drift of the machine's speed cancels out.
 		for _, drained := range []bool{false, true, true, false} {

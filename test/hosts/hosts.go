@@ -43,7 +43,7 @@ type side struct {
 
 func (s side) home() netip.Addr { return s.Ports[0].Address }
 
-// New prepares a lab for set-ups. On a flat fabric each port answers ARP only for its own addresses,
+// New prepares a lab for set-ups. On a flat fabric each port speaks ARP only for its own addresses,
 // because the device that a packet arrives by would otherwise be a matter of chance.
 func New(ctx context.Context, l *lab.Lab) *Site {
 	s := &Site{lab: l, ctx: ctx, a: side{l.Nodes[0], 1}, b: side{l.Nodes[1], 2}, prefixes: map[*lab.Port][]string{}}
@@ -51,6 +51,7 @@ func New(ctx context.Context, l *lab.Lab) *Site {
 		s.sysctl(own.Node, "ipv6/conf/default/accept_dad", "0")
 		if l.Topology == lab.Flat {
 			s.sysctl(own.Node, "ipv4/conf/all/arp_ignore", "1")
+			s.sysctl(own.Node, "ipv4/conf/all/arp_announce", "2")
 		}
 	})
 	return s

@@ -57,7 +57,7 @@ var Firewall = Setup{Name: "firewall by device", build: func(s *Site) {
 // ReversePathFilter is strict rp_filter, and for IPv6 the rule that firewalld has by default.
 var ReversePathFilter = Setup{Name: "reverse-path filter", build: func(s *Site) {
 	s.onBoth(func(own, _ side) {
-		s.run(own, `sysctl -qw net.ipv4.conf.all.rp_filter=1 net.ipv4.conf.eth0.rp_filter=1 net.ipv4.conf.eth1.rp_filter=1
+		s.run(own, `for device in all eth0 eth1; do sysctl -qw net.ipv4.conf.$device.rp_filter=1; done
 			nft 'table ip6 rpfilter { chain pre { type filter hook prerouting priority 10;
 			icmpv6 type { nd-router-advert, nd-neighbor-solicit } accept;
 			fib saddr . mark . iif oif missing drop; }; }'`)
