@@ -80,6 +80,9 @@ func NewPath(now time.Time, timing Timing) Path {
 	return Path{timing: timing, since: now, due: now, observed: now}
 }
 
+// SetTiming changes how eagerly the path is probed, from its next probe on.
+func (p *Path) SetTiming(timing Timing) { p.timing = timing }
+
 // Health returns the present verdict and when it was reached.
 func (p *Path) Health() (Health, time.Time) { return p.health, p.since }
 

@@ -53,7 +53,8 @@ func (e *Engine) planHellos(now time.Time) {
 	const atOnce, perSecond, linksOfOne = 512, 100, 8
 	met := 0
 	for _, p := range e.peers {
-		p.askDue = now.Add(within(perSecond, met-atOnce, 0))
+		p.helloBy(now.Add(within(perSecond, met-atOnce, 0)))
+		p.tries = 0
 		links := slices.DeleteFunc(slices.Clone(p.paths), func(path *path) bool { return !path.plausible() })
 		met += max(len(links)/linksOfOne, 1)
 	}

@@ -90,6 +90,10 @@ func (l *link) coveredBy(group *cluster.Group) bool {
 // SetHolds replaces this node's holds.
 func (e *Engine) SetHolds(now time.Time, holds []Hold) {
 	e.holds = byPort(holds)
+	e.applyHolds(now)
+}
+
+func (e *Engine) applyHolds(now time.Time) {
 	for _, p := range e.peers {
 		e.barsFor(p, e.holds, func(l *link, list bars) {
 			if !slices.Equal(list, l.ours) {

@@ -7,7 +7,6 @@ package failover
 
 import (
 	"container/heap"
-	"slices"
 	"time"
 
 	"github.com/nicd/nicd/internal/api"
@@ -90,62 +89,6 @@ type Engine struct {
 	news    newsroom
 }
 
-// New returns an engine for the given ports, in the order of the view's.
-// Adopted gives the paths on which an earlier daemon left links.
-func New(
-	now time.Time, view *cluster.View, settings Settings, ports []linkstate.Port,
-	adopted map[cluster.LinkID]cluster.Forwarding,
-) *Engine {
-	e := &Engine{view: view, settings: settings, pace: paceFor(view, settings), rounds: map[int]int{}}
-	for _, config := range view.Self.Ports {
-		nic := slices.IndexFunc(view.Self.Ports, func(other cluster.Port) bool { return other.Name() == config.Name() })
-		e.ports = append(e.ports, &port{config: config, since: now, nic: nic})
-	}
-	for _, node := range view.Peers {
-		e.peers = append(e.peers, newPeer(now, node, view.Self.Name < node.Name || settings.Role == wire.Observing))
-	}
-	for id := range view.PathIDs() {
-		e.addPath(now, id)
-	}
-	for id := range view.LinkIDs() {
-		e.addLink(now, id)
-	}
-	for _, p := range e.peers {
-		own, seats := view.Seat(view.Self.Name)
-		theirs, _ := view.Seat(p.name)
-		p.point, p.known = policy.Point(own, theirs, seats), make([]policy.Path, len(p.paths))
-		e.setDecodings(p)
-		heap.Push(&e.agenda, p)
-	}
-	e.planVisits(now)
-	e.SetPorts(now, ports)
-	e.planHellos(now)
-	e.news.open = nil // a port that is down from the start has not just failed
-	for _, p := range e.peers {
-		e.prefer(p)
-	}
-	for id, forwarding := range adopted {
-		e.links[id].adopt(e.paths[forwarding.Active])
-	}
-	return e
-}
-
-func (e *Engine) addPath(now time.Time, id cluster.PathID) {
-	pair := e.view.Paths[id]
-	p, local := e.peers[pair.Peer], e.ports[pair.Local]
-	home := &path{Path: linkstate.NewPath(now, e.pace.probes), id: id, peer: p, local: local, remote: p.ports[pair.Remote]}
-	home.wired = local.config.Rail != "" && local.config.Rail == home.remote.config.Rail
-	e.paths, p.paths, local.paths = append(e.paths, home), append(p.paths, home), append(local.paths, home)
-}
-
-func (e *Engine) addLink(now time.Time, id cluster.LinkID) {
-	home := e.paths[e.view.Home(id)]
-	l := &link{home: home, via: home, since: now, lasting: lasting{id: id, forwarding: cluster.Unsteered}}
-	home.link = l
-	e.links = append(e.links, l)
-	home.peer.links = append(home.peer.links, l)
-}
-
 // Due is when the engine next wants a step, if nothing happens before. The zero time means never.
 func (e *Engine) Due() time.Time {
 	due := e.news.due()
@@ -219,7 +162,7 @@ func (e *Engine) evacuate(now time.Time, p *peer) bool {
 		}
 	}
 	for _, l := range p.links {
-		if l.exists() && !l.via.local.up() && l.standby != nil {
+		if l.exists() && !l.via.local.up() && l.standbyInForce() != nil {
 			e.stepLink(now, l)
 		}
 	}

@@ -1,6 +1,7 @@
 package failover
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -18,8 +19,11 @@ const strandAfter = 250 * time.Millisecond
 type link struct {
 	home, via *path
 	// standby is the first proven path in the link's order, or nil.
-	standby    *path
-	generation uint64
+	standby *path
+	// adoptedStandby is the one that an earlier daemon proved. It serves until this engine has a standby of its own,
+	// but does not make the link protected.
+	adoptedStandby *path
+	generation     uint64
 	// failedOver: the last move was forced by a dead path, and fledLoss by a lossy one.
 	failedOver, fledLoss bool
 	auditing             bool
@@ -59,6 +63,8 @@ type lasting struct {
 	reported   Report             // as last handed out
 	forwarding cluster.Forwarding // as last handed out
 	exposed    bool               // as last counted
+	// forwardingStale has the forwarding handed out even if it is unchanged.
+	forwardingStale bool
 }
 
 // A move is one change of path, as the log needs it.
@@ -70,16 +76,6 @@ type move struct {
 	began    time.Time
 	rescue   bool // the link had no path
 	planned  bool
-}
-
-// adopt takes over a link that an earlier daemon steered, to a peer that had said hello to it.
-func (l *link) adopt(via *path) {
-	l.via, l.home.wired, via.wired, l.home.peer.present = via, true, true, true
-	l.peering.state = peeringInherited
-	if via != l.home {
-		l.home.troubled, l.home.peer.urgent = true, true
-		l.generation = 1 // outranks a peer that has rebooted and knows nothing
-	}
 }
 
 func (l *link) exists() bool { return l.home.wired && !l.home.disowned && l.home.peer.present }
@@ -113,6 +109,7 @@ func (e *Engine) stepLink(now time.Time, l *link) {
 		} else {
 			e.prove(now, l, goal)
 		}
+		l.reviewAdoptedStandby()
 		e.checkStranded(now, l)
 		e.checkYield(now, l)
 		e.watchActive(now, l)
@@ -124,7 +121,8 @@ func (e *Engine) stepLink(now time.Time, l *link) {
 		l.reported = report
 		e.work.Reports = append(e.work.Reports, report)
 	}
-	if forwarding := l.wantedForwarding(); forwarding != l.forwarding {
+	if forwarding := l.wantedForwarding(); forwarding != l.forwarding || l.forwardingStale {
+		l.forwardingStale = false
 		l.forwarding = forwarding
 		e.work.Updates = append(e.work.Updates, ForwardingUpdate{l.id, forwarding})
 	}
@@ -139,7 +137,7 @@ func (l *link) choose(now time.Time, goal goal) *path {
 	case l.paused():
 		return l.firstRefuge(func(p *path) bool { return l.stranded && p == l.home }) // where its packets are already
 	case !l.via.usable():
-		return l.firstRefuge(func(*path) bool { return true })
+		return cmp.Or(l.firstRefuge(func(*path) bool { return true }), l.adoptedTarget())
 	case l.via.meter.lossy && goal.reached(now, l): // such a path is often in doubt
 		return goal.path
 	case !doubted.IsZero():
@@ -156,7 +154,7 @@ func (l *link) choose(now time.Time, goal goal) *path {
 func (l *link) firstRefuge(test func(*path) bool) *path {
 	for _, p := range l.order {
 		// A stranded link's packets are on its home path already.
-		if (l.proven(p) || l.stranded && p == l.home) && test(p) {
+		if (l.proven(p) || p == l.adoptedStandby || l.stranded && p == l.home) && test(p) {
 			return p
 		}
 	}
@@ -221,7 +219,7 @@ func (l *link) wantedForwarding() cluster.Forwarding {
 	if !l.exists() {
 		return cluster.Unsteered
 	}
-	forwarding := cluster.Forwarding{Active: l.via.id, Standby: idOf(l.standby)}
+	forwarding := cluster.Forwarding{Active: l.via.id, Standby: idOf(l.standbyInForce())}
 	if l.stranded {
 		forwarding = cluster.Unsteered
 	}

@@ -64,6 +64,9 @@ func (m *meter) suspicious() bool { return m.spoilt != 0 && !m.lossy }
 
 func (m *meter) begin(now time.Time, samples int) { m.planned, m.sent, m.due = samples, 0, now }
 
+// abandonRound ends a round without a verdict.
+func (m *meter) abandonRound() { m.planned = 0 }
+
 // send counts a sample, and reports whether it is to be a large one.
 func (m *meter) send(now time.Time, interval time.Duration) (large bool) {
 	m.sent++

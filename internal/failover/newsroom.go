@@ -109,7 +109,10 @@ func (n *newsroom) notePeer(now time.Time, kind api.EventType, p *peer) {
 }
 
 func (n *newsroom) noteProtection(now time.Time, l *link) {
-	exposed := l.exists() && !l.protected()
+	n.countExposure(now, l, l.exists() && !l.protected())
+}
+
+func (n *newsroom) countExposure(now time.Time, l *link, exposed bool) {
 	if exposed == l.exposed {
 		return
 	}

@@ -4,7 +4,6 @@ import (
 	"time"
 
 	"github.com/nicd/nicd/internal/api"
-	"github.com/nicd/nicd/internal/cluster"
 	"github.com/nicd/nicd/internal/policy"
 	"github.com/nicd/nicd/internal/schedule"
 	"github.com/nicd/nicd/internal/wire"
@@ -53,14 +52,6 @@ type peer struct {
 	conversation
 }
 
-func newPeer(now time.Time, node cluster.Node, follows bool) *peer {
-	p := &peer{name: node.Name, follows: follows, due: now, since: now}
-	for _, config := range node.Ports {
-		p.ports = append(p.ports, &port{config: config})
-	}
-	return p
-}
-
 func (p *peer) wakeBy(t time.Time) { p.due = schedule.Earliest(p.due, t) }
 
 func (p *peer) countStrike(now time.Time, evidence linkstate.Evidence, interval time.Duration) {
@@ -93,6 +84,9 @@ func (e *Engine) greet(now time.Time, p *peer, hello wire.Hello) {
 	}
 	if p.hello.BootID != hello.BootID && p.hello != (wire.Hello{}) {
 		p.forgetPeerings() // its programs went with the reboot
+		for _, l := range p.links {
+			l.adoptedStandby = nil
+		}
 	}
 	if p.hello.BootID != hello.BootID {
 		// A host that has rebooted may have another firewall, and its ports may be back.

@@ -120,9 +120,7 @@ func TestWhatClearsAPeering(t *testing.T) {
 		{"the peer's file loses the port", func(w *world, _, b *host) {
 			nodes := slices.Clone(w.config)
 			nodes[1].Ports = nodes[1].Ports[1:]
-			view, _ := cluster.NewView(nodes, "b")
-			b.view = view
-			b.engine = New(w.now, view, b.settings(), b.ports()[1:], nil)
+			w.reload(b, nodes)
 		}, []cluster.Peering{{}}},
 	} {
 		w, a, b := startedPair(asConfigured)

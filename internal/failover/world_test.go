@@ -1,6 +1,7 @@
 package failover
 
 import (
+	"crypto/sha256"
 	"fmt"
 	"maps"
 	"math/rand/v2"
@@ -78,7 +79,9 @@ func newWorld(nodes, rails int, seed uint64) *world {
 	w.onWork = func(*host, Work) {}
 	for n := range nodes {
 		node, h := cluster.Node{Name: string(rune('a' + n))}, &host{}
-		h.labels = func(link cluster.LinkID) uint8 { return uint8(int(link)%rails + 1) }
+		h.labels = func(link cluster.LinkID) uint8 {
+			return uint8(railOf(h.view.Local(h.view.Home(link)).Address) + 1)
+		}
 		for rail := range rails {
 			address := netip.AddrFrom4([4]byte{10, byte(rail), 0, byte(n + 1)})
 			node.Ports = append(node.Ports, cluster.Port{Address: address, Device: fmt.Sprint("eth", rail), Rail: fmt.Sprint("r", rail)})
@@ -104,7 +107,7 @@ func (w *world) run(d time.Duration) {
 			next, fire = first.at, func() { w.timers = w.timers[1:]; first.fire() }
 		}
 		for _, h := range w.hosts {
-			if h.engine != nil && latest(h.engine.Due(), h.thaws).Before(next) {
+			if h.engine != nil && !h.engine.Due().IsZero() && latest(h.engine.Due(), h.thaws).Before(next) {
 				next, fire = latest(h.engine.Due(), h.thaws), func() { w.step(h) }
 			}
 		}
@@ -115,12 +118,44 @@ func (w *world) run(d time.Duration) {
 	}
 }
 
+func railOf(address netip.Addr) int { return int(address.As4()[1]) }
+
 func (h *host) ports() []linkstate.Port {
 	var ports []linkstate.Port
-	for i, c := range h.cables {
-		ports = append(ports, linkstate.Port{State: c.state, Index: i + 1})
+	for _, port := range h.view.Self.Ports {
+		c := h.cables[railOf(port.Address)]
+		ports = append(ports, linkstate.Port{State: c.state, Index: c.rail + 1})
 	}
 	return ports
+}
+
+// reload gives a running daemon a new file, and carries the kernel's records over to the new ids.
+func (w *world) reload(h *host, nodes []cluster.Node) {
+	before := *h
+	h.view, _ = cluster.NewView(nodes, before.view.Self.Name)
+	h.courses = slices.Repeat([]cluster.Forwarding{cluster.Unsteered}, len(h.view.Links))
+	h.peerings = make([]cluster.Peering, len(h.view.Links))
+	h.evidence = make([]linkstate.Evidence, len(h.view.Paths))
+	h.tallies = make([]Tally, len(h.view.Paths))
+	renumber := func(old cluster.PathID) cluster.PathID {
+		if old == cluster.NoPath {
+			return old
+		}
+		if path, kept := h.view.FindPath(before.view.Local(old).Address, before.view.Remote(old).Address); kept {
+			return path
+		}
+		return cluster.NoPath
+	}
+	for old := range before.view.LinkIDs() {
+		home := before.view.Home(old)
+		if link, kept := h.view.FindLink(before.view.Local(home).Address, before.view.Remote(home).Address); kept {
+			left := before.courses[old]
+			h.courses[link] = cluster.Forwarding{Active: renumber(left.Active), Standby: renumber(left.Standby)}
+			h.peerings[link] = before.peerings[old]
+			h.evidence[renumber(home)] = before.evidence[home]
+		}
+	}
+	h.engine.Reconfigure(w.now, h.view, h.settings(), h.ports())
 }
 
 // start runs a new daemon, which adopts whatever courses the last one left.
@@ -144,12 +179,19 @@ func (w *world) start(h *host) {
 }
 
 func (h *host) settings() Settings {
+	var ports []string
+	for _, name := range h.view.NodeNames() {
+		node, _ := h.view.Node(name)
+		ports = append(ports, fmt.Sprint(node.Addresses()))
+	}
+	digest := sha256.Sum256(fmt.Append(nil, ports))
 	var labels []uint8
 	for link := range h.view.LinkIDs() {
 		labels = append(labels, h.labels(link))
 	}
 	return Settings{
-		Hello: wire.Hello{BootID: [16]byte{h.boots}}, Labels: labels,
+		Hello:   wire.Hello{BootID: [16]byte{h.boots}, Config: [8]byte(digest[:])},
+		Labels:  labels,
 		Silence: 6 * time.Millisecond, HoldDown: 2 * time.Second, AutoFailback: true,
 		Evidence: func(path cluster.PathID) linkstate.Evidence { return take(&h.evidence[path]) },
 		Tally:    func(path cluster.PathID, _ time.Duration) Tally { return take(&h.tallies[path]) },
@@ -195,14 +237,14 @@ func (w *world) step(h *host) {
 		w.post(h, letter)
 	}
 	for _, probe := range work.Probes {
-		w.probe(h, probe.Path, func(time.Duration) {})
+		w.probe(h, probe.Path, func(cluster.PathID, time.Duration) {})
 	}
 	for _, sample := range work.Samples {
 		if from, to := w.ends(h, sample.Path); sample.Large && (from.dropsLarge || to.dropsLarge) {
 			continue
 		}
-		w.probe(h, sample.Path, func(rtt time.Duration) {
-			tally := &h.tallies[sample.Path]
+		w.probe(h, sample.Path, func(path cluster.PathID, rtt time.Duration) {
+			tally := &h.tallies[path]
 			if tally.Slowest = max(tally.Slowest, rtt); sample.Large {
 				tally.Large++
 			} else {
@@ -215,16 +257,20 @@ func (w *world) step(h *host) {
 	}
 }
 
-func (w *world) probe(h *host, path cluster.PathID, answered func(rtt time.Duration)) {
+func (w *world) probe(h *host, path cluster.PathID, answered func(path cluster.PathID, rtt time.Duration)) {
 	sent := w.now
+	local, remote := h.view.Local(path).Address, h.view.Remote(path).Address
 	from, to := w.ends(h, path)
 	w.carry(from, to, func() {
 		if to.host.view == nil { // nicd's programs are not attached
 			return
 		}
 		w.carry(to, from, func() {
-			h.evidence[path].Answered, h.evidence[path].RTT = true, w.now.Sub(sent)
-			answered(w.now.Sub(sent))
+			if path, known := h.view.FindPath(local, remote); known { // a reload may have changed its id
+				h.evidence[path].Answered = true
+				h.evidence[path].RTT = w.now.Sub(sent)
+				answered(path, w.now.Sub(sent))
+			}
 		})
 	})
 }
@@ -275,9 +321,11 @@ func (w *world) post(h *host, letter Letter) {
 	}
 	sender := h.view.Local(letter.Path).Address
 	w.carry(from, to, func() {
-		if engine := to.host.engine; engine != nil {
-			peer, _ := to.host.view.FindPeer(sender)
-			engine.Receive(w.now, peer, to.rail+1, letter.Message)
+		if to.host.engine == nil {
+			return
+		}
+		if peer, known := to.host.view.FindPeer(sender); known {
+			to.host.engine.Receive(w.now, peer, to.rail+1, letter.Message)
 		}
 	})
 }
@@ -295,9 +343,9 @@ func (w *world) keepSending(h *host, link cluster.LinkID) {
 // rail returns the rail by which a host's packets for a link leave.
 func (h *host) rail(link cluster.LinkID) int {
 	if via := h.courses[link].Active; via != cluster.NoPath {
-		return h.view.Paths[via].Local
+		return railOf(h.view.Local(via).Address)
 	}
-	return h.view.Paths[h.view.Home(link)].Local
+	return railOf(h.view.Local(h.view.Home(link)).Address)
 }
 
 // take returns a value and clears it, as the kernel's records are cleared when they are read.

@@ -1,0 +1,79 @@
+package failover
+
+import (
+	"testing"
+	"time"
+
+	"github.com/nicd/nicd/internal/cluster"
+	"github.com/nicd/nicd/linkstate"
+)
+
+func TestAnAdoptedStandbyStaysInForce(t *testing.T) {
+	const home, backup, none cluster.PathID = 0, 1, cluster.NoPath
+	for _, c := range []struct {
+		name            string
+		happen          func(w *world, a, b *host)
+		active, standby cluster.PathID
+		protected       bool
+	}{
+		{"no daemon answers proofs", asConfigured, home, backup, false},
+		{"it is proven again", func(w *world, _, b *host) { w.start(b) }, home, backup, true},
+		{"it is dead", func(_ *world, _, b *host) { b.cables[1].dropsIn = true }, home, none, false},
+		{"it is refuted", func(w *world, _, b *host) {
+			b.cables[1].firewalled = true
+			w.start(b)
+		}, home, none, false},
+		{"moves are paused", func(w *world, a, _ *host) { a.engine.SetPaused(w.now, true) }, home, none, false},
+		{"the home port fails", func(w *world, a, _ *host) {
+			w.setState(a.cables[0], linkstate.PortNoCarrier)
+		}, backup, none, false},
+		{"the home path goes silent", func(w *world, a, _ *host) {
+			w.run(time.Second)
+			a.cables[0].dropsOut = true
+		}, backup, none, false},
+	} {
+		w, a, b := startedPair(asConfigured)
+		b.engine = nil
+		w.start(a)
+		want := cluster.Forwarding{Active: c.active, Standby: c.standby}
+		w.onWork = func(h *host, work Work) {
+			for _, update := range work.Updates {
+				got := update.Forwarding
+				if h == a && update.Link == 0 && got != want && got != (cluster.Forwarding{Active: home, Standby: backup}) {
+					t.Errorf("%s: handed out %+v on the way", c.name, got)
+				}
+			}
+		}
+		c.happen(w, a, b)
+		w.run(3 * time.Second)
+		if protected := a.engine.Status(w.now).Links[0].Protected; a.courses[0] != want || protected != c.protected {
+			t.Errorf("%s: got %+v, protected: %t", c.name, a.courses[0], protected)
+		}
+	}
+}
+
+func TestALinkThatTheKernelMovedIsAdoptedOnItsStandby(t *testing.T) {
+	w, a, b := startedPair(asConfigured)
+	// After a failover and a failback, the peer's word on the link outranks a new daemon's.
+	w.setState(a.cables[0], linkstate.PortNoCarrier)
+	w.run(time.Second)
+	w.setState(a.cables[0], linkstate.PortUp)
+	w.run(5 * time.Second)
+	if a.rail(0) != 0 {
+		t.Fatal("the link has not come home")
+	}
+	a.engine = nil
+	w.setState(a.cables[0], linkstate.PortNoCarrier)
+	w.onWork = func(h *host, work Work) {
+		for _, update := range work.Updates {
+			if h == a && update.Link == 0 && update.Forwarding.Active != 1 {
+				t.Errorf("handed out %+v", update.Forwarding)
+			}
+		}
+	}
+	w.start(a)
+	w.run(10 * time.Millisecond)
+	if a.rail(0) != 1 || b.rail(0) != 1 {
+		t.Errorf("the link leaves by rail %d and returns by rail %d", a.rail(0), b.rail(0))
+	}
+}

@@ -1,0 +1,218 @@
+package failover
+
+import (
+	"container/heap"
+	"slices"
+	"time"
+
+	"github.com/nicd/nicd/internal/cluster"
+	"github.com/nicd/nicd/internal/policy"
+	"github.com/nicd/nicd/internal/wire"
+	"github.com/nicd/nicd/linkstate"
+)
+
+// New returns an engine for the given ports, in the order of the view's.
+// Adopted gives the paths on which an earlier daemon left links.
+func New(
+	now time.Time, view *cluster.View, settings Settings, ports []linkstate.Port,
+	adopted map[cluster.LinkID]cluster.Forwarding,
+) *Engine {
+	e := &Engine{}
+	e.build(now, view, settings, ports)
+	e.planHellos(now)
+	for id, forwarding := range adopted {
+		e.adopt(e.links[id], forwarding)
+	}
+	return e
+}
+
+// Reconfigure applies a new view and new settings as a difference. It is for use between steps.
+//
+// A peer is known by its name, and a port, a path and a link by their addresses. Those that remain keep their state,
+// though their ids may change, and the next steps hand out every link's forwarding, report and known peering again.
+// Holds and the pause stay until they are set anew. Active marks, this node's hints, rehearsals and planned moves
+// are dropped, and no Rehearsal or Bundle from before may be used.
+func (e *Engine) Reconfigure(now time.Time, view *cluster.View, settings Settings, ports []linkstate.Port) {
+	before := e.links
+	e.build(now, view, settings, ports)
+	for _, l := range before {
+		if int(l.id) < len(e.links) && e.links[l.id] == l {
+			e.carryOver(now, l)
+		} else {
+			e.news.countExposure(now, l, false)
+		}
+	}
+	for _, l := range e.links {
+		l.resend()
+	}
+	e.planHellos(now)
+	e.applyHolds(now)
+	e.SetPorts(now, ports)
+}
+
+// build lays out the ports, peers, paths and links of a view. It reuses those that the engine already has.
+func (e *Engine) build(now time.Time, view *cluster.View, settings Settings, ports []linkstate.Port) {
+	e.view = view
+	e.settings = settings
+	e.pace = paceFor(view, settings)
+	e.rounds = map[int]int{}
+	e.activeLinks = 0
+	kept := e.keptPaths()
+	e.buildPorts(now, ports)
+	e.buildPeers(now, kept)
+	e.paths = make([]*path, 0, len(view.Paths))
+	for id := range view.PathIDs() {
+		e.addPath(now, id, kept[id])
+	}
+	e.links = make([]*link, 0, len(view.Links))
+	for id := range view.LinkIDs() {
+		e.addLink(now, id)
+	}
+	e.agenda = nil
+	for _, p := range e.peers {
+		p.known = make([]policy.Path, len(p.paths))
+		p.hintsChanged = true
+		e.prefer(p)
+		e.setDecodings(p)
+		heap.Push(&e.agenda, p)
+	}
+	e.planVisits(now)
+}
+
+// keptPaths returns the engine's paths that the view has too, by their ids in the view.
+func (e *Engine) keptPaths() map[cluster.PathID]*path {
+	kept := map[cluster.PathID]*path{}
+	for _, p := range e.paths {
+		id, found := e.view.FindPath(p.local.config.Address, p.remote.config.Address)
+		if found && e.view.Peers[e.view.Paths[id].Peer].Name == p.peer.name {
+			kept[id] = p
+		}
+	}
+	return kept
+}
+
+// reusePort gives a new configuration to the port that has its address, or else to the fresh port.
+func reusePort(ports []*port, config cluster.Port, fresh *port) *port {
+	chosen := fresh
+	if at := slices.IndexFunc(ports, func(p *port) bool { return p.config.Address == config.Address }); at >= 0 {
+		chosen = ports[at]
+	}
+	chosen.config = config
+	return chosen
+}
+
+// buildPorts gives a new port its state directly, since a port that is down from the start has not just failed.
+func (e *Engine) buildPorts(now time.Time, states []linkstate.Port) {
+	before, configs := e.ports, e.view.Self.Ports
+	e.ports = nil
+	for i, config := range configs {
+		local := reusePort(before, config, &port{Port: states[i], since: now})
+		local.nic = slices.IndexFunc(configs, func(other cluster.Port) bool { return other.Name() == config.Name() })
+		local.paths = nil
+		local.sound = 0
+		e.ports = append(e.ports, local)
+	}
+}
+
+// buildPeers takes a peer for a new one if none of its paths is kept.
+func (e *Engine) buildPeers(now time.Time, kept map[cluster.PathID]*path) {
+	e.peers = make([]*peer, len(e.view.Peers))
+	for id, path := range kept {
+		e.peers[e.view.Paths[id].Peer] = path.peer
+	}
+	own, seats := e.view.Seat(e.view.Self.Name)
+	for i, node := range e.view.Peers {
+		if e.peers[i] == nil {
+			e.peers[i] = &peer{name: node.Name, since: now, pausedHere: e.paused}
+		}
+		p := e.peers[i]
+		theirs, _ := e.view.Seat(node.Name)
+		p.point = policy.Point(own, theirs, seats)
+		p.follows = e.view.Self.Name < node.Name || e.settings.Role == wire.Observing
+		p.due = now
+		p.paths = nil
+		p.links = nil
+		p.replies = nil // they have the old ids, and the peer will ask again
+		before := p.ports
+		p.ports = nil
+		for _, config := range node.Ports {
+			p.ports = append(p.ports, reusePort(before, config, &port{}))
+		}
+	}
+}
+
+// addPath adds the path that was kept for an id or, given nil, a new one.
+func (e *Engine) addPath(now time.Time, id cluster.PathID, p *path) {
+	ends := e.view.Paths[id]
+	peer, local := e.peers[ends.Peer], e.ports[ends.Local]
+	if p == nil {
+		p = &path{Path: linkstate.NewPath(now, e.pace.probes), peer: peer, local: local, remote: peer.ports[ends.Remote]}
+	}
+	p.id = id
+	p.SetTiming(e.pace.probes)
+	p.wired = p.wired && peer.present || local.config.Rail != "" && local.config.Rail == p.remote.config.Rail
+	p.witnessFor = nil
+	p.meter.abandonRound()
+	p.countedSound = false
+	p.tally()
+	e.paths = append(e.paths, p)
+	peer.paths = append(peer.paths, p)
+	local.paths = append(local.paths, p)
+}
+
+func (e *Engine) addLink(now time.Time, id cluster.LinkID) {
+	home := e.paths[e.view.Home(id)]
+	if home.link == nil {
+		home.link = &link{home: home, via: home, since: now, lasting: lasting{forwarding: cluster.Unsteered}}
+	}
+	l := home.link
+	l.id = id
+	l.ourHints = nil
+	l.activeUsers = 0
+	l.tryouts = nil
+	l.errand = goal{}
+	e.links = append(e.links, l)
+	home.peer.links = append(home.peer.links, l)
+}
+
+// carryOver has a link that was kept forget the ports that are gone, and the paths that it may no longer take.
+func (e *Engine) carryOver(now time.Time, l *link) {
+	peer := l.home.peer
+	lost := func(p *path) bool { return p != nil && !slices.Contains(l.preferred, p) }
+	l.published = slices.DeleteFunc(l.published, lost)
+	l.proofs = slices.DeleteFunc(l.proofs, func(pr *proof) bool { return lost(pr.path) })
+	l.theirs = slices.DeleteFunc(l.theirs, func(b bar) bool {
+		return !slices.Contains(e.ports, b.port) && !slices.Contains(peer.ports, b.port)
+	})
+	if lost(l.adoptedStandby) {
+		l.adoptedStandby = nil
+	}
+	if lost(l.inquest.witness) {
+		l.inquest = inquest{}
+	}
+	if lost(l.via) {
+		l.returnHome(now)
+	}
+	if l.exists() {
+		l.rank(now)
+	}
+}
+
+// returnHome takes a link off a path that the configuration has lost. The new generation makes the peer follow.
+func (l *link) returnHome(now time.Time) {
+	l.via = l.home
+	l.since = now
+	l.generation++
+	l.disputed = true
+	l.failedOver = false
+	l.fledLoss = false
+	l.inquest = inquest{}
+	l.home.peer.tellSoon(now)
+}
+
+// resend has the link's next step hand out all that is known of it, changed or not.
+func (l *link) resend() {
+	l.reported = Report{}
+	l.forwardingStale = true
+	l.peering.sent = false
+}

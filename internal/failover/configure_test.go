@@ -1,0 +1,192 @@
+package failover
+
+import (
+	"net/netip"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/nicd/nicd/internal/api"
+	"github.com/nicd/nicd/internal/cluster"
+	"github.com/nicd/nicd/internal/hold"
+	"github.com/nicd/nicd/internal/wire"
+	"github.com/nicd/nicd/linkstate"
+)
+
+// anyFile shuffles the nodes and their ports. Of the nodes from one on, and the rails from one on, it leaves some out.
+func (w *world) anyFile(self *host, firstNode, firstRail int) (nodes []cluster.Node) {
+	for _, n := range w.random.Perm(len(w.config)) {
+		node := cluster.Node{Name: w.config[n].Name}
+		for _, rail := range w.random.Perm(len(w.config[n].Ports)) {
+			if rail < firstRail || w.random.IntN(2) == 0 {
+				node.Ports = append(node.Ports, w.config[n].Ports[rail])
+			}
+		}
+		if n < firstNode || w.hosts[n] == self || w.random.IntN(2) == 0 {
+			nodes = append(nodes, node)
+		}
+	}
+	return nodes
+}
+
+func (h *host) linkStatuses(now time.Time) map[[2]netip.Addr]api.Link {
+	links := map[[2]netip.Addr]api.Link{}
+	for _, link := range h.engine.Status(now).Links {
+		links[[2]netip.Addr{link.Local, link.Remote}] = link
+	}
+	return links
+}
+
+// The links among three nodes on three rails are in every file. Those of a's first port are on a backup.
+func TestAReloadNeitherMovesNorUnprotectsALinkThatRemains(t *testing.T) {
+	t.Parallel()
+	const stableNodes, stableRails = 3, 3
+	for seed := range *seeds / 3 {
+		w := newWorld(5, 5, seed)
+		for n := range w.config { // so that no stable link relies on a rail that comes and goes
+			w.config[n].Ports[3].NeverBackup = true
+			w.config[n].Ports[4].NeverBackup = true
+		}
+		for _, h := range w.hosts {
+			w.start(h)
+		}
+		w.run(time.Second)
+		w.setState(w.hosts[0].cables[0], linkstate.PortNoCarrier)
+		w.run(time.Second)
+		want := map[*host]map[[2]netip.Addr]api.Link{}
+		for _, h := range w.hosts[:stableNodes] {
+			want[h] = h.linkStatuses(w.now)
+		}
+		w.onWork = func(h *host, work Work) {
+			if len(work.Updates)+len(work.Reports) == 0 {
+				return
+			}
+			got := h.linkStatuses(w.now)
+			for ends, before := range want[h] {
+				if before.Peer >= w.config[stableNodes].Name || railOf(before.Local) >= stableRails {
+					continue
+				}
+				after := got[ends]
+				if !after.Protected || after.ViaRemote != before.ViaRemote || after.Generation != before.Generation {
+					t.Fatalf("seed %d: %+v has become %+v", seed, before, after)
+				}
+			}
+		}
+		for range 20 {
+			h := w.hosts[w.random.IntN(len(w.hosts))]
+			w.reload(h, w.anyFile(h, stableNodes, stableRails))
+			w.run(w.anyWait())
+		}
+	}
+}
+
+func TestBothEndsSettleAfterReloadsAmongFaults(t *testing.T) {
+	t.Parallel()
+	for seed := range *seeds {
+		w := startedWorld(seed)
+		w.letterLoss = 0.2
+		for range 40 {
+			switch c := w.anyCable(); {
+			case w.random.IntN(8) == 0:
+				w.setHeld(c, true, nil)
+			case w.random.IntN(2) == 0 && c.host.engine != nil:
+				w.reload(c.host, w.anyFile(c.host, 0, 1))
+			default:
+				w.disturb()
+			}
+			w.run(w.anyWait())
+		}
+		w.letterLoss = 0
+		for _, h := range w.hosts {
+			if h.engine == nil {
+				w.start(h)
+			}
+			w.reload(h, w.config)
+		}
+		w.run(40 * time.Second)
+		for _, h := range w.hosts {
+			exposed := 0
+			for link := range h.view.LinkIDs() {
+				w.checkLeastHeld(t, seed, h, link)
+				if l := h.engine.links[link]; l.exists() && !l.protected() {
+					exposed++
+				}
+			}
+			if h.engine.news.exposed != exposed {
+				t.Errorf("seed %d: %d links are unprotected, and %d are counted", seed, exposed, h.engine.news.exposed)
+			}
+		}
+	}
+}
+
+func TestAReloadHandsOutEveryLinkAgain(t *testing.T) {
+	w := newWorld(3, 2, 0)
+	a := w.hosts[0]
+	w.start(a)
+	w.start(w.hosts[1])
+	w.run(time.Second)
+	var updates, reports, peerings int
+	w.onWork = func(h *host, work Work) {
+		if h == a {
+			updates += len(work.Updates)
+			reports += len(work.Reports)
+			peerings += len(work.Peerings)
+		}
+	}
+	w.reload(a, w.config)
+	w.run(time.Second)
+	if updates != 4 || reports != 4 || peerings != 2 { // nothing is known of the third node
+		t.Errorf("%d updates, %d reports and %d peerings", updates, reports, peerings)
+	}
+}
+
+func TestALinkWhosePathIsLostInAReloadReturnsHome(t *testing.T) {
+	for name, change := range map[string]func([]cluster.Port) []cluster.Port{
+		"removed": func(ports []cluster.Port) []cluster.Port { return ports[:1] },
+		"weight 0": func(ports []cluster.Port) []cluster.Port {
+			ports[1].NeverBackup = true
+			return ports
+		},
+	} {
+		w, a, b := startedPair(asConfigured)
+		w.setHeld(a.cables[0], true, nil)
+		w.run(time.Second)
+		if a.rail(0) != 1 {
+			t.Fatal("the link has not left its held port")
+		}
+		nodes := slices.Clone(w.config)
+		nodes[0].Ports = change(slices.Clone(nodes[0].Ports))
+		a.engine.SetHolds(w.now, nil)
+		w.reload(a, nodes)
+		w.run(time.Millisecond)
+		if a.rail(0) != 0 || b.rail(0) != 0 {
+			t.Errorf("%s: the link leaves by rail %d and returns by rail %d", name, a.rail(0), b.rail(0))
+		}
+	}
+}
+
+func TestAReloadKeepsAHoldDownAndDropsWhatRuntimesAskedFor(t *testing.T) {
+	w, a, _ := startedPair(asConfigured)
+	for range 2 { // two flaps earn a hold-down of 4 s
+		w.setState(a.cables[0], linkstate.PortNoCarrier)
+		w.run(500 * time.Millisecond)
+		w.setState(a.cables[0], linkstate.PortUp)
+		w.run(500 * time.Millisecond)
+	}
+	port := a.view.Self.Ports[1].Address
+	a.engine.SetActive(w.now, 0, true)
+	a.engine.SetHints(w.now, 0, []wire.Hint{{Ports: []netip.Addr{port}, Best: 1}})
+	a.engine.Rehearse(w.now, w.now, hold.Intent{Changes: []hold.Change{{Port: port, Hold: true}}}, nil, nil)
+	w.reload(a, w.config)
+	if l := a.engine.links[0]; l.activeUsers != 0 || a.engine.activeLinks != 0 || l.ourHints != nil || l.tryouts != nil {
+		t.Errorf("the link has %+v", l.lasting)
+	}
+	w.run(3 * time.Second)
+	if a.rail(0) != 1 {
+		t.Error("the link came home before its hold-down had ended")
+	}
+	w.run(2 * time.Second)
+	if a.rail(0) != 0 || a.engine.Moves() != 2 {
+		t.Errorf("the link is on rail %d after %d moves", a.rail(0), a.engine.Moves())
+	}
+}
