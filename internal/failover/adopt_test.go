@@ -35,11 +35,12 @@ func TestAnAdoptedStandbyStaysInForce(t *testing.T) {
 		w, a, b := startedPair(asConfigured)
 		b.engine = nil
 		w.start(a)
+		adopted := cluster.Forwarding{Active: home, Standby: backup}
 		want := cluster.Forwarding{Active: c.active, Standby: c.standby}
 		w.onWork = func(h *host, work Work) {
 			for _, update := range work.Updates {
 				got := update.Forwarding
-				if h == a && update.Link == 0 && got != want && got != (cluster.Forwarding{Active: home, Standby: backup}) {
+				if h == a && update.Link == 0 && got != want && got != adopted {
 					t.Errorf("%s: handed out %+v on the way", c.name, got)
 				}
 			}

@@ -146,7 +146,8 @@ func (e *Engine) addPath(now time.Time, id cluster.PathID, p *path) {
 	ends := e.view.Paths[id]
 	peer, local := e.peers[ends.Peer], e.ports[ends.Local]
 	if p == nil {
-		p = &path{Path: linkstate.NewPath(now, e.pace.probes), peer: peer, local: local, remote: peer.ports[ends.Remote]}
+		p = &path{peer: peer, local: local, remote: peer.ports[ends.Remote]}
+		p.Path = linkstate.NewPath(now, e.pace.probes)
 	}
 	p.id = id
 	p.SetTiming(e.pace.probes)

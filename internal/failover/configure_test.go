@@ -178,7 +178,8 @@ func TestAReloadKeepsAHoldDownAndDropsWhatRuntimesAskedFor(t *testing.T) {
 	a.engine.SetHints(w.now, 0, []wire.Hint{{Ports: []netip.Addr{port}, Best: 1}})
 	a.engine.Rehearse(w.now, w.now, hold.Intent{Changes: []hold.Change{{Port: port, Hold: true}}}, nil, nil)
 	w.reload(a, w.config)
-	if l := a.engine.links[0]; l.activeUsers != 0 || a.engine.activeLinks != 0 || l.ourHints != nil || l.tryouts != nil {
+	l := a.engine.links[0]
+	if l.activeUsers != 0 || a.engine.activeLinks != 0 || l.ourHints != nil || l.tryouts != nil {
 		t.Errorf("the link has %+v", l.lasting)
 	}
 	w.run(3 * time.Second)

@@ -1,7 +1,6 @@
 package failover
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -53,9 +52,6 @@ func (p *path) fault() fault {
 	}
 	return fault{}
 }
-
-// mtu is the lesser of the two ports'.
-func (p *path) mtu() int { return min(p.local.MTU, cmp.Or(p.remote.MTU, p.local.MTU)) }
 
 func (p *path) String() string {
 	return fmt.Sprintf("%s to %s/%s", p.local.name(), p.peer.name, p.remote.name())

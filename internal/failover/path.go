@@ -48,6 +48,9 @@ type path struct {
 	// disowned: the peer's configuration lacks one of its ports.
 	disowned bool
 
+	// measuredMTU is zero until the daemon has measured the path.
+	measuredMTU int
+
 	meter meter
 	delay policy.Gauge
 	busy  time.Time // when traffic was last seen

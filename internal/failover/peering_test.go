@@ -53,8 +53,10 @@ func TestAPeeringSaysWhatThePeerTold(t *testing.T) {
 		{"a later version's label", labelAll(14), cluster.Peering{Accepts: true, Decodes: true}},
 		{"a shared label", labelAll(7), cluster.Peering{Accepts: true, Decodes: true, Label: 7, SharedLabel: true}},
 		{"an older version", func(_ *world, _, b *host) { b.predatesLabels = true }, cluster.Peering{Accepts: true}},
-		{"ports that never answered each other", func(w *world, _, _ *host) {
+		{"ports that never answered each other", func(w *world, a, b *host) {
 			w.config[0].Ports[0].Rail = ""
+			a.cables[0].routed = true
+			b.cables[0].routed = true
 		}, cluster.Peering{Accepts: true}},
 	} {
 		if _, a, _ := startedPair(c.prepare); a.peerings[0] != c.want {

@@ -194,7 +194,8 @@ func (w *world) checkLeastHeld(t *testing.T, seed uint64, h *host, link cluster.
 	back, _ := remote.host.view.FindLink(h.view.Remote(home).Address, h.view.Local(home).Address)
 	ours, theirs, least := h.rail(link), remote.host.rail(back), slices.Min(costs)
 	if least != broken && (ours != theirs || costs[ours] != least || costs[remote.rail] == free && ours != remote.rail) {
-		t.Errorf("seed %d: %s leaves by rail %d and returns by rail %d, and the rails cost %v", seed, h.engine.paths[home], ours, theirs, costs)
+		t.Errorf("seed %d: %s leaves by rail %d and returns by rail %d, and the rails cost %v",
+			seed, h.engine.paths[home], ours, theirs, costs)
 	}
 }
 

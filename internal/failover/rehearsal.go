@@ -28,6 +28,8 @@ type Rehearsal struct {
 type Leg struct {
 	Link     cluster.LinkID
 	From, To cluster.PathID
+	// MTU and PrefixMTU are as in api.SwitchMove.
+	MTU, PrefixMTU api.MTUDrop
 }
 
 // Rehearse begins a rehearsal for a group's links or, with no group, for all. After is this node's holds
@@ -77,7 +79,7 @@ func (r *Rehearsal) End() (legs []Leg, refusal *api.Refusal) {
 			t.finish(nil, fault{api.CodeTimeout, "nicd on " + t.link.home.peer.name, "did not answer in time"})
 		}
 		if t.to != nil {
-			legs = append(legs, Leg{t.link.id, t.link.via.id, t.to.id})
+			legs = append(legs, t.link.leg(t.to))
 		} else if refusal == nil && t.obstacles != nil {
 			refusal = t.refusal()
 		}

@@ -152,7 +152,13 @@ func (l *link) remark(status *api.Link) {
 	if code := l.home.fault().code; status.Blame != "" && (code == api.CodeSilent || code == api.CodeLossy) {
 		status.Reason += "; " + blameWords[status.Blame]
 	}
-	if mtu := l.home.mtu(); l.standby != nil && l.standby != l.home && l.standby.mtu() < mtu && status.Code == api.CodeOK {
-		status.Code, status.Reason = api.CodeSmallBackup, fmt.Sprintf("the backup's MTU is %d, not %d: TCP will adapt, but larger datagrams may not", l.standby.mtu(), mtu)
+	if l.standby == nil || l.standby == l.home || status.Code != api.CodeOK {
+		return
+	}
+	// Encapsulation alone makes no backup small, since no setting of a port would mend that.
+	if mtu := l.home.mtu(); l.standby.mtu() < mtu {
+		status.Code = api.CodeSmallBackup
+		status.Reason = fmt.Sprintf("the backup's MTU is %d, not %d: TCP will adapt, but larger datagrams may not",
+			l.mtu(l.standby), mtu)
 	}
 }

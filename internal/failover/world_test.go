@@ -1,6 +1,7 @@
 package failover
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"fmt"
 	"maps"
@@ -54,6 +55,9 @@ type cable struct {
 	// loss is the share of frames that it drops in each direction, and dropsLarge drops all of full size.
 	loss       float64
 	dropsLarge bool
+	mtu        int
+	// routed puts a router between the port and all others.
+	routed bool
 }
 
 type host struct {
@@ -124,7 +128,12 @@ func (h *host) ports() []linkstate.Port {
 	var ports []linkstate.Port
 	for _, port := range h.view.Self.Ports {
 		c := h.cables[railOf(port.Address)]
-		ports = append(ports, linkstate.Port{State: c.state, Index: c.rail + 1})
+		subnet := netip.PrefixFrom(port.Address, 24).Masked()
+		if c.routed {
+			subnet = netip.PrefixFrom(port.Address, 32)
+		}
+		mtu := cmp.Or(c.mtu, 1500)
+		ports = append(ports, linkstate.Port{State: c.state, Index: c.rail + 1, Subnet: subnet, MTU: mtu})
 	}
 	return ports
 }

@@ -52,6 +52,7 @@ func SwitchResult(result api.SwitchResult, done string) string {
 	default:
 		out.WriteString(done + ": moved " + moved + "\n")
 	}
+	out.WriteString(mtuDrops(result))
 	for _, h := range result.StillHeld {
 		out.WriteString(line("%s is still held by %s", h.Port, h.Owner))
 	}
@@ -64,6 +65,31 @@ func SwitchResult(result api.SwitchResult, done string) string {
 	return out.String() + unconfirmed(result.Unconfirmed) + moves(result.Moves[:min(len(result.Moves), Screenful)]) + more(len(result.Moves))
 }
 
+// mtuDrops has a line for each way in which a switch lowers an MTU.
+func mtuDrops(result api.SwitchResult) string {
+	verb := "lowered"
+	if result.DryRun {
+		verb = "would lower"
+	}
+	links, prefixes := map[api.MTUDrop]int{}, map[api.MTUDrop]int{}
+	for _, m := range result.Moves {
+		links[m.MTU]++
+		prefixes[m.PrefixMTU]++
+	}
+	return countDrops(verb+" the MTU of", links) + countDrops(verb+" the MTU for the prefixes of", prefixes)
+}
+
+func countDrops(opening string, counts map[api.MTUDrop]int) string {
+	var lines []string
+	for drop, count := range counts {
+		if drop != (api.MTUDrop{}) {
+			lines = append(lines, line("%s %s from %d to %d", opening, text.Count(count, "link"), drop.From, drop.To))
+		}
+	}
+	slices.Sort(lines)
+	return strings.Join(lines, "")
+}
+
 func unconfirmed(nodes []string) string {
 	if len(nodes) == 0 {
 		return ""
@@ -74,10 +100,14 @@ func unconfirmed(nodes []string) string {
 // moves has one row for the links of the same two devices, such as IPv4's and IPv6's.
 func moves(all []api.SwitchMove) string {
 	rows, alike := [][]string{{"LINK", "FROM", "TO"}}, map[api.SwitchMove]int{}
+	var ports []api.SwitchMove // without the MTUs, which differ between IPv4 and IPv6
 	for _, m := range all {
+		ports = append(ports, api.SwitchMove{Link: m.Link, From: m.From, To: m.To})
+	}
+	for _, m := range ports {
 		alike[m]++
 	}
-	for _, m := range all {
+	for _, m := range ports {
 		row := []string{strings.Join(m.Link[:], " - "), strings.Join(m.From[:], " - "), strings.Join(m.To[:], " - ")}
 		if alike[m] > 1 {
 			row = append(row, "("+text.Count(alike[m], "link")+")")

@@ -144,7 +144,8 @@ func TestBothEndsAgreeAndNeitherTakesADeadPort(t *testing.T) {
 				far := w.cables[n.view.Remote(home).Address].node
 				back, _ := far.view.FindLink(n.view.Remote(home).Address, n.view.Local(home).Address)
 				ours, theirs := n.engine.Report(link), far.engine.Report(back)
-				if !ours.Stranded && (!w.carries(n.view, ours.Active) || n.view.Remote(ours.Active).Address != far.view.Local(theirs.Active).Address) {
+				agree := n.view.Remote(ours.Active).Address == far.view.Local(theirs.Active).Address
+				if !ours.Stranded && (!w.carries(n.view, ours.Active) || !agree) {
 					t.Errorf("seed %d: %s has %+v and %s has %+v", seed, n.view.Self.Name, ours, far.view.Self.Name, theirs)
 				}
 			}

@@ -92,7 +92,10 @@ func newWorld(s *config.Scenario, start time.Duration) (*world, error) {
 }
 
 func (w *world) add(view *cluster.View, featured bool) {
-	n := &node{view: view, featured: featured, evidence: make([]linkstate.Evidence, len(view.Paths)), tallies: make([]failover.Tally, len(view.Paths)), moved: func() {}}
+	n := &node{
+		view: view, featured: featured, moved: func() {},
+		evidence: make([]linkstate.Evidence, len(view.Paths)), tallies: make([]failover.Tally, len(view.Paths)),
+	}
 	for i, port := range view.Self.Ports {
 		w.cables[port.Address] = &cable{node: n, port: i}
 		// Ports without a rail are taken to reach all others.

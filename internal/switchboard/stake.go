@@ -74,6 +74,7 @@ func (sh *stake) Check(deadline time.Time, answer func(agreement.Answer)) {
 			if leg.From != leg.To {
 				verdict.Moves = append(verdict.Moves, api.SwitchMove{
 					Link: b.ends(b.view.Home(leg.Link)), From: b.ends(leg.From), To: b.ends(leg.To),
+					MTU: leg.MTU, PrefixMTU: leg.PrefixMTU,
 				})
 			}
 		}

@@ -1,0 +1,54 @@
+package failover
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/nicd/nicd/internal/api"
+	"github.com/nicd/nicd/internal/cluster"
+)
+
+// SetPathMTU reports the largest packet that a path was found to take, or zero if that is not known.
+// It changes only what is reported, and may be called between Step and Done.
+func (e *Engine) SetPathMTU(_ time.Time, path cluster.PathID, mtu int) {
+	e.paths[path].measuredMTU = mtu
+}
+
+// mtu is the least of the two ports' MTUs and the measured one.
+func (p *path) mtu() int {
+	return min(p.local.MTU, cmp.Or(p.remote.MTU, p.local.MTU), cmp.Or(p.measuredMTU, p.local.MTU))
+}
+
+// encapMTU is a path's MTU for those of a link's packets that can cross a router on a detour only as IP in IP.
+func (l *link) encapMTU(p *path) int {
+	remote := p.remote.config.Address
+	if p == l.home || !p.local.Routes(remote) {
+		return p.mtu()
+	}
+	return p.mtu() - cluster.EncapSize(remote)
+}
+
+// mtu is a path's MTU for the packets between the link's own addresses.
+// A label of the link's own lets their addresses be translated, which costs no bytes.
+func (l *link) mtu(p *path) int {
+	if peering := l.peering.last; peering.Label != 0 && !peering.SharedLabel {
+		return p.mtu()
+	}
+	return l.encapMTU(p)
+}
+
+// leg describes a link's move to a path.
+func (l *link) leg(to *path) Leg {
+	leg := Leg{Link: l.id, From: l.via.id, To: to.id, MTU: mtuDrop(l.mtu(l.via), l.mtu(to))}
+	if l.peering.last.Prefixes {
+		leg.PrefixMTU = mtuDrop(l.encapMTU(l.via), l.encapMTU(to))
+	}
+	return leg
+}
+
+func mtuDrop(from, to int) api.MTUDrop {
+	if to >= from {
+		return api.MTUDrop{}
+	}
+	return api.MTUDrop{From: from, To: to}
+}

@@ -1,0 +1,65 @@
+package failover
+
+import (
+	"fmt"
+	"net/netip"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/nicd/nicd/internal/api"
+	"github.com/nicd/nicd/internal/cluster"
+	"github.com/nicd/nicd/internal/hold"
+)
+
+func TestADetoursMTU(t *testing.T) {
+	for _, c := range []struct {
+		traits      string
+		mtu, prefix int // after the move, or zero if no lower
+		smallBackup bool
+	}{
+		{traits: ""},
+		{traits: "old prefixes"},
+		{traits: "small", mtu: 1400, smallBackup: true},
+		{traits: "measured", mtu: 1300, smallBackup: true},
+		{traits: "routed"},
+		{traits: "routed old", mtu: 1480},
+		{traits: "routed shared", mtu: 1480},
+		{traits: "routed prefixes", prefix: 1480},
+		{traits: "routed shared small prefixes", mtu: 1380, prefix: 1380, smallBackup: true},
+	} {
+		has := func(trait string) bool { return strings.Contains(c.traits, trait) }
+		w, a, _ := startedPair(func(w *world, _, b *host) {
+			for _, end := range w.wires {
+				end.routed = has("routed")
+			}
+			b.predatesLabels = has("old")
+			if has("shared") {
+				b.labels = func(cluster.LinkID) uint8 { return 1 }
+			}
+			if has("small") {
+				b.cables[1].mtu = 1400
+			}
+			if has("prefixes") {
+				w.config[1].Ports[0].Prefixes = []netip.Prefix{netip.MustParsePrefix("10.244.2.0/24")}
+			}
+		})
+		if has("measured") {
+			a.engine.SetPathMTU(w.now, 1, 1300)
+		}
+		status := a.engine.Status(w.now).Links[0]
+		figure := strings.Contains(status.Reason, fmt.Sprintf("is %d, not 1500", c.mtu))
+		if (status.Code == api.CodeSmallBackup) != c.smallBackup || figure != c.smallBackup {
+			t.Errorf("%q: the status is %+v", c.traits, status.Why)
+		}
+
+		port := a.view.Self.Ports[0].Address
+		intent := hold.Intent{Changes: []hold.Change{{Port: port, Hold: true}}}
+		rehearsal := a.engine.Rehearse(w.now, w.now, intent, nil, []Hold{{Port: port}})
+		w.run(10 * time.Millisecond)
+		legs, refusal := rehearsal.End()
+		if refusal != nil || len(legs) != 1 || legs[0].MTU.To != c.mtu || legs[0].PrefixMTU.To != c.prefix {
+			t.Errorf("%q: the switch has %+v, %v", c.traits, legs, refusal)
+		}
+	}
+}
