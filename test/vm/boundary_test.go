@@ -67,6 +67,7 @@ func TestARuntimeOutsideDrivesADaemonInside(t *testing.T) {
 		p.want(p.on(p.A, "nicd status | grep -F ' %s ' | tr -s ' ' | cut -d ' ' -f 4", p.B.Address(0)), device)
 	}
 
+	p.listen("7", p.homes()...)
 	console := p.startOutside("nicd", "hdc", "--rank", "0")
 	p.losesNothing(func() {
 		console.say("switch 0=backup", "plan-switch success")

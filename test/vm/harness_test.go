@@ -53,7 +53,9 @@ func newPair(t *testing.T) *pair {
 			if t.Failed() {
 				log, err := g.Run(ctx, "journalctl -u nicd -o short-precise --since @%d | grep -v -e goroutine -e '.go:' | tail -n 60; nicd status || true", began)
 				t.Logf("%s:\n%s%v", g.Name, log, err)
-				_, _ = g.Run(ctx, "pkill -KILL -x 'namespace-tests|stream|rping|tour|pulse'") // so that the next test does not fail for this one
+				// The next test must not fail for this one.
+				_, _ = g.Run(ctx, `pkill -KILL -x 'namespace-tests|stream|rping|tour|pulse' || true
+					ip link set port0 up; systemctl stop nicd; nicd cleanup --force; rm -rf /var/lib/nicd`)
 			}
 			return errors.Join(g.SetCable(ctx, 0, true), g.SetSilent(ctx, 0, false))
 		})
@@ -108,23 +110,36 @@ func (p *pair) await(g *guest.Guest, command, words string) string {
 	}
 }
 
-// lostDuring counts the datagrams that a's and b's first ports lose, in both IP versions. It fails unless they flow afterwards.
-func (p *pair) lostDuring(work func()) (lost int) {
+// removeNicd leaves the guests as if nicd had never run, for a test's control.
+func (p *pair) removeNicd() {
 	p.t.Helper()
-	addresses := p.B.Address(0) + " " + p.B.Address6(0)
-	p.on(p.B, "pgrep -x pulse || { pulse echo %s >/run/pulse 2>&1 & }", addresses)
-	p.on(p.A, "pulse send %s >/run/pulse 2>&1 &", addresses)
-	p.await(p.A, "cat /run/pulse", "flowing")
-	work()
-	p.on(p.A, "pkill -x pulse")
-	_, err := fmt.Sscanf(p.await(p.A, "cat /run/pulse", "lost"), "flowing\nlost %d", &lost)
-	p.must(err)
-	return lost
+	p.must(p.Run(p.ctx, "systemctl stop nicd; nicd cleanup --force"))
 }
 
-func (p *pair) losesNothing(work func()) {
+// setUp runs a script on both guests, and another when the test ends.
+// In both scripts $me is the guest's number and $peer is the other's. The second goes on after a command fails.
+func (p *pair) setUp(script, undo string) {
 	p.t.Helper()
-	if lost := p.lostDuring(work); lost > 0 {
-		p.t.Fatalf("lost %d datagrams", lost)
+	run := func(ctx context.Context, script string) error {
+		return p.Each(func(g *guest.Guest) error {
+			_, err := g.Run(ctx, "me=%d peer=%d\n%s", g.Number, 3-g.Number, script)
+			return err
+		})
+	}
+	p.t.Cleanup(func() {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(p.ctx), time.Minute)
+		defer cancel()
+		if err := run(ctx, "set +e\n"+undo+"\ntrue"); err != nil {
+			p.t.Error(err)
+		}
+	})
+	p.must(run(p.ctx, script))
+}
+
+// awaitOnBackup waits until both daemons have some number of links on a backup.
+func (p *pair) awaitOnBackup(links int) {
+	p.t.Helper()
+	for _, g := range []*guest.Guest{p.A, p.B} {
+		p.await(g, "nicd status", fmt.Sprintf(" %d on a backup", links))
 	}
 }

@@ -3,35 +3,97 @@
 package vm
 
 import (
-	"errors"
+	"context"
+	"flag"
 	"fmt"
+	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
+	"github.com/nicd/nicd/test/release"
 	"github.com/nicd/nicd/test/vm/guest"
 )
+
+var long = flag.Bool("long", false, "run many more of the namespace tests on Linux 6.1")
+
+// Namespace tests are slow in a guest, so there are few. Between them they have each fabric, both IP versions, every
+// kind of fault, a drain, restarts, and all that differs on Linux 6.1. The longest come first.
+var namespaceTests = []string{
+	"AcrossRouters/IPv4",
+	"AHomeThatIsGoneStillFailsOver/set_down/routed-IPv6",
+	"PodsRoutedByThePeerFailOver/rails-IPv4",
+	"SubnetRoutesAtDifferentMetricsFailOver/flat-IPv6",
+	"SecondAddressesFailOver/flat-IPv4",
+	"CleanupLeavesTheKernelAsItWasFound/IPv6",
+	"ALaterFilterThatEndsTheChainDoesNotStopFailover",
+	"HostSocketsGetTheShortRTO/IPv4",
+	"OpenConnectionsGetTheShortRTOAndKeepIt/IPv6",
+	"CarrierEventThatTheKernelHoldsBack",
+}
+
+var furtherNamespaceTests = []string{
+	"AcrossRouters/IPv6",
+	"AHomeThatIsGoneStillFailsOver/set_down/rails-IPv4",
+	"AHomeThatIsGoneStillFailsOver/set_down/flat-IPv6",
+	"AHomeThatIsGoneStillFailsOver/removed/routed-IPv4",
+	"AHomeThatIsGoneStillFailsOver/stripped/flat-IPv4",
+	"PodsRoutedByThePeerFailOver/routed-IPv4",
+	"PodsRoutedByThePeerFailOver/routed-IPv6",
+	"SecondAddressesFailOver/rails-IPv6",
+	"AnOverlayFailsOver/routed-IPv6",
+	"ContainersBehindNATFailOver/rails-IPv4",
+	"APortAndItsMacvlanBothFailOver/rails-IPv4",
+	"FragmentsOptionsAndChecksumsSurviveADetour",
+	"FullSizeDatagramsCrossRoutersOnADrain",
+	"CleanupLeavesTheKernelAsItWasFound/IPv4",
+	"HostSocketsGetTheShortRTO/IPv6",
+	"ContainersGetTheShortRTO/IPv4",
+	"AnOpenConnectionToAContainerKeepsItsRTO",
+	"AHostThatIsNoPeerSeesNoChange",
+	"UpgradeFromTheFirstRelease/rolling,routed,IPv4,down",
+	"UpgradeFromTheFirstRelease/cleanup,rails,IPv4",
+}
 
 // The lab's own tests, on Debian's kernel: clsact and not tcx, another verifier, and no direct reads from BPF.
 func TestFailoverOnLinux61(t *testing.T) {
 	p := newPair(t)
-	p.must(p.Run(p.ctx, "systemctl stop nicd"))
+	p.removeNicd()
 	p.want(p.on(p.A, "uname -r"), "6.1.")
 	// A guest falls behind with these packets, and would drop the excess as if nicd had lost them.
 	p.must(p.Run(p.ctx, "sysctl net.core.netdev_max_backlog=100000"))
-	// They are slow here, so there are few. The routed ones have every kind of fault, a drain, restarts and a failback.
-	tests := map[string][]string{
-		"a": {"AcrossRouters/IPv4", "CleanupLeavesTheKernelAsItWasFound"},
-		"b": {"AcrossRouters/IPv6", "CarrierEventThatTheKernelHoldsBack"},
+	names := namespaceTests
+	if *long {
+		names = slices.Concat(furtherNamespaceTests, names)
+		_, err := release.Build(p.ctx, filepath.Join(p.Share, "release"))
+		p.must(err)
 	}
+
+	queue := make(chan string, len(names))
+	for _, name := range names {
+		queue <- name
+	}
+	close(queue)
 	p.must(p.Each(func(g *guest.Guest) error {
-		for _, name := range tests[g.Name] {
-			output, err := g.Run(p.ctx, "GOMAXPROCS=16 namespace-tests -emulated /usr/bin/nicd -test.v -test.parallel 1 -test.run '^Test%s$'", name)
-			if err != nil || !strings.Contains(output, "--- PASS: Test"+name) {
-				return errors.Join(fmt.Errorf("Test%s did not pass", name), err)
-			}
+		for name := range queue {
+			t.Run(name, func(t *testing.T) { runNamespaceTest(t, g, "Test"+name) })
 		}
 		return nil
 	}))
+}
+
+func runNamespaceTest(t *testing.T, g *guest.Guest, name string) {
+	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	defer cancel()
+	const command = "GOMAXPROCS=16 namespace-tests -emulated /usr/bin/nicd -release /share/release/nicd " +
+		"-test.v -test.parallel 1 -test.run '^%s$'"
+	output, err := g.Run(ctx, command, strings.ReplaceAll(name, "/", "$/^"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	if !strings.Contains(output, "--- PASS: "+name+" ") {
+		t.Fatalf("there is no such test:\n%s", output)
+	}
 }
 
 // The emulator's delays are noise, so the backups are ranked by their queues, which are all empty.

@@ -4,6 +4,7 @@ package vm
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -167,4 +168,36 @@ func TestAProgramThatNeverAttachesIsNamed(t *testing.T) {
 
 	p.must(p.Run(p.ctx, "pkill -KILL -x rping || true; pidwait -x rping || true"))
 	p.want(p.on(p.B, "nicd drain a/port0 --dry-run"), "would move 2 links")
+}
+
+// resolvedDevices connects from an unbound socket to each address, and returns the RDMA devices that a's kernel chose.
+func (p *pair) resolvedDevices(addresses ...string) (devices []string) {
+	p.t.Helper()
+	for _, address := range addresses {
+		p.on(p.B, "rping -s -a %s >/run/rping 2>&1 &", address)
+		p.await(p.B, "rdma resource show cm_id", "LISTEN")
+		// The client is stopped once its data has crossed, to spare the emulator.
+		devices = append(devices, strings.TrimSpace(p.on(p.A, `rm -f /run/rping; rping -c -a %s -v >/run/rping 2>&1 &
+			until grep -qs 'ping data' /run/rping; do kill -0 $! || { cat /run/rping; exit 1; }; sleep 0.1; done
+			kill -STOP $!; rdma resource show cm_id | cut -d ' ' -f 2`, address)))
+		p.must(p.Run(p.ctx, "pkill -KILL -x rping || true; pidwait -x rping || true"))
+	}
+	return devices
+}
+
+func TestRDMAResolvesTheSamePortWhileALinkIsDrained(t *testing.T) {
+	p := newPair(t)
+	p.removeNicd()
+	p.must(p.AddRDMA(p.ctx))
+	want := []string{"rxe0/1", "rxe0/1"}
+	if got := p.resolvedDevices(p.homes()...); !slices.Equal(got, want) {
+		t.Fatalf("without nicd, got %q", got)
+	}
+
+	p.must(p.Protect(p.ctx, p.Config(settings, 2)))
+	p.want(p.on(p.A, "nicd drain a/port0"), "moved 2 links")
+	if got := p.resolvedDevices(p.homes()...); !slices.Equal(got, want) {
+		t.Errorf("with the link drained, got %q", got)
+	}
+	p.on(p.A, "nicd undrain a/port0")
 }

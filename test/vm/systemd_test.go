@@ -6,6 +6,7 @@ import "testing"
 
 func TestTheUnitUnderSystemd(t *testing.T) {
 	p := newProtectedPair(t, "")
+	p.listen("7", p.homes()...)
 	const mainPID = "$(systemctl show -P MainPID nicd)"
 	// Being ready means that it answers, with no waiting.
 	// The run directory stays the one that a container has mounted.
@@ -42,6 +43,7 @@ func TestTheUnitUnderSystemd(t *testing.T) {
 
 func TestNetworkdRestartsInMidFailover(t *testing.T) {
 	p := newProtectedPair(t, "")
+	p.listen("7", p.homes()...)
 	restart := func() { p.must(p.Run(p.ctx, "systemctl restart systemd-networkd")) }
 
 	p.lostDuring(func() {

@@ -40,8 +40,8 @@ func (g *Guest) Address6(rail int) string { return fmt.Sprintf("fd00:1%d::%d", r
 func (g *Guest) mac(rail int) string { return fmt.Sprintf("52:54:00:00:%02d:%02d", rail, g.Number) }
 
 // quickKernel spares the emulator work, most of all the clearing of memory.
-// Without preemption, no sender stands still inside send while its route is freed, for which the kernel would drop its packet.
-const quickKernel = "preempt=none mitigations=off tsc=reliable init_on_alloc=0 transparent_hugepage=never norandmaps audit=0 apparmor=0 nowatchdog"
+const quickKernel = "mitigations=off tsc=reliable init_on_alloc=0 transparent_hugepage=never " +
+	"norandmaps audit=0 apparmor=0 nowatchdog"
 
 // hardware has port0 and port2 on one NUMA node, and port1 on the other. Nothing joins a guest to the host's network.
 func (g *Guest) hardware(image string) []string {

@@ -23,6 +23,8 @@ type Pair struct {
 	Programs string
 	// BAR is the host's side of the memory that it shares with a.
 	BAR string
+	// Share is the host's side of the guests' /share.
+	Share string
 
 	dir string
 }
@@ -34,13 +36,11 @@ go test -ldflags=-s -c -o "$0/bin/namespace-tests" ./test
 for program in hdc/c/example/stream hdc/c/example/tour test/vm/testdata/window; do
 	gcc -std=c11 -O2 -Wall -Wextra -Wconversion -Werror -Ihdc/c -o "$0/bin/${program##*/}" $program.c hdc/c/stream/nicd_stream.c hdc/c/nicd_hdc.c -libverbs -pthread
 done
-for version in 1 2; do
-	VERSION=$version internal/packaging/build "$0" deb/amd64 >/dev/null
-done`
+VERSION=2 internal/packaging/build "$0" deb/amd64 >/dev/null`
 
 const install = `mkdir /share
 mount -t 9p -o trans=virtio,msize=1048576,cache=loose share /share
-dpkg --force-unsafe-io -i /share/nicd_1_amd64.deb
+dpkg --force-unsafe-io -i /share/nicd_2_amd64.deb
 ln -s /share/bin/* /usr/local/bin/
 rm /usr/local/bin/nicd
 install -m 600 /share/key /etc/nicd/
@@ -63,6 +63,7 @@ func Boot(ctx context.Context) (*Pair, error) {
 	p := &Pair{
 		A: &Guest{Name: "a", Number: 1}, B: &Guest{Name: "b", Number: 2},
 		Programs: filepath.Join(dir, "share/bin"), BAR: filepath.Join(dir, "a.bar"), dir: dir,
+		Share: filepath.Join(dir, "share"),
 	}
 	if err := p.boot(ctx); err != nil {
 		p.Close()
@@ -72,7 +73,7 @@ func Boot(ctx context.Context) (*Pair, error) {
 }
 
 func (p *Pair) boot(ctx context.Context) error {
-	share := filepath.Dir(p.Programs)
+	share := p.Share
 	image, imageErr := inModule(ctx, "test/vm/image", "")
 	_, buildErr := inModule(ctx, build, share)
 	if err := errors.Join(imageErr, buildErr); err != nil {
@@ -125,26 +126,21 @@ func (p *Pair) Run(ctx context.Context, format string, args ...any) error {
 	})
 }
 
-// Config has some settings, and the first rails with both IP versions. The IPv4 ports on rail 0 are the ranks 0 and 1.
-func (p *Pair) Config(settings string, rails int) string {
-	var config strings.Builder
-	config.WriteString("key_file = \"key\"\n" + settings + "\n")
-	for _, g := range []*Guest{p.A, p.B} {
-		fmt.Fprintf(&config, "[[node]]\nname = %q\nport = [\n", g.Name)
-		for rail := range rails {
-			rank := map[int]string{0: fmt.Sprint(", rank = ", g.Number-1)}[rail]
-			fmt.Fprintf(&config, "{ address = %[1]q, device = \"port%[3]d\", rail = \"r%[3]d\"%[4]s },\n{ address = %[2]q, device = \"port%[3]d\", rail = \"r%[3]d\" },\n",
-				g.Address(rail), g.Address6(rail), rail, rank)
-		}
-		config.WriteString("]\n")
+// Start has nicd run with a configuration on both guests, under systemd.
+func (p *Pair) Start(ctx context.Context, config string) error {
+	const script = "cd /etc/nicd; cat >new <<'END'\n%sEND\ncmp -s new nicd.toml || systemctl stop nicd; mv new nicd.toml"
+	if err := p.Run(ctx, script, config); err != nil {
+		return err
 	}
-	return config.String()
+	return p.Run(ctx, "systemctl start nicd || { journalctl -u nicd -n 50; exit 1; }")
 }
 
-// Protect has nicd run with a configuration on both guests, under systemd, and waits until every link is at home and protected.
+// Protect is Start, and then waits until every link is at home and protected.
 func (p *Pair) Protect(ctx context.Context, config string) error {
-	err := p.Run(ctx, "cd /etc/nicd; cat >new <<'END'\n%sEND\ncmp -s new nicd.toml || systemctl stop nicd\nmv new nicd.toml", config)
-	return errors.Join(err, p.Run(ctx, "systemctl start nicd"), p.AwaitHome(ctx))
+	if err := p.Start(ctx, config); err != nil {
+		return err
+	}
+	return p.AwaitHome(ctx)
 }
 
 // AwaitHome waits until both daemons have all their links at home and protected.

@@ -1,119 +1,74 @@
-// Command pulse is numbered datagrams between guests. "pulse echo ADDRESS..." answers them. "pulse send ADDRESS..." sends
-// to each, says when they all answer, and at SIGTERM prints how many datagrams never came back.
+// Command pulse is traffic between guests. All of it carries the words of the constant marker.
+//
+//	pulse echo ADDRESS:PORT...  answers datagrams and TCP connections.
+//	pulse send ADDRESS:PORT...  sends numbered datagrams to each, keeps a connection to each, and says when all answer.
+//	                            At SIGTERM it checks the old connections and new ones, and prints how many datagrams
+//	                            never came back.
+//	pulse call ADDRESS:PORT...  tries one connection to each, and prints "open", "rejected" or "silent" for each.
 package main
 
 import (
 	"context"
-	"encoding/binary"
-	"errors"
 	"fmt"
 	"log"
-	"net"
 	"os"
 	"os/signal"
+	"strings"
 	"sync"
 	"syscall"
 	"time"
-
-	"github.com/nicd/nicd/internal/lab"
 )
 
 const (
-	port     = "7"
+	marker   = "pulse in the clear"
 	interval = 25 * time.Millisecond
 )
 
 func main() {
-	if os.Args[1] == "echo" {
-		for _, address := range os.Args[2:] {
-			go func() { log.Fatal(echo(address)) }()
+	addresses := os.Args[2:]
+	switch os.Args[1] {
+	case "echo":
+		for _, address := range addresses {
+			go func() { log.Fatal(echoDatagrams(address)) }()
+			go func() { log.Fatal(echoConnections(address)) }()
 		}
 		select {}
+	case "send":
+		send(addresses)
+	case "call":
+		results := make([]string, len(addresses))
+		var calls sync.WaitGroup
+		for i, address := range addresses {
+			calls.Go(func() { results[i] = call(address) })
+		}
+		calls.Wait()
+		fmt.Println(strings.Join(results, " "))
 	}
+}
+
+func send(addresses []string) {
 	stopping, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
 	defer stop()
 	var streams []*stream
-	for _, address := range os.Args[2:] {
+	for _, address := range addresses {
 		streams = append(streams, start(address))
 	}
 	for _, s := range streams {
 		s.lost() // until the far end answers
 		s.lost() // and all that went before that
 	}
+	var connections []*connection
+	for _, address := range addresses {
+		connections = append(connections, connect(address))
+	}
 	fmt.Println("flowing")
+
 	<-stopping.Done()
 	lost := 0
-	for _, s := range streams {
+	for i, s := range streams {
 		lost += s.lost()
+		connections[i].awaitEcho()
+		connect(addresses[i]).awaitEcho()
 	}
 	fmt.Println("lost", lost)
-}
-
-func echo(address string) error {
-	conn, err := net.ListenPacket("udp", net.JoinHostPort(address, port))
-	if err != nil {
-		return err
-	}
-	if err := lab.EnlargeBuffers(conn.(*net.UDPConn)); err != nil {
-		return err
-	}
-	for datagram := make([]byte, 8); ; {
-		if _, from, err := conn.ReadFrom(datagram); err == nil {
-			_, _ = conn.WriteTo(datagram, from) // the sender counts it as lost
-		}
-	}
-}
-
-// A stream runs for as long as the process.
-type stream struct {
-	mu              sync.Mutex
-	arrived         []bool
-	newest, counted int
-}
-
-func start(address string) *stream {
-	conn, err := net.Dial("udp", net.JoinHostPort(address, port))
-	if err != nil || lab.EnlargeBuffers(conn.(*net.UDPConn)) != nil {
-		log.Fatal(errors.Join(errors.New("cannot open a socket"), err))
-	}
-	s := &stream{}
-	go func() {
-		for number := uint64(0); ; number++ {
-			s.mu.Lock()
-			s.arrived = append(s.arrived, false)
-			s.mu.Unlock()
-			_, _ = conn.Write(binary.BigEndian.AppendUint64(nil, number))
-			time.Sleep(interval)
-		}
-	}()
-	go func() {
-		for datagram := make([]byte, 8); ; {
-			if _, err := conn.Read(datagram); err == nil {
-				s.mu.Lock()
-				s.newest = int(binary.BigEndian.Uint64(datagram))
-				s.arrived[s.newest] = true
-				s.mu.Unlock()
-			}
-		}
-	}()
-	return s
-}
-
-// lost waits until later datagrams have come back, and counts the losses since the last call.
-func (s *stream) lost() (count int) {
-	const overtakers = 10
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	end := len(s.arrived)
-	for s.newest < end+overtakers {
-		s.mu.Unlock()
-		time.Sleep(interval)
-		s.mu.Lock()
-	}
-	for ; s.counted < end; s.counted++ {
-		if !s.arrived[s.counted] {
-			count++
-		}
-	}
-	return count
 }
