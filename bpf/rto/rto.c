@@ -6,6 +6,9 @@
  * A socket on a link shortens its delayed ACK, which is always safe, and announces the new bound in a TCP option.
  * It lowers its minimum RTO only once it knows the far socket's bound. It may not guess: the minimum reaches the RTO
  * through rttvar, which decays toward a lower minimum but does not rise with a higher one.
+ *
+ * The handshake seeds rttvar with the default minimum, and no callback comes between a link's SYN and that. So the RTO
+ * needs about 15 round trips to come down. The tail loss probe follows the new minimum at once.
  */
 #include <stdbool.h>
 

@@ -18,7 +18,7 @@ const scanInterval = 250 * time.Millisecond
 
 // LinkUp has Run tune the connections between a link's homes that are open already, in this network namespace.
 // peerAckDelay is the peer's AckDelay, or zero if it gave none. LinkUp does not block, and does nothing while the
-// Tuner is off.
+// Tuner is off. It must be called again when the peer's AckDelay changes, and when the Tuner has been turned on.
 func (t *Tuner) LinkUp(local, remote netip.Addr, peerAckDelay uint8) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
