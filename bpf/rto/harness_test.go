@@ -170,7 +170,8 @@ func (p *pair) addContainer() *lab.Node {
 		ip address add 172.17.0.1/24 dev docker0; ip link set docker0 up; sysctl -qw net.ipv4.ip_forward=1
 		nft 'table ip nat { chain in { type nat hook prerouting priority dstnat
 			iif eth0 ip protocol tcp dnat to 172.17.0.2; }; }'`, container.Path())
-	p.shell(container, "ip address add 172.17.0.2/24 dev eth0; ip link set eth0 up; ip route add default via 172.17.0.1")
+	p.shell(container, `ip address add 172.17.0.2/24 dev eth0; ip link set eth0 up
+		ip route add default via 172.17.0.1`)
 	return container
 }
 
