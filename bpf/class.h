@@ -3,15 +3,17 @@
 
 #include "packet.h"
 
-/* All zero where nothing is shaped. A packet with the qdisc's own handle passes every class by. */
+/* All are zero where nothing is shaped. A packet with the qdisc's own handle bypasses every class. */
 volatile const __u32 qdisc_handle, own_mark, classes_by_dscp[64];
 
-static __always_inline void classify(struct __sk_buff *skb, const struct packet *packet)
+static __always_inline void classify(struct __sk_buff *skb, const struct packet *packet, bool is_ip)
 {
 	if (!qdisc_handle)
 		return;
-	if (packet ? packet->role == ROLE_NICD || packet->role == ROLE_DISCOVERY || skb->mark == own_mark : skb->protocol == bpf_htons(ETH_P_ARP))
+	if (!is_ip)
+		skb->priority = skb->protocol == bpf_htons(ETH_P_ARP) ? qdisc_handle : 0;
+	else if (packet->class == CLASS_NICD || packet->class == CLASS_NEIGHBOUR || skb->mark == own_mark)
 		skb->priority = qdisc_handle;
 	else
-		skb->priority = packet ? classes_by_dscp[bounded(packet->dscp, 63)] : 0;
+		skb->priority = classes_by_dscp[bounded(packet->dscp, 63)];
 }

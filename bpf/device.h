@@ -1,42 +1,112 @@
-/* Reads what the kernel knows of the device that a packet is on. */
+/* Reads what only the kernel's own structures say of a device or a packet. */
 #pragma once
 
-#include "packet.h"
+#include "maps.h"
 
 #include <bpf/bpf_core_read.h>
 
 #define LINK_STATE_START (1 << 0)
 #define LINK_STATE_NOCARRIER (1 << 2)
+#define CHECKSUM_PARTIAL 3
 
 struct net_device {
 	unsigned long state;
-	const unsigned char *dev_addr;
+	int ifindex;
 } __attribute__((preserve_access_index));
 
 struct sk_buff {
 	struct net_device *dev;
+	unsigned char *head, *data;
+	__u16 csum_start, inner_network_header;
+	__u8 ip_summed : 2, encapsulation : 1;
 } __attribute__((preserve_access_index));
 
-/* Set where the kernel has the function, which lets a program read its structures with no helper's call. */
+/* reads_directly is set where the kernel has this function, which spares a helper call for each packet. */
 volatile const bool reads_directly;
 void *bpf_cast_to_kern_ctx(void *context) __ksym;
 
+/* note_device lets the programs read a port's state later, from another device. */
+static __always_inline void note_device(struct __sk_buff *skb, struct port *port)
+{
+	__u64 device = (__u64)BPF_CORE_READ((struct sk_buff *)skb, dev);
+
+	if (port->device != device)
+		ONCE(port->device) = device;
+}
+
 /*
- * These bits change at once, where the netlink event may follow a second later. A device that is being
- * set down counts as without carrier too: TCP waits 200 ms after a packet that its own host refused.
+ * device_state returns the kernel's state bits for a port. They change at once, where the netlink event may follow a
+ * second later, or find no daemon. The noted device may have been freed, which is harmless to read, and shows as
+ * another ifindex or as a device that is down.
  */
-static __always_inline bool has_carrier(struct __sk_buff *skb)
+static __always_inline unsigned long device_state(const struct port *port)
+{
+	struct net_device *device = (struct net_device *)ONCE(port->device);
+
+	if (!device)
+		return port->ifindex ? LINK_STATE_START : 0;
+	if (BPF_CORE_READ(device, ifindex) != port->ifindex)
+		return 0;
+	return BPF_CORE_READ(device, state);
+}
+
+/* receives reports whether the stack would take a packet from a port. It needs no carrier for that. */
+static __always_inline bool receives(const struct port *port)
+{
+	return ONCE(port->receives) && device_state(port) & LINK_STATE_START;
+}
+
+/*
+ * has_carrier counts a device that is being set down as having none, because TCP waits 200 ms after a packet that its
+ * own host refused.
+ */
+static __always_inline bool has_carrier(struct __sk_buff *skb, const struct port *port)
 {
 	unsigned long state;
 
-	if (reads_directly)
+	if (port->ifindex != skb->ifindex)
+		state = device_state(port);
+	else if (reads_directly)
 		state = ((struct sk_buff *)bpf_cast_to_kern_ctx(skb))->dev->state;
 	else
 		state = BPF_CORE_READ((struct sk_buff *)skb, dev, state);
 	return (state & (LINK_STATE_START | LINK_STATE_NOCARRIER)) == LINK_STATE_START;
 }
 
-static __always_inline bool read_own_mac(struct __sk_buff *skb, __u8 mac[ETH_ALEN])
+/* is_tunnelled reports whether a tunnel on this host, such as VXLAN, has put an outer header on the packet. */
+static __always_inline bool is_tunnelled(struct __sk_buff *skb)
 {
-	return !bpf_probe_read_kernel(mac, ETH_ALEN, BPF_CORE_READ((struct sk_buff *)skb, dev, dev_addr));
+	return BPF_CORE_READ_BITFIELD_PROBED((struct sk_buff *)skb, encapsulation);
+}
+
+static __always_inline __u32 headroom(struct __sk_buff *skb)
+{
+	return BPF_CORE_READ((struct sk_buff *)skb, data) - BPF_CORE_READ((struct sk_buff *)skb, head);
+}
+
+/* inner_offset returns where the inner IP header of a tunnel's packet lies. */
+static __always_inline __u32 inner_offset(struct __sk_buff *skb)
+{
+	return BPF_CORE_READ((struct sk_buff *)skb, inner_network_header) - headroom(skb);
+}
+
+/* offloads_inner_checksum reports whether the checksum that the NIC is to fill in lies beyond a transport header. */
+static __always_inline bool offloads_inner_checksum(struct __sk_buff *skb, __u32 transport)
+{
+	if (BPF_CORE_READ_BITFIELD_PROBED((struct sk_buff *)skb, ip_summed) != CHECKSUM_PARTIAL)
+		return false;
+	return BPF_CORE_READ((struct sk_buff *)skb, csum_start) - headroom(skb) != transport;
+}
+
+static __always_inline int transmit(struct __sk_buff *skb, __u32 ifindex)
+{
+	skb->tc_index |= EGRESS_DONE;
+	return bpf_redirect(ifindex, 0);
+}
+
+/* inject gives a packet to the stack as if it had arrived on a device. */
+static __always_inline int inject(struct __sk_buff *skb, __u32 ifindex)
+{
+	skb->tc_index |= INGRESS_DONE;
+	return bpf_redirect(ifindex, BPF_F_INGRESS);
 }

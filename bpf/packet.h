@@ -1,4 +1,4 @@
-/* Reads the little that nicd needs to know about an Ethernet frame. */
+/* Parses the headers of an Ethernet frame. */
 #pragma once
 
 #include <linux/bpf.h>
@@ -6,6 +6,7 @@
 #include <linux/in.h>
 #include <linux/ip.h>
 #include <linux/ipv6.h>
+#include <linux/pkt_cls.h>
 #include <linux/udp.h>
 #include <stdbool.h>
 
@@ -15,14 +16,27 @@
 #define IP_FRAGMENT_OFFSET 0x1fff
 #define IP_MORE_FRAGMENTS 0x2000
 #define TCP_OFFSET_AND_FLAGS 12
+#define TCP_CHECKSUM 16
 #define TCP_SYN_OR_FIN 0x03
-#define ND_FIRST_TYPE 133
-#define ND_LAST_TYPE 137
+#define ND_SOLICITATION 135
+#define ND_ADVERTISEMENT 136
 #define ROCE_PORT 4791
+#define VLAN_ID_MASK 0xfff
+#define BROADCAST_MAC 0xffffffffffffULL
+
+/*
+ * A function that is not static is verified once, not at each call, which keeps the programs within the verifier's
+ * limits. The verifier makes such a function check its pointer arguments for NULL.
+ */
+#define GLOBAL __attribute__((noinline))
+
+/* Flags in skb->tc_index tell a later pass through the programs that the packet needs nothing more. */
+#define EGRESS_DONE 0x8000
+#define INGRESS_DONE 0x4000
 
 volatile const __u16 nicd_port;
 
-/* IPv4 addresses are held in their IPv6-mapped form. */
+/* An IPv4 address is held in its IPv6-mapped form. */
 struct address {
 	__be32 words[4];
 };
@@ -32,124 +46,209 @@ static __always_inline struct address mapped(__be32 ipv4)
 	return (struct address){ { 0, 0, bpf_htonl(0xffff), ipv4 } };
 }
 
-static __always_inline bool is_mapped(const struct address *address)
-{
-	return !address->words[0] && !address->words[1] && address->words[2] == bpf_htonl(0xffff);
-}
-
 static __always_inline __u32 differs(const struct address *a, const struct address *b)
 {
-	return (a->words[0] ^ b->words[0]) | (a->words[1] ^ b->words[1]) | (a->words[2] ^ b->words[2]) | (a->words[3] ^ b->words[3]);
+	return (a->words[0] ^ b->words[0]) | (a->words[1] ^ b->words[1]) | (a->words[2] ^ b->words[2]) |
+	       (a->words[3] ^ b->words[3]);
 }
 
-enum role {
-	ROLE_DATA,     /* traffic that the far end may be expected to answer */
-	ROLE_SEGMENT,  /* the same, of TCP */
-	ROLE_TUNNEL,   /* IP in IP: data, unless it is nicd's own wrapper */
-	ROLE_BARE_ACK, /* traffic that nothing answers */
-	ROLE_NICD,     /* a probe or a message, which has chosen its own path */
-	/* The rest are bound to their wire. */
-	ROLE_DISCOVERY, /* of neighbours */
-	ROLE_RDMA,      /* as hardware would send it */
+static __always_inline bool is_ipv4(const struct address *address)
+{
+	return !(address->words[0] | address->words[1] | (address->words[2] ^ bpf_htonl(0xffff)));
+}
+
+/* A MAC address is held in the first six bytes of a word, so that one store replaces it. Zero means unknown. */
+static __always_inline __u64 mac_at(const void *bytes)
+{
+	const __u16 *parts = bytes;
+
+	return parts[0] | (__u64)parts[1] << 16 | (__u64)parts[2] << 32;
+}
+
+static __always_inline void put_mac(void *bytes, __u64 mac)
+{
+	__u16 *parts = bytes;
+
+	parts[0] = mac;
+	parts[1] = mac >> 16;
+	parts[2] = mac >> 32;
+}
+
+static __always_inline bool is_multicast(__u64 mac)
+{
+	return mac & 1;
+}
+
+static __always_inline void set_macs(struct __sk_buff *skb, __u64 source, __u64 destination)
+{
+	__u16 both[ETH_ALEN];
+
+	put_mac(both, destination);
+	put_mac(both + ETH_ALEN / 2, source);
+	bpf_skb_store_bytes(skb, 0, both, sizeof(both), 0);
+}
+
+static __always_inline void set_ethertype(struct __sk_buff *skb, __u16 ethertype)
+{
+	__be16 field = bpf_htons(ethertype);
+
+	bpf_skb_store_bytes(skb, offsetof(struct ethhdr, h_proto), &field, sizeof(field), 0);
+}
+
+/* A tagged frame belongs to a VLAN device, which is a port of its own or no port at all. */
+static __always_inline bool is_tagged(struct __sk_buff *skb)
+{
+	return skb->vlan_present && skb->vlan_tci & VLAN_ID_MASK;
+}
+
+/* checksum_of turns a sum from bpf_csum_diff into the value of a checksum field. */
+static __always_inline __u16 checksum_of(__u32 sum)
+{
+	sum = (sum & 0xffff) + (sum >> 16);
+	return ~(sum + (sum >> 16));
+}
+
+enum packet_class {
+	CLASS_DATA,      /* traffic that the far end may be expected to answer */
+	CLASS_SEGMENT,   /* the same, of TCP */
+	CLASS_IP_IN_IP,  /* the same, unless the outer header is nicd's */
+	CLASS_BARE_ACK,  /* traffic that nothing answers */
+	CLASS_NICD,      /* a probe or a message */
+	CLASS_NEIGHBOUR, /* a neighbour solicitation or advertisement */
+	CLASS_RDMA,      /* Soft-RoCE, which stays on its port as hardware RDMA would */
 };
 
 struct packet {
 	struct address source, destination;
-	enum role role;
-	__u32 dscp;
-	__u32 transport; /* offset of the transport header */
+	__u64 source_mac, destination_mac;
+	__u16 transport; /* the offset of the transport header */
+	__u8 protocol;   /* IPPROTO_FRAGMENT if there is no transport header to read */
+	__u8 class, ttl, dscp;
+	bool ipv4;
+	bool fragment;
 };
 
-static __always_inline bool is_ipv4(struct __sk_buff *skb)
-{
-	return skb->protocol == bpf_htons(ETH_P_IP);
-}
-
-/* Masks a value where the compiler would see no need to. Older verifiers forget the bounds of what has been on the stack. */
+/* bounded masks a value where the compiler sees no need to. Older verifiers forget the bounds of a spilled register. */
 static __always_inline __u64 bounded(__u64 value, const __u32 mask)
 {
 	barrier_var(value);
 	return value & mask;
 }
 
-/* Returns a header where it lies or, if that is not in one piece, its copy. A helper's call costs more than all the rest. */
+/* header_at returns a header in place, or a copy if it is not in the linear data. A helper call costs far more. */
 static __always_inline const void *header_at(struct __sk_buff *skb, __u32 offset, void *copy, const __u32 size)
 {
-	void *header = (void *)(long)skb->data + (__builtin_constant_p(offset) ? offset : bounded(offset, 0xff));
+	void *header = (void *)(long)skb->data + (__builtin_constant_p(offset) ? offset : bounded(offset, 0xfff));
 
 	if (header + size <= (void *)(long)skb->data_end)
 		return header;
 	return bpf_skb_load_bytes(skb, offset, copy, size) ? NULL : copy;
 }
 
-static __always_inline enum role role_of(struct __sk_buff *skb, __u8 protocol, __u32 offset)
+static __always_inline enum packet_class class_of(struct __sk_buff *skb, const struct packet *packet)
 {
 	const __be16 *ports;
 	const __u8 *bytes;
 	__be16 copy[2];
 
-	switch (protocol) {
+	switch (packet->protocol) {
 	case IPPROTO_TCP:
-		if (!(bytes = header_at(skb, offset + TCP_OFFSET_AND_FLAGS, copy, 2)))
-			break;
-		if (skb->len <= offset + (bytes[0] >> 4) * 4 && !(bytes[1] & TCP_SYN_OR_FIN))
-			return ROLE_BARE_ACK;
-		return ROLE_SEGMENT;
+		bytes = header_at(skb, packet->transport + TCP_OFFSET_AND_FLAGS, copy, 2);
+		if (bytes && skb->len <= packet->transport + (bytes[0] >> 4) * 4 && !(bytes[1] & TCP_SYN_OR_FIN))
+			return CLASS_BARE_ACK;
+		return CLASS_SEGMENT;
 	case IPPROTO_UDP:
-		if (!(ports = header_at(skb, offset, copy, sizeof(copy))))
+		ports = header_at(skb, packet->transport, copy, sizeof(copy));
+		if (!ports)
 			break;
 		if (ports[1] == bpf_htons(ROCE_PORT))
-			return ROLE_RDMA;
-		/* Both ports must match: an application may be dealt nicd's number on one side. */
+			return CLASS_RDMA;
+		/* Both ports must match, since an application may be given nicd's number on one side. */
 		if (ports[0] == bpf_htons(nicd_port) && ports[1] == bpf_htons(nicd_port))
-			return ROLE_NICD;
+			return CLASS_NICD;
 		break;
 	case IPPROTO_IPIP:
-		return is_ipv4(skb) ? ROLE_TUNNEL : ROLE_DATA;
 	case IPPROTO_IPV6:
-		return is_ipv4(skb) ? ROLE_DATA : ROLE_TUNNEL;
+		return CLASS_IP_IN_IP;
 	case IPPROTO_ICMPV6:
-		if ((bytes = header_at(skb, offset, copy, 1)) && bytes[0] >= ND_FIRST_TYPE && bytes[0] <= ND_LAST_TYPE)
-			return ROLE_DISCOVERY;
+		bytes = header_at(skb, packet->transport, copy, 1);
+		if (bytes && !packet->ipv4 && (bytes[0] == ND_SOLICITATION || bytes[0] == ND_ADVERTISEMENT))
+			return CLASS_NEIGHBOUR;
 		break;
 	}
-	return ROLE_DATA;
+	return CLASS_DATA;
 }
 
-/* Returns false for anything but IP. */
-static __always_inline bool parse_at(struct __sk_buff *skb, __u32 offset, struct packet *packet)
+static __always_inline bool parse_ipv4(struct __sk_buff *skb, __u32 offset, struct packet *packet)
 {
-	struct ipv6hdr copy;
-	__u8 protocol;
+	struct iphdr copy;
+	const struct iphdr *ip = header_at(skb, offset, &copy, sizeof(copy));
 
-	if (is_ipv4(skb)) {
-		const struct iphdr *ip = header_at(skb, offset, &copy, sizeof(*ip));
-
-		if (!ip)
-			return false;
-		packet->source = mapped(ip->saddr);
-		packet->destination = mapped(ip->daddr);
-		packet->dscp = ip->tos >> 2;
-		packet->transport = offset + ip->ihl * 4;
-		protocol = ip->frag_off & bpf_htons(IP_FRAGMENT_OFFSET | IP_MORE_FRAGMENTS) ? IPPROTO_FRAGMENT : ip->protocol;
-	} else if (skb->protocol == bpf_htons(ETH_P_IPV6)) {
-		const struct ipv6hdr *ip = header_at(skb, offset, &copy, sizeof(*ip));
-
-		if (!ip)
-			return false;
-		packet->source = *(struct address *)&ip->saddr;
-		packet->destination = *(struct address *)&ip->daddr;
-		packet->dscp = ip->priority << 2 | ip->flow_lbl[0] >> 6;
-		packet->transport = offset + sizeof(*ip);
-		protocol = ip->nexthdr;
-	} else {
+	if (!ip)
 		return false;
-	}
-	packet->role = role_of(skb, protocol, packet->transport);
+	packet->ipv4 = true;
+	packet->source = mapped(ip->saddr);
+	packet->destination = mapped(ip->daddr);
+	packet->dscp = ip->tos >> 2;
+	packet->ttl = ip->ttl;
+	packet->transport = offset + ip->ihl * 4;
+	packet->fragment = ip->frag_off & bpf_htons(IP_FRAGMENT_OFFSET | IP_MORE_FRAGMENTS);
+	packet->protocol = ip->frag_off & bpf_htons(IP_FRAGMENT_OFFSET) ? IPPROTO_FRAGMENT : ip->protocol;
 	return true;
 }
 
-static __always_inline bool parse(struct __sk_buff *skb, struct packet *packet)
+static __always_inline bool parse_ipv6(struct __sk_buff *skb, __u32 offset, struct packet *packet)
 {
-	return parse_at(skb, ETH_HLEN, packet);
+	struct ipv6hdr copy;
+	const struct ipv6hdr *ip = header_at(skb, offset, &copy, sizeof(copy));
+	struct ipv6_opt_hdr options;
+
+	if (!ip)
+		return false;
+	packet->ipv4 = false;
+	packet->source = *(struct address *)&ip->saddr;
+	packet->destination = *(struct address *)&ip->daddr;
+	packet->dscp = ip->priority << 2 | ip->flow_lbl[0] >> 6;
+	packet->ttl = ip->hop_limit;
+	packet->transport = offset + sizeof(*ip);
+	packet->fragment = ip->nexthdr == IPPROTO_FRAGMENT;
+	packet->protocol = ip->nexthdr;
+	/* BIG TCP puts a hop-by-hop header before TCP, and segmentation removes it. */
+	if (packet->protocol == IPPROTO_HOPOPTS && !bpf_skb_load_bytes(skb, packet->transport, &options, sizeof(options))) {
+		packet->protocol = options.nexthdr;
+		packet->transport += (options.hdrlen + 1) * 8;
+	}
+	return true;
+}
+
+/* parse_inner reads the IP header at an offset. It leaves the MAC addresses and the class as they are. */
+GLOBAL int parse_inner(struct __sk_buff *skb, __u32 offset, struct packet *packet)
+{
+	__u8 first;
+
+	if (!packet || bpf_skb_load_bytes(skb, offset, &first, sizeof(first)))
+		return false;
+	if (first >> 4 == 4)
+		return parse_ipv4(skb, offset, packet);
+	return first >> 4 == 6 && parse_ipv6(skb, offset, packet);
+}
+
+/* parse returns false for anything but IP. It reads the MAC addresses of any frame. */
+GLOBAL int parse(struct __sk_buff *skb, struct packet *packet)
+{
+	struct ethhdr copy __attribute__((aligned(2)));
+	const struct ethhdr *ethernet = header_at(skb, 0, &copy, sizeof(copy));
+	bool is_ip = false;
+
+	if (!packet || !ethernet)
+		return false;
+	packet->source_mac = mac_at(ethernet->h_source);
+	packet->destination_mac = mac_at(ethernet->h_dest);
+	if (skb->protocol == bpf_htons(ETH_P_IP))
+		is_ip = parse_ipv4(skb, ETH_HLEN, packet);
+	else if (skb->protocol == bpf_htons(ETH_P_IPV6))
+		is_ip = parse_ipv6(skb, ETH_HLEN, packet);
+	if (is_ip)
+		packet->class = packet->fragment ? CLASS_DATA : class_of(skb, packet);
+	return is_ip;
 }

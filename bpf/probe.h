@@ -4,13 +4,14 @@
  */
 #pragma once
 
-#include <linux/pkt_cls.h>
-
+#include "device.h"
 #include "liveness.h"
+#include "mac.h"
 
 #define PROBE_MAGIC bpf_htonl(0x6e696364)  /* "nicd" */
 #define PROBE_QUERY bpf_htonl(0x51314131)  /* "Q1A1" */
 #define PROBE_ANSWER bpf_htonl(0x41315131) /* "A1Q1" */
+#define PROBE_TTL 64
 
 /* The token and the time together are the nonce: an answer older than this is a replay. */
 #define PROBE_LIFETIME_NS 10000000000ULL
@@ -22,43 +23,76 @@ struct probe {
 };
 
 /*
- * A witness is a probe that also asks about another path, on which probes go unanswered.
- * If data arrives there and probes do not, they are stuck or dropped in a queue, and the path is not dead.
+ * A path query follows a probe, and asks about another path, whose probes go unanswered. If data arrives there and
+ * probes do not, the probes are stuck or dropped in a queue, and that path is not dead.
  */
-struct question {
+struct path_query {
 	__u16 no, yes; /* a yes swaps them */
 	struct address asker, answerer;
 };
 
-static __always_inline __u32 probe_offset(const struct packet *packet)
+static __always_inline __u32 payload_offset(const struct packet *packet)
 {
 	return packet->transport + sizeof(struct udphdr);
 }
 
 static __always_inline bool load_probe(struct __sk_buff *skb, const struct packet *packet, struct probe *probe)
 {
-	return !bpf_skb_load_bytes(skb, probe_offset(packet), probe, sizeof(*probe)) &&
-	       probe->magic == PROBE_MAGIC && (probe->kind == PROBE_QUERY || probe->kind == PROBE_ANSWER);
+	return !bpf_skb_load_bytes(skb, payload_offset(packet), probe, sizeof(*probe)) && probe->magic == PROBE_MAGIC &&
+	       (probe->kind == PROBE_QUERY || probe->kind == PROBE_ANSWER);
 }
 
 static __always_inline void store_probe(struct __sk_buff *skb, const struct packet *packet, struct probe *probe)
 {
-	bpf_skb_store_bytes(skb, probe_offset(packet), probe, sizeof(*probe), 0);
+	bpf_skb_store_bytes(skb, payload_offset(packet), probe, sizeof(*probe), 0);
 }
 
-/* Stamped on the way out, a round trip holds no time spent in the daemon or waiting for ARP. */
-static __always_inline void stamp_query(struct __sk_buff *skb, const struct packet *packet)
+/*
+ * send_copy repeats a probe to a second MAC address. On a flat fabric the stack may have resolved the peer's port to
+ * another of the peer's ports, which is no fault of the path.
+ */
+static __always_inline void send_copy(struct __sk_buff *skb, const struct packet *packet, __u64 mac)
 {
-	struct probe probe;
+	skb->tc_index |= EGRESS_DONE;
+	set_macs(skb, packet->source_mac, mac);
+	bpf_clone_redirect(skb, skb->ifindex, 0);
+	set_macs(skb, packet->source_mac, packet->destination_mac);
+}
 
-	if (!load_probe(skb, packet, &probe) || probe.kind != PROBE_QUERY)
-		return;
+/*
+ * send_on_path takes a probe or a message that has the addresses of the path that it leaves by. It stamps a query with
+ * the time, so a round trip holds no time spent in the daemon or waiting for ARP.
+ */
+GLOBAL int send_on_path(struct __sk_buff *skb, const struct packet *packet)
+{
+	struct path *path = packet ? path_at(path_between(&packet->source, &packet->destination)) : NULL;
+	struct port *port = path ? port_at(path->port) : NULL;
+	struct probe probe;
+	bool is_probe;
+	__u64 known;
+
+	if (!port || port->ifindex != skb->ifindex || is_placeholder(packet->destination_mac))
+		return TC_ACT_UNSPEC;
+	is_probe = load_probe(skb, packet, &probe);
+	/* An answer goes back to the router that its query came from, which need not be the stack's choice. */
+	if (is_probe && probe.kind == PROBE_ANSWER)
+		return TC_ACT_UNSPEC;
+	note_device(skb, port);
+	if (path->routed && path->mac != packet->destination_mac)
+		ONCE(path->mac) = packet->destination_mac;
+	if (!is_probe)
+		return TC_ACT_UNSPEC;
+
 	probe.sent_at = bpf_ktime_get_ns();
 	probe.sent_at_inverted = ~probe.sent_at;
 	store_probe(skb, packet, &probe);
+	known = next_hop_mac(path);
+	if (known && known != packet->destination_mac)
+		send_copy(skb, packet, known);
+	return TC_ACT_UNSPEC;
 }
 
-/* Exchanges two neighbouring fields of the same size. */
+/* swap_fields exchanges two neighbouring fields of the same size. */
 static __always_inline void swap_fields(struct __sk_buff *skb, __u32 offset, const __u32 size)
 {
 	__u8 both[2 * sizeof(struct address)];
@@ -73,8 +107,8 @@ static __always_inline int reflect(struct __sk_buff *skb, const struct packet *p
 {
 	probe->kind = PROBE_ANSWER;
 	store_probe(skb, packet, probe);
-	swap_fields(skb, 0, ETH_ALEN);
-	if (is_ipv4(skb))
+	set_macs(skb, packet->destination_mac, packet->source_mac);
+	if (packet->ipv4)
 		swap_fields(skb, ETH_HLEN + offsetof(struct iphdr, saddr), sizeof(__be32));
 	else
 		swap_fields(skb, ETH_HLEN + offsetof(struct ipv6hdr, saddr), sizeof(struct address));
@@ -82,7 +116,7 @@ static __always_inline int reflect(struct __sk_buff *skb, const struct packet *p
 }
 
 /* A sample is a probe with padding, of which a large one has more than a word. */
-static __always_inline void count_sample(struct pair *path, __u32 padding, __u64 rtt)
+static __always_inline void count_sample(struct path *path, __u32 padding, __u64 rtt)
 {
 	__u32 microseconds = rtt / 1000;
 
@@ -95,65 +129,78 @@ static __always_inline void count_sample(struct pair *path, __u32 padding, __u64
 		ONCE(path->slowest_sample) = microseconds;
 }
 
-static __always_inline void testify(struct __sk_buff *skb, __u32 offset, const struct pair *witness)
+static __always_inline void answer_path_query(struct __sk_buff *skb, __u32 offset, __u64 peer)
 {
-	struct question question;
-	struct pair *path;
+	struct path_query query;
+	struct path *path;
 
-	if (bpf_skb_load_bytes(skb, offset, &question, sizeof(question)))
+	if (bpf_skb_load_bytes(skb, offset, &query, sizeof(query)))
 		return;
-	if (!(path = pair_between(&question.answerer, &question.asker)) || path->peer != witness->peer)
+	path = path_at(path_between(&query.answerer, &query.asker));
+	if (!path || path->peer != peer)
 		return;
 	if (path->data_seen && !path->query_seen)
-		swap_fields(skb, offset, sizeof(question.no));
-	path->data_seen = path->query_seen = 0;
-	path->doubted = 1;
+		swap_fields(skb, offset, sizeof(query.no));
+	path->data_seen = 0;
+	path->query_seen = 0;
+	path->suspect = 1;
 }
 
-static __always_inline void hear_testimony(struct __sk_buff *skb, __u32 offset, const struct pair *witness)
+static __always_inline void handle_path_reply(struct __sk_buff *skb, __u32 offset, __u64 peer)
 {
-	struct question question;
-	struct pair *path;
+	struct path_query reply;
+	struct path *path;
 
-	if (bpf_skb_load_bytes(skb, offset, &question, sizeof(question)))
+	if (bpf_skb_load_bytes(skb, offset, &reply, sizeof(reply)))
 		return;
-	if (!(path = pair_between(&question.asker, &question.answerer)) || path->peer != witness->peer)
+	path = path_at(path_between(&reply.asker, &reply.answerer));
+	if (!path || path->peer != peer)
 		return;
-	path->doubted = !question.yes;
-	if (question.yes) {
+	path->suspect = !reply.yes;
+	if (reply.yes) {
 		ONCE(path->waiting_since) = 0;
 		ONCE(path->heard) = 1;
 	}
 }
 
-static __always_inline int receive_probe(struct __sk_buff *skb, const struct packet *packet, struct pair *path)
+/* receive_probe returns TC_ACT_UNSPEC for a packet that is no probe of this device's. */
+GLOBAL int receive_probe(struct __sk_buff *skb, const struct packet *packet, __u32 index)
 {
-	__u32 end = probe_offset(packet) + sizeof(struct probe);
-	bool is_witness = skb->len - end == sizeof(struct question);
+	struct path *path = path_at(index);
 	struct probe probe;
+	__u32 end, padding;
 	__u64 rtt;
 
-	if (!load_probe(skb, packet, &probe))
+	if (!packet || !path || !load_probe(skb, packet, &probe))
 		return TC_ACT_UNSPEC;
-	/* What came in by another port says nothing about this path. */
-	if (path->ifindex != skb->ifindex)
-		return TC_ACT_SHOT;
+	if (!path->mac)
+		note_announced_mac(index, packet->source_mac);
+	if (!leaves_by(path, skb->ifindex))
+		return TC_ACT_UNSPEC;
+	end = payload_offset(packet) + sizeof(probe);
+	padding = skb->len - end;
 	if (probe.kind == PROBE_QUERY) {
 		path->query_seen = 1;
-		if (is_witness)
-			testify(skb, end, path);
+		if (padding == sizeof(struct path_query))
+			answer_path_query(skb, end, path->peer);
 		return reflect(skb, packet, &probe);
 	}
+
 	rtt = bpf_ktime_get_ns() - probe.sent_at;
-	if (probe.token == path->token && probe.sent_at == ~probe.sent_at_inverted && rtt < PROBE_LIFETIME_NS) {
-		if (is_witness)
-			hear_testimony(skb, end, path);
-		else
-			count_sample(path, skb->len - end, rtt);
-		path->doubted = 0;
-		ONCE(path->rtt) = rtt;
-		ONCE(path->waiting_since) = 0;
-		ONCE(path->answered) = 1;
-	}
-	return TC_ACT_SHOT; /* tcx would take "stolen" for "next" */
+	if (probe.token != path->token || probe.sent_at != ~probe.sent_at_inverted || rtt >= PROBE_LIFETIME_NS)
+		return TC_ACT_SHOT;
+	if (padding == sizeof(struct path_query))
+		handle_path_reply(skb, end, path->peer);
+	else
+		count_sample(path, padding, rtt);
+	/* The reflector leaves the TTL alone, so it has counted the routers both ways. */
+	if (path->routed)
+		path->hops = (__u8)(PROBE_TTL + 1 - packet->ttl) / 2;
+	else
+		confirm_mac(index, packet->source_mac);
+	path->suspect = 0;
+	ONCE(path->rtt) = rtt;
+	ONCE(path->waiting_since) = 0;
+	ONCE(path->answered) = 1;
+	return TC_ACT_SHOT; /* tcx would take TC_ACT_STOLEN for "next" */
 }

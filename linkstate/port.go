@@ -49,10 +49,16 @@ type Port struct {
 	// Subnet is valid while some device holds the port's address.
 	Subnet netip.Prefix
 	MTU    int
+	MAC    [6]byte
 	// Veth says that the device is one end of a veth pair, with no queue before it.
 	Veth bool
 	// Megabits is the speed that it last had, or zero. NUMA is its NUMA node plus one, or zero.
 	Megabits, NUMA int
+}
+
+// Receives reports whether the port is set up and has its address, so that the stack can use it. It may lack a carrier.
+func (p Port) Receives() bool {
+	return p.State == PortUp || p.State == PortNoCarrier && p.Subnet.IsValid()
 }
 
 // Routes reports whether an address lies beyond the port's subnet.

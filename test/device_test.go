@@ -10,7 +10,7 @@ import (
 	"github.com/vishvananda/netlink"
 
 	"github.com/nicd/nicd/internal/api"
-	"github.com/nicd/nicd/internal/bpf"
+	"github.com/nicd/nicd/bpf"
 	"github.com/nicd/nicd/internal/lab"
 )
 

@@ -6,7 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/nicd/nicd/internal/host"
-	"github.com/nicd/nicd/internal/steering"
+	"github.com/nicd/nicd/internal/kernel"
 	"github.com/nicd/nicd/internal/text"
 )
 
@@ -33,13 +33,13 @@ state directory, so it works whether the configuration is sound, broken or gone.
 			return fmt.Errorf("%w: stop it first", err)
 		}
 		defer claim.Close()
-		unrecorded, err := steering.Cleanup(stateDir, *force)
+		unrecorded, err := kernel.Cleanup(stateDir, *force)
 		if err != nil {
 			return err
 		}
 		if len(unrecorded) > 0 {
 			_, err = fmt.Fprintln(command.ErrOrStderr(), text.Printable(fmt.Sprintf(
-				"nicd: warning: %s has no record of %s, so their sysctls and clsact qdiscs stay: run this again with the daemon's --state-dir",
+				"nicd: warning: %s has no record of %s, so their qdiscs stay: run this again with the daemon's --state-dir",
 				stateDir, text.List(unrecorded))))
 			return err
 		}

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"slices"
 
@@ -39,6 +40,9 @@ func doctorCommand(runDir *string) *cobra.Command {
 			p, err := exam.Plan()
 			return errors.Join(err, out.report(p, render.Plan(p)))
 		}
+		if running != nil {
+			exam.Unreachable = unreachableNodes(command.Context(), control.NewClient(*runDir))
+		}
 		findings := exam.Findings()
 		err = out.report(map[string]any{"node": view.Self.Name, "findings": findings}, render.Findings(findings))
 		if slices.ContainsFunc(findings, func(f api.Finding) bool { return f.Level == api.LevelProblem }) {
@@ -47,4 +51,14 @@ func doctorCommand(runDir *string) *cobra.Command {
 		return err
 	}
 	return command
+}
+
+func unreachableNodes(ctx context.Context, client *control.Client) (names []string) {
+	cluster, _ := client.Cluster(ctx) // without an answer, there are none to report
+	for _, node := range cluster.Nodes {
+		if node.State == api.BriefUnreachable {
+			names = append(names, node.Node)
+		}
+	}
+	return names
 }

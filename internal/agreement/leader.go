@@ -1,6 +1,7 @@
 package agreement
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -146,7 +147,11 @@ func (c *campaign) tally(p *poll) {
 		c.result.Overridden = append(c.result.Overridden, answer.Overridden...)
 		for _, move := range answer.Moves {
 			if first, ok := foreseen[[2]string{move.Link[1], move.Link[0]}]; ok {
-				c.result.Moves, c.result.Changed = append(c.result.Moves, first), true
+				// A node of the first release says nothing of MTUs.
+				first.MTU = cmp.Or(first.MTU, move.MTU)
+				first.PrefixMTU = cmp.Or(first.PrefixMTU, move.PrefixMTU)
+				c.result.Moves = append(c.result.Moves, first)
+				c.result.Changed = true
 			}
 			foreseen[move.Link] = move
 		}

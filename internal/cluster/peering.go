@@ -21,6 +21,8 @@ type Peering struct {
 	SharedLabel bool
 	// Prefixes says that the link's ports have prefixes, and that both nodes' files agree on them.
 	Prefixes bool
+	// AckDelay bounds, in milliseconds, the delayed ACK of every TCP socket at the peer's end. Zero is no bound.
+	AckDelay uint8
 }
 
 // PrefixDigest sums up the prefixes of a link's two ports, whichever port comes first.

@@ -35,9 +35,8 @@ type Config struct {
 	AdminGroup, AttachGroup string
 	SwitchTimeout           time.Duration
 
-	Port         uint16
-	RulePriority int
-	TableBase    int
+	Port      uint16
+	TableBase int
 	// RTOMin is zero where TCP's own minimum is to stay.
 	RTOMin time.Duration
 
@@ -134,11 +133,10 @@ func (f *file) check(dir string) (*Config, error) {
 		c.failf("backup.rank_by", `%.40q is neither "delay" nor "queue"`, f.Backup.RankBy)
 	}
 	config := &Config{
-		KeyFile:      beside(dir, f.KeyFile),
-		Port:         uint16(c.integer("network.port", f.Network.Port, 7471, 1, 65535)),
-		RulePriority: c.integer("network.rule_priority", f.Network.RulePriority, 90, 1, 32000),
-		TableBase:    c.integer("network.table_base", f.Network.TableBase, 7400, 256, 1<<30),
-		RTOMin:       c.rtoMin(f.Network.RTOMin),
+		KeyFile:   beside(dir, f.KeyFile),
+		Port:      uint16(c.integer("network.port", f.Network.Port, 7471, 1, 65535)),
+		TableBase: c.integer("network.table_base", f.Network.TableBase, 7400, 256, 1<<30),
+		RTOMin:    c.rtoMin(f.Network.RTOMin),
 		// This outlasts the 5 ms for which a switch's queue can hold a probe on a healthy path, with room for jitter.
 		Silence:        c.duration("detect.silence", f.Detect.Silence, 6500*time.Microsecond, time.Millisecond, 10*time.Second),
 		DSCP:           uint8(c.integer("detect.dscp", f.Detect.DSCP, 0, 0, 63)),

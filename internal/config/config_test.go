@@ -47,7 +47,7 @@ func TestDefaultsAndSettings(t *testing.T) {
 	}
 	want := Config{
 		KeyFile: filepath.Join(dir, "key"), Nodes: c.Nodes, Ranks: []netip.Addr{c.Nodes[0].Ports[0].Address, c.Nodes[1].Ports[0].Address},
-		SwitchTimeout: 10 * time.Second, Port: 7471, RulePriority: 90, TableBase: 7400,
+		SwitchTimeout: 10 * time.Second, Port: 7471, TableBase: 7400,
 		RTOMin: 5 * time.Millisecond, Silence: 6500 * time.Microsecond, AutoFailback: true, HoldDown: 5 * time.Second,
 		Share: share.Settings{
 			Knobs:   share.Knobs{Interval: 3 * time.Second, Grace: 10 * time.Second, PerRound: 1, Damping: 1, Tolerance: 0.1, BalanceGrace: 5 * time.Minute},
@@ -70,7 +70,7 @@ func TestDefaultsAndSettings(t *testing.T) {
 		[failback]
 		auto = false
 		hold_down = "1m30s"`)
-	want.Port, want.RulePriority, want.TableBase, want.RTOMin = 9, 10, 300, 0
+	want.Port, want.TableBase, want.RTOMin = 9, 300, 0
 	want.Silence, want.DSCP, want.AutoFailback, want.HoldDown = time.Millisecond, 26, false, 90*time.Second
 	if err != nil || !reflect.DeepEqual(*c, want) {
 		t.Errorf("got %+v, %v", c, err)

@@ -20,7 +20,7 @@ type file struct {
 
 	Network struct {
 		Port         *int `toml:"port"`
-		RulePriority *int `toml:"rule_priority"`
+		RulePriority *int `toml:"rule_priority"` // has no effect, but files of the first release may have it
 		TableBase    *int `toml:"table_base"`
 		RTOMin       any  `toml:"rto_min"`
 	} `toml:"network"`

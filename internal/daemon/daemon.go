@@ -11,9 +11,11 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/nicd/nicd/bpf/rto"
 	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/control"
 	"github.com/nicd/nicd/internal/ethtool"
+	"github.com/nicd/nicd/internal/failover"
 	"github.com/nicd/nicd/internal/host"
 	"github.com/nicd/nicd/internal/localsock"
 	"github.com/nicd/nicd/internal/logging"
@@ -53,8 +55,9 @@ type daemon struct {
 	// leftOut are the members that could not be admitted, as last logged.
 	leftOut []string
 	liaison liaison
-	// earlierMoves were made under earlier configurations.
-	earlierMoves int
+	dataPlane
+	// engine is nil until the first instance has started. It is used in the running instance's turns.
+	engine *failover.Engine
 }
 
 // Run runs the daemon until ctx ends. Traffic stays where it is afterwards.
@@ -88,11 +91,20 @@ func Run(ctx context.Context, options Options) error {
 		Options: options, notifier: newNotifier(), hdcSocket: hdcSocket,
 		queries: make(chan func(*instance)), departures: make(chan departure), drivers: make(ethtool.Asker), membersDue: nudge.New(),
 	}
+	d.tuner, err = rto.Open()
+	if err != nil {
+		return err
+	}
+	defer d.dataPlane.close()
 	d.metrics = metrics.New(d.snapshot, map[string]func() int64{"log": d.Log.Dropped, "watcher": d.feed.Dropped})
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return control.Server{Daemon: d, Feed: &d.feed, Metrics: d.metrics}.Serve(ctx, listener) })
 	group.Go(func() error { return d.notifier.run(ctx, d.snapshot) })
 	group.Go(func() error { return d.drivers.Run(ctx) })
+	group.Go(func() error {
+		d.tuner.Run(ctx, func(err error) { d.Log.Warnf("%v", err) })
+		return nil
+	})
 	group.Go(func() error { return d.supervise(ctx, first) })
 	if err := group.Wait(); !errors.Is(err, errLeft) {
 		return err

@@ -2,7 +2,6 @@ package daemon
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -11,15 +10,13 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/nicd/nicd/internal/api"
-	"github.com/nicd/nicd/internal/bpf"
-	"github.com/nicd/nicd/internal/cluster"
 	"github.com/nicd/nicd/internal/etcd"
 	"github.com/nicd/nicd/internal/failover"
 	"github.com/nicd/nicd/internal/host"
+	"github.com/nicd/nicd/internal/kernel"
+	"github.com/nicd/nicd/internal/kernel/routes"
 	"github.com/nicd/nicd/internal/mesh"
 	"github.com/nicd/nicd/internal/portwatch"
-	"github.com/nicd/nicd/internal/shaping"
-	"github.com/nicd/nicd/internal/steering"
 	"github.com/nicd/nicd/internal/store"
 	"github.com/nicd/nicd/internal/text"
 	"github.com/nicd/nicd/internal/transport"
@@ -34,21 +31,19 @@ type instance struct {
 	switching
 	paths
 
-	watcher   *portwatch.Watcher
-	datapath  *bpf.Datapath
-	transport *transport.Transport
-	steerer   *steering.Steerer
-	timer     *timer
-	adopted   int
+	watcher    *portwatch.Watcher
+	transport  *transport.Transport
+	reconciler *kernel.Reconciler
+	timer      *timer
+	adopted    int
 
-	mu      sync.Mutex // held for a turn; guards this group, the board, and what is sent by the transport
-	engine  *failover.Engine
+	mu      sync.Mutex // held for a turn; guards this group, the engine, the board, and what is sent by the transport
 	ports   []linkstate.Port
 	due     time.Time
 	stopped bool
 	// kernelRates are by device, and then by queue.
 	kernelRates map[string][]int64
-	// unrouted are courses that the steerer gets at routesDue.
+	// unrouted are the updates that the reconciler gets at routesDue.
 	unrouted  []failover.ForwardingUpdate
 	routesDue time.Time
 
@@ -61,7 +56,7 @@ type instance struct {
 // start returns once the kernel is set up and events are being handled.
 func (d *daemon) start(ctx context.Context, s *setup, keeper *etcd.Keeper) (*instance, error) {
 	host.TuneCollector(len(s.view.Paths))
-	in := &instance{daemon: d, setup: s, paths: newPaths(s.view)}
+	in := &instance{daemon: d, setup: s, paths: newPaths()}
 	in.keeper = keeper
 	if err := in.open(); err != nil {
 		in.close()
@@ -78,7 +73,7 @@ func (d *daemon) start(ctx context.Context, s *setup, keeper *etcd.Keeper) (*ins
 	in.tasks.Go(func() error { return in.transport.Carry(ctx) })
 	in.tasks.Go(func() error { return in.timer.run(ctx, func() { in.turn(in.timer.expired) }) })
 	in.tasks.Go(func() error {
-		return in.steerer.Run(ctx, steering.Reporters{Failing: in.reportKernelError, Repaired: in.reportRepair})
+		return in.reconciler.Run(ctx, kernel.Reporters{Failing: in.reportKernelError, Repaired: in.reportRepair})
 	})
 	in.tasks.Go(func() error { return in.attend(ctx) })
 	in.tasks.Go(func() error { return in.watchQueues(ctx) })
@@ -97,8 +92,8 @@ func (in *instance) reportMetricsError(err error) {
 	in.announcef(api.EventMetricsError, "cannot serve metrics, and will keep trying: %v", err)
 }
 
-func (in *instance) reportRepair(damage steering.Damage) {
-	in.announcef(api.EventRepaired, "%v", damage)
+func (in *instance) reportRepair(drift kernel.Drift) {
+	in.announcef(api.EventRepaired, "%v", drift)
 }
 
 func (in *instance) open() error {
@@ -110,57 +105,76 @@ func (in *instance) open() error {
 	if err != nil {
 		return err
 	}
+	if err := in.openKernel(ports); err != nil {
+		return err
+	}
+	if err := in.openEngine(ports); err != nil {
+		return err
+	}
+	in.openBoard(stored)
+	return nil
+}
+
+// openKernel has the programs know the links' paths before they take over from any earlier ones.
+func (in *instance) openKernel(ports []linkstate.Port) (err error) {
+	options := kernel.Options{
+		TableBase: in.config.TableBase, StateDir: in.StateDir, Share: in.sharing(), Observe: in.Observe, Routed: in.noteRoute,
+	}
+	if err := kernel.Check(in.view, ports, options); err != nil {
+		return err
+	}
+	if err := in.configureDataPlane(); err != nil {
+		return err
+	}
+	in.bind(ports)
+	in.reconciler, err = kernel.Open(in.view, ports, in.datapath, options)
+	if err != nil {
+		return err
+	}
+	in.closers = append(in.closers, in.reconciler.Close)
+	if in.Observe {
+		if err := in.stopSteering(); err != nil {
+			return err
+		}
+	}
+	// Open connections are tuned before the first release's routes go, which did that for them.
+	for link := range in.steeredLinks() {
+		in.setPeering(link, in.datapath.Peering(link))
+	}
+	return in.reconciler.Start()
+}
+
+func (in *instance) openEngine(ports []linkstate.Port) error {
 	bootID, err := host.BootID()
 	if err != nil {
 		return err
 	}
-	steerer, adopted, err := steering.Open(in.view, ports, steering.Options{
-		RulePriority: in.config.RulePriority, TableBase: in.config.TableBase, RTOMin: in.config.RTOMin,
-		StateDir: in.StateDir, Datapath: in.datapath, Observe: in.Observe, Routed: in.noteRoute, Share: in.sharing(),
-	})
-	if err != nil {
-		return err
+	settings := failover.Settings{
+		Hello: wire.Hello{
+			BootID: bootID, Version: host.Version(), Config: in.config.Digest(), AckDelay: in.tuner.AckDelay(),
+		},
+		Role:         in.role(),
+		Silence:      in.config.Silence,
+		HoldDown:     in.config.HoldDown,
+		AutoFailback: in.config.AutoFailback,
+		Ranking:      in.config.Ranking,
+		Labels:       in.datapath.Labels(),
+		Evidence:     in.datapath.Evidence,
+		Tally:        in.tally,
 	}
-	in.steerer, in.adopted, in.closers = steerer, len(adopted), append(in.closers, steerer.Close)
-
-	if in.Observe {
-		if adopted, err = nil, checkNoDetour(in.view, adopted); err != nil {
-			return err
-		}
+	steered := in.steeredLinks()
+	in.adopted = len(steered)
+	if in.engine == nil {
+		in.engine = failover.New(time.Now(), in.view, settings, ports, steered)
+	} else {
+		in.engine.Reconfigure(time.Now(), in.view, settings, ports)
 	}
-	// The new programs must know the links' paths before they take over from the old.
-	in.bind(ports)
-	for link, forwarding := range adopted {
-		in.datapath.Steer(int(link), int(forwarding.Active), int(forwarding.Standby))
-	}
-	if err := steerer.Start(); err != nil {
-		return err
-	}
-	in.engine = failover.New(time.Now(), in.view, failover.Settings{
-		Hello: wire.Hello{BootID: bootID, Version: host.Version(), Config: in.config.Digest()}, Role: in.role(),
-		Silence: in.config.Silence, HoldDown: in.config.HoldDown, AutoFailback: in.config.AutoFailback, Ranking: in.config.Ranking,
-		Evidence: func(path cluster.PathID) linkstate.Evidence { return in.datapath.Evidence(int(path)) },
-		Tally:    in.tally,
-	}, ports, adopted)
-	in.openBoard(stored)
 	return nil
 }
 
 // openParts opens all that changes nothing in the kernel's network state.
 func (in *instance) openParts() (ports []linkstate.Port, err error) {
-	pairs := make([]bpf.Pair, len(in.view.Paths))
-	for i := range in.view.PathIDs() {
-		pairs[i] = bpf.Pair{Local: in.view.Local(i).Address, Remote: in.view.Remote(i).Address, Peer: uint32(in.view.Paths[i].Peer)}
-	}
-	// The delay adds to an outage, but it also sets how often a busy path's timer fires.
-	// The rest after an alarm is then just shorter than the wait for its probe, so one-way traffic costs one wake-up a probe.
-	alarmDelay := in.config.Silence / 12
-	if in.datapath, err = bpf.Load(pairs, bpf.Options{Port: in.config.Port, AlarmDelay: alarmDelay, Classes: shaping.Classes(in.sharing(), steering.BypassMark)}); err != nil {
-		return nil, err
-	}
-	in.closers = append(in.closers, func() { in.datapath.Close() })
-
-	options := transport.Options{Port: in.config.Port, DSCP: in.config.DSCP, Mark: steering.BypassMark, Keys: in.keys}
+	options := transport.Options{Port: in.config.Port, DSCP: in.config.DSCP, Mark: routes.OwnMark, Keys: in.keys}
 	if in.transport, err = transport.Open(in.view, options); err != nil {
 		return nil, err
 	}
@@ -195,11 +209,10 @@ func (in *instance) stop() error {
 	defer in.mu.Unlock()
 	in.stopped = true
 	in.route()
-	if flushErr := in.steerer.Flush(); flushErr != nil {
+	if flushErr := in.reconciler.Flush(); flushErr != nil {
 		in.announcef(api.EventKernelError, "cannot update the kernel: %v", flushErr)
 	}
 	in.announce(in.engine.Flush(time.Now())...)
-	in.earlierMoves += in.engine.Moves()
 	in.close()
 	return err
 }
@@ -224,13 +237,4 @@ func (in *instance) role() wire.Role {
 		return wire.Observing
 	}
 	return wire.Steering
-}
-
-func checkNoDetour(view *cluster.View, adopted map[cluster.LinkID]cluster.Forwarding) error {
-	for link, forwarding := range adopted {
-		if forwarding.Active != view.Home(link) {
-			return errors.New("an earlier nicd has links on a backup, which they would lose if this one only observed")
-		}
-	}
-	return nil
 }

@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/nicd/nicd/internal/api"
+	"github.com/nicd/nicd/internal/kernel"
 	"github.com/nicd/nicd/internal/localsock"
-	"github.com/nicd/nicd/internal/steering"
 	"github.com/nicd/nicd/internal/store"
 	"github.com/nicd/nicd/internal/switchboard"
 	"github.com/nicd/nicd/internal/text"
@@ -17,8 +17,8 @@ import (
 const (
 	// peersWithin bounds each wait for the peers. One that misses the goodbye finds out by itself.
 	peersWithin = 2 * time.Second
-	// routesWithin is time for both ends' routes to follow a move.
-	routesWithin = 100 * time.Millisecond
+	// packetsWithin is time for the packets that are under way on a detour to arrive.
+	packetsWithin = 100 * time.Millisecond
 )
 
 var errLeft = errors.New("left the cluster")
@@ -84,14 +84,14 @@ func (d *daemon) leave(in *instance, leaving departure) error {
 }
 
 func (d *daemon) removeAll() error {
-	unrecorded, err := steering.Cleanup(d.StateDir, true)
+	unrecorded, err := kernel.Cleanup(d.StateDir, true)
 	if err == nil && unrecorded != nil {
-		err = fmt.Errorf("nicd has left, but %s has lost its record of %s, so their sysctls stay as they are", d.StateDir, text.List(unrecorded))
+		err = fmt.Errorf("nicd has left, but %s has lost its record of %s, so their qdiscs stay as they are", d.StateDir, text.List(unrecorded))
 	}
 	return errors.Join(err, store.DropHolds(d.StateDir))
 }
 
-// await starts something in the engine, and waits for it to be done and for the routes to follow.
+// await starts something in the engine, and waits for it to be done and for packets under way to arrive.
 func (in *instance) await(start func(time.Time) (done func() bool)) {
 	over := make(chan struct{})
 	in.onBoard(func(board *switchboard.Board) {
@@ -100,7 +100,7 @@ func (in *instance) await(start func(time.Time) (done func() bool)) {
 	})
 	select {
 	case <-over:
-		time.Sleep(routesWithin)
+		time.Sleep(packetsWithin)
 	case <-in.ended:
 	}
 }

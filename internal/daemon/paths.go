@@ -5,79 +5,69 @@ import (
 	"sync"
 	"time"
 
+	"github.com/nicd/nicd/bpf"
 	"github.com/nicd/nicd/internal/cluster"
 	"github.com/nicd/nicd/internal/failover"
+	"github.com/nicd/nicd/internal/kernel/routes"
 	"github.com/nicd/nicd/internal/nudge"
-	"github.com/nicd/nicd/internal/steering"
+	"github.com/nicd/nicd/internal/transport"
 	"github.com/nicd/nicd/linkstate"
 )
 
 // paths is what an instance knows of the paths besides their health, and passes between its parts.
 type paths struct {
-	mtus          []int // as last given to the steerer
 	routesChanged nudge.Nudge
 
-	routesMu  sync.Mutex // guards newRoutes
-	newRoutes []steering.Route
+	routesMu sync.Mutex // guards newRoutes
+	// newRoutes says whether the host has a route, for the routed paths that the engine has yet to hear of.
+	newRoutes map[cluster.PathID]bool
 }
 
-func newPaths(view *cluster.View) paths {
-	return paths{mtus: make([]int, len(view.Paths)), routesChanged: nudge.New()}
+func newPaths() paths {
+	return paths{routesChanged: nudge.New(), newRoutes: map[cluster.PathID]bool{}}
 }
 
 func (in *instance) bind(ports []linkstate.Port) {
-	before := in.ports
-	in.ports = ports
 	for i, port := range ports {
-		in.transport.Bind(i, port.Index)
-	}
-	for path := range in.view.PathIDs() {
-		pair := in.view.Paths[path]
-		if port := ports[pair.Local]; before == nil || port != before[pair.Local] {
-			in.datapath.Bind(int(path), port.Index)
-			in.datapath.SetVeth(int(path), port.Veth)
-			in.datapath.SetRouted(int(path), in.routed(path))
+		if in.ports == nil || port != in.ports[i] {
+			in.transport.Bind(i, port.Index)
+			in.datapath.SetPort(i, port)
 		}
 	}
+	in.ports = ports
 }
 
-func (in *instance) routed(path cluster.PathID) bool {
-	return in.ports[in.view.Paths[path].Local].Routes(in.view.Remote(path).Address)
-}
-
-// noteRoute is called by the steerer.
-func (in *instance) noteRoute(route steering.Route) {
-	in.datapath.SetNextHop(int(route.Path), route.NextHop)
+// noteRoute is called by the reconciler.
+func (in *instance) noteRoute(path cluster.PathID, exists bool) {
 	in.routesMu.Lock()
 	defer in.routesMu.Unlock()
-	in.newRoutes = append(in.newRoutes, route)
+	in.newRoutes[path] = exists
 	in.routesChanged.Send()
 }
 
 func (in *instance) takeRoutes() {
 	in.routesMu.Lock()
-	routes := in.newRoutes
-	in.newRoutes = nil
+	changes := in.newRoutes
+	in.newRoutes = map[cluster.PathID]bool{}
 	in.routesMu.Unlock()
-	for _, route := range routes {
-		in.engine.SetRouted(time.Now(), route.Path, route.Exists && in.routed(route.Path))
+	for path, exists := range changes {
+		in.engine.SetRouted(time.Now(), path, exists)
 	}
 }
 
-// fullSize returns the size for a packet that tests a path's MTU, and keeps the routes of its detours within that.
+// fullSize returns the size for a packet that tests a path's MTU, and keeps the path's detours within that.
 func (in *instance) fullSize(path cluster.PathID) int {
 	trial, safe := in.transport.Size(path)
 	far := cmp.Or(in.engine.FarMTU(path), trial)
-	if safe = min(safe, far); safe != in.mtus[path] && safe != 0 {
-		in.mtus[path] = safe
-		in.steerer.SetMTU(path, safe)
-		in.datapath.SetNarrow(int(path), safe < in.ports[in.view.Paths[path].Local].MTU)
+	if safe != 0 {
+		in.datapath.SetMTU(path, min(safe, far))
+		in.engine.SetPathMTU(time.Now(), path, min(safe, far))
 	}
 	return min(trial, far)
 }
 
 func (in *instance) tally(path cluster.PathID, slowAfter time.Duration) (t failover.Tally) {
-	t.Small, t.Large, t.Slow, t.Slowest = in.datapath.Samples(int(path), slowAfter)
+	t.Small, t.Large, t.Slow, t.Slowest = in.datapath.Samples(path, slowAfter)
 	return t
 }
 
@@ -89,22 +79,15 @@ func (in *instance) send(work failover.Work) {
 	}
 	in.transport.Post()
 	for _, letter := range work.Letters {
-		if letter.Message.Proof == nil {
-			continue
-		}
-		if size := in.fullSize(letter.Path); size > 0 {
-			if in.routed(letter.Path) && in.view.Home(letter.Link) != letter.Path && !letter.Message.Proof.IsAnswer {
-				// The kernel takes no note of a router's "too big" for a wrapper, so a plain packet has to draw it.
-				in.transport.Sample(letter.Path, nil, size)
-			}
-			in.transport.Prove(letter.Link, letter.Path, letter.Message, size, in.routed(letter.Path))
+		if letter.Message.Proof != nil {
+			in.sendProof(letter)
 		}
 	}
 	for _, probe := range work.Probes {
 		if probe.About == cluster.NoPath {
-			in.transport.Probe(probe.Path, in.datapath.Probe(int(probe.Path)))
+			in.transport.Probe(probe.Path, in.datapath.Probe(probe.Path))
 		} else {
-			in.transport.Probe(probe.Path, in.datapath.Witness(int(probe.Path), int(probe.About)))
+			in.transport.Probe(probe.Path, in.datapath.PathQuery(probe.Path, probe.About))
 		}
 	}
 	for _, sample := range work.Samples {
@@ -112,9 +95,42 @@ func (in *instance) send(work failover.Work) {
 		if sample.Large {
 			size = in.fullSize(sample.Path)
 		}
-		in.transport.Sample(sample.Path, in.datapath.Probe(int(sample.Path)), size)
+		in.transport.Sample(sample.Path, in.datapath.Probe(sample.Path), size)
 	}
 	for _, path := range work.Unresolved {
-		in.steerer.ForgetNeighbour(path)
+		in.reconciler.ProbeNeighbour(path)
 	}
+}
+
+func (in *instance) sendProof(letter failover.Letter) {
+	size := in.fullSize(letter.Path)
+	if size == 0 {
+		return
+	}
+	home, isAnswer := in.view.Home(letter.Link), letter.Message.Proof.IsAnswer
+	proof := transport.Proof{Link: letter.Link, Path: letter.Path, Message: letter.Message}
+	proof.Size = size - in.datapath.ProofOverhead(letter.Link, letter.Path, isAnswer)
+	if proof.Size < size && !isAnswer {
+		// The kernel takes no note of a router's "too big" for IP in IP, so a plain packet has to draw it.
+		in.transport.Sample(letter.Path, nil, size)
+	}
+	if port := in.view.Paths[home].Local; home != letter.Path && in.ports[port].Receives() && !in.Observe {
+		proof.Gateway = routes.PlaceholderGateway(in.view.Local(home).Address, in.datapath.PortNumber(port))
+		proof.Size = min(proof.Size, in.ports[port].MTU)
+	}
+	in.transport.Prove(proof)
+}
+
+// arrivalOf counts a packet that came by the port that stands in for a link's home as having come by the home.
+func (in *instance) arrivalOf(arrival transport.Arrival) failover.Arrival {
+	at := failover.Arrival{Ifindex: arrival.Ifindex, Local: arrival.To, Remote: arrival.From}
+	link, found := in.view.FindLink(arrival.To, arrival.From)
+	if !found {
+		return at
+	}
+	home, standIn := in.ports[in.view.Paths[in.view.Home(link)].Local], in.datapath.Rerouted(link)
+	if standIn != bpf.NoPort && in.ports[standIn].Index == arrival.Ifindex && home.Receives() {
+		at.Ifindex = home.Index
+	}
+	return at
 }

@@ -32,9 +32,6 @@ func (d *daemon) snapshot(ctx context.Context) (api.Status, error) {
 // status is called in a turn.
 func (in *instance) status() api.Status {
 	status := in.engine.Status(time.Now())
-	if !in.Observe {
-		status.Moves += in.earlierMoves
-	}
 	in.board.Describe(&status)
 	in.addKernelRates(status.Queues)
 	if in.keeper != nil {

@@ -51,8 +51,7 @@ func (in *instance) reread() (*setup, error) {
 	return next, nil
 }
 
-// replace is a restart within the process: the new instance adopts the kernel's state as
-// a new daemon would, so there is one way to change course and it loses no packet.
+// replace stops one instance and starts another. The engine and the data plane outlive both, and apply the difference.
 func (d *daemon) replace(ctx context.Context, old *instance, next *setup, keeper *etcd.Keeper) (_ *instance, replaced bool, _ error) {
 	if err := old.stop(); err != nil {
 		return nil, false, err

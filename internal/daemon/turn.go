@@ -4,9 +4,8 @@ import (
 	"context"
 	"time"
 
+	"github.com/nicd/nicd/bpf"
 	"github.com/nicd/nicd/internal/api"
-	"github.com/nicd/nicd/internal/bpf"
-	"github.com/nicd/nicd/internal/cluster"
 	"github.com/nicd/nicd/internal/schedule"
 	"github.com/nicd/nicd/internal/transport"
 	"github.com/nicd/nicd/internal/wire"
@@ -16,8 +15,8 @@ import (
 const (
 	// A turn that is this late has been stopped or starved, and an operator should know.
 	stallAfter = time.Second
-	// No packet waits for the routes of a move, and writing them at real-time priority takes a core.
-	// So they wait this long for a runtime that has to hear of it, and up to this long for notices to be sent.
+	// A move needs no route, but its link's fallback routes are looked at again, which takes a core at real-time
+	// priority. That waits this long for a runtime that has to hear of the move, and up to this long for the peers.
 	runtimesFirst = 500 * time.Microsecond
 	noticesFirst  = 50 * time.Millisecond
 )
@@ -70,18 +69,24 @@ func (in *instance) attend(ctx context.Context) error {
 func (in *instance) step() {
 	work := in.engine.Step(time.Now())
 	if in.Observe {
-		work.Updates, work.Reports, work.Unresolved = nil, nil, nil
+		work.Updates = nil
+		work.Reports = nil
+		work.Unresolved = nil
 	}
-	// This write to shared memory moves the packets. The routes follow in their own time.
-	for _, s := range work.Updates {
-		in.datapath.Steer(int(s.Link), int(s.Forwarding.Active), int(s.Forwarding.Standby))
+	for _, update := range work.Peerings {
+		in.setPeering(update.Link, update.Peering)
+	}
+	// This write to shared memory moves the packets.
+	for _, update := range work.Updates {
+		in.datapath.Steer(update.Link, update.Forwarding)
 	}
 	toldRuntime := in.board.Report(work.Reports)
 	in.send(work)
 	now := time.Now()
 	in.announce(in.engine.Done(now)...)
 	if in.unrouted == nil && len(work.Updates) > 0 {
-		if in.routesDue = now; toldRuntime {
+		in.routesDue = now
+		if toldRuntime {
 			in.routesDue = now.Add(runtimesFirst)
 		}
 	}
@@ -93,7 +98,7 @@ func (in *instance) step() {
 
 func (in *instance) route() {
 	for _, s := range in.unrouted {
-		in.steerer.SetCourse(s.Link, s.Forwarding)
+		in.reconciler.SetForwarding(s.Link, s.Forwarding)
 	}
 	in.unrouted, in.routesDue = nil, time.Time{}
 }
@@ -101,7 +106,7 @@ func (in *instance) route() {
 func (in *instance) handlePorts(ports []linkstate.Port) {
 	in.bind(ports)
 	in.engine.SetPorts(time.Now(), ports)
-	in.steerer.SetPorts(ports)
+	in.reconciler.SetPorts(ports)
 	in.rdma.SetPorts(ports)
 }
 
@@ -109,7 +114,7 @@ func (in *instance) handleAlarm(alarm bpf.Alarm) {
 	if port := in.ports[in.view.Paths[alarm.Path].Local]; alarm.NoCarrier && port.State == linkstate.PortUp {
 		in.watcher.Recheck(port.Index)
 	}
-	in.engine.Alarm(time.Now(), cluster.PathID(alarm.Path))
+	in.engine.Alarm(time.Now(), alarm.Path)
 }
 
 func (in *instance) handleArrivals(arrivals []transport.Arrival) {
@@ -126,7 +131,7 @@ func (in *instance) handleArrival(arrival transport.Arrival) {
 	}
 	verdict := in.transport.Admit(arrival)
 	if verdict == wire.Accept || verdict == wire.AcceptNew {
-		in.engine.Receive(now, arrival.Peer, arrival.Ifindex, arrival.Message)
+		in.engine.Receive(now, arrival.Peer, in.arrivalOf(arrival), arrival.Message)
 	}
 	if verdict == wire.AcceptNew {
 		in.engine.Reconnected(now, arrival.Peer)

@@ -7,8 +7,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/nicd/nicd/internal/api"
+	"github.com/nicd/nicd/internal/kernel"
 	"github.com/nicd/nicd/internal/rtnl"
-	"github.com/nicd/nicd/internal/steering"
 	"github.com/nicd/nicd/linkstate"
 )
 
@@ -37,5 +37,5 @@ func (e *Exam) checkOtherDevices() error {
 func speaksForOthers(device rtnl.Device) bool {
 	hasOwnMAC := device.Ethernet && device.Kind != "ipvlan"
 	return hasOwnMAC && device.Flags&(unix.IFF_LOWER_UP|unix.IFF_NOARP) == unix.IFF_LOWER_UP &&
-		slices.Contains([]string{"0", "3"}, steering.Sysctl(device.Name, "ipv4/arp_ignore"))
+		slices.Contains([]string{"0", "3"}, kernel.Sysctl(device.Name, "ipv4/arp_ignore"))
 }

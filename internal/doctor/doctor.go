@@ -21,9 +21,11 @@ type Exam struct {
 	view   *cluster.View
 	ports  []linkstate.Port
 	// status is nil if no daemon answers.
-	status   *api.Status
-	sysfs    string
-	findings []api.Finding
+	status *api.Status
+	// Unreachable are the nodes that the daemon cannot connect to.
+	Unreachable []string
+	sysfs       string
+	findings    []api.Finding
 }
 
 // New looks the node's ports up.
@@ -47,10 +49,13 @@ func (e *Exam) Findings() []api.Finding {
 	e.checkPorts()
 	e.checkMTUs()
 	e.checkQdiscs()
+	e.checkRules()
+	e.checkFlatFabric()
+	e.checkOtherPrograms()
 	e.checkManagers("/")
 	e.checkPeers()
 	e.checkRDMA()
-	if err := errors.Join(e.checkOtherDevices(), e.checkRules(), e.checkNeighbours(), e.checkFirewall()); err != nil {
+	if err := errors.Join(e.checkOtherDevices(), e.checkNeighbours(), e.checkFirewall()); err != nil {
 		e.found(api.LevelWarning, "access", "run this as root", "some checks could not be made: %v", err)
 	}
 	levels := []string{api.LevelProblem, api.LevelWarning, api.LevelNote}

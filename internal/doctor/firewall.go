@@ -4,7 +4,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"net/netip"
 	"slices"
 	"strings"
 
@@ -15,102 +14,135 @@ import (
 	"github.com/nicd/nicd/internal/rtnl"
 )
 
-// A chain is an nftables chain that filters what comes in.
+// A chain is an nftables chain that filters what the host receives or sends.
 type chain struct {
 	family, table, name string
+	hook                uint32
 	drops               bool // by default
 }
 
 var nftFamilies = map[byte]string{unix.NFPROTO_INET: "inet", unix.NFPROTO_IPV4: "ip", unix.NFPROTO_IPV6: "ip6"}
 
-func inputChains() (chains []chain, _ error) {
+func filterChains() (chains []chain, _ error) {
 	request := nl.NewNetlinkRequest(unix.NFNL_SUBSYS_NFTABLES<<8|unix.NFT_MSG_GETCHAIN, unix.NLM_F_DUMP)
 	request.AddData(&nl.Nfgenmsg{})
 	messages, err := request.Execute(unix.NETLINK_NETFILTER, 0)
 	if errors.Is(err, unix.EPROTONOSUPPORT) || errors.Is(err, unix.EINVAL) { // the kernel has no nftables
 		return nil, nil
 	}
-	is := func(attribute []byte, value uint32) bool {
-		return len(attribute) == 4 && binary.BigEndian.Uint32(attribute) == value
-	}
 	for _, message := range messages {
 		attributes, _ := rtnl.Attributes(message, nl.SizeofNfgenmsg)
 		hook, _ := rtnl.Attributes(attributes[unix.NFTA_CHAIN_HOOK], 0)
 		word := func(kind uint16) string { return unix.ByteSliceToString(attributes[kind]) }
-		if family := nftFamilies[message[0]]; family != "" && is(hook[unix.NFTA_HOOK_HOOKNUM], unix.NF_INET_LOCAL_IN) && word(unix.NFTA_CHAIN_TYPE) == "filter" {
-			const drop = 0
-			chains = append(chains, chain{family, word(unix.NFTA_CHAIN_TABLE), word(unix.NFTA_CHAIN_NAME), is(attributes[unix.NFTA_CHAIN_POLICY], drop)})
+		number, policy := hook[unix.NFTA_HOOK_HOOKNUM], attributes[unix.NFTA_CHAIN_POLICY]
+		if nftFamilies[message[0]] == "" || word(unix.NFTA_CHAIN_TYPE) != "filter" || len(number) != 4 || len(policy) != 4 {
+			continue
+		}
+		const drop = 0
+		c := chain{
+			family: nftFamilies[message[0]], table: word(unix.NFTA_CHAIN_TABLE), name: word(unix.NFTA_CHAIN_NAME),
+			hook: binary.BigEndian.Uint32(number), drops: binary.BigEndian.Uint32(policy) == drop,
+		}
+		if c.hook == unix.NF_INET_PRE_ROUTING || c.hook == unix.NF_INET_LOCAL_IN || c.hook == unix.NF_INET_LOCAL_OUT {
+			chains = append(chains, c)
 		}
 	}
 	return chains, err
 }
 
-// checkFirewall does not interpret rules. The daemon's proofs are the test, and without them a chain can only be suspected.
+// checkFirewall does not interpret rules. The daemon's messages are the test, and without a daemon a chain can only be
+// suspected. Detoured traffic needs no opening, since the firewall sees it on its home port.
 func (e *Exam) checkFirewall() error {
-	chains, err := inputChains()
+	chains, err := filterChains()
 	_, unproven := e.linkWith(func(l api.Link) bool { return strings.Contains(l.Reason, "firewall") })
-	_, unheard := e.linkWith(func(l api.Link) bool { return l.Code == api.CodeNoHello })
-	if e.status != nil && len(e.status.Links) > 0 && !unproven && !unheard {
+	_, unheard := e.linkWith(func(l api.Link) bool { return l.Code == api.CodeNoHello || l.Code == api.CodePeerQuiet })
+	// A stateful firewall takes each daemon's datagrams for answers to the other's, so a closed port may stop only TCP.
+	_, unconnected := e.linkWith(func(l api.Link) bool { return l.State == api.StateUp && slices.Contains(e.Unreachable, l.Peer) })
+	if e.status != nil && len(e.status.Links) > 0 && !unproven && !unheard && !unconnected {
 		return err
 	}
 	for _, c := range chains {
-		var fixes []string
-		for _, opening := range e.openings(c.family) {
-			fixes = append(fixes, fmt.Sprintf("nft 'insert rule %s %s %s %s accept'", c.family, c.table, c.name, opening))
-		}
 		level := api.LevelWarning
 		if unproven {
 			level = api.LevelProblem
 		} else if !c.drops && e.status == nil {
 			level = api.LevelNote
 		}
-		if fixes != nil {
-			e.found(level, "firewall", strings.Join(fixes, "; "), "the firewall's chain %s %s %s may drop nicd's messages, or links that arrive by a backup port", c.family, c.table, c.name)
+		if fix := e.openChain(c); fix != "" && (level != api.LevelNote || c.hook == unix.NF_INET_LOCAL_IN) {
+			e.found(level, "firewall", fix, "the firewall's chain %s %s %s may drop nicd's messages", c.family, c.table, c.name)
 		}
 	}
 	if legacy := readAll("/proc/net", "ip_tables_names", "ip6_tables_names"); strings.Contains(fmt.Sprint(legacy), "filter") {
-		e.found(api.LevelWarning, "firewall", `let in what "nicd doctor --plan" lists`, "iptables-legacy has a filter table, which may drop links that arrive by a backup port")
+		e.found(api.LevelWarning, "firewall", `let in what "nicd doctor --plan" lists`,
+			"iptables-legacy has a filter table, which may drop nicd's messages")
 	}
 	if unproven && chains == nil {
-		e.found(api.LevelWarning, "firewall", `compare the MTUs of the switch ports, and run "nicd doctor" on the peer`, "a backup drops full-size packets, and no nftables chain here explains it")
+		e.found(api.LevelWarning, "firewall", `compare the MTUs of the switch ports, and run "nicd doctor" on the peer`,
+			"a backup drops full-size packets, and no nftables chain here explains it")
 	}
 	return err
 }
 
-// openings gives nftables matches for the cluster's traffic on any port, one for each IP version that a family has.
-func (e *Exam) openings(family string) (matches []string) {
-	for _, version := range []string{"ip", "ip6"} {
-		var devices, own, peers []string
-		for path := range e.view.PathIDs() {
-			pair := e.view.Paths[path]
-			port, remote := e.ports[pair.Local], e.view.Remote(path).Address
-			if remote.Is4() != (version == "ip") || port.Device == "" {
-				continue
-			}
-			source := netip.PrefixFrom(remote, remote.BitLen())
-			if port.Subnet.Contains(remote) {
-				source = port.Subnet
-			}
-			devices, own, peers = append(devices, `"`+port.Device+`"`), append(own, e.view.Local(path).Address.String()), append(peers, source.String())
-		}
-		if devices != nil && (family == version || family == "inet") {
-			matches = append(matches, fmt.Sprintf("iifname %s %s saddr %s %[2]s daddr %[4]s", set(devices), version, set(withoutCovered(peers)), set(own)))
+// openChain returns commands that let nicd's port through a chain, by the tool that owns the chain.
+func (e *Exam) openChain(c chain) string {
+	var devices, commands []string
+	for i, port := range e.ports {
+		if port.Device != "" && (c.family == "inet" || e.view.Self.Ports[i].Address.Is4() == (c.family == "ip")) {
+			devices = append(devices, port.Device)
 		}
 	}
-	return matches
+	devices = slices.Compact(slices.Sorted(slices.Values(devices)))
+	if c.table == "firewalld" && c.hook != unix.NF_INET_LOCAL_IN {
+		return ""
+	}
+	for _, device := range devices {
+		switch {
+		case c.table == "firewalld":
+			commands = append(commands, openFirewalld(device, e.config.Port))
+		case c.family != "inet" && slices.Contains([]string{"INPUT", "OUTPUT", "PREROUTING"}, c.name):
+			commands = append(commands, openIptables(c, device, e.config.Port)...)
+		default:
+			commands = append(commands, openNftables(c, device, e.config.Port)...)
+		}
+	}
+	return strings.Join(commands, "; ")
 }
 
-// withoutCovered drops the addresses that a subnet in the list covers, since nftables refuses a set whose members overlap.
-func withoutCovered(members []string) []string {
-	members = slices.Compact(slices.Sorted(slices.Values(members)))
-	subnets := slices.DeleteFunc(slices.Clone(members), func(m string) bool { return netip.MustParsePrefix(m).IsSingleIP() })
-	return slices.DeleteFunc(members, func(m string) bool {
-		return slices.ContainsFunc(subnets, func(s string) bool {
-			return s != m && netip.MustParsePrefix(s).Contains(netip.MustParsePrefix(m).Addr()) && !slices.Contains(subnets, m)
-		})
-	})
+func openFirewalld(device string, port uint16) string {
+	zone := fmt.Sprintf("$(firewall-cmd --get-zone-of-interface=%s 2>/dev/null || firewall-cmd --get-default-zone)", quote(device))
+	return fmt.Sprintf(`for when in "" --permanent; do firewall-cmd $when --zone="%s" --add-port=%d/udp --add-port=%[2]d/tcp; done`,
+		zone, port)
 }
 
-func set(members []string) string {
-	return "{ " + strings.Join(slices.Compact(slices.Sorted(slices.Values(members))), ", ") + " }"
+// openIptables and openNftables admit a connection's answers only if it is established, so a stranger gains nothing
+// by sending from nicd's port.
+func openIptables(c chain, device string, port uint16) (commands []string) {
+	program, direction := "iptables-nft", "-i"
+	if c.family == "ip6" {
+		program = "ip6tables-nft"
+	}
+	if c.hook == unix.NF_INET_LOCAL_OUT {
+		direction = "-o"
+	}
+	for _, match := range []string{"udp --dport %d", "tcp --dport %d", "tcp --sport %d -m conntrack --ctstate ESTABLISHED"} {
+		commands = append(commands, fmt.Sprintf("%s -t %s -I %s %s %s -p %s -j ACCEPT",
+			program, quote(c.table), c.name, direction, quote(device), fmt.Sprintf(match, port)))
+	}
+	return commands
 }
+
+func openNftables(c chain, device string, port uint16) (commands []string) {
+	direction := "iifname"
+	if c.hook == unix.NF_INET_LOCAL_OUT {
+		direction = "oifname"
+	}
+	for _, match := range []string{"meta l4proto { tcp, udp } th dport %d", "tcp sport %d ct state established"} {
+		rule := fmt.Sprintf(`insert rule %s %s %s %s "%s" %s accept`,
+			c.family, c.table, c.name, direction, device, fmt.Sprintf(match, port))
+		commands = append(commands, "nft "+quote(rule))
+	}
+	return commands
+}
+
+// quote makes a text one word for a shell.
+func quote(word string) string { return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'" }

@@ -3,30 +3,23 @@ package doctor
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
+	"github.com/vishvananda/netlink"
+
+	"github.com/nicd/nicd/bpf"
 	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/ethtool"
+	"github.com/nicd/nicd/internal/kernel"
+	"github.com/nicd/nicd/internal/kernel/routes"
 	"github.com/nicd/nicd/internal/shaping"
-	"github.com/nicd/nicd/internal/steering"
 	"github.com/nicd/nicd/internal/text"
 	"github.com/nicd/nicd/linkstate"
 )
 
 func list(names []string) string {
 	return text.List(slices.Compact(slices.Sorted(slices.Values(names))))
-}
-
-// sysctls returns the settings that a port lacks, as "name=value" in the form that sysctl takes.
-func (e *Exam) sysctls(i int) (settings []string) {
-	port := e.ports[i]
-	changes := steering.Sysctls(port.Device, e.view.Self.Ports[i].Address.Is4(), steering.Flat(port, e.ports))
-	for _, name := range slices.Sorted(maps.Keys(changes)) {
-		settings = append(settings, sysctlSetting(port.Device, name, changes[name]))
-	}
-	return settings
 }
 
 func sysctlSetting(device, name, value string) string {
@@ -41,15 +34,7 @@ func (e *Exam) checkPorts() {
 			why := strings.TrimSuffix(port.State.String()+", "+ethtool.WhyDown(port.Device), ", ")
 			e.found(api.LevelProblem, "port", fmt.Sprintf("bring %s up, cabled and with the address %s", name, e.view.Self.Ports[i].Address), "%s cannot be used: %s", name, why)
 		}
-		for _, setting := range e.sysctls(i) {
-			fix := "nicd does this when it starts: sysctl -w " + setting
-			if strings.Contains(setting, "rp_filter") {
-				e.found(api.LevelNote, "rp_filter", fix, "%s has a strict reverse-path filter, which drops detoured packets", name)
-			} else if strings.Contains(setting, "arp_ignore") {
-				e.found(api.LevelNote, "arp", fix, "%s shares its subnet with another port, and answers ARP in that one's name", name)
-			}
-		}
-		if ignore := steering.Sysctl(port.Device, "ipv4/arp_ignore"); ignore == "8" && e.view.Self.Ports[i].Address.Is4() {
+		if ignore := kernel.Sysctl(port.Device, "ipv4/arp_ignore"); ignore == "8" && e.view.Self.Ports[i].Address.Is4() {
 			e.found(api.LevelWarning, "arp", "set arp_ignore to 1, or give the peers static neighbour entries", "%s answers no ARP request (arp_ignore=8)", name)
 		}
 	}
@@ -78,20 +63,49 @@ func (e *Exam) linkWith(match func(api.Link) bool) (api.Link, bool) {
 	return api.Link{}, false
 }
 
-func (e *Exam) checkRules() error {
-	survey, err := steering.SurveyRules(e.view, e.config.RulePriority, e.config.TableBase)
-	if survey.Clash != nil {
-		e.found(api.LevelProblem, "rules", "choose other numbers under [network], or move that rule", "%v", survey.Clash)
+func (e *Exam) checkRules() {
+	if err := routes.CheckTables(e.config.TableBase); err != nil {
+		e.found(api.LevelProblem, "rules", "set another table_base under [network]", "nicd would not start: %v", err)
 	}
-	if len(survey.Ahead) > 0 {
-		e.found(api.LevelWarning, "rules", fmt.Sprintf("move it after priority %d, or set network.rule_priority at least 5 below it", e.config.RulePriority+4),
-			"the routing rule with priority %d comes before nicd's, and keeps the packets that it routes from failing over", survey.Ahead[0])
+}
+
+// checkFlatFabric finds a port that the host's own filters keep from hearing the peers, with or without nicd.
+func (e *Exam) checkFlatFabric() {
+	checked := map[int]bool{}
+	for path := range e.view.PathIDs() {
+		index, remote := e.view.Paths[path].Local, e.view.Remote(path).Address
+		port, local := e.ports[index], e.view.Local(path).Address
+		if checked[index] || !remote.Is4() || port.State != linkstate.PortUp || !port.Subnet.Contains(remote) {
+			continue
+		}
+		checked[index] = true
+		found, err := netlink.RouteGetWithOptions(remote.AsSlice(), &netlink.RouteGetOptions{SrcAddr: local.AsSlice()})
+		if err != nil || len(found) == 0 || found[0].LinkIndex == port.Index || !kernel.FiltersByRoute(port.Device) {
+			continue
+		}
+		if !slices.ContainsFunc(e.ports, func(other linkstate.Port) bool { return other.Index == found[0].LinkIndex }) {
+			continue
+		}
+		table := e.config.TableBase + 100 + index
+		fix := fmt.Sprintf("ip route add %s dev %s table %d; ip rule add from %s lookup %[3]d", port.Subnet, port.Device, table, local)
+		e.found(api.LevelProblem, "rp_filter", fix,
+			"%s filters by route, and the host routes its subnet by another port, so %[1]s hears no peer", port.Device)
 	}
-	return err
+}
+
+// checkOtherPrograms finds the tc filters that a port's detoured packets would not pass.
+func (e *Exam) checkOtherPrograms() {
+	for _, port := range e.ports {
+		if port.Index != 0 && bpf.HasOtherEgressFilters(port.Index) {
+			e.found(api.LevelWarning, "tc", "give the node's other ports the same filters",
+				"%s has tc egress filters or programs of its own, which do not see the packets that nicd sends by a backup",
+				port.Device)
+		}
+	}
 }
 
 func (e *Exam) checkNeighbours() error {
-	tables, err := steering.NeighbourTables(e.view, e.ports)
+	tables, err := kernel.NeighbourTables(e.view, e.ports)
 	for _, t := range tables {
 		level := api.LevelWarning
 		if t.Needed >= t.Limit {

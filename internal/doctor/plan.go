@@ -4,23 +4,24 @@ import (
 	"cmp"
 	"fmt"
 
+	"github.com/nicd/nicd/bpf"
 	"github.com/nicd/nicd/internal/api"
-	"github.com/nicd/nicd/internal/bpf"
 	"github.com/nicd/nicd/internal/cluster"
-	"github.com/nicd/nicd/internal/steering"
+	"github.com/nicd/nicd/internal/kernel/routes"
 	"github.com/nicd/nicd/internal/text"
 )
 
-// Plan leaves out the sysctls that are right already.
+// Plan lists what nicd would change on this node, and what must be let through.
 func (e *Exam) Plan() (api.Plan, error) {
 	c := e.config
-	survey, err := steering.SurveyRules(e.view, c.RulePriority, c.TableBase)
-	plan := api.Plan{Changes: survey.Rules}
+	rules, err := routes.DescribeRules(e.view, e.ports, c.TableBase)
+	plan := api.Plan{Changes: rules}
 	add := func(to *[]string, format string, args ...any) { *to = append(*to, fmt.Sprintf(format, args...)) }
 
-	add(&plan.Changes, "routes in those tables, with proto 74: a host route and a standby for each of up to %s, once its peer has said hello", text.Count(len(e.view.Paths), "link"))
+	add(&plan.Changes, "fallback routes in tables %d to %d, with proto 74: for up to %s, and used only while a port's own routes are gone",
+		c.TableBase, c.TableBase+99, text.Count(len(e.view.Links), "link"))
 	if c.RTOMin > 0 {
-		add(&plan.Changes, "on those routes: rto_min lock %v", c.RTOMin)
+		add(&plan.Changes, "the root cgroup: the BPF program nicd_rto, which gives TCP on the links a minimum RTO of %v", c.RTOMin)
 	}
 	hook := "tcx"
 	if bpf.NeedsClsact() {
@@ -30,9 +31,7 @@ func (e *Exam) Plan() (api.Plan, error) {
 	for i, port := range e.ports {
 		name := cmp.Or(port.Device, e.view.Self.Ports[i].Name())
 		add(&plan.Changes, "%s: the BPF programs nicd_ingress and nicd_egress, on %s", name, hook)
-		for _, setting := range e.sysctls(i) {
-			add(&plan.Changes, "%s: sysctl %s", name, setting)
-		}
+		add(&plan.Changes, "%s: a permanent neighbour for each port, as the fallback routes' gateway", name)
 		if c.Share.Shapes() {
 			add(&plan.Changes, "%s: an HTB qdisc, 4a:, in place of its root qdisc", name)
 		}
@@ -41,13 +40,10 @@ func (e *Exam) Plan() (api.Plan, error) {
 	for path := range e.view.PathIDs() {
 		routed = routed || !e.onAnySubnet(path)
 	}
-	add(&plan.Changes, "neighbours: the learnt entry of a peer's port is emptied while that port is silent")
+	add(&plan.Changes, "neighbours: the next hop of a link that is on a backup stays resolved on its home port")
 	add(&plan.Changes, "scheduler: the daemon takes real-time priority 1")
 
-	add(&plan.Openings, "UDP port %d (probes and messages) and TCP port %[1]d (switches), from the peers", c.Port)
-	for _, match := range e.openings("inet") {
-		add(&plan.Openings, "your traffic on every port, whichever port its addresses belong to: %s", match)
-	}
+	add(&plan.Openings, "UDP port %d (probes and messages) and TCP port %[1]d (switches), from the peers, on every port", c.Port)
 	if routed {
 		add(&plan.Openings, "in the routers: IP protocol 4 (for IPv6, 41) between the ports, and ICMP's \"too big\"")
 	}

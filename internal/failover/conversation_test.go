@@ -10,7 +10,7 @@ import (
 // Fast repeats to every peer would bury a node that starts in a large cluster.
 func TestHellosAreRepeatedFastOnlyIfALinkIsOnABackup(t *testing.T) {
 	meet := func(w *world, a *host) {
-		a.engine.Receive(w.now, 0, 1, wire.Message{State: &wire.State{Role: wire.Steering}})
+		a.engine.Receive(w.now, 0, Arrival{Ifindex: 1}, wire.Message{State: &wire.State{Role: wire.Steering}})
 		a.engine.Reconnected(w.now, 0)
 	}
 	firstStart := func(w *world, a *host) {

@@ -40,12 +40,12 @@ func (e *Engine) disown(now time.Time, p *peer, state *wire.State) {
 	}
 }
 
-// wantsNewNeighbour reports, after a miss, whether the far port's MAC address may be what is wrong.
-// It may have changed; or on a flat fabric another of the peer's ports may have answered in its name before nicd started there.
+// wantsNewNeighbour reports, after a miss, whether the next hop's MAC address may have changed. A gateway's has not if
+// its port has other paths that work.
 func (p *path) wantsNewNeighbour() bool {
 	const early, every = 2, 8
 	_, misses := p.Doubt()
-	if p.local.Routes(p.remote.config.Address) || misses == p.missesSeen {
+	if p.local.Routes(p.remote.config.Address) && p.local.sound > 0 || misses == p.missesSeen {
 		return false
 	}
 	p.missesSeen = misses

@@ -31,6 +31,11 @@ type port struct {
 func (p *port) name() string { return cmp.Or(p.Device, p.config.Name()) }
 func (p *port) up() bool     { return p.State == linkstate.PortUp }
 
+// takesDetours reports whether a local port's device can be handed packets that arrived by another.
+func (p *port) takesDetours() bool {
+	return (p.up() || p.State == linkstate.PortNoCarrier) && p.Subnet.IsValid()
+}
+
 type path struct {
 	linkstate.Path
 	id            cluster.PathID

@@ -139,9 +139,23 @@ func proofLetter(l *link, p *path, isAnswer bool) Letter {
 	}}
 }
 
-func (e *Engine) receiveProof(now time.Time, p *peer, ifindex int, message *wire.Proof) {
+// arrivedAsTraffic reports whether a proof reached the socket as the link's traffic must: with the link's addresses,
+// and by the home port's device, to which the ingress program hands a detour's packets.
+// Any local port will do while the home port cannot take them, or while either node only observes.
+func (e *Engine) arrivedAsTraffic(home *path, at Arrival) bool {
+	if at.Local != home.local.config.Address || at.Remote != home.remote.config.Address {
+		return false
+	}
+	observing := e.settings.Role == wire.Observing || home.peer.role == wire.Observing
+	if home.local.takesDetours() && !observing {
+		return at.Ifindex == home.local.Index
+	}
+	return slices.ContainsFunc(e.ports, func(local *port) bool { return local.Index == at.Ifindex })
+}
+
+func (e *Engine) receiveProof(now time.Time, p *peer, at Arrival, message *wire.Proof) {
 	home, via := e.findPath(p, message.Link), e.findPath(p, message.Path)
-	if home == nil || via == nil || !via.local.up() || via.local.Index != ifindex {
+	if home == nil || via == nil || !via.local.up() || !e.arrivedAsTraffic(home, at) {
 		return
 	}
 	l := home.link

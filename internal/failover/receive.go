@@ -1,6 +1,7 @@
 package failover
 
 import (
+	"net/netip"
 	"slices"
 	"time"
 
@@ -21,15 +22,21 @@ func (e *Engine) Reconnected(now time.Time, id int) {
 	e.wake(now, p)
 }
 
-// Receive takes a fresh, authentic message that came in by the given device.
-func (e *Engine) Receive(now time.Time, id, ifindex int, message wire.Message) {
+// An Arrival is how a datagram reached the daemon's socket: by which device, and with which addresses.
+type Arrival struct {
+	Ifindex       int
+	Local, Remote netip.Addr
+}
+
+// Receive takes a fresh, authentic message from a peer.
+func (e *Engine) Receive(now time.Time, id int, at Arrival, message wire.Message) {
 	p := e.peers[id]
 	p.heard = now
 	if message.State != nil {
 		e.receiveState(now, p, message.State)
 	}
 	if message.Proof != nil {
-		e.receiveProof(now, p, ifindex, message.Proof)
+		e.receiveProof(now, p, at, message.Proof)
 	}
 	e.wake(now, p)
 }

@@ -328,15 +328,30 @@ func (w *world) post(h *host, letter Letter) {
 			state.Links[i].Decoding = wire.Decoding{}
 		}
 	}
-	sender := h.view.Local(letter.Path).Address
+	addressed := letter.Path
+	if detoured {
+		addressed = h.view.Home(letter.Link)
+	}
+	sender, receiver := h.view.Local(addressed).Address, h.view.Remote(addressed).Address
 	w.carry(from, to, func() {
 		if to.host.engine == nil {
 			return
 		}
 		if peer, known := to.host.view.FindPeer(sender); known {
-			to.host.engine.Receive(w.now, peer, to.rail+1, letter.Message)
+			to.host.engine.Receive(w.now, peer, to.arrival(receiver, sender), letter.Message)
 		}
 	})
+}
+
+// arrival plays the ingress program, which hands an accepted link's packets to its home device if that can take them.
+func (c *cable) arrival(local, remote netip.Addr) Arrival {
+	at := Arrival{Ifindex: c.rail + 1, Local: local, Remote: remote}
+	link, known := c.host.view.FindLink(local, remote)
+	home := c.host.cables[railOf(local)]
+	if known && c.host.peerings[link].Accepts && home.state != linkstate.PortAdminDown {
+		at.Ifindex = home.rail + 1
+	}
+	return at
 }
 
 // keepSending has a link send for ever and never be answered, which is the hardest case to judge.

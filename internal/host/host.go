@@ -69,12 +69,17 @@ func claimant() string {
 
 // CheckPrivilege explains what is missing if this process may not administer the network.
 func CheckPrivilege() error {
-	var sets [2]unix.CapUserData
-	if err := unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &sets[0]); err != nil {
-		return os.NewSyscallError("capget", err)
-	}
-	if sets[0].Effective&(1<<unix.CAP_NET_ADMIN) == 0 {
+	if !hasCapability(unix.CAP_NET_ADMIN) {
 		return errors.New("this needs root: the process lacks CAP_NET_ADMIN")
 	}
 	return nil
+}
+
+// MayOpenPrograms reports whether this process may open another's BPF programs and maps by their ids.
+func MayOpenPrograms() bool { return hasCapability(unix.CAP_SYS_ADMIN) }
+
+func hasCapability(capability int) bool {
+	var sets [2]unix.CapUserData
+	err := unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &sets[0])
+	return err == nil && sets[capability/32].Effective&(1<<(capability%32)) != 0
 }

@@ -68,7 +68,10 @@ func (h *host) locate(spec Spec, last linkstate.Port) linkstate.Port {
 
 	device, found := h.named(port.Device)
 	if found && device.Ethernet {
-		port.Index, port.MTU, port.Veth = device.Index, device.MTU, device.Kind == "veth" && device.Qdisc == "noqueue"
+		port.Index = device.Index
+		port.MTU = device.MTU
+		port.MAC = device.MAC
+		port.Veth = device.Kind == "veth" && device.Qdisc == "noqueue"
 	}
 	switch {
 	case !found:

@@ -15,6 +15,7 @@ type Device struct {
 	Name     string
 	Flags    uint32
 	MTU      int
+	MAC      [6]byte
 	Ethernet bool
 	// Kind is that of a virtual device, and Qdisc that of the root qdisc.
 	Kind, Qdisc string
@@ -42,7 +43,10 @@ func ParseDevice(message []byte) (Device, error) {
 		Traffic
 	}
 	_, _ = binary.Decode(attributes[unix.IFLA_STATS64], binary.NativeEndian, &stats) // zeros will do if there are none
+	var mac [6]byte
+	copy(mac[:], attributes[unix.IFLA_ADDRESS])
 	return Device{
+		MAC:      mac,
 		Traffic:  stats.Traffic,
 		Index:    int(header.Index),
 		Name:     unix.ByteSliceToString(attributes[unix.IFLA_IFNAME]),

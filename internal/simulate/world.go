@@ -190,10 +190,17 @@ func (w *world) post(from *node, letter failover.Letter) {
 	if !w.carries(from.view, letter.Path) {
 		return
 	}
-	to := w.cables[from.view.Remote(letter.Path).Address]
+	// A proof has its link's addresses, and the far end's ingress program hands it to the link's home device.
+	addressed := letter.Path
+	if letter.Message.Proof != nil {
+		addressed = from.view.Home(letter.Link)
+	}
+	at := failover.Arrival{Local: from.view.Remote(addressed).Address, Remote: from.view.Local(addressed).Address}
+	to := w.cables[at.Local]
+	at.Ifindex = to.port + 1
 	w.after(wireDelay, func() {
-		sender, _ := to.node.view.FindPeer(from.view.Local(letter.Path).Address)
-		to.node.engine.Receive(w.now, sender, to.port+1, letter.Message)
+		sender, _ := to.node.view.FindPeer(at.Remote)
+		to.node.engine.Receive(w.now, sender, at, letter.Message)
 		w.wake(to.node)
 	})
 }

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
+	"github.com/nicd/nicd/internal/rtnl"
 	"github.com/nicd/nicd/internal/wire"
 )
 
@@ -30,10 +31,10 @@ type Arrival struct {
 	Unauthentic bool
 	Message     wire.Message
 	// Ifindex is the device that it came in by.
-	Ifindex int
+	Ifindex  int
+	From, To netip.Addr
 
 	header wire.Header
-	from   netip.Addr
 }
 
 // An inlet is an ordinary UDP socket, so that what reaches it has passed the host's
@@ -64,16 +65,16 @@ func openInlet(is4 bool, options Options) (inlet, error) {
 	return inlet{conn.(*net.UDPConn), is4}, nil
 }
 
-// arrivalDevice gives zero, which is no port, if the kernel did not say.
-func (in inlet) arrivalDevice(control []byte) int {
+// destination returns the device and the address that a datagram came to. Both are zero if the kernel did not say.
+func (in inlet) destination(control []byte) (ifindex int, _ netip.Addr) {
 	if in.is4 {
 		var info ipv4.ControlMessage
 		_ = info.Parse(control)
-		return info.IfIndex
+		return info.IfIndex, rtnl.Addr(info.Dst)
 	}
 	var info ipv6.ControlMessage
 	_ = info.Parse(control)
-	return info.IfIndex
+	return info.IfIndex, rtnl.Addr(info.Dst)
 }
 
 // hasMore reports whether a read would return at once.
@@ -108,7 +109,7 @@ func (t *Transport) receive(ctx context.Context, in inlet, arrived func([]Arriva
 				return fmt.Errorf("receive from peers: %w", err)
 			}
 			if arrival, counts := t.open(from.Addr(), datagram[:size]); counts {
-				arrival.Ifindex = in.arrivalDevice(control[:controlSize])
+				arrival.Ifindex, arrival.To = in.destination(control[:controlSize])
 				batch = append(batch, arrival)
 			}
 		}
@@ -127,5 +128,5 @@ func (t *Transport) open(from netip.Addr, datagram []byte) (_ Arrival, counts bo
 	if err != nil {
 		return Arrival{Peer: peer, Unauthentic: true}, errors.Is(err, wire.ErrUnauthentic) && t.forgeries.Allow()
 	}
-	return Arrival{Peer: peer, Message: message, header: header, from: from}, true
+	return Arrival{Peer: peer, Message: message, header: header, From: from}, true
 }

@@ -17,8 +17,7 @@ import (
 const sendBufferSize = 32 << 20
 
 // An outlet sends by one port. It is a raw socket, because the kernel then picks the next hop
-// by the address given to sendto, whatever the packet's own addresses are: a packet can take
-// a detour that no route describes yet.
+// by the address given to sendto, whatever the packet's own addresses are.
 type outlet struct {
 	fd      int
 	gauge   int // a UDP socket that only looks routes up
@@ -78,17 +77,19 @@ func (o *outlet) bind(ifindex int) {
 	}
 }
 
-// send reports nothing: a packet that cannot leave is lost like any other, and is missed like any other.
+// send reports whether the stack took a packet. One that it refuses is lost like any other, and missed like any other.
 // It cannot block, and a raw call spares waking Go's monitor thread, which would cost more than the packet.
-func (o *outlet) send(packet []byte, nextHop netip.Addr) {
+func (o *outlet) send(packet []byte, nextHop netip.Addr, flags int) bool {
 	if o.ifindex == 0 {
-		return
+		return false
 	}
 	to, size := unsafe.Pointer(&unix.RawSockaddrInet6{Family: unix.AF_INET6, Addr: nextHop.As16()}), unix.SizeofSockaddrInet6
 	if nextHop.Is4() {
 		to, size = unsafe.Pointer(&unix.RawSockaddrInet4{Family: unix.AF_INET, Addr: nextHop.As4()}), unix.SizeofSockaddrInet4
 	}
-	_, _, _ = unix.RawSyscall6(unix.SYS_SENDTO, uintptr(o.fd), uintptr(unsafe.Pointer(&packet[0])), uintptr(len(packet)), 0, uintptr(to), uintptr(size))
+	_, _, errno := unix.RawSyscall6(unix.SYS_SENDTO, uintptr(o.fd), uintptr(unsafe.Pointer(&packet[0])), uintptr(len(packet)),
+		uintptr(flags), uintptr(to), uintptr(size))
+	return errno == 0
 }
 
 // mtu asks the kernel for the largest packet that it would send to a neighbour, and gives zero if there is no route.

@@ -21,33 +21,24 @@ func headersSize(address netip.Addr) int {
 }
 
 // header returns an IP header, with room after it.
-func (o Options) header(source, destination netip.Addr, protocol uint8, length int) []byte {
+func (o Options) header(source, destination netip.Addr, length int) []byte {
 	class := o.DSCP << 2
 	p := make([]byte, 0, headersSize(source)+length)
 	if source.Is4() {
-		p = append(binary.BigEndian.AppendUint16(append(p, 0x45, class), uint16(20+length)), 0, 0, dontFragment>>8, 0, hopLimit, protocol, 0, 0)
+		p = append(binary.BigEndian.AppendUint16(append(p, 0x45, class), uint16(20+length)), 0, 0, dontFragment>>8, 0, hopLimit, unix.IPPROTO_UDP, 0, 0)
 		p = append(append(p, source.AsSlice()...), destination.AsSlice()...)
 		binary.BigEndian.PutUint16(p[10:], checksum(p, 0))
 		return p
 	}
-	p = append(binary.BigEndian.AppendUint16(append(p, 0x60|class>>4, class<<4, 0, 0), uint16(length)), protocol, hopLimit)
+	p = append(binary.BigEndian.AppendUint16(append(p, 0x60|class>>4, class<<4, 0, 0), uint16(length)), unix.IPPROTO_UDP, hopLimit)
 	return append(append(p, source.AsSlice()...), destination.AsSlice()...)
-}
-
-// wrap puts a packet inside another, as the egress program does.
-func (o Options) wrap(source, destination netip.Addr, inner []byte) []byte {
-	protocol := uint8(unix.IPPROTO_IPV6)
-	if source.Is4() {
-		protocol = unix.IPPROTO_IPIP
-	}
-	return append(o.header(source, destination, protocol, len(inner)), inner...)
 }
 
 // packet builds an IP packet that holds a UDP datagram from nicd's port to nicd's port.
 func (o Options) packet(source, destination netip.Addr, payload []byte) []byte {
 	put16 := binary.BigEndian.AppendUint16
 	length := uint16(udpHeaderSize + len(payload))
-	p := o.header(source, destination, unix.IPPROTO_UDP, int(length))
+	p := o.header(source, destination, int(length))
 	addresses := len(p) - 2*source.BitLen()/8
 	p = put16(put16(put16(p, o.Port), o.Port), length)
 	checksumAt := len(p)

@@ -2,6 +2,9 @@
 package transport
 
 import (
+	"net/netip"
+
+	"golang.org/x/sys/unix"
 	"golang.org/x/time/rate"
 
 	"github.com/nicd/nicd/internal/cluster"
@@ -13,7 +16,7 @@ import (
 type Options struct {
 	Port uint16
 	DSCP uint8
-	// Mark is the firewall mark that takes a packet past nicd's own routing rules.
+	// Mark is the firewall mark that keeps a packet off nicd's fallback routes.
 	Mark uint32
 	Keys []clusterkey.Key
 }
@@ -84,26 +87,35 @@ func (t *Transport) Close() {
 func (t *Transport) Bind(port, ifindex int) { t.outlets[port].bind(ifindex) }
 
 // Probe sends a payload for the far end's kernel to reflect.
-func (t *Transport) Probe(path cluster.PathID, payload []byte) { t.emit(path, path, payload) }
+func (t *Transport) Probe(path cluster.PathID, payload []byte) { t.emit(path, payload) }
 
 // Sample sends a probe in a packet of a given size, or of the least that is still a sample.
 func (t *Transport) Sample(path cluster.PathID, probe []byte, size int) {
 	const leastPadding = 8
 	padding := max(size-headersSize(t.view.Remote(path).Address)-len(probe), leastPadding)
-	t.emit(path, path, append(probe, make([]byte, padding)...))
+	t.emit(path, append(probe, make([]byte, padding)...))
 }
 
-// Prove sends a message along a path as a link's own traffic would go, in a packet of a given size.
-func (t *Transport) Prove(link cluster.LinkID, path cluster.PathID, message wire.Message, size int, routed bool) {
-	home := t.view.Home(link)
-	local, remote := t.view.Local(path).Address, t.view.Remote(path).Address
-	if !routed || home == path {
-		t.emit(home, path, t.seal(path, message, size-headersSize(remote)))
+// A Proof is a message that is to travel as a link's own traffic would on a path, in a packet of some size.
+type Proof struct {
+	Link    cluster.LinkID
+	Path    cluster.PathID
+	Message wire.Message
+	Size    int
+	// Gateway, if it is valid, is a neighbour on the link's home port that is always resolved.
+	Gateway netip.Addr
+}
+
+// Prove sends a proof from the link's home port, so that it meets the firewall and NAT as the link's traffic does.
+// Without a gateway, or if the stack refuses, it leaves from the path's port. The egress program takes it from either.
+func (t *Transport) Prove(proof Proof) {
+	home, far := t.view.Home(proof.Link), t.view.Remote(proof.Path).Address
+	payload := t.seal(proof.Path, proof.Message, proof.Size-headersSize(far))
+	packet := t.options.packet(t.view.Local(home).Address, t.view.Remote(home).Address, payload)
+	if proof.Gateway.IsValid() && t.outlets[t.view.Paths[home].Local].send(packet, proof.Gateway, unix.MSG_DONTROUTE) {
 		return
 	}
-	payload := t.seal(path, message, size-headersSize(remote)-cluster.EncapSize(remote))
-	inner := t.options.packet(t.view.Local(home).Address, t.view.Remote(home).Address, payload)
-	t.outlets[t.view.Paths[path].Local].send(t.options.wrap(local, remote, inner), remote)
+	t.outlets[t.view.Paths[proof.Path].Local].send(packet, far, 0)
 }
 
 // Admit judges whether an authentic arrival is fresh, and challenges its sender if that is unclear.
@@ -114,8 +126,8 @@ func (t *Transport) Admit(a Arrival) wire.Verdict {
 		return verdict
 	}
 	for _, out := range t.outlets {
-		if path, ok := t.view.FindPath(out.address, a.from); ok && out.ifindex == a.Ifindex {
-			t.emit(path, path, t.sealer.Seal(t.view.Peers[a.Peer].Name, session.Challenge(a.header), wire.Message{}, 0))
+		if path, ok := t.view.FindPath(out.address, a.From); ok && out.ifindex == a.Ifindex {
+			t.emit(path, t.sealer.Seal(t.view.Peers[a.Peer].Name, session.Challenge(a.header), wire.Message{}, 0))
 		}
 	}
 	return verdict
@@ -126,7 +138,7 @@ func (t *Transport) seal(path cluster.PathID, message wire.Message, size int) []
 	return t.sealer.Seal(t.view.Peers[peer].Name, t.sessions[peer].Next(), message, size)
 }
 
-func (t *Transport) emit(home, path cluster.PathID, payload []byte) {
-	packet := t.options.packet(t.view.Local(home).Address, t.view.Remote(home).Address, payload)
-	t.outlets[t.view.Paths[path].Local].send(packet, t.view.Remote(path).Address)
+func (t *Transport) emit(path cluster.PathID, payload []byte) {
+	local, remote := t.view.Local(path).Address, t.view.Remote(path).Address
+	t.outlets[t.view.Paths[path].Local].send(t.options.packet(local, remote, payload), remote, 0)
 }

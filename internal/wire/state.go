@@ -28,6 +28,8 @@ type Hello struct {
 	Version string
 	// Config is a digest of what the nodes' configurations should have in common, or zero.
 	Config [8]byte
+	// AckDelay bounds, in milliseconds, the delayed ACK of every TCP socket at the sender's end of a link. Zero is no bound.
+	AckDelay uint8
 }
 
 // A Role says whether a node wants its links steered.
@@ -101,6 +103,7 @@ func (s *State) build(b builder) {
 		b.flags(s.WantsReply)
 		b.AddBytes(s.BootID[:])
 		b.counted([]byte(s.Version))
+		b.AddUint8(s.AckDelay)
 	})
 	if s.Paused {
 		b.record(recordPaused, func(builder) {})
@@ -194,6 +197,7 @@ func (s *State) parseHello(r reader) bool {
 	var version []byte
 	ok := r.flags(&s.WantsReply) && r.CopyBytes(s.BootID[:]) && r.counted(&version)
 	s.Version = string(version)
+	r.ReadUint8(&s.AckDelay) // it is optional
 	return ok
 }
 

@@ -1,6 +1,6 @@
 // Package crowd plays thousands of peers toward one real daemon, at a small part of their cost.
 //
-// The peers share the second node of a lab. They reflect probes with the real programs and speak the real
+// The peers share the second node of a lab. They reflect probes with a fake program and speak the real
 // protocol, but decide nothing: each agrees with whatever the daemon says.
 package crowd
 
@@ -10,14 +10,12 @@ import (
 	"net"
 	"net/netip"
 	"path/filepath"
-	"slices"
 	"strings"
 	"sync"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
-	"github.com/nicd/nicd/internal/bpf"
 	"github.com/nicd/nicd/internal/cluster"
 	"github.com/nicd/nicd/internal/clusterkey"
 	"github.com/nicd/nicd/internal/config"
@@ -60,7 +58,7 @@ func Gather(l *lab.Lab, peers int) (*Crowd, error) {
 		c.peers = append(c.peers, m)
 	}
 	err = l.Nodes[1].Do(func() (err error) {
-		if err := errors.Join(c.claimAddresses(), c.reflectProbes(settings.Port)); err != nil {
+		if err := errors.Join(c.claimAddresses(), c.reflectProbes()); err != nil {
 			return err
 		}
 		c.conn, err = c.listen(settings.Port)
@@ -119,29 +117,4 @@ func (c *Crowd) claimAddresses() error {
 		}
 	}
 	return nil
-}
-
-func (c *Crowd) reflectProbes(port uint16) error {
-	pairs := make([]bpf.Pair, len(c.view.Paths))
-	for i := range c.view.PathIDs() {
-		pair := c.view.Paths[i]
-		pairs[i] = bpf.Pair{Local: c.view.Remote(i).Address, Remote: c.view.Local(i).Address, Peer: uint32(pair.Peer)}
-	}
-	datapath, err := bpf.Load(pairs, bpf.Options{Port: port})
-	if err != nil {
-		return err
-	}
-	defer datapath.Close()
-	for i, pair := range c.view.Paths {
-		datapath.Bind(i, c.devices[pair.Local])
-	}
-	for _, device := range slices.Compact(slices.Clone(c.devices)) {
-		if bpf.NeedsClsact() {
-			hooks := netlink.QdiscAttrs{LinkIndex: device, Parent: netlink.HANDLE_CLSACT, Handle: netlink.MakeHandle(0xffff, 0)}
-			err = errors.Join(err, netlink.QdiscAdd(&netlink.Clsact{QdiscAttrs: hooks}))
-		}
-		_, attachErr := datapath.Attach(device, nil)
-		err = errors.Join(err, attachErr)
-	}
-	return err
 }

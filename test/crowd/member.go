@@ -39,7 +39,8 @@ func (c *Crowd) answer(a arrival) {
 	}
 	m, daemon, back := c.peers[peer], c.view.Self.Name, wire.Ends{Sender: a.to, Receiver: a.from.Addr()}
 	send := func(header wire.Header, message wire.Message, size int) {
-		source := unix.PktInfo4(&unix.Inet4Pktinfo{Spec_dst: back.Sender.As4()})
+		// A proof has its link's addresses, and goes back by the device that it came by.
+		source := unix.PktInfo4(&unix.Inet4Pktinfo{Spec_dst: back.Sender.As4(), Ifindex: int32(a.device)})
 		// The daemon asks again for what is lost.
 		_, _, _ = c.conn.WriteMsgUDPAddrPort(m.sealer.Seal(daemon, header, message, size), source, netip.AddrPortFrom(back.Receiver, a.from.Port()))
 	}
@@ -54,9 +55,9 @@ func (c *Crowd) answer(a arrival) {
 	case message.State != nil:
 		send(m.session.Next(), wire.Message{State: m.agree(message.State, a.at)}, 0)
 	case message.Proof != nil && !message.Proof.IsAnswer:
-		back = turned(message.Proof.Path)
 		for _, isAnswer := range []bool{true, false} { // a real peer asks for as many proofs as it is asked for
-			send(m.session.Next(), wire.Message{Proof: &wire.Proof{Link: turned(message.Proof.Link), Path: back, IsAnswer: isAnswer}}, len(a.payload))
+			proof := &wire.Proof{Link: back, Path: turned(message.Proof.Path), IsAnswer: isAnswer}
+			send(m.session.Next(), wire.Message{Proof: proof}, len(a.payload))
 		}
 	}
 }

@@ -80,11 +80,19 @@ func (n *node) post(letter failover.Letter) {
 	if !n.carries(letter.Path) || n.unlucky() && n.oneIn(4) {
 		return
 	}
-	cable, run := n.cables[n.view.Remote(letter.Path).Address], n.run
+	// A proof has its link's addresses, and the far end's ingress program hands it to the link's home device.
+	addressed := letter.Path
+	if letter.Message.Proof != nil {
+		addressed = n.view.Home(letter.Link)
+	}
+	at := failover.Arrival{Local: n.view.Remote(addressed).Address, Remote: n.view.Local(addressed).Address}
+	cable, run := n.cables[at.Local], n.run
+	at.Ifindex = cable.rail + 1
 	to := cable.node
 	to.later(wireDelay, func() {
-		peer, _ := to.view.FindPeer(n.view.Local(letter.Path).Address)
-		if to.engine.Receive(n.now, peer, cable.rail+1, letter.Message); to.met[peer] < run {
+		peer, _ := to.view.FindPeer(at.Remote)
+		to.engine.Receive(n.now, peer, at, letter.Message)
+		if to.met[peer] < run {
 			to.met[peer] = run
 			to.engine.Reconnected(n.now, peer)
 		}

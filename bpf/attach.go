@@ -1,0 +1,106 @@
+package bpf
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/cilium/ebpf"
+	"github.com/vishvananda/netlink"
+
+	"github.com/nicd/nicd/internal/host"
+)
+
+const programPrefix = "nicd_"
+
+// A hook is one direction of a device, by its two names.
+type hook struct {
+	name   string
+	tcx    ebpf.AttachType
+	clsact uint32
+}
+
+var hooks = [2]hook{
+	{"ingress", ebpf.AttachTCXIngress, netlink.HANDLE_MIN_INGRESS},
+	{"egress", ebpf.AttachTCXEgress, netlink.HANDLE_MIN_EGRESS},
+}
+
+// NeedsClsact reports whether the kernel lacks tcx, which came with Linux 6.6. The programs then go on a clsact qdisc.
+// That is second best: adding one drops what the device sends at that instant, and tcx programs come before it.
+func NeedsClsact() bool {
+	const loopback = 1
+	_, _, err := queryTCX(loopback, hooks[0])
+	return err != nil
+}
+
+type attachable struct {
+	*ebpf.Program
+	id uint32
+}
+
+func (d *Datapath) addCopy(programs nicdPrograms) error {
+	both := [2]attachable{{Program: programs.NicdIngress}, {Program: programs.NicdEgress}}
+	for i := range both {
+		info, err := both[i].Info()
+		if err != nil {
+			return err
+		}
+		id, _ := info.ID()
+		both[i].id = uint32(id)
+	}
+	d.copies = append(d.copies, both)
+	return nil
+}
+
+func (d *Datapath) loadCopy() error {
+	var programs nicdPrograms
+	if err := d.spec.LoadAndAssign(&programs, &ebpf.CollectionOptions{MapReplacements: d.maps()}); err != nil {
+		return err
+	}
+	return d.addCopy(programs)
+}
+
+// IDs returns the kernel's numbers for the programs. A process without CAP_SYS_ADMIN knows an earlier one's programs by nothing else.
+func (d *Datapath) IDs() (ids []uint32) {
+	for _, both := range d.copies {
+		ids = append(ids, both[0].id, both[1].id)
+	}
+	return ids
+}
+
+// Attach puts the programs first on a device, in place of an earlier process's, with no moment at which a packet
+// passes unseen. Earlier gives the IDs of any. It reports whether the programs were not there, or not first.
+func (d *Datapath) Attach(ifindex int, earlier []uint32) (changed bool, err error) {
+	for i, h := range hooks {
+		var placed bool
+		var hookErr error
+		if d.clsact {
+			placed, hookErr = attachClsact(ifindex, h, d.copies[0][i])
+		} else {
+			placed, hookErr = d.attachTCX(ifindex, i, earlier)
+		}
+		if changed = changed || placed; hookErr != nil {
+			err = errors.Join(err, fmt.Errorf("attach the %s program: %w", h.name, hookErr))
+		}
+	}
+	return changed, err
+}
+
+// HasOtherEgressFilters reports whether a device's egress has tcx programs or clsact filters besides nicd's.
+func HasOtherEgressFilters(ifindex int) bool {
+	// Each fails where the device lacks that kind of hook.
+	ids, _, _ := queryTCX(ifindex, hooks[1])
+	filters, _ := listFilters(ifindex, hooks[1])
+	isOthers := func(id uint32) bool { return host.MayOpenPrograms() && !namedAsOurs(id) }
+	return len(filters) > len(ownFilters(filters)) || slices.ContainsFunc(ids, isOthers)
+}
+
+// Detach removes nicd's programs from a device, whichever process attached them, and reports whether there were any.
+func Detach(ifindex int, known []uint32) (found bool, err error) {
+	for _, h := range hooks {
+		inClsact, clsactErr := detachClsact(ifindex, h)
+		inTCX, tcxErr := detachTCX(ifindex, h, 0, known)
+		found, err = found || inClsact || inTCX, errors.Join(err, clsactErr, tcxErr)
+	}
+	return found, err
+}

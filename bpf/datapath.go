@@ -1,0 +1,177 @@
+// Package bpf holds the tc programs that run on each port, and loads them. They move a link's packets to the path that
+// the daemon has chosen, note what every path sends and hears, and answer probes.
+//
+// Attached programs go on working when the process ends, and their maps are the record that the next one starts from.
+package bpf
+
+// Without -simplifycfg-sink-common=false, clang merges reads of the context in a way that the verifier refuses.
+//go:generate go tool bpf2go -cc clang-14 -target bpfel -type address -type peering nicd nicd.c -- -mcpu=v3 -mllvm -simplifycfg-sink-common=false -Wall -Werror -idirafter /usr/include/x86_64-linux-gnu -idirafter /usr/include/aarch64-linux-gnu
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/asm"
+	"github.com/cilium/ebpf/ringbuf"
+
+	"github.com/nicd/nicd/internal/cluster"
+)
+
+// Options are fixed when the programs are loaded.
+type Options struct {
+	// Port is the UDP port of probes and of nicd's messages.
+	Port uint16
+	// AlarmDelay is how long traffic may go unanswered before an Alarm is raised. Bulk TCP has three times as long.
+	AlarmDelay time.Duration
+	Classes    Classes
+	// Handshakes is the map in which the egress program notes TCP handshakes for package rto. It may be nil.
+	Handshakes *ebpf.Map
+}
+
+// Classes sort packets into an HTB qdisc. The zero Classes leave them alone.
+type Classes struct {
+	// Qdisc is its handle. Probes, neighbour discovery and packets with Mark bypass its classes.
+	Qdisc, Mark uint32
+	ByDSCP      [64]uint32
+}
+
+// A Datapath is one loaded set of programs and their maps. Its methods name ports, paths and links as the view does
+// that was last applied.
+//
+// Apply and Close must run alone. Steer must be called by one goroutine at a time, and so must Attach and IDs together.
+// The other methods may be called concurrently.
+type Datapath struct {
+	*Record
+	options Options
+	spec    *ebpf.CollectionSpec
+	objects nicdObjects
+	alarms  *ringbuf.Reader
+	// copies are of the two programs. A further copy is loaded to go first again, since none can be attached twice.
+	copies [][2]attachable
+	clsact bool
+
+	view  *cluster.View
+	slots slots
+	// backups counts the links of each home port, by the port of their active path and of their standby.
+	backups [maxPorts][maxPorts]struct{ active, standby int }
+}
+
+// Load loads the programs for a view, with a copy of an earlier record if there is one. They see no packet until Attach.
+func Load(view *cluster.View, options Options, earlier *Record) (*Datapath, error) {
+	d := &Datapath{options: options, clsact: NeedsClsact()}
+	if err := d.load(view, earlier); err != nil {
+		return nil, errors.Join(fmt.Errorf("load BPF programs: %w", err), d.Close())
+	}
+	return d, nil
+}
+
+func (d *Datapath) load(view *cluster.View, earlier *Record) (err error) {
+	// The spare room lets a cluster grow without new maps.
+	capacity := len(view.Paths) + len(view.Paths)/4 + 64
+	if earlier != nil {
+		capacity = max(capacity, len(earlier.paths))
+	}
+	d.spec, err = d.tailoredSpec(uint32(capacity))
+	if err != nil {
+		return err
+	}
+	shared := map[string]*ebpf.Map{}
+	if d.options.Handshakes != nil {
+		shared[nicdMapNicdHandshakes] = d.options.Handshakes
+	}
+	if err := d.spec.LoadAndAssign(&d.objects, &ebpf.CollectionOptions{MapReplacements: shared}); err != nil {
+		return err
+	}
+	if err := d.addCopy(d.objects.nicdPrograms); err != nil {
+		return err
+	}
+	d.alarms, err = ringbuf.NewReader(d.objects.NicdAlarms)
+	if err != nil {
+		return err
+	}
+	d.Record, err = openRecord(func(name string) (*ebpf.Map, error) { return d.maps()[name].Clone() })
+	if err != nil {
+		return err
+	}
+	if earlier != nil {
+		if err := d.copyFrom(earlier); err != nil {
+			return err
+		}
+	}
+	return d.Apply(view)
+}
+
+func (d *Datapath) maps() map[string]*ebpf.Map {
+	m := d.objects.nicdMaps
+	return map[string]*ebpf.Map{
+		nicdMapNicdPorts1:     m.NicdPorts1,
+		nicdMapNicdPaths1:     m.NicdPaths1,
+		nicdMapNicdLinks1:     m.NicdLinks1,
+		nicdMapNicdEnds1:      m.NicdEnds1,
+		nicdMapNicdMacs1:      m.NicdMacs1,
+		nicdMapNicdLabels1:    m.NicdLabels1,
+		nicdMapNicdGateways1:  m.NicdGateways1,
+		nicdMapNicdPrefixes1:  m.NicdPrefixes1,
+		nicdMapNicdAlarms:     m.NicdAlarms,
+		nicdMapNicdTimers:     m.NicdTimers,
+		nicdMapNicdHandshakes: m.NicdHandshakes,
+	}
+}
+
+func (d *Datapath) tailoredSpec(capacity uint32) (*ebpf.CollectionSpec, error) {
+	spec, err := loadNicd()
+	if err != nil {
+		return nil, err
+	}
+	for name, entries := range map[string]uint32{
+		nicdMapNicdPorts1:    maxPorts,
+		nicdMapNicdPaths1:    capacity,
+		nicdMapNicdLinks1:    capacity,
+		nicdMapNicdTimers:    capacity,
+		nicdMapNicdEnds1:     capacity,
+		nicdMapNicdLabels1:   capacity,
+		nicdMapNicdGateways1: capacity,
+		nicdMapNicdMacs1:     4 * capacity, // a path has three entries, and a fourth while its address changes
+		nicdMapNicdPrefixes1: maxPrefixes,
+		nicdMapNicdAlarms:    256 << 10, // 16,384 alarms, and a multiple of every page size
+	} {
+		spec.Maps[name].MaxEntries = entries
+	}
+	// A kernel without tcx may lack the function too. The library would search its modules, which takes CAP_SYS_ADMIN.
+	instructions := spec.Programs[nicdProgNicdEgress].Instructions
+	for i, instruction := range instructions {
+		if d.clsact && instruction.IsKfuncCall() {
+			instructions[i] = asm.Mov.Imm(asm.R0, 0)
+		}
+	}
+	for name, value := range map[string]any{
+		nicdVarNicdPort:      d.options.Port,
+		nicdVarAlarmDelay:    uint64(d.options.AlarmDelay),
+		nicdVarReadsDirectly: !d.clsact,
+		nicdVarQdiscHandle:   d.options.Classes.Qdisc,
+		nicdVarOwnMark:       d.options.Classes.Mark,
+		nicdVarClassesByDscp: d.options.Classes.ByDSCP,
+	} {
+		err = errors.Join(err, spec.Variables[name].Set(value))
+	}
+	return spec, err
+}
+
+// Serves reports whether Apply can take a view under some options. Otherwise the programs must be loaded anew.
+func (d *Datapath) Serves(view *cluster.View, options Options) bool {
+	return options == d.options && max(len(view.Paths), len(view.Links)) <= len(d.paths)
+}
+
+// Close releases this process's hold on the programs. Those that are attached stay.
+func (d *Datapath) Close() error {
+	var err error
+	if d.alarms != nil {
+		err = d.alarms.Close()
+	}
+	for _, spare := range d.copies[min(1, len(d.copies)):] {
+		err = errors.Join(err, spare[0].Close(), spare[1].Close())
+	}
+	return errors.Join(err, d.Record.Close(), d.objects.Close())
+}

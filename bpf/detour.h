@@ -1,0 +1,110 @@
+/* Sends a link's packet along a path, in a form from which the peer can tell the link. */
+#pragma once
+
+#include "encap.h"
+#include "label.h"
+#include "mac.h"
+#include "mtu.h"
+
+enum form {
+	FORM_NONE,       /* the path cannot carry the packet */
+	FORM_PLAIN,      /* switched: the packet's addresses are the link's own */
+	FORM_LABELLED,   /* switched: any other packet */
+	FORM_TRANSLATED, /* routed: the link's own addresses are replaced by the path's, and a label */
+	FORM_ENCAP,
+};
+
+static __always_inline bool has_addresses_of(const struct packet *packet, const struct path *path)
+{
+	return !(differs(&packet->source, &path->local) | differs(&packet->destination, &path->remote));
+}
+
+GLOBAL int form_of(const struct packet *packet, const struct path *home, const struct path *path, __u32 peering)
+{
+	bool labels;
+
+	if (!packet || !home || !path)
+		return FORM_NONE;
+	labels = peering & PEER_LABEL && takes_label(packet->ttl, path);
+	if (has_addresses_of(packet, home)) {
+		if (!path->routed)
+			return FORM_PLAIN;
+		return labels && !(peering & PEER_SHARES_LABEL) ? FORM_TRANSLATED : FORM_ENCAP;
+	}
+	if (path->routed) {
+		if (peering & PEER_HAS_PREFIXES && path_at(path_behind(&packet->source, &packet->destination)) == home)
+			return FORM_ENCAP;
+		return FORM_NONE;
+	}
+	if (peering & PEER_DECODES)
+		return labels ? FORM_LABELLED : FORM_ENCAP;
+	/* A peer that knows no labels takes the addresses of any of its links on any port. */
+	return path_between(&packet->source, &packet->destination) != NONE ? FORM_PLAIN : FORM_NONE;
+}
+
+/* detour_mtu returns the largest packet of a link that a path takes in some form. */
+static __always_inline __u32 detour_mtu(const struct path *path, const struct port *port, enum form form)
+{
+	return (ONCE(path->mtu) ?: port->mtu) - (form == FORM_ENCAP ? encap_size(path) : 0);
+}
+
+/* encode_and_send returns TC_ACT_UNSPEC, with the packet unchanged, if it cannot send it. */
+GLOBAL int encode_and_send(struct __sk_buff *skb, struct packet *packet, const struct link *link, __u32 index, int form)
+{
+	struct path *path = path_at(index);
+	struct port *port = path ? port_at(path->port) : NULL;
+	__u64 mac;
+	__u8 ttl;
+
+	if (!packet || !link || !port || form == FORM_NONE)
+		return TC_ACT_UNSPEC;
+	mac = next_hop_mac(path);
+	if (!mac || !port->ifindex)
+		return TC_ACT_UNSPEC;
+	ttl = labelled_ttl(packet->ttl, link->peering & PEER_LABEL);
+	if (form == FORM_LABELLED && !set_ttl(skb, packet, ttl))
+		return TC_ACT_SHOT;
+	if (form == FORM_TRANSLATED && !translate(skb, packet, &path->local, &path->remote, ttl))
+		return TC_ACT_SHOT;
+	/* On a switched path the outer addresses are free to name the link. */
+	if (form == FORM_ENCAP && !encap(skb, packet, path->routed ? index : link->home, path->routed ? USUAL_TTL : ENCAP_TTL))
+		return TC_ACT_UNSPEC;
+	set_macs(skb, port->mac, mac);
+	return transmit(skb, port->ifindex);
+}
+
+/*
+ * send_detour returns TC_ACT_UNSPEC for a packet that the path cannot carry. For one that is too big, it does so only
+ * if the caller has an alternative. Otherwise the sender is told, and a copy tries the home path, which in a planned
+ * switch still works.
+ */
+GLOBAL int send_detour(struct __sk_buff *skb, struct packet *packet, const struct link *link, __u32 index,
+		       __u32 has_alternative)
+{
+	struct path *home, *path = path_at(index);
+	struct port *home_port, *port;
+	enum form form;
+	__u32 mtu;
+
+	if (!packet || !link || !path)
+		return TC_ACT_UNSPEC;
+	home = path_at(link->home);
+	home_port = home ? port_at(home->port) : NULL;
+	port = port_at(path->port);
+	if (!home_port || !port)
+		return TC_ACT_UNSPEC;
+	form = form_of(packet, home, path, link->peering);
+	mtu = detour_mtu(path, port, form);
+	if (form == FORM_NONE || skb->len - ETH_HLEN <= mtu || (mtu >= home_port->mtu && home_port->ifindex == skb->ifindex))
+		return encode_and_send(skb, packet, link, index, form);
+	if (segment_length(skb, packet) <= mtu)
+		return encode_and_send(skb, packet, link, index, form);
+
+	if (has_alternative)
+		return TC_ACT_UNSPEC;
+	if (!is_placeholder(packet->destination_mac)) {
+		skb->tc_index |= EGRESS_DONE;
+		bpf_clone_redirect(skb, skb->ifindex, 0);
+	}
+	return reply_too_big(skb, packet, mtu);
+}

@@ -1,0 +1,172 @@
+/* Finds the link that an outgoing packet belongs to, and picks the path for it. */
+#pragma once
+
+#include "detour.h"
+#include "liveness.h"
+#include "rto/handshake.h"
+
+/* A larger packet is several segments of a bulk transfer. */
+#define LARGEST_FRAME 9216
+
+static __always_inline __u32 link_of(const struct path *home)
+{
+	return home ? home->link : NONE;
+}
+
+/* placeholder_link returns the link that a frame's next hop, which is a placeholder, stands for. */
+static __always_inline __u32 placeholder_link(const struct packet *packet)
+{
+	__u32 number = placeholder_number(packet->destination_mac);
+	struct port *home = port_at(number ^ PLACEHOLDER_PORT);
+	struct address remote;
+
+	if (!home)
+		return number;
+	remote = port_behind(number ^ PLACEHOLDER_PORT, &packet->destination);
+	return link_of(path_at(path_behind(&home->address, &remote)));
+}
+
+/*
+ * link_by_next_hop returns the link of a frame whose addresses do not settle it. Addressed is the path that has those
+ * addresses, if one has. A frame from a stacked device, or a bridged one, has another source and belongs to no link.
+ */
+GLOBAL __u32 link_by_next_hop(struct __sk_buff *skb, const struct packet *packet, __u32 addressed)
+{
+	struct path *home = path_at(addressed);
+	struct link *link = link_at(link_of(home));
+	struct port *port;
+	__u32 port_index;
+
+	if (!packet)
+		return NONE;
+	if (is_placeholder(packet->destination_mac))
+		return home ? home->link : placeholder_link(packet);
+	port_index = port_on(skb->ifindex, packet->ipv4);
+	port = port_at(port_index);
+	if (!port || port->mac != packet->source_mac)
+		return NONE;
+	if (link && ONCE(link->rerouted) == port_index)
+		return link_of(home);
+	home = path_at(path_to_mac(port_index, packet->destination_mac, ANY_PEER));
+	if (home)
+		return home->link;
+	home = path_at(path_behind(&packet->source, &packet->destination));
+	return home && home->routed && home->port == port_index ? home->link : NONE;
+}
+
+/*
+ * peer_would_misread reports whether the peer would take a packet on its home path for a detoured one: for its
+ * addresses, which are those of a link to another of the peer's ports, or for those inside a tunnel of the host's.
+ */
+static __always_inline bool peer_would_misread(struct __sk_buff *skb, const struct packet *packet,
+					       const struct path *home, const struct path *addressed)
+{
+	if (addressed && addressed != home)
+		return addressed->peer == home->peer && differs(&addressed->remote, &home->remote);
+	return addressed && home->routed && packet->class == CLASS_IP_IN_IP &&
+	       encapsulated_link(skb, packet->transport, home->peer, false) != NONE;
+}
+
+/*
+ * send_home leaves a packet as it is, wherever it can. A veth tells the sender of a packet that its far end refused,
+ * which no NIC can, and TCP then waits 200 ms. So on a veth, a segment goes round the device once more.
+ */
+GLOBAL int send_home(struct __sk_buff *skb, struct packet *packet, const struct link *link, __u32 addressed)
+{
+	struct path *home = link ? path_at(link->home) : NULL;
+	struct port *port = home ? port_at(home->port) : NULL;
+	__u32 label;
+
+	if (!packet || !port)
+		return TC_ACT_UNSPEC;
+	label = link->peering & PEER_LABEL;
+	if (peer_would_misread(skb, packet, home, path_at(addressed)) && label && takes_label(packet->ttl, home)) {
+		set_ttl(skb, packet, labelled_ttl(packet->ttl, label));
+		skb->tc_index |= EGRESS_DONE;
+	}
+	if (port->ifindex != skb->ifindex || is_placeholder(packet->destination_mac))
+		return encode_and_send(skb, packet, link, link->home, FORM_PLAIN);
+	if (port->is_veth && packet->class == CLASS_SEGMENT)
+		return transmit(skb, skb->ifindex);
+	return TC_ACT_UNSPEC;
+}
+
+/*
+ * TCP tries again within a few milliseconds and, if that is lost too, waits several times as long. So while a path is
+ * suspect, TCP takes the standby, as do the tunnels that may carry it. It can bear the reordering.
+ */
+static __always_inline bool use_standby_early(struct __sk_buff *skb, const struct packet *packet,
+					      const struct path *active, __u32 standby_index)
+{
+	struct path *standby;
+
+	if (!active->suspect)
+		return false;
+	standby = path_at(standby_index);
+	/* A peer that knows no labels would take what reaches the same port for a sign of life from the suspect path. */
+	if (!standby || !differs(&active->remote, &standby->remote))
+		return false;
+	return packet->protocol == IPPROTO_TCP || is_tunnelled(skb);
+}
+
+/* forward returns TC_ACT_UNSPEC for a packet that is to go on as the stack sent it. */
+static __always_inline int forward(struct __sk_buff *skb, struct packet *packet, struct link *link, __u32 addressed)
+{
+	__u32 index = ONCE(link->active), standby = ONCE(link->standby);
+	struct path *active = path_at(index);
+	struct port *port = active ? port_at(active->port) : NULL;
+	bool carrier;
+	int verdict;
+
+	if (!port)
+		return send_home(skb, packet, link, addressed);
+	if (packet->class != CLASS_BARE_ACK)
+		note_sent(active, index, skb->len > LARGEST_FRAME);
+	carrier = has_carrier(skb, port);
+	note_carrier(active, index, carrier);
+
+	if (standby != NONE && (!carrier || use_standby_early(skb, packet, active, standby))) {
+		if (standby == link->home)
+			return send_home(skb, packet, link, addressed);
+		verdict = send_detour(skb, packet, link, standby, carrier);
+		if (verdict != TC_ACT_UNSPEC)
+			return verdict;
+	}
+	if (index == link->home)
+		return send_home(skb, packet, link, addressed);
+	return send_detour(skb, packet, link, index, false);
+}
+
+/* is_first_hop reports whether a frame goes from a path's own port to its next hop. */
+static __always_inline bool is_first_hop(struct __sk_buff *skb, const struct packet *packet, const struct path *path)
+{
+	struct port *port = port_at(path->port);
+
+	if (!port || port->ifindex != skb->ifindex || port->mac != packet->source_mac)
+		return false;
+	return path->routed || ONCE(path->mac) == packet->destination_mac;
+}
+
+/* send_data is the egress program's work for the host's traffic. */
+GLOBAL int send_data(struct __sk_buff *skb, struct packet *packet)
+{
+	struct path *path;
+	struct link *link;
+	__u32 addressed;
+
+	if (!packet)
+		return TC_ACT_UNSPEC;
+	addressed = path_between(&packet->source, &packet->destination);
+	path = path_at(addressed);
+	if (path && is_first_hop(skb, packet, path))
+		link = link_at(path->link);
+	else
+		link = link_at(link_by_next_hop(skb, packet, addressed));
+	if (!link)
+		return TC_ACT_UNSPEC;
+	if (link->peering & PEER_DECODES && could_pass_for_label(packet->ttl))
+		set_ttl(skb, packet, FIRST_BAND);
+	if (link->peering & PEER_ACCEPTED && !packet->fragment)
+		note_handshake(skb, packet->protocol, packet->transport);
+	return forward(skb, packet, link, addressed);
+}

@@ -1,0 +1,126 @@
+/* Finds the link that an incoming packet belongs to, and gives it to the stack by that link's home port. */
+#pragma once
+
+#include "encap.h"
+#include "label.h"
+#include "liveness.h"
+#include "relay.h"
+
+/* receiving_port returns NULL for a port that the stack would take no packet from. */
+static __always_inline struct port *receiving_port(__u32 index)
+{
+	struct port *port = port_at(index);
+
+	return port && receives(port) ? port : NULL;
+}
+
+/*
+ * hand_over gives the stack a link's packet with the device and the MAC addresses that it would have had at home.
+ * While the host has no route by the home port, the packet comes by the port that the route now leaves by, so that a
+ * reverse-path filter passes it.
+ */
+GLOBAL int hand_over(struct __sk_buff *skb, const struct packet *packet, const struct link *link)
+{
+	struct path *home = link ? path_at(link->home) : NULL;
+	struct port *port;
+
+	if (!packet || !home)
+		return TC_ACT_SHOT;
+	port = receiving_port(ONCE(link->rerouted)) ?: receiving_port(home->port);
+	if (!port)
+		return inject(skb, skb->ifindex);
+	set_macs(skb, next_hop_mac(home) ?: packet->source_mac, port->mac);
+	return inject(skb, port->ifindex);
+}
+
+/* detoured_link returns the link that a packet from a peer's port names, or NONE if it is the path's own traffic. */
+static __always_inline __u32 detoured_link(struct __sk_buff *skb, const struct packet *packet, const struct path *path,
+					   const struct path *addressed)
+{
+	struct label_key key = { path->peer, label_of(packet->ttl) };
+
+	if (key.label)
+		return index_in(&nicd_labels_1, &key);
+	if (!addressed)
+		return NONE;
+	if (addressed != path)
+		return addressed->link;
+	if (path->routed && packet->class == CLASS_IP_IN_IP)
+		return encapsulated_link(skb, packet->transport, path->peer, true);
+	return NONE;
+}
+
+static __always_inline bool is_encapsulated(const struct packet *packet, const struct path *path)
+{
+	return packet->class == CLASS_IP_IN_IP && (path->routed ? !label_of(packet->ttl) : packet->ttl == ENCAP_TTL);
+}
+
+/* decode undoes what encode_and_send did. It returns false if it could not. */
+GLOBAL int decode(struct __sk_buff *skb, struct packet *packet, const struct path *home, const struct path *path)
+{
+	if (!packet || !home || !path)
+		return false;
+	if (is_encapsulated(packet, path))
+		return decap(skb, packet) && parse_inner(skb, ETH_HLEN, packet);
+	if (!label_of(packet->ttl))
+		return true;
+	if (path->routed)
+		return translate(skb, packet, &home->remote, &home->local, unlabelled_ttl(packet->ttl));
+	return set_ttl(skb, packet, unlabelled_ttl(packet->ttl));
+}
+
+/*
+ * path_by_last_hop returns the path that a frame came by, if its addresses do not settle that. Addressed is the path
+ * that has those addresses, if one has.
+ */
+GLOBAL __u32 path_by_last_hop(struct __sk_buff *skb, const struct packet *packet, __u32 addressed)
+{
+	struct path *path = path_at(addressed);
+
+	if (!packet)
+		return NONE;
+	return path_from_mac(port_on(skb->ifindex, packet->ipv4), packet->source_mac, path ? path->peer : ANY_PEER);
+}
+
+/* receive_from_prefix notes a packet that has crossed routers from a prefix behind a peer's port. */
+GLOBAL int receive_from_prefix(struct __sk_buff *skb, const struct packet *packet)
+{
+	struct path *path = packet ? path_at(path_behind(&packet->destination, &packet->source)) : NULL;
+
+	if (path && path->routed && leaves_by(path, skb->ifindex))
+		note_heard(path);
+	return TC_ACT_UNSPEC;
+}
+
+/* receive_data is the ingress program's work for the host's traffic, and for nicd's messages. */
+GLOBAL int receive_data(struct __sk_buff *skb, struct packet *packet, __u32 addressed_index)
+{
+	struct path *addressed = path_at(addressed_index), *path = addressed, *home;
+	struct link *link;
+	bool altered;
+
+	if (!packet)
+		return TC_ACT_UNSPEC;
+	if (!path || !leaves_by(path, skb->ifindex) || (!path->routed && ONCE(path->mac) != packet->source_mac))
+		path = path_at(path_by_last_hop(skb, packet, addressed_index));
+	if (!path)
+		return receive_from_prefix(skb, packet);
+	/* The daemon's messages are sent whether traffic gets through or not, so they are no sign of life. */
+	if (packet->class != CLASS_NICD)
+		note_heard(path);
+
+	link = link_at(detoured_link(skb, packet, path, addressed));
+	home = link ? path_at(link->home) : NULL;
+	if (!home)
+		return TC_ACT_UNSPEC;
+	/* A node that only observes accepts no detour, and its peers accept none from it, but both answer proofs. */
+	if (!accepts_detour(link, home, path) && !(is_encapsulated(packet, path) && holds_own_packet(skb, packet->transport)))
+		return TC_ACT_UNSPEC;
+	altered = is_encapsulated(packet, path) || label_of(packet->ttl);
+	if (!decode(skb, packet, home, path))
+		return TC_ACT_SHOT;
+	/* On a flat fabric, the peer's stack may send a link's addresses from any of its ports. */
+	if (!altered && home->port == path->port && link->active == link->home)
+		return TC_ACT_UNSPEC;
+	return hand_over(skb, packet, link);
+}

@@ -1,0 +1,214 @@
+/*
+ * The state that the programs share with the daemon. The loader sizes the maps.
+ *
+ * These maps are the record of where links are, and the next daemon copies them. Their names end in the version of
+ * their layout: a change to a structure here needs a new version, and a migration in the loader.
+ */
+#pragma once
+
+#include "packet.h"
+
+#define MAX_PORTS 32
+/* NONE stands for the index of no port, path or link. */
+#define NONE 0xffffffff
+
+/* ONCE reads or writes a field that another CPU, or the daemon, may be writing. */
+#define ONCE(field) (*(volatile typeof(field) *)&(field))
+
+/* A port is a local address and its device. A device with both IP versions is two ports. */
+struct port {
+	struct address address;
+	__u64 mac;
+	__u64 device; /* the kernel's struct net_device, which the programs note when they see it */
+	__u32 ifindex, mtu;
+	__u32 receives; /* the device is set up and has the address */
+	__u32 never_backup;
+	__u32 answers_arp; /* no filter keeps the port from answering ARP for its address */
+	__u32 is_veth;
+	/* Bit masks of the ports that are the active path, and the standby, of a link that has left or may leave here. */
+	__u32 active_backups, standby_backups;
+};
+
+/* A path is a local port and a peer's port. */
+struct path {
+	/* The daemon writes this group. */
+	struct address local, remote;
+	__u64 peer;  /* a hash of the peer's name */
+	__u64 token; /* random: a probe's answer must carry it */
+	__u32 port;
+	__u32 link;       /* the link whose home this path is */
+	__u32 routed;     /* the peer's port is outside the local port's subnet */
+	__u32 mtu;        /* zero until it is measured */
+	__u32 slow_after; /* microseconds, as is slowest_sample */
+
+	/* The programs write the rest. */
+	__u32 hops;          /* routers, one way */
+	__u64 mac;           /* the next hop's. On a switched path only a probe's answer sets it */
+	__u64 announced_mac; /* the latest that ARP or neighbour discovery gave for the peer's port */
+
+	/* The daemon clears these six as it reads them. */
+	__u32 heard, answered;
+	__u32 small_samples, large_samples, slow_samples, slowest_sample;
+
+	__u16 carrier_reported;
+	__u16 suspect;               /* either end has sent a path query, and nothing has been heard since */
+	__u16 data_seen, query_seen; /* since the peer's last path query */
+	__u64 rtt;
+	__u64 waiting_since; /* when the oldest unanswered traffic was sent; later for bulk TCP */
+	__u64 timer_due, holdoff_until;
+};
+
+/* A peering says what a link's peer can do. Its low byte is the peer's label for the link, or zero. */
+enum peering {
+	PEER_LABEL = 0xff,
+	PEER_ACCEPTED = 0x100,     /* it has said hello, so its detours are accepted */
+	PEER_DECODES = 0x200,      /* it knows labels */
+	PEER_SHARES_LABEL = 0x400, /* the label names the peer's home port, but not this node's */
+	PEER_HAS_PREFIXES = 0x800, /* it has the same prefixes behind the link's two ports */
+};
+
+/* A link is all that a port sends to a peer's port. */
+struct link {
+	__u32 home, active, standby; /* paths. With no active path, the link's packets are left alone */
+	__u32 label;                 /* this node's */
+	enum peering peering;
+	__u32 rerouted; /* the port by which the peer's port is routed for want of a route by the home, or NONE */
+	__u32 asked_by; /* the path by which a neighbour request came, until its answer is sent. The programs write it */
+} __attribute__((aligned(8))); /* as the kernel spaces an array's elements */
+
+/* The daemon maps these arrays into its memory, so it steers and reads without a system call. */
+#define SHARED_ARRAY(name, element)                \
+	struct {                                   \
+		__uint(type, BPF_MAP_TYPE_ARRAY);  \
+		__uint(map_flags, BPF_F_MMAPABLE); \
+		__type(key, __u32);                \
+		__type(value, element);            \
+	} name SEC(".maps")
+
+SHARED_ARRAY(nicd_ports_1, struct port);
+SHARED_ARRAY(nicd_paths_1, struct path);
+SHARED_ARRAY(nicd_links_1, struct link);
+
+#define TABLE(name, kind, key_type, value_type)       \
+	struct {                                      \
+		__uint(type, kind);                   \
+		__uint(map_flags, BPF_F_NO_PREALLOC); \
+		__type(key, key_type);                \
+		__type(value, value_type);            \
+	} name SEC(".maps")
+
+struct ends {
+	struct address local, remote;
+};
+
+/* The paths, by their addresses. */
+TABLE(nicd_ends_1, BPF_MAP_TYPE_HASH, struct ends, __u32);
+
+/* Peers may share a MAC address, so each is entered twice: with its peer, and with ANY_PEER. */
+#define ANY_PEER 0
+struct mac_key {
+	__u64 mac, peer, port;
+};
+
+/* The switched paths, by the MAC address of the peer's port. */
+TABLE(nicd_macs_1, BPF_MAP_TYPE_HASH, struct mac_key, __u32);
+
+struct label_key {
+	__u64 peer, label;
+};
+
+/* The links, by this node's label. */
+TABLE(nicd_labels_1, BPF_MAP_TYPE_HASH, struct label_key, __u32);
+
+struct gateway_key {
+	struct address address;
+	__u32 port;
+};
+
+/* The MAC address of each gateway that a routed path may leave by. The daemon adds the keys. */
+TABLE(nicd_gateways_1, BPF_MAP_TYPE_HASH, struct gateway_key, __u64);
+
+/* A prefix is from the configuration, or is the destination of a local port's fallback route. */
+#define CONFIGURED NONE
+struct prefix_key {
+	__u32 bits; /* of the rest */
+	__u32 port; /* or CONFIGURED */
+	struct address address;
+};
+
+/* The address of the port that each prefix lies behind. */
+TABLE(nicd_prefixes_1, BPF_MAP_TYPE_LPM_TRIE, struct prefix_key, struct address);
+
+static __always_inline struct port *port_at(__u32 index)
+{
+	return bpf_map_lookup_elem(&nicd_ports_1, &index);
+}
+
+static __always_inline struct path *path_at(__u32 index)
+{
+	return bpf_map_lookup_elem(&nicd_paths_1, &index);
+}
+
+static __always_inline struct link *link_at(__u32 index)
+{
+	return bpf_map_lookup_elem(&nicd_links_1, &index);
+}
+
+static __always_inline __u32 index_in(void *table, const void *key)
+{
+	__u32 *index = bpf_map_lookup_elem(table, key);
+
+	return index ? *index : NONE;
+}
+
+static __always_inline __u32 path_between(const struct address *local, const struct address *remote)
+{
+	struct ends ends = { *local, *remote };
+
+	return index_in(&nicd_ends_1, &ends);
+}
+
+/* port_behind returns the address of the port that an address lies behind, or else the address itself. */
+static __always_inline struct address port_behind(__u32 scope, const struct address *address)
+{
+	struct prefix_key key = { 8 * (sizeof(key) - sizeof(key.bits)), scope, *address };
+	struct address *port = bpf_map_lookup_elem(&nicd_prefixes_1, &key);
+
+	return port ? *port : *address;
+}
+
+/* path_behind returns the path between the ports that two addresses belong to, or lie behind. */
+GLOBAL __u32 path_behind(const struct address *local, const struct address *remote)
+{
+	struct ends ends;
+
+	if (!local || !remote)
+		return NONE;
+	ends.local = port_behind(CONFIGURED, local);
+	ends.remote = port_behind(CONFIGURED, remote);
+	return index_in(&nicd_ends_1, &ends);
+}
+
+/* port_on returns a device's port of one IP version or, failing that, of the other. */
+GLOBAL __u32 port_on(__u32 ifindex, __u32 ipv4)
+{
+	__u32 found = NONE;
+
+	for (__u32 index = 0; index < MAX_PORTS; index++) {
+		struct port *port = port_at(index);
+
+		if (!port || port->ifindex != ifindex)
+			continue;
+		if (is_ipv4(&port->address) == ipv4)
+			return index;
+		found = index;
+	}
+	return found;
+}
+
+static __always_inline bool leaves_by(const struct path *path, __u32 ifindex)
+{
+	struct port *port = port_at(path->port);
+
+	return port && ONCE(port->ifindex) == ifindex;
+}

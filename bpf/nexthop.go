@@ -1,0 +1,82 @@
+package bpf
+
+import (
+	"cmp"
+	"errors"
+	"net/netip"
+	"sync/atomic"
+
+	"github.com/nicd/nicd/internal/cluster"
+)
+
+// A Gateway is a router on a local port.
+type Gateway struct {
+	Port    int
+	Address netip.Addr
+}
+
+func (d *Datapath) gatewayKey(gateway Gateway) nicdGatewayKey {
+	return nicdGatewayKey{Address: toAddress(gateway.Address), Port: d.slots.ports[gateway.Port]}
+}
+
+// SetGateways names the gateways that the egress program is to keep resolved while their port has links on a backup.
+// The MAC address given for one is used only if the programs have not learnt any.
+func (d *Datapath) SetGateways(gateways map[Gateway]MAC) error {
+	table := d.byName[nicdMapNicdGateways1]
+	learnt, err := readTable[nicdGatewayKey, uint64](table)
+	if err != nil {
+		return err
+	}
+	wanted := map[nicdGatewayKey]uint64{}
+	for gateway, mac := range gateways {
+		key := d.gatewayKey(gateway)
+		wanted[key] = cmp.Or(learnt[key], toWord(mac))
+	}
+	return syncTable(table, wanted, nil)
+}
+
+// Gateways returns what SetGateways was last given, by this process or an earlier one.
+func (d *Datapath) Gateways() (gateways []Gateway, _ error) {
+	present, err := readTable[nicdGatewayKey, uint64](d.byName[nicdMapNicdGateways1])
+	for key := range present {
+		for port, slot := range d.slots.ports {
+			if slot == key.Port {
+				gateways = append(gateways, Gateway{port, key.Address.addr()})
+			}
+		}
+	}
+	return gateways, err
+}
+
+// GatewayMAC returns what the egress program answers for a gateway: its latest address, or a placeholder.
+func (d *Datapath) GatewayMAC(gateway Gateway) MAC {
+	var word uint64
+	if d.byName[nicdMapNicdGateways1].Lookup(d.gatewayKey(gateway), &word) != nil || word == 0 {
+		return d.PortPlaceholder(gateway.Port)
+	}
+	return toMAC(word)
+}
+
+// PeerMAC does the same for the far port of a switched path.
+func (d *Datapath) PeerMAC(id cluster.PathID) MAC {
+	path := d.path(id)
+	if word := atomic.LoadUint64(&path.AnnouncedMac); word != 0 {
+		return toMAC(word)
+	}
+	return placeholder(path.Link)
+}
+
+// TrustMAC gives a path's next hop a MAC address that no probe has confirmed yet. It is for before Attach.
+func (d *Datapath) TrustMAC(id cluster.PathID, mac MAC) error {
+	path := d.path(id)
+	path.Mac = toWord(mac)
+	if d.Routed(id) {
+		return nil
+	}
+	path.AnnouncedMac = path.Mac
+	table := d.byName[nicdMapNicdMacs1]
+	return errors.Join(
+		table.Put(nicdMacKey{Mac: path.Mac, Port: uint64(path.Port)}, d.slots.paths[id]),
+		table.Put(nicdMacKey{Mac: path.Mac, Port: uint64(path.Port), Peer: path.Peer}, d.slots.paths[id]),
+	)
+}

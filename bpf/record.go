@@ -1,0 +1,127 @@
+package bpf
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"unsafe"
+
+	"github.com/cilium/ebpf"
+	"golang.org/x/sys/unix"
+)
+
+// These are in maps.h.
+const (
+	maxPorts = 32
+	none     = math.MaxUint32
+)
+
+var (
+	recordArrays = []string{nicdMapNicdPorts1, nicdMapNicdPaths1, nicdMapNicdLinks1}
+	recordTables = []string{
+		nicdMapNicdEnds1, nicdMapNicdMacs1, nicdMapNicdLabels1, nicdMapNicdGateways1, nicdMapNicdPrefixes1,
+	}
+)
+
+// A Record is the maps that say where links are, and what is known of their paths.
+type Record struct {
+	byName   map[string]*ebpf.Map
+	mappings [][]byte
+
+	// The arrays are mapped into memory, and the programs write them too.
+	ports []nicdPort
+	paths []nicdPath
+	links []nicdLink
+}
+
+// openRecord takes over the maps that a function opens.
+func openRecord(open func(name string) (*ebpf.Map, error)) (*Record, error) {
+	r := &Record{byName: map[string]*ebpf.Map{}}
+	for _, name := range append(recordArrays, recordTables...) {
+		m, err := open(name)
+		if err != nil {
+			return nil, errors.Join(err, r.Close())
+		}
+		r.byName[name] = m
+	}
+	err := errors.Join(
+		mapArray(r, nicdMapNicdPorts1, &r.ports),
+		mapArray(r, nicdMapNicdPaths1, &r.paths),
+		mapArray(r, nicdMapNicdLinks1, &r.links),
+	)
+	if err != nil {
+		return nil, errors.Join(err, r.Close())
+	}
+	return r, nil
+}
+
+// mapArray maps an array into memory. The library's own Memory offers no atomic access.
+func mapArray[T any](r *Record, name string, into *[]T) error {
+	m := r.byName[name]
+	size := int(unsafe.Sizeof(*new(T)))
+	if int(m.ValueSize()) != size || size%8 != 0 {
+		return fmt.Errorf("the map %s has entries of %d bytes, not %d", name, m.ValueSize(), size)
+	}
+	memory, err := unix.Mmap(m.FD(), 0, size*int(m.MaxEntries()), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+	if err != nil {
+		return fmt.Errorf("map %s into memory: %w", name, err)
+	}
+	r.mappings = append(r.mappings, memory)
+	*into = unsafe.Slice((*T)(unsafe.Pointer(&memory[0])), m.MaxEntries())
+	return nil
+}
+
+// Close releases this process's hold on the maps. A nil Record has none.
+func (r *Record) Close() (err error) {
+	if r == nil {
+		return nil
+	}
+	for _, memory := range r.mappings {
+		err = errors.Join(err, unix.Munmap(memory))
+	}
+	for _, m := range r.byName {
+		err = errors.Join(err, m.Close())
+	}
+	return err
+}
+
+// copyFrom fills an empty record from one that is no larger.
+func (r *Record) copyFrom(earlier *Record) error {
+	copy(r.ports, earlier.ports)
+	copy(r.paths, earlier.paths)
+	copy(r.links, earlier.links)
+	// No timer runs in the new maps, and their daemon has had no alarm.
+	for i := range earlier.paths {
+		r.paths[i].WaitingSince = 0
+		r.paths[i].TimerDue = 0
+		r.paths[i].CarrierReported = 0
+	}
+	for _, name := range recordTables {
+		var key, value []byte
+		entries := earlier.byName[name].Iterate()
+		for entries.Next(&key, &value) {
+			if err := r.byName[name].Put(key, value); err != nil {
+				return fmt.Errorf("copy %s: %w", name, err)
+			}
+		}
+		if err := entries.Err(); err != nil {
+			return fmt.Errorf("read %s: %w", name, err)
+		}
+	}
+	return nil
+}
+
+// Detours counts the links that are on a backup, or that the programs send by their standby for want of a carrier.
+func (r *Record) Detours(hasCarrier func(ifindex int) bool) (count int) {
+	for _, path := range r.paths {
+		if !path.inUse() {
+			continue
+		}
+		link := r.links[path.Link]
+		homeIsDown := !hasCarrier(int(r.ports[path.Port].Ifindex))
+		if link.Active != none && (link.Active != link.Home || homeIsDown && link.Standby != none) {
+			count++
+		}
+	}
+	return count
+}

@@ -1,0 +1,157 @@
+package bpf
+
+import (
+	"slices"
+	"sync/atomic"
+
+	"github.com/nicd/nicd/internal/cluster"
+	"github.com/nicd/nicd/linkstate"
+)
+
+// NoPort stands where a local port is expected and there is none.
+const NoPort = -1
+
+func setFlag(flag *uint32, set bool) {
+	var value uint32
+	if set {
+		value = 1
+	}
+	atomic.StoreUint32(flag, value)
+}
+
+// SetPort tells the programs of a local port's device. A port that has lost its address keeps what that said of its
+// paths.
+func (d *Datapath) SetPort(index int, state linkstate.Port) {
+	port := d.port(index)
+	if atomic.SwapUint32(&port.Ifindex, uint32(state.Index)) != uint32(state.Index) {
+		atomic.StoreUint64(&port.Device, 0)
+	}
+	atomic.StoreUint64(&port.Mac, toWord(state.MAC))
+	atomic.StoreUint32(&port.Mtu, uint32(state.MTU))
+	setFlag(&port.IsVeth, state.Veth)
+	setFlag(&port.Receives, state.Receives())
+	if !state.Subnet.IsValid() {
+		return
+	}
+	for path := range d.view.PathIDs() {
+		if d.view.Paths[path].Local == index {
+			setFlag(&d.path(path).Routed, state.Routes(d.view.Remote(path).Address))
+		}
+	}
+}
+
+// SetAnswersARP says whether a port answers ARP for its address whichever port the host's routes prefer.
+func (d *Datapath) SetAnswersARP(port int, answers bool) { setFlag(&d.port(port).AnswersArp, answers) }
+
+// Routed reports whether a path's far port is outside the subnet that its local port has, or last had.
+func (d *Datapath) Routed(path cluster.PathID) bool {
+	return atomic.LoadUint32(&d.path(path).Routed) != 0
+}
+
+// SetMTU gives the largest packet that a path takes.
+func (d *Datapath) SetMTU(path cluster.PathID, mtu int) {
+	atomic.StoreUint32(&d.path(path).Mtu, uint32(mtu))
+}
+
+// Steer sends a link's next packet by its active path, or by its standby while the active path has no carrier.
+func (d *Datapath) Steer(id cluster.LinkID, forwarding cluster.Forwarding) {
+	link := d.link(id)
+	before := nicdLink{Home: link.Home, Active: link.Active, Standby: link.Standby}
+	after := before
+	after.Active = d.slots.ofPath(forwarding.Active)
+	after.Standby = d.slots.ofPath(forwarding.Standby)
+	d.countBackup(after, +1)
+	atomic.StoreUint32(&link.Active, after.Active)
+	atomic.StoreUint32(&link.Standby, after.Standby)
+	d.countBackup(before, -1)
+}
+
+// Forwarding returns what Steer last gave a link, in this process or an earlier one.
+func (d *Datapath) Forwarding(id cluster.LinkID) cluster.Forwarding {
+	link := d.link(id)
+	return cluster.Forwarding{
+		Active:  d.slots.pathIn(atomic.LoadUint32(&link.Active)),
+		Standby: d.slots.pathIn(atomic.LoadUint32(&link.Standby)),
+	}
+}
+
+func (d *Datapath) countBackups() {
+	clear(d.backups[:])
+	for link := range d.view.LinkIDs() {
+		d.countBackup(*d.link(link), +1)
+	}
+	for _, slot := range d.slots.ports {
+		d.writeBackups(slot)
+	}
+}
+
+// countBackup adds a link to the counts of its home port's backups, or takes it away.
+func (d *Datapath) countBackup(link nicdLink, change int) {
+	if link.Active == none {
+		return
+	}
+	home := d.paths[link.Home].Port
+	if link.Active != link.Home {
+		d.backups[home][d.paths[link.Active].Port].active += change
+	}
+	if link.Standby != none && link.Standby != link.Home {
+		d.backups[home][d.paths[link.Standby].Port].standby += change
+	}
+	d.writeBackups(home)
+}
+
+func (d *Datapath) writeBackups(home uint32) {
+	var active, standby uint32
+	for slot, count := range d.backups[home] {
+		if count.active > 0 {
+			active |= 1 << slot
+		}
+		if count.standby > 0 {
+			standby |= 1 << slot
+		}
+	}
+	atomic.StoreUint32(&d.ports[home].ActiveBackups, active)
+	atomic.StoreUint32(&d.ports[home].StandbyBackups, standby)
+}
+
+// SetPeering says what a link's peer can do.
+func (d *Datapath) SetPeering(link cluster.LinkID, peering cluster.Peering) {
+	word := nicdPeering(peering.Label)
+	add := func(flag nicdPeering, set bool) {
+		if set {
+			word |= flag
+		}
+	}
+	add(nicdPeeringPEER_ACCEPTED, peering.Accepts)
+	add(nicdPeeringPEER_DECODES, peering.Decodes)
+	add(nicdPeeringPEER_SHARES_LABEL, peering.SharedLabel)
+	add(nicdPeeringPEER_HAS_PREFIXES, peering.Prefixes)
+	atomic.StoreUint32((*uint32)(&d.link(link).Peering), uint32(word))
+}
+
+// Peering returns what SetPeering last gave a link, in this process or an earlier one.
+func (d *Datapath) Peering(link cluster.LinkID) cluster.Peering {
+	word := nicdPeering(atomic.LoadUint32((*uint32)(&d.link(link).Peering)))
+	return cluster.Peering{
+		Accepts:     word&nicdPeeringPEER_ACCEPTED != 0,
+		Decodes:     word&nicdPeeringPEER_DECODES != 0,
+		Label:       uint8(word & nicdPeeringPEER_LABEL),
+		SharedLabel: word&nicdPeeringPEER_SHARES_LABEL != 0,
+		Prefixes:    word&nicdPeeringPEER_HAS_PREFIXES != 0,
+	}
+}
+
+// SetRerouted names the port by which a link's peer is routed for want of a route by its home, or NoPort. The link's
+// packets are then taken from that port, and given to the stack by it.
+func (d *Datapath) SetRerouted(link cluster.LinkID, port int) {
+	slot := uint32(none)
+	if port != NoPort {
+		slot = d.slots.ports[port]
+	}
+	atomic.StoreUint32(&d.link(link).Rerouted, slot)
+}
+
+// Rerouted returns what SetRerouted last gave a link, in this process or an earlier one.
+func (d *Datapath) Rerouted(link cluster.LinkID) int {
+	return slices.Index(d.slots.ports, atomic.LoadUint32(&d.link(link).Rerouted))
+}

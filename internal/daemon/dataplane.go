@@ -1,0 +1,106 @@
+package daemon
+
+import (
+	"errors"
+
+	"github.com/nicd/nicd/bpf"
+	"github.com/nicd/nicd/bpf/rto"
+	"github.com/nicd/nicd/internal/cluster"
+	"github.com/nicd/nicd/internal/kernel/routes"
+	"github.com/nicd/nicd/internal/shaping"
+)
+
+// A dataPlane is the programs in the kernel. It outlives a reload, which changes it by a difference.
+type dataPlane struct {
+	// datapath is nil until the first instance has started.
+	datapath *bpf.Datapath
+	tuner    *rto.Tuner
+}
+
+func (p *dataPlane) close() {
+	if p.datapath != nil {
+		p.datapath.Close()
+	}
+	p.tuner.Close()
+}
+
+// configureDataPlane gives the programs the instance's configuration. They are loaded anew only if a constant of theirs
+// has changed, or the cluster has outgrown their maps. The new maps then start as a copy of the old.
+func (in *instance) configureDataPlane() error {
+	minimumRTO := in.config.RTOMin
+	if in.Observe {
+		minimumRTO = 0
+	}
+	if err := in.tuner.SetMinimum(minimumRTO); err != nil {
+		in.Log.Warnf("TCP will take 200 ms to resend what a fault loses: %v", err)
+	}
+	options := bpf.Options{
+		Port: in.config.Port,
+		// The delay adds to an outage, but it also sets how often a busy path's timer fires. The holdoff after an
+		// alarm is then just shorter than the wait for its probe, so one-way traffic costs one wake-up for each probe.
+		AlarmDelay: in.config.Silence / 12,
+		Classes:    shaping.Classes(in.sharing(), routes.OwnMark),
+		Handshakes: in.tuner.Handshakes(),
+	}
+	if in.datapath != nil && in.datapath.Serves(in.view, options) {
+		return in.datapath.Apply(in.view)
+	}
+	loaded, err := in.loadDatapath(options)
+	if err != nil {
+		return err
+	}
+	in.datapath = loaded
+	if err := loaded.Keep(); err != nil {
+		in.Log.Warnf("a restart will send links home until their peers say otherwise; is the unit file up to date? %v", err)
+	}
+	return nil
+}
+
+func (in *instance) loadDatapath(options bpf.Options) (*bpf.Datapath, error) {
+	if in.datapath != nil {
+		loaded, err := bpf.Load(in.view, options, in.datapath.Record)
+		if err == nil {
+			in.datapath.Close()
+		}
+		return loaded, err
+	}
+	earlier, err := bpf.FindRecord()
+	if err != nil {
+		return nil, err
+	}
+	defer earlier.Close()
+	return bpf.Load(in.view, options, earlier)
+}
+
+// steeredLinks returns the paths of the links that the programs are steering.
+func (in *instance) steeredLinks() map[cluster.LinkID]cluster.Forwarding {
+	steered := map[cluster.LinkID]cluster.Forwarding{}
+	for link := range in.view.LinkIDs() {
+		if forwarding := in.datapath.Forwarding(link); forwarding != cluster.Unsteered {
+			steered[link] = forwarding
+		}
+	}
+	return steered
+}
+
+// stopSteering leaves every link to the host, for a daemon that only observes.
+func (in *instance) stopSteering() error {
+	for link, forwarding := range in.steeredLinks() {
+		if forwarding.Active != cluster.NoPath && forwarding.Active != in.view.Home(link) {
+			return errors.New("an earlier nicd has links on a backup, which they would lose if this one only observed")
+		}
+	}
+	for link := range in.view.LinkIDs() {
+		in.datapath.Steer(link, cluster.Unsteered)
+		in.datapath.SetPeering(link, cluster.Peering{})
+		in.reconciler.SetForwarding(link, cluster.Unsteered)
+	}
+	return nil
+}
+
+func (in *instance) setPeering(link cluster.LinkID, peering cluster.Peering) {
+	in.datapath.SetPeering(link, peering)
+	if home := in.view.Home(link); peering.Accepts {
+		in.tuner.LinkUp(in.view.Local(home).Address, in.view.Remote(home).Address, peering.AckDelay)
+	}
+}

@@ -1,0 +1,163 @@
+package kernel
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/vishvananda/netlink"
+	"github.com/vishvananda/netlink/nl"
+	"golang.org/x/sys/unix"
+
+	"github.com/nicd/nicd/bpf"
+	"github.com/nicd/nicd/internal/cluster"
+	"github.com/nicd/nicd/internal/rtnl"
+	"github.com/nicd/nicd/internal/share"
+	"github.com/nicd/nicd/linkstate"
+)
+
+// devices gives each port's device its programs and qdiscs.
+type devices struct {
+	view     *cluster.View
+	ports    []linkstate.Port
+	datapath *bpf.Datapath
+	share    share.Settings
+	undo     *undoLog
+
+	// attached marks the devices that have had the programs, and reattached counts those that needed them again.
+	attached   map[int]bool
+	reattached int
+}
+
+func (d *devices) configure() (err error) {
+	var kept []int
+	d.undo.notePrograms(d.datapath.IDs())
+	for i, port := range d.ports {
+		if port.Index == 0 {
+			continue
+		}
+		kept = append(kept, port.Index)
+		d.datapath.SetAnswersARP(i, !FiltersByRoute(port.Device))
+		err = errors.Join(err, d.configureDevice(port))
+	}
+	return errors.Join(err, d.undo.releaseExcept(kept))
+}
+
+func (d *devices) configureDevice(port linkstate.Port) error {
+	if err := d.addHooks(port); err != nil {
+		return err
+	}
+	changed, err := d.datapath.Attach(port.Index, d.undo.Programs)
+	if err != nil {
+		return fmt.Errorf("%s: %w", port.Device, err)
+	}
+	if changed && d.attached[port.Index] {
+		d.reattached++
+	}
+	d.attached[port.Index] = true
+	return d.shape(port)
+}
+
+// addHooks records a device, and gives it a clsact qdisc if it needs one.
+func (d *devices) addHooks(port linkstate.Port) (err error) {
+	hasHooks := !bpf.NeedsClsact()
+	if !hasHooks {
+		hasHooks, err = hasClsact(port.Index, port.Device)
+	}
+	if err != nil {
+		return err
+	}
+	if err := d.undo.amend(port.Index, func(r *deviceRecord) { r.MadeClsact = r.MadeClsact || !hasHooks }); err != nil {
+		return fmt.Errorf("record the changes to %s: %w", port.Device, err)
+	}
+	if hasHooks {
+		return nil
+	}
+	if err := netlink.QdiscAdd(clsact(port.Index)); err != nil && !errors.Is(err, unix.EEXIST) {
+		return fmt.Errorf("add a clsact qdisc to %s: %w", port.Device, err)
+	}
+	return nil
+}
+
+func (d *devices) restoreSysctls() error {
+	for _, port := range d.ports {
+		record := d.undo.Devices[port.Index]
+		if record == nil || len(record.Sysctls) == 0 {
+			continue
+		}
+		if err := record.restoreSysctls(port.Device); err != nil {
+			return err
+		}
+		if err := d.undo.amend(port.Index, func(r *deviceRecord) { clear(r.Sysctls) }); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func clsact(ifindex int) netlink.Qdisc {
+	return &netlink.Clsact{QdiscAttrs: netlink.QdiscAttrs{LinkIndex: ifindex, Parent: netlink.HANDLE_CLSACT, Handle: netlink.MakeHandle(0xffff, 0)}}
+}
+
+func hasClsact(ifindex int, device string) (bool, error) {
+	qdiscs, err := rtnl.Whole(func() ([]netlink.Qdisc, error) { return netlink.QdiscList(rtnl.Link(ifindex)) })
+	if err != nil {
+		return false, fmt.Errorf("list the qdiscs of %s: %w", device, err)
+	}
+	at := slices.IndexFunc(qdiscs, func(q netlink.Qdisc) bool { return q.Attrs().Parent == netlink.HANDLE_CLSACT })
+	if at >= 0 && qdiscs[at].Type() != "clsact" {
+		return false, fmt.Errorf("%s has an ingress qdisc, which has no egress hook: replace it with clsact", device)
+	}
+	return at >= 0, nil
+}
+
+// releaseExcept puts every recorded device but the given ones back as it was found.
+func (l *undoLog) releaseExcept(kept []int) error {
+	var errs error
+	for ifindex, record := range l.Devices {
+		if slices.Contains(kept, ifindex) {
+			continue
+		}
+		if err := record.undo(ifindex, l.Programs); err != nil {
+			errs = errors.Join(errs, err)
+			continue
+		}
+		delete(l.Devices, ifindex)
+		errs = errors.Join(errs, l.save())
+	}
+	return errs
+}
+
+func (r *deviceRecord) undo(ifindex int, programs []uint32) error {
+	devices, err := rtnl.Devices()
+	device, exists := devices[ifindex]
+	if err != nil || !exists || r == nil {
+		return err
+	}
+	if _, err := bpf.Detach(ifindex, programs); err != nil {
+		return err
+	}
+	err = r.restoreSysctls(device.Name)
+	if r.Qdisc != nil {
+		err = errors.Join(err, r.Qdisc.Restore(device.Name, ifindex))
+	}
+	if r.MadeClsact {
+		err = errors.Join(err, removeUnusedClsact(device))
+	}
+	return err
+}
+
+// removeUnusedClsact leaves the qdisc if somebody else has put a filter on it since.
+func removeUnusedClsact(device rtnl.Device) error {
+	if present, err := hasClsact(device.Index, device.Name); err != nil || !present {
+		return err
+	}
+	for _, hook := range []uint32{netlink.HANDLE_MIN_INGRESS, netlink.HANDLE_MIN_EGRESS} {
+		// The library's FilterList leaves out the kinds of filter that it does not know.
+		filters, err := rtnl.Dump(unix.RTM_GETTFILTER, &nl.TcMsg{Ifindex: int32(device.Index), Parent: hook})
+		if err != nil || len(filters) > 0 {
+			return err
+		}
+	}
+	return netlink.QdiscDel(clsact(device.Index))
+}

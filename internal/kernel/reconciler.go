@@ -1,0 +1,276 @@
+// Package kernel makes the ports and the routing tables match what the daemon wants.
+//
+// It is handed the whole desired state, applies it idempotently with additions before removals, and puts back what
+// others take away. All that it installs stays when the process ends.
+package kernel
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/sys/unix"
+
+	"github.com/nicd/nicd/bpf"
+	"github.com/nicd/nicd/internal/cluster"
+	"github.com/nicd/nicd/internal/kernel/routes"
+	"github.com/nicd/nicd/internal/nudge"
+	"github.com/nicd/nicd/internal/share"
+	"github.com/nicd/nicd/linkstate"
+)
+
+const (
+	// resyncDelay lets a burst of changes end.
+	resyncDelay = 10 * time.Millisecond
+	// Resyncs that follow each other closely are spaced out up to this, so that two programs cannot spin in a fight.
+	maxResyncDelay = time.Second
+	// A device that is coming or going makes a write fail once or twice, which is not worth reporting.
+	failuresToReport = 5
+	// No event tells of a change to a device's tcx programs, so they are looked at this often.
+	pollInterval = 2 * time.Second
+	// Drift is gathered for this long, so that one cause gives one report.
+	driftSettles = 500 * time.Millisecond
+)
+
+// Options say what a Reconciler is to set up.
+type Options struct {
+	TableBase int
+	StateDir  string
+	Share     share.Settings
+	// Observe installs the programs and nothing else.
+	Observe bool
+	// Routed is told whether the host has a route for a path that crosses a router. It must not block.
+	Routed func(path cluster.PathID, exists bool)
+}
+
+// Reporters are called from Run.
+type Reporters struct {
+	Failing  func(error)
+	Repaired func(Drift)
+}
+
+// A Reconciler owns nicd's part of the kernel's network state. It writes from a goroutine of its own, because a write
+// can wait long for the RTNL lock that a resetting driver holds.
+type Reconciler struct {
+	routes  *routes.Writer
+	devices *devices
+
+	mu    sync.Mutex // guards the rest of this group
+	ports []linkstate.Port
+	// forwardings and silent hold one entry for a link or a path, so they cannot grow while a write is stuck.
+	forwardings  map[cluster.LinkID]cluster.Forwarding
+	silent       map[cluster.PathID]bool
+	portsChanged time.Time
+	replan       bool
+
+	changed, drifted nudge.Nudge
+}
+
+// Check refuses a host on which nicd could not be set up, or would do harm. It changes nothing.
+func Check(view *cluster.View, ports []linkstate.Port, options Options) error {
+	return errors.Join(
+		routes.CheckTables(options.TableBase),
+		refuseOverflow(NeighbourTables(view, ports)),
+		checkShaping(view, ports, options.Share),
+	)
+}
+
+// Open reads what an earlier daemon left. The Datapath then has the paths of every link that is being steered.
+func Open(view *cluster.View, ports []linkstate.Port, datapath *bpf.Datapath, options Options) (*Reconciler, error) {
+	undo, err := openUndoLog(options.StateDir)
+	if err != nil {
+		return nil, err
+	}
+	writer, err := routes.Open(view, ports, routes.Options{
+		TableBase: options.TableBase, Datapath: datapath, Observe: options.Observe, Routed: options.Routed,
+	})
+	if err != nil {
+		return nil, err
+	}
+	return &Reconciler{
+		routes:      writer,
+		devices:     &devices{view: view, datapath: datapath, share: options.Share, undo: undo, attached: map[int]bool{}},
+		ports:       ports,
+		forwardings: map[cluster.LinkID]cluster.Forwarding{},
+		silent:      map[cluster.PathID]bool{},
+		changed:     nudge.New(),
+		drifted:     nudge.New(),
+	}, nil
+}
+
+// Close releases the sockets, after Run has returned.
+func (r *Reconciler) Close() { r.routes.Close() }
+
+// SetPorts reports the local ports. It does not block.
+func (r *Reconciler) SetPorts(ports []linkstate.Port) {
+	r.mu.Lock()
+	replan := !slices.EqualFunc(r.ports, ports, sameButForALostCarrier)
+	r.ports = ports
+	r.portsChanged = time.Now()
+	r.replan = r.replan || replan
+	r.mu.Unlock()
+	if replan {
+		r.changed.Send()
+		r.drifted.Send() // the kernel sends no event for the IPv4 routes that go with a device
+	}
+}
+
+// A lost carrier takes no route away, and the links that it moves are reported by SetForwarding.
+func sameButForALostCarrier(before, after linkstate.Port) bool {
+	if before.State == linkstate.PortUp && after.State == linkstate.PortNoCarrier {
+		before.State = after.State
+	}
+	return before == after
+}
+
+// SetForwarding reports a link's paths. It does not block.
+func (r *Reconciler) SetForwarding(link cluster.LinkID, forwarding cluster.Forwarding) {
+	r.mu.Lock()
+	r.forwardings[link] = forwarding
+	r.mu.Unlock()
+	r.changed.Send()
+}
+
+// ProbeNeighbour has the MAC address of a silent path's next hop checked. It does not block.
+func (r *Reconciler) ProbeNeighbour(path cluster.PathID) {
+	r.mu.Lock()
+	r.silent[path] = true
+	r.mu.Unlock()
+	r.changed.Send()
+}
+
+// Start sets the kernel up, before Run. It fails on any fault but a device that is down or gone, which is left to Run.
+func (r *Reconciler) Start() error {
+	err := r.resync()
+	if errors.Is(err, unix.ENODEV) || errors.Is(err, unix.ENETDOWN) {
+		r.drifted.Send()
+		return nil
+	}
+	return err
+}
+
+// resync reads the kernel afresh and brings it in line. The first release's routes and sysctls stay until all that
+// replaces them is in place.
+func (r *Reconciler) resync() error {
+	r.takeUpdates()
+	if err := errors.Join(r.routes.Resync(), r.devices.configure()); err != nil {
+		return err
+	}
+	if err := r.routes.RemoveVersion1(); err != nil {
+		return err
+	}
+	return r.devices.restoreSysctls()
+}
+
+// Flush writes whatever has been set and not yet written. It may not be called while Run runs.
+func (r *Reconciler) Flush() error {
+	r.takeUpdates()
+	return r.routes.Apply()
+}
+
+func (r *Reconciler) takeUpdates() {
+	r.mu.Lock()
+	ports, replan, forwardings, silent := r.ports, r.replan, r.forwardings, r.silent
+	r.replan = false
+	r.forwardings = map[cluster.LinkID]cluster.Forwarding{}
+	r.silent = map[cluster.PathID]bool{}
+	r.mu.Unlock()
+
+	r.devices.ports = ports
+	r.routes.SetPorts(ports, replan)
+	for link, forwarding := range forwardings {
+		r.routes.SetForwarding(link, forwarding)
+	}
+	for path := range silent {
+		r.routes.ProbeNeighbour(path)
+	}
+}
+
+func (r *Reconciler) drift() Drift {
+	return Drift{Rules: r.routes.Removed.Rules, Routes: r.routes.Removed.Routes, Programs: r.devices.reattached}
+}
+
+// takeDrift leaves out the routes if a port has changed lately, since the kernel drops those with a device.
+func (r *Reconciler) takeDrift() Drift {
+	drift := r.drift()
+	r.routes.Removed = routes.Removed{}
+	r.devices.reattached = 0
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if time.Since(r.portsChanged) < 2*maxResyncDelay+driftSettles && drift.Rules == 0 {
+		drift.Routes = 0
+	}
+	return drift
+}
+
+// Run keeps the kernel in line until ctx ends. It retries what fails, and reports what goes on failing.
+func (r *Reconciler) Run(ctx context.Context, report Reporters) error {
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return r.routes.Watch(ctx, resyncDelay, r.drifted.Send) })
+	group.Go(func() error {
+		r.keep(ctx, report)
+		return nil
+	})
+	return group.Wait()
+}
+
+func (r *Reconciler) keep(ctx context.Context, report Reporters) {
+	poll := time.NewTicker(pollInterval)
+	defer poll.Stop()
+	var resync, settled <-chan time.Time
+	var resynced time.Time
+	delay, failures := resyncDelay, 0
+	for {
+		var err error
+		select {
+		case <-ctx.Done():
+			return
+		case <-r.changed:
+			err = r.Flush()
+		case <-poll.C:
+			err = errors.Join(r.devices.configure(), r.routes.Poll())
+		case <-settled:
+			settled = nil
+			if drift := r.takeDrift(); drift != (Drift{}) {
+				report.Repaired(drift)
+			}
+		case <-r.drifted:
+			if resync == nil {
+				delay = nextDelay(delay, time.Since(resynced))
+				resync = time.After(delay)
+			}
+		case <-resync:
+			err = r.resync()
+			resync = nil
+			resynced = time.Now()
+			failures = countFailure(failures, err, report.Failing)
+		}
+		if err != nil {
+			r.drifted.Send()
+		}
+		if settled == nil && r.drift() != (Drift{}) {
+			settled = time.After(driftSettles)
+		}
+	}
+}
+
+// countFailure returns how many resyncs in a row have failed.
+func countFailure(failures int, err error, report func(error)) int {
+	if err == nil {
+		return 0
+	}
+	if failures+1 == failuresToReport {
+		report(err)
+	}
+	return failures + 1
+}
+
+func nextDelay(last, quiet time.Duration) time.Duration {
+	if quiet > 2*last {
+		return resyncDelay
+	}
+	return min(2*last, maxResyncDelay)
+}

@@ -1,0 +1,174 @@
+package routes
+
+import (
+	"net/netip"
+	"slices"
+
+	"github.com/vishvananda/netlink/nl"
+	"golang.org/x/sys/unix"
+
+	"github.com/nicd/nicd/bpf"
+	"github.com/nicd/nicd/internal/cluster"
+	"github.com/nicd/nicd/internal/rtnl"
+	"github.com/nicd/nicd/linkstate"
+)
+
+// A query asks which route a packet would take. Only its destination is required.
+type query struct {
+	source, destination netip.Addr
+	ifindex             int
+	mark                uint32
+}
+
+// lookUp returns the zero route if there is none.
+func (s socket) lookUp(q query) listedRoute {
+	r := s.get(q, unix.RTM_F_FIB_MATCH)
+	// A route with a next-hop object may name no device.
+	if r.kind == unix.RTN_UNICAST && r.ifindex == 0 && r.nextHops == nil {
+		chosen := s.get(q, 0)
+		r.ifindex = chosen.ifindex
+		r.gateway = chosen.gateway
+	}
+	return r
+}
+
+func (s socket) get(q query, flags uint32) listedRoute {
+	header := headerFor(hostPrefix(q.destination))
+	header.Flags = flags | unix.RTM_F_LOOKUP_TABLE
+	if q.destination.Is6() {
+		header.Flags = flags
+	}
+	parts := []nl.NetlinkRequestData{
+		header, addressAttr(unix.RTA_DST, q.destination), numberAttr(unix.RTA_OIF, q.ifindex), numberAttr(unix.RTA_MARK, q.mark),
+	}
+	if q.source.IsValid() {
+		header.Src_len = header.Dst_len
+		parts = append(parts, addressAttr(unix.RTA_SRC, q.source))
+	}
+	answer, err := s.execute(unix.RTM_GETROUTE, 0, parts...)
+	if err != nil {
+		return listedRoute{}
+	}
+	r, _ := parseRoute(answer) // the zero route, if the kernel's answer does not parse
+	return r
+}
+
+// lookUpGateways finds how the probes of a routed path leave. It keeps the last answer for a port that is down.
+func (w *Writer) lookUpGateways(path cluster.PathID) {
+	port, remote := w.ports[w.view.Paths[path].Local], w.view.Remote(path).Address
+	if port.State != linkstate.PortUp || !port.Routes(remote) {
+		return
+	}
+	q := query{source: w.view.Local(path).Address, destination: remote, ifindex: port.Index, mark: OwnMark}
+	gateways := w.socket.lookUp(q).gatewaysBy(port.Index)
+	if gateways == nil && remote.Is6() { // given a source, IPv6 takes the device as a mere hint
+		q.source = netip.Addr{}
+		gateways = w.socket.lookUp(q).gatewaysBy(port.Index)
+	}
+	for i, gateway := range gateways {
+		if !gateway.IsValid() {
+			gateways[i] = remote
+		}
+	}
+	before, known := w.gateways[path]
+	if known && slices.Equal(before, gateways) {
+		return
+	}
+	w.gateways[path] = gateways
+	w.gatewaysChanged = true
+	w.options.Routed(path, gateways != nil)
+}
+
+// lookUpLink finds how the host routes a link's own addresses, and tells the programs if that is not by its home.
+func (w *Writer) lookUpLink(id cluster.LinkID) {
+	l, path := &w.links[id], w.view.Home(id)
+	if l.forwarding == cluster.Unsteered {
+		w.options.Datapath.SetRerouted(id, bpf.NoPort)
+		return
+	}
+	home, remote := w.ports[w.homePort(id)], w.view.Remote(path).Address
+	bound := w.socket.lookUp(query{source: w.view.Local(path).Address, destination: remote})
+	unbound := w.socket.lookUp(query{destination: remote})
+	l.byHome = bound.protocol != protocol && bound.leavesBy(home.Index) && home.Receives()
+	if home.State == linkstate.PortUp && l.forwarding.Active == path {
+		l.lostRoute = false
+	} else if home.State != linkstate.PortUp && !l.byHome {
+		l.lostRoute = true
+	}
+
+	switch found := scopeOf(bound, unbound, home); {
+	case found != scopeNone:
+		l.scope = found
+		l.metrics = bound.metrics
+	case l.scope == scopeUnknown && l.lostRoute:
+		// The host would have used the port for its own subnet. For anything else, only a default route tells against it.
+		if unbound.kind != unix.RTN_UNICAST || home.Subnet.Contains(remote) {
+			l.scope = scopeOther
+		}
+	case l.scope != scopeNone && w.mayForget(id):
+		l.scope = scopeNone
+	}
+	w.updateBehind(id)
+	w.options.Datapath.SetRerouted(id, w.reroutedBy(id, bound))
+}
+
+func scopeOf(bound, unbound listedRoute, home linkstate.Port) scope {
+	byHome := func(r listedRoute) bool { return r.protocol != protocol && r.leavesBy(home.Index) && home.Receives() }
+	isMain := func(r listedRoute) bool { return r.table == unix.RT_TABLE_MAIN }
+	switch {
+	case byHome(unbound) && isMain(unbound) && unbound.destination.IsValid():
+		return scopeSpecific
+	case byHome(unbound):
+		return scopeOther
+	case byHome(bound) && !isMain(bound):
+		return scopeSource
+	default:
+		return scopeNone
+	}
+}
+
+// reroutedBy returns the port that a link's packets leave the stack by in place of its home, or bpf.NoPort. Packets
+// that the host itself sends to a third party on a switched fabric are not the link's.
+func (w *Writer) reroutedBy(id cluster.LinkID, r listedRoute) int {
+	path := w.view.Home(id)
+	if r.protocol != protocol {
+		peer, isPeer := w.view.FindPeer(r.gateway)
+		toThirdParty := r.gateway.IsValid() && (!isPeer || peer != w.view.Paths[path].Peer)
+		if !w.links[id].lostRoute || toThirdParty && !w.options.Datapath.Routed(path) {
+			return bpf.NoPort
+		}
+	}
+	if r.leavesBy(w.ports[w.homePort(id)].Index) {
+		return bpf.NoPort
+	}
+	for i, port := range w.ports {
+		if r.leavesBy(port.Index) && w.view.Self.Ports[i].Address.Is4() == w.view.Local(path).Address.Is4() {
+			return i
+		}
+	}
+	return bpf.NoPort
+}
+
+// mayForget reports whether a route that has gone from a link's home port was removed on purpose. The kernel is asked
+// afresh, since it removes a port's routes before the news of that port arrives.
+func (w *Writer) mayForget(id cluster.LinkID) bool {
+	if w.links[id].lostRoute {
+		return false
+	}
+	port := w.homePort(id)
+	isUp, asked := w.confirmedUp[port]
+	if !asked {
+		isUp = isUpWith(w.ports[port].Index, w.view.Self.Ports[port].Address)
+		w.confirmedUp[port] = isUp
+	}
+	return isUp
+}
+
+func isUpWith(ifindex int, address netip.Addr) bool {
+	devices, devicesErr := rtnl.Devices()
+	addresses, addressesErr := rtnl.Addresses()
+	hasAddress := slices.ContainsFunc(addresses, func(a rtnl.Address) bool {
+		return a.Index == ifindex && a.Prefix.Addr() == address && !a.Tentative
+	})
+	return devicesErr == nil && addressesErr == nil && hasAddress && devices[ifindex].Flags&unix.IFF_LOWER_UP != 0
+}

@@ -1,0 +1,190 @@
+package routes
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/netip"
+
+	"github.com/vishvananda/netlink/nl"
+	"golang.org/x/sys/unix"
+
+	"github.com/nicd/nicd/internal/rtnl"
+)
+
+// protocol marks nicd's routes and rules as its own. No routing daemon is known to use the number.
+const protocol = 74
+
+type routeKey struct {
+	table       int
+	destination netip.Prefix
+	metric      uint32
+}
+
+// A route is comparable, unlike the library's Route, whose metrics do not survive a round trip.
+type route struct {
+	kind    uint8
+	ifindex int
+	gateway netip.Addr
+	onLink  bool
+	source  netip.Addr
+	// metrics is RTA_METRICS as the kernel gives it, so a copy has every setting, known to nicd or not.
+	metrics string
+}
+
+// A listedRoute is a route as the kernel reports it.
+type listedRoute struct {
+	routeKey
+	route
+	protocol uint8
+	// nextHops is RTA_MULTIPATH.
+	nextHops []byte
+}
+
+func hostPrefix(address netip.Addr) netip.Prefix { return netip.PrefixFrom(address, address.BitLen()) }
+
+func numberAttr[T int | uint32](kind int, value T) *nl.RtAttr {
+	return nl.NewRtAttr(kind, nl.Uint32Attr(uint32(value)))
+}
+
+func addressAttr(kind int, address netip.Addr) *nl.RtAttr {
+	return nl.NewRtAttr(kind, address.AsSlice())
+}
+
+func headerFor(destination netip.Prefix) *nl.RtMsg {
+	return &nl.RtMsg{RtMsg: unix.RtMsg{Family: uint8(rtnl.Family(destination.Addr())), Dst_len: uint8(destination.Bits())}}
+}
+
+func (k routeKey) parts(header *nl.RtMsg) []nl.NetlinkRequestData {
+	header.Protocol = protocol
+	return []nl.NetlinkRequestData{
+		header,
+		addressAttr(unix.RTA_DST, k.destination.Addr()),
+		numberAttr(unix.RTA_TABLE, k.table),
+		numberAttr(unix.RTA_PRIORITY, k.metric),
+	}
+}
+
+func (s socket) putRoute(key routeKey, r route) error {
+	header := headerFor(key.destination)
+	header.Type = r.kind
+	parts := append(key.parts(header), numberAttr(unix.RTA_OIF, r.ifindex))
+	if r.gateway.IsValid() {
+		parts = append(parts, addressAttr(unix.RTA_GATEWAY, r.gateway))
+	} else {
+		header.Scope = unix.RT_SCOPE_LINK
+	}
+	if r.onLink {
+		header.Flags = unix.RTNH_F_ONLINK
+	}
+	if r.source.IsValid() {
+		parts = append(parts, addressAttr(unix.RTA_PREFSRC, r.source))
+	}
+	if r.metrics != "" {
+		parts = append(parts, nl.NewRtAttr(unix.RTA_METRICS, []byte(r.metrics)))
+	}
+	if _, err := s.execute(unix.RTM_NEWROUTE, unix.NLM_F_CREATE|unix.NLM_F_REPLACE|unix.NLM_F_ACK, parts...); err != nil {
+		return fmt.Errorf("route to %s in table %d: %w", key.destination, key.table, err)
+	}
+	return nil
+}
+
+func (s socket) removeRoute(key routeKey) error {
+	header := headerFor(key.destination)
+	header.Scope = unix.RT_SCOPE_NOWHERE // any
+	_, err := s.execute(unix.RTM_DELROUTE, unix.NLM_F_ACK, key.parts(header)...)
+	if err != nil && !errors.Is(err, unix.ESRCH) {
+		return fmt.Errorf("remove route to %s from table %d: %w", key.destination, key.table, err)
+	}
+	return nil
+}
+
+// listRoutes returns the routes that pass both the kernel's filter and the caller's.
+func (s socket) listRoutes(filter unix.RtMsg, keep func(listedRoute) bool) ([]listedRoute, error) {
+	return rtnl.Whole(func() (routes []listedRoute, _ error) {
+		var parseErr error
+		request := s.request(unix.RTM_GETROUTE, unix.NLM_F_DUMP, &nl.RtMsg{RtMsg: filter})
+		err := request.ExecuteIter(unix.NETLINK_ROUTE, 0, func(message []byte) bool {
+			r, err := parseRoute(message)
+			parseErr = cmp.Or(parseErr, err)
+			if err == nil && keep(r) {
+				routes = append(routes, r)
+			}
+			return true
+		})
+		if err := cmp.Or(err, parseErr); err != nil {
+			return nil, fmt.Errorf("list routes: %w", err)
+		}
+		return routes, nil
+	})
+}
+
+// listOwnRoutes returns nicd's routes, whatever tables an earlier configuration put them in.
+func (s socket) listOwnRoutes() (map[routeKey]route, error) {
+	listed, err := s.listRoutes(unix.RtMsg{Protocol: protocol}, func(r listedRoute) bool {
+		return r.protocol == protocol && r.table > unix.RT_TABLE_LOCAL && r.destination.IsValid()
+	})
+	routes := make(map[routeKey]route, len(listed))
+	for _, r := range listed {
+		routes[r.routeKey] = r.route
+	}
+	return routes, err
+}
+
+// parseRoute gives a default route no valid destination.
+func parseRoute(message []byte) (listedRoute, error) {
+	attributes, err := rtnl.Attributes(message, unix.SizeofRtMsg)
+	if err != nil {
+		return listedRoute{}, err
+	}
+	header := nl.DeserializeRtMsg(message)
+	r := listedRoute{
+		routeKey: routeKey{table: int(rtnl.Uint32(attributes[unix.RTA_TABLE])), metric: rtnl.Uint32(attributes[unix.RTA_PRIORITY])},
+		route: route{
+			kind:    header.Type,
+			ifindex: int(rtnl.Uint32(attributes[unix.RTA_OIF])),
+			gateway: gatewayIn(attributes),
+			onLink:  header.Flags&unix.RTNH_F_ONLINK != 0,
+			source:  rtnl.Addr(attributes[unix.RTA_PREFSRC]),
+			metrics: string(attributes[unix.RTA_METRICS]),
+		},
+		protocol: header.Protocol,
+		nextHops: attributes[unix.RTA_MULTIPATH],
+	}
+	if header.Dst_len > 0 {
+		r.destination = netip.PrefixFrom(rtnl.Addr(attributes[unix.RTA_DST]), int(header.Dst_len))
+	}
+	return r, nil
+}
+
+func gatewayIn(attributes map[uint16][]byte) netip.Addr {
+	const familySize = 2
+	if via := attributes[unix.RTA_VIA]; len(via) > familySize {
+		return rtnl.Addr(via[familySize:])
+	}
+	return rtnl.Addr(attributes[unix.RTA_GATEWAY])
+}
+
+// gatewaysBy returns the gateway of each of a route's next hops on a device. It is invalid for a next hop that has none.
+func (r listedRoute) gatewaysBy(ifindex int) (gateways []netip.Addr) {
+	if r.kind != unix.RTN_UNICAST {
+		return nil
+	}
+	if r.ifindex == ifindex {
+		return []netip.Addr{r.gateway}
+	}
+	for rest := r.nextHops; len(rest) >= unix.SizeofRtNexthop; {
+		hop := nl.DeserializeRtNexthop(rest).RtNexthop
+		if int(hop.Len) < unix.SizeofRtNexthop || int(hop.Len) > len(rest) {
+			break
+		}
+		attributes, err := rtnl.Attributes(rest[:hop.Len], unix.SizeofRtNexthop)
+		if err == nil && int(hop.Ifindex) == ifindex && hop.Flags&unix.RTNH_F_DEAD == 0 {
+			gateways = append(gateways, gatewayIn(attributes))
+		}
+		rest = rest[hop.Len:]
+	}
+	return gateways
+}
+
+func (r listedRoute) leavesBy(ifindex int) bool { return ifindex != 0 && r.gatewaysBy(ifindex) != nil }

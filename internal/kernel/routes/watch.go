@@ -1,0 +1,59 @@
+package routes
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/vishvananda/netlink/nl"
+	"golang.org/x/sys/unix"
+
+	"github.com/nicd/nicd/internal/rtnl"
+)
+
+// subscribe listens for changes to routes, rules, tc and sysctls, except those made through a socket of nicd's own.
+func subscribe(own socket) (*nl.NetlinkSocket, error) {
+	sender, err := own.Socket.GetPid()
+	if err != nil {
+		return nil, err
+	}
+	events, err := rtnl.Subscribe(unix.RTNLGRP_IPV4_ROUTE, unix.RTNLGRP_IPV6_ROUTE,
+		unix.RTNLGRP_IPV4_RULE, unix.RTNLGRP_IPV6_RULE, unix.RTNLGRP_TC, unix.RTNLGRP_IPV4_NETCONF)
+	if err != nil {
+		return nil, err
+	}
+	const senderOffset = 12 // of nlmsg_pid, which the filter reads as big-endian
+	filter := []unix.SockFilter{
+		{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS, K: senderOffset},
+		{Code: unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K, K: binary.BigEndian.Uint32(nl.Uint32Attr(sender)), Jf: 1},
+		{Code: unix.BPF_RET | unix.BPF_K, K: 0},
+		{Code: unix.BPF_RET | unix.BPF_K, K: 1 << 16},
+	}
+	program := unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}
+	filterErr := unix.SetsockoptSockFprog(events.GetFd(), unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, &program)
+	// With the smallest buffer and a slow reader, the kernel drops a routing daemon's flood for nicd.
+	if err := errors.Join(filterErr, events.SetReceiveBufferSize(1, false)); err != nil {
+		events.Close()
+		return nil, fmt.Errorf("filter netlink events: %w", err)
+	}
+	return events, nil
+}
+
+// Watch calls changed when another program may have changed something that nicd depends on, at most once in an
+// interval, until ctx ends. It may run beside the Writer's other methods.
+func (w *Writer) Watch(ctx context.Context, interval time.Duration, changed func()) error {
+	defer context.AfterFunc(ctx, w.events.Close)()
+	for {
+		_, _, err := w.events.Receive()
+		if ctx.Err() != nil {
+			return nil
+		}
+		if err != nil && !errors.Is(err, unix.ENOBUFS) {
+			return fmt.Errorf("watch routes: %w", err)
+		}
+		changed()
+		time.Sleep(interval)
+	}
+}
