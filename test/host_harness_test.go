@@ -172,6 +172,8 @@ func (s *site) flushNeighbours() {
 type outage struct {
 	name       string
 	begin, end func(*site)
+	// node is the one whose eth0 is out of use. On a flat fabric, only that end moves.
+	node int
 }
 
 var (
@@ -184,13 +186,24 @@ var (
 		name:  "a silent fault",
 		begin: func(s *site) { s.must(s.b.Ports[0].Blackhole(lab.BothWays)) },
 		end:   func(s *site) { s.must(s.b.Ports[0].Blackhole(lab.Neither)) },
+		node:  1,
 	}
 	drainedHome = outage{
 		name:  "a drain",
-		begin: func(s *site) { s.wantExit(s.a, 0, "drained", "drain", "a/eth0") },
-		end:   func(s *site) { s.wantExit(s.a, 0, "undrained", "undrain", "a/eth0") },
+		begin: func(s *site) { s.switchCable("drain") },
+		end:   func(s *site) { s.switchCable("undrain") },
 	}
 )
+
+// switchCable drains or undrains a's eth0, and any port that a set-up has stacked on it.
+func (s *site) switchCable(command string) {
+	s.t.Helper()
+	args := []string{command, "a/eth0"}
+	for _, stacked := range s.a.Ports[s.Rails:] {
+		args = append(args, stacked.String())
+	}
+	s.wantExit(s.a, 0, command+"ed", args...)
+}
 
 // detour begins an outage, and waits until the link has moved.
 func (s *site) detour(o outage) {
@@ -206,13 +219,15 @@ func (s *site) sentBytes(port *lab.Port) uint64 {
 	return attributes.Statistics.TxBytes
 }
 
-// exchangeByBackup checks that a connection's data leaves by a's eth1, since in a drain the home would work too.
-func (s *site) exchangeByBackup(when string, service *hosts.Service, connection *hosts.Connection, size int) {
+// exchangeByBackup checks that a connection's data leaves by eth1, since in a drain the home would work too.
+func (s *site) exchangeByBackup(o outage, c lastingConnection) {
 	s.t.Helper()
-	before := s.sentBytes(s.a.Ports[1])
-	s.check(when, service, connection.Exchange(s.ctx, size))
-	if sent := s.sentBytes(s.a.Ports[1]) - before; sent < uint64(size) {
-		s.t.Fatalf("%s, flow %q: the backup carried %d bytes of %d", when, service.Name, sent, size)
+	const size = 256 << 10
+	backup := s.Nodes[o.node].Ports[1]
+	before := s.sentBytes(backup)
+	s.check("during "+o.name, c.service, c.Exchange(s.ctx, size))
+	if sent := s.sentBytes(backup) - before; sent < size {
+		s.t.Fatalf("during %s, flow %q: %s carried %d bytes of %d", o.name, c.service.Name, backup, sent, size)
 	}
 }
 

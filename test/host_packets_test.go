@@ -30,6 +30,10 @@ func (s *site) wantEveryTTLKept(when string, service *hosts.Service, usual hosts
 	s.t.Helper()
 	defer func() { service.Client.TTL = 0 }()
 	routers := defaultTTL - usual.TTL
+	beforePort := 0
+	if service.Client.In != s.a.Namespace { // a pod's packets are forwarded by its node first
+		beforePort = 1
+	}
 	for ttl := 255; ttl > 0; ttl-- {
 		service.Client.TTL = ttl
 		when := fmt.Sprintf("%s, with TTL %d", when, ttl)
@@ -40,8 +44,8 @@ func (s *site) wantEveryTTLKept(when string, service *hosts.Service, usual hosts
 		want := usual
 		want.TTL = ttl - routers
 		got := s.probe(when, service, smallDatagram).Request
-		if ttl > loweredTTL && ttl <= lastReservedTTL && got.TTL != want.TTL {
-			want.TTL = loweredTTL - routers
+		if atPort := ttl - beforePort; atPort > loweredTTL && atPort <= lastReservedTTL && got.TTL != want.TTL {
+			want.TTL -= atPort - loweredTTL
 		}
 		if got != want {
 			s.t.Fatalf("%s, %s, flow %q arrives %v, want %v", s.name(), when, service.Name, got, want)
@@ -76,10 +80,15 @@ func (s *site) counters(pattern string) (found string) {
 	return found
 }
 
-func (s *site) wantNoChecksumError() {
+func (s *site) badPackets() string {
 	s.t.Helper()
-	if found := s.counters("CsumErrors|InHdrErrors"); found != "" {
-		s.t.Errorf("%s, the stacks dropped bad packets:\n%s", s.name(), found)
+	return s.counters("CsumErrors|InHdrErrors")
+}
+
+func (s *site) wantBadPackets(want string) {
+	s.t.Helper()
+	if got := s.badPackets(); got != want {
+		s.t.Errorf("%s, the stacks dropped bad packets:\n%sbefore:\n%s", s.name(), got, want)
 	}
 }
 
@@ -148,7 +157,7 @@ func TestFragmentsOptionsAndChecksumsSurviveADetour(t *testing.T) {
 				s.wantEveryShapeDelivered(when, s.services[i], want[i])
 			}
 			s.wantRefusal(when)
-			s.wantNoChecksumError()
+			s.wantBadPackets("")
 		}
 		check(control, "healthy")
 		s := newProtectedSite(t, spec, setups...)
@@ -288,7 +297,8 @@ func TestADrainOntoASmallerMTUSaysSoAndTellsSenders(t *testing.T) {
 			t.Errorf("the drain does not speak of the MTU: %+v", drain)
 		}
 		s.awaitDetour()
-		s.exchangeByBackup("during a drain", service, connection, 1<<20)
+		s.must(s.a.Ports[0].Blackhole(lab.BothWays)) // so that only the detour can deliver
+		s.check("during a drain", service, connection.Exchange(s.ctx, 1<<20))
 		s.wantFullSizeDeliveredOrRefused(service)
 	})
 }
@@ -327,6 +337,8 @@ func (b bulkTransfer) test(t *testing.T, spec lab.Spec) {
 	s := newProtectedSite(t, spec, setups...)
 	old := s.connect("healthy", s.services[0])
 	mtu := s.pathMTU(old)
+	// Until a node has its tunnel, it counts the peer's packets without a checksum as bad.
+	bad := s.badPackets()
 	s.detour(b.outage)
 	for _, connection := range []*hosts.Connection{old, s.connect("on the detour", s.services[0])} {
 		s.carriesLargeFrames(connection, s.a.Ports[1], b.largerThan)
@@ -340,7 +352,7 @@ func (b bulkTransfer) test(t *testing.T, spec lab.Spec) {
 	if found := s.counters("FragCreates|ReasmReqds"); found != "" {
 		t.Errorf("there were fragments:\n%s", found)
 	}
-	s.wantNoChecksumError()
+	s.wantBadPackets(bad)
 }
 
 func TestBulkTCPCrossesRoutersIntact(t *testing.T) {

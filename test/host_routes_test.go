@@ -97,10 +97,14 @@ func stripAddress(s *site, port *lab.Port) {
 }
 
 // wantSources checks that every flow still gets through from its usual source. The device may be gone.
-func (s *site) wantSources(when string) {
+// If a route of the host's still applies, the host picks the source for its own unbound sockets, as without nicd.
+func (s *site) wantSources(when string, hostHasRoute bool) {
 	s.t.Helper()
 	for _, service := range s.services {
 		got := s.view(when, service)
+		if hostHasRoute && service.Client.In == s.a.Namespace && !service.Client.Address.IsValid() {
+			continue
+		}
 		if got.datagram.Request.Source != service.Source || got.connection.Source != service.Source {
 			s.t.Fatalf("%s, flow %q: got %v, want the source %s", when, service.Name, got, service.Source)
 		}
@@ -133,7 +137,8 @@ func TestAHomeThatIsGoneStillFailsOver(t *testing.T) {
 					s.awaitDetour()
 					s.wantAlive(when, connections)
 					s.flushNeighbours()
-					s.wantSources(when)
+					// A flat fabric has the subnet on eth1 too, and IPv6 keeps a route whose device has no address.
+					s.wantSources(when, spec.Topology == lab.Flat || spec.IPv6 && name == "stripped")
 				}
 			})
 		})
@@ -184,37 +189,45 @@ func TestTheHostsRoutesWinOverALostHomesDetour(t *testing.T) {
 		spec lab.Spec
 		lose homeLoss
 		// first is there before the daemons start.
-		first hostRoute
+		first   hostRoute
+		restore func(*lab.Port) error
 	}{
-		"set down, under a broad blackhole":  {rails4, setDown, routes[2]},
-		"stripped, under a broad tunnel":     {rails6, stripAddress, routes[3]},
-		"removed, under a host's tunnel":     {routed4, removeDevice, routes[1]},
-		"set down, under a host's blackhole": {routed6, setDown, routes[0]},
+		"set down, under a broad blackhole":  {rails4, setDown, routes[2], nil},
+		"stripped, under a broad tunnel":     {rails6, stripAddress, routes[3], nil},
+		"removed, under a host's tunnel":     {routed4, removeDevice, routes[1], (*lab.Port).Install},
+		"set down, under a host's blackhole": {routed6, setDown, routes[0], (*lab.Port).SetUp},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			for _, withNicd := range []bool{false, true} {
-				s := newControl(t, test.spec, hosts.Plain, hosts.OfficeNetwork)
-				s.shell(s.a, "ip route add %s", s.words(test.first))
-				if withNicd {
-					s.must(s.a.StartDaemon(), s.b.StartDaemon())
-					s.awaitVia(s.a.Ports[1], s.b.Ports[1], "eth1")
-				}
-				test.lose(s, s.a.Ports[0])
-				if withNicd {
-					s.awaitDetour()
-				}
-				for i, route := range append([]hostRoute{test.first}, routes...) {
-					if i > 0 {
-						s.shell(s.a, "ip route add %s", s.words(route))
-					}
-					s.wantRouteWins(route)
-					s.shell(s.a, "ip route delete %s", s.words(route))
-					if withNicd {
-						s.wantSources("after deleting the route " + s.words(route))
-					}
-				}
+			control := newControl(t, test.spec, hosts.Plain, hosts.OfficeNetwork)
+			test.lose(control, control.a.Ports[0])
+			for _, route := range routes {
+				control.shell(control.a, "ip route add %s", control.words(route))
+				control.wantRouteWins(route)
+				control.shell(control.a, "ip route delete %s", control.words(route))
 			}
+
+			s := newControl(t, test.spec, hosts.Plain, hosts.OfficeNetwork)
+			s.shell(s.a, "ip route add %s", s.words(test.first))
+			s.must(s.a.StartDaemon(), s.b.StartDaemon())
+			s.awaitVia(s.a.Ports[1], s.b.Ports[1], "eth1")
+			test.lose(s, s.a.Ports[0])
+			s.awaitDetour()
+			s.wantRouteWins(test.first)
+			s.shell(s.a, "ip route delete %s", s.words(test.first))
+			if !test.first.broad { // the home has never carried this traffic, so there is nothing to fail over yet
+				s.must(test.restore(s.a.Ports[0]))
+				s.awaitProtectedHome()
+				test.lose(s, s.a.Ports[0])
+				s.awaitDetour()
+			}
+			for _, route := range routes {
+				s.wantSources("before the route "+s.words(route), false)
+				s.shell(s.a, "ip route add %s", s.words(route))
+				s.wantRouteWins(route)
+				s.shell(s.a, "ip route delete %s", s.words(route))
+			}
+			s.wantSources("with the routes deleted", false)
 		})
 	}
 }

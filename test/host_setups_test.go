@@ -140,7 +140,7 @@ func (s *site) failsOver(want []view) {
 		s.wantViews(when, want)
 		s.flushNeighbours()
 		s.wantViews(when+", with the neighbours flushed", want)
-		s.exchangeByBackup(when, connections[0].service, connections[0].Connection, 256<<10)
+		s.exchangeByBackup(o, connections[0])
 		o.end(s)
 	}
 	s.awaitProtectedHome()

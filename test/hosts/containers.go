@@ -64,7 +64,7 @@ var Pods = Setup{Name: "routed pods", build: func(s *Site) {
 			s.do(func() error { return own.Ports[0].RouteBehind(subnet) })
 		}
 	})
-	flow, server := s.addPods("between pods", podNetwork, "pod")
+	flow, server := s.addPods("between pods", podNetwork, "pod", 1500)
 	s.addFlow(flow, server, firstOpenPort)
 
 	fromHost := flow
@@ -75,12 +75,12 @@ var Pods = Setup{Name: "routed pods", build: func(s *Site) {
 }}
 
 // addPods gives each node a pod in a network, and describes a flow from the first pod to the second pod's address.
-func (s *Site) addPods(name string, network int, device string) (Flow, netip.Addr) {
+func (s *Site) addPods(name string, network int, device string, mtu int) (Flow, netip.Addr) {
 	add := func(own side) Endpoint {
 		pod := s.addHost(own.Name + "-" + device)
 		gateway := s.address(network, own.number, 1)
 		s.sysctl(own.Node, s.byVersion("ipv4/ip_forward", "ipv6/conf/all/forwarding"), "1")
-		s.run(own, "ip link add %s type veth peer name %[1]s0 netns %s", device, pod.Path())
+		s.run(own, "ip link add %s mtu %d type veth peer name %[1]s0 mtu %[2]d netns %s", device, mtu, pod.Path())
 		s.addAddress(own.Node, device, gateway)
 		s.addAddress(pod, device+"0", s.address(network, own.number, 2))
 		s.run(pod, "ip route add default via %s", gateway.Addr())

@@ -19,7 +19,7 @@ func overlay(name, options string) Setup {
 			s.run(own, "ip route add %s via %s",
 				s.address(overlayNetwork, peer.number, 0), s.address(overlayNetwork, 0, peer.number).Addr())
 		})
-		flow, server := s.addPods("between pods on an overlay", overlayNetwork, "ovl")
+		flow, server := s.addPods("between pods on an overlay", overlayNetwork, "ovl", tunnelMTU)
 		s.addFlow(flow, server, firstOpenPort)
 	}}
 }
