@@ -64,23 +64,23 @@ func (tw *twins) sample() (control, ours []view) {
 	tasks.Wait()
 	for s, found := range views {
 		for i := range found {
+			found[i].datagram.Request = withoutLoweredTTL(s.services[i], found[i].datagram.Request)
 			tw.replies[s][i][found[i].datagram.Reply] = true
 		}
 	}
 	return views[tw.control], views[tw.ours]
 }
 
-// withoutReservedTTL hides whether nicd has lowered a TTL that it reserves, before or after a few routers.
-func withoutReservedTTL(arrival hosts.Arrival) hosts.Arrival {
-	const routers = 4
-	if arrival.TTL >= loweredTTL-routers && arrival.TTL <= lastReservedTTL {
-		arrival.TTL = loweredTTL
+// withoutLoweredTTL leaves the TTL out of a request's arrival, if nicd may lower it.
+func withoutLoweredTTL(service *hosts.Service, request hosts.Arrival) hosts.Arrival {
+	if mayBeLowered(service.Client.TTL) {
+		request.TTL = 0
 	}
-	return arrival
+	return request
 }
 
 func (v view) arrivals() []hosts.Arrival {
-	return []hosts.Arrival{withoutReservedTTL(v.datagram.Request), v.datagram.Reply, v.connection}
+	return []hosts.Arrival{v.datagram.Request, v.datagram.Reply, v.connection}
 }
 
 // covers reports whether all that arrived in another view arrived in this one too, and in the same way.
@@ -121,7 +121,7 @@ func (tw *twins) wantNoLess(when string) (control, ours []view) {
 func (tw *twins) seen(s *site, flow int) map[string]bool {
 	seen := map[string]bool{}
 	for _, arrival := range s.services[flow].Arrivals() {
-		seen["a request "+withoutReservedTTL(arrival).String()] = true
+		seen["a request "+withoutLoweredTTL(s.services[flow], arrival).String()] = true
 	}
 	for arrival := range tw.replies[s][flow] {
 		if arrival != (hosts.Arrival{}) {
@@ -169,6 +169,12 @@ func (tw *twins) connect(control []view) {
 		}
 		tw.connections = append(tw.connections, pair)
 	}
+	// An unbound IPv6 socket keeps the route that it found without a source, until any rule changes.
+	tw.both(func(s *site) {
+		for _, node := range s.Nodes {
+			s.shell(node, "ip -6 rule add priority 5000 lookup 5000; ip -6 rule delete priority 5000")
+		}
+	})
 }
 
 // wantSurvivors checks that each connection that has survived without nicd has survived with it.
@@ -176,13 +182,20 @@ func (tw *twins) wantSurvivors(when string) {
 	tw.t.Helper()
 	ctx, cancel := context.WithTimeout(tw.control.ctx, settleWindow)
 	defer cancel()
-	tw.connections = slices.DeleteFunc(tw.connections, func(pair [2]lastingConnection) bool {
-		if pair[0].Exchange(ctx, 4<<10) != nil {
-			return true
+	survived := make([]bool, len(tw.connections))
+	var tasks sync.WaitGroup
+	for i, pair := range tw.connections {
+		tasks.Go(func() { survived[i] = pair[0].Exchange(ctx, 4<<10) == nil })
+	}
+	tasks.Wait()
+	var survivors [][2]lastingConnection
+	for i, pair := range tw.connections {
+		if survived[i] {
+			tw.ours.check(when+", on an old connection", pair[1].service, pair[1].Exchange(tw.ours.ctx, 4<<10))
+			survivors = append(survivors, pair)
 		}
-		tw.ours.check(when+", on an old connection", pair[1].service, pair[1].Exchange(tw.ours.ctx, 4<<10))
-		return false
-	})
+	}
+	tw.connections = survivors
 }
 
 // awaitSettled gives nicd time to bring its links home, and reports whether they are all protected.

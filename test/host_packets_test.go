@@ -19,11 +19,11 @@ import (
 const (
 	defaultTTL = 64
 	labMTU     = 1500
-	// nicd reserves the TTLs above loweredTTL, up to lastReservedTTL, for labels.
-	// It may lower a packet's own TTL in that range to loweredTTL.
-	loweredTTL      = 128
+	// Labels have the TTLs up to lastReservedTTL. nicd may lower any of those, but not below defaultTTL.
 	lastReservedTTL = 247
 )
+
+func mayBeLowered(ttl int) bool { return ttl > defaultTTL && ttl <= lastReservedTTL }
 
 // wantEveryTTLKept checks that a datagram loses one from its TTL at each of some routers, and is otherwise unchanged.
 func (s *site) wantEveryTTLKept(when string, service *hosts.Service, usual hosts.Arrival) {
@@ -44,8 +44,9 @@ func (s *site) wantEveryTTLKept(when string, service *hosts.Service, usual hosts
 		want := usual
 		want.TTL = ttl - routers
 		got := s.probe(when, service, smallDatagram).Request
-		if atPort := ttl - beforePort; atPort > loweredTTL && atPort <= lastReservedTTL && got.TTL != want.TTL {
-			want.TTL -= atPort - loweredTTL
+		if atPort := ttl - beforePort; mayBeLowered(atPort) {
+			lowest := want.TTL - (atPort - defaultTTL)
+			want.TTL = min(max(got.TTL, lowest), want.TTL)
 		}
 		if got != want {
 			s.t.Fatalf("%s, %s, flow %q arrives %v, want %v", s.name(), when, service.Name, got, want)

@@ -43,7 +43,7 @@ type sender struct {
 	sources, destinations []netip.Addr
 	// routers is how many lie on the way.
 	routers int
-	// isPeer marks the peer's port, which may use the label of the link that has its home there.
+	// isPeer marks the peer's port, which may use any form for the links that have their home there.
 	isPeer bool
 }
 
@@ -187,10 +187,8 @@ func (g *guardedSite) wantNoWayIn(when string, from sender, device string) {
 	}
 	for f, arrival := range g.forgeAll(from, g.open) {
 		want := hosts.Arrival{Source: f.source, Device: device, TTL: f.ttl - from.routers}
-		if from.isPeer {
-			want.TTL = arrival.TTL
-		}
-		if f.form != "UDP" || arrival != want {
+		unchanged := f.form == "UDP" && arrival == want
+		if arrival.Device != device || !unchanged && !from.isPeer {
 			g.t.Errorf("%s, %s, %v arrived %v", g.name(), when, f, arrival)
 		}
 	}

@@ -14,6 +14,8 @@ import (
 	"slices"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/nicd/nicd/internal/lab"
 )
 
@@ -42,7 +44,26 @@ func (s *Service) DialUDP(ctx context.Context) (*net.UDPConn, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := connectAgain(conn.(*net.UDPConn)); err != nil {
+		return nil, errors.Join(err, conn.Close())
+	}
 	return conn.(*net.UDPConn), nil
+}
+
+// connectAgain has the kernel look the route up with the source that it has just picked. IPv6 would otherwise do so
+// at the next change of any route, and under a source rule the socket's way would depend on when that comes.
+func connectAgain(conn *net.UDPConn) error {
+	raw, err := conn.SyscallConn()
+	if err != nil {
+		return err
+	}
+	return withDescriptor(raw, func(fd int) error {
+		peer, err := unix.Getpeername(fd)
+		if err != nil {
+			return err
+		}
+		return unix.Connect(fd, peer)
+	})
 }
 
 // NewRequest returns at least eight bytes that differ from every other request's.
