@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"math/rand/v2"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -24,6 +25,9 @@ var (
 // settleWindow bounds the waits for what may never happen: a set-up can rule out protection, or end a connection.
 // A wait that ends too soon makes the comparison lenient, and cannot make it fail.
 const settleWindow = 3 * time.Second
+
+// learntMTU matches what a route look-up shows for ten minutes after a detour has needed a second IP header.
+var learntMTU = regexp.MustCompile(` expires \d+sec mtu \d+`)
 
 // twins are two labs with the same set-up. Only one runs nicd.
 type twins struct {
@@ -210,7 +214,7 @@ func (tw *twins) compareHealthy(when string) (control []view) {
 	tw.wantSurvivors(when)
 	control, _ = tw.wantNoLess(when)
 	tw.wantNoMore(when)
-	tw.ours.wantRouteLookups(when, tw.control.routeLookups())
+	tw.ours.wantSameLookups(when, tw.control.routeLookups(), learntMTU.ReplaceAllString(tw.ours.routeLookups(), ""))
 	return control
 }
 
@@ -305,7 +309,9 @@ func TestRandomHostsAreNeverWorseOffWithNicd(t *testing.T) {
 			t.Logf("to repeat: go test ./test -run RandomHosts -hosts-seed %d -hosts-rounds 1", seed)
 			random := rand.New(rand.NewPCG(seed, 0))
 			tw := newTwins(t, random, spec)
-			t.Log("protected:", tw.awaitSettled())
+			if !tw.awaitSettled() {
+				t.Log("not every link is protected:\n" + tw.ours.run(tw.ours.a, static, "status").stdout)
+			}
 			tw.connect(tw.compareHealthy("healthy"))
 			tw.compareInDrain(random)
 			tw.compareInFault(random)

@@ -35,9 +35,9 @@ func (s *site) routeLookups() (answers string) {
 	return answers
 }
 
-func (s *site) wantRouteLookups(when, want string) {
+func (s *site) wantSameLookups(when, want, got string) {
 	s.t.Helper()
-	if diff := cmp.Diff(strings.Split(want, "\n"), strings.Split(s.routeLookups(), "\n")); diff != "" {
+	if diff := cmp.Diff(strings.Split(want, "\n"), strings.Split(got, "\n")); diff != "" {
 		s.t.Fatalf("%s, routes differ from those without nicd:\n%s", when, diff)
 	}
 }
@@ -69,7 +69,7 @@ func TestRoutesAndNeighboursResolveAsWithoutNicd(t *testing.T) {
 		s.wantHomeNeighbour("healthy")
 		check := func(when string) {
 			t.Helper()
-			s.wantRouteLookups(when, want)
+			s.wantSameLookups(when, want, s.routeLookups())
 			s.wantHomeNeighbour(when)
 		}
 		s.must(s.Protect(s.ctx))
