@@ -139,7 +139,8 @@ func routedPorts(g *guest.Guest) []guest.Port {
 // The tunnels "beside" join the backups, and carry the homes' addresses. pulse gets in by a tunnel or not at all.
 const addIPIP = `tunnels() {
 	ip link add ${1}4 up type ipip local 172.2$2.$me.1 remote 172.2$2.$peer.1 dev port$2
-	ip link add ${1}6 up type ip6tnl mode ip6ip6 local fd00:2$2:$me::1 remote fd00:2$2:$peer::1 dev port$2 encaplimit none
+	ip link add ${1}6 up type ip6tnl mode ip6ip6 local fd00:2$2:$me::1 remote fd00:2$2:$peer::1 \
+		dev port$2 encaplimit none
 }
 tunnels over 0
 ip address add 192.168.0.$me/24 dev over4

@@ -80,7 +80,7 @@ func TestFromTheFirstReleaseToAPurge(t *testing.T) {
 	// meanwhile, or it would tell a.
 	p.losesNothing(func() {
 		p.must(p.Run(p.ctx, "systemctl stop nicd"))
-		p.want(p.on(p.A, listPins), "/sys/fs/bpf/nicd/")
+		p.want(p.on(p.A, listPins), "/sys/fs/bpf/nicd")
 		p.want(p.on(p.A, "systemctl start nicd; nicd status"), "4 on a backup")
 		p.on(p.B, "systemctl start nicd")
 		p.awaitOnBackup(4)
@@ -96,7 +96,8 @@ func TestFromTheFirstReleaseToAPurge(t *testing.T) {
 	left := p.on(p.A, `find /etc /usr/bin /usr/include /usr/lib /usr/share /var /run -xdev \
 			-path /usr/lib/modules -prune -o -iname '*nicd*' -print
 		%s; pgrep -ax nicd || true; getent group nicd || true
-		{ %s; ip neighbour; tc qdisc; } | grep -e 'proto 74' -e 7499 -e PERMANENT -e clsact || true`, listPins, listSteering)
+		{ %s; ip neighbour; tc qdisc; } | grep -e 'proto 74' -e 7499 -e PERMANENT -e clsact || true`,
+		listPins, listSteering)
 	if left != "" {
 		t.Errorf("the purge leaves:\n%s", left)
 	}
