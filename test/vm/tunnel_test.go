@@ -185,6 +185,8 @@ func TestIPIPTunnels(t *testing.T) {
 
 	p.removeNicd()
 	p.setUp(routeHomesBeside, "")
+	// The kernel drops what a device sends at the instant when it gets a clsact qdisc, so nicd is not left to add one.
+	p.setUp("tc qdisc add dev port1 clsact", "systemctl stop nicd; tc qdisc delete dev port1 clsact")
 	p.losesNothing(idle, homes...)
 	p.losesNothing(func() { p.must(p.Protect(p.ctx, p.ConfigOf(settings, routedPorts))) }, homes...)
 	if lost := drainAndBreak(homes); lost > 0 {
