@@ -203,7 +203,7 @@ func (d *Datapath) addPaths(keys []pathKey) {
 		}
 		var token [8]byte
 		rand.Read(token[:])
-		*d.link(link) = nicdLink{Home: d.slots.paths[home], Active: none, Standby: none, Rerouted: none, AskedBy: none}
+		*d.link(link) = nicdLink{Home: d.slots.paths[home], Active: none, Standby: none, RoutedBy: none, AskedBy: none}
 		*d.path(home) = nicdPath{
 			Local:  keys[home].ends.Local,
 			Remote: keys[home].ends.Remote,

@@ -45,7 +45,7 @@ GLOBAL __u32 link_by_next_hop(struct __sk_buff *skb, const struct packet *packet
 	port = port_at(port_index);
 	if (!port || port->mac != packet->source_mac)
 		return NONE;
-	if (link && ONCE(link->rerouted) == port_index)
+	if (link && ONCE(link->rerouted) && ONCE(link->routed_by) == port_index)
 		return link_of(home);
 	home = path_at(path_to_mac(port_index, packet->destination_mac, ANY_PEER));
 	if (home)
@@ -67,6 +67,17 @@ static __always_inline bool peer_would_misread(struct __sk_buff *skb, const stru
 	       encapsulated_link(skb, packet->transport, home->peer, false) != NONE;
 }
 
+/* unambiguous_form returns a form in which the peer cannot misread a packet on its home path, if there is one. */
+static __always_inline enum form unambiguous_form(struct __sk_buff *skb, const struct packet *packet,
+						  const struct link *link, const struct path *home, const struct port *port)
+{
+	if (link->peering & PEER_LABEL && takes_label(packet->ttl, home))
+		return FORM_LABELLED;
+	if (link->peering & PEER_DECODES && !home->routed && segment_length(skb, packet) <= detour_mtu(home, port, FORM_ENCAP))
+		return FORM_ENCAP;
+	return FORM_PLAIN;
+}
+
 /*
  * send_home leaves a packet as it is, wherever it can. A veth tells the sender of a packet that its far end refused,
  * which no NIC can, and TCP then waits 200 ms. So on a veth, a segment goes round the device once more.
@@ -75,17 +86,21 @@ GLOBAL int send_home(struct __sk_buff *skb, struct packet *packet, const struct 
 {
 	struct path *home = link ? path_at(link->home) : NULL;
 	struct port *port = home ? port_at(home->port) : NULL;
-	__u32 label;
+	enum form form = FORM_PLAIN;
 
 	if (!packet || !port)
 		return TC_ACT_UNSPEC;
-	label = link->peering & PEER_LABEL;
-	if (peer_would_misread(skb, packet, home, path_at(addressed)) && label && takes_label(packet->ttl, home)) {
-		set_ttl(skb, packet, labelled_ttl(packet->ttl, label));
-		skb->tc_index |= EGRESS_DONE;
-	}
+	if (peer_would_misread(skb, packet, home, path_at(addressed)))
+		form = unambiguous_form(skb, packet, link, home, port);
 	if (port->ifindex != skb->ifindex || is_placeholder(packet->destination_mac))
-		return encode_and_send(skb, packet, link, link->home, FORM_PLAIN);
+		return encode_and_send(skb, packet, link, link->home, form);
+	/* The packet stays on its device, so the host's own filters there still see it. */
+	if (form == FORM_LABELLED)
+		set_ttl(skb, packet, labelled_ttl(packet->ttl, link->peering & PEER_LABEL));
+	if (form == FORM_ENCAP)
+		encap(skb, packet, link->home, ENCAP_TTL);
+	if (form != FORM_PLAIN)
+		skb->tc_index |= EGRESS_DONE;
 	if (port->is_veth && packet->class == CLASS_SEGMENT)
 		return transmit(skb, skb->ifindex);
 	return TC_ACT_UNSPEC;

@@ -15,10 +15,21 @@ static __always_inline struct port *receiving_port(__u32 index)
 }
 
 /*
- * hand_over gives the stack a link's packet with the device and the MAC addresses that it would have had at home.
- * While the host has no route by the home port, the packet comes by the port that the route now leaves by, so that a
- * reverse-path filter passes it.
+ * comes_by_route reports whether a link's packet must reach the stack by the port that the route back leaves by, for a
+ * reverse-path filter to pass it. That is so while the home has no route. It is also so for nicd's own messages on a
+ * flat fabric whose host filters strictly, and routes every peer by one port.
  */
+static __always_inline bool comes_by_route(const struct packet *packet, const struct link *link, const struct path *home)
+{
+	struct port *port;
+
+	if (ONCE(link->routed_by) == NONE)
+		return false;
+	port = port_at(home->port);
+	return ONCE(link->rerouted) || (packet->class == CLASS_NICD && port && port->filters_by_route);
+}
+
+/* hand_over gives the stack a link's packet with the device and the MAC addresses that it would have had at home. */
 GLOBAL int hand_over(struct __sk_buff *skb, const struct packet *packet, const struct link *link)
 {
 	struct path *home = link ? path_at(link->home) : NULL;
@@ -26,28 +37,13 @@ GLOBAL int hand_over(struct __sk_buff *skb, const struct packet *packet, const s
 
 	if (!packet || !home)
 		return TC_ACT_SHOT;
-	port = receiving_port(ONCE(link->rerouted)) ?: receiving_port(home->port);
+	port = receiving_port(comes_by_route(packet, link, home) ? ONCE(link->routed_by) : NONE);
+	if (!port)
+		port = receiving_port(home->port);
 	if (!port)
 		return inject(skb, skb->ifindex);
 	set_macs(skb, next_hop_mac(home) ?: packet->source_mac, port->mac);
 	return inject(skb, port->ifindex);
-}
-
-/* detoured_link returns the link that a packet from a peer's port names, or NONE if it is the path's own traffic. */
-static __always_inline __u32 detoured_link(struct __sk_buff *skb, const struct packet *packet, const struct path *path,
-					   const struct path *addressed)
-{
-	struct label_key key = { path->peer, label_of(packet->ttl) };
-
-	if (key.label)
-		return index_in(&nicd_labels_1, &key);
-	if (!addressed)
-		return NONE;
-	if (addressed != path)
-		return addressed->link;
-	if (path->routed && packet->class == CLASS_IP_IN_IP)
-		return encapsulated_link(skb, packet->transport, path->peer, true);
-	return NONE;
 }
 
 static __always_inline bool is_encapsulated(const struct packet *packet, const struct path *path)
@@ -55,13 +51,44 @@ static __always_inline bool is_encapsulated(const struct packet *packet, const s
 	return packet->class == CLASS_IP_IN_IP && (path->routed ? !label_of(packet->ttl) : packet->ttl == ENCAP_TTL);
 }
 
+/* named_link returns the link that a packet from a peer's port belongs to, or NONE if it is to be left alone. */
+static __always_inline __u32 named_link(struct __sk_buff *skb, const struct packet *packet, const struct path *path,
+					const struct path *addressed)
+{
+	struct label_key key = { path->peer, label_of(packet->ttl) };
+
+	if (key.label)
+		return index_in(&nicd_labels_1, &key);
+	if (path->routed && is_encapsulated(packet, path))
+		return encapsulated_link(skb, packet->transport, path->peer, true);
+	return addressed ? addressed->link : path->link;
+}
+
+/*
+ * is_in_place reports whether a packet has come as the stack is to see it. On a flat fabric, the peer's stack may send
+ * a link's addresses from any of its ports.
+ */
+static __always_inline bool is_in_place(const struct packet *packet, const struct link *link, const struct path *home,
+					const struct path *path)
+{
+	if (label_of(packet->ttl) || is_encapsulated(packet, path) || comes_by_route(packet, link, home))
+		return false;
+	return path == home || (path->port == home->port && link->active == link->home);
+}
+
 /* decode undoes what encode_and_send did. It returns false if it could not. */
 GLOBAL int decode(struct __sk_buff *skb, struct packet *packet, const struct path *home, const struct path *path)
 {
 	if (!packet || !home || !path)
 		return false;
-	if (is_encapsulated(packet, path))
-		return decap(skb, packet) && parse_inner(skb, ETH_HLEN, packet);
+	if (is_encapsulated(packet, path)) {
+		/* The routers that the outer header has crossed count against the inner TTL. */
+		__u8 hops = path->routed && packet->ttl < USUAL_TTL ? USUAL_TTL - packet->ttl : 0;
+
+		if (!decap(skb, packet) || !parse_inner(skb, ETH_HLEN, packet))
+			return false;
+		return !hops || (packet->ttl > hops && set_ttl(skb, packet, packet->ttl - hops));
+	}
 	if (!label_of(packet->ttl))
 		return true;
 	if (path->routed)
@@ -97,7 +124,6 @@ GLOBAL int receive_data(struct __sk_buff *skb, struct packet *packet, __u32 addr
 {
 	struct path *addressed = path_at(addressed_index), *path = addressed, *home;
 	struct link *link;
-	bool altered;
 
 	if (!packet)
 		return TC_ACT_UNSPEC;
@@ -109,18 +135,12 @@ GLOBAL int receive_data(struct __sk_buff *skb, struct packet *packet, __u32 addr
 	if (packet->class != CLASS_NICD)
 		note_heard(path);
 
-	link = link_at(detoured_link(skb, packet, path, addressed));
+	link = link_at(named_link(skb, packet, path, addressed));
 	home = link ? path_at(link->home) : NULL;
-	if (!home)
+	if (!home || is_in_place(packet, link, home, path))
 		return TC_ACT_UNSPEC;
 	/* A node that only observes accepts no detour, and its peers accept none from it, but both answer proofs. */
 	if (!accepts_detour(link, home, path) && !(is_encapsulated(packet, path) && holds_own_packet(skb, packet->transport)))
 		return TC_ACT_UNSPEC;
-	altered = is_encapsulated(packet, path) || label_of(packet->ttl);
-	if (!decode(skb, packet, home, path))
-		return TC_ACT_SHOT;
-	/* On a flat fabric, the peer's stack may send a link's addresses from any of its ports. */
-	if (!altered && home->port == path->port && link->active == link->home)
-		return TC_ACT_UNSPEC;
-	return hand_over(skb, packet, link);
+	return decode(skb, packet, home, path) ? hand_over(skb, packet, link) : TC_ACT_SHOT;
 }

@@ -67,17 +67,19 @@ GLOBAL int note_announced_mac(__u32 index, __u64 mac)
 	return bpf_map_update_elem(&nicd_macs_1, &key, &index, BPF_NOEXIST);
 }
 
-/* confirm_mac notes the address that has answered a switched path's probe. */
+/*
+ * confirm_mac notes the address that has answered a switched path's probe. Any host that wins the peer's ARP could do
+ * that, so the address must also be the one in the peer's signed messages, if those give one.
+ */
 GLOBAL int confirm_mac(__u32 index, __u64 mac)
 {
 	struct path *path = path_at(index);
 	struct mac_key key = { mac, ANY_PEER };
 
-	if (!path)
+	if (!path || path->mac == mac || (path->told_mac && path->told_mac != mac))
 		return 0;
-	note_announced_mac(index, mac);
-	if (path->mac == mac)
-		return 0;
+	if (path->announced_mac == path->mac)
+		ONCE(path->announced_mac) = mac;
 	key.port = path->port;
 	bpf_map_update_elem(&nicd_macs_1, &key, &index, BPF_ANY);
 	key.peer = path->peer;
@@ -91,7 +93,7 @@ GLOBAL int confirm_mac(__u32 index, __u64 mac)
 /* next_hop_mac returns the best address that is known for a path's next hop, or zero. */
 static __always_inline __u64 next_hop_mac(const struct path *path)
 {
-	return ONCE(path->mac) ?: ONCE(path->announced_mac);
+	return ONCE(path->mac) ?: ONCE(path->told_mac) ?: ONCE(path->announced_mac);
 }
 
 static __always_inline __u64 *gateway_mac(__u32 port, const struct address *address)

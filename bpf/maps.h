@@ -23,7 +23,7 @@ struct port {
 	__u32 ifindex, mtu;
 	__u32 receives; /* the device is set up and has the address */
 	__u32 never_backup;
-	__u32 answers_arp; /* no filter keeps the port from answering ARP for its address */
+	__u32 filters_by_route; /* the stack ignores, on this port, a neighbour that it routes by another */
 	__u32 is_veth;
 	/* Bit masks of the ports that are the active path, and the standby, of a link that has left or may leave here. */
 	__u32 active_backups, standby_backups;
@@ -33,8 +33,9 @@ struct port {
 struct path {
 	/* The daemon writes this group. */
 	struct address local, remote;
-	__u64 peer;  /* a hash of the peer's name */
-	__u64 token; /* random: a probe's answer must carry it */
+	__u64 peer;     /* a hash of the peer's name */
+	__u64 told_mac; /* what the peer's daemon gives for its port, or zero */
+	__u64 token;    /* random: a probe's answer must carry it */
 	__u32 port;
 	__u32 link;       /* the link whose home this path is */
 	__u32 routed;     /* the peer's port is outside the local port's subnet */
@@ -44,7 +45,7 @@ struct path {
 	/* The programs write the rest. */
 	__u32 hops;          /* routers, one way */
 	__u64 mac;           /* the next hop's. On a switched path only a probe's answer sets it */
-	__u64 announced_mac; /* the latest that ARP or neighbour discovery gave for the peer's port */
+	__u64 announced_mac; /* what ARP or neighbour discovery last gave for the peer's port, which may be another's */
 
 	/* The daemon clears these six as it reads them. */
 	__u32 heard, answered;
@@ -72,11 +73,15 @@ struct link {
 	__u32 home, active, standby; /* paths. With no active path, the link's packets are left alone */
 	__u32 label;                 /* this node's */
 	enum peering peering;
-	__u32 rerouted; /* the port by which the peer's port is routed for want of a route by the home, or NONE */
+	__u32 routed_by; /* another port by which the stack routes the link's own addresses, or NONE */
+	__u32 rerouted;  /* the stack does so for want of a route by the home, so the packets are still the link's */
 	__u32 asked_by; /* the path by which a neighbour request came, until its answer is sent. The programs write it */
-} __attribute__((aligned(8))); /* as the kernel spaces an array's elements */
+};
 
-/* The daemon maps these arrays into its memory, so it steers and reads without a system call. */
+/*
+ * The daemon maps these arrays into its memory, so it steers and reads without a system call. An element's size must
+ * be a multiple of 8, which is how the kernel spaces them.
+ */
 #define SHARED_ARRAY(name, element)                \
 	struct {                                   \
 		__uint(type, BPF_MAP_TYPE_ARRAY);  \

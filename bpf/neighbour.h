@@ -123,7 +123,7 @@ GLOBAL __u64 local_answer(__u32 port_index, const struct address *target, __u32 
 		return 0;
 	if (link->active == link->home && (carrier || link->standby == NONE))
 		return 0;
-	return ONCE(home->announced_mac) ?: placeholder(home->link);
+	return ONCE(home->announced_mac) ?: ONCE(home->mac) ?: placeholder(home->link);
 }
 
 static __always_inline bool store_arp_reply(struct __sk_buff *skb, __u64 mac)
@@ -201,7 +201,7 @@ GLOBAL int speaks_for_other_port(const struct port *port, const struct resolutio
 		return false;
 	path = path_at(path_between(&arp->sender, &arp->target));
 	owner = path ? port_at(path->port) : NULL;
-	if (!owner || !owner->answers_arp || !is_steered(path))
+	if (!owner || owner->filters_by_route || !is_steered(path))
 		return false;
 	return is_steered(path_at(path_between(&port->address, &arp->target)));
 }

@@ -60,10 +60,25 @@ func (d *Datapath) GatewayMAC(gateway Gateway) MAC {
 // PeerMAC does the same for the far port of a switched path.
 func (d *Datapath) PeerMAC(id cluster.PathID) MAC {
 	path := d.path(id)
-	if word := atomic.LoadUint64(&path.AnnouncedMac); word != 0 {
+	if word := cmp.Or(atomic.LoadUint64(&path.AnnouncedMac), atomic.LoadUint64(&path.Mac)); word != 0 {
 		return toMAC(word)
 	}
 	return placeholder(path.Link)
+}
+
+// AvoidsARP reports whether nicd's own packets on a path must go to their port's placeholder gateway. That is so if the
+// port's reverse-path filter drops what comes from the peer: an ARP request would draw the peer's traffic to the port.
+func (d *Datapath) AvoidsARP(id cluster.PathID) bool {
+	path := d.path(id)
+	link := &d.links[path.Link]
+	isFiltered := atomic.LoadUint32(&d.ports[path.Port].FiltersByRoute) != 0
+	return isFiltered && atomic.LoadUint32(&link.RoutedBy) != none && atomic.LoadUint32(&link.Rerouted) == 0
+}
+
+// ConfirmedMAC returns the address from which a switched path's probes are answered. Detours are accepted from that
+// address only, and so not at all while it is zero.
+func (d *Datapath) ConfirmedMAC(id cluster.PathID) MAC {
+	return toMAC(atomic.LoadUint64(&d.path(id).Mac))
 }
 
 // TrustMAC gives a path's next hop a MAC address that no probe has confirmed yet. It is for before Attach.

@@ -58,7 +58,7 @@ int nicd_ingress(struct __sk_buff *skb)
 		learn_next_hop(skb, &packet);
 		return TC_ACT_UNSPEC;
 	}
-	if (!is_ip || skb->pkt_type != PACKET_HOST || packet.class == CLASS_RDMA)
+	if (!is_ip || packet.class == CLASS_RDMA || skb->pkt_type != PACKET_HOST)
 		return TC_ACT_UNSPEC;
 
 	addressed = path_between(&packet.destination, &packet.source);

@@ -43,9 +43,9 @@ type nicdLink struct {
 	Standby  uint32
 	Label    uint32
 	Peering  nicdPeering
+	RoutedBy uint32
 	Rerouted uint32
 	AskedBy  uint32
-	_        [4]byte
 }
 
 type nicdMacKey struct {
@@ -60,6 +60,7 @@ type nicdPath struct {
 	Local           nicdAddress
 	Remote          nicdAddress
 	Peer            uint64
+	ToldMac         uint64
 	Token           uint64
 	Port            uint32
 	Link            uint32
@@ -112,7 +113,7 @@ type nicdPort struct {
 	Mtu            uint32
 	Receives       uint32
 	NeverBackup    uint32
-	AnswersArp     uint32
+	FiltersByRoute uint32
 	IsVeth         uint32
 	ActiveBackups  uint32
 	StandbyBackups uint32

@@ -48,7 +48,7 @@ static __always_inline void store_probe(struct __sk_buff *skb, const struct pack
 }
 
 /*
- * send_copy repeats a probe to a second MAC address. On a flat fabric the stack may have resolved the peer's port to
+ * send_copy repeats a packet to a second MAC address. On a flat fabric the stack may have resolved the peer's port to
  * another of the peer's ports, which is no fault of the path.
  */
 static __always_inline void send_copy(struct __sk_buff *skb, const struct packet *packet, __u64 mac)
@@ -65,13 +65,18 @@ static __always_inline void send_copy(struct __sk_buff *skb, const struct packet
  */
 GLOBAL int send_on_path(struct __sk_buff *skb, const struct packet *packet)
 {
-	struct path *path = packet ? path_at(path_between(&packet->source, &packet->destination)) : NULL;
+	__u32 index = packet ? path_between(&packet->source, &packet->destination) : NONE;
+	struct path *path = path_at(index);
 	struct port *port = path ? port_at(path->port) : NULL;
 	struct probe probe;
-	bool is_probe;
+	bool is_probe, by_placeholder;
 	__u64 known;
 
-	if (!port || port->ifindex != skb->ifindex || is_placeholder(packet->destination_mac))
+	if (!packet || !port || port->ifindex != skb->ifindex)
+		return TC_ACT_UNSPEC;
+	/* Only a packet that the daemon sent to the port's own placeholder is to find its way without the stack. */
+	by_placeholder = !path->routed && packet->destination_mac == placeholder(PLACEHOLDER_PORT | path->port);
+	if (is_placeholder(packet->destination_mac) && !by_placeholder)
 		return TC_ACT_UNSPEC;
 	is_probe = load_probe(skb, packet, &probe);
 	/* An answer goes back to the router that its query came from, which need not be the stack's choice. */
@@ -80,13 +85,18 @@ GLOBAL int send_on_path(struct __sk_buff *skb, const struct packet *packet)
 	note_device(skb, port);
 	if (path->routed && path->mac != packet->destination_mac)
 		ONCE(path->mac) = packet->destination_mac;
-	if (!is_probe)
-		return TC_ACT_UNSPEC;
-
-	probe.sent_at = bpf_ktime_get_ns();
-	probe.sent_at_inverted = ~probe.sent_at;
-	store_probe(skb, packet, &probe);
-	known = next_hop_mac(path);
+	if (is_probe) {
+		probe.sent_at = bpf_ktime_get_ns();
+		probe.sent_at_inverted = ~probe.sent_at;
+		store_probe(skb, packet, &probe);
+	}
+	known = path->routed ? 0 : ONCE(path->told_mac);
+	if (by_placeholder && known) {
+		set_macs(skb, packet->source_mac, known);
+		return transmit(skb, skb->ifindex);
+	}
+	if (!path->announced_mac)
+		note_announced_mac(index, packet->destination_mac);
 	if (known && known != packet->destination_mac)
 		send_copy(skb, packet, known);
 	return TC_ACT_UNSPEC;
@@ -173,8 +183,6 @@ GLOBAL int receive_probe(struct __sk_buff *skb, const struct packet *packet, __u
 
 	if (!packet || !path || !load_probe(skb, packet, &probe))
 		return TC_ACT_UNSPEC;
-	if (!path->mac)
-		note_announced_mac(index, packet->source_mac);
 	if (!leaves_by(path, skb->ifindex))
 		return TC_ACT_UNSPEC;
 	end = payload_offset(packet) + sizeof(probe);

@@ -40,8 +40,10 @@ func (d *Datapath) SetPort(index int, state linkstate.Port) {
 	}
 }
 
-// SetAnswersARP says whether a port answers ARP for its address whichever port the host's routes prefer.
-func (d *Datapath) SetAnswersARP(port int, answers bool) { setFlag(&d.port(port).AnswersArp, answers) }
+// SetFiltersByRoute says whether the stack ignores, on a port, a neighbour that it routes by another port.
+func (d *Datapath) SetFiltersByRoute(port int, filters bool) {
+	setFlag(&d.port(port).FiltersByRoute, filters)
+}
 
 // Routed reports whether a path's far port is outside the subnet that its local port has, or last had.
 func (d *Datapath) Routed(path cluster.PathID) bool {
@@ -127,6 +129,7 @@ func (d *Datapath) SetPeering(link cluster.LinkID, peering cluster.Peering) {
 	add(nicdPeeringPEER_SHARES_LABEL, peering.SharedLabel)
 	add(nicdPeeringPEER_HAS_PREFIXES, peering.Prefixes)
 	atomic.StoreUint32((*uint32)(&d.link(link).Peering), uint32(word))
+	atomic.StoreUint64(&d.path(d.view.Home(link)).ToldMac, toWord(peering.MAC))
 }
 
 // Peering returns what SetPeering last gave a link, in this process or an earlier one.
@@ -138,20 +141,34 @@ func (d *Datapath) Peering(link cluster.LinkID) cluster.Peering {
 		Label:       uint8(word & nicdPeeringPEER_LABEL),
 		SharedLabel: word&nicdPeeringPEER_SHARES_LABEL != 0,
 		Prefixes:    word&nicdPeeringPEER_HAS_PREFIXES != 0,
+		MAC:         toMAC(atomic.LoadUint64(&d.path(d.view.Home(link)).ToldMac)),
 	}
 }
 
-// SetRerouted names the port by which a link's peer is routed for want of a route by its home, or NoPort. The link's
-// packets are then taken from that port, and given to the stack by it.
-func (d *Datapath) SetRerouted(link cluster.LinkID, port int) {
+// A StackRoute says how the stack routes a link's own addresses.
+type StackRoute struct {
+	// Port is the one that they leave by in place of the home, for want of a route or on a flat fabric; or NoPort.
+	Port int
+	// Rerouted says that they do so for want of a route by the home. The programs then take the link's packets from
+	// that port, and give them to the stack by it.
+	Rerouted bool
+}
+
+// SetStackRoute tells the programs how the stack routes a link's own addresses.
+func (d *Datapath) SetStackRoute(id cluster.LinkID, route StackRoute) {
 	slot := uint32(none)
-	if port != NoPort {
-		slot = d.slots.ports[port]
+	if route.Port != NoPort {
+		slot = d.slots.ports[route.Port]
 	}
-	atomic.StoreUint32(&d.link(link).Rerouted, slot)
+	atomic.StoreUint32(&d.link(id).RoutedBy, slot)
+	setFlag(&d.link(id).Rerouted, route.Rerouted)
 }
 
-// Rerouted returns what SetRerouted last gave a link, in this process or an earlier one.
-func (d *Datapath) Rerouted(link cluster.LinkID) int {
-	return slices.Index(d.slots.ports, atomic.LoadUint32(&d.link(link).Rerouted))
+// StackRoute returns what SetStackRoute last gave a link, in this process or an earlier one.
+func (d *Datapath) StackRoute(id cluster.LinkID) StackRoute {
+	link := d.link(id)
+	return StackRoute{
+		Port:     slices.Index(d.slots.ports, atomic.LoadUint32(&link.RoutedBy)),
+		Rerouted: atomic.LoadUint32(&link.Rerouted) != 0,
+	}
 }

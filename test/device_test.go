@@ -47,7 +47,7 @@ func TestWhatOthersRemoveIsPutBack(t *testing.T) {
 	streams := c.startTraffic(from, to)
 	c.must(from.SetDown())
 	c.awaitVia(from, to, "eth1")
-	c.shell(c.a, "ip route flush table all proto 74; ip rule delete from %s", from.Address)
+	c.shell(c.a, "ip route flush table all proto 74; ip rule delete lookup 7499; ip neighbour flush nud all dev eth1")
 	streams.recovers()
 	c.awaitLog(c.a, "systemd-networkd does that")
 	if entries := strings.Count(c.a.Log(), "put back"); entries != 1 {

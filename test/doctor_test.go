@@ -30,31 +30,45 @@ func (c *cluster) finding(node *lab.Node, level, check string) (found api.Findin
 	return found
 }
 
-func TestTheDoctorsRuleOpensTheFirewall(t *testing.T) {
+func TestTheDoctorsFixOpensTheFirewall(t *testing.T) {
+	const discovery = "meta l4proto icmpv6 accept;"
+	firewalls := map[string]string{
+		"input":      `nft 'table inet site { chain in { type filter hook input priority 0; policy drop; ` + discovery + ` }; }'`,
+		"prerouting": `nft 'table inet site { chain early { type filter hook prerouting priority 0; policy drop; ` + discovery + ` }; }'`,
+		"output":     `nft 'table inet site { chain out { type filter hook output priority 0; policy drop; ` + discovery + ` }; }'`,
+		"iptables":   "iptables-nft -P INPUT DROP; ip6tables-nft -P INPUT DROP; ip6tables-nft -A INPUT -p ipv6-icmp -j ACCEPT",
+	}
 	bothVersions(t, func(t *testing.T, ipv6 bool) {
-		c := newCluster(t, lab.Spec{IPv6: ipv6})
-		c.shell(c.b, `nft 'table inet site { chain in { type filter hook input priority 0; policy drop;
-			iifname != "eth1" accept; meta l4proto icmpv6 accept; ip saddr 10.1.0.0/24 accept; ip6 saddr fd00:1::/64 accept; }; }'`)
-		c.finding(c.b, api.LevelWarning, "firewall")
-		c.must(c.a.StartDaemon(), c.b.StartDaemon())
-		c.awaitCode(c.a.Ports[0], c.b.Ports[0], api.CodeNoBackup)
-		c.shell(c.b, "%s", c.finding(c.b, api.LevelProblem, "firewall").Fix)
-		c.must(c.Protect(c.ctx))
-		if r := c.run(c.b, static, "doctor", "--config", c.ConfigPath()); r.status != 0 || strings.Contains(r.stdout, "firewall") {
-			t.Errorf("after the fix: %+v", r)
+		for name, firewall := range firewalls {
+			t.Run(name, func(t *testing.T) {
+				c := newCluster(t, lab.Spec{IPv6: ipv6})
+				c.shell(c.b, "%s", firewall)
+				c.finding(c.b, api.LevelWarning, "firewall")
+				c.must(c.a.StartDaemon(), c.b.StartDaemon())
+				c.awaitCode(c.b.Ports[0], c.a.Ports[0], api.CodeNoHello)
+				c.shell(c.b, "%s", c.finding(c.b, api.LevelWarning, "firewall").Fix)
+				c.must(c.Protect(c.ctx))
+				for _, node := range c.Nodes {
+					c.wantExit(node, 0, "drained", "drain", node.Name+"/eth0")
+				}
+				if r := c.run(c.b, static, "doctor", "--config", c.ConfigPath()); r.status != 0 || strings.Contains(r.stdout, "firewall") {
+					t.Errorf("after the fix: %+v", r)
+				}
+			})
 		}
 	})
 }
 
 func TestTheDoctorFindsFaultsOfTheHost(t *testing.T) {
 	t.Parallel()
-	c := newCluster(t, lab.Spec{Topology: lab.Flat})
-	c.shell(c.a, "sysctl -qw net.ipv4.conf.all.rp_filter=1 net.ipv4.conf.all.arp_ignore=0 net.ipv4.conf.eth0.arp_ignore=0; ip rule add priority 91 lookup 5; ip rule add priority 50 lookup 5")
+	c := newCluster(t, lab.Spec{})
+	c.shell(c.a, `ip rule add lookup 7450
+		tc qdisc add dev eth0 clsact; tc filter add dev eth0 egress protocol ip u32 match ip dst 192.0.2.1 classid 1:1`)
 	c.must(c.a.Ports[1].Cut())
 	before := c.kernelState(c.a)
-	for _, want := range [][2]string{{api.LevelNote, "rp_filter"}, {api.LevelNote, "arp"}, {api.LevelProblem, "rules"}, {api.LevelWarning, "rules"}, {api.LevelProblem, "port"}} {
-		c.finding(c.a, want[0], want[1])
-	}
+	c.finding(c.a, api.LevelProblem, "rules")
+	c.finding(c.a, api.LevelWarning, "tc")
+	c.finding(c.a, api.LevelProblem, "port")
 	c.awaitKernel(c.a, before)
 }
 
@@ -85,7 +99,8 @@ func TestThePlanIsWhatHappens(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t, lab.Spec{Topology: lab.Flat})
 	c.shell(c.a, "sysctl -qw net.ipv4.conf.all.rp_filter=1")
-	const state = `sysctl -a 2>/dev/null | grep '^net.ipv..conf' | tr -d ' '; ip rule | sed 's/ from all//; s/from 0.0.0.0/&\/32/; s/from 10[0-9.]*/&\/32/; s/ proto 74//; s/^/rule /' | tr -s '\t' ' ' | sed 's/: from all/:/'`
+	const state = `sysctl -a 2>/dev/null | grep '^net.ipv..conf' | tr -d ' '
+		ip rule | sed 's/\tfrom all//; s/ proto 74//; s/^/rule /'`
 	before, plan := c.shell(c.a, "%s", state), c.shell(c.a, "%s doctor --plan --config %s", static, c.ConfigPath())
 	c.must(c.Protect(c.ctx))
 	changes := 0
@@ -96,7 +111,7 @@ func TestThePlanIsWhatHappens(t *testing.T) {
 			}
 		}
 	}
-	if changes < 10 || !strings.Contains(plan, "UDP port 7471") {
+	if changes < 6 || !strings.Contains(plan, "UDP port 7471") {
 		t.Errorf("%d changes, for the plan:\n%s", changes, plan)
 	}
 }

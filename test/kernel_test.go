@@ -6,9 +6,6 @@ import (
 	"regexp"
 	"strings"
 	"testing"
-	"time"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/nicd/nicd/internal/lab"
 )
@@ -16,7 +13,7 @@ import (
 // kernelState lists all that nicd might touch, less what the kernel changes by itself.
 func (c *cluster) kernelState(node *lab.Node) string {
 	c.t.Helper()
-	return fmt.Sprintln(c.programs(node.Ports[0]), c.programs(node.Ports[1])) + c.shell(node, `{ ip -4 rule; ip -6 rule; ip route show table all; ip -o address | cut -d: -f2-; tc qdisc
+	return fmt.Sprintln(c.programs(node.Ports[0]), c.programs(node.Ports[1])) + c.shell(node, `{ ip -4 rule; ip -6 rule; ip route show table all; ip neighbour show nud permanent; ip -o address | cut -d: -f2-; tc qdisc
 		for port in eth0 eth1; do tc filter show dev $port ingress; tc filter show dev $port egress; done
 		grep -r . /proc/sys/net/ipv[46]/conf/ 2>/dev/null; } | grep -v fe80:: | sort`)
 }
@@ -60,74 +57,80 @@ func TestOtherPeoplesFiltersStillSeePackets(t *testing.T) {
 	streams.leavesBy(&lab.Port{Node: c.a, Device: "tap0"})
 }
 
-func TestOpenConnectionsLearnTheMinimumRTO(t *testing.T) {
+func TestAFallbackRouteInheritsFromTheHostsOwnSourceRule(t *testing.T) {
 	bothVersions(t, func(t *testing.T, ipv6 bool) {
 		c := newCluster(t, lab.Spec{IPv6: ipv6})
-		connect := func() *lab.TCPStream {
-			stream, err := c.StartTCP(c.ctx, c.a, c.b.Ports[0], time.Millisecond)
-			c.must(err)
-			return stream
-		}
-		hasLowRTO := func(stream *lab.TCPStream) bool {
-			_, reportErr := stream.Report(c.ctx)
-			raw, err := stream.Conn.SyscallConn()
-			c.must(reportErr, err)
-			var info *unix.TCPInfo
-			controlErr := raw.Control(func(fd uintptr) { info, err = unix.GetsockoptTCPInfo(int(fd), unix.IPPROTO_TCP, unix.TCP_INFO) })
-			c.must(controlErr, err)
-			return time.Duration(info.Rto)*time.Microsecond < 200*time.Millisecond
-		}
-
-		// The rules come first here, and the routes only with b's hello.
-		stream := connect()
-		c.must(c.a.StartDaemon())
-		c.awaitLog(c.a, "started")
-		if hasLowRTO(stream) {
-			t.Fatal("the RTO is low before the peer has said hello")
-		}
-		c.must(c.Protect(c.ctx))
-		c.await("a low RTO", func() bool { return hasLowRTO(stream) })
-
-		c.must(c.a.Stop(), c.WriteConfig(c.Config()+"[network]\nrto_min = \"off\""), c.Protect(c.ctx))
-		if hasLowRTO(connect()) {
-			t.Error("the RTO is low although rto_min is off")
-		}
-	})
-}
-
-func TestRoutesInheritFromTheHostsOwnSourceRules(t *testing.T) {
-	bothVersions(t, func(t *testing.T, ipv6 bool) {
-		c := newCluster(t, lab.Spec{IPv6: ipv6})
+		from, to := c.a.Ports[0], c.b.Ports[0]
 		ip, bits := "ip -4", 24
 		if ipv6 {
 			ip, bits = "ip -6", 64
 		}
-		for _, node := range c.Nodes {
-			for rail, metrics := range []string{"mtu lock 1400 initcwnd 33", "mtu 1350"} {
-				port := node.Ports[rail]
-				subnet, _ := port.Address.Prefix(bits)
-				c.shell(node, "%[1]s rule add priority 100%[2]d from %[3]s lookup 10%[2]d; %[1]s route add %[4]s dev %[5]s table 10%[2]d %[6]s",
-					ip, rail, port.Address, subnet, port.Device, metrics)
-			}
-		}
-		from, to := c.a.Ports[0], c.b.Ports[0]
+		subnet, _ := from.Address.Prefix(bits)
+		c.shell(c.a, "%[1]s rule add from %[2]s lookup 100; %[1]s route add %[3]s dev eth0 table 100 mtu lock 1400 initcwnd 33",
+			ip, from.Address, subnet)
 		awaitRoute := func(pattern string) {
 			t.Helper()
 			c.await("a route like "+pattern, func() bool {
-				return regexp.MustCompile(pattern).MatchString(c.shell(c.a, "%s -o route get %s from %s", ip, to.Address, from.Address))
+				found := c.run(c.a, "sh", "-c", fmt.Sprintf("%s -o route get %s from %s", ip, to.Address, from.Address))
+				return regexp.MustCompile(pattern).MatchString(found.stdout)
 			})
 		}
 		c.must(c.Protect(c.ctx))
-		awaitRoute(`dev eth0 table 74\d\d .*mtu lock 1400 .*initcwnd 33 .*rto_min lock 5ms`)
 		streams := c.startTraffic(from, to)
-		c.must(from.Cut())
-		const detour = `dev eth1 table 74\d\d .*mtu lock 1350 .*initcwnd 33 .*rto_min lock 5ms`
-		awaitRoute(detour)
+		awaitRoute(`dev eth0 table 100 .*mtu lock 1400 .*initcwnd 33`)
+		c.must(from.SetDown())
+		const fallback = `dev eth1 table 7499 .*mtu lock 1400 .*initcwnd 33`
+		awaitRoute(fallback)
 		streams.flows()
 		c.must(c.a.Stop(), c.a.StartDaemon())
 		c.awaitVia(from, to, "eth1")
-		awaitRoute(detour)
+		awaitRoute(fallback)
+		streams.losesNothing()
 	})
+}
+
+func TestAFlatFabricWhoseHostsFilterStrictlyAndRouteByOnePort(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, lab.Spec{Topology: lab.Flat, Settings: quickFailback})
+	for _, node := range c.Nodes {
+		c.shell(node, "sysctl -qw net.ipv4.conf.all.rp_filter=1 net.ipv4.conf.eth0.rp_filter=1 net.ipv4.conf.eth1.rp_filter=1")
+	}
+	from, to := c.a.Ports[0], c.b.Ports[0]
+	// Without nicd, eth0 answers ARP for both addresses, and carries both streams.
+	streams := []*traffic{c.startTraffic(from, to), c.startTraffic(from, c.b.Ports[1])}
+	c.must(c.Protect(c.ctx))
+	c.await("four links", func() bool { return len(c.status(c.a).Links) == 4 && len(c.status(c.b).Links) == 4 })
+	c.must(c.Protect(c.ctx))
+	for _, s := range streams {
+		s.losesNothing()
+	}
+	for _, victim := range []*lab.Port{from, to} {
+		c.must(victim.Cut())
+		for _, s := range streams {
+			s.recovers()
+		}
+		c.must(victim.Plug(), c.AwaitHome(c.ctx))
+	}
+}
+
+func TestAPeersSecondAddressIsReachedWhileTheHomeIsSetDown(t *testing.T) {
+	bothVersions(t, func(t *testing.T, ipv6 bool) {
+		c := newProtectedCluster(t, lab.Spec{IPv6: ipv6})
+		from, second := c.a.Ports[0], *c.b.Ports[0]
+		second.Address = second.Address.Next()
+		c.shell(c.b, "ip address add %s dev eth0 nodad 2>/dev/null", second.Address)
+		streams := c.startTraffic(from, &second)
+		c.await("a fallback route", func() bool { return strings.Contains(c.fallbackRoutes(c.a), second.Address.String()) })
+		c.must(from.SetDown())
+		c.awaitVia(from, c.b.Ports[0], "eth1")
+		streams.recovers()
+	})
+}
+
+// fallbackRoutes lists nicd's routes to other nodes.
+func (c *cluster) fallbackRoutes(node *lab.Node) string {
+	c.t.Helper()
+	return c.shell(node, "{ ip -4 route show table all proto 74; ip -6 route show table all proto 74; } | grep via || true")
 }
 
 func TestPortsNeedOnlyAnAddress(t *testing.T) {
@@ -185,7 +188,7 @@ func TestFailbackWhereARPIsFiltered(t *testing.T) {
 	streams.losesNothing()
 }
 
-func TestARouteThatCannotBeCopiedStaysInCharge(t *testing.T) {
+func TestAPeerThatIsItsOwnGatewayFailsOver(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t, lab.Spec{})
 	from, to := c.a.Ports[0], c.b.Ports[0]

@@ -68,7 +68,7 @@ func TestAPeerWithoutNicdIsLeftAlone(t *testing.T) {
 		c := newCluster(t, lab.Spec{Nodes: 3, IPv6: ipv6})
 		from, to := c.a.Ports[0], c.c.Ports[0]
 		steered := func() bool {
-			return strings.Contains(c.shell(c.a, "ip -4 route show table all proto 74; ip -6 route show table all proto 74"), to.Address.String())
+			return strings.Contains(c.fallbackRoutes(c.a), to.Address.String())
 		}
 		c.must(c.a.StartDaemon(), c.b.StartDaemon())
 		c.wantExit(c.a, 0, "1 peer absent", "wait", "--peers", "b", "--timeout", "50s")
@@ -104,7 +104,7 @@ func TestAPeerWithAnotherKeyIsNotTrusted(t *testing.T) {
 	c.must(os.Remove(key), clusterkey.Generate(key), c.b.StartDaemon())
 	c.awaitCode(c.a.Ports[0], c.b.Ports[0], api.CodeKeyMismatch)
 	c.awaitLog(c.b, "messages from a fail authentication")
-	if routes := c.shell(c.a, "ip route show table all proto 74"); routes != "" {
+	if routes := c.fallbackRoutes(c.a); routes != "" {
 		t.Errorf("steering toward a stranger:\n%s", routes)
 	}
 
@@ -149,12 +149,12 @@ func TestReload(t *testing.T) {
 	reload(withoutC, "reloaded: nothing changed")
 	c.shell(c.a, "ip rule add priority 500 lookup 500")
 	c.shell(c.b, "ip rule add priority 500 lookup 500")
-	reload(withoutC+"[network]\nrule_priority = 500", "keeping the old configuration: network.rule_priority")
+	reload(withoutC+"[network]\ntable_base = 450", "keeping the old configuration: network.table_base")
 	reload(whole+"[network]\ntable_base = 9000\nrule_priority = 200", "reloaded as node")
 	c.awaitVia(from, to, "eth1")
 	streams.losesNothing()
 	c.wantMoves(1)
-	if left := c.shell(c.a, "ip rule; ip route show table all"); strings.Contains(left, " 740") {
+	if left := c.shell(c.a, "ip rule; ip route show table all"); strings.Contains(left, " 7499") {
 		t.Errorf("the old tables are still in use:\n%s", left)
 	}
 

@@ -9,12 +9,9 @@ import (
 )
 
 func TestABrokenBackupIsReportedBeforeItIsNeeded(t *testing.T) {
-	const firewall = `nft -f - <<END
-table inet guard { chain input { type filter hook input priority 0;
-	iifname "eth1" ip saddr != 10.1.0.0/24 drop
-	iifname "eth1" ip6 saddr fd00::/64 drop
-}; }
-END`
+	// A proof meets the home port's firewall, as the link's traffic does. This one drops large packets.
+	const firewall = `nft 'table inet guard { chain input { type filter hook input priority 0;
+		iifname "eth0" meta length > 1000 drop; }; }'`
 	switchMTU := func(c *cluster, mtu int) {
 		c.shell(c.a, "nsenter --net=%s ip link set %s mtu %d", c.Fabric.Path(), c.b.Ports[1].SwitchPort(), mtu)
 	}

@@ -56,7 +56,8 @@ func TestRollingOutAndBackUnderTraffic(t *testing.T) {
 			c.awaitCode(from, to, api.CodeObserving)
 			c.awaitCode(to, from, api.CodeObserving)
 			c.wantExit(c.a, 1, "only observing", "drain", "c/eth0")
-			if routes := c.shell(c.c, "ip route show table all proto 74") + c.shell(c.a, "ip route show table all proto 74 %s", to.Address); routes != "" {
+			if routes := c.shell(c.c, "ip route show table all proto 74; ip neighbour show nud permanent") +
+				c.shell(c.a, "ip route show table all proto 74 %s", to.Address); routes != "" {
 				t.Errorf("an observer's links have routes:\n%s", routes)
 			}
 			c.c.Flags = nil

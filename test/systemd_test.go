@@ -34,7 +34,7 @@ func TestTheDaemonSpeaksSystemdsProtocol(t *testing.T) {
 
 	c.must(c.a.StartDaemon("NOTIFY_SOCKET="+path, "WATCHDOG_USEC=300000"))
 	expect("READY=1")
-	if rules := c.shell(c.a, "ip rule"); !strings.Contains(rules, "lookup 7402") {
+	if rules := c.shell(c.a, "ip rule"); !strings.Contains(rules, "lookup 7499") {
 		t.Errorf("ready before the kernel is set up:\n%s", rules)
 	}
 	expect("WATCHDOG=1")

@@ -21,6 +21,8 @@ type Peering struct {
 	SharedLabel bool
 	// Prefixes says that the link's ports have prefixes, and that both nodes' files agree on them.
 	Prefixes bool
+	// MAC is the address of the peer's port, or zero if the peer has not said.
+	MAC [6]byte
 	// AckDelay bounds, in milliseconds, the delayed ACK of every TCP socket at the peer's end. Zero is no bound.
 	AckDelay uint8
 }

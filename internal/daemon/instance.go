@@ -174,7 +174,10 @@ func (in *instance) openEngine(ports []linkstate.Port) error {
 
 // openParts opens all that changes nothing in the kernel's network state.
 func (in *instance) openParts() (ports []linkstate.Port, err error) {
-	options := transport.Options{Port: in.config.Port, DSCP: in.config.DSCP, Mark: routes.OwnMark, Keys: in.keys}
+	options := transport.Options{
+		Port: in.config.Port, DSCP: in.config.DSCP, Mark: routes.OwnMark, Keys: in.keys,
+		Gateway: in.gatewayWithoutARP,
+	}
 	if in.transport, err = transport.Open(in.view, options); err != nil {
 		return nil, err
 	}

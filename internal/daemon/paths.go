@@ -2,6 +2,7 @@ package daemon
 
 import (
 	"cmp"
+	"net/netip"
 	"sync"
 	"time"
 
@@ -11,6 +12,7 @@ import (
 	"github.com/nicd/nicd/internal/kernel/routes"
 	"github.com/nicd/nicd/internal/nudge"
 	"github.com/nicd/nicd/internal/transport"
+	"github.com/nicd/nicd/internal/wire"
 	"github.com/nicd/nicd/linkstate"
 )
 
@@ -102,6 +104,17 @@ func (in *instance) send(work failover.Work) {
 	}
 }
 
+func (in *instance) placeholderGateway(path cluster.PathID) netip.Addr {
+	return routes.PlaceholderGateway(in.view.Local(path).Address, in.datapath.PortNumber(in.view.Paths[path].Local))
+}
+
+func (in *instance) gatewayWithoutARP(path cluster.PathID) netip.Addr {
+	if in.Observe || !in.datapath.AvoidsARP(path) {
+		return netip.Addr{}
+	}
+	return in.placeholderGateway(path)
+}
+
 func (in *instance) sendProof(letter failover.Letter) {
 	size := in.fullSize(letter.Path)
 	if size == 0 {
@@ -115,21 +128,32 @@ func (in *instance) sendProof(letter failover.Letter) {
 		in.transport.Sample(letter.Path, nil, size)
 	}
 	if port := in.view.Paths[home].Local; home != letter.Path && in.ports[port].Receives() && !in.Observe {
-		proof.Gateway = routes.PlaceholderGateway(in.view.Local(home).Address, in.datapath.PortNumber(port))
+		proof.Gateway = in.placeholderGateway(home)
 		proof.Size = min(proof.Size, in.ports[port].MTU)
 	}
 	in.transport.Prove(proof)
 }
 
-// arrivalOf counts a packet that came by the port that stands in for a link's home as having come by the home.
+// acceptsDetours reports whether the ingress program knows the far port of a proof's path. On a flat fabric a proof
+// can reach its home without that, where the link's labelled packets could not.
+func (in *instance) acceptsDetours(proof *wire.Proof) bool {
+	link, isLink := in.view.FindLink(proof.Link.Receiver, proof.Link.Sender)
+	path, isPath := in.view.FindPath(proof.Path.Receiver, proof.Path.Sender)
+	if !isLink || !isPath || !in.datapath.Peering(link).Accepts {
+		return true // the engine judges these
+	}
+	return in.datapath.Routed(path) || in.datapath.ConfirmedMAC(path) != bpf.MAC{}
+}
+
+// arrivalOf counts a packet as having come by its link's home if it came by the port that the stack routes the link by.
 func (in *instance) arrivalOf(arrival transport.Arrival) failover.Arrival {
 	at := failover.Arrival{Ifindex: arrival.Ifindex, Local: arrival.To, Remote: arrival.From}
 	link, found := in.view.FindLink(arrival.To, arrival.From)
 	if !found {
 		return at
 	}
-	home, standIn := in.ports[in.view.Paths[in.view.Home(link)].Local], in.datapath.Rerouted(link)
-	if standIn != bpf.NoPort && in.ports[standIn].Index == arrival.Ifindex && home.Receives() {
+	home, routedBy := in.ports[in.view.Paths[in.view.Home(link)].Local], in.datapath.StackRoute(link).Port
+	if routedBy != bpf.NoPort && in.ports[routedBy].Index == arrival.Ifindex && home.Receives() {
 		at.Ifindex = home.Index
 	}
 	return at

@@ -130,6 +130,9 @@ func (in *instance) handleArrival(arrival transport.Arrival) {
 		return
 	}
 	verdict := in.transport.Admit(arrival)
+	if proof := arrival.Message.Proof; proof != nil && !in.acceptsDetours(proof) {
+		arrival.Message.Proof = nil
+	}
 	if verdict == wire.Accept || verdict == wire.AcceptNew {
 		in.engine.Receive(now, arrival.Peer, in.arrivalOf(arrival), arrival.Message)
 	}

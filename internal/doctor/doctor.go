@@ -50,7 +50,6 @@ func (e *Exam) Findings() []api.Finding {
 	e.checkMTUs()
 	e.checkQdiscs()
 	e.checkRules()
-	e.checkFlatFabric()
 	e.checkOtherPrograms()
 	e.checkManagers("/")
 	e.checkPeers()

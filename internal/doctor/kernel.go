@@ -6,8 +6,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/vishvananda/netlink"
-
 	"github.com/nicd/nicd/bpf"
 	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/ethtool"
@@ -66,30 +64,6 @@ func (e *Exam) linkWith(match func(api.Link) bool) (api.Link, bool) {
 func (e *Exam) checkRules() {
 	if err := routes.CheckTables(e.config.TableBase); err != nil {
 		e.found(api.LevelProblem, "rules", "set another table_base under [network]", "nicd would not start: %v", err)
-	}
-}
-
-// checkFlatFabric finds a port that the host's own filters keep from hearing the peers, with or without nicd.
-func (e *Exam) checkFlatFabric() {
-	checked := map[int]bool{}
-	for path := range e.view.PathIDs() {
-		index, remote := e.view.Paths[path].Local, e.view.Remote(path).Address
-		port, local := e.ports[index], e.view.Local(path).Address
-		if checked[index] || !remote.Is4() || port.State != linkstate.PortUp || !port.Subnet.Contains(remote) {
-			continue
-		}
-		checked[index] = true
-		found, err := netlink.RouteGetWithOptions(remote.AsSlice(), &netlink.RouteGetOptions{SrcAddr: local.AsSlice()})
-		if err != nil || len(found) == 0 || found[0].LinkIndex == port.Index || !kernel.FiltersByRoute(port.Device) {
-			continue
-		}
-		if !slices.ContainsFunc(e.ports, func(other linkstate.Port) bool { return other.Index == found[0].LinkIndex }) {
-			continue
-		}
-		table := e.config.TableBase + 100 + index
-		fix := fmt.Sprintf("ip route add %s dev %s table %d; ip rule add from %s lookup %[3]d", port.Subnet, port.Device, table, local)
-		e.found(api.LevelProblem, "rp_filter", fix,
-			"%s filters by route, and the host routes its subnet by another port, so %[1]s hears no peer", port.Device)
 	}
 }
 

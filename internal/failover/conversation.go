@@ -164,7 +164,7 @@ func (e *Engine) stateFor(p *peer, wantsReply bool) *wire.State {
 		if local.up() {
 			state.Up = append(state.Up, wire.UpPort{
 				Address: local.config.Address, MTU: uint16(min(local.MTU, 1<<16-1)), Sound: uint16(min(local.sound, 1<<16-1)),
-				Megabits: uint32(local.Megabits), NUMA: uint8(local.NUMA), Queue: local.queue.Grade,
+				Megabits: uint32(local.Megabits), NUMA: uint8(local.NUMA), Queue: local.queue.Grade, MAC: local.MAC,
 			})
 		}
 	}

@@ -101,6 +101,7 @@ func (e *Engine) wantedPeering(l *link) cluster.Peering {
 	theirs := l.peering.theirs
 	wanted := cluster.Peering{
 		Accepts:  true,
+		MAC:      l.home.remote.MAC,
 		AckDelay: l.home.peer.hello.AckDelay,
 		Decodes:  theirs.Labels,
 		Prefixes: theirs.Prefixes != [4]byte{} && theirs.Prefixes == l.peering.ours.Prefixes,

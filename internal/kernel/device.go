@@ -37,7 +37,7 @@ func (d *devices) configure() (err error) {
 			continue
 		}
 		kept = append(kept, port.Index)
-		d.datapath.SetAnswersARP(i, !FiltersByRoute(port.Device))
+		d.datapath.SetFiltersByRoute(i, filtersByRoute(port.Device))
 		err = errors.Join(err, d.configureDevice(port))
 	}
 	return errors.Join(err, d.undo.releaseExcept(kept))

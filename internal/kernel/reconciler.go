@@ -66,7 +66,7 @@ type Reconciler struct {
 	portsChanged time.Time
 	replan       bool
 
-	changed, drifted nudge.Nudge
+	changed, drifted, neighboursChanged nudge.Nudge
 }
 
 // Check refuses a host on which nicd could not be set up, or would do harm. It changes nothing.
@@ -98,6 +98,8 @@ func Open(view *cluster.View, ports []linkstate.Port, datapath *bpf.Datapath, op
 		silent:      map[cluster.PathID]bool{},
 		changed:     nudge.New(),
 		drifted:     nudge.New(),
+
+		neighboursChanged: nudge.New(),
 	}, nil
 }
 
@@ -209,7 +211,9 @@ func (r *Reconciler) takeDrift() Drift {
 // Run keeps the kernel in line until ctx ends. It retries what fails, and reports what goes on failing.
 func (r *Reconciler) Run(ctx context.Context, report Reporters) error {
 	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error { return r.routes.Watch(ctx, resyncDelay, r.drifted.Send) })
+	group.Go(func() error { return r.routes.WatchRoutes(ctx, r.drifted.Send) })
+	group.Go(func() error { return r.routes.WatchNeighbours(ctx, r.neighboursChanged.Send) })
+	r.neighboursChanged.Send()
 	group.Go(func() error {
 		r.keep(ctx, report)
 		return nil
@@ -231,7 +235,10 @@ func (r *Reconciler) keep(ctx context.Context, report Reporters) {
 		case <-r.changed:
 			err = r.Flush()
 		case <-poll.C:
-			err = errors.Join(r.devices.configure(), r.routes.Poll())
+			err = r.devices.configure()
+		case <-r.neighboursChanged:
+			r.takeUpdates()
+			err = r.routes.SyncNeighbours()
 		case <-settled:
 			settled = nil
 			if drift := r.takeDrift(); drift != (Drift{}) {

@@ -23,8 +23,8 @@ func Sysctl(device, name string) string {
 	return value
 }
 
-// FiltersByRoute reports whether a device ignores an IPv4 neighbour whose address is routed by another device.
-func FiltersByRoute(device string) bool {
+// filtersByRoute reports whether a device ignores an IPv4 neighbour whose address is routed by another device.
+func filtersByRoute(device string) bool {
 	return Sysctl(device, "ipv4/rp_filter") == "1" || Sysctl(device, "ipv4/arp_filter") == "1"
 }
 

@@ -77,18 +77,24 @@ func (o *outlet) bind(ifindex int) {
 	}
 }
 
+// A nextHop is what sendto is given besides the packet.
+type nextHop struct {
+	address netip.Addr
+	flags   int
+}
+
 // send reports whether the stack took a packet. One that it refuses is lost like any other, and missed like any other.
 // It cannot block, and a raw call spares waking Go's monitor thread, which would cost more than the packet.
-func (o *outlet) send(packet []byte, nextHop netip.Addr, flags int) bool {
+func (o *outlet) send(packet []byte, hop nextHop) bool {
 	if o.ifindex == 0 {
 		return false
 	}
-	to, size := unsafe.Pointer(&unix.RawSockaddrInet6{Family: unix.AF_INET6, Addr: nextHop.As16()}), unix.SizeofSockaddrInet6
-	if nextHop.Is4() {
-		to, size = unsafe.Pointer(&unix.RawSockaddrInet4{Family: unix.AF_INET, Addr: nextHop.As4()}), unix.SizeofSockaddrInet4
+	to, size := unsafe.Pointer(&unix.RawSockaddrInet6{Family: unix.AF_INET6, Addr: hop.address.As16()}), unix.SizeofSockaddrInet6
+	if hop.address.Is4() {
+		to, size = unsafe.Pointer(&unix.RawSockaddrInet4{Family: unix.AF_INET, Addr: hop.address.As4()}), unix.SizeofSockaddrInet4
 	}
 	_, _, errno := unix.RawSyscall6(unix.SYS_SENDTO, uintptr(o.fd), uintptr(unsafe.Pointer(&packet[0])), uintptr(len(packet)),
-		uintptr(flags), uintptr(to), uintptr(size))
+		uintptr(hop.flags), uintptr(to), uintptr(size))
 	return errno == 0
 }
 

@@ -14,6 +14,7 @@ const heavyBatch = 32
 type letter struct {
 	path    cluster.PathID
 	outlet  outlet
+	nextHop nextHop
 	header  wire.Header
 	message wire.Message
 }
@@ -22,7 +23,7 @@ type letter struct {
 func (t *Transport) Tell(path cluster.PathID, message wire.Message) {
 	pair := t.view.Paths[path]
 	for _, part := range message.Split() {
-		t.letters = append(t.letters, letter{path, t.outlets[pair.Local], t.sessions[pair.Peer].Next(), part})
+		t.letters = append(t.letters, letter{path, t.outlets[pair.Local], t.nextHop(path), t.sessions[pair.Peer].Next(), part})
 	}
 }
 
@@ -55,6 +56,6 @@ func (t *Transport) deliver(batch []letter) {
 	for _, l := range batch {
 		local, remote := t.view.Local(l.path).Address, t.view.Remote(l.path).Address
 		payload := t.sealer.Seal(t.view.Peers[t.view.Paths[l.path].Peer].Name, l.header, l.message, 0)
-		l.outlet.send(t.options.packet(local, remote, payload), remote, 0)
+		l.outlet.send(t.options.packet(local, remote, payload), l.nextHop)
 	}
 }

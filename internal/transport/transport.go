@@ -19,6 +19,8 @@ type Options struct {
 	// Mark is the firewall mark that keeps a packet off nicd's fallback routes.
 	Mark uint32
 	Keys []clusterkey.Key
+	// Gateway returns the neighbour that a path's packets are to be sent to, if that is not to be left to the routes.
+	Gateway func(cluster.PathID) netip.Addr
 }
 
 // A Transport is a node's sockets and its sessions with its peers.
@@ -112,10 +114,10 @@ func (t *Transport) Prove(proof Proof) {
 	home, far := t.view.Home(proof.Link), t.view.Remote(proof.Path).Address
 	payload := t.seal(proof.Path, proof.Message, proof.Size-headersSize(far))
 	packet := t.options.packet(t.view.Local(home).Address, t.view.Remote(home).Address, payload)
-	if proof.Gateway.IsValid() && t.outlets[t.view.Paths[home].Local].send(packet, proof.Gateway, unix.MSG_DONTROUTE) {
+	if proof.Gateway.IsValid() && t.outlets[t.view.Paths[home].Local].send(packet, nextHop{proof.Gateway, unix.MSG_DONTROUTE}) {
 		return
 	}
-	t.outlets[t.view.Paths[proof.Path].Local].send(packet, far, 0)
+	t.outlets[t.view.Paths[proof.Path].Local].send(packet, t.nextHop(proof.Path))
 }
 
 // Admit judges whether an authentic arrival is fresh, and challenges its sender if that is unclear.
@@ -140,5 +142,12 @@ func (t *Transport) seal(path cluster.PathID, message wire.Message, size int) []
 
 func (t *Transport) emit(path cluster.PathID, payload []byte) {
 	local, remote := t.view.Local(path).Address, t.view.Remote(path).Address
-	t.outlets[t.view.Paths[path].Local].send(t.options.packet(local, remote, payload), remote, 0)
+	t.outlets[t.view.Paths[path].Local].send(t.options.packet(local, remote, payload), t.nextHop(path))
+}
+
+func (t *Transport) nextHop(path cluster.PathID) nextHop {
+	if gateway := t.options.Gateway(path); gateway.IsValid() {
+		return nextHop{gateway, unix.MSG_DONTROUTE}
+	}
+	return nextHop{address: t.view.Remote(path).Address}
 }

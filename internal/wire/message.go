@@ -5,6 +5,7 @@ package wire
 import (
 	"errors"
 	"net/netip"
+	"slices"
 
 	"golang.org/x/crypto/cryptobyte"
 )
@@ -95,12 +96,24 @@ func (m *Message) parseRecord(kind uint8, r reader) bool {
 // Each part of a State stands alone, with some of its links.
 func (m Message) Split() []Message {
 	const room = 1280 - 40 - 8 - Overhead
-	if m.State == nil || len(m.State.Links) < 2 || len(m.appendTo(nil)) <= room {
+	if m.State == nil || len(m.appendTo(nil)) <= room {
 		return []Message{m}
+	}
+	if len(m.State.Links) < 2 {
+		return []Message{{State: m.State.withoutMACs()}}
 	}
 	first, second := *m.State, *m.State
 	half := len(first.Links) / 2
 	first.Links, second.Links = first.Links[:half], second.Links[half:]
 	first.WantsReply = false
 	return append(Message{State: &first}.Split(), Message{State: &second}.Split()...)
+}
+
+// withoutMACs shortens the state of a node with very many ports. The receiver then learns the addresses from ARP.
+func (s State) withoutMACs() *State {
+	s.Up = slices.Clone(s.Up)
+	for i := range s.Up {
+		s.Up[i].MAC = [6]byte{}
+	}
+	return &s
 }

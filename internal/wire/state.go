@@ -57,6 +57,8 @@ type UpPort struct {
 	// Megabits and NUMA are as in linkstate.Port. Queue is the grade of its queue's length.
 	Megabits    uint32
 	NUMA, Queue uint8
+	// MAC is zero from a sender that does not give it.
+	MAC [6]byte
 }
 
 // A Link is where the sender has put a link.
@@ -103,7 +105,9 @@ func (s *State) build(b builder) {
 		b.flags(s.WantsReply)
 		b.AddBytes(s.BootID[:])
 		b.counted([]byte(s.Version))
-		b.AddUint8(s.AckDelay)
+		if s.AckDelay != 0 {
+			b.AddUint8(s.AckDelay)
+		}
 	})
 	if s.Paused {
 		b.record(recordPaused, func(builder) {})
@@ -127,6 +131,9 @@ func (s *State) build(b builder) {
 			b.AddUint16(port.Sound)
 			b.AddUint32(port.Megabits)
 			b.AddBytes([]byte{port.NUMA, port.Queue})
+			if port.MAC != [6]byte{} {
+				b.AddBytes(port.MAC[:])
+			}
 		})
 	}
 	for _, port := range s.Known {
@@ -190,7 +197,8 @@ func (h *Hint) parse(r reader) bool {
 
 func (p *UpPort) parse(r reader) bool {
 	return r.address(&p.Address) && r.ReadUint16(&p.MTU) && r.ReadUint16(&p.Sound) &&
-		(r.Empty() || r.ReadUint32(&p.Megabits) && r.ReadUint8(&p.NUMA) && r.ReadUint8(&p.Queue))
+		(r.Empty() || r.ReadUint32(&p.Megabits) && r.ReadUint8(&p.NUMA) && r.ReadUint8(&p.Queue)) &&
+		(r.Empty() || r.CopyBytes(p.MAC[:]))
 }
 
 func (s *State) parseHello(r reader) bool {

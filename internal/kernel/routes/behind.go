@@ -1,6 +1,7 @@
 package routes
 
 import (
+	"maps"
 	"net/netip"
 	"slices"
 
@@ -36,6 +37,41 @@ func (w *Writer) listBehind() error {
 	return err
 }
 
+// findSecondAddresses finds the neighbours that have the MAC address of a link's far port, and another IP address.
+func (w *Writer) findSecondAddresses(neighbours map[neighbourKey]neighbour) {
+	type farPort struct {
+		ifindex int
+		mac     bpf.MAC
+		ipv4    bool
+	}
+	links, others := map[farPort]cluster.LinkID{}, map[netip.Addr]farPort{}
+	for key, n := range neighbours {
+		if !n.isResolved() || !key.address.IsGlobalUnicast() {
+			continue
+		}
+		port := farPort{key.ifindex, n.mac, key.address.Is4()}
+		if id, found := w.linkBy(key.ifindex, key.address); found {
+			links[port] = id
+		} else if _, isPort := w.view.Place(key.address); !isPort {
+			others[key.address] = port
+		}
+	}
+	found := map[cluster.LinkID][]netip.Prefix{}
+	for _, address := range slices.SortedFunc(maps.Keys(others), netip.Addr.Compare) {
+		if id, isPeers := links[others[address]]; isPeers {
+			found[id] = append(found[id], hostPrefix(address))
+		}
+	}
+	for _, either := range []map[cluster.LinkID][]netip.Prefix{found, w.secondAddresses} {
+		for id := range either {
+			if !slices.Equal(found[id], w.secondAddresses[id]) {
+				w.invalidateLink(id)
+			}
+		}
+	}
+	w.secondAddresses = found
+}
+
 // linkBy returns the link between the port on a device and a peer's address.
 func (w *Writer) linkBy(ifindex int, remote netip.Addr) (cluster.LinkID, bool) {
 	for i, port := range w.ports {
@@ -48,10 +84,15 @@ func (w *Writer) linkBy(ifindex int, remote netip.Addr) (cluster.LinkID, bool) {
 
 // updateBehind keeps the destinations whose routes have gone only because the home port's did.
 func (w *Writer) updateBehind(id cluster.LinkID) {
-	l, listed := &w.links[id], w.listedBehind[id]
-	behind := slices.Clone(listed)
+	l, behind := &w.links[id], slices.Clone(w.listedBehind[id])
+	for _, prefix := range w.secondAddresses[id] {
+		if w.isInMainTable(prefix.Addr(), w.ports[w.homePort(id)]) {
+			behind = append(behind, prefix)
+		}
+	}
+	listed := len(behind)
 	for _, prefix := range l.behind {
-		if !slices.Contains(listed, prefix) && !w.mayForget(id) {
+		if !slices.Contains(behind[:listed], prefix) && !w.mayForget(id) {
 			behind = append(behind, prefix)
 		}
 	}

@@ -47,7 +47,7 @@ type link struct {
 	byHome bool
 	// lostRoute is set from when the home port's routes go until the link is back at home.
 	lostRoute bool
-	// behind are the other destinations that the host routes by way of the peer's port.
+	// behind are the other destinations that the host reaches by way of the peer's port.
 	behind []netip.Prefix
 	// ports are the local ports of its two fallback routes, or bpf.NoPort.
 	ports [2]int

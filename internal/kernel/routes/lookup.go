@@ -82,12 +82,12 @@ func (w *Writer) lookUpGateways(path cluster.PathID) {
 // lookUpLink finds how the host routes a link's own addresses, and tells the programs if that is not by its home.
 func (w *Writer) lookUpLink(id cluster.LinkID) {
 	l, path := &w.links[id], w.view.Home(id)
-	if l.forwarding == cluster.Unsteered {
-		w.options.Datapath.SetRerouted(id, bpf.NoPort)
-		return
-	}
 	home, remote := w.ports[w.homePort(id)], w.view.Remote(path).Address
 	bound := w.socket.lookUp(query{source: w.view.Local(path).Address, destination: remote})
+	if l.forwarding == cluster.Unsteered {
+		w.options.Datapath.SetStackRoute(id, w.stackRoute(id, bound))
+		return
+	}
 	unbound := w.socket.lookUp(query{destination: remote})
 	l.byHome = bound.protocol != protocol && bound.leavesBy(home.Index) && home.Receives()
 	if home.State == linkstate.PortUp && l.forwarding.Active == path {
@@ -96,10 +96,16 @@ func (w *Writer) lookUpLink(id cluster.LinkID) {
 		l.lostRoute = true
 	}
 
-	switch found := scopeOf(bound, unbound, home); {
+	found := scopeOf(bound, unbound, home)
+	if found == scopeNone && w.isInMainTable(remote, home) {
+		found = scopeSpecific
+	}
+	switch {
 	case found != scopeNone:
 		l.scope = found
-		l.metrics = bound.metrics
+		if l.byHome {
+			l.metrics = bound.metrics
+		}
 	case l.scope == scopeUnknown && l.lostRoute:
 		// The host would have used the port for its own subnet. For anything else, only a default route tells against it.
 		if unbound.kind != unix.RTN_UNICAST || home.Subnet.Contains(remote) {
@@ -109,7 +115,14 @@ func (w *Writer) lookUpLink(id cluster.LinkID) {
 		l.scope = scopeNone
 	}
 	w.updateBehind(id)
-	w.options.Datapath.SetRerouted(id, w.reroutedBy(id, bound))
+	w.options.Datapath.SetStackRoute(id, w.stackRoute(id, bound))
+}
+
+// isInMainTable reports whether the main table has a route to an address by a port, other than a default route. A rule
+// may hide that route from most traffic, as one for a tunnel does from all but the tunnel's own packets.
+func (w *Writer) isInMainTable(address netip.Addr, port linkstate.Port) bool {
+	r := w.socket.lookUp(query{destination: address, ifindex: port.Index, mark: OwnMark})
+	return scopeOf(listedRoute{}, r, port) == scopeSpecific
 }
 
 func scopeOf(bound, unbound listedRoute, home linkstate.Port) scope {
@@ -127,26 +140,27 @@ func scopeOf(bound, unbound listedRoute, home linkstate.Port) scope {
 	}
 }
 
-// reroutedBy returns the port that a link's packets leave the stack by in place of its home, or bpf.NoPort. Packets
-// that the host itself sends to a third party on a switched fabric are not the link's.
-func (w *Writer) reroutedBy(id cluster.LinkID, r listedRoute) int {
+// stackRoute describes the route of a link's own addresses. Packets that the host itself sends to a third party on a
+// switched fabric are not the link's, even while its home is down.
+func (w *Writer) stackRoute(id cluster.LinkID, r listedRoute) bpf.StackRoute {
 	path := w.view.Home(id)
-	if r.protocol != protocol {
-		peer, isPeer := w.view.FindPeer(r.gateway)
-		toThirdParty := r.gateway.IsValid() && (!isPeer || peer != w.view.Paths[path].Peer)
-		if !w.links[id].lostRoute || toThirdParty && !w.options.Datapath.Routed(path) {
-			return bpf.NoPort
-		}
+	port := slices.IndexFunc(w.ports, func(port linkstate.Port) bool { return r.leavesBy(port.Index) })
+	if port < 0 || r.leavesBy(w.ports[w.homePort(id)].Index) {
+		return bpf.StackRoute{Port: bpf.NoPort}
 	}
-	if r.leavesBy(w.ports[w.homePort(id)].Index) {
-		return bpf.NoPort
+	peer, isPeer := w.view.FindPeer(r.gateway)
+	toThirdParty := r.gateway.IsValid() && (!isPeer || peer != w.view.Paths[path].Peer) && !w.options.Datapath.Routed(path)
+	remote := w.view.Remote(path).Address
+	route := bpf.StackRoute{
+		Port:     w.portOn(w.ports[port].Index, remote.Is4()),
+		Rerouted: r.protocol == protocol || w.links[id].lostRoute && !toThirdParty,
 	}
-	for i, port := range w.ports {
-		if r.leavesBy(port.Index) && w.view.Self.Ports[i].Address.Is4() == w.view.Local(path).Address.Is4() {
-			return i
-		}
+	route.Rerouted = route.Rerouted && w.links[id].forwarding != cluster.Unsteered
+	isFlat := route.Port != bpf.NoPort && w.ports[route.Port].Subnet.Contains(remote) && !r.gateway.IsValid()
+	if !route.Rerouted && (!isFlat || remote.Is6()) { // only IPv4 has a reverse-path filter in the stack
+		route.Port = bpf.NoPort
 	}
-	return bpf.NoPort
+	return route
 }
 
 // mayForget reports whether a route that has gone from a link's home port was removed on purpose. The kernel is asked

@@ -13,14 +13,21 @@ import (
 	"github.com/nicd/nicd/internal/rtnl"
 )
 
-// subscribe listens for changes to routes, rules, tc and sysctls, except those made through a socket of nicd's own.
-func subscribe(own socket) (*nl.NetlinkSocket, error) {
+const leastEventInterval = 10 * time.Millisecond
+
+// routeGroups tell of changes to routes, rules, tc and sysctls.
+var routeGroups = []uint{
+	unix.RTNLGRP_IPV4_ROUTE, unix.RTNLGRP_IPV6_ROUTE, unix.RTNLGRP_IPV4_RULE, unix.RTNLGRP_IPV6_RULE,
+	unix.RTNLGRP_TC, unix.RTNLGRP_IPV4_NETCONF,
+}
+
+// subscribe listens for changes, except those made through a socket of nicd's own.
+func subscribe(own socket, groups ...uint) (*nl.NetlinkSocket, error) {
 	sender, err := own.Socket.GetPid()
 	if err != nil {
 		return nil, err
 	}
-	events, err := rtnl.Subscribe(unix.RTNLGRP_IPV4_ROUTE, unix.RTNLGRP_IPV6_ROUTE,
-		unix.RTNLGRP_IPV4_RULE, unix.RTNLGRP_IPV6_RULE, unix.RTNLGRP_TC, unix.RTNLGRP_IPV4_NETCONF)
+	events, err := rtnl.Subscribe(groups...)
 	if err != nil {
 		return nil, err
 	}
@@ -41,19 +48,34 @@ func subscribe(own socket) (*nl.NetlinkSocket, error) {
 	return events, nil
 }
 
-// Watch calls changed when another program may have changed something that nicd depends on, at most once in an
-// interval, until ctx ends. It may run beside the Writer's other methods.
-func (w *Writer) Watch(ctx context.Context, interval time.Duration, changed func()) error {
-	defer context.AfterFunc(ctx, w.events.Close)()
+// WatchRoutes calls changed when a Resync is due, until ctx ends. It may run beside the Writer's other methods.
+func (w *Writer) WatchRoutes(ctx context.Context, changed func()) error {
+	return watch(ctx, w.routeEvents, changed, func() time.Duration { return leastEventInterval })
+}
+
+// WatchNeighbours does the same for SyncNeighbours. That reads the whole table, so a large one is read less often.
+func (w *Writer) WatchNeighbours(ctx context.Context, changed func()) error {
+	const forEachEntry = 2 * time.Millisecond
+	return watch(ctx, w.neighbourEvents, changed, func() time.Duration {
+		return leastEventInterval + time.Duration(w.neighbourCount.Load())*forEachEntry
+	})
+}
+
+// watch takes every event, and every overflow, as no more than a hint to look again.
+func watch(ctx context.Context, events *nl.NetlinkSocket, changed func(), interval func() time.Duration) error {
+	defer context.AfterFunc(ctx, events.Close)()
 	for {
-		_, _, err := w.events.Receive()
+		_, _, err := events.Receive()
 		if ctx.Err() != nil {
 			return nil
 		}
 		if err != nil && !errors.Is(err, unix.ENOBUFS) {
-			return fmt.Errorf("watch routes: %w", err)
+			return fmt.Errorf("watch routes and neighbours: %w", err)
 		}
 		changed()
-		time.Sleep(interval)
+		select {
+		case <-ctx.Done():
+		case <-time.After(interval()):
+		}
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/vishvananda/netlink/nl"
@@ -39,7 +40,9 @@ type Writer struct {
 	plan
 	options Options
 	socket  socket
-	events  *nl.NetlinkSocket
+
+	routeEvents, neighbourEvents *nl.NetlinkSocket
+	neighbourCount               atomic.Int64
 
 	// This group is nicd's part of the kernel, as last read and since written. The routes are by peer, and then the rest.
 	routes   []map[routeKey]route
@@ -56,6 +59,8 @@ type Writer struct {
 	gatewaysChanged bool
 	gatewayProbed   map[neighbourKey]time.Time
 
+	// listedBehind and secondAddresses are what the host's routes, and its neighbours, last gave each link.
+	secondAddresses   map[cluster.LinkID][]netip.Prefix
 	listedBehind      map[cluster.LinkID][]netip.Prefix
 	behindChanged     bool
 	mainTableTooLarge bool
@@ -86,12 +91,14 @@ func Open(view *cluster.View, ports []linkstate.Port, options Options) (*Writer,
 	if err != nil {
 		return nil, err
 	}
-	w.events, err = subscribe(w.socket)
-	if err != nil {
-		w.socket.Close()
-		return nil, err
+	w.routeEvents, err = subscribe(w.socket, routeGroups...)
+	if err == nil {
+		w.neighbourEvents, err = subscribe(w.socket, unix.RTNLGRP_NEIGH)
 	}
-	if err := w.adopt(); err != nil {
+	if err == nil {
+		err = w.adopt()
+	}
+	if err != nil {
 		w.Close()
 		return nil, err
 	}
@@ -101,7 +108,11 @@ func Open(view *cluster.View, ports []linkstate.Port, options Options) (*Writer,
 // Close releases the sockets.
 func (w *Writer) Close() {
 	w.socket.Close()
-	w.events.Close()
+	for _, events := range []*nl.NetlinkSocket{w.routeEvents, w.neighbourEvents} {
+		if events != nil {
+			events.Close()
+		}
+	}
 }
 
 // CheckTables refuses if a rule of the host's uses one of nicd's tables.
@@ -134,7 +145,7 @@ func (w *Writer) adopt() error {
 	for id := range w.view.LinkIDs() {
 		l := &w.links[id]
 		l.forwarding = w.options.Datapath.Forwarding(id)
-		l.lostRoute = w.options.Datapath.Rerouted(id) != bpf.NoPort
+		l.lostRoute = w.options.Datapath.StackRoute(id).Rerouted
 		l.behind = behind[id]
 		w.adoptRoutes(id)
 	}
@@ -224,6 +235,10 @@ func (w *Writer) SetPorts(ports []linkstate.Port, replan bool) {
 // SetForwarding reports a link's paths.
 func (w *Writer) SetForwarding(id cluster.LinkID, forwarding cluster.Forwarding) {
 	w.links[id].forwarding = forwarding
+	w.invalidateLink(id)
+}
+
+func (w *Writer) invalidateLink(id cluster.LinkID) {
 	w.links[id].lookedUp = false
 	w.stale[w.view.Paths[w.view.Home(id)].Peer] = true
 }
@@ -246,8 +261,16 @@ func (w *Writer) Resync() error {
 	return errors.Join(w.listBehind(), w.putPlaceholderGateways(), w.Apply())
 }
 
-// Poll looks after the neighbour entries, whose events are too many to follow. It is to be called every few seconds.
-func (w *Writer) Poll() error { return w.putPlaceholderGateways() }
+// SyncNeighbours puts back the placeholder gateways, and takes up the peers' second addresses.
+func (w *Writer) SyncNeighbours() error {
+	neighbours, err := listNeighbours()
+	if err != nil {
+		return err
+	}
+	w.neighbourCount.Store(int64(len(neighbours)))
+	w.findSecondAddresses(neighbours)
+	return errors.Join(w.putPlaceholderGateways(), w.Apply())
+}
 
 // Apply writes the difference between the plan and what is installed. A failure does not stop the rest, and calls for
 // a Resync.
@@ -293,8 +316,7 @@ func (w *Writer) applyStale() (err error) {
 func (w *Writer) lookUpAgain(peer int) {
 	for id := range w.view.LinksOf(peer) {
 		if l := &w.links[id]; !l.byHome && l.forwarding != cluster.Unsteered {
-			l.lookedUp = false
-			w.stale[peer] = true
+			w.invalidateLink(id)
 		}
 	}
 }
