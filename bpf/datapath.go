@@ -14,6 +14,7 @@ import (
 
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/asm"
+	"github.com/cilium/ebpf/btf"
 	"github.com/cilium/ebpf/ringbuf"
 
 	"github.com/nicd/nicd/internal/cluster"
@@ -59,15 +60,16 @@ type Datapath struct {
 }
 
 // Load loads the programs for a view, with a copy of an earlier record if there is one. They see no packet until Attach.
-func Load(view *cluster.View, options Options, earlier *Record) (*Datapath, error) {
+// KernelTypes may be nil, or shared with other loads to spare parsing them again.
+func Load(view *cluster.View, options Options, earlier *Record, kernelTypes *btf.Cache) (*Datapath, error) {
 	d := &Datapath{options: options, clsact: NeedsClsact()}
-	if err := d.load(view, earlier); err != nil {
+	if err := d.load(view, earlier, kernelTypes); err != nil {
 		return nil, errors.Join(fmt.Errorf("load BPF programs: %w", err), d.Close())
 	}
 	return d, nil
 }
 
-func (d *Datapath) load(view *cluster.View, earlier *Record) (err error) {
+func (d *Datapath) load(view *cluster.View, earlier *Record, kernelTypes *btf.Cache) (err error) {
 	// The spare room lets a cluster grow without new maps.
 	capacity := len(view.Paths) + len(view.Paths)/4 + 64
 	if earlier != nil {
@@ -81,7 +83,8 @@ func (d *Datapath) load(view *cluster.View, earlier *Record) (err error) {
 	if d.options.Handshakes != nil {
 		shared[nicdMapNicdHandshakes] = d.options.Handshakes
 	}
-	if err := d.spec.LoadAndAssign(&d.objects, &ebpf.CollectionOptions{MapReplacements: shared}); err != nil {
+	options := &ebpf.CollectionOptions{MapReplacements: shared, Cache: kernelTypes}
+	if err := d.spec.LoadAndAssign(&d.objects, options); err != nil {
 		return err
 	}
 	if err := d.addCopy(d.objects.nicdPrograms); err != nil {

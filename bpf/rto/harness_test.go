@@ -129,7 +129,7 @@ func (p *pair) tune(node *lab.Node, minimum time.Duration) *Tuner {
 }
 
 func (p *pair) start(tuner *Tuner, node *lab.Node, minimum time.Duration) {
-	must(p.t, asTheService(func() error { return tuner.SetMinimum(minimum) }))
+	must(p.t, asTheService(func() error { return tuner.SetMinimum(minimum, nil) }))
 	var objects egressObjects
 	shared := map[string]*ebpf.Map{rtoMapNicdHandshakes: tuner.Handshakes()}
 	must(p.t, loadEgressObjects(&objects, &ebpf.CollectionOptions{MapReplacements: shared}))

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/btf"
 	"github.com/cilium/ebpf/link"
 	"golang.org/x/sys/unix"
 )
@@ -78,15 +79,15 @@ func Open() (*Tuner, error) {
 func (t *Tuner) Handshakes() *ebpf.Map { return t.handshakes }
 
 // SetMinimum sets the minimum RTO of the connections to come. Zero is off. The first other value attaches the
-// programs. If that fails the Tuner stays off, and the next call tries again.
-func (t *Tuner) SetMinimum(minimum time.Duration) error {
+// programs. If that fails the Tuner stays off, and the next call tries again. KernelTypes may be nil.
+func (t *Tuner) SetMinimum(minimum time.Duration, kernelTypes *btf.Cache) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.programs == nil && minimum == 0 {
 		return nil
 	}
 	if t.programs == nil {
-		attached, err := t.attach()
+		attached, err := t.attach(kernelTypes)
 		if err != nil {
 			return fmt.Errorf("lower TCP's minimum RTO: %w", err)
 		}
@@ -123,7 +124,7 @@ func (t *Tuner) ackDelayMillis() uint8 {
 	return uint8((ackDelayTicks*t.tick + time.Millisecond - 1) / time.Millisecond)
 }
 
-func (t *Tuner) attach() (*programs, error) {
+func (t *Tuner) attach(kernelTypes *btf.Cache) (*programs, error) {
 	cgroup, err := t.findCgroup()
 	if err != nil {
 		return nil, err
@@ -137,7 +138,8 @@ func (t *Tuner) attach() (*programs, error) {
 	}
 	p := &programs{}
 	shared := map[string]*ebpf.Map{rtoMapNicdHandshakes: t.handshakes}
-	if err := t.spec.LoadAndAssign(&p.rtoObjects, &ebpf.CollectionOptions{MapReplacements: shared}); err != nil {
+	options := &ebpf.CollectionOptions{MapReplacements: shared, Cache: kernelTypes}
+	if err := t.spec.LoadAndAssign(&p.rtoObjects, options); err != nil {
 		return nil, fmt.Errorf("load the programs: %w", err)
 	}
 	p.iterator, err = link.AttachIter(link.IterOptions{Program: p.NicdRtoScan})

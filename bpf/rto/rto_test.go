@@ -47,9 +47,9 @@ func TestBothEndsMustBeOn(t *testing.T) {
 	a := p.tune(p.a, 0)
 	b := p.tune(p.b, testMinimum)
 	p.connectOnLink().wantDefaultRTO()
-	must(t, a.SetMinimum(testMinimum))
+	must(t, a.SetMinimum(testMinimum, nil))
 	p.connectOnLink().awaitRTO(shortRTO)
-	must(t, b.SetMinimum(0))
+	must(t, b.SetMinimum(0, nil))
 	p.connectOnLink().wantDefaultRTO()
 	if delay := ackDelayOf(t, b, p.b); delay != 0 {
 		t.Errorf("a Tuner that is off promises a delayed ACK of %d ms", delay)
@@ -61,7 +61,7 @@ func TestEveryMinimumIsTakenOrRoundedUp(t *testing.T) {
 	tuners := []*Tuner{p.tune(p.a, testMinimum), p.tune(p.b, testMinimum)}
 	for _, millis := range []time.Duration{1, 13, 101, 199, 200} {
 		minimum := millis * time.Millisecond
-		must(t, tuners[0].SetMinimum(minimum), tuners[1].SetMinimum(minimum))
+		must(t, tuners[0].SetMinimum(minimum, nil), tuners[1].SetMinimum(minimum, nil))
 		c := p.connectOnLink()
 		c.awaitRTO(minimum + shortRTO)
 		c.wantRTOAtLeast(c.client, max(minimum, ackDelayTicks*tuners[0].tick))
@@ -212,7 +212,7 @@ func TestAFailureToAttachLeavesTheTunerOff(t *testing.T) {
 	p := newPair(t, false)
 	tuner := p.openTuner()
 	tuner.findCgroup = func() (string, error) { return t.TempDir(), nil }
-	err := tuner.SetMinimum(testMinimum)
+	err := tuner.SetMinimum(testMinimum, nil)
 	if !errors.Is(err, unix.EBADF) {
 		t.Fatalf("got %v for a directory that is no cgroup", err)
 	}

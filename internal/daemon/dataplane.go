@@ -3,6 +3,8 @@ package daemon
 import (
 	"errors"
 
+	"github.com/cilium/ebpf/btf"
+
 	"github.com/nicd/nicd/bpf"
 	"github.com/nicd/nicd/bpf/rto"
 	"github.com/nicd/nicd/internal/cluster"
@@ -27,11 +29,12 @@ func (p *dataPlane) close() {
 // configureDataPlane gives the programs the instance's configuration. They are loaded anew only if a constant of theirs
 // has changed, or the cluster has outgrown their maps. The new maps then start as a copy of the old.
 func (in *instance) configureDataPlane() error {
+	kernelTypes := btf.NewCache()
 	minimumRTO := in.config.RTOMin
 	if in.Observe {
 		minimumRTO = 0
 	}
-	if err := in.tuner.SetMinimum(minimumRTO); err != nil {
+	if err := in.tuner.SetMinimum(minimumRTO, kernelTypes); err != nil {
 		in.Log.Warnf("TCP will take 200 ms to resend what a fault loses: %v", err)
 	}
 	options := bpf.Options{
@@ -45,7 +48,7 @@ func (in *instance) configureDataPlane() error {
 	if in.datapath != nil && in.datapath.Serves(in.view, options) {
 		return in.datapath.Apply(in.view)
 	}
-	loaded, err := in.loadDatapath(options)
+	loaded, err := in.loadDatapath(options, kernelTypes)
 	if err != nil {
 		return err
 	}
@@ -56,9 +59,9 @@ func (in *instance) configureDataPlane() error {
 	return nil
 }
 
-func (in *instance) loadDatapath(options bpf.Options) (*bpf.Datapath, error) {
+func (in *instance) loadDatapath(options bpf.Options, kernelTypes *btf.Cache) (*bpf.Datapath, error) {
 	if in.datapath != nil {
-		loaded, err := bpf.Load(in.view, options, in.datapath.Record)
+		loaded, err := bpf.Load(in.view, options, in.datapath.Record, kernelTypes)
 		if err == nil {
 			in.datapath.Close()
 		}
@@ -69,7 +72,7 @@ func (in *instance) loadDatapath(options bpf.Options) (*bpf.Datapath, error) {
 		return nil, err
 	}
 	defer earlier.Close()
-	return bpf.Load(in.view, options, earlier)
+	return bpf.Load(in.view, options, earlier, kernelTypes)
 }
 
 // steeredLinks returns the paths of the links that the programs are steering.
