@@ -272,7 +272,7 @@ func (tw *twins) compareInDrain(random *rand.Rand) {
 func newTwins(t *testing.T, random *rand.Rand, spec lab.Spec) *twins {
 	t.Helper()
 	setups := hosts.Random(random, spec.Topology)
-	early := 1 + random.IntN(len(setups))
+	early := 1 + random.IntN(len(setups)-1)
 	for i, setup := range setups {
 		if i == early {
 			t.Log("nicd starts")

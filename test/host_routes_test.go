@@ -231,3 +231,29 @@ func TestTheHostsRoutesWinOverALostHomesDetour(t *testing.T) {
 		})
 	}
 }
+
+// On a flat fabric the host routes the link between a's eth1 and b's eth0 by a's eth0. A cut takes no route from it.
+func TestACutKeepsTheDeviceOfALinkThatTheHostRoutesByAnotherPort(t *testing.T) {
+	onFabrics(t, []lab.Spec{flat4, flat6}, func(t *testing.T, spec lab.Spec) {
+		s := newEmptySite(t, spec)
+		from, to := s.b.Ports[0], s.a.Ports[1]
+		s.hosts.Flows = []hosts.Flow{{
+			Name:   "to a server bound to eth1",
+			Client: hosts.Endpoint{In: s.b.Namespace, Address: from.Address},
+			Server: hosts.Endpoint{In: s.a.Namespace, Device: to.Device},
+			To:     netip.AddrPortFrom(to.Address, 5000),
+			Source: from.Address,
+			Device: to.Device,
+		}}
+		s.serve()
+		want := s.baseline()
+		connections := s.connectAll()
+		s.must(s.Protect(s.ctx))
+		s.await("the link protected", func() bool { return s.link(from, to).Protected && s.link(to, from).Protected })
+		s.must(to.Cut())
+		s.await("the link on a backup", func() bool { return s.link(from, to).OnBackup && s.link(to, from).OnBackup })
+		s.must(lab.Pause(s.ctx, dropWindow)) // for the daemon to look at the host's routes again
+		s.wantAlive("during a cut", connections)
+		s.wantViews("during a cut", want)
+	})
+}

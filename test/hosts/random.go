@@ -40,8 +40,20 @@ func Random(random *rand.Rand, topology lab.Topology) []Setup {
 	for range 6 {
 		setups = append(setups, randomSocket(random))
 	}
-	return setups
+	return append(setups, everyPairOfPorts)
 }
+
+// everyPairOfPorts has a flow wherever nicd's probes may go, so that hosts without nicd know the same neighbours.
+var everyPairOfPorts = Setup{Name: "every pair of ports", build: func(s *Site) {
+	for _, from := range s.a.Ports {
+		for _, to := range s.b.Ports {
+			flow := betweenHomes(fmt.Sprintf("from %s to %s", from, to), s.a, s.b)
+			flow.Client.Address = from.Address
+			flow.Client.Device = from.Device
+			s.addFlow(flow, to.Address, firstOpenPort)
+		}
+	}
+}}
 
 // ends returns the first or the second node, and then the other.
 func (s *Site) ends(node int) (own, peer side) {
