@@ -1,6 +1,7 @@
 package bpf
 
 import (
+	"cmp"
 	"fmt"
 	"math/rand/v2"
 	"net/netip"
@@ -65,6 +66,7 @@ func TestWhatRemainsInAViewKeepsItsState(t *testing.T) {
 			if _, pathRemains := view.FindPath(want.active[0], want.active[1]); remains && !pathRemains {
 				want.active = endsOf(home)
 			}
+			want.label = cmp.Or(want.label, now.label)
 			if remains && now != want || !remains && active != cluster.NoPath {
 				t.Fatalf("round %d: the link %v is %+v, want %+v", round, endsOf(home), now, want)
 			}

@@ -41,6 +41,7 @@ contents:
 
   - { dst: /usr/share/doc/nicd, type: dir }
   - { src: README.md, dst: /usr/share/doc/nicd/README.md }
+  - { src: CHANGELOG.md, dst: /usr/share/doc/nicd/CHANGELOG.md }
   - { src: "${STAGE}/docs", dst: /usr/share/doc/nicd/docs, type: tree, expand: true }
   - { src: "${STAGE}/man/*.8.gz", dst: /usr/share/man/man8/, expand: true }
   - { src: "${STAGE}/man/*.5.gz", dst: /usr/share/man/man5/, expand: true }
