@@ -41,13 +41,13 @@ func (p *nicdPath) key() pathKey { return pathKey{nicdEnds{Local: p.Local, Remot
 func (p *nicdPath) inUse() bool  { return p.Peer != 0 }
 
 // Apply changes the maps by the difference between their content and a view. What is in both is not disturbed. A link
-// whose active path has gone returns home. The ports need SetPorts afterwards.
+// whose active path has gone returns home. The ports need SetPort afterwards.
 func (d *Datapath) Apply(view *cluster.View) error {
 	d.view = view
 	keys := pathKeys(view)
 	d.assignSlots(keys)
 
-	// A packet must find nothing that is half made, so the tables lose their entries first and gain them last.
+	// A packet must find nothing that is half made, so a path is entered in the tables last, and leaves them first.
 	ends := map[nicdEnds]uint32{}
 	for path, key := range keys {
 		ends[key.ends] = d.slots.paths[path]

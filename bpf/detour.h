@@ -42,6 +42,11 @@ GLOBAL int form_of(const struct packet *packet, const struct path *home, const s
 	return path_between(&packet->source, &packet->destination) != NONE ? FORM_PLAIN : FORM_NONE;
 }
 
+static __always_inline __u8 outer_ttl(const struct path *path)
+{
+	return path->routed ? USUAL_TTL : ENCAP_TTL;
+}
+
 /* detour_mtu returns the largest packet of a link that a path takes in some form. */
 static __always_inline __u32 detour_mtu(const struct path *path, const struct port *port, enum form form)
 {
@@ -67,7 +72,7 @@ GLOBAL int encode_and_send(struct __sk_buff *skb, struct packet *packet, const s
 	if (form == FORM_TRANSLATED && !translate(skb, packet, &path->local, &path->remote, ttl))
 		return TC_ACT_SHOT;
 	/* On a switched path the outer addresses are free to name the link. */
-	if (form == FORM_ENCAP && !encap(skb, packet, path->routed ? index : link->home, path->routed ? USUAL_TTL : ENCAP_TTL))
+	if (form == FORM_ENCAP && !encap(skb, packet, path->routed ? index : link->home, outer_ttl(path)))
 		return TC_ACT_UNSPEC;
 	set_macs(skb, port->mac, mac);
 	return transmit(skb, port->ifindex);
@@ -91,7 +96,7 @@ GLOBAL int send_detour(struct __sk_buff *skb, struct packet *packet, const struc
 	home = path_at(link->home);
 	home_port = home ? port_at(home->port) : NULL;
 	port = port_at(path->port);
-	if (!home_port || !port)
+	if (!home_port || !port || has_work_for_nic(skb))
 		return TC_ACT_UNSPEC;
 	form = form_of(packet, home, path, link->peering);
 	mtu = detour_mtu(path, port, form);

@@ -8,14 +8,21 @@
 #define LINK_STATE_START (1 << 0)
 #define LINK_STATE_NOCARRIER (1 << 2)
 #define CHECKSUM_PARTIAL 3
+#define DST_METADATA 0x80
+#define SKB_DST_NOREF 1UL
 
 struct net_device {
 	unsigned long state;
 	int ifindex;
 } __attribute__((preserve_access_index));
 
+struct dst_entry {
+	unsigned short flags;
+} __attribute__((preserve_access_index));
+
 struct sk_buff {
 	struct net_device *dev;
+	unsigned long _skb_refdst;
 	unsigned char *head, *data;
 	__u16 csum_start, inner_network_header;
 	__u8 ip_summed : 2, encapsulation : 1;
@@ -77,6 +84,17 @@ static __always_inline bool has_carrier(struct __sk_buff *skb, const struct port
 static __always_inline bool is_tunnelled(struct __sk_buff *skb)
 {
 	return BPF_CORE_READ_BITFIELD_PROBED((struct sk_buff *)skb, encapsulation);
+}
+
+/*
+ * has_work_for_nic reports whether a packet carries instructions for its own NIC. Offloaded MACsec sends plain text
+ * that way, which another NIC would not encrypt.
+ */
+static __always_inline bool has_work_for_nic(struct __sk_buff *skb)
+{
+	struct dst_entry *dst = (struct dst_entry *)(BPF_CORE_READ((struct sk_buff *)skb, _skb_refdst) & ~SKB_DST_NOREF);
+
+	return dst && BPF_CORE_READ(dst, flags) & DST_METADATA;
 }
 
 static __always_inline __u32 headroom(struct __sk_buff *skb)

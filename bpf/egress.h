@@ -32,7 +32,7 @@ static __always_inline __u32 placeholder_link(const struct packet *packet)
  */
 GLOBAL __u32 link_by_next_hop(struct __sk_buff *skb, const struct packet *packet, __u32 addressed)
 {
-	struct path *home = path_at(addressed);
+	struct path *home = path_at(addressed), *next;
 	struct link *link = link_at(link_of(home));
 	struct port *port;
 	__u32 port_index;
@@ -47,11 +47,18 @@ GLOBAL __u32 link_by_next_hop(struct __sk_buff *skb, const struct packet *packet
 		return NONE;
 	if (link && ONCE(link->rerouted) && ONCE(link->routed_by) == port_index)
 		return link_of(home);
-	home = path_at(path_to_mac(port_index, packet->destination_mac, ANY_PEER));
-	if (home)
+	next = path_at(path_to_mac(port_index, packet->destination_mac, ANY_PEER));
+	if (next)
+		return next->link;
+	if (home && home->port == port_index && ONCE(home->announced_mac) == packet->destination_mac)
 		return home->link;
 	home = path_at(path_behind(&packet->source, &packet->destination));
-	return home && home->routed && home->port == port_index ? home->link : NONE;
+	if (!home || !home->routed)
+		return NONE;
+	/* ECMP, or a preferred default route, may send a link's addresses by any port. They avoid one that is in trouble. */
+	if (home->port == port_index || ONCE(port->active_backups) || !has_carrier(skb, port))
+		return home->link;
+	return NONE;
 }
 
 /*
@@ -71,9 +78,11 @@ static __always_inline bool peer_would_misread(struct __sk_buff *skb, const stru
 static __always_inline enum form unambiguous_form(struct __sk_buff *skb, const struct packet *packet,
 						  const struct link *link, const struct path *home, const struct port *port)
 {
-	if (link->peering & PEER_LABEL && takes_label(packet->ttl, home))
+	bool is_ambiguous = home->routed && link->peering & PEER_SHARES_LABEL;
+
+	if (link->peering & PEER_LABEL && !is_ambiguous && takes_label(packet->ttl, home))
 		return FORM_LABELLED;
-	if (link->peering & PEER_DECODES && !home->routed && segment_length(skb, packet) <= detour_mtu(home, port, FORM_ENCAP))
+	if (link->peering & PEER_DECODES && segment_length(skb, packet) <= detour_mtu(home, port, FORM_ENCAP))
 		return FORM_ENCAP;
 	return FORM_PLAIN;
 }
@@ -98,7 +107,7 @@ GLOBAL int send_home(struct __sk_buff *skb, struct packet *packet, const struct 
 	if (form == FORM_LABELLED)
 		set_ttl(skb, packet, labelled_ttl(packet->ttl, link->peering & PEER_LABEL));
 	if (form == FORM_ENCAP)
-		encap(skb, packet, link->home, ENCAP_TTL);
+		encap(skb, packet, link->home, outer_ttl(home));
 	if (form != FORM_PLAIN)
 		skb->tc_index |= EGRESS_DONE;
 	if (port->is_veth && packet->class == CLASS_SEGMENT)
@@ -124,6 +133,13 @@ static __always_inline bool use_standby_early(struct __sk_buff *skb, const struc
 	return packet->protocol == IPPROTO_TCP || is_tunnelled(skb);
 }
 
+static __always_inline bool leaves_by_home(struct __sk_buff *skb, const struct link *link)
+{
+	struct path *home = path_at(link->home);
+
+	return home && leaves_by(home, skb->ifindex);
+}
+
 /* forward returns TC_ACT_UNSPEC for a packet that is to go on as the stack sent it. */
 static __always_inline int forward(struct __sk_buff *skb, struct packet *packet, struct link *link, __u32 addressed)
 {
@@ -134,7 +150,7 @@ static __always_inline int forward(struct __sk_buff *skb, struct packet *packet,
 	int verdict;
 
 	if (!port)
-		return send_home(skb, packet, link, addressed);
+		return leaves_by_home(skb, link) ? send_home(skb, packet, link, addressed) : TC_ACT_UNSPEC;
 	if (packet->class != CLASS_BARE_ACK)
 		note_sent(active, index, skb->len > LARGEST_FRAME);
 	carrier = has_carrier(skb, port);

@@ -76,6 +76,18 @@ static __always_inline bool is_in_place(const struct packet *packet, const struc
 	return path == home || (path->port == home->port && link->active == link->home);
 }
 
+/*
+ * A node that only observes accepts no detour, and its peers accept none from it, but both answer proofs. Across
+ * routers those are IP in IP, whose inner addresses named_link has checked.
+ */
+static __always_inline bool is_observers_proof(struct __sk_buff *skb, const struct packet *packet, const struct path *path)
+{
+	struct port *port = port_at(path->port);
+
+	return port && !port->never_backup && path->routed && is_encapsulated(packet, path) &&
+	       holds_own_packet(skb, packet->transport);
+}
+
 /* decode undoes what encode_and_send did. It returns false if it could not. */
 GLOBAL int decode(struct __sk_buff *skb, struct packet *packet, const struct path *home, const struct path *path)
 {
@@ -139,8 +151,7 @@ GLOBAL int receive_data(struct __sk_buff *skb, struct packet *packet, __u32 addr
 	home = link ? path_at(link->home) : NULL;
 	if (!home || is_in_place(packet, link, home, path))
 		return TC_ACT_UNSPEC;
-	/* A node that only observes accepts no detour, and its peers accept none from it, but both answer proofs. */
-	if (!accepts_detour(link, home, path) && !(is_encapsulated(packet, path) && holds_own_packet(skb, packet->transport)))
+	if (!accepts_detour(link, home, path) && !is_observers_proof(skb, packet, path))
 		return TC_ACT_UNSPEC;
 	return decode(skb, packet, home, path) ? hand_over(skb, packet, link) : TC_ACT_SHOT;
 }

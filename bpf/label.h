@@ -4,7 +4,7 @@
  * and leaves the NIC's offloads working.
  *
  * The sender shifts a TTL of 57 to 64 into the label's band of eight values, and the receiver shifts it back. Routers
- * count down within the band. Label 1 has 136 to 143, and label 13 has 232 to 239.
+ * count down within the band. Label 1 has 136 to 143, and label 13 has 232 to 239. A TTL of 65 to 247 is sent as 64.
  */
 #pragma once
 

@@ -34,13 +34,21 @@ static __always_inline __u32 path_to_mac(__u32 port, __u64 mac, __u64 peer)
 	return index_in(&nicd_macs_1, &key);
 }
 
+/* contradicts_peer reports whether the peer's signed messages give its port another MAC address. */
+static __always_inline bool contradicts_peer(const struct path *path, __u64 mac)
+{
+	__u64 told = ONCE(path->told_mac);
+
+	return told && told != mac;
+}
+
 /* path_from_mac is path_to_mac for a frame that is to be trusted, so only an address that answered a probe counts. */
 static __always_inline __u32 path_from_mac(__u32 port, __u64 mac, __u64 peer)
 {
 	__u32 index = path_to_mac(port, mac, peer);
 	struct path *path = path_at(index);
 
-	return path && ONCE(path->mac) == mac ? index : NONE;
+	return path && ONCE(path->mac) == mac && !contradicts_peer(path, mac) ? index : NONE;
 }
 
 static __always_inline void forget_mac(__u32 index, const struct path *path, __u64 mac, __u64 peer)
@@ -62,8 +70,10 @@ GLOBAL int note_announced_mac(__u32 index, __u64 mac)
 	if (path->announced_mac != path->mac)
 		forget_mac(index, path, path->announced_mac, ANY_PEER);
 	ONCE(path->announced_mac) = mac;
+	/* A proxy, or another port of the peer, may have answered. The frames to that address are not this link's. */
+	if (contradicts_peer(path, mac))
+		return 0;
 	key.port = path->port;
-	/* One port of a host answers ARP for another, so an announcement must not take an address from another path. */
 	return bpf_map_update_elem(&nicd_macs_1, &key, &index, BPF_NOEXIST);
 }
 
@@ -76,7 +86,7 @@ GLOBAL int confirm_mac(__u32 index, __u64 mac)
 	struct path *path = path_at(index);
 	struct mac_key key = { mac, ANY_PEER };
 
-	if (!path || path->mac == mac || (path->told_mac && path->told_mac != mac))
+	if (!path || path->mac == mac || contradicts_peer(path, mac))
 		return 0;
 	if (path->announced_mac == path->mac)
 		ONCE(path->announced_mac) = mac;
@@ -93,7 +103,9 @@ GLOBAL int confirm_mac(__u32 index, __u64 mac)
 /* next_hop_mac returns the best address that is known for a path's next hop, or zero. */
 static __always_inline __u64 next_hop_mac(const struct path *path)
 {
-	return ONCE(path->mac) ?: ONCE(path->told_mac) ?: ONCE(path->announced_mac);
+	if (path->routed)
+		return ONCE(path->mac);
+	return ONCE(path->told_mac) ?: ONCE(path->mac) ?: ONCE(path->announced_mac);
 }
 
 static __always_inline __u64 *gateway_mac(__u32 port, const struct address *address)

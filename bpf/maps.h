@@ -75,7 +75,7 @@ struct link {
 	enum peering peering;
 	__u32 routed_by; /* another port by which the stack routes the link's own addresses, or NONE */
 	__u32 rerouted;  /* the stack does so for want of a route by the home, so the packets are still the link's */
-	__u32 asked_by; /* the path by which a neighbour request came, until its answer is sent. The programs write it */
+	__u32 asked_by; /* the path of the latest relayed frame, until an answer is sent. The programs write it */
 };
 
 /*

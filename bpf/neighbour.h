@@ -180,11 +180,15 @@ GLOBAL int answer_locally(struct __sk_buff *skb, const struct packet *packet, co
 	return inject(skb, skb->ifindex);
 }
 
-static __always_inline bool is_steered(const struct path *home)
+/* is_reachable reports whether a switched link is steered, and has a detour or a home port with a carrier. */
+static __always_inline bool is_reachable(struct __sk_buff *skb, const struct path *home)
 {
 	struct link *link = home ? link_at(home->link) : NULL;
+	struct port *port = home ? port_at(home->port) : NULL;
 
-	return link && !home->routed && link->active != NONE;
+	if (!link || !port || home->routed || link->active == NONE)
+		return false;
+	return link->active != link->home || has_carrier(skb, port);
 }
 
 /*
@@ -192,7 +196,7 @@ static __always_inline bool is_steered(const struct path *home)
  * that other port can speak for itself. Linux does so on a flat fabric, and the peer's choice between the two is then
  * left to chance.
  */
-GLOBAL int speaks_for_other_port(const struct port *port, const struct resolution *arp)
+GLOBAL int speaks_for_other_port(struct __sk_buff *skb, const struct port *port, const struct resolution *arp)
 {
 	struct port *owner;
 	struct path *path;
@@ -201,9 +205,9 @@ GLOBAL int speaks_for_other_port(const struct port *port, const struct resolutio
 		return false;
 	path = path_at(path_between(&arp->sender, &arp->target));
 	owner = path ? port_at(path->port) : NULL;
-	if (!owner || owner->filters_by_route || !is_steered(path))
+	if (!owner || owner->filters_by_route || !is_reachable(skb, path))
 		return false;
-	return is_steered(path_at(path_between(&port->address, &arp->target)));
+	return is_reachable(skb, path_at(path_between(&port->address, &arp->target)));
 }
 
 static __always_inline void set_arp_sender(struct __sk_buff *skb, __be32 address)

@@ -78,7 +78,11 @@ func (d *Datapath) AvoidsARP(id cluster.PathID) bool {
 // ConfirmedMAC returns the address from which a switched path's probes are answered. Detours are accepted from that
 // address only, and so not at all while it is zero.
 func (d *Datapath) ConfirmedMAC(id cluster.PathID) MAC {
-	return toMAC(atomic.LoadUint64(&d.path(id).Mac))
+	mac, told := atomic.LoadUint64(&d.path(id).Mac), atomic.LoadUint64(&d.path(id).ToldMac)
+	if told != 0 && told != mac {
+		return MAC{}
+	}
+	return toMAC(mac)
 }
 
 // TrustMAC gives a path's next hop a MAC address that no probe has confirmed yet. It is for before Attach.

@@ -57,7 +57,7 @@ GLOBAL int relay(struct __sk_buff *skb, const struct ends *homes, __u32 path_ind
  * relay_unicast relays a frame for one peer's port. An answer goes back by the path that its request came by, because
  * the peer may have seen the fault first.
  */
-GLOBAL int relay_unicast(struct __sk_buff *skb, __u32 port_index, __u64 mac, __u32 carrier)
+GLOBAL int relay_unicast(struct __sk_buff *skb, __u32 port_index, __u64 mac, __u32 carrier, __u32 is_request)
 {
 	struct path *home = path_at(path_to_mac(port_index, mac, ANY_PEER));
 	struct link *link = link_at(is_placeholder(mac) ? placeholder_number(mac) : home ? home->link : NONE);
@@ -67,7 +67,7 @@ GLOBAL int relay_unicast(struct __sk_buff *skb, __u32 port_index, __u64 mac, __u
 
 	if (!link || !(link->peering & PEER_DECODES))
 		return 0;
-	index = ONCE(link->asked_by);
+	index = is_request ? NONE : ONCE(link->asked_by);
 	if (index != NONE)
 		ONCE(link->asked_by) = NONE;
 	else if (link->active == link->home && !carrier)
@@ -111,7 +111,7 @@ GLOBAL int send_resolution(struct __sk_buff *skb, const struct packet *packet)
 	if (!port || port->mac != packet->source_mac)
 		return TC_ACT_UNSPEC;
 	note_device(skb, port);
-	if (speaks_for_other_port(port, &resolution)) {
+	if (speaks_for_other_port(skb, port, &resolution)) {
 		if (!resolution.is_request)
 			return TC_ACT_SHOT;
 		set_arp_sender(skb, port->address.words[3]);
@@ -121,7 +121,7 @@ GLOBAL int send_resolution(struct __sk_buff *skb, const struct packet *packet)
 	if (is_multicast(packet->destination_mac))
 		relay_multicast(skb, port, carrier);
 	else
-		relay_unicast(skb, index, packet->destination_mac, carrier);
+		relay_unicast(skb, index, packet->destination_mac, carrier, resolution.is_request);
 	if (resolution.is_request)
 		answer = local_answer(index, &resolution.target, carrier);
 	return answer ? answer_locally(skb, packet, &resolution, answer) : TC_ACT_UNSPEC;

@@ -196,3 +196,42 @@ func TestAFlatFabric(t *testing.T) {
 		}
 	})
 }
+
+func TestAcrossRoutersTrafficThatLeavesByAnotherPortFailsOver(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, lab.Spec{Topology: lab.Routed})
+	c.inFabric("sysctl -qw net.ipv4.conf.all.rp_filter=0 net.ipv4.conf.a-eth0.rp_filter=0")
+	c.shell(c.a, "sysctl -qw net.ipv4.conf.all.rp_filter=0 net.ipv4.conf.eth1.rp_filter=0")
+	from, to, preferred := c.a.Ports[1], c.b.Ports[1], c.a.Ports[0]
+	c.shell(c.a, "ip route add %s via %s src %s", to.Address, preferred.Address.Prev(), from.Address)
+	c.must(c.Protect(c.ctx))
+	streams := c.startTraffic(from, to)
+	streams.leavesBy(preferred)
+	c.must(preferred.Blackhole(lab.BothWays))
+	streams.recovers()
+}
+
+func TestAFallbackGivesWayWhenTheHomesDefaultRouteReturns(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, lab.Spec{Topology: lab.Routed, Settings: noFailback})
+	from, to := c.a.Ports[0], c.b.Ports[0]
+	routeByDefault := func() { c.shell(c.a, "ip route add default via %s; ip route delete 10.0.0.0/16", from.Address.Prev()) }
+	awaitRoute := func(words string) {
+		t.Helper()
+		c.await("a route by "+words, func() bool {
+			return strings.Contains(c.run(c.a, "ip", "route", "get", to.Address.String()).stdout, words)
+		})
+	}
+	routeByDefault()
+	c.must(c.Protect(c.ctx))
+	streams := c.startTraffic(from, to)
+	awaitRoute("dev eth0")
+	c.must(from.SetDown())
+	awaitRoute("dev eth1 table 7499")
+	streams.recovers()
+	c.must(from.SetUp())
+	routeByDefault()
+	awaitRoute("dev eth0")
+	c.wantVia(from, to, "eth1")
+	streams.recovers()
+}

@@ -15,8 +15,9 @@ import (
 // A dataPlane is the programs in the kernel. It outlives a reload, which changes it by a difference.
 type dataPlane struct {
 	// datapath is nil until the first instance has started.
-	datapath *bpf.Datapath
-	tuner    *rto.Tuner
+	datapath   *bpf.Datapath
+	tuner      *rto.Tuner
+	recordKept bool
 }
 
 func (p *dataPlane) close() {
@@ -53,10 +54,19 @@ func (in *instance) configureDataPlane() error {
 		return err
 	}
 	in.datapath = loaded
-	if err := loaded.Keep(); err != nil {
-		in.Log.Warnf("a restart will send links home until their peers say otherwise; is the unit file up to date? %v", err)
-	}
+	in.recordKept = false
 	return nil
+}
+
+// keepRecord is for when the programs are attached. Until then the earlier maps are the ones in use.
+func (in *instance) keepRecord() {
+	if in.recordKept {
+		return
+	}
+	in.recordKept = true
+	if err := in.datapath.Keep(); err != nil {
+		in.Log.Warnf("a restart will send links home until their peers say otherwise; is the unit up to date? %v", err)
+	}
 }
 
 func (in *instance) loadDatapath(options bpf.Options, kernelTypes *btf.Cache) (*bpf.Datapath, error) {

@@ -141,7 +141,11 @@ func (in *instance) openKernel(ports []linkstate.Port) (err error) {
 	for link := range in.steeredLinks() {
 		in.setPeering(link, in.datapath.Peering(link))
 	}
-	return in.reconciler.Start()
+	if err := in.reconciler.Start(); err != nil {
+		return err
+	}
+	in.keepRecord()
+	return nil
 }
 
 func (in *instance) openEngine(ports []linkstate.Port) error {

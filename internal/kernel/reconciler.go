@@ -27,6 +27,8 @@ const (
 	resyncDelay = 10 * time.Millisecond
 	// Resyncs that follow each other closely are spaced out up to this, so that two programs cannot spin in a fight.
 	maxResyncDelay = time.Second
+	// In a large cluster a resync is long, and the next one waits this many times as long.
+	restForEachResync = 4
 	// A device that is coming or going makes a write fail once or twice, which is not worth reporting.
 	failuresToReport = 5
 	// No event tells of a change to a device's tcx programs, so they are looked at this often.
@@ -226,6 +228,7 @@ func (r *Reconciler) keep(ctx context.Context, report Reporters) {
 	defer poll.Stop()
 	var resync, settled <-chan time.Time
 	var resynced time.Time
+	var took time.Duration
 	delay, failures := resyncDelay, 0
 	for {
 		var err error
@@ -247,12 +250,14 @@ func (r *Reconciler) keep(ctx context.Context, report Reporters) {
 		case <-r.drifted:
 			if resync == nil {
 				delay = nextDelay(delay, time.Since(resynced))
-				resync = time.After(delay)
+				resync = time.After(max(delay, restForEachResync*took-time.Since(resynced)))
 			}
 		case <-resync:
+			began := time.Now()
 			err = r.resync()
 			resync = nil
 			resynced = time.Now()
+			took = resynced.Sub(began)
 			failures = countFailure(failures, err, report.Failing)
 		}
 		if err != nil {

@@ -21,14 +21,15 @@ func (w *Writer) listBehind() error {
 	if w.mainTableTooLarge {
 		return nil
 	}
-	count := 0
 	filter := unix.RtMsg{Table: unix.RT_TABLE_MAIN, Type: unix.RTN_UNICAST}
-	listed, err := w.socket.listRoutes(filter, func(r listedRoute) bool {
-		count++
+	listed, count, err := w.socket.listRoutes(filter, func(r listedRoute) bool {
 		_, toPeer := w.view.FindPeer(r.gateway)
-		return toPeer && count <= maxMainRoutes && r.destination.IsValid() && r.destination.Addr().Is4() == r.gateway.Is4()
+		return toPeer && r.destination.IsValid() && r.destination.Addr().Is4() == r.gateway.Is4()
 	})
 	w.mainTableTooLarge = count > maxMainRoutes
+	if w.mainTableTooLarge {
+		return err
+	}
 	for _, r := range listed {
 		if id, found := w.linkBy(r.ifindex, r.gateway); found {
 			w.listedBehind[id] = append(w.listedBehind[id], r.destination)
@@ -90,11 +91,12 @@ func (w *Writer) updateBehind(id cluster.LinkID) {
 			behind = append(behind, prefix)
 		}
 	}
-	listed := len(behind)
-	for _, prefix := range l.behind {
-		if !slices.Contains(behind[:listed], prefix) && !w.mayForget(id) {
-			behind = append(behind, prefix)
-		}
+	slices.SortFunc(behind, netip.Prefix.Compare)
+	behind = slices.Compact(behind)
+	if !slices.Equal(behind, l.behind) && !w.mayForget(id) {
+		behind = append(behind, l.behind...)
+		slices.SortFunc(behind, netip.Prefix.Compare)
+		behind = slices.Compact(behind)
 	}
 	if !slices.Equal(behind, l.behind) {
 		l.behind = behind

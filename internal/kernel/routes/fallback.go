@@ -43,8 +43,10 @@ type link struct {
 	scope      scope
 	// metrics are those of the host's route.
 	metrics string
-	// byHome says that the host routes the link's own addresses by its home port.
+	// byHome says that the host's own route for the link's addresses is by its home port.
 	byHome bool
+	// onFallback says that a fallback route applies to them.
+	onFallback bool
 	// lostRoute is set from when the home port's routes go until the link is back at home.
 	lostRoute bool
 	// behind are the other destinations that the host reaches by way of the peer's port.
@@ -118,7 +120,7 @@ func (p *plan) addLinkRoutes(routes map[routeKey]route, id cluster.LinkID) {
 	}
 
 	remote := p.view.Remote(p.view.Home(id))
-	needed := l.lostRoute && l.scope > scopeNone
+	needed := l.lostRoute && !l.byHome && l.scope > scopeNone
 	if needed || l.scope == scopeSpecific || l.scope == scopeSource {
 		add(p.tableOf(id), hostPrefix(remote.Address), l.metrics)
 	}

@@ -2,6 +2,7 @@ package routes
 
 import (
 	"errors"
+	"fmt"
 	"maps"
 	"net/netip"
 	"slices"
@@ -83,4 +84,19 @@ func RemoveAll() error {
 		err = errors.Join(err, s.dropAddress(address))
 	}
 	return errors.Join(err, s.removePlaceholders(func(neighbourKey, neighbour) bool { return true }))
+}
+
+// CheckTables refuses if a rule of the host's uses one of nicd's tables.
+func CheckTables(base int) error {
+	for _, family := range families {
+		list, err := listRules(family)
+		if err != nil {
+			return err
+		}
+		if at := slices.IndexFunc(list.tables, func(t int) bool { return t >= base && t < base+tableCount }); at >= 0 {
+			return fmt.Errorf("network.table_base: nicd needs tables %d to %d, but another rule uses table %d",
+				base, base+tableCount-1, list.tables[at])
+		}
+	}
+	return nil
 }

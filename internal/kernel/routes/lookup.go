@@ -81,41 +81,66 @@ func (w *Writer) lookUpGateways(path cluster.PathID) {
 
 // lookUpLink finds how the host routes a link's own addresses, and tells the programs if that is not by its home.
 func (w *Writer) lookUpLink(id cluster.LinkID) {
-	l, path := &w.links[id], w.view.Home(id)
-	home, remote := w.ports[w.homePort(id)], w.view.Remote(path).Address
-	bound := w.socket.lookUp(query{source: w.view.Local(path).Address, destination: remote})
-	if l.forwarding == cluster.Unsteered {
-		w.options.Datapath.SetStackRoute(id, w.stackRoute(id, bound))
-		return
+	path := w.view.Home(id)
+	bound := query{source: w.view.Local(path).Address, destination: w.view.Remote(path).Address}
+	inUse := w.socket.lookUp(bound)
+	if l := &w.links[id]; l.forwarding != cluster.Unsteered {
+		l.onFallback = inUse.protocol == protocol
+		hosts := w.withoutFallbacks(bound, inUse)
+		w.noteHostRoute(id, hosts)
+		w.updateScope(id, hosts)
+		w.updateBehind(id)
 	}
-	unbound := w.socket.lookUp(query{destination: remote})
-	l.byHome = bound.protocol != protocol && bound.leavesBy(home.Index) && home.Receives()
-	if home.State == linkstate.PortUp && l.forwarding.Active == path {
-		l.lostRoute = false
-	} else if home.State != linkstate.PortUp && !l.byHome {
+	w.options.Datapath.SetStackRoute(id, w.stackRoute(id, inUse))
+}
+
+// withoutFallbacks returns the host's own route for a query, given the route that is in use.
+func (w *Writer) withoutFallbacks(q query, inUse listedRoute) listedRoute {
+	if inUse.protocol != protocol {
+		return inUse
+	}
+	q.mark = OwnMark
+	return w.socket.lookUp(q)
+}
+
+// noteHostRoute takes the host's own route for a link's addresses.
+func (w *Writer) noteHostRoute(id cluster.LinkID, r listedRoute) {
+	l, home := &w.links[id], w.ports[w.homePort(id)]
+	wasByHome := l.byHome
+	l.byHome = r.leavesBy(home.Index) && home.Receives()
+	if l.byHome {
+		l.metrics = r.metrics
+	}
+	switch {
+	case home.State == linkstate.PortUp:
+		l.lostRoute = l.lostRoute && l.forwarding.Active != w.view.Home(id)
+	case !home.Receives():
+		l.lostRoute = true
+	case !l.byHome && (wasByHome || l.onFallback): // the host ignores routes that have no carrier
 		l.lostRoute = true
 	}
+}
 
+// updateScope keeps a link's last scope while its home port has lost its routes.
+func (w *Writer) updateScope(id cluster.LinkID, bound listedRoute) {
+	l, home := &w.links[id], w.ports[w.homePort(id)]
+	q := query{destination: w.view.Remote(w.view.Home(id)).Address}
+	unbound := w.withoutFallbacks(q, w.socket.lookUp(q))
 	found := scopeOf(bound, unbound, home)
-	if found == scopeNone && w.isInMainTable(remote, home) {
+	if found == scopeNone && w.isInMainTable(q.destination, home) {
 		found = scopeSpecific
 	}
 	switch {
 	case found != scopeNone:
 		l.scope = found
-		if l.byHome {
-			l.metrics = bound.metrics
-		}
 	case l.scope == scopeUnknown && l.lostRoute:
-		// The host would have used the port for its own subnet. For anything else, only a default route tells against it.
-		if unbound.kind != unix.RTN_UNICAST || home.Subnet.Contains(remote) {
+		// The host would have used the port for its own subnet, and for an address that has no other route.
+		if unbound.kind != unix.RTN_UNICAST || home.Subnet.Contains(q.destination) {
 			l.scope = scopeOther
 		}
 	case l.scope != scopeNone && w.mayForget(id):
 		l.scope = scopeNone
 	}
-	w.updateBehind(id)
-	w.options.Datapath.SetStackRoute(id, w.stackRoute(id, bound))
 }
 
 // isInMainTable reports whether the main table has a route to an address by a port, other than a default route. A rule
@@ -126,7 +151,7 @@ func (w *Writer) isInMainTable(address netip.Addr, port linkstate.Port) bool {
 }
 
 func scopeOf(bound, unbound listedRoute, home linkstate.Port) scope {
-	byHome := func(r listedRoute) bool { return r.protocol != protocol && r.leavesBy(home.Index) && home.Receives() }
+	byHome := func(r listedRoute) bool { return r.leavesBy(home.Index) && home.Receives() }
 	isMain := func(r listedRoute) bool { return r.table == unix.RT_TABLE_MAIN }
 	switch {
 	case byHome(unbound) && isMain(unbound) && unbound.destination.IsValid():

@@ -180,6 +180,25 @@ func (w *Writer) resolveHome(id cluster.LinkID) (err error) {
 	return err
 }
 
+// replacePlaceholders gives a next hop that the egress program could only answer for with a placeholder the address
+// that it has announced since. The stack ignores a second answer that comes so soon after the first.
+func (w *Writer) replacePlaceholders(neighbours map[neighbourKey]neighbour) (err error) {
+	for key, n := range neighbours {
+		port := w.portOn(key.ifindex, key.address.Is4())
+		if n.state&learnt == 0 || !bpf.IsPlaceholder(n.mac) || port == bpf.NoPort {
+			continue
+		}
+		mac := w.options.Datapath.GatewayMAC(bpf.Gateway{Port: port, Address: key.address})
+		if id, isPeer := w.linkBy(key.ifindex, key.address); isPeer && bpf.IsPlaceholder(mac) {
+			mac = w.options.Datapath.PeerMAC(w.view.Home(id))
+		}
+		if !bpf.IsPlaceholder(mac) {
+			err = errors.Join(err, w.socket.putNeighbour(key, neighbour{unix.NUD_STALE, mac}))
+		}
+	}
+	return err
+}
+
 // ProbeNeighbour has the stack check the next hop of a silent path, whose MAC address may have changed. The entry
 // stays valid meanwhile, and takes the latest address that the next hop has announced.
 func (w *Writer) ProbeNeighbour(path cluster.PathID) {

@@ -99,12 +99,14 @@ func (s socket) removeRoute(key routeKey) error {
 	return nil
 }
 
-// listRoutes returns the routes that pass both the kernel's filter and the caller's.
-func (s socket) listRoutes(filter unix.RtMsg, keep func(listedRoute) bool) ([]listedRoute, error) {
-	return rtnl.Whole(func() (routes []listedRoute, _ error) {
+// listRoutes returns the routes that pass both the kernel's filter and the caller's, and how many passed the first.
+func (s socket) listRoutes(filter unix.RtMsg, keep func(listedRoute) bool) (_ []listedRoute, seen int, _ error) {
+	routes, err := rtnl.Whole(func() (routes []listedRoute, _ error) {
+		seen = 0
 		var parseErr error
 		request := s.request(unix.RTM_GETROUTE, unix.NLM_F_DUMP, &nl.RtMsg{RtMsg: filter})
 		err := request.ExecuteIter(unix.NETLINK_ROUTE, 0, func(message []byte) bool {
+			seen++
 			r, err := parseRoute(message)
 			parseErr = cmp.Or(parseErr, err)
 			if err == nil && keep(r) {
@@ -117,11 +119,12 @@ func (s socket) listRoutes(filter unix.RtMsg, keep func(listedRoute) bool) ([]li
 		}
 		return routes, nil
 	})
+	return routes, seen, err
 }
 
 // listOwnRoutes returns nicd's routes, whatever tables an earlier configuration put them in.
 func (s socket) listOwnRoutes() (map[routeKey]route, error) {
-	listed, err := s.listRoutes(unix.RtMsg{Protocol: protocol}, func(r listedRoute) bool {
+	listed, _, err := s.listRoutes(unix.RtMsg{Protocol: protocol}, func(r listedRoute) bool {
 		return r.protocol == protocol && r.table > unix.RT_TABLE_LOCAL && r.destination.IsValid()
 	})
 	routes := make(map[routeKey]route, len(listed))

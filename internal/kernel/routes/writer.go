@@ -6,11 +6,8 @@
 package routes
 
 import (
-	"cmp"
 	"errors"
-	"fmt"
 	"net/netip"
-	"slices"
 	"sync/atomic"
 	"time"
 
@@ -115,76 +112,6 @@ func (w *Writer) Close() {
 	}
 }
 
-// CheckTables refuses if a rule of the host's uses one of nicd's tables.
-func CheckTables(base int) error {
-	for _, family := range families {
-		list, err := listRules(family)
-		if err != nil {
-			return err
-		}
-		if at := slices.IndexFunc(list.tables, func(t int) bool { return t >= base && t < base+tableCount }); at >= 0 {
-			return fmt.Errorf("network.table_base: nicd needs tables %d to %d, but another rule uses table %d",
-				base, base+tableCount-1, list.tables[at])
-		}
-	}
-	return nil
-}
-
-// adopt learns from the installed routes what the host's own routes can no longer tell, if a home port is down.
-func (w *Writer) adopt() error {
-	if err := w.read(); err != nil {
-		return err
-	}
-	if err := w.adoptVersion1(); err != nil {
-		return err
-	}
-	for i, port := range w.view.Self.Ports {
-		w.owned[i] = w.owned[i] || slices.Contains(w.kept, port.Address)
-	}
-	behind, err := w.options.Datapath.Fallbacks()
-	for id := range w.view.LinkIDs() {
-		l := &w.links[id]
-		l.forwarding = w.options.Datapath.Forwarding(id)
-		l.lostRoute = w.options.Datapath.StackRoute(id).Rerouted
-		l.behind = behind[id]
-		w.adoptRoutes(id)
-	}
-	wanted := w.placeholderGateways()
-	return errors.Join(err, w.socket.removePlaceholders(func(key neighbourKey, n neighbour) bool {
-		return n.state == unix.NUD_PERMANENT && wanted[key] != n
-	}))
-}
-
-func (w *Writer) adoptRoutes(id cluster.LinkID) {
-	l, path, home := &w.links[id], w.view.Home(id), w.homePort(id)
-	l.ports = [2]int{bpf.NoPort, bpf.NoPort}
-	for key, r := range w.routes[w.view.Paths[path].Peer] {
-		position := int(key.metric) - firstMetric
-		if key.destination != hostPrefix(w.view.Remote(path).Address) || r.gateway != w.gatewayOf(home) || position >= len(l.ports) {
-			continue
-		}
-		l.scope = scopeOther
-		if r.source.IsValid() {
-			w.owned[home] = true
-		}
-		if slices.ContainsFunc(w.rules[familyOf(key)].own, func(r rule) bool { return r.table == key.table && r.from.IsValid() }) {
-			l.scope = scopeSource
-		}
-		l.metrics = r.metrics
-		l.ports[position] = w.portOn(r.ifindex, r.gateway.Is4())
-	}
-}
-
-// portOn returns a device's port of one IP version, or bpf.NoPort.
-func (w *Writer) portOn(ifindex int, ipv4 bool) int {
-	for i, port := range w.ports {
-		if port.Index == ifindex && ifindex != 0 && w.view.Self.Ports[i].Address.Is4() == ipv4 {
-			return i
-		}
-	}
-	return bpf.NoPort
-}
-
 // read lists nicd's routes, rules and addresses, and counts those that have gone since they were written.
 func (w *Writer) read() error {
 	found, err := w.socket.readInstalled()
@@ -261,7 +188,7 @@ func (w *Writer) Resync() error {
 	return errors.Join(w.listBehind(), w.putPlaceholderGateways(), w.Apply())
 }
 
-// SyncNeighbours puts back the placeholder gateways, and takes up the peers' second addresses.
+// SyncNeighbours keeps nicd's neighbour entries right, and takes up the peers' second addresses.
 func (w *Writer) SyncNeighbours() error {
 	neighbours, err := listNeighbours()
 	if err != nil {
@@ -269,168 +196,7 @@ func (w *Writer) SyncNeighbours() error {
 	}
 	w.neighbourCount.Store(int64(len(neighbours)))
 	w.findSecondAddresses(neighbours)
-	return errors.Join(w.putPlaceholderGateways(), w.Apply())
-}
-
-// Apply writes the difference between the plan and what is installed. A failure does not stop the rest, and calls for
-// a Resync.
-func (w *Writer) Apply() error {
-	kept := w.keptAddresses()
-	if w.options.Observe {
-		kept = nil
-	}
-	// A route may name a kept address as its source, so those come first and go last.
-	err := w.keepAddresses(kept)
-	// A change to a fallback that is in use changes what the look-ups find, so it takes a further pass.
-	const passes = 3
-	for pass := 0; pass < passes && slices.Contains(w.stale, true); pass++ {
-		err = cmp.Or(err, w.applyStale())
-	}
-	return errors.Join(err, w.writeGateways(), w.dropAddresses(kept))
-}
-
-func (w *Writer) applyStale() (err error) {
-	clear(w.confirmedUp)
-	var unwanted []func() error
-	for part, stale := range w.stale {
-		if !stale {
-			continue
-		}
-		w.stale[part] = false
-		wanted, planErr := w.planPart(part)
-		changed, removals, writeErr := w.putRoutes(part, wanted)
-		unwanted = append(unwanted, removals...)
-		err = cmp.Or(err, planErr, writeErr)
-		if changed && part < len(w.view.Peers) {
-			w.lookUpAgain(part)
-		}
-	}
-	err = cmp.Or(err, w.writeBehind(), w.writeRules())
-	for _, remove := range unwanted {
-		err = cmp.Or(err, remove())
-	}
-	return err
-}
-
-// lookUpAgain marks those of a peer's links that the host does not route by their home.
-func (w *Writer) lookUpAgain(peer int) {
-	for id := range w.view.LinksOf(peer) {
-		if l := &w.links[id]; !l.byHome && l.forwarding != cluster.Unsteered {
-			w.invalidateLink(id)
-		}
-	}
-}
-
-// planPart returns the routes that one part should have.
-func (w *Writer) planPart(part int) (_ map[routeKey]route, err error) {
-	wanted := map[routeKey]route{}
-	if part == len(w.view.Peers) {
-		if !w.options.Observe {
-			w.addPortRoutes(wanted)
-		}
-		return wanted, nil
-	}
-	for id := range w.view.LinksOf(part) {
-		if !w.links[id].lookedUp {
-			w.links[id].lookedUp = true
-			w.lookUpGateways(w.view.Home(id))
-			w.lookUpLink(id)
-			err = cmp.Or(err, w.resolveHome(id))
-		}
-		w.addLinkRoutes(wanted, id)
-	}
-	return wanted, err
-}
-
-// putRoutes writes one part's routes, and returns the removals of those that it no longer wants.
-func (w *Writer) putRoutes(part int, wanted map[routeKey]route) (changed bool, removals []func() error, err error) {
-	had := w.routes[part]
-	w.routes[part] = wanted
-	for key, r := range wanted {
-		// A destination behind a port is not known by its address, so it is first found among the rest.
-		before, exists := had[key]
-		if rest := w.routes[len(w.view.Peers)]; !exists && part != len(w.view.Peers) {
-			before = rest[key]
-			delete(rest, key)
-		}
-		if before == r {
-			continue
-		}
-		changed = true
-		if putErr := w.socket.putRoute(key, r); putErr != nil {
-			delete(wanted, key)
-			err = cmp.Or(err, putErr)
-		}
-	}
-	for key := range had {
-		if _, isWanted := wanted[key]; !isWanted {
-			changed = true
-			removals = append(removals, func() error { return w.removeUnwanted(key) })
-		}
-	}
-	return changed, removals, err
-}
-
-// removeUnwanted spares a route that has passed from one peer to another.
-func (w *Writer) removeUnwanted(key routeKey) error {
-	if _, toPeer := w.view.FindPeer(key.destination.Addr()); !toPeer {
-		for _, part := range w.routes {
-			if _, wanted := part[key]; wanted {
-				return nil
-			}
-		}
-	}
-	return w.socket.removeRoute(key)
-}
-
-// writeRules adds a whole new set after the old one, because the order within a priority is that of adding.
-func (w *Writer) writeRules() error {
-	for _, family := range families {
-		list := w.rules[family]
-		wanted := w.plan.rules(family, list.mainPriority)
-		if w.options.Observe {
-			wanted = nil
-		}
-		if slices.Equal(list.own, wanted) && !list.outranked {
-			continue
-		}
-		for _, r := range wanted {
-			if err := w.socket.addRule(r); err != nil {
-				return err
-			}
-		}
-		if err := w.socket.removeRules(list.own); err != nil {
-			return err
-		}
-		w.rules[family] = ruleList{own: wanted, mainPriority: list.mainPriority}
-		for peer := range w.view.Peers {
-			w.lookUpAgain(peer)
-		}
-	}
-	return nil
-}
-
-func (w *Writer) keepAddresses(wanted []netip.Addr) error {
-	for _, address := range wanted {
-		if slices.Contains(w.kept, address) {
-			continue
-		}
-		if err := w.socket.keepAddress(address); err != nil {
-			return err
-		}
-		w.kept = append(w.kept, address)
-	}
-	return nil
-}
-
-func (w *Writer) dropAddresses(wanted []netip.Addr) (first error) {
-	w.kept = slices.DeleteFunc(w.kept, func(address netip.Addr) bool {
-		if slices.Contains(wanted, address) {
-			return false
-		}
-		err := w.socket.dropAddress(address)
-		first = cmp.Or(first, err)
-		return err == nil
-	})
-	return first
+	// A gateway may have been resolved before the programs were there to see it.
+	w.gatewaysChanged = true
+	return errors.Join(w.putPlaceholderGateways(), w.Apply(), w.replacePlaceholders(neighbours))
 }
