@@ -18,7 +18,10 @@ func randomView(t *testing.T, random *rand.Rand) *cluster.View {
 		node := cluster.Node{Name: fmt.Sprint("n", n)}
 		for p := range 5 {
 			if p == 0 || random.IntN(4) > 0 {
-				node.Ports = append(node.Ports, cluster.Port{Address: netip.AddrFrom4([4]byte{10, 0, byte(p), byte(n + 1)})})
+				node.Ports = append(
+					node.Ports,
+					cluster.Port{Address: netip.AddrFrom4([4]byte{10, 0, byte(p), byte(n + 1)})},
+				)
 			}
 		}
 		if n == 0 || random.IntN(4) > 0 {
@@ -70,7 +73,8 @@ func TestWhatRemainsInAViewKeepsItsState(t *testing.T) {
 			if remains && now != want || !remains && active != cluster.NoPath {
 				t.Fatalf("round %d: the link %v is %+v, want %+v", round, endsOf(home), now, want)
 			}
-			if slot, found := table[d.path(home).key().ends]; !found || slot != d.slots.paths[home] || len(table) != len(view.Paths) {
+			if slot, found := table[d.path(home).key().ends]; !found || slot != d.slots.paths[home] ||
+				len(table) != len(view.Paths) {
 				t.Fatalf("round %d: the programs would not find %v", round, endsOf(home))
 			}
 

@@ -52,7 +52,12 @@ func TestOnClsactNicdGoesBeforeALaterFilter(t *testing.T) {
 	defer d.Close()
 	d.clsact = true
 	_, err = d.Attach(loopback, nil)
-	must(t, err, exec.Command("tc", "filter", "add", "dev", "lo", "ingress", "priority", "1", "bpf", "bytecode", "1,6 0 0 0").Run())
+	must(
+		t,
+		err,
+		exec.Command("tc", "filter", "add", "dev", "lo", "ingress", "priority", "1", "bpf", "bytecode", "1,6 0 0 0").
+			Run(),
+	)
 
 	changed, err := d.Attach(loopback, nil)
 	filters, listErr := listFilters(loopback, hooks[0])

@@ -59,8 +59,8 @@ type Datapath struct {
 	backups [maxPorts][maxPorts]struct{ active, standby int }
 }
 
-// Load loads the programs for a view, with a copy of an earlier record if there is one. They see no packet until Attach.
-// KernelTypes may be nil, or shared with other loads to spare parsing them again.
+// Load loads the programs for a view, with a copy of an earlier record if there is one. They see no packet until
+// Attach. KernelTypes may be nil, or shared with other loads to spare parsing them again.
 func Load(view *cluster.View, options Options, earlier *Record, kernelTypes *btf.Cache) (*Datapath, error) {
 	d := &Datapath{options: options, clsact: NeedsClsact()}
 	if err := d.load(view, earlier, kernelTypes); err != nil {

@@ -90,6 +90,7 @@ GLOBAL int send_detour(struct __sk_buff *skb, struct packet *packet, const struc
 	struct port *home_port, *port;
 	enum form form;
 	__u32 mtu;
+	bool fits;
 
 	if (!packet || !link || !path)
 		return TC_ACT_UNSPEC;
@@ -100,9 +101,8 @@ GLOBAL int send_detour(struct __sk_buff *skb, struct packet *packet, const struc
 		return TC_ACT_UNSPEC;
 	form = form_of(packet, home, path, link->peering);
 	mtu = detour_mtu(path, port, form);
-	if (form == FORM_NONE || skb->len - ETH_HLEN <= mtu || (mtu >= home_port->mtu && home_port->ifindex == skb->ifindex))
-		return encode_and_send(skb, packet, link, index, form);
-	if (segment_length(skb, packet) <= mtu)
+	fits = skb->len - ETH_HLEN <= mtu || (mtu >= home_port->mtu && home_port->ifindex == skb->ifindex);
+	if (form == FORM_NONE || fits || segment_length(skb, packet) <= mtu)
 		return encode_and_send(skb, packet, link, index, form);
 
 	if (has_alternative)

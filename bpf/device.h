@@ -92,7 +92,8 @@ static __always_inline bool is_tunnelled(struct __sk_buff *skb)
  */
 static __always_inline bool has_work_for_nic(struct __sk_buff *skb)
 {
-	struct dst_entry *dst = (struct dst_entry *)(BPF_CORE_READ((struct sk_buff *)skb, _skb_refdst) & ~SKB_DST_NOREF);
+	unsigned long reference = BPF_CORE_READ((struct sk_buff *)skb, _skb_refdst);
+	struct dst_entry *dst = (struct dst_entry *)(reference & ~SKB_DST_NOREF);
 
 	return dst && BPF_CORE_READ(dst, flags) & DST_METADATA;
 }

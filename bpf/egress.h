@@ -55,7 +55,7 @@ GLOBAL __u32 link_by_next_hop(struct __sk_buff *skb, const struct packet *packet
 	home = path_at(path_behind(&packet->source, &packet->destination));
 	if (!home || !home->routed)
 		return NONE;
-	/* ECMP, or a preferred default route, may send a link's addresses by any port. They avoid one that is in trouble. */
+	/* ECMP may send a link's addresses by any port. They are moved off one that has a fault or a hold. */
 	if (home->port == port_index || ONCE(port->active_backups) || !has_carrier(skb, port))
 		return home->link;
 	return NONE;
@@ -76,7 +76,8 @@ static __always_inline bool peer_would_misread(struct __sk_buff *skb, const stru
 
 /* unambiguous_form returns a form in which the peer cannot misread a packet on its home path, if there is one. */
 static __always_inline enum form unambiguous_form(struct __sk_buff *skb, const struct packet *packet,
-						  const struct link *link, const struct path *home, const struct port *port)
+						  const struct link *link, const struct path *home,
+						  const struct port *port)
 {
 	bool is_ambiguous = home->routed && link->peering & PEER_SHARES_LABEL;
 
@@ -127,7 +128,7 @@ static __always_inline bool use_standby_early(struct __sk_buff *skb, const struc
 	if (!active->suspect)
 		return false;
 	standby = path_at(standby_index);
-	/* A peer that knows no labels would take what reaches the same port for a sign of life from the suspect path. */
+	/* A peer without labels would take what reaches the same port for a sign of life from the suspect path. */
 	if (!standby || !differs(&active->remote, &standby->remote))
 		return false;
 	return packet->protocol == IPPROTO_TCP || is_tunnelled(skb);

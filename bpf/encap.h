@@ -65,7 +65,8 @@ static __always_inline bool encap_ipv6(struct __sk_buff *skb, const struct packe
 
 	/* The flow label is kept, so that routers can still tell the flows apart. */
 	if (!inner->ipv4)
-		bpf_skb_load_bytes(skb, ETH_HLEN + offsetof(struct ipv6hdr, flow_lbl), ip.flow_lbl, sizeof(ip.flow_lbl));
+		bpf_skb_load_bytes(skb, ETH_HLEN + offsetof(struct ipv6hdr, flow_lbl), ip.flow_lbl,
+				   sizeof(ip.flow_lbl));
 	ip.flow_lbl[0] = inner->dscp << 6 | (ip.flow_lbl[0] & 0xf);
 	*(struct address *)&ip.saddr = outer->local;
 	*(struct address *)&ip.daddr = outer->remote;

@@ -75,7 +75,10 @@ func withPair(t *testing.T, routed bool, test func(a, b *node)) {
 				for rail := range 2 {
 					setFlag(&n.path(cluster.PathID(rail)).Routed, routed)
 					must(t, n.TrustMAC(cluster.PathID(rail), n.peer.mac(rail)))
-					n.SetPeering(cluster.LinkID(rail), cluster.Peering{Accepts: true, Decodes: true, Label: n.peer.Labels()[rail]})
+					n.SetPeering(
+						cluster.LinkID(rail),
+						cluster.Peering{Accepts: true, Decodes: true, Label: n.peer.Labels()[rail]},
+					)
 				}
 				n.on(0)
 			}

@@ -19,7 +19,8 @@ static __always_inline struct port *receiving_port(__u32 index)
  * reverse-path filter to pass it. That is so while the home has no route. It is also so for nicd's own messages on a
  * flat fabric whose host filters strictly, and routes every peer by one port.
  */
-static __always_inline bool comes_by_route(const struct packet *packet, const struct link *link, const struct path *home)
+static __always_inline bool comes_by_route(const struct packet *packet, const struct link *link,
+					   const struct path *home)
 {
 	struct port *port;
 
@@ -80,7 +81,8 @@ static __always_inline bool is_in_place(const struct packet *packet, const struc
  * A node that only observes accepts no detour, and its peers accept none from it, but both answer proofs. Across
  * routers those are IP in IP, whose inner addresses named_link has checked.
  */
-static __always_inline bool is_observers_proof(struct __sk_buff *skb, const struct packet *packet, const struct path *path)
+static __always_inline bool is_observers_proof(struct __sk_buff *skb, const struct packet *packet,
+					       const struct path *path)
 {
 	struct port *port = port_at(path->port);
 

@@ -32,7 +32,8 @@ func (d *Datapath) assignLabels() error {
 		for i, link := range slices.Backward(links) {
 			atomic.StoreUint32(&d.link(link).Label, labels[i])
 			if labels[i] != 0 {
-				table[nicdLabelKey{Peer: d.path(d.view.Home(link)).Peer, Label: uint64(labels[i])}] = d.slots.links[link]
+				key := nicdLabelKey{Peer: d.path(d.view.Home(link)).Peer, Label: uint64(labels[i])}
+				table[key] = d.slots.links[link]
 			}
 		}
 	}

@@ -55,6 +55,7 @@ static __always_inline bool takes_label(__u8 ttl, const struct path *path)
 static __always_inline bool store_ipv4(struct __sk_buff *skb, const struct packet *packet)
 {
 	struct iphdr before, after;
+	__u32 sum;
 
 	if (bpf_skb_load_bytes(skb, ETH_HLEN, &before, sizeof(before)))
 		return false;
@@ -62,8 +63,8 @@ static __always_inline bool store_ipv4(struct __sk_buff *skb, const struct packe
 	after.ttl = packet->ttl;
 	after.saddr = packet->source.words[3];
 	after.daddr = packet->destination.words[3];
-	after.check = checksum_of(
-		bpf_csum_diff((__be32 *)&before, sizeof(before), (__be32 *)&after, sizeof(after), (__u16)~before.check));
+	sum = bpf_csum_diff((__be32 *)&before, sizeof(before), (__be32 *)&after, sizeof(after), (__u16)~before.check);
+	after.check = checksum_of(sum);
 	return !bpf_skb_store_bytes(skb, ETH_HLEN, &after, sizeof(after), 0);
 }
 

@@ -25,7 +25,7 @@ struct port {
 	__u32 never_backup;
 	__u32 filters_by_route; /* the stack ignores, on this port, a neighbour that it routes by another */
 	__u32 is_veth;
-	/* Bit masks of the ports that are the active path, and the standby, of a link that has left or may leave here. */
+	/* Bit masks of the backup ports that this port's links use as their active path, and as their standby. */
 	__u32 active_backups, standby_backups;
 };
 

@@ -1,4 +1,4 @@
-/* Tells the sender of a packet that is too big for a detour. The programs cannot fragment, so DF makes no difference. */
+/* Tells the sender of a packet that is too big for a detour. The programs cannot fragment, so DF is ignored. */
 #pragma once
 
 #include "device.h"

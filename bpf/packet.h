@@ -214,7 +214,8 @@ static __always_inline bool parse_ipv6(struct __sk_buff *skb, __u32 offset, stru
 	packet->fragment = ip->nexthdr == IPPROTO_FRAGMENT;
 	packet->protocol = ip->nexthdr;
 	/* BIG TCP puts a hop-by-hop header before TCP, and segmentation removes it. */
-	if (packet->protocol == IPPROTO_HOPOPTS && !bpf_skb_load_bytes(skb, packet->transport, &options, sizeof(options))) {
+	if (packet->protocol == IPPROTO_HOPOPTS &&
+	    !bpf_skb_load_bytes(skb, packet->transport, &options, sizeof(options))) {
 		packet->protocol = options.nexthdr;
 		packet->transport += (options.hdrlen + 1) * 8;
 	}

@@ -46,7 +46,9 @@ func (d *Datapath) applyPrefixes() error {
 		for bits := range lengths {
 			outer, err := port.Address.Prefix(bits)
 			if _, within := wanted[toPrefixKey(configured, outer)]; within && err == nil {
-				wanted[toPrefixKey(configured, netip.PrefixFrom(port.Address, port.Address.BitLen()))] = toAddress(port.Address)
+				wanted[toPrefixKey(configured, netip.PrefixFrom(port.Address, port.Address.BitLen()))] = toAddress(
+					port.Address,
+				)
 			}
 		}
 	}

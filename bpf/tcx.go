@@ -32,7 +32,14 @@ func (d *Datapath) attachTCX(ifindex, direction int, earlier []uint32) (placed b
 	if len(ids) == 0 || !slices.Contains(d.IDs(), ids[0]) { // somebody may have gone in front, and may end the chain
 		program, err := d.unattached(direction, ids)
 		if err == nil {
-			err = link.RawAttachProgram(link.RawAttachProgramOptions{Target: ifindex, Program: program.Program, Attach: h.tcx, Anchor: link.Head()})
+			err = link.RawAttachProgram(
+				link.RawAttachProgramOptions{
+					Target:  ifindex,
+					Program: program.Program,
+					Attach:  h.tcx,
+					Anchor:  link.Head(),
+				},
+			)
 		}
 		if err == nil {
 			_, err = detachClsact(ifindex, h)
@@ -60,7 +67,10 @@ func (d *Datapath) unattached(direction int, attached []uint32) (attachable, err
 func detachTCX(ifindex int, h hook, except uint32, known []uint32) (found bool, _ error) {
 	for {
 		ids, revision, _ := queryTCX(ifindex, h) // it fails for want of tcx, or of the device
-		at := slices.IndexFunc(ids, func(id uint32) bool { return id != except && (slices.Contains(known, id) || namedAsOurs(id)) })
+		at := slices.IndexFunc(
+			ids,
+			func(id uint32) bool { return id != except && (slices.Contains(known, id) || namedAsOurs(id)) },
+		)
 		if at < 0 {
 			return found, nil
 		}
@@ -92,6 +102,11 @@ func detachAt(ifindex int, h hook, ids []uint32, at int, revision uint64) unix.E
 	if at > 0 {
 		request.flags, request.neighbour = after|byID, ids[at-1]
 	}
-	_, _, errno := unix.Syscall(unix.SYS_BPF, unix.BPF_PROG_DETACH, uintptr(unsafe.Pointer(&request)), unsafe.Sizeof(request))
+	_, _, errno := unix.Syscall(
+		unix.SYS_BPF,
+		unix.BPF_PROG_DETACH,
+		uintptr(unsafe.Pointer(&request)),
+		unsafe.Sizeof(request),
+	)
 	return errno
 }

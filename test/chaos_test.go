@@ -97,7 +97,8 @@ func (c *chaos) disturb() {
 		c.must(node.Process().Signal(syscall.SIGSTOP), lab.Pause(c.ctx, 300*time.Millisecond), node.Process().Signal(syscall.SIGCONT))
 	case 2:
 		c.t.Logf("flush the routes and a rule of %s", node.Name)
-		c.run(node, "sh", "-c", "ip route flush table all proto 74; ip -6 route flush table all proto 74; ip rule delete priority 32765; ip -6 rule delete priority 32765")
+		c.run(node, "sh", "-c", "ip route flush table all proto 74; ip -6 route flush table all proto 74; "+
+			"ip rule delete priority 32765; ip -6 rule delete priority 32765")
 	case 3, 4:
 		request := api.SwitchRequest{Drain: []string{port.String()}}
 		if kind == 4 {

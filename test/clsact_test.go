@@ -33,7 +33,9 @@ func (c *cluster) addVerdictFilters(node *lab.Node, priority uint16, verdict int
 		c.shell(node, "tc qdisc replace dev %s clsact", port.Device)
 		c.onDevice(port, func(ifindex int) error {
 			add := func(hook uint32) error {
-				place := netlink.FilterAttrs{LinkIndex: ifindex, Parent: hook, Priority: priority, Protocol: unix.ETH_P_ALL}
+				place := netlink.FilterAttrs{
+					LinkIndex: ifindex, Parent: hook, Priority: priority, Protocol: unix.ETH_P_ALL,
+				}
 				return netlink.FilterAdd(&netlink.BpfFilter{FilterAttrs: place, Fd: program.FD(), DirectAction: true})
 			}
 			return errors.Join(add(netlink.HANDLE_MIN_INGRESS), add(netlink.HANDLE_MIN_EGRESS))

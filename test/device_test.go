@@ -9,8 +9,8 @@ import (
 	"github.com/cilium/ebpf/link"
 	"github.com/vishvananda/netlink"
 
-	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/bpf"
+	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/lab"
 )
 

@@ -31,12 +31,14 @@ func (c *cluster) finding(node *lab.Node, level, check string) (found api.Findin
 }
 
 func TestTheDoctorsFixOpensTheFirewall(t *testing.T) {
-	const discovery = "meta l4proto icmpv6 accept;"
+	const nft = `nft 'table inet site { chain guard { type filter hook %s priority 0; policy drop;
+		meta l4proto icmpv6 accept; }; }'`
 	firewalls := map[string]string{
-		"input":      `nft 'table inet site { chain in { type filter hook input priority 0; policy drop; ` + discovery + ` }; }'`,
-		"prerouting": `nft 'table inet site { chain early { type filter hook prerouting priority 0; policy drop; ` + discovery + ` }; }'`,
-		"output":     `nft 'table inet site { chain out { type filter hook output priority 0; policy drop; ` + discovery + ` }; }'`,
-		"iptables":   "iptables-nft -P INPUT DROP; ip6tables-nft -P INPUT DROP; ip6tables-nft -A INPUT -p ipv6-icmp -j ACCEPT",
+		"input":      fmt.Sprintf(nft, "input"),
+		"prerouting": fmt.Sprintf(nft, "prerouting"),
+		"output":     fmt.Sprintf(nft, "output"),
+		"iptables": `iptables-nft -P INPUT DROP; ip6tables-nft -P INPUT DROP
+			ip6tables-nft -A INPUT -p ipv6-icmp -j ACCEPT`,
 	}
 	bothVersions(t, func(t *testing.T, ipv6 bool) {
 		for name, firewall := range firewalls {
@@ -51,7 +53,8 @@ func TestTheDoctorsFixOpensTheFirewall(t *testing.T) {
 				for _, node := range c.Nodes {
 					c.wantExit(node, 0, "drained", "drain", node.Name+"/eth0")
 				}
-				if r := c.run(c.b, static, "doctor", "--config", c.ConfigPath()); r.status != 0 || strings.Contains(r.stdout, "firewall") {
+				r := c.run(c.b, static, "doctor", "--config", c.ConfigPath())
+				if r.status != 0 || strings.Contains(r.stdout, "firewall") {
 					t.Errorf("after the fix: %+v", r)
 				}
 			})

@@ -13,7 +13,8 @@ import (
 // kernelState lists all that nicd might touch, less what the kernel changes by itself.
 func (c *cluster) kernelState(node *lab.Node) string {
 	c.t.Helper()
-	return fmt.Sprintln(c.programs(node.Ports[0]), c.programs(node.Ports[1])) + c.shell(node, `{ ip -4 rule; ip -6 rule; ip route show table all; ip neighbour show nud permanent; ip -o address | cut -d: -f2-; tc qdisc
+	return fmt.Sprintln(c.programs(node.Ports[0]), c.programs(node.Ports[1])) + c.shell(node, `{ ip -4 rule; ip -6 rule
+		ip route show table all; ip neighbour show nud permanent; ip -o address | cut -d: -f2-; tc qdisc
 		for port in eth0 eth1; do tc filter show dev $port ingress; tc filter show dev $port egress; done
 		grep -r . /proc/sys/net/ipv[46]/conf/ 2>/dev/null; } | grep -v fe80:: | sort`)
 }
@@ -66,8 +67,8 @@ func TestAFallbackRouteInheritsFromTheHostsOwnSourceRule(t *testing.T) {
 			ip, bits = "ip -6", 64
 		}
 		subnet, _ := from.Address.Prefix(bits)
-		c.shell(c.a, "%[1]s rule add from %[2]s lookup 100; %[1]s route add %[3]s dev eth0 table 100 mtu lock 1400 initcwnd 33",
-			ip, from.Address, subnet)
+		c.shell(c.a, `%[1]s rule add from %[2]s lookup 100
+			%[1]s route add %[3]s dev eth0 table 100 mtu lock 1400 initcwnd 33`, ip, from.Address, subnet)
 		awaitRoute := func(pattern string) {
 			t.Helper()
 			c.await("a route like "+pattern, func() bool {
@@ -93,7 +94,7 @@ func TestAFlatFabricWhoseHostsFilterStrictlyAndRouteByOnePort(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t, lab.Spec{Topology: lab.Flat, Settings: quickFailback})
 	for _, node := range c.Nodes {
-		c.shell(node, "sysctl -qw net.ipv4.conf.all.rp_filter=1 net.ipv4.conf.eth0.rp_filter=1 net.ipv4.conf.eth1.rp_filter=1")
+		c.shell(node, "for scope in all eth0 eth1; do sysctl -qw net.ipv4.conf.$scope.rp_filter=1; done")
 	}
 	from, to := c.a.Ports[0], c.b.Ports[0]
 	// Without nicd, eth0 answers ARP for both addresses, and carries both streams.
@@ -120,7 +121,9 @@ func TestAPeersSecondAddressIsReachedWhileTheHomeIsSetDown(t *testing.T) {
 		second.Address = second.Address.Next()
 		c.shell(c.b, "ip address add %s dev eth0 nodad 2>/dev/null", second.Address)
 		streams := c.startTraffic(from, &second)
-		c.await("a fallback route", func() bool { return strings.Contains(c.fallbackRoutes(c.a), second.Address.String()) })
+		c.await("a fallback route", func() bool {
+			return strings.Contains(c.fallbackRoutes(c.a), second.Address.String())
+		})
 		c.must(from.SetDown())
 		c.awaitVia(from, c.b.Ports[0], "eth1")
 		streams.recovers()
@@ -130,7 +133,7 @@ func TestAPeersSecondAddressIsReachedWhileTheHomeIsSetDown(t *testing.T) {
 // fallbackRoutes lists nicd's routes to other nodes.
 func (c *cluster) fallbackRoutes(node *lab.Node) string {
 	c.t.Helper()
-	return c.shell(node, "{ ip -4 route show table all proto 74; ip -6 route show table all proto 74; } | grep via || true")
+	return c.shell(node, "for ip in -4 -6; do ip $ip route show table all proto 74; done | grep via || true")
 }
 
 func TestPortsNeedOnlyAnAddress(t *testing.T) {

@@ -215,7 +215,9 @@ func TestAFallbackGivesWayWhenTheHomesDefaultRouteReturns(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t, lab.Spec{Topology: lab.Routed, Settings: noFailback})
 	from, to := c.a.Ports[0], c.b.Ports[0]
-	routeByDefault := func() { c.shell(c.a, "ip route add default via %s; ip route delete 10.0.0.0/16", from.Address.Prev()) }
+	routeByDefault := func() {
+		c.shell(c.a, "ip route add default via %s; ip route delete 10.0.0.0/16", from.Address.Prev())
+	}
 	awaitRoute := func(words string) {
 		t.Helper()
 		c.await("a route by "+words, func() bool {

@@ -39,7 +39,8 @@ state directory, so it works whether the configuration is sound, broken or gone.
 		}
 		if len(unrecorded) > 0 {
 			_, err = fmt.Fprintln(command.ErrOrStderr(), text.Printable(fmt.Sprintf(
-				"nicd: warning: %s has no record of %s, so their qdiscs stay: run this again with the daemon's --state-dir",
+				"nicd: warning: %s has no record of %s, so their qdiscs stay: "+
+					"run this again with the daemon's --state-dir",
 				stateDir, text.List(unrecorded))))
 			return err
 		}

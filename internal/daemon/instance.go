@@ -118,7 +118,8 @@ func (in *instance) open() error {
 // openKernel has the programs know the links' paths before they take over from any earlier ones.
 func (in *instance) openKernel(ports []linkstate.Port) (err error) {
 	options := kernel.Options{
-		TableBase: in.config.TableBase, StateDir: in.StateDir, Share: in.sharing(), Observe: in.Observe, Routed: in.noteRoute,
+		TableBase: in.config.TableBase, StateDir: in.StateDir, Share: in.sharing(),
+		Observe: in.Observe, Routed: in.noteRoute,
 	}
 	if err := kernel.Check(in.view, ports, options); err != nil {
 		return err

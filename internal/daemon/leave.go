@@ -86,7 +86,8 @@ func (d *daemon) leave(in *instance, leaving departure) error {
 func (d *daemon) removeAll() error {
 	unrecorded, err := kernel.Cleanup(d.StateDir, true)
 	if err == nil && unrecorded != nil {
-		err = fmt.Errorf("nicd has left, but %s has lost its record of %s, so their qdiscs stay as they are", d.StateDir, text.List(unrecorded))
+		err = fmt.Errorf("nicd has left, but %s has lost its record of %s, so their qdiscs stay as they are",
+			d.StateDir, text.List(unrecorded))
 	}
 	return errors.Join(err, store.DropHolds(d.StateDir))
 }

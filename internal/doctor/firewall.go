@@ -35,7 +35,8 @@ func filterChains() (chains []chain, _ error) {
 		hook, _ := rtnl.Attributes(attributes[unix.NFTA_CHAIN_HOOK], 0)
 		word := func(kind uint16) string { return unix.ByteSliceToString(attributes[kind]) }
 		number, policy := hook[unix.NFTA_HOOK_HOOKNUM], attributes[unix.NFTA_CHAIN_POLICY]
-		if nftFamilies[message[0]] == "" || word(unix.NFTA_CHAIN_TYPE) != "filter" || len(number) != 4 || len(policy) != 4 {
+		if nftFamilies[message[0]] == "" || word(unix.NFTA_CHAIN_TYPE) != "filter" || len(number) != 4 ||
+			len(policy) != 4 {
 			continue
 		}
 		const drop = 0
@@ -57,7 +58,9 @@ func (e *Exam) checkFirewall() error {
 	_, unproven := e.linkWith(func(l api.Link) bool { return strings.Contains(l.Reason, "firewall") })
 	_, unheard := e.linkWith(func(l api.Link) bool { return l.Code == api.CodeNoHello || l.Code == api.CodePeerQuiet })
 	// A stateful firewall takes each daemon's datagrams for answers to the other's, so a closed port may stop only TCP.
-	_, unconnected := e.linkWith(func(l api.Link) bool { return l.State == api.StateUp && slices.Contains(e.Unreachable, l.Peer) })
+	_, unconnected := e.linkWith(
+		func(l api.Link) bool { return l.State == api.StateUp && slices.Contains(e.Unreachable, l.Peer) },
+	)
 	if e.status != nil && len(e.status.Links) > 0 && !unproven && !unheard && !unconnected {
 		return err
 	}
@@ -69,10 +72,25 @@ func (e *Exam) checkFirewall() error {
 			level = api.LevelNote
 		}
 		if fix := e.openChain(c); fix != "" && (level != api.LevelNote || c.hook == unix.NF_INET_LOCAL_IN) {
-			e.found(level, "firewall", fix, "the firewall's chain %s %s %s may drop nicd's messages", c.family, c.table, c.name)
+			e.found(
+				level,
+				"firewall",
+				fix,
+				"the firewall's chain %s %s %s may drop nicd's messages",
+				c.family,
+				c.table,
+				c.name,
+			)
 		}
 	}
-	if legacy := readAll("/proc/net", "ip_tables_names", "ip6_tables_names"); strings.Contains(fmt.Sprint(legacy), "filter") {
+	if legacy := readAll(
+		"/proc/net",
+		"ip_tables_names",
+		"ip6_tables_names",
+	); strings.Contains(
+		fmt.Sprint(legacy),
+		"filter",
+	) {
 		e.found(api.LevelWarning, "firewall", `let in what "nicd doctor --plan" lists`,
 			"iptables-legacy has a filter table, which may drop nicd's messages")
 	}
@@ -109,9 +127,15 @@ func (e *Exam) openChain(c chain) string {
 }
 
 func openFirewalld(device string, port uint16) string {
-	zone := fmt.Sprintf("$(firewall-cmd --get-zone-of-interface=%s 2>/dev/null || firewall-cmd --get-default-zone)", quote(device))
-	return fmt.Sprintf(`for when in "" --permanent; do firewall-cmd $when --zone="%s" --add-port=%d/udp --add-port=%[2]d/tcp; done`,
-		zone, port)
+	zone := fmt.Sprintf(
+		"$(firewall-cmd --get-zone-of-interface=%s 2>/dev/null || firewall-cmd --get-default-zone)",
+		quote(device),
+	)
+	return fmt.Sprintf(
+		`for when in "" --permanent; do firewall-cmd $when --zone="%s" --add-port=%d/udp --add-port=%[2]d/tcp; done`,
+		zone,
+		port,
+	)
 }
 
 // openIptables and openNftables admit a connection's answers only if it is established, so a stranger gains nothing
@@ -124,7 +148,8 @@ func openIptables(c chain, device string, port uint16) (commands []string) {
 	if c.hook == unix.NF_INET_LOCAL_OUT {
 		direction = "-o"
 	}
-	for _, match := range []string{"udp --dport %d", "tcp --dport %d", "tcp --sport %d -m conntrack --ctstate ESTABLISHED"} {
+	matches := []string{"udp --dport %d", "tcp --dport %d", "tcp --sport %d -m conntrack --ctstate ESTABLISHED"}
+	for _, match := range matches {
 		commands = append(commands, fmt.Sprintf("%s -t %s -I %s %s %s -p %s -j ACCEPT",
 			program, quote(c.table), c.name, direction, quote(device), fmt.Sprintf(match, port)))
 	}

@@ -32,7 +32,7 @@ func (e *Exam) checkPorts() {
 			why := strings.TrimSuffix(port.State.String()+", "+ethtool.WhyDown(port.Device), ", ")
 			e.found(api.LevelProblem, "port", fmt.Sprintf("bring %s up, cabled and with the address %s", name, e.view.Self.Ports[i].Address), "%s cannot be used: %s", name, why)
 		}
-		if ignore := kernel.Sysctl(port.Device, "ipv4/arp_ignore"); ignore == "8" && e.view.Self.Ports[i].Address.Is4() {
+		if kernel.Sysctl(port.Device, "ipv4/arp_ignore") == "8" && e.view.Self.Ports[i].Address.Is4() {
 			e.found(api.LevelWarning, "arp", "set arp_ignore to 1, or give the peers static neighbour entries", "%s answers no ARP request (arp_ignore=8)", name)
 		}
 	}
@@ -72,7 +72,7 @@ func (e *Exam) checkOtherPrograms() {
 	for _, port := range e.ports {
 		if port.Index != 0 && bpf.HasOtherEgressFilters(port.Index) {
 			e.found(api.LevelWarning, "tc", "give the node's other ports the same filters",
-				"%s has tc egress filters or programs of its own, which do not see the packets that nicd sends by a backup",
+				"%s has tc egress filters of its own, which do not see the packets that nicd sends by a backup",
 				port.Device)
 		}
 	}

@@ -18,10 +18,11 @@ func (e *Exam) Plan() (api.Plan, error) {
 	plan := api.Plan{Changes: rules}
 	add := func(to *[]string, format string, args ...any) { *to = append(*to, fmt.Sprintf(format, args...)) }
 
-	add(&plan.Changes, "fallback routes in tables %d to %d, with proto 74: for up to %s, and used only while a port's own routes are gone",
+	add(&plan.Changes, "fallback routes in tables %d to %d, with proto 74: for up to %s, "+
+		"used only while a port's own routes are gone",
 		c.TableBase, c.TableBase+99, text.Count(len(e.view.Links), "link"))
 	if c.RTOMin > 0 {
-		add(&plan.Changes, "the root cgroup: the BPF program nicd_rto, which gives TCP on the links a minimum RTO of %v", c.RTOMin)
+		add(&plan.Changes, "the root cgroup: the BPF program nicd_rto, for a minimum RTO of %v on the links", c.RTOMin)
 	}
 	hook := "tcx"
 	if bpf.NeedsClsact() {
@@ -43,7 +44,8 @@ func (e *Exam) Plan() (api.Plan, error) {
 	add(&plan.Changes, "neighbours: the next hop of a link that is on a backup stays resolved on its home port")
 	add(&plan.Changes, "scheduler: the daemon takes real-time priority 1")
 
-	add(&plan.Openings, "UDP port %d (probes and messages) and TCP port %[1]d (switches), from the peers, on every port", c.Port)
+	add(&plan.Openings, "UDP port %d (probes and messages) and TCP port %[1]d (switches), from the peers, on every port",
+		c.Port)
 	if routed {
 		add(&plan.Openings, "in the routers: IP protocol 4 (for IPv6, 41) between the ports, and ICMP's \"too big\"")
 	}

@@ -19,7 +19,12 @@ type NeighbourTable struct {
 
 // Fix gives a command that makes room.
 func (t NeighbourTable) Fix() string {
-	return fmt.Sprintf("sysctl -w net.%[1]s.neigh.default.gc_thresh2=%[2]d net.%[1]s.neigh.default.gc_thresh3=%[3]d", t.Version, 2*t.Needed, 4*t.Needed)
+	return fmt.Sprintf(
+		"sysctl -w net.%[1]s.neigh.default.gc_thresh2=%[2]d net.%[1]s.neigh.default.gc_thresh3=%[3]d",
+		t.Version,
+		2*t.Needed,
+		4*t.Needed,
+	)
 }
 
 // NeighbourTables counts a neighbour for each path that crosses no router, since probes keep them all resolved.
@@ -37,7 +42,14 @@ func NeighbourTables(view *cluster.View, ports []linkstate.Port) (tables []Neigh
 	for _, message := range messages {
 		attributes, _ := rtnl.Attributes(message, headerSize)
 		if limit, family := int(rtnl.Uint32(attributes[threshold3])), int(message[0]); limit > 0 && needed[family] > 0 {
-			tables = append(tables, NeighbourTable{map[int]string{unix.AF_INET: "ipv4", unix.AF_INET6: "ipv6"}[family], needed[family], limit})
+			tables = append(
+				tables,
+				NeighbourTable{
+					map[int]string{unix.AF_INET: "ipv4", unix.AF_INET6: "ipv6"}[family],
+					needed[family],
+					limit,
+				},
+			)
 		}
 	}
 	return tables, err
@@ -46,7 +58,13 @@ func NeighbourTables(view *cluster.View, ports []linkstate.Port) (tables []Neigh
 func refuseOverflow(tables []NeighbourTable, err error) error {
 	for _, t := range tables {
 		if t.Needed >= t.Limit {
-			return fmt.Errorf("nicd would keep %d neighbours resolved and the kernel's table holds %d, so all traffic would suffer: run %q", t.Needed, t.Limit, t.Fix())
+			return fmt.Errorf(
+				"nicd would keep %d neighbours resolved and the kernel's table holds %d, "+
+					"so all traffic would suffer: run %q",
+				t.Needed,
+				t.Limit,
+				t.Fix(),
+			)
 		}
 	}
 	return err

@@ -93,8 +93,14 @@ func Open(view *cluster.View, ports []linkstate.Port, datapath *bpf.Datapath, op
 		return nil, err
 	}
 	return &Reconciler{
-		routes:      writer,
-		devices:     &devices{view: view, datapath: datapath, share: options.Share, undo: undo, attached: map[int]bool{}},
+		routes: writer,
+		devices: &devices{
+			view:     view,
+			datapath: datapath,
+			share:    options.Share,
+			undo:     undo,
+			attached: map[int]bool{},
+		},
 		ports:       ports,
 		forwardings: map[cluster.LinkID]cluster.Forwarding{},
 		silent:      map[cluster.PathID]bool{},

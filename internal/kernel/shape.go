@@ -21,7 +21,10 @@ func speedOf(view *cluster.View, ports []linkstate.Port, port linkstate.Port) (c
 		}
 	}
 	if speed == 0 && port.State == linkstate.PortUp {
-		return 0, fmt.Errorf("%s does not report its speed, which a queue with match needs: give the port a speed", port.Device)
+		return 0, fmt.Errorf(
+			"%s does not report its speed, which a queue with match needs: give the port a speed",
+			port.Device,
+		)
 	}
 	return speed, nil
 }

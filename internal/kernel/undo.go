@@ -34,7 +34,7 @@ type undoLog struct {
 
 type deviceRecord struct {
 	MadeClsact bool `json:"made_clsact"`
-	// Sysctls holds the values that the first release replaced, by a name such as "ipv4/rp_filter", until they are back.
+	// Sysctls holds the values that the first release replaced, by a name such as "ipv4/rp_filter".
 	Sysctls map[string]string `json:"sysctls"`
 	// Qdisc is the root qdisc that nicd's has replaced, if it has.
 	Qdisc *shaping.Original `json:"qdisc,omitempty"`

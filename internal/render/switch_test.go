@@ -21,7 +21,8 @@ func TestASwitchSaysWhichMTUsItLowers(t *testing.T) {
 		t.Errorf("a dry run says:\n%s", got)
 	}
 	result.DryRun = false
-	if got := SwitchResult(result, "drained"); !strings.Contains(got, "\nlowered the MTU of 2 links from 9000 to 1500\n") {
+	got := SwitchResult(result, "drained")
+	if !strings.Contains(got, "\nlowered the MTU of 2 links from 9000 to 1500\n") {
 		t.Errorf("a switch says:\n%s", got)
 	}
 }

@@ -89,12 +89,23 @@ func (o *outlet) send(packet []byte, hop nextHop) bool {
 	if o.ifindex == 0 {
 		return false
 	}
-	to, size := unsafe.Pointer(&unix.RawSockaddrInet6{Family: unix.AF_INET6, Addr: hop.address.As16()}), unix.SizeofSockaddrInet6
+	to, size := unsafe.Pointer(
+		&unix.RawSockaddrInet6{Family: unix.AF_INET6, Addr: hop.address.As16()},
+	), unix.SizeofSockaddrInet6
 	if hop.address.Is4() {
-		to, size = unsafe.Pointer(&unix.RawSockaddrInet4{Family: unix.AF_INET, Addr: hop.address.As4()}), unix.SizeofSockaddrInet4
+		to, size = unsafe.Pointer(
+			&unix.RawSockaddrInet4{Family: unix.AF_INET, Addr: hop.address.As4()},
+		), unix.SizeofSockaddrInet4
 	}
-	_, _, errno := unix.RawSyscall6(unix.SYS_SENDTO, uintptr(o.fd), uintptr(unsafe.Pointer(&packet[0])), uintptr(len(packet)),
-		uintptr(hop.flags), uintptr(to), uintptr(size))
+	_, _, errno := unix.RawSyscall6(
+		unix.SYS_SENDTO,
+		uintptr(o.fd),
+		uintptr(unsafe.Pointer(&packet[0])),
+		uintptr(len(packet)),
+		uintptr(hop.flags),
+		uintptr(to),
+		uintptr(size),
+	)
 	return errno == 0
 }
 

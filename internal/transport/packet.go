@@ -25,12 +25,26 @@ func (o Options) header(source, destination netip.Addr, length int) []byte {
 	class := o.DSCP << 2
 	p := make([]byte, 0, headersSize(source)+length)
 	if source.Is4() {
-		p = append(binary.BigEndian.AppendUint16(append(p, 0x45, class), uint16(20+length)), 0, 0, dontFragment>>8, 0, hopLimit, unix.IPPROTO_UDP, 0, 0)
+		p = append(
+			binary.BigEndian.AppendUint16(append(p, 0x45, class), uint16(20+length)),
+			0,
+			0,
+			dontFragment>>8,
+			0,
+			hopLimit,
+			unix.IPPROTO_UDP,
+			0,
+			0,
+		)
 		p = append(append(p, source.AsSlice()...), destination.AsSlice()...)
 		binary.BigEndian.PutUint16(p[10:], checksum(p, 0))
 		return p
 	}
-	p = append(binary.BigEndian.AppendUint16(append(p, 0x60|class>>4, class<<4, 0, 0), uint16(length)), unix.IPPROTO_UDP, hopLimit)
+	p = append(
+		binary.BigEndian.AppendUint16(append(p, 0x60|class>>4, class<<4, 0, 0), uint16(length)),
+		unix.IPPROTO_UDP,
+		hopLimit,
+	)
 	return append(append(p, source.AsSlice()...), destination.AsSlice()...)
 }
 

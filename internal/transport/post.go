@@ -23,7 +23,10 @@ type letter struct {
 func (t *Transport) Tell(path cluster.PathID, message wire.Message) {
 	pair := t.view.Paths[path]
 	for _, part := range message.Split() {
-		t.letters = append(t.letters, letter{path, t.outlets[pair.Local], t.nextHop(path), t.sessions[pair.Peer].Next(), part})
+		t.letters = append(
+			t.letters,
+			letter{path, t.outlets[pair.Local], t.nextHop(path), t.sessions[pair.Peer].Next(), part},
+		)
 	}
 }
 

@@ -44,7 +44,14 @@ func Open(view *cluster.View, options Options) (*Transport, error) {
 	if err != nil {
 		return nil, err
 	}
-	t := &Transport{view: view, options: options, sealer: sealer, mtus: make([]pathMTU, len(view.Paths)), forgeries: rate.NewLimiter(100, 100), batches: make(chan []letter, 2)}
+	t := &Transport{
+		view:      view,
+		options:   options,
+		sealer:    sealer,
+		mtus:      make([]pathMTU, len(view.Paths)),
+		forgeries: rate.NewLimiter(100, 100),
+		batches:   make(chan []letter, 2),
+	}
 	for range view.Peers {
 		t.sessions = append(t.sessions, wire.NewSession())
 	}
@@ -114,7 +121,8 @@ func (t *Transport) Prove(proof Proof) {
 	home, far := t.view.Home(proof.Link), t.view.Remote(proof.Path).Address
 	payload := t.seal(proof.Path, proof.Message, proof.Size-headersSize(far))
 	packet := t.options.packet(t.view.Local(home).Address, t.view.Remote(home).Address, payload)
-	if proof.Gateway.IsValid() && t.outlets[t.view.Paths[home].Local].send(packet, nextHop{proof.Gateway, unix.MSG_DONTROUTE}) {
+	if proof.Gateway.IsValid() &&
+		t.outlets[t.view.Paths[home].Local].send(packet, nextHop{proof.Gateway, unix.MSG_DONTROUTE}) {
 		return
 	}
 	t.outlets[t.view.Paths[proof.Path].Local].send(packet, t.nextHop(proof.Path))

@@ -28,7 +28,7 @@ type Hello struct {
 	Version string
 	// Config is a digest of what the nodes' configurations should have in common, or zero.
 	Config [8]byte
-	// AckDelay bounds, in milliseconds, the delayed ACK of every TCP socket at the sender's end of a link. Zero is no bound.
+	// AckDelay bounds, in milliseconds, the delayed ACK of every TCP socket at the sender's end. Zero is no bound.
 	AckDelay uint8
 }
 

@@ -49,7 +49,8 @@ func daemonCost(traffic load) survey {
 
 // programCost runs the bpf package's own benchmark, which alone can reach the programs.
 func programCost(ctx context.Context, _ *lab.Lab) (costs []float64, _ error) {
-	output, err := exec.CommandContext(ctx, "go", "test", "-run", "^$", "-bench", "Programs", "github.com/nicd/nicd/bpf").CombinedOutput()
+	const programs = "github.com/nicd/nicd/bpf"
+	output, err := exec.CommandContext(ctx, "go", "test", "-run", "^$", "-bench", "Programs", programs).CombinedOutput()
 	for _, match := range regexp.MustCompile(`([\d.]+) ns/op`).FindAllSubmatch(output, -1) {
 		cost, _ := strconv.ParseFloat(string(match[1]), 64)
 		costs = append(costs, cost)

@@ -13,13 +13,19 @@ import (
 
 // reflectProbes gives the crowd's devices a fake of nicd's reflector, since the real one serves 32 addresses at most.
 func (c *Crowd) reflectProbes() error {
-	program, err := ebpf.NewProgram(&ebpf.ProgramSpec{Type: ebpf.SchedCLS, License: "MIT", Instructions: fakeReflector()})
+	program, err := ebpf.NewProgram(
+		&ebpf.ProgramSpec{Type: ebpf.SchedCLS, License: "MIT", Instructions: fakeReflector()},
+	)
 	if err != nil {
 		return err
 	}
 	defer program.Close()
 	for _, device := range slices.Compact(slices.Clone(c.devices)) {
-		hooks := netlink.QdiscAttrs{LinkIndex: device, Parent: netlink.HANDLE_CLSACT, Handle: netlink.MakeHandle(0xffff, 0)}
+		hooks := netlink.QdiscAttrs{
+			LinkIndex: device,
+			Parent:    netlink.HANDLE_CLSACT,
+			Handle:    netlink.MakeHandle(0xffff, 0),
+		}
 		place := netlink.FilterAttrs{
 			LinkIndex: device, Parent: netlink.HANDLE_MIN_INGRESS, Handle: 1, Priority: 1, Protocol: unix.ETH_P_IP,
 		}

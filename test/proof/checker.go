@@ -112,7 +112,8 @@ func (w *world) watchLinks() {
 			paths := slices.Collect(n.view.PathsOf(n.view.Paths[own].Peer))
 			steady := n.board != nil && peer.board != nil && min(w.now.Sub(n.disturbed), w.now.Sub(peer.disturbed)) >= outageAfter
 			if steady && !n.carries(n.pathOf(link)) && slices.ContainsFunc(paths, n.carries) {
-				w.failf("outage: the link from %v to %v is on a dead path, and another works", n.view.Local(own).Address, n.view.Remote(own).Address)
+				w.failf("outage: the link from %v to %v is on a dead path, and another works",
+					n.view.Local(own).Address, n.view.Remote(own).Address)
 			}
 		}
 	}
@@ -185,7 +186,8 @@ func (w *world) misplaced() string {
 				})
 			}
 			home, rail := pair.Local, n.view.Paths[n.pathOf(link)].Local
-			if rail != peer.view.Paths[peer.pathOf(back)].Local || rail != home && !held(home) || held(rail) && !held(1-rail) {
+			if rail != peer.view.Paths[peer.pathOf(back)].Local ||
+				rail != home && !held(home) || held(rail) && !held(1-rail) {
 				return fmt.Sprintf("no convergence: %s has its link to %s/eth%d on eth%d", n.name, peer.name, home, rail)
 			}
 		}

@@ -40,14 +40,18 @@ func (w *Writer) adoptRoutes(id cluster.LinkID) {
 	l.ports = [2]int{bpf.NoPort, bpf.NoPort}
 	for key, r := range w.routes[w.view.Paths[path].Peer] {
 		position := int(key.metric) - firstMetric
-		if key.destination != hostPrefix(w.view.Remote(path).Address) || r.gateway != w.gatewayOf(home) || position >= len(l.ports) {
+		if key.destination != hostPrefix(w.view.Remote(path).Address) || r.gateway != w.gatewayOf(home) ||
+			position >= len(l.ports) {
 			continue
 		}
 		l.scope = scopeOther
 		if r.source.IsValid() {
 			w.owned[home] = true
 		}
-		if slices.ContainsFunc(w.rules[familyOf(key)].own, func(r rule) bool { return r.table == key.table && r.from.IsValid() }) {
+		if slices.ContainsFunc(
+			w.rules[familyOf(key)].own,
+			func(r rule) bool { return r.table == key.table && r.from.IsValid() },
+		) {
 			l.scope = scopeSource
 		}
 		l.metrics = r.metrics

@@ -100,7 +100,7 @@ func (p *plan) gatewayOf(port int) netip.Addr {
 	return PlaceholderGateway(p.view.Self.Ports[port].Address, p.portNumbers[port])
 }
 
-// addLinkRoutes adds a link's fallback routes to those of its peer's other links. The first link to want a route has it.
+// addLinkRoutes adds a link's fallback routes to those of its peer's other links. The first to want a route has it.
 func (p *plan) addLinkRoutes(routes map[routeKey]route, id cluster.LinkID) {
 	l, home := &p.links[id], p.homePort(id)
 	p.pickPorts(id)
@@ -110,7 +110,12 @@ func (p *plan) addLinkRoutes(routes map[routeKey]route, id cluster.LinkID) {
 			if _, taken := routes[key]; taken || port == bpf.NoPort {
 				continue
 			}
-			r := route{kind: unix.RTN_UNICAST, ifindex: p.ports[port].Index, gateway: p.gatewayOf(home), metrics: metrics}
+			r := route{
+				kind:    unix.RTN_UNICAST,
+				ifindex: p.ports[port].Index,
+				gateway: p.gatewayOf(home),
+				metrics: metrics,
+			}
 			r.onLink = r.gateway.Is4()
 			if p.owned[home] {
 				r.source = p.view.Self.Ports[home].Address
@@ -167,7 +172,11 @@ func (p *plan) addPortRoutes(routes map[routeKey]route) {
 	for i, port := range p.view.Self.Ports {
 		// The daemon sends its proofs to a placeholder gateway.
 		if p.ports[i].Receives() {
-			key := routeKey{p.sharedTable(), gatewayBlocks[rtnl.Family(port.Address)], firstMetric + uint32(p.portNumbers[i])}
+			key := routeKey{
+				p.sharedTable(),
+				gatewayBlocks[rtnl.Family(port.Address)],
+				firstMetric + uint32(p.portNumbers[i]),
+			}
 			routes[key] = route{kind: unix.RTN_UNICAST, ifindex: p.ports[i].Index}
 		}
 		// IPv6 drops the address of a device that goes down, and a moment passes before it is on lo.

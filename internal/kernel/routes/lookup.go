@@ -39,7 +39,10 @@ func (s socket) get(q query, flags uint32) listedRoute {
 		header.Flags = flags
 	}
 	parts := []nl.NetlinkRequestData{
-		header, addressAttr(unix.RTA_DST, q.destination), numberAttr(unix.RTA_OIF, q.ifindex), numberAttr(unix.RTA_MARK, q.mark),
+		header,
+		addressAttr(unix.RTA_DST, q.destination),
+		numberAttr(unix.RTA_OIF, q.ifindex),
+		numberAttr(unix.RTA_MARK, q.mark),
 	}
 	if q.source.IsValid() {
 		header.Src_len = header.Dst_len
@@ -174,7 +177,8 @@ func (w *Writer) stackRoute(id cluster.LinkID, r listedRoute) bpf.StackRoute {
 		return bpf.StackRoute{Port: bpf.NoPort}
 	}
 	peer, isPeer := w.view.FindPeer(r.gateway)
-	toThirdParty := r.gateway.IsValid() && (!isPeer || peer != w.view.Paths[path].Peer) && !w.options.Datapath.Routed(path)
+	toThirdParty := r.gateway.IsValid() && (!isPeer || peer != w.view.Paths[path].Peer) &&
+		!w.options.Datapath.Routed(path)
 	remote := w.view.Remote(path).Address
 	route := bpf.StackRoute{
 		Port:     w.portOn(w.ports[port].Index, remote.Is4()),

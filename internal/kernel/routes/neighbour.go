@@ -59,7 +59,10 @@ func (s socket) getNeighbour(key neighbourKey) neighbour {
 
 func (s socket) putNeighbour(key neighbourKey, n neighbour) error {
 	parts := append(key.parts(n.state), nl.NewRtAttr(unix.NDA_LLADDR, n.mac[:]))
-	if _, err := s.execute(unix.RTM_NEWNEIGH, unix.NLM_F_CREATE|unix.NLM_F_REPLACE|unix.NLM_F_ACK, parts...); err != nil {
+	if _, err := s.execute(
+		unix.RTM_NEWNEIGH,
+		unix.NLM_F_CREATE|unix.NLM_F_REPLACE|unix.NLM_F_ACK,
+		parts...); err != nil {
 		return fmt.Errorf("neighbour %s: %w", key.address, err)
 	}
 	return nil
@@ -84,7 +87,13 @@ func (s socket) removePlaceholders(unwanted func(neighbourKey, neighbour) bool) 
 		if !bpf.IsPlaceholder(n.mac) || !unwanted(key, n) {
 			continue
 		}
-		if _, deleteErr := s.execute(unix.RTM_DELNEIGH, unix.NLM_F_ACK, key.parts(0)...); !errors.Is(deleteErr, unix.ENOENT) {
+		if _, deleteErr := s.execute(
+			unix.RTM_DELNEIGH,
+			unix.NLM_F_ACK,
+			key.parts(0)...); !errors.Is(
+			deleteErr,
+			unix.ENOENT,
+		) {
 			err = errors.Join(err, deleteErr)
 		}
 	}

@@ -52,7 +52,9 @@ func addressAttr(kind int, address netip.Addr) *nl.RtAttr {
 }
 
 func headerFor(destination netip.Prefix) *nl.RtMsg {
-	return &nl.RtMsg{RtMsg: unix.RtMsg{Family: uint8(rtnl.Family(destination.Addr())), Dst_len: uint8(destination.Bits())}}
+	return &nl.RtMsg{
+		RtMsg: unix.RtMsg{Family: uint8(rtnl.Family(destination.Addr())), Dst_len: uint8(destination.Bits())},
+	}
 }
 
 func (k routeKey) parts(header *nl.RtMsg) []nl.NetlinkRequestData {
@@ -83,7 +85,10 @@ func (s socket) putRoute(key routeKey, r route) error {
 	if r.metrics != "" {
 		parts = append(parts, nl.NewRtAttr(unix.RTA_METRICS, []byte(r.metrics)))
 	}
-	if _, err := s.execute(unix.RTM_NEWROUTE, unix.NLM_F_CREATE|unix.NLM_F_REPLACE|unix.NLM_F_ACK, parts...); err != nil {
+	if _, err := s.execute(
+		unix.RTM_NEWROUTE,
+		unix.NLM_F_CREATE|unix.NLM_F_REPLACE|unix.NLM_F_ACK,
+		parts...); err != nil {
 		return fmt.Errorf("route to %s in table %d: %w", key.destination, key.table, err)
 	}
 	return nil
@@ -142,7 +147,10 @@ func parseRoute(message []byte) (listedRoute, error) {
 	}
 	header := nl.DeserializeRtMsg(message)
 	r := listedRoute{
-		routeKey: routeKey{table: int(rtnl.Uint32(attributes[unix.RTA_TABLE])), metric: rtnl.Uint32(attributes[unix.RTA_PRIORITY])},
+		routeKey: routeKey{
+			table:  int(rtnl.Uint32(attributes[unix.RTA_TABLE])),
+			metric: rtnl.Uint32(attributes[unix.RTA_PRIORITY]),
+		},
 		route: route{
 			kind:    header.Type,
 			ifindex: int(rtnl.Uint32(attributes[unix.RTA_OIF])),
@@ -168,7 +176,7 @@ func gatewayIn(attributes map[uint16][]byte) netip.Addr {
 	return rtnl.Addr(attributes[unix.RTA_GATEWAY])
 }
 
-// gatewaysBy returns the gateway of each of a route's next hops on a device. It is invalid for a next hop that has none.
+// gatewaysBy returns the gateway of each of a route's next hops on a device. It is invalid where there is none.
 func (r listedRoute) gatewaysBy(ifindex int) (gateways []netip.Addr) {
 	if r.kind != unix.RTN_UNICAST {
 		return nil

@@ -148,8 +148,13 @@ func (s socket) removeRules(rules []rule) error {
 		}
 		return 0
 	}
-	for _, r := range slices.SortedStableFunc(slices.Values(rules), func(a, b rule) int { return order(a) - order(b) }) {
-		if _, err := s.execute(unix.RTM_DELRULE, unix.NLM_F_ACK, r.parts()...); err != nil && !errors.Is(err, unix.ENOENT) {
+	byOrder := func(a, b rule) int { return order(a) - order(b) }
+	for _, r := range slices.SortedStableFunc(slices.Values(rules), byOrder) {
+		if _, err := s.execute(
+			unix.RTM_DELRULE,
+			unix.NLM_F_ACK,
+			r.parts()...); err != nil &&
+			!errors.Is(err, unix.ENOENT) {
 			return fmt.Errorf("remove %v: %w", r, err)
 		}
 	}

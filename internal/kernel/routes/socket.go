@@ -24,7 +24,11 @@ func openSocket() (socket, error) {
 	}
 	// Strict checking makes the kernel filter dumps, so a large routing table costs nicd nothing.
 	set := func(option int) error { return unix.SetsockoptInt(conn.GetFd(), unix.SOL_NETLINK, option, 1) }
-	if err := errors.Join(set(unix.NETLINK_GET_STRICT_CHK), set(unix.NETLINK_EXT_ACK), set(unix.NETLINK_CAP_ACK)); err != nil {
+	if err := errors.Join(
+		set(unix.NETLINK_GET_STRICT_CHK),
+		set(unix.NETLINK_EXT_ACK),
+		set(unix.NETLINK_CAP_ACK),
+	); err != nil {
 		conn.Close()
 		return socket{}, fmt.Errorf("set up netlink: %w", err)
 	}
@@ -50,7 +54,10 @@ func (s socket) execute(kind, flags int, parts ...nl.NetlinkRequestData) ([]byte
 			return nil, err
 		}
 		// Anything else is left over from a dump that was given up.
-		if answers, _ := syscall.ParseNetlinkMessage(s.buffer[:size]); len(answers) == 1 && answers[0].Header.Seq == request.Seq {
+		if answers, _ := syscall.ParseNetlinkMessage(
+			s.buffer[:size],
+		); len(answers) == 1 &&
+			answers[0].Header.Seq == request.Seq {
 			return answers[0].Data, errorIn(answers[0])
 		}
 	}

@@ -18,7 +18,7 @@ import (
 const (
 	version1Active  = 1 // the metric of the active path's route
 	version1Standby = 2
-	// Where a detour's gateway is a router, a throw route has this bit and a hash of the far port's address as its metric.
+	// Where a detour's gateway is a router, a throw route's metric is this bit and a hash of the far port's address.
 	version1Marker = 1 << 31
 	// version1Settles is time for a packet that has taken one of those routes to reach the egress program.
 	version1Settles = 100 * time.Millisecond
@@ -42,7 +42,10 @@ func splitVersion1(found *installed) version1 {
 	}
 	for family, list := range found.rules {
 		// Today's rules start with the one that ignores default routes, and the first release's all lie before that.
-		first := slices.IndexFunc(list.own, func(r rule) bool { return r.ignoresDefault || r.priority == list.mainPriority-1 })
+		first := slices.IndexFunc(
+			list.own,
+			func(r rule) bool { return r.ignoresDefault || r.priority == list.mainPriority-1 },
+		)
 		if first < 0 {
 			first = len(list.own)
 		}
@@ -72,7 +75,12 @@ func (v version1) detours(hasCarrier func(ifindex int) bool) int {
 	homes := slices.Collect(maps.Values(v.tables))
 	detours := map[routeKey]bool{}
 	for key := range v.routes {
-		if used, _ := v.inUse(key.table, key.destination, hasCarrier); v.routes[used].onLink && slices.Contains(homes, key.table) {
+		if used, _ := v.inUse(
+			key.table,
+			key.destination,
+			hasCarrier,
+		); v.routes[used].onLink &&
+			slices.Contains(homes, key.table) {
 			detours[used] = true
 		}
 	}
@@ -85,7 +93,10 @@ func (w *Writer) adoptVersion1() error {
 		return nil
 	}
 	hasCarrier := func(ifindex int) bool {
-		return slices.ContainsFunc(w.ports, func(p linkstate.Port) bool { return p.Index == ifindex && p.State == linkstate.PortUp })
+		return slices.ContainsFunc(
+			w.ports,
+			func(p linkstate.Port) bool { return p.Index == ifindex && p.State == linkstate.PortUp },
+		)
 	}
 	neighbours, err := listNeighbours()
 	for id := range w.view.LinkIDs() {

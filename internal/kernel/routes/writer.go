@@ -41,7 +41,7 @@ type Writer struct {
 	routeEvents, neighbourEvents *nl.NetlinkSocket
 	neighbourCount               atomic.Int64
 
-	// This group is nicd's part of the kernel, as last read and since written. The routes are by peer, and then the rest.
+	// This group is nicd's part of the kernel, as last read and since written. Routes are by peer, then the rest.
 	routes   []map[routeKey]route
 	rules    map[int]ruleList
 	kept     []netip.Addr
