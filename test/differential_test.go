@@ -111,7 +111,7 @@ func (tw *twins) wantNoLess(when string) (control, ours []view) {
 			// A flow that the control has delivered is not excused by a sample in which the control was slow.
 			slow := delivered[i] && control[i] == view{}
 			delivered[i] = delivered[i] || control[i] != view{}
-			if ours[i].covers(control[i]) && !(slow && ours[i] == view{}) {
+			if ours[i].covers(control[i]) && (!slow || ours[i] != view{}) {
 				delete(worse, i)
 			} else if !slow {
 				worse[i] = fmt.Sprintf("flow %q:\n got %v\nwant %v\n", tw.ours.services[i].Name, ours[i], control[i])

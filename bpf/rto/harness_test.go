@@ -142,8 +142,9 @@ func (p *pair) start(tuner *Tuner, node *lab.Node, minimum time.Duration) {
 	must(p.t, node.Do(func() error { return netlink.FilterAdd(filter) }))
 
 	run := func() error {
-		tuner.Run(p.ctx, func(err error) { p.t.Error(err) })
-		return nil
+		var failures error
+		tuner.Run(p.ctx, func(err error) { failures = errors.Join(failures, err) })
+		return failures
 	}
 	var running sync.WaitGroup
 	running.Go(func() {

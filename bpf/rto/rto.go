@@ -144,17 +144,17 @@ func (t *Tuner) attach(kernelTypes *btf.Cache) (*programs, error) {
 	}
 	p.iterator, err = link.AttachIter(link.IterOptions{Program: p.NicdRtoScan})
 	if err != nil {
-		return nil, errors.Join(fmt.Errorf("attach to the TCP sockets: %w", err), p.rtoObjects.Close())
+		return nil, errors.Join(fmt.Errorf("attach to the TCP sockets: %w", err), p.Close())
 	}
 	p.cgroup, err = attachToCgroup(cgroup, p.NicdRto)
 	if err != nil {
-		return nil, errors.Join(err, p.iterator.Close(), p.rtoObjects.Close())
+		return nil, errors.Join(err, p.iterator.Close(), p.Close())
 	}
 	return p, nil
 }
 
 func (p *programs) close() error {
-	return errors.Join(p.cgroup.Close(), p.iterator.Close(), p.rtoObjects.Close())
+	return errors.Join(p.cgroup.Close(), p.iterator.Close(), p.Close())
 }
 
 // attachToCgroup makes a bpf_link. link.AttachCgroup could fall back to an attachment that outlives the process.

@@ -95,7 +95,7 @@ func Run(ctx context.Context, options Options) error {
 	if err != nil {
 		return err
 	}
-	defer d.dataPlane.close()
+	defer d.closeDataPlane()
 	d.metrics = metrics.New(d.snapshot, map[string]func() int64{"log": d.Log.Dropped, "watcher": d.feed.Dropped})
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return control.Server{Daemon: d, Feed: &d.feed, Metrics: d.metrics}.Serve(ctx, listener) })

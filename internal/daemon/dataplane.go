@@ -20,7 +20,7 @@ type dataPlane struct {
 	recordKept bool
 }
 
-func (p *dataPlane) close() {
+func (p *dataPlane) closeDataPlane() {
 	if p.datapath != nil {
 		p.datapath.Close()
 	}

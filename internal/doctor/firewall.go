@@ -56,12 +56,7 @@ func filterChains() (chains []chain, _ error) {
 func (e *Exam) checkFirewall() error {
 	chains, err := filterChains()
 	_, unproven := e.linkWith(func(l api.Link) bool { return strings.Contains(l.Reason, "firewall") })
-	_, unheard := e.linkWith(func(l api.Link) bool { return l.Code == api.CodeNoHello || l.Code == api.CodePeerQuiet })
-	// A stateful firewall takes each daemon's datagrams for answers to the other's, so a closed port may stop only TCP.
-	_, unconnected := e.linkWith(
-		func(l api.Link) bool { return l.State == api.StateUp && slices.Contains(e.Unreachable, l.Peer) },
-	)
-	if e.status != nil && len(e.status.Links) > 0 && !unproven && !unheard && !unconnected {
+	if !unproven && e.peersAnswer() {
 		return err
 	}
 	for _, c := range chains {
@@ -99,6 +94,16 @@ func (e *Exam) checkFirewall() error {
 			"a backup drops full-size packets, and no nftables chain here explains it")
 	}
 	return err
+}
+
+// peersAnswer reports whether a daemon is running, and gets through to its peers by both UDP and TCP. A stateful
+// firewall takes each daemon's datagrams for answers to the other's, so a closed port may stop only TCP.
+func (e *Exam) peersAnswer() bool {
+	_, isCutOff := e.linkWith(func(l api.Link) bool {
+		isUnheard := l.Code == api.CodeNoHello || l.Code == api.CodePeerQuiet
+		return isUnheard || l.State == api.StateUp && slices.Contains(e.Unreachable, l.Peer)
+	})
+	return e.status != nil && len(e.status.Links) > 0 && !isCutOff
 }
 
 // openChain returns commands that let nicd's port through a chain, by the tool that owns the chain.
