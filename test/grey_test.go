@@ -42,8 +42,10 @@ func TestALossyPathIsLeftUntilItIsClean(t *testing.T) {
 
 func TestNothingMovesToSomethingWorse(t *testing.T) {
 	t.Parallel()
-	c := newProtectedCluster(t, lab.Spec{})
+	c := newCluster(t, lab.Spec{})
 	from, to := c.a.Ports[0], c.b.Ports[0]
+	// A port's first loss adds a qdisc to the switch, which can drop everything for a moment.
+	c.must(from.Blackhole(lab.Neither), c.a.Ports[1].Blackhole(lab.Neither), c.Protect(c.ctx))
 	traffic := c.startTraffic(from, to)
 	c.must(c.a.Ports[1].Lose(lab.Outbound, 0.2, 0), from.Lose(lab.Outbound, 0.03, 0))
 	c.await("the loss in the status", func() bool { return strings.Contains(c.link(from, to).Reason, "no other path is known to be cleaner") })

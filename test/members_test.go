@@ -95,6 +95,7 @@ func TestMembersThatCannotBeAdmitted(t *testing.T) {
 	c.awaitPeers(c.a, "b c")
 	c.alone(c.b, "rank = 1", "rank = 2")
 	c.must(c.b.Process().Signal(syscall.SIGHUP))
+	c.awaitLog(c.a, "the members have changed (other ranks)")
 	c.await("b and c with each other's ranks", func() bool {
 		return strings.Contains(c.run(c.a, static, "switch", "--backup", "1", "--dry-run").stdout, "c/eth1")
 	})
