@@ -95,6 +95,8 @@ func TestOnlyThePeersPortIsHandedOver(t *testing.T) {
 		strangers := slices.Clone(detoured)
 		strangers[7]++
 		b.receive(pass, "from a stranger", strangers)
+		b.SetPeering(0, cluster.Peering{Accepts: true})
+		b.receive(pass, "from a peer that has proved nothing", detoured)
 		b.SetPeering(0, cluster.Peering{})
 		b.receive(pass, "from a peer that has not said hello", detoured)
 	})

@@ -77,7 +77,7 @@ func withPair(t *testing.T, routed bool, test func(a, b *node)) {
 					must(t, n.TrustMAC(cluster.PathID(rail), n.peer.mac(rail)))
 					n.SetPeering(
 						cluster.LinkID(rail),
-						cluster.Peering{Accepts: true, Decodes: true, Label: n.peer.Labels()[rail]},
+						cluster.Peering{Accepts: true, HasProved: true, Decodes: true, Label: n.peer.Labels()[rail]},
 					)
 				}
 				n.on(0)

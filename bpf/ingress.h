@@ -90,6 +90,20 @@ static __always_inline bool is_observers_proof(struct __sk_buff *skb, const stru
 	       holds_own_packet(skb, packet->transport);
 }
 
+/*
+ * may_be_detoured reports whether the peer can have meant a packet as a detour. A peer labels what could be misread
+ * only once it has this node's labels, which its first proof shows. Before that it has moved no link by itself.
+ */
+static __always_inline bool may_be_detoured(struct __sk_buff *skb, const struct packet *packet,
+					    const struct link *link, const struct path *path)
+{
+	if (link->peering & PEER_HAS_PROVED || label_of(packet->ttl))
+		return true;
+	if (packet->class == CLASS_NICD || (is_encapsulated(packet, path) && holds_own_packet(skb, packet->transport)))
+		return true;
+	return link->active != link->home && link->active != NONE;
+}
+
 /* decode undoes what encode_and_send did. It returns false if it could not. */
 GLOBAL int decode(struct __sk_buff *skb, struct packet *packet, const struct path *home, const struct path *path)
 {
@@ -154,6 +168,8 @@ GLOBAL int receive_data(struct __sk_buff *skb, struct packet *packet, __u32 addr
 	if (!home || is_in_place(packet, link, home, path))
 		return TC_ACT_UNSPEC;
 	if (!accepts_detour(link, home, path) && !is_observers_proof(skb, packet, path))
+		return TC_ACT_UNSPEC;
+	if (path != home && !may_be_detoured(skb, packet, link, path))
 		return TC_ACT_UNSPEC;
 	return decode(skb, packet, home, path) ? hand_over(skb, packet, link) : TC_ACT_SHOT;
 }

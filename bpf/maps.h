@@ -66,6 +66,7 @@ enum peering {
 	PEER_DECODES = 0x200,      /* it knows labels */
 	PEER_SHARES_LABEL = 0x400, /* the label names the peer's home port, but not this node's */
 	PEER_HAS_PREFIXES = 0x800, /* it has the same prefixes behind the link's two ports */
+	PEER_HAS_PROVED = 0x1000,  /* it has asked for a proof of the link, so it may use a detour at any time */
 };
 
 /* A link is all that a port sends to a peer's port. */

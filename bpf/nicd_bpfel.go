@@ -102,6 +102,7 @@ const (
 	nicdPeeringPEER_DECODES      nicdPeering = 512
 	nicdPeeringPEER_SHARES_LABEL nicdPeering = 1024
 	nicdPeeringPEER_HAS_PREFIXES nicdPeering = 2048
+	nicdPeeringPEER_HAS_PROVED   nicdPeering = 4096
 )
 
 type nicdPort struct {

@@ -125,6 +125,7 @@ func (d *Datapath) SetPeering(link cluster.LinkID, peering cluster.Peering) {
 		}
 	}
 	add(nicdPeeringPEER_ACCEPTED, peering.Accepts)
+	add(nicdPeeringPEER_HAS_PROVED, peering.HasProved)
 	add(nicdPeeringPEER_DECODES, peering.Decodes)
 	add(nicdPeeringPEER_SHARES_LABEL, peering.SharedLabel)
 	add(nicdPeeringPEER_HAS_PREFIXES, peering.Prefixes)
@@ -137,6 +138,7 @@ func (d *Datapath) Peering(link cluster.LinkID) cluster.Peering {
 	word := nicdPeering(atomic.LoadUint32((*uint32)(&d.link(link).Peering)))
 	return cluster.Peering{
 		Accepts:     word&nicdPeeringPEER_ACCEPTED != 0,
+		HasProved:   word&nicdPeeringPEER_HAS_PROVED != 0,
 		Decodes:     word&nicdPeeringPEER_DECODES != 0,
 		Label:       uint8(word & nicdPeeringPEER_LABEL),
 		SharedLabel: word&nicdPeeringPEER_SHARES_LABEL != 0,

@@ -13,6 +13,8 @@ type Peering struct {
 	// Accepts says that the link's detours are to be accepted: the peer has said hello and steers,
 	// and both nodes' files have the link. The link's ports need not have answered each other yet.
 	Accepts bool
+	// HasProved says that the peer has asked for a proof of the link, and so may use a detour at any time.
+	HasProved bool
 	// Decodes says that the peer's programs know labels.
 	Decodes bool
 	// Label is the peer's label for the link, or zero.

@@ -18,6 +18,7 @@ func (e *Engine) adopt(l *link, left cluster.Forwarding) {
 	l.home.wired = true
 	l.home.peer.present = true
 	l.peering.state = peeringInherited
+	l.peering.proved = true
 	if left.Standby != cluster.NoPath && slices.Contains(l.preferred, e.paths[left.Standby]) {
 		l.adoptedStandby = e.paths[left.Standby]
 		l.adoptedStandby.wired = true

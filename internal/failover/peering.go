@@ -35,6 +35,8 @@ const (
 type peering struct {
 	state        peeringState
 	ours, theirs wire.Decoding
+	// proved says that the peer has asked for a proof of the link.
+	proved bool
 
 	// last is the value that was last handed out, if sent says that any was.
 	last cluster.Peering
@@ -44,6 +46,7 @@ type peering struct {
 func (p *peering) forget() {
 	p.state = peeringUnlisted
 	p.theirs = wire.Decoding{}
+	p.proved = false
 }
 
 func (p *peer) forgetPeerings() {
@@ -100,11 +103,12 @@ func (e *Engine) wantedPeering(l *link) cluster.Peering {
 	}
 	theirs := l.peering.theirs
 	wanted := cluster.Peering{
-		Accepts:  true,
-		MAC:      l.home.remote.MAC,
-		AckDelay: l.home.peer.hello.AckDelay,
-		Decodes:  theirs.Labels,
-		Prefixes: theirs.Prefixes != [4]byte{} && theirs.Prefixes == l.peering.ours.Prefixes,
+		Accepts:   true,
+		HasProved: l.peering.proved,
+		MAC:       l.home.remote.MAC,
+		AckDelay:  l.home.peer.hello.AckDelay,
+		Decodes:   theirs.Labels,
+		Prefixes:  theirs.Prefixes != [4]byte{} && theirs.Prefixes == l.peering.ours.Prefixes,
 	}
 	if theirs.Label <= cluster.MaxLabel { // a higher one is of a later version
 		wanted.Label = theirs.Label

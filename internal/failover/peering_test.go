@@ -37,7 +37,12 @@ func (w *world) recordPeerings(of *host) *[]cluster.Peering {
 	return &values
 }
 
-var labelOne = cluster.Peering{Accepts: true, Decodes: true, Label: 1}
+var (
+	olderVersion = cluster.Peering{Accepts: true, HasProved: true}
+	noLabel      = cluster.Peering{Accepts: true, HasProved: true, Decodes: true}
+	labelOne     = cluster.Peering{Accepts: true, HasProved: true, Decodes: true, Label: 1}
+	sharedLabel  = cluster.Peering{Accepts: true, HasProved: true, Decodes: true, Label: 7, SharedLabel: true}
+)
 
 func TestAPeeringSaysWhatThePeerTold(t *testing.T) {
 	labelAll := func(label uint8) func(*world, *host, *host) {
@@ -49,10 +54,10 @@ func TestAPeeringSaysWhatThePeerTold(t *testing.T) {
 		want    cluster.Peering
 	}{
 		{"a label", asConfigured, labelOne},
-		{"no label", labelAll(0), cluster.Peering{Accepts: true, Decodes: true}},
-		{"a later version's label", labelAll(14), cluster.Peering{Accepts: true, Decodes: true}},
-		{"a shared label", labelAll(7), cluster.Peering{Accepts: true, Decodes: true, Label: 7, SharedLabel: true}},
-		{"an older version", func(_ *world, _, b *host) { b.predatesLabels = true }, cluster.Peering{Accepts: true}},
+		{"no label", labelAll(0), noLabel},
+		{"a later version's label", labelAll(14), noLabel},
+		{"a shared label", labelAll(7), sharedLabel},
+		{"an older version", func(_ *world, _, b *host) { b.predatesLabels = true }, olderVersion},
 		{"ports that never answered each other", func(w *world, a, b *host) {
 			w.config[0].Ports[0].Rail = ""
 			a.cables[0].routed = true
@@ -113,11 +118,11 @@ func TestWhatClearsAPeering(t *testing.T) {
 		{"the peer is downgraded", func(w *world, _, b *host) {
 			b.predatesLabels = true
 			w.start(b)
-		}, []cluster.Peering{{Accepts: true}}},
+		}, []cluster.Peering{olderVersion}},
 		{"the peer reboots", func(w *world, _, b *host) {
 			b.view = nil
 			w.start(b)
-		}, []cluster.Peering{{Accepts: true}, labelOne}},
+		}, []cluster.Peering{{Accepts: true}, {Accepts: true, Decodes: true, Label: 1}, labelOne}},
 		{"the peer leaves", func(w *world, a, b *host) { linkless(w, a, b, wire.Leaving) }, []cluster.Peering{{}}},
 		{"the peer's file loses the port", func(w *world, _, b *host) {
 			nodes := slices.Clone(w.config)

@@ -160,6 +160,7 @@ func (e *Engine) receiveProof(now time.Time, p *peer, at Arrival, message *wire.
 	}
 	l := home.link
 	if !message.IsAnswer {
+		l.peering.proved = true
 		p.replies = append(p.replies, proofLetter(l, via, true))
 	} else if pr := l.proofOf(via); pr != nil {
 		pr.passed, pr.tries, pr.failures = now, 0, 0

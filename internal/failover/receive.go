@@ -14,6 +14,10 @@ import (
 // Reconnected reports that a peer's daemon is a new one, which has dropped whatever was sent before.
 func (e *Engine) Reconnected(now time.Time, id int) {
 	p := e.peers[id]
+	// Connections that were opened while its daemon was away have yet to be tuned.
+	for _, l := range p.links {
+		l.peering.sent = false
+	}
 	if slices.ContainsFunc(p.links, (*link).onBackup) {
 		p.tellSoon(now) // after a reboot it sends by the home path
 	} else {

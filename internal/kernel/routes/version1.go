@@ -118,7 +118,7 @@ func (w *Writer) adoptVersion1() error {
 			w.links[id].scope = scopeOther
 		}
 		w.options.Datapath.Steer(id, forwarding)
-		w.options.Datapath.SetPeering(id, cluster.Peering{Accepts: true})
+		w.options.Datapath.SetPeering(id, cluster.Peering{Accepts: true, HasProved: true})
 		for _, path := range []cluster.PathID{home, forwarding.Active, forwarding.Standby} {
 			err = errors.Join(err, w.trustNeighbour(path, neighbours))
 		}
