@@ -44,8 +44,8 @@ func (e *Exam) Plan() (api.Plan, error) {
 	add(&plan.Changes, "neighbours: the next hop of a link that is on a backup stays resolved on its home port")
 	add(&plan.Changes, "scheduler: the daemon takes real-time priority 1")
 
-	add(&plan.Openings, "UDP port %d (probes and messages) and TCP port %[1]d (switches), from the peers, on every port",
-		c.Port)
+	add(&plan.Openings,
+		"UDP port %d (probes and messages) and TCP port %[1]d (switches), from the peers, on every port", c.Port)
 	if routed {
 		add(&plan.Openings, "in the routers: IP protocol 4 (for IPv6, 41) between the ports, and ICMP's \"too big\"")
 	}

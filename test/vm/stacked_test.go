@@ -36,7 +36,8 @@ func TestVLANs(t *testing.T) {
 	p.must(p.Protect(p.ctx, p.ConfigOf(settings, func(g *guest.Guest) []guest.Port {
 		ports := g.Ports(2)
 		for _, address := range vlanAddresses(g, 10) {
-			ports = append(ports, guest.Port{Address: address, Device: "port0.10", Rail: "v10", Keys: `, backup = ["port1"]`})
+			vlan := guest.Port{Address: address, Device: "port0.10", Rail: "v10", Keys: `, backup = ["port1"]`}
+			ports = append(ports, vlan)
 		}
 		return ports
 	})))

@@ -24,7 +24,8 @@ func (p *Pair) Capture(ctx context.Context, rail int) (stop func(context.Context
 	}
 	return stop, p.Each(func(g *Guest) error {
 		return g.monitor.call(ctx, "object-add", arguments{
-			"qom-type": "filter-dump", "id": id, "netdev": fmt.Sprint("cable", rail), "position": "head", "file": file(g),
+			"qom-type": "filter-dump", "id": id, "netdev": fmt.Sprint("cable", rail),
+			"position": "head", "file": file(g),
 		}, nil)
 	})
 }

@@ -128,7 +128,8 @@ func (p *Pair) Run(ctx context.Context, format string, args ...any) error {
 
 // Start has nicd run with a configuration on both guests, under systemd.
 func (p *Pair) Start(ctx context.Context, config string) error {
-	const script = "cd /etc/nicd; cat >new <<'END'\n%sEND\ncmp -s new nicd.toml || systemctl stop nicd; mv new nicd.toml"
+	const script = "cd /etc/nicd; cat >new <<'END'\n%sEND\n" +
+		"cmp -s new nicd.toml || systemctl stop nicd; mv new nicd.toml"
 	if err := p.Run(ctx, script, config); err != nil {
 		return err
 	}
