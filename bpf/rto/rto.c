@@ -9,6 +9,9 @@
  *
  * The handshake seeds rttvar with the default minimum, and no callback comes between a link's SYN and that. So the RTO
  * needs about 15 round trips to come down. The tail loss probe follows the new minimum at once.
+ *
+ * A client sends its first request before it can have heard the server. The minimum is lowered for that request's tail
+ * loss probe alone, and put back before the first ACK reaches rttvar. Linux does not delay a connection's first ACKs.
  */
 #include <stdbool.h>
 
@@ -35,12 +38,27 @@ char licence[] SEC("license") = "Dual MIT/GPL";
 
 #define WRITE_CALLBACK BPF_SOCK_OPS_WRITE_HDR_OPT_CB_FLAG
 #define PARSE_CALLBACK BPF_SOCK_OPS_PARSE_UNKNOWN_HDR_OPT_CB_FLAG
+#define PARSE_ALL_CALLBACK BPF_SOCK_OPS_PARSE_ALL_HDR_OPT_CB_FLAG
+#define CALLBACKS (WRITE_CALLBACK | PARSE_CALLBACK | PARSE_ALL_CALLBACK)
+
+#define WINDOW_SCALE_KIND 3
+#define PUSH_FLAG 0x08
 
 volatile const __u32 tick_us;
 /* ack_delay_ms bounds the delayed ACK of a socket that has shortened it. */
 volatile const __u8 ack_delay_ms;
 /* minimum_us is the configured minimum RTO, or zero for off. */
 volatile __u32 minimum_us;
+
+struct inet_connection_sock {
+	__u32 icsk_rto_min;
+} __attribute__((preserve_access_index));
+
+struct tcp_sock {
+	struct inet_connection_sock inet_conn;
+	__u32 rttvar_us;
+	__u8 bpf_sock_ops_cb_flags;
+} __attribute__((preserve_access_index));
 
 struct option {
 	__u8 kind;
@@ -51,6 +69,8 @@ struct option {
 
 /* A socket has a negotiation if it is on a link. No other socket is touched. */
 struct negotiation {
+	/* former_minimum_us is a client's own minimum until its first segment arrives, and otherwise zero. */
+	__u32 former_minimum_us;
 	/* foreign_callbacks were on before this program came to the socket, and so must stay on. */
 	__u8 foreign_callbacks;
 	__u8 announcements_left;
@@ -103,14 +123,45 @@ static __always_inline struct negotiation *negotiation_of(struct bpf_sock_ops *o
 /* update_callbacks leaves on only the callbacks that are still needed, so that a settled connection runs no program. */
 static __always_inline void update_callbacks(struct bpf_sock_ops *ops, const struct negotiation *negotiation)
 {
-	int callbacks = ops->bpf_sock_ops_cb_flags & ~(WRITE_CALLBACK | PARSE_CALLBACK);
+	int callbacks = ops->bpf_sock_ops_cb_flags & ~CALLBACKS;
 
 	callbacks |= negotiation->foreign_callbacks;
 	if (negotiation->announcements_left)
 		callbacks |= WRITE_CALLBACK;
 	if (!negotiation->heard)
 		callbacks |= PARSE_CALLBACK;
+	if (negotiation->former_minimum_us)
+		callbacks |= PARSE_ALL_CALLBACK;
 	bpf_sock_ops_cb_flags_set(ops, callbacks);
+}
+
+/*
+ * restorable_minimum_us returns a new client's minimum, or zero if it could not be put back in time. Only a scaled
+ * window keeps the first ACK off the kernel's fast path, which has no callback.
+ */
+static __always_inline __u32 restorable_minimum_us(struct bpf_sock_ops *ops)
+{
+	struct {
+		__u8 kind, length, shift;
+	} scale = { .kind = WINDOW_SCALE_KIND };
+	struct bpf_sock *common = ops->sk;
+	struct tcp_sock *socket = common ? bpf_skc_to_tcp_sock(common) : 0;
+
+	if (!socket || bpf_load_hdr_opt(ops, &scale, sizeof(scale), 0) != sizeof(scale) || !scale.shift)
+		return 0;
+
+	__u32 us = socket->inet_conn.icsk_rto_min * tick_us;
+
+	return us > minimum_us && us >= FEWEST_TICKS * tick_us && us <= DEFAULT_MINIMUM_US ? us : 0;
+}
+
+static __always_inline void restore_minimum(struct bpf_sock_ops *ops, struct negotiation *negotiation)
+{
+	if (!negotiation->former_minimum_us)
+		return;
+	set_option(ops, TCP_BPF_RTO_MIN, negotiation->former_minimum_us);
+	negotiation->former_minimum_us = 0;
+	update_callbacks(ops, negotiation);
 }
 
 static __always_inline void read_announcement(struct bpf_sock_ops *ops, struct negotiation *negotiation)
@@ -142,6 +193,8 @@ static __always_inline void write_announcement(struct bpf_sock_ops *ops, struct 
 
 	if (!negotiation->announcements_left)
 		return;
+	if (negotiation->former_minimum_us && ops->skb_tcp_flags & PUSH_FLAG)
+		lower_minimum(ops, ack_delay_ms);
 	bpf_store_hdr_opt(ops, &option, sizeof(option), 0);
 	negotiation->announcements_left--;
 	update_callbacks(ops, negotiation);
@@ -159,7 +212,9 @@ static __always_inline void begin_if_on_link(struct bpf_sock_ops *ops, __u32 ini
 	if (!negotiation)
 		return;
 	shorten_delayed_ack(ops);
-	negotiation->foreign_callbacks = ops->bpf_sock_ops_cb_flags & (WRITE_CALLBACK | PARSE_CALLBACK);
+	negotiation->foreign_callbacks = ops->bpf_sock_ops_cb_flags & CALLBACKS;
+	if (ops->op == BPF_SOCK_OPS_ACTIVE_ESTABLISHED_CB)
+		negotiation->former_minimum_us = restorable_minimum_us(ops);
 	negotiation->announcements_left = ANNOUNCEMENTS;
 	update_callbacks(ops, negotiation);
 	/* The ACK that completes the handshake has the client's first announcement. */
@@ -191,8 +246,10 @@ int nicd_rto(struct bpf_sock_ops *ops)
 		break;
 	case BPF_SOCK_OPS_PARSE_HDR_OPT_CB:
 		negotiation = negotiation_of(ops, 0);
-		if (negotiation)
-			read_announcement(ops, negotiation);
+		if (!negotiation)
+			break;
+		restore_minimum(ops, negotiation);
+		read_announcement(ops, negotiation);
 		break;
 	}
 	return 1;
@@ -222,16 +279,6 @@ struct sock_common {
 	volatile unsigned char skc_state;
 	struct in6_addr skc_v6_daddr;
 	struct in6_addr skc_v6_rcv_saddr;
-} __attribute__((preserve_access_index));
-
-struct inet_connection_sock {
-	__u32 icsk_rto_min;
-} __attribute__((preserve_access_index));
-
-struct tcp_sock {
-	struct inet_connection_sock inet_conn;
-	__u32 rttvar_us;
-	__u8 bpf_sock_ops_cb_flags;
 } __attribute__((preserve_access_index));
 
 struct bpf_iter__tcp {
@@ -269,7 +316,7 @@ static __always_inline void begin_late(struct tcp_sock *socket)
 		negotiation = bpf_sk_storage_get(&negotiations, socket, 0, BPF_SK_STORAGE_GET_F_CREATE);
 		if (!negotiation)
 			return;
-		negotiation->foreign_callbacks = callbacks & (WRITE_CALLBACK | PARSE_CALLBACK);
+		negotiation->foreign_callbacks = callbacks & CALLBACKS;
 	}
 	if (negotiation->heard)
 		return;
@@ -299,7 +346,14 @@ int nicd_rto_scan(struct bpf_iter__tcp *iterator)
 	 */
 	bool already_short = socket->rttvar_us < (socket->inet_conn.icsk_rto_min - 1) * tick_us;
 
-	if (*far_ack_delay_ms || already_short)
-		lower_minimum(socket, *far_ack_delay_ms);
+	if (!*far_ack_delay_ms && !already_short)
+		return 0;
+	lower_minimum(socket, *far_ack_delay_ms);
+
+	struct negotiation *negotiation = bpf_sk_storage_get(&negotiations, socket, 0, 0);
+
+	/* The lower minimum is to stay, even for a client that has received nothing yet. */
+	if (negotiation)
+		negotiation->former_minimum_us = 0;
 	return 0;
 }

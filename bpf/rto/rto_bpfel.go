@@ -21,9 +21,11 @@ type rtoHomes struct {
 
 type rtoNegotiation struct {
 	_                 structs.HostLayout
+	FormerMinimumUs   uint32
 	ForeignCallbacks  uint8
 	AnnouncementsLeft uint8
 	Heard             bool
+	_                 [1]byte
 }
 
 // Names of all BPF objects in the ELF.

@@ -11,6 +11,8 @@ import (
 
 	"github.com/cilium/ebpf"
 	"golang.org/x/sys/unix"
+
+	"github.com/nicd/nicd/internal/lab"
 )
 
 // shortRTO is the RTO of a quiet path at a minimum of 5 ms, on a kernel of 100 Hz. At 250 Hz it is 12 ms.
@@ -40,6 +42,30 @@ func TestOnlyConnectionsOnALinkAreTuned(t *testing.T) {
 		p.connect(p.b, p.b.Ports[1].Address).wantDefaultRTO()
 		newPair(p.t, p.IPv6).connectOnLink().wantDefaultRTO()
 	})
+}
+
+func TestALostFirstRequestIsResentEarly(t *testing.T) {
+	p := newPair(t, false)
+	p.tune(p.a, testMinimum)
+	p.tune(p.b, testMinimum)
+	p.shell(p.b, "nft 'table ip loss { chain in { type filter hook input priority 0; tcp flags & psh != 0 drop; }; }'")
+	request := func(c *connection) {
+		_, err := c.client.Write([]byte("request"))
+		must(t, err)
+	}
+	isResent := func(c *connection) bool { return c.info(c.client).Total_retrans > 0 }
+	// The request on the link must overtake an earlier one elsewhere. A busy machine can hide that, so this repeats.
+	for overtaken := false; !overtaken; {
+		control := p.connect(p.b, p.b.Ports[1].Address)
+		onLink := p.connectOnLink()
+		request(control)
+		must(t, lab.Pause(p.ctx, defaultMinimum/4))
+		request(onLink)
+		for !isResent(onLink) {
+			must(t, lab.Pause(p.ctx, time.Millisecond))
+		}
+		overtaken = !isResent(control)
+	}
 }
 
 func TestBothEndsMustBeOn(t *testing.T) {
