@@ -46,7 +46,7 @@ func TestADrainedCableCanBePulledWithoutLoss(t *testing.T) {
 func TestARefusedSwitchLeavesEverythingAsItWas(t *testing.T) {
 	t.Parallel()
 	c := newProtectedCluster(t, lab.Spec{Nodes: 3})
-	c.block(c.c, `ip saddr 10.0.0.1 meta length > 1000`) // the proofs of the link to a
+	c.block(c.c, proofsFromA)
 	c.wantExit(c.b, 1, "/eth0 cannot move off rank 0 (a/eth0): ", "switch", "--backup", "0")
 	if got := c.post(c.b, "", "switch", `{"backup": [0], "default": []}`); !strings.Contains(got, `,"port":"a/eth0"}`+"\n409") {
 		t.Errorf("POST /v1/switch gave %s", got)

@@ -86,7 +86,7 @@ func TestARefusalNamesRankPortAndCause(t *testing.T) {
 	console.say("\x1b[2Jswitch", `switch-error para "\x1b[2jswitch" is not a command`)
 
 	// The standby is still on record as proven.
-	unblock := c.block(c.b, `iifname "eth1" ip saddr 10.0.0.1`)
+	unblock := c.block(c.b, proofsFromA)
 	console.say("switch 1=backup", "switch-error internal the link from a/eth0 to b/eth0 cannot move off rank 1 (b/eth0): a/eth1 to b/eth1 answers probes but drops")
 	c.wantMoves(0)
 	unblock()

@@ -131,3 +131,6 @@ func (c *cluster) block(node *lab.Node, match string) (unblock func()) {
 	c.shell(node, `nft 'table inet guard { chain input { type filter hook input priority 0; %s drop; }; }'`, match)
 	return func() { c.shell(node, "nft flush ruleset") }
 }
+
+// proofsFromA matches the full-size proofs of a/eth0's links, and not their probes.
+const proofsFromA = "ip saddr 10.0.0.1 meta l4proto udp meta length > 1000"
