@@ -108,7 +108,7 @@ static __always_inline __u64 next_hop_mac(const struct path *path)
 	return ONCE(path->told_mac) ?: ONCE(path->mac) ?: ONCE(path->announced_mac);
 }
 
-static __always_inline __u64 *gateway_mac(__u32 port, const struct address *address)
+static __always_inline struct gateway *gateway_at(__u32 port, const struct address *address)
 {
 	struct gateway_key key = { *address, port };
 

@@ -131,8 +131,13 @@ struct gateway_key {
 	__u32 port;
 };
 
-/* The MAC address of each gateway that a routed path may leave by. The daemon adds the keys. */
-TABLE(nicd_gateways_1, BPF_MAP_TYPE_HASH, struct gateway_key, __u64);
+struct gateway {
+	__u64 mac;
+	__u64 local_answers; /* how often the egress program has answered for it since it last spoke */
+};
+
+/* The gateways that the routed paths may leave by. The daemon adds the keys. */
+TABLE(nicd_gateways_1, BPF_MAP_TYPE_HASH, struct gateway_key, struct gateway);
 
 /* A prefix is from the configuration, or is the destination of a local port's fallback route. */
 #define CONFIGURED NONE

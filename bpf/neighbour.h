@@ -83,19 +83,24 @@ GLOBAL int parse_resolution(struct __sk_buff *skb, const struct packet *packet, 
 GLOBAL int learn_next_hop(struct __sk_buff *skb, const struct packet *packet)
 {
 	struct resolution resolution = {};
+	struct gateway *gateway;
 	struct port *port;
-	__u64 *gateway;
 	__u32 index;
 
-	if (!parse_resolution(skb, packet, &resolution) || !resolution.sender_mac)
+	if (!packet || !parse_resolution(skb, packet, &resolution))
 		return 0;
 	index = port_on(skb->ifindex, resolution.ipv4);
 	port = port_at(index);
 	if (!port)
 		return 0;
-	gateway = gateway_mac(index, &resolution.sender);
-	if (gateway)
-		ONCE(*gateway) = resolution.sender_mac;
+	gateway = gateway_at(index, &resolution.sender);
+	if (gateway) {
+		/* An answer to a unicast solicitation may leave the address out. */
+		ONCE(gateway->mac) = resolution.sender_mac ?: packet->source_mac;
+		ONCE(gateway->local_answers) = 0;
+	}
+	if (!resolution.sender_mac)
+		return 0;
 	return note_announced_mac(path_between(&port->address, &resolution.sender), resolution.sender_mac);
 }
 
@@ -107,15 +112,17 @@ GLOBAL int learn_next_hop(struct __sk_buff *skb, const struct packet *packet)
 GLOBAL __u64 local_answer(__u32 port_index, const struct address *target, __u32 carrier)
 {
 	struct port *port = port_at(port_index);
+	struct gateway *gateway;
 	struct link *link;
 	struct path *home;
-	__u64 *gateway;
 
 	if (!port || !target)
 		return 0;
-	gateway = gateway_mac(port_index, target);
-	if (gateway && (ONCE(port->active_backups) || (!carrier && ONCE(port->standby_backups))))
-		return ONCE(*gateway) ?: placeholder(PLACEHOLDER_PORT | port_index);
+	gateway = gateway_at(port_index, target);
+	if (gateway && (ONCE(port->active_backups) || (!carrier && ONCE(port->standby_backups)))) {
+		ONCE(gateway->local_answers) += 1;
+		return ONCE(gateway->mac) ?: placeholder(PLACEHOLDER_PORT | port_index);
+	}
 
 	home = path_at(path_between(&port->address, target));
 	link = home ? link_at(home->link) : NULL;
@@ -162,18 +169,21 @@ static __always_inline bool store_advertisement(struct __sk_buff *skb, const str
 }
 
 /*
- * answer_locally turns the stack's request into its answer. A copy of the request goes on the wire first, and to every
- * host, so that a next hop whose MAC address has changed can say so.
+ * answer_locally turns the stack's request into its answer. The request goes on the wire first. A unicast one is also
+ * broadcast, so that a next hop whose MAC address has changed can say so.
  */
 GLOBAL int answer_locally(struct __sk_buff *skb, const struct packet *packet, const struct resolution *request,
 			  __u64 mac)
 {
 	if (!packet || !request)
 		return TC_ACT_UNSPEC;
-	if (!is_multicast(packet->destination_mac))
-		set_macs(skb, packet->source_mac, BROADCAST_MAC);
 	skb->tc_index |= EGRESS_DONE;
-	bpf_clone_redirect(skb, skb->ifindex, 0);
+	if (!is_placeholder(packet->destination_mac))
+		bpf_clone_redirect(skb, skb->ifindex, 0);
+	if (!is_multicast(packet->destination_mac)) {
+		set_macs(skb, packet->source_mac, BROADCAST_MAC);
+		bpf_clone_redirect(skb, skb->ifindex, 0);
+	}
 	if (!(request->ipv4 ? store_arp_reply(skb, mac) : store_advertisement(skb, request, mac)))
 		return TC_ACT_SHOT;
 	set_macs(skb, mac, packet->source_mac);

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"net/netip"
+	"slices"
 	"sync/atomic"
 
 	"github.com/nicd/nicd/internal/cluster"
@@ -23,26 +24,28 @@ func (d *Datapath) gatewayKey(gateway Gateway) nicdGatewayKey {
 // The MAC address given for one is used only if the programs have not learnt any.
 func (d *Datapath) SetGateways(gateways map[Gateway]MAC) error {
 	table := d.byName[nicdMapNicdGateways1]
-	learnt, err := readTable[nicdGatewayKey, uint64](table)
+	present, err := readTable[nicdGatewayKey, nicdGateway](table)
 	if err != nil {
 		return err
 	}
-	wanted := map[nicdGatewayKey]uint64{}
+	wanted := map[nicdGatewayKey]nicdGateway{}
 	for gateway, mac := range gateways {
 		key := d.gatewayKey(gateway)
-		wanted[key] = cmp.Or(learnt[key], toWord(mac))
+		entry := present[key]
+		entry.Mac = cmp.Or(entry.Mac, toWord(mac))
+		wanted[key] = entry
 	}
 	return syncTable(table, wanted, nil)
 }
 
-// Gateways returns what SetGateways was last given, by this process or an earlier one.
-func (d *Datapath) Gateways() (gateways []Gateway, _ error) {
-	present, err := readTable[nicdGatewayKey, uint64](d.byName[nicdMapNicdGateways1])
-	for key := range present {
-		for port, slot := range d.slots.ports {
-			if slot == key.Port {
-				gateways = append(gateways, Gateway{port, key.Address.addr()})
-			}
+// Gateways returns what SetGateways was last given, by this process or an earlier one. Each gateway has the number of
+// requests that the egress program has answered for it since it last spoke.
+func (d *Datapath) Gateways() (map[Gateway]int, error) {
+	present, err := readTable[nicdGatewayKey, nicdGateway](d.byName[nicdMapNicdGateways1])
+	gateways := map[Gateway]int{}
+	for key, entry := range present {
+		if port := slices.Index(d.slots.ports, key.Port); port != NoPort {
+			gateways[Gateway{port, key.Address.addr()}] = int(entry.LocalAnswers)
 		}
 	}
 	return gateways, err
@@ -50,11 +53,11 @@ func (d *Datapath) Gateways() (gateways []Gateway, _ error) {
 
 // GatewayMAC returns what the egress program answers for a gateway: its latest address, or a placeholder.
 func (d *Datapath) GatewayMAC(gateway Gateway) MAC {
-	var word uint64
-	if d.byName[nicdMapNicdGateways1].Lookup(d.gatewayKey(gateway), &word) != nil || word == 0 {
+	var entry nicdGateway
+	if d.byName[nicdMapNicdGateways1].Lookup(d.gatewayKey(gateway), &entry) != nil || entry.Mac == 0 {
 		return d.PortPlaceholder(gateway.Port)
 	}
-	return toMAC(word)
+	return toMAC(entry.Mac)
 }
 
 // PeerMAC does the same for the far port of a switched path.
@@ -71,7 +74,7 @@ func (d *Datapath) PeerMAC(id cluster.PathID) MAC {
 func (d *Datapath) AvoidsARP(id cluster.PathID) bool {
 	path := d.path(id)
 	link := &d.links[path.Link]
-	isFiltered := atomic.LoadUint32(&d.ports[path.Port].FiltersByRoute) != 0
+	isFiltered := atomic.LoadUint32(&d.ports[path.Port].FiltersByRoute) != 0 && !d.Routed(id)
 	return isFiltered && atomic.LoadUint32(&link.RoutedBy) != none && atomic.LoadUint32(&link.Rerouted) == 0
 }
 

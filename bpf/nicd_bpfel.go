@@ -24,6 +24,12 @@ type nicdEnds struct {
 	Remote nicdAddress
 }
 
+type nicdGateway struct {
+	_            structs.HostLayout
+	Mac          uint64
+	LocalAnswers uint64
+}
+
 type nicdGatewayKey struct {
 	_       structs.HostLayout
 	Address nicdAddress

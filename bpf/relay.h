@@ -122,7 +122,8 @@ GLOBAL int send_resolution(struct __sk_buff *skb, const struct packet *packet)
 		relay_multicast(skb, port, carrier);
 	else
 		relay_unicast(skb, index, packet->destination_mac, carrier, resolution.is_request);
-	if (resolution.is_request)
+	/* The stack's own ARP has no socket. A program such as arping is left to learn the truth. */
+	if (resolution.is_request && !(resolution.ipv4 && skb->sk))
 		answer = local_answer(index, &resolution.target, carrier);
 	return answer ? answer_locally(skb, packet, &resolution, answer) : TC_ACT_UNSPEC;
 }

@@ -42,6 +42,9 @@ func (e *Exam) Plan() (api.Plan, error) {
 		routed = routed || !e.onAnySubnet(path)
 	}
 	add(&plan.Changes, "neighbours: the next hop of a link that is on a backup stays resolved on its home port")
+	if routed {
+		add(&plan.Changes, "the host's tables: a route with proto 75 by its other router, only while a gateway is dead")
+	}
 	add(&plan.Changes, "scheduler: the daemon takes real-time priority 1")
 
 	add(&plan.Openings,

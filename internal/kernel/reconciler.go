@@ -31,7 +31,7 @@ const (
 	restForEachResync = 4
 	// A device that is coming or going makes a write fail once or twice, which is not worth reporting.
 	failuresToReport = 5
-	// No event tells of a change to a device's tcx programs, so they are looked at this often.
+	// No event tells of a change to a device's tcx programs, or of a dead gateway, so both are checked this often.
 	pollInterval = 2 * time.Second
 	// Drift is gathered for this long, so that one cause gives one report.
 	driftSettles = 500 * time.Millisecond
@@ -244,7 +244,7 @@ func (r *Reconciler) keep(ctx context.Context, report Reporters) {
 		case <-r.changed:
 			err = r.Flush()
 		case <-poll.C:
-			err = r.devices.configure()
+			err = errors.Join(r.devices.configure(), r.routes.CheckGateways(r.drifted.Send))
 		case <-r.neighboursChanged:
 			r.takeUpdates()
 			err = r.routes.SyncNeighbours()

@@ -22,6 +22,7 @@ var long = flag.Bool("long", false, "run many more of the namespace tests on Lin
 var namespaceTests = []string{
 	"AcrossRouters/IPv4",
 	"AHomeThatIsGoneStillFailsOver/set_down/routed-IPv6",
+	"ALinkComesHomeByAnotherRouterOnItsPort",
 	"PodsRoutedByThePeerFailOver/rails-IPv4",
 	"SubnetRoutesAtDifferentMetricsFailOver/flat-IPv6",
 	"SecondAddressesFailOver/flat-IPv4",
@@ -34,6 +35,9 @@ var namespaceTests = []string{
 
 var furtherNamespaceTests = []string{
 	"AcrossRouters/IPv6",
+	"TheHostTurnsToItsOtherRouterDuringADetour/IPv4_multipath",
+	"TheHostTurnsToItsOtherRouterDuringADetour/IPv4_defaults_that",
+	"TheHostTurnsToItsOtherRouterDuringADetour/IPv6_defaults_that",
 	"AHomeThatIsGoneStillFailsOver/set_down/rails-IPv4",
 	"AHomeThatIsGoneStillFailsOver/set_down/flat-IPv6",
 	"AHomeThatIsGoneStillFailsOver/removed/routed-IPv4",

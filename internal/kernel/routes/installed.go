@@ -73,7 +73,7 @@ func RemoveAll() error {
 	if err != nil {
 		return err
 	}
-	err = s.removeRules(found.version1.rules)
+	err = errors.Join(s.removeRules(found.version1.rules), s.syncSubstitutes(nil))
 	for _, list := range found.rules {
 		err = errors.Join(err, s.removeRules(list.own))
 	}

@@ -28,6 +28,7 @@ func (s socket) lookUp(q query) listedRoute {
 		chosen := s.get(q, 0)
 		r.ifindex = chosen.ifindex
 		r.gateway = chosen.gateway
+		r.nextHops = chosen.nextHops
 	}
 	return r
 }
@@ -87,6 +88,11 @@ func (w *Writer) lookUpLink(id cluster.LinkID) {
 	path := w.view.Home(id)
 	bound := query{source: w.view.Local(path).Address, destination: w.view.Remote(path).Address}
 	inUse := w.socket.lookUp(bound)
+	// What the host's own route said of the link still holds under a substitute.
+	if inUse.protocol == substituteProtocol {
+		w.options.Datapath.SetStackRoute(id, w.substitutedRoute(id, inUse))
+		return
+	}
 	if l := &w.links[id]; l.forwarding != cluster.Unsteered {
 		l.onFallback = inUse.protocol == protocol
 		hosts := w.withoutFallbacks(bound, inUse)

@@ -122,7 +122,8 @@ func (w *Writer) putPlaceholderGateways() (err error) {
 }
 
 // writeGateways tells the programs of the routed paths' gateways. A port whose paths have not been looked up, as it
-// has been down since this process started, keeps those of an earlier one.
+// has been down since this process started, keeps those of an earlier one. A gateway that a substitute route hides
+// from the look-ups is kept too.
 func (w *Writer) writeGateways() error {
 	if !w.gatewaysChanged {
 		return nil
@@ -139,8 +140,8 @@ func (w *Writer) writeGateways() error {
 			macs[bpf.Gateway{Port: port, Address: address}] = bpf.MAC{}
 		}
 	}
-	for _, gateway := range earlier {
-		if !lookedUp[gateway.Port] {
+	for gateway := range earlier {
+		if !lookedUp[gateway.Port] || w.avoided[gateway] {
 			macs[gateway] = bpf.MAC{}
 		}
 	}
@@ -227,5 +228,18 @@ func (w *Writer) ProbeNeighbour(path cluster.PathID) {
 		}
 		// The device may have gone. The path is probed again in any case.
 		_ = w.socket.putNeighbour(key, neighbour{unix.NUD_PROBE, n.mac})
+	}
+}
+
+// solicit has the stack send a request for a neighbour now, unless its entry is static. A valid entry stays so.
+func (s socket) solicit(key neighbourKey) {
+	// The device may have gone, and the caller comes again in any case.
+	switch n := s.getNeighbour(key); {
+	case n.state&learnt != 0:
+		_ = s.putNeighbour(key, neighbour{unix.NUD_PROBE, n.mac})
+	case n.state&static == 0:
+		parts := key.parts(unix.NUD_NONE)
+		parts[0].(*netlink.Ndmsg).Flags = unix.NTF_USE
+		_, _ = s.execute(unix.RTM_NEWNEIGH, unix.NLM_F_CREATE|unix.NLM_F_ACK, parts...)
 	}
 }

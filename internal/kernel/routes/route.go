@@ -15,6 +15,9 @@ import (
 // protocol marks nicd's routes and rules as its own. No routing daemon is known to use the number.
 const protocol = 74
 
+// rtaNextHopObject is RTA_NH_ID.
+const rtaNextHopObject = 30
+
 type routeKey struct {
 	table       int
 	destination netip.Prefix
@@ -37,8 +40,13 @@ type listedRoute struct {
 	routeKey
 	route
 	protocol uint8
-	// nextHops is RTA_MULTIPATH.
-	nextHops []byte
+	family   int
+	// nextHops are those of a unicast route, be it one or several. They leave out what the kernel has marked dead.
+	nextHops []nextHop
+	// usesObject says that the next hops are those of a next-hop object.
+	usesObject bool
+	// isSelective says that the route is only for some sources, or for one type of service.
+	isSelective bool
 }
 
 func hostPrefix(address netip.Addr) netip.Prefix { return netip.PrefixFrom(address, address.BitLen()) }
@@ -57,8 +65,8 @@ func headerFor(destination netip.Prefix) *nl.RtMsg {
 	}
 }
 
-func (k routeKey) parts(header *nl.RtMsg) []nl.NetlinkRequestData {
-	header.Protocol = protocol
+func (k routeKey) parts(header *nl.RtMsg, owner uint8) []nl.NetlinkRequestData {
+	header.Protocol = owner
 	return []nl.NetlinkRequestData{
 		header,
 		addressAttr(unix.RTA_DST, k.destination.Addr()),
@@ -70,7 +78,7 @@ func (k routeKey) parts(header *nl.RtMsg) []nl.NetlinkRequestData {
 func (s socket) putRoute(key routeKey, r route) error {
 	header := headerFor(key.destination)
 	header.Type = r.kind
-	parts := append(key.parts(header), numberAttr(unix.RTA_OIF, r.ifindex))
+	parts := append(key.parts(header, protocol), numberAttr(unix.RTA_OIF, r.ifindex))
 	if r.gateway.IsValid() {
 		parts = append(parts, addressAttr(unix.RTA_GATEWAY, r.gateway))
 	} else {
@@ -79,25 +87,33 @@ func (s socket) putRoute(key routeKey, r route) error {
 	if r.onLink {
 		header.Flags = unix.RTNH_F_ONLINK
 	}
+	return s.writeRoute(key, unix.NLM_F_REPLACE, append(parts, r.settings()...))
+}
+
+// settings returns the attributes of a route that do not depend on its next hop.
+func (r route) settings() (parts []nl.NetlinkRequestData) {
 	if r.source.IsValid() {
 		parts = append(parts, addressAttr(unix.RTA_PREFSRC, r.source))
 	}
 	if r.metrics != "" {
 		parts = append(parts, nl.NewRtAttr(unix.RTA_METRICS, []byte(r.metrics)))
 	}
-	if _, err := s.execute(
-		unix.RTM_NEWROUTE,
-		unix.NLM_F_CREATE|unix.NLM_F_REPLACE|unix.NLM_F_ACK,
-		parts...); err != nil {
+	return parts
+}
+
+func (s socket) writeRoute(key routeKey, flags int, parts []nl.NetlinkRequestData) error {
+	if _, err := s.execute(unix.RTM_NEWROUTE, flags|unix.NLM_F_CREATE|unix.NLM_F_ACK, parts...); err != nil {
 		return fmt.Errorf("route to %s in table %d: %w", key.destination, key.table, err)
 	}
 	return nil
 }
 
-func (s socket) removeRoute(key routeKey) error {
+func (s socket) removeRoute(key routeKey) error { return s.removeRouteOf(protocol, key) }
+
+func (s socket) removeRouteOf(owner uint8, key routeKey) error {
 	header := headerFor(key.destination)
 	header.Scope = unix.RT_SCOPE_NOWHERE // any
-	_, err := s.execute(unix.RTM_DELROUTE, unix.NLM_F_ACK, key.parts(header)...)
+	_, err := s.execute(unix.RTM_DELROUTE, unix.NLM_F_ACK, key.parts(header, owner)...)
 	if err != nil && !errors.Is(err, unix.ESRCH) {
 		return fmt.Errorf("remove route to %s from table %d: %w", key.destination, key.table, err)
 	}
@@ -159,43 +175,14 @@ func parseRoute(message []byte) (listedRoute, error) {
 			source:  rtnl.Addr(attributes[unix.RTA_PREFSRC]),
 			metrics: string(attributes[unix.RTA_METRICS]),
 		},
-		protocol: header.Protocol,
-		nextHops: attributes[unix.RTA_MULTIPATH],
+		protocol:    header.Protocol,
+		family:      int(header.Family),
+		nextHops:    parseNextHops(header, attributes),
+		usesObject:  attributes[rtaNextHopObject] != nil,
+		isSelective: header.Src_len != 0 || header.Tos != 0,
 	}
 	if header.Dst_len > 0 {
 		r.destination = netip.PrefixFrom(rtnl.Addr(attributes[unix.RTA_DST]), int(header.Dst_len))
 	}
 	return r, nil
 }
-
-func gatewayIn(attributes map[uint16][]byte) netip.Addr {
-	const familySize = 2
-	if via := attributes[unix.RTA_VIA]; len(via) > familySize {
-		return rtnl.Addr(via[familySize:])
-	}
-	return rtnl.Addr(attributes[unix.RTA_GATEWAY])
-}
-
-// gatewaysBy returns the gateway of each of a route's next hops on a device. It is invalid where there is none.
-func (r listedRoute) gatewaysBy(ifindex int) (gateways []netip.Addr) {
-	if r.kind != unix.RTN_UNICAST {
-		return nil
-	}
-	if r.ifindex == ifindex {
-		return []netip.Addr{r.gateway}
-	}
-	for rest := r.nextHops; len(rest) >= unix.SizeofRtNexthop; {
-		hop := nl.DeserializeRtNexthop(rest).RtNexthop
-		if int(hop.Len) < unix.SizeofRtNexthop || int(hop.Len) > len(rest) {
-			break
-		}
-		attributes, err := rtnl.Attributes(rest[:hop.Len], unix.SizeofRtNexthop)
-		if err == nil && int(hop.Ifindex) == ifindex && hop.Flags&unix.RTNH_F_DEAD == 0 {
-			gateways = append(gateways, gatewayIn(attributes))
-		}
-		rest = rest[hop.Len:]
-	}
-	return gateways
-}
-
-func (r listedRoute) leavesBy(ifindex int) bool { return ifindex != 0 && r.gatewaysBy(ifindex) != nil }

@@ -2,7 +2,8 @@
 //
 // The host's own routes do that while the port is set up and has its address. Without them, fallback routes apply. A
 // fallback route loses to every route of the host's but a default route, and leads to the egress program of another
-// port. The package also keeps the home's address alive, and its next hops resolved.
+// port. The package also keeps the home's address alive, and its next hops resolved. Since that hides a dead gateway
+// from the host, substitute routes take the host's traffic to the router that it would have turned to.
 package routes
 
 import (
@@ -55,6 +56,8 @@ type Writer struct {
 	gateways        map[cluster.PathID][]netip.Addr
 	gatewaysChanged bool
 	gatewayProbed   map[neighbourKey]time.Time
+	// dead are the gateways that had stopped answering at the last Resync. Substitute routes bypass those in avoided.
+	dead, avoided map[bpf.Gateway]bool
 
 	// listedBehind and secondAddresses are what the host's routes, and its neighbours, last gave each link.
 	secondAddresses   map[cluster.LinkID][]netip.Prefix
@@ -185,7 +188,7 @@ func (w *Writer) Resync() error {
 		return err
 	}
 	w.invalidate()
-	return errors.Join(w.listBehind(), w.putPlaceholderGateways(), w.Apply())
+	return errors.Join(w.writeSubstitutes(), w.listBehind(), w.putPlaceholderGateways(), w.Apply())
 }
 
 // SyncNeighbours keeps nicd's neighbour entries right, and takes up the peers' second addresses.
