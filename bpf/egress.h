@@ -45,7 +45,7 @@ GLOBAL __u32 link_by_next_hop(struct __sk_buff *skb, const struct packet *packet
 	port = port_at(port_index);
 	if (!port || port->mac != packet->source_mac)
 		return NONE;
-	if (link && ONCE(link->routed_by) == port_index && (ONCE(link->rerouted) || (home && home->routed)))
+	if (link && ONCE(link->rerouted) && ONCE(link->routed_by) == port_index)
 		return link_of(home);
 	next = path_at(path_to_mac(port_index, packet->destination_mac, ANY_PEER));
 	if (next)

@@ -16,8 +16,8 @@ static __always_inline struct port *receiving_port(__u32 index)
 
 /*
  * comes_by_route reports whether a link's packet must reach the stack by the port that the route back leaves by, for a
- * reverse-path filter to pass it. That is so while the home has no route. Where the stack filters strictly, it is also
- * so while a substitute route avoids the home's gateway, and for nicd's own messages on a flat fabric.
+ * reverse-path filter to pass it. That is so while the home has no route. It is also so for nicd's own messages on a
+ * flat fabric whose host filters strictly, and routes every peer by one port.
  */
 static __always_inline bool comes_by_route(const struct packet *packet, const struct link *link,
 					   const struct path *home)
@@ -26,10 +26,8 @@ static __always_inline bool comes_by_route(const struct packet *packet, const st
 
 	if (ONCE(link->routed_by) == NONE)
 		return false;
-	if (ONCE(link->rerouted))
-		return true;
 	port = port_at(home->port);
-	return packet->ipv4 && port && port->filters_by_route && (home->routed || packet->class == CLASS_NICD);
+	return ONCE(link->rerouted) || (packet->class == CLASS_NICD && port && port->filters_by_route);
 }
 
 /* hand_over gives the stack a link's packet with the device and the MAC addresses that it would have had at home. */

@@ -149,8 +149,7 @@ func (d *Datapath) Peering(link cluster.LinkID) cluster.Peering {
 
 // A StackRoute says how the stack routes a link's own addresses.
 type StackRoute struct {
-	// Port is the one that they leave by in place of the home, or NoPort. The stack does that for want of a route, on
-	// a flat fabric, and to avoid a dead gateway. In the last case the programs take the link's packets from that port.
+	// Port is the one that they leave by in place of the home, for want of a route or on a flat fabric; or NoPort.
 	Port int
 	// Rerouted says that they do so for want of a route by the home. The programs then take the link's packets from
 	// that port, and give them to the stack by it.

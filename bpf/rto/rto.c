@@ -4,14 +4,15 @@
  * Shortens the minimum RTO of the TCP connections that ride a link.
  *
  * A socket on a link shortens its delayed ACK, which is always safe, and announces the new bound in a TCP option.
- * It lowers its minimum RTO only once it knows the far socket's bound. It may not guess: the minimum reaches the RTO
+ * It lowers its minimum RTO for good only once it knows the far socket's bound, because the minimum reaches the RTO
  * through rttvar, which decays toward a lower minimum but does not rise with a higher one.
  *
  * The handshake seeds rttvar with the default minimum, and no callback comes between a link's SYN and that. So the RTO
  * needs about 15 round trips to come down. The tail loss probe follows the new minimum at once.
  *
  * A client sends its first request before it can have heard the server. The minimum is lowered for that request's tail
- * loss probe alone, and put back before the first ACK reaches rttvar. Linux does not delay a connection's first ACKs.
+ * loss probe alone, and put back before the first ACK reaches rttvar. By default Linux does not delay a connection's
+ * first ACKs. A server that does, and runs no nicd, may get the request twice.
  */
 #include <stdbool.h>
 
@@ -69,8 +70,10 @@ struct option {
 
 /* A socket has a negotiation if it is on a link. No other socket is touched. */
 struct negotiation {
-	/* former_minimum_us is a client's own minimum until its first segment arrives, and otherwise zero. */
+	/* former_minimum_us is a client's own minimum until the server's first segment arrives, and otherwise zero. */
 	__u32 former_minimum_us;
+	/* lowered_us is the minimum that the client's first request was given, or zero. */
+	__u32 lowered_us;
 	/* foreign_callbacks were on before this program came to the socket, and so must stay on. */
 	__u8 foreign_callbacks;
 	__u8 announcements_left;
@@ -135,6 +138,14 @@ static __always_inline void update_callbacks(struct bpf_sock_ops *ops, const str
 	bpf_sock_ops_cb_flags_set(ops, callbacks);
 }
 
+static __always_inline __u32 minimum_us_of(struct bpf_sock_ops *ops)
+{
+	struct bpf_sock *common = ops->sk;
+	struct tcp_sock *socket = common ? bpf_skc_to_tcp_sock(common) : 0;
+
+	return socket ? socket->inet_conn.icsk_rto_min * tick_us : 0;
+}
+
 /*
  * restorable_minimum_us returns a new client's minimum, or zero if it could not be put back in time. Only a scaled
  * window keeps the first ACK off the kernel's fast path, which has no callback.
@@ -144,22 +155,28 @@ static __always_inline __u32 restorable_minimum_us(struct bpf_sock_ops *ops)
 	struct {
 		__u8 kind, length, shift;
 	} scale = { .kind = WINDOW_SCALE_KIND };
-	struct bpf_sock *common = ops->sk;
-	struct tcp_sock *socket = common ? bpf_skc_to_tcp_sock(common) : 0;
+	__u32 us = minimum_us_of(ops);
 
-	if (!socket || bpf_load_hdr_opt(ops, &scale, sizeof(scale), 0) != sizeof(scale) || !scale.shift)
+	if (bpf_load_hdr_opt(ops, &scale, sizeof(scale), 0) != sizeof(scale) || !scale.shift)
 		return 0;
-
-	__u32 us = socket->inet_conn.icsk_rto_min * tick_us;
-
 	return us > minimum_us && us >= FEWEST_TICKS * tick_us && us <= DEFAULT_MINIMUM_US ? us : 0;
+}
+
+/* A minimum that the application or another program has set since the handshake is neither lowered nor put back. */
+static __always_inline void lower_for_first_request(struct bpf_sock_ops *ops, struct negotiation *negotiation)
+{
+	if (!negotiation->former_minimum_us || minimum_us_of(ops) != negotiation->former_minimum_us)
+		return;
+	lower_minimum(ops, ack_delay_ms);
+	negotiation->lowered_us = minimum_us_of(ops);
 }
 
 static __always_inline void restore_minimum(struct bpf_sock_ops *ops, struct negotiation *negotiation)
 {
 	if (!negotiation->former_minimum_us)
 		return;
-	set_option(ops, TCP_BPF_RTO_MIN, negotiation->former_minimum_us);
+	if (minimum_us_of(ops) == negotiation->lowered_us)
+		set_option(ops, TCP_BPF_RTO_MIN, negotiation->former_minimum_us);
 	negotiation->former_minimum_us = 0;
 	update_callbacks(ops, negotiation);
 }
@@ -193,8 +210,8 @@ static __always_inline void write_announcement(struct bpf_sock_ops *ops, struct 
 
 	if (!negotiation->announcements_left)
 		return;
-	if (negotiation->former_minimum_us && ops->skb_tcp_flags & PUSH_FLAG)
-		lower_minimum(ops, ack_delay_ms);
+	if (ops->skb_tcp_flags & PUSH_FLAG)
+		lower_for_first_request(ops, negotiation);
 	bpf_store_hdr_opt(ops, &option, sizeof(option), 0);
 	negotiation->announcements_left--;
 	update_callbacks(ops, negotiation);

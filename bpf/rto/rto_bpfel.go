@@ -22,6 +22,7 @@ type rtoHomes struct {
 type rtoNegotiation struct {
 	_                 structs.HostLayout
 	FormerMinimumUs   uint32
+	LoweredUs         uint32
 	ForeignCallbacks  uint8
 	AnnouncementsLeft uint8
 	Heard             bool
