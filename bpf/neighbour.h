@@ -7,6 +7,8 @@
 #define ARP_ETHERNET 1
 #define ARP_REQUEST 1
 #define ARP_REPLY 2
+/* The daemon takes a gateway for dead after this many requests that it has not answered. */
+#define MISSES_TO_DIE 3
 #define ND_HOP_LIMIT 255
 #define ND_SOURCE_MAC 1
 #define ND_TARGET_MAC 2
@@ -95,8 +97,12 @@ GLOBAL int learn_next_hop(struct __sk_buff *skb, const struct packet *packet)
 		return 0;
 	gateway = gateway_at(index, &resolution.sender);
 	if (gateway) {
-		/* An answer to a unicast solicitation may leave the address out. */
-		ONCE(gateway->mac) = resolution.sender_mac ?: packet->source_mac;
+		/*
+		 * An answer to a unicast solicitation may leave the address out. The frame's source need not be a
+		 * virtual router's address, so it counts only if the gateway is new or has been dead.
+		 */
+		if (resolution.sender_mac || !gateway->mac || gateway->local_answers >= MISSES_TO_DIE)
+			ONCE(gateway->mac) = resolution.sender_mac ?: packet->source_mac;
 		ONCE(gateway->local_answers) = 0;
 	}
 	if (!resolution.sender_mac)

@@ -74,7 +74,7 @@ func (d *Datapath) PeerMAC(id cluster.PathID) MAC {
 func (d *Datapath) AvoidsARP(id cluster.PathID) bool {
 	path := d.path(id)
 	link := &d.links[path.Link]
-	isFiltered := atomic.LoadUint32(&d.ports[path.Port].FiltersByRoute) != 0 && !d.Routed(id)
+	isFiltered := atomic.LoadUint32(&d.ports[path.Port].FiltersByRoute) != 0
 	return isFiltered && atomic.LoadUint32(&link.RoutedBy) != none && atomic.LoadUint32(&link.Rerouted) == 0
 }
 

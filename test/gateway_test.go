@@ -22,8 +22,8 @@ import (
 type twoRouters struct {
 	spec   lab.Spec
 	script string
-	// setup is what the link must carry all the while.
-	setup hosts.Setup
+	// setups are what the link must carry all the while.
+	setups []hosts.Setup
 }
 
 const (
@@ -85,9 +85,9 @@ func (s *site) awaitOutside(when string, services []*hosts.Service) int {
 	return int(fromEth0.Load())
 }
 
-func (s *site) mainRoutes() string {
+func (s *site) hasSubstitute() bool {
 	s.t.Helper()
-	return s.shell(s.a, "ip -4 route; ip -6 route")
+	return strings.Contains(s.shell(s.a, "ip -4 rule; ip -6 rule; ip route show table all"), "proto 75")
 }
 
 func TestTheHostTurnsToItsOtherRouterDuringADetour(t *testing.T) {
@@ -96,32 +96,28 @@ func TestTheHostTurnsToItsOtherRouterDuringADetour(t *testing.T) {
 		"IPv6 defaults": {
 			spec:   routed6,
 			script: "ip route add default via $g0 metric 10; ip route add default via $g1 metric 20",
-			setup:  hosts.Plain,
 		},
-		"IPv6 multipath": {spec: routed6, script: "ip route add 2001:db8::/32 " + multipath, setup: hosts.Plain},
+		"IPv6 multipath": {spec: routed6, script: "ip route add 2001:db8::/32 " + multipath},
 		"IPv4 defaults": {
 			spec:   routed4,
 			script: "ip route add default via $g0; ip route append default via $g1",
-			setup:  hosts.Plain,
 		},
-		"IPv4 multipath": {spec: routed4, script: useNeigh + "ip route add default " + multipath, setup: hosts.Plain},
+		"IPv4 multipath": {spec: routed4, script: useNeigh + "ip route add default " + multipath},
 		"IPv4 next-hop objects": {
 			spec: routed4,
 			script: `ip nexthop add id 1 via $g0 dev eth0; ip nexthop add id 2 via $g1 dev eth1
 				ip nexthop add id 3 group 1/2; ip route add 198.51.100.0/24 nhid 3`,
-			setup: hosts.Plain,
 		},
 		"IPv6 defaults that cover the peer": {
 			spec: routed6,
 			script: `ip route add default via $g0 metric 10; ip route add default via $g1 metric 20
 				ip route delete fd00::/32`,
-			setup: hosts.BoundToDevice,
+			setups: []hosts.Setup{hosts.BoundToDevice, hosts.Masquerade},
 		},
-		"IPv4 defaults that cover the peer, under a strict filter": {
-			spec: routed4,
-			script: `ip route add default via $g0; ip route append default via $g1; ip route delete 10.0.0.0/16
-				sysctl -qw net.ipv4.conf.eth0.rp_filter=1`,
-			setup: hosts.Plain,
+		"IPv6 defaults behind a rule": {
+			spec: routed6,
+			script: `ip route add default via $g0 metric 10 table 100; ip route add default via $g1 metric 20 table 100
+				ip -6 rule add to 2001:db8::/32 lookup 100`,
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -132,14 +128,11 @@ func TestTheHostTurnsToItsOtherRouterDuringADetour(t *testing.T) {
 			control.must(control.a.Ports[0].Blackhole(lab.BothWays))
 			control.awaitOutside("with a dead gateway", outside)
 
-			s := newControl(t, routes.spec, routes.setup)
+			s := newControl(t, routes.spec, append(routes.setups, hosts.Plain)...)
 			outside = s.addOutside(routes)
-			before := s.mainRoutes()
 			s.must(s.Protect(s.ctx))
 			s.awaitProtectedHome()
-			if s.awaitOutside("healthy", outside) == 0 {
-				t.Fatal("no flow to the outside takes eth0's gateway")
-			}
+			s.await("a flow by eth0's gateway", func() bool { return s.awaitOutside("healthy", outside) > 0 })
 			connections := s.connectAll()
 			s.must(s.a.Ports[0].Blackhole(lab.BothWays))
 			s.awaitDetour()
@@ -153,7 +146,7 @@ func TestTheHostTurnsToItsOtherRouterDuringADetour(t *testing.T) {
 			s.wantAlive("after a restart", connections)
 
 			s.must(s.a.Ports[0].Blackhole(lab.Neither))
-			s.await("the host's routes as they were", func() bool { return s.mainRoutes() == before })
+			s.await("no substitute", func() bool { return !s.hasSubstitute() })
 			s.awaitProtectedHome()
 			s.wantAlive("after the repair", connections)
 		})
@@ -166,25 +159,31 @@ func TestASubstituteRouteYieldsAndIsCleanedUp(t *testing.T) {
 		outside := s.addOutside(twoRouters{script: useNeigh + "ip route add default metric 100 " + multipath})
 		s.must(s.Protect(s.ctx))
 		s.awaitProtectedHome()
-		hasSubstitute := func() bool { return strings.Contains(s.mainRoutes(), "proto 75") }
 
 		// The peer's fault leaves a's gateway alive.
 		s.detour(silentFault)
 		s.must(lab.Pause(s.ctx, 9*time.Second)) // more than it takes to find a gateway dead
-		if hasSubstitute() {
-			t.Fatalf("a live gateway is avoided:\n%s", s.mainRoutes())
+		if s.hasSubstitute() {
+			t.Fatal("a live gateway is avoided")
 		}
 		cableCut.begin(s)
-		s.await("a substitute route", hasSubstitute)
+		s.await("a substitute route", s.hasSubstitute)
 		s.awaitOutside("after a cut", outside)
 
-		s.a.Kill()
 		family := map[bool]string{false: "-4", true: "-6"}[spec.IPv6]
 		s.shell(s.a, "ip %s route add blackhole default metric 50", family)
-		s.wantDropped("under a later route of the host's", outside[0])
+		s.await("the substitute yield", func() bool { return !s.hasSubstitute() })
+		s.wantDropped("under a later default route", outside[0])
+		s.shell(s.a, "ip %s route delete blackhole default", family)
+		s.awaitOutside("with that route deleted", outside)
+
+		s.a.Kill()
+		s.shell(s.a, "ip route add blackhole %s", outside[0].To.Addr())
+		s.wantDropped("under a longer route, with no daemon", outside[0])
+		s.probe("with no daemon", outside[1], smallDatagram)
 		s.wantExit(s.a, 0, "", "cleanup", "--force", "--state-dir", s.a.StateDir())
-		if hasSubstitute() {
-			t.Fatalf("the clean-up has left:\n%s", s.mainRoutes())
+		if s.hasSubstitute() {
+			t.Fatal("the clean-up has left a substitute")
 		}
 	})
 }
@@ -223,7 +222,8 @@ func TestADeadGatewayDoesNotAnswerArping(t *testing.T) {
 	mac := s.macOf(s.a.Namespace, port.Device)
 	// No request of the stack's has this sender, so an answer to it is to the program.
 	sender := port.Address.Next().AsSlice()
-	request := slices.Concat([]byte{0, 1, 8, 0, 6, 4, 0, 1}, mac, sender, make([]byte, 6), port.Address.Prev().AsSlice())
+	header := []byte{0, 1, 8, 0, 6, 4, 0, 1}
+	request := slices.Concat(header, mac, sender, make([]byte, 6), port.Address.Prev().AsSlice())
 	ask := func() bool {
 		s.must(tap.Send(hosts.Frame(mac, bytes.Repeat([]byte{0xff}, 6), unix.ETH_P_ARP, request)))
 		s.must(lab.Pause(s.ctx, dropWindow))

@@ -43,7 +43,7 @@ func (e *Exam) Plan() (api.Plan, error) {
 	}
 	add(&plan.Changes, "neighbours: the next hop of a link that is on a backup stays resolved on its home port")
 	if routed {
-		add(&plan.Changes, "the host's tables: a route with proto 75 by its other router, only while a gateway is dead")
+		add(&plan.Changes, "rules and routes with proto 75, by the host's other router: only while a gateway is dead")
 	}
 	add(&plan.Changes, "scheduler: the daemon takes real-time priority 1")
 

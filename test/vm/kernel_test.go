@@ -36,8 +36,8 @@ var namespaceTests = []string{
 var furtherNamespaceTests = []string{
 	"AcrossRouters/IPv6",
 	"TheHostTurnsToItsOtherRouterDuringADetour/IPv4_multipath",
-	"TheHostTurnsToItsOtherRouterDuringADetour/IPv4_defaults_that",
-	"TheHostTurnsToItsOtherRouterDuringADetour/IPv6_defaults_that",
+	"TheHostTurnsToItsOtherRouterDuringADetour/IPv4_defaults",
+	"TheHostTurnsToItsOtherRouterDuringADetour/IPv6_defaults_that_cover_the_peer",
 	"AHomeThatIsGoneStillFailsOver/set_down/rails-IPv4",
 	"AHomeThatIsGoneStillFailsOver/set_down/flat-IPv6",
 	"AHomeThatIsGoneStillFailsOver/removed/routed-IPv4",

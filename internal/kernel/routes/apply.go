@@ -124,7 +124,7 @@ func (w *Writer) removeUnwanted(key routeKey) error {
 func (w *Writer) writeRules() error {
 	for _, family := range families {
 		list := w.rules[family]
-		wanted := w.plan.rules(family, list.mainPriority)
+		wanted := slices.Concat(w.substitutes.rules[family], w.plan.rules(family, list.mainPriority))
 		if w.options.Observe {
 			wanted = nil
 		}
@@ -139,7 +139,9 @@ func (w *Writer) writeRules() error {
 		if err := w.socket.removeRules(list.own); err != nil {
 			return err
 		}
-		w.rules[family] = ruleList{own: wanted, mainPriority: list.mainPriority}
+		list.own = wanted
+		list.outranked = false
+		w.rules[family] = list
 		for peer := range w.view.Peers {
 			w.lookUpAgain(peer)
 		}

@@ -14,8 +14,9 @@ import (
 
 const (
 	// tableCount tables from network.table_base are nicd's. The last is for all traffic, and the 32 before it are each
-	// for one port's source address.
-	tableCount = 100
+	// for one port's source address. The first substituteTables are for substitute routes.
+	tableCount       = 100
+	substituteTables = 64
 	// A link has two fallback routes, with this metric and the next, so that it outlives the first one's device.
 	firstMetric = 1001
 )
@@ -216,7 +217,7 @@ func (p *plan) rules(family, mainPriority int) []rule {
 	}
 	rules := slices.Concat(
 		[]rule{
-			{table: unix.RT_TABLE_MAIN, ignoresDefault: true},
+			{table: unix.RT_TABLE_MAIN, minLength: 1},
 			{to: gatewayBlocks[family], mark: OwnMark, table: p.sharedTable()},
 			{mark: OwnMark, target: mainPriority},
 		},

@@ -3,6 +3,7 @@ package routes
 import (
 	"errors"
 	"maps"
+	"net/netip"
 	"os"
 	"slices"
 	"strings"
@@ -11,25 +12,24 @@ import (
 
 	"github.com/nicd/nicd/bpf"
 	"github.com/nicd/nicd/internal/cluster"
-	"github.com/nicd/nicd/linkstate"
 )
 
 const (
-	// substituteProtocol marks the substitute routes, which are nicd's only routes in the host's tables.
+	// substituteProtocol marks the substitute routes, and the rules that look them up.
 	substituteProtocol = 75
 	// A gateway is dead after this many requests that only the egress program answered. The kernel also tries three.
 	missesToDie = 3
 )
 
-// CheckGateways has the stack send a request to each gateway that the egress program answers for, or that is dead. It
-// calls changed if a Resync is due, since a gateway has died or come back.
+// CheckGateways has the stack send a request to each gateway that the egress program answers for, or that a
+// substitute avoids. It calls changed if a Resync is due: a gateway has died or come back, or substitutes depend on
+// links and routers that may have changed.
 func (w *Writer) CheckGateways(changed func()) error {
 	misses, err := w.options.Datapath.Gateways()
 	if err != nil || len(misses) == 0 {
 		return err
 	}
-	dead := deadAmong(misses)
-	if !maps.Equal(dead, w.dead) {
+	if w.substitutes.hasChoice || !maps.Equal(deadAmong(misses), w.dead) {
 		changed()
 	}
 	hasDetours := make([]bool, len(w.ports))
@@ -39,8 +39,9 @@ func (w *Writer) CheckGateways(changed func()) error {
 		}
 	}
 	for gateway := range misses {
-		if (hasDetours[gateway.Port] || w.avoided[gateway]) && w.ports[gateway.Port].Receives() {
-			w.socket.solicit(w.neighbourOf(gateway))
+		key := w.neighbourOf(gateway)
+		if (hasDetours[gateway.Port] || w.substitutes.avoided[key]) && w.ports[gateway.Port].Receives() {
+			w.socket.solicit(key)
 		}
 	}
 	return nil
@@ -61,83 +62,102 @@ func (w *Writer) neighbourOf(gateway bpf.Gateway) neighbourKey {
 }
 
 // writeSubstitutes takes the host's traffic off the dead gateways, where the kernel would have if it had seen them die.
+// The rules for that are left to Apply.
 func (w *Writer) writeSubstitutes() error {
 	misses, err := w.options.Datapath.Gateways()
 	if err != nil {
 		return err
 	}
 	w.dead = deadAmong(misses)
-	dead := map[neighbourKey]bool{}
-	for gateway := range w.dead {
-		dead[w.neighbourOf(gateway)] = true
-	}
-	var hosts []listedRoute
-	if len(dead) > 0 && !w.mainTableTooLarge && !w.options.Observe {
-		hosts, _, err = w.socket.listRoutes(unix.RtMsg{}, isPlainHostRoute)
+	var state routerState
+	if len(w.dead) > 0 && !w.mainTableTooLarge && !w.options.Observe {
+		state, err = w.readRouterState()
 	}
 	if err != nil {
 		return err
 	}
-	substitutes, avoided := planSubstitutes(hosts, dead, readRouterChoice())
-	w.avoided = map[bpf.Gateway]bool{}
+	w.substitutes = state.plan(w.tableBase)
+	return w.socket.syncSubstitutes(w.substitutes.routes)
+}
+
+func (w *Writer) readRouterState() (routerState, error) {
+	state := routerState{
+		rules:              slices.Concat(w.rules[unix.AF_INET].plain, w.rules[unix.AF_INET6].plain),
+		dead:               map[neighbourKey]bool{},
+		unresolved:         map[neighbourKey]bool{},
+		picksIPv4Multipath: readSysctl("ipv4/fib_multipath_use_neigh") == "1",
+		picksIPv6:          readSysctl("ipv6/conf/all/forwarding") == "0",
+		linked:             w.linkedPrefixes(),
+	}
 	for gateway := range w.dead {
-		w.avoided[gateway] = avoided[w.neighbourOf(gateway)]
+		state.dead[w.neighbourOf(gateway)] = true
 	}
-	return w.socket.syncSubstitutes(substitutes)
-}
-
-func isPlainHostRoute(r listedRoute) bool {
-	isOwn := r.protocol == protocol || r.protocol == substituteProtocol
-	return slices.Contains(families, r.family) && !isOwn && !r.isSelective
-}
-
-func readRouterChoice() routerChoice {
-	read := func(name string) string {
-		content, _ := os.ReadFile("/proc/sys/net/" + name) // a kernel without the feature has no such file
-		return strings.TrimSpace(string(content))
-	}
-	return routerChoice{
-		ipv4Multipath: read("ipv4/fib_multipath_use_neigh") == "1",
-		ipv6:          read("ipv6/conf/all/forwarding") == "0",
-	}
-}
-
-// syncSubstitutes never replaces a route, since the kernel might take the host's for the one to replace.
-func (s socket) syncSubstitutes(wanted map[routeKey]substitute) error {
-	isSubstitute := func(r listedRoute) bool { return r.protocol == substituteProtocol }
-	installed, _, err := s.listRoutes(unix.RtMsg{Protocol: substituteProtocol}, isSubstitute)
+	neighbours, err := listNeighbours()
 	if err != nil {
-		return err
+		return state, err
 	}
-	missing := maps.Clone(wanted)
-	for _, r := range installed {
-		if want, isWanted := missing[r.key()]; isWanted && want.equal(substituteFor(r, r.nextHops)) {
-			delete(missing, r.key())
-		} else {
-			err = errors.Join(err, s.removeRouteOf(substituteProtocol, r.key()))
+	for key, n := range neighbours {
+		if n.state&(unix.NUD_FAILED|unix.NUD_INCOMPLETE) != 0 {
+			state.unresolved[key] = true
 		}
 	}
-	for key, r := range missing {
-		header := headerFor(key.destination)
-		header.Type = unix.RTN_UNICAST
-		parts := append(key.parts(header, substituteProtocol), nextHopAttr(familyOf(key), r.nextHops))
-		err = errors.Join(err, s.writeRoute(key, 0, append(parts, r.settings()...)))
+	state.routes, _, err = w.socket.listRoutes(unix.RtMsg{}, func(r listedRoute) bool {
+		looksUp := func(hosts rule) bool { return hosts.family == r.family && hosts.table == r.table }
+		return !r.isSelective && slices.ContainsFunc(state.rules, looksUp)
+	})
+	return state, err
+}
+
+func (w *Writer) linkedPrefixes() (linked []linkedPrefix) {
+	for id := range w.view.LinkIDs() {
+		if w.links[id].forwarding.Active == cluster.NoPath {
+			continue
+		}
+		remote := w.view.Remote(w.view.Home(id))
+		for _, prefix := range slices.Concat([]netip.Prefix{hostPrefix(remote.Address)}, remote.Prefixes, w.links[id].behind) {
+			linked = append(linked, linkedPrefix{prefix, w.ports[w.homePort(id)].Index})
+		}
+	}
+	return linked
+}
+
+// readSysctl gives "" for a feature that the kernel lacks.
+func readSysctl(name string) string {
+	content, _ := os.ReadFile("/proc/sys/net/" + name)
+	return strings.TrimSpace(string(content))
+}
+
+// syncSubstitutes writes the exceptions before the routes that they are to, and removes them afterwards.
+func (s socket) syncSubstitutes(wanted map[routeKey]substitute) error {
+	isSubstitute := func(r listedRoute) bool { return r.protocol == substituteProtocol }
+	listed, _, err := s.listRoutes(unix.RtMsg{Protocol: substituteProtocol}, isSubstitute)
+	if err != nil {
+		return err
+	}
+	installed := map[routeKey]substitute{}
+	for _, r := range listed {
+		installed[routeKey{r.table, r.prefix(), r.metric}] = substituteFor(r, r.nextHops)
+	}
+	shortestFirst := func(a, b routeKey) int { return a.destination.Compare(b.destination) }
+	for _, key := range slices.Backward(slices.SortedFunc(maps.Keys(wanted), shortestFirst)) {
+		if !wanted[key].equal(installed[key]) {
+			err = errors.Join(err, s.putSubstitute(key, wanted[key]))
+		}
+	}
+	for _, key := range slices.SortedFunc(maps.Keys(installed), shortestFirst) {
+		if _, isWanted := wanted[key]; !isWanted {
+			err = errors.Join(err, s.removeRouteOf(substituteProtocol, key))
+		}
 	}
 	return err
 }
 
-// substitutedRoute describes a substitute route for a link's own addresses. If the route avoids the home port's
-// gateway, the packets are still the link's.
-func (w *Writer) substitutedRoute(id cluster.LinkID, r listedRoute) bpf.StackRoute {
-	home := w.homePort(id)
-	port := slices.IndexFunc(w.ports, func(port linkstate.Port) bool { return r.leavesBy(port.Index) })
-	if port < 0 || r.leavesBy(w.ports[home].Index) || w.links[id].forwarding == cluster.Unsteered {
-		return bpf.StackRoute{Port: bpf.NoPort}
+func (s socket) putSubstitute(key routeKey, r substitute) error {
+	header := headerFor(key.destination)
+	header.Type = r.kind
+	parts := append(key.parts(header, substituteProtocol), r.settings()...)
+	if r.kind == unix.RTN_UNICAST {
+		parts = append(parts, nextHopAttr(familyOf(key), r.nextHops))
 	}
-	for gateway, isAvoided := range w.avoided {
-		if isAvoided && gateway.Port == home {
-			return bpf.StackRoute{Port: w.portOn(w.ports[port].Index, r.family == unix.AF_INET)}
-		}
-	}
-	return bpf.StackRoute{Port: bpf.NoPort}
+	return s.writeRoute(key, parts)
 }

@@ -88,9 +88,9 @@ func (w *Writer) lookUpLink(id cluster.LinkID) {
 	path := w.view.Home(id)
 	bound := query{source: w.view.Local(path).Address, destination: w.view.Remote(path).Address}
 	inUse := w.socket.lookUp(bound)
-	// What the host's own route said of the link still holds under a substitute.
+	// A substitute applies only to a link that it keeps at home, and what the host's own route said still holds.
 	if inUse.protocol == substituteProtocol {
-		w.options.Datapath.SetStackRoute(id, w.substitutedRoute(id, inUse))
+		w.options.Datapath.SetStackRoute(id, bpf.StackRoute{Port: bpf.NoPort})
 		return
 	}
 	if l := &w.links[id]; l.forwarding != cluster.Unsteered {

@@ -141,7 +141,7 @@ func (w *Writer) writeGateways() error {
 		}
 	}
 	for gateway := range earlier {
-		if !lookedUp[gateway.Port] || w.avoided[gateway] {
+		if !lookedUp[gateway.Port] || w.substitutes.avoided[w.neighbourOf(gateway)] {
 			macs[gateway] = bpf.MAC{}
 		}
 	}

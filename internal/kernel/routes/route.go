@@ -43,6 +43,8 @@ type listedRoute struct {
 	family   int
 	// nextHops are those of a unicast route, be it one or several. They leave out what the kernel has marked dead.
 	nextHops []nextHop
+	// preference is that of an IPv6 router, from -1 to 1.
+	preference int
 	// usesObject says that the next hops are those of a next-hop object.
 	usesObject bool
 	// isSelective says that the route is only for some sources, or for one type of service.
@@ -87,7 +89,7 @@ func (s socket) putRoute(key routeKey, r route) error {
 	if r.onLink {
 		header.Flags = unix.RTNH_F_ONLINK
 	}
-	return s.writeRoute(key, unix.NLM_F_REPLACE, append(parts, r.settings()...))
+	return s.writeRoute(key, append(parts, r.settings()...))
 }
 
 // settings returns the attributes of a route that do not depend on its next hop.
@@ -101,8 +103,9 @@ func (r route) settings() (parts []nl.NetlinkRequestData) {
 	return parts
 }
 
-func (s socket) writeRoute(key routeKey, flags int, parts []nl.NetlinkRequestData) error {
-	if _, err := s.execute(unix.RTM_NEWROUTE, flags|unix.NLM_F_CREATE|unix.NLM_F_ACK, parts...); err != nil {
+func (s socket) writeRoute(key routeKey, parts []nl.NetlinkRequestData) error {
+	const flags = unix.NLM_F_CREATE | unix.NLM_F_REPLACE | unix.NLM_F_ACK
+	if _, err := s.execute(unix.RTM_NEWROUTE, flags, parts...); err != nil {
 		return fmt.Errorf("route to %s in table %d: %w", key.destination, key.table, err)
 	}
 	return nil
@@ -180,6 +183,9 @@ func parseRoute(message []byte) (listedRoute, error) {
 		nextHops:    parseNextHops(header, attributes),
 		usesObject:  attributes[rtaNextHopObject] != nil,
 		isSelective: header.Src_len != 0 || header.Tos != 0,
+	}
+	if preference := attributes[unix.RTA_PREF]; len(preference) > 0 {
+		r.preference = int(int8(preference[0]<<6) >> 6) // a signed number of two bits
 	}
 	if header.Dst_len > 0 {
 		r.destination = netip.PrefixFrom(rtnl.Addr(attributes[unix.RTA_DST]), int(header.Dst_len))

@@ -27,8 +27,11 @@ type rule struct {
 	mark             uint32
 	device           string // matches look-ups that are bound to it
 	table            int
-	ignoresDefault   bool
-	target           int // the priority to skip to
+	// minLength has the rule ignore routes with a shorter prefix. With 1 it ignores default routes.
+	minLength int
+	target    int // the priority to skip to
+	// isSubstitute marks a rule that looks up substitute routes.
+	isSubstitute bool
 }
 
 // A ruleList is one IP version's rules.
@@ -40,6 +43,8 @@ type ruleList struct {
 	outranked bool
 	// tables are those that the host's rules use.
 	tables []int
+	// plain are those of the host's rules that select by addresses and device alone, and come first in their priority.
+	plain []rule
 }
 
 func listRules(family int) (list ruleList, _ error) {
@@ -50,8 +55,9 @@ func listRules(family int) (list ruleList, _ error) {
 	if err != nil {
 		return list, fmt.Errorf("list rules: %w", err)
 	}
+	lastPriority := 0
 	for _, in := range listed {
-		if in.Protocol == protocol {
+		if in.Protocol == protocol || in.Protocol == substituteProtocol {
 			list.own = append(list.own, ruleFrom(in))
 			continue
 		}
@@ -59,6 +65,10 @@ func listRules(family int) (list ruleList, _ error) {
 		if list.mainPriority != 0 {
 			continue
 		}
+		if isPlainRule(in) && in.Priority > max(lastPriority, 1) {
+			list.plain = append(list.plain, ruleFrom(in))
+		}
+		lastPriority = in.Priority
 		if isMainRule(in) {
 			list.mainPriority = in.Priority
 		} else if slices.ContainsFunc(list.own, func(r rule) bool { return r.priority == in.Priority }) {
@@ -71,7 +81,8 @@ func listRules(family int) (list ruleList, _ error) {
 func ruleFrom(in netlink.Rule) rule {
 	r := rule{
 		family: in.Family, priority: in.Priority, mark: in.Mark, device: in.OifName,
-		table: in.Table, ignoresDefault: in.SuppressPrefixlen == 0, target: max(in.Goto, 0),
+		table: in.Table, minLength: in.SuppressPrefixlen + 1, target: max(in.Goto, 0),
+		isSubstitute: in.Protocol == substituteProtocol,
 	}
 	r.from = prefixFrom(in.Src)
 	r.to = prefixFrom(in.Dst)
@@ -86,17 +97,25 @@ func prefixFrom(in *net.IPNet) netip.Prefix {
 	return netip.PrefixFrom(rtnl.Addr(in.IP), bits)
 }
 
+func isPlainRule(in netlink.Rule) bool {
+	hasOtherSelector := in.Mark != 0 || in.Mask != nil || in.Tos != 0 || in.IPProto != 0 || in.IifName != "" ||
+		in.UIDRange != nil || in.Sport != nil || in.Dport != nil || in.Invert
+	return !hasOtherSelector && in.Table > 0 && in.SuppressPrefixlen < 0
+}
+
 func isMainRule(in netlink.Rule) bool {
-	matchesAll := in.Src == nil && in.Dst == nil && in.Mark == 0 && in.Mask == nil && in.Tos == 0 && in.IPProto == 0 &&
-		in.IifName == "" && in.OifName == "" && in.UIDRange == nil && in.Sport == nil && in.Dport == nil && !in.Invert
-	return matchesAll && in.Table == unix.RT_TABLE_MAIN && in.SuppressPrefixlen < 0
+	return isPlainRule(in) && in.Src == nil && in.Dst == nil && in.OifName == "" && in.Table == unix.RT_TABLE_MAIN
 }
 
 // parts is written out because the library can only add a rule that does not exist yet.
 func (r rule) parts() []nl.NetlinkRequestData {
 	header := &nl.RtMsg{RtMsg: unix.RtMsg{Family: uint8(r.family), Type: nl.FR_ACT_NOP}}
+	owner := uint8(protocol)
+	if r.isSubstitute {
+		owner = substituteProtocol
+	}
 	parts := []nl.NetlinkRequestData{
-		header, numberAttr(unix.FRA_PRIORITY, r.priority), nl.NewRtAttr(unix.FRA_PROTOCOL, nl.Uint8Attr(protocol)),
+		header, numberAttr(unix.FRA_PRIORITY, r.priority), nl.NewRtAttr(unix.FRA_PROTOCOL, nl.Uint8Attr(owner)),
 	}
 	if r.from.IsValid() {
 		header.Src_len = uint8(r.from.Bits())
@@ -112,8 +131,8 @@ func (r rule) parts() []nl.NetlinkRequestData {
 	if r.device != "" {
 		parts = append(parts, nl.NewRtAttr(unix.FRA_OIFNAME, nl.ZeroTerminated(r.device)))
 	}
-	if r.ignoresDefault {
-		parts = append(parts, numberAttr(unix.FRA_SUPPRESS_PREFIXLEN, 0))
+	if r.minLength > 0 {
+		parts = append(parts, numberAttr(unix.FRA_SUPPRESS_PREFIXLEN, r.minLength-1))
 	}
 	if r.table != 0 {
 		header.Type = nl.FR_ACT_TO_TBL
@@ -135,11 +154,13 @@ func (s socket) addRule(r rule) error {
 }
 
 // removeRules removes the first of any that are alike. The kernel takes a selector that is left out to match any, so
-// the rules that have one go first. The rule that protects the host's routes from the others goes last.
+// the rules that have one go first. The rules that protect the host's routes from the others go last.
 func (s socket) removeRules(rules []rule) error {
 	order := func(r rule) int {
 		switch {
-		case r.ignoresDefault:
+		case r.isSubstitute:
+			return 0
+		case r.minLength > 0:
 			return 3
 		case r.target != 0:
 			return 2
@@ -182,11 +203,15 @@ func (r rule) String() string {
 	switch {
 	case r.target != 0:
 		return fmt.Sprintf("%s goto %d", words, r.target)
-	case r.ignoresDefault:
-		return words + " lookup main suppress_prefixlength 0"
+	case r.table == unix.RT_TABLE_MAIN:
+		words += " lookup main"
 	case r.table != 0:
-		return fmt.Sprintf("%s lookup %d", words, r.table)
+		words += fmt.Sprintf(" lookup %d", r.table)
 	default:
-		return words + " nop"
+		words += " nop"
 	}
+	if r.minLength > 0 {
+		words += fmt.Sprintf(" suppress_prefixlength %d", r.minLength-1)
+	}
+	return words
 }

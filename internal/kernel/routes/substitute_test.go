@@ -32,33 +32,41 @@ func TestWhichRoutesGetASubstitute(t *testing.T) {
 	blackhole.nextHops = nil
 	otherTable := by(20, live6)
 	otherTable.table = 100
-	both := routerChoice{ipv4Multipath: true, ipv6: true}
+	third6, failed6 := hop(4, "fe80::1"), hop(5, "fe80::1")
+	preferred := by(30, third6)
+	preferred.preference = 1
+	routes := func(routes ...listedRoute) []listedRoute { return routes }
 
 	for name, test := range map[string]struct {
-		choice routerChoice
+		picks  bool
 		routes []listedRoute
 		want   []nextHop
 	}{
-		"IPv6, the next metric":         {both, []listedRoute{by(10, dead6), by(20, live6)}, []nextHop{live6}},
-		"IPv6, past a lost carrier":     {both, []listedRoute{by(9, dead6), by(9, cut6), by(20, live6)}, []nextHop{live6}},
-		"IPv6, on a router":             {routerChoice{}, []listedRoute{by(10, dead6), by(20, live6)}, nil},
-		"IPv6, with the dead one spare": {both, []listedRoute{by(10, live6), by(20, dead6)}, nil},
-		"IPv6, with no other router":    {both, []listedRoute{by(10, dead6), otherTable}, nil},
-		"IPv6, before a blackhole":      {both, []listedRoute{by(10, dead6), blackhole, by(20, live6)}, nil},
-		"IPv6, with no lower metric":    {both, []listedRoute{by(1, dead6), by(20, live6)}, nil},
-		"IPv4, the next metric":         {both, []listedRoute{by(10, dead4), by(20, live4)}, nil},
-		"IPv4, the same metric":         {routerChoice{}, []listedRoute{by(0, dead4), by(0, live4)}, []nextHop{live4, live4}},
-		"IPv4, multipath":               {both, []listedRoute{by(0, dead4, live4)}, []nextHop{live4, live4}},
-		"IPv4, multipath by hash alone": {routerChoice{}, []listedRoute{by(0, dead4, live4)}, nil},
-		"IPv4, by a label":              {both, []listedRoute{by(0, dead4, labelled4)}, nil},
+		"IPv6, the next metric":      {true, routes(by(10, dead6), by(20, live6)), []nextHop{live6}},
+		"IPv6, past a lost carrier":  {true, routes(by(9, dead6), by(9, cut6), by(20, live6)), []nextHop{live6}},
+		"IPv6, past a failed router": {true, routes(by(8, failed6), by(9, dead6), by(20, live6)), []nextHop{live6}},
+		"IPv6, by preference":        {true, routes(by(10, dead6), by(20, live6), preferred), []nextHop{third6}},
+		"IPv6, on a router":          {false, routes(by(10, dead6), by(20, live6)), nil},
+		"IPv6, with a dead spare":    {true, routes(by(10, live6), by(20, dead6)), nil},
+		"IPv6, with no other router": {true, routes(by(10, dead6), otherTable), nil},
+		"IPv6, before a blackhole":   {true, routes(by(10, dead6), blackhole, by(20, live6)), nil},
+		"IPv4, the next metric":      {true, routes(by(10, dead4), by(20, live4)), nil},
+		"IPv4, the same metric":      {false, routes(by(0, dead4), by(0, live4)), []nextHop{live4}},
+		"IPv4, multipath":            {true, routes(by(0, dead4, live4)), []nextHop{live4}},
+		"IPv4, by hash alone":        {false, routes(by(0, dead4, live4)), nil},
+		"IPv4, by a label":           {true, routes(by(0, dead4, labelled4)), nil},
 	} {
-		substitutes, avoided := planSubstitutes(test.routes, dead, test.choice)
+		planned := routerState{
+			routes: test.routes, dead: dead, unresolved: map[neighbourKey]bool{{5, failed6.gateway}: true},
+			rules:              []rule{{family: test.routes[0].family, priority: 32766, table: unix.RT_TABLE_MAIN}},
+			picksIPv4Multipath: test.picks, picksIPv6: test.picks,
+		}.plan(7400)
 		var got []nextHop
-		for _, s := range substitutes {
+		for _, s := range planned.routes {
 			got = append(got, s.nextHops...)
 		}
-		if !slices.Equal(got, test.want) || len(avoided) != len(substitutes) {
-			t.Errorf("%s: got %v avoiding %v, want %v", name, got, avoided, test.want)
+		if !slices.Equal(got, test.want) || len(planned.avoided) != len(planned.routes) {
+			t.Errorf("%s: got %v avoiding %v, want %v", name, got, planned.avoided, test.want)
 		}
 	}
 }

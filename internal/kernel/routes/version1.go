@@ -41,10 +41,10 @@ func splitVersion1(found *installed) version1 {
 		}
 	}
 	for family, list := range found.rules {
-		// Today's rules start with the one that ignores default routes, and the first release's all lie before that.
+		// Today's rules start with one that ignores short prefixes, and the first release's all lie before that.
 		first := slices.IndexFunc(
 			list.own,
-			func(r rule) bool { return r.ignoresDefault || r.priority == list.mainPriority-1 },
+			func(r rule) bool { return r.minLength > 0 || r.priority == list.mainPriority-1 },
 		)
 		if first < 0 {
 			first = len(list.own)

@@ -56,8 +56,9 @@ type Writer struct {
 	gateways        map[cluster.PathID][]netip.Addr
 	gatewaysChanged bool
 	gatewayProbed   map[neighbourKey]time.Time
-	// dead are the gateways that had stopped answering at the last Resync. Substitute routes bypass those in avoided.
-	dead, avoided map[bpf.Gateway]bool
+	// dead are the gateways that had stopped answering at the last Resync.
+	dead        map[bpf.Gateway]bool
+	substitutes substitutes
 
 	// listedBehind and secondAddresses are what the host's routes, and its neighbours, last gave each link.
 	secondAddresses   map[cluster.LinkID][]netip.Prefix
@@ -105,8 +106,11 @@ func Open(view *cluster.View, ports []linkstate.Port, options Options) (*Writer,
 	return w, nil
 }
 
-// Close releases the sockets.
+// Close releases the sockets. It removes the substitute routes, which must not outrank a later route of the host's.
 func (w *Writer) Close() {
+	if len(w.substitutes.routes) > 0 {
+		_ = w.socket.syncSubstitutes(nil) // the next daemon, or cleanup, tries again
+	}
 	w.socket.Close()
 	for _, events := range []*nl.NetlinkSocket{w.routeEvents, w.neighbourEvents} {
 		if events != nil {
