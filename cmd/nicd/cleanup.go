@@ -10,7 +10,7 @@ import (
 	"github.com/nicd/nicd/internal/text"
 )
 
-func cleanupCommand() *cobra.Command {
+func cleanupCommand(runDir *string) *cobra.Command {
 	var stateDir string
 	command := &cobra.Command{
 		Use:   "cleanup",
@@ -33,7 +33,12 @@ state directory, so it works whether the configuration is sound, broken or gone.
 			return fmt.Errorf("%w: stop it first", err)
 		}
 		defer claim.Close()
-		unrecorded, err := kernel.Cleanup(stateDir, *force)
+		var storeErr error
+		dirs := kernel.Dirs{Run: *runDir, State: stateDir, Store: func(write func() error) { storeErr = write() }}
+		unrecorded, err := kernel.Cleanup(dirs, *force)
+		if err == nil && storeErr != nil {
+			err = fmt.Errorf("the kernel is clean, but nicd's record of it stays: %w", storeErr)
+		}
 		if err != nil {
 			return err
 		}

@@ -5,6 +5,7 @@ import (
 
 	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/control"
+	"github.com/nicd/nicd/internal/text"
 )
 
 func leaveCommand(runDir *string) *cobra.Command {
@@ -21,7 +22,11 @@ func leaveCommand(runDir *string) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return out.report(left, "left the cluster: the kernel is as nicd found it, and the daemon has stopped\n")
+		words := "left the cluster: the kernel is as nicd found it, and the daemon has stopped\n"
+		if left.Warning != "" {
+			words += "warning: " + text.Printable(left.Warning) + "\n"
+		}
+		return out.report(left, words)
 	}
 	return command
 }

@@ -56,8 +56,8 @@ Exit status: 0 done, 1 refused or failed, 2 bad usage or configuration, 3 timed 
 	root.AddCommand(runCommand(runDir), statusCommand(runDir), watchCommand(runDir), waitCommand(runDir),
 		switchCommand(runDir), drainCommand(runDir), undrainCommand(runDir), holdsCommand(runDir), pauseCommand(runDir), resumeCommand(runDir),
 		hdcCommand(runDir), healthCommand(runDir), explainCommand(runDir), doctorCommand(runDir), leaveCommand(runDir), profilesCommand(runDir),
-		topCommand(runDir), versionCommand(), historyCommand(runDir), forgetCommand(runDir),
-		initCommand(), keygenCommand(), checkCommand(), cleanupCommand(), demoCommand(), simulateCommand())
+		topCommand(runDir), reloadCommand(runDir), versionCommand(), historyCommand(runDir), forgetCommand(runDir),
+		initCommand(), keygenCommand(), checkCommand(), cleanupCommand(runDir), demoCommand(), simulateCommand())
 	root.AddCommand(buildCommands...)
 	root.SetArgs(args)
 	root.SetOut(stdout)

@@ -17,7 +17,7 @@ func runCommand(runDir *string) *cobra.Command {
 	command := &cobra.Command{
 		Use:   "run",
 		Short: "Run the daemon",
-		Long:  "Run the daemon. SIGHUP reloads the configuration. Stopping the daemon leaves traffic where it is.",
+		Long:  `Run the daemon. "nicd reload" or SIGHUP reloads it. Stopping it leaves traffic where it is.`,
 		Args:  cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
 			// Go would end a crash, or the watchdog's SIGABRT, with status 2, which tells systemd not to restart.
@@ -30,7 +30,7 @@ func runCommand(runDir *string) *cobra.Command {
 			log, flush := logging.New(command.ErrOrStderr())
 			defer flush()
 
-			options.RunDir, options.Log, options.Reload = *runDir, log, reload
+			options.RunDir, options.Log, options.Hangups = *runDir, log, reload
 			return daemon.Run(command.Context(), options)
 		},
 	}

@@ -127,7 +127,7 @@ func (c *campaign) check() {
 
 func (c *campaign) commence() {
 	c.records.putDecision(c.decision(Undecided, nil))
-	c.site.Save(func(err error) {
+	c.trySave(!c.Proposal.IsPause(), c.deadline, func(err error) {
 		if err != nil {
 			c.records.putDecision(Decision{ID: c.Proposal.ID, Verdict: Abort})
 			c.dismiss(api.Refusef(api.CodeDisk, "node %s: cannot store the switch: %v", c.name, err))
@@ -189,7 +189,10 @@ func (c *campaign) conclude(refusal *api.Refusal) {
 }
 
 func (c *campaign) decision(verdict Verdict, refusal *api.Refusal) Decision {
-	return Decision{ID: c.Proposal.ID, Heading: c.Proposal.heading(), Stamp: c.stamp, Verdict: verdict, Refusal: refusal, Unconfirmed: c.Proposal.Nodes}
+	return Decision{
+		ID: c.Proposal.ID, Heading: c.Proposal.heading(), Stamp: c.stamp, Verdict: verdict, Refusal: refusal,
+		Unconfirmed: c.Proposal.Nodes, isPause: c.Proposal.IsPause(),
+	}
 }
 
 // dismiss ends a switch on which nobody has voted. That needs no record: a node that misses it asks, and is disowned.

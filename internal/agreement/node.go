@@ -21,6 +21,8 @@ type Site interface {
 	// Holds lists the node's holds and its pause.
 	Holds() []api.Hold
 	Brief() api.Brief
+	// Knows reports whether a node is in the configuration.
+	Knows(node string) bool
 	// Save calls then once the Records and the holds, as they are now, are on disk or have failed to get there.
 	Save(then func(error))
 	Send(node string, message Message)
@@ -70,6 +72,9 @@ func NewNode(name string, site Site, queue *schedule.Queue, records *Records, re
 	}
 	return n
 }
+
+// SetRegister gives the node another register, or nil for none.
+func (n *Node) SetRegister(register Register) { n.register = register }
 
 func (n *Node) resumeLeading(d Decision) {
 	told := func(Decision, []string) {}

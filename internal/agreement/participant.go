@@ -26,6 +26,8 @@ type part struct {
 	// giveUp is when a leader that has said no more is taken to be gone. It does not apply after a vote.
 	giveUp time.Time
 	voted  bool
+	// changesHolds says that a commit would change this node's stored holds.
+	changesHolds bool
 	// stamp is set while a register may yet give this node the verdict. The leader's own part leaves that to the leader.
 	stamp     string
 	appealing bool
@@ -99,10 +101,15 @@ func (n *Node) take(p *part, m Message, answer func(Answer)) {
 			answer(Answer{Refusal: refusal})
 			return
 		}
-		p.share.Check(deadline, answer)
+		p.share.Check(deadline, func(checked Answer) {
+			p.changesHolds = checked.Changes && !p.proposal.IsPause()
+			answer(checked)
+		})
 	default:
 		n.noteStamp(p, m.Stamp)
-		p.share.Prepare(deadline, func(vote Answer, reserved []commands.ReservedLink) { n.vote(p, vote, reserved, answer) })
+		p.share.Prepare(deadline, func(vote Answer, reserved []commands.ReservedLink) {
+			n.vote(p, vote, reserved, deadline, answer)
+		})
 	}
 }
 
@@ -125,15 +132,20 @@ func (n *Node) rival(p *part) *api.Refusal {
 	return nil
 }
 
-// vote stores a yes before it gives it.
-func (n *Node) vote(p *part, vote Answer, reserved []commands.ReservedLink, answer func(Answer)) {
+// vote stores a yes before it gives it. A node whose holds would stay as they are says yes even if its disk fails,
+// since it has nothing to lose in a crash: its links follow the holds of their peers.
+func (n *Node) vote(p *part, vote Answer, reserved []commands.ReservedLink, deadline time.Time, answer func(Answer)) {
 	if vote.Refusal != nil || p.verdict != Undecided {
 		answer(vote)
 		return
 	}
 	p.voted, p.since = true, n.queue.Now()
 	n.records.addVote(Vote{p.proposal, reserved, p.stamp})
-	n.site.Save(func(err error) {
+	// A forced switch may have used up its time for the proofs.
+	if least := n.queue.Now().Add(diskPatience); deadline.Before(least) {
+		deadline = least
+	}
+	n.trySave(p.changesHolds, deadline, func(err error) {
 		if err != nil {
 			vote = Refuse(api.CodeDisk, "cannot store the vote: %v", err)
 		}

@@ -32,6 +32,8 @@ type Decision struct {
 	Verdict     Verdict      `json:"verdict"`
 	Refusal     *api.Refusal `json:"refusal,omitempty"`
 	Unconfirmed []string     `json:"unconfirmed,omitempty"`
+
+	isPause bool
 }
 
 // A Vote is a yes. It binds the node until the verdict comes.

@@ -1,19 +1,25 @@
 package agreement
 
 import (
+	"errors"
 	"slices"
 	"time"
 
 	"github.com/nicd/nicd/internal/api"
+	"github.com/nicd/nicd/internal/schedule"
 )
 
 const (
 	saveAgainAfter = time.Second
 	// Nodes in doubt ask by themselves. Reminding them only lets the leader forget the switch.
 	remindAfter = 5 * time.Second
+	// diskPatience is how long a node waits for a write that it can do without.
+	diskPatience = 500 * time.Millisecond
 )
 
-// decide stores a verdict, and only then tells it. A commit takes as many tries as it must.
+var errSlowDisk = errors.New("the disk is too slow")
+
+// decide stores a verdict, and only then tells it. A commit takes as many tries as it must, unless it is a pause's.
 // An abort can do without, since the undecided record that is on disk comes to the same after a restart.
 func (n *Node) decide(d Decision, told func(d Decision, unconfirmed []string)) {
 	n.leading[d.ID] = true
@@ -23,11 +29,27 @@ func (n *Node) decide(d Decision, told func(d Decision, unconfirmed []string)) {
 		n.chronicle(d.ruling())
 		n.proclaim(d, told)
 	}
-	if d.Verdict == Commit {
+	if d.Verdict == Commit && !d.isPause {
 		n.saveForSure(tell)
 	} else {
-		n.site.Save(func(error) { tell() })
+		n.trySave(false, schedule.Forever, func(error) { tell() })
 	}
+}
+
+// trySave calls then once the records are stored, or have failed to be by a deadline. If the write is not needed, the
+// wait is short and then gets no error.
+func (n *Node) trySave(needed bool, deadline time.Time, then func(error)) {
+	if !needed {
+		deadline = schedule.Earliest(deadline, n.queue.Now().Add(diskPatience))
+	}
+	isOver, result := false, errSlowDisk
+	n.site.Save(func(err error) { isOver, result = true, err })
+	n.queue.When(func() bool { return isOver }, deadline, func() {
+		if !needed {
+			result = nil
+		}
+		then(result)
+	})
 }
 
 func (n *Node) saveForSure(then func()) {
@@ -41,7 +63,9 @@ func (n *Node) saveForSure(then func()) {
 }
 
 func (n *Node) proclaim(d Decision, told func(Decision, []string)) {
-	n.spread(d.ID, d.Verdict, d.Refusal, d.Unconfirmed, func(p *poll) {
+	// A node that is gone for good will never confirm the verdict.
+	known := slices.DeleteFunc(slices.Clone(d.Unconfirmed), func(node string) bool { return !n.site.Knows(node) })
+	n.spread(d.ID, d.Verdict, d.Refusal, known, func(p *poll) {
 		d.Unconfirmed = slices.DeleteFunc(slices.Clone(p.nodes), func(node string) bool { return p.answers[node].Refusal == nil && !p.answers[node].Storing })
 		n.records.putDecision(d) // this reaches the disk with the next save, and can be found out again
 		if told(d, p.refusers()); len(d.Unconfirmed) > 0 {

@@ -133,6 +133,7 @@ func (h *host) Announce(kind api.EventType, _ string) {
 	}
 }
 
+func (*host) Knows(string) bool        { return true }
 func (*host) Brief() api.Brief         { return api.Brief{} }
 func (*host) Holds() []api.Hold        { return nil }
 func (h *host) Join(p *Proposal) Share { return share{h, p.ID} }

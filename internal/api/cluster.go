@@ -3,6 +3,7 @@ package api
 import (
 	"cmp"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -57,7 +58,18 @@ func (s Status) troubleBesidesLinks(now time.Time) string {
 	if s.Etcd != nil && s.Etcd.State != StateUp {
 		return "etcd is unreachable: " + s.Etcd.Reason
 	}
-	return ""
+	return strings.Join(s.Warnings(), "; ")
+}
+
+// Warnings are the node's troubles that cost no protection.
+func (s Status) Warnings() (warnings []string) {
+	if s.DiskError != "" {
+		warnings = append(warnings, "cannot write to the state directory: "+s.DiskError)
+	}
+	if s.RefusedReload != nil {
+		warnings = append(warnings, "the last reload was refused: "+s.RefusedReload.Reason)
+	}
+	return warnings
 }
 
 // Cluster is the body of GET /v1/cluster.

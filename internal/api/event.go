@@ -36,6 +36,7 @@ const (
 	EventSplit       EventType = "split"
 	EventHoldsEnded  EventType = "holds-ended"
 	EventDiskError   EventType = "disk-error"
+	EventDiskWorks   EventType = "disk-works"
 
 	EventEtcdUp        EventType = "etcd-up"
 	EventEtcdDown      EventType = "etcd-down"

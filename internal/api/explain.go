@@ -48,4 +48,12 @@ type LeaveRequest struct {
 // Left is its answer.
 type Left struct {
 	Node string `json:"node"`
+	// Warning says what could not be taken out of the state directory.
+	Warning string `json:"warning,omitempty"`
+}
+
+// Reloaded is the answer to POST /v1/reload.
+type Reloaded struct {
+	Changed bool   `json:"changed"`
+	Message string `json:"message"`
 }

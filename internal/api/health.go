@@ -2,6 +2,7 @@ package api
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/nicd/nicd/internal/text"
 )
@@ -37,7 +38,8 @@ func (s Status) Health(strict bool) Health {
 	case exposed >= 0 && (strict || !slices.ContainsFunc(s.Links, excused)):
 		return Health{Message: s.Summary() + "; " + s.Links[exposed].Reason}
 	}
-	return Health{Healthy: true, Message: s.Summary()}
+	warnings := s.Warnings()
+	return Health{Healthy: !strict || warnings == nil, Message: strings.Join(slices.Insert(warnings, 0, s.Summary()), "; ")}
 }
 
 // byOrder are the codes of links that someone has chosen to leave unprotected.

@@ -9,7 +9,7 @@ type Paths struct {
 	Dead  int `json:"dead"`
 }
 
-// Probes counts a port's probes and samples, since the daemon started or last reloaded.
+// Probes counts a port's probes and samples, since the daemon started.
 type Probes struct {
 	Sent uint64 `json:"sent"`
 	Lost uint64 `json:"lost"`

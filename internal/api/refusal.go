@@ -32,6 +32,7 @@ const (
 	CodeMismatch   = "mismatch"
 	CodeVetoed     = "vetoed"
 	CodeDisk       = "disk"
+	CodeReload     = "reload"
 	CodeEtcd       = "etcd"
 	CodeRDMAInUse  = "rdma-in-use"
 )

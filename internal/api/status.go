@@ -28,7 +28,11 @@ type Status struct {
 	Queues    []Queue   `json:"queues,omitempty"`
 	Leases    []Lease   `json:"leases,omitempty"`
 	Etcd      *Etcd     `json:"etcd,omitempty"`
-	Abridged  *Abridged `json:"abridged,omitempty"`
+	// DiskError says why the state directory cannot be written.
+	DiskError string `json:"disk_error,omitempty"`
+	// RefusedReload is set from a reload that failed until one works.
+	RefusedReload *Why      `json:"refused_reload,omitempty"`
+	Abridged      *Abridged `json:"abridged,omitempty"`
 }
 
 // Why explains a state: Code is for programs and Reason for people. Reason is empty when all is well.

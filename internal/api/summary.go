@@ -54,6 +54,12 @@ func (s Status) Summary() string {
 	if s.Etcd != nil && s.Etcd.State != StateUp {
 		parts = append(parts, "etcd unreachable")
 	}
+	if s.DiskError != "" {
+		parts = append(parts, "STATE DIRECTORY FAILING")
+	}
+	if s.RefusedReload != nil {
+		parts = append(parts, "RELOAD REFUSED")
+	}
 	if slices.ContainsFunc(s.Switches, func(sw Switch) bool { return sw.State == SwitchInDoubt }) {
 		parts = append(parts, "a switch in doubt")
 	}

@@ -94,6 +94,12 @@ func (c *Client) Leave(ctx context.Context, request api.LeaveRequest) (left api.
 	return left, err
 }
 
+// Reload returns once the daemon runs with its files as they are now, or has refused them.
+func (c *Client) Reload(ctx context.Context) (reloaded api.Reloaded, err error) {
+	err = c.do(ctx, 0, "/v1/reload", struct{}{}, into(&reloaded))
+	return reloaded, err
+}
+
 // Events calls each with a snapshot and then with every event, until it fails, ctx ends or the daemon stops.
 func (c *Client) Events(ctx context.Context, each func(api.Event) error) error {
 	return c.do(ctx, clientTimeout, "/v1/events", nil, func(body *json.Decoder) error {

@@ -9,96 +9,98 @@ import (
 	"github.com/nicd/nicd/internal/agreement"
 	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/cluster"
-	"github.com/nicd/nicd/internal/etcd"
 	"github.com/nicd/nicd/internal/localsock"
 	"github.com/nicd/nicd/internal/mesh"
 	"github.com/nicd/nicd/internal/nudge"
-	"github.com/nicd/nicd/internal/rdmawatch"
 	"github.com/nicd/nicd/internal/runtimes"
-	"github.com/nicd/nicd/internal/store"
 	"github.com/nicd/nicd/internal/switchboard"
-	"github.com/nicd/nicd/linkstate"
 )
 
-// switching is the part of an instance that serves planned switches and runtimes.
+// switching is the part of the daemon that serves planned switches and runtimes. It outlives a reload.
 type switching struct {
-	board         *switchboard.Board
-	boardSettings switchboard.Settings
-	mesh          *mesh.Mesh
-	// saves has room for the one that the board may ask for at a time.
-	saves    chan *switchboard.Records
-	rdma     *rdmawatch.Watcher
-	censuses chan []linkstate.RDMA
-	// keeper is nil without etcd.
-	keeper     *etcd.Keeper
-	petitions  []switchboard.Petition
+	mesh     *mesh.Mesh
+	runtimes *runtimes.Server
+	// stored are the records that the board starts from.
+	stored     switchboard.Records
 	petitioned nudge.Nudge
+
+	// The daemon's lock guards the rest. The board is nil until the first instance has started.
+	board     *switchboard.Board
+	petitions []petition
+	// attachRights are those under which the runtimes have attached.
+	attachRights localsock.Rights
 }
 
-func (in *instance) openBoard(stored switchboard.Records) {
-	in.saves = make(chan *switchboard.Records, 1)
-	in.boardSettings = switchboard.Settings{
-		DefaultGroup: cluster.NewGroup(cluster.DefaultGroup, in.config.Ranks), Timeout: in.config.SwitchTimeout, Salt: rand.Uint32(), Observe: in.Observe, Share: in.sharing(),
-		Registered: in.keeper != nil, Brief: in.briefer(),
+func (d *daemon) openSwitching(ctx context.Context, port uint16) (err error) {
+	d.petitioned = nudge.New()
+	unlessStopping := func(work func(*switchboard.Board)) {
+		if ctx.Err() == nil {
+			d.onBoard(work)
+		}
 	}
-	in.board = switchboard.New(time.Now(), in.view, in.engine, in.boardSettings, stored)
-	in.petitioned = nudge.New()
+	d.runtimes = runtimes.NewServer(unlessStopping, func(file hdc.File, err error) {
+		d.announcef(api.EventChannelError, "cannot serve the channel in %s, and will keep trying: %v", file.Path, err)
+	})
+	d.mesh, err = mesh.Open(port)
+	return err
+}
+
+// startSwitching is for when the first instance has made the board.
+func (d *daemon) startSwitching(ctx context.Context) *tasks {
+	handlers := mesh.Handlers{
+		Received: func(node string, message agreement.Message) {
+			d.onBoard(func(board *switchboard.Board) { board.Agreement.Receive(node, message) })
+		},
+		Unreachable: func(node, why string) {
+			d.onBoard(func(board *switchboard.Board) { board.Agreement.Unreachable(node, why) })
+		},
+	}
+	t := d.newTasks(ctx)
+	t.Go(func(ctx context.Context) error { return d.mesh.Run(ctx, handlers) })
+	t.Go(func(ctx context.Context) error { return d.runtimes.Serve(ctx, d.hdcSocket) })
+	t.Go(d.carryPetitions)
+	return t
+}
+
+func (in *instance) newBoardSettings() switchboard.Settings {
+	return switchboard.Settings{
+		DefaultGroup: cluster.NewGroup(cluster.DefaultGroup, in.config.Ranks),
+		Timeout:      in.config.SwitchTimeout,
+		Salt:         rand.Uint32(),
+		Observe:      in.Observe,
+		Share:        in.sharing(),
+		Registered:   in.keeper != nil,
+		Brief:        in.briefer(),
+	}
+}
+
+// configureBoard is called in a turn, once the engine has this instance's view.
+func (in *instance) configureBoard() {
+	if in.board == nil {
+		in.board = switchboard.New(time.Now(), in.view, in.engine, in.boardSettings, in.stored)
+	} else {
+		in.board.Reconfigure(time.Now(), in.view, in.boardSettings, in.rights() != in.attachRights)
+	}
+	in.attachRights = in.rights()
+	in.board.SetRDMA(in.watch.rdmaPorts)
 	in.reportToEtcd()
-	var rdmaPorts []linkstate.RDMA
-	in.rdma, rdmaPorts = rdmawatch.Open(in.Sysfs, in.view.Self.Addresses(), in.ports)
-	in.censuses = make(chan []linkstate.RDMA, 1)
-	in.board.SetRDMA(rdmaPorts)
+	in.mesh.Configure(in.meshConfig)
+	settings := runtimes.Settings{
+		View: in.view, DefaultGroup: in.boardSettings.DefaultGroup, Rights: in.rights(), Profiles: in.config.Share.Profiles,
+	}
+	for _, file := range in.config.Channels {
+		settings.Files = append(settings.Files, hdc.File(file))
+	}
+	in.runtimes.Configure(settings)
 }
 
 func (in *instance) rights() localsock.Rights {
 	return localsock.Rights{AdminGroup: in.config.AdminGroup, AttachGroup: in.config.AttachGroup}
 }
 
-// onBoard calls work in a turn, unless the instance has stopped.
-func (in *instance) onBoard(work func(*switchboard.Board)) {
-	in.turn(func() { in.board.Do(func() { work(in.board) }) })
-}
-
-func (in *instance) startSwitching(ctx context.Context) {
-	in.tasks.Go(func() error { return in.keepRecords(ctx) })
-	if in.keeper != nil {
-		in.tasks.Go(func() error { return in.carryPetitions(ctx) })
-		in.tasks.Go(func() error { return in.awaitMembers(ctx) })
-	}
-	in.tasks.Go(func() error { return in.watchRDMA(ctx) })
-	in.tasks.Go(func() error { return in.takeCensuses(ctx) })
-	in.tasks.Go(func() error {
-		return in.mesh.Run(ctx, mesh.Handlers{
-			Received: func(node string, message agreement.Message) {
-				in.onBoard(func(board *switchboard.Board) { board.Agreement.Receive(node, message) })
-			},
-			Unreachable: func(node, why string) {
-				in.onBoard(func(board *switchboard.Board) { board.Agreement.Unreachable(node, why) })
-			},
-		})
-	})
-	server := &runtimes.Server{View: in.view, DefaultGroup: in.boardSettings.DefaultGroup, Rights: in.rights(), Profiles: in.config.Share.Profiles, Do: in.onBoard}
-	in.tasks.Go(func() error { return server.Serve(ctx, in.hdcSocket) })
-	for _, file := range in.config.Channels {
-		in.tasks.Go(func() error {
-			server.ServeFile(ctx, hdc.File(file), func(err error) {
-				in.announcef(api.EventChannelError, "cannot serve the channel in %s, and will keep trying: %v", file.Path, err)
-			})
-			return nil
-		})
-	}
-}
-
-func (in *instance) keepRecords(ctx context.Context) error {
-	for {
-		select {
-		case <-ctx.Done():
-			return nil
-		case records := <-in.saves:
-			err := store.Save(in.StateDir, *records)
-			in.onBoard(func(board *switchboard.Board) { board.Saved(err) })
-		}
-	}
+// onBoard calls work in this turn or, during a reload, in the next instance's first.
+func (d *daemon) onBoard(work func(*switchboard.Board)) {
+	d.turn(func() { d.board.Do(func() { work(d.board) }) })
 }
 
 // runBoard reports whether the board did anything.
@@ -109,7 +111,9 @@ func (in *instance) runBoard() bool {
 		in.mesh.Send(letter.To, letter.Message)
 	}
 	if work.Save != nil {
-		in.saves <- work.Save
+		in.storeRecords(*work.Save, func(err error) {
+			in.onBoard(func(board *switchboard.Board) { board.Saved(err) })
+		})
 		in.reportToEtcd()
 	}
 	for _, p := range work.Petitions {

@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"os"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -22,6 +24,7 @@ import (
 	"github.com/nicd/nicd/internal/metrics"
 	"github.com/nicd/nicd/internal/nudge"
 	"github.com/nicd/nicd/internal/runtimes"
+	"github.com/nicd/nicd/internal/store"
 	"github.com/nicd/nicd/internal/text"
 )
 
@@ -36,8 +39,8 @@ type Options struct {
 	// Observe has the daemon say what it would do, and do nothing.
 	Observe bool
 	Log     *logging.Logger
-	// Reload asks for the configuration to be read again.
-	Reload <-chan os.Signal
+	// Hangups ask for the configuration to be read again.
+	Hangups <-chan os.Signal
 }
 
 // A daemon is what outlives a reload.
@@ -50,13 +53,25 @@ type daemon struct {
 	// queries are run in a turn of whichever instance is running.
 	queries    chan func(*instance)
 	departures chan departure
-	drivers    ethtool.Asker
-	membersDue nudge.Nudge
+	reloads    chan chan<- reloadResult
+	// refusedReload is nil unless the last reload failed.
+	refusedReload atomic.Pointer[api.Why]
+	disk          *store.Writer
+	drivers       ethtool.Asker
+	membersDue    nudge.Nudge
 	// leftOut are the members that could not be admitted, as last logged.
 	leftOut []string
 	liaison liaison
 	dataPlane
-	// engine is nil until the first instance has started. It is used in the running instance's turns.
+	switching
+	// fail stops the daemon with an error, and stopping is closed once it is to stop.
+	fail     context.CancelCauseFunc
+	stopping <-chan struct{}
+
+	mu sync.Mutex // is held for a turn, and guards the rest
+	// current is nil while one instance hands over to the next.
+	current *instance
+	// engine is nil until the first instance has started.
 	engine *failover.Engine
 }
 
@@ -89,15 +104,25 @@ func Run(ctx context.Context, options Options) error {
 
 	d := &daemon{
 		Options: options, notifier: newNotifier(), hdcSocket: hdcSocket,
-		queries: make(chan func(*instance)), departures: make(chan departure), drivers: make(ethtool.Asker), membersDue: nudge.New(),
+		queries: make(chan func(*instance)), departures: make(chan departure), reloads: make(chan chan<- reloadResult),
+		drivers: make(ethtool.Asker), membersDue: nudge.New(),
 	}
 	d.tuner, err = rto.Open()
 	if err != nil {
 		return err
 	}
 	defer d.closeDataPlane()
+	d.stored, err = store.Load(options.StateDir)
+	if err != nil {
+		return err
+	}
+	d.disk = store.NewWriter(d.reportDisk)
+	defer d.disk.Close()
 	d.metrics = metrics.New(d.snapshot, map[string]func() int64{"log": d.Log.Dropped, "watcher": d.feed.Dropped})
 	group, ctx := errgroup.WithContext(ctx)
+	ctx, d.fail = context.WithCancelCause(ctx)
+	defer d.fail(nil)
+	d.stopping = ctx.Done()
 	group.Go(func() error { return control.Server{Daemon: d, Feed: &d.feed, Metrics: d.metrics}.Serve(ctx, listener) })
 	group.Go(func() error { return d.notifier.run(ctx, d.snapshot) })
 	group.Go(func() error { return d.drivers.Run(ctx) })
@@ -118,38 +143,47 @@ func (d *daemon) supervise(ctx context.Context, first *setup) (err error) {
 		return err
 	}
 	defer func() { d.liaison.stop() }()
-	running, err := d.start(ctx, first, d.liaison.keeper)
+	if err := d.openSwitching(ctx, first.config.Port); err != nil {
+		return err
+	}
+	defer d.mesh.Close()
+	running, err := d.prepare(ctx, first, d.liaison.keeper, nil)
 	if err != nil {
 		return err
 	}
+	if err := running.takeOver(nil); err != nil {
+		running.stop()
+		return err
+	}
+	defer d.startSwitching(ctx).stop()
 	d.liaison.start()
 	d.announcef(api.EventStarted, "nicd %s started as %s", host.Version(), running.describe())
 	if err := host.RaisePriority(); err != nil {
 		d.Log.Warnf("running at normal priority, so failovers will be slower under load: %v", err)
 	}
-	for {
+	for err == nil && ctx.Err() == nil {
 		d.notifier.ready()
 		select {
-		case <-running.ended:
-			d.notifier.stopping()
-			err := running.stop()
-			d.announcef(api.EventStopped, "stopped; traffic stays where it is")
-			return err
+		case <-ctx.Done():
 		case leaving := <-d.departures:
 			if err := d.leave(running, leaving); err != nil {
 				return err
 			}
 		case <-d.membersDue:
-			if running, err = d.takeMembers(ctx, running); err != nil {
-				return err
-			}
-		case <-d.Reload:
-			d.notifier.reloading()
-			if running, err = d.reload(ctx, running); err != nil {
-				return err
-			}
+			running, err = d.takeMembers(ctx, running)
+		case <-d.Hangups:
+			running, err = d.reload(ctx, running, make(chan reloadResult, 1))
+		case result := <-d.reloads:
+			running, err = d.reload(ctx, running, result)
 		}
 	}
+	d.notifier.stopping()
+	running.stop()
+	d.announcef(api.EventStopped, "stopped; traffic stays where it is")
+	if failure, hasFailed := errors.AsType[taskFailure](context.Cause(ctx)); hasFailed {
+		return failure.error
+	}
+	return err
 }
 
 // announce never blocks.

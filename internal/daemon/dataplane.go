@@ -38,14 +38,7 @@ func (in *instance) configureDataPlane() error {
 	if err := in.tuner.SetMinimum(minimumRTO, kernelTypes); err != nil {
 		in.Log.Warnf("TCP will take 200 ms to resend what a fault loses: %v", err)
 	}
-	options := bpf.Options{
-		Port: in.config.Port,
-		// The delay adds to an outage, but it also sets how often a busy path's timer fires. The holdoff after an
-		// alarm is then just shorter than the wait for its probe, so one-way traffic costs one wake-up for each probe.
-		AlarmDelay: in.config.Silence / 12,
-		Classes:    shaping.Classes(in.sharing(), routes.OwnMark),
-		Handshakes: in.tuner.Handshakes(),
-	}
+	options := in.datapathOptions()
 	if in.datapath != nil && in.datapath.Serves(in.view, options) {
 		return in.datapath.Apply(in.view)
 	}
@@ -56,6 +49,17 @@ func (in *instance) configureDataPlane() error {
 	in.datapath = loaded
 	in.recordKept = false
 	return nil
+}
+
+func (in *instance) datapathOptions() bpf.Options {
+	return bpf.Options{
+		Port: in.config.Port,
+		// The delay adds to an outage, but it also sets how often a busy path's timer fires. The holdoff after an
+		// alarm is then just shorter than the wait for its probe, so one-way traffic costs one wake-up for each probe.
+		AlarmDelay: in.config.Silence / 12,
+		Classes:    shaping.Classes(in.sharing(), routes.OwnMark),
+		Handshakes: in.tuner.Handshakes(),
+	}
 }
 
 // keepRecord is for when the programs are attached. Until then the earlier maps are the ones in use.

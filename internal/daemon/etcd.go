@@ -43,29 +43,35 @@ func (d *daemon) liaise(ctx context.Context, s *setup) (liaison, error) {
 	}}, nil
 }
 
+// A petition is a question of the board's, with the keeper that is to put it.
+type petition struct {
+	switchboard.Petition
+	keeper *etcd.Keeper
+}
+
 // petition is called in a turn. There is at most one at a time for each switch.
 func (in *instance) petition(p switchboard.Petition) {
-	in.petitions = append(in.petitions, p)
+	in.petitions = append(in.petitions, petition{p, in.keeper})
 	in.petitioned.Send()
 }
 
-func (in *instance) carryPetitions(ctx context.Context) error {
+func (d *daemon) carryPetitions(ctx context.Context) error {
 	var carrying sync.WaitGroup
 	defer carrying.Wait()
 	for {
 		select {
 		case <-ctx.Done():
 			return nil
-		case <-in.petitioned:
+		case <-d.petitioned:
 		}
-		in.turn(func() {
-			for _, p := range in.petitions {
+		d.turn(func() {
+			for _, p := range d.petitions {
 				carrying.Go(func() {
-					answer, err := in.keeper.Petition(ctx, p.Petition)
-					in.onBoard(func(*switchboard.Board) { p.Then(answer, err) })
+					answer, err := p.keeper.Petition(ctx, p.Petition.Petition)
+					d.onBoard(func(*switchboard.Board) { p.Then(answer, err) })
 				})
 			}
-			in.petitions = nil
+			d.petitions = nil
 		})
 	}
 }
@@ -91,7 +97,7 @@ func (d *daemon) History(ctx context.Context) (history api.History, err error) {
 			history.Gaps = []string{fmt.Sprintf("cannot read etcd (%v)", err)}
 		}
 	}
-	told, err := ask(ctx, in, func(board *switchboard.Board, done func(api.History, *api.Refusal)) {
+	told, err := ask(ctx, d, func(board *switchboard.Board, done func(api.History, *api.Refusal)) {
 		board.Agreement.History(witnesses, func(history api.History) { done(history, nil) })
 	})
 	history.Add(told.Switches)

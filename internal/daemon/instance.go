@@ -3,11 +3,7 @@ package daemon
 import (
 	"context"
 	"fmt"
-	"slices"
-	"sync"
 	"time"
-
-	"golang.org/x/sync/errgroup"
 
 	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/etcd"
@@ -16,140 +12,154 @@ import (
 	"github.com/nicd/nicd/internal/kernel"
 	"github.com/nicd/nicd/internal/kernel/routes"
 	"github.com/nicd/nicd/internal/mesh"
-	"github.com/nicd/nicd/internal/portwatch"
-	"github.com/nicd/nicd/internal/store"
+	"github.com/nicd/nicd/internal/switchboard"
 	"github.com/nicd/nicd/internal/text"
 	"github.com/nicd/nicd/internal/transport"
 	"github.com/nicd/nicd/internal/wire"
 	"github.com/nicd/nicd/linkstate"
 )
 
-// An instance is the daemon at work under one configuration.
+// An instance is the parts of the daemon that depend on the numbers which one configuration gives its peers and paths.
+// A reload prepares a new instance while the old one runs, and then has it take over.
 type instance struct {
 	*daemon
 	*setup
-	switching
 	paths
 
-	watcher    *portwatch.Watcher
-	transport  *transport.Transport
+	// keeper is nil without etcd.
+	keeper        *etcd.Keeper
+	boardSettings switchboard.Settings
+	meshConfig    *mesh.Config
+	watch         *portWatch
+	transport     *transport.Transport
+	timer         *timer
+	censuses      chan []linkstate.RDMA
+	// reconciler is nil until takeOver.
 	reconciler *kernel.Reconciler
-	timer      *timer
-	adopted    int
+	// hasAttached says that the ports have this instance's programs.
+	hasAttached bool
+	adopted     int
 
-	mu      sync.Mutex // held for a turn; guards this group, the engine, the board, and what is sent by the transport
-	ports   []linkstate.Port
-	due     time.Time
-	stopped bool
+	// A failover needs the urgent tasks, so a reload stops them last and starts them first.
+	urgent, routine *tasks
+
+	// The daemon's lock guards the rest, and what is sent by the transport.
+	ports []linkstate.Port
+	due   time.Time
 	// kernelRates are by device, and then by queue.
 	kernelRates map[string][]int64
 	// unrouted are the updates that the reconciler gets at routesDue.
 	unrouted  []failover.ForwardingUpdate
 	routesDue time.Time
-
-	closers []func()
-	tasks   *errgroup.Group
-	cancel  context.CancelFunc
-	ended   <-chan struct{} // closed when a task has failed, or the daemon is to stop
 }
 
-// start returns once the kernel is set up and events are being handled.
-func (d *daemon) start(ctx context.Context, s *setup, keeper *etcd.Keeper) (*instance, error) {
-	host.TuneCollector(len(s.view.Paths))
-	in := &instance{daemon: d, setup: s, paths: newPaths()}
-	in.keeper = keeper
-	if err := in.open(); err != nil {
-		in.close()
-		return nil, err
+// prepare does all that disturbs neither the kernel's network state nor the old instance, which may be nil.
+func (d *daemon) prepare(ctx context.Context, s *setup, keeper *etcd.Keeper, old *instance) (*instance, error) {
+	in := &instance{
+		daemon: d, setup: s, paths: newPaths(), keeper: keeper, censuses: make(chan []linkstate.RDMA, 1),
+		urgent: d.newTasks(ctx), routine: d.newTasks(ctx),
 	}
-	ctx, in.cancel = context.WithCancel(ctx)
-	in.tasks, ctx = errgroup.WithContext(ctx)
-	in.ended = ctx.Done()
-
-	in.turn(func() {})
-	in.tasks.Go(func() error { return in.watcher.Run(ctx, inTurn(in, in.handlePorts)) })
-	in.tasks.Go(func() error { return in.datapath.Watch(ctx, inTurn(in, in.handleAlarm)) })
-	in.tasks.Go(func() error { return in.transport.Receive(ctx, inTurn(in, in.handleArrivals)) })
-	in.tasks.Go(func() error { return in.transport.Carry(ctx) })
-	in.tasks.Go(func() error { return in.timer.run(ctx, func() { in.turn(in.timer.expired) }) })
-	in.tasks.Go(func() error {
-		return in.reconciler.Run(ctx, kernel.Reporters{Failing: in.reportKernelError, Repaired: in.reportRepair})
-	})
-	in.tasks.Go(func() error { return in.attend(ctx) })
-	in.tasks.Go(func() error { return in.watchQueues(ctx) })
-	in.startSwitching(ctx)
-	if in.config.MetricsAddress != "" {
-		in.tasks.Go(func() error { return in.metrics.Serve(ctx, in.config.MetricsAddress, in.reportMetricsError) })
+	in.boardSettings = in.newBoardSettings()
+	if old == nil {
+		old = &instance{}
+	}
+	if err := in.openParts(ctx, old); err != nil {
+		in.close(old.watch)
+		return nil, err
 	}
 	return in, nil
 }
 
-func (in *instance) reportKernelError(err error) {
-	in.announcef(api.EventKernelError, "cannot update the kernel, and will keep trying: %v", err)
-}
-
-func (in *instance) reportMetricsError(err error) {
-	in.announcef(api.EventMetricsError, "cannot serve metrics, and will keep trying: %v", err)
-}
-
-func (in *instance) reportRepair(drift kernel.Drift) {
-	in.announcef(api.EventRepaired, "%v", drift)
-}
-
-func (in *instance) open() error {
-	stored, err := store.Load(in.StateDir)
-	if err != nil {
+func (in *instance) openParts(ctx context.Context, old *instance) (err error) {
+	options := transport.Options{
+		Port: in.config.Port, DSCP: in.config.DSCP, Mark: routes.OwnMark, Keys: in.keys,
+		Gateway: in.gatewayWithoutARP,
+	}
+	if in.transport, err = transport.Open(in.view, options, old.transport); err != nil {
 		return err
 	}
-	ports, err := in.openParts()
-	if err != nil {
+	if in.meshConfig, err = mesh.NewConfig(in.view, in.keys); err != nil {
 		return err
 	}
-	if err := in.openKernel(ports); err != nil {
+	if in.timer, err = newTimer(); err != nil {
 		return err
 	}
-	if err := in.openEngine(ports); err != nil {
+	if in.watch, err = in.watchPorts(ctx, in.view.Self, old.watch); err != nil {
 		return err
 	}
-	in.openBoard(stored)
-	return nil
+	return kernel.Check(in.view, in.latestPorts(), in.kernelOptions())
 }
 
-// openKernel has the programs know the links' paths before they take over from any earlier ones.
-func (in *instance) openKernel(ports []linkstate.Port) (err error) {
-	options := kernel.Options{
-		TableBase: in.config.TableBase, StateDir: in.StateDir, Share: in.sharing(),
+func (in *instance) kernelOptions() kernel.Options {
+	return kernel.Options{
+		TableBase: in.config.TableBase, Dirs: in.kernelDirs(), Share: in.sharing(),
 		Observe: in.Observe, Routed: in.noteRoute,
 	}
-	if err := kernel.Check(in.view, ports, options); err != nil {
-		return err
+}
+
+// takeOver ends the old instance, which may be nil, and returns once the kernel is set up and events are being handled.
+// If it fails, this instance is left for another to take over, or to be stopped.
+//
+// No event is handled from when the old instance stops until the engine has the new view. Programs that are newly
+// loaded must be attached within that time, since probes are answered into the maps of those that are attached.
+func (in *instance) takeOver(old *instance) error {
+	host.TuneCollector(len(in.view.Paths))
+	keepsPrograms := old != nil && old.hasAttached && in.datapath.Serves(in.view, in.datapathOptions())
+	if old != nil {
+		old.routine.stop()
+		old.reconciler.Close()
+		old.stopEvents()
+		in.transport.Continue(old.transport)
+		defer old.close(in.watch)
 	}
 	if err := in.configureDataPlane(); err != nil {
 		return err
 	}
-	in.bind(ports)
-	in.reconciler, err = kernel.Open(in.view, ports, in.datapath, options)
-	if err != nil {
+	in.bind(in.latestPorts())
+	in.reconciler = kernel.New(in.view, in.ports, in.datapath, in.kernelOptions())
+	if !keepsPrograms {
+		if err := in.startKernel(old == nil); err != nil {
+			return err
+		}
+	}
+	if err := in.startEvents(); err != nil {
 		return err
 	}
-	in.closers = append(in.closers, in.reconciler.Close)
-	if in.Observe {
+	if keepsPrograms {
+		if err := in.startKernel(false); err != nil {
+			return err
+		}
+	}
+	in.startRoutine()
+	return nil
+}
+
+// startKernel has the programs know the links' paths before they take over from any earlier ones.
+func (in *instance) startKernel(isFirst bool) error {
+	if err := in.reconciler.Open(); err != nil {
+		return err
+	}
+	if isFirst && in.Observe {
 		if err := in.stopSteering(); err != nil {
 			return err
 		}
 	}
-	// Open connections are tuned before the first release's routes go, which did that for them.
-	for link := range in.steeredLinks() {
-		in.setPeering(link, in.datapath.Peering(link))
+	if isFirst {
+		// Open connections are tuned before the first release's routes go, which did that for them.
+		for link := range in.steeredLinks() {
+			in.setPeering(link, in.datapath.Peering(link))
+		}
 	}
 	if err := in.reconciler.Start(); err != nil {
 		return err
 	}
+	in.hasAttached = true
 	in.keepRecord()
 	return nil
 }
 
-func (in *instance) openEngine(ports []linkstate.Port) error {
+// startEvents gives the engine and the board this instance's view, and makes it the current one.
+func (in *instance) startEvents() error {
 	bootID, err := host.BootID()
 	if err != nil {
 		return err
@@ -169,65 +179,96 @@ func (in *instance) openEngine(ports []linkstate.Port) error {
 	}
 	steered := in.steeredLinks()
 	in.adopted = len(steered)
-	if in.engine == nil {
-		in.engine = failover.New(time.Now(), in.view, settings, ports, steered)
-	} else {
-		in.engine.Reconfigure(time.Now(), in.view, settings, ports)
-	}
+	in.turn(func() {
+		if in.engine == nil {
+			in.engine = failover.New(time.Now(), in.view, settings, in.ports, steered)
+		} else {
+			in.engine.Reconfigure(time.Now(), in.view, settings, in.ports)
+		}
+		in.configureBoard()
+		in.current = in
+		in.handlePorts(in.watch.ports)
+	})
+	in.urgent.Go(func(ctx context.Context) error { return in.datapath.Watch(ctx, inTurn(in.daemon, in.handleAlarm)) })
+	in.urgent.Go(func(ctx context.Context) error {
+		return in.transport.Receive(ctx, inTurn(in.daemon, in.handleArrivals))
+	})
+	in.urgent.Go(in.transport.Carry)
+	in.urgent.Go(func(ctx context.Context) error { return in.timer.run(ctx, func() { in.turn(in.timer.expired) }) })
 	return nil
 }
 
-// openParts opens all that changes nothing in the kernel's network state.
-func (in *instance) openParts() (ports []linkstate.Port, err error) {
-	options := transport.Options{
-		Port: in.config.Port, DSCP: in.config.DSCP, Mark: routes.OwnMark, Keys: in.keys,
-		Gateway: in.gatewayWithoutARP,
+func (in *instance) startRoutine() {
+	in.routine.Go(func(ctx context.Context) error {
+		return in.reconciler.Run(ctx, kernel.Reporters{Failing: in.reportKernelError, Repaired: in.reportRepair})
+	})
+	in.routine.Go(in.attend)
+	in.routine.Go(in.watchQueues)
+	in.routine.Go(in.takeCensuses)
+	if in.keeper != nil {
+		in.routine.Go(in.awaitMembers)
 	}
-	if in.transport, err = transport.Open(in.view, options); err != nil {
-		return nil, err
+	if address := in.config.MetricsAddress; address != "" {
+		in.routine.Go(func(ctx context.Context) error { return in.metrics.Serve(ctx, address, in.reportMetricsError) })
 	}
-	in.closers = append(in.closers, in.transport.Close)
-
-	if in.mesh, err = mesh.Open(in.view, in.config.Port, in.keys); err != nil {
-		return nil, err
-	}
-	in.closers = append(in.closers, in.mesh.Close)
-
-	if in.timer, err = newTimer(); err != nil {
-		return nil, err
-	}
-	in.closers = append(in.closers, in.timer.close)
-
-	var specs []portwatch.Spec
-	for _, port := range in.view.Self.Ports {
-		specs = append(specs, portwatch.Spec{Address: port.Address, Device: port.Device})
-	}
-	if in.watcher, ports, err = portwatch.Open(specs); err != nil {
-		return nil, err
-	}
-	in.closers = append(in.closers, in.watcher.Close)
-	return ports, nil
 }
 
-// stop ends the tasks, finishes what they had begun, and returns the error of any that failed.
-func (in *instance) stop() error {
-	in.cancel()
-	err := in.tasks.Wait()
+func (in *instance) reportKernelError(err error) {
+	in.announcef(api.EventKernelError, "cannot update the kernel, and will keep trying: %v", err)
+}
+
+func (in *instance) reportMetricsError(err error) {
+	in.announcef(api.EventMetricsError, "cannot serve metrics, and will keep trying: %v", err)
+}
+
+func (in *instance) reportRepair(drift kernel.Drift) {
+	in.announcef(api.EventRepaired, "%v", drift)
+}
+
+// stopEvents reports whether this instance was handling them. Events then wait in the kernel's queues, and work for the
+// board in its own.
+func (in *instance) stopEvents() (wasCurrent bool) {
+	in.urgent.stop()
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	in.stopped = true
-	in.route()
-	if flushErr := in.reconciler.Flush(); flushErr != nil {
-		in.announcef(api.EventKernelError, "cannot update the kernel: %v", flushErr)
+	if in.current != in {
+		return false
 	}
+	in.current = nil
 	in.announce(in.engine.Flush(time.Now())...)
-	in.close()
-	return err
+	return true
 }
 
-func (in *instance) close() {
-	for _, closer := range slices.Backward(in.closers) {
-		closer()
+// stop ends the last instance, and finishes what it had begun.
+func (in *instance) stop() {
+	in.routine.stop()
+	if in.stopEvents() && in.hasAttached {
+		in.route()
+		if err := in.reconciler.Flush(); err != nil {
+			in.announcef(api.EventKernelError, "cannot update the kernel: %v", err)
+		}
+	}
+	in.reconciler.Close()
+	in.close(nil)
+	in.turn(func() {
+		if in.board != nil && in.board.Unsaved() {
+			in.storeRecords(in.board.Records())
+		}
+	})
+}
+
+// close releases what prepare has opened, except a watch that another instance shares.
+func (in *instance) close(shared *portWatch) {
+	in.urgent.stop()
+	in.routine.stop()
+	if in.transport != nil {
+		in.transport.Close()
+	}
+	if in.timer != nil {
+		in.timer.close()
+	}
+	if in.watch != nil && in.watch != shared {
+		in.watch.close()
 	}
 }
 

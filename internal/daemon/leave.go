@@ -9,7 +9,6 @@ import (
 	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/kernel"
 	"github.com/nicd/nicd/internal/localsock"
-	"github.com/nicd/nicd/internal/store"
 	"github.com/nicd/nicd/internal/switchboard"
 	"github.com/nicd/nicd/internal/text"
 )
@@ -25,8 +24,10 @@ var errLeft = errors.New("left the cluster")
 
 // A departure asks the supervisor to leave. The daemon stops once the caller has had the outcome.
 type departure struct {
-	force    bool
-	outcome  chan error
+	force   bool
+	outcome chan error
+	// warning is set before the outcome is sent.
+	warning  *string
 	answered <-chan struct{}
 }
 
@@ -35,10 +36,12 @@ func (d *daemon) Leave(ctx context.Context, caller localsock.Caller, request api
 	if err != nil {
 		return api.Left{}, err
 	}
-	leaving := departure{request.Force, make(chan error, 1), ctx.Done()}
+	left := api.Left{Node: in.view.Self.Name}
+	leaving := departure{request.Force, make(chan error, 1), &left.Warning, ctx.Done()}
 	select {
 	case d.departures <- leaving:
-		return api.Left{Node: in.view.Self.Name}, <-leaving.outcome
+		err := <-leaving.outcome
+		return left, err
 	case <-ctx.Done():
 		return api.Left{}, ctx.Err()
 	}
@@ -65,11 +68,15 @@ func (d *daemon) leave(in *instance, leaving departure) error {
 
 	d.notifier.stopping()
 	in.await(in.engine.SayGoodbye)
-	err := errors.Join(in.stop(), d.removeAll())
+	in.stop()
+	err := d.removeAll()
 	if in.keeper != nil {
 		brief, cancel := context.WithTimeout(context.Background(), peersWithin)
 		defer cancel()
 		_ = in.keeper.PutHolds(brief, in.view.Self.Name, nil) // a stale copy only misleads "nicd holds", until "nicd forget"
+	}
+	if diskErr := d.disk.Flush(); diskErr != nil {
+		*leaving.warning = fmt.Sprintf("%s is out of date, so any holds there return with nicd: %v", d.StateDir, diskErr)
 	}
 	d.announcef(api.EventStopped, "left the cluster")
 	leaving.outcome <- err
@@ -84,12 +91,18 @@ func (d *daemon) leave(in *instance, leaving departure) error {
 }
 
 func (d *daemon) removeAll() error {
-	unrecorded, err := kernel.Cleanup(d.StateDir, true)
+	unrecorded, err := kernel.Cleanup(d.kernelDirs(), true)
 	if err == nil && unrecorded != nil {
 		err = fmt.Errorf("nicd has left, but %s has lost its record of %s, so their qdiscs stay as they are",
 			d.StateDir, text.List(unrecorded))
 	}
-	return errors.Join(err, store.DropHolds(d.StateDir))
+	// The verdicts stay, as other nodes may yet ask for them.
+	d.turn(func() {
+		if records := d.board.Records(); len(records.Holds) > 0 || records.Pause != nil {
+			d.storeRecords(switchboard.Records{Records: records.Records})
+		}
+	})
+	return err
 }
 
 // await starts something in the engine, and waits for it to be done and for packets under way to arrive.
@@ -102,6 +115,6 @@ func (in *instance) await(start func(time.Time) (done func() bool)) {
 	select {
 	case <-over:
 		time.Sleep(packetsWithin)
-	case <-in.ended:
+	case <-in.stopping:
 	}
 }

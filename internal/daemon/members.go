@@ -9,15 +9,13 @@ import (
 
 	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/cluster"
-	"github.com/nicd/nicd/internal/store"
 	"github.com/nicd/nicd/internal/text"
 )
 
-// A change of members is a reload, so changes are gathered: for longer where a reload costs more, and while a switch is under way.
+// A change of members is a reload, so changes are gathered, and for longer where a reload costs more.
 const (
-	gatherFor         = 200 * time.Millisecond
-	gatherForEachPair = time.Millisecond
-	switchesFirst     = 10 * time.Second
+	gatherFor         = 50 * time.Millisecond
+	gatherForEachPath = 100 * time.Microsecond
 )
 
 // awaitMembers tells the supervisor when it is time to take up a change.
@@ -28,25 +26,14 @@ func (in *instance) awaitMembers(ctx context.Context) error {
 			return nil
 		case <-in.keeper.Changed:
 		}
-		if !in.gatherMembers(ctx) {
-			in.keeper.Changed.Send() // for the next instance
-			return nil
-		}
-		in.membersDue.Send()
-	}
-}
-
-func (in *instance) gatherMembers(ctx context.Context) bool {
-	began, busy := time.Now(), true
-	for wait := gatherFor + time.Duration(len(in.view.Paths))*gatherForEachPair; busy; wait = gatherFor {
 		select {
 		case <-ctx.Done():
-			return false
-		case <-time.After(wait):
+			in.keeper.Changed.Send() // for the next instance
+			return nil
+		case <-time.After(gatherFor + time.Duration(len(in.view.Paths))*gatherForEachPath):
+			in.membersDue.Send()
 		}
-		in.turn(func() { busy = in.board.Agreement.Busy() && time.Since(began) < switchesFirst })
 	}
-	return true
 }
 
 // takeMembers reloads if the members differ in anything that counts. It fails only if no instance is left running.
@@ -69,19 +56,12 @@ func (d *daemon) takeMembers(ctx context.Context, old *instance) (*instance, err
 		d.storeMembers(next)
 		return old, nil
 	}
-	running, replaced, err := d.replace(ctx, old, next, old.keeper)
-	if replaced {
+	running, refusal, err := d.replace(ctx, old, next, old.keeper)
+	if refusal == nil && err == nil {
 		d.storeMembers(next)
 		d.announcef(api.EventMembers, "the members have changed (%s): going on as %s", describeChange(old.view, next.view), running.describe())
 	}
 	return running, err
-}
-
-// storeMembers is for members that are known to work, since the next start depends on them.
-func (d *daemon) storeMembers(s *setup) {
-	if err := store.SaveMembers(d.StateDir, s.marks(), s.members); err != nil {
-		d.announcef(api.EventDiskError, "cannot store the members, so a restart will need etcd: %v", err)
-	}
 }
 
 func describeChange(before, after *cluster.View) string {

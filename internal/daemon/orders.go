@@ -13,16 +13,16 @@ import (
 	"github.com/nicd/nicd/internal/switchboard"
 )
 
-var errReplaced = errors.New(`nicd reloaded or stopped before the end, so the order may or may not take effect ("nicd holds" will show)`)
+var errStopped = errors.New(`nicd stopped before the end, so the order may or may not take effect ("nicd holds" will show)`)
 
-// ask starts work on an instance's board and waits for its outcome. The work goes on if ctx ends.
-func ask[T any](ctx context.Context, in *instance, start func(board *switchboard.Board, done func(T, *api.Refusal))) (result T, _ error) {
+// ask starts work on the board and waits for its outcome. The work goes on if ctx ends.
+func ask[T any](ctx context.Context, d *daemon, start func(board *switchboard.Board, done func(T, *api.Refusal))) (result T, _ error) {
 	type outcome struct {
 		result  T
 		refusal *api.Refusal
 	}
 	over := make(chan outcome, 1)
-	in.onBoard(func(board *switchboard.Board) {
+	d.onBoard(func(board *switchboard.Board) {
 		start(board, func(result T, refusal *api.Refusal) { over <- outcome{result, refusal} })
 	})
 	select {
@@ -31,8 +31,8 @@ func ask[T any](ctx context.Context, in *instance, start func(board *switchboard
 			return result, o.refusal
 		}
 		return o.result, nil
-	case <-in.ended:
-		return result, errReplaced
+	case <-d.stopping:
+		return result, errStopped
 	case <-ctx.Done():
 		return result, ctx.Err()
 	}
@@ -75,7 +75,7 @@ func (d *daemon) lead(ctx context.Context, caller localsock.Caller, draft func(s
 	motion.Proposal.UID = &caller.UID
 	deadline, enough := time.Now().Add(motion.Timeout), motion.Timeout/4
 	for spread := 20 * time.Millisecond; ; spread = min(2*spread, 500*time.Millisecond) {
-		result, err := ask(ctx, in, func(board *switchboard.Board, done func(api.SwitchResult, *api.Refusal)) {
+		result, err := ask(ctx, d, func(board *switchboard.Board, done func(api.SwitchResult, *api.Refusal)) {
 			board.Agreement.Lead(motion, done)
 		})
 		wait := rand.N(spread)
@@ -100,7 +100,7 @@ func (d *daemon) Resolve(ctx context.Context, caller localsock.Caller, options a
 		return nil, api.Refusef(api.CodeBadRequest, "resolving takes no option but skip-down")
 	}
 	nodes := in.view.NodeNames()
-	return ask(ctx, in, func(board *switchboard.Board, done func([]api.Resolution, *api.Refusal)) {
+	return ask(ctx, d, func(board *switchboard.Board, done func([]api.Resolution, *api.Refusal)) {
 		board.Agreement.Resolve(nodes, options.SkipDown, done)
 	})
 }
@@ -124,7 +124,7 @@ func (d *daemon) Command(ctx context.Context, caller localsock.Caller, request a
 	order := commands.Order{Command: name, Number: request.Number, Request: switchboard.RequestOf(request.Backup, request.Default)}
 	command := switchboard.NewCommand(order, rank, group, in.view.Directory)
 	answered := false // read and written in turns
-	reply, err := ask(ctx, in, func(board *switchboard.Board, done func(api.CommandReply, *api.Refusal)) {
+	reply, err := ask(ctx, d, func(board *switchboard.Board, done func(api.CommandReply, *api.Refusal)) {
 		board.Shared(rank).Command(command, func(reply commands.Reply) {
 			answered = true
 			done(api.ReplyOf(reply), nil)

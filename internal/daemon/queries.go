@@ -7,6 +7,7 @@ import (
 	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/rtnl"
 	"github.com/nicd/nicd/internal/switchboard"
+	"github.com/nicd/nicd/internal/text"
 	"github.com/nicd/nicd/linkstate"
 )
 
@@ -34,6 +35,10 @@ func (in *instance) status() api.Status {
 	status := in.engine.Status(time.Now())
 	in.board.Describe(&status)
 	in.addKernelRates(status.Queues)
+	status.RefusedReload = in.refusedReload.Load()
+	if err := in.disk.Err(); err != nil {
+		status.DiskError = text.OneLine(err.Error())
+	}
 	if in.keeper != nil {
 		status.Etcd = new(in.keeper.State())
 		status.Etcd.LearnsPeers = in.file.LearnsPeers()
@@ -87,7 +92,7 @@ func (d *daemon) Cluster(ctx context.Context) (api.Cluster, error) {
 		return api.Cluster{}, err
 	}
 	nodes := in.view.NodeNames()
-	briefs, err := ask(ctx, in, func(board *switchboard.Board, done func([]api.Brief, *api.Refusal)) {
+	briefs, err := ask(ctx, d, func(board *switchboard.Board, done func([]api.Brief, *api.Refusal)) {
 		board.Agreement.Briefs(nodes, func(briefs []api.Brief) { done(briefs, nil) })
 	})
 	return api.ClusterOf(briefs), err
@@ -123,7 +128,7 @@ func (d *daemon) Holds(ctx context.Context) (api.Holds, error) {
 }
 
 func (in *instance) holdsOf(ctx context.Context, nodes []string) (api.Holds, error) {
-	return ask(ctx, in, func(board *switchboard.Board, done func(api.Holds, *api.Refusal)) {
+	return ask(ctx, in.daemon, func(board *switchboard.Board, done func(api.Holds, *api.Refusal)) {
 		board.Agreement.Holds(nodes, func(holds api.Holds) { done(holds, nil) })
 	})
 }

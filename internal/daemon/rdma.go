@@ -17,12 +17,6 @@ const (
 	censusWithin    = time.Second
 )
 
-func (in *instance) watchRDMA(ctx context.Context) error {
-	return in.rdma.Run(ctx, func(ports []linkstate.RDMA) {
-		in.onBoard(func(board *switchboard.Board) { board.SetRDMA(ports) })
-	})
-}
-
 // orderCensus is called in a turn. An order that is still waiting will do for this one.
 func (in *instance) orderCensus(ports []linkstate.RDMA) {
 	select {
@@ -69,7 +63,7 @@ func (d *daemon) addRDMAUsers(ctx context.Context, ports []api.Port) {
 	if err != nil {
 		return
 	}
-	described, _ := ask(ctx, in, func(board *switchboard.Board, done func([]*api.RDMA, *api.Refusal)) {
+	described, _ := ask(ctx, d, func(board *switchboard.Board, done func([]*api.RDMA, *api.Refusal)) {
 		board.AfterCensus(time.Now().Add(-censusServesFor), time.Now().Add(censusWithin), func(described []*api.RDMA) { done(described, nil) })
 	})
 	for i, rdma := range described {

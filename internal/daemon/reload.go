@@ -1,39 +1,89 @@
 package daemon
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
+	"time"
 
 	"github.com/nicd/nicd/internal/api"
+	"github.com/nicd/nicd/internal/config"
 	"github.com/nicd/nicd/internal/etcd"
+	"github.com/nicd/nicd/internal/localsock"
+	"github.com/nicd/nicd/internal/text"
 )
 
-// reload reads the files again. It fails only if no instance is left running.
-func (d *daemon) reload(ctx context.Context, old *instance) (*instance, error) {
-	next, err := old.reread()
-	if err == nil && next.sameAs(old.setup) {
-		d.announcef(api.EventReloaded, "reloaded: nothing changed")
-		return old, nil
+type reloadResult struct {
+	api.Reloaded
+	err error
+}
+
+// Reload has the supervisor reload, and waits for the result.
+func (d *daemon) Reload(ctx context.Context, caller localsock.Caller, _ struct{}) (api.Reloaded, error) {
+	if _, err := d.permitted(ctx, caller, localsock.Rights.CheckAdmin); err != nil {
+		return api.Reloaded{}, err
+	}
+	results := make(chan reloadResult, 1)
+	select {
+	case d.reloads <- results:
+	case <-ctx.Done():
+		return api.Reloaded{}, ctx.Err()
+	}
+	result := <-results
+	if result.err == nil {
+		return result.Reloaded, nil
+	}
+	code := api.CodeReload
+	if _, isInvalid := errors.AsType[*config.Error](result.err); isInvalid {
+		code = api.CodeBadRequest
+	}
+	return api.Reloaded{}, api.Refusef(code, "%s: %v", reloadFailed, result.err)
+}
+
+const reloadFailed = "reload failed, keeping the old configuration"
+
+// reload reads the files again, and sends one result. It fails only if no instance is left running.
+func (d *daemon) reload(ctx context.Context, old *instance, results chan<- reloadResult) (*instance, error) {
+	d.notifier.reloading()
+	running, refusal, err := d.takeFiles(ctx, old)
+	if refusal != nil || err != nil {
+		results <- reloadResult{err: cmp.Or(refusal, err)}
+		return running, err
+	}
+	reloaded := api.Reloaded{Message: "reloaded: nothing changed"}
+	if running != old {
+		reloaded = api.Reloaded{Changed: true, Message: "reloaded as " + running.describe()}
+	}
+	d.refusedReload.Store(nil)
+	d.announcef(api.EventReloaded, "%s", reloaded.Message)
+	results <- reloadResult{Reloaded: reloaded}
+	return running, nil
+}
+
+// takeFiles returns the instance that runs afterwards and, if that has the old files, why.
+func (d *daemon) takeFiles(ctx context.Context, old *instance) (running *instance, refusal, err error) {
+	next, refusal := old.reread()
+	if refusal == nil && next.sameAs(old.setup) {
+		return old, nil, nil
 	}
 	var spare liaison
-	if err == nil {
-		spare, err = d.liaise(ctx, next)
+	if refusal == nil {
+		spare, refusal = d.liaise(ctx, next)
 	}
-	if err != nil {
-		d.refuseReload(err)
-		return old, nil
+	if refusal != nil {
+		d.refuseReload(refusal)
+		return old, refusal, nil
 	}
-	running, replaced, err := d.replace(ctx, old, next, spare.keeper)
-	if !replaced {
+	running, refusal, err = d.replace(ctx, old, next, spare.keeper)
+	if refusal != nil || err != nil {
 		spare.stop()
-		return running, err
+		return running, refusal, err
 	}
 	d.liaison.stop()
 	d.liaison = spare
 	d.liaison.start()
-	d.announcef(api.EventReloaded, "reloaded as %s", running.describe())
-	return running, nil
+	return running, nil, nil
 }
 
 func (in *instance) reread() (*setup, error) {
@@ -51,19 +101,29 @@ func (in *instance) reread() (*setup, error) {
 	return next, nil
 }
 
-// replace stops one instance and starts another. The engine and the data plane outlive both, and apply the difference.
-func (d *daemon) replace(ctx context.Context, old *instance, next *setup, keeper *etcd.Keeper) (_ *instance, replaced bool, _ error) {
-	if err := old.stop(); err != nil {
-		return nil, false, err
+// replace has a new instance take over. If that fails, the old setup stays or returns, and the refusal says why. After
+// an error, running is what remains to be stopped.
+func (d *daemon) replace(ctx context.Context, old *instance, next *setup, keeper *etcd.Keeper) (
+	running *instance, refusal, err error,
+) {
+	tried, refusal := d.prepare(ctx, next, keeper, old)
+	if refusal != nil {
+		d.refuseReload(refusal)
+		return old, refusal, nil
 	}
-	running, err := d.start(ctx, next, keeper)
-	if replaced = err == nil; !replaced {
-		d.refuseReload(err)
-		running, err = d.start(ctx, old.setup, old.keeper)
+	refusal = tried.takeOver(old)
+	if refusal == nil {
+		return tried, nil, nil
 	}
-	return running, replaced, err
+	d.refuseReload(refusal)
+	running, err = d.prepare(ctx, old.setup, old.keeper, tried)
+	if err != nil {
+		return tried, refusal, err
+	}
+	return running, refusal, running.takeOver(tried)
 }
 
 func (d *daemon) refuseReload(err error) {
-	d.announcef(api.EventReloadFailed, "reload failed, keeping the old configuration: %v", err)
+	d.refusedReload.Store(&api.Why{Code: api.CodeReload, Reason: text.OneLine(err.Error()), Since: time.Now()})
+	d.announcef(api.EventReloadFailed, "%s: %v", reloadFailed, err)
 }

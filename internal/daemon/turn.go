@@ -23,17 +23,27 @@ const (
 
 // turn gives the engine and the board to one event, and then does all that follows from it. Nothing that it calls can block.
 // It runs on the goroutine that saw the event, since waking another would cost more than the work.
-// Once the instance has stopped, it does nothing.
-func (in *instance) turn(event func()) {
-	in.mu.Lock()
-	defer in.mu.Unlock()
-	if in.stopped {
-		return
-	}
-	if late := time.Since(in.due); !in.due.IsZero() && late > stallAfter {
-		in.announcef(api.EventStalled, "the daemon did not run for %v; that is no fault of any link", late.Round(100*time.Millisecond))
+// While no instance is current, nothing follows from the event.
+func (d *daemon) turn(event func()) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.current != nil {
+		d.current.checkStall()
 	}
 	event()
+	if d.current != nil {
+		d.current.finishTurn()
+	}
+}
+
+func (in *instance) checkStall() {
+	if late := time.Since(in.due); !in.due.IsZero() && late > stallAfter {
+		in.announcef(api.EventStalled, "the daemon did not run for %v; that is no fault of any link",
+			late.Round(100*time.Millisecond))
+	}
+}
+
+func (in *instance) finishTurn() {
 	for in.step(); in.runBoard(); {
 		in.step()
 	}
@@ -45,8 +55,8 @@ func (in *instance) turn(event func()) {
 }
 
 // inTurn drops nothing: while a handler waits for its turn, events wait in the kernel's own queues.
-func inTurn[T any](in *instance, handle func(T)) func(T) {
-	return func(event T) { in.turn(func() { handle(event) }) }
+func inTurn[T any](d *daemon, handle func(T)) func(T) {
+	return func(event T) { d.turn(func() { handle(event) }) }
 }
 
 // attend takes the turns that are in no hurry.
@@ -107,12 +117,11 @@ func (in *instance) handlePorts(ports []linkstate.Port) {
 	in.bind(ports)
 	in.engine.SetPorts(time.Now(), ports)
 	in.reconciler.SetPorts(ports)
-	in.rdma.SetPorts(ports)
 }
 
 func (in *instance) handleAlarm(alarm bpf.Alarm) {
 	if port := in.ports[in.view.Paths[alarm.Path].Local]; alarm.NoCarrier && port.State == linkstate.PortUp {
-		in.watcher.Recheck(port.Index)
+		in.watch.devices.Recheck(port.Index)
 	}
 	in.engine.Alarm(time.Now(), alarm.Path)
 }

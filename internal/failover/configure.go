@@ -30,16 +30,18 @@ func New(
 //
 // A peer is known by its name, and a port, a path and a link by their addresses. Those that remain keep their state,
 // though their ids may change, and the next steps hand out every link's forwarding, report and known peering again.
-// Holds and the pause stay until they are set anew. Active marks, this node's hints, rehearsals and planned moves
-// are dropped, and no Rehearsal or Bundle from before may be used.
+// Holds, the pause, active marks, hints, rehearsals and planned moves stay too. No Bundle from before may be used.
 func (e *Engine) Reconfigure(now time.Time, view *cluster.View, settings Settings, ports []linkstate.Port) {
-	before := e.links
+	paths, links := e.paths, e.links
 	e.build(now, view, settings, ports)
-	for _, l := range before {
-		if int(l.id) < len(e.links) && e.links[l.id] == l {
-			e.carryOver(now, l)
+	for _, p := range paths {
+		p.removed = int(p.id) >= len(e.paths) || e.paths[p.id] != p
+	}
+	for _, l := range links {
+		if l.home.removed {
+			e.removeLink(now, l)
 		} else {
-			e.news.countExposure(now, l, false)
+			e.carryOver(now, l)
 		}
 	}
 	for _, l := range e.links {
@@ -168,12 +170,19 @@ func (e *Engine) addLink(now time.Time, id cluster.LinkID) {
 	}
 	l := home.link
 	l.id = id
-	l.ourHints = nil
-	l.activeUsers = 0
-	l.tryouts = nil
-	l.errand = goal{}
+	if l.activeUsers > 0 {
+		e.activeLinks++
+	}
 	e.links = append(e.links, l)
 	home.peer.links = append(home.peer.links, l)
+}
+
+// removeLink lets a switch that is under way go on without a link that the configuration has lost.
+func (e *Engine) removeLink(now time.Time, l *link) {
+	e.news.countExposure(now, l, false)
+	for _, t := range slices.Clone(l.tryouts) {
+		t.finish(nil)
+	}
 }
 
 // carryOver has a link that was kept forget the ports that are gone, and the paths that it may no longer take.
@@ -190,6 +199,9 @@ func (e *Engine) carryOver(now time.Time, l *link) {
 	}
 	if lost(l.inquest.witness) {
 		l.inquest = inquest{}
+	}
+	if lost(l.errand.path) {
+		l.errand = goal{}
 	}
 	if lost(l.via) {
 		l.returnHome(now)

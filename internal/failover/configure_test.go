@@ -165,7 +165,7 @@ func TestALinkWhosePathIsLostInAReloadReturnsHome(t *testing.T) {
 	}
 }
 
-func TestAReloadKeepsAHoldDownAndDropsWhatRuntimesAskedFor(t *testing.T) {
+func TestAReloadKeepsAHoldDownAndWhatRuntimesAskedFor(t *testing.T) {
 	w, a, _ := startedPair(asConfigured)
 	for range 2 { // two flaps earn a hold-down of 4 s
 		w.setState(a.cables[0], linkstate.PortNoCarrier)
@@ -179,7 +179,7 @@ func TestAReloadKeepsAHoldDownAndDropsWhatRuntimesAskedFor(t *testing.T) {
 	a.engine.Rehearse(w.now, w.now, hold.Intent{Changes: []hold.Change{{Port: port, Hold: true}}}, nil, nil)
 	w.reload(a, w.config)
 	l := a.engine.links[0]
-	if l.activeUsers != 0 || a.engine.activeLinks != 0 || l.ourHints != nil || l.tryouts != nil {
+	if l.activeUsers != 1 || a.engine.activeLinks != 1 || l.ourHints == nil || l.tryouts == nil {
 		t.Errorf("the link has %+v", l.lasting)
 	}
 	w.run(3 * time.Second)
@@ -189,5 +189,28 @@ func TestAReloadKeepsAHoldDownAndDropsWhatRuntimesAskedFor(t *testing.T) {
 	w.run(2 * time.Second)
 	if a.rail(0) != 0 || a.engine.Moves() != 2 {
 		t.Errorf("the link is on rail %d after %d moves", a.rail(0), a.engine.Moves())
+	}
+}
+
+func TestARehearsalOutlivesAReloadThatRemovesAPeer(t *testing.T) {
+	for _, provenFirst := range []bool{false, true} {
+		w := newWorld(3, 2, 0)
+		for _, h := range w.hosts {
+			w.start(h)
+		}
+		w.run(time.Second)
+		a, port := w.hosts[0], w.hosts[0].view.Self.Ports[0].Address
+		intent := hold.Intent{Changes: []hold.Change{{Port: port, Hold: true}}}
+		rehearsal := a.engine.Rehearse(w.now, w.now, intent, nil, []Hold{{Port: port}})
+		if provenFirst {
+			w.run(100 * time.Millisecond)
+		}
+		w.reload(a, slices.Delete(slices.Clone(w.config), 1, 2))
+		w.run(100 * time.Millisecond)
+		isFinished := rehearsal.Finished()
+		legs, refusal := rehearsal.End()
+		if !isFinished || refusal != nil || len(legs) != 1 || a.view.Paths[legs[0].To].Local != 1 {
+			t.Errorf("finished: %t, with the legs %v and the refusal %v", isFinished, legs, refusal)
+		}
 	}
 }

@@ -78,7 +78,9 @@ type move struct {
 	planned  bool
 }
 
-func (l *link) exists() bool { return l.home.wired && !l.home.disowned && l.home.peer.present }
+func (l *link) exists() bool {
+	return l.home.wired && !l.home.disowned && !l.home.removed && l.home.peer.present
+}
 
 func (l *link) onBackup() bool { return l.via != l.home }
 

@@ -52,6 +52,8 @@ type path struct {
 	witnessFor *path // for the next probe
 	// disowned: the peer's configuration lacks one of its ports.
 	disowned bool
+	// removed: this node's configuration has lost it, so its id means nothing.
+	removed bool
 
 	// measuredMTU is zero until the daemon has measured the path.
 	measuredMTU int

@@ -78,6 +78,14 @@ func (r *Rehearsal) End() (legs []Leg, refusal *api.Refusal) {
 		if !t.finished {
 			t.finish(nil, fault{api.CodeTimeout, "nicd on " + t.link.home.peer.name, "did not answer in time"})
 		}
+		if t.to != nil && t.to.removed {
+			t.to = nil
+			t.obstacles = []fault{{api.CodeMismatch, "its path", "has left the configuration"}}
+		}
+		if t.link.home.removed {
+			t.to = nil
+			t.obstacles = nil
+		}
 		if t.to != nil {
 			legs = append(legs, t.link.leg(t.to))
 		} else if refusal == nil && t.obstacles != nil {
@@ -123,7 +131,7 @@ func (r *Rehearsal) Mishap() *api.Refusal {
 		switch l := t.link; {
 		case i == r.arrived:
 			t.obstacles = []fault{{api.CodeTimeout, "nicd on " + l.home.peer.name, "did not follow in time"}}
-		case l.errand.path == nil && !t.suits(l.via):
+		case l.errand.path == nil && !l.home.removed && !t.suits(l.via):
 			t.obstacles = []fault{r.engine.qualified(l.obstacle(t.to))}
 		default:
 			continue

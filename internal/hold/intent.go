@@ -71,3 +71,7 @@ func Merge(changes []Change) ([]Change, error) {
 	}
 	return merged, nil
 }
+
+// IsPause reports whether the intent is a pause or a resume. Those must work when disks do not, as they are how an
+// operator gets nicd out of the way.
+func (i Intent) IsPause() bool { return i.Pause || i.Resume }

@@ -18,7 +18,7 @@ import (
 // log, so it needs no configuration. Unless forced, it refuses while a link is on a backup.
 //
 // It returns the ports that the log has no record of, whose qdiscs it therefore could not restore.
-func Cleanup(stateDir string, force bool) (unrecorded []string, err error) {
+func Cleanup(dirs Dirs, force bool) (unrecorded []string, err error) {
 	devices, err := rtnl.Devices()
 	if err != nil {
 		return nil, err
@@ -29,7 +29,7 @@ func Cleanup(stateDir string, force bool) (unrecorded []string, err error) {
 		}
 	}
 
-	undo, undoErr := openUndoLog(stateDir)
+	undo, undoErr := openUndoLog(dirs)
 	var known []uint32
 	if undoErr == nil {
 		known = undo.Programs

@@ -67,9 +67,8 @@ func (d *devices) addHooks(port linkstate.Port) (err error) {
 	if err != nil {
 		return err
 	}
-	if err := d.undo.amend(port.Index, func(r *deviceRecord) { r.MadeClsact = r.MadeClsact || !hasHooks }); err != nil {
-		return fmt.Errorf("record the changes to %s: %w", port.Device, err)
-	}
+	// Protection comes first: without this record, cleanup only leaves an empty qdisc.
+	_ = d.undo.amend(port.Index, func(r *deviceRecord) { r.MadeClsact = r.MadeClsact || !hasHooks })
 	if hasHooks {
 		return nil
 	}
@@ -88,9 +87,7 @@ func (d *devices) restoreSysctls() error {
 		if err := record.restoreSysctls(port.Device); err != nil {
 			return err
 		}
-		if err := d.undo.amend(port.Index, func(r *deviceRecord) { clear(r.Sysctls) }); err != nil {
-			return err
-		}
+		_ = d.undo.amend(port.Index, func(r *deviceRecord) { clear(r.Sysctls) }) // at worst they are restored twice
 	}
 	return nil
 }
@@ -129,7 +126,7 @@ func (l *undoLog) releaseExcept(kept []int) error {
 			continue
 		}
 		delete(l.Devices, ifindex)
-		errs = errors.Join(errs, l.save())
+		l.unsaved = l.save() != nil
 	}
 	return errs
 }

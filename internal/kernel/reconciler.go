@@ -40,7 +40,7 @@ const (
 // Options say what a Reconciler is to set up.
 type Options struct {
 	TableBase int
-	StateDir  string
+	Dirs      Dirs
 	Share     share.Settings
 	// Observe installs the programs and nothing else.
 	Observe bool
@@ -57,6 +57,7 @@ type Reporters struct {
 // A Reconciler owns nicd's part of the kernel's network state. It writes from a goroutine of its own, because a write
 // can wait long for the RTNL lock that a resetting driver holds.
 type Reconciler struct {
+	options Options
 	routes  *routes.Writer
 	devices *devices
 
@@ -80,27 +81,11 @@ func Check(view *cluster.View, ports []linkstate.Port, options Options) error {
 	)
 }
 
-// Open reads what an earlier daemon left. The Datapath then has the paths of every link that is being steered.
-func Open(view *cluster.View, ports []linkstate.Port, datapath *bpf.Datapath, options Options) (*Reconciler, error) {
-	undo, err := openUndoLog(options.StateDir)
-	if err != nil {
-		return nil, err
-	}
-	writer, err := routes.Open(view, ports, routes.Options{
-		TableBase: options.TableBase, Datapath: datapath, Observe: options.Observe, Routed: options.Routed,
-	})
-	if err != nil {
-		return nil, err
-	}
+// New returns a Reconciler that takes reports, and does no I/O until Open.
+func New(view *cluster.View, ports []linkstate.Port, datapath *bpf.Datapath, options Options) *Reconciler {
 	return &Reconciler{
-		routes: writer,
-		devices: &devices{
-			view:     view,
-			datapath: datapath,
-			share:    options.Share,
-			undo:     undo,
-			attached: map[int]bool{},
-		},
+		options:     options,
+		devices:     &devices{view: view, datapath: datapath, share: options.Share, attached: map[int]bool{}},
 		ports:       ports,
 		forwardings: map[cluster.LinkID]cluster.Forwarding{},
 		silent:      map[cluster.PathID]bool{},
@@ -108,11 +93,30 @@ func Open(view *cluster.View, ports []linkstate.Port, datapath *bpf.Datapath, op
 		drifted:     nudge.New(),
 
 		neighboursChanged: nudge.New(),
-	}, nil
+	}
 }
 
-// Close releases the sockets, after Run has returned.
-func (r *Reconciler) Close() { r.routes.Close() }
+// Open reads what an earlier daemon left. The Datapath then has the paths of every link that is being steered.
+func (r *Reconciler) Open() (err error) {
+	r.devices.undo, err = openUndoLog(r.options.Dirs)
+	if err != nil {
+		return err
+	}
+	r.mu.Lock()
+	ports := r.ports
+	r.mu.Unlock()
+	r.routes, err = routes.Open(r.devices.view, ports, routes.Options{
+		TableBase: r.options.TableBase, Datapath: r.devices.datapath, Observe: r.options.Observe, Routed: r.options.Routed,
+	})
+	return err
+}
+
+// Close releases the sockets, after Run has returned. A Reconciler that is nil, or not open, has none.
+func (r *Reconciler) Close() {
+	if r != nil && r.routes != nil {
+		r.routes.Close()
+	}
+}
 
 // SetPorts reports the local ports. It does not block.
 func (r *Reconciler) SetPorts(ports []linkstate.Port) {

@@ -21,7 +21,8 @@ const undoVersion = 1
 // An undoLog records the changes that cannot be told from other people's by looking:
 // qdiscs and programs. Each is written down before it is made.
 type undoLog struct {
-	path    string
+	dirs    Dirs
+	name    string
 	unsaved bool
 
 	Version int `json:"version"`
@@ -40,52 +41,87 @@ type deviceRecord struct {
 	Qdisc *shaping.Original `json:"qdisc,omitempty"`
 }
 
-func openUndoLog(stateDir string) (*undoLog, error) {
+// Dirs say where the undo log is. The run directory has the latest, and is in memory on most hosts, so a disk that
+// fails does not keep the daemon from its work. The state directory has a copy, for when the run directory is lost.
+type Dirs struct {
+	Run, State string
+	// Store has a write to the state directory made, now or later.
+	Store func(write func() error)
+}
+
+func openUndoLog(dirs Dirs) (*undoLog, error) {
 	boot, bootErr := host.BootID()
 	namespace, namespaceErr := host.NamespaceCookie()
 	if err := errors.Join(bootErr, namespaceErr); err != nil {
 		return nil, err
 	}
-	fresh := &undoLog{
-		path:    filepath.Join(stateDir, fmt.Sprintf("kernel-%d.json", namespace)),
+	log := &undoLog{
+		dirs:    dirs,
+		name:    fmt.Sprintf("kernel-%d.json", namespace),
 		Version: undoVersion, BootID: fmt.Sprintf("%x", boot), Devices: map[int]*deviceRecord{},
 	}
-	content, err := os.ReadFile(fresh.path)
-	if errors.Is(err, os.ErrNotExist) {
-		return fresh, nil
-	} else if err != nil {
-		return nil, err
+	// The run directory's copy is not synced, so a power cut may have damaged it.
+	if found, _ := log.read(dirs.Run); found {
+		return log, nil
 	}
-
-	stored := &undoLog{path: fresh.path}
-	if err := json.Unmarshal(content, stored); err != nil {
-		return nil, fmt.Errorf("%s is damaged; without it, cleanup cannot restore qdiscs: %w", fresh.path, err)
-	}
-	switch {
-	case stored.BootID != fresh.BootID || stored.Devices == nil:
-		return fresh, nil
-	case stored.Version != undoVersion:
-		return nil, fmt.Errorf("%s has version %d, which this nicd does not know", fresh.path, stored.Version)
-	}
-	return stored, nil
+	_, err := log.read(dirs.State)
+	return log, err
 }
 
+// read takes up a directory's copy, if it has one from this boot.
+func (l *undoLog) read(dir string) (found bool, _ error) {
+	path := filepath.Join(dir, l.name)
+	content, err := os.ReadFile(path)
+	if errors.Is(err, os.ErrNotExist) {
+		return false, nil
+	} else if err != nil {
+		return false, err
+	}
+	var stored undoLog
+	if err := json.Unmarshal(content, &stored); err != nil {
+		return false, fmt.Errorf("%s is damaged; without it, cleanup cannot restore qdiscs: %w", path, err)
+	}
+	switch {
+	case stored.BootID != l.BootID || stored.Devices == nil:
+		return false, nil
+	case stored.Version != undoVersion:
+		return false, fmt.Errorf("%s has version %d, which this nicd does not know", path, stored.Version)
+	}
+	l.Devices = stored.Devices
+	l.Programs = stored.Programs
+	return true, nil
+}
+
+// save fails only if the run directory cannot be written.
 func (l *undoLog) save() error {
+	inRun, inState := filepath.Join(l.dirs.Run, l.name), filepath.Join(l.dirs.State, l.name)
 	if len(l.Devices) == 0 {
-		if err := os.Remove(l.path); !errors.Is(err, os.ErrNotExist) {
-			return err
-		}
-		return nil
+		l.dirs.Store(func() error { return removeIfPresent(inState) })
+		return removeIfPresent(inRun)
 	}
 	content, err := json.MarshalIndent(l, "", "  ")
 	if err != nil {
 		return err
 	}
-	dir := filepath.Dir(l.path)
-	if err := os.MkdirAll(dir, 0o700); err != nil {
+	l.dirs.Store(func() error {
+		if err := os.MkdirAll(l.dirs.State, 0o700); err != nil {
+			return err
+		}
+		return renameio.WriteFile(inState, content, 0o600, renameio.WithTempDir(l.dirs.State))
+	})
+	// The library would sync the file, and the run directory may be on the same slow disk.
+	if err := os.WriteFile(inRun+".new", content, 0o600); err != nil {
 		return err
 	}
-	return renameio.WriteFile(l.path, content, 0o600, renameio.WithTempDir(dir))
+	return os.Rename(inRun+".new", inRun)
+}
+
+// removeIfPresent looks first, because a read-only file system refuses to remove even a file that it lacks.
+func removeIfPresent(path string) error {
+	if _, err := os.Stat(path); errors.Is(err, os.ErrNotExist) {
+		return nil
+	}
+	return os.Remove(path)
 }
 
 func (l *undoLog) notePrograms(ids []uint32) {
@@ -95,9 +131,9 @@ func (l *undoLog) notePrograms(ids []uint32) {
 	}
 }
 
-// amend changes a device's record, which stands only if it could be saved.
+// amend changes a device's record. The change stands even if it cannot be saved, and the next call tries again.
 func (l *undoLog) amend(ifindex int, change func(*deviceRecord)) error {
-	before, known := l.Devices[ifindex]
+	before := l.Devices[ifindex]
 	after := &deviceRecord{Sysctls: map[string]string{}}
 	if before != nil {
 		after.MadeClsact, after.Qdisc = before.MadeClsact, before.Qdisc
@@ -109,11 +145,6 @@ func (l *undoLog) amend(ifindex int, change func(*deviceRecord)) error {
 	}
 	l.Devices[ifindex] = after
 	err := l.save()
-	l.unsaved = l.unsaved && err != nil
-	if err != nil && known {
-		l.Devices[ifindex] = before
-	} else if err != nil {
-		delete(l.Devices, ifindex)
-	}
+	l.unsaved = err != nil
 	return err
 }

@@ -36,7 +36,7 @@ func (p *peer) dial(ctx context.Context) (*tls.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	conn := tls.Client(plain, p.identity.configFor(p.node.Name))
+	conn := tls.Client(plain, p.identity.configFor(p.name))
 	if err = conn.HandshakeContext(ctx); err == nil {
 		return conn, nil
 	}
@@ -57,9 +57,11 @@ func (p *peer) connect(ctx context.Context) (winner net.Conn, err error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	attempts, started := make(chan attempt), 0
-	for _, remote := range p.node.Ports {
-		for _, local := range p.view.Self.Ports {
-			if _, ok := p.view.FindPath(local.Address, remote.Address); ok {
+	view := p.config.Load().view
+	node, _ := view.Node(p.name) // a node that has gone has no ports
+	for _, remote := range node.Ports {
+		for _, local := range view.Self.Ports {
+			if _, ok := view.FindPath(local.Address, remote.Address); ok {
 				delay := min(time.Duration(started)*nextPairAfter, connectWithin/2)
 				p.tasks.Go(func() { attempts <- p.connectAfter(ctx, delay, local.Address, remote.Address) })
 				started++
@@ -80,7 +82,7 @@ func (p *peer) connect(ctx context.Context) (winner net.Conn, err error) {
 	if winner != nil {
 		return winner, nil
 	}
-	return nil, cmp.Or(err, fmt.Errorf("no port of %s shares a rail with it", p.view.Self.Name))
+	return nil, cmp.Or(err, fmt.Errorf("no port of %s shares a rail with it", view.Self.Name))
 }
 
 func (p *peer) connectAfter(ctx context.Context, delay time.Duration, local, remote netip.Addr) attempt {

@@ -4,22 +4,24 @@ package mesh
 
 import (
 	"context"
-	"crypto/tls"
 	"fmt"
+	"maps"
 	"net"
 	"sync"
+	"sync/atomic"
 	"time"
-
-	"golang.org/x/time/rate"
 
 	"github.com/nicd/nicd/internal/agreement"
 	"github.com/nicd/nicd/internal/cluster"
 	"github.com/nicd/nicd/internal/clusterkey"
+	"github.com/nicd/nicd/internal/nudge"
 )
 
 const (
 	// backlog is how many messages wait for one peer. Further ones are dropped, and their sender repeats them.
 	backlog = 1024
+	// waitingLetters has room for a leader that writes to every node of a large cluster at once.
+	waitingLetters = 16 << 10
 	// Anyone on a peer's host can ask for a handshake, and the daemon runs at real-time priority.
 	handshakesPerSecond = 20
 	acceptAgainAfter    = 100 * time.Millisecond
@@ -33,34 +35,48 @@ type Handlers struct {
 
 // A Mesh is one node's listener and connections.
 type Mesh struct {
+	port       uint16
+	config     atomic.Pointer[Config]
+	configured nudge.Nudge
+	listener   net.Listener
+	handlers   Handlers
+	tasks      sync.WaitGroup
+	letters    chan letter
+}
+
+// A Config is the nodes that a Mesh talks to, and the keys that it does so under.
+type Config struct {
 	view     *cluster.View
-	port     uint16
+	keys     []clusterkey.Key
 	identity identity
-	listener net.Listener
-	handlers Handlers
-	tasks    sync.WaitGroup
-	letters  chan letter
+}
+
+// NewConfig derives the node's certificates.
+func NewConfig(view *cluster.View, keys []clusterkey.Key) (*Config, error) {
+	id, err := newIdentity(view.Self.Name, keys)
+	return &Config{view, keys, id}, err
 }
 
 type letter struct {
 	node    string
-	message agreement.Message
+	message *agreement.Message
 }
 
-// Open listens, and accepts nothing until Run.
-func Open(view *cluster.View, port uint16, keys []clusterkey.Key) (*Mesh, error) {
-	id, err := newIdentity(view.Self.Name, keys)
-	if err != nil {
-		return nil, err
-	}
+// Open listens, and accepts nothing until Run. Configure must come before that.
+func Open(port uint16) (*Mesh, error) {
 	config := net.ListenConfig{Control: limitSilence}
 	config.SetMultipathTCP(false)
 	listener, err := config.Listen(context.Background(), "tcp", fmt.Sprintf(":%d", port))
 	if err != nil {
 		return nil, fmt.Errorf("network.port: %w", err)
 	}
-	// A leader writes to every node at once.
-	return &Mesh{view: view, port: port, identity: id, listener: listener, letters: make(chan letter, backlog+4*len(view.Peers))}, nil
+	return &Mesh{port: port, configured: nudge.New(), listener: listener, letters: make(chan letter, waitingLetters)}, nil
+}
+
+// Configure does not block. Connections stay, unless the keys have changed or their node has gone.
+func (m *Mesh) Configure(config *Config) {
+	m.config.Store(config)
+	m.configured.Send()
 }
 
 // Close stops listening.
@@ -69,7 +85,7 @@ func (m *Mesh) Close() { m.listener.Close() }
 // Send never blocks. The message may be lost.
 func (m *Mesh) Send(node string, message agreement.Message) {
 	select {
-	case m.letters <- letter{node, message}:
+	case m.letters <- letter{node, &message}:
 	default:
 	}
 }
@@ -83,30 +99,31 @@ func (m *Mesh) Run(ctx context.Context, handlers Handlers) error {
 	m.tasks.Go(func() { m.accept(ctx, accepted) })
 
 	peers := map[string]*peer{}
-	find := func(node cluster.Node) *peer {
-		if peers[node.Name] == nil {
-			peers[node.Name] = &peer{Mesh: m, node: node, handshakes: rate.NewLimiter(handshakesPerSecond, handshakesPerSecond)}
+	find := func(name string, config *Config) *peer {
+		if peers[name] == nil {
+			peers[name] = m.newPeer(ctx, name, config)
 		}
-		return peers[node.Name]
+		return peers[name]
 	}
 	for {
 		select {
 		case <-ctx.Done():
 			return nil
+		case <-m.configured:
+			maps.DeleteFunc(peers, func(_ string, p *peer) bool { return p.hangUpIfOutdated() })
 		case l := <-m.letters:
-			if node, known := m.view.Node(l.node); known {
-				find(node).post(ctx, l.message)
+			config := m.config.Load()
+			if _, known := config.view.Node(l.node); known {
+				find(l.node, config).post(*l.message)
 			} else {
-				m.handlers.Unreachable(l.node, "it is not in the configuration of "+m.view.Self.Name)
+				m.handlers.Unreachable(l.node, "it is not in the configuration of "+config.view.Self.Name)
 			}
 		case conn := <-accepted:
-			from, known := m.view.FindPeer(conn.RemoteAddr().(*net.TCPAddr).AddrPort().Addr().Unmap())
-			if !known || !find(m.view.Peers[from]).handshakes.Allow() {
+			config := m.config.Load()
+			from, known := config.view.FindPeer(conn.RemoteAddr().(*net.TCPAddr).AddrPort().Addr().Unmap())
+			if !known || !find(config.view.Peers[from].Name, config).admit(conn) {
 				conn.Close()
-				continue
 			}
-			p := find(m.view.Peers[from])
-			m.tasks.Go(func() { p.welcome(ctx, tls.Server(conn, m.identity.configFor(p.node.Name))) })
 		}
 	}
 }

@@ -6,13 +6,15 @@ import (
 	"crypto/tls"
 	"encoding/json"
 	"errors"
+	"net"
+	"reflect"
 	"sync"
 	"time"
 
 	"golang.org/x/time/rate"
 
 	"github.com/nicd/nicd/internal/agreement"
-	"github.com/nicd/nicd/internal/cluster"
+	"github.com/nicd/nicd/internal/clusterkey"
 )
 
 const (
@@ -23,8 +25,14 @@ const (
 
 type peer struct {
 	*Mesh
-	node       cluster.Node
+	name string
+	// keys and identity are those that the connections use.
+	keys       []clusterkey.Key
+	identity   identity
 	handshakes *rate.Limiter
+	// start runs a task until the Mesh stops or hangUp is called.
+	start  func(task func(context.Context))
+	hangUp func()
 
 	mu      sync.Mutex // guards the rest
 	queue   []agreement.Message
@@ -32,8 +40,39 @@ type peer struct {
 	conn    *tls.Conn // the newest, or nil
 }
 
+func (m *Mesh) newPeer(ctx context.Context, name string, config *Config) *peer {
+	ctx, cancel := context.WithCancel(ctx)
+	return &peer{
+		Mesh:       m,
+		name:       name,
+		keys:       config.keys,
+		identity:   config.identity,
+		handshakes: rate.NewLimiter(handshakesPerSecond, handshakesPerSecond),
+		start:      func(task func(context.Context)) { m.tasks.Go(func() { task(ctx) }) },
+		hangUp:     cancel,
+	}
+}
+
+func (p *peer) hangUpIfOutdated() bool {
+	config := p.config.Load()
+	if _, known := config.view.Node(p.name); known && reflect.DeepEqual(config.keys, p.keys) {
+		return false
+	}
+	p.hangUp()
+	return true
+}
+
+// admit reports false if the peer asks for too many handshakes.
+func (p *peer) admit(conn net.Conn) bool {
+	if !p.handshakes.Allow() {
+		return false
+	}
+	p.start(func(ctx context.Context) { p.welcome(ctx, tls.Server(conn, p.identity.configFor(p.name))) })
+	return true
+}
+
 // post has a goroutine write to the peer for as long as there is something to write.
-func (p *peer) post(ctx context.Context, message agreement.Message) {
+func (p *peer) post(message agreement.Message) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if len(p.queue) < backlog {
@@ -41,7 +80,7 @@ func (p *peer) post(ctx context.Context, message agreement.Message) {
 	}
 	if !p.writing {
 		p.writing = true
-		p.tasks.Go(func() {
+		p.start(func(ctx context.Context) {
 			for p.writeQueue(ctx) {
 			}
 		})
@@ -61,7 +100,9 @@ func (p *peer) writeQueue(ctx context.Context) (more bool) {
 	}
 	conn, err := p.dial(ctx)
 	if err != nil {
-		p.handlers.Unreachable(p.node.Name, "cannot reach its nicd: "+err.Error())
+		if ctx.Err() == nil {
+			p.handlers.Unreachable(p.name, "cannot reach its nicd: "+err.Error())
+		}
 		return true
 	}
 	p.adopt(conn)
@@ -107,7 +148,7 @@ func (p *peer) read(ctx context.Context, conn *tls.Conn) {
 		if err != nil {
 			break
 		}
-		p.handlers.Received(p.node.Name, message)
+		p.handlers.Received(p.name, message)
 	}
 	conn.NetConn().Close()
 	p.mu.Lock()

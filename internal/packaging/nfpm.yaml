@@ -13,7 +13,7 @@ umask: 0o022
 
 overrides:
   deb:
-    depends: [systemd, procps] # for kill, with which the unit reloads
+    depends: [systemd]
   rpm:
     depends: [systemd, util-linux]
 

@@ -33,5 +33,8 @@ func Status(status api.Status, now time.Time, allLinks bool) string {
 	if e := status.Etcd; e != nil && e.State != api.StateUp {
 		heading += line("etcd is unreachable for %s: %s", age(now, e.Since), e.Reason)
 	}
+	for _, warning := range status.Warnings() {
+		heading += line("%s", warning)
+	}
 	return heading + table(ports) + rdma(status) + table(links) + footer + switches(status, now) + sharing(status, allLinks)
 }

@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"runtime/debug"
+	"slices"
+	"sync"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -15,9 +17,46 @@ import (
 
 const openAgainAfter = time.Second
 
-// ServeFile attaches one runtime after another through a file, until ctx ends. Whoever can write to the file counts as root.
-// It outlasts a file that is missing or goes away, and reports each new trouble once.
-func (s *Server) ServeFile(ctx context.Context, f hdc.File, report func(error)) {
+// serveFiles serves the files of the latest settings, until ctx ends.
+func (s *Server) serveFiles(ctx context.Context) {
+	stops := map[hdc.File]func(){}
+	for {
+		var wanted []hdc.File
+		select {
+		case <-ctx.Done():
+		case <-s.configured:
+			wanted = s.settings.Load().Files
+		}
+		for f, stop := range stops {
+			if !slices.Contains(wanted, f) {
+				stop()
+				delete(stops, f)
+			}
+		}
+		if wanted == nil && ctx.Err() != nil {
+			return
+		}
+		for _, f := range wanted {
+			if stops[f] == nil {
+				stops[f] = s.startFile(ctx, f)
+			}
+		}
+	}
+}
+
+func (s *Server) startFile(ctx context.Context, f hdc.File) (stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	var task sync.WaitGroup
+	task.Go(func() { s.keepServingFile(ctx, f) })
+	return func() {
+		cancel()
+		task.Wait()
+	}
+}
+
+// keepServingFile attaches one runtime after another through a file, until ctx ends. Whoever can write to the file
+// counts as root. It outlasts a file that is missing or goes away.
+func (s *Server) keepServingFile(ctx context.Context, f hdc.File) {
 	for reported := ""; ; pause(ctx, openAgainAfter) {
 		err := s.serveFile(ctx, f)
 		if ctx.Err() != nil {
@@ -25,7 +64,7 @@ func (s *Server) ServeFile(ctx context.Context, f hdc.File, report func(error)) 
 		}
 		if err.Error() != reported {
 			reported = err.Error()
-			report(err)
+			s.reportFile(f, err)
 		}
 	}
 }
@@ -43,7 +82,7 @@ func (s *Server) serveFile(ctx context.Context, f hdc.File) error {
 			if g.Guest, err = file.Accept(ctx); err != nil {
 				return
 			}
-			if failure := s.attach(ctx, g); failure != nil {
+			if failure := s.attach(ctx, g, s.settings.Load()); failure != nil {
 				g.Refuse(failure)
 			}
 		}

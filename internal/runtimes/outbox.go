@@ -1,6 +1,7 @@
 package runtimes
 
 import (
+	"cmp"
 	"context"
 	"sync"
 
@@ -19,7 +20,9 @@ import (
 
 // An outbox takes the board's news without waiting, and writes it to the channel in its own time.
 type outbox struct {
+	// view is that of the news that flush has taken.
 	view    *cluster.View
+	detach  func()
 	group   *cluster.Group
 	rank    uint32
 	channel *device.Channel
@@ -30,6 +33,7 @@ type outbox struct {
 }
 
 type news struct {
+	view     *cluster.View
 	links    map[cluster.LinkID]failover.Report
 	pending  *switchboard.Pending
 	grant    *switchboard.Grant
@@ -40,10 +44,6 @@ type news struct {
 type status struct {
 	ticket uint64
 	reply  commands.Reply
-}
-
-func newOutbox(view *cluster.View, group *cluster.Group, rank uint32, channel *device.Channel) *outbox {
-	return &outbox{view: view, group: group, rank: rank, channel: channel, filled: nudge.New()}
 }
 
 func (o *outbox) add(change func(*news)) {
@@ -61,6 +61,20 @@ func (o *outbox) Link(report failover.Report) {
 		n.links[report.Link] = report
 	})
 }
+
+// View drops the news that has the old view's ids. The board gives it again.
+func (o *outbox) View(view *cluster.View) {
+	o.add(func(n *news) {
+		if n.rdma != nil && len(n.rdma) != len(view.Self.Ports) {
+			n.rdma = nil
+		}
+		n.view = view
+		n.links = nil
+		n.pending = nil
+	})
+}
+
+func (o *outbox) Detach() { o.detach() }
 
 func (o *outbox) Pending(pending switchboard.Pending) { o.add(func(n *news) { n.pending = &pending }) }
 func (o *outbox) Grant(grant switchboard.Grant)       { o.add(func(n *news) { n.grant = &grant }) }
@@ -89,6 +103,7 @@ func (o *outbox) flush() {
 	o.news = news{}
 	o.mu.Unlock()
 
+	o.view = cmp.Or(taken.view, o.view)
 	for i, r := range taken.rdma {
 		port := hdc.RDMAPort{State: r.State, Device: r.Device, Port: r.Port, GIDIndex: r.GIDIndex, Errors: r.ErrorCount()}
 		o.channel.SetRDMAPort(i, o.view.Self.Ports[i].Address.As16(), port)

@@ -11,6 +11,7 @@ import (
 	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/cluster"
 	"github.com/nicd/nicd/internal/hdc/device"
+	"github.com/nicd/nicd/internal/nudge"
 	"github.com/nicd/nicd/internal/switchboard"
 	"github.com/nicd/nicd/internal/wire"
 )
@@ -33,18 +34,27 @@ type runtime struct {
 
 func newRuntime(s *Server, g guest, hello device.Hello, group *cluster.Group, channel *device.Channel) *runtime {
 	return &runtime{
-		Server: s, guest: g, group: group, channel: channel, outbox: newOutbox(s.View, group, hello.Rank, channel), active: map[netip.Addr]int{},
+		Server: s, guest: g, group: group, channel: channel, active: map[netip.Addr]int{},
 		Runtime: api.Runtime{Group: group.Name, Rank: hello.Rank, PID: g.caller.PID, UID: g.caller.UID, Votes: hello.Votes},
 	}
 }
 
-func (r *runtime) run(ctx context.Context) *commands.Failure {
+// run takes the settings under which the runtime was admitted.
+func (r *runtime) run(ctx context.Context, settings *Settings) *commands.Failure {
+	ctx, detach := context.WithCancel(ctx)
+	defer detach()
+	r.outbox = &outbox{
+		view: settings.View, detach: detach, group: r.group, rank: r.Rank, channel: r.channel, filled: nudge.New(),
+	}
 	opened := make(chan *commands.Failure, 1)
-	r.Do(func(board *switchboard.Board) {
-		var failure *commands.Failure
-		r.session, failure = board.Open(r.Runtime, r.group, r.outbox)
+	r.do(func(board *switchboard.Board) {
+		failure := commands.Failf(commands.Again, "nicd has just reloaded")
+		if r.settings.Load() == settings {
+			r.session, failure = board.Open(r.Runtime, r.group, r.outbox)
+		}
 		opened <- failure
 	})
+	defer r.onSession((*switchboard.Session).Close)
 	select {
 	case <-ctx.Done():
 		return nil
@@ -53,11 +63,8 @@ func (r *runtime) run(ctx context.Context) *commands.Failure {
 			return failure
 		}
 	}
-	defer r.leave(ctx)
 
 	r.outbox.flush() // so that the table is whole from the first read
-	ctx, detach := context.WithCancel(ctx)
-	defer detach()
 	var tasks sync.WaitGroup
 	for _, task := range []func(context.Context){r.outbox.run, r.receive, r.guest.Admit} {
 		tasks.Go(func() {
@@ -71,11 +78,13 @@ func (r *runtime) run(ctx context.Context) *commands.Failure {
 	return nil
 }
 
-// leave does nothing when it is the daemon that leaves, so that the group's holds are there for the next.
-func (r *runtime) leave(serving context.Context) {
-	if serving.Err() == nil {
-		r.Do(func(*switchboard.Board) { r.session.Close() })
-	}
+// onSession drops the work if the session is not open.
+func (r *runtime) onSession(work func(*switchboard.Session)) {
+	r.do(func(*switchboard.Board) {
+		if r.session != nil && !r.session.Closed() {
+			work(r.session)
+		}
+	})
 }
 
 func (r *runtime) receive(ctx context.Context) {
@@ -95,17 +104,17 @@ func (r *runtime) receive(ctx context.Context) {
 
 func (r *runtime) deliver(mail device.Mail) {
 	if mail.Ballot != 0 {
-		r.Do(func(*switchboard.Board) { r.session.Vote(mail.Ballot, mail.Yes) })
+		r.onSession(func(session *switchboard.Session) { session.Vote(mail.Ballot, mail.Yes) })
 	}
 	if mail.Skipped { // it may have been a withdrawal
-		r.Do(func(*switchboard.Board) { r.session.Withdraw() })
+		r.onSession(func(session *switchboard.Session) { session.Withdraw() })
 	}
 	reply := func(reply commands.Reply) { r.outbox.post(mail.Ticket, reply) }
 	if mail.Damaged {
 		reply(commands.Failf(commands.Para, "the command is damaged: has something else written to the channel?").Reply(0))
 	} else if mail.Ticket != 0 {
-		command := switchboard.NewCommand(mail.Order, r.Rank, r.group, r.View.Directory)
-		r.Do(func(*switchboard.Board) { r.session.Command(command, reply) })
+		command := switchboard.NewCommand(mail.Order, r.Rank, r.group, r.settings.Load().View.Directory)
+		r.onSession(func(session *switchboard.Session) { session.Command(command, reply) })
 	}
 	if mail.Marks != nil {
 		r.deliverMarks(mail.Marks)
@@ -114,7 +123,7 @@ func (r *runtime) deliver(mail device.Mail) {
 		wish := switchboard.Wish{
 			Serial: w.Serial, Since: w.Since, Queue: w.Queue, Profile: w.Profile, Paces: w.Paces, Rate: int64(min(w.Rate, maxRate)), Hint: wire.Hint{Ports: w.Hint, Best: w.Best},
 		}
-		r.Do(func(*switchboard.Board) { r.session.Wish(wish) })
+		r.onSession(func(session *switchboard.Session) { session.Wish(wish) })
 	}
 }
 
@@ -129,10 +138,10 @@ func (r *runtime) deliverMarks(marks []device.Mark) {
 		}
 		active[address], suspect[address] = r.active[address] > 0, suspect[address] || mark.Suspect
 	}
-	r.Do(func(*switchboard.Board) {
+	r.onSession(func(session *switchboard.Session) {
 		for address := range active {
-			if r.session.SetActive(address, active[address]); suspect[address] {
-				r.session.Suspect(address)
+			if session.SetActive(address, active[address]); suspect[address] {
+				session.Suspect(address)
 			}
 		}
 	})

@@ -5,6 +5,7 @@ package runtimes
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -14,6 +15,7 @@ import (
 	"github.com/nicd/nicd/internal/cluster"
 	"github.com/nicd/nicd/internal/hdc/device"
 	"github.com/nicd/nicd/internal/localsock"
+	"github.com/nicd/nicd/internal/nudge"
 	"github.com/nicd/nicd/internal/rundir"
 	"github.com/nicd/nicd/internal/share"
 	"github.com/nicd/nicd/internal/switchboard"
@@ -38,28 +40,44 @@ func Listen(runDir string) (*localsock.Listener, error) {
 	return localsock.Listen(runDir, rundir.HDC, localsock.Limits{Connections: channelsPerUser, PerSecond: ringsPerUser})
 }
 
-// A Server attaches runtimes to one board.
-type Server struct {
+// Settings are what a Server takes from the configuration.
+type Settings struct {
 	View         *cluster.View
 	DefaultGroup *cluster.Group
 	Rights       localsock.Rights
 	Profiles     []share.Profile
-	// Do calls work on the board, or drops it if the daemon is stopping.
-	Do func(func(*switchboard.Board))
+	Files        []hdc.File
+}
+
+// A Server attaches runtimes to one board.
+type Server struct {
+	do         func(func(*switchboard.Board))
+	reportFile func(hdc.File, error)
+	settings   atomic.Pointer[Settings]
+	configured nudge.Nudge
 
 	mu    sync.Mutex // guards ranks
 	ranks map[uint32]int
 }
 
-// Serve attaches runtimes until ctx ends, and then hangs up on them. It leaves the listener open for the next server.
+// NewServer takes a function that calls work on the board. That must drop the work once the daemon is stopping, so that
+// the groups' holds are there for the next daemon. ReportFile hears once of each new trouble with a file.
+func NewServer(do func(func(*switchboard.Board)), reportFile func(hdc.File, error)) *Server {
+	return &Server{do: do, reportFile: reportFile, configured: nudge.New(), ranks: map[uint32]int{}}
+}
+
+// Configure must be called before Serve, and then together with each Reconfigure of the board.
+func (s *Server) Configure(settings Settings) {
+	s.settings.Store(&settings)
+	s.configured.Send()
+}
+
+// Serve attaches runtimes until ctx ends, and then hangs up on them.
 func (s *Server) Serve(ctx context.Context, listener *localsock.Listener) error {
-	if err := listener.SetDeadline(time.Time{}); err != nil {
-		return err
-	}
 	var tasks sync.WaitGroup
 	defer tasks.Wait()
 	tasks.Go(func() {
-		<-ctx.Done()
+		s.serveFiles(ctx)
 		_ = listener.SetDeadline(time.Now())
 	})
 	for ctx.Err() == nil {
@@ -87,9 +105,10 @@ func (s *Server) serve(ctx context.Context, conn *localsock.Conn) {
 		return
 	}
 	g := guest{device.OverSocket(conn.UnixConn), conn.Caller, conn.Limiter}
-	if err := s.Rights.CheckAttach(conn.Caller); err != nil {
+	settings := s.settings.Load()
+	if err := settings.Rights.CheckAttach(conn.Caller); err != nil {
 		g.Refuse(commands.Failf(commands.Denied, "%v", err))
-	} else if failure := s.attach(ctx, g); failure != nil {
+	} else if failure := s.attach(ctx, g, settings); failure != nil {
 		g.Refuse(failure)
 	}
 }
@@ -102,7 +121,7 @@ type guest struct {
 }
 
 // attach returns when the runtime has gone, or at once with the reason that it gets no channel.
-func (s *Server) attach(ctx context.Context, g guest) *commands.Failure {
+func (s *Server) attach(ctx context.Context, g guest, settings *Settings) *commands.Failure {
 	hello, failure := g.Hello()
 	if failure != nil {
 		return failure
@@ -110,7 +129,7 @@ func (s *Server) attach(ctx context.Context, g guest) *commands.Failure {
 	if g.limiter.WaitN(ctx, len(hello.Addresses)/32) != nil {
 		return nil
 	}
-	group, failure := s.groupOf(g.caller, hello)
+	group, failure := settings.groupOf(g.caller, hello)
 	if failure != nil {
 		return failure
 	}
@@ -124,24 +143,21 @@ func (s *Server) attach(ctx context.Context, g guest) *commands.Failure {
 	}
 	defer channel.Close()
 	var profiles []hdc.Profile
-	for _, p := range s.Profiles {
+	for _, p := range settings.Profiles {
 		profiles = append(profiles, hdc.Profile{Name: p.Name, Amount: amountOf(p.Amount)})
 	}
 	channel.SetProfiles(profiles)
-	return newRuntime(s, g, hello, group, channel).run(ctx)
+	return newRuntime(s, g, hello, group, channel).run(ctx, settings)
 }
 
 func (s *Server) charge(uid uint32, ranks int) (total int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.ranks == nil {
-		s.ranks = map[uint32]int{}
-	}
 	s.ranks[uid] += ranks
 	return s.ranks[uid]
 }
 
-func (s *Server) groupOf(caller localsock.Caller, hello device.Hello) (*cluster.Group, *commands.Failure) {
+func (s *Settings) groupOf(caller localsock.Caller, hello device.Hello) (*cluster.Group, *commands.Failure) {
 	group := s.DefaultGroup
 	if hello.Group != "" {
 		if text.Printable(hello.Group) != hello.Group {

@@ -24,6 +24,9 @@ var Forever time.Time
 // Now is the time of the latest Run. Work enters by Soon, so it never sees an older one.
 func (q *Queue) Now() time.Time { return q.now }
 
+// SetNow is for work that must be done before the next Run.
+func (q *Queue) SetNow(now time.Time) { q.now = now }
+
 // When calls then, once, as soon as the condition holds or the deadline has come.
 // The condition is tested after every event, so it must be cheap.
 func (q *Queue) When(met func() bool, deadline time.Time, then func()) {

@@ -32,12 +32,3 @@ func Load(stateDir string) (switchboard.Records, error) {
 func Save(stateDir string, records switchboard.Records) error {
 	return replace(pathIn(stateDir), file{version, records})
 }
-
-// DropHolds keeps the verdicts, which other nodes may yet ask for.
-func DropHolds(stateDir string) error {
-	records, err := Load(stateDir)
-	if err != nil || len(records.Holds) == 0 && records.Pause == nil {
-		return err
-	}
-	return Save(stateDir, switchboard.Records{Records: records.Records})
-}

@@ -8,7 +8,6 @@ package switchboard
 
 import (
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/nicd/nicd/internal/agreement"
@@ -87,21 +86,19 @@ func New(now time.Time, view *cluster.View, engine *failover.Engine, settings Se
 	b.pool.Settings, b.firstRound = settings.Share, now.Add(gatherLeasesFor)
 	b.queue.Run(now)
 	b.restoreGroups()
-	for i, d := range stored.Decisions { // a node that is gone for good will never confirm a verdict, but may know one
-		stored.Decisions[i].Unconfirmed = slices.DeleteFunc(d.Unconfirmed, func(name string) bool {
-			_, known := view.Node(name)
-			return !known && d.Verdict != agreement.Undecided
-		})
-	}
-	var register agreement.Register
-	if settings.Registered {
-		register = func(p agreement.Petition, then func(agreement.Petition, error)) {
-			b.work.Petitions = append(b.work.Petitions, Petition{p, then})
-		}
-	}
-	b.Agreement = agreement.NewNode(view.Self.Name, site{b}, &b.queue, &b.records.Records, register, settings.Salt)
+	b.Agreement = agreement.NewNode(view.Self.Name, site{b}, &b.queue, &b.records.Records, b.register(), settings.Salt)
 	b.Enforce()
 	return b
+}
+
+// register is nil without etcd.
+func (b *Board) register() agreement.Register {
+	if !b.settings.Registered {
+		return nil
+	}
+	return func(p agreement.Petition, then func(agreement.Petition, error)) {
+		b.work.Petitions = append(b.work.Petitions, Petition{p, then})
+	}
 }
 
 // Do has the next Run call work.
@@ -150,6 +147,11 @@ func (s site) Join(p *agreement.Proposal) agreement.Share  { return newStake(s.B
 func (s site) Save(then func(error))                       { s.save(then) }
 func (s site) Announce(kind api.EventType, message string) { s.announcef(kind, "%s", message) }
 func (s site) Brief() api.Brief                            { return s.settings.Brief() }
+
+func (s site) Knows(node string) bool {
+	_, known := s.view.Node(node)
+	return known
+}
 
 func (s site) Send(node string, message agreement.Message) {
 	s.work.Letters = append(s.work.Letters, Letter{node, message})

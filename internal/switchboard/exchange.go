@@ -173,6 +173,10 @@ func (x *exchange) keep() {
 		x.done(nil)
 		return
 	}
+	if x.intent.IsPause() { // the agreement stores it, and need not wait for that
+		x.done(nil)
+		return
+	}
 	b.save(func(error) { x.done(nil) })
 }
 

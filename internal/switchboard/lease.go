@@ -8,6 +8,7 @@ import (
 
 	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/cluster"
+	"github.com/nicd/nicd/internal/failover"
 	"github.com/nicd/nicd/internal/share"
 	"github.com/nicd/nicd/internal/wire"
 )
@@ -72,11 +73,18 @@ func (s *Session) take() error {
 	if err := cmp.Or(queueErr, profileErr); err != nil {
 		return err
 	}
-	home := slices.IndexFunc(b.view.Self.Ports, func(p cluster.Port) bool { return p.Address == s.home })
-	s.lease, s.answered = &share.Lease{Owner: s.Group, Since: s.wish.Since, Queue: queue, Want: amount, Paces: s.wish.Paces, Links: b.engine.Bundle(home, s.group.Group)}, false
+	s.lease = &share.Lease{
+		Owner: s.Group, Since: s.wish.Since, Queue: queue, Want: amount, Paces: s.wish.Paces, Links: s.bundle(),
+	}
+	s.answered = false
 	b.pool.Add(s.lease, nil, false)
 	b.wantRound()
 	return nil
+}
+
+func (s *Session) bundle() *failover.Bundle {
+	home := slices.IndexFunc(s.board.view.Self.Ports, func(p cluster.Port) bool { return p.Address == s.home })
+	return s.board.engine.Bundle(home, s.group.Group)
 }
 
 func (s *Session) release() {

@@ -4,7 +4,6 @@ import (
 	"net/netip"
 
 	"github.com/nicd/nicd/internal/agreement"
-	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/hold"
 )
 
@@ -19,7 +18,6 @@ type Records struct {
 // disk lets all the saves that are asked for during one write share the next.
 type disk struct {
 	next, writing []func(error)
-	failing       bool
 }
 
 func (b *Board) save(then func(error)) { b.disk.next = append(b.disk.next, then) }
@@ -29,6 +27,11 @@ func (b *Board) takeSave() *Records {
 		return nil
 	}
 	b.disk.writing, b.disk.next = b.disk.next, nil
+	return new(b.Records())
+}
+
+// Records returns what the board would store now.
+func (b *Board) Records() Records {
 	snapshot := b.records
 	snapshot.Groups = map[string][]netip.Addr{}
 	keep := func(owner string) {
@@ -42,16 +45,16 @@ func (b *Board) takeSave() *Records {
 	for _, vote := range snapshot.Votes {
 		keep(vote.Proposal.Owner)
 	}
-	return &snapshot
+	return snapshot
 }
+
+// Unsaved reports whether a save has been asked for that Take has not handed out.
+func (b *Board) Unsaved() bool { return b.disk.next != nil }
 
 // Saved reports how the last save went.
 func (b *Board) Saved(err error) {
-	if err != nil && !b.disk.failing {
-		b.announcef(api.EventDiskError, "cannot store holds and switches, so they may not survive a restart: %v", err)
-	}
 	written := b.disk.writing
-	b.disk.writing, b.disk.failing = nil, err != nil
+	b.disk.writing = nil
 	for _, then := range written {
 		then(err)
 	}

@@ -24,6 +24,10 @@ type Channel interface {
 	RDMA([]linkstate.RDMA)
 	// Unasked gives a status that answers no command.
 	Unasked(commands.Reply)
+	// View says which view the ids of later news belong to.
+	View(*cluster.View)
+	// Detach hangs up on a runtime whose session the board has closed.
+	Detach()
 }
 
 // Pending is the switch that is under way, as one rank needs it. The zero Pending means none.
@@ -45,8 +49,8 @@ type Session struct {
 	home     netip.Addr
 	exchange *exchange
 	call     *call
-	shares   []*stake // that concern the rank and are provisional, oldest first
-	active   map[cluster.LinkID]bool
+	shares   []*stake            // that concern the rank and are provisional, oldest first
+	active   map[netip.Addr]bool // by the link's far address
 	closed   bool
 
 	wish     Wish
@@ -62,7 +66,7 @@ func (b *Board) Open(runtime api.Runtime, joined *cluster.Group, channel Channel
 	}
 	s := &Session{
 		Runtime: runtime, Channel: channel, board: b, group: g,
-		exchange: newExchange(b, b.settings.Timeout), active: map[cluster.LinkID]bool{},
+		exchange: newExchange(b, b.settings.Timeout), active: map[netip.Addr]bool{},
 	}
 	s.home, _ = g.Address(runtime.Rank)
 	b.sessions = append(b.sessions, s)
@@ -154,8 +158,8 @@ func (s *Session) Vote(ballot uint64, yes bool) {
 
 // SetActive says whether the rank's link to an address is in use by a transport that the kernel does not see.
 func (s *Session) SetActive(remote netip.Addr, active bool) {
-	if link, ok := s.board.view.FindLink(s.home, remote); ok && s.active[link] != active {
-		s.active[link] = active
+	if link, ok := s.board.view.FindLink(s.home, remote); ok && s.active[remote] != active {
+		s.active[remote] = active
 		s.board.engine.SetActive(s.board.queue.Now(), link, active)
 	}
 }
@@ -167,6 +171,9 @@ func (s *Session) Suspect(remote netip.Addr) {
 	}
 }
 
+// Closed reports whether the session has ended. Nothing may be asked of it then.
+func (s *Session) Closed() bool { return s.closed }
+
 // Close detaches the rank, and rolls back what it has left undecided.
 func (s *Session) Close() {
 	b := s.board
@@ -176,10 +183,8 @@ func (s *Session) Close() {
 		b.announcef(api.EventRefused, "%s left in mid-switch, which is rolled back", s)
 	}
 	s.exchange.command(commands.Order{Command: commands.Fail}, nil, func(commands.Reply) {})
-	for link, active := range s.active {
-		if active {
-			b.engine.SetActive(b.queue.Now(), link, false)
-		}
+	for remote := range s.active {
+		s.SetActive(remote, false)
 	}
 	if s.release(); s.wish.Hint.Ports != nil {
 		s.spreadHints()

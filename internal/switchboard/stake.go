@@ -61,14 +61,15 @@ func (sh *stake) Check(deadline time.Time, answer func(agreement.Answer)) {
 	b, intent := sh.board, sh.proposal.Intent
 	sh.checked = b.queue.Now()
 	rehearsal := b.rehearse(intent, sh.checked)
-	atStake, counted := b.rdmaAtStake(intent), func() bool { return true }
-	if atStake != nil {
+	counted := func() bool { return true }
+	if b.rdmaAtStake(intent) != nil {
 		counted = b.wantCensus(sh.checked)
 	}
 	b.queue.When(func() bool { return sh.over || rehearsal.Finished() && counted() }, deadline, func() {
 		legs, refusal := rehearsal.End()
 		sh.foreseen = rehearsal.Reserved()
-		verdict := sh.weigh(sh.desertion(), refusal, sh.overridable(b.strandedUsers(atStake, sh.checked)))
+		stranded := b.strandedUsers(b.rdmaAtStake(intent), sh.checked)
+		verdict := sh.weigh(sh.desertion(), refusal, sh.overridable(stranded))
 		verdict.Holds, verdict.Changes = b.stillHeld(intent), !b.kept(intent).Equal(b.records.Book)
 		for _, leg := range legs {
 			if leg.From != leg.To {

@@ -6,7 +6,10 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"os"
+	"slices"
 	"syscall"
+	"time"
 
 	"golang.org/x/net/ipv4"
 	"golang.org/x/net/ipv6"
@@ -42,6 +45,38 @@ type Arrival struct {
 type inlet struct {
 	*net.UDPConn
 	is4 bool
+}
+
+// shareOrOpenInlet takes a nil Transport for one that has no inlet.
+func (t *Transport) shareOrOpenInlet(is4 bool, options Options) (inlet, error) {
+	if t == nil {
+		return openInlet(is4, options)
+	}
+	at := slices.IndexFunc(t.inlets, func(in inlet) bool { return in.is4 == is4 })
+	if at < 0 {
+		return openInlet(is4, options)
+	}
+	return t.inlets[at].duplicate()
+}
+
+// duplicate avoids the library's File, which would make the socket block for a moment.
+func (in inlet) duplicate() (inlet, error) {
+	raw, err := in.SyscallConn()
+	if err != nil {
+		return inlet{}, err
+	}
+	var duplicate int
+	controlErr := raw.Control(func(fd uintptr) { duplicate, err = unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0) })
+	if err := errors.Join(err, controlErr); err != nil {
+		return inlet{}, err
+	}
+	file := os.NewFile(uintptr(duplicate), "inlet")
+	defer file.Close()
+	conn, err := net.FilePacketConn(file)
+	if err != nil {
+		return inlet{}, err
+	}
+	return inlet{conn.(*net.UDPConn), in.is4}, nil
 }
 
 func openInlet(is4 bool, options Options) (inlet, error) {
@@ -98,12 +133,13 @@ func (t *Transport) Receive(ctx context.Context, arrived func([]Arrival)) error 
 }
 
 func (t *Transport) receive(ctx context.Context, in inlet, arrived func([]Arrival)) error {
-	defer context.AfterFunc(ctx, func() { in.Close() })()
+	defer context.AfterFunc(ctx, func() { _ = in.SetReadDeadline(time.Now()) })()
 	datagram, control := make([]byte, 1<<16), make([]byte, 128)
 	for batch := make([]Arrival, 0, longestBatch); ; batch = batch[:0] {
 		for read := 0; read == 0 || read < longestBatch && in.hasMore(); read++ {
 			size, controlSize, _, from, err := in.ReadMsgUDPAddrPort(datagram, control)
-			if ctx.Err() != nil {
+			if err != nil && ctx.Err() != nil {
+				arrived(batch)
 				return nil
 			} else if err != nil {
 				return fmt.Errorf("receive from peers: %w", err)

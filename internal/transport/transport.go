@@ -38,8 +38,9 @@ type Transport struct {
 	batches   chan []letter
 }
 
-// Open opens the sockets. Nothing leaves by a port until it is bound.
-func Open(view *cluster.View, options Options) (*Transport, error) {
+// Open opens the sockets. Nothing leaves by a port until it is bound. It shares those that receive with an earlier
+// Transport, if there is one, so that no datagram falls between the two.
+func Open(view *cluster.View, options Options, earlier *Transport) (*Transport, error) {
 	sealer, err := wire.NewSealer(view.Self.Name, options.Keys)
 	if err != nil {
 		return nil, err
@@ -55,14 +56,27 @@ func Open(view *cluster.View, options Options) (*Transport, error) {
 	for range view.Peers {
 		t.sessions = append(t.sessions, wire.NewSession())
 	}
-	if err := t.openSockets(); err != nil {
+	if err := t.openSockets(earlier); err != nil {
 		t.Close()
 		return nil, err
 	}
 	return t, nil
 }
 
-func (t *Transport) openSockets() error {
+// Continue takes over the sessions of an earlier Transport that is no longer in use, so that no peer needs a handshake.
+func (t *Transport) Continue(earlier *Transport) {
+	sessions := map[string]wire.Session{}
+	for i, node := range earlier.view.Peers {
+		sessions[node.Name] = earlier.sessions[i]
+	}
+	for i, node := range t.view.Peers {
+		if session, found := sessions[node.Name]; found {
+			t.sessions[i] = session
+		}
+	}
+}
+
+func (t *Transport) openSockets(earlier *Transport) error {
 	versions := map[bool]struct{}{}
 	for _, port := range t.view.Self.Ports {
 		out, err := openOutlet(port.Address, t.options.Mark)
@@ -73,7 +87,7 @@ func (t *Transport) openSockets() error {
 		versions[port.Address.Is4()] = struct{}{}
 	}
 	for is4 := range versions {
-		in, err := openInlet(is4, t.options)
+		in, err := earlier.shareOrOpenInlet(is4, t.options)
 		if err != nil {
 			return err
 		}

@@ -6,6 +6,7 @@ import (
 
 	"github.com/nicd/nicd/commands"
 	"github.com/nicd/nicd/internal/api"
+	"github.com/nicd/nicd/internal/cluster"
 	"github.com/nicd/nicd/internal/failover"
 	"github.com/nicd/nicd/internal/switchboard"
 	"github.com/nicd/nicd/linkstate"
@@ -109,4 +110,6 @@ func (v *voter) Pending(pending switchboard.Pending) {
 func (*voter) Link(failover.Report)    {}
 func (*voter) Grant(switchboard.Grant) {}
 func (*voter) RDMA([]linkstate.RDMA)   {}
+func (*voter) View(*cluster.View)      {}
+func (*voter) Detach()                 {}
 func (*voter) Unasked(commands.Reply)  {}

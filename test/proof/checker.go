@@ -33,6 +33,8 @@ type checker struct {
 type story struct {
 	intent hold.Intent
 	voters []*node
+	// bystanders have said that the switch changes nothing that they store.
+	bystanders []*node
 	// verdict is the first that any node applied or any caller was told, and witness says who that was.
 	verdict agreement.Verdict
 	witness string
@@ -58,6 +60,8 @@ func (c *checker) story(id string) *story {
 func (c *checker) noteLetter(from, to *node, m agreement.Message) {
 	if s := c.story(m.ID); m.Step == agreement.StepPrepare && m.Answer == nil {
 		s.voters = append(s.voters, from, to)
+	} else if m.Step == agreement.StepCheck && m.Answer != nil && !m.Answer.Changes {
+		s.bystanders = append(s.bystanders, from)
 	}
 }
 
@@ -141,7 +145,7 @@ func (w *world) unsettled() string {
 	return ""
 }
 
-// forgotten judges by the disks: every voter has every commit, and the operators' holds are exactly those that were committed.
+// forgotten judges by the disks: every voter has every commit that concerns it, and the operators' holds are exactly those that were committed.
 func (w *world) forgotten() string {
 	want, stored := map[string]bool{}, map[string]bool{}
 	for _, id := range w.ids {
@@ -150,7 +154,8 @@ func (w *world) forgotten() string {
 			continue
 		}
 		for _, n := range s.voters {
-			if !slices.Contains(n.disk.Outcomes, agreement.Outcome{ID: id, Verdict: agreement.Commit}) {
+			isStored := slices.Contains(n.disk.Outcomes, agreement.Outcome{ID: id, Verdict: agreement.Commit})
+			if !isStored && !slices.Contains(s.bystanders, n) {
 				return fmt.Sprintf("forgotten: switch %s was committed for %s, and is not on the disk of %s", id, s.witness, n.name)
 			}
 		}

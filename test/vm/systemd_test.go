@@ -30,7 +30,7 @@ func TestTheUnitUnderSystemd(t *testing.T) {
 		before := p.on(p.A, "echo %s", mainPID)
 		p.on(p.A, "sed -i s/200ms/300ms/ /etc/nicd/nicd.toml; systemctl reload nicd")
 		p.await(p.A, "journalctl -b NICD_EVENT=reloaded", "reloaded as node a")
-		p.on(p.A, "echo nonsense >>/etc/nicd/nicd.toml; systemctl reload nicd")
+		p.want(p.on(p.A, "echo nonsense >>/etc/nicd/nicd.toml; systemctl reload nicd || echo refused"), "refused")
 		p.await(p.A, "journalctl -b NICD_EVENT=reload-failed", "keeping the old configuration")
 		p.want(p.on(p.A, "sed -i /nonsense/d /etc/nicd/nicd.toml; echo %s", mainPID), before)
 

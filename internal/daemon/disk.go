@@ -1,0 +1,29 @@
+package daemon
+
+import (
+	"github.com/nicd/nicd/internal/api"
+	"github.com/nicd/nicd/internal/kernel"
+	"github.com/nicd/nicd/internal/store"
+	"github.com/nicd/nicd/internal/switchboard"
+)
+
+func (d *daemon) reportDisk(err error) {
+	if err == nil {
+		d.announcef(api.EventDiskWorks, "%s is up to date again", d.StateDir)
+		return
+	}
+	d.announcef(api.EventDiskError, "cannot write to %s, and will keep trying; failover goes on: %v", d.StateDir, err)
+}
+
+func (d *daemon) storeRecords(records switchboard.Records, done ...func(error)) {
+	d.disk.Put("switches", func() error { return store.Save(d.StateDir, records) }, done...)
+}
+
+// storeMembers is for members that are known to work, since the next start depends on them.
+func (d *daemon) storeMembers(s *setup) {
+	d.disk.Put("members", func() error { return store.SaveMembers(d.StateDir, s.marks(), s.members) })
+}
+
+func (d *daemon) kernelDirs() kernel.Dirs {
+	return kernel.Dirs{Run: d.RunDir, State: d.StateDir, Store: func(write func() error) { d.disk.Put("kernel", write) }}
+}

@@ -1,0 +1,68 @@
+package daemon
+
+import (
+	"context"
+	"slices"
+
+	"github.com/nicd/nicd/internal/cluster"
+	"github.com/nicd/nicd/internal/portwatch"
+	"github.com/nicd/nicd/internal/rdmawatch"
+	"github.com/nicd/nicd/linkstate"
+)
+
+// A portWatch follows the local ports. It outlives a reload that leaves their list as it is, so no event is missed.
+type portWatch struct {
+	specs   []portwatch.Spec
+	devices *portwatch.Watcher
+	rdma    *rdmawatch.Watcher
+	tasks   *tasks
+
+	// The daemon's lock guards these.
+	ports     []linkstate.Port
+	rdmaPorts []linkstate.RDMA
+}
+
+// watchPorts returns the earlier watch, which may be nil, if that will do.
+func (d *daemon) watchPorts(ctx context.Context, self cluster.Node, earlier *portWatch) (_ *portWatch, err error) {
+	w := &portWatch{}
+	for _, port := range self.Ports {
+		w.specs = append(w.specs, portwatch.Spec{Address: port.Address, Device: port.Device})
+	}
+	if earlier != nil && slices.Equal(earlier.specs, w.specs) {
+		return earlier, nil
+	}
+	w.devices, w.ports, err = portwatch.Open(w.specs)
+	if err != nil {
+		return nil, err
+	}
+	w.rdma, w.rdmaPorts = rdmawatch.Open(d.Sysfs, self.Addresses(), w.ports)
+	isInUse := func() bool { return d.current != nil && d.current.watch == w }
+	takePorts := func(ports []linkstate.Port) {
+		w.ports = ports
+		w.rdma.SetPorts(ports)
+		if isInUse() {
+			d.current.handlePorts(ports)
+		}
+	}
+	takeRDMA := func(ports []linkstate.RDMA) {
+		w.rdmaPorts = ports
+		if isInUse() {
+			d.board.Do(func() { d.board.SetRDMA(ports) })
+		}
+	}
+	w.tasks = d.newTasks(ctx)
+	w.tasks.Go(func(ctx context.Context) error { return w.devices.Run(ctx, inTurn(d, takePorts)) })
+	w.tasks.Go(func(ctx context.Context) error { return w.rdma.Run(ctx, inTurn(d, takeRDMA)) })
+	return w, nil
+}
+
+func (w *portWatch) close() {
+	w.tasks.stop()
+	w.devices.Close()
+}
+
+func (in *instance) latestPorts() []linkstate.Port {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	return in.watch.ports
+}

@@ -1,0 +1,115 @@
+package test
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/nicd/nicd/commands"
+	"github.com/nicd/nicd/hdc"
+	"github.com/nicd/nicd/internal/api"
+	"github.com/nicd/nicd/internal/lab"
+)
+
+// newcomer's name sorts first, so it changes the number of every other peer, link and path.
+const newcomer = `
+[[node]]
+name = "0"
+port = [{ address = "10.0.9.9", rail = "r0" }, { address = "10.1.9.9", rail = "r1" }]
+`
+
+// reloadWith has the nodes reload with some more nodes at the start of the file.
+func (c *cluster) reloadWith(entries string, nodes ...*lab.Node) {
+	c.t.Helper()
+	c.must(c.WriteConfig(strings.Replace(c.Config(), "\n[[node]]", entries+"\n[[node]]", 1)))
+	for _, node := range nodes {
+		c.wantExit(node, 0, "reloaded as", "reload")
+	}
+}
+
+func TestTheReloadCommandSaysWhetherItWorked(t *testing.T) {
+	t.Parallel()
+	c := newProtectedCluster(t, lab.Spec{})
+	c.wantExit(c.a, 0, "nothing changed", "reload")
+	c.must(c.WriteConfig("colour = 1\n" + c.Config()))
+	c.wantExit(c.a, 2, "colour: unknown key", "reload")
+	c.wantExit(c.a, 0, "the last reload was refused: "+c.ConfigPath(), "status")
+	c.must(c.WriteConfig(c.Config() + "[network]\nport = 7000"))
+	c.wantExit(c.a, 1, "network.port", "reload")
+	c.reloadWith(newcomer, c.a)
+	if refused := c.status(c.a).RefusedReload; refused != nil {
+		t.Errorf("after a good reload, the status still has %+v", refused)
+	}
+}
+
+func TestAReloadKeepsProtectionRuntimesAndASwitch(t *testing.T) {
+	t.Parallel()
+	c := newProtectedCluster(t, lab.Spec{Settings: patientSwitch})
+	from, to := c.a.Ports[0], c.b.Ports[0]
+	streams := c.startTraffic(from, to)
+	voter := c.attach(c.a, hdc.Options{Votes: true})
+	console := c.console(c.b)
+	before := c.link(from, to)
+
+	c.reloadWith(newcomer, c.a, c.b)
+	if after := c.link(from, to); !after.Protected || !after.Since.Equal(before.Since) {
+		t.Fatalf("the link was %+v, and is %+v", before, after)
+	}
+
+	c.reloadWith("", c.a, c.b)
+	drain := c.start(c.b, static, "drain", "a/eth0")
+	ballot := c.awaitBallot(voter).Ballot
+	c.reloadWith(newcomer, c.a, c.b)
+	// A runtime that had been detached would have lost its ballot.
+	voter.Vote(ballot, true)
+	drain.until("moved 1 link")
+	voter.Close()
+	c.await("the voter gone", func() bool { return len(c.status(c.a).Runtimes) == 0 })
+	c.reloadWith("", c.a, c.b)
+	c.wantExit(c.b, 0, "moved 1 link", "undrain", "a/eth0")
+
+	console.send("switch 1=backup")
+	console.until("plan-switch success\n")
+	c.reloadWith(newcomer, c.b)
+	console.say("wait", "wait-result success")
+	console.say("all-switched", "switch-success success")
+	c.awaitVia(from, to, "eth1")
+	streams.losesNothing()
+}
+
+func TestNewRanksDetachOnlyTheDefaultGroup(t *testing.T) {
+	t.Parallel()
+	c := newProtectedCluster(t, lab.Spec{})
+	ranked := c.attach(c.a, hdc.Options{})
+	own := c.console(c.a, "--group", "job", "--addresses", fmt.Sprint(c.a.Ports[0].Address, ",", c.b.Ports[0].Address))
+	own.say("switch 0=backup", "plan-switch success")
+	c.reloadWith(strings.Replace(newcomer, `"r0"`, `"r0", rank = 2`, 1), c.a)
+	own.say("wait", "wait-result success")
+	c.await("a table of three ranks", func() bool {
+		_, result := ranked.Link(1)
+		return ranked.Ranks() == 3 && result == commands.Success
+	})
+}
+
+func TestFaultsAtRandomMomentsOfReloadsAreAllSeen(t *testing.T) {
+	t.Parallel()
+	c := newProtectedCluster(t, lab.Spec{Settings: quickFailback})
+	from, to := c.a.Ports[0], c.b.Ports[0]
+	streams := c.startTraffic(from, to)
+	random := rand.New(rand.NewPCG(1, 2))
+	for round := range 4 {
+		c.must(c.WriteConfig(c.Config() + []string{newcomer, ""}[round%2]))
+		reloads := []*program{c.start(c.a, static, "reload"), c.start(c.b, static, "reload")}
+		time.Sleep(time.Duration(random.IntN(30)) * time.Millisecond)
+		c.must(from.Blackhole(lab.BothWays))
+		c.awaitCode(from, to, api.CodeSilent)
+		streams.flows()
+		for _, reload := range reloads {
+			reload.until("reloaded as")
+		}
+		c.must(from.Blackhole(lab.Neither))
+		c.awaitVia(from, to, "eth0")
+	}
+}
