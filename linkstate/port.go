@@ -42,10 +42,12 @@ func (s PortState) String() string {
 // A Port is what the kernel says of a local port.
 type Port struct {
 	State PortState
-	// Device is the last name that the port was known by, if any.
+	// Device is the kernel's name for the port or, while that has none, the last that it was known by.
 	Device string
 	// Index is the device's ifindex, or zero without a usable device.
 	Index int
+	// Cable is the same for ports that share one, such as a device and its VLANs. Zero is unknown.
+	Cable int
 	// Subnet is valid while some device holds the port's address.
 	Subnet netip.Prefix
 	MTU    int

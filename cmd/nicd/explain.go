@@ -10,14 +10,20 @@ import (
 )
 
 func explainCommand(runDir *string) *cobra.Command {
-	command := &cobra.Command{Use: "explain PEER", Short: "Show each path to a peer, why it was or was not chosen, and recent moves", Args: cobra.ExactArgs(1)}
+	command := &cobra.Command{
+		Use:   "explain PEER...",
+		Short: "Show each path to a peer, why it was or was not chosen, and recent moves",
+		Args:  cobra.MinimumNArgs(1),
+	}
 	out := newReporter(command)
 	command.RunE = func(_ *cobra.Command, args []string) error {
-		explanation, err := control.NewClient(*runDir).Explain(command.Context(), args[0])
-		if err != nil {
-			return err
-		}
-		return out.report(explanation, render.Explanation(explanation, time.Now()))
+		return forEachHost(args, func(peer string) error {
+			explanation, err := control.NewClient(*runDir).Explain(command.Context(), peer)
+			if err != nil {
+				return err
+			}
+			return out.report(explanation, render.Explanation(explanation, time.Now()))
+		})
 	}
 	return command
 }

@@ -8,10 +8,14 @@ import (
 )
 
 func forgetCommand(runDir *string) *cobra.Command {
-	command := &cobra.Command{Use: "forget NODE", Short: "Take a node that has stopped out of the members in etcd", Args: cobra.ExactArgs(1)}
+	command := &cobra.Command{
+		Use:   "forget NODE...",
+		Short: "Take nodes that have stopped out of the members in etcd",
+		Args:  cobra.MinimumNArgs(1),
+	}
 	out := newReporter(command)
-	command.RunE = func(_ *cobra.Command, args []string) error {
-		forgotten, err := control.NewClient(*runDir).Forget(command.Context(), args[0])
+	forget := func(node string) error {
+		forgotten, err := control.NewClient(*runDir).Forget(command.Context(), node)
 		if err != nil {
 			return err
 		}
@@ -21,5 +25,6 @@ func forgetCommand(runDir *string) *cobra.Command {
 		}
 		return out.report(forgotten, words+"\n")
 	}
+	command.RunE = func(_ *cobra.Command, args []string) error { return forEachHost(args, forget) }
 	return command
 }

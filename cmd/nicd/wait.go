@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -14,7 +13,7 @@ func waitCommand(runDir *string) *cobra.Command {
 	command := &cobra.Command{Use: "wait", Short: "Wait until every link is up and has a proven backup", Args: cobra.NoArgs}
 	out := newReporter(command)
 	timeout := command.Flags().Duration("timeout", 30*time.Second, "how long to wait; 0 means for ever")
-	peers := command.Flags().StringSlice("peers", nil, "wait only for the links to these peers (default: all)")
+	peers := command.Flags().StringArray("peers", nil, "wait only for these peers, such as b,gpu[01-08] (default: all)")
 	command.RunE = func(*cobra.Command, []string) error {
 		ctx := command.Context()
 		if *timeout != 0 {
@@ -22,10 +21,11 @@ func waitCommand(runDir *string) *cobra.Command {
 			ctx, cancel = context.WithTimeout(ctx, *timeout)
 			defer cancel()
 		}
-		for i, peer := range *peers {
-			(*peers)[i] = strings.TrimSpace(peer)
+		names, err := expandHosts(*peers)
+		if err != nil {
+			return err
 		}
-		status, err := control.NewClient(*runDir).Wait(ctx, *peers)
+		status, err := control.NewClient(*runDir).Wait(ctx, names)
 		if err != nil {
 			return err
 		}

@@ -67,7 +67,7 @@ func (d Directory) Named(pattern string) ([]Place, error) {
 	if hosts == "" || device == "" {
 		return nil, fmt.Errorf("%.80q is not a port such as a/eth0", pattern)
 	}
-	names, err := expandHosts(hosts, len(d.nodes))
+	names, err := ExpandHosts(hosts, len(d.nodes))
 	if err != nil {
 		return nil, fmt.Errorf("%.80q: %w", pattern, err)
 	}

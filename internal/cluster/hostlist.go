@@ -10,11 +10,11 @@ import (
 
 var (
 	hostPattern = regexp.MustCompile(`(?:[^,\[\]]|\[[^\[\]]*\])+`)
-	errTooMany  = errors.New("it names more nodes than the configuration has")
+	errTooMany  = errors.New("it names more nodes than a configuration has")
 )
 
-// expandHosts reads a host list as Slurm writes it, such as "login,gpu[001-004,009]".
-func expandHosts(list string, limit int) ([]string, error) {
+// ExpandHosts reads a host list as Slurm writes it, such as "login,gpu[001-004,009]".
+func ExpandHosts(list string, limit int) ([]string, error) {
 	patterns := hostPattern.FindAllString(list, -1)
 	if strings.Join(patterns, ",") != list {
 		return nil, errors.New("a bracket or a comma is out of place")

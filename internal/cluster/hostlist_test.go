@@ -17,7 +17,7 @@ func TestExpandHosts(t *testing.T) {
 		"gpu[]":                  "not a number",
 		"gpu[0-4294967295]":      "more nodes",
 	} {
-		names, err := expandHosts(list, 8)
+		names, err := ExpandHosts(list, 8)
 		if err == nil && strings.Join(names, " ") != want || err != nil && !strings.Contains(err.Error(), want) {
 			t.Errorf("%q gave %q, %v; want %q", list, names, err, want)
 		}
@@ -27,7 +27,7 @@ func TestExpandHosts(t *testing.T) {
 func FuzzExpandHosts(f *testing.F) {
 	f.Add("a,b[01-03,7]c[1-2]")
 	f.Fuzz(func(t *testing.T, list string) {
-		if names, err := expandHosts(list, 16); err == nil && (len(names) > 16 || strings.ContainsAny(strings.Join(names, ""), "[],")) {
+		if names, err := ExpandHosts(list, 16); err == nil && (len(names) > 16 || strings.ContainsAny(strings.Join(names, ""), "[],")) {
 			t.Errorf("%q gave %q", list, names)
 		}
 	})

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"regexp"
 	"strings"
+	"unicode"
+	"unicode/utf8"
 
 	"github.com/pelletier/go-toml/v2"
 )
@@ -77,7 +79,8 @@ func decode(content []byte, into any) error {
 		return locate(&unknown.Errors[0], "unknown key")
 	}
 	if invalid, ok := errors.AsType[*toml.DecodeError](err); ok {
-		return locate(invalid, fmt.Sprintf("%s, at %q", inUsersWords(invalid), setting(content, invalid)))
+		problem := withWholeCharacter(inUsersWords(invalid), content, invalid)
+		return locate(invalid, fmt.Sprintf("%s, at %q", problem, setting(content, invalid)))
 	}
 	return err
 }
@@ -90,13 +93,41 @@ func locate(err *toml.DecodeError, problem string) error {
 	return fmt.Errorf("line %d: %s", line, problem)
 }
 
+// positionOf returns the line that an error lies in, and its offset there.
+func positionOf(content []byte, err *toml.DecodeError) (line string, at int) {
+	row, column := err.Position()
+	lines := strings.Split(string(content), "\n")
+	line = lines[min(max(row, 1), len(lines))-1]
+	return line, min(max(column-1, 0), len(line))
+}
+
+// The decoder reports the first byte of a character beyond ASCII as if that were the character.
+var firstByte = regexp.MustCompile(`U\+00[C-F][0-9A-F]( '.')?`)
+
+// withWholeCharacter names the character that a word processor or a web page has put into a file.
+func withWholeCharacter(problem string, content []byte, err *toml.DecodeError) string {
+	line, at := positionOf(content, err)
+	character, size := utf8.DecodeRuneInString(line[at:])
+	if size < 2 {
+		return problem
+	}
+	name := fmt.Sprintf("%#U", character)
+	switch {
+	case unicode.IsSpace(character):
+		name = fmt.Sprintf("%U, a no-break or other special space: type a plain one", character)
+	case unicode.In(character, unicode.Pi, unicode.Pf):
+		name += ", a curly quote: type a straight one"
+	}
+	if !firstByte.MatchString(problem) {
+		return "unexpected " + name
+	}
+	return firstByte.ReplaceAllLiteralString(problem, name)
+}
+
 // setting returns the "key = value" that an error lies in, since the decoder does not always name the key.
 func setting(content []byte, err *toml.DecodeError) string {
 	const longest = 80
-	row, column := err.Position()
-	lines := strings.Split(string(content), "\n")
-	line := lines[min(max(row, 1), len(lines))-1]
-	at := min(max(column-1, 0), len(line))
+	line, at := positionOf(content, err)
 	before := line[strings.LastIndexAny(line[:at], "{,")+1 : at]
 	after, _, _ := strings.Cut(line[at:], ",")
 	return strings.TrimSpace(before[max(len(before)-longest, 0):] + after[:min(len(after), longest)])

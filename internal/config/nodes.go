@@ -14,17 +14,20 @@ import (
 	"github.com/nicd/nicd/internal/cluster"
 )
 
+// MaxNodes is the size of the largest cluster.
+const MaxNodes = 16384
+
 const (
-	maxNodes  = 16384
-	maxPorts  = 32
-	maxName   = 253
-	maxDevice = 15
+	maxPorts = 32
+	maxName  = 253
+	// maxDevice is the length of the longest alternative name.
+	maxDevice = 127
 )
 
 var (
 	// Names go into "node/device" and into comma-separated lists.
 	namePattern   = regexp.MustCompile(`^[^\pC\pZ/,]+$`)
-	devicePattern = regexp.MustCompile(`^[^\pC\pZ/:]+$`)
+	devicePattern = regexp.MustCompile(`^[^\pC\pZ/]+$`)
 )
 
 // claims remembers which key first used each value that must be unique in the cluster.
@@ -67,8 +70,8 @@ func (r *Roll) Admit(node NodeEntry) error {
 	if len(node.Ports) == 0 || len(node.Ports) > maxPorts {
 		c.failf(fmt.Sprintf("node %q: port", node.Name), "want between 1 and %d ports, found %d", maxPorts, len(node.Ports))
 	}
-	if len(r.Nodes) == maxNodes {
-		c.failf("node", "want at most %d", maxNodes)
+	if len(r.Nodes) == MaxNodes {
+		c.failf("node", "want at most %d", MaxNodes)
 	}
 	if c.err != nil {
 		return c.err
@@ -109,8 +112,8 @@ func (r *Roll) Admit(node NodeEntry) error {
 }
 
 func (c *Config) setNodes(typed []NodeEntry) error {
-	if len(typed) == 0 || len(typed) > maxNodes {
-		return fmt.Errorf("node: want between 1 and %d [[node]] entries, found %d", maxNodes, len(typed))
+	if len(typed) == 0 || len(typed) > MaxNodes {
+		return fmt.Errorf("node: want between 1 and %d [[node]] entries, found %d", MaxNodes, len(typed))
 	}
 	var roll Roll
 	for _, node := range typed {

@@ -79,7 +79,7 @@ func (t *rankTable) checkKind() error {
 	switch status := strings.ToLower(string(t.Status)); {
 	case status == "initializing":
 		return ErrInitializing
-	case status != "" && status != "completed":
+	case status != "" && status != "completed" && status != "complete":
 		return fmt.Errorf(`status: %.40q is neither "completed" nor "initializing"`, t.Status)
 	case t.GroupList != nil:
 		return errors.New("it has the old layout, with a group_list; nicd reads versions 1.0 and 1.2")

@@ -103,7 +103,9 @@ func devicesOf(nodes []cluster.Node) map[string]bool {
 }
 
 func (c *checker) shortName(key, name string) {
-	if !shortNamePattern.MatchString(name) || len(name) > maxShortName {
+	if name == "" {
+		c.failf(key, "missing")
+	} else if !shortNamePattern.MatchString(name) || len(name) > maxShortName {
 		c.failf(key, `%.80q must be 1 to %d letters, digits, "_" and "-", in parts joined by dots`, name, maxShortName)
 	}
 }
@@ -176,6 +178,8 @@ func (c *checker) percent(key string, typed any, fallback float64, devices map[s
 		number, isNumber := byDevice[device].(float64)
 		if whole, isWhole := byDevice[device].(int64); isWhole {
 			number = float64(whole)
+		} else if words, isText := byDevice[device].(string); isText {
+			c.failf(key, `%.40q is text: write the percentage as a plain number, such as 40, with no quotes or "%%"`, words)
 		} else if !isNumber {
 			c.failf(key, "want a percentage such as 40, or one for each device such as { eth0 = 40 }")
 		}

@@ -107,7 +107,7 @@ func (d *daemon) Overview(ctx context.Context) (api.Overview, error) {
 	devices, err := rtnl.Devices()
 	for _, device := range devices {
 		for i := range overview.Rows {
-			if row := &overview.Rows[i]; row.Device == device.Name {
+			if row := &overview.Rows[i]; device.HasName(row.Device) {
 				row.SentBytes, row.ReceivedBytes = device.SentBytes, device.ReceivedBytes
 			}
 		}

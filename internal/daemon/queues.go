@@ -1,6 +1,7 @@
 package daemon
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -40,7 +41,8 @@ func (in *instance) watchQueues(ctx context.Context) error {
 				lengths[i] = shaping.Backlog(port.Index)
 			}
 			if shapes && port.Index != 0 && tick%readingsInRate == 0 {
-				rates[port.Device] = meters[i].Rates(port.Index, len(in.config.Share.Queues))
+				name := cmp.Or(in.view.Self.Ports[i].Device, port.Device)
+				rates[name] = meters[i].Rates(port.Index, len(in.config.Share.Queues))
 			}
 		}
 		in.turn(func() {

@@ -28,7 +28,7 @@ type port struct {
 	probes      api.Probes
 }
 
-func (p *port) name() string { return cmp.Or(p.Device, p.config.Name()) }
+func (p *port) name() string { return cmp.Or(p.config.Device, p.Device, p.config.Name()) }
 func (p *port) up() bool     { return p.State == linkstate.PortUp }
 
 // takesDetours reports whether a local port's device can be handed packets that arrived by another.

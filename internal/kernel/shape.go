@@ -70,5 +70,7 @@ func (d *devices) shape(port linkstate.Port) error {
 	if err != nil {
 		return err
 	}
-	return shaping.Shape(d.share, port.Device, port.Index, speed)
+	// The queues' percentages go by the name that the configuration uses.
+	configured := d.view.Self.Ports[slices.Index(d.ports, port)].Device
+	return shaping.Shape(d.share, cmp.Or(configured, port.Device), port.Index, speed)
 }

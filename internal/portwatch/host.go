@@ -67,7 +67,11 @@ func (h *host) locate(spec Spec, last linkstate.Port) linkstate.Port {
 	}
 
 	device, found := h.named(port.Device)
+	if found {
+		port.Device = device.Name
+	}
 	if found && device.Ethernet {
+		port.Cable = h.lowest(device)
 		port.Index = device.Index
 		port.MTU = device.MTU
 		port.MAC = device.MAC
@@ -88,11 +92,27 @@ func (h *host) locate(spec Spec, last linkstate.Port) linkstate.Port {
 	return port
 }
 
-func (h *host) named(name string) (rtnl.Device, bool) {
+// named prefers a device's own name, as "if2" may be one.
+func (h *host) named(name string) (match rtnl.Device, found bool) {
 	for _, device := range h.devices {
 		if device.Name == name {
 			return device, true
 		}
+		if device.HasName(name) {
+			match, found = device, true
+		}
 	}
-	return rtnl.Device{}, false
+	return match, found
+}
+
+// lowest returns the number of the device at the bottom of a stack.
+func (h *host) lowest(device rtnl.Device) int {
+	for device.Parent != 0 {
+		parent, isHere := h.devices[device.Parent]
+		if !isHere {
+			return device.Parent
+		}
+		device = parent
+	}
+	return device.Index
 }

@@ -3,6 +3,9 @@ package rtnl
 import (
 	"encoding/binary"
 	"fmt"
+	"slices"
+	"strconv"
+	"strings"
 
 	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netlink/nl"
@@ -13,6 +16,9 @@ import (
 type Device struct {
 	Index    int
 	Name     string
+	AltNames []string
+	// Parent is the device that this one is stacked on, or zero. One in another namespace has a negative number.
+	Parent   int
 	Flags    uint32
 	MTU      int
 	MAC      [6]byte
@@ -43,6 +49,14 @@ func ParseDevice(message []byte) (Device, error) {
 		Traffic
 	}
 	_, _ = binary.Decode(attributes[unix.IFLA_STATS64], binary.NativeEndian, &stats) // zeros will do if there are none
+	var altNames []string
+	properties, _ := nl.ParseRouteAttr(attributes[unix.IFLA_PROP_LIST]) // none will do
+	for _, property := range properties {
+		if property.Attr.Type == unix.IFLA_ALT_IFNAME {
+			altNames = append(altNames, unix.ByteSliceToString(property.Value))
+		}
+	}
+	kind := unix.ByteSliceToString(info[unix.IFLA_INFO_KIND])
 	var mac [6]byte
 	copy(mac[:], attributes[unix.IFLA_ADDRESS])
 	return Device{
@@ -53,9 +67,33 @@ func ParseDevice(message []byte) (Device, error) {
 		Flags:    header.Flags,
 		MTU:      int(Uint32(attributes[unix.IFLA_MTU])),
 		Ethernet: header.Type == unix.ARPHRD_ETHER,
-		Kind:     unix.ByteSliceToString(info[unix.IFLA_INFO_KIND]),
+		Kind:     kind,
+		AltNames: altNames,
+		Parent:   parentOf(kind, attributes),
 		Qdisc:    unix.ByteSliceToString(attributes[unix.IFLA_QDISC]),
 	}, nil
+}
+
+// stackedKinds send by their parent's cable. The link of any other kind is something else, such as a veth's far end.
+var stackedKinds = []string{"vlan", "macvlan", "macvtap", "ipvlan", "ipvtap", "macsec"}
+
+func parentOf(kind string, attributes map[uint16][]byte) int {
+	if !slices.Contains(stackedKinds, kind) {
+		return 0
+	}
+	parent := int(Uint32(attributes[unix.IFLA_LINK]))
+	if namespace := attributes[unix.IFLA_LINK_NETNSID]; namespace != nil {
+		return -(int(Uint32(namespace))<<32 | parent)
+	}
+	return parent
+}
+
+// HasName reports whether "ip" would take a name for the device: its own, an alternative one, either with an alias's
+// suffix such as ":1", or "if" and its index.
+func (d Device) HasName(name string) bool {
+	base, _, _ := strings.Cut(name, ":")
+	return base == d.Name || slices.Contains(d.AltNames, name) || slices.Contains(d.AltNames, base) ||
+		name == "if"+strconv.Itoa(d.Index)
 }
 
 // Devices lists every device in the namespace by ifindex. Unlike the library's LinkList
