@@ -12,6 +12,7 @@ import (
 	"github.com/nicd/nicd/hdc"
 	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/console"
+	"github.com/nicd/nicd/internal/control"
 )
 
 func hdcCommand(runDir *string) *cobra.Command {
@@ -20,15 +21,7 @@ func hdcCommand(runDir *string) *cobra.Command {
 		Short: "Attach as a runtime, and take commands from standard input",
 		Long: `Attach as a runtime, and take a command a line from standard input:
 
-  switch 0=backup 1=default   then   wait   then   all-switched   or   fail
-  set-ports 0=backup          on every rank of the group, to have nicd lead
-  links                       prints the link table
-  profiles                    prints the profiles
-  lease QUEUE PROFILE [paces] takes a lease and prints each grant, until   release
-  rate 10Gbit                 says how fast the lease sends
-  hint 1 ADDRESS...           has the links try first the best 1 of some ports
-  yes   or   no               with --votes, answers the ballot that was printed
-
+` + console.Help + `
 Each status is printed as STATUS RESULT [cause]. At the end of the input it detaches,
 which rolls back a switch that has no verdict yet.`,
 		Args: cobra.NoArgs,
@@ -66,6 +59,9 @@ which rolls back a switch that has no verdict yet.`,
 		}
 		defer channel.Close()
 		c := console.Console{Channel: channel, Timeout: *timeout, Print: out.report}
+		if options.File.Path == "" {
+			c.Status = func() (api.Status, error) { return control.NewClient(*runDir).Status(command.Context()) }
+		}
 		if err := c.Run(command.Context(), command.InOrStdin()); command.Context().Err() == nil {
 			return err
 		}

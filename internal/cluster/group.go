@@ -71,3 +71,11 @@ func (g *Group) Ports() []netip.Addr {
 func (g *Group) Covers(local, remote netip.Addr) bool {
 	return g == nil || g.ranks[local] != nil && g.ranks[remote] != nil
 }
+
+// LacksRank returns the error for a rank that is not in the group.
+func (g *Group) LacksRank(rank uint32) error {
+	if g.Name == DefaultGroup {
+		return fmt.Errorf(`there is no rank %d in %s: add "rank = %[1]d" to a port in nicd's configuration`, rank, g.Name)
+	}
+	return fmt.Errorf("there is no rank %d in %s", rank, g.Name)
+}

@@ -20,12 +20,26 @@ import (
 // A switch of every rank in the largest group fits in a line.
 const maxLine = 4 << 20
 
+// Help lists the commands.
+const Help = `  switch 0=backup 1=default   then   wait   then   all-switched   or   fail
+  set-ports 0=backup          on every rank of the group, to have nicd lead
+  links                       prints the link table
+  profiles                    prints the profiles
+  lease QUEUE PROFILE [paces] takes a lease and prints each grant, until   release
+  rate 10Gbit                 says how fast the lease sends
+  hint 1 ADDRESS...           has the links try first the best 1 of some ports
+  yes   or   no               with --votes, answers the ballot that was printed
+  help                        prints this list
+`
+
 // A Console gives each command once the last has been answered, and prints every status.
 type Console struct {
 	Channel *hdc.Channel
 	Timeout time.Duration
 	// Print takes a thing to report, for programs and for people.
 	Print func(value any, words string) error
+	// Status asks the daemon what ports there are. It is nil if the daemon is on another machine.
+	Status func() (api.Status, error)
 
 	awaited      uint64 // the ticket of the command that has no answer yet
 	overdue      <-chan time.Time
@@ -115,6 +129,8 @@ func (c *Console) obey(line string) error {
 		return wishes[strings.ToLower(fields[0])](c, fields[1:])
 	}
 	switch word := strings.ToLower(line); word {
+	case "help", "?":
+		return c.Print(map[string]string{"help": Help}, Help)
 	case "links":
 		return c.printLinks()
 	case "yes", "no":

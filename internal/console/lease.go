@@ -86,10 +86,28 @@ func (c *Console) hint(args []string) error {
 			return c.misused(usage)
 		}
 	}
+	if at := c.firstUnknown(ports); at >= 0 {
+		return c.giveUp(commands.Failf(commands.Para, "%s is no port of this node, nor one that it has a link to", ports[at]))
+	}
 	if c.Channel.Hint(ports, best) == commands.Para {
 		return c.misused(usage)
 	}
 	return nil
+}
+
+// firstUnknown returns -1 if the daemon knows all the ports, or cannot be asked.
+func (c *Console) firstUnknown(ports []netip.Addr) int {
+	if c.Status == nil {
+		return -1
+	}
+	status, err := c.Status()
+	if err != nil {
+		return -1
+	}
+	return slices.IndexFunc(ports, func(address netip.Addr) bool {
+		return !slices.ContainsFunc(status.Ports, func(port api.Port) bool { return port.Address == address }) &&
+			!slices.ContainsFunc(status.Links, func(link api.Link) bool { return link.Remote == address })
+	})
 }
 
 func (c *Console) printGrant() error {

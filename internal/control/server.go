@@ -90,6 +90,7 @@ func (s Server) Serve(ctx context.Context, listener *localsock.Listener) error {
 	server := &http.Server{
 		Handler: limitRate(routes),
 		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
+			conn.(*localsock.Conn).SetIdle(true)
 			return context.WithValue(ctx, connKey{}, conn)
 		},
 		MaxHeaderBytes:    maxHeaderBytes,
@@ -106,6 +107,8 @@ func (s Server) Serve(ctx context.Context, listener *localsock.Listener) error {
 
 func limitRate(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		connOf(r).SetIdle(false)
+		defer connOf(r).SetIdle(true)
 		if !connOf(r).Limiter.Allow() {
 			reply(w, nil, api.Refusef(api.CodeRateLimit, "too many requests: try again shortly"))
 			return

@@ -70,8 +70,7 @@ func whatIsMissing(status api.Status, names []string) error {
 		delete(reasons, link.Peer)
 	}
 	for _, link := range slices.Backward(status.Links) {
-		// A pause leaves a link unprotected by order, with its backup proven all the same.
-		if pausedOnly := link.Code == api.CodePaused && link.Standby != ""; !link.Protected && !pausedOnly {
+		if !link.Protected {
 			reasons[link.Peer] = link.Reason
 		}
 	}

@@ -38,9 +38,7 @@ func (d *daemon) openSwitching(ctx context.Context, port uint16) (err error) {
 			d.onBoard(work)
 		}
 	}
-	d.runtimes = runtimes.NewServer(unlessStopping, func(file hdc.File, err error) {
-		d.announcef(api.EventChannelError, "cannot serve the channel in %s, and will keep trying: %v", file.Path, err)
-	})
+	d.runtimes = runtimes.NewServer(unlessStopping, func(trouble string) { d.announcef(api.EventChannelError, "%s", trouble) })
 	d.mesh, err = mesh.Open(port)
 	return err
 }

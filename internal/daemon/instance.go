@@ -131,6 +131,9 @@ func (in *instance) takeOver(old *instance) error {
 		}
 	}
 	in.startRoutine()
+	if err := in.rights().Check(); err != nil && (old == nil || old.rights() != in.rights()) {
+		in.Log.Warnf("%s", text.OneLine(err.Error()))
+	}
 	return nil
 }
 

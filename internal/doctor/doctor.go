@@ -11,7 +11,9 @@ import (
 	"github.com/nicd/nicd/internal/cluster"
 	"github.com/nicd/nicd/internal/clusterkey"
 	"github.com/nicd/nicd/internal/config"
+	"github.com/nicd/nicd/internal/localsock"
 	"github.com/nicd/nicd/internal/portwatch"
+	"github.com/nicd/nicd/internal/text"
 	"github.com/nicd/nicd/linkstate"
 )
 
@@ -69,6 +71,10 @@ func (e *Exam) found(level, check, fix, format string, args ...any) {
 func (e *Exam) checkFiles() {
 	for _, warning := range e.config.Warnings() {
 		e.found(api.LevelWarning, "configuration", "edit the configuration", "%s", warning)
+	}
+	rights := localsock.Rights{AdminGroup: e.config.AdminGroup, AttachGroup: e.config.AttachGroup}
+	if err := rights.Check(); err != nil {
+		e.found(api.LevelWarning, "configuration", "create the group", "%s", text.OneLine(err.Error()))
 	}
 	if e.config.KeyFile == "" {
 		e.found(api.LevelProblem, "key", `make one with "nicd keygen", and name it in key_file`, "nicd will not start without a key")

@@ -47,7 +47,7 @@ func ChangesOf(request commands.Request, group *cluster.Group, directory cluster
 	for i, choice := range request {
 		address, known := group.Address(choice.Rank)
 		if !known {
-			return nil, fmt.Errorf("there is no rank %d in %s", choice.Rank, group.Name)
+			return nil, group.LacksRank(choice.Rank)
 		}
 		if i > 0 && request[i-1].Rank == choice.Rank {
 			return nil, fmt.Errorf("rank %d is named twice", choice.Rank)

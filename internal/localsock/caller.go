@@ -1,6 +1,7 @@
 package localsock
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net"
@@ -70,20 +71,35 @@ func (r Rights) CheckAttach(c Caller) error {
 	return c.checkMember("attach_group", r.AttachGroup)
 }
 
-// checkMember looks the group up each time, so that one made after the daemon started counts.
-func (c Caller) checkMember(key, group string) error {
-	if group == "" {
-		return fmt.Errorf("permission denied: this needs root, as the configuration has no %s", key)
-	}
+// Check reports the groups that do not exist.
+func (r Rights) Check() error {
+	_, adminErr := lookUpGroup("admin_group", cmp.Or(r.AdminGroup, "0"))
+	_, attachErr := lookUpGroup("attach_group", cmp.Or(r.AttachGroup, "0"))
+	return errors.Join(adminErr, attachErr)
+}
+
+func lookUpGroup(key, group string) (uint32, error) {
 	number := group
 	if found, err := accounts.LookupGroup(group); err == nil {
 		number = found.Gid
 	}
 	gid, err := strconv.ParseUint(number, 10, 32)
 	if err != nil {
-		return fmt.Errorf("permission denied: %s is %q, which is not in /etc/group; give its number instead", key, group)
+		return 0, fmt.Errorf("%s is %q, which is not in /etc/group; give its number instead", key, group)
 	}
-	if !slices.Contains(c.groups, uint32(gid)) {
+	return uint32(gid), nil
+}
+
+// checkMember looks the group up each time, so that one made after the daemon started counts.
+func (c Caller) checkMember(key, group string) error {
+	if group == "" {
+		return fmt.Errorf("permission denied: this needs root, as the configuration has no %s", key)
+	}
+	gid, err := lookUpGroup(key, group)
+	if err != nil {
+		return fmt.Errorf("permission denied: %w", err)
+	}
+	if !slices.Contains(c.groups, gid) {
 		return fmt.Errorf("permission denied: user %d is neither root nor in the %s, %s", c.UID, key, group)
 	}
 	return nil

@@ -4,10 +4,13 @@ package localsock
 import (
 	"errors"
 	"fmt"
+	"math"
 	"net"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -39,7 +42,7 @@ type Listener struct {
 }
 
 type user struct {
-	connections int
+	connections []*Conn
 	limiter     *rate.Limiter
 }
 
@@ -51,6 +54,17 @@ type Conn struct {
 	Limiter *rate.Limiter
 
 	release func()
+	// idleSince is zero while the connection may not be closed to make room.
+	idleSince atomic.Int64
+}
+
+// SetIdle says whether the connection may be closed to make room for another of its user's.
+func (c *Conn) SetIdle(idle bool) {
+	if idle {
+		c.idleSince.Store(time.Now().UnixNano())
+	} else {
+		c.idleSince.Store(0)
+	}
 }
 
 // Close gives the user's place back.
@@ -85,7 +99,7 @@ func Listen(runDir, name string, limits Limits) (*Listener, error) {
 	return &Listener{UnixListener: listener, limits: limits, users: map[uint32]*user{}}, nil
 }
 
-// Accept hangs up on a user who has too many connections.
+// Accept hangs up on a user who has too many connections, of which none is idle.
 func (l *Listener) Accept() (net.Conn, error) {
 	for {
 		conn, err := l.AcceptUnix()
@@ -110,13 +124,36 @@ func (l *Listener) admit(conn *net.UnixConn, caller Caller) *Conn {
 		u = &user{limiter: rate.NewLimiter(rate.Limit(l.limits.PerSecond), l.limits.PerSecond)}
 		l.users[caller.UID] = u
 	}
-	if u.connections >= l.limits.Connections {
+	if len(u.connections) >= l.limits.Connections && !u.closeLongestIdle() {
 		return nil
 	}
-	u.connections++
-	return &Conn{UnixConn: conn, Caller: caller, Limiter: u.limiter, release: sync.OnceFunc(func() {
+	admitted := &Conn{UnixConn: conn, Caller: caller, Limiter: u.limiter}
+	admitted.release = func() {
 		l.mu.Lock()
 		defer l.mu.Unlock()
-		u.connections--
-	})}
+		u.forget(admitted)
+	}
+	u.connections = append(u.connections, admitted)
+	return admitted
+}
+
+func (u *user) forget(conn *Conn) {
+	u.connections = slices.DeleteFunc(u.connections, func(other *Conn) bool { return other == conn })
+}
+
+// closeLongestIdle reports false if no connection is idle.
+func (u *user) closeLongestIdle() bool {
+	var longest *Conn
+	since := int64(math.MaxInt64)
+	for _, conn := range u.connections {
+		if idleSince := conn.idleSince.Load(); idleSince != 0 && idleSince < since {
+			longest, since = conn, idleSince
+		}
+	}
+	if longest == nil {
+		return false
+	}
+	longest.UnixConn.Close()
+	u.forget(longest)
+	return true
 }

@@ -83,10 +83,30 @@ func withoutPrefixes(entry config.NodeEntry) config.NodeEntry {
 	return entry
 }
 
+// rankObjection says why the other members leave out an entry's ranks: an older record has one of them.
+func (r Roster) rankObjection(entry config.NodeEntry) error {
+	var roll config.Roll
+	published, isPublished := r[entry.Name]
+	for _, m := range r.others(entry.Name) {
+		if !isPublished || published.Gone() || m.Serial < published.Serial {
+			_ = roll.Admit(withoutPrefixes(m.NodeEntry)) // that member's own affair
+		}
+	}
+	err := roll.Admit(withoutPrefixes(entry))
+	if err != nil && roll.Admit(withoutPrefixes(unranked(entry))) == nil {
+		return err
+	}
+	return nil
+}
+
 // Complete returns a configuration that lists one node, with the other members added. Of two that clash, the newer is left out.
 func (r Roster) Complete(own *config.Config) (_ *config.Config, leftOut []string) {
 	var roll config.Roll
 	self := own.Etcd.Entries[0]
+	if err := r.rankObjection(self); err != nil {
+		self = unranked(self)
+		leftOut = append(leftOut, fmt.Sprintf("leaving out this node's own ranks: %v", err))
+	}
 	_ = roll.Admit(self) // it has been checked
 	for _, m := range r.others(self.Name) {
 		switch err := roll.Admit(m.NodeEntry); {

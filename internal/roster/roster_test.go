@@ -85,3 +85,15 @@ func TestACopyThatAnOlderVersionStoredGetsItsPrefixesBack(t *testing.T) {
 		t.Errorf("the roster has %v", r)
 	}
 }
+
+func TestAllMembersGiveAClashingRankToTheOlder(t *testing.T) {
+	older, newer := entry("z", "10.0.0.1"), entry("a", "10.0.0.2")
+	older.Ports[0].Rank, newer.Ports[0].Rank = new(0), new(0)
+	r := Roster{"z": {older, 1}, "a": {newer, 2}}
+	for _, self := range []config.NodeEntry{older, newer} {
+		whole, leftOut := r.Complete(&config.Config{Etcd: &config.Etcd{Entries: []config.NodeEntry{self}}})
+		if fmt.Sprint(whole.Ranks) != "[10.0.0.1]" || len(whole.Nodes) != 2 || len(leftOut) != 1 {
+			t.Errorf("%s sees the ranks %v, and leaves out %q", self.Name, whole.Ranks, leftOut)
+		}
+	}
+}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"runtime/debug"
 	"slices"
 	"sync"
@@ -64,7 +65,7 @@ func (s *Server) keepServingFile(ctx context.Context, f hdc.File) {
 		}
 		if err.Error() != reported {
 			reported = err.Error()
-			s.reportFile(f, err)
+			s.report(fmt.Sprintf("cannot serve the channel in %s, and will keep trying: %v", f.Path, err))
 		}
 	}
 }
@@ -83,7 +84,7 @@ func (s *Server) serveFile(ctx context.Context, f hdc.File) error {
 				return
 			}
 			if failure := s.attach(ctx, g, s.settings.Load()); failure != nil {
-				g.Refuse(failure)
+				s.refuse(g, failure)
 			}
 		}
 	})

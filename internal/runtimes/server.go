@@ -4,6 +4,7 @@ package runtimes
 
 import (
 	"context"
+	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -52,7 +53,8 @@ type Settings struct {
 // A Server attaches runtimes to one board.
 type Server struct {
 	do         func(func(*switchboard.Board))
-	reportFile func(hdc.File, error)
+	report     func(string)
+	refusals   rate.Sometimes
 	settings   atomic.Pointer[Settings]
 	configured nudge.Nudge
 
@@ -61,9 +63,14 @@ type Server struct {
 }
 
 // NewServer takes a function that calls work on the board. That must drop the work once the daemon is stopping, so that
-// the groups' holds are there for the next daemon. ReportFile hears once of each new trouble with a file.
-func NewServer(do func(func(*switchboard.Board)), reportFile func(hdc.File, error)) *Server {
-	return &Server{do: do, reportFile: reportFile, configured: nudge.New(), ranks: map[uint32]int{}}
+// the groups' holds are there for the next daemon. Report hears once of each new trouble with a file, and of some
+// of the runtimes that are refused.
+func NewServer(do func(func(*switchboard.Board)), report func(string)) *Server {
+	return &Server{
+		do: do, report: report, configured: nudge.New(), ranks: map[uint32]int{},
+		// Any user can be refused, and a library that has lost its channel tries again and again.
+		refusals: rate.Sometimes{First: 3, Interval: time.Minute},
+	}
 }
 
 // Configure must be called before Serve, and then together with each Reconfigure of the board.
@@ -107,10 +114,17 @@ func (s *Server) serve(ctx context.Context, conn *localsock.Conn) {
 	g := guest{device.OverSocket(conn.UnixConn), conn.Caller, conn.Limiter}
 	settings := s.settings.Load()
 	if err := settings.Rights.CheckAttach(conn.Caller); err != nil {
-		g.Refuse(commands.Failf(commands.Denied, "%v", err))
+		s.refuse(g, commands.Failf(commands.Denied, "%v", err))
 	} else if failure := s.attach(ctx, g, settings); failure != nil {
-		g.Refuse(failure)
+		s.refuse(g, failure)
 	}
+}
+
+func (s *Server) refuse(g guest, failure *commands.Failure) {
+	g.Refuse(failure)
+	s.refusals.Do(func() {
+		s.report(fmt.Sprintf("refused a runtime (process %d of user %d): %s", g.caller.PID, g.caller.UID, failure.Cause))
+	})
 }
 
 // A guest is a runtime at the door, with the user whom it counts against.

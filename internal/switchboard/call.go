@@ -20,6 +20,20 @@ type call struct {
 	replies []func(commands.Reply)
 	// claimed: it is part of a switch. bound: the node has voted yes on that, so only the verdict can answer it.
 	claimed, bound, withdrawn bool
+	// outcome is nil until the call has been answered.
+	outcome *commands.Reply
+}
+
+// repeat gives a command that has the call's number the call's answer, now or when there is one.
+func (c *call) repeat(again Command, reply func(commands.Reply)) {
+	switch {
+	case again.call.RequestDigest != c.RequestDigest:
+		reply(commands.Failf(commands.Para, "set-ports %d was another request", c.number).Reply(c.number))
+	case c.outcome != nil:
+		reply(*c.outcome)
+	default:
+		c.replies = append(c.replies, reply)
+	}
 }
 
 func (s *Session) setPorts(c Command, reply func(commands.Reply)) {
@@ -28,12 +42,16 @@ func (s *Session) setPorts(c Command, reply func(commands.Reply)) {
 	case c.invalid != nil:
 		reply(c.invalid.Reply(c.Number))
 		return
+	case c.Number != 0 && s.lastCall != nil && c.Number == s.lastCall.number:
+		s.lastCall.repeat(c, reply)
+		return
 	case s.call != nil:
 		reply(commands.Failf(commands.Again, "an earlier set-ports is not over").Reply(c.Number))
 		return
 	}
 	made := &call{Call: c.call, session: s, number: c.Number, replies: []func(commands.Reply){reply}}
 	s.call = made
+	s.lastCall = made
 	first := s.group.First()
 	b.queue.When(func() bool { return made.claimed || s.call != made }, b.queue.Now().Add(b.settings.Timeout), func() {
 		if !made.claimed && s.call == made {
@@ -61,6 +79,9 @@ func (c *call) answer(refusal *api.Refusal) {
 	if refusal != nil {
 		reply = failureOf(refusal).Reply(c.number)
 		reply.Status = commands.SwitchFail
+	}
+	if c.outcome == nil {
+		c.outcome = &reply
 	}
 	if c.session.call == c {
 		c.session.call = nil

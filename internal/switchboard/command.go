@@ -52,7 +52,7 @@ func NewCommand(order commands.Order, rank uint32, group *cluster.Group, directo
 func RankHere(rank uint32, group *cluster.Group, view *cluster.View) *commands.Failure {
 	address, known := group.Address(rank)
 	if !known {
-		return commands.Failf(commands.Para, "there is no rank %d in %s", rank, group.Name)
+		return commands.Failf(commands.Para, "%v", group.LacksRank(rank))
 	}
 	if place, _ := view.Place(address); place.Node != view.Self.Name {
 		return commands.Failf(commands.Para, "rank %d is %s, and this is node %s", rank, place, view.Self.Name)

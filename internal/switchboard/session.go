@@ -48,10 +48,11 @@ type Session struct {
 	group    *group
 	home     netip.Addr
 	exchange *exchange
-	call     *call
-	shares   []*stake            // that concern the rank and are provisional, oldest first
-	active   map[netip.Addr]bool // by the link's far address
-	closed   bool
+	// call is the SetPorts that is under way, and lastCall the latest.
+	call, lastCall *call
+	shares         []*stake            // that concern the rank and are provisional, oldest first
+	active         map[netip.Addr]bool // by the link's far address
+	closed         bool
 
 	wish     Wish
 	lease    *share.Lease
