@@ -122,6 +122,8 @@ static __always_inline int reflect(struct __sk_buff *skb, const struct packet *p
 		swap_fields(skb, ETH_HLEN + offsetof(struct iphdr, saddr), sizeof(__be32));
 	else
 		swap_fields(skb, ETH_HLEN + offsetof(struct ipv6hdr, saddr), sizeof(struct address));
+	/* A NIC that does not trust DSCP takes a packet's class from its priority. */
+	skb->priority = packet->dscp >> 3;
 	return bpf_redirect(skb->ifindex, 0);
 }
 

@@ -18,6 +18,7 @@ const (
 	EventFailback      EventType = "failback"
 	EventFollowed      EventType = "followed"
 	EventPortUp        EventType = "port-up"
+	EventStuckQueue    EventType = "stuck-queue"
 	EventNoPath        EventType = "no-path"
 	EventRecovered     EventType = "recovered"
 	EventProtected     EventType = "protected"

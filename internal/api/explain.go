@@ -28,9 +28,11 @@ type Candidate struct {
 	// Role is "in-use", "standby", "spare" or "unusable".
 	Role string `json:"role"`
 	// RTTMS is the best round trip seen, or zero.
-	RTTMS  float64 `json:"rtt_ms"`
-	Code   string  `json:"code"`
-	Reason string  `json:"reason"`
+	RTTMS float64 `json:"rtt_ms"`
+	// DelayMS is the latest round trip, or zero.
+	DelayMS float64 `json:"delay_ms"`
+	Code    string  `json:"code"`
+	Reason  string  `json:"reason"`
 }
 
 // A PastMove is a Move with its time and its cause.

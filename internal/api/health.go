@@ -50,9 +50,28 @@ func (s Status) othersFault(l Link) bool {
 	return l.Blame == BlamePeerPort || l.Blame == BlamePeer || l.Blame == BlameFabric && l.State == StateUp && len(s.Peers) > 1
 }
 
+// isRailDown reports whether a port has lost its carrier together with all the peers' ports that it has links to, as
+// when their switch loses power.
+func (s Status) isRailDown(port Port) bool {
+	isFabrics := false
+	for _, link := range s.Links {
+		switch {
+		case link.Local != port.Address || link.State == StateAbsent:
+		case !s.othersFault(link):
+			return false
+		case link.Blame == BlameFabric:
+			isFabrics = true
+		}
+	}
+	return isFabrics && port.State != StateUp
+}
+
 // portFault also blames a port that is up, if none of its home paths works and the peers are not known to be the cause.
 func (s Status) portFault(port Port) (fault string) {
-	if port.State != StateUp {
+	if s.isRailDown(port) {
+		return ""
+	}
+	if port.State != StateUp || port.Code == CodeStuckQueue {
 		return port.Reason
 	}
 	for _, link := range s.Links {

@@ -13,6 +13,8 @@ type Paths struct {
 type Probes struct {
 	Sent uint64 `json:"sent"`
 	Lost uint64 `json:"lost"`
+	// Refused counts the probes and messages that this host refused to send.
+	Refused uint64 `json:"refused"`
 	// Delay is the sum of so many round trips.
 	Timed uint64        `json:"timed"`
 	Delay time.Duration `json:"delay_ns"`

@@ -54,7 +54,8 @@ const (
 	CodeOK = "ok"
 
 	// Why a port that is up carries no link.
-	CodeNoLinks = "no-links"
+	CodeNoLinks    = "no-links"
+	CodeStuckQueue = "stuck-queue"
 
 	// Why a peer is not up.
 	CodeNoHello     = "no-hello"

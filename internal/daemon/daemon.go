@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/nicd/nicd/bpf"
 	"github.com/nicd/nicd/bpf/rto"
 	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/control"
@@ -83,7 +84,7 @@ func Run(ctx context.Context, options Options) error {
 	} else if err != nil {
 		return err
 	}
-	if err := host.CheckPrivilege(); err != nil {
+	if err := bpf.CheckAllowed(); err != nil {
 		return err
 	}
 	claim, err := host.ClaimNamespace()

@@ -46,6 +46,8 @@ type instance struct {
 	// The daemon's lock guards the rest, and what is sent by the transport.
 	ports []linkstate.Port
 	due   time.Time
+	// stuck marks the ports whose transmit queue has stopped.
+	stuck map[int]bool
 	// kernelRates are by device, and then by queue.
 	kernelRates map[string][]int64
 	// unrouted are the updates that the reconciler gets at routesDue.
@@ -207,6 +209,7 @@ func (in *instance) startRoutine() {
 	})
 	in.routine.Go(in.attend)
 	in.routine.Go(in.watchQueues)
+	in.routine.Go(in.watchStuckQueues)
 	in.routine.Go(in.takeCensuses)
 	if in.keeper != nil {
 		in.routine.Go(in.awaitMembers)

@@ -35,6 +35,7 @@ func (in *instance) status() api.Status {
 	status := in.engine.Status(time.Now())
 	in.board.Describe(&status)
 	in.addKernelRates(status.Queues)
+	in.addLocalCauses(&status)
 	status.RefusedReload = in.refusedReload.Load()
 	if err := in.disk.Err(); err != nil {
 		status.DiskError = text.OneLine(err.Error())

@@ -48,6 +48,7 @@ func New(c *config.Config, view *cluster.View, status *api.Status, sysfs string)
 func (e *Exam) Findings() []api.Finding {
 	e.findings = []api.Finding{}
 	e.checkFiles()
+	e.checkPrivilege()
 	e.checkPorts()
 	e.checkMTUs()
 	e.checkQdiscs()

@@ -3,6 +3,7 @@ package doctor
 import (
 	"cmp"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 
@@ -23,6 +24,17 @@ func list(names []string) string {
 func sysctlSetting(device, name, value string) string {
 	version, key, _ := strings.Cut(name, "/")
 	return fmt.Sprintf("net.%s.conf.%s.%s=%s", version, strings.ReplaceAll(device, ".", "/"), key, value)
+}
+
+// checkPrivilege takes the doctor's own powers for the daemon's, if it runs as root and no daemon does.
+func (e *Exam) checkPrivilege() {
+	if os.Geteuid() != 0 || e.status != nil {
+		return
+	}
+	if err := bpf.CheckAllowed(); err != nil {
+		e.found(api.LevelProblem, "privilege", "give nicd the capabilities that its systemd unit lists",
+			"nicd would not start: %v", err)
+	}
 }
 
 func (e *Exam) checkPorts() {

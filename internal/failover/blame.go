@@ -21,6 +21,10 @@ func (p *path) tally() {
 // blame says where the fault of a path lies, from the other paths of its two ports. It gives "" for a path that is sound.
 func (p *path) blame() string {
 	switch {
+	case p.local.State == linkstate.PortNoCarrier && p.peer.quiet:
+		return api.BlamePeer // it cannot say whether its own port has a carrier
+	case p.local.State == linkstate.PortNoCarrier && p.remote.State == linkstate.PortNoCarrier:
+		return api.BlameFabric
 	case !p.local.up():
 		return api.BlameOwnPort
 	case !p.remote.up():

@@ -165,6 +165,7 @@ func (e *Engine) stateFor(p *peer, wantsReply bool) *wire.State {
 			state.Up = append(state.Up, wire.UpPort{
 				Address: local.config.Address, MTU: uint16(min(local.MTU, 1<<16-1)), Sound: uint16(min(local.sound, 1<<16-1)),
 				Megabits: uint32(local.Megabits), NUMA: uint8(local.NUMA), Queue: local.queue.Grade, MAC: local.MAC,
+				Cable: uint8(1 + slices.IndexFunc(e.ports, local.sharesCable)),
 			})
 		}
 	}

@@ -11,7 +11,9 @@ import (
 
 // SetRouted reports whether the kernel has a route for a path that crosses a router.
 func (e *Engine) SetRouted(now time.Time, id cluster.PathID, exists bool) {
-	if p := e.paths[id]; p.routed != exists {
+	p := e.paths[id]
+	p.lacksRoute = !exists
+	if p.routed != exists {
 		p.routed = exists
 		p.peer.mention(now)
 		e.retry(now, p)

@@ -219,6 +219,12 @@ func (e *Engine) Alarm(now time.Time, id cluster.PathID) {
 // FarMTU is the MTU of a path's far port, or zero if the peer has not said.
 func (e *Engine) FarMTU(path cluster.PathID) int { return e.paths[path].remote.MTU }
 
+// IsSilent reports whether a local port is up, and yet all of its paths are dead.
+func (e *Engine) IsSilent(port int) bool {
+	local := e.ports[port]
+	return local.up() && local.sound == 0 && local.countPaths().Dead > 0
+}
+
 // Moves counts the changes of path so far.
 func (e *Engine) Moves() int { return e.moves }
 

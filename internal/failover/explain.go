@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/nicd/nicd/internal/api"
+	"github.com/nicd/nicd/internal/policy"
 	"github.com/nicd/nicd/internal/wire"
 	"github.com/nicd/nicd/linkstate"
 )
@@ -68,6 +69,7 @@ func (e *Engine) Explain(now time.Time, name string) (api.Explanation, bool) {
 
 func (e *Engine) candidate(now time.Time, l *link, p *path) api.Candidate {
 	c := api.Candidate{Device: p.local.name(), Remote: p.remote.config.Address, Role: "spare", RTTMS: p.meter.fastest.Seconds() * 1000, Code: api.CodeOK}
+	c.DelayMS = p.latestDelay.Seconds() * 1000
 	switch {
 	case p == l.via && !l.stranded:
 		c.Role = "in-use"
@@ -96,5 +98,35 @@ func (e *Engine) candidate(now time.Time, l *link, p *path) api.Candidate {
 	default:
 		c.Reason = "it answers probes, and is proven when its turn comes"
 	}
+	if c.Role == "spare" && c.Code == api.CodeOK && p != l.home {
+		c.Reason = e.whyRankedLower(l, p) + "; " + c.Reason
+	}
 	return c
+}
+
+// whyRankedLower compares a spare path with the link's first choice of a backup.
+func (e *Engine) whyRankedLower(l *link, p *path) string {
+	at := slices.IndexFunc(l.order, func(other *path) bool { return other != l.home })
+	if at < 0 || l.order[at] == p {
+		return "the first choice of a backup"
+	}
+	peer, first := p.peer, l.order[at]
+	known := func(p *path) *policy.Path { return &peer.known[slices.Index(peer.paths, p)] }
+	isHinted := len(l.ourHints)+len(l.theirHints)+len(l.home.local.config.Backups)+len(l.home.remote.config.Backups) > 0
+	switch {
+	case known(p).IsMuchSlower(known(first).Rate()):
+		return fmt.Sprintf("a last resort, with %v against %v", known(p).Rate(), known(first).Rate())
+	case known(p).Metric > known(first).Metric && e.settings.Ranking.ByQueue:
+		return "its queue is longer than that of " + first.String()
+	case known(p).Metric > known(first).Metric:
+		return "its delay is longer than that of " + first.String()
+	case isHinted:
+		return "a hint, or the spreading of links, puts " + first.String() + " first"
+	case p.local != l.home.local && p.remote != l.home.remote && (first.local == l.home.local || first.remote == l.home.remote):
+		return "it would move both ends"
+	case known(p).NUMA != known(l.home).NUMA && known(first).NUMA == known(l.home).NUMA:
+		return "it is on another NUMA node"
+	default:
+		return "links are spread over their backups, and this one has " + first.String()
+	}
 }

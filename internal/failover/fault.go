@@ -1,6 +1,7 @@
 package failover
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -45,6 +46,8 @@ func (p *path) fault() fault {
 		f := portFault(p.peer.name+"/"+p.remote.name(), p.remote.State)
 		f.code = api.CodePeerPortDown
 		return f
+	case p.is(linkstate.Dead) && p.local.Routes(p.remote.config.Address) && p.lacksRoute:
+		return fault{api.CodeSilent, p.String(), "has no route"}
 	case p.is(linkstate.Dead):
 		return fault{api.CodeSilent, p.String(), "is silent"}
 	case p.meter.lossy:
@@ -114,11 +117,26 @@ func (l *link) whyExposed() api.Why {
 		return api.Why{Code: api.CodeNoPath, Reason: "no path: " + text.List(obstacles)}
 	case l.home.peer.quiet:
 		return l.home.peer.status().Why
+	case l.sharedCable() != "":
+		return api.Why{Code: api.CodeNoBackup, Reason: "no backup: " + l.sharedCable()}
 	case len(obstacles) == 0:
 		return api.Why{Code: api.CodeNoBackup, Reason: "no backup: no other port may carry this link"}
 	default:
 		return api.Why{Code: api.CodeNoBackup, Reason: "no backup: " + text.List(obstacles)}
 	}
+}
+
+// sharedCable explains an end whose ports are all on the cable that the link uses, or gives "".
+func (l *link) sharedCable() string {
+	describe := func(prefix string, end func(*path) *port) string {
+		other := l.otherPort(end)
+		if other == nil || !other.sharesCable(end(l.via)) {
+			return ""
+		}
+		return fmt.Sprintf("%s%s (%s) and %s%s (%s) share one cable",
+			prefix, end(l.via).name(), end(l.via).config.Address, prefix, other.name(), other.config.Address)
+	}
+	return cmp.Or(describe("", localEnd), describe(l.home.peer.name+"/", remoteEnd))
 }
 
 // firstExposure explains one of the links that are not protected.

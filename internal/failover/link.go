@@ -88,14 +88,31 @@ func (l *link) protected() bool {
 	return l.exists() && !l.paused() && l.standby != nil && !l.via.is(linkstate.Dead) && !l.home.peer.quiet && l.outlivesEitherPort()
 }
 
-// outlivesEitherPort matters on a flat fabric, where a standby may share one of its ports with the path in use.
-// An end that may use only one port is not held against the link.
+func localEnd(p *path) *port  { return p.local }
+func remoteEnd(p *path) *port { return p.remote }
+
+// outlivesEitherPort matters where a standby may share a cable with the path in use: on a flat fabric, and with stacked
+// devices. An end that may use only one port is not held against the link.
 func (l *link) outlivesEitherPort() bool {
-	spared := func(avoids func(*path) bool) bool {
-		return avoids(l.standby) || !slices.ContainsFunc(l.preferred, avoids) ||
+	isSpared := func(end func(*path) *port) bool {
+		avoids := func(p *path) bool { return !end(p).sharesCable(end(l.via)) }
+		return avoids(l.standby) || l.otherPort(end) == nil ||
 			slices.ContainsFunc(l.order, func(p *path) bool { return avoids(p) && l.proven(p) })
 	}
-	return spared(func(p *path) bool { return p.local != l.via.local }) && spared(func(p *path) bool { return p.remote != l.via.remote })
+	return isSpared(localEnd) && isSpared(remoteEnd)
+}
+
+// otherPort returns a port that the link may use at one end, besides the one in use. It prefers one on another cable.
+func (l *link) otherPort(end func(*path) *port) (other *port) {
+	for _, p := range l.preferred {
+		if !end(p).sharesCable(end(l.via)) {
+			return end(p)
+		}
+		if end(p) != end(l.via) {
+			other = end(p)
+		}
+	}
+	return other
 }
 
 func (e *Engine) stepLink(now time.Time, l *link) {

@@ -37,11 +37,11 @@ func (l *link) rank(now time.Time) {
 	l.pickStandby()
 }
 
-// pickStandby prefers one on another device, since the kernel turns to the standby when the local device fails.
+// pickStandby prefers one on another cable, since the kernel turns to the standby when the local device fails.
 func (l *link) pickStandby() {
 	l.standby = nil
 	for _, p := range l.order {
-		if l.proven(p) && p.local != l.via.local {
+		if l.proven(p) && !p.local.sharesCable(l.via.local) {
 			l.standby = p
 			return
 		} else if l.standby == nil && l.proven(p) {

@@ -31,6 +31,11 @@ type port struct {
 func (p *port) name() string { return cmp.Or(p.config.Device, p.Device, p.config.Name()) }
 func (p *port) up() bool     { return p.State == linkstate.PortUp }
 
+// sharesCable reports whether one fault would take both ports of a node.
+func (p *port) sharesCable(other *port) bool {
+	return p == other || p.Cable != 0 && p.Cable == other.Cable
+}
+
 // takesDetours reports whether a local port's device can be handed packets that arrived by another.
 func (p *port) takesDetours() bool {
 	return (p.up() || p.State == linkstate.PortNoCarrier) && p.Subnet.IsValid()
@@ -46,6 +51,8 @@ type path struct {
 	wired bool
 	// routed: the kernel has a route for it, through a router.
 	routed bool
+	// lacksRoute: the kernel has been asked, and has none.
+	lacksRoute bool
 	// onTrial asks for another round of probes, once every link on the path has seen this one's verdict.
 	onTrial    bool
 	missesSeen int
@@ -60,7 +67,9 @@ type path struct {
 
 	meter meter
 	delay policy.Gauge
-	busy  time.Time // when traffic was last seen
+	// latestDelay is the latest probe's round trip.
+	latestDelay time.Duration
+	busy        time.Time // when traffic was last seen
 	// troubled: a link has left it, or it has died, since audits last cleared it.
 	troubled, auditWanted, countedSound bool
 	// listed is scratch space for rank.
@@ -145,6 +154,7 @@ func (e *Engine) observe(now time.Time, p *path) {
 		}
 		if evidence.Answered {
 			p.local.probes.Time(evidence.RTT)
+			p.latestDelay = evidence.RTT
 			p.meter.noteRoundTrip(evidence.RTT)
 			p.delay.Add(int64(evidence.RTT), int64(leastDelay))
 		}

@@ -66,7 +66,7 @@ func (e *Engine) prove(now time.Time, l *link, goal goal) {
 	l.pickStandby()
 }
 
-// proveStandbys stops at one, unless that shares a port with the path in use.
+// proveStandbys stops at one, unless that shares a cable with the path in use.
 func (e *Engine) proveStandbys(now time.Time, l *link) {
 	var sparesLocal, sparesRemote bool
 	var hopes [2]int // paths that have answered since the trouble began count apart, since the fault may have taken the others
@@ -77,12 +77,16 @@ func (e *Engine) proveStandbys(now time.Time, l *link) {
 		if p.AnsweredSince(doubted) {
 			tried = &hopes[1]
 		}
-		if (!desperate || *tried >= fewPaths) && (sparesLocal || p.local == l.via.local) && (sparesRemote || p.remote == l.via.remote) {
+		avoidsLocal, avoidsRemote := !p.local.sharesCable(l.via.local), !p.remote.sharesCable(l.via.remote)
+		isNeeded := hopes == [2]int{} || avoidsLocal && !sparesLocal || avoidsRemote && !sparesRemote
+		if !isNeeded && (!desperate || *tried >= fewPaths) {
 			continue
 		}
-		if e.refresh(now, l, p, time.Time{}); !l.refuted(p) {
+		e.refresh(now, l, p, time.Time{})
+		if !l.refuted(p) {
 			*tried++
-			sparesLocal, sparesRemote = sparesLocal || p.local != l.via.local, sparesRemote || p.remote != l.via.remote
+			sparesLocal = sparesLocal || avoidsLocal
+			sparesRemote = sparesRemote || avoidsRemote
 		}
 	}
 }

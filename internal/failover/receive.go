@@ -100,6 +100,7 @@ func (e *Engine) receivePorts(now time.Time, p *peer, state *wire.State) {
 		if at := slices.IndexFunc(state.Up, func(u wire.UpPort) bool { return u.Address == remote.config.Address }); at >= 0 {
 			up := state.Up[at]
 			remote.MAC = up.MAC
+			remote.Cable = int(up.Cable)
 			remote.MTU, remote.sound, remote.listed = int(up.MTU), int(up.Sound), true
 			remote.Megabits, remote.NUMA, remote.queue.Grade = int(up.Megabits), int(up.NUMA), up.Queue
 		}

@@ -152,6 +152,9 @@ func (l *link) remark(status *api.Link) {
 	if code := l.home.fault().code; status.Blame != "" && (code == api.CodeSilent || code == api.CodeLossy) {
 		status.Reason += "; " + blameWords[status.Blame]
 	}
+	if status.Blame == api.BlameFabric && !l.home.local.up() {
+		status.Reason += "; nor has the peer's port, so look at their switch"
+	}
 	if l.standby == nil || l.standby == l.home || status.Code != api.CodeOK {
 		return
 	}

@@ -75,6 +75,25 @@ func CheckPrivilege() error {
 	return nil
 }
 
+// CheckCapabilities names those that the daemon needs and this process lacks.
+func CheckCapabilities() error {
+	var missing []string
+	need := func(name string, isMet bool) {
+		if !isMet {
+			missing = append(missing, name)
+		}
+	}
+	isAdmin := hasCapability(unix.CAP_SYS_ADMIN)
+	need("CAP_NET_ADMIN", hasCapability(unix.CAP_NET_ADMIN))
+	need("CAP_NET_RAW", hasCapability(unix.CAP_NET_RAW))
+	need("CAP_BPF", isAdmin || hasCapability(unix.CAP_BPF))
+	need("CAP_PERFMON", isAdmin || hasCapability(unix.CAP_PERFMON))
+	if missing != nil {
+		return fmt.Errorf("this needs root: the process lacks %s", strings.Join(missing, ", "))
+	}
+	return nil
+}
+
 // MayOpenPrograms reports whether this process may open another's BPF programs and maps by their ids.
 func MayOpenPrograms() bool { return hasCapability(unix.CAP_SYS_ADMIN) }
 

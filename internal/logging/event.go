@@ -35,7 +35,8 @@ func (l *Logger) Event(event api.Event) {
 
 func level(kind api.EventType) logrus.Level {
 	switch kind {
-	case api.EventNoPath, api.EventKernelError, api.EventReloadFailed, api.EventSplit, api.EventDiskError:
+	case api.EventNoPath, api.EventKernelError, api.EventReloadFailed, api.EventSplit, api.EventDiskError,
+		api.EventStuckQueue:
 		return logrus.ErrorLevel
 	case api.EventFailure, api.EventUnprotected, api.EventKeyMismatch, api.EventStalled, api.EventRepaired, api.EventHoldYielded, api.EventRefused, api.EventInDoubt,
 		api.EventEtcdDown, api.EventMemberRefused, api.EventMetricsError, api.EventChannelError, api.EventRDMADown, api.EventRDMAErrors, api.EventWarned, api.EventEvicted:

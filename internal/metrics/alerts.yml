@@ -1,20 +1,31 @@
 # Prometheus rules for nicd. They take its scrape job to be named "nicd".
+# One cause raises one alert: a dead rail silences the alerts about its links, and a dead node those of its peers.
 groups:
   - name: nicd
     rules:
       - alert: NicdRedundancyLost
-        expr: nicd_unprotected_links > 0
+        expr: nicd_unprotected_links > 0 unless on (job) ALERTS{alertname="NicdRailDown"}
         for: 2m
         labels: { severity: warning }
         annotations:
           summary: "{{ $value }} links of {{ $labels.instance }} carry traffic with no backup: see nicd status"
 
       - alert: NicdNoPath
-        expr: sum without (device, address, rail, state) (nicd_links{state="no-path"}) > 0
+        expr: >
+          sum without (device, address, rail, state) (nicd_links{state="no-path"}) > 0
+          unless sum without (device, address, rail, state) (nicd_links{state="no-path"}) == nicd_links_to_cut_off_peers
         for: 30s
         labels: { severity: critical }
         annotations:
           summary: "{{ $value }} links of {{ $labels.instance }} have no path that works"
+
+      # A node that is switched off raises NicdDown instead.
+      - alert: NicdNodeCutOff
+        expr: count by (job) (nicd_links_to_cut_off_peers > 0) unless on (job) (up{job="nicd"} == 0)
+        for: 30s
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $value }} nodes reach a peer by no path at all: see nicd status --cluster"
 
       - alert: NicdRailDown
         expr: sum by (job, rail) (nicd_paths{rail!="", state="dead"}) > 0 unless sum by (job, rail) (nicd_paths{state!="dead"}) > 0
@@ -24,7 +35,7 @@ groups:
           summary: "No path works on rail {{ $labels.rail }}: look at its switches"
 
       - alert: NicdLongOnBackup
-        expr: nicd_failed_over_links > 0
+        expr: nicd_failed_over_links > 0 unless on (job) ALERTS{alertname="NicdRailDown"}
         for: 30m
         labels: { severity: warning }
         annotations:

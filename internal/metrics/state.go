@@ -80,12 +80,14 @@ func (s *samples) addNode(status api.Status) {
 	for state, count := range peers {
 		s.add("nicd_peers", "Other nodes' daemons.", count, "state", state)
 	}
-	var exposed, away float64
+	var exposed, away, cutOff float64
 	for _, link := range status.Links {
 		exposed += oneIf[link.State == api.StateUp && !link.Protected]
+		cutOff += oneIf[link.State == api.StateDown && link.Blame == api.BlamePeer]
 		away += oneIf[link.OnBackup && link.Code != api.CodeHeld]
 	}
 	s.add("nicd_unprotected_links", "Links that work, and would not survive a fault.", exposed)
+	s.add("nicd_links_to_cut_off_peers", "Links that have no path, because nothing reaches their peer.", cutOff)
 	s.add("nicd_failed_over_links", "Links that are on a backup, other than for a hold.", away)
 }
 
@@ -113,6 +115,8 @@ func (s *samples) addPorts(status api.Status) {
 			s.add("nicd_links", "Links whose home is a port.", links[class{port.Address, standing}], in(standing.Code())...)
 		}
 		s.add("nicd_probes_total", "Probes from a port whose fate is known.", float64(port.Probes.Sent), labels...)
+		s.add("nicd_send_errors_total", "Probes and messages that this host refused to send.",
+			float64(port.Probes.Refused), labels...)
 		s.add("nicd_probes_lost_total", "Probes that did not come back.", float64(port.Probes.Lost), labels...)
 		*s = append(*s, prometheus.MustNewConstSummary(describe("nicd_probe_delay_seconds", "Probes' round trips.", labels), port.Probes.Timed, port.Probes.Delay.Seconds(), nil))
 	}

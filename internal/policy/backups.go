@@ -23,7 +23,15 @@ func (p *Path) weight() float64 {
 	if weight := lesser(p.Local.Weight, p.Remote.Weight); weight > 0 {
 		return float64(weight)
 	}
-	return float64(cmp.Or(lesser(p.Local.Speed, p.Remote.Speed), p.Speed, cluster.Gbit)) / float64(cluster.Gbit)
+	return float64(cmp.Or(p.Rate(), cluster.Gbit)) / float64(cluster.Gbit)
+}
+
+// Rate is the path's speed as configured or else as reported, or zero.
+func (p *Path) Rate() cluster.Speed { return cmp.Or(lesser(p.Local.Speed, p.Remote.Speed), p.Speed) }
+
+// IsMuchSlower reports whether a path has under a quarter of some speed, and no weight says that it is to be used anyway.
+func (p *Path) IsMuchSlower(than cluster.Speed) bool {
+	return p.Rate() != 0 && 4*p.Rate() < than && lesser(p.Local.Weight, p.Remote.Weight) == 0
 }
 
 // lesser ignores a zero.
@@ -100,8 +108,13 @@ func order(paths []Path, some []int, link Link, best int) (ordered []int) {
 		slices.SortStableFunc(some, func(a, b int) int { return cmp.Compare(uint(hint.place(&paths[a])), uint(hint.place(&paths[b]))) })
 	}
 	candidates, weights, hints := make([]Candidate, len(some)), make([]float64, len(some)), make([]Hint, len(link.Hints))
+	var fastest cluster.Speed
+	for _, i := range some {
+		fastest = max(fastest, paths[i].Rate())
+	}
 	for c, i := range some {
 		candidates[c], weights[c] = paths[i].Candidate, paths[i].weight()
+		candidates[c].Slow = paths[i].IsMuchSlower(fastest)
 		candidates[c].Far = paths[i].NUMA != paths[link.Home].NUMA
 		for h, hint := range link.Hints {
 			if hints[h].Best = hint.Best; hint.place(&paths[i]) >= 0 {

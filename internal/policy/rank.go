@@ -21,10 +21,12 @@ type Candidate struct {
 	Metric int // the largest there is, if it has not been measured
 	// Far: it is on another NUMA node than the home.
 	Far, Dead bool
+	// Slow: another candidate is much faster.
+	Slow bool
 }
 
 func (c Candidate) compare(other Candidate) int {
-	return cmp.Or(cmp.Compare(c.Metric, other.Metric), compareBools(c.Far, other.Far))
+	return cmp.Or(compareBools(c.Slow, other.Slow), cmp.Compare(c.Metric, other.Metric), compareBools(c.Far, other.Far))
 }
 
 func compareBools(a, b bool) int {

@@ -43,8 +43,8 @@ func Explanation(e api.Explanation, now time.Time) string {
 		rows := [][]string{{"  PORT", "TO", "ROLE", "RTT", "WHY"}}
 		for _, p := range link.Paths {
 			rtt := "-"
-			if p.RTTMS > 0 {
-				rtt = text.Milliseconds(time.Duration(p.RTTMS * float64(time.Millisecond)))
+			if p.DelayMS > 0 {
+				rtt = text.Milliseconds(time.Duration(p.DelayMS * float64(time.Millisecond)))
 			}
 			rows = append(rows, []string{"  " + p.Device, p.Remote.String(), p.Role, rtt, p.Reason})
 		}

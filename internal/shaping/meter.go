@@ -31,13 +31,20 @@ func (m *Meter) Rates(ifindex, queues int) []int64 {
 	return rates
 }
 
-// Backlog returns how many packets wait in a port's root qdisc, whoever's that is, or zero if that is unknown.
-func Backlog(ifindex int) int {
+// A Queue is the state of a port's root qdisc, whoever's that is.
+type Queue struct {
+	// Waiting is how many packets it holds, and Sent how many it has passed on.
+	Waiting, Sent int
+}
+
+// ReadQueue gives zeros for what is unknown.
+func ReadQueue(ifindex int) Queue {
 	qdiscs, _ := netlink.QdiscList(rtnl.Link(ifindex))
 	for _, q := range qdiscs {
-		if a := q.Attrs(); a.Parent == netlink.HANDLE_ROOT && a.Statistics != nil && a.Statistics.Queue != nil {
-			return int(a.Statistics.Queue.Qlen)
+		a := q.Attrs()
+		if a.Parent == netlink.HANDLE_ROOT && a.Statistics != nil && a.Statistics.Queue != nil && a.Statistics.Basic != nil {
+			return Queue{int(a.Statistics.Queue.Qlen), int(a.Statistics.Basic.Packets)}
 		}
 	}
-	return 0
+	return Queue{}
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/netip"
 	"os"
+	"sync/atomic"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -23,6 +24,7 @@ type outlet struct {
 	gauge   int // a UDP socket that only looks routes up
 	address netip.Addr
 	ifindex int
+	refused *atomic.Uint64 // counts the packets that the stack refused
 }
 
 // openSocket returns a socket whose routes are those that the port would use without nicd.
@@ -48,18 +50,20 @@ func openSocket(address netip.Addr, kind, protocol int, mark uint32) (int, error
 	return fd, nil
 }
 
-func openOutlet(address netip.Addr, mark uint32) (outlet, error) {
-	fd, err := openSocket(address, unix.SOCK_RAW, unix.IPPROTO_RAW, mark)
+func openOutlet(address netip.Addr, options Options) (outlet, error) {
+	fd, err := openSocket(address, unix.SOCK_RAW, unix.IPPROTO_RAW, options.Mark)
 	if err != nil {
 		return outlet{}, err
 	}
 	// Best effort: in a user namespace the kernel refuses to exceed its own limit.
 	_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_SNDBUFFORCE, sendBufferSize)
-	gauge, err := openSocket(address, unix.SOCK_DGRAM, 0, mark)
+	// A NIC that does not trust DSCP takes a packet's class from its priority. This fails only without CAP_NET_ADMIN.
+	_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_PRIORITY, int(options.DSCP>>3))
+	gauge, err := openSocket(address, unix.SOCK_DGRAM, 0, options.Mark)
 	if err != nil {
 		unix.Close(fd)
 	}
-	return outlet{fd: fd, gauge: gauge, address: address}, err
+	return outlet{fd: fd, gauge: gauge, address: address, refused: new(atomic.Uint64)}, err
 }
 
 func (o *outlet) close() {
@@ -83,11 +87,11 @@ type nextHop struct {
 	flags   int
 }
 
-// send reports whether the stack took a packet. One that it refuses is lost like any other, and missed like any other.
+// send returns zero if the stack took a packet. One that it refuses is lost like any other, and missed like any other.
 // It cannot block, and a raw call spares waking Go's monitor thread, which would cost more than the packet.
-func (o *outlet) send(packet []byte, hop nextHop) bool {
+func (o *outlet) send(packet []byte, hop nextHop) unix.Errno {
 	if o.ifindex == 0 {
-		return false
+		return unix.ENODEV
 	}
 	to, size := unsafe.Pointer(
 		&unix.RawSockaddrInet6{Family: unix.AF_INET6, Addr: hop.address.As16()},
@@ -106,7 +110,7 @@ func (o *outlet) send(packet []byte, hop nextHop) bool {
 		uintptr(to),
 		uintptr(size),
 	)
-	return errno == 0
+	return errno
 }
 
 // mtu asks the kernel for the largest packet that it would send to a neighbour, and gives zero if there is no route.

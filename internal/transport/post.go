@@ -59,6 +59,6 @@ func (t *Transport) deliver(batch []letter) {
 	for _, l := range batch {
 		local, remote := t.view.Local(l.path).Address, t.view.Remote(l.path).Address
 		payload := t.sealer.Seal(t.view.Peers[t.view.Paths[l.path].Peer].Name, l.header, l.message, 0)
-		l.outlet.send(t.options.packet(local, remote, payload), l.nextHop)
+		t.noteResult(l.path, l.outlet, l.outlet.send(t.options.packet(local, remote, payload), l.nextHop))
 	}
 }

@@ -3,6 +3,8 @@ package transport
 
 import (
 	"net/netip"
+	"slices"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 	"golang.org/x/time/rate"
@@ -26,13 +28,15 @@ type Options struct {
 // A Transport is a node's sockets and its sessions with its peers.
 // Receive and Carry may run beside the other methods, which must be called one at a time.
 type Transport struct {
-	view      *cluster.View
-	options   Options
-	sealer    *wire.Sealer
-	sessions  []wire.Session
-	outlets   []outlet // by local port
-	inlets    []inlet
-	mtus      []pathMTU
+	view     *cluster.View
+	options  Options
+	sealer   *wire.Sealer
+	sessions []wire.Session
+	outlets  []outlet // by local port
+	inlets   []inlet
+	mtus     []pathMTU
+	// errnos are by path: why the stack refused the latest probe or message, or zero.
+	errnos    []atomic.Uint32
 	forgeries *rate.Limiter
 	letters   []letter
 	batches   chan []letter
@@ -50,6 +54,7 @@ func Open(view *cluster.View, options Options, earlier *Transport) (*Transport, 
 		options:   options,
 		sealer:    sealer,
 		mtus:      make([]pathMTU, len(view.Paths)),
+		errnos:    make([]atomic.Uint32, len(view.Paths)),
 		forgeries: rate.NewLimiter(100, 100),
 		batches:   make(chan []letter, 2),
 	}
@@ -65,6 +70,11 @@ func Open(view *cluster.View, options Options, earlier *Transport) (*Transport, 
 
 // Continue takes over the sessions of an earlier Transport that is no longer in use, so that no peer needs a handshake.
 func (t *Transport) Continue(earlier *Transport) {
+	for i, out := range t.outlets {
+		if at := slices.IndexFunc(earlier.outlets, func(o outlet) bool { return o.address == out.address }); at >= 0 {
+			t.outlets[i].refused = earlier.outlets[at].refused
+		}
+	}
 	sessions := map[string]wire.Session{}
 	for i, node := range earlier.view.Peers {
 		sessions[node.Name] = earlier.sessions[i]
@@ -79,7 +89,7 @@ func (t *Transport) Continue(earlier *Transport) {
 func (t *Transport) openSockets(earlier *Transport) error {
 	versions := map[bool]struct{}{}
 	for _, port := range t.view.Self.Ports {
-		out, err := openOutlet(port.Address, t.options.Mark)
+		out, err := openOutlet(port.Address, t.options)
 		if err != nil {
 			return err
 		}
@@ -110,13 +120,34 @@ func (t *Transport) Close() {
 func (t *Transport) Bind(port, ifindex int) { t.outlets[port].bind(ifindex) }
 
 // Probe sends a payload for the far end's kernel to reflect.
-func (t *Transport) Probe(path cluster.PathID, payload []byte) { t.emit(path, payload) }
+func (t *Transport) Probe(path cluster.PathID, payload []byte) {
+	t.noteResult(path, t.outlets[t.view.Paths[path].Local], t.emit(path, payload))
+}
+
+// noteResult is not for full-size packets, which are sent to find out whether they fit.
+func (t *Transport) noteResult(path cluster.PathID, by outlet, errno unix.Errno) {
+	t.errnos[path].Store(uint32(errno))
+	if errno != 0 {
+		by.refused.Add(1)
+	}
+}
+
+// SendError returns why this host refused to send a path's latest probe or message, or nil.
+func (t *Transport) SendError(path cluster.PathID) error {
+	if errno := unix.Errno(t.errnos[path].Load()); errno != 0 {
+		return errno
+	}
+	return nil
+}
+
+// Refused counts the probes and messages that this host has refused to send by a port.
+func (t *Transport) Refused(port int) uint64 { return t.outlets[port].refused.Load() }
 
 // Sample sends a probe in a packet of a given size, or of the least that is still a sample.
 func (t *Transport) Sample(path cluster.PathID, probe []byte, size int) {
 	const leastPadding = 8
 	padding := max(size-headersSize(t.view.Remote(path).Address)-len(probe), leastPadding)
-	t.emit(path, append(probe, make([]byte, padding)...))
+	_ = t.emit(path, append(probe, make([]byte, padding)...))
 }
 
 // A Proof is a message that is to travel as a link's own traffic would on a path, in a packet of some size.
@@ -136,10 +167,10 @@ func (t *Transport) Prove(proof Proof) {
 	payload := t.seal(proof.Path, proof.Message, proof.Size-headersSize(far))
 	packet := t.options.packet(t.view.Local(home).Address, t.view.Remote(home).Address, payload)
 	if proof.Gateway.IsValid() &&
-		t.outlets[t.view.Paths[home].Local].send(packet, nextHop{proof.Gateway, unix.MSG_DONTROUTE}) {
+		t.outlets[t.view.Paths[home].Local].send(packet, nextHop{proof.Gateway, unix.MSG_DONTROUTE}) == 0 {
 		return
 	}
-	t.outlets[t.view.Paths[proof.Path].Local].send(packet, t.nextHop(proof.Path))
+	_ = t.outlets[t.view.Paths[proof.Path].Local].send(packet, t.nextHop(proof.Path))
 }
 
 // Admit judges whether an authentic arrival is fresh, and challenges its sender if that is unclear.
@@ -151,7 +182,8 @@ func (t *Transport) Admit(a Arrival) wire.Verdict {
 	}
 	for _, out := range t.outlets {
 		if path, ok := t.view.FindPath(out.address, a.From); ok && out.ifindex == a.Ifindex {
-			t.emit(path, t.sealer.Seal(t.view.Peers[a.Peer].Name, session.Challenge(a.header), wire.Message{}, 0))
+			challenge := t.sealer.Seal(t.view.Peers[a.Peer].Name, session.Challenge(a.header), wire.Message{}, 0)
+			t.noteResult(path, out, t.emit(path, challenge))
 		}
 	}
 	return verdict
@@ -162,9 +194,9 @@ func (t *Transport) seal(path cluster.PathID, message wire.Message, size int) []
 	return t.sealer.Seal(t.view.Peers[peer].Name, t.sessions[peer].Next(), message, size)
 }
 
-func (t *Transport) emit(path cluster.PathID, payload []byte) {
+func (t *Transport) emit(path cluster.PathID, payload []byte) unix.Errno {
 	local, remote := t.view.Local(path).Address, t.view.Remote(path).Address
-	t.outlets[t.view.Paths[path].Local].send(t.options.packet(local, remote, payload), t.nextHop(path))
+	return t.outlets[t.view.Paths[path].Local].send(t.options.packet(local, remote, payload), t.nextHop(path))
 }
 
 func (t *Transport) nextHop(path cluster.PathID) nextHop {

@@ -100,7 +100,11 @@ func (m Message) Split() []Message {
 		return []Message{m}
 	}
 	if len(m.State.Links) < 2 {
-		return []Message{{State: m.State.withoutMACs()}}
+		shorter := Message{State: m.State.withoutMACs()}
+		if len(shorter.appendTo(nil)) > room {
+			shorter.State.Known = nil // the receiver then takes all of its ports for known
+		}
+		return []Message{shorter}
 	}
 	first, second := *m.State, *m.State
 	half := len(first.Links) / 2
@@ -114,6 +118,7 @@ func (s State) withoutMACs() *State {
 	s.Up = slices.Clone(s.Up)
 	for i := range s.Up {
 		s.Up[i].MAC = [6]byte{}
+		s.Up[i].Cable = 0
 	}
 	return &s
 }

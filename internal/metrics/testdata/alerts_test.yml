@@ -70,3 +70,30 @@ tests:
         exp_alerts:
           - exp_labels: { job: nicd, instance: a, severity: critical }
             exp_annotations: { summary: "nicd on a does not answer, so its links would not fail over" }
+
+  # Node c is cut off, and then switched off.
+  - interval: 1m
+    input_series:
+      - { series: 'nicd_links{job="nicd", instance="a", device="eth0", state="no-path"}', values: "1x9" }
+      - { series: 'nicd_links{job="nicd", instance="b", device="eth0", state="no-path"}', values: "1x9" }
+      - { series: 'nicd_links_to_cut_off_peers{job="nicd", instance="a"}', values: "1x9" }
+      - { series: 'nicd_links_to_cut_off_peers{job="nicd", instance="b"}', values: "1x9" }
+      - { series: 'up{job="nicd", instance="c"}', values: "1x4 0x4" }
+    alert_rule_test:
+      - { eval_time: 3m, alertname: NicdNoPath }
+      - eval_time: 3m
+        alertname: NicdNodeCutOff
+        exp_alerts:
+          - exp_labels: { job: nicd, severity: critical }
+            exp_annotations: { summary: "2 nodes reach a peer by no path at all: see nicd status --cluster" }
+      - { eval_time: 8m, alertname: NicdNodeCutOff }
+
+  # A rail is dead.
+  - interval: 1m
+    input_series:
+      - { series: 'nicd_paths{job="nicd", instance="a", rail="r0", state="dead"}', values: "2x40" }
+      - { series: 'nicd_unprotected_links{job="nicd", instance="a"}', values: "4x40" }
+      - { series: 'nicd_failed_over_links{job="nicd", instance="a"}', values: "2x40" }
+    alert_rule_test:
+      - { eval_time: 35m, alertname: NicdRedundancyLost }
+      - { eval_time: 35m, alertname: NicdLongOnBackup }

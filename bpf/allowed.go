@@ -1,0 +1,27 @@
+package bpf
+
+import (
+	"errors"
+
+	"github.com/cilium/ebpf"
+	"golang.org/x/sys/unix"
+
+	"github.com/nicd/nicd/internal/host"
+)
+
+// CheckAllowed explains why the kernel would refuse this process the programs, or returns nil.
+func CheckAllowed() error {
+	if err := host.CheckCapabilities(); err != nil {
+		return err
+	}
+	// No unprivileged process may make this kind of map.
+	trial, err := ebpf.NewMap(&ebpf.MapSpec{Type: ebpf.LRUHash, KeySize: 4, ValueSize: 4, MaxEntries: 1})
+	if errors.Is(err, unix.EPERM) {
+		return errors.New("the kernel refuses this process BPF, although it has the capabilities: " +
+			"it is in a user namespace, or under a seccomp filter or a security module")
+	}
+	if err != nil {
+		return err
+	}
+	return trial.Close()
+}

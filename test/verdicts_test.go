@@ -1,0 +1,120 @@
+package test
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/nicd/nicd/internal/api"
+	"github.com/nicd/nicd/internal/lab"
+)
+
+func (c *cluster) awaitOutput(node *lab.Node, status int, words string, args ...string) {
+	c.t.Helper()
+	var last result
+	if lab.Await(c.ctx, func() bool {
+		last = c.run(node, static, args...)
+		return last.status == status && strings.Contains(last.stdout, words)
+	}) != nil {
+		c.t.Fatalf("nicd %v: got %+v, want status %d and %q", args, last, status, words)
+	}
+}
+
+func TestADeadSwitchFailsNoNodesHealth(t *testing.T) {
+	t.Parallel()
+	c := newProtectedCluster(t, lab.Spec{Nodes: 4})
+	c.Nodes[3].Kill()
+	c.awaitCode(c.a.Ports[0], c.Nodes[3].Ports[0], api.CodePeerQuiet)
+	running := c.Nodes[:3]
+	for _, node := range c.Nodes {
+		c.must(node.Ports[0].Cut())
+	}
+	for _, node := range running {
+		c.awaitOutput(node, 0, "on a backup", "health")
+	}
+	c.awaitOutput(c.a, 0, "no port on the rail of eth0 has a carrier", "status", "--cluster")
+
+	c.must(c.b.Ports[0].Plug(), c.c.Ports[0].Plug())
+	c.awaitOutput(c.a, 1, "eth0 has no carrier", "health")
+	c.awaitOutput(c.b, 0, "healthy", "health")
+}
+
+func TestPortsOnOneCableAreNoBackupForEachOther(t *testing.T) {
+	t.Parallel()
+	for name, second := range map[string]string{
+		"a second address": "ip address add 10.0.7.1/16 dev eth0",
+		"a macvlan":        "ip link add second link eth0 up type macvlan; ip address add 10.0.7.1/16 dev second",
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			c := newCluster(t, lab.Spec{Topology: lab.Flat})
+			c.must(c.a.Ports[1].Remove())
+			c.shell(c.a, "%s", second)
+			entry := fmt.Sprintf("[[node]]\nname = 'a'\nport = [{ address = '%s' }, { address = '10.0.7.1' }]\n",
+				c.a.Ports[0].Address)
+			c.must(c.WriteConfig("key_file = 'key'\n"+entry+c.Entry(c.b)), c.a.StartDaemon(), c.b.StartDaemon())
+			for _, ends := range [][2]*lab.Port{{c.a.Ports[0], c.b.Ports[0]}, {c.b.Ports[0], c.a.Ports[0]}} {
+				c.await("a standby, and the shared cable named", func() bool {
+					link := c.link(ends[0], ends[1])
+					return link.Standby != "" && !link.Protected && strings.Contains(link.Reason, "share one cable")
+				})
+			}
+		})
+	}
+}
+
+func TestAMuchSlowerPortIsALastResort(t *testing.T) {
+	t.Parallel()
+	speeds := map[int]string{0: `speed = "100Gbit"`, 1: `speed = "100Gbit"`, 2: `speed = "1Gbit"`}
+	c := newProtectedCluster(t, lab.Spec{Rails: 3, PortKeys: speeds})
+	from, to := c.a.Ports[0], c.b.Ports[0]
+	// The queue delays the fast backup's probes by some milliseconds.
+	c.shell(c.a, "tc qdisc add dev eth1 root tbf rate 20mbit burst 3000 limit 8000")
+	_, err := c.StartUDP(c.a.Ports[1], c.b.Ports[1], lab.UDPOptions{Interval: 400 * time.Microsecond, Size: 1200})
+	c.must(err)
+	c.awaitOutput(c.a, 0, "a last resort, with 1Gbit against 100Gbit", "explain", "b")
+	c.await("many probes by way of the queue", func() bool { return c.status(c.a).Ports[1].Probes.Timed > 20 })
+	c.await("the fast standby", func() bool { return c.link(from, to).Standby == "eth1" })
+}
+
+func TestNodesWithManyIPv6PortsMeet(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, lab.Spec{Rails: 32, IPv6: true})
+	c.Binary = static // for speed
+	c.must(c.Protect(c.ctx))
+}
+
+func TestTheStatusNamesACauseOnThisHost(t *testing.T) {
+	t.Parallel()
+	for name, test := range map[string]struct {
+		spec          lab.Spec
+		script, cause string
+	}{
+		"a missing route": {routed4, "ip route delete 10.0.0.0/16", "eth0 to b/eth0 has no route"},
+		"a firewall": {
+			rails4, "nft 'table inet t { chain out { type filter hook output priority 0; oifname eth0 drop; }; }'",
+			"this host's firewall drops",
+		},
+		"a stuck queue": {
+			rails4, "tc qdisc add dev eth0 root tbf rate 8bit burst 1600 limit 1mb", "the transmit queue of eth0 is stuck",
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			c := newProtectedCluster(t, test.spec)
+			c.shell(c.a, "%s", test.script)
+			c.awaitOutput(c.a, 0, test.cause, "status")
+		})
+	}
+}
+
+func TestAMissingCapabilityIsNamed(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, lab.Spec{})
+	for _, command := range []string{"run", "doctor"} {
+		got := c.run(c.a, "setpriv", "--bounding-set=-bpf,-sys_admin", static, command, "--config", c.ConfigPath())
+		if got.status != 1 || !strings.Contains(got.stdout+got.stderr, "lacks CAP_BPF") {
+			t.Errorf("%s: got %+v", command, got)
+		}
+	}
+}
