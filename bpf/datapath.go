@@ -29,6 +29,8 @@ type Options struct {
 	Classes    Classes
 	// Handshakes is the map in which the egress program notes TCP handshakes for package rto. It may be nil.
 	Handshakes *ebpf.Map
+	// Coverage is where the programs count what they could not move. It may be nil.
+	Coverage *Coverage
 }
 
 // Classes sort packets into an HTB qdisc. The zero Classes leave them alone.
@@ -83,6 +85,9 @@ func (d *Datapath) load(view *cluster.View, earlier *Record, kernelTypes *btf.Ca
 	if d.options.Handshakes != nil {
 		shared[nicdMapNicdHandshakes] = d.options.Handshakes
 	}
+	if d.options.Coverage != nil {
+		shared[nicdMapNicdUncovered] = d.options.Coverage.tallies
+	}
 	options := &ebpf.CollectionOptions{MapReplacements: shared, Cache: kernelTypes}
 	if err := d.spec.LoadAndAssign(&d.objects, options); err != nil {
 		return err
@@ -120,6 +125,7 @@ func (d *Datapath) maps() map[string]*ebpf.Map {
 		nicdMapNicdAlarms:     m.NicdAlarms,
 		nicdMapNicdTimers:     m.NicdTimers,
 		nicdMapNicdHandshakes: m.NicdHandshakes,
+		nicdMapNicdUncovered:  m.NicdUncovered,
 	}
 }
 

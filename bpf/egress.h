@@ -4,6 +4,7 @@
 #include "detour.h"
 #include "liveness.h"
 #include "rto/handshake.h"
+#include "uncovered.h"
 
 /* A larger packet is several segments of a bulk transfer. */
 #define LARGEST_FRAME 9216
@@ -195,7 +196,9 @@ GLOBAL int send_data(struct __sk_buff *skb, struct packet *packet)
 	else
 		link = link_at(link_by_next_hop(skb, packet, addressed));
 	if (!link)
-		return TC_ACT_UNSPEC;
+		return count_sent(skb, packet);
+	if (link->active == NONE)
+		count_sent(skb, packet);
 	if (link->peering & PEER_DECODES && could_pass_for_label(packet->ttl))
 		set_ttl(skb, packet, FIRST_BAND);
 	if (link->peering & PEER_ACCEPTED && !packet->fragment)

@@ -5,6 +5,7 @@
 #include "label.h"
 #include "liveness.h"
 #include "relay.h"
+#include "uncovered.h"
 
 /* receiving_port returns NULL for a port that the stack would take no packet from. */
 static __always_inline struct port *receiving_port(__u32 index)
@@ -142,8 +143,11 @@ GLOBAL int receive_from_prefix(struct __sk_buff *skb, const struct packet *packe
 {
 	struct path *path = packet ? path_at(path_behind(&packet->destination, &packet->source)) : NULL;
 
-	if (path && path->routed && leaves_by(path, skb->ifindex))
-		note_heard(path);
+	if (!packet)
+		return TC_ACT_UNSPEC;
+	if (!path || !path->routed || !leaves_by(path, skb->ifindex))
+		return count_received(skb, packet);
+	note_heard(path);
 	return TC_ACT_UNSPEC;
 }
 
@@ -165,6 +169,8 @@ GLOBAL int receive_data(struct __sk_buff *skb, struct packet *packet, __u32 addr
 
 	link = link_at(named_link(skb, packet, path, addressed));
 	home = link ? path_at(link->home) : NULL;
+	if (link && link->active == NONE && packet->class != CLASS_NICD)
+		count_received(skb, packet);
 	if (!home || is_in_place(packet, link, home, path))
 		return TC_ACT_UNSPEC;
 	if (!accepts_detour(link, home, path) && !is_observers_proof(skb, packet, path))

@@ -28,7 +28,7 @@ int nicd_egress(struct __sk_buff *skb)
 	is_ip = parse(skb, &packet);
 	classify(skb, &packet, is_ip);
 	if (is_tagged(skb))
-		return TC_ACT_UNSPEC;
+		return is_ip ? count_sent(skb, &packet) : TC_ACT_UNSPEC;
 	if (is_ip ? packet.class == CLASS_NEIGHBOUR : skb->protocol == bpf_htons(ETH_P_ARP))
 		verdict = send_resolution(skb, &packet);
 	else if (is_ip && packet.class == CLASS_NICD)
@@ -49,9 +49,12 @@ int nicd_ingress(struct __sk_buff *skb)
 	/* The stack may forward the packet, which must then pass the egress program afresh. */
 	if (done)
 		skb->tc_index ^= done;
-	if (done & INGRESS_DONE || skb->pkt_type == PACKET_OTHERHOST || is_tagged(skb))
+	if (done & INGRESS_DONE)
 		return TC_ACT_UNSPEC;
 	is_ip = parse(skb, &packet);
+	/* Such a frame is a stacked device's. */
+	if (skb->pkt_type == PACKET_OTHERHOST || is_tagged(skb))
+		return is_ip ? count_received(skb, &packet) : TC_ACT_UNSPEC;
 	if (skb->protocol == bpf_htons(ETH_P_RELAY))
 		return receive_relayed(skb, &packet);
 	if (is_ip ? packet.class == CLASS_NEIGHBOUR : skb->protocol == bpf_htons(ETH_P_ARP)) {

@@ -35,4 +35,5 @@ const (
 	CodeReload     = "reload"
 	CodeEtcd       = "etcd"
 	CodeRDMAInUse  = "rdma-in-use"
+	CodeUncovered  = "uncovered"
 )

@@ -95,14 +95,15 @@ const (
 
 // A Port is one of this node's ports.
 type Port struct {
-	Device  string     `json:"device"`
-	Address netip.Addr `json:"address"`
-	Rail    string     `json:"rail"`
-	State   string     `json:"state"`
-	Held    bool       `json:"held"`
-	Paths   Paths      `json:"paths"`
-	Probes  Probes     `json:"probes"`
-	RDMA    *RDMA      `json:"rdma,omitempty"`
+	Device    string     `json:"device"`
+	Address   netip.Addr `json:"address"`
+	Rail      string     `json:"rail"`
+	State     string     `json:"state"`
+	Held      bool       `json:"held"`
+	Paths     Paths      `json:"paths"`
+	Probes    Probes     `json:"probes"`
+	Uncovered Uncovered  `json:"uncovered"`
+	RDMA      *RDMA      `json:"rdma,omitempty"`
 	Why
 }
 

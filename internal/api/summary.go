@@ -45,6 +45,9 @@ func (s Status) Summary() string {
 	if count := s.unprotectedQueuePairs(); count > 0 {
 		parts = append(parts, text.Count(count, "RDMA queue pair")+" UNPROTECTED")
 	}
+	if count := len(s.UncoveredPorts()); count > 0 {
+		parts = append(parts, "traffic NOT COVERED on "+text.Count(count, "port"))
+	}
 	if s.Observing {
 		parts = append(parts, "ONLY OBSERVING")
 	}

@@ -47,6 +47,9 @@ func (d *daemon) openSwitching(ctx context.Context, port uint16) (err error) {
 func (d *daemon) startSwitching(ctx context.Context) *tasks {
 	handlers := mesh.Handlers{
 		Received: func(node string, message agreement.Message) {
+			if message.Step == agreement.StepCheck && message.Answer == nil {
+				d.showUncovered()
+			}
 			d.onBoard(func(board *switchboard.Board) { board.Agreement.Receive(node, message) })
 		},
 		Unreachable: func(node, why string) {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/netip"
 	"os"
 	"strings"
 	"sync"
@@ -57,6 +58,7 @@ type daemon struct {
 	reloads    chan chan<- reloadResult
 	// refusedReload is nil unless the last reload failed.
 	refusedReload atomic.Pointer[api.Why]
+	coverage      coverage
 	disk          *store.Writer
 	drivers       ethtool.Asker
 	membersDue    nudge.Nudge
@@ -72,6 +74,8 @@ type daemon struct {
 	mu sync.Mutex // is held for a turn, and guards the rest
 	// current is nil while one instance hands over to the next.
 	current *instance
+	// devices are the ifindexes of the local ports. The map is replaced, and never changed.
+	devices map[netip.Addr]int
 	// engine is nil until the first instance has started.
 	engine *failover.Engine
 }
@@ -117,6 +121,11 @@ func Run(ctx context.Context, options Options) error {
 	if err != nil {
 		return err
 	}
+	d.coverage.counts, err = bpf.NewCoverage()
+	if err != nil {
+		return err
+	}
+	defer d.coverage.counts.Close()
 	d.disk = store.NewWriter(d.reportDisk)
 	defer d.disk.Close()
 	d.metrics = metrics.New(d.snapshot, map[string]func() int64{"log": d.Log.Dropped, "watcher": d.feed.Dropped})

@@ -59,6 +59,7 @@ func (in *instance) datapathOptions() bpf.Options {
 		AlarmDelay: in.config.Silence / 12,
 		Classes:    shaping.Classes(in.sharing(), routes.OwnMark),
 		Handshakes: in.tuner.Handshakes(),
+		Coverage:   in.coverage.counts,
 	}
 }
 

@@ -75,6 +75,7 @@ func (d *daemon) lead(ctx context.Context, caller localsock.Caller, draft func(s
 	motion.Proposal.UID = &caller.UID
 	deadline, enough := time.Now().Add(motion.Timeout), motion.Timeout/4
 	for spread := 20 * time.Millisecond; ; spread = min(2*spread, 500*time.Millisecond) {
+		d.showUncovered()
 		result, err := ask(ctx, d, func(board *switchboard.Board, done func(api.SwitchResult, *api.Refusal)) {
 			board.Agreement.Lead(motion, done)
 		})

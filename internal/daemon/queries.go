@@ -27,7 +27,12 @@ func (d *daemon) running(ctx context.Context) (*instance, error) {
 }
 
 func (d *daemon) snapshot(ctx context.Context) (api.Status, error) {
-	return query(ctx, d, (*instance).status)
+	status, err := query(ctx, d, (*instance).status)
+	uncovered := d.uncovered(coverageServesFor)
+	for i, port := range status.Ports {
+		status.Ports[i].Uncovered = uncovered[port.Address]
+	}
+	return status, err
 }
 
 // status is called in a turn.

@@ -2,6 +2,7 @@ package daemon
 
 import (
 	"context"
+	"net/netip"
 	"time"
 
 	"github.com/nicd/nicd/bpf"
@@ -115,6 +116,10 @@ func (in *instance) route() {
 
 func (in *instance) handlePorts(ports []linkstate.Port) {
 	in.bind(ports)
+	in.devices = map[netip.Addr]int{}
+	for i, port := range ports {
+		in.devices[in.view.Self.Ports[i].Address] = port.Index
+	}
 	in.engine.SetPorts(time.Now(), ports)
 	in.reconciler.SetPorts(ports)
 }

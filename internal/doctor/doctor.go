@@ -98,6 +98,10 @@ func (e *Exam) checkPeers() {
 	if at := slices.IndexFunc(e.status.Links, func(l api.Link) bool { return l.Code == api.CodePaused }); at >= 0 {
 		e.found(api.LevelProblem, "pause", "nicd resume", "%s", e.status.Links[at].Reason)
 	}
+	for _, uncovered := range e.status.UncoveredPorts() {
+		e.found(api.LevelWarning, "coverage", "run nicd at the far end; list a VLAN as a port, or a routed subnet in prefixes",
+			"%s", uncovered)
+	}
 	names := map[string][]string{}
 	for _, peer := range e.status.Peers {
 		if names[peer.Code] = append(names[peer.Code], peer.Name); peer.ConfigDiffers {

@@ -105,6 +105,8 @@ func (s *samples) addPorts(status api.Status) {
 		in := func(state string) []string { return slices.Concat(labels, []string{"state", state}) }
 		s.add("nicd_port_up", "Whether a port is usable.", oneIf[port.State == api.StateUp], labels...)
 		s.add("nicd_port_held", "Whether a port is held.", oneIf[port.Held], labels...)
+		s.add("nicd_uncovered_bytes_per_second", "Traffic on a port that nicd could not move.",
+			float64(port.Uncovered.BytesPerSecond), labels...)
 		if port.RDMA != nil {
 			s.add("nicd_port_rdma_ready", "Whether a queue pair can be opened on a port.", oneIf[port.RDMA.State == linkstate.RDMAReady.String()], labels...)
 		}

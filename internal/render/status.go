@@ -4,6 +4,7 @@ package render
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/nicd/nicd/internal/api"
@@ -33,7 +34,7 @@ func Status(status api.Status, now time.Time, allLinks bool) string {
 	if e := status.Etcd; e != nil && e.State != api.StateUp {
 		heading += line("etcd is unreachable for %s: %s", age(now, e.Since), e.Reason)
 	}
-	for _, warning := range status.Warnings() {
+	for _, warning := range slices.Concat(status.Warnings(), status.UncoveredPorts()) {
 		heading += line("%s", warning)
 	}
 	return heading + table(ports) + rdma(status) + table(links) + footer + switches(status, now) + sharing(status, allLinks)

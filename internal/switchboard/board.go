@@ -8,6 +8,7 @@ package switchboard
 
 import (
 	"fmt"
+	"net/netip"
 	"time"
 
 	"github.com/nicd/nicd/internal/agreement"
@@ -76,6 +77,7 @@ type Board struct {
 	provisional []*exchange
 	sessions    []*Session
 	ballots     uint64
+	uncovered   map[netip.Addr]api.Uncovered
 	sharing
 	rdma
 }

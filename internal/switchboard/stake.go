@@ -69,7 +69,7 @@ func (sh *stake) Check(deadline time.Time, answer func(agreement.Answer)) {
 		legs, refusal := rehearsal.End()
 		sh.foreseen = rehearsal.Reserved()
 		stranded := b.strandedUsers(b.rdmaAtStake(intent), sh.checked)
-		verdict := sh.weigh(sh.desertion(), refusal, sh.overridable(stranded))
+		verdict := sh.weigh(sh.desertion(), refusal, sh.overridable(stranded), sh.overridable(b.leftBehind(intent)))
 		verdict.Holds, verdict.Changes = b.stillHeld(intent), !b.kept(intent).Equal(b.records.Book)
 		for _, leg := range legs {
 			if leg.From != leg.To {

@@ -1,0 +1,67 @@
+package bpf
+
+import (
+	"errors"
+	"net/netip"
+
+	"github.com/cilium/ebpf"
+	"golang.org/x/sys/unix"
+)
+
+// A Coverage is the programs' count of the traffic that belongs to no link. It is safe for concurrent use.
+type Coverage struct{ tallies *ebpf.Map }
+
+// NewCoverage makes one for Options.
+func NewCoverage() (*Coverage, error) {
+	spec, err := loadNicd()
+	if err != nil {
+		return nil, err
+	}
+	tallies, err := ebpf.NewMap(spec.Maps[nicdMapNicdUncovered])
+	return &Coverage{tallies}, err
+}
+
+// Close releases this process's hold on the count.
+func (c *Coverage) Close() error { return c.tallies.Close() }
+
+// Rates returns each device's bytes a second with each remote address, both ways together. A rate is that of the last
+// whole second or, if that is more, what this second has had so far.
+func (c *Coverage) Rates() (map[int]map[netip.Addr]uint64, error) {
+	var now unix.Timespec
+	if err := unix.ClockGettime(unix.CLOCK_MONOTONIC_COARSE, &now); err != nil {
+		return nil, err
+	}
+	rates := map[int]map[netip.Addr]uint64{}
+	var key nicdUncoveredKey
+	var byCPU []nicdTally
+	entries := c.tallies.Iterate()
+	for entries.Next(&key, &byCPU) {
+		rate := rateOf(byCPU, uint64(now.Sec))
+		if rate == 0 {
+			continue
+		}
+		if rates[int(key.Ifindex)] == nil {
+			rates[int(key.Ifindex)] = map[netip.Addr]uint64{}
+		}
+		rates[int(key.Ifindex)][key.Remote.addr()] = rate
+	}
+	// Traffic with very many addresses replaces entries faster than they are read. Those that were read will do.
+	if err := entries.Err(); !errors.Is(err, ebpf.ErrIterationAborted) {
+		return rates, err
+	}
+	return rates, nil
+}
+
+func rateOf(byCPU []nicdTally, second uint64) uint64 {
+	var current, last uint64
+	for _, tally := range byCPU {
+		switch {
+		case tally.Second >= second:
+			current += tally.Bytes
+			last += tally.EarlierBytes
+		case tally.Second+1 == second:
+			last += tally.Bytes
+		}
+	}
+	return max(current, last)
+}

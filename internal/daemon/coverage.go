@@ -1,0 +1,52 @@
+package daemon
+
+import (
+	"net/netip"
+	"sync"
+	"time"
+
+	"github.com/nicd/nicd/bpf"
+	"github.com/nicd/nicd/internal/api"
+	"github.com/nicd/nicd/internal/switchboard"
+)
+
+// Any user may ask for a status, so a status makes do with a reading of this age.
+const coverageServesFor = 250 * time.Millisecond
+
+// coverage reads the traffic that belongs to no link. That takes a system call for each address, so no turn does it.
+type coverage struct {
+	counts *bpf.Coverage
+
+	mu    sync.Mutex // guards the rest
+	read  time.Time
+	rates map[int]map[netip.Addr]uint64
+}
+
+// uncovered returns the traffic by local port, from a reading of at most some age.
+func (d *daemon) uncovered(age time.Duration) map[netip.Addr]api.Uncovered {
+	d.coverage.mu.Lock()
+	if time.Since(d.coverage.read) >= age {
+		d.coverage.rates, _ = d.coverage.counts.Rates() // it fails only once the map is closed
+		d.coverage.read = time.Now()
+	}
+	rates := d.coverage.rates
+	d.coverage.mu.Unlock()
+
+	byPort := map[netip.Addr]api.Uncovered{}
+	for address, ifindex := range d.ifindexes() {
+		byPort[address] = api.UncoveredOf(rates[ifindex])
+	}
+	return byPort
+}
+
+func (d *daemon) ifindexes() map[netip.Addr]int {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.devices
+}
+
+// showUncovered gives the board a fresh reading.
+func (d *daemon) showUncovered() {
+	uncovered := d.uncovered(0)
+	d.onBoard(func(board *switchboard.Board) { board.SetUncovered(uncovered) })
+}

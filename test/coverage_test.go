@@ -1,0 +1,57 @@
+package test
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/nicd/nicd/internal/lab"
+)
+
+func TestADrainRefusesToLeaveTrafficBehind(t *testing.T) {
+	t.Parallel()
+	for name, test := range map[string]struct {
+		spec lab.Spec
+		// isPeer says that the appliance is in the configuration, although it runs no nicd.
+		isPeer, onlySends bool
+	}{
+		"an appliance":            {spec: rails4},
+		"an appliance that sends": {spec: routed6, onlySends: true},
+		"a node without nicd":     {spec: rails6, isPeer: true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			test.spec.Nodes = 3
+			c := newCluster(t, test.spec)
+			if !test.isPeer {
+				c.must(c.WriteConfig(strings.Replace(c.Config(), c.Entry(c.c), "", 1)))
+			}
+			c.must(c.a.StartDaemon(), c.b.StartDaemon())
+			c.wantExit(c.a, 0, "", "wait", "--peers", "b", "--timeout", "50s")
+			heavy := lab.UDPOptions{Interval: 2 * time.Millisecond, Size: 1200, OneWay: true}
+			port, appliance := c.a.Ports[0], c.c.Ports[0]
+
+			// Neither a link's own traffic nor chatter stands in the way.
+			covered, coveredErr := c.StartUDP(port, c.b.Ports[0], heavy)
+			_, chatterErr := c.StartUDP(port, appliance, lab.UDPOptions{Interval: 100 * time.Millisecond})
+			c.must(coveredErr, chatterErr)
+			c.await("a second of traffic", func() bool { sent, _ := covered.Progress(); return sent > 500 })
+			c.wantExit(c.b, 0, "would move 1 link", "drain", "a/eth0", "--dry-run", "--skip-down")
+
+			from, to := port, appliance
+			if test.onlySends {
+				from, to = to, from
+			}
+			_, err := c.StartUDP(from, to, heavy)
+			c.must(err)
+			named := "that nicd cannot move, with " + appliance.Address.String()
+			c.awaitOutput(c.a, 0, named, "status")
+			c.awaitOutput(c.a, 0, "traffic NOT COVERED on 1 port", "top")
+			c.awaitOutput(c.a, 0, named, "doctor", "--config", c.ConfigPath())
+			for _, leader := range []*lab.Node{c.a, c.b} {
+				c.wantExit(leader, 1, named, "drain", "a/eth0", "--skip-down")
+			}
+			c.wantExit(c.b, 0, "moved 1 link", "drain", "a/eth0", "--skip-down", "--force")
+		})
+	}
+}
