@@ -1,13 +1,11 @@
 package layout
 
-import "sync/atomic"
-
 // A Cell holds a value that one side writes and the other reads, neither ever waiting for the other.
 //
 // It is a sequence number and two copies. The number's lowest bit picks the copy that counts. A writer
 // fills the other and then raises the number, so one that stalls or dies half-way leaves the old value whole.
 type Cell struct {
-	words []atomic.Uint64
+	words []Word
 	size  int // of a copy
 }
 
@@ -17,7 +15,7 @@ func cellWords(size int) int { return (1 + 2*size + lineWords - 1) / lineWords *
 // Sequence changes with each write.
 func (c Cell) Sequence() uint64 { return c.words[0].Load() }
 
-func (c Cell) copyFor(sequence uint64) []atomic.Uint64 {
+func (c Cell) copyFor(sequence uint64) []Word {
 	return c.words[1+int(sequence&1)*c.size:][:c.size]
 }
 

@@ -6,7 +6,6 @@ package layout
 import (
 	"errors"
 	"fmt"
-	"sync/atomic"
 	"unsafe"
 
 	"github.com/nicd/nicd/commands"
@@ -40,7 +39,7 @@ const linkCellWords = 24
 
 // Memory is a channel's shared memory.
 type Memory struct {
-	words []atomic.Uint64
+	words []Word
 	ranks int
 
 	command, pending, marks, links, wish, grant, profiles, rdma int // where each section begins
@@ -65,8 +64,8 @@ func Size(ranks int) int {
 	return 8 * words
 }
 
-func asWords(bytes []byte) []atomic.Uint64 {
-	return unsafe.Slice((*atomic.Uint64)(unsafe.Pointer(unsafe.SliceData(bytes))), len(bytes)/8)
+func asWords(bytes []byte) []Word {
+	return unsafe.Slice((*Word)(unsafe.Pointer(unsafe.SliceData(bytes))), len(bytes)/8)
 }
 
 // Format lays a channel out in zeroed memory of the right size.
@@ -115,10 +114,10 @@ func (m *Memory) Link(rank uint32) Cell { return m.cell(m.links+int(rank)*linkCe
 
 // ReadLink reads that cell until it has a whole value. Runtimes do so for every send, so it is written out in full.
 func (m *Memory) ReadLink(rank uint32, to *[LinkWords]uint64) {
-	cell := (*[linkCellWords]atomic.Uint64)(m.words[m.links+int(rank)*linkCellWords:])
+	cell := (*[linkCellWords]Word)(m.words[m.links+int(rank)*linkCellWords:])
 	for {
 		sequence := cell[0].Load()
-		from := (*[LinkWords]atomic.Uint64)(cell[1+sequence&1*LinkWords:])
+		from := (*[LinkWords]Word)(cell[1+sequence&1*LinkWords:])
 		to[0], to[1], to[2], to[3], to[4] = from[0].Load(), from[1].Load(), from[2].Load(), from[3].Load(), from[4].Load()
 		to[5], to[6], to[7], to[8], to[9] = from[5].Load(), from[6].Load(), from[7].Load(), from[8].Load(), from[9].Load()
 		if cell[0].Load() == sequence {
@@ -128,7 +127,7 @@ func (m *Memory) ReadLink(rank uint32, to *[LinkWords]uint64) {
 }
 
 // Raise adds one to a word. It has one writer, so it needs no atomic addition, which a bus may lack.
-func Raise(word *atomic.Uint64) { word.Store(word.Load() + 1) }
+func Raise(word *Word) { word.Store(word.Load() + 1) }
 
 // Posted counts the statuses.
 func (m *Memory) Posted() uint64 { return m.words[wordPosted].Load() }
@@ -139,10 +138,10 @@ func (m *Memory) HostWrites() [4]uint64 {
 }
 
 // TableChanges grows after the links or the pending switch have changed.
-func (m *Memory) TableChanges() *atomic.Uint64 { return &m.words[wordTableChanges] }
+func (m *Memory) TableChanges() *Word { return &m.words[wordTableChanges] }
 
 // Vote holds a ballot times two, plus one for yes.
-func (m *Memory) Vote() *atomic.Uint64 { return &m.words[wordVote] }
+func (m *Memory) Vote() *Word { return &m.words[wordVote] }
 
 // The parts of a mark.
 const (
@@ -153,7 +152,7 @@ const (
 )
 
 // Mark is the host's word on the link to a rank below Ranks.
-func (m *Memory) Mark(rank uint32) *atomic.Uint64 { return &m.words[m.marks+int(rank)] }
+func (m *Memory) Mark(rank uint32) *Word { return &m.words[m.marks+int(rank)] }
 
 // MarkChanges grows after any mark has changed.
-func (m *Memory) MarkChanges() *atomic.Uint64 { return &m.words[wordMarkChanges] }
+func (m *Memory) MarkChanges() *Word { return &m.words[wordMarkChanges] }

@@ -96,7 +96,7 @@ func TestAWriterThatDiesLeavesTheLastCommandWhole(t *testing.T) {
 	if got, ok := m.ReadCommand(m.Ticket()); !ok || !reflect.DeepEqual(got, order) {
 		t.Errorf("read %+v, %v", got, ok)
 	}
-	m.commandCell().words[0].Add(1)
+	Raise(&m.commandCell().words[0])
 	if got, ok := m.ReadCommand(m.Ticket()); ok {
 		t.Errorf("half a command passed for %+v", got)
 	}

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -43,7 +42,7 @@ const (
 // A Porch is the start of a file that two kernels share. It does the socket's work: the greeting, and telling that a side has gone.
 type Porch struct {
 	mapped []byte
-	words  []atomic.Uint64
+	words  []Word
 }
 
 // MapPorch maps a file from an offset on: so many bytes or, with zero, all.
@@ -72,7 +71,7 @@ func memoryAt(size int) int {
 
 // A pulse is a word that one side raises at each look.
 type pulse struct {
-	word        *atomic.Uint64
+	word        *Word
 	last, still uint64
 }
 
@@ -86,7 +85,7 @@ func (p *pulse) beats() bool {
 }
 
 // Bytes may cross a bus, so they move as whole words.
-func storeBytes(to []atomic.Uint64, bytes []byte) {
+func storeBytes(to []Word, bytes []byte) {
 	for i := range (len(bytes) + 7) / 8 {
 		var word [8]byte
 		copy(word[:], bytes[8*i:])
@@ -94,7 +93,7 @@ func storeBytes(to []atomic.Uint64, bytes []byte) {
 	}
 }
 
-func loadBytes(from []atomic.Uint64, size int) (bytes []byte) {
+func loadBytes(from []Word, size int) (bytes []byte) {
 	for i := range (size + 7) / 8 {
 		bytes = binary.LittleEndian.AppendUint64(bytes, from[i].Load())
 	}
