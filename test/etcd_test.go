@@ -142,19 +142,26 @@ func TestEtcdLosesItsQuorum(t *testing.T) {
 // The commit is in etcd and on two nodes when etcd forgets it. The third must not take that for an abort.
 func TestEtcdGoesBackToABackup(t *testing.T) {
 	t.Parallel()
-	for _, token := range []string{"first", "second"} {
-		t.Run(token, func(t *testing.T) {
+	for name, test := range map[string]struct {
+		token       string
+		isMidSwitch bool
+	}{
+		"from before the switch":            {"first", false},
+		"from mid-switch, with a new token": {"second", true},
+		"from mid-switch, with the old one": {"first", true},
+	} {
+		t.Run(name, func(t *testing.T) {
 			c, q := newEtcdCluster(t, false, "")
 			c.must(q.Start(c.ctx), c.Protect(c.ctx), q.BackUp(c.ctx))
 			release := stallAfterVotes(c, func() { c.start(c.a, static, "drain", "a/eth0", "b/eth0") })
-			if token == "second" { // a new identity makes even a backup from mid-switch safe
+			if test.isMidSwitch {
 				c.must(q.BackUp(c.ctx))
 			}
 			c.b.Kill()
 			release()
 			c.awaitLog(c.c, "is done")
 			c.a.Kill()
-			c.must(q.Restore(c.ctx, token), c.b.StartDaemon())
+			c.must(q.Restore(c.ctx, test.token), c.b.StartDaemon())
 			c.await("b giving etcd up", func() bool { return strings.Contains(c.run(c.c, static, "pause", "--skip-down").stderr, "--resolve") })
 
 			c.must(c.a.StartDaemon())

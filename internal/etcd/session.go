@@ -50,6 +50,14 @@ func (s *session) run(ctx context.Context, begun func()) error {
 	if err != nil {
 		return err
 	}
+	// A restore ends every session. It shows best at once, before the new log has grown.
+	open, err := s.list(ctx, openFolder)
+	if err != nil {
+		return err
+	}
+	if err := s.dropRestored(ctx, open.Kvs); err != nil {
+		return err
+	}
 	listed, err := s.list(ctx, membersFolder)
 	if err != nil {
 		return err

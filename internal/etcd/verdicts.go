@@ -25,24 +25,33 @@ func absent(key string) clientv3.Cmp { return clientv3.Compare(clientv3.CreateRe
 
 // Petition does the work of an agreement.Register.
 func (c *Client) Petition(ctx context.Context, p agreement.Petition) (agreement.Petition, error) {
-	ticket, heading := c.seal(openFolder+nameOf(p.Ruling), p.Ruling)
-	if p.Verdict == "" {
-		opened, err := c.commit(ctx, clientv3.OpTxn(nil, []clientv3.Op{clientv3.OpPut(ticket, heading)}, nil))
-		if err != nil {
-			return p, err
-		}
-		return agreement.Petition{Stamp: stampOf(opened.Header)}, nil
+	if p.Verdict != "" {
+		return c.close(ctx, c.prefix+openFolder+nameOf(p.Ruling), p)
 	}
-	return c.close(ctx, ticket, p)
+	lead, err := c.leastIndexLead(ctx)
+	if err != nil {
+		return p, err
+	}
+	ticket, heading := c.seal(openFolder+nameOf(p.Ruling), openSwitch{p.Ruling, lead})
+	opened, err := c.commit(ctx, clientv3.OpTxn(nil, []clientv3.Op{clientv3.OpPut(ticket, heading)}, nil))
+	if err != nil {
+		return p, err
+	}
+	return agreement.Petition{Stamp: stampOf(opened.Header)}, nil
 }
 
 func (c *Client) close(ctx context.Context, ticket string, p agreement.Petition) (agreement.Petition, error) {
 	key, value := c.seal(verdictsFolder+nameOf(p.Ruling), p.Ruling)
 	// A transaction cannot test the stamp, and one that a restored etcd took would leave a false verdict in the history.
-	if seen, err := c.commit(ctx, clientv3.OpTxn(nil, []clientv3.Op{clientv3.OpGet(key)}, nil)); err != nil {
+	seen, err := c.do(ctx, clientv3.OpGet(ticket))
+	if err != nil {
 		return p, err
-	} else if stampOf(seen.Header) != p.Stamp {
+	}
+	if stampOf(seen.Get().Header) != p.Stamp {
 		return p, agreement.ErrNoRecord
+	}
+	if err := c.dropRestored(ctx, seen.Get().Kvs); err != nil {
+		return p, err
 	}
 	closed, err := c.commit(ctx, clientv3.OpTxn(
 		[]clientv3.Cmp{clientv3.Compare(clientv3.CreateRevision(ticket), ">", 0), absent(key)},
