@@ -3,13 +3,27 @@ package bpf
 import (
 	"errors"
 	"net/netip"
+	"slices"
+	"sync/atomic"
+	"time"
 
 	"github.com/cilium/ebpf"
 	"golang.org/x/sys/unix"
 )
 
 // A Coverage is the programs' count of the traffic that belongs to no link. It is safe for concurrent use.
-type Coverage struct{ tallies *ebpf.Map }
+type Coverage struct {
+	tallies *ebpf.Map
+	// grownAt is when a link last began to be steered. Traffic that has not been counted since may be that link's.
+	grownAt atomic.Uint64
+}
+
+// coarseNow reads the programs' clock, in nanoseconds.
+func coarseNow() uint64 {
+	var now unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC_COARSE, &now) // every kernel has it
+	return uint64(now.Nano())
+}
 
 // NewCoverage makes one for Options.
 func NewCoverage() (*Coverage, error) {
@@ -18,7 +32,7 @@ func NewCoverage() (*Coverage, error) {
 		return nil, err
 	}
 	tallies, err := ebpf.NewMap(spec.Maps[nicdMapNicdUncovered])
-	return &Coverage{tallies}, err
+	return &Coverage{tallies: tallies}, err
 }
 
 // Close releases this process's hold on the count.
@@ -27,17 +41,14 @@ func (c *Coverage) Close() error { return c.tallies.Close() }
 // Rates returns each device's bytes a second with each remote address, both ways together. A rate is that of the last
 // whole second or, if that is more, what this second has had so far.
 func (c *Coverage) Rates() (map[int]map[netip.Addr]uint64, error) {
-	var now unix.Timespec
-	if err := unix.ClockGettime(unix.CLOCK_MONOTONIC_COARSE, &now); err != nil {
-		return nil, err
-	}
+	now, grownAt := coarseNow(), c.grownAt.Load()
 	rates := map[int]map[netip.Addr]uint64{}
 	var key nicdUncoveredKey
 	var byCPU []nicdTally
 	entries := c.tallies.Iterate()
 	for entries.Next(&key, &byCPU) {
-		rate := rateOf(byCPU, uint64(now.Sec))
-		if rate == 0 {
+		rate := rateOf(byCPU, now/uint64(time.Second))
+		if rate == 0 || !slices.ContainsFunc(byCPU, func(tally nicdTally) bool { return tally.SeenAt > grownAt }) {
 			continue
 		}
 		if rates[int(key.Ifindex)] == nil {
@@ -55,11 +66,11 @@ func (c *Coverage) Rates() (map[int]map[netip.Addr]uint64, error) {
 func rateOf(byCPU []nicdTally, second uint64) uint64 {
 	var current, last uint64
 	for _, tally := range byCPU {
-		switch {
-		case tally.Second >= second:
+		switch seen := tally.SeenAt / uint64(time.Second); {
+		case seen >= second:
 			current += tally.Bytes
 			last += tally.EarlierBytes
-		case tally.Second+1 == second:
+		case seen+1 == second:
 			last += tally.Bytes
 		}
 	}

@@ -9,6 +9,7 @@
 #include "packet.h"
 
 #define MAX_PORTS 32
+#define CACHE_LINE 64
 /* NONE stands for the index of no port, path or link. */
 #define NONE 0xffffffff
 
@@ -24,7 +25,7 @@ struct port {
 	__u32 receives; /* the device is set up and has the address */
 	__u32 never_backup;
 	__u32 filters_by_route; /* the stack ignores, on this port, a neighbour that it routes by another */
-	__u32 is_veth;
+	__u32 is_veth, vlan;
 	/* Bit masks of the backup ports that this port's links use as their active path, and as their standby. */
 	__u32 active_backups, standby_backups;
 };
@@ -42,13 +43,21 @@ struct path {
 	__u32 mtu;        /* zero until it is measured */
 	__u32 slow_after; /* microseconds, as is slowest_sample */
 
-	/* The programs write the rest. */
+	/* Only the next daemon reads these two. */
+	__u32 flaps;
+	__s64 alive_since; /* nanoseconds since 1970, or zero */
+
+	/* The programs write the rest. These three seldom change. */
 	__u32 hops;          /* routers, one way */
 	__u64 mac;           /* the next hop's. On a switched path only a probe's answer sets it */
 	__u64 announced_mac; /* what ARP or neighbour discovery last gave for the peer's port, which may be another's */
 
-	/* The daemon clears these six as it reads them. */
-	__u32 heard, answered;
+	/*
+	 * What follows changes with traffic, and so has a cache line of its own: every CPU that sends or receives reads
+	 * the fields above. The daemon clears the next six as it reads them.
+	 */
+	__u32 heard __attribute__((aligned(CACHE_LINE)));
+	__u32 answered;
 	__u32 small_samples, large_samples, slow_samples, slowest_sample;
 
 	__u16 carrier_reported;

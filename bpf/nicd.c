@@ -61,8 +61,10 @@ int nicd_ingress(struct __sk_buff *skb)
 		learn_next_hop(skb, &packet);
 		return TC_ACT_UNSPEC;
 	}
-	if (!is_ip || packet.class == CLASS_RDMA || skb->pkt_type != PACKET_HOST)
+	if (!is_ip || packet.class == CLASS_RDMA)
 		return TC_ACT_UNSPEC;
+	if (skb->pkt_type != PACKET_HOST)
+		return count_received(skb, &packet);
 
 	addressed = path_between(&packet.destination, &packet.source);
 	verdict = packet.class == CLASS_NICD ? receive_probe(skb, &packet, addressed) : TC_ACT_UNSPEC;

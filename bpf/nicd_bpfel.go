@@ -73,9 +73,13 @@ type nicdPath struct {
 	Routed          uint32
 	Mtu             uint32
 	SlowAfter       uint32
+	Flaps           uint32
+	AliveSince      int64
 	Hops            uint32
+	_               [4]byte
 	Mac             uint64
 	AnnouncedMac    uint64
+	_               [16]byte
 	Heard           uint32
 	Answered        uint32
 	SmallSamples    uint32
@@ -122,8 +126,10 @@ type nicdPort struct {
 	NeverBackup    uint32
 	FiltersByRoute uint32
 	IsVeth         uint32
+	Vlan           uint32
 	ActiveBackups  uint32
 	StandbyBackups uint32
+	_              [4]byte
 }
 
 type nicdPrefixKey struct {
@@ -131,6 +137,19 @@ type nicdPrefixKey struct {
 	Bits    uint32
 	Port    uint32
 	Address nicdAddress
+}
+
+type nicdTally struct {
+	_            structs.HostLayout
+	SeenAt       uint64
+	Bytes        uint64
+	EarlierBytes uint64
+}
+
+type nicdUncoveredKey struct {
+	_       structs.HostLayout
+	Remote  nicdAddress
+	Ifindex uint32
 }
 
 // Names of all BPF objects in the ELF.
@@ -148,6 +167,7 @@ const (
 	nicdMapNicdPorts1     = "nicd_ports_1"
 	nicdMapNicdPrefixes1  = "nicd_prefixes_1"
 	nicdMapNicdTimers     = "nicd_timers"
+	nicdMapNicdUncovered  = "nicd_uncovered"
 	nicdProgNicdEgress    = "nicd_egress"
 	nicdProgNicdIngress   = "nicd_ingress"
 	nicdVarAlarmDelay     = "alarm_delay"
@@ -220,6 +240,7 @@ type nicdMapSpecs struct {
 	NicdPorts1     *ebpf.MapSpec `ebpf:"nicd_ports_1"`
 	NicdPrefixes1  *ebpf.MapSpec `ebpf:"nicd_prefixes_1"`
 	NicdTimers     *ebpf.MapSpec `ebpf:"nicd_timers"`
+	NicdUncovered  *ebpf.MapSpec `ebpf:"nicd_uncovered"`
 }
 
 // nicdVariableSpecs contains global variables before they are loaded into the kernel.
@@ -266,6 +287,7 @@ type nicdMaps struct {
 	NicdPorts1     *ebpf.Map `ebpf:"nicd_ports_1"`
 	NicdPrefixes1  *ebpf.Map `ebpf:"nicd_prefixes_1"`
 	NicdTimers     *ebpf.Map `ebpf:"nicd_timers"`
+	NicdUncovered  *ebpf.Map `ebpf:"nicd_uncovered"`
 }
 
 func (m *nicdMaps) Close() error {
@@ -281,6 +303,7 @@ func (m *nicdMaps) Close() error {
 		m.NicdPorts1,
 		m.NicdPrefixes1,
 		m.NicdTimers,
+		m.NicdUncovered,
 	)
 }
 

@@ -50,3 +50,23 @@ func (d *Datapath) PathQuery(path, about cluster.PathID) []byte {
 	}
 	return query
 }
+
+// SetDamping keeps a path's record of failures for the next daemon. The programs do not use it.
+func (d *Datapath) SetDamping(id cluster.PathID, damping linkstate.Damping) {
+	path := d.path(id)
+	path.Flaps = uint32(damping.Flaps)
+	path.AliveSince = 0
+	if !damping.AliveSince.IsZero() {
+		path.AliveSince = damping.AliveSince.UnixNano()
+	}
+}
+
+// Damping returns what SetDamping last gave a path, in this process or an earlier one.
+func (d *Datapath) Damping(id cluster.PathID) linkstate.Damping {
+	path := d.path(id)
+	damping := linkstate.Damping{Flaps: int(path.Flaps)}
+	if path.AliveSince != 0 {
+		damping.AliveSince = time.Unix(0, path.AliveSince)
+	}
+	return damping
+}

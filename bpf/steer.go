@@ -28,6 +28,7 @@ func (d *Datapath) SetPort(index int, state linkstate.Port) {
 	}
 	atomic.StoreUint64(&port.Mac, toWord(state.MAC))
 	atomic.StoreUint32(&port.Mtu, uint32(state.MTU))
+	atomic.StoreUint32(&port.Vlan, uint32(state.VLAN))
 	setFlag(&port.IsVeth, state.Veth)
 	setFlag(&port.Receives, state.Receives())
 	if !state.Subnet.IsValid() {
@@ -66,6 +67,9 @@ func (d *Datapath) Steer(id cluster.LinkID, forwarding cluster.Forwarding) {
 	atomic.StoreUint32(&link.Active, after.Active)
 	atomic.StoreUint32(&link.Standby, after.Standby)
 	d.countBackup(before, -1)
+	if before.Active == none && after.Active != none && d.options.Coverage != nil {
+		d.options.Coverage.grownAt.Store(coarseNow())
+	}
 }
 
 // Forwarding returns what Steer last gave a link, in this process or an earlier one.

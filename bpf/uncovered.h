@@ -12,7 +12,8 @@ struct uncovered_key {
 
 /* A tally has the bytes of one second by the coarse clock, and those of the second before. */
 struct tally {
-	__u64 second, bytes, earlier_bytes;
+	__u64 seen_at; /* in nanoseconds */
+	__u64 bytes, earlier_bytes;
 };
 
 /* The daemon gives the programs a map of its own, which outlives a reload. */
@@ -23,12 +24,31 @@ struct {
 	__type(value, struct tally);
 } nicd_uncovered SEC(".maps");
 
-/* count_uncovered leaves out a steered link's addresses, which a port also sees if they are a stacked port's. */
+/* is_stacked_ports reports whether a frame is also seen by a port on top of this one, which counts for itself. */
+GLOBAL int is_stacked_ports(struct __sk_buff *skb, __u64 local_mac)
+{
+	__u32 vlan = is_tagged(skb) ? skb->vlan_tci & VLAN_ID_MASK : 0;
+	bool found = false;
+
+	for (__u32 index = 0; index < MAX_PORTS; index++) {
+		struct port *port = port_at(index);
+
+		if (!port || port->mac != local_mac)
+			continue;
+		if (port->ifindex == skb->ifindex && !vlan)
+			return false;
+		if (port->ifindex != skb->ifindex && port->vlan == vlan)
+			found = true;
+	}
+	return found;
+}
+
+/* count_uncovered leaves out a steered link's addresses, which ECMP may send by any port. */
 GLOBAL int count_uncovered(struct __sk_buff *skb, const struct address *local, const struct address *remote)
 {
-	__u64 second = bpf_ktime_get_coarse_ns() / NSEC_PER_SEC;
+	__u64 now = bpf_ktime_get_coarse_ns(), seconds_passed;
 	struct uncovered_key key = { .ifindex = skb->ifindex };
-	struct tally *tally, first = { second, skb->len };
+	struct tally *tally, first = { now, skb->len };
 	struct path *path;
 	struct link *link;
 
@@ -42,23 +62,26 @@ GLOBAL int count_uncovered(struct __sk_buff *skb, const struct address *local, c
 	tally = bpf_map_lookup_elem(&nicd_uncovered, &key);
 	if (!tally)
 		return bpf_map_update_elem(&nicd_uncovered, &key, &first, BPF_NOEXIST);
-	if (tally->second != second) {
-		first.earlier_bytes = tally->second + 1 == second ? tally->bytes : 0;
-		*tally = first;
-	} else {
-		tally->bytes += skb->len;
+	seconds_passed = now == tally->seen_at ? 0 : now / NSEC_PER_SEC - tally->seen_at / NSEC_PER_SEC;
+	if (seconds_passed) {
+		tally->earlier_bytes = seconds_passed == 1 ? tally->bytes : 0;
+		tally->bytes = 0;
 	}
+	tally->seen_at = now;
+	tally->bytes += skb->len;
 	return 0;
 }
 
 static __always_inline int count_sent(struct __sk_buff *skb, const struct packet *packet)
 {
-	count_uncovered(skb, &packet->source, &packet->destination);
+	if (!is_stacked_ports(skb, packet->source_mac))
+		count_uncovered(skb, &packet->source, &packet->destination);
 	return TC_ACT_UNSPEC;
 }
 
 static __always_inline int count_received(struct __sk_buff *skb, const struct packet *packet)
 {
-	count_uncovered(skb, &packet->destination, &packet->source);
+	if (!is_stacked_ports(skb, packet->destination_mac))
+		count_uncovered(skb, &packet->destination, &packet->source);
 	return TC_ACT_UNSPEC;
 }

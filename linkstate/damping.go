@@ -36,3 +36,28 @@ func (p *Path) Relapse(now time.Time, begins bool) {
 	}
 	p.since = now
 }
+
+// Damping is a path's record of failures. It is zero for a path that has had none.
+type Damping struct {
+	Flaps int
+	// AliveSince is zero for a path that is not alive.
+	AliveSince time.Time
+}
+
+// Damping returns the record, for Adopt.
+func (p *Path) Damping() Damping {
+	damping := Damping{Flaps: int(p.flaps)}
+	if p.flaps > 0 && (p.health == Alive || p.wasAlive) {
+		damping.AliveSince = p.since
+	}
+	return damping
+}
+
+// Adopt gives a new path an earlier daemon's record. The clock may have been set back since.
+func (p *Path) Adopt(now time.Time, damping Damping) {
+	p.flaps = flapCount(min(damping.Flaps, maxFlaps))
+	if !damping.AliveSince.IsZero() {
+		p.wasAlive = true
+		p.since = now.Add(-max(now.Sub(damping.AliveSince), 0))
+	}
+}

@@ -61,6 +61,8 @@ type Path struct {
 	health Health
 	since  time.Time
 	flaps  flapCount
+	// wasAlive says that an earlier daemon left the path alive. It then keeps its since, if it still is.
+	wasAlive bool
 
 	doubt        doubt
 	doubtedSince time.Time
@@ -138,16 +140,18 @@ func (p *Path) die(now time.Time) {
 	if p.doubtedSince.IsZero() {
 		p.doubtedSince = now
 	}
-	if p.health == Alive {
+	if p.health == Alive || p.wasAlive {
 		p.flaps.add(now.Sub(p.since), p.timing.HoldDown)
 	}
 	p.become(now, Dead)
 }
 
 func (p *Path) become(now time.Time, health Health) {
-	if p.health != health {
-		p.health, p.since = health, now
+	if p.health != health && (health != Alive || !p.wasAlive) {
+		p.since = now
 	}
+	p.health = health
+	p.wasAlive = false
 }
 
 // Suspect starts a fast round of probes, unless one is under way.

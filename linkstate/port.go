@@ -3,7 +3,13 @@
 // It has no I/O and no clock: callers bring the evidence and the time.
 package linkstate
 
-import "net/netip"
+import (
+	"net/netip"
+	"time"
+)
+
+// KeptAddressLifetime is how long an address that its port has lost outlives the daemon, which could not release it.
+const KeptAddressLifetime = 30 * time.Second
 
 // PortState says whether a port can carry traffic and, if not, why.
 // The values travel between nodes, so they never change.
@@ -17,6 +23,7 @@ const (
 	PortMissing     PortState = 3 // there is no such device
 	PortNoAddress   PortState = 4 // the device lacks the address, or may not use it yet
 	PortNotEthernet PortState = 5
+	PortReleased    PortState = 6 // the address has left this host, so its links are no longer nicd's to move
 )
 
 // String returns the state's stable code.
@@ -30,7 +37,7 @@ func (s PortState) String() string {
 		return "admin-down"
 	case PortMissing:
 		return "no-device"
-	case PortNoAddress:
+	case PortNoAddress, PortReleased:
 		return "no-address"
 	case PortNotEthernet:
 		return "not-ethernet"
@@ -52,6 +59,8 @@ type Port struct {
 	Subnet netip.Prefix
 	MTU    int
 	MAC    [6]byte
+	// VLAN is the id of a VLAN device, or zero.
+	VLAN int
 	// Veth says that the device is one end of a veth pair, with no queue before it.
 	Veth bool
 	// Megabits is the speed that it last had, or zero. NUMA is its NUMA node plus one, or zero.

@@ -58,6 +58,7 @@ func TestARepeatedSetPortsGetsItsAnswerAgain(t *testing.T) {
 	// A new call would wait for the other rank.
 	call(c.a, `"backup": [0]`).next("switch-success")
 	call(c.a, `"default": [0]`).next("was another request")
+	c.must(c.a.Stop())
 	if count := strings.Count(c.a.Log(), " is done"); count != 1 {
 		t.Errorf("%d switches were made", count)
 	}

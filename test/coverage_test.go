@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/nicd/nicd/internal/lab"
+	"github.com/nicd/nicd/test/hosts"
 )
 
 func TestADrainRefusesToLeaveTrafficBehind(t *testing.T) {
@@ -54,4 +55,11 @@ func TestADrainRefusesToLeaveTrafficBehind(t *testing.T) {
 			c.wantExit(c.b, 0, "moved 1 link", "drain", "a/eth0", "--skip-down", "--force")
 		})
 	}
+}
+
+func TestADrainTakesThePortsOfOneCableTogether(t *testing.T) {
+	t.Parallel()
+	s := newProtectedSite(t, rails4, hosts.ListedMacvlan)
+	s.wantExit(s.b, 1, "a/eth0 shares its cable with "+s.a.Ports[2].String(), "drain", "a/eth0")
+	s.wantExit(s.b, 0, "drained", "drain", "a/eth0", s.a.Ports[2].String())
 }

@@ -48,7 +48,11 @@ func TestTheDoctorsFixOpensTheFirewall(t *testing.T) {
 				c.finding(c.b, api.LevelWarning, "firewall")
 				c.must(c.a.StartDaemon(), c.b.StartDaemon())
 				c.awaitCode(c.b.Ports[0], c.a.Ports[0], api.CodeNoHello)
-				c.shell(c.b, "%s", c.finding(c.b, api.LevelWarning, "firewall").Fix)
+				level := api.LevelWarning
+				if name == "output" { // the daemon is told of each drop
+					level = api.LevelProblem
+				}
+				c.shell(c.b, "%s", c.finding(c.b, level, "firewall").Fix)
 				c.must(c.Protect(c.ctx))
 				for _, node := range c.Nodes {
 					c.wantExit(node, 0, "drained", "drain", node.Name+"/eth0")

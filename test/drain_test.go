@@ -114,7 +114,8 @@ func TestPause(t *testing.T) {
 	c.wantExit(c.b, 0, "paused", "pause", "--reason", "firmware")
 	c.wantExit(c.a, 0, "nothing changed", "pause")
 	c.a.Kill()
-	c.must(c.Protect(c.ctx))
+	c.must(c.a.StartDaemon())
+	c.awaitCode(from, to, api.CodePaused)
 	if r := c.run(c.a, static, "doctor", "--config", c.ConfigPath()); r.status != 1 || !strings.Contains(r.stdout, "fix: nicd resume") {
 		t.Errorf("the doctor says %+v", r)
 	}

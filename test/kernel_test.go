@@ -33,8 +33,9 @@ func TestCleanupLeavesTheKernelAsItWasFound(t *testing.T) {
 
 		cleanup := []string{"cleanup", "--config", c.ConfigPath(), "--state-dir", c.a.StateDir()}
 		c.wantExit(c.a, 1, "1 link on a backup", cleanup...)
-		if r := c.run(c.a, static, "cleanup", "--force", "--state-dir", c.Dir); !strings.Contains(r.stderr, "has no record of eth0, eth1") {
-			t.Errorf("with the wrong state directory: %+v", r)
+		r := c.run(c.a, static, "cleanup", "--force", "--state-dir", c.Dir, "--run-dir", c.Dir)
+		if !strings.Contains(r.stderr, "has no record of eth0, eth1") {
+			t.Errorf("with the wrong directories: %+v", r)
 		}
 		c.wantExit(c.a, 0, "removed nicd's routes", cleanup...)
 		c.wantExit(c.a, 0, "removed nicd's routes", cleanup...)

@@ -14,7 +14,8 @@ func TestDevicesAndNodesGoByTheNamesThatPeopleUse(t *testing.T) {
 	for _, node := range c.Nodes {
 		c.shell(node, "ip link property add dev eth0 altname %s", alternative)
 	}
-	config := strings.NewReplacer("eth0", alternative, "eth1", "eth1:0", `name = "b"`, `name = "gpu02"`).Replace(c.Config())
+	names := strings.NewReplacer("eth0", alternative, "eth1", "eth1:0", `name = "b"`, `name = "gpu02"`)
+	config := names.Replace(c.Config())
 	c.must(c.WriteConfig(config), c.a.StartDaemon(), c.b.StartDaemon())
 	c.wantExit(c.a, 0, "2 of 2 links", "wait", "--peers", "a,gpu[02-02]", "--timeout", "50s")
 	c.wantExit(c.a, 2, `"gpu03" is not a peer`, "wait", "--peers", "gpu[02,03]")

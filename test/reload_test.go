@@ -11,6 +11,7 @@ import (
 	"github.com/nicd/nicd/hdc"
 	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/lab"
+	"github.com/nicd/nicd/linkstate"
 )
 
 // newcomer's name sorts first, so it changes the number of every other peer, link and path.
@@ -112,4 +113,30 @@ func TestFaultsAtRandomMomentsOfReloadsAreAllSeen(t *testing.T) {
 		c.must(from.Blackhole(lab.Neither))
 		c.awaitVia(from, to, "eth0")
 	}
+}
+
+func TestAHoldDownOutlivesAReloadAndARestart(t *testing.T) {
+	t.Parallel()
+	c := newProtectedCluster(t, lab.Spec{Settings: "[failback]\nhold_down = \"10m\"\n"})
+	from, to := c.a.Ports[0], c.b.Ports[0]
+	for range 2 {
+		c.must(from.Cut())
+		c.awaitCode(from, to, linkstate.PortNoCarrier.String())
+		c.must(from.Plug())
+		c.awaitCode(from, to, api.CodeHoldDown)
+	}
+	wantTwoHoldDowns := func() {
+		t.Helper()
+		reason := c.awaitCode(from, to, api.CodeHoldDown).Reason
+		_, left, _ := strings.Cut(reason, "ends in ")
+		if wait, _ := time.ParseDuration(left); wait < 15*time.Minute {
+			t.Errorf("got %q", reason)
+		}
+	}
+	wantTwoHoldDowns()
+	c.reloadWith(newcomer, c.a)
+	wantTwoHoldDowns()
+	c.a.Kill()
+	c.must(c.a.StartDaemon())
+	wantTwoHoldDowns()
 }

@@ -2,8 +2,10 @@ package test
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/lab"
@@ -32,7 +34,7 @@ func TestADeadSwitchFailsNoNodesHealth(t *testing.T) {
 	for _, node := range running {
 		c.awaitOutput(node, 0, "on a backup", "health")
 	}
-	c.awaitOutput(c.a, 0, "no port on the rail of eth0 has a carrier", "status", "--cluster")
+	c.awaitOutput(c.a, 0, "look at their switch", "status", "--cluster")
 
 	c.must(c.b.Ports[0].Plug(), c.c.Ports[0].Plug())
 	c.awaitOutput(c.a, 1, "eth0 has no carrier", "health")
@@ -96,7 +98,8 @@ func TestTheStatusNamesACauseOnThisHost(t *testing.T) {
 			"this host's firewall drops",
 		},
 		"a stuck queue": {
-			rails4, "tc qdisc add dev eth0 root tbf rate 8bit burst 1600 limit 1mb", "the transmit queue of eth0 is stuck",
+			rails4, "tc qdisc add dev eth0 root tbf rate 8bit burst 1600 limit 1mb",
+			"the transmit queue of eth0 is stuck",
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -116,5 +119,22 @@ func TestAMissingCapabilityIsNamed(t *testing.T) {
 		if got.status != 1 || !strings.Contains(got.stdout+got.stderr, "lacks CAP_BPF") {
 			t.Errorf("%s: got %+v", command, got)
 		}
+	}
+}
+
+func TestTheLogIsInOrder(t *testing.T) {
+	t.Parallel()
+	c := newProtectedCluster(t, lab.Spec{})
+	c.must(c.a.Ports[0].Cut())
+	c.awaitVia(c.a.Ports[0], c.b.Ports[0], "eth1")
+	c.wantExit(c.a, 0, "nothing changed", "reload")
+	c.awaitLog(c.a, "has no carrier")
+	c.awaitLog(c.a, "nothing changed")
+	log := c.a.Log()
+	const stamp = len(time.DateTime + ".000")
+	byTime := func(a, b string) int { return strings.Compare(a[:stamp], b[:stamp]) }
+	if !slices.IsSortedFunc(slices.Collect(strings.Lines(log)), byTime) ||
+		strings.Index(log, "has no carrier") > strings.Index(log, "nothing changed") {
+		t.Error("the entries are out of order")
 	}
 }

@@ -221,8 +221,8 @@ func (c *campaign) isNews(refusal *api.Refusal) bool {
 func (c *campaign) finish(refusal *api.Refusal) {
 	const leastUsefulTimeout = 100 * time.Millisecond
 	if refusal != nil && refusal.Code == api.CodeTimeout && c.Timeout < leastUsefulTimeout && c.Proposal.Call == nil {
-		refusal = api.Refusef(api.CodeTimeout, "the timeout of %v ran out before the nodes could answer: give a longer one",
-			c.Timeout)
+		refusal = api.Refusef(api.CodeTimeout,
+			"the timeout of %v ran out before the nodes could answer: give a longer one", c.Timeout)
 	}
 	if c.isNews(refusal) {
 		c.announcef(api.EventRefused, "refused to %s: %s", c.Proposal.Summary, refusal.Message)

@@ -184,10 +184,14 @@ func (n *Node) doubt(p *part) {
 	n.appeal(p)
 }
 
-// disowned handles a leader that knows nothing of a switch. After a vote that means a lost disk, and settles nothing.
+// disowned handles a leader that knows nothing of a switch. After a vote that means a lost disk, and settles
+// nothing. A pause is the exception: its leader need not store it, and a doubt would block every later order.
 func (n *Node) disowned(leader, id string) {
-	if p := n.part(id); p != nil {
-		n.withdraw(p, api.Refusef(api.CodeRestarted, "the leader, %s, has given the switch up", leader))
+	why := api.Refusef(api.CodeRestarted, "the leader, %s, has given the switch up", leader)
+	if p := n.part(id); p != nil && p.proposal.IsPause() && p.stamp == "" {
+		n.settle(id, Abort, why, func(Answer) {})
+	} else if p != nil {
+		n.withdraw(p, why)
 	}
 }
 

@@ -14,7 +14,8 @@ var seeds = flag.Uint64("seeds", 300, "how many random histories each property t
 
 // lead records what the caller is told, if it is told anything certain.
 func (h *host) lead(told map[string]Verdict) {
-	motion := Motion{Proposal: Proposal{Nodes: h.names, Intent: hold.Intent{Changes: []hold.Change{{Hold: true}}}}, Timeout: 5 * time.Second}
+	intent := hold.Intent{Changes: []hold.Change{{Hold: true}}}
+	motion := Motion{Proposal: Proposal{Nodes: h.names, Intent: intent}, Timeout: 5 * time.Second}
 	h.queue.Soon(func() {
 		h.node.Lead(motion, func(result api.SwitchResult, refusal *api.Refusal) {
 			if refusal == nil {

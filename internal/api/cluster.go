@@ -35,9 +35,9 @@ func (s Status) Brief(now time.Time) Brief {
 	brief := Brief{Node: s.Node, State: BriefOK, Version: s.Version, Config: s.Config, Summary: s.Summary()}
 	if health := s.Health(false); !health.Healthy {
 		brief.State, brief.Reason = BriefFaulty, health.Message
-	} else if at := slices.IndexFunc(s.Ports, s.isRailDown); at >= 0 {
+	} else if at := slices.IndexFunc(s.Ports, Port.hasLostItsSwitch); at >= 0 {
 		brief.State = BriefAffected
-		brief.Reason = "no port on the rail of " + s.Ports[at].Device + " has a carrier: look at its switch"
+		brief.Reason = s.Ports[at].Device + " has no carrier, like other nodes' ports: look at their switch"
 	} else if faults := s.faults(1); len(faults) > 0 {
 		brief.State, brief.Reason = BriefAffected, "to "+faults[0].Peer+": "+faults[0].Reason
 	} else if trouble := s.troubleBesidesLinks(now); trouble != "" {

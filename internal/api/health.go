@@ -39,7 +39,8 @@ func (s Status) Health(strict bool) Health {
 		return Health{Message: s.Summary() + "; " + s.Links[exposed].Reason}
 	}
 	warnings := s.Warnings()
-	return Health{Healthy: !strict || warnings == nil, Message: strings.Join(slices.Insert(warnings, 0, s.Summary()), "; ")}
+	message := strings.Join(slices.Insert(warnings, 0, s.Summary()), "; ")
+	return Health{Healthy: !strict || warnings == nil, Message: message}
 }
 
 // byOrder are the codes of links that someone has chosen to leave unprotected.
@@ -50,25 +51,11 @@ func (s Status) othersFault(l Link) bool {
 	return l.Blame == BlamePeerPort || l.Blame == BlamePeer || l.Blame == BlameFabric && l.State == StateUp && len(s.Peers) > 1
 }
 
-// isRailDown reports whether a port has lost its carrier together with all the peers' ports that it has links to, as
-// when their switch loses power.
-func (s Status) isRailDown(port Port) bool {
-	isFabrics := false
-	for _, link := range s.Links {
-		switch {
-		case link.Local != port.Address || link.State == StateAbsent:
-		case !s.othersFault(link):
-			return false
-		case link.Blame == BlameFabric:
-			isFabrics = true
-		}
-	}
-	return isFabrics && port.State != StateUp
-}
+func (p Port) hasLostItsSwitch() bool { return p.Blame == BlameFabric }
 
 // portFault also blames a port that is up, if none of its home paths works and the peers are not known to be the cause.
 func (s Status) portFault(port Port) (fault string) {
-	if s.isRailDown(port) {
+	if port.hasLostItsSwitch() {
 		return ""
 	}
 	if port.State != StateUp || port.Code == CodeStuckQueue {

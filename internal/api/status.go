@@ -80,9 +80,10 @@ const (
 	// Why a link is on a held port.
 	CodeHoldYielded = "hold-yielded"
 
-	CodeSmallBackup = "small-backup"
-	CodeNoBackup    = "no-backup"
-	CodeNoPath      = "no-path"
+	CodeSmallBackup  = "small-backup"
+	CodeNoRDMABackup = "no-rdma-backup"
+	CodeNoBackup     = "no-backup"
+	CodeNoPath       = "no-path"
 )
 
 // The values of Blame.
@@ -95,15 +96,17 @@ const (
 
 // A Port is one of this node's ports.
 type Port struct {
-	Device    string     `json:"device"`
-	Address   netip.Addr `json:"address"`
-	Rail      string     `json:"rail"`
-	State     string     `json:"state"`
-	Held      bool       `json:"held"`
-	Paths     Paths      `json:"paths"`
-	Probes    Probes     `json:"probes"`
-	Uncovered Uncovered  `json:"uncovered"`
-	RDMA      *RDMA      `json:"rdma,omitempty"`
+	Device  string     `json:"device"`
+	Address netip.Addr `json:"address"`
+	Rail    string     `json:"rail"`
+	State   string     `json:"state"`
+	Held    bool       `json:"held"`
+	Paths   Paths      `json:"paths"`
+	Probes  Probes     `json:"probes"`
+	// Blame is BlameFabric for a port that has lost its carrier together with other nodes' ports.
+	Blame     string    `json:"blame,omitempty"`
+	Uncovered Uncovered `json:"uncovered"`
+	RDMA      *RDMA     `json:"rdma,omitempty"`
 	Why
 }
 

@@ -75,7 +75,8 @@ func (g *Group) Covers(local, remote netip.Addr) bool {
 // LacksRank returns the error for a rank that is not in the group.
 func (g *Group) LacksRank(rank uint32) error {
 	if g.Name == DefaultGroup {
-		return fmt.Errorf(`there is no rank %d in %s: add "rank = %[1]d" to a port in nicd's configuration`, rank, g.Name)
+		return fmt.Errorf(`there is no rank %d in %s: add "rank = %[1]d" to a port in nicd's configuration`,
+			rank, g.Name)
 	}
 	return fmt.Errorf("there is no rank %d in %s", rank, g.Name)
 }

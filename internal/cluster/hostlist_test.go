@@ -27,7 +27,8 @@ func TestExpandHosts(t *testing.T) {
 func FuzzExpandHosts(f *testing.F) {
 	f.Add("a,b[01-03,7]c[1-2]")
 	f.Fuzz(func(t *testing.T, list string) {
-		if names, err := ExpandHosts(list, 16); err == nil && (len(names) > 16 || strings.ContainsAny(strings.Join(names, ""), "[],")) {
+		names, err := ExpandHosts(list, 16)
+		if err == nil && (len(names) > 16 || strings.ContainsAny(strings.Join(names, ""), "[],")) {
 			t.Errorf("%q gave %q", list, names)
 		}
 	})

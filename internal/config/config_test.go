@@ -137,7 +137,7 @@ func TestErrorsNameTheKey(t *testing.T) {
 		{change("10.0.0.2", "127.0.0.1"), `address: "127.0.0.1" cannot be`},
 		{change(`address = "10.0.0.2", `, ""), "address: missing"},
 		{change(`device = "eth1"`, `device = "eth0"`), "device: eth0 is listed twice"},
-		{change(`device = "eth1"`, `device = "a-very-long-device-name"`), "device:"},
+		{change(`device = "eth1"`, `device = "eth/1"`), "device:"},
 		{change("rank = 1", "rank = 0"), "rank: 0 is already used"},
 		{change("rank = 1", "rank = -1"), "rank: -1 is not between"},
 		{change(`rail = "r0"`, "rail = 0"), `want text in quotes, not this integer, at "rail = 0"`},

@@ -30,6 +30,7 @@ func TestRankTableAsPeopleSaveIt(t *testing.T) {
 		"[10.0.0.1 10.1.0.1 10.0.0.2]"
 	for name, table := range map[string]string{
 		"clean":          twoServers,
+		"from ClusterD":  strings.Replace(twoServers, "completed", "complete", 1),
 		"from Windows":   "\ufeff" + strings.ReplaceAll(twoServers, "\n", "\r\n"),
 		"numbers":        strings.NewReplacer(`"2"`, "2", `"0"`, "0", `"1.2"`, "1.2").Replace(twoServers),
 		"prefix lengths": strings.ReplaceAll(twoServers, `.1"`, `.1/24 "`),

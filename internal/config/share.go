@@ -179,7 +179,8 @@ func (c *checker) percent(key string, typed any, fallback float64, devices map[s
 		if whole, isWhole := byDevice[device].(int64); isWhole {
 			number = float64(whole)
 		} else if words, isText := byDevice[device].(string); isText {
-			c.failf(key, `%.40q is text: write the percentage as a plain number, such as 40, with no quotes or "%%"`, words)
+			c.failf(key, `%.40q is text: write the percentage as a plain number, such as 40, with no quotes or "%%"`,
+				words)
 		} else if !isNumber {
 			c.failf(key, "want a percentage such as 40, or one for each device such as { eth0 = 40 }")
 		}

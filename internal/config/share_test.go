@@ -27,7 +27,7 @@ func TestBadSharingAndScenariosAreRefusedByName(t *testing.T) {
 		`queue = [{ name = "a.b" }]`:                                                               `its parent "a" is not listed`,
 		`queue = [{ name = "a" }, { name = "a" }]`:                                                 "already used",
 		`queue = [{ name = "a..b" }]`:                                                              "joined by dots",
-		`queue = [{ name = "a", guaranteed = "40%" }]`:                                             "want a percentage",
+		`queue = [{ name = "a", guaranteed = "40%" }]`:                                             "with no quotes",
 		`queue = [{ name = "a", guaranteed = nan }]`:                                               "not between",
 		`queue = [{ name = "a", guaranteed = 60, max = 50 }]`:                                      "more than its max",
 		`queue = [{ name = "a", guaranteed = { eht0 = 5 } }]`:                                      `no port has the device "eht0"`,

@@ -87,7 +87,8 @@ func (c *Console) hint(args []string) error {
 		}
 	}
 	if at := c.firstUnknown(ports); at >= 0 {
-		return c.giveUp(commands.Failf(commands.Para, "%s is no port of this node, nor one that it has a link to", ports[at]))
+		const format = "%s is no port of this node, nor one that it has a link to"
+		return c.giveUp(commands.Failf(commands.Para, format, ports[at]))
 	}
 	if c.Channel.Hint(ports, best) == commands.Para {
 		return c.misused(usage)

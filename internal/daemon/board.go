@@ -14,6 +14,7 @@ import (
 	"github.com/nicd/nicd/internal/nudge"
 	"github.com/nicd/nicd/internal/runtimes"
 	"github.com/nicd/nicd/internal/switchboard"
+	"github.com/nicd/nicd/linkstate"
 )
 
 // switching is the part of the daemon that serves planned switches and runtimes. It outlives a reload.
@@ -22,6 +23,8 @@ type switching struct {
 	runtimes *runtimes.Server
 	// stored are the records that the board starts from.
 	stored     switchboard.Records
+	brief      briefCache
+	censuses   chan []linkstate.RDMA
 	petitioned nudge.Nudge
 
 	// The daemon's lock guards the rest. The board is nil until the first instance has started.
@@ -33,31 +36,40 @@ type switching struct {
 
 func (d *daemon) openSwitching(ctx context.Context, port uint16) (err error) {
 	d.petitioned = nudge.New()
+	d.censuses = make(chan []linkstate.RDMA, 1)
 	unlessStopping := func(work func(*switchboard.Board)) {
 		if ctx.Err() == nil {
 			d.onBoard(work)
 		}
 	}
-	d.runtimes = runtimes.NewServer(unlessStopping, func(trouble string) { d.announcef(api.EventChannelError, "%s", trouble) })
+	report := func(trouble string) { d.announcef(api.EventChannelError, "%s", trouble) }
+	d.runtimes = runtimes.NewServer(unlessStopping, report)
 	d.mesh, err = mesh.Open(port)
 	return err
 }
 
-// startSwitching is for when the first instance has made the board.
-func (d *daemon) startSwitching(ctx context.Context) *tasks {
-	handlers := mesh.Handlers{
+func (d *daemon) runMesh(ctx context.Context) error {
+	return d.mesh.Run(ctx, mesh.Handlers{
 		Received: func(node string, message agreement.Message) {
 			if message.Step == agreement.StepCheck && message.Answer == nil {
 				d.showUncovered()
+			}
+			if message.Step == agreement.StepBrief && message.Answer == nil && d.renewBrief(ctx) != nil {
+				return
 			}
 			d.onBoard(func(board *switchboard.Board) { board.Agreement.Receive(node, message) })
 		},
 		Unreachable: func(node, why string) {
 			d.onBoard(func(board *switchboard.Board) { board.Agreement.Unreachable(node, why) })
 		},
-	}
+	})
+}
+
+// startSwitching is for when the first instance has made the board.
+func (d *daemon) startSwitching(ctx context.Context) *tasks {
 	t := d.newTasks(ctx)
-	t.Go(func(ctx context.Context) error { return d.mesh.Run(ctx, handlers) })
+	t.Go(d.runMesh)
+	t.Go(d.takeCensuses)
 	t.Go(func(ctx context.Context) error { return d.runtimes.Serve(ctx, d.hdcSocket) })
 	t.Go(d.carryPetitions)
 	return t
@@ -71,7 +83,7 @@ func (in *instance) newBoardSettings() switchboard.Settings {
 		Observe:      in.Observe,
 		Share:        in.sharing(),
 		Registered:   in.keeper != nil,
-		Brief:        in.briefer(),
+		Brief:        func() api.Brief { return *in.brief.latest.Load() },
 	}
 }
 
@@ -87,7 +99,8 @@ func (in *instance) configureBoard() {
 	in.reportToEtcd()
 	in.mesh.Configure(in.meshConfig)
 	settings := runtimes.Settings{
-		View: in.view, DefaultGroup: in.boardSettings.DefaultGroup, Rights: in.rights(), Profiles: in.config.Share.Profiles,
+		View: in.view, DefaultGroup: in.boardSettings.DefaultGroup, Rights: in.rights(),
+		Profiles: in.config.Share.Profiles,
 	}
 	for _, file := range in.config.Channels {
 		settings.Files = append(settings.Files, hdc.File(file))

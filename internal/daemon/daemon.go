@@ -4,13 +4,10 @@ package daemon
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net/netip"
 	"os"
-	"strings"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -27,7 +24,6 @@ import (
 	"github.com/nicd/nicd/internal/nudge"
 	"github.com/nicd/nicd/internal/runtimes"
 	"github.com/nicd/nicd/internal/store"
-	"github.com/nicd/nicd/internal/text"
 )
 
 // Options come from the command line.
@@ -49,6 +45,7 @@ type Options struct {
 type daemon struct {
 	Options
 	feed      control.Feed
+	entries   logging.Sequencer
 	metrics   *metrics.Metrics
 	notifier  *notifier
 	hdcSocket *localsock.Listener
@@ -64,7 +61,9 @@ type daemon struct {
 	membersDue    nudge.Nudge
 	// leftOut are the members that could not be admitted, as last logged.
 	leftOut []string
-	liaison liaison
+	// refusedMembers is the latest refusedReload that a change of members caused.
+	refusedMembers *api.Why
+	liaison        liaison
 	dataPlane
 	switching
 	// fail stops the daemon with an error, and stopping is closed once it is to stop.
@@ -137,7 +136,7 @@ func Run(ctx context.Context, options Options) error {
 	group.Go(func() error { return d.notifier.run(ctx, d.snapshot) })
 	group.Go(func() error { return d.drivers.Run(ctx) })
 	group.Go(func() error {
-		d.tuner.Run(ctx, func(err error) { d.Log.Warnf("%v", err) })
+		d.tuner.Run(ctx, func(err error) { d.warnf("%v", err) })
 		return nil
 	})
 	group.Go(func() error { return d.supervise(ctx, first) })
@@ -157,7 +156,7 @@ func (d *daemon) supervise(ctx context.Context, first *setup) (err error) {
 		return err
 	}
 	defer d.mesh.Close()
-	running, err := d.prepare(ctx, first, d.liaison.keeper, nil)
+	running, err := d.prepareChecked(ctx, first, d.liaison.keeper, nil)
 	if err != nil {
 		return err
 	}
@@ -169,7 +168,7 @@ func (d *daemon) supervise(ctx context.Context, first *setup) (err error) {
 	d.liaison.start()
 	d.announcef(api.EventStarted, "nicd %s started as %s", host.Version(), running.describe())
 	if err := host.RaisePriority(); err != nil {
-		d.Log.Warnf("running at normal priority, so failovers will be slower under load: %v", err)
+		d.warnf("running at normal priority, so failovers will be slower under load: %v", err)
 	}
 	for err == nil && ctx.Err() == nil {
 		d.notifier.ready()
@@ -194,23 +193,4 @@ func (d *daemon) supervise(ctx context.Context, first *setup) (err error) {
 		return failure.error
 	}
 	return err
-}
-
-// announce never blocks.
-func (d *daemon) announce(events ...api.Event) {
-	for _, event := range events {
-		if d.Observe && len(event.Moves) > 0 {
-			event.Message = strings.Replace(event.Message, "moved", "would have moved", 1)
-		} else {
-			d.metrics.CountMoves(event)
-		}
-		d.Log.Event(event)
-		d.metrics.Count(event)
-		d.feed.Publish(event)
-		d.notifier.changed()
-	}
-}
-
-func (d *daemon) announcef(kind api.EventType, format string, args ...any) {
-	d.announce(api.Event{Time: time.Now(), Type: kind, Message: text.OneLine(fmt.Sprintf(format, args...))})
 }

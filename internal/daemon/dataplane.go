@@ -36,7 +36,7 @@ func (in *instance) configureDataPlane() error {
 		minimumRTO = 0
 	}
 	if err := in.tuner.SetMinimum(minimumRTO, kernelTypes); err != nil {
-		in.Log.Warnf("TCP will take 200 ms to resend what a fault loses: %v", err)
+		in.warnf("TCP will take 200 ms to resend what a fault loses: %v", err)
 	}
 	options := in.datapathOptions()
 	if in.datapath != nil && in.datapath.Serves(in.view, options) {
@@ -70,7 +70,7 @@ func (in *instance) keepRecord() {
 	}
 	in.recordKept = true
 	if err := in.datapath.Keep(); err != nil {
-		in.Log.Warnf("a restart will send links home until their peers say otherwise; is the unit up to date? %v", err)
+		in.warnf("a restart will send links home until their peers say otherwise; is the unit up to date? %v", err)
 	}
 }
 

@@ -27,7 +27,8 @@ func (in *instance) watchStuckQueues(ctx context.Context) error {
 		latest, stuck := map[int]shaping.Queue{}, map[int]bool{}
 		for port, ifindex := range in.silentPorts() {
 			latest[port] = shaping.ReadQueue(ifindex)
-			stuck[port] = earlier[port].Waiting > 0 && latest[port].Waiting > 0 && latest[port].Sent == earlier[port].Sent
+			before, after := earlier[port], latest[port]
+			stuck[port] = before.Waiting > 0 && after.Waiting > 0 && after.Sent == before.Sent
 		}
 		if len(earlier)+len(latest) > 0 {
 			in.turn(func() { in.setStuck(stuck) })
@@ -63,18 +64,22 @@ func stuckReason(device string) string {
 		`look at "tc -s qdisc show dev %[1]s", or set the port down and up`, device)
 }
 
-// addLocalCauses adds to a status what only this host's stack knows of a fault. It is called in a turn.
-func (in *instance) addLocalCauses(status *api.Status) {
-	for i := range status.Ports {
-		port := &status.Ports[i]
+// addPortCauses adds what only this host's stack knows of a fault. It is called in a turn.
+func (in *instance) addPortCauses(ports []api.Port) {
+	for i := range ports {
+		port := &ports[i]
 		port.Probes.Refused = in.transport.Refused(i)
 		if in.stuck[i] && port.State == api.StateUp {
 			port.Code = api.CodeStuckQueue
 			port.Reason = stuckReason(in.ports[i].Device)
 		}
 	}
-	for i := range status.Links {
-		link := &status.Links[i]
+}
+
+// addLinkCauses does the same for links.
+func (in *instance) addLinkCauses(links []api.Link) {
+	for i := range links {
+		link := &links[i]
 		if link.Code != api.CodeSilent && link.Code != api.CodeNoPath && link.Code != api.CodeNoHello {
 			continue
 		}

@@ -39,7 +39,7 @@ func (d *daemon) liaise(ctx context.Context, s *setup) (liaison, error) {
 	return liaison{keeper, start, func() {
 		cancel()
 		running.Wait()
-		client.Close()
+		keeper.Close()
 	}}, nil
 }
 

@@ -1,6 +1,7 @@
 package daemon
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -33,12 +34,13 @@ type instance struct {
 	watch         *portWatch
 	transport     *transport.Transport
 	timer         *timer
-	censuses      chan []linkstate.RDMA
 	// reconciler is nil until takeOver.
 	reconciler *kernel.Reconciler
 	// hasAttached says that the ports have this instance's programs.
 	hasAttached bool
 	adopted     int
+	// isRollback says that there is no other setup to turn to, so a fault in the kernel is retried and is no error.
+	isRollback bool
 
 	// A failover needs the urgent tasks, so a reload stops them last and starts them first.
 	urgent, routine *tasks
@@ -58,7 +60,7 @@ type instance struct {
 // prepare does all that disturbs neither the kernel's network state nor the old instance, which may be nil.
 func (d *daemon) prepare(ctx context.Context, s *setup, keeper *etcd.Keeper, old *instance) (*instance, error) {
 	in := &instance{
-		daemon: d, setup: s, paths: newPaths(), keeper: keeper, censuses: make(chan []linkstate.RDMA, 1),
+		daemon: d, setup: s, paths: newPaths(), keeper: keeper,
 		urgent: d.newTasks(ctx), routine: d.newTasks(ctx),
 	}
 	in.boardSettings = in.newBoardSettings()
@@ -86,10 +88,21 @@ func (in *instance) openParts(ctx context.Context, old *instance) (err error) {
 	if in.timer, err = newTimer(); err != nil {
 		return err
 	}
-	if in.watch, err = in.watchPorts(ctx, in.view.Self, old.watch); err != nil {
-		return err
+	in.watch, err = in.watchPorts(ctx, in.view.Self, old.watch)
+	return err
+}
+
+// prepareChecked is prepare for a setup that has not run before. It refuses one that the host cannot bear.
+func (d *daemon) prepareChecked(ctx context.Context, s *setup, keeper *etcd.Keeper, old *instance) (*instance, error) {
+	in, err := d.prepare(ctx, s, keeper, old)
+	if err != nil {
+		return nil, err
 	}
-	return kernel.Check(in.view, in.latestPorts(), in.kernelOptions())
+	if err := kernel.Check(in.view, in.latestPorts(), in.kernelOptions()); err != nil {
+		in.close(cmp.Or(old, &instance{}).watch)
+		return nil, err
+	}
+	return in, nil
 }
 
 func (in *instance) kernelOptions() kernel.Options {
@@ -134,7 +147,7 @@ func (in *instance) takeOver(old *instance) error {
 	}
 	in.startRoutine()
 	if err := in.rights().Check(); err != nil && (old == nil || old.rights() != in.rights()) {
-		in.Log.Warnf("%s", text.OneLine(err.Error()))
+		in.warnf("%v", err)
 	}
 	return nil
 }
@@ -155,7 +168,7 @@ func (in *instance) startKernel(isFirst bool) error {
 			in.setPeering(link, in.datapath.Peering(link))
 		}
 	}
-	if err := in.reconciler.Start(); err != nil {
+	if err := in.reconciler.Start(); err != nil && !in.isRollback {
 		return err
 	}
 	in.hasAttached = true
@@ -181,6 +194,7 @@ func (in *instance) startEvents() error {
 		Labels:       in.datapath.Labels(),
 		Evidence:     in.datapath.Evidence,
 		Tally:        in.tally,
+		Damping:      in.datapath.Damping,
 	}
 	steered := in.steeredLinks()
 	in.adopted = len(steered)
@@ -190,6 +204,7 @@ func (in *instance) startEvents() error {
 		} else {
 			in.engine.Reconfigure(time.Now(), in.view, settings, in.ports)
 		}
+		in.engine.SetRDMA(time.Now(), in.watch.rdmaPorts)
 		in.configureBoard()
 		in.current = in
 		in.handlePorts(in.watch.ports)
@@ -210,7 +225,6 @@ func (in *instance) startRoutine() {
 	in.routine.Go(in.attend)
 	in.routine.Go(in.watchQueues)
 	in.routine.Go(in.watchStuckQueues)
-	in.routine.Go(in.takeCensuses)
 	if in.keeper != nil {
 		in.routine.Go(in.awaitMembers)
 	}
@@ -241,7 +255,7 @@ func (in *instance) stopEvents() (wasCurrent bool) {
 		return false
 	}
 	in.current = nil
-	in.announce(in.engine.Flush(time.Now())...)
+	in.announceSettled(in.engine.Flush(time.Now()))
 	return true
 }
 
@@ -254,7 +268,7 @@ func (in *instance) stop() {
 			in.announcef(api.EventKernelError, "cannot update the kernel: %v", err)
 		}
 	}
-	in.reconciler.Close()
+	in.reconciler.Stop()
 	in.close(nil)
 	in.turn(func() {
 		if in.board != nil && in.board.Unsaved() {

@@ -57,7 +57,10 @@ func (d *daemon) takeMembers(ctx context.Context, old *instance) (*instance, err
 		return old, nil
 	}
 	running, refusal, err := d.replace(ctx, old, next, old.keeper)
-	if refusal == nil && err == nil {
+	if refusal != nil {
+		d.refusedMembers = d.refusedReload.Load()
+	} else if err == nil {
+		d.refusedReload.CompareAndSwap(d.refusedMembers, nil)
 		d.storeMembers(next)
 		d.announcef(api.EventMembers, "the members have changed (%s): going on as %s", describeChange(old.view, next.view), running.describe())
 	}

@@ -13,10 +13,13 @@ import (
 	"github.com/nicd/nicd/internal/switchboard"
 )
 
-var errStopped = errors.New(`nicd stopped before the end, so the order may or may not take effect ("nicd holds" will show)`)
+var errStopped = errors.New(
+	`nicd stopped before the end, so the order may or may not take effect ("nicd holds" will show)`)
 
 // ask starts work on the board and waits for its outcome. The work goes on if ctx ends.
-func ask[T any](ctx context.Context, d *daemon, start func(board *switchboard.Board, done func(T, *api.Refusal))) (result T, _ error) {
+func ask[T any](
+	ctx context.Context, d *daemon, start func(board *switchboard.Board, done func(T, *api.Refusal)),
+) (result T, _ error) {
 	type outcome struct {
 		result  T
 		refusal *api.Refusal

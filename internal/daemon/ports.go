@@ -3,6 +3,7 @@ package daemon
 import (
 	"context"
 	"slices"
+	"time"
 
 	"github.com/nicd/nicd/internal/cluster"
 	"github.com/nicd/nicd/internal/portwatch"
@@ -47,6 +48,7 @@ func (d *daemon) watchPorts(ctx context.Context, self cluster.Node, earlier *por
 	takeRDMA := func(ports []linkstate.RDMA) {
 		w.rdmaPorts = ports
 		if isInUse() {
+			d.engine.SetRDMA(time.Now(), ports)
 			d.board.Do(func() { d.board.SetRDMA(ports) })
 		}
 	}

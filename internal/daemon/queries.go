@@ -7,7 +7,6 @@ import (
 	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/rtnl"
 	"github.com/nicd/nicd/internal/switchboard"
-	"github.com/nicd/nicd/internal/text"
 	"github.com/nicd/nicd/linkstate"
 )
 
@@ -24,45 +23,6 @@ func query[T any](ctx context.Context, d *daemon, read func(*instance) T) (resul
 
 func (d *daemon) running(ctx context.Context) (*instance, error) {
 	return query(ctx, d, func(in *instance) *instance { return in })
-}
-
-func (d *daemon) snapshot(ctx context.Context) (api.Status, error) {
-	status, err := query(ctx, d, (*instance).status)
-	uncovered := d.uncovered(coverageServesFor)
-	for i, port := range status.Ports {
-		status.Ports[i].Uncovered = uncovered[port.Address]
-	}
-	return status, err
-}
-
-// status is called in a turn.
-func (in *instance) status() api.Status {
-	status := in.engine.Status(time.Now())
-	in.board.Describe(&status)
-	in.addKernelRates(status.Queues)
-	in.addLocalCauses(&status)
-	status.RefusedReload = in.refusedReload.Load()
-	if err := in.disk.Err(); err != nil {
-		status.DiskError = text.OneLine(err.Error())
-	}
-	if in.keeper != nil {
-		status.Etcd = new(in.keeper.State())
-		status.Etcd.LearnsPeers = in.file.LearnsPeers()
-	}
-	return status
-}
-
-// briefer reuses its answer for a while, since any user of any node may ask.
-func (in *instance) briefer() func() api.Brief {
-	var brief api.Brief
-	var stale time.Time
-	return func() api.Brief {
-		if time.Now().After(stale) {
-			status := in.status()
-			brief, stale = status.Brief(time.Now()), time.Now().Add(status.ShelfLife())
-		}
-		return brief
-	}
 }
 
 // Status asks the drivers only here, outside any turn, since one that is resetting answers late.
@@ -95,6 +55,9 @@ func (d *daemon) Explain(ctx context.Context, peer string) (api.Explanation, err
 func (d *daemon) Cluster(ctx context.Context) (api.Cluster, error) {
 	in, err := d.running(ctx)
 	if err != nil {
+		return api.Cluster{}, err
+	}
+	if err := d.renewBrief(ctx); err != nil {
 		return api.Cluster{}, err
 	}
 	nodes := in.view.NodeNames()

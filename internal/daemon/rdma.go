@@ -2,6 +2,7 @@ package daemon
 
 import (
 	"context"
+	"net/netip"
 	"slices"
 	"time"
 
@@ -18,21 +19,21 @@ const (
 )
 
 // orderCensus is called in a turn. An order that is still waiting will do for this one.
-func (in *instance) orderCensus(ports []linkstate.RDMA) {
+func (d *daemon) orderCensus(ports []linkstate.RDMA) {
 	select {
-	case in.censuses <- ports:
+	case d.censuses <- ports:
 	default:
 	}
 }
 
-func (in *instance) takeCensuses(ctx context.Context) error {
+func (d *daemon) takeCensuses(ctx context.Context) error {
 	for {
 		select {
 		case <-ctx.Done():
 			return nil
-		case ports := <-in.censuses:
+		case ports := <-d.censuses:
 			census := takeCensus(ports)
-			in.onBoard(func(board *switchboard.Board) { board.SetCensus(census) })
+			d.onBoard(func(board *switchboard.Board) { board.SetCensus(census) })
 		}
 	}
 }
@@ -54,21 +55,18 @@ func takeCensus(ports []linkstate.RDMA) switchboard.Census {
 	return census
 }
 
-// addRDMAUsers leaves the ports as they are if the daemon reloads meanwhile.
 func (d *daemon) addRDMAUsers(ctx context.Context, ports []api.Port) {
 	if !slices.ContainsFunc(ports, func(port api.Port) bool { return port.RDMA != nil }) {
 		return
 	}
-	in, err := d.running(ctx)
-	if err != nil {
-		return
-	}
-	described, _ := ask(ctx, d, func(board *switchboard.Board, done func([]*api.RDMA, *api.Refusal)) {
-		board.AfterCensus(time.Now().Add(-censusServesFor), time.Now().Add(censusWithin), func(described []*api.RDMA) { done(described, nil) })
+	type byPort = map[netip.Addr]*api.RDMA
+	described, _ := ask(ctx, d, func(board *switchboard.Board, done func(byPort, *api.Refusal)) {
+		now := time.Now()
+		board.AfterCensus(now.Add(-censusServesFor), now.Add(censusWithin), func(all byPort) { done(all, nil) })
 	})
-	for i, rdma := range described {
-		if at := slices.IndexFunc(ports, func(port api.Port) bool { return port.Address == in.view.Self.Ports[i].Address }); at >= 0 {
-			ports[at].RDMA = rdma
+	for i, port := range ports {
+		if rdma, found := described[port.Address]; found {
+			ports[i].RDMA = rdma
 		}
 	}
 }

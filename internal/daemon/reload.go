@@ -106,7 +106,7 @@ func (in *instance) reread() (*setup, error) {
 func (d *daemon) replace(ctx context.Context, old *instance, next *setup, keeper *etcd.Keeper) (
 	running *instance, refusal, err error,
 ) {
-	tried, refusal := d.prepare(ctx, next, keeper, old)
+	tried, refusal := d.prepareChecked(ctx, next, keeper, old)
 	if refusal != nil {
 		d.refuseReload(refusal)
 		return old, refusal, nil
@@ -120,6 +120,7 @@ func (d *daemon) replace(ctx context.Context, old *instance, next *setup, keeper
 	if err != nil {
 		return tried, refusal, err
 	}
+	running.isRollback = true
 	return running, refusal, running.takeOver(tried)
 }
 

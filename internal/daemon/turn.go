@@ -93,8 +93,11 @@ func (in *instance) step() {
 	}
 	toldRuntime := in.board.Report(work.Reports)
 	in.send(work)
+	for _, update := range work.Dampings {
+		in.datapath.SetDamping(update.Path, update.Damping)
+	}
 	now := time.Now()
-	in.announce(in.engine.Done(now)...)
+	in.announceSettled(in.engine.Done(now))
 	if in.unrouted == nil && len(work.Updates) > 0 {
 		in.routesDue = now
 		if toldRuntime {

@@ -99,7 +99,8 @@ func (e *Exam) checkPeers() {
 		e.found(api.LevelProblem, "pause", "nicd resume", "%s", e.status.Links[at].Reason)
 	}
 	for _, uncovered := range e.status.UncoveredPorts() {
-		e.found(api.LevelWarning, "coverage", "run nicd at the far end; list a VLAN as a port, or a routed subnet in prefixes",
+		e.found(api.LevelWarning, "coverage",
+			"run nicd at the far end; list a VLAN as a port, or a routed subnet in prefixes",
 			"%s", uncovered)
 	}
 	names := map[string][]string{}

@@ -67,25 +67,12 @@ func (e *Exam) checkFirewall() error {
 			level = api.LevelNote
 		}
 		if fix := e.openChain(c); fix != "" && (level != api.LevelNote || c.hook == unix.NF_INET_LOCAL_IN) {
-			e.found(
-				level,
-				"firewall",
-				fix,
-				"the firewall's chain %s %s %s may drop nicd's messages",
-				c.family,
-				c.table,
-				c.name,
-			)
+			e.found(level, "firewall", fix,
+				"the firewall's chain %s %s %s may drop nicd's messages", c.family, c.table, c.name)
 		}
 	}
-	if legacy := readAll(
-		"/proc/net",
-		"ip_tables_names",
-		"ip6_tables_names",
-	); strings.Contains(
-		fmt.Sprint(legacy),
-		"filter",
-	) {
+	legacy := readAll("/proc/net", "ip_tables_names", "ip6_tables_names")
+	if strings.Contains(fmt.Sprint(legacy), "filter") {
 		e.found(api.LevelWarning, "firewall", `let in what "nicd doctor --plan" lists`,
 			"iptables-legacy has a filter table, which may drop nicd's messages")
 	}

@@ -16,7 +16,8 @@ func (e *Exam) checkRDMA() {
 	for i, port := range e.view.Self.Ports {
 		switch r := api.RDMAOf(found[i]); {
 		case r == nil && !port.NeverBackup:
-			e.found(api.LevelWarning, "rdma", "give it RDMA, or weight = 0", "%s has no RDMA, unlike other ports, so a queue pair cannot follow a link there", port.Name())
+			e.found(api.LevelNote, "rdma", "if it should have, look at its driver",
+				"%s has no RDMA, so it is the last resort for the links of the ports that have", port.Name())
 		case r == nil:
 		case found[i].Lapsed():
 			e.found(api.LevelWarning, "rdma", `look at "rdma link", and at the port's address`, "%s: %s %s", port.Name(), r.Name(), r.Condition())

@@ -9,7 +9,7 @@ import (
 
 // adopt takes over a link that an earlier daemon steered, to a peer that had said hello to that daemon.
 func (e *Engine) adopt(l *link, left cluster.Forwarding) {
-	if left.Active == cluster.NoPath { // the link had no path, and at most a last resort to take back
+	if left.Active == cluster.NoPath || l.home.disowned { // at most there is something to take back
 		l.forwarding = left
 		return
 	}

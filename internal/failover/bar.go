@@ -105,6 +105,22 @@ func (e *Engine) applyHolds(now time.Time) {
 	}
 }
 
+// UnheldOnCable returns a local port that shares another's cable and has links, and that no operator would hold.
+func (e *Engine) UnheldOnCable(address netip.Addr, holds []Hold) (other netip.Addr, found bool) {
+	at := slices.IndexFunc(e.ports, func(p *port) bool { return p.config.Address == address })
+	if at < 0 {
+		return other, false
+	}
+	for _, p := range e.ports {
+		isHeld := slices.ContainsFunc(holds, func(h Hold) bool { return h.Port == p.config.Address && h.Group == nil })
+		hasLinks := slices.ContainsFunc(p.paths, func(path *path) bool { return path.link.exists() })
+		if p.sharesCable(e.ports[at]) && hasLinks && !isHeld {
+			return p.config.Address, true
+		}
+	}
+	return other, false
+}
+
 // SetPaused stops or restarts automatic moves, at both ends of this node's links.
 func (e *Engine) SetPaused(now time.Time, paused bool) {
 	if paused == e.paused {

@@ -2,6 +2,7 @@ package failover
 
 import (
 	"slices"
+	"time"
 
 	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/linkstate"
@@ -21,8 +22,8 @@ func (p *path) tally() {
 // blame says where the fault of a path lies, from the other paths of its two ports. It gives "" for a path that is sound.
 func (p *path) blame() string {
 	switch {
-	case p.local.State == linkstate.PortNoCarrier && p.peer.quiet:
-		return api.BlamePeer // it cannot say whether its own port has a carrier
+	case !p.local.up() && p.peer.quiet && p.peerIsCutOff():
+		return api.BlamePeer
 	case p.local.State == linkstate.PortNoCarrier && p.remote.State == linkstate.PortNoCarrier:
 		return api.BlameFabric
 	case !p.local.up():
@@ -42,10 +43,41 @@ func (p *path) blame() string {
 	}
 }
 
-// peerIsCutOff needs this port to reach someone else, unless there is nobody else: one fault is likelier than one on each rail.
+// peerIsCutOff needs this port to reach someone else, unless there is nobody else: one fault is likelier than one on
+// each rail. For a port that is down, any other port must.
 func (p *path) peerIsCutOff() bool {
-	hasOthers := slices.ContainsFunc(p.local.paths, func(other *path) bool { return other.peer != p.peer && other.wired })
-	return !slices.ContainsFunc(p.peer.paths, (*path).sound) && (p.local.sound > 0 || !hasOthers)
+	if slices.ContainsFunc(p.peer.paths, (*path).sound) {
+		return false
+	}
+	if !p.local.up() {
+		return slices.ContainsFunc(p.peer.paths, func(other *path) bool { return other.local.sound > 0 })
+	}
+	isAnothers := func(other *path) bool { return other.peer != p.peer && other.wired }
+	return p.local.sound > 0 || !slices.ContainsFunc(p.local.paths, isAnothers)
+}
+
+// hasLostItsSwitch reports whether a local port's lack of a carrier is shared by several peers that it has links to.
+// They must be most of those peers, or have lost theirs at the same time, since bad cables also add up.
+func (p *port) hasLostItsSwitch() bool {
+	const several, sameTime = 2, 3 * time.Second
+	if p.State != linkstate.PortNoCarrier {
+		return false
+	}
+	linked, lost, lostTogether := map[*peer]bool{}, map[*peer]bool{}, map[*peer]bool{}
+	for _, path := range p.paths {
+		if !path.link.exists() || path.peer.quiet {
+			continue
+		}
+		linked[path.peer] = true
+		if path.remote.State != linkstate.PortNoCarrier {
+			continue
+		}
+		lost[path.peer] = true
+		if !path.remote.since.IsZero() && path.remote.since.Sub(p.since).Abs() < sameTime {
+			lostTogether[path.peer] = true
+		}
+	}
+	return len(lost) >= several && (2*len(lost) > len(linked) || len(lostTogether) >= several)
 }
 
 var blameWords = map[string]string{

@@ -23,6 +23,12 @@ func New(
 	for id, forwarding := range adopted {
 		e.adopt(e.links[id], forwarding)
 	}
+	for _, p := range e.paths {
+		if p.peer.present && settings.Damping != nil {
+			p.keptDamping = settings.Damping(p.id)
+			p.Adopt(now, p.keptDamping)
+		}
+	}
 	return e
 }
 
@@ -175,6 +181,9 @@ func (e *Engine) addLink(now time.Time, id cluster.LinkID) {
 	}
 	e.links = append(e.links, l)
 	home.peer.links = append(home.peer.links, l)
+	if home.local.isReleased() {
+		e.reviewOwnership(now, home)
+	}
 }
 
 // removeLink lets a switch that is under way go on without a link that the configuration has lost.

@@ -165,9 +165,14 @@ func (e *Engine) stateFor(p *peer, wantsReply bool) *wire.State {
 			state.Up = append(state.Up, wire.UpPort{
 				Address: local.config.Address, MTU: uint16(min(local.MTU, 1<<16-1)), Sound: uint16(min(local.sound, 1<<16-1)),
 				Megabits: uint32(local.Megabits), NUMA: uint8(local.NUMA), Queue: local.queue.Grade, MAC: local.MAC,
-				Cable: uint8(1 + slices.IndexFunc(e.ports, local.sharesCable)),
+				Cable: uint8(1 + slices.IndexFunc(e.ports, local.sharesCable)), RDMA: local.rdma,
 			})
 		}
+	}
+	// A peer that knows no labels knows no released port either, but lets go of one that is not listed.
+	if !slices.ContainsFunc(p.links, func(l *link) bool { return l.peering.theirs.Labels }) {
+		isReleased := func(port wire.DownPort) bool { return port.State == linkstate.PortReleased }
+		state.Down = slices.DeleteFunc(state.Down, isReleased)
 	}
 	if p.hello.Config != e.settings.Hello.Config {
 		for _, remote := range p.ports {

@@ -31,15 +31,23 @@ func (e *Engine) disown(now time.Time, p *peer, state *wire.State) {
 	if state.Up == nil { // a notice lists none
 		return
 	}
-	for _, l := range p.links {
-		pair := l.home
-		lacks := !pair.remote.listed || state.Known != nil && !slices.Contains(state.Known, pair.local.config.Address)
-		if lacks != pair.disowned {
-			pair.disowned, pair.Path = lacks, linkstate.NewPath(now, e.pace.probes)
-			*l = link{home: pair, via: pair, since: now, lasting: l.lasting}
-			p.mention(now)
-		}
+	for _, pair := range p.paths {
+		isKnownThere := state.Known == nil || slices.Contains(state.Known, pair.local.config.Address)
+		pair.unlisted = !pair.remote.listed || !isKnownThere
+		e.reviewOwnership(now, pair)
 	}
+}
+
+// reviewOwnership starts a pair and its link afresh if it has ceased to be the two nodes', or is theirs again.
+func (e *Engine) reviewOwnership(now time.Time, pair *path) {
+	disowned := pair.unlisted || pair.local.isReleased() || pair.remote.isReleased()
+	if disowned == pair.disowned {
+		return
+	}
+	pair.disowned = disowned
+	pair.Path = linkstate.NewPath(now, e.pace.probes)
+	*pair.link = link{home: pair, via: pair, since: now, lasting: pair.link.lasting}
+	pair.peer.mention(now)
 }
 
 // wantsNewNeighbour reports, after a miss, whether the next hop's MAC address may have changed. A gateway's has not if

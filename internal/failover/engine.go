@@ -32,6 +32,8 @@ type Settings struct {
 	Evidence func(path cluster.PathID) linkstate.Evidence
 	// Tally does the same for samples, and says from when the next ones are slow.
 	Tally func(path cluster.PathID, slowAfter time.Duration) Tally
+	// Damping returns what an earlier engine last handed out for a path. It may be nil.
+	Damping func(path cluster.PathID) linkstate.Damping
 }
 
 // Work is what a step asks of the caller, most urgent first. It is valid until the next step.
@@ -44,6 +46,14 @@ type Work struct {
 	Samples  []Sample
 	// Unresolved are paths whose far end should be asked for its MAC address again.
 	Unresolved []cluster.PathID
+	// Dampings are to be kept for the next engine.
+	Dampings []DampingUpdate
+}
+
+// A DampingUpdate gives a path's record of failures.
+type DampingUpdate struct {
+	Path    cluster.PathID
+	Damping linkstate.Damping
 }
 
 // A ForwardingUpdate gives a link new paths.
@@ -108,6 +118,7 @@ func (e *Engine) Step(now time.Time) Work {
 		Peerings: e.work.Peerings[:0],
 		Updates:  e.work.Updates[:0], Reports: e.work.Reports[:0], Letters: e.work.Letters[:0],
 		Probes: e.work.Probes[:0], Samples: e.work.Samples[:0], Unresolved: e.work.Unresolved[:0],
+		Dampings: e.work.Dampings[:0],
 	}
 	for links := 0; len(e.agenda) > 0 && len(e.stepped) < peersInStep && links < linksInStep && !e.agenda[0].due.After(now); {
 		p := heap.Pop(&e.agenda).(*peer)
@@ -149,6 +160,10 @@ func (e *Engine) stepPeer(now time.Time, p *peer) {
 		}
 		e.sample(now, path)
 		path.tally()
+		if damping := path.Damping(); damping != path.keptDamping {
+			path.keptDamping = damping
+			e.work.Dampings = append(e.work.Dampings, DampingUpdate{path.id, damping})
+		}
 	}
 }
 
@@ -204,6 +219,14 @@ func (e *Engine) Flush(now time.Time) []api.Event {
 		s.due = now
 	}
 	return e.news.publish(now, e.firstExposure)
+}
+
+// OldestUnsettled is the time of the oldest event that is still settling, or zero.
+func (e *Engine) OldestUnsettled() time.Time {
+	if len(e.news.open) == 0 {
+		return time.Time{}
+	}
+	return e.news.open[0].began
 }
 
 // Alarm reports that a path has sent traffic and heard nothing.

@@ -113,7 +113,10 @@ func (e *Engine) whyRankedLower(l *link, p *path) string {
 	peer, first := p.peer, l.order[at]
 	known := func(p *path) *policy.Path { return &peer.known[slices.Index(peer.paths, p)] }
 	isHinted := len(l.ourHints)+len(l.theirHints)+len(l.home.local.config.Backups)+len(l.home.remote.config.Backups) > 0
+	movesBoth := func(p *path) bool { return p.local != l.home.local && p.remote != l.home.remote }
 	switch {
+	case l.losesRDMA(p) && !l.losesRDMA(first):
+		return "a last resort, since it has no RDMA"
 	case known(p).IsMuchSlower(known(first).Rate()):
 		return fmt.Sprintf("a last resort, with %v against %v", known(p).Rate(), known(first).Rate())
 	case known(p).Metric > known(first).Metric && e.settings.Ranking.ByQueue:
@@ -122,7 +125,7 @@ func (e *Engine) whyRankedLower(l *link, p *path) string {
 		return "its delay is longer than that of " + first.String()
 	case isHinted:
 		return "a hint, or the spreading of links, puts " + first.String() + " first"
-	case p.local != l.home.local && p.remote != l.home.remote && (first.local == l.home.local || first.remote == l.home.remote):
+	case movesBoth(p) && !movesBoth(first):
 		return "it would move both ends"
 	case known(p).NUMA != known(l.home).NUMA && known(first).NUMA == known(l.home).NUMA:
 		return "it is on another NUMA node"

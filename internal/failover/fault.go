@@ -29,6 +29,8 @@ func portFault(name string, state linkstate.PortState) fault {
 		condition = "is missing"
 	case linkstate.PortNoAddress:
 		condition = "lacks its address"
+	case linkstate.PortReleased:
+		condition = "has given up its address"
 	case linkstate.PortNotEthernet:
 		condition = "is not an Ethernet device"
 	case linkstate.PortUp:

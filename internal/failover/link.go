@@ -223,7 +223,7 @@ func (e *Engine) shift(now time.Time, m move) {
 
 func (e *Engine) checkStranded(now time.Time, l *link) {
 	health, since := l.via.Health()
-	stranded := health == linkstate.Dead
+	stranded := health == linkstate.Dead || l.via.disowned
 	if deadline := latest(since, l.since).Add(strandAfter); stranded && !l.stranded && now.Before(deadline) {
 		l.home.peer.wakeBy(deadline)
 		return

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/nicd/nicd/internal/wire"
 	"github.com/nicd/nicd/linkstate"
 )
 
@@ -12,14 +13,17 @@ import (
 const maxPublished = 3
 
 // rank orders the live paths that the link could move to, and picks its standby.
-// The publisher's list comes first, paths that failed lately come late, then lossy ones, and held ones last.
+// The publisher's list comes first, paths that failed lately come late, then lossy ones, those without RDMA, and
+// held ones last.
 func (l *link) rank(now time.Time) {
 	l.order = l.order[:0]
 	costly := false
 	add := func(paths []*path, shaky bool) {
 		for _, p := range paths {
 			if !p.listed && p != l.via && p.is(linkstate.Alive) && (shaky || !p.Shaky(now)) {
-				l.order, p.listed, costly = append(l.order, p), true, costly || p.meter.lossy
+				l.order = append(l.order, p)
+				p.listed = true
+				costly = costly || p.meter.lossy || l.losesRDMA(p)
 			}
 		}
 	}
@@ -51,10 +55,21 @@ func (l *link) pickStandby() {
 }
 
 func (l *link) cost(p *path) int {
-	if p.meter.lossy {
-		return 2*int(l.level(p)) + 1
+	cost := 4 * int(l.level(p))
+	if l.losesRDMA(p) {
+		cost += 2
 	}
-	return 2 * int(l.level(p))
+	if p.meter.lossy {
+		cost++
+	}
+	return cost
+}
+
+// losesRDMA reports whether a link's queue pairs could not follow it to a path. Either end of the home counts, since
+// the other's RDMA device may be missing for the moment.
+func (l *link) losesRDMA(p *path) bool {
+	hasRDMA := l.home.local.rdma == wire.RDMAPresent || l.home.remote.rdma == wire.RDMAPresent
+	return hasRDMA && p != l.home && (p.local.rdma == wire.RDMAAbsent || p.remote.rdma == wire.RDMAAbsent)
 }
 
 // publish tells the peer the link's standbys when they change, so that both ends pick the same one.

@@ -20,6 +20,7 @@ type port struct {
 	sound  int  // how many of its paths are alive and lose nothing
 
 	queue policy.Gauge
+	rdma  wire.RDMA
 
 	// Of a local port: the first port on the same device, and its paths.
 	nic         int
@@ -30,6 +31,8 @@ type port struct {
 
 func (p *port) name() string { return cmp.Or(p.config.Device, p.Device, p.config.Name()) }
 func (p *port) up() bool     { return p.State == linkstate.PortUp }
+
+func (p *port) isReleased() bool { return p.State == linkstate.PortReleased }
 
 // sharesCable reports whether one fault would take both ports of a node.
 func (p *port) sharesCable(other *port) bool {
@@ -57,13 +60,18 @@ type path struct {
 	onTrial    bool
 	missesSeen int
 	witnessFor *path // for the next probe
-	// disowned: the peer's configuration lacks one of its ports.
+	// unlisted: the peer's configuration lacks one of its ports.
+	unlisted bool
+	// disowned: it is unlisted, or one of its ports has released its address. It is then neither a path nor a link.
 	disowned bool
 	// removed: this node's configuration has lost it, so its id means nothing.
 	removed bool
 
 	// measuredMTU is zero until the daemon has measured the path.
 	measuredMTU int
+
+	// keptDamping is as last handed out.
+	keptDamping linkstate.Damping
 
 	meter meter
 	delay policy.Gauge
@@ -127,6 +135,11 @@ func (e *Engine) SetPorts(now time.Time, ports []linkstate.Port) {
 		if local.State != before {
 			local.since = now
 			e.news.notePort(now, local, before)
+		}
+		if local.State != before && (local.isReleased() || before == linkstate.PortReleased) {
+			for _, path := range local.paths {
+				e.reviewOwnership(now, path)
+			}
 		}
 		if local.State != before && local.up() {
 			for _, path := range local.paths {

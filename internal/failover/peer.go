@@ -102,14 +102,29 @@ func (e *Engine) greet(now time.Time, p *peer, hello wire.Hello) {
 	p.present, p.quiet, p.keyMismatch, p.hello, p.role = true, false, false, hello, wire.Steering
 }
 
+// releaseKeptAddresses lets go of the addresses that a peer's daemon was keeping alive, and that have expired since.
+func (e *Engine) releaseKeptAddresses(now time.Time, p *peer) {
+	for _, pair := range p.paths {
+		if pair.remote.State == linkstate.PortNoAddress {
+			pair.remote.State = linkstate.PortReleased
+		}
+		e.reviewOwnership(now, pair)
+	}
+}
+
 // judgePeer notices that a peer's daemon has stopped answering, or that nicd has been removed from it.
 func (e *Engine) judgePeer(now time.Time, p *peer) {
 	if !p.quiet && p.unanswered >= asksToQuiet && now.Sub(p.askedSince) >= quietAfter {
 		p.quiet, p.since = true, now
 		// Nobody is left to say when they come back; probes will show it.
 		for _, remote := range p.ports {
-			remote.State = linkstate.PortUp
+			if remote.State != linkstate.PortNoAddress && !remote.isReleased() {
+				remote.State = linkstate.PortUp
+			}
 		}
+	}
+	if p.quiet && now.Sub(p.since) >= linkstate.KeptAddressLifetime {
+		e.releaseKeptAddresses(now, p)
 	}
 	if p.quiet && p.strikes >= strikesToGone {
 		p.becomeAbsent(now)

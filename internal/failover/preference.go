@@ -72,13 +72,33 @@ func (p *peer) takeHints(kept *[]wire.Hint, hints []wire.Hint) (changed bool) {
 	return changed
 }
 
+// SetRDMA reports the RDMA side of the local ports.
+func (e *Engine) SetRDMA(now time.Time, ports []linkstate.RDMA) {
+	for i, local := range e.ports {
+		rdma := wire.RDMAPresent
+		if ports[i].State == linkstate.NoRDMA {
+			rdma = wire.RDMAAbsent
+		}
+		if rdma != local.rdma {
+			local.rdma = rdma
+			e.mentionPort(now, local)
+		}
+	}
+}
+
 // SetQueues reports how many packets wait at each local port.
 func (e *Engine) SetQueues(now time.Time, lengths []int) {
 	for i, local := range e.ports {
-		if !local.queue.Add(int64(lengths[i]), leastQueue) {
-			continue
+		if local.queue.Add(int64(lengths[i]), leastQueue) {
+			e.mentionPort(now, local)
 		}
-		for _, path := range local.paths {
+	}
+}
+
+// mentionPort tells the peers of a change to a local port. Those that have yet to speak hear it with their hello.
+func (e *Engine) mentionPort(now time.Time, local *port) {
+	for _, path := range local.paths {
+		if path.peer.present && path.link.told {
 			path.peer.mention(now)
 			e.wake(now, path.peer)
 		}

@@ -92,7 +92,7 @@ func (e *Engine) scheduleAfterState(now time.Time, p *peer) {
 
 func (e *Engine) receivePorts(now time.Time, p *peer, state *wire.State) {
 	for _, remote := range p.ports {
-		before := remote.State
+		before, wasKnown := remote.State, remote.MTU != 0
 		remote.State, remote.listed = linkstate.PortUp, false
 		if at := slices.IndexFunc(state.Down, func(d wire.DownPort) bool { return d.Address == remote.config.Address }); at >= 0 {
 			remote.State, remote.listed = state.Down[at].State, true
@@ -101,11 +101,15 @@ func (e *Engine) receivePorts(now time.Time, p *peer, state *wire.State) {
 			up := state.Up[at]
 			remote.MAC = up.MAC
 			remote.Cable = int(up.Cable)
+			remote.rdma = up.RDMA
 			remote.MTU, remote.sound, remote.listed = int(up.MTU), int(up.Sound), true
 			remote.Megabits, remote.NUMA, remote.queue.Grade = int(up.Megabits), int(up.NUMA), up.Queue
 		}
 		if remote.State == before {
 			continue
+		}
+		if wasKnown { // otherwise it may have been down for long
+			remote.since = now
 		}
 		for _, path := range p.paths {
 			if path.remote == remote {

@@ -21,7 +21,8 @@ type Rehearsal struct {
 	tryouts []*tryout
 
 	unfinished int
-	arrived    int // tryouts that have been seen to settle, from the first
+	// arrived counts the tryouts that have been seen to settle, from the first, since the engine had made movesSeen.
+	arrived, movesSeen int
 }
 
 // A Leg is one link's part in a switch.
@@ -118,11 +119,31 @@ func (r *Rehearsal) Perform(now time.Time) {
 }
 
 // Settled reports whether both ends of every link are done moving, after Perform.
-func (r *Rehearsal) Settled() bool {
-	for r.arrived < len(r.tryouts) && r.tryouts[r.arrived].link.settled() {
-		r.arrived++
+// A move of the peer's may cross with the switch and take a link off its path. The link is then sent there again.
+func (r *Rehearsal) Settled(now time.Time) bool {
+	for {
+		for ; r.arrived < len(r.tryouts); r.arrived++ {
+			t := r.tryouts[r.arrived]
+			if t.isAstray() {
+				r.engine.dispatch(now, now, t.link, t.to)
+			}
+			if !t.link.settled() {
+				return false
+			}
+		}
+		if r.movesSeen == r.engine.moves {
+			return true
+		}
+		r.arrived = 0
+		r.movesSeen = r.engine.moves
 	}
-	return r.arrived == len(r.tryouts)
+}
+
+// isAstray reports whether a link is neither on a path that suits it nor on its way, although its path has no fault.
+func (t *tryout) isAstray() bool {
+	l := t.link
+	return l.exists() && l.errand.path == nil && !t.suits(l.via) && t.suits(t.to) &&
+		l.obstacle(t.to).code == api.CodeProving
 }
 
 // Mishap returns a refusal for the first link that is not on a path that suits it, after Perform.
@@ -131,10 +152,12 @@ func (r *Rehearsal) Mishap() *api.Refusal {
 		switch l := t.link; {
 		case i == r.arrived:
 			t.obstacles = []fault{{api.CodeTimeout, "nicd on " + l.home.peer.name, "did not follow in time"}}
-		case l.errand.path == nil && !l.home.removed && !t.suits(l.via):
-			t.obstacles = []fault{r.engine.qualified(l.obstacle(t.to))}
-		default:
+		case l.errand.path != nil || l.home.removed || t.suits(l.via):
 			continue
+		case t.level(t.to) > free && !t.suits(t.to):
+			t.obstacles = []fault{r.engine.heldFault(t.to, t.ours, t.theirs())}
+		default:
+			t.obstacles = []fault{r.engine.qualified(l.obstacle(t.to))}
 		}
 		return t.refusal()
 	}

@@ -11,45 +11,71 @@ import (
 	"github.com/nicd/nicd/linkstate"
 )
 
+// linksInPart bounds the time for which AddPeers keeps the engine from its work.
+const linksInPart = 64
+
 // Status describes the node. Moves are those since the engine was made.
 func (e *Engine) Status(now time.Time) api.Status {
+	status := e.BeginStatus()
+	for !e.AddPeers(now, &status) {
+	}
+	return status
+}
+
+// BeginStatus returns a status that lacks its peers and links.
+func (e *Engine) BeginStatus() api.Status {
 	status := api.Status{
 		Node: e.view.Self.Name, Version: e.settings.Hello.Version, Config: fmt.Sprintf("%x", e.settings.Hello.Config),
 		Moves: e.moves, Paused: e.paused, Observing: e.settings.Role == wire.Observing,
-		Peers: make([]api.Peer, 0, len(e.peers)), Links: make([]api.Link, 0, len(e.links)),
+		Peers: []api.Peer{}, Links: []api.Link{},
 		Protected: e.news.exposed == 0 && slices.ContainsFunc(e.links, (*link).exists),
 	}
 	for _, local := range e.ports {
 		status.Ports = append(status.Ports, local.status(e.holds[local.config.Address]))
 	}
-	for _, p := range e.peers {
-		status.Peers = append(status.Peers, p.status())
-		status.Peers[len(status.Peers)-1].ConfigDiffers = p.hello.Config != [8]byte{} && p.hello.Config != e.settings.Hello.Config
-	}
-	for _, l := range e.links {
-		if l.home.wired && !l.home.disowned {
-			status.Links = append(status.Links, e.linkStatus(now, l))
-		}
-	}
 	if status.Observing {
-		disclaim(&status)
+		status.Protected = false
+		status.Moves = 0
 	}
 	return status
 }
 
-// disclaim turns an observer's status from what would be into what is.
-func disclaim(status *api.Status) {
-	status.Protected, status.Moves = false, 0
-	for i := range status.Links {
-		link := &status.Links[i]
-		if link.OnBackup {
-			link.Reason = fmt.Sprintf("would be on %s: %s", link.Via, link.Reason)
-		} else if link.Protected {
-			link.Code, link.Reason = api.CodeObserving, "would be protected"
+// AddPeers adds the next few peers and their links to a status, and reports whether it is complete. The engine may do
+// other work between calls, except Reconfigure.
+func (e *Engine) AddPeers(now time.Time, status *api.Status) (isComplete bool) {
+	for links := 0; len(status.Peers) < len(e.peers) && links < linksInPart; {
+		p := e.peers[len(status.Peers)]
+		described := p.status()
+		described.ConfigDiffers = p.hello.Config != [8]byte{} && p.hello.Config != e.settings.Hello.Config
+		status.Peers = append(status.Peers, described)
+		links += len(p.links)
+		for _, l := range p.links {
+			if !l.home.wired || l.home.unlisted {
+				continue
+			}
+			link := e.linkStatus(now, l)
+			if status.Observing {
+				l.disclaim(&link)
+			}
+			status.Protected = status.Protected && !l.exposed
+			status.Links = append(status.Links, link)
 		}
-		home := slices.IndexFunc(status.Ports, func(p api.Port) bool { return p.Address == link.Local })
-		link.Via, link.ViaRemote, link.OnBackup, link.Protected = status.Ports[home].Device, link.Remote, false, false
 	}
+	return len(status.Peers) == len(e.peers)
+}
+
+// disclaim turns an observer's link from what would be into what is.
+func (l *link) disclaim(status *api.Link) {
+	if status.OnBackup {
+		status.Reason = fmt.Sprintf("would be on %s: %s", status.Via, status.Reason)
+	} else if status.Protected {
+		status.Code = api.CodeObserving
+		status.Reason = "would be protected"
+	}
+	status.Via = l.home.local.name()
+	status.ViaRemote = status.Remote
+	status.OnBackup = false
+	status.Protected = false
 }
 
 func (p *port) status(holds []Hold) api.Port {
@@ -60,6 +86,9 @@ func (p *port) status(holds []Hold) api.Port {
 	}
 	if f := portFault(p.name(), p.State); !p.up() {
 		status.State, status.Code, status.Reason = api.StateDown, f.code, f.String()
+		if p.hasLostItsSwitch() {
+			status.Blame = api.BlameFabric
+		}
 	} else if status.Held {
 		var words []string
 		for _, h := range holds {
@@ -120,6 +149,11 @@ func (e *Engine) linkStatus(now time.Time, l *link) api.Link {
 	switch {
 	case !p.present:
 		status.State, status.Why = api.StateAbsent, p.status().Why
+	case l.home.disowned:
+		released := l.home.fault()
+		status.State = api.StateAbsent
+		status.Code = released.code
+		status.Reason = released.String()
 	case l.stranded:
 		// The kernel's own routing applies, and it knows only the home path.
 		status.State, status.Code, status.Reason = api.StateDown, api.CodeNoPath, l.whyExposed().Reason
@@ -153,9 +187,14 @@ func (l *link) remark(status *api.Link) {
 		status.Reason += "; " + blameWords[status.Blame]
 	}
 	if status.Blame == api.BlameFabric && !l.home.local.up() {
-		status.Reason += "; nor has the peer's port, so look at their switch"
+		status.Reason += "; nor has the peer's port"
 	}
 	if l.standby == nil || l.standby == l.home || status.Code != api.CodeOK {
+		return
+	}
+	if l.losesRDMA(l.standby) {
+		status.Code = api.CodeNoRDMABackup
+		status.Reason = "the backup has no RDMA: TCP and UDP would move, but no queue pair could"
 		return
 	}
 	// Encapsulation alone makes no backup small, since no setting of a port would mend that.

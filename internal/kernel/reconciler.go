@@ -106,7 +106,8 @@ func (r *Reconciler) Open() (err error) {
 	ports := r.ports
 	r.mu.Unlock()
 	r.routes, err = routes.Open(r.devices.view, ports, routes.Options{
-		TableBase: r.options.TableBase, Datapath: r.devices.datapath, Observe: r.options.Observe, Routed: r.options.Routed,
+		TableBase: r.options.TableBase, Datapath: r.devices.datapath, Observe: r.options.Observe,
+		Routed: r.options.Routed,
 	})
 	return err
 }
@@ -116,6 +117,14 @@ func (r *Reconciler) Close() {
 	if r != nil && r.routes != nil {
 		r.routes.Close()
 	}
+}
+
+// Stop is Close for the last Reconciler. It also removes what must not outlive the daemon.
+func (r *Reconciler) Stop() {
+	if r != nil && r.routes != nil {
+		r.routes.RemoveSubstitutes()
+	}
+	r.Close()
 }
 
 // SetPorts reports the local ports. It does not block.
@@ -156,11 +165,13 @@ func (r *Reconciler) ProbeNeighbour(path cluster.PathID) {
 	r.changed.Send()
 }
 
-// Start sets the kernel up, before Run. It fails on any fault but a device that is down or gone, which is left to Run.
+// Start sets the kernel up, before Run. It fails on any fault but a device that is down or gone. Run tries again.
 func (r *Reconciler) Start() error {
-	err := r.resync()
-	if errors.Is(err, unix.ENODEV) || errors.Is(err, unix.ENETDOWN) {
+	err := errors.Join(r.resync(), r.routes.RenewAddresses())
+	if err != nil {
 		r.drifted.Send()
+	}
+	if errors.Is(err, unix.ENODEV) || errors.Is(err, unix.ENETDOWN) {
 		return nil
 	}
 	return err
@@ -248,7 +259,7 @@ func (r *Reconciler) keep(ctx context.Context, report Reporters) {
 		case <-r.changed:
 			err = r.Flush()
 		case <-poll.C:
-			err = errors.Join(r.devices.configure(), r.routes.CheckGateways(r.drifted.Send))
+			err = errors.Join(r.devices.configure(), r.routes.CheckGateways(r.drifted.Send), r.routes.RenewAddresses())
 		case <-r.neighboursChanged:
 			r.takeUpdates()
 			err = r.routes.SyncNeighbours()

@@ -70,7 +70,8 @@ func Open(port uint16) (*Mesh, error) {
 	if err != nil {
 		return nil, fmt.Errorf("network.port: %w", err)
 	}
-	return &Mesh{port: port, configured: nudge.New(), listener: listener, letters: make(chan letter, waitingLetters)}, nil
+	letters := make(chan letter, waitingLetters)
+	return &Mesh{port: port, configured: nudge.New(), listener: listener, letters: letters}, nil
 }
 
 // Configure does not block. Connections stay, unless the keys have changed or their node has gone.

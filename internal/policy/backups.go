@@ -29,7 +29,7 @@ func (p *Path) weight() float64 {
 // Rate is the path's speed as configured or else as reported, or zero.
 func (p *Path) Rate() cluster.Speed { return cmp.Or(lesser(p.Local.Speed, p.Remote.Speed), p.Speed) }
 
-// IsMuchSlower reports whether a path has under a quarter of some speed, and no weight says that it is to be used anyway.
+// IsMuchSlower reports whether a path has under a quarter of some speed, and no weight says to use it anyway.
 func (p *Path) IsMuchSlower(than cluster.Speed) bool {
 	return p.Rate() != 0 && 4*p.Rate() < than && lesser(p.Local.Weight, p.Remote.Weight) == 0
 }
@@ -87,7 +87,22 @@ func Backups(paths []Path, link Link, best int) []int {
 			}
 		}
 	}
-	return append(backups, order(paths, movesBoth, link, best)...)
+	backups = append(backups, order(paths, movesBoth, link, best)...)
+	putSlowLast(paths, backups, link.Hints)
+	return backups
+}
+
+// putSlowLast spares the paths that a hint names.
+func putSlowLast(paths []Path, backups []int, hints []PortHint) {
+	var fastest cluster.Speed
+	for _, i := range backups {
+		fastest = max(fastest, paths[i].Rate())
+	}
+	isSlow := func(i int) bool {
+		names := func(hint PortHint) bool { return hint.place(&paths[i]) >= 0 }
+		return paths[i].IsMuchSlower(fastest) && !slices.ContainsFunc(hints, names)
+	}
+	slices.SortStableFunc(backups, func(a, b int) int { return compareBools(isSlow(a), isSlow(b)) })
 }
 
 func (p *Path) mayCarry(home *Path) bool {

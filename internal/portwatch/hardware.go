@@ -2,20 +2,27 @@ package portwatch
 
 import (
 	"context"
-	"fmt"
-	"os"
 	"sync/atomic"
 
 	"github.com/nicd/nicd/internal/ethtool"
 	"github.com/nicd/nicd/internal/nudge"
+	"github.com/nicd/nicd/internal/rtnl"
 	"github.com/nicd/nicd/linkstate"
 )
 
 // hardware is what a port's driver says of it. That is asked aside, since the answer can take long and other ports' news must not wait.
 type hardware struct {
 	asked          nudge.Nudge
-	port           atomic.Pointer[linkstate.Port]
+	question       atomic.Pointer[question]
 	megabits, numa atomic.Int64
+	// cable is zero unless the port is a virtual function, or is stacked on one.
+	cable atomic.Int64
+}
+
+// A question is about a port, and the device at the bottom of its stack.
+type question struct {
+	linkstate.Port
+	lowest rtnl.Device
 }
 
 func newHardware(ports int) []hardware {
@@ -28,21 +35,22 @@ func newHardware(ports int) []hardware {
 
 func (h *hardware) known() (megabits, numa int) { return int(h.megabits.Load()), int(h.numa.Load()) }
 
-func (h *hardware) ask(port linkstate.Port) {
-	h.port.Store(&port)
+func (h *hardware) ask(port linkstate.Port, lowest rtnl.Device) {
+	h.question.Store(&question{port, lowest})
 	h.asked.Send()
 }
 
 // answer returns the index of the device that it was asked about, or zero. A link that has gone down again keeps its last speed.
 func (h *hardware) answer() int {
-	port := h.port.Swap(nil)
+	port := h.question.Swap(nil)
 	if port == nil {
 		return 0
 	}
 	if megabits := ethtool.Megabits(port.Device); megabits > 0 {
 		h.megabits.Store(int64(megabits))
 	}
-	h.numa.Store(int64(numaNode(*port) + 1))
+	h.numa.Store(int64(hostDevices.numaNode(port.Device, port.Index) + 1))
+	h.cable.Store(int64(hostDevices.cableOfFunction(port.lowest.Name, port.lowest.Index)))
 	return port.Index
 }
 
@@ -57,19 +65,4 @@ func (h *hardware) serve(ctx context.Context, recheck func(index int)) error {
 			}
 		}
 	}
-}
-
-// numaNode gives -1 for none. The index is compared because /sys may show another namespace's devices.
-func numaNode(port linkstate.Port) int {
-	read := func(name string) (number int) {
-		content, _ := os.ReadFile("/sys/class/net/" + port.Device + "/" + name) // filepath.Join would resolve ".." without following the link
-		if _, err := fmt.Sscan(string(content), &number); err != nil {
-			return -1
-		}
-		return number
-	}
-	if read("ifindex") != port.Index {
-		return -1
-	}
-	return max(read("device/numa_node"), read("device/../numa_node")) // virtio's lies on its PCI parent
 }

@@ -2,6 +2,7 @@ package portwatch
 
 import (
 	"cmp"
+	"net/netip"
 	"slices"
 	"syscall"
 
@@ -53,7 +54,8 @@ func (h *host) apply(message syscall.NetlinkMessage) error {
 }
 
 // locate finds a port, given what was last known of it.
-func (h *host) locate(spec Spec, last linkstate.Port) linkstate.Port {
+// IsClaimed says that another host has answered for the address since the port lost it.
+func (h *host) locate(spec Spec, last linkstate.Port, isClaimed bool) linkstate.Port {
 	port := linkstate.Port{Device: cmp.Or(spec.Device, last.Device)}
 	// The copy that nicd keeps on lo, while the real address is away, does not count.
 	holders := slices.DeleteFunc(slices.Clone(h.addresses), func(a rtnl.Address) bool {
@@ -75,6 +77,7 @@ func (h *host) locate(spec Spec, last linkstate.Port) linkstate.Port {
 		port.Index = device.Index
 		port.MTU = device.MTU
 		port.MAC = device.MAC
+		port.VLAN = device.VLAN
 		port.Veth = device.Kind == "veth" && device.Qdisc == "noqueue"
 	}
 	switch {
@@ -89,7 +92,26 @@ func (h *host) locate(spec Spec, last linkstate.Port) linkstate.Port {
 	case !slices.ContainsFunc(holders, func(a rtnl.Address) bool { return a.Index == device.Index }):
 		port.State = linkstate.PortNoAddress
 	}
+	worksWithout := port.State == linkstate.PortNoAddress && h.hasOtherAddress(device, spec.Address)
+	if !h.holds(spec.Address) && (worksWithout || isClaimed || last.State == linkstate.PortReleased) {
+		port.State = linkstate.PortReleased
+	}
 	return port
+}
+
+// holds counts an address that is still tentative.
+func (h *host) holds(address netip.Addr) bool {
+	return slices.ContainsFunc(h.addresses, func(a rtnl.Address) bool {
+		return a.Prefix.Addr() == address && a.Index != rtnl.Loopback
+	})
+}
+
+// hasOtherAddress reports whether a device has one of the same IP version that is not link-local.
+func (h *host) hasOtherAddress(device rtnl.Device, address netip.Addr) bool {
+	return slices.ContainsFunc(h.addresses, func(a rtnl.Address) bool {
+		other := a.Prefix.Addr()
+		return a.Index == device.Index && other != address && other.Is4() == address.Is4() && other.IsGlobalUnicast()
+	})
 }
 
 // named prefers a device's own name, as "if2" may be one.
@@ -105,7 +127,7 @@ func (h *host) named(name string) (match rtnl.Device, found bool) {
 	return match, found
 }
 
-// lowest returns the number of the device at the bottom of a stack.
+// lowest returns the number of the device at the bottom of a stack, which may be in another namespace.
 func (h *host) lowest(device rtnl.Device) int {
 	for device.Parent != 0 {
 		parent, isHere := h.devices[device.Parent]

@@ -2,6 +2,7 @@
 package portwatch
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -32,11 +33,15 @@ type Watcher struct {
 	socket   atomic.Pointer[nl.NetlinkSocket]
 	rechecks chan int
 	hardware []hardware
+	claims   []claimWatch
 }
 
 // Open starts to listen, and returns the ports as they are, in the order of their specs.
 func Open(specs []Spec) (*Watcher, []linkstate.Port, error) {
-	w := &Watcher{specs: specs, ports: make([]linkstate.Port, len(specs)), rechecks: make(chan int, len(specs)), hardware: newHardware(len(specs))}
+	w := &Watcher{
+		specs: specs, ports: make([]linkstate.Port, len(specs)), rechecks: make(chan int, len(specs)),
+		hardware: newHardware(len(specs)), claims: newClaimWatches(specs),
+	}
 	if err := w.subscribe(); err != nil {
 		return nil, nil, err
 	}
@@ -61,6 +66,7 @@ func (w *Watcher) Run(ctx context.Context, changed func([]linkstate.Port)) error
 	})
 	for i := range w.hardware {
 		group.Go(func() error { return w.hardware[i].serve(ctx, w.Recheck) })
+		group.Go(func() error { return w.claims[i].serve(ctx, w.Recheck) })
 	}
 	return group.Wait()
 }
@@ -156,11 +162,13 @@ func (w *Watcher) refresh() bool {
 	before := w.ports
 	w.ports = make([]linkstate.Port, len(w.specs))
 	for i, spec := range w.specs {
-		port := w.host.locate(spec, before[i])
+		port := w.host.locate(spec, before[i], w.claims[i].isClaimed())
+		w.claims[i].follow(port)
 		if port.State == linkstate.PortUp && (before[i].State != linkstate.PortUp || before[i].Index != port.Index) {
-			w.hardware[i].ask(port)
+			w.hardware[i].ask(port, w.host.devices[port.Cable])
 		}
 		port.Megabits, port.NUMA = w.hardware[i].known()
+		port.Cable = cmp.Or(int(w.hardware[i].cable.Load()), port.Cable)
 		w.ports[i] = port
 	}
 	return !slices.Equal(before, w.ports)

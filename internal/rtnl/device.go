@@ -23,6 +23,8 @@ type Device struct {
 	MTU      int
 	MAC      [6]byte
 	Ethernet bool
+	// VLAN is the id of a VLAN device, or zero.
+	VLAN int
 	// Kind is that of a virtual device, and Qdisc that of the root qdisc.
 	Kind, Qdisc string
 	Traffic
@@ -57,6 +59,11 @@ func ParseDevice(message []byte) (Device, error) {
 		}
 	}
 	kind := unix.ByteSliceToString(info[unix.IFLA_INFO_KIND])
+	var vlan uint16
+	if kind == "vlan" {
+		data, _ := Attributes(info[unix.IFLA_INFO_DATA], 0)
+		_, _ = binary.Decode(data[unix.IFLA_VLAN_ID], binary.NativeEndian, &vlan) // zero will do if there is none
+	}
 	var mac [6]byte
 	copy(mac[:], attributes[unix.IFLA_ADDRESS])
 	return Device{
@@ -68,6 +75,7 @@ func ParseDevice(message []byte) (Device, error) {
 		MTU:      int(Uint32(attributes[unix.IFLA_MTU])),
 		Ethernet: header.Type == unix.ARPHRD_ETHER,
 		Kind:     kind,
+		VLAN:     int(vlan),
 		AltNames: altNames,
 		Parent:   parentOf(kind, attributes),
 		Qdisc:    unix.ByteSliceToString(attributes[unix.IFLA_QDISC]),

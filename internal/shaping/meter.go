@@ -42,7 +42,8 @@ func ReadQueue(ifindex int) Queue {
 	qdiscs, _ := netlink.QdiscList(rtnl.Link(ifindex))
 	for _, q := range qdiscs {
 		a := q.Attrs()
-		if a.Parent == netlink.HANDLE_ROOT && a.Statistics != nil && a.Statistics.Queue != nil && a.Statistics.Basic != nil {
+		isCounted := a.Statistics != nil && a.Statistics.Queue != nil && a.Statistics.Basic != nil
+		if a.Parent == netlink.HANDLE_ROOT && isCounted {
 			return Queue{int(a.Statistics.Queue.Qlen), int(a.Statistics.Basic.Packets)}
 		}
 	}

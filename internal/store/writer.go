@@ -86,7 +86,8 @@ func (w *Writer) Err() error {
 func (w *Writer) Flush() error {
 	flushed := make(chan struct{})
 	w.mu.Lock()
-	w.queue = append(w.queue, write{do: func() error { return nil }, done: []func(error){func(error) { close(flushed) }}})
+	noteFlushed := func(error) { close(flushed) }
+	w.queue = append(w.queue, write{do: func() error { return nil }, done: []func(error){noteFlushed}})
 	w.mu.Unlock()
 	w.wake.Send()
 	select {

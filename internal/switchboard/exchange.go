@@ -125,7 +125,7 @@ func (x *exchange) move() {
 		x.setProvisional(true)
 		x.device.Reserve(slices.Concat(rehearsal.Reserved(), x.foreseen))
 		rehearsal.Perform(b.queue.Now())
-		x.await(rehearsal.Settled, x.deadline, func(overtaken bool) {
+		x.await(func() bool { return rehearsal.Settled(b.queue.Now()) }, x.deadline, func(overtaken bool) {
 			if !overtaken && !x.refuse(rehearsal.Mishap()) {
 				x.done(nil)
 			}

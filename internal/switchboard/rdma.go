@@ -1,6 +1,7 @@
 package switchboard
 
 import (
+	"net/netip"
 	"slices"
 	"time"
 
@@ -101,11 +102,11 @@ func (b *Board) wantCensus(since time.Time) (taken func() bool) {
 }
 
 // AfterCensus calls then with each local port's RDMA side, once there is a census as recent as since, or at the deadline.
-func (b *Board) AfterCensus(since, deadline time.Time, then func([]*api.RDMA)) {
+func (b *Board) AfterCensus(since, deadline time.Time, then func(map[netip.Addr]*api.RDMA)) {
 	b.queue.When(b.wantCensus(since), deadline, func() {
-		described := make([]*api.RDMA, len(b.rdmaPorts))
-		for i := range described {
-			described[i] = b.describeRDMA(i, since)
+		described := map[netip.Addr]*api.RDMA{}
+		for i := range b.rdmaPorts {
+			described[b.view.Self.Ports[i].Address] = b.describeRDMA(i, since)
 		}
 		then(described)
 	})

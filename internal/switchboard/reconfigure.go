@@ -40,7 +40,7 @@ func (b *Board) Reconfigure(now time.Time, view *cluster.View, settings Settings
 	for _, s := range outdated {
 		s.detach()
 	}
-	if newSharing {
+	if newSharing || newPorts {
 		b.pool = share.Pool{Settings: settings.Share}
 	}
 	if len(outdated) > 0 {

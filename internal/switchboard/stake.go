@@ -123,7 +123,9 @@ func (sh *stake) Prepare(deadline time.Time, answer func(agreement.Answer, []com
 		}
 		sh.give(commands.Wait, func(commands.Reply) {})
 		sh.openBallot()
-		sh.board.queue.When(func() bool { return sh.over || sh.ballotDecided() }, deadline, func() {
+		queue := &sh.board.queue
+		isReady := func() bool { return sh.over || sh.rehearsal.Settled(queue.Now()) && sh.ballotDecided() }
+		queue.When(isReady, deadline, func() {
 			answer(sh.weigh(cmp.Or(sh.refusal, sh.rehearsal.Mishap()), sh.closeBallot()), sh.device.Reserved())
 		})
 	})

@@ -13,9 +13,18 @@ func (b *Board) SetUncovered(byPort map[netip.Addr]api.Uncovered) { b.uncovered 
 // leftBehind objects if a drain would leave traffic on a port, for whoever pulls the cable next to cut.
 func (b *Board) leftBehind(intent hold.Intent) *api.Refusal {
 	for _, change := range intent.Changes {
-		if uncovered := b.uncovered[change.Port]; intent.Firm() && change.Hold && uncovered.Matters() {
-			place, _ := b.view.Place(change.Port)
-			refusal := api.Refusef(api.CodeUncovered, "%s carries %v", place, uncovered)
+		place, _ := b.view.Place(change.Port)
+		if !intent.Firm() || !change.Hold || place.Node != b.view.Self.Name {
+			continue
+		}
+		var refusal *api.Refusal
+		if uncovered := b.uncovered[change.Port]; uncovered.Matters() {
+			refusal = api.Refusef(api.CodeUncovered, "%s carries %v", place, uncovered)
+		} else if address, found := b.engine.UnheldOnCable(change.Port, b.standing(intent)); found {
+			other, _ := b.view.Place(address)
+			refusal = api.Refusef(api.CodeUncovered, "%s shares its cable with %s: drain both", place, other)
+		}
+		if refusal != nil {
 			refusal.Port = place.String()
 			return refusal
 		}

@@ -119,6 +119,7 @@ func (s State) withoutMACs() *State {
 	for i := range s.Up {
 		s.Up[i].MAC = [6]byte{}
 		s.Up[i].Cable = 0
+		s.Up[i].RDMA = RDMAUnknown
 	}
 	return &s
 }

@@ -59,9 +59,20 @@ type UpPort struct {
 	NUMA, Queue uint8
 	// MAC is zero from a sender that does not give it.
 	MAC [6]byte
-	// Cable is the same for the sender's ports that share one, or zero. It travels only with a MAC address.
+	// Cable is the same for the sender's ports that share one, or zero. It and RDMA travel only with a MAC address.
 	Cable uint8
+	RDMA  RDMA
 }
+
+// RDMA says whether a port has an RDMA device.
+type RDMA uint8
+
+// The values of RDMA.
+const (
+	RDMAUnknown RDMA = 0
+	RDMAAbsent  RDMA = 1
+	RDMAPresent RDMA = 2
+)
 
 // A Link is where the sender has put a link.
 type Link struct {
@@ -135,7 +146,7 @@ func (s *State) build(b builder) {
 			b.AddBytes([]byte{port.NUMA, port.Queue})
 			if port.MAC != [6]byte{} {
 				b.AddBytes(port.MAC[:])
-				b.AddUint8(port.Cable)
+				b.AddBytes([]byte{port.Cable, uint8(port.RDMA)})
 			}
 		})
 	}
@@ -201,7 +212,8 @@ func (h *Hint) parse(r reader) bool {
 func (p *UpPort) parse(r reader) bool {
 	return r.address(&p.Address) && r.ReadUint16(&p.MTU) && r.ReadUint16(&p.Sound) &&
 		(r.Empty() || r.ReadUint32(&p.Megabits) && r.ReadUint8(&p.NUMA) && r.ReadUint8(&p.Queue)) &&
-		(r.Empty() || r.CopyBytes(p.MAC[:])) && (r.Empty() || p.MAC == [6]byte{} || r.ReadUint8(&p.Cable))
+		(r.Empty() || r.CopyBytes(p.MAC[:])) &&
+		(r.Empty() || p.MAC == [6]byte{} || r.ReadUint8(&p.Cable) && r.ReadUint8((*uint8)(&p.RDMA)))
 }
 
 func (s *State) parseHello(r reader) bool {

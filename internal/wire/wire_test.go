@@ -215,7 +215,7 @@ func TestAStateThatWasOvertakenIsDroppedButAProofIsNot(t *testing.T) {
 func TestHintsAndWhatAPortIsLike(t *testing.T) {
 	told := Message{State: &State{
 		Hello: Hello{AckDelay: 12},
-		Up:    []UpPort{{rail0.Sender, 9000, 3, 100_000, 2, 1, [6]byte{2, 0, 0, 0, 0, 1}}},
+		Up:    []UpPort{{rail0.Sender, 9000, 3, 100_000, 2, 1, [6]byte{2, 0, 0, 0, 0, 1}, 1, RDMAPresent}},
 		Links: []Link{{Home: rail0, Via: rail0, Hints: []Hint{{[]netip.Addr{rail1.Sender, rail1.Receiver}, 1}}}},
 	}}
 	if got, err := parseMessage(told.appendTo(nil)); err != nil || !reflect.DeepEqual(got, told) {

@@ -22,9 +22,12 @@ func costFigures() []figure {
 	return []figure{
 		{name: "cost, TCP throughput against none, iperf3", target: 0.97, floor: true, interval: true, trial: besideATwin(byIperf)},
 		{name: "cost, TCP throughput against none, lasting flows", target: 0.97, floor: true, interval: true, trial: besideATwin(byLastingFlows)},
-		{name: "cost, BPF", runs: 3, survey: programCost, rows: []figure{
+		{name: "cost, BPF", runs: 3, survey: goBenchmark("bpf", "Programs", 2), rows: []figure{
 			{name: "cost, BPF, a packet going out", unit: " ns", target: 100},
 			{name: "cost, BPF, a packet coming in", unit: " ns", target: 100},
+		}},
+		{name: "cost, status", runs: 3, survey: goBenchmark("internal/failover", "Status", 1), rows: []figure{
+			{name: "cost, longest part of a status, 1024 peers", unit: " ns", target: 1e6},
 		}},
 		cpu("idle", 0.5, nil),
 		cpu("echoed UDP", 3, stream(lab.UDPOptions{Interval: udpInterval})),
@@ -47,16 +50,18 @@ func daemonCost(traffic load) survey {
 	}
 }
 
-// programCost runs the bpf package's own benchmark, which alone can reach the programs.
-func programCost(ctx context.Context, _ *lab.Lab) (costs []float64, _ error) {
-	const programs = "github.com/nicd/nicd/bpf"
-	output, err := exec.CommandContext(ctx, "go", "test", "-run", "^$", "-bench", "Programs", programs).CombinedOutput()
-	for _, match := range regexp.MustCompile(`([\d.]+) ns/op`).FindAllSubmatch(output, -1) {
-		cost, _ := strconv.ParseFloat(string(match[1]), 64)
-		costs = append(costs, cost)
+// goBenchmark runs a package's own benchmark, which can reach its insides, and gives the nanoseconds of each result.
+func goBenchmark(dir, name string, results int) survey {
+	return func(ctx context.Context, _ *lab.Lab) (costs []float64, _ error) {
+		path := "github.com/nicd/nicd/" + dir
+		output, err := exec.CommandContext(ctx, "go", "test", "-run", "^$", "-bench", name, path).CombinedOutput()
+		for _, match := range regexp.MustCompile(`([\d.]+) ns/op`).FindAllSubmatch(output, -1) {
+			cost, _ := strconv.ParseFloat(string(match[1]), 64)
+			costs = append(costs, cost)
+		}
+		if err != nil || len(costs) != results {
+			return nil, errors.Join(err, fmt.Errorf("go test: %s", output))
+		}
+		return costs, nil
 	}
-	if err != nil || len(costs) != 2 {
-		return nil, errors.Join(err, fmt.Errorf("go test: %s", output))
-	}
-	return costs, nil
 }

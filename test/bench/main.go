@@ -62,7 +62,8 @@ func (b *bench) run(ctx context.Context, only, chart string) error {
 	if err != nil {
 		return err
 	}
-	figures := slices.Concat(raceFigures(), b.faultFigures(), costFigures(), b.scaleFigures(), restartFigures(), switchFigures(),
+	figures := slices.Concat(raceFigures(), b.faultFigures(), costFigures(), b.scaleFigures(), restartFigures(),
+		reloadFigures(), switchFigures(),
 		b.agreementFigures(), channelFigures(), fieldFigures(), hostFigures(), sharingFigures(), b.steadyFigures(),
 		b.guestFigures())
 	if figures = slices.DeleteFunc(figures, func(f figure) bool { return !wanted.MatchString(f.name) }); len(figures) == 0 {

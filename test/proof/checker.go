@@ -145,7 +145,8 @@ func (w *world) unsettled() string {
 	return ""
 }
 
-// forgotten judges by the disks: every voter has every commit that concerns it, and the operators' holds are exactly those that were committed.
+// forgotten judges by the disks: every voter has every commit that concerns it, and the operators' holds are
+// exactly those that were committed.
 func (w *world) forgotten() string {
 	want, stored := map[string]bool{}, map[string]bool{}
 	for _, id := range w.ids {
@@ -155,6 +156,9 @@ func (w *world) forgotten() string {
 		}
 		for _, n := range s.voters {
 			isStored := slices.Contains(n.disk.Outcomes, agreement.Outcome{ID: id, Verdict: agreement.Commit})
+			// A leader's own answer crosses no wire, and its record of the verdict will do.
+			isCommit := func(d agreement.Decision) bool { return d.ID == id && d.Verdict == agreement.Commit }
+			isStored = isStored || n == s.voters[0] && slices.ContainsFunc(n.disk.Decisions, isCommit)
 			if !isStored && !slices.Contains(s.bystanders, n) {
 				return fmt.Sprintf("forgotten: switch %s was committed for %s, and is not on the disk of %s", id, s.witness, n.name)
 			}

@@ -51,7 +51,11 @@ func TestASeedDecidesEverything(t *testing.T) {
 func TestPlantedBugsAreCaught(t *testing.T) {
 	for _, bug := range []struct{ name, file, sound, broken, caught string }{
 		{"a commit is told before it is stored", "agreement/verdict.go", "n.saveForSure(tell)", "tell()", "split"},
-		{"a vote is given before it is stored", "agreement/participant.go", "n.trySave(p.changesHolds, deadline, func(err error) {", "func(then func(error)) { then(nil) }(func(err error) {", "forgotten"},
+		{
+			"a vote is given before it is stored", "agreement/participant.go",
+			"n.trySave(p.changesHolds, deadline, func(err error) {",
+			"func(then func(error)) { then(nil) }(func(err error) {", "forgotten",
+		},
 		{"a voter in doubt aborts by itself", "agreement/participant.go", "case !p.voted:", "case true:", "split"},
 		{"a voter does not obey etcd", "agreement/register.go", "n.decide(d, func(Decision, []string) {})", "n.settle(d.ID, Abort, nil, func(Answer) {})", "split"},
 		{"a leader does not obey etcd", "agreement/register.go", "d.Verdict, d.Refusal = Verdict(standing.Verdict), standing.Refusal", "", "split"},

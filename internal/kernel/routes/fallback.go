@@ -235,6 +235,8 @@ func (p *plan) keptAddresses() (addresses []netip.Addr) {
 	for i, port := range p.ports {
 		if port.Subnet.IsValid() {
 			p.owned[i] = true
+		} else if port.State == linkstate.PortReleased {
+			p.owned[i] = false
 		} else if p.owned[i] {
 			addresses = append(addresses, p.view.Self.Ports[i].Address)
 		}

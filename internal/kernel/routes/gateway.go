@@ -114,7 +114,8 @@ func (w *Writer) linkedPrefixes() (linked []linkedPrefix) {
 			continue
 		}
 		remote := w.view.Remote(w.view.Home(id))
-		for _, prefix := range slices.Concat([]netip.Prefix{hostPrefix(remote.Address)}, remote.Prefixes, w.links[id].behind) {
+		own := []netip.Prefix{hostPrefix(remote.Address)}
+		for _, prefix := range slices.Concat(own, remote.Prefixes, w.links[id].behind) {
 			linked = append(linked, linkedPrefix{prefix, w.ports[w.homePort(id)].Index})
 		}
 	}

@@ -59,10 +59,8 @@ func (s socket) getNeighbour(key neighbourKey) neighbour {
 
 func (s socket) putNeighbour(key neighbourKey, n neighbour) error {
 	parts := append(key.parts(n.state), nl.NewRtAttr(unix.NDA_LLADDR, n.mac[:]))
-	if _, err := s.execute(
-		unix.RTM_NEWNEIGH,
-		unix.NLM_F_CREATE|unix.NLM_F_REPLACE|unix.NLM_F_ACK,
-		parts...); err != nil {
+	_, err := s.execute(unix.RTM_NEWNEIGH, unix.NLM_F_CREATE|unix.NLM_F_REPLACE|unix.NLM_F_ACK, parts...)
+	if err != nil {
 		return fmt.Errorf("neighbour %s: %w", key.address, err)
 	}
 	return nil
@@ -87,13 +85,8 @@ func (s socket) removePlaceholders(unwanted func(neighbourKey, neighbour) bool) 
 		if !bpf.IsPlaceholder(n.mac) || !unwanted(key, n) {
 			continue
 		}
-		if _, deleteErr := s.execute(
-			unix.RTM_DELNEIGH,
-			unix.NLM_F_ACK,
-			key.parts(0)...); !errors.Is(
-			deleteErr,
-			unix.ENOENT,
-		) {
+		_, deleteErr := s.execute(unix.RTM_DELNEIGH, unix.NLM_F_ACK, key.parts(0)...)
+		if !errors.Is(deleteErr, unix.ENOENT) {
 			err = errors.Join(err, deleteErr)
 		}
 	}

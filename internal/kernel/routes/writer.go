@@ -106,11 +106,15 @@ func Open(view *cluster.View, ports []linkstate.Port, options Options) (*Writer,
 	return w, nil
 }
 
-// Close releases the sockets. It removes the substitute routes, which must not outrank a later route of the host's.
-func (w *Writer) Close() {
+// RemoveSubstitutes is for when the daemon stops, since they must not outrank a later route of the host's.
+func (w *Writer) RemoveSubstitutes() {
 	if len(w.substitutes.routes) > 0 {
 		_ = w.socket.syncSubstitutes(nil) // the next daemon, or cleanup, tries again
 	}
+}
+
+// Close releases the sockets.
+func (w *Writer) Close() {
 	w.socket.Close()
 	for _, events := range []*nl.NetlinkSocket{w.routeEvents, w.neighbourEvents} {
 		if events != nil {

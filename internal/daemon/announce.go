@@ -1,0 +1,44 @@
+package daemon
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/nicd/nicd/internal/api"
+	"github.com/nicd/nicd/internal/text"
+)
+
+// announce never blocks.
+func (d *daemon) announce(events ...api.Event) {
+	for _, event := range events {
+		if d.Observe && len(event.Moves) > 0 {
+			event.Message = strings.Replace(event.Message, "moved", "would have moved", 1)
+		} else {
+			d.metrics.CountMoves(event)
+		}
+		d.metrics.Count(event)
+		d.notifier.changed()
+		d.entries.Add(event.Time, func(at time.Time) {
+			event.Time = at
+			d.Log.Event(event)
+			d.feed.Publish(event)
+		})
+	}
+}
+
+// announceSettled takes the events that the engine has finished. Later entries wait for those that it has not.
+func (d *daemon) announceSettled(events []api.Event) {
+	d.announce(events...)
+	d.entries.HoldFrom(d.engine.OldestUnsettled())
+}
+
+func (d *daemon) announcef(kind api.EventType, format string, args ...any) {
+	d.announce(api.Event{Time: time.Now(), Type: kind, Message: text.OneLine(fmt.Sprintf(format, args...))})
+}
+
+// warnf logs an entry that is no event.
+func (d *daemon) warnf(format string, args ...any) {
+	message := text.OneLine(fmt.Sprintf(format, args...))
+	d.entries.Add(time.Now(), func(at time.Time) { d.Log.WithTime(at).Warn(message) })
+}

@@ -1,0 +1,87 @@
+package daemon
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/nicd/nicd/internal/api"
+	"github.com/nicd/nicd/internal/text"
+)
+
+// snapshot builds a status. A large one takes many short turns, so that no failover waits for it.
+func (d *daemon) snapshot(ctx context.Context) (api.Status, error) {
+	var status api.Status
+	var builder *instance
+	for isComplete := false; !isComplete; {
+		var err error
+		isComplete, err = query(ctx, d, func(in *instance) bool {
+			if in != builder { // the first turn, or the first after a reload
+				builder = in
+				status = in.beginStatus()
+			}
+			return in.addPeers(&status)
+		})
+		if err != nil {
+			return api.Status{}, err
+		}
+		status.Peers = slices.Grow(status.Peers, len(builder.view.Peers)-len(status.Peers))
+		status.Links = slices.Grow(status.Links, len(builder.view.Links)-len(status.Links))
+	}
+	uncovered := d.uncovered(coverageServesFor)
+	for i, port := range status.Ports {
+		status.Ports[i].Uncovered = uncovered[port.Address]
+	}
+	return status, nil
+}
+
+// beginStatus is called in a turn.
+func (in *instance) beginStatus() api.Status {
+	status := in.engine.BeginStatus()
+	in.board.Describe(&status)
+	in.addKernelRates(status.Queues)
+	in.addPortCauses(status.Ports)
+	status.RefusedReload = in.refusedReload.Load()
+	if err := in.disk.Err(); err != nil {
+		status.DiskError = text.OneLine(err.Error())
+	}
+	if in.keeper != nil {
+		status.Etcd = new(in.keeper.State())
+		status.Etcd.LearnsPeers = in.file.LearnsPeers()
+	}
+	return status
+}
+
+// addPeers is called in a turn.
+func (in *instance) addPeers(status *api.Status) (isComplete bool) {
+	before := len(status.Links)
+	isComplete = in.engine.AddPeers(time.Now(), status)
+	in.addLinkCauses(status.Links[before:])
+	return isComplete
+}
+
+// A briefCache has the node's answer to "status --cluster". Any user of any node may ask, so it serves for a while.
+type briefCache struct {
+	latest atomic.Pointer[api.Brief]
+
+	mu      sync.Mutex // is held while the answer is renewed
+	expires time.Time
+}
+
+// renewBrief must succeed before the board is asked for a brief.
+func (d *daemon) renewBrief(ctx context.Context) error {
+	d.brief.mu.Lock()
+	defer d.brief.mu.Unlock()
+	if time.Now().Before(d.brief.expires) {
+		return nil
+	}
+	status, err := d.snapshot(ctx)
+	if err != nil {
+		return err
+	}
+	d.brief.latest.Store(new(status.Brief(time.Now())))
+	d.brief.expires = time.Now().Add(status.ShelfLife())
+	return nil
+}

@@ -1,0 +1,51 @@
+package failover
+
+import (
+	"testing"
+	"time"
+
+	"github.com/nicd/nicd/linkstate"
+)
+
+func TestALostCarrierIsTheSwitchesOnlyIfPeersShareIt(t *testing.T) {
+	for name, test := range map[string]struct {
+		losers    int
+		apart     time.Duration
+		isHealthy bool
+	}{
+		"one cable":                {1, 0, false},
+		"two ends of one cable":    {2, 0, false},
+		"one leaf switch":          {3, 0, true},
+		"three cables, one by one": {3, 10 * time.Second, false},
+		"a whole rail, by and by":  {8, 10 * time.Second, true},
+	} {
+		w := newWorld(8, 2, 0)
+		for _, h := range w.hosts {
+			w.start(h)
+		}
+		w.run(10 * time.Second)
+		for _, h := range w.hosts[:test.losers] {
+			w.setState(h.cables[0], linkstate.PortNoCarrier)
+			w.run(test.apart)
+		}
+		w.run(time.Second)
+		for i, h := range w.hosts {
+			if health := h.engine.Status(w.now).Health(false); health.Healthy != (test.isHealthy || i >= test.losers) {
+				t.Errorf("%s: node %d is %v", name, i, health)
+			}
+		}
+	}
+}
+
+func TestAnAddressThatAStoppedPeerWasKeepingIsLetGo(t *testing.T) {
+	w, a, b := startedPair(asConfigured)
+	w.setState(b.cables[0], linkstate.PortNoAddress)
+	w.run(time.Second)
+	b.engine = nil
+	w.run(linkstate.KeptAddressLifetime / 2)
+	before := a.rail(0)
+	w.run(linkstate.KeptAddressLifetime)
+	if before != 1 || a.rail(0) != 0 {
+		t.Errorf("the link was on rail %d, and is on %d", before, a.rail(0))
+	}
+}

@@ -1,0 +1,108 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"net/netip"
+	"os"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/vishvananda/netlink"
+
+	"github.com/nicd/nicd/internal/lab"
+	"github.com/nicd/nicd/internal/rtnl"
+)
+
+const oneMorePeer = `
+[[node]]
+name = "newcomer"
+port = [{ address = "10.0.9.9", rail = "r0" }, { address = "10.1.9.9", rail = "r1" }]
+`
+
+func reloadFigures() []figure {
+	return []figure{
+		{
+			name: "reload, UDP outage, silent", unit: " ms", target: 10, trial: faultDuringReload,
+			rivals: []rival{{name: "with no reload", trial: silent.trial(withNicd, udpOutage)}},
+		},
+		{
+			name: "reload, one more peer among 1024", runs: 3, spec: lab.Spec{Rails: 8},
+			survey: withCrowd(1024, addPeer), rows: []figure{
+				{name: "reload, one more peer among 1024: taken up after", unit: " ms", target: 100},
+				{name: "    links moved, or no longer protected"},
+			},
+		},
+		{
+			name: "cost, daemon's CPU, 1000 route changes a second", unit: "%", runs: 3, target: 2,
+			trial: costOfRouteChanges,
+		},
+	}
+}
+
+// faultDuringReload has both daemons reload, and breaks the path up to 5 ms later, about as long as that takes.
+func faultDuringReload(ctx context.Context, l *lab.Lab) (float64, error) {
+	f := silent
+	f.inject = func(port *lab.Port) error {
+		err := l.WriteConfig(l.Config() + oneMorePeer)
+		for _, node := range l.Nodes {
+			err = errors.Join(err, node.Process().Signal(syscall.SIGHUP))
+		}
+		lab.Nap(rand.N(5 * time.Millisecond))
+		return errors.Join(err, silent.inject(port))
+	}
+	return f.trial(withNicd, udpOutage)(ctx, l)
+}
+
+func addPeer(ctx context.Context, c crowded) ([]float64, error) {
+	client := c.Nodes[0].Client()
+	config, err := os.ReadFile(c.ConfigPath())
+	if err := errors.Join(err, c.WriteConfig(string(config)+oneMorePeer), lab.Pause(ctx, 2*time.Second)); err != nil {
+		return nil, err
+	}
+	began := time.Now()
+	_, reloadErr := client.Reload(ctx)
+	took := time.Since(began)
+	status, err := client.Status(ctx)
+	disturbed := status.Moves
+	for _, link := range status.Links {
+		if link.Peer != "newcomer" && !link.Protected {
+			disturbed++
+		}
+	}
+	return []float64{milliseconds(took), float64(disturbed)}, errors.Join(reloadErr, err)
+}
+
+func costOfRouteChanges(ctx context.Context, l *lab.Lab) (float64, error) {
+	if err := l.Protect(ctx); err != nil {
+		return 0, err
+	}
+	changing, stop := context.WithCancel(ctx)
+	var task sync.WaitGroup
+	var changeErr error
+	task.Go(func() { changeErr = l.Nodes[0].Do(func() error { return changeRoutes(changing, l) }) })
+	shares, err := cpuShares(ctx, 10*time.Second, l.Nodes[0])
+	stop()
+	task.Wait()
+	if err := errors.Join(err, changeErr); err != nil {
+		return 0, err
+	}
+	return shares[0], nil
+}
+
+func changeRoutes(ctx context.Context, l *lab.Lab) error {
+	route := &netlink.Route{
+		Dst: rtnl.IPNet(netip.MustParsePrefix("198.51.100.0/24")),
+		Gw:  l.Nodes[0].Ports[0].Address.Next().Next().AsSlice(),
+	}
+	changes := [2]func(*netlink.Route) error{netlink.RouteAdd, netlink.RouteDel}
+	for i, due := 0, time.Now(); ctx.Err() == nil; i, due = i+1, due.Add(time.Millisecond) {
+		lab.Nap(max(time.Until(due), 0))
+		if err := changes[i%2](route); err != nil {
+			return err
+		}
+	}
+	return nil
+}
