@@ -13,7 +13,11 @@ import (
 	"github.com/nicd/nicd/internal/rtnl"
 )
 
-const leastEventInterval = 10 * time.Millisecond
+// Events that keep coming are read ever more seldom.
+const (
+	leastEventInterval   = 10 * time.Millisecond
+	longestEventInterval = 160 * time.Millisecond
+)
 
 // routeGroups tell of changes to routes, rules, tc and sysctls.
 var routeGroups = []uint{
@@ -64,7 +68,8 @@ func (w *Writer) WatchNeighbours(ctx context.Context, changed func()) error {
 // watch takes every event, and every overflow, as no more than a hint to look again.
 func watch(ctx context.Context, events *nl.NetlinkSocket, changed func(), interval func() time.Duration) error {
 	defer context.AfterFunc(ctx, events.Close)()
-	for {
+	for rest := leastEventInterval; ; {
+		began := time.Now()
 		_, _, err := events.Receive()
 		if ctx.Err() != nil {
 			return nil
@@ -73,9 +78,13 @@ func watch(ctx context.Context, events *nl.NetlinkSocket, changed func(), interv
 			return fmt.Errorf("watch routes and neighbours: %w", err)
 		}
 		changed()
+		rest = min(2*rest, longestEventInterval)
+		if time.Since(began) > leastEventInterval {
+			rest = leastEventInterval
+		}
 		select {
 		case <-ctx.Done():
-		case <-time.After(interval()):
+		case <-time.After(max(rest, interval())):
 		}
 	}
 }
