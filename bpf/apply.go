@@ -179,6 +179,11 @@ func (l *nicdLink) leave(gone map[uint32]bool) {
 		atomic.StoreUint32(&l.Standby, none)
 	}
 	atomic.StoreUint32(&l.AskedBy, none)
+	for _, path := range []*uint32{&l.Alternates[0], &l.Alternates[1], &l.Alternates[2], &l.HeardBy, &l.Repair} {
+		if gone[atomic.LoadUint32(path)] {
+			atomic.StoreUint32(path, none)
+		}
+	}
 }
 
 func (d *Datapath) writePorts() {
@@ -203,7 +208,10 @@ func (d *Datapath) addPaths(keys []pathKey) {
 		}
 		var token [8]byte
 		rand.Read(token[:])
-		*d.link(link) = nicdLink{Home: d.slots.paths[home], Active: none, Standby: none, RoutedBy: none, AskedBy: none}
+		*d.link(link) = nicdLink{
+			Home: d.slots.paths[home], Active: none, Standby: none, RoutedBy: none, AskedBy: none,
+			Alternates: [...]uint32{none, none, none}, Repair: none, HeardBy: none,
+		}
 		*d.path(home) = nicdPath{
 			Local:  keys[home].ends.Local,
 			Remote: keys[home].ends.Remote,

@@ -17,3 +17,9 @@ static __always_inline void classify(struct __sk_buff *skb, const struct packet 
 	else
 		skb->priority = classes_by_dscp[bounded(packet->dscp, 63)];
 }
+
+static __always_inline void bypass_classes(struct __sk_buff *skb)
+{
+	if (qdisc_handle)
+		skb->priority = qdisc_handle;
+}

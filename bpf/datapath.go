@@ -10,6 +10,7 @@ package bpf
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"time"
 
 	"github.com/cilium/ebpf"
@@ -26,7 +27,9 @@ type Options struct {
 	Port uint16
 	// AlarmDelay is how long traffic may go unanswered before an Alarm is raised. Bulk TCP has three times as long.
 	AlarmDelay time.Duration
-	Classes    Classes
+	// LastResortDelay is how long a path must be in doubt before a repair takes a last resort.
+	LastResortDelay time.Duration
+	Classes         Classes
 	// Handshakes is the map in which the egress program notes TCP handshakes for package rto. It may be nil.
 	Handshakes *ebpf.Map
 	// Coverage is where the programs count what they could not move. It may be nil.
@@ -61,8 +64,9 @@ type Datapath struct {
 	backups [maxPorts][maxPorts]struct{ active, standby int }
 }
 
-// Load loads the programs for a view, with a copy of an earlier record if there is one. They see no packet until
-// Attach. KernelTypes may be nil, or shared with other loads to spare parsing them again.
+// Load loads the programs for a view. They share an earlier record, so that the ports can change programs one by one,
+// or start from a copy if it is too small. They see no packet until Attach.
+// KernelTypes may be nil, or shared with other loads to spare parsing them again.
 func Load(view *cluster.View, options Options, earlier *Record, kernelTypes *btf.Cache) (*Datapath, error) {
 	d := &Datapath{options: options, clsact: NeedsClsact()}
 	if err := d.load(view, earlier, kernelTypes); err != nil {
@@ -74,14 +78,16 @@ func Load(view *cluster.View, options Options, earlier *Record, kernelTypes *btf
 func (d *Datapath) load(view *cluster.View, earlier *Record, kernelTypes *btf.Cache) (err error) {
 	// The spare room lets a cluster grow without new maps.
 	capacity := len(view.Paths) + len(view.Paths)/4 + 64
-	if earlier != nil {
-		capacity = max(capacity, len(earlier.paths))
+	shared := map[string]*ebpf.Map{}
+	sharesRecord := earlier != nil && earlier.hasRoomFor(view)
+	if sharesRecord {
+		capacity = len(earlier.paths)
+		maps.Copy(shared, earlier.byName)
 	}
 	d.spec, err = d.tailoredSpec(uint32(capacity))
 	if err != nil {
 		return err
 	}
-	shared := map[string]*ebpf.Map{}
 	if d.options.Handshakes != nil {
 		shared[nicdMapNicdHandshakes] = d.options.Handshakes
 	}
@@ -103,7 +109,7 @@ func (d *Datapath) load(view *cluster.View, earlier *Record, kernelTypes *btf.Ca
 	if err != nil {
 		return err
 	}
-	if earlier != nil {
+	if earlier != nil && !sharesRecord {
 		if err := d.copyFrom(earlier); err != nil {
 			return err
 		}
@@ -156,12 +162,13 @@ func (d *Datapath) tailoredSpec(capacity uint32) (*ebpf.CollectionSpec, error) {
 		}
 	}
 	for name, value := range map[string]any{
-		nicdVarNicdPort:      d.options.Port,
-		nicdVarAlarmDelay:    uint64(d.options.AlarmDelay),
-		nicdVarReadsDirectly: !d.clsact,
-		nicdVarQdiscHandle:   d.options.Classes.Qdisc,
-		nicdVarOwnMark:       d.options.Classes.Mark,
-		nicdVarClassesByDscp: d.options.Classes.ByDSCP,
+		nicdVarNicdPort:        d.options.Port,
+		nicdVarAlarmDelay:      uint64(d.options.AlarmDelay),
+		nicdVarLastResortDelay: uint64(d.options.LastResortDelay),
+		nicdVarReadsDirectly:   !d.clsact,
+		nicdVarQdiscHandle:     d.options.Classes.Qdisc,
+		nicdVarOwnMark:         d.options.Classes.Mark,
+		nicdVarClassesByDscp:   d.options.Classes.ByDSCP,
 	} {
 		err = errors.Join(err, spec.Variables[name].Set(value))
 	}
@@ -170,7 +177,7 @@ func (d *Datapath) tailoredSpec(capacity uint32) (*ebpf.CollectionSpec, error) {
 
 // Serves reports whether Apply can take a view under some options. Otherwise the programs must be loaded anew.
 func (d *Datapath) Serves(view *cluster.View, options Options) bool {
-	return options == d.options && max(len(view.Paths), len(view.Links)) <= len(d.paths)
+	return options == d.options && d.hasRoomFor(view)
 }
 
 // Close releases this process's hold on the programs. Those that are attached stay.

@@ -78,13 +78,29 @@ GLOBAL int encode_and_send(struct __sk_buff *skb, struct packet *packet, const s
 	return transmit(skb, port->ifindex);
 }
 
+enum detour_flags {
+	DETOUR_IS_OPTIONAL = 1,
+	DETOUR_IS_REPAIR = 2,
+};
+
+/*
+ * hides_repair reports whether the peer could not tell a repair's packet from one that the stack has routed by another
+ * port of a flat fabric, although a label would tell it.
+ */
+static __always_inline bool hides_repair(const struct packet *packet, const struct link *link, const struct path *home,
+					 const struct path *path)
+{
+	return path != home && !differs(&path->remote, &home->remote) && link->peering & PEER_LABEL &&
+	       !(link->peering & PEER_SHARES_LABEL) && takes_label(packet->ttl, path);
+}
+
 /*
  * send_detour returns TC_ACT_UNSPEC for a packet that the path cannot carry. For one that is too big, it does so only
- * if the caller has an alternative. Otherwise the sender is told, and a copy tries the home path, which in a planned
- * switch still works.
+ * if the detour is optional. Otherwise the sender is told, and a copy tries the home path, which in a planned switch
+ * still works.
  */
 GLOBAL int send_detour(struct __sk_buff *skb, struct packet *packet, const struct link *link, __u32 index,
-		       __u32 has_alternative)
+		       __u32 flags)
 {
 	struct path *home, *path = path_at(index);
 	struct port *home_port, *port;
@@ -100,12 +116,16 @@ GLOBAL int send_detour(struct __sk_buff *skb, struct packet *packet, const struc
 	if (!home_port || !port || has_work_for_nic(skb))
 		return TC_ACT_UNSPEC;
 	form = form_of(packet, home, path, link->peering);
+	if (form == FORM_PLAIN && flags & DETOUR_IS_REPAIR && hides_repair(packet, link, home, path))
+		form = FORM_LABELLED;
+	if (path == home)
+		form = FORM_PLAIN;
 	mtu = detour_mtu(path, port, form);
 	fits = skb->len - ETH_HLEN <= mtu || (mtu >= home_port->mtu && home_port->ifindex == skb->ifindex);
 	if (form == FORM_NONE || fits || segment_length(skb, packet) <= mtu)
 		return encode_and_send(skb, packet, link, index, form);
 
-	if (has_alternative)
+	if (flags & DETOUR_IS_OPTIONAL)
 		return TC_ACT_UNSPEC;
 	if (!is_placeholder(packet->destination_mac)) {
 		skb->tc_index |= EGRESS_DONE;

@@ -25,8 +25,11 @@ struct sk_buff {
 	unsigned long _skb_refdst;
 	unsigned char *head, *data;
 	__u16 csum_start, inner_network_header;
-	__u8 ip_summed : 2, encapsulation : 1;
+	__u8 ip_summed : 2, encapsulation : 1, decrypted : 1;
+	__u8 active_extensions;
 } __attribute__((preserve_access_index));
+
+enum skb_ext_id { SKB_EXT_SEC_PATH };
 
 /* reads_directly is set where the kernel has this function, which spares a helper call for each packet. */
 volatile const bool reads_directly;
@@ -98,6 +101,23 @@ static __always_inline bool has_work_for_nic(struct __sk_buff *skb)
 	return dst && BPF_CORE_READ(dst, flags) & DST_METADATA;
 }
 
+/* awaits_encryption reports whether offloaded TLS or IPsec may still act on a packet below tc. */
+static __always_inline bool awaits_encryption(struct __sk_buff *skb)
+{
+	if (bpf_core_field_exists(((struct sk_buff *)skb)->decrypted) &&
+	    BPF_CORE_READ_BITFIELD_PROBED((struct sk_buff *)skb, decrypted))
+		return true;
+	if (!bpf_core_enum_value_exists(enum skb_ext_id, SKB_EXT_SEC_PATH))
+		return false;
+	return BPF_CORE_READ((struct sk_buff *)skb, active_extensions) &
+	       1 << bpf_core_enum_value(enum skb_ext_id, SKB_EXT_SEC_PATH);
+}
+
+static __always_inline bool offloads_checksum(struct __sk_buff *skb)
+{
+	return BPF_CORE_READ_BITFIELD_PROBED((struct sk_buff *)skb, ip_summed) == CHECKSUM_PARTIAL;
+}
+
 static __always_inline __u32 headroom(struct __sk_buff *skb)
 {
 	return BPF_CORE_READ((struct sk_buff *)skb, data) - BPF_CORE_READ((struct sk_buff *)skb, head);
@@ -112,9 +132,7 @@ static __always_inline __u32 inner_offset(struct __sk_buff *skb)
 /* offloads_inner_checksum reports whether the checksum that the NIC is to fill in lies beyond a transport header. */
 static __always_inline bool offloads_inner_checksum(struct __sk_buff *skb, __u32 transport)
 {
-	if (BPF_CORE_READ_BITFIELD_PROBED((struct sk_buff *)skb, ip_summed) != CHECKSUM_PARTIAL)
-		return false;
-	return BPF_CORE_READ((struct sk_buff *)skb, csum_start) - headroom(skb) != transport;
+	return offloads_checksum(skb) && BPF_CORE_READ((struct sk_buff *)skb, csum_start) - headroom(skb) != transport;
 }
 
 static __always_inline int transmit(struct __sk_buff *skb, __u32 ifindex)

@@ -3,11 +3,9 @@
 
 #include "detour.h"
 #include "liveness.h"
+#include "repair.h"
 #include "rto/handshake.h"
 #include "uncovered.h"
-
-/* A larger packet is several segments of a bulk transfer. */
-#define LARGEST_FRAME 9216
 
 static __always_inline __u32 link_of(const struct path *home)
 {
@@ -117,24 +115,6 @@ GLOBAL int send_home(struct __sk_buff *skb, struct packet *packet, const struct 
 	return TC_ACT_UNSPEC;
 }
 
-/*
- * TCP tries again within a few milliseconds and, if that is lost too, waits several times as long. So while a path is
- * suspect, TCP takes the standby, as do the tunnels that may carry it. It can bear the reordering.
- */
-static __always_inline bool use_standby_early(struct __sk_buff *skb, const struct packet *packet,
-					      const struct path *active, __u32 standby_index)
-{
-	struct path *standby;
-
-	if (!active->suspect)
-		return false;
-	standby = path_at(standby_index);
-	/* A peer without labels would take what reaches the same port for a sign of life from the suspect path. */
-	if (!standby || !differs(&active->remote, &standby->remote))
-		return false;
-	return packet->protocol == IPPROTO_TCP || is_tunnelled(skb);
-}
-
 static __always_inline bool leaves_by_home(struct __sk_buff *skb, const struct link *link)
 {
 	struct path *home = path_at(link->home);
@@ -145,7 +125,7 @@ static __always_inline bool leaves_by_home(struct __sk_buff *skb, const struct l
 /* forward returns TC_ACT_UNSPEC for a packet that is to go on as the stack sent it. */
 static __always_inline int forward(struct __sk_buff *skb, struct packet *packet, struct link *link, __u32 addressed)
 {
-	__u32 index = ONCE(link->active), standby = ONCE(link->standby);
+	__u32 index = ONCE(link->active), other, flags = 0;
 	struct path *active = path_at(index);
 	struct port *port = active ? port_at(active->port) : NULL;
 	bool carrier;
@@ -153,21 +133,27 @@ static __always_inline int forward(struct __sk_buff *skb, struct packet *packet,
 
 	if (!port)
 		return leaves_by_home(skb, link) ? send_home(skb, packet, link, addressed) : TC_ACT_UNSPEC;
-	if (packet->class != CLASS_BARE_ACK)
-		note_sent(active, index, skb->len > LARGEST_FRAME);
 	carrier = has_carrier(skb, port);
 	note_carrier(active, index, carrier);
 
-	if (standby != NONE && (!carrier || use_standby_early(skb, packet, active, standby))) {
-		if (standby == link->home)
-			return send_home(skb, packet, link, addressed);
-		verdict = send_detour(skb, packet, link, standby, carrier);
+	other = carrier ? NONE : ONCE(link->standby);
+	if (other == NONE) {
+		other = repair_path(skb, packet, link, active, index);
+		/* A repair that may prove needless must not lower the sender's MTU. */
+		flags = other != NONE && !link->is_long ? DETOUR_IS_OPTIONAL : 0;
+	}
+	if (packet->class != CLASS_BARE_ACK)
+		note_sent(active, index, skb->len > LARGEST_FRAME);
+	if (other == link->home)
+		return send_home(skb, packet, link, addressed);
+	if (other != NONE) {
+		verdict = send_detour(skb, packet, link, other, flags | DETOUR_IS_REPAIR);
 		if (verdict != TC_ACT_UNSPEC)
 			return verdict;
 	}
 	if (index == link->home)
 		return send_home(skb, packet, link, addressed);
-	return send_detour(skb, packet, link, index, false);
+	return send_detour(skb, packet, link, index, 0);
 }
 
 /* is_first_hop reports whether a frame goes from a path's own port to its next hop. */

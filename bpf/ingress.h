@@ -5,6 +5,7 @@
 #include "label.h"
 #include "liveness.h"
 #include "relay.h"
+#include "repair.h"
 #include "uncovered.h"
 
 /* receiving_port returns NULL for a port that the stack would take no packet from. */
@@ -91,6 +92,12 @@ static __always_inline bool is_observers_proof(struct __sk_buff *skb, const stru
 	       holds_own_packet(skb, packet->transport);
 }
 
+static __always_inline bool is_own_packet(struct __sk_buff *skb, const struct packet *packet, const struct path *path)
+{
+	return packet->class == CLASS_NICD ||
+	       (is_encapsulated(packet, path) && holds_own_packet(skb, packet->transport));
+}
+
 /*
  * may_be_detoured reports whether the peer can have meant a packet as a detour. A peer labels what could be misread
  * only once it has this node's labels, which its first proof shows. Before that it has moved no link by itself.
@@ -100,9 +107,7 @@ static __always_inline bool may_be_detoured(struct __sk_buff *skb, const struct 
 {
 	if (link->peering & PEER_HAS_PROVED || label_of(packet->ttl))
 		return true;
-	if (packet->class == CLASS_NICD || (is_encapsulated(packet, path) && holds_own_packet(skb, packet->transport)))
-		return true;
-	return link->active != link->home && link->active != NONE;
+	return is_own_packet(skb, packet, path) || (link->active != link->home && link->active != NONE);
 }
 
 /* decode undoes what encode_and_send did. It returns false if it could not. */
@@ -155,12 +160,15 @@ GLOBAL int receive_from_prefix(struct __sk_buff *skb, const struct packet *packe
 GLOBAL int receive_data(struct __sk_buff *skb, struct packet *packet, __u32 addressed_index)
 {
 	struct path *addressed = path_at(addressed_index), *path = addressed, *home;
+	__u32 index = addressed_index;
 	struct link *link;
 
 	if (!packet)
 		return TC_ACT_UNSPEC;
-	if (!path || !leaves_by(path, skb->ifindex) || (!path->routed && ONCE(path->mac) != packet->source_mac))
-		path = path_at(path_by_last_hop(skb, packet, addressed_index));
+	if (!path || !leaves_by(path, skb->ifindex) || (!path->routed && ONCE(path->mac) != packet->source_mac)) {
+		index = path_by_last_hop(skb, packet, addressed_index);
+		path = path_at(index);
+	}
 	if (!path)
 		return receive_from_prefix(skb, packet);
 	/* The daemon's messages are sent whether traffic gets through or not, so they are no sign of life. */
@@ -171,11 +179,18 @@ GLOBAL int receive_data(struct __sk_buff *skb, struct packet *packet, __u32 addr
 	home = link ? path_at(link->home) : NULL;
 	if (link && link->active == NONE && packet->class != CLASS_NICD)
 		count_received(skb, packet);
-	if (!home || is_in_place(packet, link, home, path))
+	if (!home)
 		return TC_ACT_UNSPEC;
+	if (is_in_place(packet, link, home, path)) {
+		if (path == home && packet->class != CLASS_NICD)
+			note_arrival(link, index);
+		return TC_ACT_UNSPEC;
+	}
 	if (!accepts_detour(link, home, path) && !is_observers_proof(skb, packet, path))
 		return TC_ACT_UNSPEC;
 	if (path != home && !may_be_detoured(skb, packet, link, path))
 		return TC_ACT_UNSPEC;
+	if (!is_own_packet(skb, packet, path))
+		note_arrival(link, index);
 	return decode(skb, packet, home, path) ? hand_over(skb, packet, link) : TC_ACT_SHOT;
 }

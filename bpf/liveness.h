@@ -125,8 +125,6 @@ static __always_inline void note_heard(struct path *path)
 		path->data_seen = 1;
 	if (path->waiting_since)
 		path->waiting_since = 0;
-	if (path->suspect)
-		path->suspect = 0;
 	if (!path->heard)
 		path->heard = 1;
 }

@@ -1,7 +1,7 @@
 /*
  * The state that the programs share with the daemon. The loader sizes the maps.
  *
- * These maps are the record of where links are, and the next daemon copies them. Their names end in the version of
+ * These maps are the record of where links are, and the next daemon takes them over. Their names end in the version of
  * their layout: a change to a structure here needs a new version, and a migration in the loader.
  */
 #pragma once
@@ -28,6 +28,8 @@ struct port {
 	__u32 is_veth, vlan;
 	/* Bit masks of the backup ports that this port's links use as their active path, and as their standby. */
 	__u32 active_backups, standby_backups;
+	/* The programs count the local repairs of this port's links, and note when a long one was last under way. */
+	__u64 repairs, repaired_at;
 };
 
 /* A path is a local port and a peer's port. */
@@ -47,23 +49,24 @@ struct path {
 	__u32 flaps;
 	__s64 alive_since; /* nanoseconds since 1970, or zero */
 
-	/* The programs write the rest. These three seldom change. */
+	/* The programs write the rest. This group changes seldom. */
 	__u32 hops;          /* routers, one way */
 	__u64 mac;           /* the next hop's. On a switched path only a probe's answer sets it */
 	__u64 announced_mac; /* what ARP or neighbour discovery last gave for the peer's port, which may be another's */
+	/* The daemon clears these as it reads them. */
+	__u32 small_samples, large_samples, slow_samples, slowest_sample;
 
 	/*
 	 * What follows changes with traffic, and so has a cache line of its own: every CPU that sends or receives reads
-	 * the fields above. The daemon clears the next six as it reads them.
+	 * the fields above. The daemon clears the next two as it reads them.
 	 */
 	__u32 heard __attribute__((aligned(CACHE_LINE)));
 	__u32 answered;
-	__u32 small_samples, large_samples, slow_samples, slowest_sample;
 
-	__u16 carrier_reported;
-	__u16 suspect;               /* either end has sent a path query, and nothing has been heard since */
+	__u32 carrier_reported;
 	__u16 data_seen, query_seen; /* since the peer's last path query */
 	__u64 rtt;
+	__u64 answered_at;   /* when the latest probe to be answered was sent */
 	__u64 waiting_since; /* when the oldest unanswered traffic was sent; later for bulk TCP */
 	__u64 timer_due, holdoff_until;
 };
@@ -78,6 +81,9 @@ enum peering {
 	PEER_HAS_PROVED = 0x1000,  /* it has asked for a proof of the link, so it may use a detour at any time */
 };
 
+/* A flat fabric needs one alternate for each end, and a link that is on a backup has its home too. */
+#define ALTERNATES 3
+
 /* A link is all that a port sends to a peer's port. */
 struct link {
 	__u32 home, active, standby; /* paths. With no active path, the link's packets are left alone */
@@ -86,6 +92,17 @@ struct link {
 	__u32 routed_by; /* another port by which the stack routes the link's own addresses, or NONE */
 	__u32 rerouted;  /* the stack does so for want of a route by the home, so the packets are still the link's */
 	__u32 asked_by; /* the path of the latest relayed frame, until an answer is sent. The programs write it */
+	__u32 alternates[ALTERNATES]; /* the paths for a local repair, best first, and then NONE */
+	__u32 last_resorts;           /* a bit mask of those that are only for a long one */
+
+	/* The programs write the state of local repair. */
+	__u64 doubted_at __attribute__((aligned(CACHE_LINE))); /* or zero */
+	__u64 probed_at;                                       /* the latest round */
+	__u64 holdoff_until;                                   /* of the next doubt */
+	__u64 heard_at;                                        /* when the peer's traffic last came by an alternate */
+	__u32 heard_by; /* that alternate, until the next packet leaves; then NONE */
+	__u32 doubted_path, repair;
+	__u8 rounds, is_long, is_counted;
 };
 
 /*

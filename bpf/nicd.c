@@ -24,7 +24,7 @@ int nicd_egress(struct __sk_buff *skb)
 
 	/* The flag stays set, since an earlier daemon's program may come next. */
 	if (skb->tc_index & EGRESS_DONE)
-		return TC_ACT_UNSPEC;
+		return skb->tc_index & HAS_NOTE ? send_noted(skb, &packet) : TC_ACT_UNSPEC;
 	is_ip = parse(skb, &packet);
 	classify(skb, &packet, is_ip);
 	if (is_tagged(skb))

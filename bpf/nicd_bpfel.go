@@ -43,15 +43,29 @@ type nicdLabelKey struct {
 }
 
 type nicdLink struct {
-	_        structs.HostLayout
-	Home     uint32
-	Active   uint32
-	Standby  uint32
-	Label    uint32
-	Peering  nicdPeering
-	RoutedBy uint32
-	Rerouted uint32
-	AskedBy  uint32
+	_            structs.HostLayout
+	Home         uint32
+	Active       uint32
+	Standby      uint32
+	Label        uint32
+	Peering      nicdPeering
+	RoutedBy     uint32
+	Rerouted     uint32
+	AskedBy      uint32
+	Alternates   [3]uint32
+	LastResorts  uint32
+	_            [16]byte
+	DoubtedAt    uint64
+	ProbedAt     uint64
+	HoldoffUntil uint64
+	HeardAt      uint64
+	HeardBy      uint32
+	DoubtedPath  uint32
+	Repair       uint32
+	Rounds       uint8
+	IsLong       uint8
+	IsCounted    uint8
+	_            [17]byte
 }
 
 type nicdMacKey struct {
@@ -79,21 +93,21 @@ type nicdPath struct {
 	_               [4]byte
 	Mac             uint64
 	AnnouncedMac    uint64
-	_               [16]byte
-	Heard           uint32
-	Answered        uint32
 	SmallSamples    uint32
 	LargeSamples    uint32
 	SlowSamples     uint32
 	SlowestSample   uint32
-	CarrierReported uint16
-	Suspect         uint16
+	Heard           uint32
+	Answered        uint32
+	CarrierReported uint32
 	DataSeen        uint16
 	QuerySeen       uint16
 	Rtt             uint64
+	AnsweredAt      uint64
 	WaitingSince    uint64
 	TimerDue        uint64
 	HoldoffUntil    uint64
+	_               [8]byte
 }
 
 type nicdPathTimer struct {
@@ -130,6 +144,8 @@ type nicdPort struct {
 	ActiveBackups  uint32
 	StandbyBackups uint32
 	_              [4]byte
+	Repairs        uint64
+	RepairedAt     uint64
 }
 
 type nicdPrefixKey struct {
@@ -156,27 +172,29 @@ type nicdUncoveredKey struct {
 //
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
-	nicdMapNicdAlarms     = "nicd_alarms"
-	nicdMapNicdEnds1      = "nicd_ends_1"
-	nicdMapNicdGateways1  = "nicd_gateways_1"
-	nicdMapNicdHandshakes = "nicd_handshakes"
-	nicdMapNicdLabels1    = "nicd_labels_1"
-	nicdMapNicdLinks1     = "nicd_links_1"
-	nicdMapNicdMacs1      = "nicd_macs_1"
-	nicdMapNicdPaths1     = "nicd_paths_1"
-	nicdMapNicdPorts1     = "nicd_ports_1"
-	nicdMapNicdPrefixes1  = "nicd_prefixes_1"
-	nicdMapNicdTimers     = "nicd_timers"
-	nicdMapNicdUncovered  = "nicd_uncovered"
-	nicdProgNicdEgress    = "nicd_egress"
-	nicdProgNicdIngress   = "nicd_ingress"
-	nicdVarAlarmDelay     = "alarm_delay"
-	nicdVarBudgetUntil    = "budget_until"
-	nicdVarClassesByDscp  = "classes_by_dscp"
-	nicdVarNicdPort       = "nicd_port"
-	nicdVarOwnMark        = "own_mark"
-	nicdVarQdiscHandle    = "qdisc_handle"
-	nicdVarReadsDirectly  = "reads_directly"
+	nicdMapNicdAlarms       = "nicd_alarms"
+	nicdMapNicdEnds1        = "nicd_ends_1"
+	nicdMapNicdGateways1    = "nicd_gateways_1"
+	nicdMapNicdHandshakes   = "nicd_handshakes"
+	nicdMapNicdLabels1      = "nicd_labels_1"
+	nicdMapNicdLinks1       = "nicd_links_1"
+	nicdMapNicdMacs1        = "nicd_macs_1"
+	nicdMapNicdPaths1       = "nicd_paths_1"
+	nicdMapNicdPorts1       = "nicd_ports_1"
+	nicdMapNicdPrefixes1    = "nicd_prefixes_1"
+	nicdMapNicdTimers       = "nicd_timers"
+	nicdMapNicdUncovered    = "nicd_uncovered"
+	nicdProgNicdEgress      = "nicd_egress"
+	nicdProgNicdIngress     = "nicd_ingress"
+	nicdVarAlarmDelay       = "alarm_delay"
+	nicdVarBudgetUntil      = "budget_until"
+	nicdVarClassesByDscp    = "classes_by_dscp"
+	nicdVarDoubtBudgetUntil = "doubt_budget_until"
+	nicdVarLastResortDelay  = "last_resort_delay"
+	nicdVarNicdPort         = "nicd_port"
+	nicdVarOwnMark          = "own_mark"
+	nicdVarQdiscHandle      = "qdisc_handle"
+	nicdVarReadsDirectly    = "reads_directly"
 )
 
 // loadNicd returns the embedded CollectionSpec for nicd.
@@ -247,13 +265,15 @@ type nicdMapSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type nicdVariableSpecs struct {
-	AlarmDelay    *ebpf.VariableSpec `ebpf:"alarm_delay"`
-	BudgetUntil   *ebpf.VariableSpec `ebpf:"budget_until"`
-	ClassesByDscp *ebpf.VariableSpec `ebpf:"classes_by_dscp"`
-	NicdPort      *ebpf.VariableSpec `ebpf:"nicd_port"`
-	OwnMark       *ebpf.VariableSpec `ebpf:"own_mark"`
-	QdiscHandle   *ebpf.VariableSpec `ebpf:"qdisc_handle"`
-	ReadsDirectly *ebpf.VariableSpec `ebpf:"reads_directly"`
+	AlarmDelay       *ebpf.VariableSpec `ebpf:"alarm_delay"`
+	BudgetUntil      *ebpf.VariableSpec `ebpf:"budget_until"`
+	ClassesByDscp    *ebpf.VariableSpec `ebpf:"classes_by_dscp"`
+	DoubtBudgetUntil *ebpf.VariableSpec `ebpf:"doubt_budget_until"`
+	LastResortDelay  *ebpf.VariableSpec `ebpf:"last_resort_delay"`
+	NicdPort         *ebpf.VariableSpec `ebpf:"nicd_port"`
+	OwnMark          *ebpf.VariableSpec `ebpf:"own_mark"`
+	QdiscHandle      *ebpf.VariableSpec `ebpf:"qdisc_handle"`
+	ReadsDirectly    *ebpf.VariableSpec `ebpf:"reads_directly"`
 }
 
 // nicdObjects contains all objects after they have been loaded into the kernel.
@@ -311,13 +331,15 @@ func (m *nicdMaps) Close() error {
 //
 // It can be passed to loadNicdObjects or ebpf.CollectionSpec.LoadAndAssign.
 type nicdVariables struct {
-	AlarmDelay    *ebpf.Variable `ebpf:"alarm_delay"`
-	BudgetUntil   *ebpf.Variable `ebpf:"budget_until"`
-	ClassesByDscp *ebpf.Variable `ebpf:"classes_by_dscp"`
-	NicdPort      *ebpf.Variable `ebpf:"nicd_port"`
-	OwnMark       *ebpf.Variable `ebpf:"own_mark"`
-	QdiscHandle   *ebpf.Variable `ebpf:"qdisc_handle"`
-	ReadsDirectly *ebpf.Variable `ebpf:"reads_directly"`
+	AlarmDelay       *ebpf.Variable `ebpf:"alarm_delay"`
+	BudgetUntil      *ebpf.Variable `ebpf:"budget_until"`
+	ClassesByDscp    *ebpf.Variable `ebpf:"classes_by_dscp"`
+	DoubtBudgetUntil *ebpf.Variable `ebpf:"doubt_budget_until"`
+	LastResortDelay  *ebpf.Variable `ebpf:"last_resort_delay"`
+	NicdPort         *ebpf.Variable `ebpf:"nicd_port"`
+	OwnMark          *ebpf.Variable `ebpf:"own_mark"`
+	QdiscHandle      *ebpf.Variable `ebpf:"qdisc_handle"`
+	ReadsDirectly    *ebpf.Variable `ebpf:"reads_directly"`
 }
 
 // nicdPrograms contains all programs after they have been loaded into the kernel.

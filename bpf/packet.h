@@ -23,6 +23,8 @@
 #define ROCE_PORT 4791
 #define VLAN_ID_MASK 0xfff
 #define BROADCAST_MAC 0xffffffffffffULL
+/* A larger packet is several segments of a bulk transfer. */
+#define LARGEST_FRAME 9216
 
 /*
  * A function that is not static is verified once, not at each call, which keeps the programs within the verifier's
@@ -33,6 +35,8 @@
 /* Flags in skb->tc_index tell a later pass through the programs that the packet needs nothing more. */
 #define EGRESS_DONE 0x8000
 #define INGRESS_DONE 0x4000
+/* This flag, with EGRESS_DONE, marks a copy that the egress program has yet to edit. */
+#define HAS_NOTE 0x2000
 
 volatile const __u16 nicd_port;
 

@@ -31,6 +31,14 @@ struct path_query {
 	struct address asker, answerer;
 };
 
+#define PATH_QUERY_MARK 0x0101
+
+/* traffic_token is for the probes that the programs make from a path's own traffic. */
+static __always_inline __u64 traffic_token(const struct path *path)
+{
+	return ~path->token;
+}
+
 static __always_inline __u32 payload_offset(const struct packet *packet)
 {
 	return packet->transport + sizeof(struct udphdr);
@@ -155,7 +163,6 @@ static __always_inline void answer_path_query(struct __sk_buff *skb, __u32 offse
 		swap_fields(skb, offset, sizeof(query.no));
 	path->data_seen = 0;
 	path->query_seen = 0;
-	path->suspect = 1;
 }
 
 static __always_inline void handle_path_reply(struct __sk_buff *skb, __u32 offset, __u64 peer)
@@ -168,7 +175,6 @@ static __always_inline void handle_path_reply(struct __sk_buff *skb, __u32 offse
 	path = path_at(path_between(&reply.asker, &reply.answerer));
 	if (!path || path->peer != peer)
 		return;
-	path->suspect = !reply.yes;
 	if (reply.yes) {
 		ONCE(path->waiting_since) = 0;
 		ONCE(path->heard) = 1;
@@ -197,7 +203,9 @@ GLOBAL int receive_probe(struct __sk_buff *skb, const struct packet *packet, __u
 	}
 
 	rtt = bpf_ktime_get_ns() - probe.sent_at;
-	if (probe.token != path->token || probe.sent_at != ~probe.sent_at_inverted || rtt >= PROBE_LIFETIME_NS)
+	if (probe.token != path->token && probe.token != traffic_token(path))
+		return TC_ACT_SHOT;
+	if (probe.sent_at != ~probe.sent_at_inverted || rtt >= PROBE_LIFETIME_NS)
 		return TC_ACT_SHOT;
 	if (padding == sizeof(struct path_query))
 		handle_path_reply(skb, end, path->peer);
@@ -208,7 +216,10 @@ GLOBAL int receive_probe(struct __sk_buff *skb, const struct packet *packet, __u
 		path->hops = (__u8)(PROBE_TTL + 1 - packet->ttl) / 2;
 	else
 		confirm_mac(index, packet->source_mac);
-	path->suspect = 0;
+	/* The daemon takes a path whose traffic has drawn a probe for busy. */
+	if (probe.token != path->token)
+		ONCE(path->heard) = 1;
+	ONCE(path->answered_at) = later(path->answered_at, probe.sent_at);
 	ONCE(path->rtt) = rtt;
 	ONCE(path->waiting_since) = 0;
 	ONCE(path->answered) = 1;

@@ -89,18 +89,3 @@ func TestOnlyTrafficThatExpectsAnAnswerRaisesAnAlarm(t *testing.T) {
 		}
 	})
 }
-
-func TestTCPTakesTheStandbyOnlyWhileAPathIsSuspect(t *testing.T) {
-	withPair(t, false, func(a, b *node) {
-		segment := a.tcp(0, []byte("data")).frame()
-		a.steer(0, 1)
-		a.send(pass, "healthy", segment)
-		a.on(1).receive(redirect, "path query", b.udp(1, nicdPortNumber, b.PathQuery(1, 0)).frame())
-		a.on(0).send(redirect, "suspect", segment)
-		a.send(pass, "UDP", a.udp(0, 9, nil).frame())
-		a.SetMTU(1, 1400)
-		a.send(pass, "too big for the standby", a.tcp(0, make([]byte, 1400)).frame())
-		a.receive(pass, "heard", b.tcp(0, nil).frame())
-		a.send(pass, "healthy again", segment)
-	})
-}

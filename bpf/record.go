@@ -4,10 +4,13 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"sync/atomic"
 	"unsafe"
 
 	"github.com/cilium/ebpf"
 	"golang.org/x/sys/unix"
+
+	"github.com/nicd/nicd/internal/cluster"
 )
 
 // These are in maps.h.
@@ -85,17 +88,24 @@ func (r *Record) Close() (err error) {
 	return err
 }
 
+func (r *Record) hasRoomFor(view *cluster.View) bool {
+	return max(len(view.Paths), len(view.Links)) <= len(r.paths)
+}
+
+// RearmAlarms is for when new programs have been attached. The alarms that earlier ones had begun or raised are lost.
+func (r *Record) RearmAlarms() {
+	for i := range r.paths {
+		atomic.StoreUint64(&r.paths[i].TimerDue, 0)
+		atomic.StoreUint64(&r.paths[i].WaitingSince, 0)
+		atomic.StoreUint32(&r.paths[i].CarrierReported, 0)
+	}
+}
+
 // copyFrom fills an empty record from one that is no larger.
 func (r *Record) copyFrom(earlier *Record) error {
 	copy(r.ports, earlier.ports)
 	copy(r.paths, earlier.paths)
 	copy(r.links, earlier.links)
-	// No timer runs in the new maps, and their daemon has had no alarm.
-	for i := range earlier.paths {
-		r.paths[i].WaitingSince = 0
-		r.paths[i].TimerDue = 0
-		r.paths[i].CarrierReported = 0
-	}
 	for _, name := range recordTables {
 		var key, value []byte
 		entries := earlier.byName[name].Iterate()

@@ -8,6 +8,8 @@
 
 /* IEEE 802's first local experimental EtherType. */
 #define ETH_P_RELAY 0x88b5
+/* The stack gives a neighbour up after three requests, a second apart. */
+#define REPAIR_LINGERS_NS 3000000000ULL
 
 /* A trailer ends a relayed frame. */
 struct trailer {
@@ -95,6 +97,13 @@ GLOBAL int relay_multicast(struct __sk_buff *skb, const struct port *home, __u32
 	return ports ? relay(skb, &homes, NONE, ports) : 0;
 }
 
+static __always_inline bool is_in_long_repair(const struct port *port)
+{
+	__u64 latest = ONCE(port->repaired_at);
+
+	return latest && bpf_ktime_get_ns() < latest + REPAIR_LINGERS_NS;
+}
+
 /* send_resolution is the egress program's work for ARP and neighbour discovery. */
 GLOBAL int send_resolution(struct __sk_buff *skb, const struct packet *packet)
 {
@@ -117,7 +126,8 @@ GLOBAL int send_resolution(struct __sk_buff *skb, const struct packet *packet)
 		set_arp_sender(skb, port->address.words[3]);
 	}
 
-	carrier = has_carrier(skb, port);
+	/* A long repair counts as a lost carrier, so that the port's neighbours stay resolved. */
+	carrier = has_carrier(skb, port) && !is_in_long_repair(port);
 	if (is_multicast(packet->destination_mac))
 		relay_multicast(skb, port, carrier);
 	else

@@ -1,6 +1,7 @@
 package bpf
 
 import (
+	"math"
 	"slices"
 	"sync/atomic"
 
@@ -71,6 +72,23 @@ func (d *Datapath) Steer(id cluster.LinkID, forwarding cluster.Forwarding) {
 		d.options.Coverage.grownAt.Store(coarseNow())
 	}
 }
+
+// SetAlternates gives a link the paths for a local repair.
+func (d *Datapath) SetAlternates(id cluster.LinkID, alternates cluster.Alternates) {
+	link := d.link(id)
+	atomic.StoreUint32(&link.LastResorts, math.MaxUint32) // so that no held path passes for another meanwhile
+	var lastResorts uint32
+	for i, alternate := range alternates {
+		atomic.StoreUint32(&link.Alternates[i], d.slots.ofPath(alternate.Path))
+		if alternate.IsLastResort {
+			lastResorts |= 1 << i
+		}
+	}
+	atomic.StoreUint32(&link.LastResorts, lastResorts)
+}
+
+// Repairs counts the local repairs of the links whose home is a port, by these programs and earlier ones.
+func (d *Datapath) Repairs(port int) uint64 { return atomic.LoadUint64(&d.port(port).Repairs) }
 
 // Forwarding returns what Steer last gave a link, in this process or an earlier one.
 func (d *Datapath) Forwarding(id cluster.LinkID) cluster.Forwarding {

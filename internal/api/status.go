@@ -15,10 +15,12 @@ type Status struct {
 	// Protected: some peer has said hello, and every link to such a peer is up and has a proven backup.
 	Protected bool `json:"protected"`
 	// Moves counts the changes of a link's path since the daemon started.
-	Moves int    `json:"moves"`
-	Ports []Port `json:"ports"`
-	Peers []Peer `json:"peers"`
-	Links []Link `json:"links"`
+	Moves int `json:"moves"`
+	// Repairs counts the kernel's own, brief uses of a backup, with or without a daemon.
+	Repairs uint64 `json:"repairs"`
+	Ports   []Port `json:"ports"`
+	Peers   []Peer `json:"peers"`
+	Links   []Link `json:"links"`
 	// Paused: this node makes no automatic move.
 	Paused bool `json:"paused"`
 	// Observing: it only reports what it would do.
@@ -104,7 +106,9 @@ type Port struct {
 	Paths   Paths      `json:"paths"`
 	Probes  Probes     `json:"probes"`
 	// Blame is BlameFabric for a port that has lost its carrier together with other nodes' ports.
-	Blame     string    `json:"blame,omitempty"`
+	Blame string `json:"blame,omitempty"`
+	// Repairs are those of the links whose home this is.
+	Repairs   uint64    `json:"repairs"`
 	Uncovered Uncovered `json:"uncovered"`
 	RDMA      *RDMA     `json:"rdma,omitempty"`
 	Why

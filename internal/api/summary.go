@@ -66,5 +66,8 @@ func (s Status) Summary() string {
 	if slices.ContainsFunc(s.Switches, func(sw Switch) bool { return sw.State == SwitchInDoubt }) {
 		parts = append(parts, "a switch in doubt")
 	}
+	if s.Repairs > 0 {
+		parts = append(parts, text.Count(int(s.Repairs), "local repair"))
+	}
 	return fmt.Sprintf("node %s: %s, %s", s.Node, strings.Join(parts, ", "), text.Count(s.Moves, "move"))
 }

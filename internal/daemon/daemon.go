@@ -8,6 +8,7 @@ import (
 	"os"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -160,13 +161,15 @@ func (d *daemon) supervise(ctx context.Context, first *setup) (err error) {
 	if err != nil {
 		return err
 	}
+	began := time.Now()
 	if err := running.takeOver(nil); err != nil {
 		running.stop()
 		return err
 	}
 	defer d.startSwitching(ctx).stop()
 	d.liaison.start()
-	d.announcef(api.EventStarted, "nicd %s started as %s", host.Version(), running.describe())
+	started := "nicd " + host.Version() + " started as " + running.describe()
+	d.announce(api.Event{Time: began, Type: api.EventStarted, Message: started})
 	if err := host.RaisePriority(); err != nil {
 		d.warnf("running at normal priority, so failovers will be slower under load: %v", err)
 	}

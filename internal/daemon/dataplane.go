@@ -28,7 +28,7 @@ func (p *dataPlane) closeDataPlane() {
 }
 
 // configureDataPlane gives the programs the instance's configuration. They are loaded anew only if a constant of theirs
-// has changed, or the cluster has outgrown their maps. The new maps then start as a copy of the old.
+// has changed, or the cluster has outgrown their maps.
 func (in *instance) configureDataPlane() error {
 	kernelTypes := btf.NewCache()
 	minimumRTO := in.config.RTOMin
@@ -56,19 +56,21 @@ func (in *instance) datapathOptions() bpf.Options {
 		Port: in.config.Port,
 		// The delay adds to an outage, but it also sets how often a busy path's timer fires. The holdoff after an
 		// alarm is then just shorter than the wait for its probe, so one-way traffic costs one wake-up for each probe.
-		AlarmDelay: in.config.Silence / 12,
-		Classes:    shaping.Classes(in.sharing(), routes.OwnMark),
-		Handshakes: in.tuner.Handshakes(),
-		Coverage:   in.coverage.counts,
+		AlarmDelay:      in.config.Silence / 12,
+		LastResortDelay: 2 * in.config.Silence,
+		Classes:         shaping.Classes(in.sharing(), routes.OwnMark),
+		Handshakes:      in.tuner.Handshakes(),
+		Coverage:        in.coverage.counts,
 	}
 }
 
-// keepRecord is for when the programs are attached. Until then the earlier maps are the ones in use.
+// keepRecord is for when new programs have been attached.
 func (in *instance) keepRecord() {
 	if in.recordKept {
 		return
 	}
 	in.recordKept = true
+	in.datapath.RearmAlarms()
 	if err := in.datapath.Keep(); err != nil {
 		in.warnf("a restart will send links home until their peers say otherwise; is the unit up to date? %v", err)
 	}

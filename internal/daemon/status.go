@@ -43,6 +43,10 @@ func (in *instance) beginStatus() api.Status {
 	in.board.Describe(&status)
 	in.addKernelRates(status.Queues)
 	in.addPortCauses(status.Ports)
+	for i := range status.Ports {
+		status.Ports[i].Repairs = in.datapath.Repairs(i)
+		status.Repairs += status.Ports[i].Repairs
+	}
 	status.RefusedReload = in.refusedReload.Load()
 	if err := in.disk.Err(); err != nil {
 		status.DiskError = text.OneLine(err.Error())

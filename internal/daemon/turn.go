@@ -81,6 +81,7 @@ func (in *instance) step() {
 	work := in.engine.Step(time.Now())
 	if in.Observe {
 		work.Updates = nil
+		work.Alternates = nil
 		work.Reports = nil
 		work.Unresolved = nil
 	}
@@ -90,6 +91,9 @@ func (in *instance) step() {
 	// This write to shared memory moves the packets.
 	for _, update := range work.Updates {
 		in.datapath.Steer(update.Link, update.Forwarding)
+	}
+	for _, update := range work.Alternates {
+		in.datapath.SetAlternates(update.Link, update.Alternates)
 	}
 	toldRuntime := in.board.Report(work.Reports)
 	in.send(work)

@@ -38,12 +38,13 @@ type Settings struct {
 
 // Work is what a step asks of the caller, most urgent first. It is valid until the next step.
 type Work struct {
-	Peerings []PeeringUpdate
-	Updates  []ForwardingUpdate
-	Reports  []Report
-	Letters  []Letter
-	Probes   []Probe
-	Samples  []Sample
+	Peerings   []PeeringUpdate
+	Updates    []ForwardingUpdate
+	Alternates []AlternatesUpdate
+	Reports    []Report
+	Letters    []Letter
+	Probes     []Probe
+	Samples    []Sample
 	// Unresolved are paths whose far end should be asked for its MAC address again.
 	Unresolved []cluster.PathID
 	// Dampings are to be kept for the next engine.
@@ -118,7 +119,7 @@ func (e *Engine) Step(now time.Time) Work {
 		Peerings: e.work.Peerings[:0],
 		Updates:  e.work.Updates[:0], Reports: e.work.Reports[:0], Letters: e.work.Letters[:0],
 		Probes: e.work.Probes[:0], Samples: e.work.Samples[:0], Unresolved: e.work.Unresolved[:0],
-		Dampings: e.work.Dampings[:0],
+		Alternates: e.work.Alternates[:0], Dampings: e.work.Dampings[:0],
 	}
 	for links := 0; len(e.agenda) > 0 && len(e.stepped) < peersInStep && links < linksInStep && !e.agenda[0].due.After(now); {
 		p := heap.Pop(&e.agenda).(*peer)

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/nicd/nicd/internal/api"
-	"github.com/nicd/nicd/internal/policy"
 	"github.com/nicd/nicd/internal/wire"
 	"github.com/nicd/nicd/linkstate"
 )
@@ -110,24 +109,23 @@ func (e *Engine) whyRankedLower(l *link, p *path) string {
 	if at < 0 || l.order[at] == p {
 		return "the first choice of a backup"
 	}
-	peer, first := p.peer, l.order[at]
-	known := func(p *path) *policy.Path { return &peer.known[slices.Index(peer.paths, p)] }
+	first := l.order[at]
 	isHinted := len(l.ourHints)+len(l.theirHints)+len(l.home.local.config.Backups)+len(l.home.remote.config.Backups) > 0
 	movesBoth := func(p *path) bool { return p.local != l.home.local && p.remote != l.home.remote }
 	switch {
 	case l.losesRDMA(p) && !l.losesRDMA(first):
 		return "a last resort, since it has no RDMA"
-	case known(p).IsMuchSlower(known(first).Rate()):
-		return fmt.Sprintf("a last resort, with %v against %v", known(p).Rate(), known(first).Rate())
-	case known(p).Metric > known(first).Metric && e.settings.Ranking.ByQueue:
+	case p.known().IsMuchSlower(first.known().Rate()):
+		return fmt.Sprintf("a last resort, with %v against %v", p.known().Rate(), first.known().Rate())
+	case p.known().Metric > first.known().Metric && e.settings.Ranking.ByQueue:
 		return "its queue is longer than that of " + first.String()
-	case known(p).Metric > known(first).Metric:
+	case p.known().Metric > first.known().Metric:
 		return "its delay is longer than that of " + first.String()
 	case isHinted:
 		return "a hint, or the spreading of links, puts " + first.String() + " first"
 	case movesBoth(p) && !movesBoth(first):
 		return "it would move both ends"
-	case known(p).NUMA != known(l.home).NUMA && known(first).NUMA == known(l.home).NUMA:
+	case p.known().NUMA != l.home.known().NUMA && first.known().NUMA == l.home.known().NUMA:
 		return "it is on another NUMA node"
 	default:
 		return "links are spread over their backups, and this one has " + first.String()

@@ -62,8 +62,9 @@ type lasting struct {
 
 	reported   Report             // as last handed out
 	forwarding cluster.Forwarding // as last handed out
+	alternates cluster.Alternates // as last handed out
 	exposed    bool               // as last counted
-	// forwardingStale has the forwarding handed out even if it is unchanged.
+	// forwardingStale has the forwarding and the alternates handed out even if they are unchanged.
 	forwardingStale bool
 }
 
@@ -139,6 +140,10 @@ func (e *Engine) stepLink(now time.Time, l *link) {
 	if report := l.report(); report != l.reported {
 		l.reported = report
 		e.work.Reports = append(e.work.Reports, report)
+	}
+	if alternates := l.wantedAlternates(); alternates != l.alternates || l.forwardingStale {
+		l.alternates = alternates
+		e.work.Alternates = append(e.work.Alternates, AlternatesUpdate{l.id, alternates})
 	}
 	if forwarding := l.wantedForwarding(); forwarding != l.forwarding || l.forwardingStale {
 		l.forwardingStale = false

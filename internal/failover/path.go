@@ -84,6 +84,9 @@ type path struct {
 	listed bool
 }
 
+// known is what the choice of backups goes by.
+func (p *path) known() *policy.Path { return &p.peer.known[p.id-p.peer.paths[0].id] }
+
 // usable reports whether both ports are up, as far as this node knows.
 func (p *path) usable() bool { return p.plausible() && p.local.up() && p.remote.up() }
 

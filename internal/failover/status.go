@@ -12,7 +12,7 @@ import (
 )
 
 // linksInPart bounds the time for which AddPeers keeps the engine from its work.
-const linksInPart = 64
+const linksInPart = 32
 
 // Status describes the node. Moves are those since the engine was made.
 func (e *Engine) Status(now time.Time) api.Status {

@@ -116,6 +116,7 @@ func (s *samples) addPorts(status api.Status) {
 		for standing := range api.Protected + 1 {
 			s.add("nicd_links", "Links whose home is a port.", links[class{port.Address, standing}], in(standing.Code())...)
 		}
+		s.add("nicd_repairs_total", "Local repairs of the links whose home is a port.", float64(port.Repairs), labels...)
 		s.add("nicd_probes_total", "Probes from a port whose fate is known.", float64(port.Probes.Sent), labels...)
 		s.add("nicd_send_errors_total", "Probes and messages that this host refused to send.",
 			float64(port.Probes.Refused), labels...)

@@ -30,11 +30,15 @@ var namespaceTests = []string{
 	"ALaterFilterThatEndsTheChainDoesNotStopFailover",
 	"HostSocketsGetTheShortRTO/IPv4",
 	"OpenConnectionsGetTheShortRTOAndKeepIt/IPv6",
+	"ARepairCarriesAllOfALinksTraffic/an_overlay",
+	"ProbesFromTrafficAreSoundPackets/rails-IPv6",
 	"CarrierEventThatTheKernelHoldsBack",
 }
 
 var furtherNamespaceTests = []string{
 	"AcrossRouters/IPv6",
+	"TheKernelRepairsWithNoDaemon/routed-IPv4",
+	"ALinkLeavesADeadBackupWithNoDaemon/rails-IPv4",
 	"TheHostTurnsToItsOtherRouterDuringADetour/IPv4_multipath",
 	"TheHostTurnsToItsOtherRouterDuringADetour/IPv4_defaults",
 	"TheHostTurnsToItsOtherRouterDuringADetour/IPv6_defaults_that_cover_the_peer",

@@ -1,0 +1,177 @@
+/*
+ * Sends copies of an outgoing packet, along another path or made into a probe. A program cannot edit a copy, so it
+ * sends the copy to the packet's own device with a note, and edits it when it passes the egress program.
+ */
+#pragma once
+
+#include "class.h"
+#include "detour.h"
+#include "probe.h"
+
+/* A note lies in the packet's control block. */
+enum note_field { NOTE_KIND, NOTE_PATH, NOTE_SUBJECT };
+
+/* The values are unlikely ones, since a program in front of nicd's may write to the control block too. */
+enum copy_kind {
+	COPY_AS_DETOUR = 0x6e696301, /* the subject is the packet's link */
+	COPY_AS_PROBE,               /* the subject is NONE */
+	COPY_AS_PATH_QUERY,          /* the subject is the path that it asks about */
+};
+
+/* A copy is first cut or padded to this length, which lies beyond the transport header of any packet but a tunnel's. */
+#define ROOMY_LENGTH 256
+#define LONGEST_ADJUSTMENT 0xfff
+
+GLOBAL int request_copy(struct __sk_buff *skb, __u32 kind, __u32 path, __u32 subject)
+{
+	__u32 flags = skb->tc_index;
+
+	skb->cb[NOTE_KIND] = kind;
+	skb->cb[NOTE_PATH] = path;
+	skb->cb[NOTE_SUBJECT] = subject;
+	skb->tc_index = flags | EGRESS_DONE | HAS_NOTE;
+	bpf_clone_redirect(skb, skb->ifindex, 0);
+	skb->tc_index = flags;
+	return 0;
+}
+
+static __always_inline bool resize(struct __sk_buff *skb, int change)
+{
+	return !bpf_skb_adjust_room(skb, change, BPF_ADJ_ROOM_MAC, 0);
+}
+
+/*
+ * make_blank turns a copy into a frame of some length and IP version, with no work left for the NIC. The kernel drops a
+ * request for a checksum when the header that it is for is removed. That fails for a tunnel's packet if it is very
+ * short, or is still to be segmented.
+ */
+GLOBAL int make_blank(struct __sk_buff *skb, const struct packet *packet, __u32 length, __u32 ipv4)
+{
+	/* The last byte goes by itself, since older kernels see only at the next removal that the header has gone. */
+	__u32 least = ETH_HLEN + (ipv4 ? sizeof(struct iphdr) : sizeof(struct ipv6hdr)) + 1;
+
+	if (!packet || (is_tunnelled(skb) ? ONCE(skb->gso_size) : bpf_skb_change_tail(skb, ROOMY_LENGTH, 0)))
+		return false;
+	/* With the IP header gone first, the kernel keeps the transport header's offset within the frame. */
+	if (!resize(skb, ETH_HLEN - packet->transport))
+		return false;
+	if (packet->ipv4 != ipv4 && bpf_skb_change_proto(skb, bpf_htons(ipv4 ? ETH_P_IP : ETH_P_IPV6), 0))
+		return false;
+	for (int step = 0; step < 3 && skb->len > least; step++) {
+		int excess = skb->len - least;
+
+		if (!resize(skb, excess < LONGEST_ADJUSTMENT ? -excess : -LONGEST_ADJUSTMENT))
+			return false;
+	}
+	return skb->len == least && resize(skb, -1) && !offloads_checksum(skb) && resize(skb, length - skb->len);
+}
+
+static __always_inline bool store_ip_header(struct __sk_buff *skb, const struct path *path, __u16 payload, __u8 dscp)
+{
+	if (is_ipv4(&path->local)) {
+		struct iphdr ip = {
+			.version = 4,
+			.ihl = sizeof(ip) / 4,
+			.tos = dscp << ECN_BITS,
+			.tot_len = bpf_htons(sizeof(ip) + payload),
+			.frag_off = bpf_htons(IP_DONT_FRAGMENT),
+			.ttl = PROBE_TTL,
+			.protocol = IPPROTO_UDP,
+			.saddr = path->local.words[3],
+			.daddr = path->remote.words[3],
+		};
+
+		ip.check = checksum_of(bpf_csum_diff(NULL, 0, (__be32 *)&ip, sizeof(ip), 0));
+		set_ethertype(skb, ETH_P_IP);
+		return !bpf_skb_store_bytes(skb, ETH_HLEN, &ip, sizeof(ip), 0);
+	} else {
+		struct ipv6hdr ip = {
+			.version = 6,
+			.priority = dscp >> 2,
+			.flow_lbl = { dscp << 6 },
+			.payload_len = bpf_htons(payload),
+			.nexthdr = IPPROTO_UDP,
+			.hop_limit = PROBE_TTL,
+		};
+
+		*(struct address *)&ip.saddr = path->local;
+		*(struct address *)&ip.daddr = path->remote;
+		set_ethertype(skb, ETH_P_IPV6);
+		return !bpf_skb_store_bytes(skb, ETH_HLEN, &ip, sizeof(ip), 0);
+	}
+}
+
+struct probe_datagram {
+	struct udphdr udp;
+	struct probe probe;
+	struct path_query query;
+};
+
+/* store_probe_packet writes a probe for a path over a copy, and a path query too if there is a subject. */
+GLOBAL int store_probe_packet(struct __sk_buff *skb, const struct packet *packet, const struct path *path,
+			      const struct path *subject)
+{
+	const __u32 plain = offsetof(struct probe_datagram, query), whole = plain + sizeof(struct path_query);
+	struct probe_datagram datagram = {};
+	__u32 length = subject ? whole : plain, offset, sum;
+
+	if (!packet || !path)
+		return false;
+	offset = ETH_HLEN + encap_size(path);
+	if (!make_blank(skb, packet, offset + length, is_ipv4(&path->local)))
+		return false;
+	if (!store_ip_header(skb, path, length, packet->dscp))
+		return false;
+	datagram.udp.source = bpf_htons(nicd_port);
+	datagram.udp.dest = bpf_htons(nicd_port);
+	datagram.udp.len = bpf_htons(length);
+	datagram.probe.magic = PROBE_MAGIC;
+	datagram.probe.kind = PROBE_QUERY;
+	datagram.probe.token = subject ? path->token : traffic_token(path);
+	datagram.probe.sent_at = bpf_ktime_get_ns();
+	datagram.probe.sent_at_inverted = ~datagram.probe.sent_at;
+	if (subject)
+		datagram.query = (struct path_query){ PATH_QUERY_MARK, 0, subject->local, subject->remote };
+	/* The prefix of a mapped address adds nothing to a checksum, and nor does an empty query. */
+	sum = bpf_csum_diff(NULL, 0, (__be32 *)&path->local, 2 * sizeof(path->local), bpf_htonl(length + IPPROTO_UDP));
+	datagram.udp.check = checksum_of(bpf_csum_diff(NULL, 0, (__be32 *)&datagram, whole, sum)) ?: 0xffff;
+	if (subject)
+		return !bpf_skb_store_bytes(skb, offset, &datagram, whole, 0);
+	return !bpf_skb_store_bytes(skb, offset, &datagram, plain, 0);
+}
+
+/* send_as_probe follows the stack's choice of a router where it can, since no daemon may have noted a new one. */
+GLOBAL int send_as_probe(struct __sk_buff *skb, const struct packet *packet, __u32 index, __u32 subject)
+{
+	struct path *path = path_at(index);
+	struct port *port = path ? port_at(path->port) : NULL;
+	__u64 mac;
+
+	if (!packet || !port || !port->ifindex)
+		return TC_ACT_SHOT;
+	mac = next_hop_mac(path);
+	if (path->routed && port->ifindex == skb->ifindex && !is_placeholder(packet->destination_mac))
+		mac = packet->destination_mac;
+	if (!mac || !store_probe_packet(skb, packet, path, path_at(subject)))
+		return TC_ACT_SHOT;
+	set_macs(skb, port->mac, mac);
+	bypass_classes(skb);
+	return transmit(skb, port->ifindex);
+}
+
+/* send_noted is the egress program's work for a copy. */
+static __always_inline int send_noted(struct __sk_buff *skb, struct packet *packet)
+{
+	__u32 kind = skb->cb[NOTE_KIND], index = skb->cb[NOTE_PATH], subject = skb->cb[NOTE_SUBJECT];
+	int verdict;
+
+	skb->tc_index ^= HAS_NOTE;
+	if (!parse(skb, packet) || has_work_for_nic(skb) || awaits_encryption(skb))
+		return TC_ACT_SHOT;
+	if (kind == COPY_AS_PROBE || kind == COPY_AS_PATH_QUERY)
+		return send_as_probe(skb, packet, index, subject);
+	if (kind != COPY_AS_DETOUR)
+		return TC_ACT_SHOT;
+	verdict = send_detour(skb, packet, link_at(subject), index, DETOUR_IS_OPTIONAL | DETOUR_IS_REPAIR);
+	return verdict == TC_ACT_UNSPEC ? TC_ACT_SHOT : verdict;
+}

@@ -1,0 +1,239 @@
+/*
+ * Local repair sends a link's packets by an alternate path while its active path is in doubt. It needs no daemon and no
+ * timer: the link's own packets drive it, and are the material for its probes.
+ *
+ *   no doubt -> doubt    traffic goes unanswered, or the peer's comes by another path
+ *   doubt -> no doubt    anything is heard on the active path
+ *   doubt -> repair      an alternate answers and the active path does not, or the peer's traffic comes by one
+ *   repair -> doubt      the alternate falls silent too
+ *   repair -> no doubt   the active path answers a probe, or the daemon moves the link
+ *
+ * Only an answer ends a repair, since traffic shows just one direction. CPUs may race on a link's state. The worst
+ * result is a further probe, or a few packets by the other path.
+ */
+#pragma once
+
+#include "copy.h"
+
+/* Rounds of probes start once traffic has gone unanswered for the least interval. They slow down as a doubt ages. */
+#define LEAST_INTERVAL_NS 200000
+#define LONGEST_INTERVAL_NS 20000000
+/* The first round probes the active path alone. A path query means something only if another has come before it. */
+#define ROUNDS_TO_REPAIR 3
+/*
+ * A packet follows the peer's only this soon after it, and not if the active path has answered lately. The second time
+ * is over twice the first, so two ends cannot keep following each other while their path works.
+ */
+#define FOLLOW_WITHIN_NS 1000000
+#define FRESH_ANSWER_NS 3000000
+/* A repair lapses once its own path has been silent for this long. Some packets yield no probe that could end it. */
+#define LAPSE_AFTER_NS 100000000
+/* A TCP segment that finds so long a silence is a retransmission, and the next would come much later. */
+#define RETRANSMISSION_NS 2000000
+
+/* last_resort_delay is the nanoseconds of doubt after which any alternate will do. A daemon acts sooner. */
+volatile const __u64 last_resort_delay;
+
+/* Links that raise more than a doubt a second share a budget of 20,000 a second, which is spent up to this time. */
+#define DOUBT_COST_NS 50000
+__u64 doubt_budget_until;
+
+/* note_arrival notes a link's traffic that has come by another path than the active one. */
+static __always_inline void note_arrival(struct link *link, __u32 index)
+{
+	if (index == ONCE(link->active))
+		return;
+	ONCE(link->heard_at) = bpf_ktime_get_ns();
+	ONCE(link->heard_by) = index;
+}
+
+static __always_inline bool is_doubt_over(const struct link *link, const struct path *active, __u32 index)
+{
+	if (link->doubted_path != index || ONCE(active->answered_at) >= link->doubted_at)
+		return true;
+	return link->repair == NONE && !ONCE(active->waiting_since) && ONCE(link->heard_by) == NONE;
+}
+
+static __always_inline __u64 round_interval(__u64 age)
+{
+	__u64 interval = later(age / 4, LEAST_INTERVAL_NS);
+
+	return interval < LONGEST_INTERVAL_NS ? interval : LONGEST_INTERVAL_NS;
+}
+
+/* usable_alternate returns one of a link's alternates, or NONE. */
+static __always_inline __u32 usable_alternate(const struct link *link, const int i)
+{
+	__u32 index = ONCE(link->alternates[i]);
+
+	if (index == link->doubted_path || (ONCE(link->last_resorts) >> i & 1 && !link->is_long))
+		return NONE;
+	return index;
+}
+
+static __always_inline bool answered_last_round(const struct link *link, __u32 index)
+{
+	struct path *path = path_at(index);
+
+	return path && ONCE(path->answered_at) >= link->probed_at;
+}
+
+/* pick_repair takes the first alternate that has answered the last round. It keeps one that has. */
+GLOBAL int pick_repair(struct link *link)
+{
+	if (!link || answered_last_round(link, link->repair))
+		return 0;
+	for (int i = 0; i < ALTERNATES; i++) {
+		__u32 index = usable_alternate(link, i);
+
+		if (answered_last_round(link, index)) {
+			ONCE(link->repair) = index;
+			break;
+		}
+	}
+	return 0;
+}
+
+/* follow_peer starts a repair by the alternate that the peer's traffic has just come by. */
+GLOBAL int follow_peer(struct link *link, const struct path *active, __u64 now)
+{
+	__u32 index = link ? ONCE(link->heard_by) : NONE;
+
+	if (index == NONE || !active)
+		return 0;
+	ONCE(link->heard_by) = NONE;
+	if (link->repair != NONE || now > ONCE(link->heard_at) + FOLLOW_WITHIN_NS)
+		return 0;
+	if (now < ONCE(active->answered_at) + FRESH_ANSWER_NS + 2 * ONCE(active->rtt))
+		return 0;
+	for (int i = 0; i < ALTERNATES; i++)
+		if (usable_alternate(link, i) == index)
+			ONCE(link->repair) = index;
+	return 0;
+}
+
+static __always_inline bool has_lapsed(const struct link *link)
+{
+	struct path *path = path_at(link->repair);
+
+	return path && link->probed_at > later(ONCE(path->answered_at), ONCE(link->heard_at)) + LAPSE_AFTER_NS;
+}
+
+/* note_repair counts a repair once, at the home port. */
+GLOBAL int note_repair(struct link *link, __u64 now)
+{
+	struct path *home = link ? path_at(link->home) : NULL;
+	struct port *port = home ? port_at(home->port) : NULL;
+
+	if (!port)
+		return 0;
+	if (!link->is_counted)
+		__sync_fetch_and_add(&port->repairs, 1);
+	link->is_counted = true;
+	if (link->is_long && link->doubted_path == link->home)
+		ONCE(port->repaired_at) = now;
+	return 0;
+}
+
+/* carries_tcp reports whether the far end would bear two of a packet. */
+GLOBAL int carries_tcp(struct __sk_buff *skb, const struct packet *packet)
+{
+	struct packet inner = {};
+
+	if (!packet)
+		return false;
+	if (packet->class == CLASS_SEGMENT)
+		return true;
+	return is_tunnelled(skb) && parse_inner(skb, inner_offset(skb), &inner) && inner.protocol == IPPROTO_TCP;
+}
+
+/* send_round probes the active path and, from the second round on, the alternates. It may send them the packet too. */
+GLOBAL int send_round(struct __sk_buff *skb, struct link *link, __u32 with_packet)
+{
+	struct path *home = link ? path_at(link->home) : NULL;
+
+	if (!home)
+		return 0;
+	request_copy(skb, COPY_AS_PROBE, link->doubted_path, NONE);
+	for (int i = 0; i < ALTERNATES; i++) {
+		__u32 index = usable_alternate(link, i);
+
+		if (index != NONE && link->rounds > 0)
+			request_copy(skb, COPY_AS_PATH_QUERY, index, link->doubted_path);
+		if (index != NONE && with_packet)
+			request_copy(skb, COPY_AS_DETOUR, index, home->link);
+	}
+	if (link->rounds < ROUNDS_TO_REPAIR)
+		link->rounds++;
+	return 0;
+}
+
+/* pursue_doubt returns the path of the link's repair, or NONE. */
+GLOBAL __u32 pursue_doubt(struct __sk_buff *skb, const struct packet *packet, struct link *link, __u64 now)
+{
+	struct path *active = link ? path_at(link->doubted_path) : NULL;
+	__u64 age, since;
+	bool is_due, is_late;
+
+	if (!active)
+		return NONE;
+	age = later(now, link->doubted_at) - link->doubted_at;
+	since = ONCE(active->waiting_since);
+	is_late = since && now > since + RETRANSMISSION_NS;
+	/* The kernel copies the whole of a packet to make a probe of it, which is dear for a large one. */
+	is_due = now >= link->probed_at + round_interval(age) && (skb->len <= LARGEST_FRAME || is_late);
+	if (has_lapsed(link))
+		ONCE(link->repair) = NONE;
+	follow_peer(link, active, now);
+	/* A path with a long queue gets twice its last round trip. */
+	if (link->rounds >= ROUNDS_TO_REPAIR && age > 2 * ONCE(active->rtt) && (link->repair == NONE || is_due))
+		pick_repair(link);
+	/* Following the peer counts only if this end's first probe goes unanswered too. */
+	if (link->repair != NONE && link->rounds > 1 && (is_due || !link->is_counted))
+		note_repair(link, now);
+	if (is_due) {
+		link->is_long = age > last_resort_delay;
+		link->probed_at = now;
+		send_round(skb, link, is_late && link->repair == NONE && carries_tcp(skb, packet));
+	}
+	return link->repair;
+}
+
+/* begin_doubt charges the budget for the next doubt, so that no link's first is delayed, however many fail. */
+static __always_inline void begin_doubt(struct link *link, __u32 index, __u64 now)
+{
+	if (now < link->probed_at + OFTEN_NS) {
+		doubt_budget_until = later(doubt_budget_until, now) + DOUBT_COST_NS;
+		link->holdoff_until = doubt_budget_until;
+	}
+	link->doubted_path = index;
+	link->repair = NONE;
+	link->rounds = 0;
+	link->is_long = false;
+	link->is_counted = false;
+	link->doubted_at = now;
+}
+
+/* repair_path returns the path that a packet takes in place of the active one, or NONE. It precedes note_sent. */
+static __always_inline __u32 repair_path(struct __sk_buff *skb, const struct packet *packet, struct link *link,
+					 const struct path *active, __u32 index)
+{
+	__u64 since = ONCE(active->waiting_since), now;
+	bool is_peer_away = ONCE(link->heard_by) != NONE;
+
+	if (link->doubted_at && is_doubt_over(link, active, index)) {
+		link->doubted_at = 0;
+		link->repair = NONE;
+	}
+	if ((!link->doubted_at && !since && !is_peer_away) || ONCE(link->alternates[0]) == NONE)
+		return NONE;
+	now = bpf_ktime_get_ns();
+	if (!link->doubted_at) {
+		if (!is_peer_away && now < later(since + LEAST_INTERVAL_NS, link->holdoff_until))
+			return NONE;
+		if (is_peer_away && now < link->probed_at + LEAST_INTERVAL_NS)
+			return NONE;
+		begin_doubt(link, index, now);
+	}
+	return pursue_doubt(skb, packet, link, now);
+}

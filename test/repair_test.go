@@ -1,0 +1,274 @@
+package test
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"net"
+	"net/netip"
+	"os/exec"
+	"testing"
+	"time"
+
+	"github.com/vishvananda/netlink"
+
+	"github.com/nicd/nicd/internal/lab"
+	"github.com/nicd/nicd/test/hosts"
+)
+
+func (c *cluster) killDaemons() {
+	for _, node := range c.Nodes {
+		node.Kill()
+	}
+}
+
+// A pacer sends a datagram only once the last has arrived or has been given up, so its losses do not depend on speed.
+type pacer struct {
+	*cluster
+	client, server *net.UDPConn
+	number         uint64
+}
+
+func (c *cluster) newPacer(from, to *lab.Port) *pacer {
+	c.t.Helper()
+	p := &pacer{cluster: c}
+	for port, conn := range map[*lab.Port]**net.UDPConn{from: &p.client, to: &p.server} {
+		c.must(port.Node.Do(func() (err error) {
+			*conn, err = net.ListenUDP("udp", net.UDPAddrFromAddrPort(netip.AddrPortFrom(port.Address, 0)))
+			return err
+		}))
+		c.OnClose(func() { (*conn).Close() })
+	}
+	return p
+}
+
+// send returns how many of some datagrams did not arrive. It fails if one arrives twice.
+func (p *pacer) send(count int) (lost int) {
+	p.t.Helper()
+	first, arrived := p.number, map[uint64]bool{}
+	for range count {
+		_, err := p.client.WriteTo(binary.BigEndian.AppendUint64(nil, p.number), p.server.LocalAddr())
+		p.must(err, p.server.SetReadDeadline(time.Now().Add(trafficInterval+20*time.Millisecond)))
+		for datagram := make([]byte, 8); !arrived[p.number]; {
+			if _, err := p.server.Read(datagram); err != nil {
+				break
+			}
+			number := binary.BigEndian.Uint64(datagram)
+			if arrived[number] {
+				p.t.Fatalf("datagram %d arrived twice", number)
+			}
+			if number >= first {
+				arrived[number] = true
+			}
+		}
+		p.number++
+		time.Sleep(trafficInterval)
+	}
+	return count - len(arrived)
+}
+
+// One datagram goes unanswered, and three each start a round of probes. A busy machine may take one round more.
+const mostLostToARepair = 6
+
+func TestTheKernelRepairsWithNoDaemon(t *testing.T) {
+	onFabrics(t, []lab.Spec{rails4, rails6, flat4, flat6, routed4, routed6}, func(t *testing.T, spec lab.Spec) {
+		control := newCluster(t, spec)
+		control.must(control.a.Ports[0].Blackhole(lab.BothWays))
+		if lost := control.newPacer(control.a.Ports[0], control.b.Ports[0]).send(10); lost != 10 {
+			t.Fatalf("without nicd, %d of 10 were lost", lost)
+		}
+
+		s := newProtectedSite(t, spec)
+		from, to := s.a.Ports[0], s.b.Ports[0]
+		paced := s.newPacer(from, to)
+		s.killDaemons()
+		for _, faulty := range []*lab.Port{from, to} {
+			s.await("a datagram", func() bool { return paced.send(1) == 0 })
+			s.must(faulty.Blackhole(lab.BothWays))
+			if lost := paced.send(20); lost > mostLostToARepair {
+				t.Errorf("a fault at %s lost %d datagrams", faulty, lost)
+			}
+			s.must(faulty.Blackhole(lab.Neither))
+			s.await("the way back", func() bool {
+				backups := s.sentBytes(s.a.Ports[1]) + s.sentBytes(s.b.Ports[1])
+				home := s.sentBytes(from)
+				return paced.send(10) == 0 && s.sentBytes(from) > home &&
+					s.sentBytes(s.a.Ports[1])+s.sentBytes(s.b.Ports[1]) == backups
+			})
+		}
+
+		streams := s.startTraffic(from, to)
+		for _, directions := range []lab.Direction{lab.BothWays, lab.Outbound, lab.Inbound} {
+			s.must(from.Blackhole(directions))
+			streams.flows()
+			s.flushNeighbours()
+			streams.recovers()
+			s.must(from.Blackhole(lab.Neither))
+			streams.recovers()
+		}
+		s.must(s.a.StartDaemon())
+		s.awaitOutput(s.a, 0, "local repairs, 0 moves", "status")
+	})
+}
+
+func TestARepairCarriesAllOfALinksTraffic(t *testing.T) {
+	t.Parallel()
+	for name, test := range map[string]struct {
+		spec   lab.Spec
+		setups []hosts.Setup
+	}{
+		"an overlay":           {rails4, []hosts.Setup{hosts.Overlay, hosts.WireLike}},
+		"a routed overlay":     {routed6, []hosts.Setup{hosts.Overlay}},
+		"pods":                 {flat4, []hosts.Setup{hosts.Pods}},
+		"pods, across routers": {routed4, []hosts.Setup{hosts.Pods}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			s := newProtectedSite(t, test.spec, test.setups...)
+			connections := s.connectAll()
+			s.killDaemons()
+			for _, kind := range []string{"TCP", "UDP"} {
+				s.must(s.a.Ports[0].Blackhole(lab.BothWays))
+				for _, c := range connections {
+					if kind == "TCP" {
+						s.check("in a repair", c.service, c.Exchange(s.ctx, 1<<20))
+					} else {
+						s.probe("in a repair", c.service, 2*smallDatagram)
+					}
+				}
+				s.must(s.a.Ports[0].Blackhole(lab.Neither), lab.Pause(s.ctx, dropWindow))
+				s.wantAlive("after a repair", connections)
+			}
+		})
+	}
+}
+
+// A probe is made from a packet that still awaits its checksum, which the device must not write into the probe.
+func TestProbesFromTrafficAreSoundPackets(t *testing.T) {
+	onFabrics(t, []lab.Spec{rails4, rails6}, func(t *testing.T, spec lab.Spec) {
+		s := newProtectedSite(t, spec, hosts.Plain, hosts.Overlay, hosts.WireLike)
+		from, to := s.a.Ports[0], s.b.Ports[0]
+		connections := s.connectAll()
+		s.killDaemons()
+		tap, err := s.OpenTap(s.b.Namespace, "eth0")
+		s.must(err, from.Blackhole(lab.Inbound))
+		const port, probeSize = 7471, 32
+		source, destination := netip.AddrPortFrom(from.Address, port), netip.AddrPortFrom(to.Address, port)
+		for _, c := range connections {
+			probes := 0
+			s.await("probes from the flow "+c.service.Name, func() bool {
+				s.check("in a repair", c.service, c.Exchange(s.ctx, 64<<10))
+				s.probe("in a repair", c.service, 2*smallDatagram)
+				for _, frame := range tap.Frames() {
+					at := bytes.Index(frame.Start, []byte("nicdQ1A1"))
+					if at < 0 {
+						continue
+					}
+					probes++
+					want := hosts.Datagram(source, destination, defaultTTL, frame.Start[at:])
+					if frame.Size != at+probeSize || !bytes.HasSuffix(want, frame.Start[at-8:]) {
+						t.Fatalf("flow %q gave the probe %x", c.service.Name, frame.Start)
+					}
+				}
+				return probes >= 10
+			})
+		}
+	})
+}
+
+func TestALinkLeavesADeadBackupWithNoDaemon(t *testing.T) {
+	onFabrics(t, []lab.Spec{rails4, routed6}, func(t *testing.T, spec lab.Spec) {
+		for _, sender := range []int{0, 1} {
+			s := newProtectedSite(t, spec)
+			s.detour(cableCut)
+			paced := s.newPacer(s.Nodes[sender].Ports[0], s.Nodes[1-sender].Ports[0])
+			streams := s.startTraffic(s.Nodes[sender].Ports[0], s.Nodes[1-sender].Ports[0])
+			s.must(s.a.Stop(), s.b.Stop(), s.a.Ports[0].Plug(), s.a.Ports[1].Cut())
+			streams.recovers()
+			s.await("one-way traffic", func() bool { return paced.send(10) == 0 })
+		}
+	})
+}
+
+func TestTrafficFollowsANewGatewayWithNoDaemon(t *testing.T) {
+	t.Parallel()
+	s := newProtectedSite(t, routed4)
+	from, to := s.a.Ports[0], s.b.Ports[0]
+	streams := s.startTraffic(from, to)
+	s.must(s.a.Stop(), s.b.Stop(), s.a.Ports[1].Cut())
+	s.must(s.Fabric.Do(func() error {
+		cable, err := netlink.LinkByName(from.SwitchPort())
+		if err != nil {
+			return err
+		}
+		gateway, _ := netlink.ParseAddr("10.0.1.254/32")
+		return errors.Join(netlink.AddrAdd(cable, gateway), netlink.LinkSetHardwareAddr(cable, []byte{2, 0, 0, 0, 0, 9}))
+	}))
+	s.shell(s.a, "ip route replace 10.0.0.0/16 via 10.0.1.254")
+	streams.recovers()
+	streams.losesNothing()
+}
+
+func TestAPauseStopsRepairs(t *testing.T) {
+	t.Parallel()
+	s := newProtectedSite(t, rails4)
+	paced := s.newPacer(s.a.Ports[0], s.b.Ports[0])
+	s.wantExit(s.a, 0, "paused", "pause")
+	s.must(s.a.Ports[0].Blackhole(lab.BothWays))
+	if lost := paced.send(10); lost != 10 {
+		t.Errorf("%d of 10 were lost", lost)
+	}
+}
+
+func TestAHeldPortIsARepairsLastResort(t *testing.T) {
+	t.Parallel()
+	const silence = 400 * time.Millisecond
+	s := newProtectedSite(t, lab.Spec{Settings: "[detect]\nsilence = \"400ms\"\n"})
+	paced := s.newPacer(s.a.Ports[0], s.b.Ports[0])
+	s.wantExit(s.a, 0, "drained", "drain", "a/eth1")
+	s.await("a datagram", func() bool { return paced.send(1) == 0 })
+	s.killDaemons()
+	began := time.Now()
+	s.must(s.a.Ports[0].Blackhole(lab.BothWays))
+	s.await("a datagram by the held port", func() bool { return paced.send(1) == 0 })
+	if took := time.Since(began); took < silence {
+		t.Errorf("the held port was used after %v", took)
+	}
+}
+
+// A filter or a policer may single out nicd's port. The far end says that the traffic itself arrives.
+func TestAPathThatDropsOnlyProbesIsNotRepaired(t *testing.T) {
+	t.Parallel()
+	s := newProtectedSite(t, routed4)
+	paced := s.newPacer(s.a.Ports[0], s.b.Ports[0])
+	s.killDaemons()
+	rule := exec.CommandContext(s.ctx, "nft", `table inet t { chain f { type filter hook forward priority 0;
+		ip daddr 10.0.0.0/16 udp dport 7471 drop; }; }`)
+	s.must(s.Fabric.Start(rule))
+	s.must(rule.Wait())
+	lost := paced.send(100)
+	s.must(s.a.StartDaemon())
+	if repairs := s.status(s.a).Repairs; lost > 0 || repairs > 0 {
+		t.Errorf("lost %d datagrams, with %d repairs", lost, repairs)
+	}
+}
+
+func TestBothEndsOfASlowExchangeComeHome(t *testing.T) {
+	t.Parallel()
+	s := newProtectedSite(t, rails4)
+	from, to := s.a.Ports[0], s.b.Ports[0]
+	stream, err := s.StartUDP(from, to, lab.UDPOptions{Interval: 5 * trafficInterval})
+	s.must(err)
+	s.killDaemons()
+	for _, directions := range []lab.Direction{lab.BothWays, lab.Neither} {
+		s.must(from.Blackhole(directions))
+		_, err = stream.Report(s.ctx)
+		s.must(err)
+	}
+	s.await("both backups idle", func() bool {
+		backups := func() uint64 { return s.sentBytes(s.a.Ports[1]) + s.sentBytes(s.b.Ports[1]) }
+		before := backups()
+		_, err = stream.Report(s.ctx)
+		return err == nil && backups() == before
+	})
+}
