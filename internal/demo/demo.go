@@ -109,16 +109,28 @@ func (s *show) scenes() []scene {
 	}
 	hold := func(ctx context.Context) error { return lab.Pause(ctx, dwell) }
 	replug := func(ctx context.Context) error { return errors.Join(hold(ctx), cable.Plug()) }
-	rail := func(directions lab.Direction) func() error {
-		return func() error { return s.lab.BlackholeRail(0, directions) }
+	killAndBlackhole := func() error {
+		for _, node := range s.lab.Nodes {
+			node.Kill()
+		}
+		return s.lab.BlackholeRail(0, lab.BothWays)
+	}
+	restart := func() (err error) {
+		for _, node := range s.lab.Nodes {
+			err = errors.Join(err, node.StartDaemon())
+		}
+		return err
+	}
+	mend := func(ctx context.Context) error {
+		return errors.Join(hold(ctx), hold(ctx), s.lab.BlackholeRail(0, lab.Neither), s.lab.AwaitHome(ctx))
 	}
 	return []scene{
 		{"Without nicd, pull a's eth0 cable for 1.5 s", then(cable.Cut, replug)},
 		{"Start nicd on every node", s.lab.Protect},
 		{"Pull the same cable", then(cable.Cut, s.showStatus)},
 		{"Plug it in; the links go home", then(cable.Plug, s.lab.AwaitHome)},
-		{"Blackhole rail 0, carriers up", then(rail(lab.BothWays), hold)},
-		{"Repair it; the links go home", then(rail(lab.Neither), s.lab.AwaitHome)},
+		{"Kill every daemon; blackhole rail 0", then(killAndBlackhole, hold)},
+		{"Start them; mend rail 0; the links go home", then(restart, mend)},
 		{"Drain a's eth0, as for maintenance", s.order("drain a/eth0", "drained", api.SwitchRequest{Drain: []string{"a/eth0"}})},
 		{"Ask to drain b's eth1 too: refused", s.order("drain b/eth1", "", api.SwitchRequest{Drain: []string{"b/eth1"}})},
 		{"Undrain; the links go home", s.order("undrain a/eth0", "undrained", api.SwitchRequest{Undrain: []string{"a/eth0"}})},

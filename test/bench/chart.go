@@ -30,11 +30,7 @@ func writeChart(path string, results []result) error {
 		if panels[r.panel] == nil {
 			titles = append(titles, r.panel)
 		}
-		name := "nicd"
-		if r.spec.Settings == oneMillisecond {
-			name += `, silence = "1ms"`
-		}
-		panels[r.panel] = append(panels[r.panel], bar{name, r.ours.median(), true})
+		panels[r.panel] = append(panels[r.panel], bar{"nicd", r.ours.median(), true})
 		for i, rival := range r.rivals {
 			panels[r.panel] = append(panels[r.panel], bar{rival.name, r.theirs[i].median(), false})
 		}

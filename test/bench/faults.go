@@ -28,6 +28,7 @@ func blackhole(directions lab.Direction) func(*lab.Port) error {
 var (
 	cut      = fault{name: "carrier loss, sender", udpTarget: 1, inject: (*lab.Port).Cut}
 	heldBack = fault{name: "carrier loss, event held back", udpTarget: 10, inject: cutAfterAnother, lateCarrier: true}
+	outbound = fault{name: "one-way, outbound", udpTarget: 10, inject: blackhole(lab.Outbound)}
 	silent   = fault{name: "silent", udpTarget: 10, inject: blackhole(lab.BothWays)}
 
 	faults = []fault{
@@ -37,7 +38,7 @@ var (
 		{name: "admin down, sender", udpTarget: 1, inject: (*lab.Port).SetDown},
 		{name: "admin down, receiver", udpTarget: 1, node: 1, inject: (*lab.Port).SetDown},
 		silent,
-		{name: "one-way, outbound", udpTarget: 10, inject: blackhole(lab.Outbound)},
+		outbound,
 		{name: "one-way, inbound", udpTarget: 10, inject: blackhole(lab.Inbound)},
 	}
 )
@@ -57,14 +58,29 @@ func withNicd(ctx context.Context, l *lab.Lab) (from, to *lab.Port, err error) {
 	return l.Nodes[0].Ports[0], l.Nodes[1].Ports[0], l.Protect(ctx)
 }
 
+func withDeadDaemons(ctx context.Context, l *lab.Lab) (from, to *lab.Port, err error) {
+	from, to, err = withNicd(ctx, l)
+	for _, node := range l.Nodes {
+		node.Kill()
+	}
+	return from, to, err
+}
+
 // A meter starts a stream, and returns a function that reads what it suffered since the last reading.
 type meter func(ctx context.Context, l *lab.Lab, from, to *lab.Port) (func() (time.Duration, error), error)
 
-var udpOutage = udpOutageEvery(udpInterval)
+var (
+	udpOutage    = udpOutageEvery(udpInterval)
+	oneWayOutage = udpOutageOf(lab.UDPOptions{Interval: udpInterval, OneWay: true})
+)
 
 func udpOutageEvery(interval time.Duration) meter {
+	return udpOutageOf(lab.UDPOptions{Interval: interval})
+}
+
+func udpOutageOf(options lab.UDPOptions) meter {
 	return func(ctx context.Context, l *lab.Lab, from, to *lab.Port) (func() (time.Duration, error), error) {
-		stream, err := l.StartUDP(from, to, lab.UDPOptions{Interval: interval})
+		stream, err := l.StartUDP(from, to, options)
 		return func() (time.Duration, error) {
 			report, err := stream.Report(ctx)
 			return report.Outage, err

@@ -9,13 +9,11 @@ import (
 	"github.com/nicd/nicd/internal/lab"
 )
 
-const oneMillisecond = "[detect]\nsilence = \"1ms\"\n"
-
 // raceFigures set nicd beside what users would pick instead.
 func raceFigures() []figure {
 	quick, steady := bird{interval: time.Millisecond}, bird{interval: 10 * time.Millisecond}
 	quickRTO, steadyRTO := bird{time.Millisecond, true}, bird{10 * time.Millisecond, true}
-	eager, late := lab.Spec{Settings: oneMillisecond}, lab.Spec{LateCarrier: true}
+	late := lab.Spec{LateCarrier: true}
 	race := func(name, panel string, f fault, start meter, spec lab.Spec, rivals ...rival) figure {
 		return figure{name: "race, " + name, unit: " ms", target: noTarget, panel: panel, spec: spec, trial: f.trial(withNicd, start), rivals: rivals}
 	}
@@ -27,14 +25,21 @@ func raceFigures() []figure {
 	}
 	const udpSilent, udpCut, tcpSilent = "UDP outage when a path goes silent", "UDP outage when a cable is pulled", "Longest TCP stall when a path goes silent"
 	return []figure{
-		race("UDP outage, silent", udpSilent, silent, udpOutage, lab.Spec{}, against(steady, silent, udpOutage, 1.0/3)),
-		race("UDP outage, silent, silence 1 ms", udpSilent, silent, udpOutage, eager, against(quick, silent, udpOutage, 0.75)),
+		race("UDP outage, silent", udpSilent, silent, udpOutage, lab.Spec{},
+			against(quick, silent, udpOutage, 0.4), against(steady, silent, udpOutage, 0)),
+		{
+			name: "race, UDP outage, silent, both daemons killed", unit: " ms", target: noTarget,
+			trial: silent.trial(withDeadDaemons, udpOutage), rivals: []rival{against(quick, silent, udpOutage, 0.4)},
+		},
+		race("UDP outage, one-way fault", "", outbound, udpOutage, lab.Spec{},
+			against(quick, outbound, udpOutage, 0.75)),
+		race("UDP outage, one-way traffic", "", silent, oneWayOutage, lab.Spec{},
+			against(quick, silent, oneWayOutage, 0.75)),
 		race("UDP outage, carrier loss", udpCut, cut, udpOutage, lab.Spec{}, against(quick, cut, udpOutage, 1.0/3), against(steady, cut, udpOutage, 0)),
 		race("UDP outage, carrier event held back", "", heldBack, udpOutage, late, rival{name: "nicd, silent", trial: silent.trial(withNicd, udpOutage), share: 1}),
 		race("TCP stall, silent", tcpSilent, silent, tcpStall, lab.Spec{},
-			against(steadyRTO, silent, tcpStall, 0.6), against(steady, silent, tcpStall, 0), mptcp(silent)),
-		race("TCP stall, silent, silence 1 ms", tcpSilent, silent, tcpStall, eager, against(quickRTO, silent, tcpStall, 0), against(quick, silent, tcpStall, 0)),
-		race("TCP stall, carrier loss", "", cut, tcpStall, lab.Spec{}, against(steadyRTO, cut, tcpStall, 0.6), mptcp(cut)),
+			against(quickRTO, silent, tcpStall, 1), against(steadyRTO, silent, tcpStall, 0), mptcp(silent)),
+		race("TCP stall, carrier loss", "", cut, tcpStall, lab.Spec{}, against(quickRTO, cut, tcpStall, 1), mptcp(cut)),
 	}
 }
 

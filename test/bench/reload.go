@@ -29,6 +29,10 @@ func reloadFigures() []figure {
 			rivals: []rival{{name: "with no reload", trial: silent.trial(withNicd, udpOutage)}},
 		},
 		{
+			name: "restart, UDP outage, silent", unit: " ms", target: 10, trial: faultDuringRestart,
+			rivals: []rival{{name: "with no restart", trial: silent.trial(withNicd, udpOutage)}},
+		},
+		{
 			name: "reload, one more peer among 1024", runs: 3, spec: lab.Spec{Rails: 8},
 			survey: withCrowd(1024, addPeer), rows: []figure{
 				{name: "reload, one more peer among 1024: taken up after", unit: " ms", target: 100},
@@ -52,6 +56,19 @@ func faultDuringReload(ctx context.Context, l *lab.Lab) (float64, error) {
 		}
 		lab.Nap(rand.N(5 * time.Millisecond))
 		return errors.Join(err, silent.inject(port))
+	}
+	return f.trial(withNicd, udpOutage)(ctx, l)
+}
+
+// faultDuringRestart restarts both daemons, and breaks the path up to 300 ms later. It watches until they are back.
+func faultDuringRestart(ctx context.Context, l *lab.Lab) (float64, error) {
+	const startWithin = 300 * time.Millisecond
+	f := silent
+	f.inject = func(port *lab.Port) (err error) {
+		for _, node := range l.Nodes {
+			err = errors.Join(err, node.Stop(), node.StartDaemon())
+		}
+		return errors.Join(err, lab.Pause(ctx, rand.N(startWithin)), silent.inject(port), lab.Pause(ctx, 2*startWithin))
 	}
 	return f.trial(withNicd, udpOutage)(ctx, l)
 }

@@ -11,6 +11,8 @@ import (
 	"github.com/nicd/nicd/internal/lab"
 )
 
+const oneMillisecond = "[detect]\nsilence = \"1ms\"\n"
+
 // A load starts traffic on a healthy path. It returns a check that the traffic did what it was meant to, or nil.
 type load func(ctx context.Context, l *lab.Lab, from, to *lab.Port) (check func() error, err error)
 
