@@ -111,7 +111,8 @@ func (l *link) cleanerPath() *path {
 			p.meter.doubt() // what it was like before this trouble says nothing
 		}
 		l.auditing, p.auditWanted = true, p.auditWanted || !p.meter.lossy && p.meter.cleanAudits < auditsToClear
-		if l.via.meter.lossy && p.meter.cleanerThan(&l.via.meter) {
+		// The two ends' measurements may disagree, so each move takes an audit of its own.
+		if l.via.meter.lossy && p.meter.cleanerThan(&l.via.meter) && p.meter.audited.After(l.since) {
 			return p
 		}
 		if !p.meter.lossy {
