@@ -46,9 +46,8 @@ func (d *Datapath) applyPrefixes() error {
 		for bits := range lengths {
 			outer, err := port.Address.Prefix(bits)
 			if _, within := wanted[toPrefixKey(configured, outer)]; within && err == nil {
-				wanted[toPrefixKey(configured, netip.PrefixFrom(port.Address, port.Address.BitLen()))] = toAddress(
-					port.Address,
-				)
+				own := netip.PrefixFrom(port.Address, port.Address.BitLen())
+				wanted[toPrefixKey(configured, own)] = toAddress(port.Address)
 			}
 		}
 	}

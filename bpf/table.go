@@ -8,17 +8,22 @@ import (
 )
 
 func readTable[K comparable, V any](table *ebpf.Map) (map[K]V, error) {
+	const batch = 256
 	content := map[K]V{}
-	var key K
-	var value V
-	entries := table.Iterate()
-	for entries.Next(&key, &value) {
-		content[key] = value
+	keys, values := make([]K, batch), make([]V, batch)
+	var cursor ebpf.MapBatchCursor
+	for {
+		count, err := table.BatchLookup(&cursor, keys, values, nil)
+		for i, key := range keys[:count] {
+			content[key] = values[i]
+		}
+		if errors.Is(err, ebpf.ErrKeyNotExist) {
+			return content, nil
+		}
+		if err != nil {
+			return nil, fmt.Errorf("read %v: %w", table, err)
+		}
 	}
-	if err := entries.Err(); err != nil {
-		return nil, fmt.Errorf("read %v: %w", table, err)
-	}
-	return content, nil
 }
 
 func deleteFrom[K comparable, V any](table *ebpf.Map, unwanted func(K, V) bool) error {
