@@ -22,6 +22,7 @@ func TestEveryPeerOfACrowdHearsOfAFault(t *testing.T) {
 	c.await("a notice at every peer", func() bool { return len(others.Notices()) == peers })
 	c.must(port.Plug(), c.AwaitHome(c.ctx), traffic.AwaitAway(c.ctx, false))
 	c.must(port.Blackhole(lab.BothWays), traffic.AwaitAway(c.ctx, true))
+	c.await("a move after each local repair", func() bool { return c.status(c.a).Moves >= 3*peers })
 	c.wantMoves(3 * peers)
 }
 
