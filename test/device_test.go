@@ -125,6 +125,7 @@ func TestNoFailbackWhileTheAddressIsTentative(t *testing.T) {
 	c.shell(c.a, "ip link set eth0 up; ip address add %s/64 dev eth0", from.Address)
 	c.awaitCode(from, to, "no-address")
 	streams.dwell(1)
+	streams.losesNothing()
 	c.wantVia(from, to, "eth1")
 	c.must(c.a.Sysctl("ipv6/conf/eth0/dad_transmits", "1"))
 	c.shell(c.a, "ip address delete %[1]s/64 dev eth0; ip address add %[1]s/64 dev eth0", from.Address)

@@ -14,6 +14,7 @@ import (
 	"github.com/nicd/nicd/bpf"
 	"github.com/nicd/nicd/internal/cluster"
 	"github.com/nicd/nicd/internal/rtnl"
+	"github.com/nicd/nicd/linkstate"
 )
 
 const (
@@ -156,7 +157,8 @@ func (n neighbour) isResolved() bool {
 func (w *Writer) nextHops(path cluster.PathID) map[neighbourKey]bpf.MAC {
 	port := w.view.Paths[path].Local
 	ifindex := w.ports[port].Index
-	if !w.ports[port].Receives() {
+	// A tentative address brings its route back, and the stack cannot ask for a neighbour until it is confirmed.
+	if !w.ports[port].Receives() && w.ports[port].State != linkstate.PortNoAddress {
 		return nil
 	}
 	if !w.options.Datapath.Routed(path) {
