@@ -15,7 +15,7 @@ import (
 	"github.com/nicd/nicd/test/vm/guest"
 )
 
-var long = flag.Bool("long", false, "run many more of the namespace tests on Linux 6.1")
+var long = flag.Bool("long", false, "run more tunnels, and many more of the namespace tests on Linux 6.1")
 
 // Namespace tests are slow in a guest, so there are few. Between them they have each fabric, both IP versions, every
 // kind of fault, a drain, restarts, and all that differs on Linux 6.1. The longest come first.

@@ -41,7 +41,8 @@ func TestVLANs(t *testing.T) {
 		}
 		return ports
 	})))
-	p.losesNothing(func() { p.on(p.A, "nicd drain a/port0") }, all...)
+	p.want(p.on(p.A, "! nicd drain a/port0"), "--force goes on regardless")
+	p.losesNothing(func() { p.on(p.A, "nicd drain a/port0 --force") }, all...)
 	if moved := p.markersOn(1, func() { p.losesNothing(idle, unlisted...) }); moved > 0 {
 		t.Errorf("the drain moved the VLAN that is not listed: %d of its packets were seen on rail 1", moved)
 	}

@@ -57,8 +57,16 @@ func (p *pair) throughFaults() {
 	}
 }
 
+func TestTunnels(t *testing.T) {
+	t.Run("WireGuard by a mark rule", testWireGuardByAMarkRule)
+	if *long {
+		t.Run("WireGuard by a host route", testWireGuardByAHostRoute)
+		t.Run("IP in IP", testIPIPTunnels)
+	}
+}
+
 // The tunnels run on the third rail, which nicd does not know.
-func TestWireGuardByAHostRoute(t *testing.T) {
+func testWireGuardByAHostRoute(t *testing.T) {
 	p := newPair(t)
 	p.removeNicd()
 	p.listen("7", p.homes()...)
@@ -81,7 +89,7 @@ func TestWireGuardByAHostRoute(t *testing.T) {
 }
 
 // The tunnels' endpoints are the homes that they carry, as wg-quick's rule allows. So the tunnels must fail over.
-func TestWireGuardByAMarkRule(t *testing.T) {
+func testWireGuardByAMarkRule(t *testing.T) {
 	p := newPair(t)
 	p.removeNicd()
 	p.listen("7", p.homes()...)
@@ -158,7 +166,7 @@ for tunnel in over4 over6 beside4 beside6; do ip link delete $tunnel; done`
 const routeHomesBeside = `ip route add 172.20.$peer.1/32 dev beside4 src 172.20.$me.1
 ip route add fd00:20:$peer::1/128 dev beside6 src fd00:20:$me::1`
 
-func TestIPIPTunnels(t *testing.T) {
+func testIPIPTunnels(t *testing.T) {
 	p := newPair(t)
 	p.removeNicd()
 	p.setUp(addRoutedPorts, removeRoutedPorts)
