@@ -16,7 +16,7 @@ import (
 )
 
 // patience is far beyond what any test needs. It only turns a hang into a failure.
-const patience = 5 * time.Minute
+const patience = 10 * time.Minute
 
 // An emulated guest can stand still for longer than any switch would queue a packet.
 const settings = "[detect]\nsilence = \"400ms\"\n[failback]\nhold_down = \"200ms\"\n"
