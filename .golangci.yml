@@ -32,7 +32,7 @@ linters:
             - "**/linkstate/*.go"
             - "!$test"
           list-mode: strict
-          allow: [cmp, container/heap, crypto/sha256, errors, fmt, maps, math, math/bits, net/netip, slices, strconv, strings, time, github.com/nicd/nicd]
+          allow: [cmp, container/heap, crypto/sha256, errors, fmt, maps, math, math/bits, net/netip, reflect, slices, strconv, strings, time, github.com/nicd/nicd]
     errcheck:
       exclude-functions: [golang.org/x/sys/unix.Close, os.RemoveAll]
     exhaustive:
@@ -46,6 +46,8 @@ linters:
   exclusions:
     presets: [std-error-handling]
     rules:
+      - linters: [forbidigo]
+        path: ^internal/failover/status_test\.go$ # its benchmark times the parts of a status
       - linters: [forbidigo]
         path-except: ^(commands|internal/(agreement|failover|hold|policy|roster|schedule|share|simulate|switchboard)|linkstate)/[^/]+$
 

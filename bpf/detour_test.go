@@ -14,7 +14,7 @@ import (
 
 func TestWhatALinkCarries(t *testing.T) {
 	withPair(t, false, func(a, _ *node) {
-		data := a.udp(0, 9, []byte("data"))
+		data := a.udp(9, []byte("data"))
 		changed := func(change func(*packet)) []byte {
 			p := data
 			change(&p)
@@ -28,8 +28,8 @@ func TestWhatALinkCarries(t *testing.T) {
 		a.send(redirect, "by way of the peer", changed(func(p *packet) { p.to = p.to.Next() }))
 		a.send(pass, "by way of another host", changed(func(p *packet) { p.toMAC[1]++ }))
 		a.send(pass, "from a stacked device", changed(func(p *packet) { p.fromMAC[1]++ }))
-		a.send(pass, "a probe", a.udp(0, nicdPortNumber, a.Probe(0)).frame())
-		a.send(pass, "RoCE", a.udp(0, 4791, []byte("data")).frame())
+		a.send(pass, "a probe", a.udp(nicdPortNumber, a.Probe(0)).frame())
+		a.send(pass, "RoCE", a.udp(4791, []byte("data")).frame())
 	})
 }
 
@@ -47,7 +47,7 @@ func TestADetouredPacketIsRestored(t *testing.T) {
 					for i := range payload {
 						payload[i] = byte(random.Uint32())
 					}
-					p := []packet{a.udp(0, 9, payload), a.tcp(0, payload), a.packet(0, 47, payload)}[random.IntN(3)]
+					p := []packet{a.udp(9, payload), a.tcp(0, payload), a.packet(0, 47, payload)}[random.IntN(3)]
 					p.ttl = []byte{64, 63, 1, 255, byte(1 + random.IntN(255))}[random.IntN(5)]
 					if !routed && random.IntN(2) == 0 {
 						p.to = p.to.Next()
@@ -90,7 +90,7 @@ func TestTheFormsOnTheWire(t *testing.T) {
 func TestOnlyThePeersPortIsHandedOver(t *testing.T) {
 	withPair(t, false, func(a, b *node) {
 		a.steer(1, 0)
-		detoured := a.send(redirect, "detour", a.udp(0, 9, nil).frame())
+		detoured := a.send(redirect, "detour", a.udp(9, nil).frame())
 		b.on(1).receive(redirect, "from the peer", detoured)
 		strangers := slices.Clone(detoured)
 		strangers[7]++
@@ -106,7 +106,7 @@ func TestAPacketThatIsTooBigDrawsAnError(t *testing.T) {
 	withPair(t, false, func(a, _ *node) {
 		a.steer(1, 0)
 		a.SetMTU(1, 1300)
-		large := a.udp(0, 9, make([]byte, 1400)).frame()
+		large := a.udp(9, make([]byte, 1400)).frame()
 		got := a.send(redirect, "too big", large)
 		icmp := got[14+cluster.EncapSize(a.address(0)):]
 		kind, pseudoHeader := []byte{3, 4}, []byte{}

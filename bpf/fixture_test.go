@@ -120,10 +120,10 @@ func (n *node) packet(rail int, protocol byte, transport []byte) packet {
 	return packet{n.mac(rail), n.peer.mac(rail), n.address(rail), n.peer.address(rail), 64, protocol, transport}
 }
 
-func (n *node) udp(rail int, port uint16, payload []byte) packet {
+func (n *node) udp(port uint16, payload []byte) packet {
 	ports := binary.BigEndian.AppendUint16(binary.BigEndian.AppendUint16(nil, port), port)
 	header := append(binary.BigEndian.AppendUint16(ports, uint16(8+len(payload))), 0, 0)
-	return n.packet(rail, udpProtocol, append(header, payload...))
+	return n.packet(0, udpProtocol, append(header, payload...))
 }
 
 func (n *node) tcp(rail int, payload []byte) packet {

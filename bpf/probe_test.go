@@ -13,13 +13,13 @@ import (
 
 func TestAProbesRoundTrip(t *testing.T) {
 	withPair(t, false, func(a, b *node) {
-		query := a.udp(0, nicdPortNumber, a.Probe(0)).frame()
+		query := a.udp(nicdPortNumber, a.Probe(0)).frame()
 		stamped := a.send(pass, "leaving", query)
 		if bytes.Equal(stamped, query) || sum(stamped) != sum(query) {
 			a.t.Fatalf("stamped as %x", stamped)
 		}
 		answer := slices.Concat([]byte("nicdA1Q1"), stamped[len(stamped)-24:])
-		answerWith := func(payload []byte) []byte { return b.udp(0, nicdPortNumber, payload).frame() }
+		answerWith := func(payload []byte) []byte { return b.udp(nicdPortNumber, payload).frame() }
 		if got := b.receive(redirect, "reflected", stamped); !bytes.Equal(got[12:], answerWith(answer)[12:]) {
 			a.t.Fatalf("reflected as %x", got)
 		}
@@ -40,8 +40,8 @@ func TestAProbesRoundTrip(t *testing.T) {
 
 func TestAnAnswerConfirmsOnlyTheMACAddressThatThePeerGave(t *testing.T) {
 	withPair(t, false, func(a, b *node) {
-		stamped := a.send(pass, "leaving", a.udp(0, nicdPortNumber, a.Probe(0)).frame())
-		answer := b.udp(0, nicdPortNumber, slices.Concat([]byte("nicdA1Q1"), stamped[len(stamped)-24:]))
+		stamped := a.send(pass, "leaving", a.udp(nicdPortNumber, a.Probe(0)).frame())
+		answer := b.udp(nicdPortNumber, slices.Concat([]byte("nicdA1Q1"), stamped[len(stamped)-24:]))
 		answer.fromMAC = MAC{2, 9, 9, 9, 9, 9}
 		for _, told := range []MAC{b.mac(0), answer.fromMAC} {
 			a.SetPeering(0, cluster.Peering{Accepts: true, MAC: told})
@@ -55,12 +55,12 @@ func TestAnAnswerConfirmsOnlyTheMACAddressThatThePeerGave(t *testing.T) {
 
 func TestTheReflectorAnswersOnlyPeersOnTheirOwnPort(t *testing.T) {
 	withPair(t, false, func(a, b *node) {
-		strangers := a.udp(0, nicdPortNumber, a.Probe(0))
+		strangers := a.udp(nicdPortNumber, a.Probe(0))
 		strangers.from = strangers.from.Prev()
 		b.receive(pass, "stranger", strangers.frame())
-		b.receive(pass, "short", a.udp(0, nicdPortNumber, a.Probe(0)[:20]).frame())
-		b.receive(pass, "another UDP port", a.udp(0, nicdPortNumber+1, a.Probe(0)).frame())
-		b.on(1).receive(pass, "wrong device", a.udp(0, nicdPortNumber, a.Probe(0)).frame())
+		b.receive(pass, "short", a.udp(nicdPortNumber, a.Probe(0)[:20]).frame())
+		b.receive(pass, "another UDP port", a.udp(nicdPortNumber+1, a.Probe(0)).frame())
+		b.on(1).receive(pass, "wrong device", a.udp(nicdPortNumber, a.Probe(0)).frame())
 	})
 }
 

@@ -42,6 +42,12 @@ func (s Status) Summary() string {
 	if absent > 0 {
 		parts = append(parts, text.Count(absent, "peer")+" absent")
 	}
+	parts = append(parts, s.remarks()...)
+	return fmt.Sprintf("node %s: %s, %s", s.Node, strings.Join(parts, ", "), text.Count(s.Moves, "move"))
+}
+
+// remarks are the parts of the summary that do not count links.
+func (s Status) remarks() (parts []string) {
 	if count := s.unprotectedQueuePairs(); count > 0 {
 		parts = append(parts, text.Count(count, "RDMA queue pair")+" UNPROTECTED")
 	}
@@ -69,5 +75,5 @@ func (s Status) Summary() string {
 	if s.Repairs > 0 {
 		parts = append(parts, text.Count(int(s.Repairs), "local repair"))
 	}
-	return fmt.Sprintf("node %s: %s, %s", s.Node, strings.Join(parts, ", "), text.Count(s.Moves, "move"))
+	return parts
 }

@@ -148,6 +148,10 @@ func (c *Console) obey(line string) error {
 	if c.garbled = c.garbled && order.Command != commands.Switch; c.garbled && (order.Command == commands.Wait || order.Command == commands.AllSwitched) {
 		return c.giveUp(commands.Failf(commands.Para, "%s follows a switch that could not be read", order.Command))
 	}
+	return c.submit(order)
+}
+
+func (c *Console) submit(order commands.Order) error {
 	ticket, result := c.Channel.Submit(order)
 	// The daemon may have been restarted a moment ago, and the channel is then about to attach again.
 	for patience := time.After(min(c.Timeout, 2*time.Second)); result != commands.Success; ticket, result = c.Channel.Submit(order) {

@@ -22,12 +22,8 @@ func (p *path) tally() {
 // blame says where the fault of a path lies, from the other paths of its two ports. It gives "" for a path that is sound.
 func (p *path) blame() string {
 	switch {
-	case !p.local.up() && p.peer.quiet && p.peerIsCutOff():
-		return api.BlamePeer
-	case p.local.State == linkstate.PortNoCarrier && p.remote.State == linkstate.PortNoCarrier:
-		return api.BlameFabric
 	case !p.local.up():
-		return api.BlameOwnPort
+		return p.blameWhileDown()
 	case !p.remote.up():
 		return api.BlamePeerPort
 	case !p.peer.present || !p.is(linkstate.Dead) && !p.meter.lossy:
@@ -40,6 +36,18 @@ func (p *path) blame() string {
 		return api.BlamePeerPort
 	default: // both ports reach others, or neither does
 		return api.BlameFabric
+	}
+}
+
+// blameWhileDown is for a path whose local port is down.
+func (p *path) blameWhileDown() string {
+	switch {
+	case p.peer.quiet && p.peerIsCutOff():
+		return api.BlamePeer
+	case p.local.State == linkstate.PortNoCarrier && p.remote.State == linkstate.PortNoCarrier:
+		return api.BlameFabric
+	default:
+		return api.BlameOwnPort
 	}
 }
 

@@ -66,16 +66,23 @@ func (e *Engine) Explain(now time.Time, name string) (api.Explanation, bool) {
 	return explanation, true
 }
 
-func (e *Engine) candidate(now time.Time, l *link, p *path) api.Candidate {
-	c := api.Candidate{Device: p.local.name(), Remote: p.remote.config.Address, Role: "spare", RTTMS: p.meter.fastest.Seconds() * 1000, Code: api.CodeOK}
-	c.DelayMS = p.latestDelay.Seconds() * 1000
+func (l *link) roleOf(p *path) string {
 	switch {
 	case p == l.via && !l.stranded:
-		c.Role = "in-use"
+		return "in-use"
 	case p == l.standby:
-		c.Role = "standby"
+		return "standby"
 	case !p.is(linkstate.Alive) || l.refuted(p) || !slices.Contains(l.preferred, p):
-		c.Role = "unusable"
+		return "unusable"
+	default:
+		return "spare"
+	}
+}
+
+func (e *Engine) candidate(now time.Time, l *link, p *path) api.Candidate {
+	c := api.Candidate{
+		Device: p.local.name(), Remote: p.remote.config.Address, Role: l.roleOf(p), Code: api.CodeOK,
+		RTTMS: p.meter.fastest.Seconds() * 1000, DelayMS: p.latestDelay.Seconds() * 1000,
 	}
 	switch f := l.obstacle(p); {
 	case f.code != api.CodeProving:

@@ -17,7 +17,8 @@ const linksInPart = 32
 // Status describes the node. Moves are those since the engine was made.
 func (e *Engine) Status(now time.Time) api.Status {
 	status := e.BeginStatus()
-	for !e.AddPeers(now, &status) {
+	for isComplete := false; !isComplete; {
+		isComplete = e.AddPeers(now, &status)
 	}
 	return status
 }

@@ -54,8 +54,7 @@ func (h *host) apply(message syscall.NetlinkMessage) error {
 }
 
 // locate finds a port, given what was last known of it.
-// IsClaimed says that another host has answered for the address since the port lost it.
-func (h *host) locate(spec Spec, last linkstate.Port, isClaimed bool) linkstate.Port {
+func (h *host) locate(spec Spec, last linkstate.Port) linkstate.Port {
 	port := linkstate.Port{Device: cmp.Or(spec.Device, last.Device)}
 	// The copy that nicd keeps on lo, while the real address is away, does not count.
 	holders := slices.DeleteFunc(slices.Clone(h.addresses), func(a rtnl.Address) bool {
@@ -92,11 +91,13 @@ func (h *host) locate(spec Spec, last linkstate.Port, isClaimed bool) linkstate.
 	case !slices.ContainsFunc(holders, func(a rtnl.Address) bool { return a.Index == device.Index }):
 		port.State = linkstate.PortNoAddress
 	}
-	worksWithout := port.State == linkstate.PortNoAddress && h.hasOtherAddress(device, spec.Address)
-	if !h.holds(spec.Address) && (worksWithout || isClaimed || last.State == linkstate.PortReleased) {
-		port.State = linkstate.PortReleased
-	}
 	return port
+}
+
+// hasReleased reports whether an address has left this host. IsGone says so of the time since the port lost it.
+func (h *host) hasReleased(address netip.Addr, port linkstate.Port, isGone bool) bool {
+	worksWithout := port.State == linkstate.PortNoAddress && h.hasOtherAddress(h.devices[port.Index], address)
+	return !h.holds(address) && (worksWithout || isGone)
 }
 
 // holds counts an address that is still tentative.

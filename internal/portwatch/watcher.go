@@ -162,7 +162,11 @@ func (w *Watcher) refresh() bool {
 	before := w.ports
 	w.ports = make([]linkstate.Port, len(w.specs))
 	for i, spec := range w.specs {
-		port := w.host.locate(spec, before[i], w.claims[i].isClaimed())
+		port := w.host.locate(spec, before[i])
+		isGone := before[i].State == linkstate.PortReleased || w.claims[i].isClaimed()
+		if w.host.hasReleased(spec.Address, port, isGone) {
+			port.State = linkstate.PortReleased
+		}
 		w.claims[i].follow(port)
 		if port.State == linkstate.PortUp && (before[i].State != linkstate.PortUp || before[i].Index != port.Index) {
 			w.hardware[i].ask(port, w.host.devices[port.Cable])

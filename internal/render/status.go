@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/nicd/nicd/internal/api"
@@ -34,8 +35,10 @@ func Status(status api.Status, now time.Time, allLinks bool) string {
 	if e := status.Etcd; e != nil && e.State != api.StateUp {
 		heading += line("etcd is unreachable for %s: %s", age(now, e.Since), e.Reason)
 	}
+	var warnings strings.Builder
 	for _, warning := range slices.Concat(status.Warnings(), status.UncoveredPorts()) {
-		heading += line("%s", warning)
+		warnings.WriteString(line("%s", warning))
 	}
+	heading += warnings.String()
 	return heading + table(ports) + rdma(status) + table(links) + footer + switches(status, now) + sharing(status, allLinks)
 }

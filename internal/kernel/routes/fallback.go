@@ -233,11 +233,12 @@ func (p *plan) rules(family, mainPriority int) []rule {
 // keptAddresses returns the ports' addresses that belong on lo.
 func (p *plan) keptAddresses() (addresses []netip.Addr) {
 	for i, port := range p.ports {
-		if port.Subnet.IsValid() {
+		switch {
+		case port.Subnet.IsValid():
 			p.owned[i] = true
-		} else if port.State == linkstate.PortReleased {
+		case port.State == linkstate.PortReleased:
 			p.owned[i] = false
-		} else if p.owned[i] {
+		case p.owned[i]:
 			addresses = append(addresses, p.view.Self.Ports[i].Address)
 		}
 	}

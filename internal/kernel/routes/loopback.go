@@ -55,6 +55,7 @@ func (s socket) changeLoopback(kind, flags int, address netip.Addr, alreadySo er
 	header := nl.NewIfAddrmsg(rtnl.Family(address))
 	header.Index = rtnl.Loopback
 	header.Prefixlen = uint8(address.BitLen())
+	//nolint:misspell // the kernel spells it so
 	lifetime := nl.IfaCacheInfo{IfaCacheinfo: unix.IfaCacheinfo{Prefered: keptSeconds, Valid: keptSeconds}}
 	_, err := s.execute(kind, flags|unix.NLM_F_ACK, header, addressAttr(unix.IFA_LOCAL, address),
 		numberAttr(unix.IFA_FLAGS, unix.IFA_F_NODAD|unix.IFA_F_NOPREFIXROUTE),
