@@ -9,6 +9,7 @@
 #define ARP_REPLY 2
 /* The daemon takes a gateway for dead after this many requests that it has not answered. */
 #define MISSES_TO_DIE 3
+#define IPV6_GROUP_MAC_PREFIX 0x3333
 #define ND_HOP_LIMIT 255
 #define ND_SOURCE_MAC 1
 #define ND_TARGET_MAC 2
@@ -175,6 +176,22 @@ static __always_inline bool store_advertisement(struct __sk_buff *skb, const str
 }
 
 /*
+ * address_to_group readdresses a unicast solicitation to its target's multicast group, and returns that group's MAC
+ * address. Only then must the answer give the target's.
+ */
+static __always_inline __u64 address_to_group(struct __sk_buff *skb, const struct packet *packet)
+{
+	struct address group = { { bpf_htonl(0xff020000), 0, bpf_htonl(1), bpf_htonl(0xff000000) } };
+	__u32 change;
+
+	group.words[3] |= packet->destination.words[3];
+	change = bpf_csum_diff((__be32 *)&packet->destination, sizeof(group), group.words, sizeof(group), 0);
+	bpf_skb_store_bytes(skb, ETH_HLEN + offsetof(struct ipv6hdr, daddr), &group, sizeof(group), 0);
+	bpf_l4_csum_replace(skb, packet->transport + offsetof(struct nd, checksum), 0, change, BPF_F_PSEUDO_HDR);
+	return IPV6_GROUP_MAC_PREFIX | (__u64)group.words[3] << 16;
+}
+
+/*
  * answer_locally turns the stack's request into its answer. The request goes on the wire first. A unicast one is also
  * broadcast, so that a next hop whose MAC address has changed can say so.
  */
@@ -187,7 +204,7 @@ GLOBAL int answer_locally(struct __sk_buff *skb, const struct packet *packet, co
 	if (!is_placeholder(packet->destination_mac))
 		bpf_clone_redirect(skb, skb->ifindex, 0);
 	if (!is_multicast(packet->destination_mac)) {
-		set_macs(skb, packet->source_mac, BROADCAST_MAC);
+		set_macs(skb, packet->source_mac, request->ipv4 ? BROADCAST_MAC : address_to_group(skb, packet));
 		bpf_clone_redirect(skb, skb->ifindex, 0);
 	}
 	if (!(request->ipv4 ? store_arp_reply(skb, mac) : store_advertisement(skb, request, mac)))

@@ -239,3 +239,15 @@ func TestADeadGatewayDoesNotAnswerArping(t *testing.T) {
 		t.Fatal("the dead gateway has answered")
 	}
 }
+
+func TestALinkComesHomeByAGatewayWithANewMACAddress(t *testing.T) {
+	onFabrics(t, []lab.Spec{routed4, routed6}, func(t *testing.T, spec lab.Spec) {
+		s := newProtectedSite(t, spec)
+		home := s.a.Ports[0]
+		s.must(home.Blackhole(lab.BothWays))
+		s.awaitDetour()
+		s.inFabric("ip link set %s address 02:00:00:00:00:09", home.SwitchPort())
+		s.must(home.Blackhole(lab.Neither))
+		s.awaitProtectedHome()
+	})
+}
