@@ -22,20 +22,20 @@ type switching struct {
 	mesh     *mesh.Mesh
 	runtimes *runtimes.Server
 	// stored are the records that the board starts from.
-	stored     switchboard.Records
-	brief      briefCache
-	censuses   chan []linkstate.RDMA
-	petitioned nudge.Nudge
+	stored         switchboard.Records
+	brief          briefCache
+	censuses       chan []linkstate.RDMA
+	storeRequested nudge.Nudge
 
 	// The daemon's lock guards the rest. The board is nil until the first instance has started.
-	board     *switchboard.Board
-	petitions []petition
+	board         *switchboard.Board
+	storeRequests []storeRequest
 	// attachRights are those under which the runtimes have attached.
 	attachRights localsock.Rights
 }
 
 func (d *daemon) openSwitching(ctx context.Context, port uint16) (err error) {
-	d.petitioned = nudge.New()
+	d.storeRequested = nudge.New()
 	d.censuses = make(chan []linkstate.RDMA, 1)
 	unlessStopping := func(work func(*switchboard.Board)) {
 		if ctx.Err() == nil {
@@ -71,7 +71,7 @@ func (d *daemon) startSwitching(ctx context.Context) *tasks {
 	t.Go(d.runMesh)
 	t.Go(d.takeCensuses)
 	t.Go(func(ctx context.Context) error { return d.runtimes.Serve(ctx, d.hdcSocket) })
-	t.Go(d.carryPetitions)
+	t.Go(d.sendStoreRequests)
 	return t
 }
 
@@ -131,7 +131,7 @@ func (in *instance) runBoard() bool {
 		in.reportToEtcd()
 	}
 	for _, p := range work.Petitions {
-		in.petition(p)
+		in.queueStoreRequest(p)
 	}
 	if work.Census != nil {
 		in.orderCensus(work.Census)

@@ -64,7 +64,7 @@ func (in *instance) datapathOptions() bpf.Options {
 	}
 }
 
-// keepRecord is for when new programs have been attached.
+// keepRecord stores the record and rearms the alarms, once for each set of attached programs.
 func (in *instance) keepRecord() {
 	if in.recordKept {
 		return

@@ -43,35 +43,35 @@ func (d *daemon) liaise(ctx context.Context, s *setup) (liaison, error) {
 	}}, nil
 }
 
-// A petition is a question of the board's, with the keeper that is to put it.
-type petition struct {
+// A storeRequest is a request to etcd, with the keeper that sends it.
+type storeRequest struct {
 	switchboard.Petition
 	keeper *etcd.Keeper
 }
 
-// petition is called in a turn. There is at most one at a time for each switch.
-func (in *instance) petition(p switchboard.Petition) {
-	in.petitions = append(in.petitions, petition{p, in.keeper})
-	in.petitioned.Send()
+// queueStoreRequest is called in a turn. There is at most one at a time for each switch.
+func (in *instance) queueStoreRequest(p switchboard.Petition) {
+	in.storeRequests = append(in.storeRequests, storeRequest{p, in.keeper})
+	in.storeRequested.Send()
 }
 
-func (d *daemon) carryPetitions(ctx context.Context) error {
+func (d *daemon) sendStoreRequests(ctx context.Context) error {
 	var carrying sync.WaitGroup
 	defer carrying.Wait()
 	for {
 		select {
 		case <-ctx.Done():
 			return nil
-		case <-d.petitioned:
+		case <-d.storeRequested:
 		}
 		d.turn(func() {
-			for _, p := range d.petitions {
+			for _, p := range d.storeRequests {
 				carrying.Go(func() {
 					answer, err := p.keeper.Petition(ctx, p.Petition.Petition)
 					d.onBoard(func(*switchboard.Board) { p.Then(answer, err) })
 				})
 			}
-			d.petitions = nil
+			d.storeRequests = nil
 		})
 	}
 }

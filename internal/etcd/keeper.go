@@ -29,8 +29,8 @@ type Keeper struct {
 	// Changed is sent when the roster has.
 	Changed nudge.Nudge
 	news    nudge.Nudge
-	// petitioning is held for reading by each petition that is under way.
-	petitioning sync.RWMutex
+	// requests is held for reading by each request that is under way.
+	requests sync.RWMutex
 
 	mu      sync.Mutex // guards the rest
 	roster  roster.Roster
@@ -124,8 +124,8 @@ func (k *Keeper) Run(ctx context.Context) {
 
 // Petition adds what the sessions know of an outage, since a request that waits for a connection only times out.
 func (k *Keeper) Petition(ctx context.Context, p agreement.Petition) (agreement.Petition, error) {
-	k.petitioning.RLock()
-	defer k.petitioning.RUnlock()
+	k.requests.RLock()
+	defer k.requests.RUnlock()
 	answer, err := k.Client.Petition(ctx, p)
 	if state := k.State(); errors.Is(err, errSilent) && state.State == api.StateDown {
 		err = errors.New(state.Reason)
@@ -133,10 +133,10 @@ func (k *Keeper) Petition(ctx context.Context, p agreement.Petition) (agreement.
 	return answer, err
 }
 
-// Close waits for the petitions that are under way, so that a reload breaks no switch.
+// Close waits for the requests that are under way, so that a reload breaks no switch.
 func (k *Keeper) Close() {
-	k.petitioning.Lock()
-	defer k.petitioning.Unlock()
+	k.requests.Lock()
+	defer k.requests.Unlock()
 	k.Client.Close()
 }
 

@@ -169,11 +169,9 @@ func (x *exchange) keep() {
 	b := x.board
 	before := b.records.Book
 	b.records.Book = b.kept(x.intent)
-	if x.setProvisional(false); b.records.Equal(before) {
-		x.done(nil)
-		return
-	}
-	if x.intent.IsPause() { // the agreement stores it, and need not wait for that
+	x.setProvisional(false)
+	// A pause needs no write here: the agreement stores it.
+	if b.records.Equal(before) || x.intent.IsPause() {
 		x.done(nil)
 		return
 	}
