@@ -132,6 +132,7 @@ func (d *Datapath) maps() map[string]*ebpf.Map {
 		nicdMapNicdTimers:     m.NicdTimers,
 		nicdMapNicdHandshakes: m.NicdHandshakes,
 		nicdMapNicdUncovered:  m.NicdUncovered,
+		nicdMapNicdPassed:     m.NicdPassed,
 	}
 }
 

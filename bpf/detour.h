@@ -2,6 +2,7 @@
 #pragma once
 
 #include "encap.h"
+#include "filters.h"
 #include "label.h"
 #include "mac.h"
 #include "mtu.h"
@@ -21,9 +22,10 @@ static __always_inline bool has_addresses_of(const struct packet *packet, const 
 
 GLOBAL int form_of(const struct packet *packet, const struct path *home, const struct path *path, __u32 peering)
 {
+	struct port *home_port = home ? port_at(home->port) : NULL;
 	bool labels;
 
-	if (!packet || !home || !path)
+	if (!packet || !home_port || !path || ONCE(home_port->offloads_ipsec))
 		return FORM_NONE;
 	labels = peering & PEER_LABEL && takes_label(packet->ttl, path);
 	if (has_addresses_of(packet, home)) {
@@ -120,6 +122,8 @@ GLOBAL int send_detour(struct __sk_buff *skb, struct packet *packet, const struc
 		form = FORM_LABELLED;
 	if (path == home)
 		form = FORM_PLAIN;
+	if (form != FORM_NONE && port->ifindex != skb->ifindex && !passes_filters(skb, packet))
+		return TC_ACT_SHOT;
 	mtu = detour_mtu(path, port, form);
 	fits = skb->len - ETH_HLEN <= mtu || (mtu >= home_port->mtu && home_port->ifindex == skb->ifindex);
 	if (form == FORM_NONE || fits || segment_length(skb, packet) <= mtu)

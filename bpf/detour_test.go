@@ -87,6 +87,18 @@ func TestTheFormsOnTheWire(t *testing.T) {
 	})
 }
 
+func TestAHomeThatOffloadsIPsecHasNoDetour(t *testing.T) {
+	withPair(t, false, func(a, _ *node) {
+		a.steer(1, 0)
+		data := a.udp(9, []byte("plain text")).frame()
+		a.send(redirect, "without IPsec", data)
+		a.SetOffloadsIPsec(0, true)
+		if got := a.send(pass, "with IPsec", data); !bytes.Equal(got, data) {
+			a.t.Errorf("got %x", got)
+		}
+	})
+}
+
 func TestOnlyThePeersPortIsHandedOver(t *testing.T) {
 	withPair(t, false, func(a, b *node) {
 		a.steer(1, 0)

@@ -14,6 +14,8 @@
 struct net_device {
 	unsigned long state;
 	int ifindex;
+	struct bpf_mprog_entry *tcx_egress; /* from Linux 6.6 */
+	struct mini_Qdisc *miniq_egress;    /* before it */
 } __attribute__((preserve_access_index));
 
 struct dst_entry {

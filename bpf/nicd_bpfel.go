@@ -24,6 +24,17 @@ type nicdEnds struct {
 	Remote nicdAddress
 }
 
+type nicdFlow struct {
+	_           structs.HostLayout
+	Source      nicdAddress
+	Destination nicdAddress
+	Ifindex     uint32
+	Mark        uint32
+	Ports       uint32
+	Protocol    uint16
+	Dscp        uint16
+}
+
 type nicdGateway struct {
 	_            structs.HostLayout
 	Mac          uint64
@@ -141,9 +152,9 @@ type nicdPort struct {
 	FiltersByRoute uint32
 	IsVeth         uint32
 	Vlan           uint32
+	OffloadsIpsec  uint32
 	ActiveBackups  uint32
 	StandbyBackups uint32
-	_              [4]byte
 	Repairs        uint64
 	RepairedAt     uint64
 }
@@ -179,6 +190,7 @@ const (
 	nicdMapNicdLabels1      = "nicd_labels_1"
 	nicdMapNicdLinks1       = "nicd_links_1"
 	nicdMapNicdMacs1        = "nicd_macs_1"
+	nicdMapNicdPassed       = "nicd_passed"
 	nicdMapNicdPaths1       = "nicd_paths_1"
 	nicdMapNicdPorts1       = "nicd_ports_1"
 	nicdMapNicdPrefixes1    = "nicd_prefixes_1"
@@ -254,6 +266,7 @@ type nicdMapSpecs struct {
 	NicdLabels1    *ebpf.MapSpec `ebpf:"nicd_labels_1"`
 	NicdLinks1     *ebpf.MapSpec `ebpf:"nicd_links_1"`
 	NicdMacs1      *ebpf.MapSpec `ebpf:"nicd_macs_1"`
+	NicdPassed     *ebpf.MapSpec `ebpf:"nicd_passed"`
 	NicdPaths1     *ebpf.MapSpec `ebpf:"nicd_paths_1"`
 	NicdPorts1     *ebpf.MapSpec `ebpf:"nicd_ports_1"`
 	NicdPrefixes1  *ebpf.MapSpec `ebpf:"nicd_prefixes_1"`
@@ -303,6 +316,7 @@ type nicdMaps struct {
 	NicdLabels1    *ebpf.Map `ebpf:"nicd_labels_1"`
 	NicdLinks1     *ebpf.Map `ebpf:"nicd_links_1"`
 	NicdMacs1      *ebpf.Map `ebpf:"nicd_macs_1"`
+	NicdPassed     *ebpf.Map `ebpf:"nicd_passed"`
 	NicdPaths1     *ebpf.Map `ebpf:"nicd_paths_1"`
 	NicdPorts1     *ebpf.Map `ebpf:"nicd_ports_1"`
 	NicdPrefixes1  *ebpf.Map `ebpf:"nicd_prefixes_1"`
@@ -319,6 +333,7 @@ func (m *nicdMaps) Close() error {
 		m.NicdLabels1,
 		m.NicdLinks1,
 		m.NicdMacs1,
+		m.NicdPassed,
 		m.NicdPaths1,
 		m.NicdPorts1,
 		m.NicdPrefixes1,

@@ -177,6 +177,14 @@ func TestAFirewallSeesDetoursOnTheHomeDevice(t *testing.T) {
 	testSetup(t, hosts.Firewall, rails4, flat6, routed4)
 }
 
+func TestWhatAHomesTCFilterDropsStaysDropped(t *testing.T) {
+	testSetup(t, hosts.EgressFilter, rails6)
+}
+
+func TestWhatAFinalTCFilterDropsStaysDropped(t *testing.T) {
+	testSetup(t, hosts.FinalEgressFilter, rails4, flat4, routed6)
+}
+
 func TestASourceRuleAddedLaterDoesNotDefeatFailover(t *testing.T) {
 	testSetup(t, hosts.LateSourceRule, rails4, routed6)
 }

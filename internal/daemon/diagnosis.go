@@ -80,10 +80,13 @@ func (in *instance) addPortCauses(ports []api.Port) {
 func (in *instance) addLinkCauses(links []api.Link) {
 	for i := range links {
 		link := &links[i]
+		home, _ := in.view.FindPath(link.Local, link.Remote)
+		if port := in.view.Paths[home].Local; !link.Protected && in.datapath.OffloadsIPsec(port) {
+			link.Reason += fmt.Sprintf("; %s has IPsec policies in its NIC, which no backup would apply", in.ports[port].Device)
+		}
 		if link.Code != api.CodeSilent && link.Code != api.CodeNoPath && link.Code != api.CodeNoHello {
 			continue
 		}
-		home, _ := in.view.FindPath(link.Local, link.Remote)
 		if err := in.transport.SendError(home); errors.Is(err, unix.EPERM) {
 			link.Reason += "; this host's firewall drops nicd's packets as they leave"
 		} else if err != nil {

@@ -53,11 +53,11 @@ func (e *Exam) Findings() []api.Finding {
 	e.checkMTUs()
 	e.checkQdiscs()
 	e.checkRules()
-	e.checkOtherPrograms()
 	e.checkManagers("/")
 	e.checkPeers()
 	e.checkRDMA()
-	if err := errors.Join(e.checkOtherDevices(), e.checkNeighbours(), e.checkFirewall()); err != nil {
+	err := errors.Join(e.checkOtherPrograms(), e.checkOtherDevices(), e.checkNeighbours(), e.checkFirewall())
+	if err != nil {
 		e.found(api.LevelWarning, "access", "run this as root", "some checks could not be made: %v", err)
 	}
 	levels := []string{api.LevelProblem, api.LevelWarning, api.LevelNote}

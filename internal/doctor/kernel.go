@@ -79,15 +79,23 @@ func (e *Exam) checkRules() {
 	}
 }
 
-// checkOtherPrograms finds the tc filters that a port's detoured packets would not pass.
-func (e *Exam) checkOtherPrograms() {
+// checkOtherPrograms finds the tc filters that would not act on each of a port's detoured packets.
+func (e *Exam) checkOtherPrograms() error {
 	for _, port := range e.ports {
-		if port.Index != 0 && bpf.HasOtherEgressFilters(port.Index) {
-			e.found(api.LevelWarning, "tc", "give the node's other ports the same filters",
-				"%s has tc egress filters of its own, which do not see the packets that nicd sends by a backup",
-				port.Device)
+		if port.Index == 0 {
+			continue
+		}
+		hasFilters, err := bpf.HasOtherEgressFilters(port.Index)
+		if err != nil {
+			return err
+		}
+		if hasFilters {
+			e.found(api.LevelWarning, "tc",
+				"if they rewrite, redirect or police packets, give the node's other ports the same filters",
+				"%s has tc egress filters of its own: on a backup, only their dropping of a flow applies", port.Device)
 		}
 	}
+	return nil
 }
 
 func (e *Exam) checkNeighbours() error {

@@ -27,6 +27,8 @@ type devices struct {
 	// attached marks the devices that have had the programs, and reattached counts those that needed them again.
 	attached   map[int]bool
 	reattached int
+	// offloadsIPsec is by ifindex.
+	offloadsIPsec map[int]bool
 }
 
 func (d *devices) configure() (err error) {
@@ -38,9 +40,21 @@ func (d *devices) configure() (err error) {
 		}
 		kept = append(kept, port.Index)
 		d.datapath.SetFiltersByRoute(i, filtersByRoute(port.Device))
+		// A device that is set down loses its policies, and its traffic must not then leave unencrypted by another.
+		if d.offloadsIPsec[port.Index] || port.State == linkstate.PortUp {
+			d.datapath.SetOffloadsIPsec(i, d.offloadsIPsec[port.Index])
+		}
 		err = errors.Join(err, d.configureDevice(port))
 	}
 	return errors.Join(err, d.undo.releaseExcept(kept))
+}
+
+func (d *devices) readIPsec() error {
+	offloads, err := ipsecOffloads()
+	if err == nil {
+		d.offloadsIPsec = offloads
+	}
+	return err
 }
 
 func (d *devices) configureDevice(port linkstate.Port) error {

@@ -69,7 +69,7 @@ type Reconciler struct {
 	portsChanged time.Time
 	replan       bool
 
-	changed, drifted, neighboursChanged nudge.Nudge
+	changed, drifted, neighboursChanged, ipsecChanged nudge.Nudge
 }
 
 // Check refuses a host on which nicd could not be set up, or would do harm. It changes nothing.
@@ -93,6 +93,7 @@ func New(view *cluster.View, ports []linkstate.Port, datapath *bpf.Datapath, opt
 		drifted:     nudge.New(),
 
 		neighboursChanged: nudge.New(),
+		ipsecChanged:      nudge.New(),
 	}
 }
 
@@ -100,6 +101,9 @@ func New(view *cluster.View, ports []linkstate.Port, datapath *bpf.Datapath, opt
 func (r *Reconciler) Open() (err error) {
 	r.devices.undo, err = openUndoLog(r.options.Dirs)
 	if err != nil {
+		return err
+	}
+	if err := r.devices.readIPsec(); err != nil {
 		return err
 	}
 	r.mu.Lock()
@@ -236,6 +240,7 @@ func (r *Reconciler) Run(ctx context.Context, report Reporters) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return r.routes.WatchRoutes(ctx, r.drifted.Send) })
 	group.Go(func() error { return r.routes.WatchNeighbours(ctx, r.neighboursChanged.Send) })
+	group.Go(func() error { return watchIPsec(ctx, r.ipsecChanged.Send) })
 	r.neighboursChanged.Send()
 	group.Go(func() error {
 		r.keep(ctx, report)
@@ -263,6 +268,9 @@ func (r *Reconciler) keep(ctx context.Context, report Reporters) {
 		case <-r.neighboursChanged:
 			r.takeUpdates()
 			err = r.routes.SyncNeighbours()
+		case <-r.ipsecChanged:
+			r.takeUpdates()
+			err = errors.Join(r.devices.readIPsec(), r.devices.configure())
 		case <-settled:
 			settled = nil
 			if drift := r.takeDrift(); drift != (Drift{}) {

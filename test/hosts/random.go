@@ -27,6 +27,7 @@ func Random(random *rand.Rand, topology lab.Topology) []Setup {
 		{routeByOtherRail(random.IntN(2), random.IntN(2))},
 		{markRule(random.IntN(2))},
 		{LateSourceRule},
+		{EgressFilter, FinalEgressFilter},
 	}
 	if topology < lab.Routed {
 		groups = append(groups, []Setup{Macvlan})
