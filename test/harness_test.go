@@ -21,7 +21,7 @@ import (
 )
 
 // patience is far beyond what any test needs. It only turns a hang into a failure.
-var patience = time.Minute
+var patience = 2 * time.Minute
 
 var trafficInterval = time.Millisecond
 
@@ -44,7 +44,9 @@ func runTests(m *testing.M) error {
 		return err
 	}
 	if flag.Parse(); *emulated != "" {
-		racing, static, trafficInterval, patience = *emulated, *emulated, 40*time.Millisecond, 2*patience
+		racing, static = *emulated, *emulated
+		trafficInterval = 40 * time.Millisecond
+		patience = 6 * time.Minute // the longest test takes up to two
 		m.Run()
 		return nil
 	}

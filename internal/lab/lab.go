@@ -200,12 +200,17 @@ func (l *Lab) Protect(ctx context.Context) error {
 
 // Await polls until a condition holds or ctx ends.
 func Await(ctx context.Context, holds func() bool) error {
-	for !holds() {
-		if err := Pause(ctx, 5*time.Millisecond); err != nil {
+	const leastPause, longestPause = 5 * time.Millisecond, 200 * time.Millisecond
+	for {
+		began := time.Now()
+		if holds() {
+			return nil
+		}
+		// A costly check must leave a slow machine time for what it waits for.
+		if err := Pause(ctx, min(leastPause+3*time.Since(began), longestPause)); err != nil {
 			return err
 		}
 	}
-	return nil
 }
 
 // Pause sleeps unless ctx ends first.

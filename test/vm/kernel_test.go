@@ -15,7 +15,10 @@ import (
 	"github.com/nicd/nicd/test/vm/guest"
 )
 
-var long = flag.Bool("long", false, "run more tunnels, and many more of the namespace tests on Linux 6.1")
+var (
+	long   = flag.Bool("long", false, "run more tunnels, and many more of the namespace tests on Linux 6.1")
+	chosen = flag.String("namespace-tests", "", "the namespace tests to run on Linux 6.1, separated by spaces")
+)
 
 // Namespace tests are slow in a guest, so there are few. Between them they have each fabric, both IP versions, every
 // kind of fault, a drain, restarts, and all that differs on Linux 6.1. The longest come first.
@@ -28,6 +31,7 @@ var namespaceTests = []string{
 	"SecondAddressesFailOver/flat-IPv4",
 	"CleanupLeavesTheKernelAsItWasFound/IPv6",
 	"ALaterFilterThatEndsTheChainDoesNotStopFailover",
+	"WhatAFinalTCFilterDropsStaysDropped/rails-IPv4",
 	"HostSocketsGetTheShortRTO/IPv4",
 	"OpenConnectionsGetTheShortRTOAndKeepIt/IPv6",
 	"ARepairCarriesAllOfALinksTraffic/an_overlay",
@@ -75,6 +79,9 @@ func TestFailoverOnLinux61(t *testing.T) {
 		names = slices.Concat(furtherNamespaceTests, names)
 		_, err := release.Build(p.ctx, filepath.Join(p.Share, "release"))
 		p.must(err)
+	}
+	if *chosen != "" {
+		names = strings.Fields(*chosen)
 	}
 
 	queue := make(chan string, len(names))
