@@ -16,8 +16,8 @@ import (
 const (
 	// A turn that is this late has been stopped or starved, and an operator should know.
 	stallAfter = time.Second
-	// A move needs no route, but its link's fallback routes are looked at again, which takes a core at real-time
-	// priority. That waits this long for a runtime that has to hear of the move, and up to this long for the peers.
+	// A move needs no route, but its link's fallback routes are looked at again, which takes a core. That waits
+	// this long for a runtime that has to hear of the move, and up to this long for the peers.
 	runtimesFirst = 500 * time.Microsecond
 	noticesFirst  = 50 * time.Millisecond
 )

@@ -7,6 +7,7 @@ import (
 	"github.com/nicd/nicd/bpf"
 	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/cluster"
+	"github.com/nicd/nicd/internal/host"
 	"github.com/nicd/nicd/internal/kernel/routes"
 	"github.com/nicd/nicd/internal/text"
 )
@@ -45,7 +46,7 @@ func (e *Exam) Plan() (api.Plan, error) {
 	if routed {
 		add(&plan.Changes, "rules and routes with proto 75, by the host's other router: only while a gateway is dead")
 	}
-	add(&plan.Changes, "scheduler: the daemon takes real-time priority 1")
+	add(&plan.Changes, "scheduler: the daemon runs at nice %d", host.Nice)
 
 	add(&plan.Openings,
 		"UDP port %d (probes and messages) and TCP port %[1]d (switches), from the peers, on every port", c.Port)

@@ -11,8 +11,12 @@ import (
 // maxCores bounds what the daemon can take from the host's real work.
 const maxCores = 4
 
-// RaisePriority gives this process the lowest real-time priority, so that a failover does not wait
-// behind a busy job. It leaves alone a policy or nice value that the administrator has chosen.
+// Nice gives the daemon nine times the weight of an ordinary thread. Real-time priority would let a busy daemon keep
+// ksoftirqd, and so all packets, off its core.
+const Nice = -10
+
+// RaisePriority keeps a failover from waiting long behind a busy job. It leaves alone a policy or nice value that the
+// administrator has chosen.
 func RaisePriority() error {
 	runtime.GOMAXPROCS(min(runtime.GOMAXPROCS(0), maxCores))
 	current, err := unix.SchedGetAttr(os.Getpid(), 0)
@@ -28,8 +32,8 @@ func RaisePriority() error {
 		}
 		for _, thread := range threads {
 			id, _ := strconv.Atoi(thread.Name())
-			if err := unix.SchedSetAttr(id, &unix.SchedAttr{Policy: unix.SCHED_RR, Priority: 1}, 0); err != nil {
-				return os.NewSyscallError("sched_setattr", err)
+			if err := unix.Setpriority(unix.PRIO_PROCESS, id, Nice); err != nil {
+				return os.NewSyscallError("setpriority", err)
 			}
 		}
 	}

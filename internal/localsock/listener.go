@@ -112,7 +112,7 @@ func (l *Listener) Accept() (net.Conn, error) {
 			}
 		}
 		conn.Close()
-		time.Sleep(100 * time.Microsecond) // a flood must not hold a core at real-time priority
+		time.Sleep(100 * time.Microsecond) // a flood must not hold a core at a raised priority
 	}
 }
 

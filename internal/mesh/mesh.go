@@ -22,7 +22,7 @@ const (
 	backlog = 1024
 	// waitingLetters has room for a leader that writes to every node of a large cluster at once.
 	waitingLetters = 16 << 10
-	// Anyone on a peer's host can ask for a handshake, and the daemon runs at real-time priority.
+	// Anyone on a peer's host can ask for a handshake, and the daemon runs at a raised priority.
 	handshakesPerSecond = 20
 	acceptAgainAfter    = 100 * time.Millisecond
 )

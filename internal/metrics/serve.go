@@ -9,7 +9,7 @@ import (
 	"golang.org/x/net/netutil"
 )
 
-// Anyone may scrape, and the daemon runs at real-time priority.
+// Anyone may scrape, and the daemon runs at a raised priority.
 const (
 	scrapesPerSecond = 20
 	maxConnections   = 32
