@@ -16,6 +16,7 @@ enum copy_kind {
 	COPY_AS_DETOUR = 0x6e696301, /* the subject is the packet's link */
 	COPY_AS_PROBE,               /* the subject is NONE */
 	COPY_AS_PATH_QUERY,          /* the subject is the path that it asks about */
+	COPY_AS_FIRST_PATH_QUERY,    /* the same, but it only clears the far end's record */
 };
 
 /* A copy is first cut or padded to this length, which lies beyond the transport header of any packet but a tunnel's. */
@@ -109,7 +110,7 @@ struct probe_datagram {
 
 /* store_probe_packet writes a probe for a path over a copy, and a path query too if there is a subject. */
 GLOBAL int store_probe_packet(struct __sk_buff *skb, const struct packet *packet, const struct path *path,
-			      const struct path *subject)
+			      const struct path *subject, __u32 mark)
 {
 	const __u32 plain = offsetof(struct probe_datagram, query), whole = plain + sizeof(struct path_query);
 	struct probe_datagram datagram = {};
@@ -131,7 +132,7 @@ GLOBAL int store_probe_packet(struct __sk_buff *skb, const struct packet *packet
 	datagram.probe.sent_at = bpf_ktime_get_ns();
 	datagram.probe.sent_at_inverted = ~datagram.probe.sent_at;
 	if (subject)
-		datagram.query = (struct path_query){ PATH_QUERY_MARK, 0, subject->local, subject->remote };
+		datagram.query = (struct path_query){ mark, 0, subject->local, subject->remote };
 	/* The prefix of a mapped address adds nothing to a checksum, and nor does an empty query. */
 	sum = bpf_csum_diff(NULL, 0, (__be32 *)&path->local, 2 * sizeof(path->local), bpf_htonl(length + IPPROTO_UDP));
 	datagram.udp.check = checksum_of(bpf_csum_diff(NULL, 0, (__be32 *)&datagram, whole, sum)) ?: 0xffff;
@@ -141,7 +142,8 @@ GLOBAL int store_probe_packet(struct __sk_buff *skb, const struct packet *packet
 }
 
 /* send_as_probe follows the stack's choice of a router where it can, since no daemon may have noted a new one. */
-GLOBAL int send_as_probe(struct __sk_buff *skb, const struct packet *packet, __u32 index, __u32 subject)
+GLOBAL int send_as_probe(struct __sk_buff *skb, const struct packet *packet, __u32 index, __u32 subject,
+			 __u32 mark)
 {
 	struct path *path = path_at(index);
 	struct port *port = path ? port_at(path->port) : NULL;
@@ -152,7 +154,7 @@ GLOBAL int send_as_probe(struct __sk_buff *skb, const struct packet *packet, __u
 	mac = next_hop_mac(path);
 	if (path->routed && port->ifindex == skb->ifindex && !is_placeholder(packet->destination_mac))
 		mac = packet->destination_mac;
-	if (!mac || !store_probe_packet(skb, packet, path, path_at(subject)))
+	if (!mac || !store_probe_packet(skb, packet, path, path_at(subject), mark))
 		return TC_ACT_SHOT;
 	set_macs(skb, port->mac, mac);
 	bypass_classes(skb);
@@ -168,8 +170,8 @@ static __always_inline int send_noted(struct __sk_buff *skb, struct packet *pack
 	skb->tc_index ^= HAS_NOTE;
 	if (!parse(skb, packet) || has_work_for_nic(skb) || awaits_encryption(skb))
 		return TC_ACT_SHOT;
-	if (kind == COPY_AS_PROBE || kind == COPY_AS_PATH_QUERY)
-		return send_as_probe(skb, packet, index, subject);
+	if (kind == COPY_AS_PROBE || kind == COPY_AS_PATH_QUERY || kind == COPY_AS_FIRST_PATH_QUERY)
+		return send_as_probe(skb, packet, index, subject, kind == COPY_AS_PATH_QUERY ? PATH_QUERY_MARK : 0);
 	if (kind != COPY_AS_DETOUR)
 		return TC_ACT_SHOT;
 	verdict = send_detour(skb, packet, link_at(subject), index, DETOUR_IS_OPTIONAL | DETOUR_IS_REPAIR);

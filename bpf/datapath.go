@@ -25,8 +25,8 @@ import (
 type Options struct {
 	// Port is the UDP port of probes and of nicd's messages.
 	Port uint16
-	// AlarmDelay is how long traffic may go unanswered before an Alarm is raised. Bulk TCP has three times as long.
-	AlarmDelay time.Duration
+	// AlarmHoldoff is the least time between two Alarms for one path's silence.
+	AlarmHoldoff time.Duration
 	// LastResortDelay is how long a path must be in doubt before a repair takes a last resort.
 	LastResortDelay time.Duration
 	Classes         Classes
@@ -129,7 +129,6 @@ func (d *Datapath) maps() map[string]*ebpf.Map {
 		nicdMapNicdGateways1:  m.NicdGateways1,
 		nicdMapNicdPrefixes1:  m.NicdPrefixes1,
 		nicdMapNicdAlarms:     m.NicdAlarms,
-		nicdMapNicdTimers:     m.NicdTimers,
 		nicdMapNicdHandshakes: m.NicdHandshakes,
 		nicdMapNicdUncovered:  m.NicdUncovered,
 		nicdMapNicdPassed:     m.NicdPassed,
@@ -145,7 +144,6 @@ func (d *Datapath) tailoredSpec(capacity uint32) (*ebpf.CollectionSpec, error) {
 		nicdMapNicdPorts1:    maxPorts,
 		nicdMapNicdPaths1:    capacity,
 		nicdMapNicdLinks1:    capacity,
-		nicdMapNicdTimers:    capacity,
 		nicdMapNicdEnds1:     capacity,
 		nicdMapNicdLabels1:   capacity,
 		nicdMapNicdGateways1: capacity,
@@ -164,7 +162,7 @@ func (d *Datapath) tailoredSpec(capacity uint32) (*ebpf.CollectionSpec, error) {
 	}
 	for name, value := range map[string]any{
 		nicdVarNicdPort:        d.options.Port,
-		nicdVarAlarmDelay:      uint64(d.options.AlarmDelay),
+		nicdVarAlarmHoldoff:    uint64(d.options.AlarmHoldoff),
 		nicdVarLastResortDelay: uint64(d.options.LastResortDelay),
 		nicdVarReadsDirectly:   !d.clsact,
 		nicdVarQdiscHandle:     d.options.Classes.Qdisc,

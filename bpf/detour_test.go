@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/binary"
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"net/netip"
 	"slices"
@@ -147,6 +148,7 @@ func BenchmarkPrograms(b *testing.B) {
 	must(b, near.TrustMAC(0, far.mac(0)))
 	near.SetPeering(0, cluster.Peering{Accepts: true, Decodes: true, Label: 1})
 	near.on(0).steer(0, 1)
+	near.path(0).WaitingSince = math.MaxInt64 // no answer comes, and none must be overdue
 	inbound := far.tcp(0, make([]byte, 1380))
 	inbound.toMAC = MAC{}
 	run := func(name string, direction int, p packet) {

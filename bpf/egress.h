@@ -87,10 +87,7 @@ static __always_inline enum form unambiguous_form(struct __sk_buff *skb, const s
 	return FORM_PLAIN;
 }
 
-/*
- * send_home leaves a packet as it is, wherever it can. A veth tells the sender of a packet that its far end refused,
- * which no NIC can, and TCP then waits 200 ms. So on a veth, a segment goes round the device once more.
- */
+/* send_home leaves a packet as it is, wherever it can. */
 GLOBAL int send_home(struct __sk_buff *skb, struct packet *packet, const struct link *link, __u32 addressed)
 {
 	struct path *home = link ? path_at(link->home) : NULL;
@@ -110,8 +107,6 @@ GLOBAL int send_home(struct __sk_buff *skb, struct packet *packet, const struct 
 		encap(skb, packet, link->home, outer_ttl(home));
 	if (form != FORM_PLAIN)
 		skb->tc_index |= EGRESS_DONE;
-	if (port->is_veth && packet->class == CLASS_SEGMENT)
-		return transmit(skb, skb->ifindex);
 	return TC_ACT_UNSPEC;
 }
 
@@ -142,8 +137,10 @@ static __always_inline int forward(struct __sk_buff *skb, struct packet *packet,
 		/* A repair that may prove needless must not lower the sender's MTU. */
 		flags = other != NONE && !link->is_long ? DETOUR_IS_OPTIONAL : 0;
 	}
+	if (other == NONE && has_timed_out(skb, packet))
+		send_by_alternate_too(skb, link);
 	if (packet->class != CLASS_BARE_ACK)
-		note_sent(active, index, skb->len > LARGEST_FRAME);
+		note_sent(active, skb->len > LARGEST_FRAME);
 	if (other == link->home)
 		return send_home(skb, packet, link, addressed);
 	if (other != NONE) {

@@ -58,7 +58,7 @@ func twoRails(t testing.TB, prefix string) *cluster.View {
 func newNode(t testing.TB, nodes []cluster.Node, name string) *node {
 	view, err := cluster.NewView(nodes, name)
 	must(t, err)
-	d, err := Load(view, Options{Port: nicdPortNumber, AlarmDelay: time.Millisecond}, nil, kernelTypes)
+	d, err := Load(view, Options{Port: nicdPortNumber, AlarmHoldoff: time.Millisecond}, nil, kernelTypes)
 	must(t, err)
 	t.Cleanup(func() { d.Close() })
 	return &node{Datapath: d, t: t}

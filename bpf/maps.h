@@ -25,11 +25,11 @@ struct port {
 	__u32 receives; /* the device is set up and has the address */
 	__u32 never_backup;
 	__u32 filters_by_route; /* the stack ignores, on this port, a neighbour that it routes by another */
-	__u32 is_veth, vlan;
+	__u32 vlan;
 	__u32 offloads_ipsec; /* the NIC itself picks the packets to encrypt, so none may leave in another way */
 	/* Bit masks of the backup ports that this port's links use as their active path, and as their standby. */
 	__u32 active_backups, standby_backups;
-	/* The programs count the local repairs of this port's links, and note when a long one was last under way. */
+	/* The programs count the local repairs of this port's links, and note when a lasting one was last under way. */
 	__u64 repairs, repaired_at;
 };
 
@@ -55,7 +55,8 @@ struct path {
 	__u64 mac;           /* the next hop's. On a switched path only a probe's answer sets it */
 	__u64 announced_mac; /* what ARP or neighbour discovery last gave for the peer's port, which may be another's */
 	/* The daemon clears these as it reads them. */
-	__u32 small_samples, large_samples, slow_samples, slowest_sample;
+	__u64 returned[4]; /* a bit for each sample's number */
+	__u32 slow_samples, slowest_sample;
 
 	/*
 	 * What follows changes with traffic, and so has a cache line of its own: every CPU that sends or receives reads
@@ -69,7 +70,7 @@ struct path {
 	__u64 rtt;
 	__u64 answered_at;   /* when the latest probe to be answered was sent */
 	__u64 waiting_since; /* when the oldest unanswered traffic was sent; later for bulk TCP */
-	__u64 timer_due, holdoff_until;
+	__u64 holdoff_until; /* of the next alarm */
 };
 
 /* A peering says what a link's peer can do. Its low byte is the peer's label for the link, or zero. */

@@ -9,7 +9,7 @@
 #include "ingress.h"
 #include "proof.h"
 
-/* The kernel lends timers and bpf_probe_read_kernel to GPL-compatible programs only. */
+/* The kernel lends bpf_probe_read_kernel to GPL-compatible programs only. */
 char licence[] SEC("license") = "Dual MIT/GPL";
 
 #define PACKET_HOST 0

@@ -104,10 +104,10 @@ type nicdPath struct {
 	_               [4]byte
 	Mac             uint64
 	AnnouncedMac    uint64
-	SmallSamples    uint32
-	LargeSamples    uint32
+	Returned        [4]uint64
 	SlowSamples     uint32
 	SlowestSample   uint32
+	_               [40]byte
 	Heard           uint32
 	Answered        uint32
 	CarrierReported uint32
@@ -116,17 +116,8 @@ type nicdPath struct {
 	Rtt             uint64
 	AnsweredAt      uint64
 	WaitingSince    uint64
-	TimerDue        uint64
 	HoldoffUntil    uint64
-	_               [8]byte
-}
-
-type nicdPathTimer struct {
-	_     structs.HostLayout
-	Timer struct {
-		_ structs.HostLayout
-		_ [16]byte
-	}
+	_               [16]byte
 }
 
 type nicdPeering uint32
@@ -150,11 +141,11 @@ type nicdPort struct {
 	Receives       uint32
 	NeverBackup    uint32
 	FiltersByRoute uint32
-	IsVeth         uint32
 	Vlan           uint32
 	OffloadsIpsec  uint32
 	ActiveBackups  uint32
 	StandbyBackups uint32
+	_              [4]byte
 	Repairs        uint64
 	RepairedAt     uint64
 }
@@ -194,11 +185,10 @@ const (
 	nicdMapNicdPaths1       = "nicd_paths_1"
 	nicdMapNicdPorts1       = "nicd_ports_1"
 	nicdMapNicdPrefixes1    = "nicd_prefixes_1"
-	nicdMapNicdTimers       = "nicd_timers"
 	nicdMapNicdUncovered    = "nicd_uncovered"
 	nicdProgNicdEgress      = "nicd_egress"
 	nicdProgNicdIngress     = "nicd_ingress"
-	nicdVarAlarmDelay       = "alarm_delay"
+	nicdVarAlarmHoldoff     = "alarm_holdoff"
 	nicdVarBudgetUntil      = "budget_until"
 	nicdVarClassesByDscp    = "classes_by_dscp"
 	nicdVarDoubtBudgetUntil = "doubt_budget_until"
@@ -270,7 +260,6 @@ type nicdMapSpecs struct {
 	NicdPaths1     *ebpf.MapSpec `ebpf:"nicd_paths_1"`
 	NicdPorts1     *ebpf.MapSpec `ebpf:"nicd_ports_1"`
 	NicdPrefixes1  *ebpf.MapSpec `ebpf:"nicd_prefixes_1"`
-	NicdTimers     *ebpf.MapSpec `ebpf:"nicd_timers"`
 	NicdUncovered  *ebpf.MapSpec `ebpf:"nicd_uncovered"`
 }
 
@@ -278,7 +267,7 @@ type nicdMapSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type nicdVariableSpecs struct {
-	AlarmDelay       *ebpf.VariableSpec `ebpf:"alarm_delay"`
+	AlarmHoldoff     *ebpf.VariableSpec `ebpf:"alarm_holdoff"`
 	BudgetUntil      *ebpf.VariableSpec `ebpf:"budget_until"`
 	ClassesByDscp    *ebpf.VariableSpec `ebpf:"classes_by_dscp"`
 	DoubtBudgetUntil *ebpf.VariableSpec `ebpf:"doubt_budget_until"`
@@ -320,7 +309,6 @@ type nicdMaps struct {
 	NicdPaths1     *ebpf.Map `ebpf:"nicd_paths_1"`
 	NicdPorts1     *ebpf.Map `ebpf:"nicd_ports_1"`
 	NicdPrefixes1  *ebpf.Map `ebpf:"nicd_prefixes_1"`
-	NicdTimers     *ebpf.Map `ebpf:"nicd_timers"`
 	NicdUncovered  *ebpf.Map `ebpf:"nicd_uncovered"`
 }
 
@@ -337,7 +325,6 @@ func (m *nicdMaps) Close() error {
 		m.NicdPaths1,
 		m.NicdPorts1,
 		m.NicdPrefixes1,
-		m.NicdTimers,
 		m.NicdUncovered,
 	)
 }
@@ -346,7 +333,7 @@ func (m *nicdMaps) Close() error {
 //
 // It can be passed to loadNicdObjects or ebpf.CollectionSpec.LoadAndAssign.
 type nicdVariables struct {
-	AlarmDelay       *ebpf.Variable `ebpf:"alarm_delay"`
+	AlarmHoldoff     *ebpf.Variable `ebpf:"alarm_holdoff"`
 	BudgetUntil      *ebpf.Variable `ebpf:"budget_until"`
 	ClassesByDscp    *ebpf.Variable `ebpf:"classes_by_dscp"`
 	DoubtBudgetUntil *ebpf.Variable `ebpf:"doubt_budget_until"`

@@ -112,6 +112,15 @@ static __always_inline __u16 checksum_of(__u32 sum)
 	return ~(sum + (sum >> 16));
 }
 
+#define PROBE_MAGIC bpf_htonl(0x6e696364)  /* "nicd" */
+#define PROBE_QUERY bpf_htonl(0x51314131)  /* "Q1A1" */
+#define PROBE_ANSWER bpf_htonl(0x41315131) /* "A1Q1" */
+
+static __always_inline bool is_probe_start(const __be32 *words)
+{
+	return words[0] == PROBE_MAGIC && (words[1] == PROBE_QUERY || words[1] == PROBE_ANSWER);
+}
+
 enum packet_class {
 	CLASS_DATA,      /* traffic that the far end may be expected to answer */
 	CLASS_SEGMENT,   /* the same, of TCP */
@@ -151,9 +160,10 @@ static __always_inline const void *header_at(struct __sk_buff *skb, __u32 offset
 
 static __always_inline enum packet_class class_of(struct __sk_buff *skb, const struct packet *packet)
 {
+	const __be32 *payload;
 	const __be16 *ports;
 	const __u8 *bytes;
-	__be16 copy[2];
+	__be32 copy[2];
 
 	switch (packet->protocol) {
 	case IPPROTO_TCP:
@@ -162,13 +172,18 @@ static __always_inline enum packet_class class_of(struct __sk_buff *skb, const s
 			return CLASS_BARE_ACK;
 		return CLASS_SEGMENT;
 	case IPPROTO_UDP:
-		ports = header_at(skb, packet->transport, copy, sizeof(copy));
+		ports = header_at(skb, packet->transport, copy, 2 * sizeof(*ports));
 		if (!ports)
 			break;
 		if (ports[1] == bpf_htons(ROCE_PORT))
 			return CLASS_RDMA;
-		/* Both ports must match, since an application may be given nicd's number on one side. */
-		if (ports[0] == bpf_htons(nicd_port) && ports[1] == bpf_htons(nicd_port))
+		if (ports[1] != bpf_htons(nicd_port))
+			break;
+		if (ports[0] == bpf_htons(nicd_port))
+			return CLASS_NICD;
+		/* An application may be given nicd's number on one side. Of nicd's packets, only a sample is like that. */
+		payload = header_at(skb, packet->transport + sizeof(struct udphdr), copy, sizeof(copy));
+		if (payload && is_probe_start(payload))
 			return CLASS_NICD;
 		break;
 	case IPPROTO_IPIP:

@@ -20,15 +20,25 @@ func (d *Datapath) Evidence(id cluster.PathID) linkstate.Evidence {
 	}
 }
 
-// Samples returns how many of a path's samples have come back since the last call, how many of those were slow, and
-// the longest that any took. A small sample is a probe with 8 bytes of padding, and a large one has more. SlowAfter is
-// for the samples to come.
-func (d *Datapath) Samples(id cluster.PathID, slowAfter time.Duration) (small, large, slow int, slowest time.Duration) {
+// Samples returns a bit for each number of a path's samples that has come back since the last call, how many of those
+// were slow, and the longest that any took. SlowAfter is for the samples to come.
+func (d *Datapath) Samples(
+	id cluster.PathID, slowAfter time.Duration,
+) (returned [4]uint64, slow int, slowest time.Duration) {
 	path := d.path(id)
 	atomic.StoreUint32(&path.SlowAfter, uint32(slowAfter.Microseconds()))
-	take := func(count *uint32) int { return int(atomic.SwapUint32(count, 0)) }
-	slowest = time.Duration(take(&path.SlowestSample)) * time.Microsecond
-	return take(&path.SmallSamples), take(&path.LargeSamples), take(&path.SlowSamples), slowest
+	for i := range returned {
+		returned[i] = atomic.SwapUint64(&path.Returned[i], 0)
+	}
+	slow = int(atomic.SwapUint32(&path.SlowSamples, 0))
+	slowest = time.Duration(atomic.SwapUint32(&path.SlowestSample, 0)) * time.Microsecond
+	return returned, slow, slowest
+}
+
+// Sample returns the start of a sample's UDP payload, which zeros may follow. The egress program gives the sample its
+// source port, if that is not zero, so that the host's firewall and connection table see only nicd's own.
+func (d *Datapath) Sample(path cluster.PathID, number uint8, sourcePort uint16) []byte {
+	return append(binary.BigEndian.AppendUint16(d.Probe(path), sourcePort), number, 0, 0, 0, 0, 0)
 }
 
 // Probe returns the UDP payload that probes a path. The egress program adds the time.

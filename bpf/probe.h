@@ -8,9 +8,6 @@
 #include "liveness.h"
 #include "mac.h"
 
-#define PROBE_MAGIC bpf_htonl(0x6e696364)  /* "nicd" */
-#define PROBE_QUERY bpf_htonl(0x51314131)  /* "Q1A1" */
-#define PROBE_ANSWER bpf_htonl(0x41315131) /* "A1Q1" */
 #define PROBE_TTL 64
 
 /* The token and the time together are the nonce: an answer older than this is a replay. */
@@ -33,6 +30,12 @@ struct path_query {
 
 #define PATH_QUERY_MARK 0x0101
 
+/* A sample is a probe that anything but a path query follows. This is the start of that. */
+struct sample {
+	__be16 source_port; /* zero, or the one to leave with */
+	__u8 number, zero;
+};
+
 /* traffic_token is for the probes that the programs make from a path's own traffic. */
 static __always_inline __u64 traffic_token(const struct path *path)
 {
@@ -46,8 +49,29 @@ static __always_inline __u32 payload_offset(const struct packet *packet)
 
 static __always_inline bool load_probe(struct __sk_buff *skb, const struct packet *packet, struct probe *probe)
 {
-	return !bpf_skb_load_bytes(skb, payload_offset(packet), probe, sizeof(*probe)) && probe->magic == PROBE_MAGIC &&
-	       (probe->kind == PROBE_QUERY || probe->kind == PROBE_ANSWER);
+	return !bpf_skb_load_bytes(skb, payload_offset(packet), probe, sizeof(*probe)) && is_probe_start(&probe->magic);
+}
+
+static __always_inline bool load_sample(struct __sk_buff *skb, const struct packet *packet, struct sample *sample)
+{
+	__u32 offset = payload_offset(packet) + sizeof(struct probe);
+
+	return skb->len > offset && skb->len != offset + sizeof(struct path_query) &&
+	       !bpf_skb_load_bytes(skb, offset, sample, sizeof(*sample));
+}
+
+/* vary_source_port swaps a sample's source port with the one that it asks for. */
+static __always_inline void vary_source_port(struct __sk_buff *skb, const struct packet *packet)
+{
+	struct sample sample;
+	__be16 own;
+
+	if (!load_sample(skb, packet, &sample) || !sample.source_port)
+		return;
+	if (bpf_skb_load_bytes(skb, packet->transport, &own, sizeof(own)))
+		return;
+	bpf_skb_store_bytes(skb, packet->transport, &sample.source_port, sizeof(own), 0);
+	bpf_skb_store_bytes(skb, payload_offset(packet) + sizeof(struct probe), &own, sizeof(own), 0);
 }
 
 static __always_inline void store_probe(struct __sk_buff *skb, const struct packet *packet, struct probe *probe)
@@ -97,6 +121,7 @@ GLOBAL int send_on_path(struct __sk_buff *skb, const struct packet *packet)
 		probe.sent_at = bpf_ktime_get_ns();
 		probe.sent_at_inverted = ~probe.sent_at;
 		store_probe(skb, packet, &probe);
+		vary_source_port(skb, packet);
 	}
 	known = path->routed ? 0 : ONCE(path->told_mac);
 	if (by_placeholder && known) {
@@ -135,14 +160,11 @@ static __always_inline int reflect(struct __sk_buff *skb, const struct packet *p
 	return bpf_redirect(skb->ifindex, 0);
 }
 
-/* A sample is a probe with padding, of which a large one has more than a word. */
-static __always_inline void count_sample(struct path *path, __u32 padding, __u64 rtt)
+static __always_inline void count_sample(struct path *path, __u8 number, __u64 rtt)
 {
 	__u32 microseconds = rtt / 1000;
 
-	if (!padding)
-		return;
-	__sync_fetch_and_add(padding > sizeof(__u64) ? &path->large_samples : &path->small_samples, 1);
+	__sync_fetch_and_or(&path->returned[bounded(number / 64, 3)], 1ULL << number % 64);
 	if (microseconds > ONCE(path->slow_after))
 		__sync_fetch_and_add(&path->slow_samples, 1);
 	if (microseconds > ONCE(path->slowest_sample))
@@ -165,7 +187,7 @@ static __always_inline void answer_path_query(struct __sk_buff *skb, __u32 offse
 	path->query_seen = 0;
 }
 
-static __always_inline void handle_path_reply(struct __sk_buff *skb, __u32 offset, __u64 peer)
+static __always_inline void handle_path_reply(struct __sk_buff *skb, __u32 offset, __u64 peer, __u64 sent_at)
 {
 	struct path_query reply;
 	struct path *path;
@@ -176,6 +198,7 @@ static __always_inline void handle_path_reply(struct __sk_buff *skb, __u32 offse
 	if (!path || path->peer != peer)
 		return;
 	if (reply.yes) {
+		ONCE(path->answered_at) = later(path->answered_at, sent_at);
 		ONCE(path->waiting_since) = 0;
 		ONCE(path->heard) = 1;
 	}
@@ -185,6 +208,7 @@ static __always_inline void handle_path_reply(struct __sk_buff *skb, __u32 offse
 GLOBAL int receive_probe(struct __sk_buff *skb, const struct packet *packet, __u32 index)
 {
 	struct path *path = path_at(index);
+	struct sample sample;
 	struct probe probe;
 	__u32 end, padding;
 	__u64 rtt;
@@ -208,9 +232,9 @@ GLOBAL int receive_probe(struct __sk_buff *skb, const struct packet *packet, __u
 	if (probe.sent_at != ~probe.sent_at_inverted || rtt >= PROBE_LIFETIME_NS)
 		return TC_ACT_SHOT;
 	if (padding == sizeof(struct path_query))
-		handle_path_reply(skb, end, path->peer);
-	else
-		count_sample(path, padding, rtt);
+		handle_path_reply(skb, end, path->peer, probe.sent_at);
+	if (load_sample(skb, packet, &sample))
+		count_sample(path, sample.number, rtt);
 	/* The reflector leaves the TTL alone, so it has counted the routers both ways. */
 	if (path->routed)
 		path->hops = (__u8)(PROBE_TTL + 1 - packet->ttl) / 2;

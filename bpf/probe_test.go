@@ -71,7 +71,11 @@ func TestOnlyTrafficThatExpectsAnAnswerRaisesAnAlarm(t *testing.T) {
 		if a.path(0).WaitingSince != 0 {
 			a.t.Error("a bare ACK waits for an answer")
 		}
-		a.send(pass, "data", a.tcp(0, []byte("data")).frame())
+		for a.alarms.AvailableBytes() == 0 && a.link(0).Rounds < 3 {
+			a.send(pass, "data", a.tcp(0, []byte("data")).frame())
+			time.Sleep(3 * time.Millisecond)
+		}
+		a.send(pass, "data after the probes", a.tcp(0, []byte("data")).frame())
 
 		ctx, cancel := context.WithTimeout(a.t.Context(), time.Minute)
 		defer cancel()

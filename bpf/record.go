@@ -92,11 +92,9 @@ func (r *Record) hasRoomFor(view *cluster.View) bool {
 	return max(len(view.Paths), len(view.Links)) <= len(r.paths)
 }
 
-// RearmAlarms is for when new programs have been attached. The alarms that earlier ones had begun or raised are lost.
+// RearmAlarms is for when new programs have been attached. The alarms that earlier ones had raised are lost.
 func (r *Record) RearmAlarms() {
 	for i := range r.paths {
-		atomic.StoreUint64(&r.paths[i].TimerDue, 0)
-		atomic.StoreUint64(&r.paths[i].WaitingSince, 0)
 		atomic.StoreUint32(&r.paths[i].CarrierReported, 0)
 	}
 }

@@ -97,7 +97,7 @@ GLOBAL int relay_multicast(struct __sk_buff *skb, const struct port *home, __u32
 	return ports ? relay(skb, &homes, NONE, ports) : 0;
 }
 
-static __always_inline bool is_in_long_repair(const struct port *port)
+static __always_inline bool is_in_lasting_repair(const struct port *port)
 {
 	__u64 latest = ONCE(port->repaired_at);
 
@@ -126,8 +126,8 @@ GLOBAL int send_resolution(struct __sk_buff *skb, const struct packet *packet)
 		set_arp_sender(skb, port->address.words[3]);
 	}
 
-	/* A long repair counts as a lost carrier, so that the port's neighbours stay resolved. */
-	carrier = has_carrier(skb, port) && !is_in_long_repair(port);
+	/* A lasting repair counts as a lost carrier, so that the port's neighbours stay resolved. */
+	carrier = has_carrier(skb, port) && !is_in_lasting_repair(port);
 	if (is_multicast(packet->destination_mac))
 		relay_multicast(skb, port, carrier);
 	else

@@ -18,18 +18,25 @@
 /* Rounds of probes start once traffic has gone unanswered for the least interval. They slow down as a doubt ages. */
 #define LEAST_INTERVAL_NS 200000
 #define LONGEST_INTERVAL_NS 20000000
-/* The first round probes the active path alone. A path query means something only if another has come before it. */
+/*
+ * The first round probes the active path alone. The second asks by the alternates too, but the far end's record may be
+ * from before the fault, so only the third's answer counts. After a long silence, one round does for all three.
+ */
 #define ROUNDS_TO_REPAIR 3
+/* The daemon hears of a doubt that has lasted this long. */
+#define ALARM_AFTER_NS 1000000
 /*
  * A packet follows the peer's only this soon after it, and not if the active path has answered lately. The second time
  * is over twice the first, so two ends cannot keep following each other while their path works.
  */
 #define FOLLOW_WITHIN_NS 1000000
 #define FRESH_ANSWER_NS 3000000
+/* A repair that has lasted this long keeps its home port's neighbours resolved. */
+#define LASTING_REPAIR_NS 10000000
 /* A repair lapses once its own path has been silent for this long. Some packets yield no probe that could end it. */
 #define LAPSE_AFTER_NS 100000000
-/* A TCP segment that finds so long a silence is a retransmission, and the next would come much later. */
-#define RETRANSMISSION_NS 2000000
+/* A packet that finds so long a silence is a retransmission, or from a sparse stream. The next will be late too. */
+#define LONG_SILENCE_NS 2000000
 
 /* last_resort_delay is the nanoseconds of doubt after which any alternate will do. A daemon acts sooner. */
 volatile const __u64 last_resort_delay;
@@ -130,7 +137,7 @@ GLOBAL int note_repair(struct link *link, __u64 now)
 	if (!link->is_counted)
 		__sync_fetch_and_add(&port->repairs, 1);
 	link->is_counted = true;
-	if (link->is_long && link->doubted_path == link->home)
+	if (now > link->doubted_at + LASTING_REPAIR_NS && link->doubted_path == link->home)
 		ONCE(port->repaired_at) = now;
 	return 0;
 }
@@ -151,21 +158,29 @@ GLOBAL int carries_tcp(struct __sk_buff *skb, const struct packet *packet)
 GLOBAL int send_round(struct __sk_buff *skb, struct link *link, __u32 with_packet)
 {
 	struct path *home = link ? path_at(link->home) : NULL;
+	enum copy_kind query;
 
 	if (!home)
 		return 0;
-	request_copy(skb, COPY_AS_PROBE, link->doubted_path, NONE);
+	query = link->rounds == 1 ? COPY_AS_FIRST_PATH_QUERY : COPY_AS_PATH_QUERY;
 	for (int i = 0; i < ALTERNATES; i++) {
 		__u32 index = usable_alternate(link, i);
 
 		if (index != NONE && link->rounds > 0)
-			request_copy(skb, COPY_AS_PATH_QUERY, index, link->doubted_path);
+			request_copy(skb, query, index, link->doubted_path);
 		if (index != NONE && with_packet)
 			request_copy(skb, COPY_AS_DETOUR, index, home->link);
 	}
+	request_copy(skb, COPY_AS_PROBE, link->doubted_path, NONE);
 	if (link->rounds < ROUNDS_TO_REPAIR)
 		link->rounds++;
 	return 0;
+}
+
+/* least_age is how long a doubt must last before a repair. A path with a long queue gets twice its last round trip. */
+static __always_inline __u64 least_age(const struct path *active)
+{
+	return later(2 * ONCE(active->rtt), (ROUNDS_TO_REPAIR - 1) * LEAST_INTERVAL_NS);
 }
 
 /* pursue_doubt returns the path of the link's repair, or NONE. */
@@ -179,19 +194,22 @@ GLOBAL __u32 pursue_doubt(struct __sk_buff *skb, const struct packet *packet, st
 		return NONE;
 	age = later(now, link->doubted_at) - link->doubted_at;
 	since = ONCE(active->waiting_since);
-	is_late = since && now > since + RETRANSMISSION_NS;
+	is_late = since && now > since + LONG_SILENCE_NS;
 	/* The kernel copies the whole of a packet to make a probe of it, which is dear for a large one. */
 	is_due = now >= link->probed_at + round_interval(age) && (skb->len <= LARGEST_FRAME || is_late);
 	if (has_lapsed(link))
 		ONCE(link->repair) = NONE;
 	follow_peer(link, active, now);
-	/* A path with a long queue gets twice its last round trip. */
-	if (link->rounds >= ROUNDS_TO_REPAIR && age > 2 * ONCE(active->rtt) && (link->repair == NONE || is_due))
+	if (link->rounds >= ROUNDS_TO_REPAIR && age > least_age(active) && (link->repair == NONE || is_due))
 		pick_repair(link);
 	/* Following the peer counts only if this end's first probe goes unanswered too. */
 	if (link->repair != NONE && link->rounds > 1 && (is_due || !link->is_counted))
 		note_repair(link, now);
 	if (is_due) {
+		if (link->rounds > 0 && age > ALARM_AFTER_NS)
+			report_silence(link->doubted_path, now);
+		if (is_late && link->rounds < ROUNDS_TO_REPAIR)
+			link->rounds = ROUNDS_TO_REPAIR - 1;
 		link->is_long = age > last_resort_delay;
 		link->probed_at = now;
 		send_round(skb, link, is_late && link->repair == NONE && carries_tcp(skb, packet));
@@ -225,7 +243,7 @@ static __always_inline __u32 repair_path(struct __sk_buff *skb, const struct pac
 		link->doubted_at = 0;
 		link->repair = NONE;
 	}
-	if ((!link->doubted_at && !since && !is_peer_away) || ONCE(link->alternates[0]) == NONE)
+	if (!link->doubted_at && !since && !is_peer_away)
 		return NONE;
 	now = bpf_ktime_get_ns();
 	if (!link->doubted_at) {
@@ -236,4 +254,29 @@ static __always_inline __u32 repair_path(struct __sk_buff *skb, const struct pac
 		begin_doubt(link, index, now);
 	}
 	return pursue_doubt(skb, packet, link, now);
+}
+
+/*
+ * has_timed_out reports whether a packet is a retransmission after a timeout, by one of this host's sockets. If the
+ * path is healthy otherwise, the flow may be on a dead member of a trunk.
+ */
+static __always_inline bool has_timed_out(struct __sk_buff *skb, const struct packet *packet)
+{
+	struct bpf_sock *socket = skb->sk;
+	struct bpf_tcp_sock *tcp;
+
+	if (!socket || skb->len > LARGEST_FRAME || packet->class == CLASS_BARE_ACK)
+		return false;
+	socket = bpf_sk_fullsock(socket);
+	tcp = socket ? bpf_tcp_sock(socket) : NULL;
+	return tcp && tcp->icsk_retransmits;
+}
+
+static __always_inline void send_by_alternate_too(struct __sk_buff *skb, const struct link *link)
+{
+	struct path *home = path_at(link->home);
+	__u32 index = ONCE(link->alternates[0]);
+
+	if (home && index != NONE && !(ONCE(link->last_resorts) & 1))
+		request_copy(skb, COPY_AS_DETOUR, index, home->link);
 }

@@ -30,7 +30,6 @@ func (d *Datapath) SetPort(index int, state linkstate.Port) {
 	atomic.StoreUint64(&port.Mac, toWord(state.MAC))
 	atomic.StoreUint32(&port.Mtu, uint32(state.MTU))
 	atomic.StoreUint32(&port.Vlan, uint32(state.VLAN))
-	setFlag(&port.IsVeth, state.Veth)
 	setFlag(&port.Receives, state.Receives())
 	if !state.Subnet.IsValid() {
 		return

@@ -38,6 +38,8 @@ type Options struct {
 	Addresses []netip.Addr
 	// Votes asks for a say in the switches that nicd leads. The runtime must then answer every ballot.
 	Votes bool
+	// Doubts asks for InDoubt in the rows of links that are marked active.
+	Doubts bool
 }
 
 // A Channel is one rank's attachment to the daemon on its node.
@@ -62,7 +64,10 @@ type Channel struct {
 // Attach connects to the daemon. Every error is a *commands.Failure, whose Result is NoDaemon if nicd is not running.
 func Attach(ctx context.Context, options Options) (*Channel, error) {
 	socket := filepath.Join(cmp.Or(options.RunDir, rundir.Default()), rundir.HDC)
-	hello := layout.Hello{Rank: options.Rank, Votes: options.Votes, Group: options.Group, Addresses: options.Addresses}.Bytes()
+	hello := layout.Hello{
+		Rank: options.Rank, Votes: options.Votes, Doubts: options.Doubts,
+		Group: options.Group, Addresses: options.Addresses,
+	}.Bytes()
 	options.File.Path = cmp.Or(options.File.Path, os.Getenv("NICD_HDC_FILE"))
 	c := &Channel{stopped: make(chan struct{}), attach: func(ctx context.Context) (*attachment, *commands.Failure) {
 		if options.File.Path != "" {

@@ -16,7 +16,10 @@ type Link struct {
 	Port       Port
 	State      State
 	Cause      Cause
-	_          [5]byte
+	// InDoubt says that the current path has stopped answering, and that a move may follow. It is set only for a
+	// runtime that attached with Doubts.
+	InDoubt bool
+	_       [4]byte
 	// Current is the path to use. Standby is the proven one that a failover would take, or is zero.
 	Current, Standby Path
 }

@@ -32,8 +32,10 @@ type Timing struct {
 }
 
 const (
-	// A verdict counts probes and never the clock, since this process can stall too.
-	missesToDie = 4
+	// A verdict counts probes and never the clock, since this process can stall too. A round begins with the quick
+	// probes, which take QuickRound. If Silence is longer, the slow ones take the rest of it.
+	quickProbes = 4
+	slowProbes  = 8
 	// A path that never answered gets over a second, enough for a second ARP request.
 	missesToDieUntried = 10
 	firstContactWait   = 5 * time.Millisecond
@@ -44,6 +46,9 @@ const (
 	// maxLearntSilence limits what slow answers can add to the time to a verdict.
 	maxLearntSilence = time.Second
 )
+
+// QuickRound is how long a path is probed before it is in serious doubt.
+const QuickRound = 6500 * time.Microsecond
 
 type doubt uint8
 
@@ -124,10 +129,20 @@ func (p *Path) miss(now time.Time) {
 		return
 	}
 	p.misses++
-	if p.misses >= missesToDieUntried || p.doubt != noDoubt && p.misses >= missesToDie {
+	if p.doubt == noDoubt && p.misses >= missesToDieUntried || p.doubt != noDoubt && p.isRoundOver() {
 		p.die(now)
 	}
 }
+
+// roundSize is how many probes in a row must miss before a path is dead.
+func (p *Path) roundSize() int {
+	if p.timing.Silence <= QuickRound {
+		return quickProbes
+	}
+	return quickProbes + slowProbes
+}
+
+func (p *Path) isRoundOver() bool { return p.misses >= p.roundSize() }
 
 func (p *Path) beginDoubt(now time.Time, level doubt) {
 	if p.doubtedSince.IsZero() {
@@ -157,7 +172,7 @@ func (p *Path) become(now time.Time, health Health) {
 // Suspect starts a fast round of probes, unless one is under way.
 // Evidence older than the suspicion must have been observed first.
 func (p *Path) Suspect(now time.Time) {
-	if p.doubt != busyDoubt || p.misses >= missesToDie {
+	if p.doubt != busyDoubt || p.isRoundOver() {
 		p.beginDoubt(now, busyDoubt)
 	}
 }
@@ -183,7 +198,8 @@ func (p *Path) Probed(wanted, left time.Time) {
 		return
 	}
 	wait := p.wait()
-	if late := left.Sub(p.due); p.doubt == busyDoubt && p.misses > 0 && p.misses < missesToDie && late < min(wait/2, timerJitter) {
+	late := left.Sub(p.due)
+	if p.doubt == busyDoubt && p.misses > 0 && !p.isRoundOver() && late < min(wait/2, timerJitter) {
 		wait -= late
 	}
 	p.awaited, p.due = left, left.Add(wait)
@@ -192,18 +208,24 @@ func (p *Path) Probed(wanted, left time.Time) {
 // wait is how long the next probe has for its answer.
 func (p *Path) wait() time.Duration {
 	silence := max(p.timing.Silence, min(2*p.slowest, maxLearntSilence))
+	quick := silence
+	if p.roundSize() > quickProbes {
+		quick = min(max(QuickRound, 2*p.slowest), silence/2)
+	}
 	switch {
+	case p.doubt == busyDoubt && p.misses >= quickProbes && !p.isRoundOver():
+		return (silence - quick) / slowProbes
 	case p.doubt == busyDoubt && p.health == Alive:
 		// The first is twice as long. Most doubts end with it, and the next then begins before any timer is due.
-		return silence * time.Duration(max(2-p.misses, 1)) / (missesToDie + 1)
-	case p.doubt == busyDoubt && p.misses < missesToDie:
-		return silence / missesToDie
-	case p.doubt == idleDoubt && p.misses < missesToDie:
-		return max(silence, idleSilence) / missesToDie
+		return quick * time.Duration(max(2-p.misses, 1)) / (quickProbes + 1)
+	case p.doubt == busyDoubt && !p.isRoundOver():
+		return quick / quickProbes
+	case p.doubt == idleDoubt && !p.isRoundOver():
+		return max(silence, idleSilence) / time.Duration(p.roundSize())
 	case p.health == Alive:
 		return p.timing.Interval
 	case p.health == Unknown:
-		return min(max(firstContactWait<<p.misses, silence/missesToDie), max(p.timing.Interval, silence))
+		return min(max(firstContactWait<<p.misses, silence/quickProbes), max(p.timing.Interval, silence))
 	default:
 		return min(firstContactWait<<min(p.misses, 16), p.timing.Interval)
 	}
@@ -213,10 +235,15 @@ func (p *Path) wait() time.Duration {
 // and how many probes have missed in the present round.
 func (p *Path) Doubt() (since time.Time, misses int) { return p.doubtedSince, p.misses }
 
+// IsInSeriousDoubt reports whether the path is dead, or has missed all the quick probes of a round.
+func (p *Path) IsInSeriousDoubt() bool {
+	return p.health == Dead || p.doubt != noDoubt && p.misses >= quickProbes
+}
+
 // AnsweredSince reports whether an answer is known to have arrived at t or later.
 func (p *Path) AnsweredSince(t time.Time) bool { return !p.answered.Before(t) }
 
 // SilentThrough reports whether a whole round of probes has missed, the last of them sent no earlier than t.
 func (p *Path) SilentThrough(t time.Time) bool {
-	return p.health == Dead && p.misses >= missesToDie && !p.lastMissed.Before(t)
+	return p.health == Dead && p.isRoundOver() && !p.lastMissed.Before(t)
 }

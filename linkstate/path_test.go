@@ -7,7 +7,7 @@ import (
 	"github.com/nicd/nicd/linkstate"
 )
 
-var timing = linkstate.Timing{Silence: 8 * time.Millisecond, Interval: 250 * time.Millisecond, HoldDown: time.Second}
+var timing = linkstate.Timing{Silence: 6 * time.Millisecond, Interval: 250 * time.Millisecond, HoldDown: time.Second}
 
 // A driver plays the caller's part on a virtual clock.
 type driver struct {
@@ -65,6 +65,23 @@ func TestTimeToAVerdict(t *testing.T) {
 		if got := test.path.silence(); got != test.want {
 			t.Errorf("%s: dead after %v, want %v", name, got, test.want)
 		}
+	}
+}
+
+func TestALongSilenceBeginsWithAQuickRound(t *testing.T) {
+	d := alivePath()
+	d.SetTiming(linkstate.Timing{Silence: 80 * time.Millisecond, Interval: timing.Interval})
+	began := d.now
+	d.Suspect(began)
+	for d.step(linkstate.Evidence{}); !d.IsInSeriousDoubt(); d.step(linkstate.Evidence{}) {
+		d.now = d.Due()
+	}
+	if took := d.now.Sub(began); took != linkstate.QuickRound || !d.is(linkstate.Alive) {
+		t.Errorf("in serious doubt after %v", took)
+	}
+	d.silence()
+	if took := d.now.Sub(began); took != 80*time.Millisecond {
+		t.Errorf("dead after %v", took)
 	}
 }
 

@@ -61,8 +61,6 @@ type Port struct {
 	MAC    [6]byte
 	// VLAN is the id of a VLAN device, or zero.
 	VLAN int
-	// Veth says that the device is one end of a veth pair, with no queue before it.
-	Veth bool
 	// Megabits is the speed that it last had, or zero. NUMA is its NUMA node plus one, or zero.
 	Megabits, NUMA int
 }

@@ -2,6 +2,7 @@ package test
 
 import (
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -146,11 +147,16 @@ func TestHomeAndStandbyFailTogether(t *testing.T) {
 
 func TestCarrierEventThatTheKernelHoldsBack(t *testing.T) {
 	t.Parallel()
-	// With probes this patient, it is the carrier that moves the link.
 	c := newProtectedCluster(t, lab.Spec{LateCarrier: true, Settings: "[detect]\nsilence = \"10s\""})
-	streams := c.startTraffic(c.a.Ports[0], c.b.Ports[0])
-	c.must(c.a.SpendCarrierEvent(), c.a.Ports[0].Cut())
-	streams.flows()
+	paced := c.newPacer(c.a.Ports[0], c.b.Ports[0])
+	c.await("a datagram", func() bool { return paced.send(1) == 0 })
+	// With the daemon stopped no event is read, and a repair would lose datagrams first. Only the programs' own reading
+	// of the carrier loses none.
+	c.must(c.a.Process().Signal(syscall.SIGSTOP), c.a.SpendCarrierEvent(), c.a.Ports[0].Cut())
+	if lost := paced.send(10); lost > 0 {
+		t.Errorf("lost %d datagrams", lost)
+	}
+	c.must(c.a.Process().Signal(syscall.SIGCONT))
 	c.awaitLog(c.a, "eth0 has no carrier (seen by netlink): moved 1 link to eth1")
 }
 

@@ -21,7 +21,7 @@ import (
 )
 
 // patience is far beyond what any test needs. It only turns a hang into a failure.
-var patience = 2 * time.Minute
+var patience time.Duration
 
 var trafficInterval = time.Millisecond
 
@@ -43,6 +43,7 @@ func runTests(m *testing.M) error {
 	if err := host.CheckPrivilege(); err != nil {
 		return err
 	}
+	flag.DurationVar(&patience, "patience", 2*time.Minute, "how long a lab may last")
 	if flag.Parse(); *emulated != "" {
 		racing, static = *emulated, *emulated
 		trafficInterval = 40 * time.Millisecond

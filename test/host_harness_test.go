@@ -219,6 +219,13 @@ func (s *site) sentBytes(port *lab.Port) uint64 {
 	return attributes.Statistics.TxBytes
 }
 
+func (s *site) receivedBytes(port *lab.Port) uint64 {
+	s.t.Helper()
+	attributes, err := port.Attributes()
+	s.must(err)
+	return attributes.Statistics.RxBytes
+}
+
 // exchangeByBackup checks that a connection's data leaves by eth1, since in a drain the home would work too.
 func (s *site) exchangeByBackup(o outage, c lastingConnection) {
 	s.t.Helper()

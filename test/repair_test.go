@@ -42,12 +42,21 @@ func (c *cluster) newPacer(from, to *lab.Port) *pacer {
 	return p
 }
 
+// pacedSize is far above a probe's, so that a port's counters show where the datagrams went.
+const pacedSize = 1200
+
+func padded(number uint64) []byte {
+	datagram := make([]byte, pacedSize)
+	binary.BigEndian.PutUint64(datagram, number)
+	return datagram
+}
+
 // send returns how many of some datagrams did not arrive. It fails if one arrives twice.
 func (p *pacer) send(count int) (lost int) {
 	p.t.Helper()
 	first, arrived := p.number, map[uint64]bool{}
 	for range count {
-		_, err := p.client.WriteTo(binary.BigEndian.AppendUint64(nil, p.number), p.server.LocalAddr())
+		_, err := p.client.WriteTo(padded(p.number), p.server.LocalAddr())
 		p.must(err, p.server.SetReadDeadline(time.Now().Add(trafficInterval+20*time.Millisecond)))
 		for datagram := make([]byte, 8); !arrived[p.number]; {
 			if _, err := p.server.Read(datagram); err != nil {
@@ -90,10 +99,8 @@ func TestTheKernelRepairsWithNoDaemon(t *testing.T) {
 			}
 			s.must(faulty.Blackhole(lab.Neither))
 			s.await("the way back", func() bool {
-				backups := s.sentBytes(s.a.Ports[1]) + s.sentBytes(s.b.Ports[1])
-				home := s.sentBytes(from)
-				return paced.send(10) == 0 && s.sentBytes(from) > home &&
-					s.sentBytes(s.a.Ports[1])+s.sentBytes(s.b.Ports[1]) == backups
+				before := s.receivedBytes(to) + s.sentBytes(from)
+				return paced.send(10) == 0 && s.receivedBytes(to)+s.sentBytes(from)-before >= 2*10*pacedSize
 			})
 		}
 
@@ -109,6 +116,18 @@ func TestTheKernelRepairsWithNoDaemon(t *testing.T) {
 		s.must(s.a.StartDaemon())
 		s.awaitOutput(s.a, 0, "local repairs, 0 moves", "status")
 	})
+}
+
+// The first datagram goes unanswered, and the second draws the probes. A busy machine may take one more.
+func TestASparseStreamLosesTwoDatagrams(t *testing.T) {
+	t.Parallel()
+	s := newProtectedSite(t, rails4)
+	paced := s.newPacer(s.a.Ports[0], s.b.Ports[0])
+	s.killDaemons()
+	s.must(s.a.Ports[0].Blackhole(lab.BothWays))
+	if lost := paced.send(10); lost == 0 || lost > 3 {
+		t.Errorf("lost %d datagrams", lost)
+	}
 }
 
 func TestARepairCarriesAllOfALinksTraffic(t *testing.T) {
@@ -248,7 +267,8 @@ func TestAPathThatDropsOnlyProbesIsNotRepaired(t *testing.T) {
 	s.must(rule.Wait())
 	lost := paced.send(100)
 	s.must(s.a.StartDaemon())
-	if repairs := s.status(s.a).Repairs; lost > 0 || repairs > 0 {
+	// The far end's first answer may be about the last probe that it saw before the filter.
+	if repairs := s.status(s.a).Repairs; lost > 0 || repairs > 1 {
 		t.Errorf("lost %d datagrams, with %d repairs", lost, repairs)
 	}
 }

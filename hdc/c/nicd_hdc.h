@@ -82,7 +82,9 @@ struct nicd_path {
 
 struct nicd_link {
 	uint64_t generation; /* changes with each move; both ends have the same */
-	uint8_t port, state, cause, spare[5];
+	uint8_t port, state, cause;
+	uint8_t in_doubt; /* the current path has stopped answering, and a move may follow; see the option doubts */
+	uint8_t spare[4];
 	struct nicd_path current;
 	struct nicd_path standby; /* what a failover would take, or all zeros */
 };
@@ -152,6 +154,8 @@ struct nicd_options {
 	 */
 	const char *file;
 	uint64_t offset, size;
+	/* Asks for in_doubt in the rows of links that are marked active. */
+	bool doubts;
 };
 
 struct nicd_channel;

@@ -9,6 +9,8 @@ type Runtime struct {
 	PID   int32  `json:"pid"`
 	UID   uint32 `json:"uid"`
 	Votes bool   `json:"votes"`
+	// Doubts says that it has asked to hear of doubt.
+	Doubts bool `json:"doubts"`
 }
 
 // A Command is the body of POST /v1/commands.

@@ -138,7 +138,7 @@ func (f *file) check(dir string) (*Config, error) {
 		TableBase: c.integer("network.table_base", f.Network.TableBase, 7400, 256, 1<<30),
 		RTOMin:    c.rtoMin(f.Network.RTOMin),
 		// This outlasts the 5 ms for which a switch's queue can hold a probe on a healthy path, with room for jitter.
-		Silence:        c.duration("detect.silence", f.Detect.Silence, 6500*time.Microsecond, time.Millisecond, 10*time.Second),
+		Silence:        c.duration("detect.silence", f.Detect.Silence, 80*time.Millisecond, time.Millisecond, 10*time.Second),
 		DSCP:           uint8(c.integer("detect.dscp", f.Detect.DSCP, 0, 0, 63)),
 		AutoFailback:   f.Failback.Auto == nil || *f.Failback.Auto,
 		HoldDown:       c.duration("failback.hold_down", f.Failback.HoldDown, 5*time.Second, 0, 24*time.Hour),

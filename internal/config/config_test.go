@@ -48,7 +48,7 @@ func TestDefaultsAndSettings(t *testing.T) {
 	want := Config{
 		KeyFile: filepath.Join(dir, "key"), Nodes: c.Nodes, Ranks: []netip.Addr{c.Nodes[0].Ports[0].Address, c.Nodes[1].Ports[0].Address},
 		SwitchTimeout: 10 * time.Second, Port: 7471, TableBase: 7400,
-		RTOMin: 5 * time.Millisecond, Silence: 6500 * time.Microsecond, AutoFailback: true, HoldDown: 5 * time.Second,
+		RTOMin: 5 * time.Millisecond, Silence: 80 * time.Millisecond, AutoFailback: true, HoldDown: 5 * time.Second,
 		Share: share.Settings{
 			Knobs:   share.Knobs{Interval: 3 * time.Second, Grace: 10 * time.Second, PerRound: 1, Damping: 1, Tolerance: 0.1, BalanceGrace: 5 * time.Minute},
 			Minimum: share.Amount{1e6},

@@ -53,10 +53,8 @@ func (in *instance) configureDataPlane() error {
 
 func (in *instance) datapathOptions() bpf.Options {
 	return bpf.Options{
-		Port: in.config.Port,
-		// The delay adds to an outage, but it also sets how often a busy path's timer fires. The holdoff after an
-		// alarm is then just shorter than the wait for its probe, so one-way traffic costs one wake-up for each probe.
-		AlarmDelay:      in.config.Silence / 12,
+		Port:            in.config.Port,
+		AlarmHoldoff:    in.config.Silence / 4,
 		LastResortDelay: 2 * in.config.Silence,
 		Classes:         shaping.Classes(in.sharing(), routes.OwnMark),
 		Handshakes:      in.tuner.Handshakes(),

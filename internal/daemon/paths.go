@@ -69,7 +69,7 @@ func (in *instance) fullSize(path cluster.PathID) int {
 }
 
 func (in *instance) tally(path cluster.PathID, slowAfter time.Duration) (t failover.Tally) {
-	t.Small, t.Large, t.Slow, t.Slowest = in.datapath.Samples(path, slowAfter)
+	t.Returned, t.Slow, t.Slowest = in.datapath.Samples(path, slowAfter)
 	return t
 }
 
@@ -92,15 +92,24 @@ func (in *instance) send(work failover.Work) {
 			in.transport.Probe(probe.Path, in.datapath.PathQuery(probe.Path, probe.About))
 		}
 	}
-	for _, sample := range work.Samples {
+	in.sendSamples(work.Samples)
+	for _, path := range work.Unresolved {
+		in.reconciler.ProbeNeighbour(path)
+	}
+}
+
+// sendSamples builds every packet first, so that nothing parts a sample from its follower.
+func (in *instance) sendSamples(samples []failover.Sample) {
+	packets := make([][]byte, len(samples))
+	for i, sample := range samples {
 		size := 0
 		if sample.Large {
 			size = in.fullSize(sample.Path)
 		}
-		in.transport.Sample(sample.Path, in.datapath.Probe(sample.Path), size)
+		packets[i] = in.transport.Padded(sample.Path, in.datapath.Sample(sample.Path, sample.Number, sample.SourcePort), size)
 	}
-	for _, path := range work.Unresolved {
-		in.reconciler.ProbeNeighbour(path)
+	for i, sample := range samples {
+		in.transport.SendPadded(sample.Path, packets[i])
 	}
 }
 
@@ -125,7 +134,7 @@ func (in *instance) sendProof(letter failover.Letter) {
 	proof.Size = size - in.datapath.ProofOverhead(letter.Link, letter.Path, isAnswer)
 	if proof.Size < size && !isAnswer {
 		// The kernel takes no note of a router's "too big" for IP in IP, so a plain packet has to draw it.
-		in.transport.Sample(letter.Path, nil, size)
+		in.transport.SendPadded(letter.Path, in.transport.Padded(letter.Path, nil, size))
 	}
 	if port := in.view.Paths[home].Local; home != letter.Path && in.ports[port].Receives() && !in.Observe {
 		proof.Gateway = in.placeholderGateway(home)

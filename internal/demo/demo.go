@@ -40,6 +40,9 @@ func Run(ctx context.Context, binary string, out io.Writer) error {
 		return err
 	}
 	defer cluster.Close()
+	if err := cluster.AddQueues(); err != nil {
+		return err
+	}
 
 	bounded, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()

@@ -16,6 +16,12 @@ import (
 // that has only stalled, before it is declared down and left to the kernel's routing.
 const strandAfter = 250 * time.Millisecond
 
+// Whatever the cause, a node moves a link by itself at most moveBurst times at once, and then once in each moveCost.
+const (
+	moveBurst = 10
+	moveCost  = 500 * time.Millisecond
+)
+
 type link struct {
 	home, via *path
 	// standby is the first proven path in the link's order, or nil.
@@ -58,7 +64,9 @@ type lasting struct {
 	ours        bars
 	tryouts     []*tryout
 	activeUsers int
-	peering     peering
+	// movesSpentUntil is up to when the budget for automatic moves is spent.
+	movesSpentUntil time.Time
+	peering         peering
 
 	reported   Report             // as last handed out
 	forwarding cluster.Forwarding // as last handed out
@@ -122,7 +130,7 @@ func (e *Engine) stepLink(now time.Time, l *link) {
 		l.rank(now)
 		l.checkErrand()
 		goal := e.goal(now, l)
-		if to := l.choose(now, goal); to != nil {
+		if to := l.choose(now, goal); to != nil && (goal.planned && to == goal.path || l.takeMove(now)) {
 			e.decide(now, l, to)
 			l.rank(now)
 			l.home.peer.wakeBy(now) // its next proofs can wait until every peer has had its notice
@@ -151,6 +159,22 @@ func (e *Engine) stepLink(now time.Time, l *link) {
 		e.work.Updates = append(e.work.Updates, ForwardingUpdate{l.id, forwarding})
 	}
 	e.news.noteProtection(now, l)
+}
+
+// takeMove charges an automatic move to the link's budget, or reports that it must wait. Local repair carries the
+// traffic meanwhile. A link whose path works may spend only half, so that a failback never delays a failover.
+func (l *link) takeMove(now time.Time) bool {
+	burst := moveBurst
+	if l.via.usable() && !l.via.is(linkstate.Dead) {
+		burst /= 2
+	}
+	spentUntil := latest(l.movesSpentUntil, now).Add(moveCost)
+	if allowedAt := spentUntil.Add(-time.Duration(burst) * moveCost); now.Before(allowedAt) {
+		l.home.peer.wakeBy(allowedAt)
+		return false
+	}
+	l.movesSpentUntil = spentUntil
+	return true
 }
 
 // choose returns the path that a link should move to now, or nil.

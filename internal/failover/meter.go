@@ -5,23 +5,18 @@ import (
 	"time"
 )
 
-// A Tally is what has come back of a path's samples since it was last asked.
-type Tally struct {
-	Small, Large, Slow int
-	Slowest            time.Duration
-}
-
 const (
-	// A watch is a short round of samples on a busy path. One that loses any leads to audits, which are long and quick.
-	watchSamples = 12
-	auditSamples = 100
-	// Every fourth sample is of full size.
-	largeEvery = 4
 	// A path is lossy when this many of its latest rounds lost something. One burst, however long, spoils at most two.
 	roundsRemembered = 6
 	roundsToCondemn  = 3
+	// It must also have lost this many lone samples, and more of those than paired ones.
+	leastLoneLosses = 6
+	// The two counts are halved at this sum, so that they follow a change of cause.
+	lossesRemembered = 32
 	// At 2% loss, one run of this many audits in 3,000 loses nothing.
 	auditsToClear = 4
+	// A fabric may admit only nicd's own source port. After a round that nothing survives, this many use no other.
+	fixedPortRounds = 8
 
 	leastGrace = 10 * time.Millisecond
 	mostGrace  = time.Second
@@ -31,17 +26,25 @@ const (
 	longQueue      = 300 * time.Microsecond
 	shortQueue     = 50 * time.Microsecond
 	congestionEcho = time.Second
+	// congestedRest lies between the audits of a congested path, since they take bandwidth from its traffic.
+	congestedRest = 3 * time.Second
 )
 
 // A meter measures a path's loss, in rounds: it sends some samples, waits for stragglers, and counts.
 type meter struct {
-	planned, sent int // in this round; planned is zero between rounds
-	due           time.Time
+	round round
+	due   time.Time
+	// fixedRoundsLeft, portOffset and suspectPort are for the next rounds' source ports.
+	fixedRoundsLeft, portOffset int
+	suspectPort                 uint16
 
 	fastest time.Duration
 	slowest time.Duration // in the last round
-	// congested is when a long queue was last met, and excused when a loss was last put down to a queue of any length.
-	congested, excused time.Time
+	// congested is when a long queue was last met, and policed when an audit's losses last came in pairs.
+	congested, policed time.Time
+	// excused is when a loss was last put down to congestion of any kind.
+	excused      time.Time
+	lone, paired int
 
 	spoilt uint8 // bit n: the nth latest round lost something
 	// cleanAudits have followed each other without loss, and audits have been made since the path was last in doubt.
@@ -50,30 +53,50 @@ type meter struct {
 	smallLoss           float64
 	largeLoss           float64
 	lossy               bool
+	// dropsFlows says that the path is lossy because some source ports get nothing through.
+	dropsFlows bool
 }
 
 func (m *meter) loss() float64 { return max(m.smallLoss, m.largeLoss) }
 
 // crippled reports whether so much is lost that to stay would be an outage.
-func (m *meter) crippled() bool { return m.lossy && m.loss() > 0.5 }
+func (m *meter) crippled() bool { return m.lossy && (m.loss() > 0.5 || m.dropsFlows) }
 
-func (m *meter) queueing(now time.Time) bool { return now.Sub(m.excused) < 2*congestionEcho }
+func (m *meter) queueing(now time.Time) bool { return now.Sub(m.excused) < congestedRest }
 
 // suspicious reports whether there has been loss that is neither explained nor confirmed.
 func (m *meter) suspicious() bool { return m.spoilt != 0 && !m.lossy }
 
-func (m *meter) begin(now time.Time, samples int) { m.planned, m.sent, m.due = samples, 0, now }
+// isResting reports whether it is too soon for another audit.
+func (m *meter) isResting(now time.Time) bool {
+	if m.lossy && m.spoilt&1 != 0 {
+		return now.Sub(m.audited) < auditAgainAfter
+	}
+	return m.queueing(now) && !m.suspicious() && now.Sub(m.audited) < congestedRest
+}
+
+func (m *meter) begin(now time.Time, size int, mayVaryPorts bool) {
+	m.round = round{size: size, variesPorts: mayVaryPorts && m.fixedRoundsLeft == 0, portOffset: m.portOffset}
+	if size == auditSamples {
+		m.round.hasFollowers = m.spoilt != 0 || m.lossy || m.queueing(now)
+	}
+	if size == auditSamples && m.round.variesPorts {
+		m.round.suspectPort = m.suspectPort
+	}
+	m.fixedRoundsLeft = max(m.fixedRoundsLeft-1, 0)
+	m.portOffset = (m.portOffset + size + size/largeEvery) % sourcePorts
+	m.due = now
+}
 
 // abandonRound ends a round without a verdict.
-func (m *meter) abandonRound() { m.planned = 0 }
+func (m *meter) abandonRound() { m.round = round{} }
 
-// send counts a sample, and reports whether it is to be a large one.
-func (m *meter) send(now time.Time, interval time.Duration) (large bool) {
-	m.sent++
-	if m.due = now.Add(interval); m.sent == m.planned {
-		m.due = now.Add(max(interval, leastGrace, min(2*m.slowest, mostGrace)))
+// noteSent sets the time of the round's next samples, or of its end.
+func (m *meter) noteSent(now time.Time, interval time.Duration) {
+	if m.round.sent == m.round.size {
+		interval = max(interval, leastGrace, min(2*m.slowest, mostGrace))
 	}
-	return m.sent%largeEvery == 0
+	m.due = now.Add(interval)
 }
 
 func (m *meter) slowAfter() time.Duration { return queueFactor*m.fastest + shortQueue }
@@ -85,43 +108,101 @@ func (m *meter) noteRoundTrip(rtt time.Duration) {
 }
 
 // conclude ends a round.
-func (m *meter) conclude(now time.Time, tally Tally) {
-	large := m.planned / largeEvery
-	small, isAudit := m.planned-large, m.planned == auditSamples
-	m.planned, m.slowest = 0, tally.Slowest
+func (m *meter) conclude(now time.Time, tally Tally) outcome {
+	r, o := m.round, m.round.outcome(tally)
+	m.abandonRound()
+	m.slowest = tally.Slowest
 	if tally.Slowest > queueFactor*m.fastest+longQueue {
 		m.congested = now
 	}
-	if isAudit {
+	if r.size == auditSamples {
 		m.audited = now
 	}
-	lostSmall, lostLarge := max(small-tally.Small, 0), max(large-tally.Large, 0)
-	lost := lostSmall+lostLarge > 0
-	// A path that answers nothing is for the probes to judge.
-	if lost && (tally.Small == 0 || now.Sub(m.congested) < congestionEcho) {
-		m.spoilt, m.excused = 0, now
-		return
-	}
-
-	if lost && tally.Slow >= min(lostSmall+lostLarge, (tally.Small+tally.Large)/2) {
+	m.pickSourcePorts(r, o)
+	switch {
+	case o.hasDeadPort():
+		m.record(r, o)
+		m.lossy = true
+		m.dropsFlows = true
+	case o.lost() > 0 && m.excuses(now, r, o, tally.Slow):
 		m.excused = now
+	default:
+		m.record(r, o)
+		m.judge()
+	}
+	return o
+}
+
+func (m *meter) pickSourcePorts(r round, o outcome) {
+	switch {
+	case r.variesPorts && o.lost() == r.size:
+		m.fixedRoundsLeft = fixedPortRounds
+	case o.suspect.isTotal():
+	case r.size == auditSamples || m.suspectPort == 0:
+		m.suspectPort = o.lostPort
+	}
+}
+
+// excuses reports whether a round's loss is put down to congestion.
+func (m *meter) excuses(now time.Time, r round, o outcome, slow int) bool {
+	// A path that answers nothing is for the probes to judge.
+	if o.lost() == r.size || now.Sub(m.congested) < congestionEcho {
+		m.spoilt = 0
+		return true
+	}
+	if slow >= min(o.lost(), (r.size-o.lost())/2) {
+		return true
+	}
+	if !r.hasFollowers {
+		return now.Sub(m.policed) < congestedRest
+	}
+	m.countLosses(o)
+	if m.lone > m.paired {
+		return false
+	}
+	m.policed = now
+	m.spoilt = 0
+	return true
+}
+
+func (m *meter) countLosses(o outcome) {
+	for m.lone+m.paired >= lossesRemembered {
+		m.lone /= 2
+		m.paired /= 2
+	}
+	if o.isPairedByChance() {
+		m.lone += o.lost()
 		return
 	}
+	m.lone += o.lone
+	m.paired += o.paired
+}
 
-	if m.spoilt = m.spoilt << 1 & (1<<roundsRemembered - 1); lost {
-		m.spoilt, m.cleanAudits = m.spoilt|1, 0
+// record adds a round that is not excused to the path's history.
+func (m *meter) record(r round, o outcome) {
+	m.spoilt = m.spoilt << 1 & (1<<roundsRemembered - 1)
+	if o.lost() > 0 {
+		m.spoilt |= 1
+		m.cleanAudits = 0
 	}
-	if isAudit {
-		weight := 1 / float64(min(m.audits+1, roundsRemembered))
-		m.smallLoss += weight * (float64(lostSmall)/float64(small) - m.smallLoss)
-		m.largeLoss += weight * (float64(lostLarge)/float64(large) - m.largeLoss)
-		if m.audits++; !lost {
-			m.cleanAudits++
-		}
+	if r.size != auditSamples {
+		return
 	}
+	weight := 1 / float64(min(m.audits+1, roundsRemembered))
+	m.smallLoss += weight * (o.small.loss() - m.smallLoss)
+	m.largeLoss += weight * (o.large.loss() - m.largeLoss)
+	m.audits++
+	if o.lost() == 0 {
+		m.cleanAudits++
+	}
+}
+
+func (m *meter) judge() {
 	if m.cleanAudits >= auditsToClear {
-		m.lossy, m.spoilt, m.smallLoss, m.largeLoss = false, 0, 0, 0
-	} else if bits.OnesCount8(m.spoilt) >= roundsToCondemn {
+		m.lossy, m.dropsFlows = false, false
+		m.spoilt, m.lone, m.paired = 0, 0, 0
+		m.smallLoss, m.largeLoss = 0, 0
+	} else if bits.OnesCount8(m.spoilt) >= roundsToCondemn && m.lone >= leastLoneLosses {
 		m.lossy = true
 	}
 }

@@ -1,30 +1,109 @@
 package failover
 
 import (
+	"math/rand/v2"
 	"testing"
 	"time"
 )
 
+// A fakeWire decides the fate of each sample, in the order in which they are sent.
+type fakeWire func(sample Sample) (passes bool)
+
+// audit runs some audits over a wire, and reports whether the path was ever found lossy.
+func audit(m *meter, audits int, wire fakeWire, delays Tally) bool {
+	for i := range audits {
+		now := epoch.Add(time.Duration(i) * 110 * time.Millisecond)
+		m.begin(now, auditSamples, true)
+		tally := delays
+		for m.round.sent < m.round.size {
+			for _, sample := range m.round.appendNext(nil, 0) {
+				if wire(sample) {
+					tally.Add(sample)
+				}
+			}
+		}
+		m.conclude(now, tally)
+		if m.lossy {
+			return true
+		}
+	}
+	return false
+}
+
+func randomLoss(random *rand.Rand, share float64) fakeWire {
+	return func(Sample) bool { return random.Float64() >= share }
+}
+
+// policer is empty when a share of the samples come. It may have refilled for a follower.
+func policer(random *rand.Rand, share float64) fakeWire {
+	const refills, admitsSmall = 0.15, 0.9
+	var isEmpty bool
+	return func(sample Sample) bool {
+		if sample.Number < followerOffset {
+			isEmpty = random.Float64() < share
+		} else if random.Float64() < refills {
+			isEmpty = false
+		}
+		return !isEmpty || !sample.Large && random.Float64() < admitsSmall
+	}
+}
+
 func TestLossIsNotBlamedOnTheCableWhileAQueueShows(t *testing.T) {
 	const best = 10 * time.Microsecond
 	for name, c := range map[string]struct {
-		slowest time.Duration
-		slow    int
-		lossy   bool
+		delays Tally
+		lossy  bool
 	}{
-		"no queue":        {3 * best, 0, true},
-		"noise":           {15 * best, 2, true},
-		"one long queue":  {time.Millisecond, 1, false},
-		"many short ones": {15 * best, 12, false},
+		"no queue":        {Tally{Slowest: 3 * best}, true},
+		"noise":           {Tally{Slowest: 15 * best, Slow: 2}, true},
+		"one long queue":  {Tally{Slowest: time.Millisecond, Slow: 1}, false},
+		"many short ones": {Tally{Slowest: 15 * best, Slow: 25}, false},
 	} {
-		m := meter{fastest: best}
-		for round := range time.Duration(roundsRemembered) {
-			now := epoch.Add(round * 100 * time.Millisecond)
-			m.begin(now, auditSamples)
-			m.conclude(now, Tally{Small: 70, Large: 20, Slowest: c.slowest, Slow: c.slow})
+		wire := randomLoss(rand.New(rand.NewPCG(1, 0)), 0.1)
+		if lossy := audit(&meter{fastest: best}, roundsRemembered, wire, c.delays); lossy != c.lossy {
+			t.Errorf("%s: lossy is %v", name, lossy)
 		}
-		if m.lossy != c.lossy || m.audited.IsZero() {
-			t.Errorf("%s: %+v", name, m)
+	}
+}
+
+func TestACableIsToldFromAPolicer(t *testing.T) {
+	for seed := range uint64(20) {
+		random := rand.New(rand.NewPCG(seed, 0))
+		for _, share := range []float64{0.02, 0.1, 0.3, 0.5, 0.8} {
+			if !audit(&meter{}, 12, randomLoss(random, share), Tally{}) {
+				t.Errorf("seed %d: a cable that loses %v is not lossy", seed, share)
+			}
+			if audit(&meter{}, 200, policer(random, share), Tally{}) {
+				t.Errorf("seed %d: a policer that is empty %v of the time is lossy", seed, share)
+			}
+		}
+	}
+}
+
+func TestADeadMemberOfATrunkIsFoundEvenBehindAQueue(t *testing.T) {
+	for _, members := range []uint16{2, 4, 16, 64} {
+		for dead := range members {
+			m := &meter{}
+			wire := func(sample Sample) bool { return sample.SourcePort%members != dead }
+			if !audit(m, 6, wire, Tally{Slowest: time.Second}) || !m.dropsFlows {
+				t.Errorf("member %d of %d is not found", dead, members)
+			}
+			for range auditsToClear {
+				audit(m, 1, func(Sample) bool { return true }, Tally{})
+			}
+			if m.lossy {
+				t.Errorf("member %d of %d is not cleared after its repair", dead, members)
+			}
+		}
+	}
+}
+
+func TestAFabricThatAdmitsOnlyNicdsOwnPortIsStillMeasured(t *testing.T) {
+	for share, want := range map[float64]bool{0: false, 0.1: true} {
+		cable := randomLoss(rand.New(rand.NewPCG(1, 0)), share)
+		wire := func(sample Sample) bool { return sample.SourcePort == 0 && cable(sample) }
+		if lossy := audit(&meter{}, 30, wire, Tally{}); lossy != want {
+			t.Errorf("at a loss of %v, lossy is %v", share, lossy)
 		}
 	}
 }

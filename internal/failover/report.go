@@ -19,6 +19,9 @@ type Report struct {
 	// Confirmed: the peer's daemon has spoken of the link, so the generation is one that both ends share.
 	Confirmed bool
 	Stranded  bool
+	// InDoubt says that a runtime has marked the link active, and that its path has stopped answering while another
+	// answers.
+	InDoubt bool
 	// Code says why the link is not at home and well.
 	Code string
 }
@@ -30,6 +33,7 @@ func (l *link) report() Report {
 	return Report{
 		Link: l.id, Active: l.via.id, Standby: idOf(l.standby), Generation: l.generation,
 		Confirmed: l.told, Stranded: l.stranded, Code: l.code(),
+		InDoubt: l.activeUsers > 0 && l.via.IsInSeriousDoubt() && l.inquest.witness != nil,
 	}
 }
 
@@ -81,7 +85,8 @@ func (e *Engine) watchActive(now time.Time, l *link) {
 	}
 	if !now.Before(l.activeDue) {
 		l.via.onTrial = true
-		l.activeDue = now.Add(within(activeProbesPerSecond, e.activeLinks, e.settings.Silence/4))
+		interval := min(e.settings.Silence, linkstate.QuickRound) / 4
+		l.activeDue = now.Add(within(activeProbesPerSecond, e.activeLinks, interval))
 	}
 	l.home.peer.wakeBy(l.activeDue)
 }

@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"github.com/nicd/nicd/internal/api"
-	"github.com/nicd/nicd/internal/cluster"
 	"github.com/nicd/nicd/linkstate"
 )
 
@@ -23,77 +22,82 @@ const (
 	auditAgainAfter = time.Second
 )
 
-// A Sample is a probe that is counted and not waited for.
-type Sample struct {
-	Path  cluster.PathID
-	Large bool
-}
-
 // sample runs a path's meter.
 func (e *Engine) sample(now time.Time, p *path) {
 	m, wanted := &p.meter, p.auditWanted
 	p.auditWanted = false
 	if !p.watched() || !p.is(linkstate.Alive) {
-		if m.planned > 0 {
-			e.rounds[m.planned]--
+		if m.round.size > 0 {
+			e.rounds[m.round.size]--
 		}
-		// It may come back by another way, with another round trip.
-		m.planned, m.spoilt, m.fastest, p.troubled = 0, 0, 0, p.troubled || p.is(linkstate.Dead)
+		m.abandonRound()
+		m.spoilt = 0
+		m.fastest = 0 // it may come back by another way, with another round trip
 		m.doubt()
+		p.troubled = p.troubled || p.is(linkstate.Dead)
 		return
 	}
-	if m.planned > 0 && m.sent == m.planned && !now.Before(m.due) {
-		wasAudit := m.planned == auditSamples
-		if e.concludeRound(now, p); wasAudit || m.spoilt != 0 {
+	if m.round.size > 0 && m.round.sent == m.round.size && !now.Before(m.due) {
+		wasAudit := m.round.size == auditSamples
+		e.concludeRound(now, p)
+		if wasAudit || m.spoilt != 0 {
 			p.peer.wakeBy(now) // for the links to hear of it, and to say what they want next
 			return
 		}
 	}
-	if m.planned == 0 {
+	if m.round.size == 0 {
 		e.beginRound(now, p, wanted)
 	}
-	if m.sent < m.planned && !now.Before(m.due) {
-		count, interval := watchBatch, watchBatch*within(watchSamplesPerSecond, e.rounds[watchSamples], watchInterval)
-		if m.planned == auditSamples {
-			count, interval = 1, within(auditSamplesPerSecond, e.rounds[auditSamples], auditInterval)
-		}
-		for range count {
-			e.work.Samples = append(e.work.Samples, Sample{p.id, m.send(now, interval)})
-		}
+	if m.round.sent < m.round.size && !now.Before(m.due) {
+		e.sendSamples(now, p)
 	}
-	if m.planned > 0 {
+	if m.round.size > 0 {
 		p.peer.wakeBy(m.due)
 	}
 }
 
+func (e *Engine) sendSamples(now time.Time, p *path) {
+	count, interval := watchBatch, within(watchSamplesPerSecond, e.rounds[watchSamples], watchInterval)
+	if p.meter.round.size == auditSamples {
+		count, interval = 1, within(auditSamplesPerSecond, e.rounds[auditSamples], auditInterval)
+	}
+	for range count {
+		e.work.Samples = p.meter.round.appendNext(e.work.Samples, p.id)
+	}
+	p.meter.noteSent(now, time.Duration(count)*interval)
+}
+
 func (e *Engine) beginRound(now time.Time, p *path, auditWanted bool) {
 	m := &p.meter
-	rest := m.audited.Add(auditAgainAfter)
-	switch resting := (m.lossy && m.spoilt&1 != 0 || m.queueing(now) && !m.suspicious()) && now.Before(rest); {
-	case (auditWanted || m.lossy || m.suspicious()) && !resting:
-		m.begin(now, auditSamples)
+	// A peer that knows no labels reflects only what comes from nicd's own port.
+	mayVaryPorts := p.link.peering.last.Decodes
+	switch {
+	case (auditWanted || m.lossy || m.suspicious() || m.suspectPort != 0) && !m.isResting(now):
+		m.begin(now, auditSamples, mayVaryPorts)
 	case !m.lossy && now.Sub(p.busy) < busyIntervals*e.pace.sweep:
-		m.begin(now, watchSamples)
+		m.begin(now, watchSamples, mayVaryPorts)
 	default:
 		return
 	}
-	e.rounds[m.planned]++
+	e.rounds[m.round.size]++
 	e.settings.Tally(p.id, m.slowAfter()) // of samples that came too late
 }
 
 func (e *Engine) concludeRound(now time.Time, p *path) {
-	e.rounds[p.meter.planned]--
-	wasLossy := p.meter.lossy
-	if now.Sub(p.meter.audited) > 2*auditAgainAfter && p.meter.planned == watchSamples {
-		p.meter.doubt()
+	m := &p.meter
+	size, wasLossy := m.round.size, m.lossy
+	e.rounds[size]--
+	if now.Sub(m.audited) > 2*auditAgainAfter && size == watchSamples {
+		m.doubt()
 	}
-	tally := e.settings.Tally(p.id, p.meter.slowAfter())
-	p.local.probes.Count(p.meter.planned, tally.Small+tally.Large)
-	if p.meter.conclude(now, tally); p.meter.lossy != wasLossy {
-		p.Relapse(now, p.meter.lossy)
-		if p.meter.lossy {
-			e.news.noteLoss(now, p)
-		}
+	o := m.conclude(now, e.settings.Tally(p.id, m.slowAfter()))
+	p.local.probes.Count(size, size-o.lost())
+	if m.lossy == wasLossy {
+		return
+	}
+	p.Relapse(now, m.lossy)
+	if m.lossy {
+		e.news.noteLoss(now, p)
 	}
 }
 
@@ -137,6 +141,8 @@ func (p *path) lossFault() fault {
 	switch {
 	case m.audits == 0: // the peer found it out
 		return fault{api.CodeLossy, p.String(), "loses packets"}
+	case m.dropsFlows:
+		return fault{api.CodeLossy, p.String(), "drops some flows entirely (a dead member of a trunk or an ECMP group?)"}
 	case m.excused.Equal(m.audited):
 		return fault{api.CodeLossy, p.String(), "lost packets, and is too congested to be cleared"}
 	case m.largeLoss > 0.5 && m.smallLoss < m.largeLoss/10:

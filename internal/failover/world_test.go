@@ -254,11 +254,8 @@ func (w *world) step(h *host) {
 		}
 		w.probe(h, sample.Path, func(path cluster.PathID, rtt time.Duration) {
 			tally := &h.tallies[path]
-			if tally.Slowest = max(tally.Slowest, rtt); sample.Large {
-				tally.Large++
-			} else {
-				tally.Small++
-			}
+			tally.Slowest = max(tally.Slowest, rtt)
+			tally.Add(sample)
 		})
 	}
 	for _, event := range h.engine.Done(w.now) {

@@ -200,14 +200,14 @@ func (l *Lab) Protect(ctx context.Context) error {
 
 // Await polls until a condition holds or ctx ends.
 func Await(ctx context.Context, holds func() bool) error {
-	const leastPause, longestPause = 5 * time.Millisecond, 200 * time.Millisecond
-	for {
+	const longestPause = 200 * time.Millisecond
+	for pause := 5 * time.Millisecond; ; pause = min(pause+pause/8, 25*time.Millisecond) {
 		began := time.Now()
 		if holds() {
 			return nil
 		}
 		// A costly check must leave a slow machine time for what it waits for.
-		if err := Pause(ctx, min(leastPause+3*time.Since(began), longestPause)); err != nil {
+		if err := Pause(ctx, min(pause+3*time.Since(began), longestPause)); err != nil {
 			return err
 		}
 	}

@@ -66,6 +66,22 @@ func (p *Port) Install() error {
 	return nil
 }
 
+// AddQueues gives each NIC a queue, so that it loses frames as a wire does. A bare veth tells the sender of a frame
+// that its far end has refused, after which TCP waits 200 ms.
+func (l *Lab) AddQueues() (err error) {
+	for _, node := range l.Nodes {
+		for _, port := range node.Ports {
+			err = errors.Join(err, port.withLink(addQueue))
+		}
+	}
+	return err
+}
+
+func addQueue(link netlink.Link) error {
+	root := netlink.QdiscAttrs{LinkIndex: link.Attrs().Index, Parent: netlink.HANDLE_ROOT}
+	return netlink.QdiscAdd(&netlink.GenericQdisc{QdiscAttrs: root, QdiscType: "pfifo_fast"})
+}
+
 // addVeth is written out because the library cannot set the index of the far end.
 func addVeth(name string, index int, peerName string, peerIndex int, peerNamespace *Namespace) error {
 	header, peerHeader := nl.NewIfInfomsg(unix.AF_UNSPEC), nl.NewIfInfomsg(unix.AF_UNSPEC)

@@ -29,6 +29,13 @@ type TCPStream struct {
 // StartTCP connects from an unbound socket, as most programs do, and exchanges
 // blocks with the given pause between them until the lab is closed.
 func (l *Lab) StartTCP(ctx context.Context, from *Node, to *Port, pause time.Duration) (*TCPStream, error) {
+	return l.StartTCPFrom(ctx, from, nil, to, pause)
+}
+
+// StartTCPFrom is StartTCP for a socket that is bound to a source.
+func (l *Lab) StartTCPFrom(
+	ctx context.Context, from *Node, source *net.TCPAddr, to *Port, pause time.Duration,
+) (*TCPStream, error) {
 	var listener *net.TCPListener
 	if err := to.Node.Do(func() (err error) {
 		// Go's listeners would otherwise offer MPTCP, which could rescue the stream by itself.
@@ -45,6 +52,9 @@ func (l *Lab) StartTCP(ctx context.Context, from *Node, to *Port, pause time.Dur
 	var client *net.TCPConn
 	if err := from.Do(func() (err error) {
 		var dialer net.Dialer
+		if source != nil {
+			dialer.LocalAddr = source
+		}
 		dialer.SetMultipathTCP(l.Multipath)
 		conn, err := dialer.DialContext(ctx, "tcp", netip.AddrPortFrom(to.Address, listener.Addr().(*net.TCPAddr).AddrPort().Port()).String())
 		client, _ = conn.(*net.TCPConn)

@@ -39,11 +39,12 @@ type UDPStream struct {
 	stopped atomic.Bool
 	tasks   sync.WaitGroup
 
-	mu      sync.Mutex
-	arrived []bool // one for each that was sent
-	newest  int
-	counted int
-	failure error
+	mu        sync.Mutex
+	arrived   []bool // one for each that was sent
+	newest    int
+	counted   int
+	reordered int
+	failure   error
 }
 
 // StartUDP starts a stream, which runs until the lab is closed.
@@ -151,7 +152,11 @@ func (s *UDPStream) arrive(number int) error {
 	if number >= len(s.arrived) || s.arrived[number] {
 		return fmt.Errorf("datagram %d arrived twice, or was never sent", number)
 	}
-	s.arrived[number], s.newest = true, max(s.newest, number)
+	if number < s.newest {
+		s.reordered++
+	}
+	s.arrived[number] = true
+	s.newest = max(s.newest, number)
 	return nil
 }
 
@@ -172,7 +177,8 @@ func (s *UDPStream) Progress() (sent, newest int) {
 
 // A UDPReport covers the time since the last one.
 type UDPReport struct {
-	Lost int
+	// Reordered counts the datagrams that arrived after a later one.
+	Lost, Reordered int
 	// Outage is the time that the lost datagrams stand for.
 	Outage time.Duration
 	// Err is the first error that a socket gave, which would have ended a naive program.
@@ -192,13 +198,15 @@ func (s *UDPStream) Report(ctx context.Context) (UDPReport, error) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	report := UDPReport{Err: s.failure}
+	report := UDPReport{Reordered: s.reordered, Err: s.failure}
 	for _, arrived := range s.arrived[s.counted:end] {
 		if !arrived {
 			report.Lost++
 		}
 	}
 	report.Outage = time.Duration(report.Lost) * s.options.Interval
-	s.counted, s.failure = end, nil
+	s.counted = end
+	s.reordered = 0
+	s.failure = nil
 	return report, nil
 }

@@ -77,7 +77,6 @@ func (h *host) locate(spec Spec, last linkstate.Port) linkstate.Port {
 		port.MTU = device.MTU
 		port.MAC = device.MAC
 		port.VLAN = device.VLAN
-		port.Veth = device.Kind == "veth" && device.Qdisc == "noqueue"
 	}
 	switch {
 	case !found:

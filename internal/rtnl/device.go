@@ -25,8 +25,8 @@ type Device struct {
 	Ethernet bool
 	// VLAN is the id of a VLAN device, or zero.
 	VLAN int
-	// Kind is that of a virtual device, and Qdisc that of the root qdisc.
-	Kind, Qdisc string
+	// Kind is that of a virtual device.
+	Kind string
 	Traffic
 }
 
@@ -78,7 +78,6 @@ func ParseDevice(message []byte) (Device, error) {
 		VLAN:     int(vlan),
 		AltNames: altNames,
 		Parent:   parentOf(kind, attributes),
-		Qdisc:    unix.ByteSliceToString(attributes[unix.IFLA_QDISC]),
 	}, nil
 }
 

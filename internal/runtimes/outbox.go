@@ -157,7 +157,7 @@ func (o *outbox) row(report failover.Report) hdc.Link {
 	}
 	link := hdc.Link{
 		Generation: report.Generation, Port: o.portOf(report.Link, report.Active),
-		Current: o.path(report.Active), Standby: o.path(report.Standby),
+		Current: o.path(report.Active), Standby: o.path(report.Standby), InDoubt: report.InDoubt,
 	}
 	var listed bool
 	if link.Cause, listed = causes[report.Code]; !listed { // the other codes are the states of a local port

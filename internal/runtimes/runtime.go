@@ -35,7 +35,10 @@ type runtime struct {
 func newRuntime(s *Server, g guest, hello device.Hello, group *cluster.Group, channel *device.Channel) *runtime {
 	return &runtime{
 		Server: s, guest: g, group: group, channel: channel, active: map[netip.Addr]int{},
-		Runtime: api.Runtime{Group: group.Name, Rank: hello.Rank, PID: g.caller.PID, UID: g.caller.UID, Votes: hello.Votes},
+		Runtime: api.Runtime{
+			Group: group.Name, Rank: hello.Rank, PID: g.caller.PID, UID: g.caller.UID,
+			Votes: hello.Votes, Doubts: hello.Doubts,
+		},
 	}
 }
 

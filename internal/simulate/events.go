@@ -26,10 +26,13 @@ func (r *run) play(event config.Event) {
 		}
 		n.engine.SetPorts(r.now, n.ports)
 		if r.wake(n); c.silent {
-			r.after(r.Silence/12, func() { r.raiseAlarms(c) })
+			r.after(alarmDelay, func() { r.raiseAlarms(c) })
 		}
 	}
 }
+
+// alarmDelay is how long the programs take to report a path whose traffic goes unanswered.
+const alarmDelay = time.Millisecond
 
 // raiseAlarms supposes that traffic was flowing on all of a port's paths.
 func (r *run) raiseAlarms(c *cable) {

@@ -165,10 +165,8 @@ func (w *world) step(n *node) {
 		}
 	}
 	for _, sample := range work.Samples {
-		if tally := &n.tallies[sample.Path]; w.carries(n.view, sample.Path) && sample.Large {
-			tally.Large++
-		} else if w.carries(n.view, sample.Path) {
-			tally.Small++
+		if w.carries(n.view, sample.Path) {
+			n.tallies[sample.Path].Add(sample)
 		}
 	}
 	for _, event := range n.engine.Done(w.now) {

@@ -89,6 +89,7 @@ func translateLegs(legs []failover.Leg, before, after *cluster.View) (translated
 func (s *Session) takeView(view *cluster.View) {
 	s.exchange.device.Timeout = s.board.settings.Timeout
 	if s.Channel != nil {
+		clear(s.shown)
 		s.Channel.View(view)
 	}
 }

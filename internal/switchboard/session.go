@@ -52,7 +52,9 @@ type Session struct {
 	call, lastCall *call
 	shares         []*stake            // that concern the rank and are provisional, oldest first
 	active         map[netip.Addr]bool // by the link's far address
-	closed         bool
+	// shown has the latest report of each link, by the ids of the present view.
+	shown  map[cluster.LinkID]failover.Report
+	closed bool
 
 	wish     Wish
 	lease    *share.Lease
@@ -68,6 +70,7 @@ func (b *Board) Open(runtime api.Runtime, joined *cluster.Group, channel Channel
 	s := &Session{
 		Runtime: runtime, Channel: channel, board: b, group: g,
 		exchange: newExchange(b, b.settings.Timeout), active: map[netip.Addr]bool{},
+		shown: map[cluster.LinkID]failover.Report{},
 	}
 	s.home, _ = g.Address(runtime.Rank)
 	b.sessions = append(b.sessions, s)
@@ -108,10 +111,16 @@ func (s *Session) owns(link cluster.LinkID) bool {
 }
 
 func (s *Session) showLink(report failover.Report) (shown bool) {
-	if shown = s.Channel != nil && s.owns(report.Link); shown {
-		s.Channel.Link(report)
+	if s.Channel == nil || !s.owns(report.Link) {
+		return false
 	}
-	return shown
+	report.InDoubt = report.InDoubt && s.Doubts
+	if last, known := s.shown[report.Link]; known && last == report {
+		return false
+	}
+	s.shown[report.Link] = report
+	s.Channel.Link(report)
+	return true
 }
 
 // showPending gives a switch that wants the rank's vote first, and then its own.

@@ -143,11 +143,16 @@ func (t *Transport) SendError(path cluster.PathID) error {
 // Refused counts the probes and messages that this host has refused to send by a port.
 func (t *Transport) Refused(port int) uint64 { return t.outlets[port].refused.Load() }
 
-// Sample sends a probe in a packet of a given size, or of the least that is still a sample.
-func (t *Transport) Sample(path cluster.PathID, probe []byte, size int) {
-	const leastPadding = 8
-	padding := max(size-headersSize(t.view.Remote(path).Address)-len(probe), leastPadding)
-	_ = t.emit(path, append(probe, make([]byte, padding)...))
+// Padded returns a path's packet with a payload, and with zeros after that up to a size.
+func (t *Transport) Padded(path cluster.PathID, payload []byte, size int) []byte {
+	local, remote := t.view.Local(path).Address, t.view.Remote(path).Address
+	padding := max(size-headersSize(remote)-len(payload), 0)
+	return t.options.packet(local, remote, append(payload, make([]byte, padding)...))
+}
+
+// SendPadded reports no error, since such a packet is sent to find out whether it gets through.
+func (t *Transport) SendPadded(path cluster.PathID, packet []byte) {
+	_ = t.outlets[t.view.Paths[path].Local].send(packet, t.nextHop(path))
 }
 
 // A Proof is a message that is to travel as a link's own traffic would on a path, in a packet of some size.

@@ -105,6 +105,9 @@ func tcpStall(ctx context.Context, l *lab.Lab, from, to *lab.Port) (func() (time
 
 func (f fault) trial(protect protector, start meter) trial {
 	return func(ctx context.Context, l *lab.Lab) (float64, error) {
+		if err := l.AddQueues(); err != nil {
+			return 0, err
+		}
 		from, to, err := protect(ctx, l)
 		if err != nil {
 			return 0, err

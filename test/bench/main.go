@@ -65,7 +65,7 @@ func (b *bench) run(ctx context.Context, only, chart string) error {
 	figures := slices.Concat(raceFigures(), b.faultFigures(), costFigures(), b.scaleFigures(), restartFigures(),
 		reloadFigures(), switchFigures(),
 		b.agreementFigures(), channelFigures(), fieldFigures(), hostFigures(), sharingFigures(), b.steadyFigures(),
-		b.guestFigures())
+		b.congestionFigures(), b.guestFigures())
 	if figures = slices.DeleteFunc(figures, func(f figure) bool { return !wanted.MatchString(f.name) }); len(figures) == 0 {
 		return fmt.Errorf("no figure's name matches %q", only)
 	}

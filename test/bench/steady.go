@@ -40,22 +40,17 @@ func (b *bench) steadyFigures() []figure {
 // movesUnder counts the moves of the first two nodes, which are the only ones with a daemon.
 func (b *bench) movesUnder(start load) trial {
 	return func(ctx context.Context, l *lab.Lab) (float64, error) {
-		all := l.Nodes
-		l.Nodes = all[:2]
-		err := l.WriteConfig(l.Config())
-		from, to, protectErr := withNicd(ctx, l)
-		l.Nodes = all
-		if err := errors.Join(err, protectErr); err != nil {
+		if err := protectFirstTwo(ctx, l); err != nil {
 			return 0, err
 		}
-		check, err := start(ctx, l, from, to)
+		check, err := start(ctx, l, l.Nodes[0].Ports[0], l.Nodes[1].Ports[0])
 		if err == nil {
 			err = lab.Pause(ctx, b.steady)
 		}
 		if err == nil && check != nil {
 			err = check()
 		}
-		moves, movesErr := countMoves(ctx, all[:2])
+		moves, movesErr := countMoves(ctx, l.Nodes[:2])
 		return moves, errors.Join(err, movesErr)
 	}
 }

@@ -40,8 +40,10 @@ func runAll(ctx context.Context, in *lab.Namespace, lines ...string) error {
 	return nil
 }
 
+// startIperfServer leaves the node's other addresses to other servers.
 func startIperfServer(ctx context.Context, l *lab.Lab, at *lab.Port) error {
-	return errors.Join(l.StartUntilClose(at.Node.Namespace, exec.Command("iperf3", "--server")), lab.Pause(ctx, 100*time.Millisecond))
+	server := exec.Command("iperf3", "--server", "--bind", at.Address.String())
+	return errors.Join(l.StartUntilClose(at.Node.Namespace, server), lab.Pause(ctx, 100*time.Millisecond))
 }
 
 // throughput runs iperf3 with some flags, and returns bits a second.

@@ -67,10 +67,8 @@ func (n *node) stepEngine() {
 		}
 	}
 	for _, sample := range work.Samples {
-		if tally := &n.tallies[sample.Path]; n.carries(sample.Path) && sample.Large {
-			tally.Large++
-		} else if n.carries(sample.Path) {
-			tally.Small++
+		if n.carries(sample.Path) {
+			n.tallies[sample.Path].Add(sample)
 		}
 	}
 	n.hear(n.engine.Done(n.now))

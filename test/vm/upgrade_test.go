@@ -40,20 +40,17 @@ const (
 // releaseSteering matches the first release's rules and routes.
 var releaseSteering = regexp.MustCompile(`(?m)^9[0-4]:.*|.*table 74([0-8]\d|9[0-8]) .*|.*rto_min.*`)
 
-// With six ports, an emulated daemon can keep a core for half a second at real-time priority. It must not stop that
-// core's packets meanwhile, nor hold a sender inside send while the first release's route is freed, for which the
-// kernel would drop the packet.
+// The kernel drops the packet of a sender that is preempted inside send while its route, here the first release's, is
+// freed. An emulated send is slow enough for that.
 const (
-	favourPackets = `echo none >/sys/kernel/debug/sched/preempt
-		for pid in $(pgrep ksoftirqd); do chrt --fifo --pid 2 $pid; done`
-	favourNothing = `echo voluntary >/sys/kernel/debug/sched/preempt
-		for pid in $(pgrep ksoftirqd); do chrt --other --pid 0 $pid; done`
+	stopPreemption  = "echo none >/sys/kernel/debug/sched/preempt"
+	allowPreemption = "echo voluntary >/sys/kernel/debug/sched/preempt"
 )
 
 func TestFromTheFirstReleaseToAPurge(t *testing.T) {
 	p := newPair(t)
 	p.must(release.Package(p.ctx, p.Share))
-	p.setUp(favourPackets, favourNothing)
+	p.setUp(stopPreemption, allowPreemption)
 	p.listen("7", p.homes()...)
 	p.must(p.Run(p.ctx, "dpkg --force-unsafe-io --purge nicd"))
 	sysctls := p.on(p.A, listSysctls)

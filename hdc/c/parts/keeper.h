@@ -141,7 +141,10 @@ static enum nicd_result prepare(struct nicd_channel *c, const struct nicd_option
 	const char *run_dir = options->run_dir ? options->run_dir : getenv("NICD_RUN_DIR");
 	const char *path = options->file ? options->file : getenv("NICD_HDC_FILE");
 	size_t id_size = options->group ? strlen(options->group) : 0, addresses_size = 16 * (size_t)options->ranks;
-	uint32_t head[HELLO_HEAD / 4] = { (uint32_t)MAGIC, MAGIC >> 32, VERSION, options->rank, options->votes, (uint32_t)id_size, options->ranks };
+	uint32_t flags = (options->votes ? FLAG_VOTES : 0) | (options->doubts ? FLAG_DOUBTS : 0);
+	uint32_t head[HELLO_HEAD / 4] = {
+		(uint32_t)MAGIC, MAGIC >> 32, VERSION, options->rank, flags, (uint32_t)id_size, options->ranks,
+	};
 
 	if (!open_descriptors(c))
 		return failure(why, NICD_INTERNAL, "out of descriptors");

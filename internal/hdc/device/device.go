@@ -17,6 +17,7 @@ import (
 type Hello struct {
 	Rank      uint32
 	Votes     bool
+	Doubts    bool
 	Group     string
 	Addresses []netip.Addr
 }

@@ -15,12 +15,16 @@ const MaxGroupID = 64
 // WelcomeSize is the length of the device's answer to a hello.
 const WelcomeSize = 256
 
-const flagVotes = 1
+const (
+	flagVotes = 1 << iota
+	flagDoubts
+)
 
 // A Hello is what a runtime says when it connects.
 type Hello struct {
-	Rank  uint32
-	Votes bool
+	Rank   uint32
+	Votes  bool
+	Doubts bool
 	// Group is empty for the configuration's own, which needs no Addresses.
 	Group     string
 	Addresses []netip.Addr
@@ -36,7 +40,10 @@ type helloHead struct {
 func (h Hello) Bytes() []byte {
 	head := helloHead{Magic: Magic, Version: Version, Rank: h.Rank, IDLength: uint32(len(h.Group)), Ranks: uint32(len(h.Addresses))}
 	if h.Votes {
-		head.Flags = flagVotes
+		head.Flags |= flagVotes
+	}
+	if h.Doubts {
+		head.Flags |= flagDoubts
 	}
 	sent, _ := binary.Append(nil, binary.LittleEndian, head) // its size is fixed
 	sent = append(sent, h.Group...)
@@ -64,7 +71,10 @@ func ReadHello(from io.Reader) (Hello, *commands.Failure) {
 	if _, err := io.ReadFull(from, rest); err != nil {
 		return Hello{}, commands.Failf(commands.Para, "the hello was cut short")
 	}
-	h := Hello{Rank: head.Rank, Votes: head.Flags&flagVotes != 0, Group: string(rest[:head.IDLength])}
+	h := Hello{
+		Rank: head.Rank, Group: string(rest[:head.IDLength]),
+		Votes: head.Flags&flagVotes != 0, Doubts: head.Flags&flagDoubts != 0,
+	}
 	for rest = rest[head.IDLength:]; len(rest) > 0; rest = rest[16:] {
 		h.Addresses = append(h.Addresses, netip.AddrFrom16([16]byte(rest)).Unmap())
 	}

@@ -45,6 +45,8 @@ ln -s /share/bin/* /usr/local/bin/
 rm /usr/local/bin/nicd
 install -m 600 /share/key /etc/nicd/
 modprobe -a virtio_net rdma_rxe rdma_ucm
+# An emulated guest is often overloaded. Before Linux 6.5, a core's packets would then wait behind its other threads.
+for pid in $(pgrep ksoftirqd); do chrt --fifo --pid 2 $pid; done
 `
 
 // setUpPort takes the rail, the MAC address and the two addresses.

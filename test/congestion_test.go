@@ -1,0 +1,127 @@
+package test
+
+import (
+	"context"
+	"net"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/nicd/nicd/hdc"
+	"github.com/nicd/nicd/internal/api"
+	"github.com/nicd/nicd/internal/lab"
+)
+
+// dropInRouter has the router drop what comes from a port and matches some words of nft's.
+func (c *cluster) dropInRouter(from *lab.Port, words string) {
+	c.t.Helper()
+	c.inFabric(`nft "table inet faults { chain forward { type filter hook forward priority 0; iifname %s %s drop; }; }"`,
+		from.SwitchPort(), words)
+}
+
+// The standby is idle and clean, so only the way in which samples are lost keeps the link where it is.
+func TestNothingFleesFromAPolicer(t *testing.T) {
+	t.Parallel()
+	for name, limit := range map[string]string{
+		"bytes":   "limit rate over 1000 kbytes/second",
+		"packets": "limit rate over 1000/second burst 20 packets",
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			c := newProtectedCluster(t, routed4)
+			from, to := c.a.Ports[0], c.b.Ports[0]
+			c.dropInRouter(from, limit)
+			flood, err := c.StartUDP(from, to, lab.UDPOptions{Interval: time.Millisecond, Size: 1400})
+			c.must(err)
+			c.await("six seconds of it", func() bool { sent, _ := flood.Progress(); return sent > 6000 })
+			if report, err := flood.Report(c.ctx); err != nil || report.Err != nil || report.Lost == 0 {
+				t.Fatalf("the policer dropped nothing, or a datagram came twice: %+v, %v", report, err)
+			}
+			c.wantMoves(0)
+		})
+	}
+}
+
+func TestNothingFleesFromAnothersBursts(t *testing.T) {
+	t.Parallel()
+	c := newProtectedCluster(t, lab.Spec{Nodes: 3})
+	from, to := c.a.Ports[0], c.b.Ports[0]
+	c.inFabric("tc qdisc add dev %s root tbf rate 20mbit burst 4k limit 1m", to.SwitchPort())
+	streams := c.startTraffic(from, to)
+	// Each burst takes 50 ms to drain.
+	options := lab.UDPOptions{Interval: time.Microsecond, Size: 1400, OneWay: true, Burst: 87, Rest: time.Second}
+	bursts, err := c.StartUDP(c.c.Ports[0], to, options)
+	c.must(err)
+	c.await("five bursts", func() bool { sent, _ := bursts.Progress(); return sent >= 5*options.Burst })
+	streams.losesNothing()
+	c.wantMoves(0)
+}
+
+// Other traffic keeps the path from falling silent, and no daemon moves the link.
+func TestAFlowOnADeadTrunkMemberIsRepaired(t *testing.T) {
+	t.Parallel()
+	start := func(c *cluster) *lab.TCPStream {
+		from, to := c.a.Ports[0], c.b.Ports[0]
+		_, udpErr := c.StartUDP(from, to, lab.UDPOptions{Interval: trafficInterval / 2})
+		stream, err := c.StartTCPFrom(c.ctx, c.a, &net.TCPAddr{Port: 30000}, to, trafficInterval)
+		c.must(udpErr, err)
+		_, err = stream.Report(c.ctx)
+		c.must(err)
+		c.killDaemons()
+		c.dropInRouter(from, "tcp sport 30000")
+		return stream
+	}
+	control := newCluster(t, routed4)
+	stream := start(control)
+	ctx, cancel := context.WithTimeout(control.ctx, time.Second)
+	defer cancel()
+	if _, err := stream.Report(ctx); err == nil {
+		t.Fatal("without nicd, the flow goes on")
+	}
+	control.Close()
+
+	c := newProtectedCluster(t, routed4)
+	_, err := start(c).Report(c.ctx)
+	c.must(err)
+}
+
+func TestALinkLeavesATrunkWithADeadMember(t *testing.T) {
+	bothVersions(t, func(t *testing.T, ipv6 bool) {
+		c := newProtectedCluster(t, lab.Spec{Topology: lab.Routed, IPv6: ipv6, Settings: quickFailback})
+		from, to := c.a.Ports[0], c.b.Ports[0]
+		streams := c.startTraffic(from, to)
+		c.dropInRouter(from, "meta l4proto { tcp, udp } th sport & 3 == 0")
+		c.awaitVia(from, to, "eth1")
+		c.await("the cause", func() bool {
+			link := c.link(from, to)
+			return link.Code == api.CodeLossy && strings.Contains(link.Reason, "dead member of a trunk")
+		})
+		streams.recovers()
+		streams.dwell(2)
+		streams.losesNothing()
+		c.inFabric("nft delete table inet faults")
+		c.must(c.AwaitHome(c.ctx))
+	})
+}
+
+// The verdict takes ten seconds here, so a runtime has time to read the doubt that comes before it.
+func TestARuntimeThatAsksHearsOfDoubt(t *testing.T) {
+	t.Parallel()
+	c := newProtectedCluster(t, lab.Spec{Settings: "[detect]\nsilence = \"10s\"\n"})
+	asker, other := c.attach(c.a, hdc.Options{Doubts: true}), c.attach(c.b, hdc.Options{})
+	asker.SetActive(1, true)
+	other.SetActive(0, true)
+	isInDoubt := func(channel *hdc.Channel, rank uint32) bool {
+		link, _ := channel.Link(rank)
+		return link.InDoubt
+	}
+	c.must(c.a.Ports[0].Blackhole(lab.BothWays))
+	c.await("the doubt", func() bool { return isInDoubt(asker, 1) })
+	c.must(lab.Pause(c.ctx, dropWindow))
+	if isInDoubt(other, 0) {
+		t.Error("a runtime that did not ask has heard of the doubt")
+	}
+	c.must(c.a.Ports[0].Blackhole(lab.Neither))
+	c.await("the end of the doubt", func() bool { return !isInDoubt(asker, 1) })
+	c.wantMoves(0)
+}
