@@ -172,7 +172,7 @@ GLOBAL int send_data(struct __sk_buff *skb, struct packet *packet)
 
 	if (!packet)
 		return TC_ACT_UNSPEC;
-	addressed = path_between(&packet->source, &packet->destination);
+	addressed = hinted_path_between(&packet->source, &packet->destination);
 	path = path_at(addressed);
 	if (path && is_first_hop(skb, packet, path))
 		link = link_at(path->link);

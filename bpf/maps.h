@@ -207,6 +207,27 @@ static __always_inline __u32 path_between(const struct address *local, const str
 	return index_in(&nicd_ends_1, &ends);
 }
 
+/* The path that was last found for each hash of two addresses. A hint may be stale, or another pair's. */
+#define HINT_BITS 12
+__u32 path_hints[1 << HINT_BITS];
+
+/* hinted_path_between is path_between for every packet. A hint that is right spares the look-up in the table. */
+static __always_inline __u32 hinted_path_between(const struct address *local, const struct address *remote)
+{
+	const __u32 golden_ratio = 0x9e3779b1;
+	__u32 key = bpf_ntohl(remote->words[3] ^ remote->words[1]) + local->words[3] * golden_ratio;
+	__u32 *hint = &path_hints[bounded(key * golden_ratio >> (32 - HINT_BITS), (1 << HINT_BITS) - 1)];
+	__u32 index = ONCE(*hint);
+	struct path *path = path_at(index);
+
+	if (path && path->peer && !(differs(&path->local, local) | differs(&path->remote, remote)))
+		return index;
+	index = path_between(local, remote);
+	if (index != NONE)
+		ONCE(*hint) = index;
+	return index;
+}
+
 /* port_behind returns the address of the port that an address lies behind, or else the address itself. */
 static __always_inline struct address port_behind(__u32 scope, const struct address *address)
 {

@@ -66,7 +66,7 @@ int nicd_ingress(struct __sk_buff *skb)
 	if (skb->pkt_type != PACKET_HOST)
 		return count_received(skb, &packet);
 
-	addressed = path_between(&packet.destination, &packet.source);
+	addressed = hinted_path_between(&packet.destination, &packet.source);
 	verdict = packet.class == CLASS_NICD ? receive_probe(skb, &packet, addressed) : TC_ACT_UNSPEC;
 	if (verdict != TC_ACT_UNSPEC)
 		return verdict;

@@ -195,6 +195,7 @@ const (
 	nicdVarLastResortDelay  = "last_resort_delay"
 	nicdVarNicdPort         = "nicd_port"
 	nicdVarOwnMark          = "own_mark"
+	nicdVarPathHints        = "path_hints"
 	nicdVarQdiscHandle      = "qdisc_handle"
 	nicdVarReadsDirectly    = "reads_directly"
 )
@@ -274,6 +275,7 @@ type nicdVariableSpecs struct {
 	LastResortDelay  *ebpf.VariableSpec `ebpf:"last_resort_delay"`
 	NicdPort         *ebpf.VariableSpec `ebpf:"nicd_port"`
 	OwnMark          *ebpf.VariableSpec `ebpf:"own_mark"`
+	PathHints        *ebpf.VariableSpec `ebpf:"path_hints"`
 	QdiscHandle      *ebpf.VariableSpec `ebpf:"qdisc_handle"`
 	ReadsDirectly    *ebpf.VariableSpec `ebpf:"reads_directly"`
 }
@@ -340,6 +342,7 @@ type nicdVariables struct {
 	LastResortDelay  *ebpf.Variable `ebpf:"last_resort_delay"`
 	NicdPort         *ebpf.Variable `ebpf:"nicd_port"`
 	OwnMark          *ebpf.Variable `ebpf:"own_mark"`
+	PathHints        *ebpf.Variable `ebpf:"path_hints"`
 	QdiscHandle      *ebpf.Variable `ebpf:"qdisc_handle"`
 	ReadsDirectly    *ebpf.Variable `ebpf:"reads_directly"`
 }

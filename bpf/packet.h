@@ -254,13 +254,13 @@ GLOBAL int parse_inner(struct __sk_buff *skb, __u32 offset, struct packet *packe
 }
 
 /* parse returns false for anything but IP. It reads the MAC addresses of any frame. */
-GLOBAL int parse(struct __sk_buff *skb, struct packet *packet)
+static __always_inline bool parse(struct __sk_buff *skb, struct packet *packet)
 {
 	struct ethhdr copy __attribute__((aligned(2)));
 	const struct ethhdr *ethernet = header_at(skb, 0, &copy, sizeof(copy));
 	bool is_ip = false;
 
-	if (!packet || !ethernet)
+	if (!ethernet)
 		return false;
 	packet->source_mac = mac_at(ethernet->h_source);
 	packet->destination_mac = mac_at(ethernet->h_dest);

@@ -1,6 +1,28 @@
 package failover
 
-import "testing"
+import (
+	"testing"
+	"time"
+
+	"github.com/nicd/nicd/linkstate"
+)
+
+// Both ports lose their carrier in turn, a hundred times a second.
+func TestNoCauseMovesALinkWithoutABound(t *testing.T) {
+	w, a, _ := startedPair(asConfigured)
+	const length = 4 * time.Second
+	for i := range int(length / (10 * time.Millisecond)) {
+		w.setState(a.cables[i%2], linkstate.PortNoCarrier)
+		w.run(time.Millisecond)
+		w.setState(a.cables[i%2], linkstate.PortUp)
+		w.run(9 * time.Millisecond)
+	}
+	const ends = 2
+	bound := ends * len(a.engine.links) * (moveBurst + int(length/moveCost))
+	if moves := a.engine.Moves(); moves < moveBurst || moves > bound {
+		t.Errorf("%d moves in %v, and the bound is %d", moves, length, bound)
+	}
+}
 
 // Under a policer on each rail, each end may find the other rail the cleaner one.
 func TestEndsThatDisagreeAboutLossMoveALinkOnlyNowAndThen(t *testing.T) {
