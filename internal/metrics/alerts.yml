@@ -4,11 +4,11 @@ groups:
   - name: nicd
     rules:
       - alert: NicdRedundancyLost
-        expr: nicd_unprotected_links > 0 unless on (job) ALERTS{alertname="NicdRailDown"}
+        expr: count by (job) (nicd_unprotected_links > 0) unless on (job) ALERTS{alertname="NicdRailDown"}
         for: 2m
         labels: { severity: warning }
         annotations:
-          summary: "{{ $value }} links of {{ $labels.instance }} carry traffic with no backup: see nicd status"
+          summary: "{{ $value }} nodes have links with no backup: see nicd status --cluster"
 
       - alert: NicdNoPath
         expr: >
@@ -35,11 +35,11 @@ groups:
           summary: "No path works on rail {{ $labels.rail }}: look at its switches"
 
       - alert: NicdLongOnBackup
-        expr: nicd_failed_over_links > 0 unless on (job) ALERTS{alertname="NicdRailDown"}
+        expr: count by (job) (nicd_failed_over_links > 0) unless on (job) ALERTS{alertname="NicdRailDown"}
         for: 30m
         labels: { severity: warning }
         annotations:
-          summary: "{{ $labels.instance }} has had links on a backup for half an hour"
+          summary: "{{ $value }} nodes have had links on a backup for half an hour: see nicd status --cluster"
 
       - alert: NicdHoldYielded
         expr: sum without (device, address, rail, state) (nicd_links{state="on-held-port"}) > 0
@@ -52,4 +52,4 @@ groups:
         for: 1m
         labels: { severity: critical }
         annotations:
-          summary: "nicd on {{ $labels.instance }} does not answer, so its links would not fail over"
+          summary: "nicd on {{ $labels.instance }} does not answer, so its links have local repair only"

@@ -3,14 +3,15 @@ rule_files: [../alerts.yml]
 tests:
   - interval: 1m
     input_series:
-      - { series: 'nicd_unprotected_links{instance="a"}', values: "0 0 2x5" }
+      - { series: 'nicd_unprotected_links{job="nicd", instance="a"}', values: "0 0 2x5" }
+      - { series: 'nicd_unprotected_links{job="nicd", instance="b"}', values: "0 0 1x5" }
     alert_rule_test:
       - { eval_time: 1m, alertname: NicdRedundancyLost }
       - eval_time: 5m
         alertname: NicdRedundancyLost
         exp_alerts:
-          - exp_labels: { instance: a, severity: warning }
-            exp_annotations: { summary: "2 links of a carry traffic with no backup: see nicd status" }
+          - exp_labels: { job: nicd, severity: warning }
+            exp_annotations: { summary: "2 nodes have links with no backup: see nicd status --cluster" }
 
   - interval: 1m
     input_series:
@@ -39,14 +40,16 @@ tests:
 
   - interval: 1m
     input_series:
-      - { series: 'nicd_failed_over_links{instance="a"}', values: "1x40" }
+      - { series: 'nicd_failed_over_links{job="nicd", instance="a"}', values: "1x40" }
+      - { series: 'nicd_failed_over_links{job="nicd", instance="b"}', values: "3x40" }
     alert_rule_test:
       - { eval_time: 29m, alertname: NicdLongOnBackup }
       - eval_time: 31m
         alertname: NicdLongOnBackup
         exp_alerts:
-          - exp_labels: { instance: a, severity: warning }
-            exp_annotations: { summary: "a has had links on a backup for half an hour" }
+          - exp_labels: { job: nicd, severity: warning }
+            exp_annotations:
+              summary: "2 nodes have had links on a backup for half an hour: see nicd status --cluster"
 
   - interval: 1m
     input_series:
@@ -69,7 +72,7 @@ tests:
         alertname: NicdDown
         exp_alerts:
           - exp_labels: { job: nicd, instance: a, severity: critical }
-            exp_annotations: { summary: "nicd on a does not answer, so its links would not fail over" }
+            exp_annotations: { summary: "nicd on a does not answer, so its links have local repair only" }
 
   # Node c is cut off, and then switched off.
   - interval: 1m
