@@ -64,6 +64,7 @@ type daemon struct {
 	leftOut []string
 	// refusedMembers is the latest refusedReload that a change of members caused.
 	refusedMembers *api.Why
+	membersRetry   <-chan time.Time
 	liaison        liaison
 	dataPlane
 	switching
@@ -182,6 +183,8 @@ func (d *daemon) supervise(ctx context.Context, first *setup) (err error) {
 				return err
 			}
 		case <-d.membersDue:
+			running, err = d.takeMembers(ctx, running)
+		case <-d.membersRetry:
 			running, err = d.takeMembers(ctx, running)
 		case <-d.Hangups:
 			running, err = d.reload(ctx, running, make(chan reloadResult, 1))

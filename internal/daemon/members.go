@@ -18,6 +18,9 @@ const (
 	gatherForEachPath = 100 * time.Microsecond
 )
 
+// retryMembersAfter follows a change that was refused. Its cause, such as a full neighbour table, may pass.
+const retryMembersAfter = 30 * time.Second
+
 // awaitMembers tells the supervisor when it is time to take up a change.
 func (in *instance) awaitMembers(ctx context.Context) error {
 	for {
@@ -59,6 +62,7 @@ func (d *daemon) takeMembers(ctx context.Context, old *instance) (*instance, err
 	running, refusal, err := d.replace(ctx, old, next, old.keeper)
 	if refusal != nil {
 		d.refusedMembers = d.refusedReload.Load()
+		d.membersRetry = time.After(retryMembersAfter)
 	} else if err == nil {
 		d.refusedReload.CompareAndSwap(d.refusedMembers, nil)
 		d.storeMembers(next)
