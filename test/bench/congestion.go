@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"net/netip"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -31,7 +30,8 @@ func (b *bench) congestionFigures() (figures []figure) {
 	} {
 		name := "congestion, " + c.name
 		figures = append(figures, figure{
-			name: name, runs: 1, spec: lab.Spec{Nodes: 3}, survey: b.underCongestion(c.congest, c.flags),
+			name: name, runs: 1, group: "congestion", spec: lab.Spec{Nodes: 3},
+			survey: b.underCongestion(c.congest, c.flags),
 			rows: []figure{
 				{name: name + ", moves"},
 				{name: "    throughput against none", target: 0.95, floor: true},
@@ -39,13 +39,15 @@ func (b *bench) congestionFigures() (figures []figure) {
 		})
 	}
 	return append(figures,
-		figure{name: "congestion, one-way UDP in 20 ms bursts", runs: 1, spec: lab.Spec{Nodes: 3}, survey: needlessRepairs,
+		figure{
+			name: "congestion, needless repairs", runs: 1, spec: lab.Spec{Nodes: 3}, survey: needlessRepairs,
 			rows: []figure{
 				{name: "congestion, datagrams lost in needless repairs"},
 				{name: "    reordered, for each repair", target: noTarget},
-			}},
-		figure{name: "dead trunk member, a TCP flow's longest stall", unit: " ms", target: 1000, trial: stallOnDeadMember},
-		figure{name: "dead trunk member, until the link moves", unit: " ms", target: 1000, trial: moveOffDeadMember},
+			},
+		},
+		figure{name: "dead trunk member, TCP stall", unit: " ms", target: 1000, trial: stallOnDeadMember},
+		figure{name: "dead trunk member, time to move", unit: " ms", target: 1000, trial: moveOffDeadMember},
 	)
 }
 
@@ -78,7 +80,9 @@ func bursts(length time.Duration) congestion {
 // incast has eight of c's senders overflow a 5 ms queue before b's first port, ten times a second.
 func incast(ctx context.Context, l *lab.Lab) error {
 	err := shapeReceiver("limit 62500")(ctx, l)
-	options := lab.UDPOptions{Interval: time.Microsecond, Size: 1400, OneWay: true, Burst: 16, Rest: 100 * time.Millisecond}
+	options := lab.UDPOptions{
+		Interval: time.Microsecond, Size: 1400, OneWay: true, Burst: 16, Rest: 100 * time.Millisecond,
+	}
 	for range 8 {
 		_, startErr := l.StartUDP(l.Nodes[2].Ports[0], l.Nodes[1].Ports[0], options)
 		err = errors.Join(err, startErr)
@@ -88,7 +92,8 @@ func incast(ctx context.Context, l *lab.Lab) error {
 
 // dropAtSwitch drops the frames from a port that match some words of nft's.
 func dropAtSwitch(ctx context.Context, l *lab.Lab, from *lab.Port, words string) error {
-	const script = `nft 'table netdev faults { chain %s { type filter hook ingress device "%s" priority 0; %s drop; }; }'`
+	const script = `nft 'table netdev faults { chain %s {
+		type filter hook ingress device "%s" priority 0; %s drop; }; }'`
 	_, err := l.Fabric.Shell(ctx, fmt.Sprintf(script, from.Device, from.SwitchPort(), words))
 	return err
 }
@@ -148,7 +153,8 @@ func needlessRepairs(ctx context.Context, l *lab.Lab) ([]float64, error) {
 	if err := errors.Join(protectFirstTwo(ctx, l), bursts(20*time.Millisecond)(ctx, l)); err != nil {
 		return nil, err
 	}
-	stream, err := l.StartUDP(l.Nodes[0].Ports[0], l.Nodes[1].Ports[0], lab.UDPOptions{Interval: udpInterval, OneWay: true})
+	options := lab.UDPOptions{Interval: udpInterval, OneWay: true}
+	stream, err := l.StartUDP(l.Nodes[0].Ports[0], l.Nodes[1].Ports[0], options)
 	if err := errors.Join(err, lab.Pause(ctx, 20*time.Second)); err != nil {
 		return nil, err
 	}
@@ -166,13 +172,14 @@ func killMember(ctx context.Context, l *lab.Lab) (*lab.TCPStream, error) {
 	if err != nil {
 		return nil, err
 	}
-	stream, err := l.StartTCPFrom(ctx, from.Node, net.TCPAddrFromAddrPort(netip.AddrPortFrom(from.Address, sourcePort)), to, 0)
+	stream, err := l.StartTCPFrom(ctx, from.Node, &net.TCPAddr{Port: sourcePort}, to, 0)
 	if err != nil {
 		return nil, err
 	}
 	_, err = l.StartTCPFrom(ctx, from.Node, &net.TCPAddr{Port: sourcePort + 1}, to, time.Millisecond)
 	_, reportErr := stream.Report(ctx)
-	return stream, errors.Join(err, reportErr, dropAtSwitch(ctx, l, from, "meta l4proto { tcp, udp } th sport & 3 == 0"))
+	dropErr := dropAtSwitch(ctx, l, from, "meta l4proto { tcp, udp } th sport & 3 == 0")
+	return stream, errors.Join(err, reportErr, dropErr)
 }
 
 func stallOnDeadMember(ctx context.Context, l *lab.Lab) (float64, error) {

@@ -19,19 +19,24 @@ func costFigures() []figure {
 			{name: "    its memory at most", unit: " MiB", target: 32},
 		}}
 	}
+	healthy := func(name string, target float64, compare comparison) figure {
+		return figure{name: "cost, " + name, target: target, floor: true, interval: true, trial: besideATwin(compare)}
+	}
 	return []figure{
-		{name: "cost, TCP throughput against none, iperf3", target: 0.97, floor: true, interval: true, trial: besideATwin(byIperf)},
-		{name: "cost, TCP throughput against none, lasting flows", target: 0.97, floor: true, interval: true, trial: besideATwin(byLastingFlows)},
+		healthy("TCP throughput against none, iperf3", 0.98, byIperf("--bytes 300M")),
+		healthy("TCP throughput against none, 8 flows", 0.98, byIperf("--bytes 300M --parallel 8")),
+		healthy("small packets against none", 0.95, byIperf("--udp --bitrate 0 --length 64 --blockcount 20000")),
+		healthy("TCP throughput against none, lasting flows", 0.98, byLastingFlows),
 		{name: "cost, BPF", runs: 3, survey: goBenchmark("bpf", "Programs", 2), rows: []figure{
-			{name: "cost, BPF, a packet going out", unit: " ns", target: 100},
-			{name: "cost, BPF, a packet coming in", unit: " ns", target: 100},
+			{name: "cost, BPF, a packet going out", unit: " ns", target: 60},
+			{name: "cost, BPF, a packet coming in", unit: " ns", target: 60},
 		}},
 		{name: "cost, status", runs: 3, survey: goBenchmark("internal/failover", "Status", 1), rows: []figure{
 			{name: "cost, longest part of a status, 1024 peers", unit: " ns", target: 1e6},
 		}},
-		cpu("idle", 0.5, nil),
-		cpu("echoed UDP", 3, stream(lab.UDPOptions{Interval: udpInterval})),
-		cpu("one-way UDP", 3, stream(lab.UDPOptions{Interval: udpInterval, OneWay: true})),
+		cpu("idle", 0.2, nil),
+		cpu("echoed UDP", 1, stream(lab.UDPOptions{Interval: udpInterval})),
+		cpu("one-way UDP", 1, stream(lab.UDPOptions{Interval: udpInterval, OneWay: true})),
 	}
 }
 

@@ -17,8 +17,11 @@ import (
 
 const turnBytes, writeBytes = 64 << 20, 128 << 10
 
+// A comparison gives a rate in a lab with nicd, as a share of that in a bare one.
+type comparison func(ctx context.Context, bare, l *lab.Lab) (float64, error)
+
 // besideATwin has a trial take turns with a lab without nicd, so that a drift of the machine's speed cancels out.
-func besideATwin(compare func(ctx context.Context, bare, l *lab.Lab) (float64, error)) trial {
+func besideATwin(compare comparison) trial {
 	return func(ctx context.Context, l *lab.Lab) (float64, error) {
 		bare, err := lab.New(l.Spec)
 		if err != nil {
@@ -32,15 +35,19 @@ func besideATwin(compare func(ctx context.Context, bare, l *lab.Lab) (float64, e
 	}
 }
 
-// byIperf has a new connection for each turn.
-func byIperf(ctx context.Context, bare, l *lab.Lab) (float64, error) {
-	err := errors.Join(startIperfServer(ctx, l, l.Nodes[1].Ports[0]), startIperfServer(ctx, bare, bare.Nodes[1].Ports[0]))
-	rates := map[*lab.Lab]float64{}
-	for _, in := range slices.Repeat([]*lab.Lab{bare, l, l, bare}, 6) {
-		rate, runErr := throughput(ctx, in.Nodes[0].Ports[0], in.Nodes[1].Ports[0], "--affinity 0,1 --bytes 300M")
-		rates[in], err = rates[in]+rate, errors.Join(err, runErr)
+// byIperf has new connections for each turn.
+func byIperf(flags string) comparison {
+	return func(ctx context.Context, bare, l *lab.Lab) (float64, error) {
+		err := startIperfServer(ctx, l, l.Nodes[1].Ports[0])
+		err = errors.Join(err, startIperfServer(ctx, bare, bare.Nodes[1].Ports[0]))
+		rates := map[*lab.Lab]float64{}
+		for _, in := range slices.Repeat([]*lab.Lab{bare, l, l, bare}, 6) {
+			rate, runErr := throughput(ctx, in.Nodes[0].Ports[0], in.Nodes[1].Ports[0], "--affinity 0,1 "+flags)
+			rates[in] += rate
+			err = errors.Join(err, runErr)
+		}
+		return rates[l] / rates[bare], err
 	}
-	return rates[l] / rates[bare], err
 }
 
 // byLastingFlows has shorter turns, and so less noise. But the daemons' own work falls on both labs' turns alike.
