@@ -215,10 +215,10 @@ func (d *Datapath) addPaths(keys []pathKey) {
 		*d.path(home) = nicdPath{
 			Local:  keys[home].ends.Local,
 			Remote: keys[home].ends.Remote,
-			Peer:   keys[home].peer,
 			Token:  binary.NativeEndian.Uint64(token[:]),
 			Port:   d.slots.ports[d.view.Paths[home].Local],
 			Link:   d.slots.links[link],
 		}
+		atomic.StoreUint64(&d.path(home).Peer, keys[home].peer) // last, since a hint may find the path from now on
 	}
 }

@@ -1,40 +1,14 @@
-/*
- * Sends copies of an outgoing packet, along another path or made into a probe. A program cannot edit a copy, so it
- * sends the copy to the packet's own device with a note, and edits it when it passes the egress program.
- */
+/* Edits the copies of an outgoing packet, and sends them: along another path, or made into a probe. */
 #pragma once
 
 #include "class.h"
 #include "detour.h"
+#include "note.h"
 #include "probe.h"
-
-/* A note lies in the packet's control block. */
-enum note_field { NOTE_KIND, NOTE_PATH, NOTE_SUBJECT };
-
-/* The values are unlikely ones, since a program in front of nicd's may write to the control block too. */
-enum copy_kind {
-	COPY_AS_DETOUR = 0x6e696301, /* the subject is the packet's link */
-	COPY_AS_PROBE,               /* the subject is NONE */
-	COPY_AS_PATH_QUERY,          /* the subject is the path that it asks about */
-	COPY_AS_FIRST_PATH_QUERY,    /* the same, but it only clears the far end's record */
-};
 
 /* A copy is first cut or padded to this length, which lies beyond the transport header of any packet but a tunnel's. */
 #define ROOMY_LENGTH 256
 #define LONGEST_ADJUSTMENT 0xfff
-
-GLOBAL int request_copy(struct __sk_buff *skb, __u32 kind, __u32 path, __u32 subject)
-{
-	__u32 flags = skb->tc_index;
-
-	skb->cb[NOTE_KIND] = kind;
-	skb->cb[NOTE_PATH] = path;
-	skb->cb[NOTE_SUBJECT] = subject;
-	skb->tc_index = flags | EGRESS_DONE | HAS_NOTE;
-	bpf_clone_redirect(skb, skb->ifindex, 0);
-	skb->tc_index = flags;
-	return 0;
-}
 
 static __always_inline bool resize(struct __sk_buff *skb, int change)
 {
@@ -168,8 +142,17 @@ static __always_inline int send_noted(struct __sk_buff *skb, struct packet *pack
 	int verdict;
 
 	skb->tc_index ^= HAS_NOTE;
-	if (!parse(skb, packet) || has_work_for_nic(skb) || awaits_encryption(skb))
+	if (!parse(skb, packet))
 		return TC_ACT_SHOT;
+	/* The switch discards a frame that is addressed to the port that it came by. */
+	if (kind == COPY_FOR_FILTERS || kind == COPY_FOR_QUEUE)
+		set_macs(skb, packet->source_mac, packet->source_mac);
+	if (kind == COPY_FOR_FILTERS)
+		return TC_ACT_UNSPEC;
+	if (has_work_for_nic(skb) || awaits_encryption(skb))
+		return TC_ACT_SHOT;
+	if (kind == COPY_FOR_QUEUE)
+		return make_blank(skb, packet, ETH_ZLEN, packet->ipv4) ? TC_ACT_OK : TC_ACT_SHOT;
 	if (kind == COPY_AS_PROBE || kind == COPY_AS_PATH_QUERY || kind == COPY_AS_FIRST_PATH_QUERY)
 		return send_as_probe(skb, packet, index, subject, kind == COPY_AS_PATH_QUERY ? PATH_QUERY_MARK : 0);
 	if (kind != COPY_AS_DETOUR)

@@ -1,10 +1,11 @@
 /*
  * Keeps a detour within the home port's own tc egress filters. Those run after nicd's program, and no hook follows
- * them. So a copy of a flow's packet goes through them first, and the flow takes its detour only if that is not dropped.
+ * them. So a copy of a flow's packet goes through them first, and the flow is dropped if that is.
  */
 #pragma once
 
 #include "device.h"
+#include "note.h"
 
 #define NET_XMIT_DROP 1
 #define ENOMEM 12
@@ -40,7 +41,7 @@ struct mini_Qdisc {
 };
 
 struct bpf_mprog_bundle {
-	__u64 count;
+	__u32 count;
 };
 
 struct bpf_mprog_entry {
@@ -78,17 +79,10 @@ static __always_inline bool has_other_filters(struct __sk_buff *skb)
 	return bpf_core_field_exists(device->tcx_egress) ? shares_tcx(device) : shares_clsact(device);
 }
 
-/* is_copy_dropped addresses the copy to its own port, so that one which passes is discarded by the switch. */
-static __always_inline bool is_copy_dropped(struct __sk_buff *skb, const struct packet *packet)
+static __always_inline bool is_copy_dropped(struct __sk_buff *skb, enum copy_kind kind)
 {
-	__u32 flags = skb->tc_index;
-	long result;
+	int result = request_copy(skb, kind, NONE, NONE);
 
-	skb->tc_index = flags | EGRESS_DONE;
-	set_macs(skb, packet->source_mac, packet->source_mac);
-	result = bpf_clone_redirect(skb, skb->ifindex, 0);
-	set_macs(skb, packet->source_mac, packet->destination_mac);
-	skb->tc_index = flags;
 	return result == NET_XMIT_DROP || result == -ENOMEM;
 }
 
@@ -110,8 +104,11 @@ GLOBAL int passes_filters(struct __sk_buff *skb, const struct packet *packet)
 	passed_at = bpf_map_lookup_elem(&nicd_passed, &flow);
 	if (passed_at && now < *passed_at + RECHECK_AFTER_NS)
 		return true;
-	if (is_copy_dropped(skb, packet))
+	/* A stuck NIC's queue drops every copy. A flow that has passed before then keeps its verdict. */
+	if (is_copy_dropped(skb, COPY_FOR_FILTERS) && !(passed_at && is_copy_dropped(skb, COPY_FOR_QUEUE))) {
+		bpf_map_delete_elem(&nicd_passed, &flow);
 		return false;
+	}
 	bpf_map_update_elem(&nicd_passed, &flow, &now, BPF_ANY);
 	return true;
 }

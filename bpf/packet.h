@@ -181,7 +181,7 @@ static __always_inline enum packet_class class_of(struct __sk_buff *skb, const s
 			break;
 		if (ports[0] == bpf_htons(nicd_port))
 			return CLASS_NICD;
-		/* An application may be given nicd's number on one side. Of nicd's packets, only a sample is like that. */
+		/* Of nicd's packets only a sample has another source port. An application may have nicd's number. */
 		payload = header_at(skb, packet->transport + sizeof(struct udphdr), copy, sizeof(copy));
 		if (payload && is_probe_start(payload))
 			return CLASS_NICD;

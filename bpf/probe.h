@@ -30,7 +30,7 @@ struct path_query {
 
 #define PATH_QUERY_MARK 0x0101
 
-/* A sample is a probe that anything but a path query follows. This is the start of that. */
+/* A sample is a probe with padding that is not a path query. The padding starts with this. */
 struct sample {
 	__be16 source_port; /* zero, or the one to leave with */
 	__u8 number, zero;

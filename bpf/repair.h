@@ -20,7 +20,8 @@
 #define LONGEST_INTERVAL_NS 20000000
 /*
  * The first round probes the active path alone. The second asks by the alternates too, but the far end's record may be
- * from before the fault, so only the third's answer counts. After a long silence, one round does for all three.
+ * from before the fault, so only the third's answer counts. After a long silence, one round does for all three, and a
+ * stale "yes" then costs one more.
  */
 #define ROUNDS_TO_REPAIR 3
 /* The daemon hears of a doubt that has lasted this long. */
@@ -137,7 +138,9 @@ GLOBAL int note_repair(struct link *link, __u64 now)
 	if (!link->is_counted)
 		__sync_fetch_and_add(&port->repairs, 1);
 	link->is_counted = true;
-	if (now > link->doubted_at + LASTING_REPAIR_NS && link->doubted_path == link->home)
+	/* Every CPU reads the port's cache line, so the time is written seldom. */
+	if (link->doubted_path == link->home &&
+	    now > later(link->doubted_at, ONCE(port->repaired_at)) + LASTING_REPAIR_NS)
 		ONCE(port->repaired_at) = now;
 	return 0;
 }

@@ -15,8 +15,8 @@ import (
 // dropInRouter has the router drop what comes from a port and matches some words of nft's.
 func (c *cluster) dropInRouter(from *lab.Port, words string) {
 	c.t.Helper()
-	c.inFabric(`nft "table inet faults { chain forward { type filter hook forward priority 0; iifname %s %s drop; }; }"`,
-		from.SwitchPort(), words)
+	c.inFabric(`nft "table inet faults { chain forward { type filter hook forward priority 0;
+		iifname %s %s drop; }; }"`, from.SwitchPort(), words)
 }
 
 // The standby is idle and clean, so only the way in which samples are lost keeps the link where it is.

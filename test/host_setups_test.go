@@ -185,6 +185,22 @@ func TestWhatAFinalTCFilterDropsStaysDropped(t *testing.T) {
 	testSetup(t, hosts.FinalEgressFilter, rails4, flat4, routed6)
 }
 
+// A full queue refuses the copy that is sent to the filters, as a filter that drops it does.
+func TestAFilteredHomeWithAStuckQueueStillFailsOver(t *testing.T) {
+	t.Parallel()
+	s := newProtectedSite(t, rails4, hosts.FinalEgressFilter)
+	from, to := s.a.Ports[0], s.b.Ports[0]
+	paced := s.newPacer(from, to)
+	s.detour(silentFault)
+	s.await("a datagram", func() bool { return paced.send(1) == 0 })
+	s.shell(s.a, "tc qdisc add dev eth0 root pfifo limit 0")
+	s.must(lab.Pause(s.ctx, 2*dropWindow))
+	if lost := paced.send(20); lost > 0 {
+		t.Errorf("lost %d datagrams", lost)
+	}
+	s.wantDropped("with a stuck queue", s.services[1])
+}
+
 func TestASourceRuleAddedLaterDoesNotDefeatFailover(t *testing.T) {
 	testSetup(t, hosts.LateSourceRule, rails4, routed6)
 }

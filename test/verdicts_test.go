@@ -79,6 +79,20 @@ func TestAMuchSlowerPortIsALastResort(t *testing.T) {
 	c.await("the fast standby", func() bool { return c.link(from, to).Standby == "eth1" })
 }
 
+func TestALinkLeavesALastResortOnceAFastBackupWorks(t *testing.T) {
+	t.Parallel()
+	speeds := map[int]string{0: `speed = "100Gbit"`, 1: `speed = "100Gbit"`, 2: `speed = "1Gbit"`}
+	c := newProtectedCluster(t, lab.Spec{Rails: 3, PortKeys: speeds, Settings: quickFailback})
+	from, to := c.a.Ports[0], c.b.Ports[0]
+	streams := c.startTraffic(from, to)
+	c.must(c.a.Ports[1].Cut(), from.Cut())
+	c.awaitVia(from, to, "eth2")
+	streams.recovers()
+	c.must(c.a.Ports[1].Plug())
+	c.awaitVia(from, to, "eth1")
+	streams.losesNothing()
+}
+
 func TestNodesWithManyIPv6PortsMeet(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t, lab.Spec{Rails: 32, IPv6: true})

@@ -18,6 +18,12 @@ import (
 	"github.com/nicd/nicd/internal/text"
 )
 
+const (
+	// defaultSilence outlasts a queue or a flow-control pause of 50 ms, with room for jitter.
+	defaultSilence = 80 * time.Millisecond
+	maxSilence     = 10 * time.Second
+)
+
 // DefaultPath is where the configuration lives unless a flag says otherwise.
 const DefaultPath = "/etc/nicd/nicd.toml"
 
@@ -133,12 +139,11 @@ func (f *file) check(dir string) (*Config, error) {
 		c.failf("backup.rank_by", `%.40q is neither "delay" nor "queue"`, f.Backup.RankBy)
 	}
 	config := &Config{
-		KeyFile:   beside(dir, f.KeyFile),
-		Port:      uint16(c.integer("network.port", f.Network.Port, 7471, 1, 65535)),
-		TableBase: c.integer("network.table_base", f.Network.TableBase, 7400, 256, 1<<30),
-		RTOMin:    c.rtoMin(f.Network.RTOMin),
-		// This outlasts the 5 ms for which a switch's queue can hold a probe on a healthy path, with room for jitter.
-		Silence:        c.duration("detect.silence", f.Detect.Silence, 80*time.Millisecond, time.Millisecond, 10*time.Second),
+		KeyFile:        beside(dir, f.KeyFile),
+		Port:           uint16(c.integer("network.port", f.Network.Port, 7471, 1, 65535)),
+		TableBase:      c.integer("network.table_base", f.Network.TableBase, 7400, 256, 1<<30),
+		RTOMin:         c.rtoMin(f.Network.RTOMin),
+		Silence:        c.duration("detect.silence", f.Detect.Silence, defaultSilence, time.Millisecond, maxSilence),
 		DSCP:           uint8(c.integer("detect.dscp", f.Detect.DSCP, 0, 0, 63)),
 		AutoFailback:   f.Failback.Auto == nil || *f.Failback.Auto,
 		HoldDown:       c.duration("failback.hold_down", f.Failback.HoldDown, 5*time.Second, 0, 24*time.Hour),

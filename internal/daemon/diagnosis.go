@@ -82,7 +82,7 @@ func (in *instance) addLinkCauses(links []api.Link) {
 		link := &links[i]
 		home, _ := in.view.FindPath(link.Local, link.Remote)
 		if port := in.view.Paths[home].Local; !link.Protected && in.datapath.OffloadsIPsec(port) {
-			link.Reason += fmt.Sprintf("; %s has IPsec policies in its NIC, which no backup would apply", in.ports[port].Device)
+			link.Reason += "; " + in.ports[port].Device + " has IPsec policies in its NIC, which no backup would apply"
 		}
 		if link.Code != api.CodeSilent && link.Code != api.CodeNoPath && link.Code != api.CodeNoHello {
 			continue

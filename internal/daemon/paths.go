@@ -106,7 +106,8 @@ func (in *instance) sendSamples(samples []failover.Sample) {
 		if sample.Large {
 			size = in.fullSize(sample.Path)
 		}
-		packets[i] = in.transport.Padded(sample.Path, in.datapath.Sample(sample.Path, sample.Number, sample.SourcePort), size)
+		payload := in.datapath.Sample(sample.Path, sample.Number, sample.SourcePort)
+		packets[i] = in.transport.Padded(sample.Path, payload, size)
 	}
 	for i, sample := range samples {
 		in.transport.SendPadded(sample.Path, packets[i])

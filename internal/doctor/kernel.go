@@ -91,7 +91,7 @@ func (e *Exam) checkOtherPrograms() error {
 		}
 		if hasFilters {
 			e.found(api.LevelWarning, "tc",
-				"if they rewrite, redirect or police packets, give the node's other ports the same filters",
+				"unless they only drop by headers or marks, give the node's other ports the same filters",
 				"%s has tc egress filters of its own: on a backup, only their dropping of a flow applies", port.Device)
 		}
 	}

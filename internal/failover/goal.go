@@ -47,12 +47,31 @@ func (e *Engine) goal(now time.Time, l *link) goal {
 	return e.failback(now, l)
 }
 
+// failback is the way home or, until that is open, the way off a last resort. Only the link's publisher decides on it.
 func (e *Engine) failback(now time.Time, l *link) goal {
-	// Only the link's publisher decides on a failback.
-	if e.settings.AutoFailback && l.home.peer.follows && l.onBackup() && l.home.is(linkstate.Alive) && l.level(l.home) == free && l.home.vouchedFor(now) {
+	if !e.settings.AutoFailback || !l.home.peer.follows || !l.onBackup() {
+		return goal{}
+	}
+	if l.home.is(linkstate.Alive) && l.level(l.home) == free && l.home.vouchedFor(now) {
 		return goal{l.home, latest(l.home.TrustedAt(), l.barsChanged), false}
 	}
+	if at := slices.IndexFunc(l.order, l.isFarBetter); at >= 0 && l.order[at].vouchedFor(now) {
+		return goal{l.order[at], latest(l.order[at].TrustedAt(), l.since), false}
+	}
 	return goal{}
+}
+
+// isFarBetter reports whether the backup in use is a last resort beside another: it lacks RDMA, or is much slower and
+// no hint prefers it.
+func (l *link) isFarBetter(p *path) bool {
+	if p == l.home || l.level(p) > free || l.losesRDMA(p) || l.refuted(p) {
+		return false
+	}
+	if l.losesRDMA(l.via) {
+		return true
+	}
+	isSlow := l.via.known().IsMuchSlower(p.known().Rate())
+	return isSlow && slices.Index(l.preferred, p) < slices.Index(l.preferred, l.via)
 }
 
 // onErrand reports whether a switch has sent the link somewhere and no hold is in the way.

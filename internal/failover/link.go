@@ -130,7 +130,10 @@ func (e *Engine) stepLink(now time.Time, l *link) {
 		l.rank(now)
 		l.checkErrand()
 		goal := e.goal(now, l)
-		if to := l.choose(now, goal); to != nil && (goal.planned && to == goal.path || l.takeMove(now)) {
+		to := l.choose(now, goal)
+		isPlanned := goal.planned && to == goal.path
+		mustWait := to != nil && !isPlanned && !l.takeMove(now)
+		if to != nil && !mustWait {
 			e.decide(now, l, to)
 			l.rank(now)
 			l.home.peer.wakeBy(now) // its next proofs can wait until every peer has had its notice
@@ -138,7 +141,9 @@ func (e *Engine) stepLink(now time.Time, l *link) {
 			e.prove(now, l, goal)
 		}
 		l.reviewAdoptedStandby()
-		e.checkStranded(now, l)
+		if !mustWait {
+			e.checkStranded(now, l)
+		}
 		e.checkYield(now, l)
 		e.watchActive(now, l)
 		l.publish(now)

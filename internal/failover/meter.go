@@ -1,6 +1,7 @@
 package failover
 
 import (
+	"math"
 	"math/bits"
 	"time"
 )
@@ -9,10 +10,16 @@ const (
 	// A path is lossy when this many of its latest rounds lost something. One burst, however long, spoils at most two.
 	roundsRemembered = 6
 	roundsToCondemn  = 3
-	// It must also have lost this many lone samples, and more of those than paired ones.
-	leastLoneLosses = 6
-	// The two counts are halved at this sum, so that they follow a change of cause.
-	lossesRemembered = 32
+	// The path must also have lost this many lone samples, whose followers came back.
+	leastLoneLosses = 8
+	// Congestion has less than this share of the lone losses that chance would give.
+	leastLoneShare = 0.6
+	// The counts of lone losses are halved at this size, so that they follow a change of cause.
+	lossesRemembered = 64
+	// A source port is dead once the other ports' loss would explain its own less often than this.
+	deadPortOdds = 1e-7
+	// A trunk of two members that both directions cross loses three quarters of all round trips.
+	mostLossBesideADeadPort = 0.9
 	// At 2% loss, one run of this many audits in 3,000 loses nothing.
 	auditsToClear = 4
 	// A fabric may admit only nicd's own source port. After a round that nothing survives, this many use no other.
@@ -37,14 +44,17 @@ type meter struct {
 	// fixedRoundsLeft, portOffset and suspectPort are for the next rounds' source ports.
 	fixedRoundsLeft, portOffset int
 	suspectPort                 uint16
+	// suspectLosses counts the suspect port's samples, while none of them has come back.
+	suspectLosses int
 
 	fastest time.Duration
 	slowest time.Duration // in the last round
 	// congested is when a long queue was last met, and policed when an audit's losses last came in pairs.
 	congested, policed time.Time
 	// excused is when a loss was last put down to congestion of any kind.
-	excused      time.Time
-	lone, paired int
+	excused time.Time
+	// lone counts lone losses, and expectedLone those that chance would give.
+	lone, expectedLone float64
 
 	spoilt uint8 // bit n: the nth latest round lost something
 	// cleanAudits have followed each other without loss, and audits have been made since the path was last in doubt.
@@ -72,7 +82,7 @@ func (m *meter) isResting(now time.Time) bool {
 	if m.lossy && m.spoilt&1 != 0 {
 		return now.Sub(m.audited) < auditAgainAfter
 	}
-	return m.queueing(now) && !m.suspicious() && now.Sub(m.audited) < congestedRest
+	return m.queueing(now) && !m.suspicious() && m.suspectLosses == 0 && now.Sub(m.audited) < congestedRest
 }
 
 func (m *meter) begin(now time.Time, size int, mayVaryPorts bool) {
@@ -120,7 +130,7 @@ func (m *meter) conclude(now time.Time, tally Tally) outcome {
 	}
 	m.pickSourcePorts(r, o)
 	switch {
-	case o.hasDeadPort():
+	case m.hasDeadPort(o):
 		m.record(r, o)
 		m.lossy = true
 		m.dropsFlows = true
@@ -137,10 +147,17 @@ func (m *meter) pickSourcePorts(r round, o outcome) {
 	switch {
 	case r.variesPorts && o.lost() == r.size:
 		m.fixedRoundsLeft = fixedPortRounds
-	case o.suspect.isTotal():
+	case o.suspect.isTotal() && o.small.loss() < mostLossBesideADeadPort:
+		m.suspectLosses += o.suspect.lost
 	case r.size == auditSamples || m.suspectPort == 0:
 		m.suspectPort = o.lostPort
+		m.suspectLosses = 0
 	}
+}
+
+func (m *meter) hasDeadPort(o outcome) bool {
+	chance := math.Pow(max(o.small.loss(), 0.5), float64(m.suspectLosses))
+	return o.suspect.isTotal() && chance < deadPortOdds
 }
 
 // excuses reports whether a round's loss is put down to congestion.
@@ -157,7 +174,7 @@ func (m *meter) excuses(now time.Time, r round, o outcome, slow int) bool {
 		return now.Sub(m.policed) < congestedRest
 	}
 	m.countLosses(o)
-	if m.lone > m.paired {
+	if m.lone >= leastLoneShare*m.expectedLone {
 		return false
 	}
 	m.policed = now
@@ -166,16 +183,15 @@ func (m *meter) excuses(now time.Time, r round, o outcome, slow int) bool {
 }
 
 func (m *meter) countLosses(o outcome) {
-	for m.lone+m.paired >= lossesRemembered {
+	for max(m.lone, m.expectedLone) >= lossesRemembered {
 		m.lone /= 2
-		m.paired /= 2
+		m.expectedLone /= 2
 	}
-	if o.isPairedByChance() {
-		m.lone += o.lost()
-		return
+	m.lone += float64(o.lone)
+	m.expectedLone += o.expectedLone()
+	if o.losesAllLarge() {
+		m.lone += float64(o.lost())
 	}
-	m.lone += o.lone
-	m.paired += o.paired
 }
 
 // record adds a round that is not excused to the path's history.
@@ -198,9 +214,12 @@ func (m *meter) record(r round, o outcome) {
 }
 
 func (m *meter) judge() {
+	if m.cleanAudits >= auditsToClear && m.lossy {
+		m.lone, m.expectedLone = 0, 0
+	}
 	if m.cleanAudits >= auditsToClear {
 		m.lossy, m.dropsFlows = false, false
-		m.spoilt, m.lone, m.paired = 0, 0, 0
+		m.spoilt = 0
 		m.smallLoss, m.largeLoss = 0, 0
 	} else if bits.OnesCount8(m.spoilt) >= roundsToCondemn && m.lone >= leastLoneLosses {
 		m.lossy = true

@@ -1,6 +1,9 @@
 package failover
 
 import (
+	"fmt"
+	"hash/crc32"
+	"math"
 	"math/rand/v2"
 	"testing"
 	"time"
@@ -34,9 +37,21 @@ func randomLoss(random *rand.Rand, share float64) fakeWire {
 	return func(Sample) bool { return random.Float64() >= share }
 }
 
+// bitErrors lose a share of the large samples, and far fewer of the small ones.
+func bitErrors(random *rand.Rand, share float64) fakeWire {
+	const sizeRatio = 18
+	return func(sample Sample) bool {
+		if sample.Large {
+			return random.Float64() >= share
+		}
+		return random.Float64() < math.Pow(1-share, 1.0/sizeRatio)
+	}
+}
+
 // policer is empty when a share of the samples come. It may have refilled for a follower.
 func policer(random *rand.Rand, share float64) fakeWire {
-	const refills, admitsSmall = 0.15, 0.9
+	const admitsSmall = 0.9
+	refills := 0.15 * (1 - share)
 	var isEmpty bool
 	return func(sample Sample) bool {
 		if sample.Number < followerOffset {
@@ -73,6 +88,9 @@ func TestACableIsToldFromAPolicer(t *testing.T) {
 			if !audit(&meter{}, 12, randomLoss(random, share), Tally{}) {
 				t.Errorf("seed %d: a cable that loses %v is not lossy", seed, share)
 			}
+			if !audit(&meter{}, 100, bitErrors(random, share), Tally{}) {
+				t.Errorf("seed %d: a cable that loses %v of its large frames is not lossy", seed, share)
+			}
 			if audit(&meter{}, 200, policer(random, share), Tally{}) {
 				t.Errorf("seed %d: a policer that is empty %v of the time is lossy", seed, share)
 			}
@@ -84,7 +102,10 @@ func TestADeadMemberOfATrunkIsFoundEvenBehindAQueue(t *testing.T) {
 	for _, members := range []uint16{2, 4, 16, 64} {
 		for dead := range members {
 			m := &meter{}
-			wire := func(sample Sample) bool { return sample.SourcePort%members != dead }
+			wire := func(sample Sample) bool {
+				back := uint16(crc32.ChecksumIEEE(fmt.Append(nil, sample.SourcePort)) >> 8)
+				return sample.SourcePort%members != dead && back%members != dead
+			}
 			if !audit(m, 6, wire, Tally{Slowest: time.Second}) || !m.dropsFlows {
 				t.Errorf("member %d of %d is not found", dead, members)
 			}

@@ -54,6 +54,9 @@ func (n *newsroom) find(kind api.EventType, about *port) int {
 }
 
 func (n *newsroom) noteMove(now time.Time, m move) {
+	if m.rescue && m.link.stranded {
+		return // the link has followed its peer onto a path that has yet to answer
+	}
 	var s *story
 	switch {
 	case m.rescue:
@@ -62,7 +65,7 @@ func (n *newsroom) noteMove(now time.Time, m move) {
 		s = n.story(now, api.EventFailure, m.from.local)
 		s.blame(m.fault, m.seenBy)
 		s.paths, s.took = append(s.paths, m.from), max(s.took, now.Sub(m.began))
-	case m.to == m.link.home:
+	case m.to == m.link.home || m.seenBy == api.SeenByProbes && !m.planned: // home, or off a last resort
 		s = n.story(now, api.EventFailback, m.to.local)
 	case m.planned:
 		s = n.story(now, api.EventMoved, nil)

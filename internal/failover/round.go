@@ -100,8 +100,8 @@ func (s lossCount) isTotal() bool { return s.sent > 0 && s.lost == s.sent }
 // An outcome is what a round has lost. Small leaves out the samples of the suspect port.
 type outcome struct {
 	small, large, suspect, followers lossCount
-	// lone counts the lost samples whose follower came back, and paired those whose follower did not.
-	lone, paired int
+	// lone counts the lost samples whose follower came back.
+	lone int
 	// lostPort is the source port of a small sample that was lost, or zero.
 	lostPort uint16
 }
@@ -127,22 +127,15 @@ func (r *round) outcome(tally Tally) (o outcome) {
 		}
 		isFollowerLost := !tally.has(number + followerOffset)
 		o.followers.add(isFollowerLost)
-		if isLost && isFollowerLost {
-			o.paired++
-		} else if isLost {
+		if isLost && !isFollowerLost {
 			o.lone++
 		}
 	}
 	return o
 }
 
-// hasDeadPort reports whether the suspect port has lost every sample. If half of the others came back, chance does that
-// once in 30 million rounds.
-func (o *outcome) hasDeadPort() bool { return o.suspect.isTotal() && o.small.loss() <= 0.5 }
+// expectedLone is how many lone losses a wire would have that loses each packet by chance.
+func (o *outcome) expectedLone() float64 { return float64(o.lost()) * (1 - o.large.loss()) }
 
-// isPairedByChance reports whether so much was lost that pairs are no sign of congestion: every large sample, or over a
-// third of the small ones while the followers of lost samples fared about as well as any.
-func (o *outcome) isPairedByChance() bool {
-	expectedLone := float64(o.lost()) * (1 - o.small.loss())
-	return o.large.isTotal() && o.followers.isTotal() || o.small.loss() > 1.0/3 && float64(o.lone) > expectedLone/2
-}
+// losesAllLarge reports a loss that no policer explains. It points to a smaller MTU.
+func (o *outcome) losesAllLarge() bool { return o.large.isTotal() && o.followers.isTotal() }

@@ -142,7 +142,7 @@ func (p *path) lossFault() fault {
 	case m.audits == 0: // the peer found it out
 		return fault{api.CodeLossy, p.String(), "loses packets"}
 	case m.dropsFlows:
-		return fault{api.CodeLossy, p.String(), "drops some flows entirely (a dead member of a trunk or an ECMP group?)"}
+		return fault{api.CodeLossy, p.String(), "drops whole flows (a dead member of a trunk or an ECMP group?)"}
 	case m.excused.Equal(m.audited):
 		return fault{api.CodeLossy, p.String(), "lost packets, and is too congested to be cleared"}
 	case m.largeLoss > 0.5 && m.smallLoss < m.largeLoss/10:

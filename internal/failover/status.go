@@ -190,6 +190,9 @@ func (l *link) remark(status *api.Link) {
 	if status.Blame == api.BlameFabric && !l.home.local.up() {
 		status.Reason += "; nor has the peer's port"
 	}
+	if status.OnBackup && l.losesRDMA(l.via) {
+		status.Reason += "; this backup has no RDMA, so no queue pair can use it"
+	}
 	if l.standby == nil || l.standby == l.home || status.Code != api.CodeOK {
 		return
 	}

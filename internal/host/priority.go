@@ -11,8 +11,8 @@ import (
 // maxCores bounds what the daemon can take from the host's real work.
 const maxCores = 4
 
-// Nice gives the daemon nine times the weight of an ordinary thread. Real-time priority would let a busy daemon keep
-// ksoftirqd, and so all packets, off its core.
+// Nice gives the daemon nine times the weight of an ordinary thread in its CPU cgroup. Real-time priority would let
+// a busy daemon keep ksoftirqd, and so all packets, off its core.
 const Nice = -10
 
 // RaisePriority keeps a failover from waiting long behind a busy job. It leaves alone a policy or nice value that the

@@ -29,9 +29,14 @@ type devices struct {
 	reattached int
 	// offloadsIPsec is by ifindex.
 	offloadsIPsec map[int]bool
+	// isIPsecStale says that the last attempt to read it failed.
+	isIPsecStale bool
 }
 
 func (d *devices) configure() (err error) {
+	if d.isIPsecStale {
+		err = d.readIPsec()
+	}
 	var kept []int
 	d.undo.notePrograms(d.datapath.IDs())
 	for i, port := range d.ports {
@@ -51,6 +56,7 @@ func (d *devices) configure() (err error) {
 
 func (d *devices) readIPsec() error {
 	offloads, err := ipsecOffloads()
+	d.isIPsecStale = err != nil
 	if err == nil {
 		d.offloadsIPsec = offloads
 	}

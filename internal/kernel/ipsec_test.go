@@ -11,7 +11,8 @@ import (
 // The policies are fakes, since only a real NIC takes one.
 func TestADeviceWithAnOffloadedPolicyIsFound(t *testing.T) {
 	const packetMode = 4
-	inSoftware := slices.Concat(make([]byte, nl.SizeofXfrmUserpolicyInfo), nl.NewRtAttr(nl.XFRMA_IF_ID, nl.Uint32Attr(3)).Serialize())
+	other := nl.NewRtAttr(nl.XFRMA_IF_ID, nl.Uint32Attr(3))
+	inSoftware := slices.Concat(make([]byte, nl.SizeofXfrmUserpolicyInfo), other.Serialize())
 	offload := nl.NewRtAttr(nl.XFRMA_OFFLOAD_DEV, append(nl.Uint32Attr(7), packetMode, 0, 0, 0))
 
 	got, err := offloadingDevices([][]byte{inSoftware, slices.Concat(inSoftware, offload.Serialize())})

@@ -150,9 +150,12 @@ func (t *Transport) Padded(path cluster.PathID, payload []byte, size int) []byte
 	return t.options.packet(local, remote, append(payload, make([]byte, padding)...))
 }
 
-// SendPadded reports no error, since such a packet is sent to find out whether it gets through.
+// SendPadded counts a refusal, unless it is for the size: such a packet is sent to find out whether it fits.
 func (t *Transport) SendPadded(path cluster.PathID, packet []byte) {
-	_ = t.outlets[t.view.Paths[path].Local].send(packet, t.nextHop(path))
+	out := t.outlets[t.view.Paths[path].Local]
+	if errno := out.send(packet, t.nextHop(path)); errno != 0 && errno != unix.EMSGSIZE {
+		out.refused.Add(1)
+	}
 }
 
 // A Proof is a message that is to travel as a link's own traffic would on a path, in a packet of some size.
@@ -175,7 +178,7 @@ func (t *Transport) Prove(proof Proof) {
 		t.outlets[t.view.Paths[home].Local].send(packet, nextHop{proof.Gateway, unix.MSG_DONTROUTE}) == 0 {
 		return
 	}
-	_ = t.outlets[t.view.Paths[proof.Path].Local].send(packet, t.nextHop(proof.Path))
+	t.SendPadded(proof.Path, packet)
 }
 
 // Admit judges whether an authentic arrival is fresh, and challenges its sender if that is unclear.
