@@ -25,6 +25,12 @@ static __always_inline __u32 placeholder_link(const struct packet *packet)
 	return link_of(path_at(path_behind(&home->address, &remote)));
 }
 
+/* is_far_port reports whether a MAC address that has answered no probe is said to be that of a path's far port. */
+static __always_inline bool is_far_port(const struct path *path, __u64 mac)
+{
+	return ONCE(path->announced_mac) == mac || ONCE(path->told_mac) == mac;
+}
+
 /*
  * link_by_next_hop returns the link of a frame whose addresses do not settle it. Addressed is the path that has those
  * addresses, if one has. A frame from a stacked device, or a bridged one, has another source and belongs to no link.
@@ -49,7 +55,7 @@ GLOBAL __u32 link_by_next_hop(struct __sk_buff *skb, const struct packet *packet
 	next = path_at(path_to_mac(port_index, packet->destination_mac, ANY_PEER));
 	if (next)
 		return next->link;
-	if (home && home->port == port_index && ONCE(home->announced_mac) == packet->destination_mac)
+	if (home && home->port == port_index && is_far_port(home, packet->destination_mac))
 		return home->link;
 	home = path_at(path_behind(&packet->source, &packet->destination));
 	if (!home || !home->routed)

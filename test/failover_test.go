@@ -169,6 +169,8 @@ func TestDeviceRemovedAndReplaced(t *testing.T) {
 		streams.recovers()
 		c.awaitCode(from, to, "no-device")
 
+		// By itself, b's stack would not doubt the old MAC address for an hour.
+		c.shell(c.b, "sysctl -qw net.ipv6.neigh.eth0.delay_first_probe_time=3600")
 		c.must(from.Install(), c.AwaitHome(c.ctx))
 		streams.recovers()
 		streams.leavesBy(from)

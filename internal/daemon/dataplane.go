@@ -117,8 +117,13 @@ func (in *instance) stopSteering() error {
 }
 
 func (in *instance) setPeering(link cluster.LinkID, peering cluster.Peering) {
+	home, unknown := in.view.Home(link), bpf.MAC{}
+	known := in.datapath.ConfirmedMAC(home)
 	in.datapath.SetPeering(link, peering)
-	if home := in.view.Home(link); peering.Accepts {
+	if known != unknown && peering.MAC != unknown && known != peering.MAC && !in.datapath.Routed(home) {
+		in.reconciler.ReplaceMAC(known, peering.MAC)
+	}
+	if peering.Accepts {
 		in.tuner.LinkUp(in.view.Local(home).Address, in.view.Remote(home).Address, peering.AckDelay)
 	}
 }

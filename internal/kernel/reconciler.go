@@ -66,6 +66,7 @@ type Reconciler struct {
 	// forwardings and silent hold one entry for a link or a path, so they cannot grow while a write is stuck.
 	forwardings  map[cluster.LinkID]cluster.Forwarding
 	silent       map[cluster.PathID]bool
+	newMACs      map[bpf.MAC]bpf.MAC // by the old ones
 	portsChanged time.Time
 	replan       bool
 
@@ -169,6 +170,17 @@ func (r *Reconciler) ProbeNeighbour(path cluster.PathID) {
 	r.changed.Send()
 }
 
+// ReplaceMAC reports that a peer's port has a new MAC address. It does not block.
+func (r *Reconciler) ReplaceMAC(before, after bpf.MAC) {
+	r.mu.Lock()
+	if r.newMACs == nil {
+		r.newMACs = map[bpf.MAC]bpf.MAC{}
+	}
+	r.newMACs[before] = after
+	r.mu.Unlock()
+	r.changed.Send()
+}
+
 // Start sets the kernel up, before Run. It fails on any fault but a device that is down or gone. Run tries again.
 func (r *Reconciler) Start() error {
 	err := errors.Join(r.resync(), r.routes.RenewAddresses())
@@ -203,6 +215,8 @@ func (r *Reconciler) Flush() error {
 func (r *Reconciler) takeUpdates() {
 	r.mu.Lock()
 	ports, replan, forwardings, silent := r.ports, r.replan, r.forwardings, r.silent
+	newMACs := r.newMACs
+	r.newMACs = nil
 	r.replan = false
 	r.forwardings = map[cluster.LinkID]cluster.Forwarding{}
 	r.silent = map[cluster.PathID]bool{}
@@ -212,6 +226,9 @@ func (r *Reconciler) takeUpdates() {
 	r.routes.SetPorts(ports, replan)
 	for link, forwarding := range forwardings {
 		r.routes.SetForwarding(link, forwarding)
+	}
+	if newMACs != nil {
+		r.routes.ReplaceMACs(newMACs)
 	}
 	for path := range silent {
 		r.routes.ProbeNeighbour(path)

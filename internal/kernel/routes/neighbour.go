@@ -204,6 +204,19 @@ func (w *Writer) replacePlaceholders(neighbours map[neighbourKey]neighbour) (err
 	return err
 }
 
+// ReplaceMACs follows peers' ports to their new MAC addresses, which it is given by the old ones. The stack would keep
+// an old one for up to a minute, and a link that has come home would lose its packets for that long.
+func (w *Writer) ReplaceMACs(replacements map[bpf.MAC]bpf.MAC) {
+	// After a failure the stack still finds the new address by itself.
+	neighbours, _ := listNeighbours()
+	for key, n := range neighbours {
+		mac, isReplaced := replacements[n.mac]
+		if isReplaced && n.state&learnt != 0 && w.portOn(key.ifindex, key.address.Is4()) != bpf.NoPort {
+			_ = w.socket.putNeighbour(key, neighbour{unix.NUD_STALE, mac})
+		}
+	}
+}
+
 // ProbeNeighbour has the stack check the next hop of a silent path, whose MAC address may have changed. The entry
 // stays valid meanwhile, and takes the latest address that the next hop has announced.
 func (w *Writer) ProbeNeighbour(path cluster.PathID) {
