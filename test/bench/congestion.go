@@ -30,8 +30,7 @@ func (b *bench) congestionFigures() (figures []figure) {
 	} {
 		name := "congestion, " + c.name
 		figures = append(figures, figure{
-			name: name, runs: 1, group: "congestion", spec: lab.Spec{Nodes: 3},
-			survey: b.underCongestion(c.congest, c.flags),
+			name: name, runs: 1, spec: lab.Spec{Nodes: 3}, survey: b.underCongestion(c.congest, c.flags),
 			rows: []figure{
 				{name: name + ", moves"},
 				{name: "    throughput against none", target: 0.95, floor: true},
