@@ -16,7 +16,7 @@ import (
 )
 
 var (
-	long   = flag.Bool("long", false, "run more tunnels, and many more of the namespace tests on Linux 6.1")
+	long   = flag.Bool("long", false, "run VLANs, more tunnels and many more of the namespace tests on Linux 6.1")
 	chosen = flag.String("namespace-tests", "", "the namespace tests to run on Linux 6.1, separated by spaces")
 )
 

@@ -23,7 +23,7 @@ func vlanAddresses(g *guest.Guest, vlan int) []string {
 }
 
 // VLAN 10 is a port beside its parent. VLAN 20 is not nicd's, although its frames have the parent's MAC addresses.
-func TestVLANs(t *testing.T) {
+func testVLANs(t *testing.T) {
 	p := newPair(t)
 	p.removeNicd()
 	p.setUp(addVLANs, removeVLANs)

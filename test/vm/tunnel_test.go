@@ -57,11 +57,12 @@ func (p *pair) throughFaults() {
 	}
 }
 
-func TestTunnels(t *testing.T) {
+func TestTunnelsAndVLANs(t *testing.T) {
 	t.Run("WireGuard by a mark rule", testWireGuardByAMarkRule)
 	if *long {
 		t.Run("WireGuard by a host route", testWireGuardByAHostRoute)
 		t.Run("IP in IP", testIPIPTunnels)
+		t.Run("VLANs", testVLANs)
 	}
 }
 

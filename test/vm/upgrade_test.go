@@ -40,17 +40,9 @@ const (
 // releaseSteering matches the first release's rules and routes.
 var releaseSteering = regexp.MustCompile(`(?m)^9[0-4]:.*|.*table 74([0-8]\d|9[0-8]) .*|.*rto_min.*`)
 
-// The kernel drops the packet of a sender that is preempted inside send while its route, here the first release's, is
-// freed. An emulated send is slow enough for that.
-const (
-	stopPreemption  = "echo none >/sys/kernel/debug/sched/preempt"
-	allowPreemption = "echo voluntary >/sys/kernel/debug/sched/preempt"
-)
-
 func TestFromTheFirstReleaseToAPurge(t *testing.T) {
 	p := newPair(t)
 	p.must(release.Package(p.ctx, p.Share))
-	p.setUp(stopPreemption, allowPreemption)
 	p.listen("7", p.homes()...)
 	p.must(p.Run(p.ctx, "dpkg --force-unsafe-io --purge nicd"))
 	sysctls := p.on(p.A, listSysctls)

@@ -43,6 +43,10 @@ func (g *Guest) mac(rail int) string { return fmt.Sprintf("52:54:00:00:%02d:%02d
 const quickKernel = "mitigations=off tsc=reliable init_on_alloc=0 transparent_hugepage=never " +
 	"norandmaps audit=0 apparmor=0 nowatchdog"
 
+// The kernel drops the packet of a sender that is preempted inside send while its route is freed, as the first
+// release's are in an upgrade. An emulated send is slow enough for that.
+const noPreemption = " preempt=none"
+
 // hardware has port0 and port2 on one NUMA node, and port1 on the other. Nothing joins a guest to the host's network.
 func (g *Guest) hardware(image string) []string {
 	var flags strings.Builder
@@ -65,7 +69,7 @@ func (g *Guest) hardware(image string) []string {
 	return append(strings.Fields(strings.ReplaceAll(flags.String(), "NAME", g.Name)),
 		"-kernel", filepath.Join(image, "kernel"), "-initrd", filepath.Join(image, "initrd"),
 		"-drive", "id=disk,if=none,format=raw,snapshot=on,file="+filepath.Join(image, "disk"),
-		"-append", quickKernel+" console=ttyS0 quiet rw net.ifnames=0 systemd.unit=multi-user.target systemd.mask=getty.target systemd.hostname="+g.Name)
+		"-append", quickKernel+noPreemption+" console=ttyS0 quiet rw net.ifnames=0 systemd.unit=multi-user.target systemd.mask=getty.target systemd.hostname="+g.Name)
 }
 
 func (g *Guest) start(image, dir string) error {
