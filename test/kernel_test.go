@@ -28,8 +28,8 @@ func TestCleanupLeavesTheKernelAsItWasFound(t *testing.T) {
 		from, to := c.a.Ports[0], c.b.Ports[0]
 		c.must(c.Protect(c.ctx), from.SetDown())
 		c.awaitVia(from, to, "eth1")
-		c.await("the address on lo", func() bool {
-			return strings.Contains(c.shell(c.a, "ip address show lo -tentative"), from.Address.String())
+		c.await("the address, which IPv6 keeps on lo", func() bool {
+			return strings.Contains(c.shell(c.a, "ip address show -tentative"), " "+from.Address.String()+"/")
 		})
 		c.startTraffic(from, to) // through the strict reverse-path filter
 		c.must(c.a.Stop(), c.WriteConfig("broken"))

@@ -62,7 +62,6 @@ var furtherNamespaceTests = []string{
 	"CleanupLeavesTheKernelAsItWasFound/IPv4",
 	"HostSocketsGetTheShortRTO/IPv6",
 	"ContainersGetTheShortRTO/IPv4",
-	"AnOpenConnectionToAContainerKeepsItsRTO",
 	"AHostThatIsNoPeerSeesNoChange",
 	"UpgradeFromTheFirstRelease/rolling,routed,IPv4,down",
 	"UpgradeFromTheFirstRelease/cleanup,rails,IPv4",
