@@ -7,6 +7,7 @@
 
 #define LINK_STATE_START (1 << 0)
 #define LINK_STATE_NOCARRIER (1 << 2)
+#define DEVICE_IS_UP (1 << 0)
 #define CHECKSUM_PARTIAL 3
 #define DST_METADATA 0x80
 #define SKB_DST_NOREF 1UL
@@ -14,6 +15,7 @@
 struct net_device {
 	unsigned long state;
 	int ifindex;
+	unsigned int flags;
 	struct bpf_mprog_entry *tcx_egress; /* from Linux 6.6 */
 	struct mini_Qdisc *miniq_egress;    /* before it */
 } __attribute__((preserve_access_index));
@@ -60,6 +62,14 @@ static __always_inline unsigned long device_state(const struct port *port)
 	if (BPF_CORE_READ(device, ifindex) != port->ifindex)
 		return 0;
 	return BPF_CORE_READ(device, state);
+}
+
+/* is_set_up reports whether a port's driver has opened it. LINK_STATE_START comes before that, which can take long. */
+static __always_inline bool is_set_up(const struct port *port)
+{
+	struct net_device *device = (struct net_device *)ONCE(port->device);
+
+	return BPF_CORE_READ(device, ifindex) == port->ifindex && BPF_CORE_READ(device, flags) & DEVICE_IS_UP;
 }
 
 /* receives reports whether the stack would take a packet from a port. It needs no carrier for that. */

@@ -32,6 +32,17 @@ static __always_inline bool comes_by_route(const struct packet *packet, const st
 	return ONCE(link->rerouted) || (packet->class == CLASS_NICD && port && port->filters_by_route);
 }
 
+/*
+ * revived_home returns a link's home port if that has just been set up, which the daemon has yet to hear. The route is
+ * back, so a strict reverse-path filter would drop the link's packets on any other port.
+ */
+static __always_inline struct port *revived_home(const struct link *link, const struct path *home)
+{
+	struct port *port = ONCE(link->until_up) ? port_at(home->port) : NULL;
+
+	return port && is_set_up(port) ? port : NULL;
+}
+
 /* hand_over gives the stack a link's packet with the device and the MAC addresses that it would have had at home. */
 GLOBAL int hand_over(struct __sk_buff *skb, const struct packet *packet, const struct link *link)
 {
@@ -40,7 +51,9 @@ GLOBAL int hand_over(struct __sk_buff *skb, const struct packet *packet, const s
 
 	if (!packet || !home)
 		return TC_ACT_SHOT;
-	port = receiving_port(comes_by_route(packet, link, home) ? ONCE(link->routed_by) : NONE);
+	port = revived_home(link, home);
+	if (!port)
+		port = receiving_port(comes_by_route(packet, link, home) ? ONCE(link->routed_by) : NONE);
 	if (!port)
 		port = receiving_port(home->port);
 	if (!port)

@@ -93,6 +93,7 @@ struct link {
 	enum peering peering;
 	__u32 routed_by; /* another port by which the stack routes the link's own addresses, or NONE */
 	__u32 rerouted;  /* the stack does so for want of a route by the home, so the packets are still the link's */
+	__u32 until_up;  /* that route comes back the moment that the home is set up */
 	__u32 asked_by; /* the path of the latest relayed frame, until an answer is sent. The programs write it */
 	__u32 alternates[ALTERNATES]; /* the paths for a local repair, best first, and then NONE */
 	__u32 last_resorts;           /* a bit mask of those that are only for a long one */

@@ -62,10 +62,11 @@ type nicdLink struct {
 	Peering      nicdPeering
 	RoutedBy     uint32
 	Rerouted     uint32
+	UntilUp      uint32
 	AskedBy      uint32
 	Alternates   [3]uint32
 	LastResorts  uint32
-	_            [16]byte
+	_            [12]byte
 	DoubtedAt    uint64
 	ProbedAt     uint64
 	HoldoffUntil uint64

@@ -185,6 +185,8 @@ type StackRoute struct {
 	// Rerouted says that they do so for want of a route by the home. The programs then take the link's packets from
 	// that port, and give them to the stack by it.
 	Rerouted bool
+	// UntilUp says that the home's route comes back the moment that its device is set up.
+	UntilUp bool
 }
 
 // SetStackRoute tells the programs how the stack routes a link's own addresses.
@@ -195,6 +197,7 @@ func (d *Datapath) SetStackRoute(id cluster.LinkID, route StackRoute) {
 	}
 	atomic.StoreUint32(&d.link(id).RoutedBy, slot)
 	setFlag(&d.link(id).Rerouted, route.Rerouted)
+	setFlag(&d.link(id).UntilUp, route.UntilUp)
 }
 
 // StackRoute returns what SetStackRoute last gave a link, in this process or an earlier one.
@@ -203,5 +206,6 @@ func (d *Datapath) StackRoute(id cluster.LinkID) StackRoute {
 	return StackRoute{
 		Port:     slices.Index(d.slots.ports, atomic.LoadUint32(&link.RoutedBy)),
 		Rerouted: atomic.LoadUint32(&link.Rerouted) != 0,
+		UntilUp:  atomic.LoadUint32(&link.UntilUp) != 0,
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"regexp"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/nicd/nicd/internal/lab"
@@ -191,8 +192,25 @@ func TestFailbackWhereARPIsFiltered(t *testing.T) {
 	c.awaitVia(from, to, "eth1")
 	streams.flows()
 	c.shell(c.b, "ip neighbour flush dev eth0")
-	c.must(from.SetUp(), c.AwaitHome(c.ctx))
+	c.must(from.SetUp())
+	streams.flows() // the strict filter may drop what comes while the kernel adds the route
+	c.must(c.AwaitHome(c.ctx))
 	streams.losesNothing()
+}
+
+// The home's route is back at once, and with it the strict filter's idea of the right port.
+func TestAHomeThatIsSetUpLosesNothingBeforeTheDaemonHears(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, lab.Spec{})
+	from, to := c.a.Ports[0], c.b.Ports[0]
+	c.must(c.a.Sysctl("ipv4/conf/all/rp_filter", "1"), c.Protect(c.ctx), from.SetDown())
+	c.awaitVia(from, to, "eth1")
+	paced := c.newPacer(to, from)
+	c.await("a datagram", func() bool { return paced.send(1) == 0 })
+	c.must(c.a.Process().Signal(syscall.SIGSTOP), from.SetUp())
+	if lost := paced.send(10); lost > 0 {
+		t.Errorf("lost %d datagrams", lost)
+	}
 }
 
 func TestAPeerThatIsItsOwnGatewayFailsOver(t *testing.T) {

@@ -313,7 +313,9 @@ func (c *upgrade) testMixedPair() {
 				c.shell(node, "ip neighbour flush dev eth0")
 			}
 			streams.recovers()
-			c.must(fault.repair(end), c.AwaitHome(c.ctx))
+			c.must(fault.repair(end))
+			streams.flows() // the strict filter may drop what comes while the kernel adds a route
+			c.must(c.AwaitHome(c.ctx))
 			streams.losesNothing()
 		}
 	}

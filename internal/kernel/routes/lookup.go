@@ -191,6 +191,10 @@ func (w *Writer) stackRoute(id cluster.LinkID, r listedRoute) bpf.StackRoute {
 		Rerouted: r.protocol == protocol || w.links[id].lostRoute && !toThirdParty,
 	}
 	route.Rerouted = route.Rerouted && w.links[id].forwarding != cluster.Unsteered
+	// A device that is set down keeps its IPv4 address, and the kernel gives it the subnet's route again.
+	home := w.ports[w.homePort(id)]
+	route.UntilUp = r.protocol == protocol && home.State == linkstate.PortAdminDown && remote.Is4() &&
+		home.Subnet.Contains(remote)
 	isFlat := route.Port != bpf.NoPort && w.ports[route.Port].Subnet.Contains(remote) && !r.gateway.IsValid()
 	if !route.Rerouted && (!isFlat || remote.Is6()) { // only IPv4 has a reverse-path filter in the stack
 		route.Port = bpf.NoPort
