@@ -191,15 +191,18 @@ func (w *Writer) stackRoute(id cluster.LinkID, r listedRoute) bpf.StackRoute {
 		Rerouted: r.protocol == protocol || w.links[id].lostRoute && !toThirdParty,
 	}
 	route.Rerouted = route.Rerouted && w.links[id].forwarding != cluster.Unsteered
-	// A device that is set down keeps its IPv4 address, and the kernel gives it the subnet's route again.
-	home := w.ports[w.homePort(id)]
-	route.UntilUp = r.protocol == protocol && home.State == linkstate.PortAdminDown && remote.Is4() &&
-		home.Subnet.Contains(remote)
+	route.UntilUp = r.protocol == protocol && regainsRoute(w.ports[w.homePort(id)], remote)
 	isFlat := route.Port != bpf.NoPort && w.ports[route.Port].Subnet.Contains(remote) && !r.gateway.IsValid()
 	if !route.Rerouted && (!isFlat || remote.Is6()) { // only IPv4 has a reverse-path filter in the stack
 		route.Port = bpf.NoPort
 	}
 	return route
+}
+
+// regainsRoute reports whether a port has a route to an address the moment that it is set up. A device that is set
+// down keeps its IPv4 address, and the kernel gives it the subnet's route again.
+func regainsRoute(port linkstate.Port, address netip.Addr) bool {
+	return port.State == linkstate.PortAdminDown && address.Is4() && port.Subnet.Contains(address)
 }
 
 // mayForget reports whether a route that has gone from a link's home port was removed on purpose. The kernel is asked

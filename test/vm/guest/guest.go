@@ -69,7 +69,8 @@ func (g *Guest) hardware(image string) []string {
 	return append(strings.Fields(strings.ReplaceAll(flags.String(), "NAME", g.Name)),
 		"-kernel", filepath.Join(image, "kernel"), "-initrd", filepath.Join(image, "initrd"),
 		"-drive", "id=disk,if=none,format=raw,snapshot=on,file="+filepath.Join(image, "disk"),
-		"-append", quickKernel+noPreemption+" console=ttyS0 quiet rw net.ifnames=0 systemd.unit=multi-user.target systemd.mask=getty.target systemd.hostname="+g.Name)
+		"-append", quickKernel+noPreemption+" console=ttyS0 quiet rw net.ifnames=0 "+
+			"systemd.unit=multi-user.target systemd.mask=getty.target systemd.hostname="+g.Name)
 }
 
 func (g *Guest) start(image, dir string) error {
