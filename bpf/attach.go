@@ -7,8 +7,6 @@ import (
 
 	"github.com/cilium/ebpf"
 	"github.com/vishvananda/netlink"
-	"github.com/vishvananda/netlink/nl"
-	"golang.org/x/sys/unix"
 
 	"github.com/nicd/nicd/internal/host"
 	"github.com/nicd/nicd/internal/rtnl"
@@ -89,21 +87,16 @@ func (d *Datapath) Attach(ifindex int, earlier []uint32) (changed bool, err erro
 	return changed, err
 }
 
-// HasOtherEgressFilters reports whether a device's egress has tcx programs or clsact filters besides nicd's.
-func HasOtherEgressFilters(ifindex int) (bool, error) {
+// HasOtherEgressPrograms reports whether a device's egress has BPF programs besides nicd's, in tcx or in clsact.
+func HasOtherEgressPrograms(ifindex int) (bool, error) {
 	ids, _, _ := queryTCX(ifindex, hooks[1]) // it fails for want of tcx
 	if slices.ContainsFunc(ids, func(id uint32) bool { return host.MayOpenPrograms() && !namedAsOurs(id) }) {
 		return true, nil
 	}
-	// The library's FilterList leaves out the kinds of filter that it does not know.
-	filters, err := rtnl.Dump(unix.RTM_GETTFILTER, &nl.TcMsg{Ifindex: int32(ifindex), Parent: hooks[1].clsact})
-	if err != nil {
-		return false, fmt.Errorf("list tc filters: %w", err)
-	}
-	return slices.ContainsFunc(filters, func(filter []byte) bool {
-		handle := nl.DeserializeTcMsg(filter).Handle
-		return handle != 0 && handle&^1 != filterHandle // zero is the head of a priority
-	}), nil
+	filters, err := rtnl.Filters(ifindex, hooks[1].clsact)
+	return slices.ContainsFunc(filters, func(filter rtnl.Filter) bool {
+		return filter.Kind == "bpf" && filter.Handle != 0 && filter.Handle&^1 != filterHandle
+	}), err
 }
 
 // Detach removes nicd's programs from a device, whichever process attached them, and reports whether there were any.

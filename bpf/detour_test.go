@@ -88,13 +88,13 @@ func TestTheFormsOnTheWire(t *testing.T) {
 	})
 }
 
-func TestAHomeThatOffloadsIPsecHasNoDetour(t *testing.T) {
+func TestABanKeepsALinkAtHome(t *testing.T) {
 	withPair(t, false, func(a, _ *node) {
 		a.steer(1, 0)
 		data := a.udp(9, []byte("plain text")).frame()
-		a.send(redirect, "without IPsec", data)
-		a.SetOffloadsIPsec(0, true)
-		if got := a.send(pass, "with IPsec", data); !bytes.Equal(got, data) {
+		a.send(redirect, "without a ban", data)
+		a.SetNoDetour(0, true)
+		if got := a.send(pass, "with a ban", data); !bytes.Equal(got, data) {
 			a.t.Errorf("got %x", got)
 		}
 	})

@@ -143,7 +143,7 @@ type nicdPort struct {
 	NeverBackup    uint32
 	FiltersByRoute uint32
 	Vlan           uint32
-	OffloadsIpsec  uint32
+	NoDetour       uint32
 	ActiveBackups  uint32
 	StandbyBackups uint32
 	_              [4]byte

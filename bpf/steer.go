@@ -46,14 +46,9 @@ func (d *Datapath) SetFiltersByRoute(port int, filters bool) {
 	setFlag(&d.port(port).FiltersByRoute, filters)
 }
 
-// SetOffloadsIPsec says whether a port's NIC picks the packets to encrypt. Its links then take no detour.
-func (d *Datapath) SetOffloadsIPsec(port int, offloads bool) {
-	setFlag(&d.port(port).OffloadsIpsec, offloads)
-}
-
-// OffloadsIPsec returns what SetOffloadsIPsec last gave a port.
-func (d *Datapath) OffloadsIPsec(port int) bool {
-	return atomic.LoadUint32(&d.port(port).OffloadsIpsec) != 0
+// SetNoDetour says whether a port's links must stay on it, whatever their forwarding.
+func (d *Datapath) SetNoDetour(port int, isBanned bool) {
+	setFlag(&d.port(port).NoDetour, isBanned)
 }
 
 // Routed reports whether a path's far port is outside the subnet that its local port has, or last had.

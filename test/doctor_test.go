@@ -70,7 +70,7 @@ func TestTheDoctorFindsFaultsOfTheHost(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t, lab.Spec{})
 	c.shell(c.a, `ip rule add lookup 7450
-		tc qdisc add dev eth0 clsact; tc filter add dev eth0 egress protocol ip u32 match ip dst 192.0.2.1 classid 1:1`)
+		tc qdisc add dev eth0 clsact; tc filter add dev eth0 egress bpf bytecode '1,6 0 0 0'`)
 	c.must(c.a.Ports[1].Cut())
 	before := c.kernelState(c.a)
 	c.finding(c.a, api.LevelProblem, "rules")

@@ -2,6 +2,8 @@ package test
 
 import (
 	"fmt"
+	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -199,6 +201,69 @@ func TestAFilteredHomeWithAStuckQueueStillFailsOver(t *testing.T) {
 		t.Errorf("lost %d datagrams", lost)
 	}
 	s.wantDropped("with a stuck queue", s.services[1])
+}
+
+// A detour would take a flow out of the tunnel that a filter redirects it to.
+func TestAFilterThatADetourWouldSkipBansIt(t *testing.T) {
+	t.Parallel()
+	c := newProtectedCluster(t, lab.Spec{})
+	from, to := c.a.Ports[0], c.b.Ports[0]
+	const filter = `tc qdisc replace dev %[1]s clsact
+		tc filter add dev %[1]s egress priority %d protocol ip u32 match %s`
+	const redirect = "ip dport 9 0xffff action mirred egress redirect dev tunnel0"
+	c.shell(c.a, "ip link add tunnel0 up type veth peer name tunnel1; ip link set tunnel1 up")
+	awaitBan := func(words string) {
+		t.Helper()
+		c.await("a ban for "+words, func() bool {
+			link := c.link(from, to)
+			return !link.Protected && strings.Contains(link.Reason, "eth0 has a tc egress filter that "+words)
+		})
+	}
+	awaitProtection := func() {
+		t.Helper()
+		c.await("protection", func() bool { return c.status(c.a).Protected && c.status(c.b).Protected })
+	}
+
+	c.shell(c.a, filter, "eth0", 10, "ether dst 02:00:00:00:00:09 classid 1:1")
+	awaitBan("goes by the destination MAC address, and eth1 has none")
+	c.shell(c.a, "tc filter delete dev eth0 egress priority 10")
+	c.shell(c.a, filter, "eth0", 11, "ip dport 9 0xffff action mirred egress mirror dev tunnel0")
+	awaitProtection()
+	c.shell(c.a, "tc filter delete dev eth0 egress priority 11")
+
+	c.shell(c.a, filter, "eth0", 12, redirect)
+	awaitBan("has the action mirred, and eth1 has none")
+	wantRedirected := func() {
+		t.Helper()
+		const count = 20
+		before := c.redirected(c.a)
+		c.shell(c.a, "bash -c 'for i in {1..%d}; do echo secret >/dev/udp/%s/9; done'", count, to.Address)
+		if got := c.redirected(c.a) - before; got < count {
+			t.Fatalf("%d of %d datagrams went into the tunnel", got, count)
+		}
+	}
+	c.must(from.Cut())
+	c.awaitLog(c.a, "carrier")
+	wantRedirected()
+
+	c.must(from.Plug())
+	c.shell(c.a, filter, "eth1", 12, redirect)
+	awaitProtection()
+	streams := c.startTraffic(from, to)
+	c.must(from.Cut())
+	c.awaitVia(from, to, "eth1")
+	streams.recovers()
+	wantRedirected()
+}
+
+// redirected counts the packets that a node's tc filters have redirected.
+func (c *cluster) redirected(node *lab.Node) int {
+	c.t.Helper()
+	count, err := strconv.Atoi(strings.TrimSpace(c.shell(node, `
+		for port in eth0 eth1; do tc -s filter show dev $port egress; done |
+		awk '$1 == "Sent" { sum += $4 } END { print sum }'`)))
+	c.must(err)
+	return count
 }
 
 func TestASourceRuleAddedLaterDoesNotDefeatFailover(t *testing.T) {

@@ -81,8 +81,8 @@ func (in *instance) addLinkCauses(links []api.Link) {
 	for i := range links {
 		link := &links[i]
 		home, _ := in.view.FindPath(link.Local, link.Remote)
-		if port := in.view.Paths[home].Local; !link.Protected && in.datapath.OffloadsIPsec(port) {
-			link.Reason += "; " + in.ports[port].Device + " has IPsec policies in its NIC, which no backup would apply"
+		if ban := in.reconciler.WhyNoDetour(in.view.Paths[home].Local); ban != "" && !link.Protected {
+			link.Reason += "; " + ban
 		}
 		if link.Code != api.CodeSilent && link.Code != api.CodeNoPath && link.Code != api.CodeNoHello {
 			continue

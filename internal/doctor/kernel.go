@@ -79,21 +79,29 @@ func (e *Exam) checkRules() {
 	}
 }
 
-// checkOtherPrograms finds the tc filters that would not act on each of a port's detoured packets.
+// checkOtherPrograms finds the ports with BPF programs on their egress, unless every port has some. Nothing shows what
+// a program does, so the daemon cannot refuse a detour for it, as it does for other filters.
 func (e *Exam) checkOtherPrograms() error {
+	var with, without []string
 	for _, port := range e.ports {
 		if port.Index == 0 {
 			continue
 		}
-		hasFilters, err := bpf.HasOtherEgressFilters(port.Index)
+		hasPrograms, err := bpf.HasOtherEgressPrograms(port.Index)
 		if err != nil {
 			return err
 		}
-		if hasFilters {
-			e.found(api.LevelWarning, "tc",
-				"unless they only drop by headers or marks, give the node's other ports the same filters",
-				"%s has tc egress filters of its own: on a backup, only their dropping of a flow applies", port.Device)
+		if hasPrograms {
+			with = append(with, port.Device)
+		} else {
+			without = append(without, port.Device)
 		}
+	}
+	if with != nil && without != nil {
+		e.found(api.LevelWarning, "tc",
+			"if they rewrite, redirect or police packets, attach them to "+text.List(without)+" too",
+			"there are other BPF programs on the egress of %s: on a backup, only their dropping of a flow applies",
+			text.List(with))
 	}
 	return nil
 }

@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	"github.com/vishvananda/netlink"
-	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 
 	"github.com/nicd/nicd/bpf"
@@ -27,16 +26,10 @@ type devices struct {
 	// attached marks the devices that have had the programs, and reattached counts those that needed them again.
 	attached   map[int]bool
 	reattached int
-	// offloadsIPsec is by ifindex.
-	offloadsIPsec map[int]bool
-	// isIPsecStale says that the last attempt to read it failed.
-	isIPsecStale bool
+	bans       detourBans
 }
 
 func (d *devices) configure() (err error) {
-	if d.isIPsecStale {
-		err = d.readIPsec()
-	}
 	var kept []int
 	d.undo.notePrograms(d.datapath.IDs())
 	for i, port := range d.ports {
@@ -46,21 +39,21 @@ func (d *devices) configure() (err error) {
 		kept = append(kept, port.Index)
 		d.datapath.SetFiltersByRoute(i, filtersByRoute(port.Device))
 		// A device that is set down loses its policies, and its traffic must not then leave unencrypted by another.
-		if d.offloadsIPsec[port.Index] || port.State == linkstate.PortUp {
-			d.datapath.SetOffloadsIPsec(i, d.offloadsIPsec[port.Index])
+		if reason := d.bans.find(port, d.ports); reason != "" || port.State == linkstate.PortUp {
+			d.datapath.SetNoDetour(i, reason != "")
+			d.bans.setReason(i, reason)
 		}
 		err = errors.Join(err, d.configureDevice(port))
 	}
 	return errors.Join(err, d.undo.releaseExcept(kept))
 }
 
-func (d *devices) readIPsec() error {
-	offloads, err := ipsecOffloads()
-	d.isIPsecStale = err != nil
-	if err == nil {
-		d.offloadsIPsec = offloads
+// resync is configure for when filters or IPsec policies may have changed.
+func (d *devices) resync() error {
+	if err := d.bans.read(d.ports); err != nil {
+		return err
 	}
-	return err
+	return d.configure()
 }
 
 func (d *devices) configureDevice(port linkstate.Port) error {
@@ -176,8 +169,7 @@ func removeUnusedClsact(device rtnl.Device) error {
 		return err
 	}
 	for _, hook := range []uint32{netlink.HANDLE_MIN_INGRESS, netlink.HANDLE_MIN_EGRESS} {
-		// The library's FilterList leaves out the kinds of filter that it does not know.
-		filters, err := rtnl.Dump(unix.RTM_GETTFILTER, &nl.TcMsg{Ifindex: int32(device.Index), Parent: hook})
+		filters, err := rtnl.Filters(device.Index, hook)
 		if err != nil || len(filters) > 0 {
 			return err
 		}

@@ -104,9 +104,6 @@ func (r *Reconciler) Open() (err error) {
 	if err != nil {
 		return err
 	}
-	if err := r.devices.readIPsec(); err != nil {
-		return err
-	}
 	r.mu.Lock()
 	ports := r.ports
 	r.mu.Unlock()
@@ -197,7 +194,7 @@ func (r *Reconciler) Start() error {
 // replaces them is in place.
 func (r *Reconciler) resync() error {
 	r.takeUpdates()
-	if err := errors.Join(r.routes.Resync(), r.devices.configure()); err != nil {
+	if err := errors.Join(r.routes.Resync(), r.devices.resync()); err != nil {
 		return err
 	}
 	if err := r.routes.RemoveVersion1(); err != nil {
@@ -287,7 +284,7 @@ func (r *Reconciler) keep(ctx context.Context, report Reporters) {
 			err = r.routes.SyncNeighbours()
 		case <-r.ipsecChanged:
 			r.takeUpdates()
-			err = errors.Join(r.devices.readIPsec(), r.devices.configure())
+			err = r.devices.resync()
 		case <-settled:
 			settled = nil
 			if drift := r.takeDrift(); drift != (Drift{}) {

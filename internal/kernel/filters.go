@@ -1,0 +1,86 @@
+package kernel
+
+import (
+	"slices"
+
+	"github.com/vishvananda/netlink"
+	"github.com/vishvananda/netlink/nl"
+	"golang.org/x/sys/unix"
+
+	"github.com/nicd/nicd/internal/rtnl"
+)
+
+// A detour passes none of its home's tc egress filters. The egress program sends them a copy of a flow's packet, and
+// so repeats their drops. This file finds the filters that do more than that, or that a copy would mislead.
+
+// classifiers has the kinds that go by a packet's headers and mark, with the options that hold their actions.
+var classifiers = map[string]struct{ actions, policer uint16 }{
+	"u32":      {nl.TCA_U32_ACT, nl.TCA_U32_POLICE},
+	"fw":       {nl.TCA_FW_ACT, nl.TCA_FW_POLICE},
+	"bpf":      {nl.TCA_BPF_ACT, nl.TCA_BPF_POLICE},
+	"flower":   {actions: nl.TCA_FLOWER_ACT},
+	"matchall": {actions: nl.TCA_MATCHALL_ACT},
+}
+
+// harmlessActions leave a packet's bytes, its device and its flow's rate as they are. No BPF program's effect is known.
+var harmlessActions = []string{"gact", "skbedit", "connmark", "sample", "csum", "bpf"}
+
+// skippedEffects returns what a device's egress filters do that a detour would skip. Each completes "a filter that".
+func skippedEffects(ifindex int) ([]string, error) {
+	filters, err := rtnl.Filters(ifindex, netlink.HANDLE_MIN_EGRESS)
+	if err != nil {
+		return nil, err
+	}
+	var effects []string
+	for _, filter := range filters {
+		effects = append(effects, effectsOf(filter)...)
+	}
+	slices.Sort(effects)
+	return slices.Compact(effects), nil
+}
+
+func effectsOf(filter rtnl.Filter) (effects []string) {
+	options, isKnown := classifiers[filter.Kind]
+	if !isKnown {
+		return []string{"is of the kind " + filter.Kind}
+	}
+	if matchesDestinationMAC(filter) {
+		effects = append(effects, "goes by the destination MAC address")
+	}
+	if options.policer != 0 && filter.Options[options.policer] != nil {
+		effects = append(effects, "has the action police")
+	}
+	actions, _ := rtnl.Attributes(filter.Options[options.actions], 0) // the kernel wrote them
+	for _, action := range actions {
+		attributes, _ := rtnl.Attributes(action, 0)
+		kind := unix.ByteSliceToString(attributes[nl.TCA_ACT_KIND])
+		if !slices.Contains(harmlessActions, kind) && !isMirror(kind, attributes[nl.TCA_ACT_OPTIONS]) {
+			effects = append(effects, "has the action "+kind)
+		}
+	}
+	return effects
+}
+
+// matchesDestinationMAC finds the one header in which a copy differs from its packet.
+func matchesDestinationMAC(filter rtnl.Filter) bool {
+	const sourceMACOffset = -8 // u32 counts from the IP header
+	if filter.Kind == "flower" {
+		return filter.Options[nl.TCA_FLOWER_KEY_ETH_DST] != nil
+	}
+	selector := filter.Options[nl.TCA_U32_SEL]
+	if filter.Kind != "u32" || selector == nil {
+		return false
+	}
+	keys := nl.DeserializeTcU32Sel(selector).Keys
+	return slices.ContainsFunc(keys, func(key nl.TcU32Key) bool { return key.Off < sourceMACOffset })
+}
+
+func isMirror(kind string, options []byte) bool {
+	attributes, _ := rtnl.Attributes(options, 0)
+	parameters := attributes[nl.TCA_MIRRED_PARMS]
+	if kind != "mirred" || len(parameters) < nl.SizeofTcMirred {
+		return false
+	}
+	action := netlink.MirredAct(nl.DeserializeTcMirred(parameters).Eaction)
+	return action == netlink.TCA_EGRESS_MIRROR || action == netlink.TCA_INGRESS_MIRROR
+}
