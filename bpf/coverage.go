@@ -38,8 +38,8 @@ func NewCoverage() (*Coverage, error) {
 // Close releases this process's hold on the count.
 func (c *Coverage) Close() error { return c.tallies.Close() }
 
-// Rates returns each device's bytes a second with each remote address, both ways together. A rate is that of the last
-// whole second or, if that is more, what this second has had so far.
+// Rates returns each device's bytes a second with each remote address, both ways together. A rate is that of the
+// busiest of the last 16 seconds.
 func (c *Coverage) Rates() (map[int]map[netip.Addr]uint64, error) {
 	now, grownAt := coarseNow(), c.grownAt.Load()
 	rates := map[int]map[netip.Addr]uint64{}
@@ -63,16 +63,17 @@ func (c *Coverage) Rates() (map[int]map[netip.Addr]uint64, error) {
 	return rates, nil
 }
 
-func rateOf(byCPU []nicdTally, second uint64) uint64 {
-	var current, last uint64
-	for _, tally := range byCPU {
-		switch seen := tally.SeenAt / uint64(time.Second); {
-		case seen >= second:
-			current += tally.Bytes
-			last += tally.EarlierBytes
-		case seen+1 == second:
-			last += tally.Bytes
+func rateOf(byCPU []nicdTally, now uint64) (busiest uint64) {
+	const kept = uint64(len(nicdTally{}.Bytes))
+	for age := range min(kept, now+1) {
+		second := now - age
+		var bytes uint64
+		for _, tally := range byCPU {
+			if seen := tally.SeenAt / uint64(time.Second); second <= seen && seen < second+kept {
+				bytes += tally.Bytes[second%kept]
+			}
 		}
+		busiest = max(busiest, bytes)
 	}
-	return max(current, last)
+	return busiest
 }

@@ -61,6 +61,7 @@ GLOBAL int encode_and_send(struct __sk_buff *skb, struct packet *packet, const s
 	struct path *path = path_at(index);
 	struct port *port = path ? port_at(path->port) : NULL;
 	__u64 mac;
+	__u32 outer;
 	__u8 ttl;
 
 	if (!packet || !link || !port || form == FORM_NONE)
@@ -74,7 +75,8 @@ GLOBAL int encode_and_send(struct __sk_buff *skb, struct packet *packet, const s
 	if (form == FORM_TRANSLATED && !translate(skb, packet, &path->local, &path->remote, ttl))
 		return TC_ACT_SHOT;
 	/* On a switched path the outer addresses are free to name the link. */
-	if (form == FORM_ENCAP && !encap(skb, packet, path->routed ? index : link->home, outer_ttl(path)))
+	outer = path->routed ? index : link->home;
+	if (form == FORM_ENCAP && !encap(skb, packet, outer, outer_ttl(path), link->peering))
 		return TC_ACT_UNSPEC;
 	set_macs(skb, port->mac, mac);
 	return transmit(skb, port->ifindex);

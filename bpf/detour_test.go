@@ -88,6 +88,31 @@ func TestTheFormsOnTheWire(t *testing.T) {
 	})
 }
 
+func TestARoutersMarkOnIPInIPReachesTheInnerPacket(t *testing.T) {
+	const capable, congested = 2, 3
+	withPair(t, true, func(a, b *node) {
+		a.steer(1, 0)
+		b.steer(1, 0)
+		b.on(1)
+		inner := a.tcp(0, []byte("data"))
+		inner.ttl = 255 // takes no label
+		inner.ecn = capable
+		frame := a.send(redirect, "encapsulated", inner.frame())
+		tos, shift := &frame[15], 0
+		if inner.from.Is6() {
+			shift = 4
+		}
+		if got := *tos >> shift & 3; got != capable {
+			a.t.Fatalf("the outer header has ECN %d", got)
+		}
+		*tos |= congested << shift
+		inner.ecn = congested
+		if got := b.receive(redirect, "marked", frame); !bytes.Equal(got, inner.frame()) {
+			a.t.Errorf("got\n%x\nwant\n%x", got, inner.frame())
+		}
+	})
+}
+
 func TestABanKeepsALinkAtHome(t *testing.T) {
 	withPair(t, false, func(a, _ *node) {
 		a.steer(1, 0)

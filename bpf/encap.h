@@ -4,8 +4,9 @@
 #include "maps.h"
 
 #define IP_DONT_FRAGMENT 0x4000
-/* The outer header is not ECN-capable, since its marks would be lost with it. */
 #define ECN_BITS 2
+#define ECN_MASK 3
+#define ECN_CONGESTED 3
 
 static __always_inline __u32 encap_size(const struct path *outer)
 {
@@ -27,13 +28,21 @@ static __always_inline __be16 length_field(__u32 length)
 	return length <= 0xffff ? bpf_htons(length) : 0;
 }
 
+static __always_inline __u8 ecn_of(struct __sk_buff *skb, bool ipv4)
+{
+	__u8 byte = 0;
+
+	bpf_skb_load_bytes(skb, ETH_HLEN + 1, &byte, sizeof(byte));
+	return (ipv4 ? byte : byte >> 4) & ECN_MASK;
+}
+
 static __always_inline bool encap_ipv4(struct __sk_buff *skb, const struct packet *inner, const struct path *outer,
-				       __u8 ttl)
+				       __u8 ttl, __u8 ecn)
 {
 	struct iphdr ip = {
 		.version = 4,
 		.ihl = sizeof(ip) / 4,
-		.tos = inner->dscp << ECN_BITS,
+		.tos = inner->dscp << ECN_BITS | ecn,
 		.tot_len = length_field(skb->len - ETH_HLEN + sizeof(ip)),
 		.frag_off = bpf_htons(IP_DONT_FRAGMENT),
 		.ttl = ttl,
@@ -53,7 +62,7 @@ static __always_inline bool encap_ipv4(struct __sk_buff *skb, const struct packe
 }
 
 static __always_inline bool encap_ipv6(struct __sk_buff *skb, const struct packet *inner, const struct path *outer,
-				       __u8 ttl)
+				       __u8 ttl, __u8 ecn)
 {
 	struct ipv6hdr ip = {
 		.version = 6,
@@ -67,7 +76,7 @@ static __always_inline bool encap_ipv6(struct __sk_buff *skb, const struct packe
 	if (!inner->ipv4)
 		bpf_skb_load_bytes(skb, ETH_HLEN + offsetof(struct ipv6hdr, flow_lbl), ip.flow_lbl,
 				   sizeof(ip.flow_lbl));
-	ip.flow_lbl[0] = inner->dscp << 6 | (ip.flow_lbl[0] & 0xf);
+	ip.flow_lbl[0] = inner->dscp << 6 | ecn << 4 | (ip.flow_lbl[0] & 0xf);
 	*(struct address *)&ip.saddr = outer->local;
 	*(struct address *)&ip.daddr = outer->remote;
 	if (!make_room(skb, sizeof(ip), BPF_F_ADJ_ROOM_ENCAP_L3_IPV6))
@@ -76,21 +85,34 @@ static __always_inline bool encap_ipv6(struct __sk_buff *skb, const struct packe
 	return !bpf_skb_store_bytes(skb, ETH_HLEN, &ip, sizeof(ip), 0);
 }
 
-/* encap gives a packet an outer header with a path's addresses. It returns false if the kernel refuses. */
-GLOBAL int encap(struct __sk_buff *skb, const struct packet *inner, __u32 index, __u32 ttl)
+/*
+ * encap gives a packet an outer header with a path's addresses. It returns false if the kernel refuses. The header is
+ * ECN-capable only where decap passes a router's mark on, as in RFC 6040.
+ */
+GLOBAL int encap(struct __sk_buff *skb, const struct packet *inner, __u32 index, __u32 ttl, __u32 peering)
 {
 	struct path *outer = path_at(index);
+	__u8 ecn = 0;
 
 	if (!inner || !outer)
 		return false;
-	return is_ipv4(&outer->local) ? encap_ipv4(skb, inner, outer, ttl) : encap_ipv6(skb, inner, outer, ttl);
+	if (peering & PEER_DECODES && inner->ipv4 == is_ipv4(&outer->local))
+		ecn = ecn_of(skb, inner->ipv4);
+	if (is_ipv4(&outer->local))
+		return encap_ipv4(skb, inner, outer, ttl, ecn);
+	return encap_ipv6(skb, inner, outer, ttl, ecn);
 }
 
 static __always_inline bool decap(struct __sk_buff *skb, const struct packet *outer)
 {
+	bool is_marked = ecn_of(skb, outer->ipv4) == ECN_CONGESTED;
+
 	if (bpf_skb_adjust_room(skb, ETH_HLEN - outer->transport, BPF_ADJ_ROOM_MAC, BPF_F_ADJ_ROOM_FIXED_GSO))
 		return false;
 	set_ethertype(skb, outer->protocol == IPPROTO_IPIP ? ETH_P_IP : ETH_P_IPV6);
+	/* The kernel marks only a header that is in the packet's linear data. */
+	if (is_marked && outer->ipv4 == (outer->protocol == IPPROTO_IPIP) && !bpf_skb_pull_data(skb, outer->transport))
+		bpf_skb_ecn_set_ce(skb);
 	return true;
 }
 

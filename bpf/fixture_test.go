@@ -113,11 +113,12 @@ type packet struct {
 	from, to       netip.Addr
 	ttl, protocol  byte
 	transport      []byte
+	ecn            byte
 }
 
 // packet returns what the stack would send to the peer's port on a rail.
 func (n *node) packet(rail int, protocol byte, transport []byte) packet {
-	return packet{n.mac(rail), n.peer.mac(rail), n.address(rail), n.peer.address(rail), 64, protocol, transport}
+	return packet{n.mac(rail), n.peer.mac(rail), n.address(rail), n.peer.address(rail), 64, protocol, transport, 0}
 }
 
 func (n *node) udp(port uint16, payload []byte) packet {
@@ -145,10 +146,10 @@ func (p packet) frame() []byte {
 		binary.BigEndian.PutUint16(transport[at:], ^uint16(sum(addresses, []byte{0, p.protocol}, length, transport)))
 	}
 	if p.from.Is6() {
-		header := slices.Concat([]byte{0x86, 0xdd, 0x60, 0, 0, 0}, length, []byte{p.protocol, p.ttl})
+		header := slices.Concat([]byte{0x86, 0xdd, 0x60, p.ecn << 4, 0, 0}, length, []byte{p.protocol, p.ttl})
 		return slices.Concat(p.toMAC[:], p.fromMAC[:], header, addresses, transport)
 	}
-	header := slices.Concat([]byte{0x45, 0, 0, 0, 0, 0, 0, 0, p.ttl, p.protocol, 0, 0}, addresses)
+	header := slices.Concat([]byte{0x45, p.ecn, 0, 0, 0, 0, 0, 0, p.ttl, p.protocol, 0, 0}, addresses)
 	binary.BigEndian.PutUint16(header[2:], uint16(len(header)+len(transport)))
 	binary.BigEndian.PutUint16(header[10:], ^uint16(sum(header)))
 	return slices.Concat(p.toMAC[:], p.fromMAC[:], []byte{0x08, 0x00}, header, transport)

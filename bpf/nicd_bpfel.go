@@ -159,10 +159,9 @@ type nicdPrefixKey struct {
 }
 
 type nicdTally struct {
-	_            structs.HostLayout
-	SeenAt       uint64
-	Bytes        uint64
-	EarlierBytes uint64
+	_      structs.HostLayout
+	SeenAt uint64
+	Bytes  [16]uint64
 }
 
 type nicdUncoveredKey struct {

@@ -10,11 +10,17 @@ struct uncovered_key {
 	__u32 ifindex;
 };
 
-/* A tally has the bytes of one second by the coarse clock, and those of the second before. */
+/* Storage traffic comes in bursts, so the count goes back this many seconds. It is a power of two. */
+#define SECONDS_KEPT 16
+
+/* A tally has the bytes of each second up to seen_at, by the coarse clock, at that second's number modulo the size. */
 struct tally {
 	__u64 seen_at; /* in nanoseconds */
-	__u64 bytes, earlier_bytes;
+	__u64 bytes[SECONDS_KEPT];
 };
+
+/* The stack has no room for a new entry. */
+static const struct tally empty_tally;
 
 /* The daemon gives the programs a map of its own, which outlives a reload. */
 struct {
@@ -46,9 +52,9 @@ GLOBAL int is_stacked_ports(struct __sk_buff *skb, __u64 local_mac)
 /* count_uncovered leaves out a steered link's addresses, which ECMP may send by any port. */
 GLOBAL int count_uncovered(struct __sk_buff *skb, const struct address *local, const struct address *remote)
 {
-	__u64 now = bpf_ktime_get_coarse_ns(), seconds_passed;
+	__u64 now = bpf_ktime_get_coarse_ns(), second = now / NSEC_PER_SEC, seconds_passed;
 	struct uncovered_key key = { .ifindex = skb->ifindex };
-	struct tally *tally, first = { now, skb->len };
+	struct tally *tally;
 	struct path *path;
 	struct link *link;
 
@@ -60,15 +66,17 @@ GLOBAL int count_uncovered(struct __sk_buff *skb, const struct address *local, c
 		return 0;
 	key.remote = *remote;
 	tally = bpf_map_lookup_elem(&nicd_uncovered, &key);
-	if (!tally)
-		return bpf_map_update_elem(&nicd_uncovered, &key, &first, BPF_NOEXIST);
-	seconds_passed = now == tally->seen_at ? 0 : now / NSEC_PER_SEC - tally->seen_at / NSEC_PER_SEC;
-	if (seconds_passed) {
-		tally->earlier_bytes = seconds_passed == 1 ? tally->bytes : 0;
-		tally->bytes = 0;
+	if (!tally) {
+		bpf_map_update_elem(&nicd_uncovered, &key, &empty_tally, BPF_NOEXIST);
+		tally = bpf_map_lookup_elem(&nicd_uncovered, &key);
 	}
+	if (!tally)
+		return 0;
+	seconds_passed = second - tally->seen_at / NSEC_PER_SEC;
+	for (__u32 age = 0; age < SECONDS_KEPT && age < seconds_passed; age++)
+		tally->bytes[bounded(second - age, SECONDS_KEPT - 1)] = 0;
 	tally->seen_at = now;
-	tally->bytes += skb->len;
+	tally->bytes[bounded(second, SECONDS_KEPT - 1)] += skb->len;
 	return 0;
 }
 

@@ -39,15 +39,45 @@ func TestAnAddressThatAnotherHostTakesIsLetGo(t *testing.T) {
 	})
 }
 
-// Keepalived's addresses are second ones.
-func TestAPortThatWorksWithoutItsAddressLetsItGo(t *testing.T) {
+func TestAnotherPortAsksForAnAddressWhileItsOwnIsDown(t *testing.T) {
 	t.Parallel()
-	c := newProtectedCluster(t, lab.Spec{})
-	port := c.a.Ports[0]
-	c.shell(c.a, "ip address add 192.0.2.1/24 dev eth0; ip address delete %s dev eth0", port.Prefix())
-	c.await("the link left alone", func() bool { return c.link(c.b.Ports[0], port).State == api.StateAbsent })
-	if c.keepsOnLoopback(port) {
-		t.Error("the address is on lo")
+	for name, spec := range map[string]lab.Spec{"IPv4": flat4, "IPv6": flat6} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			c := newProtectedCluster(t, spec)
+			old, client := c.a.Ports[0], c.b.Ports[0]
+			c.must(old.Cut())
+			c.shell(c.a, "ip address delete %s dev eth0", old.Prefix())
+			c.await("the address on lo", func() bool { return c.keepsOnLoopback(old) })
+
+			host, err := c.AddHost("heir")
+			c.must(err)
+			heir := host.NewPort(0, "eth0", old.Prefix().String())
+			c.must(heir.Install())
+			c.await("the address gone from lo", func() bool { return !c.keepsOnLoopback(old) })
+			c.await("the peer leaving the link alone", func() bool { return c.link(client, old).State == api.StateAbsent })
+			c.shell(c.b, "ip neighbour flush all")
+			c.startTraffic(client, heir).flows()
+		})
+	}
+}
+
+// Keepalived's addresses are second ones, and it gives them up when their port loses its carrier.
+func TestAPortThatKeepsOnlyOtherAddressesLetsItsOwnGo(t *testing.T) {
+	t.Parallel()
+	for name, hasCarrier := range map[string]bool{"with a carrier": true, "with none": false} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			c := newProtectedCluster(t, lab.Spec{})
+			port := c.a.Ports[0]
+			if !hasCarrier {
+				c.must(port.Cut())
+				c.awaitVia(port, c.b.Ports[0], "eth1")
+			}
+			c.shell(c.a, "ip address add 192.0.2.1/24 dev eth0; ip address delete %s dev eth0", port.Prefix())
+			c.await("the link left alone", func() bool { return c.link(c.b.Ports[0], port).State == api.StateAbsent })
+			c.await("the address gone from lo", func() bool { return !c.keepsOnLoopback(port) })
+		})
 	}
 }
 

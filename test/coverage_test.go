@@ -49,6 +49,8 @@ func TestADrainRefusesToLeaveTrafficBehind(t *testing.T) {
 			c.awaitOutput(c.a, 0, named, "status")
 			c.awaitOutput(c.a, 0, "traffic NOT COVERED on 1 port", "top")
 			c.awaitOutput(c.a, 0, named, "doctor", "--config", c.ConfigPath())
+			c.shell(c.a, `curl -sf --unix-socket $NICD_RUN_DIR/control.sock http://nicd/metrics |
+				awk '/^nicd_uncovered_bytes_per_second.*"eth0"/ { rate = $2 } END { exit rate <= 50000 }'`)
 			for _, leader := range []*lab.Node{c.a, c.b} {
 				c.wantExit(leader, 1, named, "drain", "a/eth0", "--skip-down")
 			}

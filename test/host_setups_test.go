@@ -9,6 +9,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/lab"
 	"github.com/nicd/nicd/test/hosts"
 )
@@ -221,7 +222,8 @@ func TestAFilterThatADetourWouldSkipBansIt(t *testing.T) {
 	}
 	awaitProtection := func() {
 		t.Helper()
-		c.await("protection", func() bool { return c.status(c.a).Protected && c.status(c.b).Protected })
+		c.awaitOutput(c.a, 0, "2 of 2 links protected", "status")
+		c.must(c.b.AwaitProtected(c.ctx))
 	}
 
 	c.shell(c.a, filter, "eth0", 10, "ether dst 02:00:00:00:00:09 classid 1:1")
@@ -243,7 +245,7 @@ func TestAFilterThatADetourWouldSkipBansIt(t *testing.T) {
 		}
 	}
 	c.must(from.Cut())
-	c.awaitLog(c.a, "carrier")
+	c.awaitCode(from, to, api.CodeNoPath)
 	wantRedirected()
 
 	c.must(from.Plug())

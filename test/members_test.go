@@ -82,6 +82,28 @@ func TestNodesFindEachOtherInEtcd(t *testing.T) {
 	c.awaitVia(c.a.Ports[0], c.b.Ports[0], "eth1")
 }
 
+func TestANodeJoinsOneWhoseDiskIsFull(t *testing.T) {
+	c, q := newEtcdCluster(t, false, "")
+	for _, node := range c.Nodes {
+		c.alone(node)
+	}
+	onDisk := c.withOwnDisk(c.a)
+	c.must(q.Start(c.ctx), c.a.StartDaemon(), c.b.StartDaemon(), c.a.AwaitProtected(c.ctx))
+	onDisk(fillDisk)
+	c.must(c.c.StartDaemon())
+	c.awaitPeers(c.a, "b c")
+	c.must(c.Protect(c.ctx))
+	c.awaitLog(c.a, "no space left")
+	traffic := c.startTraffic(c.a.Ports[0], c.c.Ports[0])
+	c.must(c.a.Ports[0].Cut())
+	c.awaitVia(c.a.Ports[0], c.c.Ports[0], "eth1")
+	traffic.flows()
+
+	onDisk("rm $state/filler")
+	c.awaitLog(c.a, "is up to date again")
+	onDisk("grep -q " + c.c.Ports[0].Address.String() + " $state/members.json")
+}
+
 func TestMembersThatCannotBeAdmitted(t *testing.T) {
 	c, q := newEtcdCluster(t, false, "")
 	c.alone(c.a)

@@ -25,5 +25,7 @@ func TestDevicesAndNodesGoByTheNamesThatPeopleUse(t *testing.T) {
 	streams := c.startTraffic(c.a.Ports[0], c.b.Ports[0])
 	c.wantExit(c.a, 0, "moved 1 link", "drain", "a/"+alternative)
 	streams.leavesBy(c.a.Ports[1])
+	c.wantExit(c.a, 0, "moved 1 link", "undrain", "a/eth0")
+	c.wantExit(c.b, 2, "only "+alternative, "drain", "a/eth0")
 	streams.losesNothing()
 }

@@ -90,6 +90,23 @@ func TestLeasesThatPaceShareASurvivingPort(t *testing.T) {
 	c.awaitGrant(uploader, hdc.Granted, 10*gbit)
 }
 
+func TestNewQueuesReachRuntimesThatStayAttached(t *testing.T) {
+	c := newSharingCluster(t, lab.Spec{Settings: twoQueues + patientSwitch})
+	uploader := c.console(c.a)
+	uploader.say("lease uploads whole paces", "lease granted 10Gbit")
+	uploader.say("switch 1=backup", "plan-switch success")
+	reloadWith := func(uploads string) {
+		c.must(c.WriteConfig(strings.Replace(c.Config(), `name = "uploads"`, uploads, 1)))
+		c.wantExit(c.a, 0, "reloaded as", "reload")
+	}
+	reloadWith("name = 'uploads'\nmax = 50")
+	uploader.until("lease granted 5Gbit")
+	reloadWith("name = 'backups'")
+	uploader.until("lease refused: there is no queue \"uploads\"\n")
+	// A runtime that had been detached would have lost its switch.
+	uploader.say("wait", "wait-result success")
+}
+
 func TestALeaseThatCannotPaceIsEvictedAndComesBack(t *testing.T) {
 	c := newSharingCluster(t, lab.Spec{Settings: twoQueues})
 	uploader, trainer := c.console(c.a, "--group", "upload", "--addresses", fmt.Sprintf("%s,%s", c.a.Ports[1].Address, c.b.Ports[1].Address)), c.attach(c.a, hdc.Options{})

@@ -2,6 +2,7 @@ package test
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -113,7 +114,7 @@ func TestTheStatusNamesACauseOnThisHost(t *testing.T) {
 		},
 		"a stuck queue": {
 			rails4, "tc qdisc add dev eth0 root tbf rate 8bit burst 1600 limit 1mb",
-			"the transmit queue of eth0 is stuck",
+			"a transmit queue of eth0 is stuck",
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -125,6 +126,18 @@ func TestTheStatusNamesACauseOnThisHost(t *testing.T) {
 	}
 }
 
+// The classes of an HTB stand in for a NIC's rings, which take flows by a hash.
+func TestOneStuckRingOfManyIsNamed(t *testing.T) {
+	t.Parallel()
+	c := newProtectedCluster(t, lab.Spec{})
+	c.startTraffic(c.a.Ports[0], c.b.Ports[0])
+	c.shell(c.a, `tc qdisc add dev eth0 root handle 1: htb default 1
+		for ring in 1 2; do tc class add dev eth0 parent 1: classid 1:$ring htb rate 10gbit quantum 1514; done
+		tc qdisc add dev eth0 parent 1:2 tbf rate 8bit burst 1600 limit 1mb
+		tc filter add dev eth0 parent 1: protocol ip u32 match ip sport 0 3 flowid 1:2`)
+	c.awaitOutput(c.a, 0, "a transmit queue of eth0 is stuck", "status")
+}
+
 func TestAMissingCapabilityIsNamed(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t, lab.Spec{})
@@ -133,6 +146,36 @@ func TestAMissingCapabilityIsNamed(t *testing.T) {
 		if got.status != 1 || !strings.Contains(got.stdout+got.stderr, "lacks CAP_BPF") {
 			t.Errorf("%s: got %+v", command, got)
 		}
+	}
+}
+
+// Containers have such a /proc/sys.
+func TestTheDaemonNeedsNoSysctl(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, lab.Spec{})
+	const readOnly = `mount --bind /proc/sys /proc/sys; mount -o remount,bind,ro /proc/sys; exec "$@"`
+	c.start(c.a, "unshare", "--mount", "sh", "-ec", readOnly, "sh",
+		static, "run", "--config", c.ConfigPath(), "--state-dir", c.a.StateDir())
+	c.must(c.b.StartDaemon(), c.a.AwaitProtected(c.ctx), c.b.AwaitProtected(c.ctx))
+	from, to := c.a.Ports[0], c.b.Ports[0]
+	streams := c.startTraffic(from, to)
+	c.must(from.Cut())
+	c.awaitVia(from, to, "eth1")
+	streams.flows()
+}
+
+func TestProbesHaveTheDSCPAndThePriorityOfTheirClass(t *testing.T) {
+	t.Parallel()
+	c := newProtectedCluster(t, lab.Spec{Settings: "[detect]\ndscp = 26\n"})
+	c.shell(c.a, `nft 'table inet t { chain out { type filter hook output priority 0
+		udp dport 7471 ip dscp 26 meta priority 0:3 counter accept; udp dport 7471 counter; }; }'`)
+	var counts [][]string
+	c.await("a probe", func() bool {
+		counts = regexp.MustCompile(`packets (\d+)`).FindAllStringSubmatch(c.shell(c.a, "nft list table inet t"), -1)
+		return counts[0][1] != "0" || counts[1][1] != "0"
+	})
+	if counts[1][1] != "0" {
+		t.Errorf("%s packets were of another class", counts[1][1])
 	}
 }
 

@@ -61,8 +61,8 @@ func (d Directory) Place(address netip.Addr) (Place, bool) {
 }
 
 // Named returns the ports of a pattern such as "a/eth0" or "gpu[001-032]/eth3".
-// A device with both an IPv4 and an IPv6 address gives both.
-func (d Directory) Named(pattern string) ([]Place, error) {
+// A device with both an IPv4 and an IPv6 address gives both. IsAlias, unless nil, knows devices' other names.
+func (d Directory) Named(pattern string, isAlias func(port netip.Addr, name string) bool) ([]Place, error) {
 	hosts, device, _ := strings.Cut(strings.TrimSpace(pattern), "/")
 	if hosts == "" || device == "" {
 		return nil, fmt.Errorf("%.80q is not a port such as a/eth0", pattern)
@@ -79,7 +79,9 @@ func (d Directory) Named(pattern string) ([]Place, error) {
 		}
 		found, others := len(places), []string{}
 		for _, port := range node.Ports {
-			if others = append(others, port.Name()); port.Device == device || port.Address.String() == device {
+			others = append(others, port.Name())
+			isNamed := port.Device == device || port.Address.String() == device
+			if isNamed || isAlias != nil && isAlias(port.Address, device) {
 				places = append(places, Place{name, port})
 			}
 		}

@@ -129,7 +129,7 @@ func parseScenario(content []byte, dir string) (*Scenario, error) {
 
 // places reads a pattern of ports, or the name of a rail.
 func (c *checker) places(key, typed string, s *Scenario) []cluster.Place {
-	places, err := s.Named(typed)
+	places, err := s.Named(typed, nil)
 	if onRail, _ := s.OnRail(typed); onRail != nil {
 		return onRail
 	} else if err != nil {

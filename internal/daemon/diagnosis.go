@@ -14,21 +14,19 @@ import (
 
 const checkQueuesEvery = time.Second
 
-// watchStuckQueues reads the qdisc of each silent port. One that holds packets and sends none between two readings is
-// stuck. It reads between turns, since a read can block.
+// watchStuckQueues reads the qdiscs of each port that loses probes. It reads between turns, since a read can block.
 func (in *instance) watchStuckQueues(ctx context.Context) error {
-	earlier := map[int]shaping.Queue{}
+	earlier := map[int]shaping.Backlogs{}
 	for {
 		select {
 		case <-ctx.Done():
 			return nil
 		case <-time.After(checkQueuesEvery):
 		}
-		latest, stuck := map[int]shaping.Queue{}, map[int]bool{}
-		for port, ifindex := range in.silentPorts() {
-			latest[port] = shaping.ReadQueue(ifindex)
-			before, after := earlier[port], latest[port]
-			stuck[port] = before.Waiting > 0 && after.Waiting > 0 && after.Sent == before.Sent
+		latest, stuck := map[int]shaping.Backlogs{}, map[int]bool{}
+		for port, ifindex := range in.portsWithLoss() {
+			latest[port] = shaping.ReadBacklogs(ifindex)
+			stuck[port] = latest[port].IsStuckSince(earlier[port])
 		}
 		if len(earlier)+len(latest) > 0 {
 			in.turn(func() { in.setStuck(stuck) })
@@ -37,17 +35,17 @@ func (in *instance) watchStuckQueues(ctx context.Context) error {
 	}
 }
 
-// silentPorts gives their ifindexes.
-func (in *instance) silentPorts() map[int]int {
+// portsWithLoss gives their ifindexes.
+func (in *instance) portsWithLoss() map[int]int {
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	silent := map[int]int{}
+	ports := map[int]int{}
 	for i, port := range in.ports {
-		if in.engine.IsSilent(i) {
-			silent[i] = port.Index
+		if in.engine.HasLoss(i) {
+			ports[i] = port.Index
 		}
 	}
-	return silent
+	return ports
 }
 
 func (in *instance) setStuck(stuck map[int]bool) {
@@ -60,7 +58,7 @@ func (in *instance) setStuck(stuck map[int]bool) {
 }
 
 func stuckReason(device string) string {
-	return fmt.Sprintf(`the transmit queue of %s is stuck, and connections with packets in it hang: `+
+	return fmt.Sprintf(`a transmit queue of %s is stuck, and connections with packets in it hang: `+
 		`look at "tc -s qdisc show dev %[1]s", or set the port down and up`, device)
 }
 
@@ -81,9 +79,6 @@ func (in *instance) addLinkCauses(links []api.Link) {
 	for i := range links {
 		link := &links[i]
 		home, _ := in.view.FindPath(link.Local, link.Remote)
-		if ban := in.reconciler.WhyNoDetour(in.view.Paths[home].Local); ban != "" && !link.Protected {
-			link.Reason += "; " + ban
-		}
 		if link.Code != api.CodeSilent && link.Code != api.CodeNoPath && link.Code != api.CodeNoHello {
 			continue
 		}

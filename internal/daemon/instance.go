@@ -108,7 +108,7 @@ func (d *daemon) prepareChecked(ctx context.Context, s *setup, keeper *etcd.Keep
 func (in *instance) kernelOptions() kernel.Options {
 	return kernel.Options{
 		TableBase: in.config.TableBase, Dirs: in.kernelDirs(), Share: in.sharing(),
-		Observe: in.Observe, Routed: in.noteRoute,
+		Observe: in.Observe, Routed: in.noteRoute, DetourBan: in.noteDetourBan,
 	}
 }
 

@@ -4,12 +4,14 @@ import (
 	"context"
 	"errors"
 	"math/rand/v2"
+	"net/netip"
 	"time"
 
 	"github.com/nicd/nicd/commands"
 	"github.com/nicd/nicd/internal/agreement"
 	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/localsock"
+	"github.com/nicd/nicd/internal/rtnl"
 	"github.com/nicd/nicd/internal/switchboard"
 )
 
@@ -71,7 +73,13 @@ func (d *daemon) lead(ctx context.Context, caller localsock.Caller, draft func(s
 	if err != nil {
 		return api.SwitchResult{}, err
 	}
-	motion, err := draft(switchboard.Clerk{Directory: in.view.Directory, Settings: in.boardSettings})
+	devices, _ := rtnl.Devices() // without them, only the configured names count
+	ifindexes := d.ifindexes()
+	isAlias := func(port netip.Addr, name string) bool {
+		device, isLocal := devices[ifindexes[port]]
+		return isLocal && device.HasName(name)
+	}
+	motion, err := draft(switchboard.Clerk{Directory: in.view.Directory, Settings: in.boardSettings, IsAlias: isAlias})
 	if err != nil {
 		return api.SwitchResult{}, api.Refusef(api.CodeBadRequest, "%v", err)
 	}

@@ -20,13 +20,15 @@ import (
 type paths struct {
 	routesChanged nudge.Nudge
 
-	routesMu sync.Mutex // guards newRoutes
+	routesMu sync.Mutex // guards the rest
 	// newRoutes says whether the host has a route, for the routed paths that the engine has yet to hear of.
 	newRoutes map[cluster.PathID]bool
+	// detourBans are by port.
+	detourBans map[int]string
 }
 
 func newPaths() paths {
-	return paths{routesChanged: nudge.New(), newRoutes: map[cluster.PathID]bool{}}
+	return paths{routesChanged: nudge.New(), newRoutes: map[cluster.PathID]bool{}, detourBans: map[int]string{}}
 }
 
 func (in *instance) bind(ports []linkstate.Port) {
@@ -47,8 +49,21 @@ func (in *instance) noteRoute(path cluster.PathID, exists bool) {
 	in.routesChanged.Send()
 }
 
+// noteDetourBan is called by the reconciler.
+func (in *instance) noteDetourBan(port int, reason string) {
+	in.routesMu.Lock()
+	defer in.routesMu.Unlock()
+	if before, known := in.detourBans[port]; !known || before != reason {
+		in.detourBans[port] = reason
+		in.routesChanged.Send()
+	}
+}
+
 func (in *instance) takeRoutes() {
 	in.routesMu.Lock()
+	for port, reason := range in.detourBans {
+		in.engine.SetDetourBan(time.Now(), port, reason)
+	}
 	changes := in.newRoutes
 	in.newRoutes = map[cluster.PathID]bool{}
 	in.routesMu.Unlock()

@@ -38,7 +38,7 @@ func (in *instance) watchQueues(ctx context.Context) error {
 		lengths, rates := make([]int, len(ports)), map[string][]int64{}
 		for i, port := range ports {
 			if byQueue && port.Index != 0 {
-				lengths[i] = shaping.ReadQueue(port.Index).Waiting
+				lengths[i] = shaping.ReadBacklogs(port.Index).Total()
 			}
 			if shapes && port.Index != 0 && tick%readingsInRate == 0 {
 				name := cmp.Or(in.view.Self.Ports[i].Device, port.Device)

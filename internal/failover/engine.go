@@ -243,10 +243,14 @@ func (e *Engine) Alarm(now time.Time, id cluster.PathID) {
 // FarMTU is the MTU of a path's far port, or zero if the peer has not said.
 func (e *Engine) FarMTU(path cluster.PathID) int { return e.paths[path].remote.MTU }
 
-// IsSilent reports whether a local port is up, and yet all of its paths are dead.
-func (e *Engine) IsSilent(port int) bool {
+// HasLoss reports whether a local port is up, and yet some of its paths are dead or lossy.
+func (e *Engine) HasLoss(port int) bool {
 	local := e.ports[port]
-	return local.up() && local.sound == 0 && local.countPaths().Dead > 0
+	if !local.up() || local.sound == len(local.paths) {
+		return false
+	}
+	count := local.countPaths()
+	return count.Dead+count.Lossy > 0
 }
 
 // Moves counts the changes of path so far.

@@ -58,6 +58,8 @@ func (p *path) fault() fault {
 	return fault{}
 }
 
+func noRDMAFault(p *path) fault { return fault{api.CodeNoRDMABackup, p.String(), "has no RDMA"} }
+
 func (p *path) String() string {
 	return fmt.Sprintf("%s to %s/%s", p.local.name(), p.peer.name, p.remote.name())
 }
@@ -87,6 +89,9 @@ func (l *link) obstacle(p *path) fault {
 	if f := p.fault(); f != (fault{}) {
 		return f
 	}
+	if l.isBannedFrom(p) {
+		return fault{api.CodeUnproven, l.home.local.name(), l.home.local.detourBan}
+	}
 	if l.refuted(p) {
 		return fault{api.CodeUnproven, p.String(), "answers probes but drops the link's full-size packets (MTU or firewall?)"}
 	}
@@ -100,7 +105,8 @@ func (l *link) obstacles(except *path) []string {
 		if len(obstacles) == fewPaths {
 			break
 		}
-		if p.wired && !p.disowned && p != except && (p.is(linkstate.Dead) || p != l.via && !l.proven(p)) {
+		isUnusable := p.is(linkstate.Dead) || l.isBannedFrom(p) || p != l.via && !l.proven(p)
+		if p.wired && !p.disowned && p != except && isUnusable {
 			obstacles = append(obstacles, l.obstacle(p).String())
 		}
 	}
@@ -119,6 +125,8 @@ func (l *link) whyExposed() api.Why {
 		return api.Why{Code: api.CodeNoPath, Reason: "no path: " + text.List(obstacles)}
 	case l.home.peer.quiet:
 		return l.home.peer.status().Why
+	case l.standby != nil && l.strandsQueuePairs(l.standby):
+		return api.Why{Code: api.CodeNoRDMABackup, Reason: "no backup for its runtime: " + noRDMAFault(l.standby).String()}
 	case l.sharedCable() != "":
 		return api.Why{Code: api.CodeNoBackup, Reason: "no backup: " + l.sharedCable()}
 	case len(obstacles) == 0:

@@ -94,7 +94,10 @@ func (l *link) exists() bool {
 func (l *link) onBackup() bool { return l.via != l.home }
 
 func (l *link) protected() bool {
-	return l.exists() && !l.paused() && l.standby != nil && !l.via.is(linkstate.Dead) && !l.home.peer.quiet && l.outlivesEitherPort()
+	if !l.exists() || l.paused() || l.home.peer.quiet || l.via.is(linkstate.Dead) || l.isBannedFrom(l.via) {
+		return false
+	}
+	return l.standby != nil && !l.strandsQueuePairs(l.standby) && l.outlivesEitherPort()
 }
 
 func localEnd(p *path) *port  { return p.local }
@@ -189,7 +192,7 @@ func (l *link) choose(now time.Time, goal goal) *path {
 		return goal.path
 	case l.paused():
 		return l.firstRefuge(func(p *path) bool { return l.stranded && p == l.home }) // where its packets are already
-	case !l.via.usable():
+	case !l.via.usable() || l.isBannedFrom(l.via):
 		return cmp.Or(l.firstRefuge(func(*path) bool { return true }), l.adoptedTarget())
 	case l.via.meter.lossy && goal.reached(now, l): // such a path is often in doubt
 		return goal.path
@@ -257,7 +260,7 @@ func (e *Engine) shift(now time.Time, m move) {
 
 func (e *Engine) checkStranded(now time.Time, l *link) {
 	health, since := l.via.Health()
-	stranded := health == linkstate.Dead || l.via.disowned
+	stranded := health == linkstate.Dead || l.via.disowned || l.isBannedFrom(l.via)
 	if deadline := latest(since, l.since).Add(strandAfter); stranded && !l.stranded && now.Before(deadline) {
 		l.home.peer.wakeBy(deadline)
 		return

@@ -72,6 +72,9 @@ func (l *link) losesRDMA(p *path) bool {
 	return hasRDMA && p != l.home && (p.local.rdma == wire.RDMAAbsent || p.remote.rdma == wire.RDMAAbsent)
 }
 
+// strandsQueuePairs reports whether a path would leave a runtime that has marked the link active with none.
+func (l *link) strandsQueuePairs(p *path) bool { return l.activeUsers > 0 && l.losesRDMA(p) }
+
 // publish tells the peer the link's standbys when they change, so that both ends pick the same one.
 func (l *link) publish(now time.Time) {
 	if !l.home.peer.follows {

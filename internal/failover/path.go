@@ -21,6 +21,8 @@ type port struct {
 
 	queue policy.Gauge
 	rdma  wire.RDMA
+	// detourBan says why the data plane sends none of a local port's links by another, if it does not.
+	detourBan string
 
 	// Of a local port: the first port on the same device, and its paths.
 	nic         int

@@ -33,7 +33,22 @@ func (l *link) proofOf(p *path) *proof {
 
 func (l *link) proven(p *path) bool {
 	pr := l.proofOf(p)
-	return pr != nil && !pr.passed.IsZero()
+	return pr != nil && !pr.passed.IsZero() && !l.isBannedFrom(p)
+}
+
+func (l *link) isBannedFrom(p *path) bool { return l.home.local.detourBan != "" && p != l.home }
+
+// SetDetourBan says why a local port's links cannot leave it, or "" if they can.
+func (e *Engine) SetDetourBan(now time.Time, port int, reason string) {
+	local := e.ports[port]
+	if local.detourBan == reason {
+		return
+	}
+	local.detourBan = reason
+	for _, home := range local.paths {
+		home.link.repeatProofs()
+		e.wake(now, home.peer)
+	}
 }
 
 func (l *link) provenSince(p *path, t time.Time) bool {

@@ -22,6 +22,8 @@ type Report struct {
 	// InDoubt says that a runtime has marked the link active, and that its path has stopped answering while another
 	// answers.
 	InDoubt bool
+	// ActiveLacksRDMA and StandbyLacksRDMA say that the link's queue pairs could not use that path.
+	ActiveLacksRDMA, StandbyLacksRDMA bool
 	// Code says why the link is not at home and well.
 	Code string
 }
@@ -34,7 +36,22 @@ func (l *link) report() Report {
 		Link: l.id, Active: l.via.id, Standby: idOf(l.standby), Generation: l.generation,
 		Confirmed: l.told, Stranded: l.stranded, Code: l.code(),
 		InDoubt: l.activeUsers > 0 && l.via.IsInSeriousDoubt() && l.inquest.witness != nil,
+
+		ActiveLacksRDMA:  l.losesRDMA(l.via),
+		StandbyLacksRDMA: l.standby != nil && l.losesRDMA(l.standby),
 	}
+}
+
+// ForQueuePairs returns the report without the paths that have no RDMA. A link that is on one has no path.
+func (r Report) ForQueuePairs(home cluster.PathID) Report {
+	if r.StandbyLacksRDMA || r.ActiveLacksRDMA {
+		r.Standby = cluster.NoPath
+	}
+	if r.ActiveLacksRDMA {
+		r.Active = home
+		r.Stranded = true
+	}
+	return r
 }
 
 // code is the short form of the link's status, without the cost of its words.

@@ -78,6 +78,10 @@ func (e *Engine) try(now time.Time, t *tryout) {
 	l, began := t.link, t.rehearsal.began
 	var obstacles []fault
 	for _, p := range t.candidates() {
+		if p != l.via && l.strandsQueuePairs(p) {
+			obstacles = append(obstacles, e.qualified(noRDMAFault(p)))
+			continue
+		}
 		if p.usable() && !l.provenSince(p, began) {
 			t.test(now, p)
 		}

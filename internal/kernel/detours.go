@@ -3,7 +3,6 @@ package kernel
 import (
 	"fmt"
 	"slices"
-	"sync"
 
 	"github.com/nicd/nicd/linkstate"
 )
@@ -13,9 +12,6 @@ type detourBans struct {
 	// offloadsIPsec and effects are by ifindex.
 	offloadsIPsec map[int]bool
 	effects       map[int][]string
-
-	mu      sync.Mutex     // guards reasons
-	reasons map[int]string // by port
 }
 
 // read keeps what it last knew of anything that it cannot read.
@@ -38,35 +34,18 @@ func (b *detourBans) read(ports []linkstate.Port) error {
 	return nil
 }
 
-// find returns why a port's traffic must take no detour, or nothing. A detour does pass the backup's own filters, so
-// an effect that every port has is no reason.
+// find returns why a port's traffic must take no detour, in words that follow its name, or nothing. A detour does pass
+// the backup's own filters, so an effect that every port has is no reason.
 func (b *detourBans) find(port linkstate.Port, ports []linkstate.Port) string {
 	if b.offloadsIPsec[port.Index] {
-		return port.Device + " has IPsec policies in its NIC, which no backup would apply"
+		return "has IPsec policies in its NIC, which no backup would apply"
 	}
 	for _, effect := range b.effects[port.Index] {
 		for _, other := range ports {
 			if other.Index != 0 && !slices.Contains(b.effects[other.Index], effect) {
-				return fmt.Sprintf("%s has a tc egress filter that %s, and %s has none", port.Device, effect, other.Device)
+				return fmt.Sprintf("has a tc egress filter that %s, and %s has none", effect, other.Device)
 			}
 		}
 	}
 	return ""
-}
-
-func (b *detourBans) setReason(port int, reason string) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.reasons == nil {
-		b.reasons = map[int]string{}
-	}
-	b.reasons[port] = reason
-}
-
-// WhyNoDetour returns why a port's links cannot leave it, or nothing. It does not block.
-func (r *Reconciler) WhyNoDetour(port int) string {
-	bans := &r.devices.bans
-	bans.mu.Lock()
-	defer bans.mu.Unlock()
-	return bans.reasons[port]
 }

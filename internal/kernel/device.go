@@ -22,6 +22,8 @@ type devices struct {
 	datapath *bpf.Datapath
 	share    share.Settings
 	undo     *undoLog
+	// reportBan is Options.DetourBan.
+	reportBan func(port int, reason string)
 
 	// attached marks the devices that have had the programs, and reattached counts those that needed them again.
 	attached   map[int]bool
@@ -41,7 +43,7 @@ func (d *devices) configure() (err error) {
 		// A device that is set down loses its policies, and its traffic must not then leave unencrypted by another.
 		if reason := d.bans.find(port, d.ports); reason != "" || port.State == linkstate.PortUp {
 			d.datapath.SetNoDetour(i, reason != "")
-			d.bans.setReason(i, reason)
+			d.reportBan(i, reason)
 		}
 		err = errors.Join(err, d.configureDevice(port))
 	}

@@ -76,11 +76,12 @@ func matchesDestinationMAC(filter rtnl.Filter) bool {
 }
 
 func isMirror(kind string, options []byte) bool {
+	const actionOffset = 20 // in struct tc_mirred, whose size the library has wrong
 	attributes, _ := rtnl.Attributes(options, 0)
 	parameters := attributes[nl.TCA_MIRRED_PARMS]
-	if kind != "mirred" || len(parameters) < nl.SizeofTcMirred {
+	if kind != "mirred" || len(parameters) < actionOffset {
 		return false
 	}
-	action := netlink.MirredAct(nl.DeserializeTcMirred(parameters).Eaction)
+	action := netlink.MirredAct(rtnl.Uint32(parameters[actionOffset:]))
 	return action == netlink.TCA_EGRESS_MIRROR || action == netlink.TCA_INGRESS_MIRROR
 }

@@ -46,6 +46,8 @@ type Options struct {
 	Observe bool
 	// Routed is told whether the host has a route for a path that crosses a router. It must not block.
 	Routed func(path cluster.PathID, exists bool)
+	// DetourBan is told why a port's traffic must not leave by another, or "" if it may. It must not block.
+	DetourBan func(port int, reason string)
 }
 
 // Reporters are called from Run.
@@ -85,8 +87,11 @@ func Check(view *cluster.View, ports []linkstate.Port, options Options) error {
 // New returns a Reconciler that takes reports, and does no I/O until Open.
 func New(view *cluster.View, ports []linkstate.Port, datapath *bpf.Datapath, options Options) *Reconciler {
 	return &Reconciler{
-		options:     options,
-		devices:     &devices{view: view, datapath: datapath, share: options.Share, attached: map[int]bool{}},
+		options: options,
+		devices: &devices{
+			view: view, datapath: datapath, share: options.Share, reportBan: options.DetourBan,
+			attached: map[int]bool{},
+		},
 		ports:       ports,
 		forwardings: map[cluster.LinkID]cluster.Forwarding{},
 		silent:      map[cluster.PathID]bool{},

@@ -19,9 +19,13 @@ groups:
         annotations:
           summary: "{{ $value }} links of {{ $labels.instance }} have no path that works"
 
-      # A node that is switched off raises NicdDown instead.
+      # A node that is switched off raises NicdDown instead, so this needs more silent peers than stopped daemons.
       - alert: NicdNodeCutOff
-        expr: count by (job) (nicd_links_to_cut_off_peers > 0) unless on (job) (up{job="nicd"} == 0)
+        expr: >
+          count by (job) (
+            nicd_links_to_cut_off_peers > 0
+            and (sum without (state) (nicd_peers{state!="up"}) > on (job) group_left sum by (job) (1 - up))
+          )
         for: 30s
         labels: { severity: critical }
         annotations:

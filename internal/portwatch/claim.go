@@ -7,20 +7,19 @@ import (
 	"time"
 
 	"github.com/nicd/nicd/internal/nudge"
-	"github.com/nicd/nicd/linkstate"
 )
 
 const askEvery = time.Second
 
-// A claimWatch asks the wire whether another host has a port's address, for as long as the port is up without it.
+// A claimWatch asks the wire whether another host has a port's address, for as long as this host lacks it.
 type claimWatch struct {
 	address netip.Addr
-	// current is nil unless the port is in that state.
+	// current is nil while the host has the address, or no device can ask.
 	current atomic.Pointer[vacancy]
 	changed nudge.Nudge
 }
 
-// A vacancy is one spell for which a device lacks the address.
+// A vacancy is one spell for which a device asks.
 type vacancy struct {
 	ifindex   int
 	isClaimed atomic.Bool
@@ -40,12 +39,12 @@ func (c *claimWatch) isClaimed() bool {
 	return v != nil && v.isClaimed.Load()
 }
 
-// follow takes the port's latest state.
-func (c *claimWatch) follow(port linkstate.Port) {
-	if port.State != linkstate.PortNoAddress || port.Subnet.IsValid() {
+// askBy names the device to ask by, or zero for none.
+func (c *claimWatch) askBy(ifindex int) {
+	if ifindex == 0 {
 		c.current.Store(nil)
-	} else if v := c.current.Load(); v == nil || v.ifindex != port.Index {
-		c.current.Store(&vacancy{ifindex: port.Index})
+	} else if v := c.current.Load(); v == nil || v.ifindex != ifindex {
+		c.current.Store(&vacancy{ifindex: ifindex})
 		c.changed.Send()
 	}
 }

@@ -95,8 +95,30 @@ func (h *host) locate(spec Spec, last linkstate.Port) linkstate.Port {
 
 // hasReleased reports whether an address has left this host. IsGone says so of the time since the port lost it.
 func (h *host) hasReleased(address netip.Addr, port linkstate.Port, isGone bool) bool {
-	worksWithout := port.State == linkstate.PortNoAddress && h.hasOtherAddress(h.devices[port.Index], address)
+	worksWithout := port.State == linkstate.PortNoAddress && h.keepsOnlyOthers(address, port)
 	return !h.holds(address) && (worksWithout || isGone)
+}
+
+// keepsOnlyOthers reports whether a port's device lacks its address, but has another.
+func (h *host) keepsOnlyOthers(address netip.Addr, port linkstate.Port) bool {
+	return !h.holds(address) && h.hasOtherAddress(h.devices[port.Index], address)
+}
+
+// askingDevice returns the device by which to ask whether another host has taken a port's address, or zero. That is
+// the port's own or, while that is down, any that works in the address's subnet.
+func (h *host) askingDevice(address netip.Addr, port linkstate.Port) int {
+	if port.Subnet.IsValid() || port.State == linkstate.PortReleased {
+		return 0
+	}
+	if port.State == linkstate.PortNoAddress {
+		return port.Index
+	}
+	for _, a := range h.addresses {
+		if device := h.devices[a.Index]; device.Ethernet && device.Flags&unix.IFF_LOWER_UP != 0 && a.Prefix.Contains(address) {
+			return a.Index
+		}
+	}
+	return 0
 }
 
 // holds counts an address that is still tentative.

@@ -2,10 +2,6 @@ package shaping
 
 import (
 	"time"
-
-	"github.com/vishvananda/netlink"
-
-	"github.com/nicd/nicd/internal/rtnl"
 )
 
 // A Meter measures what a port's queues send. The zero Meter is ready.
@@ -29,23 +25,4 @@ func (m *Meter) Rates(ifindex, queues int) []int64 {
 		}
 	}
 	return rates
-}
-
-// A Queue is the state of a port's root qdisc, whoever's that is.
-type Queue struct {
-	// Waiting is how many packets it holds, and Sent how many it has passed on.
-	Waiting, Sent int
-}
-
-// ReadQueue gives zeros for what is unknown.
-func ReadQueue(ifindex int) Queue {
-	qdiscs, _ := netlink.QdiscList(rtnl.Link(ifindex))
-	for _, q := range qdiscs {
-		a := q.Attrs()
-		isCounted := a.Statistics != nil && a.Statistics.Queue != nil && a.Statistics.Basic != nil
-		if a.Parent == netlink.HANDLE_ROOT && isCounted {
-			return Queue{int(a.Statistics.Queue.Qlen), int(a.Statistics.Basic.Packets)}
-		}
-	}
-	return Queue{}
 }

@@ -54,12 +54,18 @@ func (s *Session) Wish(wish Wish) {
 	}
 	if wish.Serial != before.Serial {
 		s.release()
-		if err := s.take(); err != nil || s.lease == nil {
-			s.Channel.Grant(Grant{Serial: wish.Serial, Refusal: err})
-		}
+		s.askForLease()
 	}
 	if s.lease != nil {
 		s.lease.Rate = wish.Rate
+	}
+}
+
+// askForLease puts the rank's request to a pool that does not have it. Only a refusal is answered at once.
+func (s *Session) askForLease() {
+	s.lease = nil
+	if err := s.take(); err != nil || s.lease == nil {
+		s.Channel.Grant(Grant{Serial: s.wish.Serial, Refusal: err})
 	}
 }
 
@@ -75,6 +81,7 @@ func (s *Session) take() error {
 	}
 	s.lease = &share.Lease{
 		Owner: s.Group, Since: s.wish.Since, Queue: queue, Want: amount, Paces: s.wish.Paces, Links: s.bundle(),
+		Rate: s.wish.Rate,
 	}
 	s.answered = false
 	b.pool.Add(s.lease, nil, false)

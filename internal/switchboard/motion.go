@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"net/netip"
 	"slices"
 	"strings"
 	"time"
@@ -28,6 +29,8 @@ const (
 type Clerk struct {
 	cluster.Directory
 	Settings
+	// IsAlias reports whether a port's device has a name besides the configured one. It may be nil.
+	IsAlias func(port netip.Addr, name string) bool
 }
 
 // Switch returns the motion for a request that names ports.
@@ -86,9 +89,9 @@ func (c Clerk) changes(request api.SwitchRequest) (changes []hold.Change, err er
 		find  func(string) ([]cluster.Place, error)
 		hold  bool
 	}{
-		{request.Drain, c.Named, true},
+		{request.Drain, c.named, true},
 		{request.DrainRails, c.OnRail, true},
-		{request.Undrain, c.Named, false},
+		{request.Undrain, c.named, false},
 		{request.UndrainRails, c.OnRail, false},
 	} {
 		for _, name := range list.names {
@@ -109,6 +112,8 @@ func (c Clerk) changes(request api.SwitchRequest) (changes []hold.Change, err er
 	}
 	return hold.Merge(changes)
 }
+
+func (c Clerk) named(pattern string) ([]cluster.Place, error) { return c.Named(pattern, c.IsAlias) }
 
 // RequestOf joins two lists of ranks into a request.
 func RequestOf(backup, home []uint32) (request commands.Request) {

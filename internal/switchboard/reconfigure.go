@@ -17,9 +17,13 @@ func (b *Board) Reconfigure(now time.Time, view *cluster.View, settings Settings
 	before := b.view
 	newPorts := !slices.Equal(before.Self.Addresses(), view.Self.Addresses())
 	newSharing := !reflect.DeepEqual(b.settings.Share, settings.Share)
+	newProfiles := !reflect.DeepEqual(b.settings.Share.Profiles, settings.Share.Profiles)
 	newRanks := b.settings.DefaultGroup.Digest != settings.DefaultGroup.Digest
 	outdated := slices.DeleteFunc(slices.Clone(b.sessions), func(s *Session) bool {
-		return !detachAll && !newPorts && !newSharing && (!newRanks || !s.group.permanent) && s.group.fits(before, view)
+		if detachAll || newPorts || newProfiles {
+			return false
+		}
+		return (!newRanks || !s.group.permanent) && s.group.fits(before, view)
 	})
 
 	b.queue.SetNow(now)
@@ -48,6 +52,9 @@ func (b *Board) Reconfigure(now time.Time, view *cluster.View, settings Settings
 	}
 	for _, s := range b.sessions {
 		s.resume()
+		if newSharing && s.wish.Queue != "" {
+			s.askForLease()
+		}
 	}
 	b.Enforce()
 }

@@ -115,6 +115,9 @@ func (s *Session) showLink(report failover.Report) (shown bool) {
 		return false
 	}
 	report.InDoubt = report.InDoubt && s.Doubts
+	if home := s.board.view.Home(report.Link); s.active[s.board.view.Remote(home).Address] {
+		report = report.ForQueuePairs(home)
+	}
 	if last, known := s.shown[report.Link]; known && last == report {
 		return false
 	}
@@ -171,6 +174,9 @@ func (s *Session) SetActive(remote netip.Addr, active bool) {
 	if link, ok := s.board.view.FindLink(s.home, remote); ok && s.active[remote] != active {
 		s.active[remote] = active
 		s.board.engine.SetActive(s.board.queue.Now(), link, active)
+		if !s.closed {
+			s.showLink(s.board.engine.Report(link))
+		}
 	}
 }
 

@@ -74,14 +74,17 @@ tests:
           - exp_labels: { job: nicd, instance: a, severity: critical }
             exp_annotations: { summary: "nicd on a does not answer, so its links have local repair only" }
 
-  # Node c is cut off, and then switched off.
+  # Node c is cut off, and then switched off. The daemon of node d is stopped throughout.
   - interval: 1m
     input_series:
       - { series: 'nicd_links{job="nicd", instance="a", device="eth0", state="no-path"}', values: "1x9" }
       - { series: 'nicd_links{job="nicd", instance="b", device="eth0", state="no-path"}', values: "1x9" }
       - { series: 'nicd_links_to_cut_off_peers{job="nicd", instance="a"}', values: "1x9" }
       - { series: 'nicd_links_to_cut_off_peers{job="nicd", instance="b"}', values: "1x9" }
+      - { series: 'nicd_peers{job="nicd", instance="a", state="down"}', values: "2x9" }
+      - { series: 'nicd_peers{job="nicd", instance="b", state="down"}', values: "2x9" }
       - { series: 'up{job="nicd", instance="c"}', values: "1x4 0x4" }
+      - { series: 'up{job="nicd", instance="d"}', values: "0x9" }
     alert_rule_test:
       - { eval_time: 3m, alertname: NicdNoPath }
       - eval_time: 3m
