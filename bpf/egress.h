@@ -141,8 +141,10 @@ static __always_inline int forward(struct __sk_buff *skb, struct packet *packet,
 	if (other == NONE) {
 		other = repair_path(skb, packet, link, active, index);
 		/* A repair that may prove needless must not lower the sender's MTU. */
-		flags = other != NONE && !link->is_long ? DETOUR_IS_OPTIONAL : 0;
+		flags = other != NONE && link->is_long ? 0 : DETOUR_IS_OPTIONAL;
 	}
+	if (other == NONE && ONCE(port->is_silent))
+		other = way_off_port(link, active->port);
 	if (other == NONE && has_timed_out(skb, packet))
 		send_by_alternate_too(skb, link);
 	if (packet->class != CLASS_BARE_ACK)

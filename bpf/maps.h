@@ -27,6 +27,7 @@ struct port {
 	__u32 filters_by_route; /* the stack ignores, on this port, a neighbour that it routes by another */
 	__u32 vlan;
 	__u32 no_detour; /* a detour would skip the encryption in the NIC, or a tc filter */
+	__u32 is_silent; /* no peer answers on it. The programs write this */
 	/* Bit masks of the backup ports that this port's links use as their active path, and as their standby. */
 	__u32 active_backups, standby_backups;
 	/* The programs count the local repairs of this port's links, and note when a lasting one was last under way. */

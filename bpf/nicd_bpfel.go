@@ -144,11 +144,19 @@ type nicdPort struct {
 	FiltersByRoute uint32
 	Vlan           uint32
 	NoDetour       uint32
+	IsSilent       uint32
 	ActiveBackups  uint32
 	StandbyBackups uint32
-	_              [4]byte
 	Repairs        uint64
 	RepairedAt     uint64
+}
+
+type nicdPortDoubt struct {
+	_        structs.HostLayout
+	Since    uint64
+	LastPeer uint64
+	Replies  uint32
+	_        [44]byte
 }
 
 type nicdPrefixKey struct {
@@ -196,6 +204,7 @@ const (
 	nicdVarNicdPort         = "nicd_port"
 	nicdVarOwnMark          = "own_mark"
 	nicdVarPathHints        = "path_hints"
+	nicdVarPortDoubts       = "port_doubts"
 	nicdVarQdiscHandle      = "qdisc_handle"
 	nicdVarReadsDirectly    = "reads_directly"
 )
@@ -276,6 +285,7 @@ type nicdVariableSpecs struct {
 	NicdPort         *ebpf.VariableSpec `ebpf:"nicd_port"`
 	OwnMark          *ebpf.VariableSpec `ebpf:"own_mark"`
 	PathHints        *ebpf.VariableSpec `ebpf:"path_hints"`
+	PortDoubts       *ebpf.VariableSpec `ebpf:"port_doubts"`
 	QdiscHandle      *ebpf.VariableSpec `ebpf:"qdisc_handle"`
 	ReadsDirectly    *ebpf.VariableSpec `ebpf:"reads_directly"`
 }
@@ -343,6 +353,7 @@ type nicdVariables struct {
 	NicdPort         *ebpf.Variable `ebpf:"nicd_port"`
 	OwnMark          *ebpf.Variable `ebpf:"own_mark"`
 	PathHints        *ebpf.Variable `ebpf:"path_hints"`
+	PortDoubts       *ebpf.Variable `ebpf:"port_doubts"`
 	QdiscHandle      *ebpf.Variable `ebpf:"qdisc_handle"`
 	ReadsDirectly    *ebpf.Variable `ebpf:"reads_directly"`
 }

@@ -7,6 +7,7 @@
 #include "device.h"
 #include "liveness.h"
 #include "mac.h"
+#include "silence.h"
 
 #define PROBE_TTL 64
 
@@ -201,6 +202,8 @@ static __always_inline void handle_path_reply(struct __sk_buff *skb, __u32 offse
 		ONCE(path->answered_at) = later(path->answered_at, sent_at);
 		ONCE(path->waiting_since) = 0;
 		ONCE(path->heard) = 1;
+	} else {
+		note_reply_about(path);
 	}
 }
 
@@ -247,5 +250,6 @@ GLOBAL int receive_probe(struct __sk_buff *skb, const struct packet *packet, __u
 	ONCE(path->rtt) = rtt;
 	ONCE(path->waiting_since) = 0;
 	ONCE(path->answered) = 1;
+	note_answer_on(path->port);
 	return TC_ACT_SHOT; /* tcx would take TC_ACT_STOLEN for "next" */
 }

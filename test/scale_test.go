@@ -26,6 +26,25 @@ func TestEveryPeerOfACrowdHearsOfAFault(t *testing.T) {
 	c.wantMoves(3 * peers)
 }
 
+// By itself, each link would lose two datagrams or more.
+func TestASilentPortIsRepairedForAllItsLinksAtOnce(t *testing.T) {
+	const peers = 200
+	c := newCluster(t, lab.Spec{})
+	others, err := crowd.Gather(c.Lab, peers)
+	c.must(err, c.a.StartDaemon(), c.a.AwaitProtected(c.ctx))
+	port := c.a.Ports[0]
+	c.must(c.a.Stop(), port.Blackhole(lab.Neither))
+	traffic, err := others.StartTraffic()
+	c.must(err)
+	c.must(traffic.AwaitAway(c.ctx, false), traffic.AwaitRecovery(c.ctx))
+	before := traffic.Lost()
+	c.must(port.Blackhole(lab.BothWays), traffic.AwaitAway(c.ctx, true), traffic.AwaitRecovery(c.ctx))
+	if lost := traffic.Lost() - before; lost >= 2*peers {
+		t.Errorf("%d links lost %d datagrams", peers, lost)
+	}
+	c.must(port.Blackhole(lab.Neither), traffic.AwaitAway(c.ctx, false))
+}
+
 // Of so many paths, only some are tried at a time. The one that is left must be found all the same.
 func TestTheLastOfManyPathsIsFound(t *testing.T) {
 	const rails = 6

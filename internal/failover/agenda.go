@@ -50,7 +50,7 @@ func (e *Engine) planVisits(now time.Time) {
 // planHellos spreads the first hellos of a large cluster. Meeting a peer costs dozens of packets and routes,
 // and the answers of thousands at once would overflow the socket faster than they could be asked for again.
 func (e *Engine) planHellos(now time.Time) {
-	const atOnce, perSecond, linksOfOne = 512, 100, 8
+	const atOnce, perSecond, linksOfOne = 512, 500, 8
 	met := 0
 	for _, p := range e.peers {
 		p.helloBy(now.Add(within(perSecond, met-atOnce, 0)))

@@ -118,6 +118,7 @@ func (e *Engine) buildPorts(now time.Time, states []linkstate.Port) {
 		local.nic = slices.IndexFunc(configs, func(other cluster.Port) bool { return other.Name() == config.Name() })
 		local.paths = nil
 		local.sound = 0
+		local.tests = lossTests{}
 		e.ports = append(e.ports, local)
 	}
 }
@@ -163,6 +164,7 @@ func (e *Engine) addPath(now time.Time, id cluster.PathID, p *path) {
 	p.witnessFor = nil
 	p.meter.abandonRound()
 	p.countedSound = false
+	p.awaitsTest = false
 	p.tally()
 	e.paths = append(e.paths, p)
 	peer.paths = append(peer.paths, p)

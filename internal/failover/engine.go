@@ -92,6 +92,7 @@ type Engine struct {
 
 	agenda  agenda
 	stepped []*peer // taken off the agenda by Step, until Done
+	woken   []*peer // by another peer's step, until Done
 	stepAt  time.Time
 	posted  time.Time // up to when the budget for letters is spent
 	work    Work
@@ -199,6 +200,10 @@ func (e *Engine) Done(now time.Time) []api.Event {
 		}
 		heap.Push(&e.agenda, p)
 	}
+	for _, p := range e.woken {
+		e.wake(now, p)
+	}
+	e.woken = nil
 	for _, m := range e.moved {
 		e.news.noteMove(now, m)
 		m.link.home.peer.remember(now, m)

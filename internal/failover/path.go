@@ -29,6 +29,7 @@ type port struct {
 	paths       []*path
 	nextSibling int
 	probes      api.Probes
+	tests       lossTests
 }
 
 func (p *port) name() string { return cmp.Or(p.config.Device, p.Device, p.config.Name()) }
@@ -82,6 +83,8 @@ type path struct {
 	busy        time.Time // when traffic was last seen
 	// troubled: a link has left it, or it has died, since audits last cleared it.
 	troubled, auditWanted, countedSound bool
+	// awaitsTest says that the path is among those that wait for their port's loss tests.
+	awaitsTest bool
 	// listed is scratch space for rank.
 	listed bool
 }

@@ -28,8 +28,9 @@ func (e *Engine) sample(now time.Time, p *path) {
 	p.auditWanted = false
 	if !p.watched() || !p.is(linkstate.Alive) {
 		if m.round.size > 0 {
-			e.rounds[m.round.size]--
+			e.countRound(p, -1)
 		}
+		p.awaitsTest = false
 		m.abandonRound()
 		m.spoilt = 0
 		m.fastest = 0 // it may come back by another way, with another round trip
@@ -79,19 +80,32 @@ func (e *Engine) beginRound(now time.Time, p *path, auditWanted bool) {
 	default:
 		return
 	}
-	e.rounds[m.round.size]++
+	e.countRound(p, 1)
 	e.settings.Tally(p.id, m.slowAfter()) // of samples that came too late
+}
+
+// countRound notes that a path's round has begun, or has ended.
+func (e *Engine) countRound(p *path, change int) {
+	e.rounds[p.meter.round.size] += change
+	if p.meter.round.size == auditSamples {
+		p.local.tests.audits += change
+	}
 }
 
 func (e *Engine) concludeRound(now time.Time, p *path) {
 	m := &p.meter
 	size, wasLossy := m.round.size, m.lossy
-	e.rounds[size]--
+	e.countRound(p, -1)
 	if now.Sub(m.audited) > 2*auditAgainAfter && size == watchSamples {
 		m.doubt()
 	}
 	o := m.conclude(now, e.settings.Tally(p.id, m.slowAfter()))
 	p.local.probes.Count(size, size-o.lost())
+	if size == auditSamples {
+		for _, ready := range p.local.tests.noteAudit(p, o.lost()) {
+			e.woken = append(e.woken, ready.peer)
+		}
+	}
 	if m.lossy == wasLossy {
 		return
 	}
@@ -124,16 +138,6 @@ func (l *link) cleanerPath() *path {
 		}
 	}
 	return nil
-}
-
-// vouchedFor reports whether audits have cleared a path since it was last in trouble, and asks for them if not.
-// One that is congested has not lost its links for that, so it may have them back.
-func (p *path) vouchedFor(now time.Time) bool {
-	vouched := !p.meter.lossy && (p.meter.cleanAudits >= auditsToClear || !p.troubled)
-	if p.auditWanted = p.auditWanted || !vouched; vouched {
-		p.troubled = false
-	}
-	return vouched || !p.meter.lossy && now.Sub(p.TrustedAt()) > 10*congestionEcho && p.meter.queueing(now)
 }
 
 func (p *path) lossFault() fault {

@@ -12,9 +12,6 @@ import (
 	"github.com/nicd/nicd/test/crowd"
 )
 
-// With more links than this, the audits before a failback would outlast a trial.
-const mostToRepair = 10000
-
 func (b *bench) scaleFigures() []figure {
 	const rails = 8
 	growth := func(peers int, topology lab.Topology) []figure {
@@ -33,9 +30,12 @@ func (b *bench) scaleFigures() []figure {
 			{name: "    cable pulled: last datagram lost after", unit: " ms", target: target(2)},
 			{name: "    cable pulled: last notice out after", unit: " ms", target: target(20)},
 			{name: "    memory at most", unit: " MiB", target: target(100)},
+			{name: "    repaired: all links home after", unit: " s", target: noTarget},
+			{name: "    port silent: last datagram lost after", unit: " ms", target: target(10)},
 		}
-		if links <= mostToRepair {
-			rows = append(rows, figure{name: "    repaired: all links home after", unit: " s", target: noTarget}, figure{name: "    port silent: last datagram lost after", unit: " ms", target: noTarget})
+		if peers == 10000 {
+			rows[0].target = 30
+			rows[6].target = 60
 		}
 		return []figure{
 			{name: name + ", in faults", runs: runs, spec: spec, survey: withCrowd(peers, inFaults), rows: rows},
@@ -143,14 +143,10 @@ func inFaults(ctx context.Context, c crowded) ([]float64, error) {
 	}
 	notices := c.others.Notices()[c.peers-1].Sub(began)
 	values := []float64{c.startUp.Seconds(), status, statusJSON, milliseconds(pulled), milliseconds(notices)}
-	var afterRepair []float64
-	if c.others.Links() <= mostToRepair {
-		began = time.Now()
-		repairErr := errors.Join(port.Plug(), lab.Pause(ctx, time.Second), c.AwaitHome(ctx))
-		repaired := time.Since(began)
-		silent, silentErr := suffer(func() error { return port.Blackhole(lab.BothWays) })
-		afterRepair, err = []float64{repaired.Seconds(), milliseconds(silent)}, errors.Join(repairErr, silentErr)
-	}
+	began = time.Now()
+	repairErr := errors.Join(port.Plug(), lab.Pause(ctx, time.Second), c.AwaitHome(ctx))
+	repaired := time.Since(began)
+	silent, silentErr := suffer(func() error { return port.Blackhole(lab.BothWays) })
 	memory, memoryErr := peakMemory(node)
-	return slices.Concat(values, []float64{memory}, afterRepair), errors.Join(err, memoryErr)
+	return append(values, memory, repaired.Seconds(), milliseconds(silent)), errors.Join(repairErr, silentErr, memoryErr)
 }

@@ -109,6 +109,21 @@ func (t *Traffic) AwaitRecovery(ctx context.Context) error {
 	})
 }
 
+// Lost counts the datagrams that later ones have overtaken.
+func (t *Traffic) Lost() (lost int) {
+	t.crowd.mu.Lock()
+	defer t.crowd.mu.Unlock()
+	overtaken := 0
+	for _, arrived := range slices.Backward(t.arrived) {
+		if arrived {
+			overtaken++
+		} else if overtaken > burst {
+			lost++
+		}
+	}
+	return lost
+}
+
 // Outage returns how long after a time the last datagram was sent that is lost, of those that later ones have overtaken.
 func (t *Traffic) Outage(since time.Time) (outage time.Duration) {
 	t.crowd.mu.Lock()
