@@ -48,7 +48,7 @@ func (d *Datapath) Apply(view *cluster.View) error {
 	d.assignSlots(keys)
 
 	// A packet must find nothing that is half made, so a path is entered in the tables last, and leaves them first.
-	ends := map[nicdEnds]uint32{}
+	ends := make(map[nicdEnds]uint32, len(keys))
 	for path, key := range keys {
 		ends[key.ends] = d.slots.paths[path]
 	}
@@ -75,7 +75,8 @@ func pathKeys(view *cluster.View) []pathKey {
 }
 
 func (d *Datapath) assignSlots(keys []pathKey) {
-	ports, paths, links := map[nicdAddress]uint32{}, map[pathKey]uint32{}, map[pathKey]uint32{}
+	ports := map[nicdAddress]uint32{}
+	paths, links := make(map[pathKey]uint32, len(keys)), make(map[pathKey]uint32, len(keys))
 	for slot := range d.ports {
 		if address := d.ports[slot].Address; address != (nicdAddress{}) {
 			ports[address] = uint32(slot)
@@ -91,7 +92,7 @@ func (d *Datapath) assignSlots(keys []pathKey) {
 	for _, port := range d.view.Self.Ports {
 		addresses = append(addresses, toAddress(port.Address))
 	}
-	var homes []pathKey
+	homes := make([]pathKey, 0, len(d.view.Links))
 	for _, link := range d.view.Links {
 		homes = append(homes, keys[link.Home])
 	}

@@ -20,7 +20,7 @@ func (d *Datapath) Labels() []uint8 {
 }
 
 func (d *Datapath) assignLabels() error {
-	table := map[nicdLabelKey]uint32{}
+	table := make(map[nicdLabelKey]uint32, len(d.view.Links))
 	for peer := range d.view.Peers {
 		links := slices.Collect(d.view.LinksOf(peer))
 		labels, ports := make([]uint32, len(links)), make([]int, len(links))

@@ -31,9 +31,11 @@ func (k nicdPrefixKey) prefix() netip.Prefix {
 // stays its own.
 func (d *Datapath) applyPrefixes() error {
 	wanted := map[nicdPrefixKey]nicdAddress{}
-	var ports []cluster.Port
+	var ports []*cluster.Port
 	for _, node := range append([]cluster.Node{d.view.Self}, d.view.Peers...) {
-		ports = append(ports, node.Ports...)
+		for i := range node.Ports {
+			ports = append(ports, &node.Ports[i])
+		}
 	}
 	lengths := map[int]bool{}
 	for _, port := range ports {

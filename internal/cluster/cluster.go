@@ -40,6 +40,14 @@ func (p Port) Name() string {
 	return p.Address.String()
 }
 
+// CountPorts returns how many some nodes have in all.
+func CountPorts(nodes []Node) (count int) {
+	for _, node := range nodes {
+		count += len(node.Ports)
+	}
+	return count
+}
+
 // MayReach reports whether the configuration leaves it possible that two ports can talk.
 func (p Port) MayReach(other Port) bool {
 	return p.Address.Is4() == other.Address.Is4() && (p.Rail == other.Rail || p.Rail == "" || other.Rail == "")

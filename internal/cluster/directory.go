@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"net/netip"
+	"reflect"
 	"slices"
 	"strings"
 
@@ -28,7 +29,7 @@ func (p Place) String() string { return p.Node + "/" + p.Name() }
 
 // NewDirectory indexes the nodes.
 func NewDirectory(nodes []Node) Directory {
-	d := Directory{nodes: map[string]Node{}, ports: map[netip.Addr]Place{}}
+	d := Directory{nodes: make(map[string]Node, len(nodes)), ports: make(map[netip.Addr]Place, CountPorts(nodes))}
 	for _, node := range nodes {
 		d.nodes[node.Name] = node
 		for _, port := range node.Ports {
@@ -53,6 +54,9 @@ func (d Directory) Node(name string) (Node, bool) {
 	node, ok := d.nodes[name]
 	return node, ok
 }
+
+// Has reports whether the directory has a node, with the same ports.
+func (d Directory) Has(node Node) bool { return reflect.DeepEqual(d.nodes[node.Name], node) }
 
 // Place looks a port up by its address.
 func (d Directory) Place(address netip.Addr) (Place, bool) {

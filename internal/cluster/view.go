@@ -62,8 +62,8 @@ func (d Directory) View(self Node, peers []Node) (*View, error) {
 		Self:       self,
 		Peers:      peers,
 		firstPaths: []PathID{0},
-		paths:      map[[2]netip.Addr]PathID{},
-		peers:      map[netip.Addr]int{},
+		paths:      make(map[[2]netip.Addr]PathID, CountPorts(peers)),
+		peers:      make(map[netip.Addr]int, CountPorts(peers)),
 	}
 	for peer := range v.Peers {
 		v.addPaths(peer)

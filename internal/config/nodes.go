@@ -79,20 +79,21 @@ func (r *Roll) Admit(node NodeEntry) error {
 
 	ports, addresses, ranks := make([]cluster.Port, len(node.Ports)), claims[netip.Addr]{}, claims[int]{}
 	prefixes := claims[netip.Prefix]{}
-	key := func(p int) string { return fmt.Sprintf("node %q, port %d: ", node.Name, p+1) }
+	keys := make([]string, len(node.Ports))
 	for p, port := range node.Ports {
-		ports[p] = c.port(key(p), port, ports[:p])
-		r.addresses.check(&c, key(p)+"address", ports[p].Address)
-		addresses.claim(&c, key(p)+"address", ports[p].Address)
-		ports[p].Prefixes = c.prefixes(key(p)+"prefixes", port.Prefixes, ports[p].Address)
-		r.claimPrefixes(&c, key(p)+"prefixes", ports[p].Prefixes, prefixes)
+		keys[p] = fmt.Sprintf("node %q, port %d: ", node.Name, p+1)
+		ports[p] = c.port(keys[p], port, ports[:p])
+		r.addresses.check(&c, keys[p]+"address", ports[p].Address)
+		addresses.claim(&c, keys[p]+"address", ports[p].Address)
+		ports[p].Prefixes = c.prefixes(keys[p]+"prefixes", port.Prefixes, ports[p].Address)
+		r.claimPrefixes(&c, keys[p]+"prefixes", ports[p].Prefixes, prefixes)
 		if port.Rank != nil {
-			r.ranks.check(&c, key(p)+"rank", c.integer(key(p)+"rank", port.Rank, 0, 0, commands.MaxRanks-1))
-			ranks.claim(&c, key(p)+"rank", *port.Rank)
+			r.ranks.check(&c, keys[p]+"rank", c.integer(keys[p]+"rank", port.Rank, 0, 0, commands.MaxRanks-1))
+			ranks.claim(&c, keys[p]+"rank", *port.Rank)
 		}
 	}
 	for p, port := range node.Ports {
-		ports[p].Backups = c.backups(key(p)+"backup", port.Backup, ports, p)
+		ports[p].Backups = c.backups(keys[p]+"backup", port.Backup, ports, p)
 	}
 	if c.err != nil {
 		return c.err

@@ -163,6 +163,7 @@ func (d *daemon) supervise(ctx context.Context, first *setup) (err error) {
 		return err
 	}
 	began := time.Now()
+	host.TuneCollector(len(running.view.Paths))
 	if err := running.takeOver(nil); err != nil {
 		running.stop()
 		return err
@@ -176,6 +177,7 @@ func (d *daemon) supervise(ctx context.Context, first *setup) (err error) {
 	}
 	for err == nil && ctx.Err() == nil {
 		d.notifier.ready()
+		host.TuneCollector(len(running.view.Paths))
 		select {
 		case <-ctx.Done():
 		case leaving := <-d.departures:

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"reflect"
 	"time"
 
 	"github.com/nicd/nicd/internal/api"
@@ -118,7 +119,6 @@ func (in *instance) kernelOptions() kernel.Options {
 // No event is handled from when the old instance stops until the engine has the new view. Programs that are newly
 // loaded must be attached within that time, since probes are answered into the maps of those that are attached.
 func (in *instance) takeOver(old *instance) error {
-	host.TuneCollector(len(in.view.Paths))
 	keepsPrograms := old != nil && old.hasAttached && in.datapath.Serves(in.view, in.datapathOptions())
 	if old != nil {
 		old.routine.stop()
@@ -140,16 +140,29 @@ func (in *instance) takeOver(old *instance) error {
 	if err := in.startEvents(); err != nil {
 		return err
 	}
-	if keepsPrograms {
+	// Other peers change nothing that the kernel could refuse, so the reconciler reads its tables in the background.
+	if keepsPrograms && in.hasPortsOf(old) {
+		in.hasAttached = true
+	} else if keepsPrograms {
 		if err := in.startKernel(false); err != nil {
 			return err
 		}
 	}
 	in.startRoutine()
+	in.warnOfRights(old)
+	return nil
+}
+
+func (in *instance) warnOfRights(old *instance) {
 	if err := in.rights().Check(); err != nil && (old == nil || old.rights() != in.rights()) {
 		in.warnf("%v", err)
 	}
-	return nil
+}
+
+// hasPortsOf reports whether two instances want the same of this node's ports and tables.
+func (in *instance) hasPortsOf(other *instance) bool {
+	return in.config.TableBase == other.config.TableBase && reflect.DeepEqual(in.view.Self, other.view.Self) &&
+		reflect.DeepEqual(in.sharing(), other.sharing())
 }
 
 // startKernel has the programs know the links' paths before they take over from any earlier ones.

@@ -9,13 +9,14 @@ import (
 
 	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/cluster"
+	"github.com/nicd/nicd/internal/host"
 	"github.com/nicd/nicd/internal/text"
 )
 
-// A change of members is a reload, so changes are gathered, and for longer where a reload costs more.
+// A change of members is a reload, so one follows another only after a rest, which is longer where a reload costs more.
 const (
-	gatherFor         = 50 * time.Millisecond
-	gatherForEachPath = 100 * time.Microsecond
+	leastRest       = 50 * time.Millisecond
+	restForEachPath = 100 * time.Microsecond
 )
 
 // retryMembersAfter follows a change that was refused. Its cause, such as a full neighbour table, may pass.
@@ -23,7 +24,9 @@ const retryMembersAfter = 30 * time.Second
 
 // awaitMembers tells the supervisor when it is time to take up a change.
 func (in *instance) awaitMembers(ctx context.Context) error {
+	rest := leastRest + time.Duration(len(in.view.Paths))*restForEachPath
 	for {
+		rested := time.After(rest)
 		select {
 		case <-ctx.Done():
 			return nil
@@ -33,7 +36,7 @@ func (in *instance) awaitMembers(ctx context.Context) error {
 		case <-ctx.Done():
 			in.keeper.Changed.Send() // for the next instance
 			return nil
-		case <-time.After(gatherFor + time.Duration(len(in.view.Paths))*gatherForEachPath):
+		case <-rested:
 			in.membersDue.Send()
 		}
 	}
@@ -44,6 +47,7 @@ func (d *daemon) takeMembers(ctx context.Context, old *instance) (*instance, err
 	if old.keeper == nil {
 		return old, nil
 	}
+	host.DelayCollector()
 	members := old.keeper.Roster()
 	next, err := old.with(members)
 	if err != nil {

@@ -10,6 +10,7 @@ import (
 	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/config"
 	"github.com/nicd/nicd/internal/etcd"
+	"github.com/nicd/nicd/internal/host"
 	"github.com/nicd/nicd/internal/localsock"
 	"github.com/nicd/nicd/internal/text"
 )
@@ -46,6 +47,7 @@ const reloadFailed = "reload failed, keeping the old configuration"
 // reload reads the files again, and sends one result. It fails only if no instance is left running.
 func (d *daemon) reload(ctx context.Context, old *instance, results chan<- reloadResult) (*instance, error) {
 	d.notifier.reloading()
+	host.DelayCollector()
 	running, refusal, err := d.takeFiles(ctx, old)
 	if refusal != nil || err != nil {
 		results <- reloadResult{err: cmp.Or(refusal, err)}

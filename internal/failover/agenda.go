@@ -49,14 +49,20 @@ func (e *Engine) planVisits(now time.Time) {
 
 // planHellos spreads the first hellos of a large cluster. Meeting a peer costs dozens of packets and routes,
 // and the answers of thousands at once would overflow the socket faster than they could be asked for again.
+// Peers that are present already come last.
 func (e *Engine) planHellos(now time.Time) {
-	const atOnce, perSecond, linksOfOne = 512, 500, 8
+	const atOnce, perSecond, linksOfOne = 64, 500, 8
 	met := 0
-	for _, p := range e.peers {
-		p.helloBy(now.Add(within(perSecond, met-atOnce, 0)))
-		p.tries = 0
-		links := slices.DeleteFunc(slices.Clone(p.paths), func(path *path) bool { return !path.plausible() })
-		met += max(len(links)/linksOfOne, 1)
+	for _, arePresent := range []bool{false, true} {
+		for _, p := range e.peers {
+			if p.present != arePresent {
+				continue
+			}
+			p.helloBy(now.Add(within(perSecond, met-atOnce, 0)))
+			p.tries = 0
+			links := slices.DeleteFunc(slices.Clone(p.paths), func(path *path) bool { return !path.plausible() })
+			met += max(len(links)/linksOfOne, 1)
+		}
 	}
 }
 

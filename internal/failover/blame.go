@@ -92,5 +92,5 @@ var blameWords = map[string]string{
 	api.BlameOwnPort:  "the fault is at this node's port",
 	api.BlamePeerPort: "the fault is at the peer's port",
 	api.BlameFabric:   "the fault is in the fabric between",
-	api.BlamePeer:     "the peer is dead or cut off",
+	api.BlamePeer:     "the peer is dead or cut off, or nicd was removed from it",
 }

@@ -2,6 +2,7 @@ package failover
 
 import (
 	"container/heap"
+	"reflect"
 	"slices"
 	"time"
 
@@ -60,6 +61,8 @@ func (e *Engine) Reconfigure(now time.Time, view *cluster.View, settings Setting
 
 // build lays out the ports, peers, paths and links of a view. It reuses those that the engine already has.
 func (e *Engine) build(now time.Time, view *cluster.View, settings Settings, ports []linkstate.Port) {
+	keepsOrders := e.view != nil && e.settings.Ranking == settings.Ranking && reflect.DeepEqual(e.view.Self, view.Self)
+	before := e.view
 	e.view = view
 	e.settings = settings
 	e.pace = paceFor(view, settings)
@@ -77,10 +80,12 @@ func (e *Engine) build(now time.Time, view *cluster.View, settings Settings, por
 		e.addLink(now, id)
 	}
 	e.agenda = nil
-	for _, p := range e.peers {
-		p.known = make([]policy.Path, len(p.paths))
-		p.hintsChanged = true
-		e.prefer(p)
+	for i, p := range e.peers {
+		if !keepsOrders || !before.Has(view.Peers[i]) {
+			p.known = make([]policy.Path, len(p.paths))
+			p.hintsChanged = true
+			e.prefer(p)
+		}
 		e.setDecodings(p)
 		heap.Push(&e.agenda, p)
 	}
@@ -89,7 +94,7 @@ func (e *Engine) build(now time.Time, view *cluster.View, settings Settings, por
 
 // keptPaths returns the engine's paths that the view has too, by their ids in the view.
 func (e *Engine) keptPaths() map[cluster.PathID]*path {
-	kept := map[cluster.PathID]*path{}
+	kept := make(map[cluster.PathID]*path, len(e.paths))
 	for _, p := range e.paths {
 		id, found := e.view.FindPath(p.local.config.Address, p.remote.config.Address)
 		if found && e.view.Peers[e.view.Paths[id].Peer].Name == p.peer.name {
@@ -99,14 +104,14 @@ func (e *Engine) keptPaths() map[cluster.PathID]*path {
 	return kept
 }
 
-// reusePort gives a new configuration to the port that has its address, or else to the fresh port.
-func reusePort(ports []*port, config cluster.Port, fresh *port) *port {
-	chosen := fresh
-	if at := slices.IndexFunc(ports, func(p *port) bool { return p.config.Address == config.Address }); at >= 0 {
-		chosen = ports[at]
+// reusePort gives a new configuration to the port that has its address, or else to a new port with some state.
+func reusePort(ports []*port, config cluster.Port, state linkstate.Port, since time.Time) *port {
+	at := slices.IndexFunc(ports, func(p *port) bool { return p.config.Address == config.Address })
+	if at < 0 {
+		return &port{Port: state, config: config, since: since}
 	}
-	chosen.config = config
-	return chosen
+	ports[at].config = config
+	return ports[at]
 }
 
 // buildPorts gives a new port its state directly, since a port that is down from the start has not just failed.
@@ -114,7 +119,7 @@ func (e *Engine) buildPorts(now time.Time, states []linkstate.Port) {
 	before, configs := e.ports, e.view.Self.Ports
 	e.ports = nil
 	for i, config := range configs {
-		local := reusePort(before, config, &port{Port: states[i], since: now})
+		local := reusePort(before, config, states[i], now)
 		local.nic = slices.IndexFunc(configs, func(other cluster.Port) bool { return other.Name() == config.Name() })
 		local.paths = nil
 		local.sound = 0
@@ -123,7 +128,7 @@ func (e *Engine) buildPorts(now time.Time, states []linkstate.Port) {
 	}
 }
 
-// buildPeers takes a peer for a new one if none of its paths is kept.
+// buildPeers takes a peer for a new one if none of its paths is kept. A kept peer keeps its point, and so its standbys.
 func (e *Engine) buildPeers(now time.Time, kept map[cluster.PathID]*path) {
 	e.peers = make([]*peer, len(e.view.Peers))
 	for id, path := range kept {
@@ -132,20 +137,23 @@ func (e *Engine) buildPeers(now time.Time, kept map[cluster.PathID]*path) {
 	own, seats := e.view.Seat(e.view.Self.Name)
 	for i, node := range e.view.Peers {
 		if e.peers[i] == nil {
-			e.peers[i] = &peer{name: node.Name, since: now, pausedHere: e.paused}
+			theirs, _ := e.view.Seat(node.Name)
+			e.peers[i] = &peer{name: node.Name, since: now, pausedHere: e.paused, point: policy.Point(own, theirs, seats)}
+			e.peersMet++
+			if len(kept) > 0 {
+				e.peers[i].point = policy.LatePoint(own, e.peersMet)
+			}
 		}
 		p := e.peers[i]
-		theirs, _ := e.view.Seat(node.Name)
-		p.point = policy.Point(own, theirs, seats)
 		p.follows = e.view.Self.Name < node.Name || e.settings.Role == wire.Observing
 		p.due = now
-		p.paths = nil
-		p.links = nil
+		p.paths = make([]*path, 0, len(p.paths))
+		p.links = make([]*link, 0, len(p.links))
 		p.replies = nil // they have the old ids, and the peer will ask again
 		before := p.ports
-		p.ports = nil
+		p.ports = make([]*port, 0, len(node.Ports))
 		for _, config := range node.Ports {
-			p.ports = append(p.ports, reusePort(before, config, &port{}))
+			p.ports = append(p.ports, reusePort(before, config, linkstate.Port{}, time.Time{}))
 		}
 	}
 }

@@ -1,6 +1,7 @@
 package failover
 
 import (
+	"maps"
 	"net/netip"
 	"slices"
 	"testing"
@@ -77,6 +78,40 @@ func TestAReloadNeitherMovesNorUnprotectsALinkThatRemains(t *testing.T) {
 			w.reload(h, w.anyFile(h, stableNodes, stableRails))
 			w.run(w.anyWait())
 		}
+	}
+}
+
+func TestNodesThatJoinChangeNoStandbyAndSpreadEvenly(t *testing.T) {
+	t.Parallel()
+	const nodes, rails = 25, 4
+	w := newWorld(nodes, rails, 0)
+	a := w.hosts[0]
+	for _, h := range w.hosts {
+		w.start(h)
+		w.reload(h, slices.CompactFunc([]cluster.Node{w.config[0], h.view.Self}, func(x, y cluster.Node) bool {
+			return x.Name == y.Name
+		}))
+	}
+	var standbys map[[2]netip.Addr]api.Link
+	for count := 2; count <= nodes; count++ {
+		w.reload(a, w.config[:count])
+		w.run(time.Second)
+		now := a.linkStatuses(w.now)
+		for ends, before := range standbys {
+			if now[ends].Standby != before.Standby {
+				t.Fatalf("with %d nodes, %+v has the standby %s", count, before, now[ends].Standby)
+			}
+		}
+		standbys = now
+	}
+	shares := map[string]int{}
+	for _, link := range standbys {
+		if link.Via == "eth0" {
+			shares[link.Standby]++
+		}
+	}
+	if counts := slices.Sorted(maps.Values(shares)); len(counts) != rails-1 || counts[rails-2]-counts[0] > 2 {
+		t.Errorf("the first port's links have the standbys %v", shares)
 	}
 }
 

@@ -88,6 +88,7 @@ type Engine struct {
 	holds       holdsByPort
 	paused      bool
 	activeLinks int
+	peersMet    int // in all views so far
 	rounds      map[int]int // how many meters are in a round, by its size
 
 	agenda  agenda

@@ -210,6 +210,9 @@ func (r *Reconciler) resync() error {
 
 // Flush writes whatever has been set and not yet written. It may not be called while Run runs.
 func (r *Reconciler) Flush() error {
+	if r.routes == nil {
+		return nil
+	}
 	r.takeUpdates()
 	return r.routes.Apply()
 }
@@ -254,8 +257,22 @@ func (r *Reconciler) takeDrift() Drift {
 	return drift
 }
 
-// Run keeps the kernel in line until ctx ends. It retries what fails, and reports what goes on failing.
+// Run keeps the kernel in line until ctx ends. It retries what fails, and reports what goes on failing. It calls Open
+// and Start itself if the caller has not.
 func (r *Reconciler) Run(ctx context.Context, report Reporters) error {
+	for failures := 0; r.routes == nil; {
+		err := r.Open()
+		if err == nil {
+			_ = r.Start() // a failure has asked for a resync
+			break
+		}
+		failures = countFailure(failures, err, report.Failing)
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-time.After(maxResyncDelay):
+		}
+	}
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return r.routes.WatchRoutes(ctx, r.drifted.Send) })
 	group.Go(func() error { return r.routes.WatchNeighbours(ctx, r.neighboursChanged.Send) })

@@ -2,6 +2,7 @@ package policy
 
 import (
 	"cmp"
+	"math"
 	"slices"
 )
 
@@ -10,6 +11,13 @@ import (
 func Point(a, b, nodes int) float64 {
 	const inside = 1e-6 // of its slot, so that rounding never puts it in the one before
 	return (float64(slot(min(a, b), max(a, b), nodes)) + inside) / float64(nodes-1)
+}
+
+// LatePoint places the link from a node to its nth peer, for a peer that joins while other links have their points.
+// Steps of the golden ratio fill [0, 1) evenly, both for one node's successive peers and for one newcomer's nodes.
+func LatePoint(node, nth int) float64 {
+	_, point := math.Modf(float64(node+nth) * math.Phi)
+	return point
 }
 
 // slot is the round in which two players meet, in a tournament of all against all.

@@ -5,15 +5,17 @@ import (
 	"errors"
 	"math/rand/v2"
 	"net/netip"
-	"os"
+	"slices"
 	"sync"
 	"syscall"
 	"time"
 
 	"github.com/vishvananda/netlink"
 
+	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/lab"
 	"github.com/nicd/nicd/internal/rtnl"
+	"github.com/nicd/nicd/test/crowd"
 )
 
 const oneMorePeer = `
@@ -34,8 +36,9 @@ func reloadFigures() []figure {
 		},
 		{
 			name: "reload, one more peer among 1024", runs: 3, spec: lab.Spec{Rails: 8},
-			survey: withCrowd(1024, addPeer), rows: []figure{
+			survey: withCrowd(1025, addPeer), rows: []figure{
 				{name: "reload, one more peer among 1024: taken up after", unit: " ms", target: 100},
+				{name: "    its links protected after", unit: " ms", target: noTarget},
 				{name: "    links moved, or no longer protected"},
 			},
 		},
@@ -73,23 +76,35 @@ func faultDuringRestart(ctx context.Context, l *lab.Lab) (float64, error) {
 	return f.trial(withNicd, udpOutage)(ctx, l)
 }
 
+// addPeer takes the crowd's last peer out of the configuration, and times its return.
 func addPeer(ctx context.Context, c crowded) ([]float64, error) {
-	client := c.Nodes[0].Client()
-	config, err := os.ReadFile(c.ConfigPath())
-	if err := errors.Join(err, c.WriteConfig(string(config)+oneMorePeer), lab.Pause(ctx, 2*time.Second)); err != nil {
+	client, newcomer := c.Nodes[0].Client(), crowd.Name(c.peers-1)
+	reload := func() error {
+		_, err := client.Reload(ctx)
+		return err
+	}
+	err := errors.Join(c.WriteConfig(crowd.Config(c.Lab, c.peers-1)), reload(), lab.Pause(ctx, 10*time.Second))
+	if err := errors.Join(err, c.WriteConfig(crowd.Config(c.Lab, c.peers))); err != nil {
 		return nil, err
 	}
 	began := time.Now()
-	_, reloadErr := client.Reload(ctx)
-	took := time.Since(began)
+	reloadErr := reload()
+	takenUp := time.Since(began)
+	awaitErr := lab.Await(ctx, func() bool {
+		explanation, _ := client.Explain(ctx, newcomer)
+		isUnprotected := func(link api.ExplainedLink) bool { return !link.Protected }
+		return len(explanation.Links) > 0 && !slices.ContainsFunc(explanation.Links, isUnprotected)
+	})
+	protected := time.Since(began)
 	status, err := client.Status(ctx)
 	disturbed := status.Moves
 	for _, link := range status.Links {
-		if link.Peer != "newcomer" && !link.Protected {
+		if !link.Protected {
 			disturbed++
 		}
 	}
-	return []float64{milliseconds(took), float64(disturbed)}, errors.Join(reloadErr, err)
+	values := []float64{milliseconds(takenUp), milliseconds(protected), float64(disturbed)}
+	return values, errors.Join(reloadErr, awaitErr, err)
 }
 
 func costOfRouteChanges(ctx context.Context, l *lab.Lab) (float64, error) {

@@ -74,12 +74,15 @@ func Gather(l *lab.Lab, peers int) (*Crowd, error) {
 // Links counts the daemon's links.
 func (c *Crowd) Links() int { return len(c.view.Links) }
 
+// Name returns a peer's.
+func Name(peer int) string { return fmt.Sprintf("p%05d", peer) }
+
 // Config gives the peers addresses that lie in the lab's subnets, beyond its own nodes'.
 func Config(l *lab.Lab, peers int) string {
 	var text strings.Builder
 	text.WriteString(strings.TrimSuffix(l.Config(), l.Entry(l.Nodes[1])))
 	for peer := range peers {
-		node := &lab.Node{Name: fmt.Sprintf("p%05d", peer)}
+		node := &lab.Node{Name: Name(peer)}
 		for rail, port := range l.Nodes[1].Ports {
 			bytes, host := port.Address.As4(), peer
 			if l.Topology == lab.Flat {
