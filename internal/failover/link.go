@@ -265,6 +265,10 @@ func (e *Engine) checkStranded(now time.Time, l *link) {
 		l.home.peer.wakeBy(deadline)
 		return
 	}
+	// Local repair may be using the path that has answered, and would end with the link's forwarding.
+	if stranded && !l.stranded && l.inquest.witness != nil && !l.via.disowned && !l.isBannedFrom(l.via) {
+		return
+	}
 	if stranded != l.stranded {
 		l.stranded, l.since = stranded, now
 		e.news.noteStranding(now, l)

@@ -190,11 +190,17 @@ func (e *Engine) observe(now time.Time, p *path) {
 }
 
 func (e *Engine) suspect(now time.Time, p *path) {
-	if p.watched() {
-		e.observe(now, p)
-		p.Suspect(now)
-		e.wake(now, p.peer)
+	if !p.watched() {
+		return
 	}
+	e.observe(now, p)
+	// A new round would hide the last one's verdict from the links that have yet to see it.
+	if p.SilentThrough(time.Time{}) {
+		p.onTrial = true
+	} else {
+		p.Suspect(now)
+	}
+	e.wake(now, p.peer)
 }
 
 // suspectSiblings tests a few more of a port's paths after one has gone silent. If the port is

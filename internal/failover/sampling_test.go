@@ -45,3 +45,25 @@ func TestEndsThatDisagreeAboutLossMoveALinkOnlyNowAndThen(t *testing.T) {
 		t.Errorf("%d moves in %v", moves, auditAgainAfter/2)
 	}
 }
+
+// A daemon with a backlog takes each alarm just before the step that is due.
+func TestAlarmsThatComeBeforeEachStepHideNoVerdict(t *testing.T) {
+	w := newWorld(2, 2, 0)
+	a := w.hosts[0]
+	for _, h := range w.hosts {
+		w.start(h)
+	}
+	w.run(time.Second)
+	w.hosts[1].engine = nil
+	a.cables[0].dropsOut = true
+	var alarm func()
+	alarm = func() {
+		a.engine.Alarm(w.now, 0)
+		w.after(time.Nanosecond, func() { w.after(a.engine.paths[0].Due().Sub(w.now), alarm) })
+	}
+	alarm()
+	w.run(50 * time.Millisecond)
+	if a.rail(0) != 1 {
+		t.Error("the link has not moved")
+	}
+}
