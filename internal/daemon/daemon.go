@@ -50,7 +50,7 @@ type daemon struct {
 	metrics   *metrics.Metrics
 	notifier  *notifier
 	hdcSocket *localsock.Listener
-	// queries are run in a turn of whichever instance is running.
+	// queries are run, under the lock, by whichever instance is running.
 	queries    chan func(*instance)
 	departures chan departure
 	reloads    chan chan<- reloadResult

@@ -10,7 +10,7 @@ import (
 	"github.com/nicd/nicd/linkstate"
 )
 
-// query reads the running instance in a turn. It waits out a reload.
+// query reads the running instance under the lock. It waits out a reload.
 func query[T any](ctx context.Context, d *daemon, read func(*instance) T) (result T, _ error) {
 	answer := make(chan T, 1)
 	select {

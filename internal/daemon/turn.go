@@ -69,7 +69,9 @@ func (in *instance) attend(ctx context.Context) error {
 		case <-in.routesChanged:
 			in.turn(in.takeRoutes)
 		case query := <-in.queries:
-			in.turn(func() { query(in) })
+			in.mu.Lock() // a query changes nothing, so nothing follows from it
+			query(in)
+			in.mu.Unlock()
 		case <-in.notifier.watchdog:
 			in.turn(in.notifier.alive)
 		}

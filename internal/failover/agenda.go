@@ -51,7 +51,7 @@ func (e *Engine) planVisits(now time.Time) {
 // and the answers of thousands at once would overflow the socket faster than they could be asked for again.
 // Peers that are present already come last.
 func (e *Engine) planHellos(now time.Time) {
-	const atOnce, perSecond, linksOfOne = 64, 500, 8
+	const atOnce, perSecond, linksOfOne = 64, 400, 8
 	met := 0
 	for _, arePresent := range []bool{false, true} {
 		for _, p := range e.peers {
@@ -83,34 +83,34 @@ func within(perSecond, count int, least time.Duration) time.Duration {
 	return max(least, time.Duration(count)*time.Second/time.Duration(perSecond))
 }
 
-// Letters that have gone unanswered are repeated only while the node sends fewer than this, give or take a burst.
+// Letters that have gone unanswered are repeated only while the node keeps within a budget, give or take a burst.
 // Beyond that the answers are more likely queued than lost, and repeats would only lengthen the queue.
 const (
-	lettersPerSecond = 5000
+	letterCost = time.Second / 5000
 	// A long state counts as one more letter for each of this many links.
 	linksInLetter = 10
-	longestDebt   = time.Second
-	letterBurst   = 10 * time.Millisecond
+	// Letters that could not wait put repeats off by this at most. Booked repeats put later ones off without limit.
+	longestDebt = time.Second
+	letterBurst = 10 * time.Millisecond
 )
 
 func (e *Engine) post(now time.Time, letters ...Letter) {
 	e.work.Letters = append(e.work.Letters, letters...)
 	for _, letter := range letters {
-		if e.spend(now, 1); letter.Message.State != nil {
-			e.spend(now, len(letter.Message.State.Links)/linksInLetter)
+		count := 1
+		if letter.Message.State != nil {
+			count += len(letter.Message.State.Links) / linksInLetter
 		}
+		spent := latest(e.posted, now).Add(time.Duration(count) * letterCost)
+		e.posted = latest(e.posted, schedule.Earliest(spent, now.Add(longestDebt)))
 	}
 }
 
-func (e *Engine) spend(now time.Time, letters int) {
-	e.posted = schedule.Earliest(latest(e.posted, now).Add(time.Duration(letters)*time.Second/lettersPerSecond), now.Add(longestDebt))
-}
-
 // mayRepeat reports whether the budget allows a repeat that is due. If not, it books a slot, and wakes the peer then.
-func (e *Engine) mayRepeat(now time.Time, p *peer, slot *time.Time) bool {
+func (e *Engine) mayRepeat(now time.Time, p *peer, slot *time.Time, letters int) bool {
 	if free := e.posted.Add(-letterBurst); slot.IsZero() && free.After(now) {
 		*slot = free
-		e.spend(now, 1)
+		e.posted = e.posted.Add(time.Duration(letters) * letterCost)
 	}
 	if now.Before(*slot) {
 		p.wakeBy(*slot)

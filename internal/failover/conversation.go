@@ -65,7 +65,7 @@ func (e *Engine) notify(now time.Time, p *peer) {
 // converse sends what is owed to a peer, and what is due.
 func (e *Engine) converse(now time.Time, p *peer) {
 	e.notify(now, p)
-	ask := !now.Before(cmp.Or(p.askDue, p.helloDue)) && (p.tries == 0 || e.mayRepeat(now, p, &p.repeatSlot))
+	ask := e.mayAskPeer(now, p)
 	if ask || p.owesState {
 		message := wire.Message{State: e.stateFor(p, ask)}
 		for _, path := range p.couriers() {
@@ -79,6 +79,20 @@ func (e *Engine) converse(now time.Time, p *peer) {
 	p.owesState, p.replies = false, nil
 	if p.askDue.After(now) {
 		p.wakeBy(p.askDue)
+	}
+}
+
+// mayAskPeer reports whether a state that wants a reply is due, and the budget allows it.
+func (e *Engine) mayAskPeer(now time.Time, p *peer) bool {
+	switch {
+	case now.Before(cmp.Or(p.askDue, p.helloDue)):
+		return false
+	case p.tries == 0:
+		return true
+	case p.urgent || !p.present: // the repeat takes many paths
+		return e.mayRepeat(now, p, &p.repeatSlot, min(len(p.paths), fewPaths))
+	default:
+		return e.mayRepeat(now, p, &p.repeatSlot, 1)
 	}
 }
 

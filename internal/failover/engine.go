@@ -88,7 +88,7 @@ type Engine struct {
 	holds       holdsByPort
 	paused      bool
 	activeLinks int
-	peersMet    int // in all views so far
+	peersMet    int         // in all views so far
 	rounds      map[int]int // how many meters are in a round, by its size
 
 	agenda  agenda
@@ -96,10 +96,13 @@ type Engine struct {
 	woken   []*peer // by another peer's step, until Done
 	stepAt  time.Time
 	posted  time.Time // up to when the budget for letters is spent
-	work    Work
-	moved   []move // in this step
-	moves   int
-	news    newsroom
+	// proofsSpentUntil is the same for the budget for proofs.
+	proofsSpentUntil time.Time
+
+	work  Work
+	moved []move // in this step
+	moves int
+	news  newsroom
 }
 
 // Due is when the engine next wants a step, if nothing happens before. The zero time means never.

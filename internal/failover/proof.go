@@ -11,6 +11,10 @@ import (
 const (
 	firstProofWait   = 25 * time.Millisecond
 	failuresToRefute = 4
+	// A port that comes up makes thousands of proofs due at once, and their answers would overflow the socket. So
+	// those that no traffic waits for keep to this rate, after a burst.
+	proofsPerSecond = 3200
+	proofBurst      = 100 * time.Millisecond
 )
 
 // A proof shows that a link's own packets, at full size, cross a path and both hosts' IP stacks.
@@ -19,6 +23,8 @@ type proof struct {
 	path              *path
 	passed            time.Time // zero until it passes, and once it is refuted
 	asked, repeatSlot time.Time
+	// firstSlot is when the budget lets it be asked for, if that has had to be booked.
+	firstSlot time.Time
 	// tries counts requests since the last answer; failures, those of them that the peer's daemon was there to answer.
 	tries, failures int
 	wanted          bool
@@ -118,13 +124,35 @@ func (e *Engine) refresh(now time.Time, l *link, p *path, since time.Time) {
 		l.proofs = append(l.proofs, pr)
 	}
 	pr.wanted = true
-	if pr.asked.Before(since) || !now.Before(e.proofDue(pr)) && (pr.tries == 0 || e.mayRepeat(now, p.peer, &pr.repeatSlot)) {
+	if e.mayAsk(now, l, pr, since) {
 		pr.noteRequest(now)
 		e.post(now, proofLetter(l, p, false))
 	}
 	if due := e.proofDue(pr); pr.tries > 0 && due.After(now) {
 		p.peer.wakeBy(due)
 	}
+}
+
+// mayAsk reports whether a proof is due, and the budgets allow it.
+func (e *Engine) mayAsk(now time.Time, l *link, pr *proof, since time.Time) bool {
+	isOutdated := pr.asked.Before(since)
+	switch {
+	case !isOutdated && now.Before(e.proofDue(pr)):
+		return false
+	case !isOutdated && pr.tries > 0:
+		return e.mayRepeat(now, l.home.peer, &pr.repeatSlot, 1)
+	case !l.via.calm() && l.standby == nil || len(l.tryouts) > 0 || l.errand.path != nil:
+		return true
+	}
+	if pr.firstSlot.IsZero() {
+		e.proofsSpentUntil = latest(e.proofsSpentUntil, now).Add(time.Second / proofsPerSecond)
+		pr.firstSlot = e.proofsSpentUntil.Add(-proofBurst)
+	}
+	if now.Before(pr.firstSlot) {
+		l.home.peer.wakeBy(pr.firstSlot)
+		return false
+	}
+	return true
 }
 
 func (e *Engine) proofDue(pr *proof) time.Time {
@@ -149,6 +177,7 @@ func (pr *proof) noteRequest(now time.Time) {
 		peer.helloBy(now)
 	}
 	pr.asked = now
+	pr.firstSlot = time.Time{}
 	pr.tries++
 }
 

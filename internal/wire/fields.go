@@ -1,16 +1,34 @@
 package wire
 
 import (
+	"encoding/binary"
 	"net/netip"
 
 	"golang.org/x/crypto/cryptobyte"
 )
 
-type builder struct{ *cryptobyte.Builder }
+// A builder appends fields to a datagram. The library's allocates for each record, which would be half of the work of
+// a daemon with thousands of peers.
+type builder struct{ datagram *[]byte }
+
+func (b builder) AddBytes(bytes []byte) { *b.datagram = append(*b.datagram, bytes...) }
+func (b builder) AddUint8(value uint8)  { *b.datagram = append(*b.datagram, value) }
+func (b builder) AddUint16(value uint16) {
+	*b.datagram = binary.BigEndian.AppendUint16(*b.datagram, value)
+}
+func (b builder) AddUint32(value uint32) {
+	*b.datagram = binary.BigEndian.AppendUint32(*b.datagram, value)
+}
+func (b builder) AddUint64(value uint64) {
+	*b.datagram = binary.BigEndian.AppendUint64(*b.datagram, value)
+}
 
 func (b builder) record(kind uint8, body func(builder)) {
 	b.AddUint8(kind)
-	b.AddUint16LengthPrefixed(func(child *cryptobyte.Builder) { body(builder{child}) })
+	b.AddUint16(0)
+	start := len(*b.datagram)
+	body(b)
+	binary.BigEndian.PutUint16((*b.datagram)[start-2:], uint16(len(*b.datagram)-start))
 }
 
 // flags take a whole byte, from its lowest bit. The other bits are left to later versions.

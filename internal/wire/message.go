@@ -46,7 +46,7 @@ const (
 var errMalformed = errors.New("malformed message")
 
 func (m Message) appendTo(datagram []byte) []byte {
-	b := builder{cryptobyte.NewBuilder(datagram)}
+	b := builder{&datagram}
 	if m.State != nil {
 		m.State.build(b)
 	}
@@ -56,7 +56,7 @@ func (m Message) appendTo(datagram []byte) []byte {
 			b.ends(p.Link, p.Path)
 		})
 	}
-	return b.BytesOrPanic()
+	return datagram
 }
 
 func parseMessage(records cryptobyte.String) (Message, error) {
@@ -96,7 +96,7 @@ func (m *Message) parseRecord(kind uint8, r reader) bool {
 // Each part of a State stands alone, with some of its links.
 func (m Message) Split() []Message {
 	const room = 1280 - 40 - 8 - Overhead
-	if m.State == nil || len(m.appendTo(nil)) <= room {
+	if m.State == nil || len(m.appendTo(make([]byte, 0, room))) <= room {
 		return []Message{m}
 	}
 	if len(m.State.Links) < 2 {

@@ -53,7 +53,12 @@ func NewSealer(self string, keys []clusterkey.Key) (*Sealer, error) {
 
 // Seal returns the datagram for a peer, padded to size if it would be shorter.
 func (s *Sealer) Seal(peer string, h Header, m Message, size int) []byte {
-	datagram := append(make([]byte, 0, max(size, 512)), preamble...)
+	const roomForALink = 80
+	room := 512
+	if m.State != nil {
+		room += roomForALink * len(m.State.Links)
+	}
+	datagram := append(make([]byte, 0, max(size, room)), preamble...)
 	for _, field := range []uint64{h.Session, h.Counter, h.Challenge, h.Echo} {
 		datagram = binary.BigEndian.AppendUint64(datagram, field)
 	}
