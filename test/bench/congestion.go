@@ -16,6 +16,7 @@ import (
 type congestion func(context.Context, *lab.Lab) error
 
 // congestionFigures compare a TCP flow on each rail with those of a twin lab without nicd, which run at the same time.
+// The kinds of congestion share the machine too, since their rates are low.
 func (b *bench) congestionFigures() (figures []figure) {
 	for _, c := range []struct {
 		name    string
@@ -30,7 +31,8 @@ func (b *bench) congestionFigures() (figures []figure) {
 	} {
 		name := "congestion, " + c.name
 		figures = append(figures, figure{
-			name: name, runs: 1, spec: lab.Spec{Nodes: 3}, survey: b.underCongestion(c.congest, c.flags),
+			name: name, runs: 1, group: "congestion", spec: lab.Spec{Nodes: 3},
+			survey: b.underCongestion(c.congest, c.flags),
 			rows: []figure{
 				{name: name + ", moves"},
 				{name: "    throughput against none", target: 0.95, floor: true},
