@@ -25,7 +25,7 @@ GLOBAL int form_of(const struct packet *packet, const struct path *home, const s
 	struct port *home_port = home ? port_at(home->port) : NULL;
 	bool labels;
 
-	if (!packet || !home_port || !path || ONCE(home_port->no_detour))
+	if (!packet || !home_port || !path || ONCE(home_port->detour_bans))
 		return FORM_NONE;
 	labels = peering & PEER_LABEL && takes_label(packet->ttl, path);
 	if (has_addresses_of(packet, home)) {

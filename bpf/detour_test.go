@@ -118,7 +118,7 @@ func TestABanKeepsALinkAtHome(t *testing.T) {
 		a.steer(1, 0)
 		data := a.udp(9, []byte("plain text")).frame()
 		a.send(redirect, "without a ban", data)
-		a.SetNoDetour(0, true)
+		a.SetDetourBans(0, BanForFilter)
 		if got := a.send(pass, "with a ban", data); !bytes.Equal(got, data) {
 			a.t.Errorf("got %x", got)
 		}

@@ -144,7 +144,7 @@ static __always_inline int forward(struct __sk_buff *skb, struct packet *packet,
 		flags = other != NONE && link->is_long ? 0 : DETOUR_IS_OPTIONAL;
 	}
 	if (other == NONE && ONCE(port->is_silent))
-		other = way_off_port(link, active->port);
+		other = way_off_port(skb, link);
 	if (other == NONE && has_timed_out(skb, packet))
 		send_by_alternate_too(skb, link);
 	if (packet->class != CLASS_BARE_ACK)

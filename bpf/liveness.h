@@ -1,7 +1,7 @@
 /* Notes what each path sent and heard, and wakes the daemon for a path that has a fault. */
 #pragma once
 
-#include "maps.h"
+#include "silence.h"
 
 /* alarm_holdoff is the least nanoseconds between two alarms for one path's silence. */
 volatile const __u64 alarm_holdoff;
@@ -74,8 +74,10 @@ static __always_inline void note_heard(struct path *path)
 {
 	if (!path->data_seen)
 		path->data_seen = 1;
-	if (path->waiting_since)
+	if (path->waiting_since) {
 		path->waiting_since = 0;
+		note_heard_on(path->port);
+	}
 	if (!path->heard)
 		path->heard = 1;
 }

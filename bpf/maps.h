@@ -26,10 +26,10 @@ struct port {
 	__u32 never_backup;
 	__u32 filters_by_route; /* the stack ignores, on this port, a neighbour that it routes by another */
 	__u32 vlan;
-	__u32 no_detour; /* a detour would skip the encryption in the NIC, or a tc filter */
-	__u32 is_silent; /* no peer answers on it. The programs write this */
+	__u32 detour_bans; /* a bit for each thing that a detour would skip: encryption in the NIC, a tc filter */
 	/* Bit masks of the backup ports that this port's links use as their active path, and as their standby. */
 	__u32 active_backups, standby_backups;
+	__u32 is_silent; /* nothing is heard on it. The programs write this */
 	/* The programs count the local repairs of this port's links, and note when a lasting one was last under way. */
 	__u64 repairs, repaired_at;
 };

@@ -143,20 +143,20 @@ type nicdPort struct {
 	NeverBackup    uint32
 	FiltersByRoute uint32
 	Vlan           uint32
-	NoDetour       uint32
-	IsSilent       uint32
+	DetourBans     uint32
 	ActiveBackups  uint32
 	StandbyBackups uint32
+	IsSilent       uint32
 	Repairs        uint64
 	RepairedAt     uint64
 }
 
 type nicdPortDoubt struct {
-	_        structs.HostLayout
-	Since    uint64
-	LastPeer uint64
-	Replies  uint32
-	_        [44]byte
+	_         structs.HostLayout
+	Since     uint64
+	Peers     uint64
+	PeerCount uint32
+	_         [44]byte
 }
 
 type nicdPrefixKey struct {

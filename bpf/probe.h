@@ -7,7 +7,6 @@
 #include "device.h"
 #include "liveness.h"
 #include "mac.h"
-#include "silence.h"
 
 #define PROBE_TTL 64
 
@@ -250,6 +249,6 @@ GLOBAL int receive_probe(struct __sk_buff *skb, const struct packet *packet, __u
 	ONCE(path->rtt) = rtt;
 	ONCE(path->waiting_since) = 0;
 	ONCE(path->answered) = 1;
-	note_answer_on(path->port);
+	note_heard_on(path->port);
 	return TC_ACT_SHOT; /* tcx would take TC_ACT_STOLEN for "next" */
 }

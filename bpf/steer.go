@@ -46,9 +46,23 @@ func (d *Datapath) SetFiltersByRoute(port int, filters bool) {
 	setFlag(&d.port(port).FiltersByRoute, filters)
 }
 
-// SetNoDetour says whether a port's links must stay on it, whatever their forwarding.
-func (d *Datapath) SetNoDetour(port int, isBanned bool) {
-	setFlag(&d.port(port).NoDetour, isBanned)
+// DetourBans are the reasons for which a port's links must stay on it, whatever their forwarding.
+type DetourBans uint32
+
+// The reasons.
+const (
+	BanForIPsec DetourBans = 1 << iota
+	BanForFilter
+)
+
+// SetDetourBans replaces a port's.
+func (d *Datapath) SetDetourBans(port int, bans DetourBans) {
+	atomic.StoreUint32(&d.port(port).DetourBans, uint32(bans))
+}
+
+// DetourBans returns what SetDetourBans was last given, by this process or an earlier one.
+func (d *Datapath) DetourBans(port int) DetourBans {
+	return DetourBans(atomic.LoadUint32(&d.port(port).DetourBans))
 }
 
 // Routed reports whether a path's far port is outside the subnet that its local port has, or last had.

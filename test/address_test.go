@@ -55,7 +55,7 @@ func TestAnotherPortAsksForAnAddressWhileItsOwnIsDown(t *testing.T) {
 			heir := host.NewPort(0, "eth0", old.Prefix().String())
 			c.must(heir.Install())
 			c.await("the address gone from lo", func() bool { return !c.keepsOnLoopback(old) })
-			c.await("the peer leaving the link alone", func() bool { return c.link(client, old).State == api.StateAbsent })
+			c.await("the link left alone", func() bool { return c.link(client, old).State == api.StateAbsent })
 			c.shell(c.b, "ip neighbour flush all")
 			c.startTraffic(client, heir).flows()
 		})

@@ -228,6 +228,7 @@ func TestAFilterThatADetourWouldSkipBansIt(t *testing.T) {
 
 	c.shell(c.a, filter, "eth0", 10, "ether dst 02:00:00:00:00:09 classid 1:1")
 	awaitBan("goes by the destination MAC address, and eth1 has none")
+	c.awaitOutput(c.b, 0, "may take no detour: see the status of a", "status")
 	c.shell(c.a, "tc filter delete dev eth0 egress priority 10")
 	c.shell(c.a, filter, "eth0", 11, "ip dport 9 0xffff action mirred egress mirror dev tunnel0")
 	awaitProtection()
@@ -244,17 +245,14 @@ func TestAFilterThatADetourWouldSkipBansIt(t *testing.T) {
 			t.Fatalf("%d of %d datagrams went into the tunnel", got, count)
 		}
 	}
+	c.shell(c.a, "ip neighbour change %s dev eth0 nud permanent", to.Address) // or no packet would reach tc
 	c.must(from.Cut())
 	c.awaitCode(from, to, api.CodeNoPath)
 	wantRedirected()
 
-	c.must(from.Plug())
 	c.shell(c.a, filter, "eth1", 12, redirect)
-	awaitProtection()
-	streams := c.startTraffic(from, to)
-	c.must(from.Cut())
 	c.awaitVia(from, to, "eth1")
-	streams.recovers()
+	c.startTraffic(from, to)
 	wantRedirected()
 }
 

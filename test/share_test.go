@@ -107,6 +107,16 @@ func TestNewQueuesReachRuntimesThatStayAttached(t *testing.T) {
 	uploader.say("wait", "wait-result success")
 }
 
+func TestALeaseThatNewQueuesHaveNoRoomForIsWarnedFirst(t *testing.T) {
+	c := newSharingCluster(t, lab.Spec{Settings: twoQueues})
+	uploader := c.attach(c.a, hdc.Options{})
+	uploader.Lease("uploads", "whole", false)
+	c.awaitGrant(uploader, hdc.Granted, 10*gbit)
+	c.must(c.WriteConfig(strings.Replace(c.Config(), `name = "uploads"`, "name = 'uploads'\nmax = 50", 1)))
+	c.wantExit(c.a, 0, "reloaded as", "reload")
+	c.awaitLog(c.a, "warned the lease")
+}
+
 func TestALeaseThatCannotPaceIsEvictedAndComesBack(t *testing.T) {
 	c := newSharingCluster(t, lab.Spec{Settings: twoQueues})
 	uploader, trainer := c.console(c.a, "--group", "upload", "--addresses", fmt.Sprintf("%s,%s", c.a.Ports[1].Address, c.b.Ports[1].Address)), c.attach(c.a, hdc.Options{})

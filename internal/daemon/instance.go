@@ -140,7 +140,7 @@ func (in *instance) takeOver(old *instance) error {
 	if err := in.startEvents(); err != nil {
 		return err
 	}
-	// Other peers change nothing that the kernel could refuse, so the reconciler reads its tables in the background.
+	// The kernel can refuse no change of peers alone, so the reconciler then reads its tables in the background.
 	if keepsPrograms && in.hasPortsOf(old) {
 		in.hasAttached = true
 	} else if keepsPrograms {

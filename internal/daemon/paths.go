@@ -18,9 +18,9 @@ import (
 
 // paths is what an instance knows of the paths besides their health, and passes between its parts.
 type paths struct {
-	routesChanged nudge.Nudge
+	kernelReported nudge.Nudge
 
-	routesMu sync.Mutex // guards the rest
+	reportsMu sync.Mutex // guards the rest
 	// newRoutes says whether the host has a route, for the routed paths that the engine has yet to hear of.
 	newRoutes map[cluster.PathID]bool
 	// detourBans are by port.
@@ -28,7 +28,7 @@ type paths struct {
 }
 
 func newPaths() paths {
-	return paths{routesChanged: nudge.New(), newRoutes: map[cluster.PathID]bool{}, detourBans: map[int]string{}}
+	return paths{kernelReported: nudge.New(), newRoutes: map[cluster.PathID]bool{}, detourBans: map[int]string{}}
 }
 
 func (in *instance) bind(ports []linkstate.Port) {
@@ -43,30 +43,30 @@ func (in *instance) bind(ports []linkstate.Port) {
 
 // noteRoute is called by the reconciler.
 func (in *instance) noteRoute(path cluster.PathID, exists bool) {
-	in.routesMu.Lock()
-	defer in.routesMu.Unlock()
+	in.reportsMu.Lock()
+	defer in.reportsMu.Unlock()
 	in.newRoutes[path] = exists
-	in.routesChanged.Send()
+	in.kernelReported.Send()
 }
 
 // noteDetourBan is called by the reconciler.
 func (in *instance) noteDetourBan(port int, reason string) {
-	in.routesMu.Lock()
-	defer in.routesMu.Unlock()
+	in.reportsMu.Lock()
+	defer in.reportsMu.Unlock()
 	if before, known := in.detourBans[port]; !known || before != reason {
 		in.detourBans[port] = reason
-		in.routesChanged.Send()
+		in.kernelReported.Send()
 	}
 }
 
-func (in *instance) takeRoutes() {
-	in.routesMu.Lock()
+func (in *instance) takeKernelReports() {
+	in.reportsMu.Lock()
 	for port, reason := range in.detourBans {
 		in.engine.SetDetourBan(time.Now(), port, reason)
 	}
 	changes := in.newRoutes
 	in.newRoutes = map[cluster.PathID]bool{}
-	in.routesMu.Unlock()
+	in.reportsMu.Unlock()
 	for path, exists := range changes {
 		in.engine.SetRouted(time.Now(), path, exists)
 	}

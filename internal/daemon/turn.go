@@ -66,8 +66,8 @@ func (in *instance) attend(ctx context.Context) error {
 		select {
 		case <-ctx.Done():
 			return nil
-		case <-in.routesChanged:
-			in.turn(in.takeRoutes)
+		case <-in.kernelReported:
+			in.turn(in.takeKernelReports)
 		case query := <-in.queries:
 			in.mu.Lock() // a query changes nothing, so nothing follows from it
 			query(in)

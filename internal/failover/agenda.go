@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/nicd/nicd/internal/cluster"
-	"github.com/nicd/nicd/internal/schedule"
 	"github.com/nicd/nicd/linkstate"
 )
 
@@ -81,43 +80,6 @@ func stretched(interval time.Duration, count, few int) time.Duration {
 // within is the interval at which each of count things may recur, under a budget for them all.
 func within(perSecond, count int, least time.Duration) time.Duration {
 	return max(least, time.Duration(count)*time.Second/time.Duration(perSecond))
-}
-
-// Letters that have gone unanswered are repeated only while the node keeps within a budget, give or take a burst.
-// Beyond that the answers are more likely queued than lost, and repeats would only lengthen the queue.
-const (
-	letterCost = time.Second / 5000
-	// A long state counts as one more letter for each of this many links.
-	linksInLetter = 10
-	// Letters that could not wait put repeats off by this at most. Booked repeats put later ones off without limit.
-	longestDebt = time.Second
-	letterBurst = 10 * time.Millisecond
-)
-
-func (e *Engine) post(now time.Time, letters ...Letter) {
-	e.work.Letters = append(e.work.Letters, letters...)
-	for _, letter := range letters {
-		count := 1
-		if letter.Message.State != nil {
-			count += len(letter.Message.State.Links) / linksInLetter
-		}
-		spent := latest(e.posted, now).Add(time.Duration(count) * letterCost)
-		e.posted = latest(e.posted, schedule.Earliest(spent, now.Add(longestDebt)))
-	}
-}
-
-// mayRepeat reports whether the budget allows a repeat that is due. If not, it books a slot, and wakes the peer then.
-func (e *Engine) mayRepeat(now time.Time, p *peer, slot *time.Time, letters int) bool {
-	if free := e.posted.Add(-letterBurst); slot.IsZero() && free.After(now) {
-		*slot = free
-		e.posted = e.posted.Add(time.Duration(letters) * letterCost)
-	}
-	if now.Before(*slot) {
-		p.wakeBy(*slot)
-		return false
-	}
-	*slot = time.Time{}
-	return true
 }
 
 // backoff doubles a wait for each try, up to a limit.

@@ -138,7 +138,8 @@ func (e *Engine) buildPeers(now time.Time, kept map[cluster.PathID]*path) {
 	for i, node := range e.view.Peers {
 		if e.peers[i] == nil {
 			theirs, _ := e.view.Seat(node.Name)
-			e.peers[i] = &peer{name: node.Name, since: now, pausedHere: e.paused, point: policy.Point(own, theirs, seats)}
+			e.peers[i] = &peer{name: node.Name, since: now, pausedHere: e.paused}
+			e.peers[i].point = policy.Point(own, theirs, seats)
 			e.peersMet++
 			if len(kept) > 0 {
 				e.peers[i].point = policy.LatePoint(own, e.peersMet)

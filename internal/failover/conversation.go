@@ -41,7 +41,11 @@ type conversation struct {
 }
 
 // tellSoon is urgent only for a peer that is present, as no link to any other is steered.
-func (p *peer) tellSoon(now time.Time) { p.askDue, p.urgent, p.tries = now, p.present, 0 }
+func (p *peer) tellSoon(now time.Time) {
+	p.mention(now)
+	p.urgent = p.present
+	p.repeatSlot = time.Time{}
+}
 
 // mention is tellSoon for news that no packet depends on. Repeating it as fast would only add to a busy peer's backlog.
 func (c *conversation) mention(now time.Time) { c.askDue, c.tries = now, 0 }
@@ -89,7 +93,7 @@ func (e *Engine) mayAskPeer(now time.Time, p *peer) bool {
 		return false
 	case p.tries == 0:
 		return true
-	case p.urgent || !p.present: // the repeat takes many paths
+	case p.urgent || !p.present && p.tries < eagerHellos: // the repeat takes many paths
 		return e.mayRepeat(now, p, &p.repeatSlot, min(len(p.paths), fewPaths))
 	default:
 		return e.mayRepeat(now, p, &p.repeatSlot, 1)
@@ -197,6 +201,7 @@ func (e *Engine) stateFor(p *peer, wantsReply bool) *wire.State {
 		if l.exists() {
 			told := l.toWire()
 			told.Decoding = l.peering.ours
+			told.Decoding.NoDetour = l.home.local.detourBan != ""
 			state.Links = append(state.Links, told)
 		}
 	}

@@ -95,9 +95,8 @@ type Engine struct {
 	stepped []*peer // taken off the agenda by Step, until Done
 	woken   []*peer // by another peer's step, until Done
 	stepAt  time.Time
-	posted  time.Time // up to when the budget for letters is spent
-	// proofsSpentUntil is the same for the budget for proofs.
-	proofsSpentUntil time.Time
+
+	letters, hellos, proofs budget
 
 	work  Work
 	moved []move // in this step

@@ -58,6 +58,13 @@ func (p *path) fault() fault {
 	return fault{}
 }
 
+func (l *link) banFault() fault {
+	if ban := l.home.local.detourBan; ban != "" {
+		return fault{api.CodeUnproven, l.home.local.name(), ban}
+	}
+	return fault{api.CodeUnproven, l.home.String(), "may take no detour: see the status of " + l.home.peer.name}
+}
+
 func noRDMAFault(p *path) fault { return fault{api.CodeNoRDMABackup, p.String(), "has no RDMA"} }
 
 func (p *path) String() string {
@@ -90,7 +97,7 @@ func (l *link) obstacle(p *path) fault {
 		return f
 	}
 	if l.isBannedFrom(p) {
-		return fault{api.CodeUnproven, l.home.local.name(), l.home.local.detourBan}
+		return l.banFault()
 	}
 	if l.refuted(p) {
 		return fault{api.CodeUnproven, p.String(), "answers probes but drops the link's full-size packets (MTU or firewall?)"}
@@ -126,7 +133,8 @@ func (l *link) whyExposed() api.Why {
 	case l.home.peer.quiet:
 		return l.home.peer.status().Why
 	case l.standby != nil && l.strandsQueuePairs(l.standby):
-		return api.Why{Code: api.CodeNoRDMABackup, Reason: "no backup for its runtime: " + noRDMAFault(l.standby).String()}
+		f := noRDMAFault(l.standby)
+		return api.Why{Code: f.code, Reason: "no backup for its runtime: " + f.String()}
 	case l.sharedCable() != "":
 		return api.Why{Code: api.CodeNoBackup, Reason: "no backup: " + l.sharedCable()}
 	case len(obstacles) == 0:

@@ -258,6 +258,11 @@ func (e *Engine) shift(now time.Time, m move) {
 	e.moved = append(e.moved, m)
 }
 
+// awaitsVerdict reports whether another path has answered, and the link will move if its own misses one more round.
+func (l *link) awaitsVerdict() bool {
+	return l.inquest.witness != nil && l.via.usable() && !l.paused() && !l.isBannedFrom(l.via)
+}
+
 func (e *Engine) checkStranded(now time.Time, l *link) {
 	health, since := l.via.Health()
 	stranded := health == linkstate.Dead || l.via.disowned || l.isBannedFrom(l.via)
@@ -266,7 +271,7 @@ func (e *Engine) checkStranded(now time.Time, l *link) {
 		return
 	}
 	// Local repair may be using the path that has answered, and would end with the link's forwarding.
-	if stranded && !l.stranded && l.inquest.witness != nil && !l.via.disowned && !l.isBannedFrom(l.via) {
+	if stranded && !l.stranded && l.awaitsVerdict() {
 		return
 	}
 	if stranded != l.stranded {

@@ -2,9 +2,15 @@ package failover
 
 import "time"
 
-// testsAtOnce is how many of a port's paths take the loss test before a failback at a time. So many passes in a row
-// clear the paths that wait as well: paths that fail by the dozen have failed for their port's sake.
-const testsAtOnce = 16
+// A loss test is the clean audits that a path must pass before a failback.
+const (
+	// testsAtOnce bounds the tests on one local port, so that each ends soon.
+	testsAtOnce = 16
+	// mostWaiting is how many paths one port can test in well under a minute. Any further ones skip the test once
+	// passesToSkip others, picked from all over the cluster, have passed it in a row.
+	mostWaiting  = 1024
+	passesToSkip = 64
+)
 
 // lossTests rations the loss tests of one local port's paths.
 type lossTests struct {
@@ -12,6 +18,7 @@ type lossTests struct {
 	waiting []*path
 	// passes have followed each other without a loss, since the first of the paths began to wait.
 	passes int
+	picks  int
 }
 
 // admit reports whether a path may have an audit now. If not, the path waits.
@@ -41,17 +48,32 @@ func (t *lossTests) noteAudit(p *path, lost int) (ready []*path) {
 	case p.meter.cleanAudits < auditsToClear:
 		return nil // the path keeps its turn
 	}
-	areCleared := t.passes >= testsAtOnce
-	for len(t.waiting) > 0 && (areCleared || ready == nil) {
-		next := t.waiting[0]
-		t.waiting = t.waiting[1:]
-		if next.awaitsTest {
-			next.awaitsTest = false
-			next.troubled = next.troubled && !areCleared
-			ready = append(ready, next)
+	for len(t.waiting) > 0 {
+		skipsTest := t.passes >= passesToSkip && len(t.waiting) > mostWaiting
+		next := t.pick()
+		if !next.awaitsTest {
+			continue
 		}
+		next.awaitsTest = false
+		ready = append(ready, next)
+		if !skipsTest {
+			break
+		}
+		next.troubled = false
 	}
 	return ready
+}
+
+// pick takes a path off the waiting list. It goes in long strides, since neighbouring peers share a switch.
+func (t *lossTests) pick() *path {
+	const stride = 7919 // a prime
+	t.picks++
+	last := len(t.waiting) - 1
+	at := t.picks * stride % len(t.waiting)
+	picked := t.waiting[at]
+	t.waiting[at] = t.waiting[last]
+	t.waiting = t.waiting[:last]
+	return picked
 }
 
 // vouchedFor reports whether audits have cleared a path since it was last in trouble, and asks for them if not.

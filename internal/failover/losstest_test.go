@@ -8,9 +8,8 @@ import (
 	"github.com/nicd/nicd/linkstate"
 )
 
-// pullAndPlug returns how many of the first node's links are home some time after its first cable is back, with some
-// loss, and how many samples the node has sent.
-func pullAndPlug(peers int, loss float64) (home, samples int) {
+func TestEachOfAPortsPathsGetsItsTurnAtTheLossTest(t *testing.T) {
+	const peers, clean = 80, 59
 	w := newWorld(1+peers, 2, 0)
 	a := w.hosts[0]
 	w.start(a)
@@ -21,29 +20,42 @@ func pullAndPlug(peers int, loss float64) (home, samples int) {
 	w.run(3 * time.Second)
 	w.setState(a.cables[0], linkstate.PortNoCarrier)
 	w.run(time.Second)
-	w.onWork = func(h *host, work Work) {
-		if h == a {
-			samples += len(work.Samples)
-		}
+	for _, h := range w.hosts[1+clean:] {
+		h.cables[0].loss = 0.05
 	}
-	a.cables[0].loss = loss
 	w.setState(a.cables[0], linkstate.PortUp)
-	w.run(5 * time.Second)
-	for _, l := range a.engine.links {
-		if l.home.local == a.engine.ports[0] && !l.onBackup() {
-			home++
+	w.run(12 * time.Second)
+	for peer := range peers {
+		if isHome := a.rail(cluster.LinkID(2*peer)) == 0; isHome != (peer < clean) {
+			t.Errorf("peer %d: at home is %v", peer, isHome)
 		}
 	}
-	return home, samples
 }
 
-func TestThePathsOfOnePortShareTheirLossTests(t *testing.T) {
-	const peers = 80
-	home, samples := pullAndPlug(peers, 0)
-	if home != peers || samples > 3*testsAtOnce*auditsToClear*auditSamples {
-		t.Errorf("%d links are home, after %d samples", home, samples)
-	}
-	if home, _ := pullAndPlug(peers, 0.05); home > 0 {
-		t.Errorf("%d links are home on a bad cable", home)
+func TestOnlyPathsBeyondTheMostThatCanWaitSkipTheLossTest(t *testing.T) {
+	for name, test := range map[string]struct{ paths, lossEvery, leastSkipped, mostSkipped int }{
+		"few enough":   {paths: mostWaiting, lossEvery: 1e6},
+		"too many":     {paths: 5000, lossEvery: 1e6, leastSkipped: 3800, mostSkipped: 5000 - mostWaiting},
+		"with a fault": {paths: 5000, lossEvery: passesToSkip},
+	} {
+		tests := lossTests{audits: testsAtOnce}
+		for range test.paths {
+			tests.admit(&path{troubled: true})
+		}
+		tested, skipped := &path{meter: meter{cleanAudits: auditsToClear}}, 0
+		for audit := 1; len(tests.waiting) > 0; audit++ {
+			lost := 0
+			if audit%test.lossEvery == 0 {
+				lost = 1
+			}
+			for _, ready := range tests.noteAudit(tested, lost) {
+				if !ready.troubled {
+					skipped++
+				}
+			}
+		}
+		if skipped < test.leastSkipped || skipped > test.mostSkipped {
+			t.Errorf("%s: %d paths skipped the test", name, skipped)
+		}
 	}
 }

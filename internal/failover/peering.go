@@ -85,6 +85,9 @@ func (e *Engine) receiveDecodings(p *peer, state *wire.State) {
 	}
 	for _, theirs := range state.Links {
 		if home := e.findPath(p, theirs.Home); home != nil {
+			if home.link.peering.theirs.NoDetour && !theirs.Decoding.NoDetour {
+				home.link.repeatProofs()
+			}
 			home.link.peering.state = peeringListed
 			home.link.peering.theirs = theirs.Decoding
 		}

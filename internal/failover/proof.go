@@ -11,10 +11,6 @@ import (
 const (
 	firstProofWait   = 25 * time.Millisecond
 	failuresToRefute = 4
-	// A port that comes up makes thousands of proofs due at once, and their answers would overflow the socket. So
-	// those that no traffic waits for keep to this rate, after a burst.
-	proofsPerSecond = 3200
-	proofBurst      = 100 * time.Millisecond
 )
 
 // A proof shows that a link's own packets, at full size, cross a path and both hosts' IP stacks.
@@ -42,7 +38,10 @@ func (l *link) proven(p *path) bool {
 	return pr != nil && !pr.passed.IsZero() && !l.isBannedFrom(p)
 }
 
-func (l *link) isBannedFrom(p *path) bool { return l.home.local.detourBan != "" && p != l.home }
+// isBannedFrom reports whether either end's data plane would keep the link's packets off a path.
+func (l *link) isBannedFrom(p *path) bool {
+	return p != l.home && (l.home.local.detourBan != "" || l.peering.theirs.NoDetour)
+}
 
 // SetDetourBan says why a local port's links cannot leave it, or "" if they can.
 func (e *Engine) SetDetourBan(now time.Time, port int, reason string) {
@@ -53,6 +52,7 @@ func (e *Engine) SetDetourBan(now time.Time, port int, reason string) {
 	local.detourBan = reason
 	for _, home := range local.paths {
 		home.link.repeatProofs()
+		home.peer.mention(now)
 		e.wake(now, home.peer)
 	}
 }
@@ -141,18 +141,17 @@ func (e *Engine) mayAsk(now time.Time, l *link, pr *proof, since time.Time) bool
 		return false
 	case !isOutdated && pr.tries > 0:
 		return e.mayRepeat(now, l.home.peer, &pr.repeatSlot, 1)
-	case !l.via.calm() && l.standby == nil || len(l.tryouts) > 0 || l.errand.path != nil:
+	case l.needsAPath():
 		return true
+	default:
+		return e.mayProve(now, l.home.peer, &pr.firstSlot)
 	}
-	if pr.firstSlot.IsZero() {
-		e.proofsSpentUntil = latest(e.proofsSpentUntil, now).Add(time.Second / proofsPerSecond)
-		pr.firstSlot = e.proofsSpentUntil.Add(-proofBurst)
-	}
-	if now.Before(pr.firstSlot) {
-		l.home.peer.wakeBy(pr.firstSlot)
-		return false
-	}
-	return true
+}
+
+// needsAPath reports whether traffic or a switch may be waiting for one of the link's proofs.
+func (l *link) needsAPath() bool {
+	isAtFault := !l.via.calm() && l.standby == nil || l.desperate() || l.via.meter.lossy
+	return isAtFault || len(l.tryouts) > 0 || l.errand.path != nil
 }
 
 func (e *Engine) proofDue(pr *proof) time.Time {

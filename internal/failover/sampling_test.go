@@ -67,3 +67,41 @@ func TestAlarmsThatComeBeforeEachStepHideNoVerdict(t *testing.T) {
 		t.Error("the link has not moved")
 	}
 }
+
+func TestALinkWhosePortsFailBeforeItsVerdictIsDown(t *testing.T) {
+	w := newWorld(2, 2, 0)
+	a := w.hosts[0]
+	for _, h := range w.hosts {
+		w.start(h)
+	}
+	w.run(time.Second)
+	a.cables[0].dropsOut = true
+	a.engine.Alarm(w.now, 0)
+	for a.engine.links[0].inquest.witness == nil {
+		w.run(100 * time.Microsecond)
+	}
+	for _, c := range a.cables {
+		w.setState(c, linkstate.PortNoCarrier)
+	}
+	w.run(time.Second)
+	if report := a.engine.Report(0); !report.Stranded {
+		t.Errorf("got %+v", report)
+	}
+}
+
+func TestABanOnDetoursUnprotectsBothEndsAtOnce(t *testing.T) {
+	w := newWorld(2, 2, 0)
+	for _, h := range w.hosts {
+		w.start(h)
+	}
+	w.run(time.Second)
+	for _, ban := range []string{"has a filter", ""} {
+		w.hosts[0].engine.SetDetourBan(w.now, 0, ban)
+		w.run(10 * time.Millisecond)
+		for _, h := range w.hosts {
+			if link := h.engine.Status(w.now).Links[0]; link.Protected != (ban == "") {
+				t.Errorf("with the ban %q: %+v", ban, link)
+			}
+		}
+	}
+}

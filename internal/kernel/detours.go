@@ -4,45 +4,54 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/nicd/nicd/bpf"
 	"github.com/nicd/nicd/linkstate"
 )
 
-// detourBans finds the ports whose traffic must not leave by another, because it would skip something on the way.
-type detourBans struct {
-	// offloadsIPsec and effects are by ifindex.
-	offloadsIPsec map[int]bool
-	effects       map[int][]string
-}
-
-// read keeps what it last knew of anything that it cannot read.
-func (b *detourBans) read(ports []linkstate.Port) error {
-	offloads, err := ipsecOffloads()
+// banDetours keeps a port's traffic on it if a detour would skip something on the way. It lifts a ban only when it has
+// read all that it needs.
+func (d *devices) banDetours() error {
+	offloadsIPsec, err := ipsecOffloads()
 	if err != nil {
 		return err
 	}
-	b.offloadsIPsec = offloads
-	effects := map[int][]string{}
-	for _, port := range ports {
+	effects := make([][]string, len(d.ports))
+	for i, port := range d.ports {
 		if port.Index == 0 {
 			continue
 		}
-		if effects[port.Index], err = skippedEffects(port.Index); err != nil {
+		effects[i], err = skippedEffects(port.Index)
+		if err != nil {
 			return err
 		}
 	}
-	b.effects = effects
+	for i, port := range d.ports {
+		var bans bpf.DetourBans
+		reason := d.unmatchedFilter(effects, i)
+		if port.Index == 0 && d.datapath.DetourBans(i)&bpf.BanForFilter != 0 {
+			reason = "had a tc egress filter that a detour would skip"
+		}
+		if reason != "" {
+			bans = bpf.BanForFilter
+		}
+		// A device that is set down loses its policies, and its traffic must not then leave unencrypted by another.
+		hadIPsec := d.datapath.DetourBans(i)&bpf.BanForIPsec != 0
+		if offloadsIPsec[port.Index] || hadIPsec && port.State != linkstate.PortUp {
+			bans |= bpf.BanForIPsec
+			reason = "has IPsec policies in its NIC, which no backup would apply"
+		}
+		d.datapath.SetDetourBans(i, bans)
+		d.reportBan(i, reason)
+	}
 	return nil
 }
 
-// find returns why a port's traffic must take no detour, in words that follow its name, or nothing. A detour does pass
-// the backup's own filters, so an effect that every port has is no reason.
-func (b *detourBans) find(port linkstate.Port, ports []linkstate.Port) string {
-	if b.offloadsIPsec[port.Index] {
-		return "has IPsec policies in its NIC, which no backup would apply"
-	}
-	for _, effect := range b.effects[port.Index] {
-		for _, other := range ports {
-			if other.Index != 0 && !slices.Contains(b.effects[other.Index], effect) {
+// unmatchedFilter describes an effect of one port's filters that another port's lack, in words that follow the port's
+// name. A detour does pass the backup's own filters, so an effect that every port has is not skipped.
+func (d *devices) unmatchedFilter(effects [][]string, port int) string {
+	for _, effect := range effects[port] {
+		for i, other := range d.ports {
+			if other.Index != 0 && !slices.Contains(effects[i], effect) {
 				return fmt.Sprintf("has a tc egress filter that %s, and %s has none", effect, other.Device)
 			}
 		}

@@ -28,7 +28,6 @@ type devices struct {
 	// attached marks the devices that have had the programs, and reattached counts those that needed them again.
 	attached   map[int]bool
 	reattached int
-	bans       detourBans
 }
 
 func (d *devices) configure() (err error) {
@@ -40,23 +39,13 @@ func (d *devices) configure() (err error) {
 		}
 		kept = append(kept, port.Index)
 		d.datapath.SetFiltersByRoute(i, filtersByRoute(port.Device))
-		// A device that is set down loses its policies, and its traffic must not then leave unencrypted by another.
-		if reason := d.bans.find(port, d.ports); reason != "" || port.State == linkstate.PortUp {
-			d.datapath.SetNoDetour(i, reason != "")
-			d.reportBan(i, reason)
-		}
 		err = errors.Join(err, d.configureDevice(port))
 	}
 	return errors.Join(err, d.undo.releaseExcept(kept))
 }
 
 // resync is configure for when filters or IPsec policies may have changed.
-func (d *devices) resync() error {
-	if err := d.bans.read(d.ports); err != nil {
-		return err
-	}
-	return d.configure()
-}
+func (d *devices) resync() error { return errors.Join(d.banDetours(), d.configure()) }
 
 func (d *devices) configureDevice(port linkstate.Port) error {
 	if err := d.addHooks(port); err != nil {

@@ -79,7 +79,7 @@ func isMirror(kind string, options []byte) bool {
 	const actionOffset = 20 // in struct tc_mirred, whose size the library has wrong
 	attributes, _ := rtnl.Attributes(options, 0)
 	parameters := attributes[nl.TCA_MIRRED_PARMS]
-	if kind != "mirred" || len(parameters) < actionOffset {
+	if kind != "mirred" || len(parameters) < actionOffset+4 {
 		return false
 	}
 	action := netlink.MirredAct(rtnl.Uint32(parameters[actionOffset:]))

@@ -114,7 +114,8 @@ func (h *host) askingDevice(address netip.Addr, port linkstate.Port) int {
 		return port.Index
 	}
 	for _, a := range h.addresses {
-		if device := h.devices[a.Index]; device.Ethernet && device.Flags&unix.IFF_LOWER_UP != 0 && a.Prefix.Contains(address) {
+		device := h.devices[a.Index]
+		if device.Ethernet && device.Flags&unix.IFF_LOWER_UP != 0 && a.Prefix.Contains(address) {
 			return a.Index
 		}
 	}

@@ -34,15 +34,15 @@ type Watcher struct {
 	rechecks chan int
 	hardware []hardware
 	claims   []claimWatch
-	// singledOut has, by port, since when its device has had other addresses but neither a carrier nor its own.
-	singledOut map[int]time.Time
+	// lacksAddressSince is by port, while its device has other addresses, but neither a carrier nor its own.
+	lacksAddressSince map[int]time.Time
 }
 
 // Open starts to listen, and returns the ports as they are, in the order of their specs.
 func Open(specs []Spec) (*Watcher, []linkstate.Port, error) {
 	w := &Watcher{
 		specs: specs, ports: make([]linkstate.Port, len(specs)), rechecks: make(chan int, len(specs)),
-		hardware: newHardware(len(specs)), claims: newClaimWatches(specs), singledOut: map[int]time.Time{},
+		hardware: newHardware(len(specs)), claims: newClaimWatches(specs), lacksAddressSince: map[int]time.Time{},
 	}
 	if err := w.subscribe(); err != nil {
 		return nil, nil, err
@@ -159,19 +159,19 @@ func (w *Watcher) receive(ctx context.Context, changed func([]linkstate.Port)) e
 	}
 }
 
-// staysSingledOut reports whether a port without a carrier has lost its address and kept others. Keepalived does that
-// when it gives the address to another host. A network manager takes them all, but one at a time, hence the wait.
-func (w *Watcher) staysSingledOut(i int, port linkstate.Port) bool {
+// hasLastedWithoutAddress reports whether a port without a carrier has lost its address and kept others. Keepalived
+// does that when it gives the address to another host. A network manager takes all, but one at a time, hence the wait.
+func (w *Watcher) hasLastedWithoutAddress(i int, port linkstate.Port) bool {
 	const wait = 500 * time.Millisecond
 	if port.State != linkstate.PortNoCarrier || !w.host.keepsOnlyOthers(w.specs[i].Address, port) {
-		delete(w.singledOut, i)
+		delete(w.lacksAddressSince, i)
 		return false
 	}
-	if w.singledOut[i].IsZero() {
-		w.singledOut[i] = time.Now()
+	if w.lacksAddressSince[i].IsZero() {
+		w.lacksAddressSince[i] = time.Now()
 		time.AfterFunc(wait, func() { w.Recheck(port.Index) })
 	}
-	return time.Since(w.singledOut[i]) >= wait
+	return time.Since(w.lacksAddressSince[i]) >= wait
 }
 
 // refresh replaces w.ports, which callers may keep, and reports whether any differs.
@@ -180,7 +180,8 @@ func (w *Watcher) refresh() bool {
 	w.ports = make([]linkstate.Port, len(w.specs))
 	for i, spec := range w.specs {
 		port := w.host.locate(spec, before[i])
-		isGone := before[i].State == linkstate.PortReleased || w.claims[i].isClaimed() || w.staysSingledOut(i, port)
+		isTaken := w.claims[i].isClaimed() || w.hasLastedWithoutAddress(i, port)
+		isGone := before[i].State == linkstate.PortReleased || isTaken
 		if w.host.hasReleased(spec.Address, port, isGone) {
 			port.State = linkstate.PortReleased
 		}

@@ -31,7 +31,8 @@ func Filters(ifindex int, hook uint32) ([]Filter, error) {
 		if err != nil {
 			return nil, err
 		}
-		filters[i] = Filter{nl.DeserializeTcMsg(message).Handle, unix.ByteSliceToString(attributes[nl.TCA_KIND]), options}
+		kind := unix.ByteSliceToString(attributes[nl.TCA_KIND])
+		filters[i] = Filter{nl.DeserializeTcMsg(message).Handle, kind, options}
 	}
 	return filters, nil
 }

@@ -61,15 +61,17 @@ func (s *Session) Wish(wish Wish) {
 	}
 }
 
-// askForLease puts the rank's request to a pool that does not have it. Only a refusal is answered at once.
+// askForLease puts the rank's request to a pool that does not have it. Only a refusal is answered at once. A lease that
+// an earlier pool has granted starts as granted, so that it gets a warning before any eviction.
 func (s *Session) askForLease() {
+	isHeld := s.lease != nil && (s.lease.Grant.State == share.Granted || s.lease.Grant.State == share.Warned)
 	s.lease = nil
-	if err := s.take(); err != nil || s.lease == nil {
+	if err := s.take(isHeld); err != nil || s.lease == nil {
 		s.Channel.Grant(Grant{Serial: s.wish.Serial, Refusal: err})
 	}
 }
 
-func (s *Session) take() error {
+func (s *Session) take(isHeld bool) error {
 	if s.wish.Queue == "" {
 		return nil
 	}
@@ -84,7 +86,7 @@ func (s *Session) take() error {
 		Rate: s.wish.Rate,
 	}
 	s.answered = false
-	b.pool.Add(s.lease, nil, false)
+	b.pool.Add(s.lease, b.engine.Capacities(), isHeld)
 	b.wantRound()
 	return nil
 }

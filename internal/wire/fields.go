@@ -13,12 +13,15 @@ type builder struct{ datagram *[]byte }
 
 func (b builder) AddBytes(bytes []byte) { *b.datagram = append(*b.datagram, bytes...) }
 func (b builder) AddUint8(value uint8)  { *b.datagram = append(*b.datagram, value) }
+
 func (b builder) AddUint16(value uint16) {
 	*b.datagram = binary.BigEndian.AppendUint16(*b.datagram, value)
 }
+
 func (b builder) AddUint32(value uint32) {
 	*b.datagram = binary.BigEndian.AppendUint32(*b.datagram, value)
 }
+
 func (b builder) AddUint64(value uint64) {
 	*b.datagram = binary.BigEndian.AppendUint64(*b.datagram, value)
 }

@@ -96,6 +96,8 @@ type Decoding struct {
 	Label uint8
 	// Shared says that another of the sender's links to the receiver has the same label.
 	Shared bool
+	// NoDetour says that the sender will send none of the link's packets by another path than its home.
+	NoDetour bool
 	// Prefixes is a digest of the prefixes of the link's two ports, or zero if they have none.
 	Prefixes [4]byte
 }
@@ -176,14 +178,14 @@ func (l Link) build(b builder) {
 }
 
 func (d Decoding) build(b builder) {
-	b.flags(d.Shared)
+	b.flags(d.Shared, d.NoDetour)
 	b.AddUint8(d.Label)
 	b.AddBytes(d.Prefixes[:])
 }
 
 func (d *Decoding) parse(r reader) bool {
 	d.Labels = true
-	return r.flags(&d.Shared) && r.ReadUint8(&d.Label) && r.CopyBytes(d.Prefixes[:])
+	return r.flags(&d.Shared, &d.NoDetour) && r.ReadUint8(&d.Label) && r.CopyBytes(d.Prefixes[:])
 }
 
 func (bar Bar) build(b builder) {

@@ -28,7 +28,7 @@ var (
 	proof = Message{Proof: &Proof{Link: rail6, Path: rail6, IsAnswer: true}}
 
 	labelled = Message{State: &State{Links: []Link{
-		{Home: rail0, Via: rail0, Decoding: Decoding{true, 13, true, [4]byte{1, 2, 3, 4}}},
+		{Home: rail0, Via: rail0, Decoding: Decoding{true, 13, true, true, [4]byte{1, 2, 3, 4}}},
 		{Home: rail0, Via: rail0, Decoding: Decoding{Labels: true}},
 		{Home: rail0, Via: rail0},
 	}}}
@@ -71,7 +71,7 @@ func TestBarsAndPause(t *testing.T) {
 func TestLabelsFollowTheirLinks(t *testing.T) {
 	const link = "03001e000000000000000000040a000001040a000002040a000001040a00000200"
 	const want = "01001200" + "00000000000000000000000000000000" + "00" +
-		link + "0c0006010d01020304" + link + "0c0006000000000000" + link
+		link + "0c0006030d01020304" + link + "0c0006000000000000" + link
 	records := labelled.appendTo(nil)
 	got, err := parseMessage(records)
 	if hex.EncodeToString(records) != want || err != nil || !reflect.DeepEqual(got, labelled) {

@@ -148,5 +148,6 @@ func inFaults(ctx context.Context, c crowded) ([]float64, error) {
 	repaired := time.Since(began)
 	silent, silentErr := suffer(func() error { return port.Blackhole(lab.BothWays) })
 	memory, memoryErr := peakMemory(node)
-	return append(values, memory, repaired.Seconds(), milliseconds(silent)), errors.Join(repairErr, silentErr, memoryErr)
+	values = append(values, memory, repaired.Seconds(), milliseconds(silent))
+	return values, errors.Join(repairErr, silentErr, memoryErr)
 }
