@@ -125,3 +125,16 @@ func TestARuntimeThatAsksHearsOfDoubt(t *testing.T) {
 	c.await("the end of the doubt", func() bool { return !isInDoubt(asker, 1) })
 	c.wantMoves(0)
 }
+
+func TestARuntimeInCHearsOfDoubt(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, lab.Spec{Settings: "[detect]\nsilence = \"10s\"\n"})
+	binary := c.compile("gcc", "-std=gnu11", "testdata/doubt.c")
+	c.must(c.Protect(c.ctx))
+	runtime := c.start(c.a, binary)
+	runtime.until("no doubt\n")
+	c.must(c.a.Ports[0].Blackhole(lab.BothWays))
+	runtime.until("in doubt\n")
+	c.must(c.a.Ports[0].Blackhole(lab.Neither))
+	runtime.until("no doubt\n")
+}

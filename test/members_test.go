@@ -104,6 +104,20 @@ func TestANodeJoinsOneWhoseDiskIsFull(t *testing.T) {
 	onDisk("grep -q " + c.c.Ports[0].Address.String() + " $state/members.json")
 }
 
+func TestAMemberThatWasRefusedIsTriedAgain(t *testing.T) {
+	c, q := newEtcdCluster(t, false, "")
+	c.alone(c.a)
+	c.alone(c.b)
+	c.must(q.Start(c.ctx), c.a.StartDaemon())
+	c.awaitEtcd(api.StateUp, c.a)
+	c.shell(c.a, "ip rule add to 192.0.2.1 lookup 7450")
+	c.must(c.b.StartDaemon())
+	c.awaitOutput(c.a, 0, "another rule uses table 7450", "status")
+	c.shell(c.a, "ip rule delete to 192.0.2.1 lookup 7450")
+	c.awaitPeers(c.a, "b")
+	c.await("the refusal gone", func() bool { return c.status(c.a).RefusedReload == nil })
+}
+
 func TestMembersThatCannotBeAdmitted(t *testing.T) {
 	c, q := newEtcdCluster(t, false, "")
 	c.alone(c.a)
