@@ -13,18 +13,18 @@ import (
 
 // An attachment is a channel to one run of the daemon. Its memory stays mapped for as long as it can be reached.
 type attachment struct {
-	memory *layout.Memory
+	memory *shm.Memory
 	stale  atomic.Bool
 	mapped []byte
 	// It has a connection or a visit.
 	conn        *net.UnixConn
-	visit       *visit
-	mail, table layout.Bell
+	fileSession *fileSession
+	mail, table shm.Doorbell
 	nextStatus  uint64
 }
 
-// freshness is called after a read, which it also keeps the memory mapped for.
-func (a *attachment) freshness() commands.Result {
+// staleResult is called after a read, which it also keeps the memory mapped for.
+func (a *attachment) staleResult() commands.Result {
 	if a.stale.Load() {
 		return commands.Stale
 	}
@@ -46,6 +46,6 @@ func (a *attachment) mapMemory(fd int, offset int64, size int) (err error) {
 	}
 	// Readers take no lock, so only the collector knows when the last has left.
 	runtime.AddCleanup(a, func(mapped []byte) { _ = unix.Munmap(mapped) }, a.mapped)
-	a.memory, err = layout.Open(a.mapped)
+	a.memory, err = shm.Open(a.mapped)
 	return err
 }

@@ -47,9 +47,9 @@ type Channel struct {
 	attach  func(context.Context) (*attachment, *commands.Failure)
 	current atomic.Pointer[attachment]
 
-	writing sync.Mutex // guards the host's words of the memory, the reading of statuses, and replacing current
-	ticket  uint64     // of the latest command, on any attachment
-	wish    layout.Wish
+	writing      sync.Mutex // guards the host's words of the memory, the reading of statuses, and replacing current
+	ticket       uint64     // of the latest command, on any attachment
+	leaseRequest shm.LeaseRequest
 	// unanswered: that command has had no status. lost: its daemon has gone, and Poll has yet to say so.
 	unanswered, lost bool
 	refusal          atomic.Pointer[commands.Failure] // of the last attempt to attach again
@@ -64,7 +64,7 @@ type Channel struct {
 // Attach connects to the daemon. Every error is a *commands.Failure, whose Result is NoDaemon if nicd is not running.
 func Attach(ctx context.Context, options Options) (*Channel, error) {
 	socket := filepath.Join(cmp.Or(options.RunDir, rundir.Default()), rundir.HDC)
-	hello := layout.Hello{
+	hello := shm.AttachRequest{
 		Rank: options.Rank, Votes: options.Votes, Doubts: options.Doubts,
 		Group: options.Group, Addresses: options.Addresses,
 	}.Bytes()
@@ -115,9 +115,9 @@ func (c *Channel) stayAttached(ctx context.Context) {
 func (c *Channel) goStale(a *attachment) {
 	c.writing.Lock()
 	defer c.writing.Unlock()
-	if a.stale.Store(true); a.visit != nil {
-		a.freeze()
-		a.visit.end()
+	if a.stale.Store(true); a.fileSession != nil {
+		a.snapshotMapping()
+		a.fileSession.end()
 	}
 }
 
@@ -125,7 +125,7 @@ func (c *Channel) goStale(a *attachment) {
 func (c *Channel) listen(ctx context.Context, a *attachment) {
 	defer context.AfterFunc(ctx, a.close)()
 	var listeners sync.WaitGroup
-	for bell, signal := range map[layout.Bell]*signal{a.table: &c.changed, a.mail: &c.posted} {
+	for bell, signal := range map[shm.Doorbell]*signal{a.table: &c.changed, a.mail: &c.posted} {
 		listeners.Go(func() {
 			defer a.close()
 			for signal.raise(); bell.Wait(); {
@@ -133,8 +133,8 @@ func (c *Channel) listen(ctx context.Context, a *attachment) {
 			}
 		})
 	}
-	if a.visit != nil {
-		a.visit.poll(ctx, a.memory)
+	if a.fileSession != nil {
+		a.fileSession.poll(ctx, a.memory)
 		a.close()
 	}
 	listeners.Wait()
@@ -161,11 +161,11 @@ func (c *Channel) replace(next *attachment) {
 	old := c.current.Swap(next)
 	c.lost, c.unanswered = c.lost || c.unanswered, false
 	for rank := range uint32(min(old.memory.Ranks(), next.memory.Ranks())) {
-		next.memory.Mark(rank).Store(old.memory.Mark(rank).Load() & layout.MarkActive)
+		next.memory.Mark(rank).Store(old.memory.Mark(rank).Load() & shm.MarkActive)
 	}
-	next.memory.WriteWish(c.wish)
+	next.memory.WriteLeaseRequest(c.leaseRequest)
 	old.close()
-	layout.Raise(next.memory.MarkChanges())
+	shm.Raise(next.memory.MarkChanges())
 	next.mail.Ring()
 }
 

@@ -24,25 +24,25 @@ type File struct {
 	Offset, Size int64
 }
 
-// A visit is a runtime's hold on a File.
-type visit struct {
+// A fileSession is a runtime's hold on a File.
+type fileSession struct {
 	file        *os.File
-	porch       *layout.Porch
-	knock       uint64
-	mail, table *layout.PolledBell
+	header      *shm.FileHeader
+	sessionID   uint64
+	mail, table *shm.PolledDoorbell
 }
 
 func attachFile(ctx context.Context, f File, hello []byte) (*attachment, *commands.Failure) {
-	v, failure := beginVisit(f)
+	v, failure := beginFileSession(f)
 	if failure != nil {
 		return nil, failure
 	}
-	at, size, failure := v.greet(ctx, hello)
+	at, size, failure := v.requestAttach(ctx, hello)
 	if failure != nil {
 		v.end()
 		return nil, failure
 	}
-	a := &attachment{visit: v, mail: v.mail, table: v.table}
+	a := &attachment{fileSession: v, mail: v.mail, table: v.table}
 	if err := a.mapMemory(int(v.file.Fd()), f.Offset+int64(at), size); err != nil {
 		v.end()
 		return nil, commands.Failf(commands.Internal, "%v", err)
@@ -50,7 +50,7 @@ func attachFile(ctx context.Context, f File, hello []byte) (*attachment, *comman
 	return a, nil
 }
 
-func beginVisit(f File) (*visit, *commands.Failure) {
+func beginFileSession(f File) (*fileSession, *commands.Failure) {
 	file, err := os.OpenFile(f.Path, os.O_RDWR, 0)
 	if errors.Is(err, os.ErrPermission) {
 		return nil, commands.Failf(commands.Denied, "%v", err)
@@ -62,24 +62,24 @@ func beginVisit(f File) (*visit, *commands.Failure) {
 		file.Close()
 		return nil, commands.Failf(commands.Again, "another runtime has the channel in %s", f.Path)
 	}
-	porch, err := layout.MapPorch(file, f.Offset, f.Size)
+	header, err := shm.MapFileHeader(file, f.Offset, f.Size)
 	if err != nil {
 		file.Close()
 		return nil, commands.Failf(commands.Para, "%s: %v", f.Path, err)
 	}
-	return &visit{file, porch, rand.Uint64() | 1, layout.NewPolledBell(), layout.NewPolledBell()}, nil
+	return &fileSession{file, header, rand.Uint64() | 1, shm.NewPolledDoorbell(), shm.NewPolledDoorbell()}, nil
 }
 
-// greet returns where the memory is.
-func (v *visit) greet(ctx context.Context, hello []byte) (at, size int, _ *commands.Failure) {
-	at, size, err := v.porch.Knock(v.knock, hello)
+// requestAttach returns where the memory is.
+func (v *fileSession) requestAttach(ctx context.Context, hello []byte) (at, size int, _ *commands.Failure) {
+	at, size, err := v.header.RequestSession(v.sessionID, hello)
 	if err != nil {
-		v.knock = 0
-		return 0, 0, commands.Failf(map[bool]commands.Result{true: commands.NoDaemon, false: commands.Para}[errors.Is(err, layout.ErrUnclaimed)], "%v", err)
+		v.sessionID = 0
+		return 0, 0, commands.Failf(map[bool]commands.Result{true: commands.NoDaemon, false: commands.Para}[errors.Is(err, shm.ErrUnclaimed)], "%v", err)
 	}
-	for deadline := time.Now().Add(answerWithin); ctx.Err() == nil && time.Now().Before(deadline); time.Sleep(layout.LookEvery) {
-		if welcome, answered := v.porch.Welcome(v.knock); answered {
-			if answer := layout.ParseWelcome(welcome); answer.Result != commands.Success {
+	for deadline := time.Now().Add(answerWithin); ctx.Err() == nil && time.Now().Before(deadline); time.Sleep(shm.LookEvery) {
+		if welcome, answered := v.header.AttachReply(v.sessionID); answered {
+			if answer := shm.ParseAttachReply(welcome); answer.Result != commands.Success {
 				return 0, 0, &answer
 			}
 			return at, size, nil
@@ -89,9 +89,9 @@ func (v *visit) greet(ctx context.Context, hello []byte) (at, size int, _ *comma
 }
 
 // poll rings the bells for the daemon, until that has gone or ctx ends.
-func (v *visit) poll(ctx context.Context, memory *layout.Memory) {
+func (v *fileSession) poll(ctx context.Context, memory *shm.Memory) {
 	var changes, posted uint64
-	for present := v.porch.WatchDevice(v.knock); ctx.Err() == nil && present(); time.Sleep(layout.LookEvery) {
+	for present := v.header.WatchDevice(v.sessionID); ctx.Err() == nil && present(); time.Sleep(shm.LookEvery) {
 		if now := memory.TableChanges().Load(); now != changes {
 			changes = now
 			v.table.Heard()
@@ -104,19 +104,19 @@ func (v *visit) poll(ctx context.Context, memory *layout.Memory) {
 }
 
 // end unlocks by hand, since a mapping would keep the lock after the file is closed.
-func (v *visit) end() {
-	if v.knock != 0 {
-		v.porch.Leave()
+func (v *fileSession) end() {
+	if v.sessionID != 0 {
+		v.header.Leave()
 	}
-	v.porch.Close()
+	v.header.Close()
 	_ = unix.FcntlFlock(v.file.Fd(), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_UNLCK})
 	v.file.Close()
 }
 
-// freeze swaps the shared memory for a private copy, under its readers' feet. The next channel is laid out in the same place,
+// snapshotMapping swaps the shared memory for a private copy, under its readers' feet. The next channel is laid out in the same place,
 // and until then they are owed the last table.
-func (a *attachment) freeze() {
-	size, page := layout.Size(a.memory.Ranks()), os.Getpagesize()
+func (a *attachment) snapshotMapping() {
+	size, page := shm.Size(a.memory.Ranks()), os.Getpagesize()
 	size = min((size+page-1)/page*page, len(a.mapped))
 	private, err := unix.MmapPtr(-1, 0, nil, uintptr(size), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
 	if err != nil {

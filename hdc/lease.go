@@ -56,36 +56,36 @@ type Grant struct {
 // Lease asks for a profile's amount in a queue, in place of any earlier lease. It does not block: Changed tells of each Grant.
 // A rank that paces promises to slow down to its grant, and is then seldom evicted. The lease outlives a restart of the daemon.
 func (c *Channel) Lease(queue, profile string, paces bool) commands.Result {
-	queueName, queueFits := layout.NameOf(queue)
-	profileName, profileFits := layout.NameOf(profile)
+	queueName, queueFits := shm.NameOf(queue)
+	profileName, profileFits := shm.NameOf(profile)
 	if queue == "" || !queueFits || !profileFits {
 		return commands.Para
 	}
-	return c.wishFor(func(w *layout.Wish) {
+	return c.requestLease(func(w *shm.LeaseRequest) {
 		w.Serial, w.Queue, w.Profile, w.Flags, w.Rate = w.Serial+1, queueName, profileName, 0, 0
 		w.Since = time.Now().UnixNano()
 		if paces {
-			w.Flags = layout.FlagPaces
+			w.Flags = shm.FlagPaces
 		}
 	})
 }
 
 // Release ends the lease, as Close does too.
 func (c *Channel) Release() commands.Result {
-	return c.wishFor(func(w *layout.Wish) { w.Serial, w.Queue = w.Serial+1, layout.Name{} })
+	return c.requestLease(func(w *shm.LeaseRequest) { w.Serial, w.Queue = w.Serial+1, shm.Name{} })
 }
 
 // SetRate says how many bits a second the rank sends. Zero stands for no more than its grant.
 func (c *Channel) SetRate(rate uint64) commands.Result {
-	return c.wishFor(func(w *layout.Wish) { w.Rate = rate })
+	return c.requestLease(func(w *shm.LeaseRequest) { w.Rate = rate })
 }
 
 // Hint asks that the rank's links try first the best few of up to eight ports, which may be at either end. No ports take it back.
 func (c *Channel) Hint(ports []netip.Addr, best int) commands.Result {
-	if len(ports) > layout.MaxHinted || len(ports) > 0 && best < 1 {
+	if len(ports) > shm.MaxHinted || len(ports) > 0 && best < 1 {
 		return commands.Para
 	}
-	return c.wishFor(func(w *layout.Wish) {
+	return c.requestLease(func(w *shm.LeaseRequest) {
 		w.Best, w.Hinted = uint32(min(best, len(ports))), uint32(len(ports))
 		for i, port := range ports {
 			w.Hint[i] = port.As16()
@@ -93,10 +93,10 @@ func (c *Channel) Hint(ports []netip.Addr, best int) commands.Result {
 	})
 }
 
-func (c *Channel) wishFor(change func(*layout.Wish)) commands.Result {
+func (c *Channel) requestLease(change func(*shm.LeaseRequest)) commands.Result {
 	return c.write(func(a *attachment) {
-		change(&c.wish)
-		a.memory.WriteWish(c.wish)
+		change(&c.leaseRequest)
+		a.memory.WriteLeaseRequest(c.leaseRequest)
 	})
 }
 
@@ -107,12 +107,12 @@ func (c *Channel) Grant() (Grant, commands.Result) {
 	defer c.writing.Unlock()
 	a := c.current.Load()
 	read, whole := a.memory.ReadGrant()
-	if !whole || read.Serial != c.wish.Serial {
+	if !whole || read.Serial != c.leaseRequest.Serial {
 		return Grant{}, commands.Again
 	}
-	grant := Grant{State: LeaseState(read.State), Amount: Amount{read.Bandwidth, read.QueuePairs}, Cause: layout.Text(read.Cause[:])}
+	grant := Grant{State: LeaseState(read.State), Amount: Amount{read.Bandwidth, read.QueuePairs}, Cause: shm.Text(read.Cause[:])}
 	if read.Deadline != 0 {
 		grant.Deadline = time.Unix(0, read.Deadline)
 	}
-	return grant, a.freshness()
+	return grant, a.staleResult()
 }

@@ -25,7 +25,7 @@ type Link struct {
 }
 
 // A Link is exactly the words of its cell.
-var _ [8 * layout.LinkWords]byte = [unsafe.Sizeof(Link{})]byte{}
+var _ [8 * shm.LinkWords]byte = [unsafe.Sizeof(Link{})]byte{}
 
 // A Path is the addresses of a local and a remote port.
 type Path struct{ Local, Remote Address }
@@ -100,8 +100,8 @@ func (c *Channel) ReadLink(rank uint32, link *Link) commands.Result {
 	if int(rank) >= a.memory.Ranks() {
 		return commands.Para
 	}
-	a.memory.ReadLink(rank, (*[layout.LinkWords]uint64)(unsafe.Pointer(link)))
-	return a.freshness()
+	a.memory.ReadLink(rank, (*[shm.LinkWords]uint64)(unsafe.Pointer(link)))
+	return a.staleResult()
 }
 
 // A Pending is the switch that is under way. With none, Request is empty.
@@ -129,7 +129,7 @@ func (c *Channel) Pending() (Pending, commands.Result) {
 			for rank, port := range read.Ports {
 				p.Ports[rank] = Port(port)
 			}
-			return p, a.freshness()
+			return p, a.staleResult()
 		}
 	}
 	return Pending{}, commands.Again
@@ -149,15 +149,15 @@ func (c *Channel) Vote(ballot uint64, yes bool) commands.Result {
 func (c *Channel) SetActive(rank uint32, active bool) commands.Result {
 	return c.mark(rank, func(mark uint64) uint64 {
 		if active {
-			return mark | layout.MarkActive
+			return mark | shm.MarkActive
 		}
-		return mark &^ layout.MarkActive
+		return mark &^ shm.MarkActive
 	})
 }
 
 // Suspect has nicd test the link to a rank at once, as after a completion that is late.
 func (c *Channel) Suspect(rank uint32) commands.Result {
-	return c.mark(rank, func(mark uint64) uint64 { return mark + layout.MarkSuspect })
+	return c.mark(rank, func(mark uint64) uint64 { return mark + shm.MarkSuspect })
 }
 
 func (c *Channel) mark(rank uint32, change func(uint64) uint64) commands.Result {
@@ -165,7 +165,7 @@ func (c *Channel) mark(rank uint32, change func(uint64) uint64) commands.Result 
 	result := c.write(func(a *attachment) {
 		if known = int(rank) < a.memory.Ranks(); known {
 			a.memory.Mark(rank).Store(change(a.memory.Mark(rank).Load()))
-			layout.Raise(a.memory.MarkChanges())
+			shm.Raise(a.memory.MarkChanges())
 		}
 	})
 	if !known {

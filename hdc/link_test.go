@@ -9,7 +9,7 @@ import (
 
 func TestReadingALinkAllocatesNothing(t *testing.T) {
 	var c Channel
-	memory := layout.Format(make([]byte, layout.Size(2)), 2)
+	memory := shm.Format(make([]byte, shm.Size(2)), 2)
 	memory.Link(1).Write([]uint64{7, uint64(BackupPort) | uint64(Ready)<<8 | uint64(Held)<<16})
 	c.current.Store(&attachment{memory: memory})
 	allocations := testing.AllocsPerRun(100, func() {

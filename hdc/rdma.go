@@ -19,5 +19,5 @@ type RDMAPort struct {
 func (c *Channel) RDMAPort(local Address) (RDMAPort, commands.Result) {
 	a := c.current.Load()
 	read := a.memory.ReadRDMAPort(local)
-	return RDMAPort{linkstate.RDMAState(read.State), read.Device.String(), int(read.Port), int(read.GIDIndex), read.Errors}, a.freshness()
+	return RDMAPort{linkstate.RDMAState(read.State), read.Device.String(), int(read.Port), int(read.GIDIndex), read.Errors}, a.staleResult()
 }

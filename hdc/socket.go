@@ -22,7 +22,7 @@ func attachSocket(ctx context.Context, socket string, hello []byte) (*attachment
 	conn := dialled.(*net.UnixConn)
 	defer context.AfterFunc(ctx, func() { _ = conn.SetDeadline(time.Now()) })()
 
-	fds, failure := greet(conn, hello)
+	fds, failure := requestAttach(conn, hello)
 	if failure != nil {
 		if conn.Close(); ctx.Err() != nil {
 			return nil, commands.Failf(commands.Timeout, "the daemon does not answer")
@@ -30,7 +30,7 @@ func attachSocket(ctx context.Context, socket string, hello []byte) (*attachment
 		return nil, failure
 	}
 	defer unix.Close(fds[0])
-	a := &attachment{conn: conn, mail: layout.NewBell(fds[1]), table: layout.NewBell(fds[2])}
+	a := &attachment{conn: conn, mail: shm.NewDoorbell(fds[1]), table: shm.NewDoorbell(fds[2])}
 	var stat unix.Stat_t
 	if err = unix.Fstat(fds[0], &stat); err == nil {
 		err = a.mapMemory(fds[0], 0, int(stat.Size))
@@ -42,11 +42,11 @@ func attachSocket(ctx context.Context, socket string, hello []byte) (*attachment
 	return a, nil
 }
 
-// greet returns the memory, the mail bell and the table bell.
-func greet(conn *net.UnixConn, hello []byte) (fds []int, _ *commands.Failure) {
+// requestAttach returns the memory, the mail bell and the table bell.
+func requestAttach(conn *net.UnixConn, hello []byte) (fds []int, _ *commands.Failure) {
 	const handedOver = 3
 	_, _ = conn.Write(hello) // a daemon that refuses may not read it all, and its answer says why
-	var welcome [layout.WelcomeSize]byte
+	var welcome [shm.AttachReplySize]byte
 	control := make([]byte, unix.CmsgSpace(4*handedOver))
 	size, controlSize, _, _, err := conn.ReadMsgUnix(welcome[:], control)
 	if err != nil || size != len(welcome) {
@@ -55,7 +55,7 @@ func greet(conn *net.UnixConn, hello []byte) (fds []int, _ *commands.Failure) {
 	if messages, _ := unix.ParseSocketControlMessage(control[:controlSize]); len(messages) == 1 {
 		fds, _ = unix.ParseUnixRights(&messages[0])
 	}
-	answer := layout.ParseWelcome(welcome)
+	answer := shm.ParseAttachReply(welcome)
 	if answer.Result == commands.Success && len(fds) == handedOver {
 		return fds, nil
 	}

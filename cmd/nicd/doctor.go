@@ -24,7 +24,7 @@ func doctorCommand(runDir *string) *cobra.Command {
 	command.Flags().StringVar(&node, "node", "", "this node's name (default: found by its addresses)")
 	plan := command.Flags().Bool("plan", false, "list every kernel change that nicd would make, and every firewall opening that it needs")
 	command.RunE = func(*cobra.Command, []string) error {
-		c, view, err := daemon.Foresee(path, node, stateDir)
+		c, view, err := daemon.LoadView(path, node, stateDir)
 		if err != nil {
 			return err
 		}
@@ -56,7 +56,7 @@ func doctorCommand(runDir *string) *cobra.Command {
 func unreachableNodes(ctx context.Context, client *control.Client) (names []string) {
 	cluster, _ := client.Cluster(ctx) // without an answer, there are none to report
 	for _, node := range cluster.Nodes {
-		if node.State == api.BriefUnreachable {
+		if node.State == api.NodeUnreachable {
 			names = append(names, node.Node)
 		}
 	}

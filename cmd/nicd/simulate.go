@@ -36,7 +36,7 @@ It exits with 1 if an expectation fails or, with --each-failure, if any failure 
 		done := make(chan error, 1)
 		go func() {
 			if *each {
-				done <- reportFailures(out, simulate.EachFailure(scenario, *load))
+				done <- reportFailures(out, sim.EachFailure(scenario, *load))
 			} else {
 				done <- reportRun(out, args[0], scenario)
 			}
@@ -52,7 +52,7 @@ It exits with 1 if an expectation fails or, with --each-failure, if any failure 
 }
 
 func reportRun(out *reporter, path string, scenario *config.Scenario) error {
-	lines, failed, err := simulate.Run(scenario)
+	lines, failed, err := sim.Run(scenario)
 	if err != nil {
 		return &config.Error{Path: path, Err: err}
 	}
@@ -68,7 +68,7 @@ func reportRun(out *reporter, path string, scenario *config.Scenario) error {
 }
 
 // reportFailures shows people only the harmful ones.
-func reportFailures(out *reporter, failures []simulate.Failure) error {
+func reportFailures(out *reporter, failures []sim.Failure) error {
 	harmful := 0
 	for _, failure := range failures {
 		words := ""
@@ -83,5 +83,5 @@ func reportFailures(out *reporter, failures []simulate.Failure) error {
 		return fmt.Errorf("%d of %s would cut a link off or overload a port", harmful, text.Count(len(failures), "single failure"))
 	}
 	words := fmt.Sprintf("none of %s would cut a link off or overload a port", text.Count(len(failures), "single failure"))
-	return out.report(simulate.Line{"event": "summary", "message": words}, words+"\n")
+	return out.report(sim.Line{"event": "summary", "message": words}, words+"\n")
 }

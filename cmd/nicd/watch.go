@@ -19,7 +19,7 @@ func watchCommand(runDir *string) *cobra.Command {
 	command.RunE = func(*cobra.Command, []string) error {
 		err := control.NewClient(*runDir).Events(command.Context(), func(event api.Event) error {
 			if event.Status != nil {
-				return out.report(event, render.Status(event.Status.Abridge(render.Screenful), event.Time, false)+"\n")
+				return out.report(event, render.Status(event.Status.Truncate(render.Screenful), event.Time, false)+"\n")
 			}
 			return out.report(event, fmt.Sprintf("%s  %s\n", event.Time.Local().Format("15:04:05.000"), text.Printable(event.Message)))
 		})

@@ -1,4 +1,4 @@
-package agreement
+package commit
 
 import (
 	"time"
@@ -29,14 +29,14 @@ const (
 	StepBrief   Step = "brief"
 )
 
-// A Verdict ends a switch.
-type Verdict string
+// A Decision ends a switch.
+type Decision string
 
 // The verdicts.
 const (
-	Undecided Verdict = ""
-	Commit    Verdict = "commit"
-	Abort     Verdict = "abort"
+	Undecided Decision = ""
+	Commit    Decision = "commit"
+	Abort     Decision = "abort"
 )
 
 // A Message is a request or, with an Answer, its reply. Any may be lost or repeated.
@@ -47,9 +47,9 @@ type Message struct {
 	Proposal *Proposal `json:"proposal,omitempty"`
 	// Budget is how long the receiver has for its answer. Nodes share no clock.
 	Budget time.Duration `json:"budget_ns,omitempty"`
-	// Stamp comes with StepPrepare if a register has the switch's record.
-	Stamp   string  `json:"stamp,omitempty"`
-	Verdict Verdict `json:"verdict,omitempty"`
+	// Revision comes with StepPrepare if a register has the switch's record.
+	Revision string   `json:"stamp,omitempty"`
+	Decision Decision `json:"verdict,omitempty"`
 	// Refusal is why the verdict is Abort.
 	Refusal *api.Refusal `json:"refusal,omitempty"`
 
@@ -63,7 +63,7 @@ type Proposal struct {
 	// Nodes take part. A message leaves a long list out, so that it does not grow with the cluster; then any node may.
 	Nodes []string `json:"nodes"`
 	UID   *uint32  `json:"uid,omitempty"`
-	hold.Intent
+	hold.ChangeSet
 	// Summary says what it does, for people.
 	Summary string `json:"summary"`
 	DryRun  bool   `json:"dry_run,omitempty"`
@@ -79,9 +79,9 @@ type Call struct {
 	Words         string `json:"words"`
 }
 
-// lane names the switches that exclude each other: the operators', or one group's.
-func (p *Proposal) lane() string {
-	if p.Firm() {
+// lockScope names the switches that exclude each other: the operators', or one group's.
+func (p *Proposal) lockScope() string {
+	if p.ByOperator() {
 		return ""
 	}
 	return p.Owner
@@ -95,14 +95,14 @@ type Answer struct {
 	Changes    bool             `json:"changes,omitempty"`
 	Moves      []api.SwitchMove `json:"moves,omitempty"`
 	Overridden []string         `json:"overridden,omitempty"`
-	// Verdict is the one that the node knows of.
-	Verdict Verdict `json:"verdict,omitempty"`
+	// Decision is the one that the node knows of.
+	Decision Decision `json:"verdict,omitempty"`
 	// Storing says that the verdict is applied but not on disk yet, so the leader must not forget it.
-	Storing bool         `json:"storing,omitempty"`
-	Holds   []api.Hold   `json:"holds,omitempty"`
-	Doubts  []*Proposal  `json:"doubts,omitempty"`
-	Brief   *api.Brief   `json:"brief,omitempty"`
-	History []api.Ruling `json:"history,omitempty"`
+	Storing bool               `json:"storing,omitempty"`
+	Holds   []api.Hold         `json:"holds,omitempty"`
+	Doubts  []*Proposal        `json:"doubts,omitempty"`
+	Brief   *api.NodeSummary   `json:"brief,omitempty"`
+	History []api.HistoryEntry `json:"history,omitempty"`
 }
 
 // Refuse returns the answer no.
@@ -123,7 +123,7 @@ func (m Message) Valid() bool {
 	case m.Step == StepCall || m.Step == StepCheck:
 		return m.Proposal != nil && m.Proposal.ID == m.ID
 	case m.Step == StepSettle:
-		return m.Verdict == Commit || m.Verdict == Abort
+		return m.Decision == Commit || m.Decision == Abort
 	default:
 		return true
 	}

@@ -1,4 +1,4 @@
-package agreement
+package commit
 
 import (
 	"slices"
@@ -15,10 +15,10 @@ const (
 	doubtIsNews = 2 * time.Second
 )
 
-// A part is a switch as one of its nodes sees it.
-type part struct {
+// A participant is a switch as one of its nodes sees it.
+type participant struct {
 	proposal *Proposal
-	share    Share
+	resource Resource
 	since    time.Time
 
 	step   Step
@@ -28,47 +28,47 @@ type part struct {
 	voted  bool
 	// changesHolds says that a commit would change this node's stored holds.
 	changesHolds bool
-	// stamp is set while a register may yet give this node the verdict. The leader's own part leaves that to the leader.
-	stamp     string
-	appealing bool
+	// revision is set while a register may yet give this node the verdict. The leader's own part leaves that to the leader.
+	revision       string
+	proposingAbort bool
 
-	verdict        Verdict
+	verdict        Decision
 	placed, stored bool
 	toldNews       bool
 }
 
 var stepOrder = []Step{"", StepCall, StepCheck, StepPrepare}
 
-func (n *Node) part(id string) *part {
-	if at := slices.IndexFunc(n.parts, func(p *part) bool { return p.proposal.ID == id }); at >= 0 {
-		return n.parts[at]
+func (n *Node) participant(id string) *participant {
+	if at := slices.IndexFunc(n.participants, func(p *participant) bool { return p.proposal.ID == id }); at >= 0 {
+		return n.participants[at]
 	}
 	return nil
 }
 
-func (n *Node) join(proposal *Proposal) *part {
-	p := &part{proposal: proposal, share: n.site.Join(proposal), since: n.queue.Now()}
-	n.parts = append(n.parts, p)
-	n.pester(p)
+func (n *Node) join(proposal *Proposal) *participant {
+	p := &participant{proposal: proposal, resource: n.host.Join(proposal), since: n.queue.Now()}
+	n.participants = append(n.participants, p)
+	n.pollCoordinator(p)
 	return p
 }
 
 func (n *Node) resume(vote Vote) {
 	p := n.join(vote.Proposal)
 	p.step, p.answer, p.voted = StepPrepare, &Answer{}, true
-	n.noteStamp(p, vote.Stamp)
-	p.share.Resume(vote.Reserved)
+	n.noteRevision(p, vote.Revision)
+	p.resource.Resume(vote.Reserved)
 	n.send(p.proposal.Leader, Message{Step: StepAsk, ID: p.proposal.ID})
 }
 
-func (n *Node) noteStamp(p *part, stamp string) {
+func (n *Node) noteRevision(p *participant, revision string) {
 	if p.proposal.Leader != n.name {
-		p.stamp = stamp
+		p.revision = revision
 	}
 }
 
 func (n *Node) attend(leader string, m Message) {
-	p := n.part(m.ID)
+	p := n.participant(m.ID)
 	if p == nil && m.Step == StepCall && n.records.outcome(m.ID) == Undecided {
 		p = n.join(new(*m.Proposal))
 	}
@@ -89,38 +89,38 @@ func (n *Node) attend(leader string, m Message) {
 	}
 }
 
-func (n *Node) take(p *part, m Message, answer func(Answer)) {
+func (n *Node) take(p *participant, m Message, answer func(Answer)) {
 	deadline := n.queue.Now().Add(m.Budget)
-	p.step, p.answer, p.giveUp = m.Step, nil, deadline.Add(promptly)
+	p.step, p.answer, p.giveUp = m.Step, nil, deadline.Add(replyTimeout)
 	switch m.Step {
 	case StepCall:
-		p.share.Call(deadline, answer)
+		p.resource.Call(deadline, answer)
 	case StepCheck:
 		*p.proposal = *m.Proposal // less the nodes that were found to be down
-		if refusal := n.rival(p); refusal != nil {
+		if refusal := n.conflict(p); refusal != nil {
 			answer(Answer{Refusal: refusal})
 			return
 		}
-		p.share.Check(deadline, func(checked Answer) {
+		p.resource.Check(deadline, func(checked Answer) {
 			p.changesHolds = checked.Changes && !p.proposal.IsPause()
 			answer(checked)
 		})
 	default:
-		n.noteStamp(p, m.Stamp)
-		p.share.Prepare(deadline, func(vote Answer, reserved []commands.ReservedLink) {
+		n.noteRevision(p, m.Revision)
+		p.resource.Prepare(deadline, func(vote Answer, reserved []commands.ReservedLink) {
 			n.vote(p, vote, reserved, deadline, answer)
 		})
 	}
 }
 
-// rival refuses a switch while another in its lane has got as far as its check.
-func (n *Node) rival(p *part) *api.Refusal {
-	for _, other := range n.parts {
+// conflict refuses a switch while another in its lane has got as far as its check.
+func (n *Node) conflict(p *participant) *api.Refusal {
+	for _, other := range n.participants {
 		passed := other.answer == nil || other.answer.Refusal == nil
-		if other == p || other.step == StepCall || !passed || other.proposal.DryRun || other.verdict != Undecided || other.proposal.lane() != p.proposal.lane() {
+		if other == p || other.step == StepCall || !passed || other.proposal.DryRun || other.verdict != Undecided || other.proposal.lockScope() != p.proposal.lockScope() {
 			continue
 		}
-		if other.toldNews && other.stamp != "" {
+		if other.toldNews && other.revision != "" {
 			return api.Refusef(api.CodeInDoubt, "switch %s is in doubt until etcd or its leader, %s, answers", other.proposal.ID, other.proposal.Leader)
 		}
 		if other.toldNews {
@@ -134,13 +134,13 @@ func (n *Node) rival(p *part) *api.Refusal {
 
 // vote stores a yes before it gives it. A node whose holds would stay as they are says yes even if its disk fails,
 // since it has nothing to lose in a crash: its links follow the holds of their peers.
-func (n *Node) vote(p *part, vote Answer, reserved []commands.ReservedLink, deadline time.Time, answer func(Answer)) {
+func (n *Node) vote(p *participant, vote Answer, reserved []commands.ReservedLink, deadline time.Time, answer func(Answer)) {
 	if vote.Refusal != nil || p.verdict != Undecided {
 		answer(vote)
 		return
 	}
 	p.voted, p.since = true, n.queue.Now()
-	n.records.addVote(Vote{p.proposal, reserved, p.stamp})
+	n.records.addVote(Vote{p.proposal, reserved, p.revision})
 	// A forced switch may have used up its time for the proofs.
 	if least := n.queue.Now().Add(diskPatience); deadline.Before(least) {
 		deadline = least
@@ -153,8 +153,8 @@ func (n *Node) vote(p *part, vote Answer, reserved []commands.ReservedLink, dead
 	})
 }
 
-// pester asks the leader for the verdict until it is known.
-func (n *Node) pester(p *part) {
+// pollCoordinator asks the leader for the verdict until it is known.
+func (n *Node) pollCoordinator(p *participant) {
 	n.queue.When(func() bool { return p.verdict != Undecided }, n.queue.Now().Add(askAfter), func() {
 		now := n.queue.Now()
 		if now.After(p.giveUp) {
@@ -167,28 +167,28 @@ func (n *Node) pester(p *part) {
 			n.doubt(p)
 		}
 		if p.toldNews {
-			n.appeal(p)
+			n.proposeAbort(p)
 		}
 		n.send(p.proposal.Leader, Message{Step: StepAsk, ID: p.proposal.ID})
-		n.pester(p)
+		n.pollCoordinator(p)
 	})
 }
 
-func (n *Node) doubt(p *part) {
+func (n *Node) doubt(p *participant) {
 	p.toldNews = true
 	whom := "its leader, " + p.proposal.Leader + ", until it answers"
-	if p.stamp != "" {
+	if p.revision != "" {
 		whom = "etcd and its leader, " + p.proposal.Leader + ", until either answers"
 	}
 	n.announcef(api.EventInDoubt, "switch %s (%s) is in doubt: asking %s", p.proposal.ID, p.proposal.Summary, whom)
-	n.appeal(p)
+	n.proposeAbort(p)
 }
 
-// disowned handles a leader that knows nothing of a switch. After a vote that means a lost disk, and settles
+// unknownToCoordinator handles a leader that knows nothing of a switch. After a vote that means a lost disk, and settles
 // nothing. A pause is the exception: its leader need not store it, and a doubt would block every later order.
-func (n *Node) disowned(leader, id string) {
+func (n *Node) unknownToCoordinator(leader, id string) {
 	why := api.Refusef(api.CodeRestarted, "the leader, %s, has given the switch up", leader)
-	if p := n.part(id); p != nil && p.proposal.IsPause() && p.stamp == "" {
+	if p := n.participant(id); p != nil && p.proposal.IsPause() && p.revision == "" {
 		n.settle(id, Abort, why, func(Answer) {})
 	} else if p != nil {
 		n.withdraw(p, why)
@@ -196,7 +196,7 @@ func (n *Node) disowned(leader, id string) {
 }
 
 // withdraw aborts a switch on this node alone, which is safe until it has voted yes.
-func (n *Node) withdraw(p *part, why *api.Refusal) {
+func (n *Node) withdraw(p *participant, why *api.Refusal) {
 	switch {
 	case !p.voted:
 		n.settle(p.proposal.ID, Abort, why, func(Answer) {})
@@ -206,32 +206,32 @@ func (n *Node) withdraw(p *part, why *api.Refusal) {
 }
 
 // settle applies a verdict, unless another came first, and calls done with the one that stands.
-func (n *Node) settle(id string, verdict Verdict, why *api.Refusal, done func(Answer)) {
-	p := n.part(id)
+func (n *Node) settle(id string, verdict Decision, why *api.Refusal, done func(Answer)) {
+	p := n.participant(id)
 	if p == nil {
-		done(Answer{Verdict: n.records.outcome(id)})
+		done(Answer{Decision: n.records.outcome(id)})
 		return
 	}
-	n.queue.When(func() bool { return p.placed }, schedule.Forever, func() { done(Answer{Verdict: p.verdict, Storing: !p.stored}) })
+	n.queue.When(func() bool { return p.placed }, schedule.Forever, func() { done(Answer{Decision: p.verdict, Storing: !p.stored}) })
 	if p.verdict != Undecided {
 		return
 	}
 	if p.verdict, p.stored = Abort, !p.voted; p.voted {
 		p.verdict = verdict
-		n.announceVerdict(p, why)
+		n.logDecision(p, why)
 		n.records.closeVote(id, verdict)
-		n.records.remember(ruled(p.proposal.heading(), verdict, why))
+		n.records.remember(historyEntryOf(p.proposal.heading(), verdict, why))
 	}
-	p.share.Settle(p.verdict, why, func() { p.placed = true })
+	p.resource.Settle(p.verdict, why, func() { p.placed = true })
 	if p.voted {
 		n.saveForSure(func() { p.stored = true })
 	}
 	n.queue.When(func() bool { return p.stored && p.placed }, schedule.Forever, func() {
-		n.parts = slices.DeleteFunc(n.parts, func(other *part) bool { return other == p })
+		n.participants = slices.DeleteFunc(n.participants, func(other *participant) bool { return other == p })
 	})
 }
 
-func (n *Node) announceVerdict(p *part, why *api.Refusal) {
+func (n *Node) logDecision(p *participant, why *api.Refusal) {
 	if id := p.proposal.ID; p.verdict == Commit {
 		n.announcef(api.EventSwitched, "switch %s is done: %s", id, p.proposal.Summary)
 	} else if p.proposal.Leader != n.name || p.toldNews {
@@ -249,7 +249,7 @@ func because(why *api.Refusal) string {
 // Switches lists those that this node has a part in, and that may change something.
 func (n *Node) Switches() []api.Switch {
 	switches := []api.Switch{}
-	for _, p := range n.parts {
+	for _, p := range n.participants {
 		s := api.Switch{ID: p.proposal.ID, Leader: p.proposal.Leader, State: api.SwitchPreparing, Summary: p.proposal.Summary, Since: p.since}
 		if p.voted {
 			s.State = api.SwitchInDoubt
@@ -262,4 +262,4 @@ func (n *Node) Switches() []api.Switch {
 }
 
 // Busy reports whether this node leads a switch, or has a part in one.
-func (n *Node) Busy() bool { return len(n.leading)+len(n.parts) > 0 }
+func (n *Node) Busy() bool { return len(n.leading)+len(n.participants) > 0 }

@@ -1,4 +1,4 @@
-package agreement
+package commit
 
 import (
 	"slices"
@@ -12,11 +12,11 @@ const (
 	// Messages are lost only with their connection, so repeats can be rare.
 	resendAfter = 500 * time.Millisecond
 	// A node that does not answer a simple question in this time is down.
-	promptly = 2 * time.Second
+	replyTimeout = 2 * time.Second
 )
 
-// A poll puts one request to some nodes, again and again, until each has answered.
-type poll struct {
+// A round puts one request to some nodes, again and again, until each has answered.
+type round struct {
 	request  Message
 	nodes    []string
 	deadline time.Time
@@ -28,7 +28,7 @@ type poll struct {
 	refused bool
 }
 
-func (p *poll) note(node string, answer Answer) {
+func (p *round) note(node string, answer Answer) {
 	if !p.awaited[node] {
 		return
 	}
@@ -42,25 +42,25 @@ func (p *poll) note(node string, answer Answer) {
 }
 
 // cutShort ends the poll with a refusal in the name of every node that has yet to answer.
-func (p *poll) cutShort(refusal *api.Refusal) {
+func (p *round) cutShort(refusal *api.Refusal) {
 	for _, node := range p.nodes {
 		p.note(node, Answer{Refusal: refusal})
 	}
 }
 
-func (p *poll) over() bool { return len(p.awaited) == 0 || p.failFast && p.refused }
+func (p *round) over() bool { return len(p.awaited) == 0 || p.failFast && p.refused }
 
 // run counts a node that is silent at the deadline as one that has refused.
-func (n *Node) run(p *poll, then func()) {
+func (n *Node) run(p *round, then func()) {
 	p.answers, p.awaited = map[string]Answer{}, map[string]bool{}
 	for _, node := range p.nodes {
 		p.awaited[node] = true
 	}
-	n.polls = append(n.polls, p)
-	n.continuePoll(p, then)
+	n.rounds = append(n.rounds, p)
+	n.continueRound(p, then)
 }
 
-func (n *Node) continuePoll(p *poll, then func()) {
+func (n *Node) continueRound(p *round, then func()) {
 	now := n.queue.Now()
 	if !p.over() && now.Before(p.deadline) {
 		// The answer that names a cause should arrive before the deadline does.
@@ -71,23 +71,23 @@ func (n *Node) continuePoll(p *poll, then func()) {
 				n.send(node, p.request)
 			}
 		}
-		n.queue.When(p.over, schedule.Earliest(p.deadline, now.Add(resendAfter)), func() { n.continuePoll(p, then) })
+		n.queue.When(p.over, schedule.Earliest(p.deadline, now.Add(resendAfter)), func() { n.continueRound(p, then) })
 		return
 	}
 	if !p.over() {
 		p.cutShort(api.Refusef(api.CodeTimeout, "nicd does not answer"))
 	}
-	n.polls = slices.DeleteFunc(n.polls, func(other *poll) bool { return other == p })
+	n.rounds = slices.DeleteFunc(n.rounds, func(other *round) bool { return other == p })
 	then()
 }
 
 // refusers returns the nodes that refused or were silent.
-func (p *poll) refusers() []string {
+func (p *round) refusers() []string {
 	return slices.DeleteFunc(slices.Clone(p.nodes), func(node string) bool { return p.answers[node].Refusal == nil })
 }
 
 // refusal returns the one that explains most, or nil. One node's trouble can make others time out.
-func (p *poll) refusal() *api.Refusal {
+func (p *round) refusal() *api.Refusal {
 	var best *api.Refusal
 	for _, node := range p.refusers() {
 		if r := p.answers[node].Refusal; best == nil || best.Code == api.CodeTimeout && r.Code != api.CodeTimeout {

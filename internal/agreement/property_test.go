@@ -1,4 +1,4 @@
-package agreement
+package commit
 
 import (
 	"encoding/json"
@@ -13,9 +13,9 @@ import (
 var seeds = flag.Uint64("seeds", 300, "how many random histories each property test tries")
 
 // lead records what the caller is told, if it is told anything certain.
-func (h *host) lead(told map[string]Verdict) {
-	intent := hold.Intent{Changes: []hold.Change{{Hold: true}}}
-	motion := Motion{Proposal: Proposal{Nodes: h.names, Intent: intent}, Timeout: 5 * time.Second}
+func (h *host) lead(told map[string]Decision) {
+	intent := hold.ChangeSet{Changes: []hold.Change{{Hold: true}}}
+	motion := Request{Proposal: Proposal{Nodes: h.names, ChangeSet: intent}, Timeout: 5 * time.Second}
 	h.queue.Soon(func() {
 		h.node.Lead(motion, func(result api.SwitchResult, refusal *api.Refusal) {
 			if refusal == nil {
@@ -30,7 +30,7 @@ func (h *host) lead(told map[string]Verdict) {
 func (w *world) anyHost() *host { return w.hosts[w.names[w.random.IntN(len(w.names))]] }
 
 // checkAgreed judges by the disks, so a verdict that was applied and not stored counts as forgotten.
-func (w *world) checkAgreed(t *testing.T, seed uint64, told map[string]Verdict, among []string) (commits int) {
+func (w *world) checkAgreed(t *testing.T, seed uint64, told map[string]Decision, among []string) (commits int) {
 	t.Helper()
 	committed := map[string]int{}
 	for _, name := range among {
@@ -61,7 +61,7 @@ func TestASwitchNeverSplits(t *testing.T) {
 	t.Parallel()
 	commits := 0
 	for seed := range *seeds {
-		w, told := newWorld(seed, "a", "b", "c"), map[string]Verdict{}
+		w, told := newWorld(seed, "a", "b", "c"), map[string]Decision{}
 		w.trouble = float64(seed%3) / 10
 		for range 30 {
 			switch h := w.anyHost(); {
@@ -97,7 +97,7 @@ func TestTheSurvivorsResolveASwitchAlike(t *testing.T) {
 	t.Parallel()
 	verdicts := map[string]int{}
 	for seed := range *seeds {
-		w, told := newWorld(seed, "a", "b", "c", "d"), map[string]Verdict{}
+		w, told := newWorld(seed, "a", "b", "c", "d"), map[string]Decision{}
 		leader, survivors := w.hosts["a"], w.names[1:]
 		w.trouble = 0.1
 		leader.lead(told)

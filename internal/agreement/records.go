@@ -1,4 +1,4 @@
-package agreement
+package commit
 
 import (
 	"slices"
@@ -16,22 +16,22 @@ const (
 // Records are what a node must remember across a crash. Nothing in their lists is changed in place.
 type Records struct {
 	// Number is that of the latest switch that this node led.
-	Number    uint64       `json:"number"`
-	Decisions []Decision   `json:"decisions"`
-	Votes     []Vote       `json:"votes"`
-	Outcomes  []Outcome    `json:"outcomes"`
-	History   []api.Ruling `json:"history,omitempty"`
+	Number    uint64              `json:"number"`
+	Decisions []CoordinatorRecord `json:"decisions"`
+	Votes     []Vote              `json:"votes"`
+	Outcomes  []Outcome           `json:"outcomes"`
+	History   []api.HistoryEntry  `json:"history,omitempty"`
 }
 
-// A Decision is a leader's record of a switch. It is stored Undecided before any node can vote.
+// A CoordinatorRecord is a leader's record of a switch. It is stored Undecided before any node can vote.
 // A voter makes one too, of a verdict that it has from the register.
-type Decision struct {
-	ID          string       `json:"id"`
-	Heading     api.Ruling   `json:"heading,omitzero"`
-	Stamp       string       `json:"stamp,omitempty"`
-	Verdict     Verdict      `json:"verdict"`
-	Refusal     *api.Refusal `json:"refusal,omitempty"`
-	Unconfirmed []string     `json:"unconfirmed,omitempty"`
+type CoordinatorRecord struct {
+	ID          string           `json:"id"`
+	Heading     api.HistoryEntry `json:"heading,omitzero"`
+	Revision    string           `json:"stamp,omitempty"`
+	Decision    Decision         `json:"verdict"`
+	Refusal     *api.Refusal     `json:"refusal,omitempty"`
+	Unconfirmed []string         `json:"unconfirmed,omitempty"`
 
 	isPause bool
 }
@@ -40,51 +40,51 @@ type Decision struct {
 type Vote struct {
 	Proposal *Proposal               `json:"proposal"`
 	Reserved []commands.ReservedLink `json:"reserved,omitempty"`
-	Stamp    string                  `json:"stamp,omitempty"`
+	Revision string                  `json:"stamp,omitempty"`
 }
 
 // An Outcome is the verdict that a node applied after its vote.
 type Outcome struct {
-	ID      string  `json:"id"`
-	Verdict Verdict `json:"verdict"`
+	ID       string   `json:"id"`
+	Decision Decision `json:"verdict"`
 }
 
-func (r *Records) decision(id string) (Decision, bool) {
-	if at := slices.IndexFunc(r.Decisions, func(d Decision) bool { return d.ID == id }); at >= 0 {
+func (r *Records) record(id string) (CoordinatorRecord, bool) {
+	if at := slices.IndexFunc(r.Decisions, func(d CoordinatorRecord) bool { return d.ID == id }); at >= 0 {
 		return r.Decisions[at], true
 	}
-	return Decision{}, false
+	return CoordinatorRecord{}, false
 }
 
-func (r *Records) putDecision(latest Decision) {
-	var kept []Decision
+func (r *Records) putRecord(latest CoordinatorRecord) {
+	var kept []CoordinatorRecord
 	for i, d := range r.Decisions {
 		if d.ID != latest.ID && (len(d.Unconfirmed) > 0 || i > len(r.Decisions)-confirmedDecisionsKept) {
 			kept = append(kept, d)
 		}
 	}
-	r.Decisions = slices.Concat(kept, []Decision{latest})
+	r.Decisions = slices.Concat(kept, []CoordinatorRecord{latest})
 }
 
-func (r *Records) outcome(id string) Verdict {
+func (r *Records) outcome(id string) Decision {
 	if at := slices.IndexFunc(r.Outcomes, func(o Outcome) bool { return o.ID == id }); at >= 0 {
-		return r.Outcomes[at].Verdict
+		return r.Outcomes[at].Decision
 	}
 	return Undecided
 }
 
 func (r *Records) addVote(vote Vote) { r.Votes = slices.Concat(r.Votes, []Vote{vote}) }
 
-func (r *Records) unstampVote(id string) {
+func (r *Records) clearVoteRevision(id string) {
 	r.Votes = slices.Clone(r.Votes)
 	for i, vote := range r.Votes {
 		if vote.Proposal.ID == id {
-			r.Votes[i].Stamp = ""
+			r.Votes[i].Revision = ""
 		}
 	}
 }
 
-func (r *Records) closeVote(id string, verdict Verdict) {
+func (r *Records) closeVote(id string, verdict Decision) {
 	r.Votes = slices.DeleteFunc(slices.Clone(r.Votes), func(v Vote) bool { return v.Proposal.ID == id })
 	r.Outcomes = slices.Concat(r.Outcomes[max(len(r.Outcomes)+1-outcomesKept, 0):], []Outcome{{id, verdict}})
 }

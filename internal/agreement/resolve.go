@@ -1,4 +1,4 @@
-package agreement
+package commit
 
 import (
 	"slices"
@@ -14,25 +14,25 @@ func (n *Node) doubts() (doubts []*Proposal) {
 	return doubts
 }
 
-// testify says what this node knows of a verdict. A node that has not voted will now never do so,
+// answerInquiry says what this node knows of a verdict. A node that has not voted will now never do so,
 // and one that the register may yet enlighten says nothing.
-func (n *Node) testify(id string) Answer {
+func (n *Node) answerInquiry(id string) Answer {
 	if n.leading[id] && !n.lost[id] {
 		return Refuse(api.CodeBusy, "still leads switch %s", id)
 	}
-	switch p := n.part(id); {
+	switch p := n.participant(id); {
 	case p == nil || p.verdict != Undecided:
 	case !p.voted:
 		n.settle(id, Abort, resolvedByHand, func(Answer) {})
-	case p.stamp != "":
-		n.appeal(p)
+	case p.revision != "":
+		n.proposeAbort(p)
 		return Refuse(api.CodeEtcd, "awaits etcd's verdict on switch %s", id)
 	}
 	if verdict := n.records.outcome(id); verdict != Undecided {
-		return Answer{Verdict: verdict}
+		return Answer{Decision: verdict}
 	}
-	d, _ := n.records.decision(id)
-	return Answer{Verdict: d.Verdict}
+	d, _ := n.records.record(id)
+	return Answer{Decision: d.Decision}
 }
 
 var resolvedByHand = api.Refusef(api.CodeNodeDown, "an operator resolved it in its leader's stead")
@@ -40,7 +40,7 @@ var resolvedByHand = api.Refusef(api.CodeNodeDown, "an operator resolved it in i
 // Resolve settles the switches that any of the nodes is in doubt about, taking leaders that do not answer to be gone for good.
 // It follows a verdict that any node knows, and otherwise aborts.
 func (n *Node) Resolve(nodes []string, skipDown bool, done func([]api.Resolution, *api.Refusal)) {
-	n.survey(StepList, nodes, func(p *poll) {
+	n.queryAll(StepList, nodes, func(p *round) {
 		var doubts []*Proposal
 		for _, node := range nodes {
 			for _, doubt := range p.answers[node].Doubts {
@@ -65,30 +65,30 @@ func (n *Node) resolveEach(doubts []*Proposal, skipDown bool, resolved []api.Res
 	}
 	doubt := doubts[0]
 	witnesses := append(slices.DeleteFunc(slices.Clone(doubt.Nodes), func(node string) bool { return node == doubt.Leader }), doubt.Leader)
-	p := &poll{request: Message{Step: StepInquire, ID: doubt.ID}, nodes: witnesses, deadline: n.queue.Now().Add(promptly)}
+	p := &round{request: Message{Step: StepInquire, ID: doubt.ID}, nodes: witnesses, deadline: n.queue.Now().Add(replyTimeout)}
 	n.run(p, func() {
 		verdict, refusal := judge(p, doubt, skipDown)
 		if refusal != nil {
 			done(resolved, refusal)
 			return
 		}
-		n.spread(doubt.ID, verdict, resolvedByHand, doubt.Nodes, func(p *poll) {
+		n.broadcastDecision(doubt.ID, verdict, resolvedByHand, doubt.Nodes, func(p *round) {
 			n.resolveEach(doubts[1:], skipDown, append(resolved, api.Resolution{ID: doubt.ID, Verdict: string(verdict), Unconfirmed: p.refusers()}), done)
 		})
 	})
 }
 
-func (p *poll) knownVerdict() Verdict {
+func (p *round) knownDecision() Decision {
 	for _, node := range p.nodes {
-		if verdict := p.answers[node].Verdict; verdict == Commit || verdict == Abort {
+		if verdict := p.answers[node].Decision; verdict == Commit || verdict == Abort {
 			return verdict
 		}
 	}
 	return Undecided
 }
 
-func judge(p *poll, doubt *Proposal, skipDown bool) (Verdict, *api.Refusal) {
-	if verdict := p.knownVerdict(); verdict != Undecided {
+func judge(p *round, doubt *Proposal, skipDown bool) (Decision, *api.Refusal) {
+	if verdict := p.knownDecision(); verdict != Undecided {
 		return verdict, nil
 	}
 	for _, node := range p.refusers() {

@@ -1,4 +1,4 @@
-package agreement
+package commit
 
 import (
 	"errors"
@@ -21,15 +21,15 @@ var errSlowDisk = errors.New("the disk is too slow")
 
 // decide stores a verdict, and only then tells it. A commit takes as many tries as it must, unless it is a pause's.
 // An abort can do without, since the undecided record that is on disk comes to the same after a restart.
-func (n *Node) decide(d Decision, told func(d Decision, unconfirmed []string)) {
+func (n *Node) decide(d CoordinatorRecord, told func(d CoordinatorRecord, unconfirmed []string)) {
 	n.leading[d.ID] = true
-	n.records.putDecision(d)
+	n.records.putRecord(d)
 	tell := func() {
 		delete(n.leading, d.ID)
-		n.chronicle(d.ruling())
-		n.proclaim(d, told)
+		n.recordHistory(d.historyEntry())
+		n.announceDecision(d, told)
 	}
-	if d.Verdict == Commit && !d.isPause {
+	if d.Decision == Commit && !d.isPause {
 		n.saveForSure(tell)
 	} else {
 		n.trySave(false, schedule.Forever, func(error) { tell() })
@@ -43,7 +43,7 @@ func (n *Node) trySave(needed bool, deadline time.Time, then func(error)) {
 		deadline = schedule.Earliest(deadline, n.queue.Now().Add(diskPatience))
 	}
 	isOver, result := false, errSlowDisk
-	n.site.Save(func(err error) { isOver, result = true, err })
+	n.host.Save(func(err error) { isOver, result = true, err })
 	n.queue.When(func() bool { return isOver }, deadline, func() {
 		if !needed {
 			result = nil
@@ -53,7 +53,7 @@ func (n *Node) trySave(needed bool, deadline time.Time, then func(error)) {
 }
 
 func (n *Node) saveForSure(then func()) {
-	n.site.Save(func(err error) {
+	n.host.Save(func(err error) {
 		if err != nil {
 			n.queue.After(saveAgainAfter, func() { n.saveForSure(then) })
 			return
@@ -62,23 +62,23 @@ func (n *Node) saveForSure(then func()) {
 	})
 }
 
-func (n *Node) proclaim(d Decision, told func(Decision, []string)) {
+func (n *Node) announceDecision(d CoordinatorRecord, told func(CoordinatorRecord, []string)) {
 	// A node that is gone for good will never confirm the verdict.
-	known := slices.DeleteFunc(slices.Clone(d.Unconfirmed), func(node string) bool { return !n.site.Knows(node) })
-	n.spread(d.ID, d.Verdict, d.Refusal, known, func(p *poll) {
+	known := slices.DeleteFunc(slices.Clone(d.Unconfirmed), func(node string) bool { return !n.host.Knows(node) })
+	n.broadcastDecision(d.ID, d.Decision, d.Refusal, known, func(p *round) {
 		d.Unconfirmed = slices.DeleteFunc(slices.Clone(p.nodes), func(node string) bool { return p.answers[node].Refusal == nil && !p.answers[node].Storing })
-		n.records.putDecision(d) // this reaches the disk with the next save, and can be found out again
+		n.records.putRecord(d) // this reaches the disk with the next save, and can be found out again
 		if told(d, p.refusers()); len(d.Unconfirmed) > 0 {
-			n.queue.After(remindAfter, func() { n.proclaim(d, func(Decision, []string) {}) })
+			n.queue.After(remindAfter, func() { n.announceDecision(d, func(CoordinatorRecord, []string) {}) })
 		}
 	})
 }
 
-func (n *Node) spread(id string, verdict Verdict, why *api.Refusal, nodes []string, then func(*poll)) {
-	p := &poll{request: Message{Step: StepSettle, ID: id, Verdict: verdict, Refusal: why}, nodes: nodes, deadline: n.queue.Now().Add(promptly)}
+func (n *Node) broadcastDecision(id string, verdict Decision, why *api.Refusal, nodes []string, then func(*round)) {
+	p := &round{request: Message{Step: StepSettle, ID: id, Decision: verdict, Refusal: why}, nodes: nodes, deadline: n.queue.Now().Add(replyTimeout)}
 	n.run(p, func() {
 		for _, node := range nodes {
-			if theirs := p.answers[node].Verdict; theirs != Undecided && theirs != verdict {
+			if theirs := p.answers[node].Decision; theirs != Undecided && theirs != verdict {
 				n.announcef(api.EventSplit, `switch %s ended in %s here, but was resolved as %s on %s: check "nicd holds", and repeat or undo it`,
 					id, verdict, theirs, node)
 			}
@@ -87,11 +87,11 @@ func (n *Node) spread(id string, verdict Verdict, why *api.Refusal, nodes []stri
 	})
 }
 
-func (n *Node) tellVerdict(node string, ask Message) {
-	switch d, known := n.records.decision(ask.ID); {
+func (n *Node) tellDecision(node string, ask Message) {
+	switch d, known := n.records.record(ask.ID); {
 	case n.leading[ask.ID]:
 	case known:
-		n.send(node, Message{Step: StepSettle, ID: d.ID, Verdict: d.Verdict, Refusal: d.Refusal})
+		n.send(node, Message{Step: StepSettle, ID: d.ID, Decision: d.Decision, Refusal: d.Refusal})
 	default:
 		n.reply(node, ask, Answer{})
 	}

@@ -1,4 +1,4 @@
-package agreement
+package commit
 
 import (
 	"encoding/json"
@@ -37,7 +37,7 @@ type host struct {
 
 type hostState struct {
 	Records
-	Applied map[string]Verdict
+	Applied map[string]Decision
 }
 
 func newWorld(seed uint64, names ...string) *world {
@@ -133,10 +133,10 @@ func (h *host) Announce(kind api.EventType, _ string) {
 	}
 }
 
-func (*host) Knows(string) bool        { return true }
-func (*host) Brief() api.Brief         { return api.Brief{} }
-func (*host) Holds() []api.Hold        { return nil }
-func (h *host) Join(p *Proposal) Share { return share{h, p.ID} }
+func (*host) Knows(string) bool           { return true }
+func (*host) Brief() api.NodeSummary      { return api.NodeSummary{} }
+func (*host) Holds() []api.Hold           { return nil }
+func (h *host) Join(p *Proposal) Resource { return share{h, p.ID} }
 
 type share struct {
 	*host
@@ -159,7 +159,7 @@ func (s share) Prepare(_ time.Time, then func(Answer, []commands.ReservedLink)) 
 	s.answer(func(a Answer) { then(a, nil) })
 }
 
-func (s share) Settle(verdict Verdict, _ *api.Refusal, done func()) {
+func (s share) Settle(verdict Decision, _ *api.Refusal, done func()) {
 	if s.state.Applied[s.id] != Commit { // a late repeat of a call may make a share that never votes
 		s.state.Applied[s.id] = verdict
 	}

@@ -5,20 +5,20 @@ import (
 	"time"
 )
 
-// Abridged tells what a shortened status leaves out.
-type Abridged struct {
+// Truncated tells what a shortened status leaves out.
+type Truncated struct {
 	// Summary is that of the whole.
 	Summary string `json:"summary"`
 	// Links counts those that were left out.
 	Links int `json:"links"`
 }
 
-// Abridge keeps the worst links, if there are more than limit, and their peers.
-func (s Status) Abridge(limit int) Status {
+// Truncate keeps the worst links, if there are more than limit, and their peers.
+func (s Status) Truncate(limit int) Status {
 	if len(s.Links) <= limit {
 		return s
 	}
-	s.Abridged, s.Links = &Abridged{Summary: s.Summary(), Links: len(s.Links) - limit}, s.WorstLinks(limit)
+	s.Truncated, s.Links = &Truncated{Summary: s.Summary(), Links: len(s.Links) - limit}, s.WorstLinks(limit)
 	kept := map[string]bool{}
 	for _, link := range s.Links {
 		kept[link.Peer] = true
@@ -27,7 +27,7 @@ func (s Status) Abridge(limit int) Status {
 	return s
 }
 
-// ShelfLife is how long a status may serve again where it is asked for often. One takes the daemon's time, the more the more links it has.
-func (s Status) ShelfLife() time.Duration {
+// CacheTTL is how long a status may serve again where it is asked for often. One takes the daemon's time, the more the more links it has.
+func (s Status) CacheTTL() time.Duration {
 	return time.Duration(len(s.Links)) * 100 * time.Microsecond
 }

@@ -7,8 +7,8 @@ import (
 	"time"
 )
 
-// A Brief is one node's view, in short.
-type Brief struct {
+// A NodeSummary is one node's view, in short.
+type NodeSummary struct {
 	Node string `json:"node"`
 	// State is "unreachable", "faulty" if a fault is this node's own, "affected" by another's or by an order, or "ok".
 	State   string `json:"state"`
@@ -21,27 +21,27 @@ type Brief struct {
 
 // The states of a Brief.
 const (
-	BriefUnreachable = "unreachable"
-	BriefFaulty      = "faulty"
-	BriefAffected    = "affected"
-	BriefOK          = "ok"
+	NodeUnreachable = "unreachable"
+	NodeFaulty      = "faulty"
+	NodeAffected    = "affected"
+	NodeOK          = "ok"
 )
 
-// BriefStates are the worst first.
-var BriefStates = []string{BriefUnreachable, BriefFaulty, BriefAffected, BriefOK}
+// NodeStates are the worst first.
+var NodeStates = []string{NodeUnreachable, NodeFaulty, NodeAffected, NodeOK}
 
-// Brief sums the status up.
-func (s Status) Brief(now time.Time) Brief {
-	brief := Brief{Node: s.Node, State: BriefOK, Version: s.Version, Config: s.Config, Summary: s.Summary()}
+// NodeSummary sums the status up.
+func (s Status) NodeSummary(now time.Time) NodeSummary {
+	brief := NodeSummary{Node: s.Node, State: NodeOK, Version: s.Version, Config: s.Config, Summary: s.Summary()}
 	if health := s.Health(false); !health.Healthy {
-		brief.State, brief.Reason = BriefFaulty, health.Message
+		brief.State, brief.Reason = NodeFaulty, health.Message
 	} else if at := slices.IndexFunc(s.Ports, Port.hasLostItsSwitch); at >= 0 {
-		brief.State = BriefAffected
+		brief.State = NodeAffected
 		brief.Reason = s.Ports[at].Device + " has no carrier, like other nodes' ports: look at their switch"
 	} else if faults := s.faults(1); len(faults) > 0 {
-		brief.State, brief.Reason = BriefAffected, "to "+faults[0].Peer+": "+faults[0].Reason
+		brief.State, brief.Reason = NodeAffected, "to "+faults[0].Peer+": "+faults[0].Reason
 	} else if trouble := s.troubleBesidesLinks(now); trouble != "" {
-		brief.State, brief.Reason = BriefAffected, trouble
+		brief.State, brief.Reason = NodeAffected, trouble
 	}
 	return brief
 }
@@ -78,17 +78,17 @@ func (s Status) Warnings() (warnings []string) {
 // Cluster is the body of GET /v1/cluster.
 type Cluster struct {
 	// Nodes are the worst first. Among equals, those with a rare version or configuration come first.
-	Nodes []Brief `json:"nodes"`
+	Nodes []NodeSummary `json:"nodes"`
 }
 
 // ClusterOf puts the nodes in order.
-func ClusterOf(briefs []Brief) Cluster {
+func ClusterOf(briefs []NodeSummary) Cluster {
 	alike := map[[2]string]int{}
 	for _, b := range briefs {
 		alike[[2]string{b.Version, b.Config}]++
 	}
-	slices.SortStableFunc(briefs, func(a, b Brief) int {
-		return cmp.Or(slices.Index(BriefStates, a.State)-slices.Index(BriefStates, b.State), alike[[2]string{a.Version, a.Config}]-alike[[2]string{b.Version, b.Config}])
+	slices.SortStableFunc(briefs, func(a, b NodeSummary) int {
+		return cmp.Or(slices.Index(NodeStates, a.State)-slices.Index(NodeStates, b.State), alike[[2]string{a.Version, a.Config}]-alike[[2]string{b.Version, b.Config}])
 	})
 	return Cluster{briefs}
 }

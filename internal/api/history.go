@@ -6,8 +6,8 @@ import (
 	"time"
 )
 
-// A Ruling is a switch and how it ended.
-type Ruling struct {
+// A HistoryEntry is a switch and how it ended.
+type HistoryEntry struct {
 	ID     string    `json:"id"`
 	Time   time.Time `json:"time"`
 	Leader string    `json:"leader"`
@@ -26,15 +26,15 @@ const HistoryKept = 1000
 // History is the body of GET /v1/history.
 type History struct {
 	// Switches are oldest first.
-	Switches []Ruling `json:"switches"`
+	Switches []HistoryEntry `json:"switches"`
 	// Gaps say why there may be more.
 	Gaps []string `json:"gaps,omitempty"`
 }
 
 // Add merges in what another witness knows.
-func (h *History) Add(rulings []Ruling) {
-	all := append(append([]Ruling{}, h.Switches...), rulings...)
-	slices.SortStableFunc(all, func(a, b Ruling) int { return cmp.Or(a.Time.Compare(b.Time), cmp.Compare(a.ID, b.ID)) })
-	all = slices.CompactFunc(all, func(a, b Ruling) bool { return a.ID == b.ID && a.Verdict == b.Verdict })
+func (h *History) Add(rulings []HistoryEntry) {
+	all := append(append([]HistoryEntry{}, h.Switches...), rulings...)
+	slices.SortStableFunc(all, func(a, b HistoryEntry) int { return cmp.Or(a.Time.Compare(b.Time), cmp.Compare(a.ID, b.ID)) })
+	all = slices.CompactFunc(all, func(a, b HistoryEntry) bool { return a.ID == b.ID && a.Verdict == b.Verdict })
 	h.Switches = all[max(len(all)-HistoryKept, 0):]
 }

@@ -21,8 +21,8 @@ type Overview struct {
 // A Row is a port.
 type Row struct {
 	Port
-	// Standings has the worst of its links to each peer, or NoLink.
-	Standings     []Standing `json:"standings"`
+	// Severities has the worst of its links to each peer, or NoLink.
+	Severities    []Severity `json:"standings"`
 	SentBytes     uint64     `json:"sent_bytes"`
 	ReceivedBytes uint64     `json:"received_bytes"`
 }
@@ -31,21 +31,21 @@ type Row struct {
 func (s Status) Overview(now time.Time) Overview {
 	const faultsShown = 32
 	o := Overview{Time: now, Summary: s.Summary(), Links: len(s.Links), Peers: []string{}, Faults: s.faults(faultsShown)}
-	columns, rows := map[string]int{}, map[netip.Addr][]Standing{}
+	columns, rows := map[string]int{}, map[netip.Addr][]Severity{}
 	for i, peer := range s.Peers {
 		o.Peers, columns[peer.Name] = append(o.Peers, peer.Name), i
 	}
 	for _, port := range s.Ports {
-		rows[port.Address] = slices.Repeat([]Standing{NoLink}, len(s.Peers))
-		o.Rows = append(o.Rows, Row{Port: port, Standings: rows[port.Address]})
+		rows[port.Address] = slices.Repeat([]Severity{NoLink}, len(s.Peers))
+		o.Rows = append(o.Rows, Row{Port: port, Severities: rows[port.Address]})
 	}
 	for _, link := range s.Links {
 		cell := &rows[link.Local][columns[link.Peer]]
-		*cell = min(*cell, link.Standing())
+		*cell = min(*cell, link.Severity())
 	}
 	return o
 }
 
 func (s Status) faults(limit int) []Link {
-	return slices.DeleteFunc(s.WorstLinks(limit), func(l Link) bool { return l.Standing() == Protected })
+	return slices.DeleteFunc(s.WorstLinks(limit), func(l Link) bool { return l.Severity() == Protected })
 }

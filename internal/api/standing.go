@@ -5,12 +5,12 @@ import (
 	"strings"
 )
 
-// A Standing is how well off a link is, the worst first.
-type Standing int
+// A Severity is how well off a link is, the worst first.
+type Severity int
 
 // The standings.
 const (
-	NoPath Standing = iota
+	NoPath Severity = iota
 	OnHeldPort
 	OnBackup
 	Unprotected
@@ -20,13 +20,13 @@ const (
 	NoLink
 )
 
-var standingCodes = []string{"no-path", "on-held-port", "on-backup", "unprotected", "absent", "protected", "no-link"}
+var severityCodes = []string{"no-path", "on-held-port", "on-backup", "unprotected", "absent", "protected", "no-link"}
 
 // Code is the standing's stable name.
-func (s Standing) Code() string { return standingCodes[s] }
+func (s Severity) Code() string { return severityCodes[s] }
 
 // String shouts those that need attention.
-func (s Standing) String() string {
+func (s Severity) String() string {
 	words := strings.ReplaceAll(s.Code(), "-", " ")
 	if s < Absent {
 		return strings.ToUpper(words)
@@ -35,18 +35,18 @@ func (s Standing) String() string {
 }
 
 // MarshalText gives the code.
-func (s Standing) MarshalText() ([]byte, error) { return []byte(s.Code()), nil }
+func (s Severity) MarshalText() ([]byte, error) { return []byte(s.Code()), nil }
 
 // UnmarshalText takes a later release's code for a link that is not protected.
-func (s *Standing) UnmarshalText(code []byte) error {
-	if *s = Standing(slices.Index(standingCodes, string(code))); *s < 0 {
+func (s *Severity) UnmarshalText(code []byte) error {
+	if *s = Severity(slices.Index(severityCodes, string(code))); *s < 0 {
 		*s = Unprotected
 	}
 	return nil
 }
 
-// Standing sums the link up.
-func (l Link) Standing() Standing {
+// Severity sums the link up.
+func (l Link) Severity() Severity {
 	switch {
 	case l.State == StateDown:
 		return NoPath
@@ -68,7 +68,7 @@ func (s Status) WorstLinks(limit int) []Link {
 	worst := make([]Link, 0, min(limit, len(s.Links)))
 	for standing := range Protected + 1 {
 		for i := 0; i < len(s.Links) && len(worst) < limit; i++ {
-			if s.Links[i].Standing() == standing {
+			if s.Links[i].Severity() == standing {
 				worst = append(worst, s.Links[i])
 			}
 		}

@@ -33,8 +33,8 @@ type Status struct {
 	// DiskError says why the state directory cannot be written.
 	DiskError string `json:"disk_error,omitempty"`
 	// RefusedReload is set from a reload that failed until one works.
-	RefusedReload *Why      `json:"refused_reload,omitempty"`
-	Abridged      *Abridged `json:"abridged,omitempty"`
+	RefusedReload *Why       `json:"refused_reload,omitempty"`
+	Truncated     *Truncated `json:"abridged,omitempty"`
 }
 
 // Why explains a state: Code is for programs and Reason for people. Reason is empty when all is well.

@@ -10,8 +10,8 @@ import (
 
 // Summary is the status in one line.
 func (s Status) Summary() string {
-	if s.Abridged != nil {
-		return s.Abridged.Summary
+	if s.Truncated != nil {
+		return s.Truncated.Summary
 	}
 	var links, protected, onBackup, down, absent int
 	count := func(tally *int, counts bool) {

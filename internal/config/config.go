@@ -53,7 +53,7 @@ type Config struct {
 	HoldDown     time.Duration
 
 	Ranking policy.Ranking
-	Share   share.Settings
+	Share   qos.Settings
 
 	// MetricsAddress is empty unless metrics are served over TCP.
 	MetricsAddress string

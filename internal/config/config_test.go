@@ -49,9 +49,9 @@ func TestDefaultsAndSettings(t *testing.T) {
 		KeyFile: filepath.Join(dir, "key"), Nodes: c.Nodes, Ranks: []netip.Addr{c.Nodes[0].Ports[0].Address, c.Nodes[1].Ports[0].Address},
 		SwitchTimeout: 10 * time.Second, Port: 7471, TableBase: 7400,
 		RTOMin: 5 * time.Millisecond, Silence: 80 * time.Millisecond, AutoFailback: true, HoldDown: 5 * time.Second,
-		Share: share.Settings{
-			Knobs:   share.Knobs{Interval: 3 * time.Second, Grace: 10 * time.Second, PerRound: 1, Damping: 1, Tolerance: 0.1, BalanceGrace: 5 * time.Minute},
-			Minimum: share.Amount{1e6},
+		Share: qos.Settings{
+			PreemptionOptions: qos.PreemptionOptions{Interval: 3 * time.Second, Grace: 10 * time.Second, PerRound: 1, Damping: 1, Tolerance: 0.1, BalanceGrace: 5 * time.Minute},
+			Minimum:           qos.Amount{1e6},
 		},
 	}
 	if a, b := c.Nodes[0], c.Nodes[1]; !reflect.DeepEqual(*c, want) || a.Ports[0].Backups[0] != a.Ports[1].Address || !b.Ports[1].NeverBackup {

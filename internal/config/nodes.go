@@ -45,8 +45,8 @@ func (taken claims[T]) claim(c *checker, key string, value T) {
 	taken[value] = key
 }
 
-// A Roll is the nodes that have been admitted so far. The zero Roll is empty.
-type Roll struct {
+// A NodeSet is the nodes that have been admitted so far. The zero Roll is empty.
+type NodeSet struct {
 	Nodes []cluster.Node
 	// Ranks gives each rank's address, and the zero address for a rank that no port has.
 	Ranks []netip.Addr
@@ -57,8 +57,8 @@ type Roll struct {
 	prefixes  claims[netip.Prefix]
 }
 
-// Admit adds a node, or says what is wrong with it and changes nothing.
-func (r *Roll) Admit(node NodeEntry) error {
+// Add adds a node, or says what is wrong with it and changes nothing.
+func (r *NodeSet) Add(node NodeEntry) error {
 	if r.names == nil {
 		r.names, r.addresses, r.ranks = claims[string]{}, claims[netip.Addr]{}, claims[int]{}
 		r.prefixes = claims[netip.Prefix]{}
@@ -116,9 +116,9 @@ func (c *Config) setNodes(typed []NodeEntry) error {
 	if len(typed) == 0 || len(typed) > MaxNodes {
 		return fmt.Errorf("node: want between 1 and %d [[node]] entries, found %d", MaxNodes, len(typed))
 	}
-	var roll Roll
+	var roll NodeSet
 	for _, node := range typed {
-		if err := roll.Admit(node); err != nil {
+		if err := roll.Add(node); err != nil {
 			return err
 		}
 	}

@@ -74,7 +74,7 @@ func parsePrefix(typed string) netip.Prefix {
 }
 
 // claimPrefixes checks one port's prefixes against the admitted nodes', and adds them to those of the port's own node.
-func (r *Roll) claimPrefixes(c *checker, key string, prefixes []netip.Prefix, own claims[netip.Prefix]) {
+func (r *NodeSet) claimPrefixes(c *checker, key string, prefixes []netip.Prefix, own claims[netip.Prefix]) {
 	for _, prefix := range prefixes {
 		r.prefixes.check(c, key, prefix)
 		own.claim(c, key, prefix)

@@ -17,7 +17,7 @@ import (
 // maxProfiles is what HDC has room for, with minimum and maximum.
 const maxProfiles = 64
 
-func readProfiles(path string, minimum, maximum share.Amount) ([]share.Profile, error) {
+func readProfiles(path string, minimum, maximum qos.Amount) ([]qos.Profile, error) {
 	content, err := text.ReadFile(path, 1<<20)
 	if err != nil {
 		return nil, err
@@ -29,7 +29,7 @@ func readProfiles(path string, minimum, maximum share.Amount) ([]share.Profile, 
 	return profiles, nil
 }
 
-func parseProfiles(content []byte, minimum, maximum share.Amount) ([]share.Profile, error) {
+func parseProfiles(content []byte, minimum, maximum qos.Amount) ([]qos.Profile, error) {
 	byName, err := members(content)
 	switch {
 	case err != nil:
@@ -40,7 +40,7 @@ func parseProfiles(content []byte, minimum, maximum share.Amount) ([]share.Profi
 		return nil, fmt.Errorf("it may have %d profiles, not %d", maxProfiles-2, len(byName))
 	}
 	var c checker
-	profiles := []share.Profile{{Name: "minimum", Amount: minimum}, {Name: "maximum", Amount: maximum}}
+	profiles := []qos.Profile{{Name: "minimum", Amount: minimum}, {Name: "maximum", Amount: maximum}}
 	for _, name := range slices.Sorted(maps.Keys(byName)) {
 		key := fmt.Sprintf("profile %.80q", name)
 		switch name {
@@ -50,9 +50,9 @@ func parseProfiles(content []byte, minimum, maximum share.Amount) ([]share.Profi
 			c.failf(key, "the file may not define it: it is the limit share.%s", name)
 		}
 		c.shortName(key, name)
-		profiles = append(profiles, share.Profile{Name: name, Amount: c.profile(key, byName[name], minimum, maximum)})
+		profiles = append(profiles, qos.Profile{Name: name, Amount: c.profile(key, byName[name], minimum, maximum)})
 	}
-	slices.SortFunc(profiles, func(a, b share.Profile) int { return cmp.Compare(a.Name, b.Name) })
+	slices.SortFunc(profiles, func(a, b qos.Profile) int { return cmp.Compare(a.Name, b.Name) })
 	return profiles, c.err
 }
 
@@ -75,7 +75,7 @@ func members(object []byte) (map[string]json.RawMessage, error) {
 	return byName, nil
 }
 
-func (c *checker) profile(key string, object []byte, minimum, maximum share.Amount) (amount share.Amount) {
+func (c *checker) profile(key string, object []byte, minimum, maximum qos.Amount) (amount qos.Amount) {
 	resources := []string{"bandwidth", "queue_pairs"}
 	typed, err := members(object)
 	if err != nil {
@@ -88,13 +88,13 @@ func (c *checker) profile(key string, object []byte, minimum, maximum share.Amou
 	}
 	for r, name := range resources {
 		var words string
-		show := func(a share.Amount) any { return []any{cluster.Speed(a[r]), a[r]}[r] }
+		show := func(a qos.Amount) any { return []any{cluster.Speed(a[r]), a[r]}[r] }
 		switch {
 		case typed[name] == nil || string(typed[name]) == "null":
 			c.failf(key, "the resource %s is missing", name)
-		case r == share.Bandwidth && json.Unmarshal(typed[name], &words) == nil:
+		case r == qos.Bandwidth && json.Unmarshal(typed[name], &words) == nil:
 			amount[r] = int64(c.speed(key+": "+name, words, 0))
-		case r == share.Bandwidth:
+		case r == qos.Bandwidth:
 			c.failf(key+": "+name, `%.40s is not a speed with its unit, such as "10Gbit"`, typed[name])
 		default:
 			amount[r] = c.whole(key+": "+name, typed[name])

@@ -34,7 +34,7 @@ type Lease struct {
 	Owner          string
 	Queue, Count   int
 	Port           cluster.Place
-	Amount         share.Amount
+	Amount         qos.Amount
 	Paces, Waiting bool
 }
 
@@ -158,7 +158,7 @@ func (c *checker) leases(s *Scenario, f *scenarioFile) {
 		if l.Amount, err = s.Share.Profile(typed.Profile); typed.Profile != "" && err != nil {
 			c.failf(key+"profile", "%v", err)
 		}
-		if l.Amount = c.amount(key, typed.fileAmount, l.Amount); l.Amount[share.Bandwidth] == 0 {
+		if l.Amount = c.amount(key, typed.fileAmount, l.Amount); l.Amount[qos.Bandwidth] == 0 {
 			c.failf(key+"bandwidth", "missing")
 		}
 		for _, l.Port = range c.places(key+"port", typed.Port, s) {

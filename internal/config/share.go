@@ -57,17 +57,17 @@ type fileQueue struct {
 
 const maxQueuePairs = 1 << 24
 
-func (c *checker) amount(prefix string, typed fileAmount, fallback share.Amount) share.Amount {
-	return share.Amount{
-		int64(c.speed(prefix+"bandwidth", typed.Bandwidth, cluster.Speed(fallback[share.Bandwidth]))),
-		int64(c.integer(prefix+"queue_pairs", typed.QueuePairs, int(fallback[share.QueuePairs]), 0, maxQueuePairs)),
+func (c *checker) amount(prefix string, typed fileAmount, fallback qos.Amount) qos.Amount {
+	return qos.Amount{
+		int64(c.speed(prefix+"bandwidth", typed.Bandwidth, cluster.Speed(fallback[qos.Bandwidth]))),
+		int64(c.integer(prefix+"queue_pairs", typed.QueuePairs, int(fallback[qos.QueuePairs]), 0, maxQueuePairs)),
 	}
 }
 
-func (c *checker) share(typed fileShare, queues []fileQueue, nodes []cluster.Node, dir string) share.Settings {
+func (c *checker) share(typed fileShare, queues []fileQueue, nodes []cluster.Node, dir string) qos.Settings {
 	const day = 24 * time.Hour
-	s := share.Settings{
-		Knobs: share.Knobs{
+	s := qos.Settings{
+		PreemptionOptions: qos.PreemptionOptions{
 			Interval: c.duration("share.interval", typed.Interval, 3*time.Second, 20*time.Millisecond, time.Hour),
 			Grace:    c.duration("share.grace", typed.Grace, 10*time.Second, 0, day),
 			PerRound: c.fraction("share.per_round", typed.PerRound, 1, 0.001, 1), Damping: c.fraction("share.damping", typed.Damping, 1, 0.001, 1),
@@ -75,11 +75,11 @@ func (c *checker) share(typed fileShare, queues []fileQueue, nodes []cluster.Nod
 			Balance:   typed.Balance, BalanceGrace: c.duration("share.balance_grace", typed.BalanceGrace, 5*time.Minute, 0, day),
 			Observe: typed.Observe,
 		},
-		Minimum: c.amount("share.minimum.", typed.Minimum, share.Amount{int64(cluster.Mbit)}),
+		Minimum: c.amount("share.minimum.", typed.Minimum, qos.Amount{int64(cluster.Mbit)}),
 		Queues:  c.queues(queues, devicesOf(nodes)),
 	}
-	maximum := c.amount("share.maximum.", typed.Maximum, share.Amount{int64(1600 * cluster.Gbit), 65536})
-	if s.Minimum[share.Bandwidth] > maximum[share.Bandwidth] || s.Minimum[share.QueuePairs] > maximum[share.QueuePairs] {
+	maximum := c.amount("share.maximum.", typed.Maximum, qos.Amount{int64(1600 * cluster.Gbit), 65536})
+	if s.Minimum[qos.Bandwidth] > maximum[qos.Bandwidth] || s.Minimum[qos.QueuePairs] > maximum[qos.QueuePairs] {
 		c.failf("share.minimum", "it is more than share.maximum")
 	}
 	if typed.ProfilesFile != "" && c.err == nil {
@@ -110,7 +110,7 @@ func (c *checker) shortName(key, name string) {
 	}
 }
 
-func (c *checker) queues(typed []fileQueue, devices map[string]bool) (queues []share.Queue) {
+func (c *checker) queues(typed []fileQueue, devices map[string]bool) (queues []qos.Queue) {
 	if len(typed) > maxQueues {
 		c.failf("queue", "want at most %d [[queue]] entries, found %d", maxQueues, len(typed))
 		return nil
@@ -122,12 +122,12 @@ func (c *checker) queues(typed []fileQueue, devices map[string]bool) (queues []s
 	}
 	for _, t := range slices.SortedFunc(slices.Values(typed), func(a, b fileQueue) int { return cmp.Compare(a.Name, b.Name) }) {
 		key := fmt.Sprintf("queue %q: ", t.Name)
-		q := share.Queue{
+		q := qos.Queue{
 			Name: t.Name, Guaranteed: c.percent(key+"guaranteed", t.Guaranteed, 0, devices), Max: c.percent(key+"max", t.Max, 100, devices),
 			Priority: c.integer(key+"priority", t.Priority, 0, -1000, 1000), Preemptible: true,
 			Leaf: !slices.ContainsFunc(typed, func(other fileQueue) bool { return strings.HasPrefix(other.Name, t.Name+".") }),
 		}
-		if parent := (share.Settings{Queues: queues}).Find(q.Parent()); parent >= 0 {
+		if parent := (qos.Settings{Queues: queues}).Find(q.Parent()); parent >= 0 {
 			q.Preemptible = queues[parent].Preemptible
 		} else if q.Parent() != "" {
 			c.failf(key+"name", "its parent %q is not listed", q.Parent())
@@ -143,7 +143,7 @@ func (c *checker) queues(typed []fileQueue, devices map[string]bool) (queues []s
 		}
 		queues = append(queues, q)
 	}
-	named := share.Percent{}
+	named := qos.Percent{}
 	for _, q := range queues {
 		maps.Copy(named, q.Guaranteed)
 		maps.Copy(named, q.Max)
@@ -168,8 +168,8 @@ func (c *checker) match(key string, typed []int, leaf bool, taken claims[int]) (
 }
 
 // percent reads a number, or a table of them by device.
-func (c *checker) percent(key string, typed any, fallback float64, devices map[string]bool) share.Percent {
-	percent := share.Percent{"": fallback}
+func (c *checker) percent(key string, typed any, fallback float64, devices map[string]bool) qos.Percent {
+	percent := qos.Percent{"": fallback}
 	byDevice, isTable := typed.(map[string]any)
 	if !isTable && typed != nil {
 		byDevice = map[string]any{"": typed}
@@ -192,7 +192,7 @@ func (c *checker) percent(key string, typed any, fallback float64, devices map[s
 	return percent
 }
 
-func (c *checker) guarantees(queues []share.Queue, device string) {
+func (c *checker) guarantees(queues []qos.Queue, device string) {
 	const rounding = 1e-6
 	left, on := map[string]float64{"": 100}, strings.TrimSuffix(" on "+device, " on ")
 	for _, q := range queues {

@@ -54,13 +54,13 @@ func TestBadSharingAndScenariosAreRefusedByName(t *testing.T) {
 
 const defaultProfile = `"default": {"bandwidth": "10Gbit", "queue_pairs": 16}`
 
-var least, most = share.Amount{1e6, 0}, share.Amount{100e9, 100}
+var least, most = qos.Amount{1e6, 0}, qos.Amount{100e9, 100}
 
 func TestProfiles(t *testing.T) {
 	other := func(name string) string { return strings.Replace(", "+defaultProfile, "default", name, 1) }
 	for rest, count := range map[string]int{"": 3, strings.Replace(other("a"), "16", "16.0", 1) + strings.Replace(other("z"), "16", `"16"`, 1): 5, other("small") + other("medium") + other("large"): 6} {
 		profiles, err := parseProfiles([]byte("{"+defaultProfile+rest+"}"), least, most)
-		if err != nil || len(profiles) != count || profiles[0].Amount != (share.Amount{10e9, 16}) {
+		if err != nil || len(profiles) != count || profiles[0].Amount != (qos.Amount{10e9, 16}) {
 			t.Errorf("got %v, %v", profiles, err)
 		}
 	}
@@ -87,7 +87,7 @@ func FuzzProfiles(f *testing.F) {
 	f.Fuzz(func(t *testing.T, content []byte) {
 		profiles, err := parseProfiles(content, least, most)
 		for _, p := range profiles {
-			if err == nil && (p.Amount[share.Bandwidth] < least[share.Bandwidth] || p.Amount[share.Bandwidth] > most[share.Bandwidth]) {
+			if err == nil && (p.Amount[qos.Bandwidth] < least[qos.Bandwidth] || p.Amount[qos.Bandwidth] > most[qos.Bandwidth]) {
 				t.Errorf("accepted %+v", p)
 			}
 		}

@@ -22,7 +22,7 @@ func (s Server) serveStatus(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	status, err := s.status(r)
-	reply(w, status.Abridge(int(limit)), err)
+	reply(w, status.Truncate(int(limit)), err)
 }
 
 func (s Server) serveHolds(w http.ResponseWriter, r *http.Request) {

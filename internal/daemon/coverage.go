@@ -48,5 +48,5 @@ func (d *daemon) ifindexes() map[netip.Addr]int {
 // showUncovered gives the board a fresh reading.
 func (d *daemon) showUncovered() {
 	uncovered := d.uncovered(0)
-	d.onBoard(func(board *switchboard.Board) { board.SetUncovered(uncovered) })
+	d.withManager(func(manager *switchover.Manager) { manager.SetUncovered(uncovered) })
 }

@@ -51,21 +51,21 @@ type daemon struct {
 	notifier  *notifier
 	hdcSocket *localsock.Listener
 	// queries are run, under the lock, by whichever instance is running.
-	queries    chan func(*instance)
-	departures chan departure
-	reloads    chan chan<- reloadResult
+	queries       chan func(*instance)
+	leaveRequests chan leaveRequest
+	reloads       chan chan<- reloadResult
 	// refusedReload is nil unless the last reload failed.
 	refusedReload atomic.Pointer[api.Why]
 	coverage      coverage
 	disk          *store.Writer
-	drivers       ethtool.Asker
-	membersDue    nudge.Nudge
+	drivers       ethtool.LinkDownReason
+	membersDue    wake.Signal
 	// leftOut are the members that could not be admitted, as last logged.
 	leftOut []string
 	// refusedMembers is the latest refusedReload that a change of members caused.
 	refusedMembers *api.Why
 	membersRetry   <-chan time.Time
-	liaison        liaison
+	etcdRunner     etcdRunner
 	dataPlane
 	switching
 	// fail stops the daemon with an error, and stopping is closed once it is to stop.
@@ -83,7 +83,7 @@ type daemon struct {
 
 // Run runs the daemon until ctx ends. Traffic stays where it is afterwards.
 func Run(ctx context.Context, options Options) error {
-	first, err := awaitSetup(ctx, options)
+	first, err := awaitConfig(ctx, options)
 	if ctx.Err() != nil {
 		return nil
 	} else if err != nil {
@@ -102,7 +102,7 @@ func Run(ctx context.Context, options Options) error {
 		return err
 	}
 	defer listener.Close()
-	hdcSocket, err := runtimes.Listen(options.RunDir)
+	hdcSocket, err := server.Listen(options.RunDir)
 	if err != nil {
 		return err
 	}
@@ -110,8 +110,8 @@ func Run(ctx context.Context, options Options) error {
 
 	d := &daemon{
 		Options: options, notifier: newNotifier(), hdcSocket: hdcSocket,
-		queries: make(chan func(*instance)), departures: make(chan departure), reloads: make(chan chan<- reloadResult),
-		drivers: make(ethtool.Asker), membersDue: nudge.New(),
+		queries: make(chan func(*instance)), leaveRequests: make(chan leaveRequest), reloads: make(chan chan<- reloadResult),
+		drivers: make(ethtool.LinkDownReason), membersDue: wake.New(),
 	}
 	d.tuner, err = rto.Open()
 	if err != nil {
@@ -149,16 +149,16 @@ func Run(ctx context.Context, options Options) error {
 }
 
 // supervise keeps one instance running, and replaces it when the configuration changes.
-func (d *daemon) supervise(ctx context.Context, first *setup) (err error) {
-	if d.liaison, err = d.liaise(ctx, first); err != nil {
+func (d *daemon) supervise(ctx context.Context, first *loadedConfig) (err error) {
+	if d.etcdRunner, err = d.newEtcdRunner(ctx, first); err != nil {
 		return err
 	}
-	defer func() { d.liaison.stop() }()
+	defer func() { d.etcdRunner.stop() }()
 	if err := d.openSwitching(ctx, first.config.Port); err != nil {
 		return err
 	}
-	defer d.mesh.Close()
-	running, err := d.prepareChecked(ctx, first, d.liaison.keeper, nil)
+	defer d.rpc.Close()
+	running, err := d.prepareChecked(ctx, first, d.etcdRunner.syncer, nil)
 	if err != nil {
 		return err
 	}
@@ -169,7 +169,7 @@ func (d *daemon) supervise(ctx context.Context, first *setup) (err error) {
 		return err
 	}
 	defer d.startSwitching(ctx).stop()
-	d.liaison.start()
+	d.etcdRunner.start()
 	started := "nicd " + host.Version() + " started as " + running.describe()
 	d.announce(api.Event{Time: began, Type: api.EventStarted, Message: started})
 	if err := host.RaisePriority(); err != nil {
@@ -180,7 +180,7 @@ func (d *daemon) supervise(ctx context.Context, first *setup) (err error) {
 		host.TuneCollector(len(running.view.Paths))
 		select {
 		case <-ctx.Done():
-		case leaving := <-d.departures:
+		case leaving := <-d.leaveRequests:
 			if err := d.leave(running, leaving); err != nil {
 				return err
 			}

@@ -29,7 +29,7 @@ func (in *instance) watchStuckQueues(ctx context.Context) error {
 			stuck[port] = latest[port].IsStuckSince(earlier[port])
 		}
 		if len(earlier)+len(latest) > 0 {
-			in.turn(func() { in.setStuck(stuck) })
+			in.handle(func() { in.setStuck(stuck) })
 		}
 		earlier = latest
 	}
@@ -66,7 +66,7 @@ func stuckReason(device string) string {
 func (in *instance) addPortCauses(ports []api.Port) {
 	for i := range ports {
 		port := &ports[i]
-		port.Probes.Refused = in.transport.Refused(i)
+		port.Probes.Refused = in.sockets.Refused(i)
 		if in.stuck[i] && port.State == api.StateUp {
 			port.Code = api.CodeStuckQueue
 			port.Reason = stuckReason(in.ports[i].Device)
@@ -82,7 +82,7 @@ func (in *instance) addLinkCauses(links []api.Link) {
 		if link.Code != api.CodeSilent && link.Code != api.CodeNoPath && link.Code != api.CodeNoHello {
 			continue
 		}
-		if err := in.transport.SendError(home); errors.Is(err, unix.EPERM) {
+		if err := in.sockets.SendError(home); errors.Is(err, unix.EPERM) {
 			link.Reason += "; this host's firewall drops nicd's packets as they leave"
 		} else if err != nil {
 			link.Reason += "; this host refuses to send nicd's packets: " + err.Error()

@@ -15,13 +15,13 @@ func (d *daemon) reportDisk(err error) {
 	d.announcef(api.EventDiskError, "cannot write to %s, and will keep trying; failover goes on: %v", d.StateDir, err)
 }
 
-func (d *daemon) storeRecords(records switchboard.Records, done ...func(error)) {
+func (d *daemon) storeRecords(records switchover.Records, done ...func(error)) {
 	d.disk.Put("switches", func() error { return store.Save(d.StateDir, records) }, done...)
 }
 
 // storeMembers is for members that are known to work, since the next start depends on them.
-func (d *daemon) storeMembers(s *setup) {
-	d.disk.Put("members", func() error { return store.SaveMembers(d.StateDir, s.marks(), s.members) })
+func (d *daemon) storeMembers(s *loadedConfig) {
+	d.disk.Put("members", func() error { return store.SaveMembers(d.StateDir, s.clusterIDs(), s.members) })
 }
 
 func (d *daemon) kernelDirs() kernel.Dirs {

@@ -13,45 +13,45 @@ import (
 	"github.com/nicd/nicd/internal/switchboard"
 )
 
-// A liaison runs the keeper for one file. It outlives the instances that a change of members replaces.
-type liaison struct {
-	// keeper is nil without etcd.
-	keeper      *etcd.Keeper
+// A etcdRunner runs the keeper for one file. It outlives the instances that a change of members replaces.
+type etcdRunner struct {
+	// syncer is nil without etcd.
+	syncer      *etcd.Syncer
 	start, stop func()
 }
 
-// liaise publishes nothing until start, which waits until the file is known to work.
-func (d *daemon) liaise(ctx context.Context, s *setup) (liaison, error) {
+// newEtcdRunner publishes nothing until start, which waits until the file is known to work.
+func (d *daemon) newEtcdRunner(ctx context.Context, s *loadedConfig) (etcdRunner, error) {
 	settings := s.file.Etcd
 	if settings == nil {
-		return liaison{start: func() {}, stop: func() {}}, nil
+		return etcdRunner{start: func() {}, stop: func() {}}, nil
 	}
 	client, err := etcd.Dial(settings, s.keys)
 	if err != nil {
-		return liaison{}, &config.Error{Path: d.ConfigPath, Err: fmt.Errorf("etcd: %w", err)}
+		return etcdRunner{}, &config.Error{Path: d.ConfigPath, Err: fmt.Errorf("etcd: %w", err)}
 	}
 	self := settings.Entries[slices.IndexFunc(settings.Entries, func(e config.NodeEntry) bool { return e.Name == s.view.Self.Name })]
-	keeper := etcd.NewKeeper(client, self, s.members, func(kind api.EventType, message string) { d.announcef(kind, "%s", message) })
-	keeper.Changed.Send() // the keys may be new, and the members are stored under their marks
+	syncer := etcd.NewSyncer(client, self, s.members, func(kind api.EventType, message string) { d.announcef(kind, "%s", message) })
+	syncer.Changed.Send() // the keys may be new, and the members are stored under their marks
 	ctx, cancel := context.WithCancel(ctx)
 	var running sync.WaitGroup
-	start := func() { running.Go(func() { keeper.Run(ctx) }) }
-	return liaison{keeper, start, func() {
+	start := func() { running.Go(func() { syncer.Run(ctx) }) }
+	return etcdRunner{syncer, start, func() {
 		cancel()
 		running.Wait()
-		keeper.Close()
+		syncer.Close()
 	}}, nil
 }
 
 // A storeRequest is a request to etcd, with the keeper that sends it.
 type storeRequest struct {
-	switchboard.Petition
-	keeper *etcd.Keeper
+	switchover.StoreRequest
+	syncer *etcd.Syncer
 }
 
 // queueStoreRequest is called in a turn. There is at most one at a time for each switch.
-func (in *instance) queueStoreRequest(p switchboard.Petition) {
-	in.storeRequests = append(in.storeRequests, storeRequest{p, in.keeper})
+func (in *instance) queueStoreRequest(p switchover.StoreRequest) {
+	in.storeRequests = append(in.storeRequests, storeRequest{p, in.syncer})
 	in.storeRequested.Send()
 }
 
@@ -64,11 +64,11 @@ func (d *daemon) sendStoreRequests(ctx context.Context) error {
 			return nil
 		case <-d.storeRequested:
 		}
-		d.turn(func() {
+		d.handle(func() {
 			for _, p := range d.storeRequests {
 				carrying.Go(func() {
-					answer, err := p.keeper.Petition(ctx, p.Petition.Petition)
-					d.onBoard(func(*switchboard.Board) { p.Then(answer, err) })
+					answer, err := p.syncer.Send(ctx, p.StoreRequest.StoreRequest)
+					d.withManager(func(*switchover.Manager) { p.Then(answer, err) })
 				})
 			}
 			d.storeRequests = nil
@@ -78,8 +78,8 @@ func (d *daemon) sendStoreRequests(ctx context.Context) error {
 
 // reportToEtcd is called in a turn.
 func (in *instance) reportToEtcd() {
-	if in.keeper != nil {
-		in.keeper.Report(in.board.Holds(), in.board.Agreement.Rulings())
+	if in.syncer != nil {
+		in.syncer.Report(in.manager.Holds(), in.manager.Commit.HistoryEntries())
 	}
 }
 
@@ -90,15 +90,15 @@ func (d *daemon) History(ctx context.Context) (history api.History, err error) {
 		return history, err
 	}
 	witnesses := in.view.NodeNames()
-	if in.keeper != nil {
-		if history, err = in.keeper.History(ctx); err == nil {
+	if in.syncer != nil {
+		if history, err = in.syncer.History(ctx); err == nil {
 			witnesses = []string{in.view.Self.Name}
 		} else {
 			history.Gaps = []string{fmt.Sprintf("cannot read etcd (%v)", err)}
 		}
 	}
-	told, err := ask(ctx, d, func(board *switchboard.Board, done func(api.History, *api.Refusal)) {
-		board.Agreement.History(witnesses, func(history api.History) { done(history, nil) })
+	told, err := ask(ctx, d, func(manager *switchover.Manager, done func(api.History, *api.Refusal)) {
+		manager.Commit.History(witnesses, func(history api.History) { done(history, nil) })
 	})
 	history.Add(told.Switches)
 	history.Gaps = append(history.Gaps, told.Gaps...)
@@ -112,10 +112,10 @@ func (d *daemon) Forget(ctx context.Context, caller localsock.Caller, request ap
 	if err != nil {
 		return result, err
 	}
-	if in.keeper == nil {
+	if in.syncer == nil {
 		return result, api.Refusef(api.CodeBadRequest, "there is no [etcd], so the file says who the nodes are: take it out there, and reload")
 	}
-	member, known := in.keeper.Roster()[request.Node]
+	member, known := in.syncer.Members()[request.Node]
 	if !known {
 		return result, api.Refusef(api.CodeBadRequest, "%.80q is not a member", request.Node)
 	}
@@ -124,7 +124,7 @@ func (d *daemon) Forget(ctx context.Context, caller localsock.Caller, request ap
 	} else if len(holds.Unreachable) == 0 {
 		return result, api.Refusef(api.CodeBusy, `nicd still runs on %s: use "nicd leave" there first`, request.Node)
 	}
-	if err := in.keeper.Forget(ctx, request.Node); err != nil {
+	if err := in.syncer.Forget(ctx, request.Node); err != nil {
 		return result, api.Refusef(api.CodeEtcd, "cannot write to etcd: %v", err)
 	}
 	result.Changed = !member.Gone()

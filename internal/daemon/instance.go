@@ -25,16 +25,16 @@ import (
 // A reload prepares a new instance while the old one runs, and then has it take over.
 type instance struct {
 	*daemon
-	*setup
+	*loadedConfig
 	paths
 
-	// keeper is nil without etcd.
-	keeper        *etcd.Keeper
-	boardSettings switchboard.Settings
-	meshConfig    *mesh.Config
-	watch         *portWatch
-	transport     *transport.Transport
-	timer         *timer
+	// syncer is nil without etcd.
+	syncer          *etcd.Syncer
+	managerSettings switchover.Settings
+	rpcConfig       *rpc.Config
+	watch           *portWatch
+	sockets         *peer.Sockets
+	timer           *timer
 	// reconciler is nil until takeOver.
 	reconciler *kernel.Reconciler
 	// hasAttached says that the ports have this instance's programs.
@@ -59,12 +59,12 @@ type instance struct {
 }
 
 // prepare does all that disturbs neither the kernel's network state nor the old instance, which may be nil.
-func (d *daemon) prepare(ctx context.Context, s *setup, keeper *etcd.Keeper, old *instance) (*instance, error) {
+func (d *daemon) prepare(ctx context.Context, s *loadedConfig, syncer *etcd.Syncer, old *instance) (*instance, error) {
 	in := &instance{
-		daemon: d, setup: s, paths: newPaths(), keeper: keeper,
+		daemon: d, loadedConfig: s, paths: newPaths(), syncer: syncer,
 		urgent: d.newTasks(ctx), routine: d.newTasks(ctx),
 	}
-	in.boardSettings = in.newBoardSettings()
+	in.managerSettings = in.newManagerSettings()
 	if old == nil {
 		old = &instance{}
 	}
@@ -76,14 +76,14 @@ func (d *daemon) prepare(ctx context.Context, s *setup, keeper *etcd.Keeper, old
 }
 
 func (in *instance) openParts(ctx context.Context, old *instance) (err error) {
-	options := transport.Options{
+	options := peer.Options{
 		Port: in.config.Port, DSCP: in.config.DSCP, Mark: routes.OwnMark, Keys: in.keys,
 		Gateway: in.gatewayWithoutARP,
 	}
-	if in.transport, err = transport.Open(in.view, options, old.transport); err != nil {
+	if in.sockets, err = peer.Open(in.view, options, old.sockets); err != nil {
 		return err
 	}
-	if in.meshConfig, err = mesh.NewConfig(in.view, in.keys); err != nil {
+	if in.rpcConfig, err = rpc.NewConfig(in.view, in.keys); err != nil {
 		return err
 	}
 	if in.timer, err = newTimer(); err != nil {
@@ -94,8 +94,8 @@ func (in *instance) openParts(ctx context.Context, old *instance) (err error) {
 }
 
 // prepareChecked is prepare for a setup that has not run before. It refuses one that the host cannot bear.
-func (d *daemon) prepareChecked(ctx context.Context, s *setup, keeper *etcd.Keeper, old *instance) (*instance, error) {
-	in, err := d.prepare(ctx, s, keeper, old)
+func (d *daemon) prepareChecked(ctx context.Context, s *loadedConfig, syncer *etcd.Syncer, old *instance) (*instance, error) {
+	in, err := d.prepare(ctx, s, syncer, old)
 	if err != nil {
 		return nil, err
 	}
@@ -124,7 +124,7 @@ func (in *instance) takeOver(old *instance) error {
 		old.routine.stop()
 		old.reconciler.Close()
 		old.stopEvents()
-		in.transport.Continue(old.transport)
+		in.sockets.Continue(old.sockets)
 		defer old.close(in.watch)
 	}
 	if err := in.configureDataPlane(); err != nil {
@@ -206,28 +206,28 @@ func (in *instance) startEvents() error {
 		Ranking:      in.config.Ranking,
 		Labels:       in.datapath.Labels(),
 		Evidence:     in.datapath.Evidence,
-		Tally:        in.tally,
+		SampleCounts: in.sampleCounts,
 		Damping:      in.datapath.Damping,
 	}
 	steered := in.steeredLinks()
 	in.adopted = len(steered)
-	in.turn(func() {
+	in.handle(func() {
 		if in.engine == nil {
 			in.engine = failover.New(time.Now(), in.view, settings, in.ports, steered)
 		} else {
 			in.engine.Reconfigure(time.Now(), in.view, settings, in.ports)
 		}
 		in.engine.SetRDMA(time.Now(), in.watch.rdmaPorts)
-		in.configureBoard()
+		in.configureManager()
 		in.current = in
 		in.handlePorts(in.watch.ports)
 	})
-	in.urgent.Go(func(ctx context.Context) error { return in.datapath.Watch(ctx, inTurn(in.daemon, in.handleAlarm)) })
+	in.urgent.Go(func(ctx context.Context) error { return in.datapath.Watch(ctx, locked(in.daemon, in.handleAlarm)) })
 	in.urgent.Go(func(ctx context.Context) error {
-		return in.transport.Receive(ctx, inTurn(in.daemon, in.handleArrivals))
+		return in.sockets.Receive(ctx, locked(in.daemon, in.handleArrivals))
 	})
-	in.urgent.Go(in.transport.Carry)
-	in.urgent.Go(func(ctx context.Context) error { return in.timer.run(ctx, func() { in.turn(in.timer.expired) }) })
+	in.urgent.Go(in.sockets.RunSender)
+	in.urgent.Go(func(ctx context.Context) error { return in.timer.run(ctx, func() { in.handle(in.timer.expired) }) })
 	return nil
 }
 
@@ -235,10 +235,10 @@ func (in *instance) startRoutine() {
 	in.routine.Go(func(ctx context.Context) error {
 		return in.reconciler.Run(ctx, kernel.Reporters{Failing: in.reportKernelError, Repaired: in.reportRepair})
 	})
-	in.routine.Go(in.attend)
+	in.routine.Go(in.runSlowEvents)
 	in.routine.Go(in.watchQueues)
 	in.routine.Go(in.watchStuckQueues)
-	if in.keeper != nil {
+	if in.syncer != nil {
 		in.routine.Go(in.awaitMembers)
 	}
 	if address := in.config.MetricsAddress; address != "" {
@@ -283,9 +283,9 @@ func (in *instance) stop() {
 	}
 	in.reconciler.Stop()
 	in.close(nil)
-	in.turn(func() {
-		if in.board != nil && in.board.Unsaved() {
-			in.storeRecords(in.board.Records())
+	in.handle(func() {
+		if in.manager != nil && in.manager.Unsaved() {
+			in.storeRecords(in.manager.Records())
 		}
 	})
 }
@@ -294,8 +294,8 @@ func (in *instance) stop() {
 func (in *instance) close(shared *portWatch) {
 	in.urgent.stop()
 	in.routine.stop()
-	if in.transport != nil {
-		in.transport.Close()
+	if in.sockets != nil {
+		in.sockets.Close()
 	}
 	if in.timer != nil {
 		in.timer.close()

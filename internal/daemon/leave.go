@@ -22,8 +22,8 @@ const (
 
 var errLeft = errors.New("left the cluster")
 
-// A departure asks the supervisor to leave. The daemon stops once the caller has had the outcome.
-type departure struct {
+// A leaveRequest asks the supervisor to leave. The daemon stops once the caller has had the outcome.
+type leaveRequest struct {
 	force   bool
 	outcome chan error
 	// warning is set before the outcome is sent.
@@ -37,9 +37,9 @@ func (d *daemon) Leave(ctx context.Context, caller localsock.Caller, request api
 		return api.Left{}, err
 	}
 	left := api.Left{Node: in.view.Self.Name}
-	leaving := departure{request.Force, make(chan error, 1), &left.Warning, ctx.Done()}
+	leaving := leaveRequest{request.Force, make(chan error, 1), &left.Warning, ctx.Done()}
 	select {
-	case d.departures <- leaving:
+	case d.leaveRequests <- leaving:
 		err := <-leaving.outcome
 		return left, err
 	case <-ctx.Done():
@@ -48,32 +48,32 @@ func (d *daemon) Leave(ctx context.Context, caller localsock.Caller, request api
 }
 
 // leave returns nil if it refuses, and the daemon goes on.
-func (d *daemon) leave(in *instance, leaving departure) error {
+func (d *daemon) leave(in *instance, leaving leaveRequest) error {
 	dependants := func(called bool) (reasons []string) {
 		if !leaving.force && !d.Observe {
-			in.turn(func() { reasons = in.engine.Dependants(called) })
+			in.handle(func() { reasons = in.engine.LinksOnBackup(called) })
 		}
 		return reasons
 	}
 	reasons := dependants(false)
 	if reasons == nil {
-		in.await(in.engine.CallHome)
+		in.await(in.engine.RevertAll)
 		reasons = dependants(true)
 	}
 	if reasons != nil {
-		in.onBoard((*switchboard.Board).Enforce)
+		in.withManager((*switchover.Manager).Enforce)
 		leaving.outcome <- api.Refusef(api.CodeNoPath, "links would lose the backup that they need: %s; mend that first, or use --force", text.List(reasons))
 		return nil
 	}
 
 	d.notifier.stopping()
-	in.await(in.engine.SayGoodbye)
+	in.await(in.engine.AnnounceLeave)
 	in.stop()
 	err := d.removeAll()
-	if in.keeper != nil {
-		brief, cancel := context.WithTimeout(context.Background(), peersWithin)
+	if in.syncer != nil {
+		summary, cancel := context.WithTimeout(context.Background(), peersWithin)
 		defer cancel()
-		_ = in.keeper.PutHolds(brief, in.view.Self.Name, nil) // a stale copy only misleads "nicd holds", until "nicd forget"
+		_ = in.syncer.PutHolds(summary, in.view.Self.Name, nil) // a stale copy only misleads "nicd holds", until "nicd forget"
 	}
 	if diskErr := d.disk.Flush(); diskErr != nil {
 		*leaving.warning = fmt.Sprintf("%s is out of date, so any holds there return with nicd: %v", d.StateDir, diskErr)
@@ -97,9 +97,9 @@ func (d *daemon) removeAll() error {
 			d.StateDir, text.List(unrecorded))
 	}
 	// The verdicts stay, as other nodes may yet ask for them.
-	d.turn(func() {
-		if records := d.board.Records(); len(records.Holds) > 0 || records.Pause != nil {
-			d.storeRecords(switchboard.Records{Records: records.Records})
+	d.handle(func() {
+		if records := d.manager.Records(); len(records.Holds) > 0 || records.Pause != nil {
+			d.storeRecords(switchover.Records{Records: records.Records})
 		}
 	})
 	return err
@@ -108,9 +108,9 @@ func (d *daemon) removeAll() error {
 // await starts something in the engine, and waits for it to be done and for packets under way to arrive.
 func (in *instance) await(start func(time.Time) (done func() bool)) {
 	over := make(chan struct{})
-	in.onBoard(func(board *switchboard.Board) {
+	in.withManager(func(manager *switchover.Manager) {
 		now := time.Now()
-		board.When(start(now), now.Add(peersWithin), func() { close(over) })
+		manager.When(start(now), now.Add(peersWithin), func() { close(over) })
 	})
 	select {
 	case <-over:

@@ -30,11 +30,11 @@ func (in *instance) awaitMembers(ctx context.Context) error {
 		select {
 		case <-ctx.Done():
 			return nil
-		case <-in.keeper.Changed:
+		case <-in.syncer.Changed:
 		}
 		select {
 		case <-ctx.Done():
-			in.keeper.Changed.Send() // for the next instance
+			in.syncer.Changed.Send() // for the next instance
 			return nil
 		case <-rested:
 			in.membersDue.Send()
@@ -44,11 +44,11 @@ func (in *instance) awaitMembers(ctx context.Context) error {
 
 // takeMembers reloads if the members differ in anything that counts. It fails only if no instance is left running.
 func (d *daemon) takeMembers(ctx context.Context, old *instance) (*instance, error) {
-	if old.keeper == nil {
+	if old.syncer == nil {
 		return old, nil
 	}
 	host.DelayCollector()
-	members := old.keeper.Roster()
+	members := old.syncer.Members()
 	next, err := old.with(members)
 	if err != nil {
 		d.announcef(api.EventMemberRefused, "keeping the old members: %v", err)
@@ -63,7 +63,7 @@ func (d *daemon) takeMembers(ctx context.Context, old *instance) (*instance, err
 		d.storeMembers(next)
 		return old, nil
 	}
-	running, refusal, err := d.replace(ctx, old, next, old.keeper)
+	running, refusal, err := d.replace(ctx, old, next, old.syncer)
 	if refusal != nil {
 		d.refusedMembers = d.refusedReload.Load()
 		d.membersRetry = time.After(retryMembersAfter)

@@ -16,11 +16,11 @@ type notifier struct {
 	// watchdog ticks when a turn should call alive. It is nil if systemd keeps no watch.
 	watchdog <-chan time.Time
 
-	heartbeats, changes nudge.Nudge
+	heartbeats, changes wake.Signal
 }
 
 func newNotifier() *notifier {
-	n := &notifier{heartbeats: nudge.New(), changes: nudge.New()}
+	n := &notifier{heartbeats: wake.New(), changes: wake.New()}
 	if timeout, err := systemd.SdWatchdogEnabled(false); err == nil && timeout > 0 {
 		n.watchdog = time.Tick(timeout / 3)
 	}

@@ -20,15 +20,15 @@ var errStopped = errors.New(
 
 // ask starts work on the board and waits for its outcome. The work goes on if ctx ends.
 func ask[T any](
-	ctx context.Context, d *daemon, start func(board *switchboard.Board, done func(T, *api.Refusal)),
+	ctx context.Context, d *daemon, start func(manager *switchover.Manager, done func(T, *api.Refusal)),
 ) (result T, _ error) {
 	type outcome struct {
 		result  T
 		refusal *api.Refusal
 	}
 	over := make(chan outcome, 1)
-	d.onBoard(func(board *switchboard.Board) {
-		start(board, func(result T, refusal *api.Refusal) { over <- outcome{result, refusal} })
+	d.withManager(func(manager *switchover.Manager) {
+		start(manager, func(result T, refusal *api.Refusal) { over <- outcome{result, refusal} })
 	})
 	select {
 	case o := <-over:
@@ -56,19 +56,19 @@ func (d *daemon) permitted(ctx context.Context, caller localsock.Caller, check f
 }
 
 func (d *daemon) Switch(ctx context.Context, caller localsock.Caller, request api.SwitchRequest) (api.SwitchResult, error) {
-	return d.lead(ctx, caller, func(c switchboard.Clerk) (agreement.Motion, error) { return c.Switch(time.Now(), request) })
+	return d.lead(ctx, caller, func(c switchover.RequestBuilder) (commit.Request, error) { return c.Switch(time.Now(), request) })
 }
 
 func (d *daemon) Pause(ctx context.Context, caller localsock.Caller, options api.SwitchOptions) (api.SwitchResult, error) {
-	return d.lead(ctx, caller, func(c switchboard.Clerk) (agreement.Motion, error) { return c.Pause(time.Now(), true, options) })
+	return d.lead(ctx, caller, func(c switchover.RequestBuilder) (commit.Request, error) { return c.Pause(time.Now(), true, options) })
 }
 
 func (d *daemon) Resume(ctx context.Context, caller localsock.Caller, options api.SwitchOptions) (api.SwitchResult, error) {
-	return d.lead(ctx, caller, func(c switchboard.Clerk) (agreement.Motion, error) { return c.Pause(time.Now(), false, options) })
+	return d.lead(ctx, caller, func(c switchover.RequestBuilder) (commit.Request, error) { return c.Pause(time.Now(), false, options) })
 }
 
 // lead waits its turn behind other switches. The waits are random, so that two leaders do not refuse each other for ever.
-func (d *daemon) lead(ctx context.Context, caller localsock.Caller, draft func(switchboard.Clerk) (agreement.Motion, error)) (api.SwitchResult, error) {
+func (d *daemon) lead(ctx context.Context, caller localsock.Caller, draft func(switchover.RequestBuilder) (commit.Request, error)) (api.SwitchResult, error) {
 	in, err := d.permitted(ctx, caller, localsock.Rights.CheckAdmin)
 	if err != nil {
 		return api.SwitchResult{}, err
@@ -79,7 +79,7 @@ func (d *daemon) lead(ctx context.Context, caller localsock.Caller, draft func(s
 		device, isLocal := devices[ifindexes[port]]
 		return isLocal && device.HasName(name)
 	}
-	motion, err := draft(switchboard.Clerk{Directory: in.view.Directory, Settings: in.boardSettings, IsAlias: isAlias})
+	motion, err := draft(switchover.RequestBuilder{Directory: in.view.Directory, Settings: in.managerSettings, IsAlias: isAlias})
 	if err != nil {
 		return api.SwitchResult{}, api.Refusef(api.CodeBadRequest, "%v", err)
 	}
@@ -87,8 +87,8 @@ func (d *daemon) lead(ctx context.Context, caller localsock.Caller, draft func(s
 	deadline, enough := time.Now().Add(motion.Timeout), motion.Timeout/4
 	for spread := 20 * time.Millisecond; ; spread = min(2*spread, 500*time.Millisecond) {
 		d.showUncovered()
-		result, err := ask(ctx, d, func(board *switchboard.Board, done func(api.SwitchResult, *api.Refusal)) {
-			board.Agreement.Lead(motion, done)
+		result, err := ask(ctx, d, func(manager *switchover.Manager, done func(api.SwitchResult, *api.Refusal)) {
+			manager.Commit.Lead(motion, done)
 		})
 		wait := rand.N(spread)
 		motion.Timeout = time.Until(deadline) - wait
@@ -112,8 +112,8 @@ func (d *daemon) Resolve(ctx context.Context, caller localsock.Caller, options a
 		return nil, api.Refusef(api.CodeBadRequest, "resolving takes no option but skip-down")
 	}
 	nodes := in.view.NodeNames()
-	return ask(ctx, d, func(board *switchboard.Board, done func([]api.Resolution, *api.Refusal)) {
-		board.Agreement.Resolve(nodes, options.SkipDown, done)
+	return ask(ctx, d, func(manager *switchover.Manager, done func([]api.Resolution, *api.Refusal)) {
+		manager.Commit.Resolve(nodes, options.SkipDown, done)
 	})
 }
 
@@ -129,23 +129,23 @@ func (d *daemon) Command(ctx context.Context, caller localsock.Caller, request a
 	if err != nil {
 		return api.CommandReply{}, api.Refusef(api.CodeBadRequest, "%v", err)
 	}
-	rank, group := *request.Rank, in.boardSettings.DefaultGroup
-	if failure := switchboard.RankHere(rank, group, in.view); failure != nil {
+	rank, group := *request.Rank, in.managerSettings.DefaultGroup
+	if failure := switchover.RankHere(rank, group, in.view); failure != nil {
 		return api.ReplyOf(failure.Reply(request.Number)), nil
 	}
-	order := commands.Order{Command: name, Number: request.Number, Request: switchboard.RequestOf(request.Backup, request.Default)}
-	command := switchboard.NewCommand(order, rank, group, in.view.Directory)
+	order := commands.Order{Command: name, Number: request.Number, Request: switchover.RequestOf(request.Backup, request.Default)}
+	command := switchover.NewCommand(order, rank, group, in.view.Directory)
 	answered := false // read and written in turns
-	reply, err := ask(ctx, d, func(board *switchboard.Board, done func(api.CommandReply, *api.Refusal)) {
-		board.Shared(rank).Command(command, func(reply commands.Reply) {
+	reply, err := ask(ctx, d, func(manager *switchover.Manager, done func(api.CommandReply, *api.Refusal)) {
+		manager.Shared(rank).Command(command, func(reply commands.Reply) {
 			answered = true
 			done(api.ReplyOf(reply), nil)
 		})
 	})
 	if err != nil && name == commands.SetPorts {
-		in.onBoard(func(board *switchboard.Board) {
+		in.withManager(func(manager *switchover.Manager) {
 			if !answered {
-				board.Shared(rank).Withdraw()
+				manager.Shared(rank).Withdraw()
 			}
 		})
 	}

@@ -18,7 +18,7 @@ import (
 
 // paths is what an instance knows of the paths besides their health, and passes between its parts.
 type paths struct {
-	kernelReported nudge.Nudge
+	kernelReported wake.Signal
 
 	reportsMu sync.Mutex // guards the rest
 	// newRoutes says whether the host has a route, for the routed paths that the engine has yet to hear of.
@@ -28,13 +28,13 @@ type paths struct {
 }
 
 func newPaths() paths {
-	return paths{kernelReported: nudge.New(), newRoutes: map[cluster.PathID]bool{}, detourBans: map[int]string{}}
+	return paths{kernelReported: wake.New(), newRoutes: map[cluster.PathID]bool{}, detourBans: map[int]string{}}
 }
 
 func (in *instance) bind(ports []linkstate.Port) {
 	for i, port := range ports {
 		if in.ports == nil || port != in.ports[i] {
-			in.transport.Bind(i, port.Index)
+			in.sockets.Bind(i, port.Index)
 			in.datapath.SetPort(i, port)
 		}
 	}
@@ -74,7 +74,7 @@ func (in *instance) takeKernelReports() {
 
 // fullSize returns the size for a packet that tests a path's MTU, and keeps the path's detours within that.
 func (in *instance) fullSize(path cluster.PathID) int {
-	trial, safe := in.transport.Size(path)
+	trial, safe := in.sockets.Size(path)
 	far := cmp.Or(in.engine.FarMTU(path), trial)
 	if safe != 0 {
 		in.datapath.SetMTU(path, min(safe, far))
@@ -83,28 +83,28 @@ func (in *instance) fullSize(path cluster.PathID) int {
 	return min(trial, far)
 }
 
-func (in *instance) tally(path cluster.PathID, slowAfter time.Duration) (t failover.Tally) {
+func (in *instance) sampleCounts(path cluster.PathID, slowAfter time.Duration) (t failover.SampleCounts) {
 	t.Returned, t.Slow, t.Slowest = in.datapath.Samples(path, slowAfter)
 	return t
 }
 
 func (in *instance) send(work failover.Work) {
-	for _, letter := range work.Letters {
+	for _, letter := range work.Messages {
 		if letter.Message.Proof == nil {
-			in.transport.Tell(letter.Path, letter.Message)
+			in.sockets.Queue(letter.Path, letter.Message)
 		}
 	}
-	in.transport.Post()
-	for _, letter := range work.Letters {
+	in.sockets.Flush()
+	for _, letter := range work.Messages {
 		if letter.Message.Proof != nil {
 			in.sendProof(letter)
 		}
 	}
 	for _, probe := range work.Probes {
 		if probe.About == cluster.NoPath {
-			in.transport.Probe(probe.Path, in.datapath.Probe(probe.Path))
+			in.sockets.Probe(probe.Path, in.datapath.Probe(probe.Path))
 		} else {
-			in.transport.Probe(probe.Path, in.datapath.PathQuery(probe.Path, probe.About))
+			in.sockets.Probe(probe.Path, in.datapath.PathQuery(probe.Path, probe.About))
 		}
 	}
 	in.sendSamples(work.Samples)
@@ -122,10 +122,10 @@ func (in *instance) sendSamples(samples []failover.Sample) {
 			size = in.fullSize(sample.Path)
 		}
 		payload := in.datapath.Sample(sample.Path, sample.Number, sample.SourcePort)
-		packets[i] = in.transport.Padded(sample.Path, payload, size)
+		packets[i] = in.sockets.Padded(sample.Path, payload, size)
 	}
 	for i, sample := range samples {
-		in.transport.SendPadded(sample.Path, packets[i])
+		in.sockets.SendPadded(sample.Path, packets[i])
 	}
 }
 
@@ -140,23 +140,23 @@ func (in *instance) gatewayWithoutARP(path cluster.PathID) netip.Addr {
 	return in.placeholderGateway(path)
 }
 
-func (in *instance) sendProof(letter failover.Letter) {
+func (in *instance) sendProof(letter failover.Message) {
 	size := in.fullSize(letter.Path)
 	if size == 0 {
 		return
 	}
 	home, isAnswer := in.view.Home(letter.Link), letter.Message.Proof.IsAnswer
-	proof := transport.Proof{Link: letter.Link, Path: letter.Path, Message: letter.Message}
+	proof := peer.Proof{Link: letter.Link, Path: letter.Path, Message: letter.Message}
 	proof.Size = size - in.datapath.ProofOverhead(letter.Link, letter.Path, isAnswer)
 	if proof.Size < size && !isAnswer {
 		// The kernel takes no note of a router's "too big" for IP in IP, so a plain packet has to draw it.
-		in.transport.SendPadded(letter.Path, in.transport.Padded(letter.Path, nil, size))
+		in.sockets.SendPadded(letter.Path, in.sockets.Padded(letter.Path, nil, size))
 	}
 	if port := in.view.Paths[home].Local; home != letter.Path && in.ports[port].Receives() && !in.Observe {
 		proof.Gateway = in.placeholderGateway(home)
 		proof.Size = min(proof.Size, in.ports[port].MTU)
 	}
-	in.transport.Prove(proof)
+	in.sockets.Prove(proof)
 }
 
 // acceptsDetours reports whether the ingress program knows the far port of a proof's path. On a flat fabric a proof
@@ -171,7 +171,7 @@ func (in *instance) acceptsDetours(proof *wire.Proof) bool {
 }
 
 // arrivalOf counts a packet as having come by its link's home if it came by the port that the stack routes the link by.
-func (in *instance) arrivalOf(arrival transport.Arrival) failover.Arrival {
+func (in *instance) arrivalOf(arrival peer.Datagram) failover.Arrival {
 	at := failover.Arrival{Ifindex: arrival.Ifindex, Local: arrival.To, Remote: arrival.From}
 	link, found := in.view.FindLink(arrival.To, arrival.From)
 	if !found {

@@ -13,9 +13,9 @@ import (
 
 // A portWatch follows the local ports. It outlives a reload that leaves their list as it is, so no event is missed.
 type portWatch struct {
-	specs   []portwatch.Spec
-	devices *portwatch.Watcher
-	rdma    *rdmawatch.Watcher
+	specs   []ports.Spec
+	devices *ports.Watcher
+	rdma    *rdma.Watcher
 	tasks   *tasks
 
 	// The daemon's lock guards these.
@@ -27,16 +27,16 @@ type portWatch struct {
 func (d *daemon) watchPorts(ctx context.Context, self cluster.Node, earlier *portWatch) (_ *portWatch, err error) {
 	w := &portWatch{}
 	for _, port := range self.Ports {
-		w.specs = append(w.specs, portwatch.Spec{Address: port.Address, Device: port.Device})
+		w.specs = append(w.specs, ports.Spec{Address: port.Address, Device: port.Device})
 	}
 	if earlier != nil && slices.Equal(earlier.specs, w.specs) {
 		return earlier, nil
 	}
-	w.devices, w.ports, err = portwatch.Open(w.specs)
+	w.devices, w.ports, err = ports.Open(w.specs)
 	if err != nil {
 		return nil, err
 	}
-	w.rdma, w.rdmaPorts = rdmawatch.Open(d.Sysfs, self.Addresses(), w.ports)
+	w.rdma, w.rdmaPorts = rdma.Open(d.Sysfs, self.Addresses(), w.ports)
 	isInUse := func() bool { return d.current != nil && d.current.watch == w }
 	takePorts := func(ports []linkstate.Port) {
 		w.ports = ports
@@ -49,12 +49,12 @@ func (d *daemon) watchPorts(ctx context.Context, self cluster.Node, earlier *por
 		w.rdmaPorts = ports
 		if isInUse() {
 			d.engine.SetRDMA(time.Now(), ports)
-			d.board.Do(func() { d.board.SetRDMA(ports) })
+			d.manager.Do(func() { d.manager.SetRDMA(ports) })
 		}
 	}
 	w.tasks = d.newTasks(ctx)
-	w.tasks.Go(func(ctx context.Context) error { return w.devices.Run(ctx, inTurn(d, takePorts)) })
-	w.tasks.Go(func(ctx context.Context) error { return w.rdma.Run(ctx, inTurn(d, takeRDMA)) })
+	w.tasks.Go(func(ctx context.Context) error { return w.devices.Run(ctx, locked(d, takePorts)) })
+	w.tasks.Go(func(ctx context.Context) error { return w.rdma.Run(ctx, locked(d, takeRDMA)) })
 	return w, nil
 }
 

@@ -57,12 +57,12 @@ func (d *daemon) Cluster(ctx context.Context) (api.Cluster, error) {
 	if err != nil {
 		return api.Cluster{}, err
 	}
-	if err := d.renewBrief(ctx); err != nil {
+	if err := d.renewSummary(ctx); err != nil {
 		return api.Cluster{}, err
 	}
 	nodes := in.view.NodeNames()
-	briefs, err := ask(ctx, d, func(board *switchboard.Board, done func([]api.Brief, *api.Refusal)) {
-		board.Agreement.Briefs(nodes, func(briefs []api.Brief) { done(briefs, nil) })
+	briefs, err := ask(ctx, d, func(manager *switchover.Manager, done func([]api.NodeSummary, *api.Refusal)) {
+		manager.Commit.Briefs(nodes, func(briefs []api.NodeSummary) { done(briefs, nil) })
 	})
 	return api.ClusterOf(briefs), err
 }
@@ -90,14 +90,14 @@ func (d *daemon) Holds(ctx context.Context) (api.Holds, error) {
 		return api.Holds{}, err
 	}
 	holds, err := in.holdsOf(ctx, in.view.NodeNames())
-	if len(holds.Unreachable) > 0 && in.keeper != nil {
-		_ = in.keeper.AddHolds(ctx, &holds) // without them, the answer says that there may be more
+	if len(holds.Unreachable) > 0 && in.syncer != nil {
+		_ = in.syncer.AddHolds(ctx, &holds) // without them, the answer says that there may be more
 	}
 	return holds, err
 }
 
 func (in *instance) holdsOf(ctx context.Context, nodes []string) (api.Holds, error) {
-	return ask(ctx, in.daemon, func(board *switchboard.Board, done func(api.Holds, *api.Refusal)) {
-		board.Agreement.Holds(nodes, func(holds api.Holds) { done(holds, nil) })
+	return ask(ctx, in.daemon, func(manager *switchover.Manager, done func(api.Holds, *api.Refusal)) {
+		manager.Commit.Holds(nodes, func(holds api.Holds) { done(holds, nil) })
 	})
 }

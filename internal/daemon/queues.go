@@ -18,7 +18,7 @@ const (
 )
 
 // sharing returns the settings, which an observing daemon only observes.
-func (in *instance) sharing() share.Settings {
+func (in *instance) sharing() qos.Settings {
 	settings := in.config.Share
 	settings.Observe = settings.Observe || in.Observe
 	return settings
@@ -34,7 +34,7 @@ func (in *instance) watchQueues(ctx context.Context) error {
 	defer ticker.Stop()
 	for tick := 0; ; tick++ {
 		var ports []linkstate.Port
-		in.turn(func() { ports = in.ports })
+		in.handle(func() { ports = in.ports })
 		lengths, rates := make([]int, len(ports)), map[string][]int64{}
 		for i, port := range ports {
 			if byQueue && port.Index != 0 {
@@ -45,7 +45,7 @@ func (in *instance) watchQueues(ctx context.Context) error {
 				rates[name] = meters[i].Rates(port.Index, len(in.config.Share.Queues))
 			}
 		}
-		in.turn(func() {
+		in.handle(func() {
 			if in.engine.SetQueues(time.Now(), lengths); len(rates) > 0 {
 				in.kernelRates = rates
 			}
@@ -75,7 +75,7 @@ func (d *daemon) Profiles(ctx context.Context) ([]api.Profile, error) {
 }
 
 // ListProfiles refuses if they are off.
-func ListProfiles(settings share.Settings) (profiles []api.Profile, _ error) {
+func ListProfiles(settings qos.Settings) (profiles []api.Profile, _ error) {
 	if _, err := settings.Profile("default"); err != nil {
 		return nil, api.Refusef(api.CodeProfilesOff, "%v", err)
 	}

@@ -14,37 +14,37 @@ import (
 
 // Any user may ask for a status, and a census keeps the RDMA devices busy. So a status makes do with a recent one, and waits only briefly for a new.
 const (
-	censusServesFor = 2 * time.Second
-	censusWithin    = time.Second
+	rdmaCountServesFor = 2 * time.Second
+	rdmaCountWithin    = time.Second
 )
 
-// orderCensus is called in a turn. An order that is still waiting will do for this one.
-func (d *daemon) orderCensus(ports []linkstate.RDMA) {
+// orderRDMACount is called in a turn. An order that is still waiting will do for this one.
+func (d *daemon) orderRDMACount(ports []linkstate.RDMA) {
 	select {
-	case d.censuses <- ports:
+	case d.rdmaCounts <- ports:
 	default:
 	}
 }
 
-func (d *daemon) takeCensuses(ctx context.Context) error {
+func (d *daemon) runRDMACounts(ctx context.Context) error {
 	for {
 		select {
 		case <-ctx.Done():
 			return nil
-		case ports := <-d.censuses:
-			census := takeCensus(ports)
-			d.onBoard(func(board *switchboard.Board) { board.SetCensus(census) })
+		case ports := <-d.rdmaCounts:
+			census := countRDMAUsers(ports)
+			d.withManager(func(manager *switchover.Manager) { manager.SetRDMAUsers(census) })
 		}
 	}
 }
 
-func takeCensus(ports []linkstate.RDMA) switchboard.Census {
-	census := switchboard.Census{Began: time.Now(), Users: map[int][]api.RDMAUser{}, Failures: map[int]string{}}
+func countRDMAUsers(ports []linkstate.RDMA) switchover.RDMAUsers {
+	census := switchover.RDMAUsers{Began: time.Now(), Users: map[int][]api.RDMAUser{}, Failures: map[int]string{}}
 	for i, port := range ports {
 		if port.State == linkstate.NoRDMA {
 			continue
 		}
-		users, err := rdmawatch.Users(port)
+		users, err := rdma.Users(port)
 		if err != nil {
 			census.Failures[i] = err.Error()
 		}
@@ -60,9 +60,9 @@ func (d *daemon) addRDMAUsers(ctx context.Context, ports []api.Port) {
 		return
 	}
 	type byPort = map[netip.Addr]*api.RDMA
-	described, _ := ask(ctx, d, func(board *switchboard.Board, done func(byPort, *api.Refusal)) {
+	described, _ := ask(ctx, d, func(manager *switchover.Manager, done func(byPort, *api.Refusal)) {
 		now := time.Now()
-		board.AfterCensus(now.Add(-censusServesFor), now.Add(censusWithin), func(all byPort) { done(all, nil) })
+		manager.AfterCountingRDMAUsers(now.Add(-rdmaCountServesFor), now.Add(rdmaCountWithin), func(all byPort) { done(all, nil) })
 	})
 	for i, port := range ports {
 		if rdma, found := described[port.Address]; found {

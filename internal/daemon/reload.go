@@ -66,37 +66,37 @@ func (d *daemon) reload(ctx context.Context, old *instance, results chan<- reloa
 // takeFiles returns the instance that runs afterwards and, if that has the old files, why.
 func (d *daemon) takeFiles(ctx context.Context, old *instance) (running *instance, refusal, err error) {
 	next, refusal := old.reread()
-	if refusal == nil && next.sameAs(old.setup) {
+	if refusal == nil && next.sameAs(old.loadedConfig) {
 		return old, nil, nil
 	}
-	var spare liaison
+	var spare etcdRunner
 	if refusal == nil {
-		spare, refusal = d.liaise(ctx, next)
+		spare, refusal = d.newEtcdRunner(ctx, next)
 	}
 	if refusal != nil {
 		d.refuseReload(refusal)
 		return old, refusal, nil
 	}
-	running, refusal, err = d.replace(ctx, old, next, spare.keeper)
+	running, refusal, err = d.replace(ctx, old, next, spare.syncer)
 	if refusal != nil || err != nil {
 		spare.stop()
 		return running, refusal, err
 	}
-	d.liaison.stop()
-	d.liaison = spare
-	d.liaison.start()
+	d.etcdRunner.stop()
+	d.etcdRunner = spare
+	d.etcdRunner.start()
 	return running, nil, nil
 }
 
-func (in *instance) reread() (*setup, error) {
-	next, err := loadSetup(in.ConfigPath, in.view.Self.Name, in.StateDir)
+func (in *instance) reread() (*loadedConfig, error) {
+	next, err := loadConfig(in.ConfigPath, in.view.Self.Name, in.StateDir)
 	switch {
 	case err != nil:
 		return nil, err
 	case next.config.Port != in.config.Port:
 		return nil, errors.New("network.port: peers would lose each other, so a change needs a restart of every node")
-	case slices.ContainsFunc(next.marks(), func(mark string) bool { return slices.Contains(in.marks(), mark) }):
-		if newer, err := next.with(in.keeper.Roster()); err == nil { // the disk may be behind
+	case slices.ContainsFunc(next.clusterIDs(), func(mark string) bool { return slices.Contains(in.clusterIDs(), mark) }):
+		if newer, err := next.with(in.syncer.Members()); err == nil { // the disk may be behind
 			return newer, nil
 		}
 	}
@@ -105,10 +105,10 @@ func (in *instance) reread() (*setup, error) {
 
 // replace has a new instance take over. If that fails, the old setup stays or returns, and the refusal says why. After
 // an error, running is what remains to be stopped.
-func (d *daemon) replace(ctx context.Context, old *instance, next *setup, keeper *etcd.Keeper) (
+func (d *daemon) replace(ctx context.Context, old *instance, next *loadedConfig, syncer *etcd.Syncer) (
 	running *instance, refusal, err error,
 ) {
-	tried, refusal := d.prepareChecked(ctx, next, keeper, old)
+	tried, refusal := d.prepareChecked(ctx, next, syncer, old)
 	if refusal != nil {
 		d.refuseReload(refusal)
 		return old, refusal, nil
@@ -118,7 +118,7 @@ func (d *daemon) replace(ctx context.Context, old *instance, next *setup, keeper
 		return tried, nil, nil
 	}
 	d.refuseReload(refusal)
-	running, err = d.prepare(ctx, old.setup, old.keeper, tried)
+	running, err = d.prepare(ctx, old.loadedConfig, old.syncer, tried)
 	if err != nil {
 		return tried, refusal, err
 	}

@@ -18,21 +18,21 @@ import (
 	"github.com/nicd/nicd/internal/store"
 )
 
-// A setup is everything that the daemon reads from files. It never changes once made.
-type setup struct {
+// A loadedConfig is everything that the daemon reads from files. It never changes once made.
+type loadedConfig struct {
 	config *config.Config
 	keys   []clusterkey.Key
 	view   *cluster.View
 	// file is the configuration without the members that were learnt, and members are those.
 	file    *config.Config
-	members roster.Roster
+	members members.Members
 	leftOut []string
 	// authorities are those of etcd.ca_file, only to tell when they have changed.
 	authorities []byte
 }
 
-// loadSetup reads the files.
-func loadSetup(path, node, stateDir string) (*setup, error) {
+// loadConfig reads the files.
+func loadConfig(path, node, stateDir string) (*loadedConfig, error) {
 	c, err := config.Load(path)
 	if err != nil {
 		return nil, err
@@ -42,32 +42,32 @@ func loadSetup(path, node, stateDir string) (*setup, error) {
 		return nil, &config.Error{Path: path, Err: err}
 	}
 	view, err := viewOf(c, path, node)
-	s := &setup{config: c, keys: keys, view: view, file: c}
+	s := &loadedConfig{config: c, keys: keys, view: view, file: c}
 	if err != nil || c.Etcd == nil {
 		return s, err
 	}
 	s.authorities, _ = os.ReadFile(c.Etcd.CAFile) // there may be none, and dialling reports one that is bad
-	members, err := store.LoadMembers(stateDir, s.marks())
+	members, err := store.LoadMembers(stateDir, s.clusterIDs())
 	if err != nil && c.LearnsPeers() { // otherwise nothing depends on them, and etcd has them too
 		return nil, err
 	}
 	return s.with(members)
 }
 
-// marks name the cluster in etcd.
-func (s *setup) marks() []string {
+// clusterIDs name the cluster in etcd.
+func (s *loadedConfig) clusterIDs() []string {
 	if s.file.Etcd == nil {
 		return nil
 	}
-	return etcd.Marks(s.file.Etcd, s.keys)
+	return etcd.ClusterIDs(s.file.Etcd, s.keys)
 }
 
-func (s *setup) sameAs(other *setup) bool {
+func (s *loadedConfig) sameAs(other *loadedConfig) bool {
 	return reflect.DeepEqual([]any{s.file, s.config, s.keys, s.authorities}, []any{other.file, other.config, other.keys, other.authorities})
 }
 
 // with returns the setup for other members. They count only if the file lists no peers.
-func (s setup) with(members roster.Roster) (_ *setup, err error) {
+func (s loadedConfig) with(members members.Members) (_ *loadedConfig, err error) {
 	if s.members = members; s.file.LearnsPeers() {
 		s.config, s.leftOut = members.Complete(s.file)
 		s.view, err = cluster.NewView(s.config.Nodes, s.view.Self.Name)
@@ -75,10 +75,10 @@ func (s setup) with(members roster.Roster) (_ *setup, err error) {
 	return &s, err
 }
 
-// awaitSetup waits for a rank table that is still being written.
-func awaitSetup(ctx context.Context, options Options) (*setup, error) {
+// awaitConfig waits for a rank table that is still being written.
+func awaitConfig(ctx context.Context, options Options) (*loadedConfig, error) {
 	for told := false; ; told = true {
-		s, err := loadSetup(options.ConfigPath, options.Node, options.StateDir)
+		s, err := loadConfig(options.ConfigPath, options.Node, options.StateDir)
 		if !errors.Is(err, config.ErrInitializing) {
 			return s, err
 		}
@@ -94,8 +94,8 @@ func awaitSetup(ctx context.Context, options Options) (*setup, error) {
 	}
 }
 
-// Foresee returns what a daemon would start with. It reads the key only if the peers are learnt.
-func Foresee(path, node, stateDir string) (*config.Config, *cluster.View, error) {
+// LoadView returns what a daemon would start with. It reads the key only if the peers are learnt.
+func LoadView(path, node, stateDir string) (*config.Config, *cluster.View, error) {
 	c, err := config.Load(path)
 	if err != nil {
 		return nil, nil, err
@@ -104,7 +104,7 @@ func Foresee(path, node, stateDir string) (*config.Config, *cluster.View, error)
 		view, err := viewOf(c, path, node)
 		return c, view, err
 	}
-	s, err := loadSetup(path, node, stateDir)
+	s, err := loadConfig(path, node, stateDir)
 	if err != nil {
 		return nil, nil, err
 	}

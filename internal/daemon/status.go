@@ -40,7 +40,7 @@ func (d *daemon) snapshot(ctx context.Context) (api.Status, error) {
 // beginStatus is called in a turn.
 func (in *instance) beginStatus() api.Status {
 	status := in.engine.BeginStatus()
-	in.board.Describe(&status)
+	in.manager.Describe(&status)
 	in.addKernelRates(status.Queues)
 	in.addPortCauses(status.Ports)
 	for i := range status.Ports {
@@ -51,8 +51,8 @@ func (in *instance) beginStatus() api.Status {
 	if err := in.disk.Err(); err != nil {
 		status.DiskError = text.OneLine(err.Error())
 	}
-	if in.keeper != nil {
-		status.Etcd = new(in.keeper.State())
+	if in.syncer != nil {
+		status.Etcd = new(in.syncer.State())
 		status.Etcd.LearnsPeers = in.file.LearnsPeers()
 	}
 	return status
@@ -66,26 +66,26 @@ func (in *instance) addPeers(status *api.Status) (isComplete bool) {
 	return isComplete
 }
 
-// A briefCache has the node's answer to "status --cluster". Any user of any node may ask, so it serves for a while.
-type briefCache struct {
-	latest atomic.Pointer[api.Brief]
+// A cachedSummary has the node's answer to "status --cluster". Any user of any node may ask, so it serves for a while.
+type cachedSummary struct {
+	latest atomic.Pointer[api.NodeSummary]
 
 	mu      sync.Mutex // is held while the answer is renewed
 	expires time.Time
 }
 
-// renewBrief must succeed before the board is asked for a brief.
-func (d *daemon) renewBrief(ctx context.Context) error {
-	d.brief.mu.Lock()
-	defer d.brief.mu.Unlock()
-	if time.Now().Before(d.brief.expires) {
+// renewSummary must succeed before the board is asked for a brief.
+func (d *daemon) renewSummary(ctx context.Context) error {
+	d.summary.mu.Lock()
+	defer d.summary.mu.Unlock()
+	if time.Now().Before(d.summary.expires) {
 		return nil
 	}
 	status, err := d.snapshot(ctx)
 	if err != nil {
 		return err
 	}
-	d.brief.latest.Store(new(status.Brief(time.Now())))
-	d.brief.expires = time.Now().Add(status.ShelfLife())
+	d.summary.latest.Store(new(status.NodeSummary(time.Now())))
+	d.summary.expires = time.Now().Add(status.CacheTTL())
 	return nil
 }

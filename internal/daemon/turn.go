@@ -19,13 +19,13 @@ const (
 	// A move needs no route, but its link's fallback routes are looked at again, which takes a core. That waits
 	// this long for a runtime that has to hear of the move, and up to this long for the peers.
 	runtimesFirst = 500 * time.Microsecond
-	noticesFirst  = 50 * time.Millisecond
+	updatesFirst  = 50 * time.Millisecond
 )
 
-// turn gives the engine and the board to one event, and then does all that follows from it. Nothing that it calls can block.
+// handle gives the engine and the board to one event, and then does all that follows from it. Nothing that it calls can block.
 // It runs on the goroutine that saw the event, since waking another would cost more than the work.
 // While no instance is current, nothing follows from the event.
-func (d *daemon) turn(event func()) {
+func (d *daemon) handle(event func()) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if d.current != nil {
@@ -33,7 +33,7 @@ func (d *daemon) turn(event func()) {
 	}
 	event()
 	if d.current != nil {
-		d.current.finishTurn()
+		d.current.finishEvent()
 	}
 }
 
@@ -44,36 +44,36 @@ func (in *instance) checkStall() {
 	}
 }
 
-func (in *instance) finishTurn() {
-	for in.step(); in.runBoard(); {
+func (in *instance) finishEvent() {
+	for in.step(); in.runManager(); {
 		in.step()
 	}
-	in.due = schedule.Earliest(in.routesDue, schedule.Earliest(in.engine.Due(), in.board.Due()))
+	in.due = schedule.Earliest(in.routesDue, schedule.Earliest(in.engine.Due(), in.manager.Due()))
 	in.timer.set(in.due)
 	if now := time.Now(); !in.due.IsZero() && in.due.Before(now) { // a backlog is no stall
 		in.due = now
 	}
 }
 
-// inTurn drops nothing: while a handler waits for its turn, events wait in the kernel's own queues.
-func inTurn[T any](d *daemon, handle func(T)) func(T) {
-	return func(event T) { d.turn(func() { handle(event) }) }
+// locked drops nothing: while a handler waits for its turn, events wait in the kernel's own queues.
+func locked[T any](d *daemon, handle func(T)) func(T) {
+	return func(event T) { d.handle(func() { handle(event) }) }
 }
 
-// attend takes the turns that are in no hurry.
-func (in *instance) attend(ctx context.Context) error {
+// runSlowEvents takes the turns that are in no hurry.
+func (in *instance) runSlowEvents(ctx context.Context) error {
 	for {
 		select {
 		case <-ctx.Done():
 			return nil
 		case <-in.kernelReported:
-			in.turn(in.takeKernelReports)
+			in.handle(in.takeKernelReports)
 		case query := <-in.queries:
 			in.mu.Lock() // a query changes nothing, so nothing follows from it
 			query(in)
 			in.mu.Unlock()
 		case <-in.notifier.watchdog:
-			in.turn(in.notifier.alive)
+			in.handle(in.notifier.alive)
 		}
 	}
 }
@@ -97,7 +97,7 @@ func (in *instance) step() {
 	for _, update := range work.Alternates {
 		in.datapath.SetAlternates(update.Link, update.Alternates)
 	}
-	toldRuntime := in.board.Report(work.Reports)
+	toldRuntime := in.manager.Report(work.Reports)
 	in.send(work)
 	for _, update := range work.Dampings {
 		in.datapath.SetDamping(update.Path, update.Damping)
@@ -111,7 +111,7 @@ func (in *instance) step() {
 		}
 	}
 	in.unrouted = append(in.unrouted, work.Updates...)
-	if late := now.Sub(in.routesDue); late >= noticesFirst || late >= 0 && !in.engine.Behind() {
+	if late := now.Sub(in.routesDue); late >= updatesFirst || late >= 0 && !in.engine.Behind() {
 		in.route()
 	}
 }
@@ -140,19 +140,19 @@ func (in *instance) handleAlarm(alarm bpf.Alarm) {
 	in.engine.Alarm(time.Now(), alarm.Path)
 }
 
-func (in *instance) handleArrivals(arrivals []transport.Arrival) {
+func (in *instance) handleArrivals(arrivals []peer.Datagram) {
 	for _, arrival := range arrivals {
 		in.handleArrival(arrival)
 	}
 }
 
-func (in *instance) handleArrival(arrival transport.Arrival) {
+func (in *instance) handleArrival(arrival peer.Datagram) {
 	now := time.Now()
 	if arrival.Unauthentic {
 		in.engine.Unauthentic(now, arrival.Peer)
 		return
 	}
-	verdict := in.transport.Admit(arrival)
+	verdict := in.sockets.Admit(arrival)
 	if proof := arrival.Message.Proof; proof != nil && !in.acceptsDetours(proof) {
 		arrival.Message.Proof = nil
 	}

@@ -32,11 +32,11 @@ type Exam struct {
 
 // New looks the node's ports up.
 func New(c *config.Config, view *cluster.View, status *api.Status, sysfs string) (*Exam, error) {
-	var specs []portwatch.Spec
+	var specs []ports.Spec
 	for _, port := range view.Self.Ports {
-		specs = append(specs, portwatch.Spec{Address: port.Address, Device: port.Device})
+		specs = append(specs, ports.Spec{Address: port.Address, Device: port.Device})
 	}
-	watcher, ports, err := portwatch.Open(specs)
+	watcher, ports, err := ports.Open(specs)
 	if err != nil {
 		return nil, err
 	}

@@ -9,7 +9,7 @@ import (
 )
 
 func (e *Exam) checkRDMA() {
-	_, found := rdmawatch.Open(e.sysfs, e.view.Self.Addresses(), e.ports)
+	_, found := rdma.Open(e.sysfs, e.view.Self.Addresses(), e.ports)
 	if !slices.ContainsFunc(found, func(r linkstate.RDMA) bool { return r.State != linkstate.NoRDMA }) {
 		return
 	}

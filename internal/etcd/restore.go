@@ -16,7 +16,7 @@ import (
 // Each revision takes an entry of etcd's Raft log, so the log's index less the revision never falls. A restore keeps
 // the revision and starts the log anew, which makes it fall. The record may then have had a verdict that etcd has lost.
 type openSwitch struct {
-	api.Ruling
+	api.HistoryEntry
 	// IndexLead is at most that difference when the record was made. It is nil if etcd did not say.
 	IndexLead *int64 `json:"index_lead,omitempty"`
 }

@@ -59,8 +59,8 @@ func (s sealer) unseal(key, value []byte, record any) error {
 	return fmt.Errorf("%.300q is not signed with this cluster's key", name)
 }
 
-// Marks has one for each key. Two configurations that share a mark are of the same cluster, and so share its members.
-func Marks(settings *config.Etcd, keys []clusterkey.Key) (marks []string) {
+// ClusterIDs has one for each key. Two configurations that share a mark are of the same cluster, and so share its members.
+func ClusterIDs(settings *config.Etcd, keys []clusterkey.Key) (marks []string) {
 	for _, secret := range keys {
 		marks = append(marks, fmt.Sprintf("%.8x", mac(secret, settings.Prefix, nil)))
 	}

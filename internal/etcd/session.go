@@ -23,14 +23,14 @@ const maxComplaints = 64
 
 // A session lasts as long as one watch. It takes nothing for granted: it reads every member, and writes all that etcd lacks.
 type session struct {
-	*Keeper
+	*Syncer
 	// stored is what etcd has of each member.
 	stored               map[string]record
 	replaced, complained map[string]bool
 
 	joined, toldHolds bool
-	holdsTold         []api.Hold
-	rulingsTold       []api.Ruling
+	holdsWritten      []api.Hold
+	historyWritten    []api.HistoryEntry
 }
 
 // A record's revision is zero if there is none, and its serial if it cannot be trusted.
@@ -100,7 +100,7 @@ func (s *session) run(ctx context.Context, begun func()) error {
 
 // mendingTime is random, so that the first node to mend a record spares the rest.
 func (s *session) mendingTime() <-chan time.Time {
-	return time.After(time.Second + rand.N(time.Duration(len(s.Roster())+1)*20*time.Millisecond))
+	return time.After(time.Second + rand.N(time.Duration(len(s.Members())+1)*20*time.Millisecond))
 }
 
 func (s *session) complain(message string) {
@@ -113,7 +113,7 @@ func (s *session) complain(message string) {
 // take notes the records that changed after a revision.
 func (s *session) take(found []*mvccpb.KeyValue, after int64) {
 	for _, kv := range found {
-		var m roster.Member
+		var m members.Member
 		name := strings.TrimPrefix(string(kv.Key), s.prefix+membersFolder)
 		switch err := s.unseal(kv.Key, kv.Value, &m); {
 		case kv.ModRevision <= after:
@@ -131,7 +131,7 @@ func (s *session) take(found []*mvccpb.KeyValue, after int64) {
 }
 
 // put writes a member unless its record has changed since it was seen, in which case the watch will tell.
-func (s *session) put(ctx context.Context, m roster.Member) error {
+func (s *session) put(ctx context.Context, m members.Member) error {
 	key, value := s.seal(membersFolder+m.Name, m)
 	unchanged := clientv3.Compare(clientv3.ModRevision(key), "=", s.stored[m.Name].revision)
 	response, err := s.commit(ctx, clientv3.OpTxn([]clientv3.Cmp{unchanged}, []clientv3.Op{clientv3.OpPut(key, value)}, nil))
@@ -144,7 +144,7 @@ func (s *session) put(ctx context.Context, m roster.Member) error {
 
 // join publishes this node's ports. It does not fight another machine for the name: each change would make all peers reload.
 func (s *session) join(ctx context.Context) error {
-	known := s.Roster()
+	known := s.Members()
 	own := known[s.self.Name]
 	if !reflect.DeepEqual(own.NodeEntry, s.self) {
 		if s.joined && !own.Gone() {
@@ -168,7 +168,7 @@ func (s *session) join(ctx context.Context) error {
 
 // mend puts back the members that etcd has lost or has gone back on, for the nodes that are down and cannot.
 func (s *session) mend(ctx context.Context) error {
-	for name, m := range s.Roster() {
+	for name, m := range s.Members() {
 		// One that cannot be read may just have a newer key, so it is replaced at most once: two nodes must not take turns for ever.
 		if stored := s.stored[name]; name != s.self.Name && stored.serial < m.Serial && !s.replaced[name] {
 			s.replaced[name] = stored.serial == 0 && stored.revision != 0
@@ -183,23 +183,23 @@ func (s *session) mend(ctx context.Context) error {
 // publish writes the holds, and the rulings on the switches that this node led.
 func (s *session) publish(ctx context.Context) error {
 	s.mu.Lock()
-	holds, rulings, reported := s.holds, s.rulings, s.reported
+	holds, history, reported := s.holds, s.history, s.reported
 	s.mu.Unlock()
-	if reported && (!s.toldHolds || !slices.Equal(holds, s.holdsTold)) {
+	if reported && (!s.toldHolds || !slices.Equal(holds, s.holdsWritten)) {
 		if err := s.PutHolds(ctx, s.self.Name, holds); err != nil {
 			return err
 		}
-		s.toldHolds, s.holdsTold = true, holds
+		s.toldHolds, s.holdsWritten = true, holds
 	}
-	fresh := slices.DeleteFunc(slices.Clone(rulings), func(r api.Ruling) bool {
-		return r.Leader != s.self.Name || slices.ContainsFunc(s.rulingsTold, func(told api.Ruling) bool { return told.ID == r.ID })
+	fresh := slices.DeleteFunc(slices.Clone(history), func(r api.HistoryEntry) bool {
+		return r.Leader != s.self.Name || slices.ContainsFunc(s.historyWritten, func(told api.HistoryEntry) bool { return told.ID == r.ID })
 	})
 	for _, ruling := range fresh {
 		if err := s.record(ctx, ruling); err != nil {
 			return err
 		}
 	}
-	if s.rulingsTold = rulings; len(fresh) == 0 {
+	if s.historyWritten = history; len(fresh) == 0 {
 		return nil
 	}
 	return s.prune(ctx)

@@ -14,41 +14,41 @@ import (
 )
 
 // nameOf sorts by time, which is how the history is cut.
-func nameOf(r api.Ruling) string { return fmt.Sprintf("%020d-%s", r.Time.UnixNano(), r.ID) }
+func nameOf(r api.HistoryEntry) string { return fmt.Sprintf("%020d-%s", r.Time.UnixNano(), r.ID) }
 
-// stampOf changes when etcd is restored under a new cluster token.
-func stampOf(header *etcdserverpb.ResponseHeader) string {
+// revisionOf changes when etcd is restored under a new cluster token.
+func revisionOf(header *etcdserverpb.ResponseHeader) string {
 	return fmt.Sprintf("%x", header.GetClusterId())
 }
 
 func absent(key string) clientv3.Cmp { return clientv3.Compare(clientv3.CreateRevision(key), "=", 0) }
 
-// Petition does the work of an agreement.Register.
-func (c *Client) Petition(ctx context.Context, p agreement.Petition) (agreement.Petition, error) {
+// Send does the work of an agreement.Register.
+func (c *Client) Send(ctx context.Context, p commit.StoreRequest) (commit.StoreRequest, error) {
 	if p.Verdict != "" {
-		return c.close(ctx, c.prefix+openFolder+nameOf(p.Ruling), p)
+		return c.close(ctx, c.prefix+openFolder+nameOf(p.HistoryEntry), p)
 	}
 	lead, err := c.leastIndexLead(ctx)
 	if err != nil {
 		return p, err
 	}
-	ticket, heading := c.seal(openFolder+nameOf(p.Ruling), openSwitch{p.Ruling, lead})
+	ticket, heading := c.seal(openFolder+nameOf(p.HistoryEntry), openSwitch{p.HistoryEntry, lead})
 	opened, err := c.commit(ctx, clientv3.OpTxn(nil, []clientv3.Op{clientv3.OpPut(ticket, heading)}, nil))
 	if err != nil {
 		return p, err
 	}
-	return agreement.Petition{Stamp: stampOf(opened.Header)}, nil
+	return commit.StoreRequest{Revision: revisionOf(opened.Header)}, nil
 }
 
-func (c *Client) close(ctx context.Context, ticket string, p agreement.Petition) (agreement.Petition, error) {
-	key, value := c.seal(verdictsFolder+nameOf(p.Ruling), p.Ruling)
+func (c *Client) close(ctx context.Context, ticket string, p commit.StoreRequest) (commit.StoreRequest, error) {
+	key, value := c.seal(verdictsFolder+nameOf(p.HistoryEntry), p.HistoryEntry)
 	// A transaction cannot test the stamp, and one that a restored etcd took would leave a false verdict in the history.
 	seen, err := c.do(ctx, clientv3.OpGet(ticket))
 	if err != nil {
 		return p, err
 	}
-	if stampOf(seen.Get().Header) != p.Stamp {
-		return p, agreement.ErrNoRecord
+	if revisionOf(seen.Get().Header) != p.Revision {
+		return p, commit.ErrNoRecord
 	}
 	if err := c.dropRestored(ctx, seen.Get().Kvs); err != nil {
 		return p, err
@@ -61,23 +61,23 @@ func (c *Client) close(ctx context.Context, ticket string, p agreement.Petition)
 	switch {
 	case err != nil:
 		return p, err
-	case stampOf(closed.Header) != p.Stamp:
-		return p, agreement.ErrNoRecord
+	case revisionOf(closed.Header) != p.Revision:
+		return p, commit.ErrNoRecord
 	case closed.Succeeded:
 		return p, nil
 	}
-	var standing agreement.Petition
+	var standing commit.StoreRequest
 	for _, found := range closed.Responses[0].GetResponseRange().GetKvs() {
-		err = c.unseal(found.Key, found.Value, &standing.Ruling)
+		err = c.unseal(found.Key, found.Value, &standing.HistoryEntry)
 	}
-	if verdict := agreement.Verdict(standing.Verdict); err != nil || verdict != agreement.Commit && verdict != agreement.Abort {
-		return p, agreement.ErrNoRecord
+	if verdict := commit.Decision(standing.Verdict); err != nil || verdict != commit.Commit && verdict != commit.Abort {
+		return p, commit.ErrNoRecord
 	}
 	return standing, nil
 }
 
 // record adds a ruling that is known to stand, such as a refusal or one that etcd has lost. It too never replaces another.
-func (c *Client) record(ctx context.Context, ruling api.Ruling) error {
+func (c *Client) record(ctx context.Context, ruling api.HistoryEntry) error {
 	key, value := c.seal(verdictsFolder+nameOf(ruling), ruling)
 	_, err := c.commit(ctx, clientv3.OpTxn([]clientv3.Cmp{absent(key)}, []clientv3.Op{clientv3.OpPut(key, value), clientv3.OpDelete(c.prefix + openFolder + nameOf(ruling))}, nil))
 	return err
@@ -104,7 +104,7 @@ func (c *Client) History(ctx context.Context) (history api.History, _ error) {
 		return history, err
 	}
 	for _, found := range listed.Kvs {
-		var ruling api.Ruling
+		var ruling api.HistoryEntry
 		if c.unseal(found.Key, found.Value, &ruling) == nil {
 			history.Switches = append(history.Switches, ruling)
 		}

@@ -7,8 +7,8 @@ import (
 
 const patience = 100 * time.Millisecond
 
-// An Asker gives up on a driver that is resetting, which is just when a status is wanted most.
-type Asker chan question
+// An LinkDownReason gives up on a driver that is resetting, which is just when a status is wanted most.
+type LinkDownReason chan question
 
 type question struct {
 	device string
@@ -16,7 +16,7 @@ type question struct {
 }
 
 // Run puts the questions until ctx ends.
-func (a Asker) Run(ctx context.Context) error {
+func (a LinkDownReason) Run(ctx context.Context) error {
 	for {
 		select {
 		case <-ctx.Done():
@@ -28,7 +28,7 @@ func (a Asker) Run(ctx context.Context) error {
 }
 
 // WhyDown returns "" if no answer comes soon.
-func (a Asker) WhyDown(device string) string {
+func (a LinkDownReason) WhyDown(device string) string {
 	q, late := question{device, make(chan string, 1)}, time.After(patience)
 	for ask := a; ; ask = nil {
 		select {

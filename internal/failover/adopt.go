@@ -9,25 +9,25 @@ import (
 
 // adopt takes over a link that an earlier daemon steered, to a peer that had said hello to that daemon.
 func (e *Engine) adopt(l *link, left cluster.Forwarding) {
-	if left.Active == cluster.NoPath || l.home.disowned { // at most there is something to take back
+	if left.Active == cluster.NoPath || l.home.unknownToPeer { // at most there is something to take back
 		l.forwarding = left
 		return
 	}
-	l.via = e.paths[left.Active]
-	l.via.wired = true
-	l.home.wired = true
+	l.active = e.paths[left.Active]
+	l.active.confirmed = true
+	l.home.confirmed = true
 	l.home.peer.present = true
 	l.peering.state = peeringInherited
 	l.peering.proved = true
 	if left.Standby != cluster.NoPath && slices.Contains(l.preferred, e.paths[left.Standby]) {
 		l.adoptedStandby = e.paths[left.Standby]
-		l.adoptedStandby.wired = true
-		if !l.via.local.up() && l.adoptedStandby.local.up() {
-			l.via = l.adoptedStandby // where the kernel has been sending the link
+		l.adoptedStandby.confirmed = true
+		if !l.active.local.up() && l.adoptedStandby.local.up() {
+			l.active = l.adoptedStandby // where the kernel has been sending the link
 		}
 	}
 	if l.onBackup() {
-		l.home.troubled = true
+		l.home.needsLossTest = true
 		l.home.peer.urgent = true
 		l.generation = 1 // outranks a peer that has rebooted and knows nothing
 	}
@@ -36,14 +36,14 @@ func (e *Engine) adopt(l *link, left cluster.Forwarding) {
 // reviewAdoptedStandby drops an earlier daemon's standby once it has been replaced, or has been found unfit.
 func (l *link) reviewAdoptedStandby() {
 	p := l.adoptedStandby
-	if p != nil && (l.standby != nil || l.paused() || p.disowned || p.is(linkstate.Dead) || l.refuted(p)) {
+	if p != nil && (l.standby != nil || l.paused() || p.unknownToPeer || p.is(linkstate.Dead) || l.proofFailed(p)) {
 		l.adoptedStandby = nil
 	}
 }
 
 // standbyInForce returns the standby that the kernel is to have, or nil.
 func (l *link) standbyInForce() *path {
-	if l.standby == nil && l.adoptedStandby != l.via {
+	if l.standby == nil && l.adoptedStandby != l.active {
 		return l.adoptedStandby
 	}
 	return l.standby
@@ -52,7 +52,7 @@ func (l *link) standbyInForce() *path {
 // adoptedTarget returns the adopted standby if its ports are up, or nil. The path need not have answered yet,
 // since the kernel does not wait for that either.
 func (l *link) adoptedTarget() *path {
-	if p := l.adoptedStandby; p != nil && p != l.via && p.usable() && !p.is(linkstate.Dead) {
+	if p := l.adoptedStandby; p != nil && p != l.active && p.usable() && !p.is(linkstate.Dead) {
 		return p
 	}
 	return nil

@@ -22,14 +22,14 @@ func (l *link) wantedAlternates() cluster.Alternates {
 	paths := make([]*path, 0, len(alternates))
 	add := func(p *path) {
 		// A peer without labels would take what reaches the same port for a sign of life from the active path.
-		isAmbiguous := p != nil && p.remote == l.via.remote && l.peering.sent && !l.peering.last.Decodes
-		if p != nil && p != l.via && !isAmbiguous && !slices.Contains(paths, p) {
+		isAmbiguous := p != nil && p.remote == l.active.remote && l.peering.sent && !l.peering.last.Decodes
+		if p != nil && p != l.active && !isAmbiguous && !slices.Contains(paths, p) {
 			paths = append(paths, p)
 		}
 	}
 	standby := l.standbyInForce()
 	add(standby)
-	sparesFarPort := func(p *path) bool { return !p.remote.sharesCable(l.via.remote) }
+	sparesFarPort := func(p *path) bool { return !p.remote.sharesCable(l.active.remote) }
 	if standby != nil && !sparesFarPort(standby) {
 		if at := slices.IndexFunc(l.order, func(p *path) bool { return sparesFarPort(p) && l.proven(p) }); at >= 0 {
 			add(l.order[at])
@@ -44,6 +44,6 @@ func (l *link) wantedAlternates() cluster.Alternates {
 
 // isLastResort reports whether a path is worse than the one in use, or is not known to carry the link.
 func (l *link) isLastResort(p *path) bool {
-	return l.level(p) > l.level(l.via) || p.meter.lossy || l.mtu(p) < l.mtu(l.via) ||
-		p.known().IsMuchSlower(l.via.known().Rate()) || !l.proven(p) && p != l.adoptedStandby
+	return l.level(p) > l.level(l.active) || p.monitor.lossy || l.mtu(p) < l.mtu(l.active) ||
+		p.known().IsMuchSlower(l.active.known().Rate()) || !l.proven(p) && p != l.adoptedStandby
 }

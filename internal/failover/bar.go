@@ -26,30 +26,30 @@ type level uint8
 
 const (
 	free level = iota
-	softlyBarred
-	firmlyBarred
+	groupHold
+	operatorHold
 )
 
 func levelOf(group *cluster.Group) level {
 	if group == nil {
-		return firmlyBarred
+		return operatorHold
 	}
-	return softlyBarred
+	return groupHold
 }
 
-// A bar is a hold as it bears on one link. Each end tells the other its own, so both keep off the same paths.
-type bar struct {
+// A exclusion is a hold as it bears on one link. Each end tells the other its own, so both keep off the same paths.
+type exclusion struct {
 	port  *port
 	level level
 }
 
-type bars []bar
+type exclusions []exclusion
 
-func (b bars) on(p *path) level {
+func (b exclusions) on(p *path) level {
 	highest := free
-	for _, bar := range b {
-		if bar.port == p.local || bar.port == p.remote {
-			highest = max(highest, bar.level)
+	for _, exclusion := range b {
+		if exclusion.port == p.local || exclusion.port == p.remote {
+			highest = max(highest, exclusion.level)
 		}
 	}
 	return highest
@@ -67,14 +67,14 @@ func byPort(holds []Hold) holdsByPort {
 	return index
 }
 
-// barsFor calls found for each link of a peer, with the bars that some holds put on it.
-func (e *Engine) barsFor(p *peer, holds holdsByPort, found func(*link, bars)) {
+// exclusionsFor calls found for each link of a peer, with the bars that some holds put on it.
+func (e *Engine) exclusionsFor(p *peer, holds holdsByPort, found func(*link, exclusions)) {
 	held := slices.DeleteFunc(slices.Concat(e.ports, p.ports), func(end *port) bool { return holds[end.config.Address] == nil })
 	for _, l := range p.links {
-		var list bars
+		var list exclusions
 		for _, end := range held {
 			for _, h := range holds[end.config.Address] {
-				if b := (bar{end, levelOf(h.Group)}); l.coveredBy(h.Group) && !slices.Contains(list, b) {
+				if b := (exclusion{end, levelOf(h.Group)}); l.coveredBy(h.Group) && !slices.Contains(list, b) {
 					list = append(list, b)
 				}
 			}
@@ -95,10 +95,10 @@ func (e *Engine) SetHolds(now time.Time, holds []Hold) {
 
 func (e *Engine) applyHolds(now time.Time) {
 	for _, p := range e.peers {
-		e.barsFor(p, e.holds, func(l *link, list bars) {
+		e.exclusionsFor(p, e.holds, func(l *link, list exclusions) {
 			if !slices.Equal(list, l.ours) {
-				l.ours, l.barsChanged = list, now
-				p.mention(now)
+				l.ours, l.exclusionsChanged = list, now
+				p.scheduleUpdate(now)
 				e.wake(now, p)
 			}
 		})
@@ -129,55 +129,55 @@ func (e *Engine) SetPaused(now time.Time, paused bool) {
 	e.paused = paused
 	for _, p := range e.peers {
 		p.pausedHere = paused
-		p.mention(now)
+		p.scheduleUpdate(now)
 		e.wake(now, p)
 	}
 }
 
 func (l *link) paused() bool { return l.home.peer.pausedHere || l.home.peer.pausedThere }
 
-func (b bars) toWire() []wire.Bar {
-	var list []wire.Bar
-	for _, bar := range b {
-		list = append(list, wire.Bar{Port: bar.port.config.Address, Firm: bar.level == firmlyBarred})
+func (b exclusions) toWire() []wire.Exclusion {
+	var list []wire.Exclusion
+	for _, exclusion := range b {
+		list = append(list, wire.Exclusion{Port: exclusion.port.config.Address, ByOperator: exclusion.level == operatorHold})
 	}
 	return list
 }
 
-func (e *Engine) receiveBars(now time.Time, l *link, theirs []wire.Bar) {
-	var list bars
+func (e *Engine) receiveExclusions(now time.Time, l *link, theirs []wire.Exclusion) {
+	var list exclusions
 	for _, told := range theirs {
 		ends := slices.Concat(e.ports, l.home.peer.ports)
-		if at := slices.IndexFunc(ends, func(end *port) bool { return end.config.Address == told.Port }); at >= 0 && told.Firm {
-			list = append(list, bar{ends[at], firmlyBarred})
+		if at := slices.IndexFunc(ends, func(end *port) bool { return end.config.Address == told.Port }); at >= 0 && told.ByOperator {
+			list = append(list, exclusion{ends[at], operatorHold})
 		} else if at >= 0 {
-			list = append(list, bar{ends[at], softlyBarred})
+			list = append(list, exclusion{ends[at], groupHold})
 		}
 	}
 	if !slices.Equal(list, l.theirs) {
-		l.theirs, l.barsChanged = list, now
+		l.theirs, l.exclusionsChanged = list, now
 	}
-	l.told = true
+	l.peerReported = true
 }
 
 // checkYield notices that a link stays on a held port.
 func (e *Engine) checkYield(now time.Time, l *link) {
-	barred, due := l.level(l.via) > free && !l.stranded, latest(l.barsChanged, l.home.peer.since).Add(yieldAfter)
+	barred, due := l.level(l.active) > free && !l.noPath, latest(l.exclusionsChanged, l.home.peer.since).Add(yieldAfter)
 	if barred && !l.yielded && now.Before(due) {
 		l.home.peer.wakeBy(due)
 		return
 	}
 	if barred && !l.yielded {
-		e.news.noteYield(now, l, e.heldFault(l.via, l.ours, l.theirs))
+		e.events.noteYield(now, l, e.heldFault(l.active, l.ours, l.theirs))
 	}
 	l.yielded = barred
 }
 
 // heldFault names the most firmly held port of a barred path.
-func (e *Engine) heldFault(p *path, lists ...bars) fault {
-	var worst bar
+func (e *Engine) heldFault(p *path, lists ...exclusions) fault {
+	var worst exclusion
 	for _, b := range slices.Concat(lists...) {
-		if (bars{b}).on(p) > worst.level {
+		if (exclusions{b}).on(p) > worst.level {
 			worst = b
 		}
 	}

@@ -8,41 +8,41 @@ import (
 	"github.com/nicd/nicd/linkstate"
 )
 
-func (p *path) sound() bool { return p.watched() && p.is(linkstate.Alive) && !p.meter.lossy }
+func (p *path) healthy() bool { return p.watched() && p.is(linkstate.Alive) && !p.monitor.lossy }
 
-// tally keeps count of a local port's paths, so that it can tell its peers how it fares at no cost.
-func (p *path) tally() {
-	if sound := p.sound(); sound && !p.countedSound {
-		p.countedSound, p.local.sound = true, p.local.sound+1
-	} else if !sound && p.countedSound {
-		p.countedSound, p.local.sound = false, p.local.sound-1
+// updateHealthyCount keeps count of a local port's paths, so that it can tell its peers how it fares at no cost.
+func (p *path) updateHealthyCount() {
+	if sound := p.healthy(); sound && !p.countedHealthy {
+		p.countedHealthy, p.local.healthyPaths = true, p.local.healthyPaths+1
+	} else if !sound && p.countedHealthy {
+		p.countedHealthy, p.local.healthyPaths = false, p.local.healthyPaths-1
 	}
 }
 
-// blame says where the fault of a path lies, from the other paths of its two ports. It gives "" for a path that is sound.
-func (p *path) blame() string {
+// locateFault says where the fault of a path lies, from the other paths of its two ports. It gives "" for a path that is sound.
+func (p *path) locateFault() string {
 	switch {
 	case !p.local.up():
-		return p.blameWhileDown()
+		return p.locateFaultWhileDown()
 	case !p.remote.up():
 		return api.BlamePeerPort
-	case !p.peer.present || !p.is(linkstate.Dead) && !p.meter.lossy:
+	case !p.peer.present || !p.is(linkstate.Dead) && !p.monitor.lossy:
 		return ""
-	case !p.meter.lossy && p.peerIsCutOff():
+	case !p.monitor.lossy && p.peerIsCutOff():
 		return api.BlamePeer
-	case p.local.sound == 0 && p.remote.sound > 0:
+	case p.local.healthyPaths == 0 && p.remote.healthyPaths > 0:
 		return api.BlameOwnPort
-	case p.local.sound > 0 && p.remote.sound == 0:
+	case p.local.healthyPaths > 0 && p.remote.healthyPaths == 0:
 		return api.BlamePeerPort
 	default: // both ports reach others, or neither does
 		return api.BlameFabric
 	}
 }
 
-// blameWhileDown is for a path whose local port is down.
-func (p *path) blameWhileDown() string {
+// locateFaultWhileDown is for a path whose local port is down.
+func (p *path) locateFaultWhileDown() string {
 	switch {
-	case p.peer.quiet && p.peerIsCutOff():
+	case p.peer.unresponsive && p.peerIsCutOff():
 		return api.BlamePeer
 	case p.local.State == linkstate.PortNoCarrier && p.remote.State == linkstate.PortNoCarrier:
 		return api.BlameFabric
@@ -54,14 +54,14 @@ func (p *path) blameWhileDown() string {
 // peerIsCutOff needs this port to reach someone else, unless there is nobody else: one fault is likelier than one on
 // each rail. For a port that is down, any other port must.
 func (p *path) peerIsCutOff() bool {
-	if slices.ContainsFunc(p.peer.paths, (*path).sound) {
+	if slices.ContainsFunc(p.peer.paths, (*path).healthy) {
 		return false
 	}
 	if !p.local.up() {
-		return slices.ContainsFunc(p.peer.paths, func(other *path) bool { return other.local.sound > 0 })
+		return slices.ContainsFunc(p.peer.paths, func(other *path) bool { return other.local.healthyPaths > 0 })
 	}
-	isAnothers := func(other *path) bool { return other.peer != p.peer && other.wired }
-	return p.local.sound > 0 || !slices.ContainsFunc(p.local.paths, isAnothers)
+	isAnothers := func(other *path) bool { return other.peer != p.peer && other.confirmed }
+	return p.local.healthyPaths > 0 || !slices.ContainsFunc(p.local.paths, isAnothers)
 }
 
 // hasLostItsSwitch reports whether a local port's lack of a carrier is shared by several peers that it has links to.
@@ -73,7 +73,7 @@ func (p *port) hasLostItsSwitch() bool {
 	}
 	linked, lost, lostTogether := map[*peer]bool{}, map[*peer]bool{}, map[*peer]bool{}
 	for _, path := range p.paths {
-		if !path.link.exists() || path.peer.quiet {
+		if !path.link.exists() || path.peer.unresponsive {
 			continue
 		}
 		linked[path.peer] = true

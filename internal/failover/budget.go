@@ -14,7 +14,7 @@ type rate struct{ cost, burst time.Duration }
 
 var (
 	// Beyond this rate an unanswered letter is more likely queued than lost, and a repeat would lengthen the queue.
-	letterRate = rate{cost: time.Second / 5000, burst: 10 * time.Millisecond}
+	messageRate = rate{cost: time.Second / 5000, burst: 10 * time.Millisecond}
 	// A port that comes up makes thousands of proofs due at once, and their answers would overflow the socket.
 	proofRate = rate{cost: time.Second / 3200, burst: 100 * time.Millisecond}
 )
@@ -24,7 +24,7 @@ const (
 	longestCharge  = time.Second
 	longestBooking = 10 * time.Second
 	// A long state counts as one more letter for each of this many links.
-	linksInLetter = 10
+	linksInMessage = 10
 )
 
 // charge spends some time of the budget, but not beyond a limit from now.
@@ -47,28 +47,28 @@ func (b *budget) allows(now time.Time, r rate, units int, p *peer, slot *time.Ti
 	return true
 }
 
-// letterBudget keeps the hellos to absent peers apart, so that they delay nothing for a peer that is present.
-func (e *Engine) letterBudget(p *peer) *budget {
+// messageBudget keeps the hellos to absent peers apart, so that they delay nothing for a peer that is present.
+func (e *Engine) messageBudget(p *peer) *budget {
 	if p.present {
-		return &e.letters
+		return &e.messages
 	}
 	return &e.hellos
 }
 
-func (e *Engine) post(now time.Time, letters ...Letter) {
-	e.work.Letters = append(e.work.Letters, letters...)
+func (e *Engine) enqueue(now time.Time, letters ...Message) {
+	e.work.Messages = append(e.work.Messages, letters...)
 	for _, letter := range letters {
 		units := 1
 		if letter.Message.State != nil {
-			units += len(letter.Message.State.Links) / linksInLetter
+			units += len(letter.Message.State.Links) / linksInMessage
 		}
-		e.letterBudget(e.paths[letter.Path].peer).charge(now, time.Duration(units)*letterRate.cost, longestCharge)
+		e.messageBudget(e.paths[letter.Path].peer).charge(now, time.Duration(units)*messageRate.cost, longestCharge)
 	}
 }
 
 // mayRepeat reports whether the budget allows a repeat that is due, and takes some letters.
 func (e *Engine) mayRepeat(now time.Time, p *peer, slot *time.Time, letters int) bool {
-	return e.letterBudget(p).allows(now, letterRate, letters, p, slot)
+	return e.messageBudget(p).allows(now, messageRate, letters, p, slot)
 }
 
 // mayProve reports whether the budget allows a proof that no traffic waits for.

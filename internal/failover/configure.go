@@ -65,7 +65,7 @@ func (e *Engine) build(now time.Time, view *cluster.View, settings Settings, por
 	before := e.view
 	e.view = view
 	e.settings = settings
-	e.pace = paceFor(view, settings)
+	e.intervals = intervalsFor(view, settings)
 	e.rounds = map[int]int{}
 	e.activeLinks = 0
 	kept := e.keptPaths()
@@ -79,7 +79,7 @@ func (e *Engine) build(now time.Time, view *cluster.View, settings Settings, por
 	for id := range view.LinkIDs() {
 		e.addLink(now, id)
 	}
-	e.agenda = nil
+	e.timers = nil
 	for i, p := range e.peers {
 		if !keepsOrders || !before.Has(view.Peers[i]) {
 			p.known = make([]policy.Path, len(p.paths))
@@ -87,9 +87,9 @@ func (e *Engine) build(now time.Time, view *cluster.View, settings Settings, por
 			e.prefer(p)
 		}
 		e.setDecodings(p)
-		heap.Push(&e.agenda, p)
+		heap.Push(&e.timers, p)
 	}
-	e.planVisits(now)
+	e.planPolls(now)
 }
 
 // keptPaths returns the engine's paths that the view has too, by their ids in the view.
@@ -122,7 +122,7 @@ func (e *Engine) buildPorts(now time.Time, states []linkstate.Port) {
 		local := reusePort(before, config, states[i], now)
 		local.nic = slices.IndexFunc(configs, func(other cluster.Port) bool { return other.Name() == config.Name() })
 		local.paths = nil
-		local.sound = 0
+		local.healthyPaths = 0
 		local.tests = lossTests{}
 		e.ports = append(e.ports, local)
 	}
@@ -146,7 +146,7 @@ func (e *Engine) buildPeers(now time.Time, kept map[cluster.PathID]*path) {
 			}
 		}
 		p := e.peers[i]
-		p.follows = e.view.Self.Name < node.Name || e.settings.Role == wire.Observing
+		p.weArePrimary = e.view.Self.Name < node.Name || e.settings.Role == wire.Observing
 		p.due = now
 		p.paths = make([]*path, 0, len(p.paths))
 		p.links = make([]*link, 0, len(p.links))
@@ -165,16 +165,16 @@ func (e *Engine) addPath(now time.Time, id cluster.PathID, p *path) {
 	peer, local := e.peers[ends.Peer], e.ports[ends.Local]
 	if p == nil {
 		p = &path{peer: peer, local: local, remote: peer.ports[ends.Remote]}
-		p.Path = linkstate.NewPath(now, e.pace.probes)
+		p.Path = linkstate.NewPath(now, e.intervals.probes)
 	}
 	p.id = id
-	p.SetTiming(e.pace.probes)
-	p.wired = p.wired && peer.present || local.config.Rail != "" && local.config.Rail == p.remote.config.Rail
-	p.witnessFor = nil
-	p.meter.abandonRound()
-	p.countedSound = false
+	p.SetTiming(e.intervals.probes)
+	p.confirmed = p.confirmed && peer.present || local.config.Rail != "" && local.config.Rail == p.remote.config.Rail
+	p.controlFor = nil
+	p.monitor.abandonRound()
+	p.countedHealthy = false
 	p.awaitsTest = false
-	p.tally()
+	p.updateHealthyCount()
 	e.paths = append(e.paths, p)
 	peer.paths = append(peer.paths, p)
 	local.paths = append(local.paths, p)
@@ -183,7 +183,7 @@ func (e *Engine) addPath(now time.Time, id cluster.PathID, p *path) {
 func (e *Engine) addLink(now time.Time, id cluster.LinkID) {
 	home := e.paths[e.view.Home(id)]
 	if home.link == nil {
-		home.link = &link{home: home, via: home, since: now, lasting: lasting{forwarding: cluster.Unsteered}}
+		home.link = &link{home: home, active: home, since: now, persistent: persistent{forwarding: cluster.Unsteered}}
 	}
 	l := home.link
 	l.id = id
@@ -199,8 +199,8 @@ func (e *Engine) addLink(now time.Time, id cluster.LinkID) {
 
 // removeLink lets a switch that is under way go on without a link that the configuration has lost.
 func (e *Engine) removeLink(now time.Time, l *link) {
-	e.news.countExposure(now, l, false)
-	for _, t := range slices.Clone(l.tryouts) {
+	e.events.countUnprotected(now, l, false)
+	for _, t := range slices.Clone(l.linkPlans) {
 		t.finish(nil)
 	}
 }
@@ -211,19 +211,19 @@ func (e *Engine) carryOver(now time.Time, l *link) {
 	lost := func(p *path) bool { return p != nil && !slices.Contains(l.preferred, p) }
 	l.published = slices.DeleteFunc(l.published, lost)
 	l.proofs = slices.DeleteFunc(l.proofs, func(pr *proof) bool { return lost(pr.path) })
-	l.theirs = slices.DeleteFunc(l.theirs, func(b bar) bool {
+	l.theirs = slices.DeleteFunc(l.theirs, func(b exclusion) bool {
 		return !slices.Contains(e.ports, b.port) && !slices.Contains(peer.ports, b.port)
 	})
 	if lost(l.adoptedStandby) {
 		l.adoptedStandby = nil
 	}
-	if lost(l.inquest.witness) {
-		l.inquest = inquest{}
+	if lost(l.corroboration.control) {
+		l.corroboration = corroboration{}
 	}
-	if lost(l.errand.path) {
-		l.errand = goal{}
+	if lost(l.plannedMove.path) {
+		l.plannedMove = pendingMove{}
 	}
-	if lost(l.via) {
+	if lost(l.active) {
 		l.returnHome(now)
 	}
 	if l.exists() {
@@ -233,14 +233,14 @@ func (e *Engine) carryOver(now time.Time, l *link) {
 
 // returnHome takes a link off a path that the configuration has lost. The new generation makes the peer follow.
 func (l *link) returnHome(now time.Time) {
-	l.via = l.home
+	l.active = l.home
 	l.since = now
 	l.generation++
-	l.disputed = true
+	l.unacked = true
 	l.failedOver = false
-	l.fledLoss = false
-	l.inquest = inquest{}
-	l.home.peer.tellSoon(now)
+	l.movedForLoss = false
+	l.corroboration = corroboration{}
+	l.home.peer.triggerUpdate(now)
 }
 
 // resend has the link's next step hand out all that is known of it, changed or not.

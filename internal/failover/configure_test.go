@@ -140,15 +140,15 @@ func TestBothEndsSettleAfterReloadsAmongFaults(t *testing.T) {
 		}
 		w.run(40 * time.Second)
 		for _, h := range w.hosts {
-			exposed := 0
+			unprotected := 0
 			for link := range h.view.LinkIDs() {
 				w.checkLeastHeld(t, seed, h, link)
 				if l := h.engine.links[link]; l.exists() && !l.protected() {
-					exposed++
+					unprotected++
 				}
 			}
-			if h.engine.news.exposed != exposed {
-				t.Errorf("seed %d: %d links are unprotected, and %d are counted", seed, exposed, h.engine.news.exposed)
+			if h.engine.events.unprotected != unprotected {
+				t.Errorf("seed %d: %d links are unprotected, and %d are counted", seed, unprotected, h.engine.events.unprotected)
 			}
 		}
 	}
@@ -211,11 +211,11 @@ func TestAReloadKeepsAHoldDownAndWhatRuntimesAskedFor(t *testing.T) {
 	port := a.view.Self.Ports[1].Address
 	a.engine.SetActive(w.now, 0, true)
 	a.engine.SetHints(w.now, 0, []wire.Hint{{Ports: []netip.Addr{port}, Best: 1}})
-	a.engine.Rehearse(w.now, w.now, hold.Intent{Changes: []hold.Change{{Port: port, Hold: true}}}, nil, nil)
+	a.engine.PlanSwitch(w.now, w.now, hold.ChangeSet{Changes: []hold.Change{{Port: port, Hold: true}}}, nil, nil)
 	w.reload(a, w.config)
 	l := a.engine.links[0]
-	if l.activeUsers != 1 || a.engine.activeLinks != 1 || l.ourHints == nil || l.tryouts == nil {
-		t.Errorf("the link has %+v", l.lasting)
+	if l.activeUsers != 1 || a.engine.activeLinks != 1 || l.ourHints == nil || l.linkPlans == nil {
+		t.Errorf("the link has %+v", l.persistent)
 	}
 	w.run(3 * time.Second)
 	if a.rail(0) != 1 {
@@ -235,15 +235,15 @@ func TestARehearsalOutlivesAReloadThatRemovesAPeer(t *testing.T) {
 		}
 		w.run(time.Second)
 		a, port := w.hosts[0], w.hosts[0].view.Self.Ports[0].Address
-		intent := hold.Intent{Changes: []hold.Change{{Port: port, Hold: true}}}
-		rehearsal := a.engine.Rehearse(w.now, w.now, intent, nil, []Hold{{Port: port}})
+		intent := hold.ChangeSet{Changes: []hold.Change{{Port: port, Hold: true}}}
+		plan := a.engine.PlanSwitch(w.now, w.now, intent, nil, []Hold{{Port: port}})
 		if provenFirst {
 			w.run(100 * time.Millisecond)
 		}
 		w.reload(a, slices.Delete(slices.Clone(w.config), 1, 2))
 		w.run(100 * time.Millisecond)
-		isFinished := rehearsal.Finished()
-		legs, refusal := rehearsal.End()
+		isFinished := plan.Finished()
+		legs, refusal := plan.End()
 		if !isFinished || refusal != nil || len(legs) != 1 || a.view.Paths[legs[0].To].Local != 1 {
 			t.Errorf("finished: %t, with the legs %v and the refusal %v", isFinished, legs, refusal)
 		}

@@ -11,7 +11,7 @@ import (
 )
 
 const (
-	firstNoticeWait = 2 * time.Millisecond
+	firstUpdateWait = 2 * time.Millisecond
 	firstHelloWait  = 100 * time.Millisecond
 	// After this many hellos on every path, an absent peer gets them on one at a time.
 	eagerHellos = 4
@@ -19,14 +19,14 @@ const (
 	fewPaths = 16
 )
 
-// A conversation keeps a peer up to date. Every message holds this node's whole state
+// A session keeps a peer up to date. Every message holds this node's whole state
 // for that peer, so it is repeated until the peer's reply agrees, and nothing is queued.
-type conversation struct {
+type session struct {
 	// askDue is Forever while the peer knows all. A routine hello is then due at helloDue.
 	askDue, helloDue time.Time
 	repeatSlot       time.Time
-	// fled are the links that the peer has had no notice of.
-	fled []*link
+	// unannounced are the links that the peer has had no notice of.
+	unannounced []*link
 	// urgent: the peer has not shown that it knows the latest change.
 	urgent bool
 	tries  int // since that change, or since the last reply
@@ -37,49 +37,49 @@ type conversation struct {
 	askedSince time.Time
 
 	owesState bool
-	replies   []Letter
+	replies   []Message
 }
 
-// tellSoon is urgent only for a peer that is present, as no link to any other is steered.
-func (p *peer) tellSoon(now time.Time) {
-	p.mention(now)
+// triggerUpdate is urgent only for a peer that is present, as no link to any other is steered.
+func (p *peer) triggerUpdate(now time.Time) {
+	p.scheduleUpdate(now)
 	p.urgent = p.present
 	p.repeatSlot = time.Time{}
 }
 
-// mention is tellSoon for news that no packet depends on. Repeating it as fast would only add to a busy peer's backlog.
-func (c *conversation) mention(now time.Time) { c.askDue, c.tries = now, 0 }
+// scheduleUpdate is triggerUpdate for news that no packet depends on. Repeating it as fast would only add to a busy peer's backlog.
+func (c *session) scheduleUpdate(now time.Time) { c.askDue, c.tries = now, 0 }
 
-func (c *conversation) helloBy(t time.Time) { c.askDue = schedule.Earliest(c.askDue, t) }
+func (c *session) helloBy(t time.Time) { c.askDue = schedule.Earliest(c.askDue, t) }
 
-// notify tells a peer of the links that have just fled, as briefly as can be, and by a path that one of them fled to.
+// sendTriggeredUpdate tells a peer of the links that have just fled, as briefly as can be, and by a path that one of them fled to.
 // The whole state follows.
-func (e *Engine) notify(now time.Time, p *peer) {
-	if len(p.fled) == 0 {
+func (e *Engine) sendTriggeredUpdate(now time.Time, p *peer) {
+	if len(p.unannounced) == 0 {
 		return
 	}
 	notice := e.briefState()
-	for _, l := range p.fled {
+	for _, l := range p.unannounced {
 		notice.Links = append(notice.Links, l.toWire())
 	}
-	e.post(now, Letter{Path: p.fled[0].via.id, Message: wire.Message{State: notice}})
-	p.fled = p.fled[:0]
+	e.enqueue(now, Message{Path: p.unannounced[0].active.id, Message: wire.Message{State: notice}})
+	p.unannounced = p.unannounced[:0]
 }
 
-// converse sends what is owed to a peer, and what is due.
-func (e *Engine) converse(now time.Time, p *peer) {
-	e.notify(now, p)
+// sendUpdates sends what is owed to a peer, and what is due.
+func (e *Engine) sendUpdates(now time.Time, p *peer) {
+	e.sendTriggeredUpdate(now, p)
 	ask := e.mayAskPeer(now, p)
 	if ask || p.owesState {
 		message := wire.Message{State: e.stateFor(p, ask)}
-		for _, path := range p.couriers() {
-			e.post(now, Letter{Path: path.id, Message: message})
+		for _, path := range p.sendPaths() {
+			e.enqueue(now, Message{Path: path.id, Message: message})
 		}
 	}
 	if ask {
 		e.noteAsked(now, p)
 	}
-	e.post(now, p.replies...)
+	e.enqueue(now, p.replies...)
 	p.owesState, p.replies = false, nil
 	if p.askDue.After(now) {
 		p.wakeBy(p.askDue)
@@ -103,11 +103,11 @@ func (e *Engine) mayAskPeer(now time.Time, p *peer) bool {
 func (e *Engine) noteAsked(now time.Time, p *peer) {
 	switch {
 	case !p.present:
-		p.askDue = now.Add(backoff(firstHelloWait, p.tries, e.pace.absentHello))
+		p.askDue = now.Add(backoff(firstHelloWait, p.tries, e.intervals.absentHello))
 	case p.urgent:
-		p.askDue = now.Add(backoff(firstNoticeWait, p.tries, e.pace.hello))
+		p.askDue = now.Add(backoff(firstUpdateWait, p.tries, e.intervals.hello))
 	default:
-		p.askDue = now.Add(backoff(firstHelloWait, p.tries, e.pace.hello))
+		p.askDue = now.Add(backoff(firstHelloWait, p.tries, e.intervals.hello))
 	}
 	if p.unanswered == 0 {
 		p.askedSince = now
@@ -116,9 +116,9 @@ func (e *Engine) noteAsked(now time.Time, p *peer) {
 	p.unanswered++
 }
 
-// couriers picks the paths for a message: one that is known to work, a different one each time.
+// sendPaths picks the paths for a message: one that is known to work, a different one each time.
 // Where none is, a first try takes any. News that has gone unanswered takes all that might work.
-func (p *peer) couriers() []*path {
+func (p *peer) sendPaths() []*path {
 	var usable, sound []*path
 	for _, path := range p.paths {
 		if !path.usable() {
@@ -133,10 +133,10 @@ func (p *peer) couriers() []*path {
 	if !p.present && p.tries >= eagerHellos && p.role == wire.Steering {
 		sound = usable
 	} else if p.tries > 0 && p.urgent {
-		return p.spanning(usable)
+		return p.disjointPaths(usable)
 	}
 	if len(sound) == 0 && (p.tries > 0 || len(usable) == 0 || p.owesState) {
-		return p.spanning(usable)
+		return p.disjointPaths(usable)
 	} else if len(sound) == 0 {
 		sound = usable
 	}
@@ -144,9 +144,9 @@ func (p *peer) couriers() []*path {
 	return sound[p.turn%len(sound):][:1]
 }
 
-// spanning thins out the many paths of a flat fabric to some that use each port once, and to others the next time.
+// disjointPaths thins out the many paths of a flat fabric to some that use each port once, and to others the next time.
 // Those that are thought to work come first. Of an absent peer's nothing is known.
-func (p *peer) spanning(paths []*path) (span []*path) {
+func (p *peer) disjointPaths(paths []*path) (span []*path) {
 	if len(paths) <= fewPaths || !p.present {
 		return paths
 	}
@@ -156,7 +156,7 @@ func (p *peer) spanning(paths []*path) (span []*path) {
 	those := func(test func(*path) bool) []*path {
 		return slices.DeleteFunc(slices.Clone(paths), func(path *path) bool { return !test(path) })
 	}
-	for _, next := range slices.Concat(those((*path).calm), those(func(path *path) bool { return path.wired }), paths) {
+	for _, next := range slices.Concat(those((*path).stable), those(func(path *path) bool { return path.confirmed }), paths) {
 		if !slices.ContainsFunc(span, func(taken *path) bool { return taken.local == next.local || taken.remote == next.remote }) {
 			span = append(span, next)
 		}
@@ -181,7 +181,7 @@ func (e *Engine) stateFor(p *peer, wantsReply bool) *wire.State {
 	for _, local := range e.ports {
 		if local.up() {
 			state.Up = append(state.Up, wire.UpPort{
-				Address: local.config.Address, MTU: uint16(min(local.MTU, 1<<16-1)), Sound: uint16(min(local.sound, 1<<16-1)),
+				Address: local.config.Address, MTU: uint16(min(local.MTU, 1<<16-1)), Healthy: uint16(min(local.healthyPaths, 1<<16-1)),
 				Megabits: uint32(local.Megabits), NUMA: uint8(local.NUMA), Queue: local.queue.Grade, MAC: local.MAC,
 				Cable: uint8(1 + slices.IndexFunc(e.ports, local.sharesCable)), RDMA: local.rdma,
 			})
@@ -209,8 +209,8 @@ func (e *Engine) stateFor(p *peer, wantsReply bool) *wire.State {
 }
 
 func (l *link) toWire() wire.Link {
-	told := wire.Link{Home: l.home.ends(), Via: l.via.ends(), Generation: l.generation, Failed: l.failedOver, Lossy: l.fledLoss, Bars: l.ours.toWire(), Hints: l.ourHints}
-	if l.home.peer.follows {
+	told := wire.Link{Home: l.home.ends(), Via: l.active.ends(), Generation: l.generation, Failed: l.failedOver, Lossy: l.movedForLoss, Exclusions: l.ours.toWire(), Hints: l.ourHints}
+	if l.home.peer.weArePrimary {
 		told.Standbys = make([]wire.Ends, len(l.published))
 		for i, standby := range l.published {
 			told.Standbys[i] = standby.ends()

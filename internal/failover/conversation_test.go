@@ -38,7 +38,7 @@ func TestHellosAreRepeatedFastOnlyIfALinkIsOnABackup(t *testing.T) {
 			}
 			w.letterLoss = 1
 			c.happen(w, a)
-			w.run(3 * firstNoticeWait / 2)
+			w.run(3 * firstUpdateWait / 2)
 			if hellos := a.engine.peers[0].unanswered; hellos != map[bool]int{false: 1, true: 2}[c.onBackup] {
 				t.Errorf("%d hellos", hellos)
 			}

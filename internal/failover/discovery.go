@@ -15,15 +15,15 @@ func (e *Engine) SetRouted(now time.Time, id cluster.PathID, exists bool) {
 	p.lacksRoute = !exists
 	if p.routed != exists {
 		p.routed = exists
-		p.peer.mention(now)
+		p.peer.scheduleUpdate(now)
 		e.retry(now, p)
 		e.wake(now, p.peer)
 	}
 }
 
-// plausible reports whether a pair is worth probing. It becomes a path, and a link, with its first answer.
-func (p *path) plausible() bool {
-	return !p.disowned && (p.wired || p.routed || p.local.Subnet.Contains(p.remote.config.Address))
+// isCandidate reports whether a pair is worth probing. It becomes a path, and a link, with its first answer.
+func (p *path) isCandidate() bool {
+	return !p.unknownToPeer && (p.confirmed || p.routed || p.local.Subnet.Contains(p.remote.config.Address))
 }
 
 // disown sets aside the pairs that the peer does not have, while ports are being added or removed a node at a time.
@@ -40,14 +40,14 @@ func (e *Engine) disown(now time.Time, p *peer, state *wire.State) {
 
 // reviewOwnership starts a pair and its link afresh if it has ceased to be the two nodes', or is theirs again.
 func (e *Engine) reviewOwnership(now time.Time, pair *path) {
-	disowned := pair.unlisted || pair.local.isReleased() || pair.remote.isReleased()
-	if disowned == pair.disowned {
+	unknownToPeer := pair.unlisted || pair.local.isReleased() || pair.remote.isReleased()
+	if unknownToPeer == pair.unknownToPeer {
 		return
 	}
-	pair.disowned = disowned
-	pair.Path = linkstate.NewPath(now, e.pace.probes)
-	*pair.link = link{home: pair, via: pair, since: now, lasting: pair.link.lasting}
-	pair.peer.mention(now)
+	pair.unknownToPeer = unknownToPeer
+	pair.Path = linkstate.NewPath(now, e.intervals.probes)
+	*pair.link = link{home: pair, active: pair, since: now, persistent: pair.link.persistent}
+	pair.peer.scheduleUpdate(now)
 }
 
 // wantsNewNeighbour reports, after a miss, whether the next hop's MAC address may have changed. A gateway's has not if
@@ -55,7 +55,7 @@ func (e *Engine) reviewOwnership(now time.Time, pair *path) {
 func (p *path) wantsNewNeighbour() bool {
 	const early, every = 2, 8
 	_, misses := p.Doubt()
-	if p.local.Routes(p.remote.config.Address) && p.local.sound > 0 || misses == p.missesSeen {
+	if p.local.Routes(p.remote.config.Address) && p.local.healthyPaths > 0 || misses == p.missesSeen {
 		return false
 	}
 	p.missesSeen = misses

@@ -30,8 +30,8 @@ type Settings struct {
 	Labels []uint8
 	// Evidence returns what the kernel saw on a path since the last call for it.
 	Evidence func(path cluster.PathID) linkstate.Evidence
-	// Tally does the same for samples, and says from when the next ones are slow.
-	Tally func(path cluster.PathID, slowAfter time.Duration) Tally
+	// SampleCounts does the same for samples, and says from when the next ones are slow.
+	SampleCounts func(path cluster.PathID, slowAfter time.Duration) SampleCounts
 	// Damping returns what an earlier engine last handed out for a path. It may be nil.
 	Damping func(path cluster.PathID) linkstate.Damping
 }
@@ -42,7 +42,7 @@ type Work struct {
 	Updates    []ForwardingUpdate
 	Alternates []AlternatesUpdate
 	Reports    []Report
-	Letters    []Letter
+	Messages   []Message
 	Probes     []Probe
 	Samples    []Sample
 	// Unresolved are paths whose far end should be asked for its MAC address again.
@@ -66,9 +66,9 @@ type ForwardingUpdate struct {
 // A Probe tests a path and, as a witness, asks About another. Otherwise About is NoPath.
 type Probe struct{ Path, About cluster.PathID }
 
-// A Letter is a message to send along a path. A proof goes at full size, with Link's addresses.
+// A Message is a message to send along a path. A proof goes at full size, with Link's addresses.
 // Link means nothing for any other message.
-type Letter struct {
+type Message struct {
 	Link    cluster.LinkID
 	Path    cluster.PathID
 	Message wire.Message
@@ -76,9 +76,9 @@ type Letter struct {
 
 // An Engine is one node's link table and all that it is derived from.
 type Engine struct {
-	view     *cluster.View
-	settings Settings
-	pace     pace
+	view      *cluster.View
+	settings  Settings
+	intervals intervals
 
 	ports []*port
 	peers []*peer
@@ -91,24 +91,24 @@ type Engine struct {
 	peersMet    int         // in all views so far
 	rounds      map[int]int // how many meters are in a round, by its size
 
-	agenda  agenda
+	timers  timerHeap
 	stepped []*peer // taken off the agenda by Step, until Done
 	woken   []*peer // by another peer's step, until Done
 	stepAt  time.Time
 
-	letters, hellos, proofs budget
+	messages, hellos, proofs budget
 
-	work  Work
-	moved []move // in this step
-	moves int
-	news  newsroom
+	work   Work
+	moved  []move // in this step
+	moves  int
+	events eventBatcher
 }
 
 // Due is when the engine next wants a step, if nothing happens before. The zero time means never.
 func (e *Engine) Due() time.Time {
-	due := e.news.due()
-	if len(e.agenda) > 0 {
-		due = schedule.Earliest(due, e.agenda[0].due)
+	due := e.events.due()
+	if len(e.timers) > 0 {
+		due = schedule.Earliest(due, e.timers[0].due)
 	}
 	return due
 }
@@ -121,12 +121,12 @@ func (e *Engine) Step(now time.Time) Work {
 	e.stepAt = now
 	e.work = Work{
 		Peerings: e.work.Peerings[:0],
-		Updates:  e.work.Updates[:0], Reports: e.work.Reports[:0], Letters: e.work.Letters[:0],
+		Updates:  e.work.Updates[:0], Reports: e.work.Reports[:0], Messages: e.work.Messages[:0],
 		Probes: e.work.Probes[:0], Samples: e.work.Samples[:0], Unresolved: e.work.Unresolved[:0],
 		Alternates: e.work.Alternates[:0], Dampings: e.work.Dampings[:0],
 	}
-	for links := 0; len(e.agenda) > 0 && len(e.stepped) < peersInStep && links < linksInStep && !e.agenda[0].due.After(now); {
-		p := heap.Pop(&e.agenda).(*peer)
+	for links := 0; len(e.timers) > 0 && len(e.stepped) < peersInStep && links < linksInStep && !e.timers[0].due.After(now); {
+		p := heap.Pop(&e.timers).(*peer)
 		e.stepped, links = append(e.stepped, p), links+len(p.links)
 		e.stepPeer(now, p)
 	}
@@ -134,37 +134,37 @@ func (e *Engine) Step(now time.Time) Work {
 }
 
 func (e *Engine) stepPeer(now time.Time, p *peer) {
-	p.due = e.nextVisit(now, p)
-	if e.evacuate(now, p) {
+	p.due = e.nextPollOf(now, p)
+	if e.failOverPort(now, p) {
 		return
 	}
 	if p.present {
 		for _, path := range p.paths {
 			e.observe(now, path)
 		}
-		e.judgePeer(now, p)
+		e.checkPeerTimeout(now, p)
 	}
 	for _, l := range p.links {
 		e.stepLink(now, l)
 	}
-	if len(p.fled) == 0 && e.prefer(p) { // never in a failover's way
+	if len(p.unannounced) == 0 && e.prefer(p) { // never in a failover's way
 		p.wakeBy(now)
 	}
-	e.converse(now, p)
+	e.sendUpdates(now, p)
 	for _, path := range p.paths {
-		if path.onTrial {
-			path.onTrial = false
+		if path.reprobe {
+			path.reprobe = false
 			path.Suspect(now)
 		}
 		if path.watched() && path.WantsProbe(now) {
-			e.work.Probes = append(e.work.Probes, Probe{path.id, idOf(path.witnessFor)})
-			path.witnessFor = nil
+			e.work.Probes = append(e.work.Probes, Probe{path.id, idOf(path.controlFor)})
+			path.controlFor = nil
 		}
 		if path.watched() && path.wantsNewNeighbour() {
 			e.work.Unresolved = append(e.work.Unresolved, path.id)
 		}
 		e.sample(now, path)
-		path.tally()
+		path.updateHealthyCount()
 		if damping := path.Damping(); damping != path.keptDamping {
 			path.keptDamping = damping
 			e.work.Dampings = append(e.work.Dampings, DampingUpdate{path.id, damping})
@@ -172,9 +172,9 @@ func (e *Engine) stepPeer(now time.Time, p *peer) {
 	}
 }
 
-// evacuate moves a peer's links off a local port that has failed, tells the peer, and reports whether there were any.
+// failOverPort moves a peer's links off a local port that has failed, tells the peer, and reports whether there were any.
 // It leaves all else to a step that comes after the other peers' notices.
-func (e *Engine) evacuate(now time.Time, p *peer) bool {
+func (e *Engine) failOverPort(now time.Time, p *peer) bool {
 	before := len(e.moved)
 	for _, path := range p.paths {
 		if p.present && !path.usable() {
@@ -182,11 +182,11 @@ func (e *Engine) evacuate(now time.Time, p *peer) bool {
 		}
 	}
 	for _, l := range p.links {
-		if l.exists() && !l.via.local.up() && l.standbyInForce() != nil {
+		if l.exists() && !l.active.local.up() && l.standbyInForce() != nil {
 			e.stepLink(now, l)
 		}
 	}
-	e.notify(now, p)
+	e.sendTriggeredUpdate(now, p)
 	return len(e.moved) > before
 }
 
@@ -197,45 +197,45 @@ func (e *Engine) Done(now time.Time) []api.Event {
 	}
 	for _, p := range e.stepped {
 		for _, path := range p.paths {
-			if path.watched() && !path.calm() {
+			if path.watched() && !path.stable() {
 				p.wakeBy(path.Due())
 			}
 		}
-		heap.Push(&e.agenda, p)
+		heap.Push(&e.timers, p)
 	}
 	for _, p := range e.woken {
 		e.wake(now, p)
 	}
 	e.woken = nil
 	for _, m := range e.moved {
-		e.news.noteMove(now, m)
+		e.events.noteMove(now, m)
 		m.link.home.peer.remember(now, m)
 		if m.fault.code == api.CodeSilent {
 			e.suspectSiblings(now, m.from.local)
 		}
 	}
 	e.stepped, e.moved = e.stepped[:0], e.moved[:0]
-	return e.news.publish(now, e.firstExposure)
+	return e.events.publish(now, e.firstUnprotected)
 }
 
 // Behind reports whether the last step left peers that were due.
-func (e *Engine) Behind() bool { return len(e.agenda) > 0 && e.agenda[0].due.Before(e.stepAt) }
+func (e *Engine) Behind() bool { return len(e.timers) > 0 && e.timers[0].due.Before(e.stepAt) }
 
 // Flush returns the events that were still settling, when the engine is about to be dropped.
 func (e *Engine) Flush(now time.Time) []api.Event {
-	e.news.tallyDue = time.Time{}
-	for _, s := range e.news.open {
+	e.events.tallyDue = time.Time{}
+	for _, s := range e.events.open {
 		s.due = now
 	}
-	return e.news.publish(now, e.firstExposure)
+	return e.events.publish(now, e.firstUnprotected)
 }
 
 // OldestUnsettled is the time of the oldest event that is still settling, or zero.
 func (e *Engine) OldestUnsettled() time.Time {
-	if len(e.news.open) == 0 {
+	if len(e.events.open) == 0 {
 		return time.Time{}
 	}
-	return e.news.open[0].began
+	return e.events.open[0].began
 }
 
 // Alarm reports that a path has sent traffic and heard nothing.
@@ -254,7 +254,7 @@ func (e *Engine) FarMTU(path cluster.PathID) int { return e.paths[path].remote.M
 // HasLoss reports whether a local port is up, and yet some of its paths are dead or lossy.
 func (e *Engine) HasLoss(port int) bool {
 	local := e.ports[port]
-	if !local.up() || local.sound == len(local.paths) {
+	if !local.up() || local.healthyPaths == len(local.paths) {
 		return false
 	}
 	count := local.countPaths()
@@ -267,5 +267,5 @@ func (e *Engine) Moves() int { return e.moves }
 // wake has a peer stepped at once. It is for use between steps.
 func (e *Engine) wake(now time.Time, p *peer) {
 	p.wakeBy(now)
-	heap.Fix(&e.agenda, p.slot)
+	heap.Fix(&e.timers, p.slot)
 }

@@ -52,9 +52,9 @@ func (e *Engine) Explain(now time.Time, name string) (api.Explanation, bool) {
 			continue
 		}
 		explained := api.ExplainedLink{Link: e.linkStatus(now, l)}
-		paths := slices.Concat([]*path{l.via}, l.order, l.preferred, p.paths)
+		paths := slices.Concat([]*path{l.active}, l.order, l.preferred, p.paths)
 		for i, candidate := range paths {
-			if candidate.wired && slices.Index(paths, candidate) == i && candidate.local.config.Address.Is4() == explained.Local.Is4() {
+			if candidate.confirmed && slices.Index(paths, candidate) == i && candidate.local.config.Address.Is4() == explained.Local.Is4() {
 				explained.Paths = append(explained.Paths, e.candidate(now, l, candidate))
 			}
 		}
@@ -68,11 +68,11 @@ func (e *Engine) Explain(now time.Time, name string) (api.Explanation, bool) {
 
 func (l *link) roleOf(p *path) string {
 	switch {
-	case p == l.via && !l.stranded:
+	case p == l.active && !l.noPath:
 		return "in-use"
 	case p == l.standby:
 		return "standby"
-	case !p.is(linkstate.Alive) || l.refuted(p) || !slices.Contains(l.preferred, p):
+	case !p.is(linkstate.Alive) || l.proofFailed(p) || !slices.Contains(l.preferred, p):
 		return "unusable"
 	default:
 		return "spare"
@@ -82,16 +82,16 @@ func (l *link) roleOf(p *path) string {
 func (e *Engine) candidate(now time.Time, l *link, p *path) api.Candidate {
 	c := api.Candidate{
 		Device: p.local.name(), Remote: p.remote.config.Address, Role: l.roleOf(p), Code: api.CodeOK,
-		RTTMS: p.meter.fastest.Seconds() * 1000, DelayMS: p.latestDelay.Seconds() * 1000,
+		RTTMS: p.monitor.fastest.Seconds() * 1000, DelayMS: p.latestDelay.Seconds() * 1000,
 	}
-	switch f := l.obstacle(p); {
+	switch f := l.whyUnusable(p); {
 	case f.code != api.CodeProving:
 		c.Code, c.Reason = f.code, f.String()
 	case !slices.Contains(l.preferred, p):
 		c.Code, c.Reason = api.CodeNoBackup, "a port has weight 0"
 	case l.level(p) > free:
 		c.Code, c.Reason = api.CodeHeld, e.heldFault(p, l.ours, l.theirs).String()
-	case p == l.home && p != l.via:
+	case p == l.home && p != l.active:
 		c.Code, c.Reason = e.whyAway(now, l)
 	case p == l.home:
 		c.Reason = "the link's home"
@@ -99,7 +99,7 @@ func (e *Engine) candidate(now time.Time, l *link, p *path) api.Candidate {
 		c.Code, c.Reason = api.CodeHoldDown, "it failed lately, so it comes after the others"
 	case l.proven(p):
 		c.Reason = "proven at full size"
-	case p == l.via:
+	case p == l.active:
 		c.Reason = "the link was moved here"
 	default:
 		c.Reason = "it answers probes, and is proven when its turn comes"

@@ -13,10 +13,10 @@ import (
 
 // A fault is what is wrong with a path, in words that join up: "b/eth0" "has no carrier".
 type fault struct {
-	code, culprit, condition string
+	code, subject, condition string
 }
 
-func (f fault) String() string { return f.culprit + " " + f.condition }
+func (f fault) String() string { return f.subject + " " + f.condition }
 
 func portFault(name string, state linkstate.PortState) fault {
 	condition := "is down"
@@ -52,7 +52,7 @@ func (p *path) fault() fault {
 		return fault{api.CodeSilent, p.String(), "has no route"}
 	case p.is(linkstate.Dead):
 		return fault{api.CodeSilent, p.String(), "is silent"}
-	case p.meter.lossy:
+	case p.monitor.lossy:
 		return p.lossFault()
 	}
 	return fault{}
@@ -73,7 +73,7 @@ func (p *path) String() string {
 
 // whyAway explains why a link is not on its home path.
 func (e *Engine) whyAway(now time.Time, l *link) (code, reason string) {
-	f := l.obstacle(l.home)
+	f := l.whyUnusable(l.home)
 	home, wait := l.home.local.name(), l.home.TrustedAt().Sub(now)
 	switch {
 	case f.code != api.CodeProving:
@@ -81,7 +81,7 @@ func (e *Engine) whyAway(now time.Time, l *link) (code, reason string) {
 	case l.level(l.home) > free:
 		return api.CodeHeld, e.heldFault(l.home, l.ours, l.theirs).String()
 	case l.paused():
-		return api.CodePaused, l.whyExposed().Reason
+		return api.CodePaused, l.whyUnprotected().Reason
 	case !e.settings.AutoFailback:
 		return api.CodeFailbackOff, home + " works, but failback.auto is off"
 	case l.home.is(linkstate.Alive) && wait > 0:
@@ -91,15 +91,15 @@ func (e *Engine) whyAway(now time.Time, l *link) (code, reason string) {
 	}
 }
 
-// obstacle says what keeps a link off a path, supposing that something does.
-func (l *link) obstacle(p *path) fault {
+// whyUnusable says what keeps a link off a path, supposing that something does.
+func (l *link) whyUnusable(p *path) fault {
 	if f := p.fault(); f != (fault{}) {
 		return f
 	}
 	if l.isBannedFrom(p) {
 		return l.banFault()
 	}
-	if l.refuted(p) {
+	if l.proofFailed(p) {
 		return fault{api.CodeUnproven, p.String(), "answers probes but drops the link's full-size packets (MTU or firewall?)"}
 	}
 	return fault{api.CodeProving, p.String(), "awaits its proof"}
@@ -112,27 +112,27 @@ func (l *link) obstacles(except *path) []string {
 		if len(obstacles) == fewPaths {
 			break
 		}
-		isUnusable := p.is(linkstate.Dead) || l.isBannedFrom(p) || p != l.via && !l.proven(p)
-		if p.wired && !p.disowned && p != except && isUnusable {
-			obstacles = append(obstacles, l.obstacle(p).String())
+		isUnusable := p.is(linkstate.Dead) || l.isBannedFrom(p) || p != l.active && !l.proven(p)
+		if p.confirmed && !p.unknownToPeer && p != except && isUnusable {
+			obstacles = append(obstacles, l.whyUnusable(p).String())
 		}
 	}
 	return distinct(obstacles)
 }
 
-// whyExposed explains why a link that exists is not protected.
-func (l *link) whyExposed() api.Why {
+// whyUnprotected explains why a link that exists is not protected.
+func (l *link) whyUnprotected() api.Why {
 	obstacles := l.obstacles(nil)
 	switch {
 	case l.home.peer.pausedHere:
 		return api.Why{Code: api.CodePaused, Reason: text.List(append(obstacles, "automatic moves are paused"))}
 	case l.home.peer.pausedThere:
 		return api.Why{Code: api.CodePaused, Reason: text.List(append(obstacles, "automatic moves are paused on "+l.home.peer.name))}
-	case l.stranded:
+	case l.noPath:
 		return api.Why{Code: api.CodeNoPath, Reason: "no path: " + text.List(obstacles)}
-	case l.home.peer.quiet:
+	case l.home.peer.unresponsive:
 		return l.home.peer.status().Why
-	case l.standby != nil && l.strandsQueuePairs(l.standby):
+	case l.standby != nil && l.leavesRuntimeNoPath(l.standby):
 		f := noRDMAFault(l.standby)
 		return api.Why{Code: f.code, Reason: "no backup for its runtime: " + f.String()}
 	case l.sharedCable() != "":
@@ -148,16 +148,16 @@ func (l *link) whyExposed() api.Why {
 func (l *link) sharedCable() string {
 	describe := func(prefix string, end func(*path) *port) string {
 		other := l.otherPort(end)
-		if other == nil || !other.sharesCable(end(l.via)) {
+		if other == nil || !other.sharesCable(end(l.active)) {
 			return ""
 		}
 		return fmt.Sprintf("%s%s (%s) and %s%s (%s) share one cable",
-			prefix, end(l.via).name(), end(l.via).config.Address, prefix, other.name(), other.config.Address)
+			prefix, end(l.active).name(), end(l.active).config.Address, prefix, other.name(), other.config.Address)
 	}
 	return cmp.Or(describe("", localEnd), describe(l.home.peer.name+"/", remoteEnd))
 }
 
-// firstExposure explains one of the links that are not protected.
-func (e *Engine) firstExposure() api.Why {
-	return e.links[slices.IndexFunc(e.links, func(l *link) bool { return l.exposed })].whyExposed()
+// firstUnprotected explains one of the links that are not protected.
+func (e *Engine) firstUnprotected() api.Why {
+	return e.links[slices.IndexFunc(e.links, func(l *link) bool { return l.unprotected })].whyUnprotected()
 }

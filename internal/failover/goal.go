@@ -8,93 +8,93 @@ import (
 	"github.com/nicd/nicd/linkstate"
 )
 
-// A goal is a path that a link should move to although its own may work.
+// A pendingMove is a path that a link should move to although its own may work.
 // The move waits for a proof from no earlier than due.
-type goal struct {
+type pendingMove struct {
 	path *path
 	due  time.Time
 	// planned: a switch or a hold wants it, so it is no automatic move.
 	planned bool
 }
 
-func (g goal) reached(now time.Time, l *link) bool {
+func (g pendingMove) reached(now time.Time, l *link) bool {
 	return g.path != nil && !now.Before(g.due) && l.provenSince(g.path, g.due)
 }
 
-// goal is the link's errand, or a way off a held port, or off a lossy path, or its failback.
-func (e *Engine) goal(now time.Time, l *link) goal {
-	if !l.told {
-		return goal{} // the peer may have holds
+// nextMove is the link's errand, or a way off a held port, or off a lossy path, or its failback.
+func (e *Engine) nextMove(now time.Time, l *link) pendingMove {
+	if !l.peerReported {
+		return pendingMove{} // the peer may have holds
 	}
-	if l.onErrand() {
-		return l.errand
+	if l.hasPlannedMove() {
+		return l.plannedMove
 	}
-	if barred := l.level(l.via); barred > free {
-		at := slices.IndexFunc(l.order, func(p *path) bool { return l.level(p) < barred && !l.refuted(p) && !p.meter.crippled() })
+	if barred := l.level(l.active); barred > free {
+		at := slices.IndexFunc(l.order, func(p *path) bool { return l.level(p) < barred && !l.proofFailed(p) && !p.monitor.severe() })
 		if at >= 0 && l.order[at].Shaky(now) {
-			return goal{l.order[at], l.order[at].TrustedAt(), true}
+			return pendingMove{l.order[at], l.order[at].TrustedAt(), true}
 		} else if at >= 0 {
-			return goal{l.order[at], l.barsChanged, true}
+			return pendingMove{l.order[at], l.exclusionsChanged, true}
 		}
 	}
 	if l.paused() {
-		return goal{}
+		return pendingMove{}
 	}
 	if cleaner := l.cleanerPath(); cleaner != nil {
-		_, since := l.via.Health()
-		return goal{cleaner, since, false}
+		_, since := l.active.Health()
+		return pendingMove{cleaner, since, false}
 	}
 	return e.failback(now, l)
 }
 
 // failback is the way home or, until that is open, the way off a last resort. Only the link's publisher decides on it.
-func (e *Engine) failback(now time.Time, l *link) goal {
-	if !e.settings.AutoFailback || !l.home.peer.follows || !l.onBackup() {
-		return goal{}
+func (e *Engine) failback(now time.Time, l *link) pendingMove {
+	if !e.settings.AutoFailback || !l.home.peer.weArePrimary || !l.onBackup() {
+		return pendingMove{}
 	}
-	if l.home.is(linkstate.Alive) && l.level(l.home) == free && l.home.vouchedFor(now) {
-		return goal{l.home, latest(l.home.TrustedAt(), l.barsChanged), false}
+	if l.home.is(linkstate.Alive) && l.level(l.home) == free && l.home.lossTestPassed(now) {
+		return pendingMove{l.home, latest(l.home.TrustedAt(), l.exclusionsChanged), false}
 	}
-	if at := slices.IndexFunc(l.order, l.isFarBetter); at >= 0 && l.order[at].vouchedFor(now) {
-		return goal{l.order[at], latest(l.order[at].TrustedAt(), l.since), false}
+	if at := slices.IndexFunc(l.order, l.isFarBetter); at >= 0 && l.order[at].lossTestPassed(now) {
+		return pendingMove{l.order[at], latest(l.order[at].TrustedAt(), l.since), false}
 	}
-	return goal{}
+	return pendingMove{}
 }
 
 // isFarBetter reports whether the backup in use is a last resort beside another: it lacks RDMA, or is much slower and
 // no hint prefers it.
 func (l *link) isFarBetter(p *path) bool {
-	if p == l.home || l.level(p) > free || l.losesRDMA(p) || l.refuted(p) {
+	if p == l.home || l.level(p) > free || l.losesRDMA(p) || l.proofFailed(p) {
 		return false
 	}
-	if l.losesRDMA(l.via) {
+	if l.losesRDMA(l.active) {
 		return true
 	}
-	isSlow := l.via.known().IsMuchSlower(p.known().Rate())
-	return isSlow && slices.Index(l.preferred, p) < slices.Index(l.preferred, l.via)
+	isSlow := l.active.known().IsMuchSlower(p.known().Rate())
+	return isSlow && slices.Index(l.preferred, p) < slices.Index(l.preferred, l.active)
 }
 
-// onErrand reports whether a switch has sent the link somewhere and no hold is in the way.
+// hasPlannedMove reports whether a switch has sent the link somewhere and no hold is in the way.
 // One that is in the way may be the peer's, for the same switch, so the errand waits for it to go.
-func (l *link) onErrand() bool {
-	return l.errand.path != nil && l.level(l.errand.path) < max(l.level(l.via), softlyBarred)
+func (l *link) hasPlannedMove() bool {
+	return l.plannedMove.path != nil && l.level(l.plannedMove.path) < max(l.level(l.active), groupHold)
 }
 
-func (e *Engine) dispatch(now, provenSince time.Time, l *link, to *path) {
-	l.errand = goal{to, provenSince, true}
-	l.checkErrand()
+func (e *Engine) planMove(now, provenSince time.Time, l *link, to *path) {
+	l.plannedMove = pendingMove{to, provenSince, true}
+	l.checkPlannedMove()
 	e.wake(now, l.home.peer)
 }
 
-func (l *link) checkErrand() {
-	if to := l.errand.path; to != nil && (to == l.via || to.is(linkstate.Dead) || l.refuted(to)) {
-		l.errand = goal{}
+func (l *link) checkPlannedMove() {
+	if to := l.plannedMove.path; to != nil && (to == l.active || to.is(linkstate.Dead) || l.proofFailed(to)) {
+		l.plannedMove = pendingMove{}
 	}
 }
 
 // settled reports whether both ends have the link where it will stay for now.
 func (l *link) settled() bool {
-	return !l.exists() || l.home.peer.quiet || !l.onErrand() && !l.disputed
+	return !l.exists() || l.home.peer.unresponsive || !l.hasPlannedMove() && !l.unacked
 }
 
 // Restore sends links back to the paths that they had before a switch, each once that path is
@@ -106,7 +106,7 @@ func (e *Engine) Restore(now time.Time, reserved []commands.ReservedLink) (settl
 		via, ok := e.view.FindPath(r.ViaLocal, r.ViaRemote)
 		if known && ok && e.paths[via].peer == e.links[id].home.peer {
 			links = append(links, e.links[id])
-			e.dispatch(now, now, e.links[id], e.paths[via])
+			e.planMove(now, now, e.links[id], e.paths[via])
 		}
 	}
 	return func() bool {

@@ -7,58 +7,58 @@ import (
 	"github.com/nicd/nicd/linkstate"
 )
 
-// An inquest tells a silent path from a silent peer. A host that stalls or is switched off
+// An corroboration tells a silent path from a silent peer. A host that stalls or is switched off
 // silences all paths alike, so a link moves only if another path, the witness, answers
 // both before and after the last probe that its own path misses.
-type inquest struct {
-	doubted time.Time // when the doubt that it looks into began
-	called  time.Time // when witnesses were last probed
+type corroboration struct {
+	doubtedAt time.Time // when the doubt that it looks into began
+	probedAt  time.Time // when witnesses were last probed
 
-	witness   *path
-	witnessed time.Time // when its first answer was seen
+	control           *path
+	controlAnsweredAt time.Time // when its first answer was seen
 }
 
-// escapeSilence returns the path to flee to, once the inquest has shown that the link's own is at fault.
-func (l *link) escapeSilence(now, doubted time.Time) *path {
-	q := &l.inquest
-	if !q.doubted.Equal(doubted) {
-		*q = inquest{doubted: doubted, called: doubted}
+// failoverTarget returns the path to flee to, once the inquest has shown that the link's own is at fault.
+func (l *link) failoverTarget(now, doubted time.Time) *path {
+	q := &l.corroboration
+	if !q.doubtedAt.Equal(doubted) {
+		*q = corroboration{doubtedAt: doubted, probedAt: doubted}
 	}
-	refuge := l.firstRefuge(func(p *path) bool { return p.AnsweredSince(q.called) })
-	if q.witness != nil && l.via.SilentThrough(q.witnessed) {
-		if refuge != nil {
-			return refuge
+	target := l.firstTarget(func(p *path) bool { return p.AnsweredSince(q.probedAt) })
+	if q.control != nil && l.active.SilentThrough(q.controlAnsweredAt) {
+		if target != nil {
+			return target
 		}
-		q.witness = nil
-	} else if q.witness == nil && refuge != nil {
-		q.witness, q.witnessed = refuge, now
+		q.control = nil
+	} else if q.control == nil && target != nil {
+		q.control, q.controlAnsweredAt = target, now
 	}
 	// A witness that has spoken may be slow, or may have lost a probe, so the rounds go on for a while.
-	if l.via.is(linkstate.Dead) && now.Sub(q.witnessed) < strandAfter {
-		l.via.onTrial = true
+	if l.active.is(linkstate.Dead) && now.Sub(q.controlAnsweredAt) < noPathAfter {
+		l.active.reprobe = true
 	}
-	l.callWitnesses(now)
+	l.sendControlProbes(now)
 	return nil
 }
 
-// callWitnesses probes the standby alongside a path that has begun to miss, and soon all the others.
-func (l *link) callWitnesses(now time.Time) {
-	if _, misses := l.via.Doubt(); misses == 0 && !l.via.is(linkstate.Dead) || !l.via.WantsProbe(now) {
+// sendControlProbes probes the standby alongside a path that has begun to miss, and soon all the others.
+func (l *link) sendControlProbes(now time.Time) {
+	if _, misses := l.active.Doubt(); misses == 0 && !l.active.is(linkstate.Dead) || !l.active.WantsProbe(now) {
 		return
 	}
-	l.inquest.called = now
+	l.corroboration.probedAt = now
 	for _, p := range l.order {
-		if p == l.standby || p == l.inquest.witness || l.desperate() {
+		if p == l.standby || p == l.corroboration.control || l.needsAnyPath() {
 			p.Ask()
-			if p == cmp.Or(l.inquest.witness, l.standby) { // one asker, since each question resets the far end's record
-				p.witnessFor = l.via
+			if p == cmp.Or(l.corroboration.control, l.standby) { // one asker, since each question resets the far end's record
+				p.controlFor = l.active
 			}
 		}
 	}
 }
 
-// desperate reports whether the link needs a path and its standby has not come forward.
-func (l *link) desperate() bool {
-	_, misses := l.via.Doubt()
-	return l.inquest.witness == nil && (misses > 1 || l.via.is(linkstate.Dead))
+// needsAnyPath reports whether the link needs a path and its standby has not come forward.
+func (l *link) needsAnyPath() bool {
+	_, misses := l.active.Doubt()
+	return l.corroboration.control == nil && (misses > 1 || l.active.is(linkstate.Dead))
 }

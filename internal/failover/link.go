@@ -12,9 +12,9 @@ import (
 	"github.com/nicd/nicd/linkstate"
 )
 
-// strandAfter is how long a link stays on a dead path, hoping for a proof or for a peer
+// noPathAfter is how long a link stays on a dead path, hoping for a proof or for a peer
 // that has only stalled, before it is declared down and left to the kernel's routing.
-const strandAfter = 250 * time.Millisecond
+const noPathAfter = 250 * time.Millisecond
 
 // Whatever the cause, a node moves a link by itself at most moveBurst times at once, and then once in each moveCost.
 const (
@@ -23,81 +23,81 @@ const (
 )
 
 type link struct {
-	home, via *path
+	home, active *path
 	// standby is the first proven path in the link's order, or nil.
 	standby *path
 	// adoptedStandby is the one that an earlier daemon proved. It serves until this engine has a standby of its own,
 	// but does not make the link protected.
 	adoptedStandby *path
 	generation     uint64
-	// failedOver: the last move was forced by a dead path, and fledLoss by a lossy one.
-	failedOver, fledLoss bool
-	auditing             bool
-	// disputed: the peer has yet to show that it has the link on the same path.
-	disputed bool
-	stranded bool
-	since    time.Time
+	// failedOver: the last move was forced by a dead path, and movedForLoss by a lossy one.
+	failedOver, movedForLoss bool
+	testing                  bool
+	// unacked: the peer has yet to show that it has the link on the same path.
+	unacked bool
+	noPath  bool
+	since   time.Time
 
 	published []*path // by the end with the lower name
 	order     []*path // where the link would go now, best first
 	proofs    []*proof
 
-	inquest inquest
+	corroboration corroboration
 
-	// told: the peer has given its side of the link since this daemon started.
-	told        bool
-	theirs      bars
-	theirHints  []wire.Hint
-	barsChanged time.Time
-	yielded     bool
-	errand      goal
-	activeDue   time.Time
+	// peerReported: the peer has given its side of the link since this daemon started.
+	peerReported      bool
+	theirs            exclusions
+	theirHints        []wire.Hint
+	exclusionsChanged time.Time
+	yielded           bool
+	plannedMove       pendingMove
+	activeDue         time.Time
 
-	lasting
+	persistent
 }
 
-// lasting is the part of a link that outlives its peer's daemon.
-type lasting struct {
+// persistent is the part of a link that outlives its peer's daemon.
+type persistent struct {
 	id          cluster.LinkID
 	preferred   []*path // by policy, its home first
 	ourHints    []wire.Hint
-	ours        bars
-	tryouts     []*tryout
+	ours        exclusions
+	linkPlans   []*linkPlan
 	activeUsers int
 	// movesSpentUntil is up to when the budget for automatic moves is spent.
 	movesSpentUntil time.Time
 	peering         peering
 
-	reported   Report             // as last handed out
-	forwarding cluster.Forwarding // as last handed out
-	alternates cluster.Alternates // as last handed out
-	exposed    bool               // as last counted
+	reported    Report             // as last handed out
+	forwarding  cluster.Forwarding // as last handed out
+	alternates  cluster.Alternates // as last handed out
+	unprotected bool               // as last counted
 	// forwardingStale has the forwarding and the alternates handed out even if they are unchanged.
 	forwardingStale bool
 }
 
 // A move is one change of path, as the log needs it.
 type move struct {
-	link     *link
-	from, to *path
-	fault    fault // zero for a failback
-	seenBy   string
-	began    time.Time
-	rescue   bool // the link had no path
-	planned  bool
+	link      *link
+	from, to  *path
+	fault     fault // zero for a failback
+	seenBy    string
+	began     time.Time
+	recovered bool // the link had no path
+	planned   bool
 }
 
 func (l *link) exists() bool {
-	return l.home.wired && !l.home.disowned && !l.home.removed && l.home.peer.present
+	return l.home.confirmed && !l.home.unknownToPeer && !l.home.removed && l.home.peer.present
 }
 
-func (l *link) onBackup() bool { return l.via != l.home }
+func (l *link) onBackup() bool { return l.active != l.home }
 
 func (l *link) protected() bool {
-	if !l.exists() || l.paused() || l.home.peer.quiet || l.via.is(linkstate.Dead) || l.isBannedFrom(l.via) {
+	if !l.exists() || l.paused() || l.home.peer.unresponsive || l.active.is(linkstate.Dead) || l.isBannedFrom(l.active) {
 		return false
 	}
-	return l.standby != nil && !l.strandsQueuePairs(l.standby) && l.outlivesEitherPort()
+	return l.standby != nil && !l.leavesRuntimeNoPath(l.standby) && l.outlivesEitherPort()
 }
 
 func localEnd(p *path) *port  { return p.local }
@@ -107,7 +107,7 @@ func remoteEnd(p *path) *port { return p.remote }
 // devices. An end that may use only one port is not held against the link.
 func (l *link) outlivesEitherPort() bool {
 	isSpared := func(end func(*path) *port) bool {
-		avoids := func(p *path) bool { return !end(p).sharesCable(end(l.via)) }
+		avoids := func(p *path) bool { return !end(p).sharesCable(end(l.active)) }
 		return avoids(l.standby) || l.otherPort(end) == nil ||
 			slices.ContainsFunc(l.order, func(p *path) bool { return avoids(p) && l.proven(p) })
 	}
@@ -117,10 +117,10 @@ func (l *link) outlivesEitherPort() bool {
 // otherPort returns a port that the link may use at one end, besides the one in use. It prefers one on another cable.
 func (l *link) otherPort(end func(*path) *port) (other *port) {
 	for _, p := range l.preferred {
-		if !end(p).sharesCable(end(l.via)) {
+		if !end(p).sharesCable(end(l.active)) {
 			return end(p)
 		}
-		if end(p) != end(l.via) {
+		if end(p) != end(l.active) {
 			other = end(p)
 		}
 	}
@@ -131,27 +131,27 @@ func (e *Engine) stepLink(now time.Time, l *link) {
 	e.updatePeering(l)
 	if l.exists() {
 		l.rank(now)
-		l.checkErrand()
-		goal := e.goal(now, l)
-		to := l.choose(now, goal)
-		isPlanned := goal.planned && to == goal.path
+		l.checkPlannedMove()
+		pendingMove := e.nextMove(now, l)
+		to := l.choose(now, pendingMove)
+		isPlanned := pendingMove.planned && to == pendingMove.path
 		mustWait := to != nil && !isPlanned && !l.takeMove(now)
 		if to != nil && !mustWait {
 			e.decide(now, l, to)
 			l.rank(now)
 			l.home.peer.wakeBy(now) // its next proofs can wait until every peer has had its notice
 		} else {
-			e.prove(now, l, goal)
+			e.prove(now, l, pendingMove)
 		}
 		l.reviewAdoptedStandby()
 		if !mustWait {
-			e.checkStranded(now, l)
+			e.checkNoPath(now, l)
 		}
 		e.checkYield(now, l)
 		e.watchActive(now, l)
 		l.publish(now)
 	} else {
-		e.rehearse(now, l)
+		e.advancePlans(now, l)
 	}
 	if report := l.report(); report != l.reported {
 		l.reported = report
@@ -166,14 +166,14 @@ func (e *Engine) stepLink(now time.Time, l *link) {
 		l.forwarding = forwarding
 		e.work.Updates = append(e.work.Updates, ForwardingUpdate{l.id, forwarding})
 	}
-	e.news.noteProtection(now, l)
+	e.events.noteProtection(now, l)
 }
 
 // takeMove charges an automatic move to the link's budget, or reports that it must wait. Local repair carries the
 // traffic meanwhile. A link whose path works may spend only half, so that a failback never delays a failover.
 func (l *link) takeMove(now time.Time) bool {
 	burst := moveBurst
-	if l.via.usable() && !l.via.is(linkstate.Dead) {
+	if l.active.usable() && !l.active.is(linkstate.Dead) {
 		burst /= 2
 	}
 	spentUntil := latest(l.movesSpentUntil, now).Add(moveCost)
@@ -186,31 +186,31 @@ func (l *link) takeMove(now time.Time) bool {
 }
 
 // choose returns the path that a link should move to now, or nil.
-func (l *link) choose(now time.Time, goal goal) *path {
-	switch doubted, _ := l.via.Doubt(); {
-	case goal.planned && goal.reached(now, l):
-		return goal.path
+func (l *link) choose(now time.Time, pendingMove pendingMove) *path {
+	switch doubted, _ := l.active.Doubt(); {
+	case pendingMove.planned && pendingMove.reached(now, l):
+		return pendingMove.path
 	case l.paused():
-		return l.firstRefuge(func(p *path) bool { return l.stranded && p == l.home }) // where its packets are already
-	case !l.via.usable() || l.isBannedFrom(l.via):
-		return cmp.Or(l.firstRefuge(func(*path) bool { return true }), l.adoptedTarget())
-	case l.via.meter.lossy && goal.reached(now, l): // such a path is often in doubt
-		return goal.path
+		return l.firstTarget(func(p *path) bool { return l.noPath && p == l.home }) // where its packets are already
+	case !l.active.usable() || l.isBannedFrom(l.active):
+		return cmp.Or(l.firstTarget(func(*path) bool { return true }), l.adoptedTarget())
+	case l.active.monitor.lossy && pendingMove.reached(now, l): // such a path is often in doubt
+		return pendingMove.path
 	case !doubted.IsZero():
-		return l.escapeSilence(now, doubted)
+		return l.failoverTarget(now, doubted)
 	}
-	l.inquest = inquest{}
-	if goal.reached(now, l) {
-		return goal.path
+	l.corroboration = corroboration{}
+	if pendingMove.reached(now, l) {
+		return pendingMove.path
 	}
 	return nil
 }
 
-// firstRefuge returns the best path that the link may flee to and that passes a further test.
-func (l *link) firstRefuge(test func(*path) bool) *path {
+// firstTarget returns the best path that the link may flee to and that passes a further test.
+func (l *link) firstTarget(test func(*path) bool) *path {
 	for _, p := range l.order {
 		// A stranded link's packets are on its home path already.
-		if (l.proven(p) || p == l.adoptedStandby || l.stranded && p == l.home) && test(p) {
+		if (l.proven(p) || p == l.adoptedStandby || l.noPath && p == l.home) && test(p) {
 			return p
 		}
 	}
@@ -219,36 +219,36 @@ func (l *link) firstRefuge(test func(*path) bool) *path {
 
 // decide makes a move of this node's own choosing, and tells the peer.
 func (e *Engine) decide(now time.Time, l *link, to *path) {
-	m := move{link: l, from: l.via, to: to, fault: l.via.fault(), seenBy: api.SeenByProbes}
-	m.began, _ = l.via.Doubt()
+	m := move{link: l, from: l.active, to: to, fault: l.active.fault(), seenBy: api.SeenByProbes}
+	m.began, _ = l.active.Doubt()
 	if m.fault.code == api.CodeLossy {
-		_, m.began = l.via.Health()
+		_, m.began = l.active.Health()
 	}
 	switch {
-	case !l.via.local.up():
-		m.seenBy, m.began = api.SeenByNetlink, schedule.Earliest(m.began, latest(l.via.local.since, l.since))
-	case !l.via.remote.up():
+	case !l.active.local.up():
+		m.seenBy, m.began = api.SeenByNetlink, schedule.Earliest(m.began, latest(l.active.local.since, l.since))
+	case !l.active.remote.up():
 		m.seenBy = api.SeenByPeer
 	}
-	l.generation, l.disputed = l.generation+1, true
+	l.generation, l.unacked = l.generation+1, true
 	e.shift(now, m)
-	if l.failedOver || l.fledLoss {
-		l.home.peer.tellSoon(now)
-		l.home.peer.fled = append(l.home.peer.fled, l)
+	if l.failedOver || l.movedForLoss {
+		l.home.peer.triggerUpdate(now)
+		l.home.peer.unannounced = append(l.home.peer.unannounced, l)
 	} else {
-		l.home.peer.mention(now)
+		l.home.peer.scheduleUpdate(now)
 	}
 }
 
 func (e *Engine) shift(now time.Time, m move) {
 	l := m.link
-	m.rescue, m.planned = l.stranded, m.to == l.errand.path || l.level(m.from) > l.level(m.to)
-	l.errand = goal{}
-	l.fledLoss, l.auditing = m.fault.code == api.CodeLossy, false
-	l.via, l.failedOver, l.inquest, l.since = m.to, m.fault != fault{} && !l.fledLoss, inquest{}, now
+	m.recovered, m.planned = l.noPath, m.to == l.plannedMove.path || l.level(m.from) > l.level(m.to)
+	l.plannedMove = pendingMove{}
+	l.movedForLoss, l.testing = m.fault.code == api.CodeLossy, false
+	l.active, l.failedOver, l.corroboration, l.since = m.to, m.fault != fault{} && !l.movedForLoss, corroboration{}, now
 	if !m.planned {
-		m.from.troubled = true
-		m.from.meter.doubt()
+		m.from.needsLossTest = true
+		m.from.monitor.doubt()
 	}
 	if l.failedOver {
 		// The fault may have taken this path too, and TCP will send nothing that shows it for a while.
@@ -260,23 +260,23 @@ func (e *Engine) shift(now time.Time, m move) {
 
 // awaitsVerdict reports whether another path has answered, and the link will move if its own misses one more round.
 func (l *link) awaitsVerdict() bool {
-	return l.inquest.witness != nil && l.via.usable() && !l.paused() && !l.isBannedFrom(l.via)
+	return l.corroboration.control != nil && l.active.usable() && !l.paused() && !l.isBannedFrom(l.active)
 }
 
-func (e *Engine) checkStranded(now time.Time, l *link) {
-	health, since := l.via.Health()
-	stranded := health == linkstate.Dead || l.via.disowned || l.isBannedFrom(l.via)
-	if deadline := latest(since, l.since).Add(strandAfter); stranded && !l.stranded && now.Before(deadline) {
+func (e *Engine) checkNoPath(now time.Time, l *link) {
+	health, since := l.active.Health()
+	noPath := health == linkstate.Dead || l.active.unknownToPeer || l.isBannedFrom(l.active)
+	if deadline := latest(since, l.since).Add(noPathAfter); noPath && !l.noPath && now.Before(deadline) {
 		l.home.peer.wakeBy(deadline)
 		return
 	}
 	// Local repair may be using the path that has answered, and would end with the link's forwarding.
-	if stranded && !l.stranded && l.awaitsVerdict() {
+	if noPath && !l.noPath && l.awaitsVerdict() {
 		return
 	}
-	if stranded != l.stranded {
-		l.stranded, l.since = stranded, now
-		e.news.noteStranding(now, l)
+	if noPath != l.noPath {
+		l.noPath, l.since = noPath, now
+		e.events.noteNoPath(now, l)
 	}
 }
 
@@ -284,20 +284,20 @@ func (l *link) wantedForwarding() cluster.Forwarding {
 	if !l.exists() {
 		return cluster.Unsteered
 	}
-	forwarding := cluster.Forwarding{Active: l.via.id, Standby: idOf(l.standbyInForce())}
-	if l.stranded {
+	forwarding := cluster.Forwarding{Active: l.active.id, Standby: idOf(l.standbyInForce())}
+	if l.noPath {
 		forwarding = cluster.Unsteered
 	}
 	// The kernel would turn to a standby by itself. Only a switch's proofs need one, for the reason below.
 	if l.paused() {
 		forwarding.Standby = cluster.NoPath
-		if len(l.tryouts) == 0 {
+		if len(l.linkPlans) == 0 {
 			return forwarding
 		}
 	}
 	// With its home port down the kernel has no route to the peer, and even
 	// a loose reverse-path filter would then drop the proofs that the link needs.
-	if forwarding.Standby == cluster.NoPath && !l.home.local.up() && l.via.is(linkstate.Dead) && len(l.order) > 0 {
+	if forwarding.Standby == cluster.NoPath && !l.home.local.up() && l.active.is(linkstate.Dead) && len(l.order) > 0 {
 		forwarding.Standby = l.order[0].id
 	}
 	return forwarding

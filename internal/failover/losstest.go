@@ -14,8 +14,8 @@ const (
 
 // lossTests rations the loss tests of one local port's paths.
 type lossTests struct {
-	audits  int // that are under way
-	waiting []*path
+	testRounds int // that are under way
+	waiting    []*path
 	// passes have followed each other without a loss, since the first of the paths began to wait.
 	passes int
 	picks  int
@@ -23,8 +23,8 @@ type lossTests struct {
 
 // admit reports whether a path may have an audit now. If not, the path waits.
 func (t *lossTests) admit(p *path) bool {
-	hasBegun := p.meter.cleanAudits > 0 || p.meter.round.size == auditSamples
-	if hasBegun || t.audits < testsAtOnce {
+	hasBegun := p.monitor.cleanRounds > 0 || p.monitor.round.size == testRoundSize
+	if hasBegun || t.testRounds < testsAtOnce {
 		p.awaitsTest = false
 		return true
 	}
@@ -38,14 +38,14 @@ func (t *lossTests) admit(p *path) bool {
 	return false
 }
 
-// noteAudit takes the result of a path's audit, and returns the waiting paths that should be looked at again.
-func (t *lossTests) noteAudit(p *path, lost int) (ready []*path) {
+// noteTestRound takes the result of a path's audit, and returns the waiting paths that should be looked at again.
+func (t *lossTests) noteTestRound(p *path, lost int) (ready []*path) {
 	switch {
 	case lost > 0:
 		t.passes = 0
-	case p.meter.cleanAudits == auditsToClear:
+	case p.monitor.cleanRounds == cleanRoundsToPass:
 		t.passes++
-	case p.meter.cleanAudits < auditsToClear:
+	case p.monitor.cleanRounds < cleanRoundsToPass:
 		return nil // the path keeps its turn
 	}
 	for len(t.waiting) > 0 {
@@ -59,7 +59,7 @@ func (t *lossTests) noteAudit(p *path, lost int) (ready []*path) {
 		if !skipsTest {
 			break
 		}
-		next.troubled = false
+		next.needsLossTest = false
 	}
 	return ready
 }
@@ -76,13 +76,13 @@ func (t *lossTests) pick() *path {
 	return picked
 }
 
-// vouchedFor reports whether audits have cleared a path since it was last in trouble, and asks for them if not.
+// lossTestPassed reports whether audits have cleared a path since it was last in trouble, and asks for them if not.
 // Congestion never causes a failover, so it must not block a failback: a congested path passes after a wait.
-func (p *path) vouchedFor(now time.Time) bool {
-	if !p.meter.lossy && (p.meter.cleanAudits >= auditsToClear || !p.troubled) {
-		p.troubled = false
+func (p *path) lossTestPassed(now time.Time) bool {
+	if !p.monitor.lossy && (p.monitor.cleanRounds >= cleanRoundsToPass || !p.needsLossTest) {
+		p.needsLossTest = false
 		return true
 	}
-	p.auditWanted = p.auditWanted || p.local.tests.admit(p)
-	return !p.meter.lossy && now.Sub(p.TrustedAt()) > 10*congestionEcho && p.meter.queueing(now)
+	p.testWanted = p.testWanted || p.local.tests.admit(p)
+	return !p.monitor.lossy && now.Sub(p.TrustedAt()) > 10*congestionLasts && p.monitor.queueing(now)
 }

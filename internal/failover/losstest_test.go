@@ -38,18 +38,18 @@ func TestOnlyPathsBeyondTheMostThatCanWaitSkipTheLossTest(t *testing.T) {
 		"too many":     {paths: 5000, lossEvery: 1e6, leastSkipped: 3800, mostSkipped: 5000 - mostWaiting},
 		"with a fault": {paths: 5000, lossEvery: passesToSkip},
 	} {
-		tests := lossTests{audits: testsAtOnce}
+		tests := lossTests{testRounds: testsAtOnce}
 		for range test.paths {
-			tests.admit(&path{troubled: true})
+			tests.admit(&path{needsLossTest: true})
 		}
-		tested, skipped := &path{meter: meter{cleanAudits: auditsToClear}}, 0
+		tested, skipped := &path{monitor: lossMonitor{cleanRounds: cleanRoundsToPass}}, 0
 		for audit := 1; len(tests.waiting) > 0; audit++ {
 			lost := 0
 			if audit%test.lossEvery == 0 {
 				lost = 1
 			}
-			for _, ready := range tests.noteAudit(tested, lost) {
-				if !ready.troubled {
+			for _, ready := range tests.noteTestRound(tested, lost) {
+				if !ready.needsLossTest {
 					skipped++
 				}
 			}

@@ -13,10 +13,10 @@ import (
 type fakeWire func(sample Sample) (passes bool)
 
 // audit runs some audits over a wire, and reports whether the path was ever found lossy.
-func audit(m *meter, audits int, wire fakeWire, delays Tally) bool {
-	for i := range audits {
+func audit(m *lossMonitor, testRounds int, wire fakeWire, delays SampleCounts) bool {
+	for i := range testRounds {
 		now := epoch.Add(time.Duration(i) * 110 * time.Millisecond)
-		m.begin(now, auditSamples, true)
+		m.begin(now, testRoundSize, true)
 		tally := delays
 		for m.round.sent < m.round.size {
 			for _, sample := range m.round.appendNext(nil, 0) {
@@ -66,16 +66,16 @@ func policer(random *rand.Rand, share float64) fakeWire {
 func TestLossIsNotBlamedOnTheCableWhileAQueueShows(t *testing.T) {
 	const best = 10 * time.Microsecond
 	for name, c := range map[string]struct {
-		delays Tally
+		delays SampleCounts
 		lossy  bool
 	}{
-		"no queue":        {Tally{Slowest: 3 * best}, true},
-		"noise":           {Tally{Slowest: 15 * best, Slow: 2}, true},
-		"one long queue":  {Tally{Slowest: time.Millisecond, Slow: 1}, false},
-		"many short ones": {Tally{Slowest: 15 * best, Slow: 25}, false},
+		"no queue":        {SampleCounts{Slowest: 3 * best}, true},
+		"noise":           {SampleCounts{Slowest: 15 * best, Slow: 2}, true},
+		"one long queue":  {SampleCounts{Slowest: time.Millisecond, Slow: 1}, false},
+		"many short ones": {SampleCounts{Slowest: 15 * best, Slow: 25}, false},
 	} {
 		wire := randomLoss(rand.New(rand.NewPCG(1, 0)), 0.1)
-		if lossy := audit(&meter{fastest: best}, roundsRemembered, wire, c.delays); lossy != c.lossy {
+		if lossy := audit(&lossMonitor{fastest: best}, roundsRemembered, wire, c.delays); lossy != c.lossy {
 			t.Errorf("%s: lossy is %v", name, lossy)
 		}
 	}
@@ -85,13 +85,13 @@ func TestACableIsToldFromAPolicer(t *testing.T) {
 	for seed := range uint64(20) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		for _, share := range []float64{0.02, 0.1, 0.3, 0.5, 0.8} {
-			if !audit(&meter{}, 12, randomLoss(random, share), Tally{}) {
+			if !audit(&lossMonitor{}, 12, randomLoss(random, share), SampleCounts{}) {
 				t.Errorf("seed %d: a cable that loses %v is not lossy", seed, share)
 			}
-			if !audit(&meter{}, 100, bitErrors(random, share), Tally{}) {
+			if !audit(&lossMonitor{}, 100, bitErrors(random, share), SampleCounts{}) {
 				t.Errorf("seed %d: a cable that loses %v of its large frames is not lossy", seed, share)
 			}
-			if audit(&meter{}, 200, policer(random, share), Tally{}) {
+			if audit(&lossMonitor{}, 200, policer(random, share), SampleCounts{}) {
 				t.Errorf("seed %d: a policer that is empty %v of the time is lossy", seed, share)
 			}
 		}
@@ -101,16 +101,16 @@ func TestACableIsToldFromAPolicer(t *testing.T) {
 func TestADeadMemberOfATrunkIsFoundEvenBehindAQueue(t *testing.T) {
 	for _, members := range []uint16{2, 4, 16, 64} {
 		for dead := range members {
-			m := &meter{}
+			m := &lossMonitor{}
 			wire := func(sample Sample) bool {
 				back := uint16(crc32.ChecksumIEEE(fmt.Append(nil, sample.SourcePort)) >> 8)
 				return sample.SourcePort%members != dead && back%members != dead
 			}
-			if !audit(m, 6, wire, Tally{Slowest: time.Second}) || !m.dropsFlows {
+			if !audit(m, 6, wire, SampleCounts{Slowest: time.Second}) || !m.dropsFlows {
 				t.Errorf("member %d of %d is not found", dead, members)
 			}
-			for range auditsToClear {
-				audit(m, 1, func(Sample) bool { return true }, Tally{})
+			for range cleanRoundsToPass {
+				audit(m, 1, func(Sample) bool { return true }, SampleCounts{})
 			}
 			if m.lossy {
 				t.Errorf("member %d of %d is not cleared after its repair", dead, members)
@@ -123,7 +123,7 @@ func TestAFabricThatAdmitsOnlyNicdsOwnPortIsStillMeasured(t *testing.T) {
 	for share, want := range map[float64]bool{0: false, 0.1: true} {
 		cable := randomLoss(rand.New(rand.NewPCG(1, 0)), share)
 		wire := func(sample Sample) bool { return sample.SourcePort == 0 && cable(sample) }
-		if lossy := audit(&meter{}, 30, wire, Tally{}); lossy != want {
+		if lossy := audit(&lossMonitor{}, 30, wire, SampleCounts{}); lossy != want {
 			t.Errorf("at a loss of %v, lossy is %v", share, lossy)
 		}
 	}

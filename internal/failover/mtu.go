@@ -37,11 +37,11 @@ func (l *link) mtu(p *path) int {
 	return l.encapMTU(p)
 }
 
-// leg describes a link's move to a path.
-func (l *link) leg(to *path) Leg {
-	leg := Leg{Link: l.id, From: l.via.id, To: to.id, MTU: mtuDrop(l.mtu(l.via), l.mtu(to))}
+// plannedMoveTo describes a link's move to a path.
+func (l *link) plannedMoveTo(to *path) PlannedMove {
+	leg := PlannedMove{Link: l.id, From: l.active.id, To: to.id, MTU: mtuDrop(l.mtu(l.active), l.mtu(to))}
 	if l.peering.last.Prefixes {
-		leg.PrefixMTU = mtuDrop(l.encapMTU(l.via), l.encapMTU(to))
+		leg.PrefixMTU = mtuDrop(l.encapMTU(l.active), l.encapMTU(to))
 	}
 	return leg
 }

@@ -20,14 +20,14 @@ func (l *link) rank(now time.Time) {
 	costly := false
 	add := func(paths []*path, shaky bool) {
 		for _, p := range paths {
-			if !p.listed && p != l.via && p.is(linkstate.Alive) && (shaky || !p.Shaky(now)) {
+			if !p.listed && p != l.active && p.is(linkstate.Alive) && (shaky || !p.Shaky(now)) {
 				l.order = append(l.order, p)
 				p.listed = true
-				costly = costly || p.meter.lossy || l.losesRDMA(p)
+				costly = costly || p.monitor.lossy || l.losesRDMA(p)
 			}
 		}
 	}
-	if !l.home.peer.follows {
+	if !l.home.peer.weArePrimary {
 		add(l.published, true)
 	}
 	add(l.preferred, false)
@@ -45,7 +45,7 @@ func (l *link) rank(now time.Time) {
 func (l *link) pickStandby() {
 	l.standby = nil
 	for _, p := range l.order {
-		if l.proven(p) && !p.local.sharesCable(l.via.local) {
+		if l.proven(p) && !p.local.sharesCable(l.active.local) {
 			l.standby = p
 			return
 		} else if l.standby == nil && l.proven(p) {
@@ -59,7 +59,7 @@ func (l *link) cost(p *path) int {
 	if l.losesRDMA(p) {
 		cost += 2
 	}
-	if p.meter.lossy {
+	if p.monitor.lossy {
 		cost++
 	}
 	return cost
@@ -72,24 +72,24 @@ func (l *link) losesRDMA(p *path) bool {
 	return hasRDMA && p != l.home && (p.local.rdma == wire.RDMAAbsent || p.remote.rdma == wire.RDMAAbsent)
 }
 
-// strandsQueuePairs reports whether a path would leave a runtime that has marked the link active with none.
-func (l *link) strandsQueuePairs(p *path) bool { return l.activeUsers > 0 && l.losesRDMA(p) }
+// leavesRuntimeNoPath reports whether a path would leave a runtime that has marked the link active with none.
+func (l *link) leavesRuntimeNoPath(p *path) bool { return l.activeUsers > 0 && l.losesRDMA(p) }
 
 // publish tells the peer the link's standbys when they change, so that both ends pick the same one.
 func (l *link) publish(now time.Time) {
-	if !l.home.peer.follows {
+	if !l.home.peer.weArePrimary {
 		return
 	}
 	standbys := make([]*path, 0, maxPublished) // stays on the stack while nothing changes
 	for _, p := range l.order {
 		if len(standbys) == maxPublished {
 			break
-		} else if !l.refuted(p) {
+		} else if !l.proofFailed(p) {
 			standbys = append(standbys, p)
 		}
 	}
 	if !slices.Equal(standbys, l.published) {
 		l.published = slices.Clone(standbys)
-		l.home.peer.mention(now)
+		l.home.peer.scheduleUpdate(now)
 	}
 }

@@ -14,10 +14,10 @@ import (
 // A port is local, or a peer's. Of a peer's port only what it tells is known.
 type port struct {
 	linkstate.Port
-	config cluster.Port
-	since  time.Time
-	listed bool // in the peer's latest state
-	sound  int  // how many of its paths are alive and lose nothing
+	config       cluster.Port
+	since        time.Time
+	listed       bool // in the peer's latest state
+	healthyPaths int  // how many of its paths are alive and lose nothing
 
 	queue policy.Gauge
 	rdma  wire.RDMA
@@ -53,20 +53,20 @@ type path struct {
 	link          *link // whose home it is
 	peer          *peer
 	local, remote *port
-	// wired: the ports share a rail, or have answered each other. Other pairs are neither paths nor links.
-	wired bool
+	// confirmed: the ports share a rail, or have answered each other. Other pairs are neither paths nor links.
+	confirmed bool
 	// routed: the kernel has a route for it, through a router.
 	routed bool
 	// lacksRoute: the kernel has been asked, and has none.
 	lacksRoute bool
-	// onTrial asks for another round of probes, once every link on the path has seen this one's verdict.
-	onTrial    bool
+	// reprobe asks for another round of probes, once every link on the path has seen this one's verdict.
+	reprobe    bool
 	missesSeen int
-	witnessFor *path // for the next probe
+	controlFor *path // for the next probe
 	// unlisted: the peer's configuration lacks one of its ports.
 	unlisted bool
-	// disowned: it is unlisted, or one of its ports has released its address. It is then neither a path nor a link.
-	disowned bool
+	// unknownToPeer: it is unlisted, or one of its ports has released its address. It is then neither a path nor a link.
+	unknownToPeer bool
 	// removed: this node's configuration has lost it, so its id means nothing.
 	removed bool
 
@@ -76,13 +76,13 @@ type path struct {
 	// keptDamping is as last handed out.
 	keptDamping linkstate.Damping
 
-	meter meter
-	delay policy.Gauge
+	monitor lossMonitor
+	delay   policy.Gauge
 	// latestDelay is the latest probe's round trip.
 	latestDelay time.Duration
 	busy        time.Time // when traffic was last seen
-	// troubled: a link has left it, or it has died, since audits last cleared it.
-	troubled, auditWanted, countedSound bool
+	// needsLossTest: a link has left it, or it has died, since audits last cleared it.
+	needsLossTest, testWanted, countedHealthy bool
 	// awaitsTest says that the path is among those that wait for their port's loss tests.
 	awaitsTest bool
 	// listed is scratch space for rank.
@@ -93,12 +93,12 @@ type path struct {
 func (p *path) known() *policy.Path { return &p.peer.known[p.id-p.peer.paths[0].id] }
 
 // usable reports whether both ports are up, as far as this node knows.
-func (p *path) usable() bool { return p.plausible() && p.local.up() && p.remote.up() }
+func (p *path) usable() bool { return p.isCandidate() && p.local.up() && p.remote.up() }
 
 func (p *path) watched() bool { return p.peer.present && p.usable() }
 
-// calm reports whether the path needs nothing but routine probes.
-func (p *path) calm() bool {
+// stable reports whether the path needs nothing but routine probes.
+func (p *path) stable() bool {
 	doubted, _ := p.Doubt()
 	return doubted.IsZero() && p.is(linkstate.Alive)
 }
@@ -137,12 +137,12 @@ func (e *Engine) SetPorts(now time.Time, ports []linkstate.Port) {
 		before := local.State
 		local.Port = ports[i]
 		for _, path := range local.paths {
-			path.peer.tellSoon(now)
+			path.peer.triggerUpdate(now)
 			e.wake(now, path.peer)
 		}
 		if local.State != before {
 			local.since = now
-			e.news.notePort(now, local, before)
+			e.events.notePort(now, local, before)
 		}
 		if local.State != before && (local.isReleased() || before == linkstate.PortReleased) {
 			for _, path := range local.paths {
@@ -167,7 +167,7 @@ func (e *Engine) retry(now time.Time, p *path) {
 func (e *Engine) observe(now time.Time, p *path) {
 	evidence := e.settings.Evidence(p.id)
 	if p.usable() {
-		if p.Observe(now, evidence) && p.watched() && p.wired {
+		if p.Observe(now, evidence) && p.watched() && p.confirmed {
 			p.local.probes.Count(1, 0)
 		}
 		if evidence.Heard {
@@ -176,15 +176,15 @@ func (e *Engine) observe(now time.Time, p *path) {
 		if evidence.Answered {
 			p.local.probes.Time(evidence.RTT)
 			p.latestDelay = evidence.RTT
-			p.meter.noteRoundTrip(evidence.RTT)
+			p.monitor.noteRoundTrip(evidence.RTT)
 			p.delay.Add(int64(evidence.RTT), int64(leastDelay))
 		}
-		if evidence.Answered && !p.wired {
-			p.wired = true
-			p.peer.mention(now)
+		if evidence.Answered && !p.confirmed {
+			p.confirmed = true
+			p.peer.scheduleUpdate(now)
 		}
-		p.peer.countStrike(now, evidence, e.pace.probes.Interval)
-	} else if p.plausible() && !p.is(linkstate.Dead) {
+		p.peer.countMissWithTraffic(now, evidence, e.intervals.probes.Interval)
+	} else if p.isCandidate() && !p.is(linkstate.Dead) {
 		p.Fail(now)
 	}
 }
@@ -196,7 +196,7 @@ func (e *Engine) suspect(now time.Time, p *path) {
 	e.observe(now, p)
 	// A new round would hide the last one's verdict from the links that have yet to see it.
 	if p.SilentThrough(time.Time{}) {
-		p.onTrial = true
+		p.reprobe = true
 	} else {
 		p.Suspect(now)
 	}

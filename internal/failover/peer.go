@@ -12,36 +12,36 @@ import (
 
 const (
 	// A daemon is quiet once it has ignored this many messages for this long, which a restart does not reach.
-	asksToQuiet = 4
-	quietAfter  = 2 * time.Second
+	asksToUnresponsive = 4
+	unresponsiveAfter  = 2 * time.Second
 	// nicd is gone from a quiet peer whose traffic is heard in this many probe intervals while no probe is answered.
-	strikesToGone = 8
+	missesToGone = 8
 )
 
 type peer struct {
 	name string
-	// follows: the peer has the higher name, so this node publishes their links' standbys.
-	follows bool
-	ports   []*port
-	paths   []*path
-	links   []*link
+	// weArePrimary: the peer has the higher name, so this node publishes their links' standbys.
+	weArePrimary bool
+	ports        []*port
+	paths        []*path
+	links        []*link
 
-	due, visit time.Time
-	slot       int // in the agenda
+	due, nextPoll time.Time
+	slot          int // in the agenda
 
 	// present: it has said hello. Until then its traffic is left alone.
-	present     bool
-	quiet       bool
-	keyMismatch bool
-	since       time.Time
-	hello       wire.Hello
-	role        wire.Role
+	present      bool
+	unresponsive bool
+	keyMismatch  bool
+	since        time.Time
+	hello        wire.Hello
+	role         wire.Role
 
 	pausedHere, pausedThere bool
 
-	heard   time.Time // from its daemon
-	strikes int
-	struck  time.Time
+	heard             time.Time // from its daemon
+	missedWithTraffic int
+	missedAt          time.Time
 
 	// point places its links among this node's, and known is what their preferences were worked out from.
 	point                float64
@@ -49,38 +49,38 @@ type peer struct {
 	hinted, hintsChanged bool
 
 	history []pastMove
-	conversation
+	session
 }
 
 func (p *peer) wakeBy(t time.Time) { p.due = schedule.Earliest(p.due, t) }
 
-func (p *peer) countStrike(now time.Time, evidence linkstate.Evidence, interval time.Duration) {
-	if evidence.Answered || !p.quiet {
-		p.strikes = 0
-	} else if evidence.Heard && now.Sub(p.struck) >= interval {
-		p.strikes, p.struck = p.strikes+1, now
+func (p *peer) countMissWithTraffic(now time.Time, evidence linkstate.Evidence, interval time.Duration) {
+	if evidence.Answered || !p.unresponsive {
+		p.missedWithTraffic = 0
+	} else if evidence.Heard && now.Sub(p.missedAt) >= interval {
+		p.missedWithTraffic, p.missedAt = p.missedWithTraffic+1, now
 	}
 }
 
 // Unauthentic reports a message from a peer's address that the cluster key did not sign.
 // Anyone can send one, so it changes nothing but the reason given for a peer that is not heard.
 func (e *Engine) Unauthentic(now time.Time, id int) {
-	if p := e.peers[id]; !p.keyMismatch && (!p.present || p.quiet) {
+	if p := e.peers[id]; !p.keyMismatch && (!p.present || p.unresponsive) {
 		p.keyMismatch = true
-		e.news.notePeer(now, api.EventKeyMismatch, p)
+		e.events.notePeer(now, api.EventKeyMismatch, p)
 	}
 }
 
-func (e *Engine) greet(now time.Time, p *peer, hello wire.Hello) {
+func (e *Engine) peerUp(now time.Time, p *peer, hello wire.Hello) {
 	if !p.present {
 		for _, path := range p.paths {
 			e.settings.Evidence(path.id) // stale
-			path.Path = linkstate.NewPath(now, e.pace.probes)
+			path.Path = linkstate.NewPath(now, e.intervals.probes)
 		}
 		for _, l := range p.links {
 			l.since = now
 		}
-		p.mention(now) // the reply has the peer's labels
+		p.scheduleUpdate(now) // the reply has the peer's labels
 	}
 	if p.hello.BootID != hello.BootID && p.hello != (wire.Hello{}) {
 		p.forgetPeerings() // its programs went with the reboot
@@ -95,11 +95,11 @@ func (e *Engine) greet(now time.Time, p *peer, hello wire.Hello) {
 			e.retry(now, l.home)
 		}
 	}
-	if !p.present || p.quiet || p.hello != hello {
+	if !p.present || p.unresponsive || p.hello != hello {
 		p.since = now
-		e.news.notePeer(now, api.EventPeerHello, p)
+		e.events.notePeer(now, api.EventPeerHello, p)
 	}
-	p.present, p.quiet, p.keyMismatch, p.hello, p.role = true, false, false, hello, wire.Steering
+	p.present, p.unresponsive, p.keyMismatch, p.hello, p.role = true, false, false, hello, wire.Steering
 }
 
 // releaseKeptAddresses lets go of the addresses that a peer's daemon was keeping alive, and that have expired since.
@@ -112,10 +112,10 @@ func (e *Engine) releaseKeptAddresses(now time.Time, p *peer) {
 	}
 }
 
-// judgePeer notices that a peer's daemon has stopped answering, or that nicd has been removed from it.
-func (e *Engine) judgePeer(now time.Time, p *peer) {
-	if !p.quiet && p.unanswered >= asksToQuiet && now.Sub(p.askedSince) >= quietAfter {
-		p.quiet, p.since = true, now
+// checkPeerTimeout notices that a peer's daemon has stopped answering, or that nicd has been removed from it.
+func (e *Engine) checkPeerTimeout(now time.Time, p *peer) {
+	if !p.unresponsive && p.unanswered >= asksToUnresponsive && now.Sub(p.askedSince) >= unresponsiveAfter {
+		p.unresponsive, p.since = true, now
 		// Nobody is left to say when they come back; probes will show it.
 		for _, remote := range p.ports {
 			if remote.State != linkstate.PortNoAddress && !remote.isReleased() {
@@ -123,11 +123,11 @@ func (e *Engine) judgePeer(now time.Time, p *peer) {
 			}
 		}
 	}
-	if p.quiet && now.Sub(p.since) >= linkstate.KeptAddressLifetime {
+	if p.unresponsive && now.Sub(p.since) >= linkstate.KeptAddressLifetime {
 		e.releaseKeptAddresses(now, p)
 	}
-	if p.quiet && p.strikes >= strikesToGone {
+	if p.unresponsive && p.missedWithTraffic >= missesToGone {
 		p.becomeAbsent(now)
-		e.news.notePeer(now, api.EventPeerGone, p)
+		e.events.notePeer(now, api.EventPeerGone, p)
 	}
 }

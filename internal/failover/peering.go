@@ -79,7 +79,7 @@ func (e *Engine) receiveDecodings(p *peer, state *wire.State) {
 		return
 	}
 	for _, l := range p.links {
-		if l.home.disowned || l.peering.state == peeringUnheard {
+		if l.home.unknownToPeer || l.peering.state == peeringUnheard {
 			l.peering.forget()
 		}
 	}
@@ -101,7 +101,7 @@ func (e *Engine) awaitsLabel(l *link) bool {
 }
 
 func (e *Engine) wantedPeering(l *link) cluster.Peering {
-	if !l.home.peer.present || l.home.disowned || e.settings.Role == wire.Observing {
+	if !l.home.peer.present || l.home.unknownToPeer || e.settings.Role == wire.Observing {
 		return cluster.Peering{}
 	}
 	theirs := l.peering.theirs

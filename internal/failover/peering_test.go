@@ -149,7 +149,7 @@ func TestNoProofIsAskedForBeforeItsLabelIsHandedOut(t *testing.T) {
 			for _, update := range work.Peerings {
 				h.peerings[update.Link] = update.Peering
 			}
-			for _, letter := range work.Letters {
+			for _, letter := range work.Messages {
 				if proof := letter.Message.Proof; proof == nil || proof.IsAnswer {
 					continue
 				}
@@ -180,7 +180,7 @@ func TestANewLabelIsProvenAtOnceAndTheLinkStaysProtected(t *testing.T) {
 			t.Error("the link is not protected")
 		}
 		if len(work.Peerings) > 0 {
-			proven = slices.ContainsFunc(work.Letters, func(letter Letter) bool {
+			proven = slices.ContainsFunc(work.Messages, func(letter Message) bool {
 				return letter.Message.Proof != nil && !letter.Message.Proof.IsAnswer && letter.Link == 0
 			})
 		}

@@ -59,7 +59,7 @@ func (e *Engine) prefer(p *peer) (changed bool) {
 // SetHints replaces this node's runtimes' hints for a link.
 func (e *Engine) SetHints(now time.Time, link cluster.LinkID, hints []wire.Hint) {
 	if l := e.links[link]; l.home.peer.takeHints(&l.ourHints, hints) {
-		l.home.peer.mention(now)
+		l.home.peer.scheduleUpdate(now)
 		e.wake(now, l.home.peer)
 	}
 }
@@ -81,7 +81,7 @@ func (e *Engine) SetRDMA(now time.Time, ports []linkstate.RDMA) {
 		}
 		if rdma != local.rdma {
 			local.rdma = rdma
-			e.mentionPort(now, local)
+			e.schedulePortUpdate(now, local)
 		}
 	}
 }
@@ -90,16 +90,16 @@ func (e *Engine) SetRDMA(now time.Time, ports []linkstate.RDMA) {
 func (e *Engine) SetQueues(now time.Time, lengths []int) {
 	for i, local := range e.ports {
 		if local.queue.Add(int64(lengths[i]), leastQueue) {
-			e.mentionPort(now, local)
+			e.schedulePortUpdate(now, local)
 		}
 	}
 }
 
-// mentionPort tells the peers of a change to a local port. Those that have yet to speak hear it with their hello.
-func (e *Engine) mentionPort(now time.Time, local *port) {
+// schedulePortUpdate tells the peers of a change to a local port. Those that have yet to speak hear it with their hello.
+func (e *Engine) schedulePortUpdate(now time.Time, local *port) {
 	for _, path := range local.paths {
-		if path.peer.present && path.link.told {
-			path.peer.mention(now)
+		if path.peer.present && path.link.peerReported {
+			path.peer.scheduleUpdate(now)
 			e.wake(now, path.peer)
 		}
 	}

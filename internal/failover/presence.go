@@ -9,11 +9,11 @@ import (
 	"github.com/nicd/nicd/linkstate"
 )
 
-// standAside handles a peer that is only observing, or is leaving. It is answered, but counts as absent.
-func (e *Engine) standAside(now time.Time, p *peer, state *wire.State) {
+// peerPassive handles a peer that is only observing, or is leaving. It is answered, but counts as absent.
+func (e *Engine) peerPassive(now time.Time, p *peer, state *wire.State) {
 	if p.role != state.Role {
 		p.role, p.since = state.Role, now
-		e.news.notePeer(now, map[wire.Role]api.EventType{wire.Observing: api.EventPeerObserving, wire.Leaving: api.EventPeerLeft}[state.Role], p)
+		e.events.notePeer(now, map[wire.Role]api.EventType{wire.Observing: api.EventPeerObserving, wire.Leaving: api.EventPeerLeft}[state.Role], p)
 	}
 	if p.present {
 		p.becomeAbsent(now)
@@ -21,56 +21,56 @@ func (e *Engine) standAside(now time.Time, p *peer, state *wire.State) {
 	p.forgetPeerings()
 	p.hello, p.keyMismatch, p.unanswered = state.Hello, false, 0
 	p.owesState = p.owesState || state.WantsReply
-	p.askDue, p.urgent, p.tries = now.Add(e.pace.absentHello), false, eagerHellos
+	p.askDue, p.urgent, p.tries = now.Add(e.intervals.absentHello), false, eagerHellos
 }
 
 func (p *peer) becomeAbsent(now time.Time) {
-	p.present, p.quiet, p.pausedThere, p.since, p.hintsChanged = false, false, false, now, p.hinted
+	p.present, p.unresponsive, p.pausedThere, p.since, p.hintsChanged = false, false, false, now, p.hinted
 	p.forgetPeerings()
 	for _, l := range p.links {
-		*l = link{home: l.home, via: l.home, since: now, lasting: l.lasting}
+		*l = link{home: l.home, active: l.home, since: now, persistent: l.persistent}
 	}
 }
 
-// CallHome sends every link home, and drops this node's holds to let them go. The function
+// RevertAll sends every link home, and drops this node's holds to let them go. The function
 // that it returns reports whether they have all gone as far as they can.
-func (e *Engine) CallHome(now time.Time) (settled func() bool) {
+func (e *Engine) RevertAll(now time.Time) (settled func() bool) {
 	e.SetHolds(now, nil)
 	for _, l := range e.links {
 		if l.exists() {
-			e.dispatch(now, now, l, l.home)
+			e.planMove(now, now, l, l.home)
 		}
 	}
 	return func() bool { return !slices.ContainsFunc(e.links, func(l *link) bool { return !l.settled() }) }
 }
 
-// Dependants explains each link that is away from home and would suffer without nicd.
-// Before CallHome that is those which could not come home, and after it, all.
-func (e *Engine) Dependants(called bool) (reasons []string) {
+// LinksOnBackup explains each link that is away from home and would suffer without nicd.
+// Before RevertAll that is those which could not come home, and after it, all.
+func (e *Engine) LinksOnBackup(called bool) (reasons []string) {
 	for _, l := range e.links {
 		switch f := l.home.fault(); {
-		case !l.exists() || l.stranded || !l.onBackup() && !l.disputed:
+		case !l.exists() || l.noPath || !l.onBackup() && !l.unacked:
 		case f != fault{}:
 			reasons = append(reasons, f.String())
 		case l.theirs.on(l.home) > free:
 			reasons = append(reasons, e.heldFault(l.home, l.theirs).String())
-		case called || l.home.peer.quiet:
+		case called || l.home.peer.unresponsive:
 			reasons = append(reasons, "nicd on "+l.home.peer.name+" does not bring its end home")
 		}
 	}
 	return distinct(reasons)
 }
 
-// SayGoodbye tells the peers that this node is leaving. The function that it returns reports whether all that can hear it have.
-func (e *Engine) SayGoodbye(now time.Time) (heard func() bool) {
+// AnnounceLeave tells the peers that this node is leaving. The function that it returns reports whether all that can hear it have.
+func (e *Engine) AnnounceLeave(now time.Time) (heard func() bool) {
 	e.settings.Role = wire.Leaving
 	for _, p := range e.peers {
-		p.tellSoon(now)
+		p.triggerUpdate(now)
 		e.wake(now, p)
 	}
 	return func() bool {
 		return !slices.ContainsFunc(e.peers, func(p *peer) bool {
-			return p.present && !p.quiet && slices.ContainsFunc(p.paths, func(path *path) bool { return path.is(linkstate.Alive) })
+			return p.present && !p.unresponsive && slices.ContainsFunc(p.paths, func(path *path) bool { return path.is(linkstate.Alive) })
 		})
 	}
 }

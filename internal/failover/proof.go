@@ -9,8 +9,8 @@ import (
 )
 
 const (
-	firstProofWait   = 25 * time.Millisecond
-	failuresToRefute = 4
+	firstProofWait    = 25 * time.Millisecond
+	missesToFailProof = 4
 )
 
 // A proof shows that a link's own packets, at full size, cross a path and both hosts' IP stacks.
@@ -52,7 +52,7 @@ func (e *Engine) SetDetourBan(now time.Time, port int, reason string) {
 	local.detourBan = reason
 	for _, home := range local.paths {
 		home.link.repeatProofs()
-		home.peer.mention(now)
+		home.peer.scheduleUpdate(now)
 		e.wake(now, home.peer)
 	}
 }
@@ -61,28 +61,28 @@ func (l *link) provenSince(p *path, t time.Time) bool {
 	return l.proven(p) && !l.proofOf(p).passed.Before(t)
 }
 
-func (l *link) refuted(p *path) bool {
+func (l *link) proofFailed(p *path) bool {
 	pr := l.proofOf(p)
-	return pr != nil && pr.failures >= failuresToRefute
+	return pr != nil && pr.failures >= missesToFailProof
 }
 
 // prove keeps the link's best standby proven. It tries further paths only past
 // those that are refuted, or when the link is in need, so its cost does not grow with the rails.
-func (e *Engine) prove(now time.Time, l *link, goal goal) {
+func (e *Engine) prove(now time.Time, l *link, pendingMove pendingMove) {
 	for _, pr := range l.proofs {
-		pr.wanted = pr.path == l.via || pr.path == l.standby
+		pr.wanted = pr.path == l.active || pr.path == l.standby
 	}
 	e.proveStandbys(now, l)
-	if goal.path != nil && now.Before(goal.due) {
-		l.home.peer.wakeBy(goal.due)
-	} else if goal.path != nil && goal.path.is(linkstate.Alive) {
-		e.refresh(now, l, goal.path, goal.due)
+	if pendingMove.path != nil && now.Before(pendingMove.due) {
+		l.home.peer.wakeBy(pendingMove.due)
+	} else if pendingMove.path != nil && pendingMove.path.is(linkstate.Alive) {
+		e.refresh(now, l, pendingMove.path, pendingMove.due)
 	}
-	e.rehearse(now, l)
+	e.advancePlans(now, l)
 	// While the link is in trouble, every proof that it has gathered may be needed.
-	doubted, _ := l.via.Doubt()
+	doubted, _ := l.active.Doubt()
 	l.proofs = slices.DeleteFunc(l.proofs, func(pr *proof) bool {
-		return !pr.path.is(linkstate.Alive) || !pr.wanted && doubted.IsZero() && len(l.tryouts) == 0
+		return !pr.path.is(linkstate.Alive) || !pr.wanted && doubted.IsZero() && len(l.linkPlans) == 0
 	})
 	l.pickStandby()
 }
@@ -91,20 +91,20 @@ func (e *Engine) prove(now time.Time, l *link, goal goal) {
 func (e *Engine) proveStandbys(now time.Time, l *link) {
 	var sparesLocal, sparesRemote bool
 	var hopes [2]int // paths that have answered since the trouble began count apart, since the fault may have taken the others
-	desperate := l.desperate()
-	doubted, _ := l.via.Doubt()
+	needsAnyPath := l.needsAnyPath()
+	doubted, _ := l.active.Doubt()
 	for _, p := range l.order {
 		tried := &hopes[0]
 		if p.AnsweredSince(doubted) {
 			tried = &hopes[1]
 		}
-		avoidsLocal, avoidsRemote := !p.local.sharesCable(l.via.local), !p.remote.sharesCable(l.via.remote)
+		avoidsLocal, avoidsRemote := !p.local.sharesCable(l.active.local), !p.remote.sharesCable(l.active.remote)
 		isNeeded := hopes == [2]int{} || avoidsLocal && !sparesLocal || avoidsRemote && !sparesRemote
-		if !isNeeded && (!desperate || *tried >= fewPaths) {
+		if !isNeeded && (!needsAnyPath || *tried >= fewPaths) {
 			continue
 		}
 		e.refresh(now, l, p, time.Time{})
-		if !l.refuted(p) {
+		if !l.proofFailed(p) {
 			*tried++
 			sparesLocal = sparesLocal || avoidsLocal
 			sparesRemote = sparesRemote || avoidsRemote
@@ -126,7 +126,7 @@ func (e *Engine) refresh(now time.Time, l *link, p *path, since time.Time) {
 	pr.wanted = true
 	if e.mayAsk(now, l, pr, since) {
 		pr.noteRequest(now)
-		e.post(now, proofLetter(l, p, false))
+		e.enqueue(now, proofMessage(l, p, false))
 	}
 	if due := e.proofDue(pr); pr.tries > 0 && due.After(now) {
 		p.peer.wakeBy(due)
@@ -141,36 +141,36 @@ func (e *Engine) mayAsk(now time.Time, l *link, pr *proof, since time.Time) bool
 		return false
 	case !isOutdated && pr.tries > 0:
 		return e.mayRepeat(now, l.home.peer, &pr.repeatSlot, 1)
-	case l.needsAPath():
+	case l.isProofUrgent():
 		return true
 	default:
 		return e.mayProve(now, l.home.peer, &pr.firstSlot)
 	}
 }
 
-// needsAPath reports whether traffic or a switch may be waiting for one of the link's proofs.
-func (l *link) needsAPath() bool {
-	isAtFault := !l.via.calm() && l.standby == nil || l.desperate() || l.via.meter.lossy
-	return isAtFault || len(l.tryouts) > 0 || l.errand.path != nil
+// isProofUrgent reports whether traffic or a switch may be waiting for one of the link's proofs.
+func (l *link) isProofUrgent() bool {
+	isAtFault := !l.active.stable() && l.standby == nil || l.needsAnyPath() || l.active.monitor.lossy
+	return isAtFault || len(l.linkPlans) > 0 || l.plannedMove.path != nil
 }
 
 func (e *Engine) proofDue(pr *proof) time.Time {
 	if pr.tries == 0 {
 		// The intervals differ, so that proofs that were first made together drift apart.
-		return pr.asked.Add(e.pace.proof - e.pace.proof*time.Duration(pr.path.id)/time.Duration(2*len(e.paths)))
+		return pr.asked.Add(e.intervals.proof - e.intervals.proof*time.Duration(pr.path.id)/time.Duration(2*len(e.paths)))
 	}
-	return pr.asked.Add(backoff(firstProofWait, pr.tries-1, e.pace.proof))
+	return pr.asked.Add(backoff(firstProofWait, pr.tries-1, e.intervals.proof))
 }
 
 // noteRequest counts the last request as failed only if the peer's daemon has spoken since:
 // one that is stopped or restarting says nothing about the path.
 func (pr *proof) noteRequest(now time.Time) {
 	peer := pr.path.peer
-	if pr.tries > 0 && pr.failures < failuresToRefute {
+	if pr.tries > 0 && pr.failures < missesToFailProof {
 		if peer.heard.After(pr.asked) {
 			pr.failures++
 		}
-		if pr.failures == failuresToRefute {
+		if pr.failures == missesToFailProof {
 			pr.passed = time.Time{}
 		}
 		peer.helloBy(now)
@@ -180,8 +180,8 @@ func (pr *proof) noteRequest(now time.Time) {
 	pr.tries++
 }
 
-func proofLetter(l *link, p *path, isAnswer bool) Letter {
-	return Letter{Link: l.id, Path: p.id, Message: wire.Message{
+func proofMessage(l *link, p *path, isAnswer bool) Message {
+	return Message{Link: l.id, Path: p.id, Message: wire.Message{
 		Proof: &wire.Proof{Link: l.home.ends(), Path: p.ends(), IsAnswer: isAnswer},
 	}}
 }
@@ -208,7 +208,7 @@ func (e *Engine) receiveProof(now time.Time, p *peer, at Arrival, message *wire.
 	l := home.link
 	if !message.IsAnswer {
 		l.peering.proved = true
-		p.replies = append(p.replies, proofLetter(l, via, true))
+		p.replies = append(p.replies, proofMessage(l, via, true))
 	} else if pr := l.proofOf(via); pr != nil {
 		pr.passed, pr.tries, pr.failures = now, 0, 0
 	}

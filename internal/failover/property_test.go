@@ -177,7 +177,7 @@ func (w *world) checkLeastHeld(t *testing.T, seed uint64, h *host, link cluster.
 	t.Helper()
 	home := h.view.Home(link)
 	_, remote := w.ends(h, home)
-	const broken = firmlyBarred + 1
+	const broken = operatorHold + 1
 	var costs []level
 	for rail, near := range h.cables {
 		far, cost := remote.host.cables[rail], free

@@ -19,9 +19,9 @@ func (e *Engine) Reconnected(now time.Time, id int) {
 		l.peering.sent = false
 	}
 	if slices.ContainsFunc(p.links, (*link).onBackup) {
-		p.tellSoon(now) // after a reboot it sends by the home path
+		p.triggerUpdate(now) // after a reboot it sends by the home path
 	} else {
-		p.mention(now)
+		p.scheduleUpdate(now)
 	}
 	e.wake(now, p)
 }
@@ -50,7 +50,7 @@ func (e *Engine) receiveState(now time.Time, p *peer, state *wire.State) {
 	e.disown(now, p, state)
 	switch {
 	case state.Role == wire.Leaving || state.Role == wire.Observing && e.settings.Role != wire.Observing:
-		e.standAside(now, p, state)
+		e.peerPassive(now, p, state)
 		return
 	case e.settings.Role == wire.Leaving:
 		if len(state.Links) == 0 { // it has heard the goodbye
@@ -58,7 +58,7 @@ func (e *Engine) receiveState(now time.Time, p *peer, state *wire.State) {
 		}
 		return
 	}
-	e.greet(now, p, state.Hello)
+	e.peerUp(now, p, state.Hello)
 	p.pausedThere = state.Paused
 	e.receiveDecodings(p, state)
 	for _, theirs := range state.Links {
@@ -68,7 +68,7 @@ func (e *Engine) receiveState(now time.Time, p *peer, state *wire.State) {
 	}
 	for _, l := range p.links {
 		if e.settings.Role == wire.Observing { // the peer will never speak of its links
-			l.told, l.disputed = true, false
+			l.peerReported, l.unacked = true, false
 		}
 	}
 	p.unanswered = 0
@@ -80,13 +80,13 @@ func (e *Engine) receiveState(now time.Time, p *peer, state *wire.State) {
 // A large state comes in parts, so this looks at all the links and not just those of the message.
 func (e *Engine) scheduleAfterState(now time.Time, p *peer) {
 	switch {
-	case slices.ContainsFunc(p.links, func(l *link) bool { return l.disputed && l.failedOver }):
+	case slices.ContainsFunc(p.links, func(l *link) bool { return l.unacked && l.failedOver }):
 		p.urgent = true
-		p.helloBy(now.Add(backoff(firstNoticeWait, p.tries, e.pace.hello)))
-	case slices.ContainsFunc(p.links, func(l *link) bool { return l.disputed || e.awaitsLabel(l) }):
-		p.helloBy(now.Add(backoff(firstHelloWait, p.tries, e.pace.hello)))
+		p.helloBy(now.Add(backoff(firstUpdateWait, p.tries, e.intervals.hello)))
+	case slices.ContainsFunc(p.links, func(l *link) bool { return l.unacked || e.awaitsLabel(l) }):
+		p.helloBy(now.Add(backoff(firstHelloWait, p.tries, e.intervals.hello)))
 	case p.askDue.IsZero() || p.askDue.After(now): // otherwise there is news that the peer has not been sent yet
-		p.askDue, p.helloDue, p.urgent, p.tries = schedule.Forever, now.Add(e.pace.hello), false, 0
+		p.askDue, p.helloDue, p.urgent, p.tries = schedule.Forever, now.Add(e.intervals.hello), false, 0
 	}
 }
 
@@ -102,7 +102,7 @@ func (e *Engine) receivePorts(now time.Time, p *peer, state *wire.State) {
 			remote.MAC = up.MAC
 			remote.Cable = int(up.Cable)
 			remote.rdma = up.RDMA
-			remote.MTU, remote.sound, remote.listed = int(up.MTU), int(up.Sound), true
+			remote.MTU, remote.healthyPaths, remote.listed = int(up.MTU), int(up.Healthy), true
 			remote.Megabits, remote.NUMA, remote.queue.Grade = int(up.Megabits), int(up.NUMA), up.Queue
 		}
 		if remote.State == before {
@@ -127,8 +127,8 @@ func (e *Engine) reconcile(now time.Time, p *peer, theirs wire.Link) {
 		return // the nodes' files differ, and repeating cannot mend that
 	}
 	l := home.link
-	home.wired, via.wired = true, true
-	if !p.follows {
+	home.confirmed, via.confirmed = true, true
+	if !p.weArePrimary {
 		l.published = l.published[:0]
 		for _, ends := range theirs.Standbys {
 			if standby := e.findPath(p, ends); slices.Contains(l.preferred, standby) {
@@ -136,20 +136,20 @@ func (e *Engine) reconcile(now time.Time, p *peer, theirs wire.Link) {
 			}
 		}
 	}
-	e.receiveBars(now, l, theirs.Bars)
+	e.receiveExclusions(now, l, theirs.Exclusions)
 	p.takeHints(&l.theirHints, theirs.Hints)
-	if theirs.Generation > l.generation || theirs.Generation == l.generation && !p.follows {
-		if via != l.via {
+	if theirs.Generation > l.generation || theirs.Generation == l.generation && !p.weArePrimary {
+		if via != l.active {
 			news := theirs.Generation > l.generation
 			e.follow(now, l, via, theirs.Failed && news, theirs.Lossy && news)
 		}
 		l.generation = theirs.Generation
 	}
-	l.disputed = theirs.Generation != l.generation || via != l.via
+	l.unacked = theirs.Generation != l.generation || via != l.active
 }
 
 func (e *Engine) follow(now time.Time, l *link, to *path, failed, lossy bool) {
-	m := move{link: l, from: l.via, to: to, seenBy: api.SeenByPeer, began: now}
+	m := move{link: l, from: l.active, to: to, seenBy: api.SeenByPeer, began: now}
 	e.observe(now, m.from)
 	e.observe(now, to)
 	if doubted, _ := m.from.Doubt(); !doubted.IsZero() {
@@ -158,8 +158,8 @@ func (e *Engine) follow(now time.Time, l *link, to *path, failed, lossy bool) {
 	if failed {
 		m.from.Fail(now)
 	}
-	if lossy && !m.from.meter.lossy {
-		m.from.meter.lossy, m.from.meter.cleanAudits, m.from.meter.audits = true, 0, 0
+	if lossy && !m.from.monitor.lossy {
+		m.from.monitor.lossy, m.from.monitor.cleanRounds, m.from.monitor.testRounds = true, 0, 0
 		m.from.Relapse(now, true)
 	}
 	m.fault = m.from.fault()

@@ -17,27 +17,27 @@ func TestASwitchOutlastsAMoveThatCrossesIt(t *testing.T) {
 	w.setHeld(a.cables[0], false, job)
 	w.run(10 * time.Millisecond)
 
-	intent := hold.Intent{Changes: []hold.Change{{Port: port, Hold: true}}}
-	rehearsal := a.engine.Rehearse(w.now, w.now, intent, job, []Hold{{Port: port, Group: job}})
+	intent := hold.ChangeSet{Changes: []hold.Change{{Port: port, Hold: true}}}
+	plan := a.engine.PlanSwitch(w.now, w.now, intent, job, []Hold{{Port: port, Group: job}})
 	w.run(10 * time.Millisecond)
-	if legs, refusal := rehearsal.End(); len(legs) != 1 || legs[0].From != 1 || refusal != nil {
+	if legs, refusal := plan.End(); len(legs) != 1 || legs[0].From != 1 || refusal != nil {
 		t.Fatalf("the rehearsal gave %v and %v", legs, refusal)
 	}
-	b.engine.dispatch(w.now, w.now, b.engine.links[0], b.engine.paths[0])
+	b.engine.planMove(w.now, w.now, b.engine.links[0], b.engine.paths[0])
 	for b.rail(0) != 0 {
 		w.run(time.Microsecond)
 	}
 	w.setHeld(a.cables[0], true, job)
-	rehearsal.Perform(w.now)
-	rehearsal.Settled(w.now)
+	plan.Apply(w.now)
+	plan.Settled(w.now)
 	for a.engine.links[0].onBackup() {
 		w.run(time.Microsecond)
 	}
 
-	for deadline := w.now.Add(time.Second); !rehearsal.Settled(w.now) && w.now.Before(deadline); {
+	for deadline := w.now.Add(time.Second); !plan.Settled(w.now) && w.now.Before(deadline); {
 		w.run(10 * time.Microsecond)
 	}
-	if refusal := rehearsal.Mishap(); refusal != nil || a.rail(0) != 1 || b.rail(0) != 1 {
+	if refusal := plan.Err(); refusal != nil || a.rail(0) != 1 || b.rail(0) != 1 {
 		t.Errorf("the link is on rails %d and %d: %v", a.rail(0), b.rail(0), refusal)
 	}
 }

@@ -18,7 +18,7 @@ type Report struct {
 	Generation      uint64
 	// Confirmed: the peer's daemon has spoken of the link, so the generation is one that both ends share.
 	Confirmed bool
-	Stranded  bool
+	NoPath    bool
 	// InDoubt says that a runtime has marked the link active, and that its path has stopped answering while another
 	// answers.
 	InDoubt bool
@@ -33,11 +33,11 @@ func (e *Engine) Report(link cluster.LinkID) Report { return e.links[link].repor
 
 func (l *link) report() Report {
 	return Report{
-		Link: l.id, Active: l.via.id, Standby: idOf(l.standby), Generation: l.generation,
-		Confirmed: l.told, Stranded: l.stranded, Code: l.code(),
-		InDoubt: l.activeUsers > 0 && l.via.IsInSeriousDoubt() && l.inquest.witness != nil,
+		Link: l.id, Active: l.active.id, Standby: idOf(l.standby), Generation: l.generation,
+		Confirmed: l.peerReported, NoPath: l.noPath, Code: l.code(),
+		InDoubt: l.activeUsers > 0 && l.active.IsInSeriousDoubt() && l.corroboration.control != nil,
 
-		ActiveLacksRDMA:  l.losesRDMA(l.via),
+		ActiveLacksRDMA:  l.losesRDMA(l.active),
 		StandbyLacksRDMA: l.standby != nil && l.losesRDMA(l.standby),
 	}
 }
@@ -49,7 +49,7 @@ func (r Report) ForQueuePairs(home cluster.PathID) Report {
 	}
 	if r.ActiveLacksRDMA {
 		r.Active = home
-		r.Stranded = true
+		r.NoPath = true
 	}
 	return r
 }
@@ -57,13 +57,13 @@ func (r Report) ForQueuePairs(home cluster.PathID) Report {
 // code is the short form of the link's status, without the cost of its words.
 func (l *link) code() string {
 	switch home := l.home; {
-	case !home.wired || home.disowned:
+	case !home.confirmed || home.unknownToPeer:
 		return api.CodeNoLinks
-	case !l.told:
+	case !l.peerReported:
 		return api.CodeNoHello
 	case l.yielded:
 		return api.CodeHoldYielded
-	case !l.onBackup() && !l.stranded:
+	case !l.onBackup() && !l.noPath:
 		return api.CodeOK
 	case !home.local.up():
 		return home.local.State.String()
@@ -71,7 +71,7 @@ func (l *link) code() string {
 		return api.CodePeerPortDown
 	case home.is(linkstate.Dead):
 		return api.CodeSilent
-	case home.meter.lossy:
+	case home.monitor.lossy:
 		return api.CodeLossy
 	case l.level(home) > free:
 		return api.CodeHeld
@@ -81,7 +81,7 @@ func (l *link) code() string {
 }
 
 // Suspect starts a fast round of probes on a link's path, for traffic that the kernel does not see.
-func (e *Engine) Suspect(now time.Time, link cluster.LinkID) { e.suspect(now, e.links[link].via) }
+func (e *Engine) Suspect(now time.Time, link cluster.LinkID) { e.suspect(now, e.links[link].active) }
 
 // SetActive has a link's path probed fast for as long as any caller says that it is active.
 // Each call with true is undone by one with false.
@@ -97,13 +97,13 @@ func (e *Engine) SetActive(now time.Time, link cluster.LinkID, active bool) {
 }
 
 func (e *Engine) watchActive(now time.Time, l *link) {
-	if l.activeUsers == 0 || !l.via.is(linkstate.Alive) {
+	if l.activeUsers == 0 || !l.active.is(linkstate.Alive) {
 		return
 	}
 	if !now.Before(l.activeDue) {
-		l.via.onTrial = true
+		l.active.reprobe = true
 		interval := min(e.settings.Silence, linkstate.QuickRound) / 4
-		l.activeDue = now.Add(within(activeProbesPerSecond, e.activeLinks, interval))
+		l.activeDue = now.Add(rateLimited(activeProbesPerSecond, e.activeLinks, interval))
 	}
 	l.home.peer.wakeBy(l.activeDue)
 }

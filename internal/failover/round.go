@@ -8,8 +8,8 @@ import (
 
 const (
 	// A watch is a short round on a busy path. One that loses a sample leads to audits, which are long and quick.
-	watchSamples = 12
-	auditSamples = 100
+	sampleRoundSize = 12
+	testRoundSize   = 100
 	// Every fourth sample is of full size.
 	largeEvery = 4
 	// A follower's number is its leader's plus this.
@@ -29,8 +29,8 @@ type Sample struct {
 	SourcePort uint16
 }
 
-// A Tally is what has come back of a path's samples since it was last asked.
-type Tally struct {
+// A SampleCounts is what has come back of a path's samples since it was last asked.
+type SampleCounts struct {
 	// Returned has a bit for each sample's number.
 	Returned [4]uint64
 	Slow     int
@@ -38,9 +38,9 @@ type Tally struct {
 }
 
 // Add notes that a sample has come back.
-func (t *Tally) Add(s Sample) { t.Returned[s.Number/64] |= 1 << (s.Number % 64) }
+func (t *SampleCounts) Add(s Sample) { t.Returned[s.Number/64] |= 1 << (s.Number % 64) }
 
-func (t *Tally) has(number int) bool { return t.Returned[number/64]&(1<<(number%64)) != 0 }
+func (t *SampleCounts) has(number int) bool { return t.Returned[number/64]&(1<<(number%64)) != 0 }
 
 // A round is a numbered series of samples. Between rounds its size is zero.
 type round struct {
@@ -108,7 +108,7 @@ type outcome struct {
 
 func (o *outcome) lost() int { return o.small.lost + o.large.lost + o.suspect.lost }
 
-func (r *round) outcome(tally Tally) (o outcome) {
+func (r *round) outcome(tally SampleCounts) (o outcome) {
 	for number := range r.size {
 		isLost := !tally.has(number)
 		switch {

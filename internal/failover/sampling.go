@@ -9,39 +9,39 @@ import (
 )
 
 const (
-	watchInterval = 10 * time.Millisecond
-	auditInterval = time.Millisecond
+	sampleInterval = 10 * time.Millisecond
+	testInterval   = time.Millisecond
 	// Waking costs more than sending, so a watch sends this many samples at a time.
-	watchBatch = 6
+	sampleBatch = 6
 	// The node's budgets for all its paths.
-	watchSamplesPerSecond = 2000
-	auditSamplesPerSecond = 10000
+	samplesPerSecond     = 2000
+	testSamplesPerSecond = 10000
 	// A path stays busy for this many probe intervals after traffic was last seen on it.
 	busyIntervals = 3
-	// auditAgainAfter lies between the audits of a path that is known to be lossy, and is how long an audit's word is good.
-	auditAgainAfter = time.Second
+	// testAgainAfter lies between the audits of a path that is known to be lossy, and is how long an audit's word is good.
+	testAgainAfter = time.Second
 )
 
 // sample runs a path's meter.
 func (e *Engine) sample(now time.Time, p *path) {
-	m, wanted := &p.meter, p.auditWanted
-	p.auditWanted = false
+	m, wanted := &p.monitor, p.testWanted
+	p.testWanted = false
 	if !p.watched() || !p.is(linkstate.Alive) {
 		if m.round.size > 0 {
 			e.countRound(p, -1)
 		}
 		p.awaitsTest = false
 		m.abandonRound()
-		m.spoilt = 0
+		m.lossHistory = 0
 		m.fastest = 0 // it may come back by another way, with another round trip
 		m.doubt()
-		p.troubled = p.troubled || p.is(linkstate.Dead)
+		p.needsLossTest = p.needsLossTest || p.is(linkstate.Dead)
 		return
 	}
 	if m.round.size > 0 && m.round.sent == m.round.size && !now.Before(m.due) {
-		wasAudit := m.round.size == auditSamples
+		wasTest := m.round.size == testRoundSize
 		e.concludeRound(now, p)
-		if wasAudit || m.spoilt != 0 {
+		if wasTest || m.lossHistory != 0 {
 			p.peer.wakeBy(now) // for the links to hear of it, and to say what they want next
 			return
 		}
@@ -58,51 +58,51 @@ func (e *Engine) sample(now time.Time, p *path) {
 }
 
 func (e *Engine) sendSamples(now time.Time, p *path) {
-	count, interval := watchBatch, within(watchSamplesPerSecond, e.rounds[watchSamples], watchInterval)
-	if p.meter.round.size == auditSamples {
-		count, interval = 1, within(auditSamplesPerSecond, e.rounds[auditSamples], auditInterval)
+	count, interval := sampleBatch, rateLimited(samplesPerSecond, e.rounds[sampleRoundSize], sampleInterval)
+	if p.monitor.round.size == testRoundSize {
+		count, interval = 1, rateLimited(testSamplesPerSecond, e.rounds[testRoundSize], testInterval)
 	}
 	for range count {
-		e.work.Samples = p.meter.round.appendNext(e.work.Samples, p.id)
+		e.work.Samples = p.monitor.round.appendNext(e.work.Samples, p.id)
 	}
-	p.meter.noteSent(now, time.Duration(count)*interval)
+	p.monitor.noteSent(now, time.Duration(count)*interval)
 }
 
-func (e *Engine) beginRound(now time.Time, p *path, auditWanted bool) {
-	m := &p.meter
+func (e *Engine) beginRound(now time.Time, p *path, testWanted bool) {
+	m := &p.monitor
 	// A peer that knows no labels reflects only what comes from nicd's own port.
 	mayVaryPorts := p.link.peering.last.Decodes
 	switch {
-	case (auditWanted || m.lossy || m.suspicious() || m.suspectPort != 0) && !m.isResting(now):
-		m.begin(now, auditSamples, mayVaryPorts)
-	case !m.lossy && now.Sub(p.busy) < busyIntervals*e.pace.sweep:
-		m.begin(now, watchSamples, mayVaryPorts)
+	case (testWanted || m.lossy || m.suspicious() || m.suspectPort != 0) && !m.isResting(now):
+		m.begin(now, testRoundSize, mayVaryPorts)
+	case !m.lossy && now.Sub(p.busy) < busyIntervals*e.intervals.poll:
+		m.begin(now, sampleRoundSize, mayVaryPorts)
 	default:
 		return
 	}
 	e.countRound(p, 1)
-	e.settings.Tally(p.id, m.slowAfter()) // of samples that came too late
+	e.settings.SampleCounts(p.id, m.slowAfter()) // of samples that came too late
 }
 
 // countRound notes that a path's round has begun, or has ended.
 func (e *Engine) countRound(p *path, change int) {
-	e.rounds[p.meter.round.size] += change
-	if p.meter.round.size == auditSamples {
-		p.local.tests.audits += change
+	e.rounds[p.monitor.round.size] += change
+	if p.monitor.round.size == testRoundSize {
+		p.local.tests.testRounds += change
 	}
 }
 
 func (e *Engine) concludeRound(now time.Time, p *path) {
-	m := &p.meter
+	m := &p.monitor
 	size, wasLossy := m.round.size, m.lossy
 	e.countRound(p, -1)
-	if now.Sub(m.audited) > 2*auditAgainAfter && size == watchSamples {
+	if now.Sub(m.testedAt) > 2*testAgainAfter && size == sampleRoundSize {
 		m.doubt()
 	}
-	o := m.conclude(now, e.settings.Tally(p.id, m.slowAfter()))
+	o := m.conclude(now, e.settings.SampleCounts(p.id, m.slowAfter()))
 	p.local.probes.Count(size, size-o.lost())
-	if size == auditSamples {
-		for _, ready := range p.local.tests.noteAudit(p, o.lost()) {
+	if size == testRoundSize {
+		for _, ready := range p.local.tests.noteTestRound(p, o.lost()) {
 			e.woken = append(e.woken, ready.peer)
 		}
 	}
@@ -111,29 +111,29 @@ func (e *Engine) concludeRound(now time.Time, p *path) {
 	}
 	p.Relapse(now, m.lossy)
 	if m.lossy {
-		e.news.noteLoss(now, p)
+		e.events.noteLoss(now, p)
 	}
 }
 
 // cleanerPath returns the path for which a link should leave its lossy one, and has the candidates audited meanwhile.
 func (l *link) cleanerPath() *path {
-	if !l.via.meter.lossy && !l.via.meter.suspicious() {
-		l.auditing = false
+	if !l.active.monitor.lossy && !l.active.monitor.suspicious() {
+		l.testing = false
 		return nil
 	}
 	for _, p := range l.order {
-		if l.level(p) > l.level(l.via) && !l.via.meter.crippled() || l.refuted(p) {
+		if l.level(p) > l.level(l.active) && !l.active.monitor.severe() || l.proofFailed(p) {
 			continue
 		}
-		if !p.meter.lossy && !l.auditing {
-			p.meter.doubt() // what it was like before this trouble says nothing
+		if !p.monitor.lossy && !l.testing {
+			p.monitor.doubt() // what it was like before this trouble says nothing
 		}
-		l.auditing, p.auditWanted = true, p.auditWanted || !p.meter.lossy && p.meter.cleanAudits < auditsToClear
+		l.testing, p.testWanted = true, p.testWanted || !p.monitor.lossy && p.monitor.cleanRounds < cleanRoundsToPass
 		// The two ends' measurements may disagree, so each move takes an audit of its own.
-		if l.via.meter.lossy && p.meter.cleanerThan(&l.via.meter) && p.meter.audited.After(l.since) {
+		if l.active.monitor.lossy && p.monitor.cleanerThan(&l.active.monitor) && p.monitor.testedAt.After(l.since) {
 			return p
 		}
-		if !p.meter.lossy {
+		if !p.monitor.lossy {
 			break
 		}
 	}
@@ -141,13 +141,13 @@ func (l *link) cleanerPath() *path {
 }
 
 func (p *path) lossFault() fault {
-	m := &p.meter
+	m := &p.monitor
 	switch {
-	case m.audits == 0: // the peer found it out
+	case m.testRounds == 0: // the peer found it out
 		return fault{api.CodeLossy, p.String(), "loses packets"}
 	case m.dropsFlows:
 		return fault{api.CodeLossy, p.String(), "drops whole flows (a dead member of a trunk or an ECMP group?)"}
-	case m.excused.Equal(m.audited):
+	case m.congestionAt.Equal(m.testedAt):
 		return fault{api.CodeLossy, p.String(), "lost packets, and is too congested to be cleared"}
 	case m.largeLoss > 0.5 && m.smallLoss < m.largeLoss/10:
 		return fault{api.CodeLossy, p.String(), "loses large packets (MTU?)"}

@@ -29,20 +29,20 @@ func TestEndsThatDisagreeAboutLossMoveALinkOnlyNowAndThen(t *testing.T) {
 	w, a, b := startedPair(asConfigured)
 	for i, h := range []*host{a, b} {
 		for rail, p := range h.engine.paths {
-			p.meter.lossy = true
-			p.meter.spoilt = 1
-			p.meter.audits = roundsRemembered
-			p.meter.audited = w.now
-			p.meter.smallLoss = 0.01
+			p.monitor.lossy = true
+			p.monitor.lossHistory = 1
+			p.monitor.testRounds = roundsRemembered
+			p.monitor.testedAt = w.now
+			p.monitor.smallLoss = 0.01
 			if rail == i {
-				p.meter.smallLoss = 0.3
+				p.monitor.smallLoss = 0.3
 			}
 		}
 		h.engine.wake(w.now, h.engine.peers[0])
 	}
-	w.run(auditAgainAfter / 2)
+	w.run(testAgainAfter / 2)
 	if moves := a.engine.Moves(); moves == 0 || moves > 2*len(a.engine.links) {
-		t.Errorf("%d moves in %v", moves, auditAgainAfter/2)
+		t.Errorf("%d moves in %v", moves, testAgainAfter/2)
 	}
 }
 
@@ -77,14 +77,14 @@ func TestALinkWhosePortsFailBeforeItsVerdictIsDown(t *testing.T) {
 	w.run(time.Second)
 	a.cables[0].dropsOut = true
 	a.engine.Alarm(w.now, 0)
-	for a.engine.links[0].inquest.witness == nil {
+	for a.engine.links[0].corroboration.control == nil {
 		w.run(100 * time.Microsecond)
 	}
 	for _, c := range a.cables {
 		w.setState(c, linkstate.PortNoCarrier)
 	}
 	w.run(time.Second)
-	if report := a.engine.Report(0); !report.Stranded {
+	if report := a.engine.Report(0); !report.NoPath {
 		t.Errorf("got %+v", report)
 	}
 }

@@ -29,7 +29,7 @@ func (e *Engine) BeginStatus() api.Status {
 		Node: e.view.Self.Name, Version: e.settings.Hello.Version, Config: fmt.Sprintf("%x", e.settings.Hello.Config),
 		Moves: e.moves, Paused: e.paused, Observing: e.settings.Role == wire.Observing,
 		Peers: []api.Peer{}, Links: []api.Link{},
-		Protected: e.news.exposed == 0 && slices.ContainsFunc(e.links, (*link).exists),
+		Protected: e.events.unprotected == 0 && slices.ContainsFunc(e.links, (*link).exists),
 	}
 	for _, local := range e.ports {
 		status.Ports = append(status.Ports, local.status(e.holds[local.config.Address]))
@@ -51,22 +51,22 @@ func (e *Engine) AddPeers(now time.Time, status *api.Status) (isComplete bool) {
 		status.Peers = append(status.Peers, described)
 		links += len(p.links)
 		for _, l := range p.links {
-			if !l.home.wired || l.home.unlisted {
+			if !l.home.confirmed || l.home.unlisted {
 				continue
 			}
 			link := e.linkStatus(now, l)
 			if status.Observing {
-				l.disclaim(&link)
+				l.markObserved(&link)
 			}
-			status.Protected = status.Protected && !l.exposed
+			status.Protected = status.Protected && !l.unprotected
 			status.Links = append(status.Links, link)
 		}
 	}
 	return len(status.Peers) == len(e.peers)
 }
 
-// disclaim turns an observer's link from what would be into what is.
-func (l *link) disclaim(status *api.Link) {
+// markObserved turns an observer's link from what would be into what is.
+func (l *link) markObserved(status *api.Link) {
 	if status.OnBackup {
 		status.Reason = fmt.Sprintf("would be on %s: %s", status.Via, status.Reason)
 	} else if status.Protected {
@@ -96,7 +96,7 @@ func (p *port) status(holds []Hold) api.Port {
 			words = append(words, h.Words)
 		}
 		status.Code, status.Reason = api.CodeHeld, "held "+text.List(words)
-	} else if !slices.ContainsFunc(p.paths, func(path *path) bool { return path.wired }) {
+	} else if !slices.ContainsFunc(p.paths, func(path *path) bool { return path.confirmed }) {
 		status.Code, status.Reason = api.CodeNoLinks, "no peer has a port on its rail, or answers it"
 	}
 	return status
@@ -106,10 +106,10 @@ func (p *port) status(holds []Hold) api.Port {
 func (p *port) countPaths() (count api.Paths) {
 	for _, path := range p.paths {
 		switch {
-		case !path.wired || path.disowned || !path.peer.present:
+		case !path.confirmed || path.unknownToPeer || !path.peer.present:
 		case path.is(linkstate.Dead):
 			count.Dead++
-		case path.meter.lossy:
+		case path.monitor.lossy:
 			count.Lossy++
 		case path.is(linkstate.Alive):
 			count.Alive++
@@ -127,7 +127,7 @@ func (p *peer) status() api.Peer {
 		status.State, status.Code, status.Reason = api.StateAbsent, api.CodeLeft, "nicd has left "+p.name
 	case !p.present:
 		status.State, status.Code, status.Reason = api.StateAbsent, api.CodeNoHello, "no nicd on "+p.name+" has said hello"
-	case p.quiet:
+	case p.unresponsive:
 		status.State, status.Code, status.Reason = api.StateDown, api.CodePeerQuiet, "nicd on "+p.name+" does not answer"
 	}
 	if p.keyMismatch {
@@ -140,8 +140,8 @@ func (e *Engine) linkStatus(now time.Time, l *link) api.Link {
 	p := l.home.peer
 	status := api.Link{
 		Peer: p.name, Local: l.home.local.config.Address, Remote: l.home.remote.config.Address,
-		State: api.StateUp, Via: l.via.local.name(), ViaRemote: l.via.remote.config.Address,
-		OnBackup: l.onBackup(), Protected: l.protected(), Generation: l.generation, Blame: l.home.blame(),
+		State: api.StateUp, Via: l.active.local.name(), ViaRemote: l.active.remote.config.Address,
+		OnBackup: l.onBackup(), Protected: l.protected(), Generation: l.generation, Blame: l.home.locateFault(),
 		Why: api.Why{Code: api.CodeOK, Since: l.since},
 	}
 	if l.standby != nil {
@@ -150,18 +150,18 @@ func (e *Engine) linkStatus(now time.Time, l *link) api.Link {
 	switch {
 	case !p.present:
 		status.State, status.Why = api.StateAbsent, p.status().Why
-	case l.home.disowned:
+	case l.home.unknownToPeer:
 		released := l.home.fault()
 		status.State = api.StateAbsent
 		status.Code = released.code
 		status.Reason = released.String()
-	case l.stranded:
+	case l.noPath:
 		// The kernel's own routing applies, and it knows only the home path.
-		status.State, status.Code, status.Reason = api.StateDown, api.CodeNoPath, l.whyExposed().Reason
+		status.State, status.Code, status.Reason = api.StateDown, api.CodeNoPath, l.whyUnprotected().Reason
 		status.Via, status.ViaRemote, status.OnBackup = l.home.local.name(), status.Remote, false
 	case l.yielded:
-		status.Code, status.Reason = api.CodeHoldYielded, e.heldFault(l.via, l.ours, l.theirs).String()+", but no other path is ready"
-		if others := l.obstacles(l.via); len(others) > 0 {
+		status.Code, status.Reason = api.CodeHoldYielded, e.heldFault(l.active, l.ours, l.theirs).String()+", but no other path is ready"
+		if others := l.obstacles(l.active); len(others) > 0 {
 			status.Reason += ": " + text.List(others)
 		}
 	case status.OnBackup:
@@ -169,13 +169,13 @@ func (e *Engine) linkStatus(now time.Time, l *link) api.Link {
 		if others := l.obstacles(l.home); !status.Protected && len(others) > 0 {
 			status.Reason += "; no further backup: " + text.List(others)
 		}
-		if p.quiet {
+		if p.unresponsive {
 			status.Reason += "; " + p.status().Reason
 		}
-	case l.via.meter.lossy:
-		status.Code, status.Reason = api.CodeLossy, l.via.fault().String()+", and no other path is known to be cleaner"
+	case l.active.monitor.lossy:
+		status.Code, status.Reason = api.CodeLossy, l.active.fault().String()+", and no other path is known to be cleaner"
 	case !status.Protected:
-		exposure := l.whyExposed()
+		exposure := l.whyUnprotected()
 		status.Code, status.Reason = exposure.Code, exposure.Reason
 	}
 	l.remark(&status)
@@ -190,7 +190,7 @@ func (l *link) remark(status *api.Link) {
 	if status.Blame == api.BlameFabric && !l.home.local.up() {
 		status.Reason += "; nor has the peer's port"
 	}
-	if status.OnBackup && l.losesRDMA(l.via) {
+	if status.OnBackup && l.losesRDMA(l.active) {
 		status.Reason += "; this backup has no RDMA, so no queue pair can use it"
 	}
 	if l.standby == nil || l.standby == l.home || status.Code != api.CodeOK {

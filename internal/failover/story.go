@@ -11,8 +11,8 @@ import (
 	"github.com/nicd/nicd/internal/text"
 )
 
-// A story is an event in the making.
-type story struct {
+// A pendingEvent is an event in the making.
+type pendingEvent struct {
 	kind       api.EventType
 	port       *port
 	began, due time.Time
@@ -26,7 +26,7 @@ type story struct {
 }
 
 // blame adds a cause, and keeps only those of the kind that explains most.
-func (s *story) blame(f fault, seenBy string) {
+func (s *pendingEvent) blame(f fault, seenBy string) {
 	switch {
 	case len(s.faults) == 0 || f.insight() > s.faults[0].insight():
 		s.faults, s.seenBy = []fault{f}, seenBy
@@ -57,7 +57,7 @@ func (f fault) insight() insight {
 	}
 }
 
-func (s *story) event() api.Event {
+func (s *pendingEvent) event() api.Event {
 	event := api.Event{Time: s.began, Type: s.kind, Peers: distinct(s.peers), Moves: s.moves}
 	if s.port != nil {
 		event.Port = s.port.name()
@@ -73,7 +73,7 @@ func (s *story) event() api.Event {
 		}
 		event.Message = fmt.Sprintf("%s (%s): %s", cause, sightings[s.seenBy], s.outcome())
 		if len(s.paths) > 0 {
-			event.Blame = s.paths[0].blame()
+			event.Blame = s.paths[0].locateFault()
 		}
 	case api.EventFailback:
 		event.Message = fmt.Sprintf("moved %s back to %s", links, event.Port)
@@ -112,7 +112,7 @@ var sightings = map[string]string{
 	api.SeenByPeer:    "told by the peer",
 }
 
-func (s *story) causes() string {
+func (s *pendingEvent) causes() string {
 	var causes []string
 	for _, f := range s.faults {
 		if f != (fault{}) {
@@ -122,14 +122,14 @@ func (s *story) causes() string {
 	return text.List(distinct(causes))
 }
 
-func (s *story) outcome() string {
+func (s *pendingEvent) outcome() string {
 	if len(s.moves) == 0 {
 		return "moved no link"
 	}
 	return fmt.Sprintf("moved %s in %s", s.destinations(), text.Milliseconds(s.took))
 }
 
-func (s *story) destinations() string {
+func (s *pendingEvent) destinations() string {
 	counts := map[string]int{}
 	for _, m := range s.moves {
 		counts[m.To]++

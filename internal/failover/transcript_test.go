@@ -83,7 +83,7 @@ func (s *script) playOnPort(verb string, args []string) {
 	case "job-holds":
 		s.setHeld(c, true, s.job())
 	case "rehearse":
-		s.rehearse(c.host, s.config[node].Ports[rail].Address, args[0])
+		s.advancePlans(c.host, s.config[node].Ports[rail].Address, args[0])
 	case "active":
 		c.host.engine.SetActive(s.now, cluster.LinkID(rail), true)
 	case "hint":
@@ -96,10 +96,10 @@ func (s *script) playOnPort(verb string, args []string) {
 	}
 }
 
-// rehearse plans an operator's drain of a port, as its own node sees it.
-func (s *script) rehearse(h *host, port netip.Addr, name string) {
-	intent, began := hold.Intent{Changes: []hold.Change{{Port: port, Hold: true, Label: name}}}, s.now
-	r := h.engine.Rehearse(s.now, s.now, intent, nil, append(slices.Clone(h.holds), Hold{Port: port}))
+// advancePlans plans an operator's drain of a port, as its own node sees it.
+func (s *script) advancePlans(h *host, port netip.Addr, name string) {
+	intent, began := hold.ChangeSet{Changes: []hold.Change{{Port: port, Hold: true, Label: name}}}, s.now
+	r := h.engine.PlanSwitch(s.now, s.now, intent, nil, append(slices.Clone(h.holds), Hold{Port: port}))
 	for !r.Finished() && s.now.Sub(began) < 2*time.Second {
 		s.run(100 * time.Microsecond)
 	}

@@ -15,12 +15,12 @@ import (
 // A peer whose daemon has only just started gets this long to say hello.
 const helloPatience = time.Second
 
-// A tryout is one link's part in a rehearsal. It tests the paths that would suit the link, best first.
-type tryout struct {
-	rehearsal *Rehearsal
-	link      *link
-	change    hold.Change
-	ours      bars // once the switch is made
+// A linkPlan is one link's part in a rehearsal. It tests the paths that would suit the link, best first.
+type linkPlan struct {
+	plan   *SwitchPlan
+	link   *link
+	change hold.Change
+	ours   exclusions // once the switch is made
 
 	tested, suspected []*path
 
@@ -31,28 +31,28 @@ type tryout struct {
 }
 
 // theirs supposes that the peer makes the same switch.
-func (t *tryout) theirs() bars {
-	return slices.DeleteFunc(slices.Clone(t.link.theirs), func(b bar) bool {
-		change, named := t.rehearsal.changes[b.port.config.Address]
-		return named && !change.Hold && b.level == t.rehearsal.level
+func (t *linkPlan) theirs() exclusions {
+	return slices.DeleteFunc(slices.Clone(t.link.theirs), func(b exclusion) bool {
+		change, named := t.plan.changes[b.port.config.Address]
+		return named && !change.Hold && b.level == t.plan.level
 	})
 }
 
-func (t *tryout) level(p *path) level { return max(t.ours.on(p), t.theirs().on(p)) }
+func (t *linkPlan) level(p *path) level { return max(t.ours.on(p), t.theirs().on(p)) }
 
-// suits lets an operator's switch use a port that only a group holds, so that no job can block maintenance.
-func (t *tryout) suits(p *path) bool {
+// allows lets an operator's switch use a port that only a group holds, so that no job can block maintenance.
+func (t *linkPlan) allows(p *path) bool {
 	if !t.change.Hold {
 		return p == t.link.home && t.level(p) == free
 	}
-	return p.wired && t.level(p) < t.rehearsal.level
+	return p.confirmed && t.level(p) < t.plan.level
 }
 
-func (t *tryout) candidates() []*path {
+func (t *linkPlan) candidates() []*path {
 	l := t.link
 	var paths []*path
-	for _, p := range slices.Concat([]*path{l.via}, l.order, l.preferred) {
-		if t.suits(p) && !slices.Contains(paths, p) {
+	for _, p := range slices.Concat([]*path{l.active}, l.order, l.preferred) {
+		if t.allows(p) && !slices.Contains(paths, p) {
 			paths = append(paths, p)
 		}
 	}
@@ -60,11 +60,11 @@ func (t *tryout) candidates() []*path {
 	return paths
 }
 
-func (e *Engine) rehearse(now time.Time, l *link) {
-	for _, t := range slices.Clone(l.tryouts) {
-		p, patience := l.home.peer, t.rehearsal.began.Add(helloPatience)
+func (e *Engine) advancePlans(now time.Time, l *link) {
+	for _, t := range slices.Clone(l.linkPlans) {
+		p, patience := l.home.peer, t.plan.began.Add(helloPatience)
 		switch {
-		case l.told && !p.quiet:
+		case l.peerReported && !p.unresponsive:
 			e.try(now, t)
 		case now.Before(patience):
 			p.wakeBy(patience)
@@ -74,11 +74,11 @@ func (e *Engine) rehearse(now time.Time, l *link) {
 	}
 }
 
-func (e *Engine) try(now time.Time, t *tryout) {
-	l, began := t.link, t.rehearsal.began
+func (e *Engine) try(now time.Time, t *linkPlan) {
+	l, began := t.link, t.plan.began
 	var obstacles []fault
 	for _, p := range t.candidates() {
-		if p != l.via && l.strandsQueuePairs(p) {
+		if p != l.active && l.leavesRuntimeNoPath(p) {
 			obstacles = append(obstacles, e.qualified(noRDMAFault(p)))
 			continue
 		}
@@ -86,8 +86,8 @@ func (e *Engine) try(now time.Time, t *tryout) {
 			t.test(now, p)
 		}
 		switch {
-		case !p.usable() || p.SilentThrough(began) || l.refuted(p) || p.meter.lossy && p != l.via:
-			obstacles = append(obstacles, e.qualified(l.obstacle(p)))
+		case !p.usable() || p.SilentThrough(began) || l.proofFailed(p) || p.monitor.lossy && p != l.active:
+			obstacles = append(obstacles, e.qualified(l.whyUnusable(p)))
 			continue
 		case p.is(linkstate.Alive):
 			e.refresh(now, l, p, began)
@@ -104,7 +104,7 @@ func (e *Engine) try(now time.Time, t *tryout) {
 }
 
 // test forgets what was known against a path. It takes probes to show that it is dead, but a proof alone shows that it works.
-func (t *tryout) test(now time.Time, p *path) {
+func (t *linkPlan) test(now time.Time, p *path) {
 	pr := t.link.proofOf(p)
 	if !slices.Contains(t.tested, p) {
 		if t.tested = append(t.tested, p); pr != nil {
@@ -118,9 +118,9 @@ func (t *tryout) test(now time.Time, p *path) {
 }
 
 // otherObstacles explains the paths that were no candidates.
-func (e *Engine) otherObstacles(t *tryout, needed bool) (obstacles []fault) {
+func (e *Engine) otherObstacles(t *linkPlan, needed bool) (obstacles []fault) {
 	for _, p := range t.link.preferred {
-		if p.wired && !t.suits(p) && p.local.config.Address != t.change.Port && p.remote.config.Address != t.change.Port {
+		if p.confirmed && !t.allows(p) && p.local.config.Address != t.change.Port && p.remote.config.Address != t.change.Port {
 			obstacles = append(obstacles, e.heldFault(p, t.ours, t.theirs()))
 		}
 	}
@@ -133,19 +133,19 @@ func (e *Engine) otherObstacles(t *tryout, needed bool) (obstacles []fault) {
 // qualified puts this node's name before its port's, for a reader on another node.
 func (e *Engine) qualified(f fault) fault {
 	if f.code != api.CodePeerPortDown {
-		f.culprit = e.view.Self.Name + "/" + f.culprit
+		f.subject = e.view.Self.Name + "/" + f.subject
 	}
 	return f
 }
 
-func (t *tryout) finish(to *path, obstacles ...fault) {
+func (t *linkPlan) finish(to *path, obstacles ...fault) {
 	t.finished, t.to, t.obstacles = true, to, obstacles
-	t.rehearsal.unfinished--
-	t.link.tryouts = slices.DeleteFunc(t.link.tryouts, func(other *tryout) bool { return other == t })
+	t.plan.unfinished--
+	t.link.linkPlans = slices.DeleteFunc(t.link.linkPlans, func(other *linkPlan) bool { return other == t })
 }
 
-func (t *tryout) refusal() *api.Refusal {
-	e, home := t.rehearsal.engine, t.link.home
+func (t *linkPlan) refusal() *api.Refusal {
+	e, home := t.plan.engine, t.link.home
 	var causes []string
 	for _, f := range t.obstacles {
 		causes = append(causes, f.String())

@@ -68,7 +68,7 @@ type host struct {
 	// peerings are by link. Like the courses, they outlive the daemon.
 	peerings []cluster.Peering
 	evidence []linkstate.Evidence
-	tallies  []Tally
+	tallies  []SampleCounts
 	// thaws is when a host that is frozen, kernel and all, runs again.
 	thaws time.Time
 	holds []Hold
@@ -145,7 +145,7 @@ func (w *world) reload(h *host, nodes []cluster.Node) {
 	h.courses = slices.Repeat([]cluster.Forwarding{cluster.Unsteered}, len(h.view.Links))
 	h.peerings = make([]cluster.Peering, len(h.view.Links))
 	h.evidence = make([]linkstate.Evidence, len(h.view.Paths))
-	h.tallies = make([]Tally, len(h.view.Paths))
+	h.tallies = make([]SampleCounts, len(h.view.Paths))
 	renumber := func(old cluster.PathID) cluster.PathID {
 		if old == cluster.NoPath {
 			return old
@@ -182,7 +182,7 @@ func (w *world) start(h *host) {
 		}
 	}
 	h.evidence = make([]linkstate.Evidence, len(h.view.Paths))
-	h.tallies = make([]Tally, len(h.view.Paths))
+	h.tallies = make([]SampleCounts, len(h.view.Paths))
 	h.engine = New(w.now, h.view, h.settings(), h.ports(), adopted)
 	h.engine.SetHolds(w.now, h.holds)
 }
@@ -202,8 +202,8 @@ func (h *host) settings() Settings {
 		Hello:   wire.Hello{BootID: [16]byte{h.boots}, Config: [8]byte(digest[:])},
 		Labels:  labels,
 		Silence: 6 * time.Millisecond, HoldDown: 2 * time.Second, AutoFailback: true,
-		Evidence: func(path cluster.PathID) linkstate.Evidence { return take(&h.evidence[path]) },
-		Tally:    func(path cluster.PathID, _ time.Duration) Tally { return take(&h.tallies[path]) },
+		Evidence:     func(path cluster.PathID) linkstate.Evidence { return take(&h.evidence[path]) },
+		SampleCounts: func(path cluster.PathID, _ time.Duration) SampleCounts { return take(&h.tallies[path]) },
 	}
 }
 
@@ -242,8 +242,8 @@ func (w *world) step(h *host) {
 	for _, s := range work.Updates {
 		h.courses[s.Link] = s.Forwarding
 	}
-	for _, letter := range work.Letters {
-		w.post(h, letter)
+	for _, letter := range work.Messages {
+		w.enqueue(h, letter)
 	}
 	for _, probe := range work.Probes {
 		w.probe(h, probe.Path, func(cluster.PathID, time.Duration) {})
@@ -314,7 +314,7 @@ func (w *world) deliver(h *host, delay time.Duration, arrive func()) {
 	})
 }
 
-func (w *world) post(h *host, letter Letter) {
+func (w *world) enqueue(h *host, letter Message) {
 	from, to := w.ends(h, letter.Path)
 	detoured := letter.Message.Proof != nil && h.view.Home(letter.Link) != letter.Path
 	if to.firewalled && detoured || w.random.Float64() < w.letterLoss {

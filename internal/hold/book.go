@@ -22,14 +22,14 @@ type Hold struct {
 	Claim
 }
 
-// A Book is the orders that stand on one node. Its methods return a new one and leave it as it is.
-type Book struct {
+// A Set is the orders that stand on one node. Its methods return a new one and leave it as it is.
+type Set struct {
 	Holds []Hold `json:"holds"`
 	Pause *Claim `json:"pause,omitempty"`
 }
 
 // With returns the book after an intent. A hold that stands already keeps its reason and its age.
-func (b Book) With(intent Intent) Book {
+func (b Set) With(intent ChangeSet) Set {
 	wanted := make(map[netip.Addr]bool, len(intent.Changes))
 	for _, change := range intent.Changes {
 		wanted[change.Port] = change.Hold
@@ -56,15 +56,15 @@ func (b Book) With(intent Intent) Book {
 }
 
 // Without returns the book less the holds that match.
-func (b Book) Without(match func(Hold) bool) Book {
+func (b Set) Without(match func(Hold) bool) Set {
 	b.Holds = slices.DeleteFunc(slices.Clone(b.Holds), match)
 	return b
 }
 
 // Equal reports whether two books give the same orders.
-func (b Book) Equal(other Book) bool {
+func (b Set) Equal(other Set) bool {
 	return b.Pause == other.Pause && slices.Equal(b.Holds, other.Holds)
 }
 
-// Firm reports whether an order is an operator's, to which a group's gives way.
-func (c Claim) Firm() bool { return !cluster.IsGroup(c.Owner) }
+// ByOperator reports whether an order is an operator's, to which a group's gives way.
+func (c Claim) ByOperator() bool { return !cluster.IsGroup(c.Owner) }

@@ -9,8 +9,8 @@ import (
 	"github.com/nicd/nicd/internal/cluster"
 )
 
-// An Intent is what one switch does to the books.
-type Intent struct {
+// An ChangeSet is what one switch does to the books.
+type ChangeSet struct {
 	Claim
 	Changes []Change `json:"changes,omitempty"`
 	Pause   bool     `json:"pause,omitempty"`
@@ -30,7 +30,7 @@ type Change struct {
 }
 
 // Ports returns the ports that the intent changes.
-func (i Intent) Ports() []netip.Addr {
+func (i ChangeSet) Ports() []netip.Addr {
 	ports := make([]netip.Addr, len(i.Changes))
 	for n, change := range i.Changes {
 		ports[n] = change.Port
@@ -74,4 +74,4 @@ func Merge(changes []Change) ([]Change, error) {
 
 // IsPause reports whether the intent is a pause or a resume. Those must work when disks do not, as they are how an
 // operator gets nicd out of the way.
-func (i Intent) IsPause() bool { return i.Pause || i.Resume }
+func (i ChangeSet) IsPause() bool { return i.Pause || i.Resume }

@@ -20,7 +20,7 @@ type devices struct {
 	view     *cluster.View
 	ports    []linkstate.Port
 	datapath *bpf.Datapath
-	share    share.Settings
+	share    qos.Settings
 	undo     *undoLog
 	// reportBan is Options.DetourBan.
 	reportBan func(port int, reason string)

@@ -41,7 +41,7 @@ const (
 type Options struct {
 	TableBase int
 	Dirs      Dirs
-	Share     share.Settings
+	Share     qos.Settings
 	// Observe installs the programs and nothing else.
 	Observe bool
 	// Routed is told whether the host has a route for a path that crosses a router. It must not block.
@@ -72,7 +72,7 @@ type Reconciler struct {
 	portsChanged time.Time
 	replan       bool
 
-	changed, drifted, neighboursChanged, ipsecChanged nudge.Nudge
+	changed, drifted, neighboursChanged, ipsecChanged wake.Signal
 }
 
 // Check refuses a host on which nicd could not be set up, or would do harm. It changes nothing.
@@ -95,11 +95,11 @@ func New(view *cluster.View, ports []linkstate.Port, datapath *bpf.Datapath, opt
 		ports:       ports,
 		forwardings: map[cluster.LinkID]cluster.Forwarding{},
 		silent:      map[cluster.PathID]bool{},
-		changed:     nudge.New(),
-		drifted:     nudge.New(),
+		changed:     wake.New(),
+		drifted:     wake.New(),
 
-		neighboursChanged: nudge.New(),
-		ipsecChanged:      nudge.New(),
+		neighboursChanged: wake.New(),
+		ipsecChanged:      wake.New(),
 	}
 }
 

@@ -29,7 +29,7 @@ func speedOf(view *cluster.View, ports []linkstate.Port, port linkstate.Port) (c
 	return speed, nil
 }
 
-func checkShaping(view *cluster.View, ports []linkstate.Port, settings share.Settings) (err error) {
+func checkShaping(view *cluster.View, ports []linkstate.Port, settings qos.Settings) (err error) {
 	for _, port := range ports {
 		if settings.Shapes() && port.Index != 0 {
 			_, speedErr := speedOf(view, ports, port)

@@ -1,4 +1,4 @@
-package mesh
+package rpc
 
 import (
 	"crypto/tls"

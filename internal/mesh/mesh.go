@@ -1,6 +1,6 @@
 // Package mesh carries the agreement's messages between nodes: lines of JSON over TLS,
 // by any pair of ports that works. Connections are made when they are needed, and serve both ways.
-package mesh
+package rpc
 
 import (
 	"context"
@@ -20,8 +20,8 @@ import (
 const (
 	// backlog is how many messages wait for one peer. Further ones are dropped, and their sender repeats them.
 	backlog = 1024
-	// waitingLetters has room for a leader that writes to every node of a large cluster at once.
-	waitingLetters = 16 << 10
+	// outboxSize has room for a leader that writes to every node of a large cluster at once.
+	outboxSize = 16 << 10
 	// Anyone on a peer's host can ask for a handshake, and the daemon runs at a raised priority.
 	handshakesPerSecond = 20
 	acceptAgainAfter    = 100 * time.Millisecond
@@ -29,19 +29,19 @@ const (
 
 // Handlers are called from the mesh's goroutines.
 type Handlers struct {
-	Received    func(node string, message agreement.Message)
+	Received    func(node string, message commit.Message)
 	Unreachable func(node, why string)
 }
 
-// A Mesh is one node's listener and connections.
-type Mesh struct {
+// A Endpoint is one node's listener and connections.
+type Endpoint struct {
 	port       uint16
 	config     atomic.Pointer[Config]
-	configured nudge.Nudge
+	configured wake.Signal
 	listener   net.Listener
 	handlers   Handlers
 	tasks      sync.WaitGroup
-	letters    chan letter
+	outbox     chan outgoing
 }
 
 // A Config is the nodes that a Mesh talks to, and the keys that it does so under.
@@ -57,42 +57,42 @@ func NewConfig(view *cluster.View, keys []clusterkey.Key) (*Config, error) {
 	return &Config{view, keys, id}, err
 }
 
-type letter struct {
+type outgoing struct {
 	node    string
-	message *agreement.Message
+	message *commit.Message
 }
 
 // Open listens, and accepts nothing until Run. Configure must come before that.
-func Open(port uint16) (*Mesh, error) {
+func Open(port uint16) (*Endpoint, error) {
 	config := net.ListenConfig{Control: limitSilence}
 	config.SetMultipathTCP(false)
 	listener, err := config.Listen(context.Background(), "tcp", fmt.Sprintf(":%d", port))
 	if err != nil {
 		return nil, fmt.Errorf("network.port: %w", err)
 	}
-	letters := make(chan letter, waitingLetters)
-	return &Mesh{port: port, configured: nudge.New(), listener: listener, letters: letters}, nil
+	outbox := make(chan outgoing, outboxSize)
+	return &Endpoint{port: port, configured: wake.New(), listener: listener, outbox: outbox}, nil
 }
 
 // Configure does not block. Connections stay, unless the keys have changed or their node has gone.
-func (m *Mesh) Configure(config *Config) {
+func (m *Endpoint) Configure(config *Config) {
 	m.config.Store(config)
 	m.configured.Send()
 }
 
 // Close stops listening.
-func (m *Mesh) Close() { m.listener.Close() }
+func (m *Endpoint) Close() { m.listener.Close() }
 
 // Send never blocks. The message may be lost.
-func (m *Mesh) Send(node string, message agreement.Message) {
+func (m *Endpoint) Send(node string, message commit.Message) {
 	select {
-	case m.letters <- letter{node, &message}:
+	case m.outbox <- outgoing{node, &message}:
 	default:
 	}
 }
 
 // Run carries messages until ctx ends.
-func (m *Mesh) Run(ctx context.Context, handlers Handlers) error {
+func (m *Endpoint) Run(ctx context.Context, handlers Handlers) error {
 	m.handlers = handlers
 	defer m.tasks.Wait()
 	defer m.Close()
@@ -112,7 +112,7 @@ func (m *Mesh) Run(ctx context.Context, handlers Handlers) error {
 			return nil
 		case <-m.configured:
 			maps.DeleteFunc(peers, func(_ string, p *peer) bool { return p.hangUpIfOutdated() })
-		case l := <-m.letters:
+		case l := <-m.outbox:
 			config := m.config.Load()
 			if _, known := config.view.Node(l.node); known {
 				find(l.node, config).post(*l.message)
@@ -129,7 +129,7 @@ func (m *Mesh) Run(ctx context.Context, handlers Handlers) error {
 	}
 }
 
-func (m *Mesh) accept(ctx context.Context, accepted chan<- net.Conn) {
+func (m *Endpoint) accept(ctx context.Context, accepted chan<- net.Conn) {
 	for ctx.Err() == nil {
 		conn, err := m.listener.Accept()
 		if err != nil { // out of descriptors, perhaps, which must not stop failovers

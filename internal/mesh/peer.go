@@ -1,4 +1,4 @@
-package mesh
+package rpc
 
 import (
 	"bufio"
@@ -24,7 +24,7 @@ const (
 )
 
 type peer struct {
-	*Mesh
+	*Endpoint
 	name string
 	// keys and identity are those that the connections use.
 	keys       []clusterkey.Key
@@ -35,15 +35,15 @@ type peer struct {
 	hangUp func()
 
 	mu      sync.Mutex // guards the rest
-	queue   []agreement.Message
+	queue   []commit.Message
 	writing bool
 	conn    *tls.Conn // the newest, or nil
 }
 
-func (m *Mesh) newPeer(ctx context.Context, name string, config *Config) *peer {
+func (m *Endpoint) newPeer(ctx context.Context, name string, config *Config) *peer {
 	ctx, cancel := context.WithCancel(ctx)
 	return &peer{
-		Mesh:       m,
+		Endpoint:   m,
 		name:       name,
 		keys:       config.keys,
 		identity:   config.identity,
@@ -67,12 +67,12 @@ func (p *peer) admit(conn net.Conn) bool {
 	if !p.handshakes.Allow() {
 		return false
 	}
-	p.start(func(ctx context.Context) { p.welcome(ctx, tls.Server(conn, p.identity.configFor(p.name))) })
+	p.start(func(ctx context.Context) { p.acceptTLS(ctx, tls.Server(conn, p.identity.configFor(p.name))) })
 	return true
 }
 
 // post has a goroutine write to the peer for as long as there is something to write.
-func (p *peer) post(message agreement.Message) {
+func (p *peer) post(message commit.Message) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if len(p.queue) < backlog {
@@ -111,7 +111,7 @@ func (p *peer) writeQueue(ctx context.Context) (more bool) {
 	return true
 }
 
-func write(conn *tls.Conn, messages []agreement.Message) error {
+func write(conn *tls.Conn, messages []commit.Message) error {
 	err := conn.SetWriteDeadline(time.Now().Add(writeWithin))
 	for lines := json.NewEncoder(conn); err == nil && len(messages) > 0; messages = messages[1:] {
 		err = lines.Encode(messages[0])
@@ -128,7 +128,7 @@ func (p *peer) adopt(conn *tls.Conn) {
 	p.conn = conn
 }
 
-func (p *peer) welcome(ctx context.Context, conn *tls.Conn) {
+func (p *peer) acceptTLS(ctx context.Context, conn *tls.Conn) {
 	bounded, cancel := context.WithTimeout(ctx, connectWithin)
 	defer cancel()
 	if conn.HandshakeContext(bounded) != nil {
@@ -158,7 +158,7 @@ func (p *peer) read(ctx context.Context, conn *tls.Conn) {
 	}
 }
 
-func parse(line []byte) (message agreement.Message, err error) {
+func parse(line []byte) (message commit.Message, err error) {
 	if err = json.Unmarshal(line, &message); err == nil && !message.Valid() {
 		err = errors.New("incomplete message")
 	}

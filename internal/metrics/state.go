@@ -37,7 +37,7 @@ func (s *state) Collect(to chan<- prometheus.Metric) {
 			to <- prometheus.NewInvalidMetric(prometheus.NewInvalidDesc(err), err)
 			return
 		}
-		s.samples, s.stale = nil, time.Now().Add(status.ShelfLife())
+		s.samples, s.stale = nil, time.Now().Add(status.CacheTTL())
 		s.samples.addNode(status)
 		s.samples.addPorts(status)
 	}
@@ -94,11 +94,11 @@ func (s *samples) addNode(status api.Status) {
 func (s *samples) addPorts(status api.Status) {
 	type class struct {
 		home     netip.Addr
-		standing api.Standing
+		standing api.Severity
 	}
 	links := map[class]float64{}
 	for _, link := range status.Links {
-		links[class{link.Local, link.Standing()}]++
+		links[class{link.Local, link.Severity()}]++
 	}
 	for _, port := range status.Ports {
 		labels := []string{"device", port.Device, "address", port.Address.String(), "rail", port.Rail}

@@ -1,14 +1,14 @@
 // Package nudge wakes a goroutine without waiting for it.
-package nudge
+package wake
 
-// A Nudge is received once for any number of sends since the last time.
-type Nudge chan struct{}
+// A Signal is received once for any number of sends since the last time.
+type Signal chan struct{}
 
 // New returns a Nudge that has not been sent.
-func New() Nudge { return make(Nudge, 1) }
+func New() Signal { return make(Signal, 1) }
 
 // Send never blocks.
-func (n Nudge) Send() {
+func (n Signal) Send() {
 	select {
 	case n <- struct{}{}:
 	default:

@@ -1,4 +1,4 @@
-package portwatch
+package ports
 
 import (
 	"context"
@@ -16,7 +16,7 @@ type claimWatch struct {
 	address netip.Addr
 	// current is nil while the host has the address, or no device can ask.
 	current atomic.Pointer[vacancy]
-	changed nudge.Nudge
+	changed wake.Signal
 }
 
 // A vacancy is one spell for which a device asks.
@@ -29,7 +29,7 @@ func newClaimWatches(specs []Spec) []claimWatch {
 	all := make([]claimWatch, len(specs))
 	for i, spec := range specs {
 		all[i].address = spec.Address
-		all[i].changed = nudge.New()
+		all[i].changed = wake.New()
 	}
 	return all
 }

@@ -1,4 +1,4 @@
-package portwatch
+package ports
 
 import (
 	"context"
@@ -12,7 +12,7 @@ import (
 
 // hardware is what a port's driver says of it. That is asked aside, since the answer can take long and other ports' news must not wait.
 type hardware struct {
-	asked          nudge.Nudge
+	asked          wake.Signal
 	question       atomic.Pointer[question]
 	megabits, numa atomic.Int64
 	// cable is zero unless the port is a virtual function, or is stacked on one.
@@ -28,7 +28,7 @@ type question struct {
 func newHardware(ports int) []hardware {
 	all := make([]hardware, ports)
 	for i := range all {
-		all[i].asked = nudge.New()
+		all[i].asked = wake.New()
 	}
 	return all
 }

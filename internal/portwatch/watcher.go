@@ -1,5 +1,5 @@
 // Package portwatch follows the state of local ports over netlink.
-package portwatch
+package ports
 
 import (
 	"cmp"

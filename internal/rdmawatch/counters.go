@@ -1,4 +1,4 @@
-package rdmawatch
+package rdma
 
 import (
 	"maps"

@@ -1,4 +1,4 @@
-package rdmawatch
+package rdma
 
 import (
 	"net/netip"

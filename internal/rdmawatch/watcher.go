@@ -1,7 +1,7 @@
 // Package rdmawatch follows the RDMA side of local ports, and finds who uses it.
 //
 // The kernel sends no event when an RDMA port or its GID table changes, so it polls sysfs.
-package rdmawatch
+package rdma
 
 import (
 	"context"
@@ -30,7 +30,7 @@ type Watcher struct {
 	sysfs     sysfs
 	addresses []netip.Addr
 	ports     atomic.Pointer[[]linkstate.Port]
-	changed   nudge.Nudge
+	changed   wake.Signal
 
 	found             []linkstate.RDMA
 	counters          []counters
@@ -40,7 +40,7 @@ type Watcher struct {
 
 // Open returns the RDMA side of each port as it is. Root is where sysfs is mounted.
 func Open(root string, addresses []netip.Addr, ports []linkstate.Port) (*Watcher, []linkstate.RDMA) {
-	w := &Watcher{sysfs: sysfs(root), addresses: addresses, changed: nudge.New(), found: make([]linkstate.RDMA, len(ports))}
+	w := &Watcher{sysfs: sysfs(root), addresses: addresses, changed: wake.New(), found: make([]linkstate.RDMA, len(ports))}
 	for range ports {
 		w.counters = append(w.counters, counters{})
 	}

@@ -14,18 +14,18 @@ func Cluster(cluster api.Cluster, all bool) string {
 	states, versions, configs := map[string]int{}, map[string]bool{}, map[string]bool{}
 	rows := [][]string{{"NODE", "STATE", "VERSION", "CONFIG", "WHY"}}
 	for _, node := range cluster.Nodes {
-		if states[node.State]++; node.State != api.BriefUnreachable {
+		if states[node.State]++; node.State != api.NodeUnreachable {
 			versions[node.Version], configs[node.Config] = true, true
 		}
 		state := strings.ToUpper(node.State)
-		if node.State == api.BriefOK {
+		if node.State == api.NodeOK {
 			state = node.State
 		}
 		why := cmp.Or(node.Reason, strings.TrimPrefix(node.Summary, "node "+node.Node+": "))
 		rows = append(rows, []string{node.Node, state, cmp.Or(node.Version, "-"), cmp.Or(node.Config, "-"), why})
 	}
 	var parts []string
-	for _, state := range api.BriefStates {
+	for _, state := range api.NodeStates {
 		if states[state] > 0 {
 			parts = append(parts, fmt.Sprint(states[state], " ", state))
 		}

@@ -48,7 +48,7 @@ func Explanation(e api.Explanation, now time.Time) string {
 			}
 			rows = append(rows, []string{"  " + p.Device, p.Remote.String(), p.Role, rtt, p.Reason})
 		}
-		out.WriteString("\n" + line("%s to %s: %s", link.Local, link.Remote, link.Standing()) + strings.TrimPrefix(table(rows), "\n"))
+		out.WriteString("\n" + line("%s to %s: %s", link.Local, link.Remote, link.Severity()) + strings.TrimPrefix(table(rows), "\n"))
 	}
 	moves := [][]string{{"MOVED", "LINK", "FROM", "TO", "WHY"}}
 	for _, m := range e.Moves {

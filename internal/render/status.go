@@ -22,13 +22,13 @@ func Status(status api.Status, now time.Time, allLinks bool) string {
 	}
 
 	var footer string
-	if status.Abridged != nil {
-		footer = fmt.Sprintf("and %d more; --all shows them\n", status.Abridged.Links)
+	if status.Truncated != nil {
+		footer = fmt.Sprintf("and %d more; --all shows them\n", status.Truncated.Links)
 	}
 	links := [][]string{{"PEER", "LOCAL", "REMOTE", "VIA", "STANDBY", "STATE", "FOR", "WHY"}}
 	for _, l := range status.WorstLinks(len(status.Links)) {
 		links = append(links, []string{
-			l.Peer, l.Local.String(), l.Remote.String(), l.Via, cmp.Or(l.Standby, "-"), l.Standing().String(), age(now, l.Since), l.Reason,
+			l.Peer, l.Local.String(), l.Remote.String(), l.Via, cmp.Or(l.Standby, "-"), l.Severity().String(), age(now, l.Since), l.Reason,
 		})
 	}
 	heading := line("%s", status.Summary())

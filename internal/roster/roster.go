@@ -2,7 +2,7 @@
 //
 // Of two records of a node the later counts, and a record's absence says nothing. So any two rosters can be merged in any
 // order, and an etcd that has lost records, or gone back to old ones, takes nobody's protection away.
-package roster
+package members
 
 import (
 	"cmp"
@@ -24,8 +24,8 @@ type Member struct {
 // Gone reports whether the node was taken out.
 func (m Member) Gone() bool { return len(m.Ports) == 0 }
 
-// A Roster has the latest record of each node, by name.
-type Roster map[string]Member
+// A Members has the latest record of each node, by name.
+type Members map[string]Member
 
 func (m Member) hasPrefixes() bool {
 	return slices.ContainsFunc(m.Ports, func(port config.PortEntry) bool { return port.Prefixes != nil })
@@ -37,7 +37,7 @@ func (m Member) supersedes(other Member) bool {
 }
 
 // Learn reports whether a record was news.
-func (r Roster) Learn(m Member) bool {
+func (r Members) Learn(m Member) bool {
 	if !m.supersedes(r[m.Name]) {
 		return false
 	}
@@ -46,23 +46,23 @@ func (r Roster) Learn(m Member) bool {
 }
 
 // Next returns a record that supersedes the node's last, whatever the clocks say.
-func (r Roster) Next(now time.Time, entry config.NodeEntry) Member {
+func (r Members) Next(now time.Time, entry config.NodeEntry) Member {
 	return Member{entry, max(now.UnixMicro(), r[entry.Name].Serial+1)}
 }
 
 // others returns the members besides a node, oldest first.
-func (r Roster) others(self string) []Member {
+func (r Members) others(self string) []Member {
 	members := slices.SortedFunc(maps.Values(r), func(a, b Member) int { return cmp.Or(cmp.Compare(a.Serial, b.Serial), cmp.Compare(a.Name, b.Name)) })
 	return slices.DeleteFunc(members, func(m Member) bool { return m.Gone() || m.Name == self })
 }
 
 // Objection says why an entry cannot join, such as an address that a member has already.
-func (r Roster) Objection(entry config.NodeEntry) error {
-	var roll config.Roll
+func (r Members) Objection(entry config.NodeEntry) error {
+	var roll config.NodeSet
 	for _, m := range r.others(entry.Name) {
-		_ = roll.Admit(withoutPrefixes(unranked(m.NodeEntry))) // that member's own affair
+		_ = roll.Add(withoutPrefixes(unranked(m.NodeEntry))) // that member's own affair
 	}
-	return roll.Admit(withoutPrefixes(unranked(entry)))
+	return roll.Add(withoutPrefixes(unranked(entry)))
 }
 
 // unranked is what remains of a node whose rank another has. Two nodes that swap ranks pass through that, and must stay protected.
@@ -84,38 +84,38 @@ func withoutPrefixes(entry config.NodeEntry) config.NodeEntry {
 }
 
 // rankObjection says why the other members leave out an entry's ranks: an older record has one of them.
-func (r Roster) rankObjection(entry config.NodeEntry) error {
-	var roll config.Roll
+func (r Members) rankObjection(entry config.NodeEntry) error {
+	var roll config.NodeSet
 	published, isPublished := r[entry.Name]
 	for _, m := range r.others(entry.Name) {
 		if !isPublished || published.Gone() || m.Serial < published.Serial {
-			_ = roll.Admit(withoutPrefixes(m.NodeEntry)) // that member's own affair
+			_ = roll.Add(withoutPrefixes(m.NodeEntry)) // that member's own affair
 		}
 	}
-	err := roll.Admit(withoutPrefixes(entry))
-	if err != nil && roll.Admit(withoutPrefixes(unranked(entry))) == nil {
+	err := roll.Add(withoutPrefixes(entry))
+	if err != nil && roll.Add(withoutPrefixes(unranked(entry))) == nil {
 		return err
 	}
 	return nil
 }
 
 // Complete returns a configuration that lists one node, with the other members added. Of two that clash, the newer is left out.
-func (r Roster) Complete(own *config.Config) (_ *config.Config, leftOut []string) {
-	var roll config.Roll
+func (r Members) Complete(own *config.Config) (_ *config.Config, leftOut []string) {
+	var roll config.NodeSet
 	self := own.Etcd.Entries[0]
 	if err := r.rankObjection(self); err != nil {
 		self = unranked(self)
 		leftOut = append(leftOut, fmt.Sprintf("leaving out this node's own ranks: %v", err))
 	}
-	_ = roll.Admit(self) // it has been checked
+	_ = roll.Add(self) // it has been checked
 	for _, m := range r.others(self.Name) {
-		switch err := roll.Admit(m.NodeEntry); {
+		switch err := roll.Add(m.NodeEntry); {
 		case err == nil:
-		case roll.Admit(unranked(m.NodeEntry)) == nil:
+		case roll.Add(unranked(m.NodeEntry)) == nil:
 			leftOut = append(leftOut, fmt.Sprintf("leaving out the ranks of the member %q: %v", m.Name, err))
-		case roll.Admit(withoutPrefixes(m.NodeEntry)) == nil:
+		case roll.Add(withoutPrefixes(m.NodeEntry)) == nil:
 			leftOut = append(leftOut, fmt.Sprintf("leaving out the prefixes of the member %q: %v", m.Name, err))
-		case roll.Admit(withoutPrefixes(unranked(m.NodeEntry))) == nil:
+		case roll.Add(withoutPrefixes(unranked(m.NodeEntry))) == nil:
 			leftOut = append(leftOut,
 				fmt.Sprintf("leaving out the ranks and the prefixes of the member %q: %v", m.Name, err))
 		default:

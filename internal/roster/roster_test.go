@@ -1,4 +1,4 @@
-package roster
+package members
 
 import (
 	"fmt"
@@ -17,7 +17,7 @@ func entry(name, address string) config.NodeEntry {
 
 func TestTheOrderOfNewsDoesNotMatter(t *testing.T) {
 	for seed := range uint64(100) {
-		random, truth, late := rand.New(rand.NewPCG(seed, 0)), Roster{}, Roster{}
+		random, truth, late := rand.New(rand.NewPCG(seed, 0)), Members{}, Members{}
 		var news []Member
 		for i := range 20 {
 			e := entry(fmt.Sprint("n", random.IntN(4)), fmt.Sprint("10.0.0.", 1+i))
@@ -39,7 +39,7 @@ func TestTheOrderOfNewsDoesNotMatter(t *testing.T) {
 }
 
 func TestANewcomerCannotDisplaceAMember(t *testing.T) {
-	r := Roster{}
+	r := Members{}
 	for serial, e := range []config.NodeEntry{entry("z", "10.0.0.2"), entry("b", "10.0.0.2"), entry("c", "10.0.0.1"), entry("d", "nonsense"), {Name: "gone"}, entry("e", "10.0.0.5")} {
 		r.Learn(Member{e, int64(serial + 1)})
 	}
@@ -59,7 +59,7 @@ func withPrefix(e config.NodeEntry, prefix string) config.NodeEntry {
 }
 
 func TestAMemberWhosePrefixIsTakenStaysWithoutIt(t *testing.T) {
-	r, own := Roster{}, withPrefix(entry("a", "10.0.0.1"), "10.244.1.0/24")
+	r, own := Members{}, withPrefix(entry("a", "10.0.0.1"), "10.244.1.0/24")
 	r.Learn(Member{withPrefix(entry("b", "10.0.0.2"), "10.244.1.0/24"), 1})
 	r.Learn(Member{withPrefix(entry("c", "10.0.0.3"), "10.244.3.0/24"), 2})
 	whole, leftOut := r.Complete(&config.Config{Etcd: &config.Etcd{Entries: []config.NodeEntry{own}}})
@@ -80,7 +80,7 @@ func TestAMemberWhosePrefixIsTakenStaysWithoutIt(t *testing.T) {
 
 func TestACopyThatAnOlderVersionStoredGetsItsPrefixesBack(t *testing.T) {
 	stripped, whole := Member{entry("b", "10.0.0.2"), 1}, Member{withPrefix(entry("b", "10.0.0.2"), "10.9.0.0/24"), 1}
-	r := Roster{"b": stripped}
+	r := Members{"b": stripped}
 	if !r.Learn(whole) || r.Learn(whole) || r.Learn(stripped) {
 		t.Errorf("the roster has %v", r)
 	}
@@ -89,7 +89,7 @@ func TestACopyThatAnOlderVersionStoredGetsItsPrefixesBack(t *testing.T) {
 func TestAllMembersGiveAClashingRankToTheOlder(t *testing.T) {
 	older, newer := entry("z", "10.0.0.1"), entry("a", "10.0.0.2")
 	older.Ports[0].Rank, newer.Ports[0].Rank = new(0), new(0)
-	r := Roster{"z": {older, 1}, "a": {newer, 2}}
+	r := Members{"z": {older, 1}, "a": {newer, 2}}
 	for _, self := range []config.NodeEntry{older, newer} {
 		whole, leftOut := r.Complete(&config.Config{Etcd: &config.Etcd{Entries: []config.NodeEntry{self}}})
 		if fmt.Sprint(whole.Ranks) != "[10.0.0.1]" || len(whole.Nodes) != 2 || len(leftOut) != 1 {

@@ -1,4 +1,4 @@
-package runtimes
+package server
 
 import (
 	"cmp"
@@ -79,8 +79,8 @@ func (s *Server) serveFile(ctx context.Context, f hdc.File) error {
 	limiter := rate.NewLimiter(ringsPerUser, ringsPerUser)
 	fault := surviveFault(func() {
 		for {
-			g := guest{limiter: limiter}
-			if g.Guest, err = file.Accept(ctx); err != nil {
+			g := client{limiter: limiter}
+			if g.Client, err = file.Accept(ctx); err != nil {
 				return
 			}
 			if failure := s.attach(ctx, g, s.settings.Load()); failure != nil {

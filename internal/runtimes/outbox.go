@@ -1,4 +1,4 @@
-package runtimes
+package server
 
 import (
 	"cmp"
@@ -26,17 +26,17 @@ type outbox struct {
 	group   *cluster.Group
 	rank    uint32
 	channel *device.Channel
-	filled  nudge.Nudge
+	filled  wake.Signal
 
-	mu   sync.Mutex // guards news
-	news news
+	mu      sync.Mutex // guards updates
+	updates updates
 }
 
-type news struct {
+type updates struct {
 	view     *cluster.View
 	links    map[cluster.LinkID]failover.Report
-	pending  *switchboard.Pending
-	grant    *switchboard.Grant
+	pending  *switchover.Pending
+	grant    *switchover.Grant
 	rdma     []linkstate.RDMA
 	statuses []status
 }
@@ -46,15 +46,15 @@ type status struct {
 	reply  commands.Reply
 }
 
-func (o *outbox) add(change func(*news)) {
+func (o *outbox) add(change func(*updates)) {
 	o.mu.Lock()
-	change(&o.news)
+	change(&o.updates)
 	o.mu.Unlock()
 	o.filled.Send()
 }
 
 func (o *outbox) Link(report failover.Report) {
-	o.add(func(n *news) {
+	o.add(func(n *updates) {
 		if n.links == nil {
 			n.links = map[cluster.LinkID]failover.Report{}
 		}
@@ -64,7 +64,7 @@ func (o *outbox) Link(report failover.Report) {
 
 // View drops the news that has the old view's ids. The board gives it again.
 func (o *outbox) View(view *cluster.View) {
-	o.add(func(n *news) {
+	o.add(func(n *updates) {
 		if n.rdma != nil && len(n.rdma) != len(view.Self.Ports) {
 			n.rdma = nil
 		}
@@ -76,13 +76,15 @@ func (o *outbox) View(view *cluster.View) {
 
 func (o *outbox) Detach() { o.detach() }
 
-func (o *outbox) Pending(pending switchboard.Pending) { o.add(func(n *news) { n.pending = &pending }) }
-func (o *outbox) Grant(grant switchboard.Grant)       { o.add(func(n *news) { n.grant = &grant }) }
-func (o *outbox) RDMA(ports []linkstate.RDMA)         { o.add(func(n *news) { n.rdma = ports }) }
-func (o *outbox) Unasked(reply commands.Reply)        { o.post(0, reply) }
+func (o *outbox) Pending(pending switchover.Pending) {
+	o.add(func(n *updates) { n.pending = &pending })
+}
+func (o *outbox) Grant(grant switchover.Grant) { o.add(func(n *updates) { n.grant = &grant }) }
+func (o *outbox) RDMA(ports []linkstate.RDMA)  { o.add(func(n *updates) { n.rdma = ports }) }
+func (o *outbox) Unasked(reply commands.Reply) { o.post(0, reply) }
 
 func (o *outbox) post(ticket uint64, reply commands.Reply) {
-	o.add(func(n *news) { n.statuses = append(n.statuses, status{ticket, reply}) })
+	o.add(func(n *updates) { n.statuses = append(n.statuses, status{ticket, reply}) })
 }
 
 func (o *outbox) run(ctx context.Context) {
@@ -99,8 +101,8 @@ func (o *outbox) run(ctx context.Context) {
 // flush writes the table before the statuses, so that a runtime which hears of a move finds it made.
 func (o *outbox) flush() {
 	o.mu.Lock()
-	taken := o.news
-	o.news = news{}
+	taken := o.updates
+	o.updates = updates{}
 	o.mu.Unlock()
 
 	o.view = cmp.Or(taken.view, o.view)
@@ -115,7 +117,7 @@ func (o *outbox) flush() {
 		}
 	}
 	if taken.pending != nil {
-		o.channel.SetPending(o.spell(*taken.pending))
+		o.channel.SetPending(o.toRanks(*taken.pending))
 	}
 	if taken.grant != nil {
 		o.channel.SetGrant(taken.grant.Serial, grantOf(*taken.grant))
@@ -129,13 +131,13 @@ func (o *outbox) flush() {
 	}
 }
 
-func amountOf(amount share.Amount) hdc.Amount {
-	return hdc.Amount{Bandwidth: uint64(amount[share.Bandwidth]), QueuePairs: uint64(amount[share.QueuePairs])}
+func amountOf(amount qos.Amount) hdc.Amount {
+	return hdc.Amount{Bandwidth: uint64(amount[qos.Bandwidth]), QueuePairs: uint64(amount[qos.QueuePairs])}
 }
 
-var leaseStates = map[share.State]hdc.LeaseState{share.Granted: hdc.Granted, share.Warned: hdc.Warned, share.Waiting: hdc.Waiting, share.Evicted: hdc.Evicted}
+var leaseStates = map[qos.State]hdc.LeaseState{qos.Granted: hdc.Granted, qos.Warned: hdc.Warned, qos.Waiting: hdc.Waiting, qos.Evicted: hdc.Evicted}
 
-func grantOf(grant switchboard.Grant) hdc.Grant {
+func grantOf(grant switchover.Grant) hdc.Grant {
 	switch lease := grant.Lease; {
 	case grant.Refusal != nil:
 		return hdc.Grant{State: hdc.Refused, Cause: text.OneLine(grant.Refusal.Error())}
@@ -163,7 +165,7 @@ func (o *outbox) row(report failover.Report) hdc.Link {
 	if link.Cause, listed = causes[report.Code]; !listed { // the other codes are the states of a local port
 		link.Cause = hdc.LocalPortDown
 	}
-	if report.Confirmed && report.Stranded {
+	if report.Confirmed && report.NoPath {
 		link.State = hdc.Stop
 	} else if report.Confirmed {
 		link.State = hdc.Ready
@@ -185,8 +187,8 @@ func (o *outbox) path(path cluster.PathID) hdc.Path {
 	return hdc.Path{Local: o.view.Local(path).Address.As16(), Remote: o.view.Remote(path).Address.As16()}
 }
 
-// spell turns a switch's ports into the group's ranks.
-func (o *outbox) spell(pending switchboard.Pending) hdc.Pending {
+// toRanks turns a switch's ports into the group's ranks.
+func (o *outbox) toRanks(pending switchover.Pending) hdc.Pending {
 	spelt := hdc.Pending{Ballot: pending.Ballot, Ports: make([]hdc.Port, o.group.Size())}
 	for _, change := range pending.Changes {
 		for _, rank := range o.group.RanksAt(change.Port) {
@@ -195,7 +197,7 @@ func (o *outbox) spell(pending switchboard.Pending) hdc.Pending {
 	}
 	spelt.Request = spelt.Request.Sorted()
 	home, _ := o.group.Address(o.rank)
-	for _, leg := range pending.Legs {
+	for _, leg := range pending.Moves {
 		path := o.view.Home(leg.Link)
 		if o.view.Local(path).Address == home {
 			for _, rank := range o.group.RanksAt(o.view.Remote(path).Address) {

@@ -1,4 +1,4 @@
-package runtimes
+package server
 
 import (
 	"context"
@@ -23,18 +23,18 @@ const maxRate = 1e14
 type runtime struct {
 	*Server
 	api.Runtime
-	guest   guest
+	client  client
 	group   *cluster.Group
 	channel *device.Channel
 	outbox  *outbox
-	session *switchboard.Session // for work on the board
+	session *switchover.Session // for work on the board
 	// active counts the marked ranks at each address, since ranks may share a link.
 	active map[netip.Addr]int
 }
 
-func newRuntime(s *Server, g guest, hello device.Hello, group *cluster.Group, channel *device.Channel) *runtime {
+func newRuntime(s *Server, g client, hello device.AttachRequest, group *cluster.Group, channel *device.Channel) *runtime {
 	return &runtime{
-		Server: s, guest: g, group: group, channel: channel, active: map[netip.Addr]int{},
+		Server: s, client: g, group: group, channel: channel, active: map[netip.Addr]int{},
 		Runtime: api.Runtime{
 			Group: group.Name, Rank: hello.Rank, PID: g.caller.PID, UID: g.caller.UID,
 			Votes: hello.Votes, Doubts: hello.Doubts,
@@ -47,17 +47,17 @@ func (r *runtime) run(ctx context.Context, settings *Settings) *commands.Failure
 	ctx, detach := context.WithCancel(ctx)
 	defer detach()
 	r.outbox = &outbox{
-		view: settings.View, detach: detach, group: r.group, rank: r.Rank, channel: r.channel, filled: nudge.New(),
+		view: settings.View, detach: detach, group: r.group, rank: r.Rank, channel: r.channel, filled: wake.New(),
 	}
 	opened := make(chan *commands.Failure, 1)
-	r.do(func(board *switchboard.Board) {
+	r.do(func(board *switchover.Manager) {
 		failure := commands.Failf(commands.Again, "nicd has just reloaded")
 		if r.settings.Load() == settings {
 			r.session, failure = board.Open(r.Runtime, r.group, r.outbox)
 		}
 		opened <- failure
 	})
-	defer r.onSession((*switchboard.Session).Close)
+	defer r.onSession((*switchover.Session).Close)
 	select {
 	case <-ctx.Done():
 		return nil
@@ -69,7 +69,7 @@ func (r *runtime) run(ctx context.Context, settings *Settings) *commands.Failure
 
 	r.outbox.flush() // so that the table is whole from the first read
 	var tasks sync.WaitGroup
-	for _, task := range []func(context.Context){r.outbox.run, r.receive, r.guest.Admit} {
+	for _, task := range []func(context.Context){r.outbox.run, r.receive, r.client.Admit} {
 		tasks.Go(func() {
 			defer detach()
 			_ = surviveFault(func() { task(ctx) }) // closing the channel meets the same fault, and reports it
@@ -82,8 +82,8 @@ func (r *runtime) run(ctx context.Context, settings *Settings) *commands.Failure
 }
 
 // onSession drops the work if the session is not open.
-func (r *runtime) onSession(work func(*switchboard.Session)) {
-	r.do(func(*switchboard.Board) {
+func (r *runtime) onSession(work func(*switchover.Session)) {
+	r.do(func(*switchover.Manager) {
 		if r.session != nil && !r.session.Closed() {
 			work(r.session)
 		}
@@ -99,7 +99,7 @@ func (r *runtime) receive(ctx context.Context) {
 		}
 		r.deliver(mail)
 		rings := 1 + mail.Cost/choicesPerRing
-		if limiter.WaitN(ctx, rings) != nil || r.guest.limiter.WaitN(ctx, rings) != nil {
+		if limiter.WaitN(ctx, rings) != nil || r.client.limiter.WaitN(ctx, rings) != nil {
 			return
 		}
 	}
@@ -107,26 +107,26 @@ func (r *runtime) receive(ctx context.Context) {
 
 func (r *runtime) deliver(mail device.Mail) {
 	if mail.Ballot != 0 {
-		r.onSession(func(session *switchboard.Session) { session.Vote(mail.Ballot, mail.Yes) })
+		r.onSession(func(session *switchover.Session) { session.Vote(mail.Ballot, mail.Yes) })
 	}
 	if mail.Skipped { // it may have been a withdrawal
-		r.onSession(func(session *switchboard.Session) { session.Withdraw() })
+		r.onSession(func(session *switchover.Session) { session.Withdraw() })
 	}
 	reply := func(reply commands.Reply) { r.outbox.post(mail.Ticket, reply) }
 	if mail.Damaged {
 		reply(commands.Failf(commands.Para, "the command is damaged: has something else written to the channel?").Reply(0))
 	} else if mail.Ticket != 0 {
-		command := switchboard.NewCommand(mail.Order, r.Rank, r.group, r.settings.Load().View.Directory)
-		r.onSession(func(session *switchboard.Session) { session.Command(command, reply) })
+		command := switchover.NewCommand(mail.Order, r.Rank, r.group, r.settings.Load().View.Directory)
+		r.onSession(func(session *switchover.Session) { session.Command(command, reply) })
 	}
 	if mail.Marks != nil {
 		r.deliverMarks(mail.Marks)
 	}
-	if w := mail.Wish; w != nil {
-		wish := switchboard.Wish{
+	if w := mail.LeaseRequest; w != nil {
+		wish := switchover.LeaseRequest{
 			Serial: w.Serial, Since: w.Since, Queue: w.Queue, Profile: w.Profile, Paces: w.Paces, Rate: int64(min(w.Rate, maxRate)), Hint: wire.Hint{Ports: w.Hint, Best: w.Best},
 		}
-		r.onSession(func(session *switchboard.Session) { session.Wish(wish) })
+		r.onSession(func(session *switchover.Session) { session.RequestLease(wish) })
 	}
 }
 
@@ -141,7 +141,7 @@ func (r *runtime) deliverMarks(marks []device.Mark) {
 		}
 		active[address], suspect[address] = r.active[address] > 0, suspect[address] || mark.Suspect
 	}
-	r.onSession(func(session *switchboard.Session) {
+	r.onSession(func(session *switchover.Session) {
 		for address := range active {
 			if session.SetActive(address, active[address]); suspect[address] {
 				session.Suspect(address)

@@ -1,6 +1,6 @@
 // Package runtimes serves hdc.sock and the channels in files. Each runtime has goroutines of its own, which alone touch
 // its memory and do the work that grows with its group, so that none can delay another, or a failover.
-package runtimes
+package server
 
 import (
 	"context"
@@ -46,17 +46,17 @@ type Settings struct {
 	View         *cluster.View
 	DefaultGroup *cluster.Group
 	Rights       localsock.Rights
-	Profiles     []share.Profile
+	Profiles     []qos.Profile
 	Files        []hdc.File
 }
 
 // A Server attaches runtimes to one board.
 type Server struct {
-	do         func(func(*switchboard.Board))
+	do         func(func(*switchover.Manager))
 	report     func(string)
 	refusals   rate.Sometimes
 	settings   atomic.Pointer[Settings]
-	configured nudge.Nudge
+	configured wake.Signal
 
 	mu    sync.Mutex // guards ranks
 	ranks map[uint32]int
@@ -65,9 +65,9 @@ type Server struct {
 // NewServer takes a function that calls work on the board. That must drop the work once the daemon is stopping, so that
 // the groups' holds are there for the next daemon. Report hears once of each new trouble with a file, and of some
 // of the runtimes that are refused.
-func NewServer(do func(func(*switchboard.Board)), report func(string)) *Server {
+func NewServer(do func(func(*switchover.Manager)), report func(string)) *Server {
 	return &Server{
-		do: do, report: report, configured: nudge.New(), ranks: map[uint32]int{},
+		do: do, report: report, configured: wake.New(), ranks: map[uint32]int{},
 		// Any user can be refused, and a library that has lost its channel tries again and again.
 		refusals: rate.Sometimes{First: 3, Interval: time.Minute},
 	}
@@ -111,7 +111,7 @@ func (s *Server) serve(ctx context.Context, conn *localsock.Conn) {
 	if conn.Limiter.WaitN(ctx, ringsPerAttach) != nil {
 		return
 	}
-	g := guest{device.OverSocket(conn.UnixConn), conn.Caller, conn.Limiter}
+	g := client{device.OverSocket(conn.UnixConn), conn.Caller, conn.Limiter}
 	settings := s.settings.Load()
 	if err := settings.Rights.CheckAttach(conn.Caller); err != nil {
 		s.refuse(g, commands.Failf(commands.Denied, "%v", err))
@@ -120,23 +120,23 @@ func (s *Server) serve(ctx context.Context, conn *localsock.Conn) {
 	}
 }
 
-func (s *Server) refuse(g guest, failure *commands.Failure) {
+func (s *Server) refuse(g client, failure *commands.Failure) {
 	g.Refuse(failure)
 	s.refusals.Do(func() {
 		s.report(fmt.Sprintf("refused a runtime (process %d of user %d): %s", g.caller.PID, g.caller.UID, failure.Cause))
 	})
 }
 
-// A guest is a runtime at the door, with the user whom it counts against.
-type guest struct {
-	device.Guest
+// A client is a runtime at the door, with the user whom it counts against.
+type client struct {
+	device.Client
 	caller  localsock.Caller
 	limiter *rate.Limiter
 }
 
 // attach returns when the runtime has gone, or at once with the reason that it gets no channel.
-func (s *Server) attach(ctx context.Context, g guest, settings *Settings) *commands.Failure {
-	hello, failure := g.Hello()
+func (s *Server) attach(ctx context.Context, g client, settings *Settings) *commands.Failure {
+	hello, failure := g.AttachRequest()
 	if failure != nil {
 		return failure
 	}
@@ -171,7 +171,7 @@ func (s *Server) charge(uid uint32, ranks int) (total int) {
 	return s.ranks[uid]
 }
 
-func (s *Settings) groupOf(caller localsock.Caller, hello device.Hello) (*cluster.Group, *commands.Failure) {
+func (s *Settings) groupOf(caller localsock.Caller, hello device.AttachRequest) (*cluster.Group, *commands.Failure) {
 	group := s.DefaultGroup
 	if hello.Group != "" {
 		if text.Printable(hello.Group) != hello.Group {
@@ -184,5 +184,5 @@ func (s *Settings) groupOf(caller localsock.Caller, hello device.Hello) (*cluste
 		}
 		group = cluster.NewGroup(cluster.GroupName(caller.UID, hello.Group), hello.Addresses)
 	}
-	return group, switchboard.RankHere(hello.Rank, group, s.View)
+	return group, switchover.RankHere(hello.Rank, group, s.View)
 }

@@ -95,7 +95,7 @@ func classesOf(ifindex int) (map[uint32]*netlink.HtbClass, error) {
 }
 
 // Shape gives a port its classes, after Survey. It replaces the qdisc, which drops packets, only if the tree has another shape.
-func Shape(settings share.Settings, device string, ifindex int, speed cluster.Speed) error {
+func Shape(settings qos.Settings, device string, ifindex int, speed cluster.Speed) error {
 	wanted := plan(settings, device, ifindex, speed)
 	found, err := classesOf(ifindex)
 	if err == nil && (len(found) != len(wanted) || slices.ContainsFunc(wanted, func(c *netlink.HtbClass) bool { return found[c.Handle] == nil || found[c.Handle].Parent != c.Parent })) {

@@ -20,7 +20,7 @@ const (
 )
 
 // Classes says how the egress program is to sort packets, given the mark of nicd's own.
-func Classes(settings share.Settings, mark uint32) (classes bpf.Classes) {
+func Classes(settings qos.Settings, mark uint32) (classes bpf.Classes) {
 	if !settings.Shapes() {
 		return classes
 	}
@@ -34,7 +34,7 @@ func Classes(settings share.Settings, mark uint32) (classes bpf.Classes) {
 }
 
 // plan returns a port's classes, each parent before its children.
-func plan(settings share.Settings, device string, ifindex int, speed cluster.Speed) []*netlink.HtbClass {
+func plan(settings qos.Settings, device string, ifindex int, speed cluster.Speed) []*netlink.HtbClass {
 	priorities, unclaimed := []int{0}, 100.0
 	for _, q := range settings.Queues {
 		if priorities = append(priorities, q.Priority); q.Parent() == "" {

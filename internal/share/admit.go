@@ -1,4 +1,4 @@
-package share
+package qos
 
 import "slices"
 
@@ -62,7 +62,7 @@ func (t *table) obstacle(p *part) string {
 		return ""
 	case t.Capacity[Bandwidth] == 0:
 		return t.Device + " does not report its speed: give the port one in the configuration"
-	case slices.ContainsFunc(t.lineages[p.Queue], func(q int) bool { return !p.floor.fits(t.maxima[q]) }):
+	case slices.ContainsFunc(t.ancestors[p.Queue], func(q int) bool { return !p.floor.fits(t.maxima[q]) }):
 		return "it needs more than its queue may have of " + t.Device
 	case t.speeding(p):
 		return "it stayed above its grant, and must report a lower rate"

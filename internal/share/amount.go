@@ -1,7 +1,7 @@
 // Package share divides each port among a tree of queues and their leases. It has no I/O and no clock.
 //
 // The ideal shares and the choice of victims follow the proportional capacity preemption policy of Apache Hadoop YARN.
-package share
+package qos
 
 import (
 	"cmp"

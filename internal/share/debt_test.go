@@ -1,4 +1,4 @@
-package share
+package qos
 
 import (
 	"math"
@@ -8,12 +8,12 @@ import (
 	"time"
 )
 
-var testKnobs = Knobs{Interval: 3 * time.Second, Grace: 10 * time.Second, PerRound: 1, Damping: 1, Tolerance: 0.1}
+var testKnobs = PreemptionOptions{Interval: 3 * time.Second, Grace: 10 * time.Second, PerRound: 1, Damping: 1, Tolerance: 0.1}
 
 // The figures are those of the tests of ProportionalCapacityPreemptionPolicy in Apache Hadoop (Apache-2.0), except the last three cases.
 // A port is its capacity and then its queues, each with guarantee/max/used/pending. A colon parts two resources.
 var preemptionCases = map[string]struct {
-	tune  func(*Knobs)
+	tune  func(*PreemptionOptions)
 	ports []string
 }{
 	"no-demand":          {nil, []string{"100; a 40/100/0/0; b 40/100/60/0 units=60x1 pays=0; c 20/100/40/0 units=40x1 pays=0"}},
@@ -24,15 +24,15 @@ var preemptionCases = map[string]struct {
 	"broad":              {nil, []string{"1000; a 350/1000/400/0; a.b 150/1000/200/0 units=200x1 pays=27; a.c 200/1000/200/0 units=200x1; d 400/1000/400/0; d.e 200/1000/250/0 units=250x1 pays=23; d.f 200/1000/150/50 units=150x1; g 250/1000/200/0; g.h 100/1000/150/0 units=150x1; g.i 150/1000/50/0 units=50x1"}},
 	"uneven-payers":      {nil, []string{"1000; a 500/1000/700/0; a.b 200/1000/0/0; a.c 200/1000/350/0 units=350x1 pays=17; a.d 100/1000/350/0 units=350x1 pays=183; e 500/1000/300/0; e.f 200/1000/0/200; e.g 200/1000/200/0 units=200x1; e.h 100/1000/100/0 units=100x1"}},
 	"zero-guarantee":     {nil, []string{"200; a 100/200/170/0; a.b 0/200/60/30 units=60x1 pays=0; a.c 100/200/20/10 units=20x1 pays=0; a.d 0/200/90/10 units=90x1 pays=0; e 100/200/0/0; e.f 100/200/0/20"}},
-	"priority-balance":   {func(k *Knobs) { k.Balance = true }, []string{"100; a 30/100/0/0 priority=1; b 30/100/40/50 priority=1 units=40x1 pays=10; c 40/100/60/25 priority=2 units=60x1 pays=0"}},
+	"priority-balance":   {func(k *PreemptionOptions) { k.Balance = true }, []string{"100; a 30/100/0/0 priority=1; b 30/100/40/50 priority=1 units=40x1 pays=10; c 40/100/60/25 priority=2 units=60x1 pays=0"}},
 	"priority-bands":     {nil, []string{"100; a 10/100/35/50 priority=1 units=35x1 pays=23; b 15/100/25/50 priority=1 units=25x1 pays=6; c 20/100/39/50 priority=2 units=39x1 pays=0; d 25/100/0/0 priority=2; e 30/100/1/99 priority=2 units=1x1 pays=0"}},
 	"priority-disabled":  {nil, []string{"100; a 10/100/35/50 priority=1 exempt units=35x1 pays=0; b 15/100/25/50 priority=1 units=25x1 pays=9; c 20/100/39/50 priority=2 units=39x1 pays=19; d 25/100/0/0 priority=2; e 30/100/1/99 priority=2 units=1x1 pays=0"}},
 	"priority-hierarchy": {nil, []string{"100; a 29/100/40/0 priority=1; a.a1 12/100/20/50 priority=1 units=20x1 pays=6; a.a2 17/100/20/50 priority=1 units=20x1 pays=1; b 31/100/59/0 priority=1; b.b1 16/100/30/50 priority=1 units=30x1 pays=13; b.b2 15/100/29/50 priority=2 units=29x1 pays=10; c 40/100/1/30 priority=1 units=1x1"}},
 	"two-partitions":     {nil, []string{"100; a 50/100/20/50 units=20x1 pays=0; b 50/100/80/50 units=80x1 pays=30", "100; a 50/100/80/50 units=80x1 pays=30; b 50/100/20/50 units=20x1 pays=0"}},
 	"drf-two":            {nil, []string{"100:200; a 50:100/100:200/40:80/30:70 units=20x2:4 pays=0; b 50:100/100:200/60:120/40:50 units=30x2:4 pays=5"}},
-	"drf-damped":         {func(k *Knobs) { k.Damping = 0.2 }, []string{"100:50; a 50:25/100:50/50:50/0:0 units=50x2:1 pays=1; b 50:25/50:25/0:0/2:1"}},
+	"drf-damped":         {func(k *PreemptionOptions) { k.Damping = 0.2 }, []string{"100:50; a 50:25/100:50/50:50/0:0 units=50x2:1 pays=1; b 50:25/50:25/0:0/2:1"}},
 	"over-max":           {nil, []string{"100; a 40/45/60/0 units=60x1 pays=15; b 60/100/10/0 units=10x1 pays=0"}},
-	"budget":             {func(k *Knobs) { k.PerRound = 0.1 }, []string{"100; a 30/100/60/0 units=60x1 pays=6; b 20/100/40/0 units=40x1 pays=4; c 50/100/0/50"}},
+	"budget":             {func(k *PreemptionOptions) { k.PerRound = 0.1 }, []string{"100; a 30/100/60/0 units=60x1 pays=6; b 20/100/40/0 units=40x1 pays=4; c 50/100/0/50"}},
 	"no-guarantees":      {nil, []string{"100; a 100/100/0/70; b 0/100/60/0 units=60x1 pays=45; c 0/100/40/0 units=40x1 pays=25"}},
 }
 
@@ -55,7 +55,7 @@ func TestPreemptionCases(t *testing.T) {
 		for _, port := range test.ports {
 			total.of = total.of.plus(amountOf(strings.Split(port, ";")[0]))
 		}
-		r := newReckoning(knobs, total)
+		r := newPreemptionRound(knobs, total)
 		for _, port := range test.ports {
 			root, nodes, units, pays := parsePort(port)
 			r.pick(root, nodes, units, knobs.Tolerance)

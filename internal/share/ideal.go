@@ -1,4 +1,4 @@
-package share
+package qos
 
 import (
 	"cmp"
@@ -15,7 +15,7 @@ type node struct {
 	used, pending Amount
 
 	locked, takeable Amount
-	ideal, debt      Amount
+	ideal, overuse   Amount
 }
 
 func (n *node) demand() Amount { return n.used.plus(n.pending) }

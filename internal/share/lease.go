@@ -1,4 +1,4 @@
-package share
+package qos
 
 import (
 	"math"

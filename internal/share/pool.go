@@ -1,4 +1,4 @@
-package share
+package qos
 
 import (
 	"cmp"
@@ -72,7 +72,7 @@ func (p *Pool) Round(now time.Time, ports []Port) (changes []Change) {
 	for _, t := range p.tables {
 		t.limit()
 	}
-	preempt(now, p.Knobs, p.tables)
+	preempt(now, p.PreemptionOptions, p.tables)
 	p.fill()
 	for _, l := range p.Leases {
 		grant := l.sum()
@@ -160,7 +160,7 @@ func (p *Pool) Standing(port, queue int) Standing {
 	t := p.tables[port]
 	standing := Standing{Guarantee: t.guarantees[queue], Max: t.maxima[queue], Granted: t.held[queue]}
 	for _, part := range t.all {
-		if used := part.held; slices.Contains(t.lineages[part.Queue], queue) {
+		if used := part.held; slices.Contains(t.ancestors[part.Queue], queue) {
 			if part.Rate > 0 {
 				used[Bandwidth] = int64(float64(part.Rate) * part.fraction)
 			}

@@ -1,4 +1,4 @@
-package share
+package qos
 
 import (
 	"flag"
@@ -32,7 +32,7 @@ type fixture struct {
 
 func newFixture(guarantees ...float64) *fixture {
 	f := &fixture{now: time.Unix(0, 0), ports: slices.Repeat([]Port{{Capacity: Amount{100_000}}}, 3)}
-	f.Knobs, f.Minimum = testKnobs, Amount{1000}
+	f.PreemptionOptions, f.Minimum = testKnobs, Amount{1000}
 	for i, guarantee := range guarantees {
 		f.Queues = append(f.Queues, Queue{Name: fmt.Sprint("q", i), Guaranteed: Percent{"": guarantee}, Max: Percent{"": 100}, Preemptible: true, Leaf: true})
 	}

@@ -1,4 +1,4 @@
-package share
+package qos
 
 import (
 	"slices"
@@ -6,7 +6,7 @@ import (
 )
 
 // preempt warns the parts that are in the way once all that pace have slowed, and evicts those whose grace is over.
-func preempt(now time.Time, knobs Knobs, tables []*table) {
+func preempt(now time.Time, knobs PreemptionOptions, tables []*table) {
 	grain, total := grainOf(tables), measure{single: true}
 	for _, t := range tables {
 		total.of = total.of.plus(t.Capacity)
@@ -19,7 +19,7 @@ func preempt(now time.Time, knobs Knobs, tables []*table) {
 		return Amount{a[Bandwidth] / grain, a[QueuePairs]}
 	}
 	total.of = convert(total.of)
-	r := newReckoning(knobs, total)
+	r := newPreemptionRound(knobs, total)
 	for _, t := range tables {
 		if t.all != nil {
 			t.preempt(now, r, convert)
@@ -58,7 +58,7 @@ func (t *table) pressing(queue int) Amount {
 	return Amount{}
 }
 
-func (t *table) preempt(now time.Time, r *reckoning, convert func(Amount) Amount) {
+func (t *table) preempt(now time.Time, r *preemptionRound, convert func(Amount) Amount) {
 	root, nodes := t.snapshot(convert, t.pressing)
 	units, unitOf := make([][]*unit, len(nodes)), map[*part]*unit{}
 	for _, p := range t.all {
@@ -108,7 +108,7 @@ func (t *table) surplus() (parts []*part) {
 	held := slices.Clone(t.held)
 	for _, guaranteedToo := range []bool{false, true} {
 		for _, p := range slices.Backward(t.all) {
-			lineage := t.lineages[p.Queue]
+			lineage := t.ancestors[p.Queue]
 			if !p.admitted() || slices.Contains(parts, p) || !guaranteedToo && held[p.Queue].fits(t.guarantees[p.Queue]) || t.within(held, lineage) {
 				continue
 			}

@@ -1,4 +1,4 @@
-package share
+package qos
 
 import (
 	"errors"
@@ -10,7 +10,7 @@ import (
 
 // Settings are the configuration's queues, profiles and knobs.
 type Settings struct {
-	Knobs
+	PreemptionOptions
 	// Queues are in order of name, so each parent comes before its children.
 	Queues []Queue
 	// Profiles are in order of name, and nil if they are off.

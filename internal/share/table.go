@@ -1,4 +1,4 @@
-package share
+package qos
 
 import (
 	"cmp"
@@ -23,8 +23,8 @@ type table struct {
 type frame struct {
 	*Settings
 	Port
-	// lineages list each queue, those above it, and last the whole port, whose index follows the queues'.
-	lineages           [][]int
+	// ancestors list each queue, those above it, and last the whole port, whose index follows the queues'.
+	ancestors          [][]int
 	guarantees, maxima []Amount
 }
 
@@ -33,9 +33,9 @@ func newFrame(settings *Settings, port Port) *frame {
 	for i, q := range f.Queues {
 		above := []int{len(f.Queues)}
 		if parent := f.Find(q.Parent()); parent >= 0 {
-			above = f.lineages[parent]
+			above = f.ancestors[parent]
 		}
-		f.lineages = append(f.lineages, append([]int{i}, above...))
+		f.ancestors = append(f.ancestors, append([]int{i}, above...))
 		f.guarantees, f.maxima = append(f.guarantees, q.Guaranteed.Of(port.Device, port.Capacity)), append(f.maxima, q.Max.Of(port.Device, port.Capacity))
 	}
 	f.maxima = append(f.maxima, port.Capacity)
@@ -58,7 +58,7 @@ func (t *table) add(p *part) {
 }
 
 func (t *table) hold(p *part, amount Amount) {
-	for _, queue := range t.lineages[p.Queue] {
+	for _, queue := range t.ancestors[p.Queue] {
 		t.held[queue] = t.held[queue].plus(amount).minus(p.held)
 	}
 	p.held = amount
@@ -67,7 +67,7 @@ func (t *table) hold(p *part, amount Amount) {
 // room is how much more a queue could have, within every maximum above it.
 func (t *table) room(queue int) Amount {
 	room := t.Capacity
-	for _, q := range t.lineages[queue] {
+	for _, q := range t.ancestors[queue] {
 		room = room.atMost(t.maxima[q].beyond(t.held[q]))
 	}
 	return room
@@ -84,7 +84,7 @@ func (t *table) snapshot(convert func(Amount) Amount, pending func(queue int) Am
 	}
 	nodes = append(nodes, root)
 	for queue := range t.Queues {
-		lineage, waits := t.lineages[queue], convert(pending(queue))
+		lineage, waits := t.ancestors[queue], convert(pending(queue))
 		parent := nodes[lineage[1]]
 		parent.children, nodes[queue].used = append(parent.children, nodes[queue]), convert(t.held[queue])
 		for _, q := range lineage {
@@ -132,7 +132,7 @@ func (t *table) limit() {
 
 // exempt reports whether a queue keeps what it has. It cannot while more is held than there is, as when a port slows down.
 func (t *table) exempt(queue int) bool {
-	return !t.Queues[queue].Preemptible && (t.Observe || t.within(t.held, t.lineages[queue]))
+	return !t.Queues[queue].Preemptible && (t.Observe || t.within(t.held, t.ancestors[queue]))
 }
 
 func (t *table) within(held []Amount, queues []int) bool {

@@ -1,4 +1,4 @@
-package simulate
+package sim
 
 import (
 	"net/netip"
@@ -51,7 +51,7 @@ func (r *run) raiseAlarms(c *cable) {
 
 // drain has each port's node rehearse, and then all of them move or none. Their peers follow.
 func (r *run) drain(event config.Event) {
-	var intent hold.Intent
+	var intent hold.ChangeSet
 	var nodes []*node
 	holds := map[*node][]failover.Hold{}
 	for _, place := range event.Ports {
@@ -62,21 +62,21 @@ func (r *run) drain(event config.Event) {
 		intent.Changes = append(intent.Changes, hold.Change{Port: place.Address, Hold: event.Verb == "drain", Label: place.String()})
 		holds[n] = withHold(holds[n], place.Address, event.Verb == "drain")
 	}
-	var rehearsals []*failover.Rehearsal
+	var rehearsals []*failover.SwitchPlan
 	for _, n := range nodes {
-		rehearsals = append(rehearsals, n.engine.Rehearse(r.now, r.now, intent, nil, holds[n]))
+		rehearsals = append(rehearsals, n.engine.PlanSwitch(r.now, r.now, intent, nil, holds[n]))
 		r.wake(n)
 	}
 	deadline := r.now.Add(r.SwitchTimeout)
 	var await func()
 	await = func() {
-		if r.now.Before(deadline) && slices.ContainsFunc(rehearsals, func(x *failover.Rehearsal) bool { return !x.Finished() }) {
+		if r.now.Before(deadline) && slices.ContainsFunc(rehearsals, func(x *failover.SwitchPlan) bool { return !x.Finished() }) {
 			r.after(time.Millisecond, await)
 		} else if r.allAgree(event, rehearsals) {
 			for i, n := range nodes {
 				n.holds = holds[n]
 				n.engine.SetHolds(r.now, n.holds)
-				rehearsals[i].Perform(r.now)
+				rehearsals[i].Apply(r.now)
 				r.wake(n)
 			}
 		}
@@ -84,7 +84,7 @@ func (r *run) drain(event config.Event) {
 	await()
 }
 
-func (r *run) allAgree(event config.Event, rehearsals []*failover.Rehearsal) bool {
+func (r *run) allAgree(event config.Event, rehearsals []*failover.SwitchPlan) bool {
 	agreed := true
 	for _, rehearsal := range rehearsals {
 		if _, refusal := rehearsal.End(); refusal != nil && agreed {

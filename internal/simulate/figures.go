@@ -1,4 +1,4 @@
-package simulate
+package sim
 
 import (
 	"fmt"
@@ -18,7 +18,7 @@ func (r *run) linksOn(n *node) []int64 {
 	for link := range n.view.LinkIDs() {
 		home := n.view.Paths[n.view.Home(link)]
 		simulated[n.view.Peers[home.Peer].Name] = true
-		if report := n.engine.Report(link); !report.Stranded && report.Code != api.CodeNoLinks {
+		if report := n.engine.Report(link); !report.NoPath && report.Code != api.CodeNoLinks {
 			counts[n.view.Paths[report.Active].Local]++
 		}
 	}
@@ -34,9 +34,9 @@ func (r *run) linksOn(n *node) []int64 {
 	return counts
 }
 
-func (n *node) load(port int) share.Amount {
+func (n *node) load(port int) qos.Amount {
 	if len(n.pool.Leases) == 0 {
-		return share.Amount{}
+		return qos.Amount{}
 	}
 	return n.pool.Load(port)
 }
@@ -45,13 +45,13 @@ func (r *run) figures(e config.Expectation) (subject string, figures map[string]
 	figures = map[string]int64{}
 	if c := r.cables[e.Port]; c != nil {
 		place, _ := r.Place(e.Port)
-		return place.String(), map[string]int64{"links": r.linksOn(c.node)[c.port], "load": c.node.load(c.port)[share.Bandwidth]}
+		return place.String(), map[string]int64{"links": r.linksOn(c.node)[c.port], "load": c.node.load(c.port)[qos.Bandwidth]}
 	}
 	for _, n := range r.nodes {
 		for _, l := range n.pool.Leases {
 			if l.Owner == e.Owner {
 				figures[l.Grant.State.String()]++
-				figures["rate"] += l.Grant.Amount[share.Bandwidth]
+				figures["rate"] += l.Grant.Amount[qos.Bandwidth]
 			}
 		}
 		for link := range n.view.LinkIDs() {
@@ -59,7 +59,7 @@ func (r *run) figures(e config.Expectation) (subject string, figures map[string]
 			// Each link is counted at one end.
 			if report := n.engine.Report(link); n.view.Self.Name > n.view.Peers[home.Peer].Name {
 				continue
-			} else if report.Stranded {
+			} else if report.NoPath {
 				figures["cut_off"]++
 			} else if report.Active != n.view.Home(link) {
 				figures["on_backup"]++
@@ -108,9 +108,9 @@ func (r *run) reportPorts() {
 			}
 			words := fmt.Sprintf("%s is %s, with %s", name, state, text.Count(int(links[i]), "link"))
 			if r.Leases != nil {
-				words += fmt.Sprintf(" and %v of %v granted", cluster.Speed(load[share.Bandwidth]), speed)
+				words += fmt.Sprintf(" and %v of %v granted", cluster.Speed(load[qos.Bandwidth]), speed)
 			}
-			r.say(Line{"event": "port", "port": name, "state": state, "links": links[i], "load": load[share.Bandwidth], "queue_pairs": load[share.QueuePairs], "speed": speed}, "%s", words)
+			r.say(Line{"event": "port", "port": name, "state": state, "links": links[i], "load": load[qos.Bandwidth], "queue_pairs": load[qos.QueuePairs], "speed": speed}, "%s", words)
 		}
 	}
 }

@@ -1,4 +1,4 @@
-package simulate
+package sim
 
 import (
 	"cmp"
@@ -13,7 +13,7 @@ import (
 
 // A countedBundle is counted once for all the leases that share it, between two moves.
 type countedBundle struct {
-	*failover.Bundle
+	*failover.LeaseLinks
 	counts []int
 }
 
@@ -29,11 +29,11 @@ func (r *run) startSharing() {
 			r.shareOn(n, bundles[n])
 		}
 		if bundles[n][c.port] == nil {
-			bundle := n.engine.Bundle(c.port, nil)
+			bundle := n.engine.LeaseLinks(c.port, nil)
 			bundles[n][c.port] = &countedBundle{bundle, bundle.ByPort()}
 		}
 		for range typed.Count {
-			lease := &share.Lease{Owner: typed.Owner, Queue: typed.Queue, Want: typed.Amount, Paces: typed.Paces, Links: bundles[n][c.port]}
+			lease := &qos.Lease{Owner: typed.Owner, Queue: typed.Queue, Want: typed.Amount, Paces: typed.Paces, Links: bundles[n][c.port]}
 			n.pool.Add(lease, ports, !typed.Waiting)
 		}
 	}
@@ -43,7 +43,7 @@ func (r *run) startSharing() {
 func (r *run) shareOn(n *node, bundles map[int]*countedBundle) {
 	round := func() {
 		for _, b := range bundles {
-			b.counts = b.Bundle.ByPort()
+			b.counts = b.LeaseLinks.ByPort()
 		}
 		r.tellOfChanges(n, n.pool.Round(r.now, n.engine.Capacities()))
 		r.wake(n)
@@ -68,29 +68,29 @@ var changeWords = map[string]string{
 	"reprieved": "withdrew its warning of", "waiting": "has no room yet for", "evicted": "evicted",
 }
 
-func (r *run) nameOf(c share.Change) string {
+func (r *run) nameOf(c qos.Change) string {
 	switch state := c.Grant.State; {
-	case state == share.Warned && r.Share.Observe:
+	case state == qos.Warned && r.Share.Observe:
 		return "would-warn"
-	case state == share.Granted && c.Before.State == share.Warned:
+	case state == qos.Granted && c.Before.State == qos.Warned:
 		return "reprieved"
 	case state != c.Before.State:
 		return state.String()
-	case c.Grant.Amount[share.Bandwidth] < c.Before.Amount[share.Bandwidth]:
+	case c.Grant.Amount[qos.Bandwidth] < c.Before.Amount[qos.Bandwidth]:
 		return "limited"
-	case c.Grant.Amount[share.Bandwidth] > c.Before.Amount[share.Bandwidth]:
+	case c.Grant.Amount[qos.Bandwidth] > c.Before.Amount[qos.Bandwidth]:
 		return "raised"
 	}
 	return ""
 }
 
 // tellOfChanges gives a line for each owner and kind of change.
-func (r *run) tellOfChanges(n *node, changes []share.Change) {
+func (r *run) tellOfChanges(n *node, changes []qos.Change) {
 	type kind struct{ name, owner string }
 	counts, rates := map[kind]int{}, map[kind]int64{}
 	for _, c := range changes {
-		if k := (kind{r.nameOf(c), c.Owner}); k.name != "" && (k.name != "would-warn" || c.Before.State != share.Warned) {
-			counts[k], rates[k] = counts[k]+1, rates[k]+c.Grant.Amount[share.Bandwidth]
+		if k := (kind{r.nameOf(c), c.Owner}); k.name != "" && (k.name != "would-warn" || c.Before.State != qos.Warned) {
+			counts[k], rates[k] = counts[k]+1, rates[k]+c.Grant.Amount[qos.Bandwidth]
 		}
 	}
 	for _, k := range slices.SortedFunc(maps.Keys(counts), func(a, b kind) int { return cmp.Or(cmp.Compare(a.name, b.name), cmp.Compare(a.owner, b.owner)) }) {

@@ -1,4 +1,4 @@
-package simulate
+package sim
 
 import (
 	"fmt"
@@ -145,7 +145,7 @@ func TestBothEndsAgreeAndNeitherTakesADeadPort(t *testing.T) {
 				back, _ := far.view.FindLink(n.view.Remote(home).Address, n.view.Local(home).Address)
 				ours, theirs := n.engine.Report(link), far.engine.Report(back)
 				agree := n.view.Remote(ours.Active).Address == far.view.Local(theirs.Active).Address
-				if !ours.Stranded && (!w.carries(n.view, ours.Active) || !agree) {
+				if !ours.NoPath && (!w.carries(n.view, ours.Active) || !agree) {
 					t.Errorf("seed %d: %s has %+v and %s has %+v", seed, n.view.Self.Name, ours, far.view.Self.Name, theirs)
 				}
 			}

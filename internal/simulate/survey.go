@@ -1,4 +1,4 @@
-package simulate
+package sim
 
 import (
 	"cmp"
@@ -91,7 +91,7 @@ func EachFailure(s *config.Scenario, percent float64) (failures []Failure) {
 func newSurvey(s *config.Scenario, percent float64) *survey {
 	v, asked := &survey{Scenario: s, byNode: make([][]int, len(s.Nodes))}, map[string]float64{}
 	for _, l := range s.Leases {
-		asked[l.Port.String()] += float64(l.Count) * float64(l.Amount[share.Bandwidth])
+		asked[l.Port.String()] += float64(l.Count) * float64(l.Amount[qos.Bandwidth])
 	}
 	for n, node := range s.Nodes {
 		for p, port := range node.Ports {

@@ -1,5 +1,5 @@
 // Package simulate answers "what if?" by running the daemon's own deciding code on a virtual clock.
-package simulate
+package sim
 
 import (
 	"container/heap"
@@ -53,10 +53,10 @@ type node struct {
 	ports    []linkstate.Port
 	holds    []failover.Hold
 	evidence []linkstate.Evidence
-	tallies  []failover.Tally
+	tallies  []failover.SampleCounts
 	wakes    time.Time
 
-	pool share.Pool
+	pool qos.Pool
 	// moved is called after a step that moved a link.
 	moved func()
 }
@@ -94,7 +94,7 @@ func newWorld(s *config.Scenario, start time.Duration) (*world, error) {
 func (w *world) add(view *cluster.View, featured bool) {
 	n := &node{
 		view: view, featured: featured, moved: func() {},
-		evidence: make([]linkstate.Evidence, len(view.Paths)), tallies: make([]failover.Tally, len(view.Paths)),
+		evidence: make([]linkstate.Evidence, len(view.Paths)), tallies: make([]failover.SampleCounts, len(view.Paths)),
 	}
 	for i, port := range view.Self.Ports {
 		w.cables[port.Address] = &cable{node: n, port: i}
@@ -105,8 +105,8 @@ func (w *world) add(view *cluster.View, featured bool) {
 	n.pool.Settings = w.Share
 	n.engine = failover.New(w.now, view, failover.Settings{
 		Silence: w.Silence, HoldDown: w.HoldDown, AutoFailback: w.AutoFailback, Ranking: w.Ranking,
-		Evidence: func(path cluster.PathID) linkstate.Evidence { return take(&n.evidence[path]) },
-		Tally:    func(path cluster.PathID, _ time.Duration) failover.Tally { return take(&n.tallies[path]) },
+		Evidence:     func(path cluster.PathID) linkstate.Evidence { return take(&n.evidence[path]) },
+		SampleCounts: func(path cluster.PathID, _ time.Duration) failover.SampleCounts { return take(&n.tallies[path]) },
 	}, slices.Clone(n.ports), nil)
 	w.nodes = append(w.nodes, n)
 	w.wake(n)
@@ -155,7 +155,7 @@ func (w *world) wake(n *node) {
 
 func (w *world) step(n *node) {
 	moves, work := n.engine.Moves(), n.engine.Step(w.now)
-	for _, letter := range work.Letters {
+	for _, letter := range work.Messages {
 		w.post(n, letter)
 	}
 	// An answer is noted at once, and seen at the next step, as the kernel's would be.
@@ -184,7 +184,7 @@ func (w *world) carries(view *cluster.View, path cluster.PathID) bool {
 	return w.cables[view.Local(path).Address].works() && w.cables[view.Remote(path).Address].works()
 }
 
-func (w *world) post(from *node, letter failover.Letter) {
+func (w *world) post(from *node, letter failover.Message) {
 	if !w.carries(from.view, letter.Path) {
 		return
 	}

@@ -11,16 +11,16 @@ import (
 
 type file struct {
 	Version int `json:"version"`
-	switchboard.Records
+	switchover.Records
 }
 
 func pathIn(stateDir string) string { return filepath.Join(stateDir, "switches.json") }
 
 // Load returns the stored records, which are empty before the first Save.
-func Load(stateDir string) (switchboard.Records, error) {
+func Load(stateDir string) (switchover.Records, error) {
 	var stored file
 	err := load(pathIn(stateDir), &stored, "this node's holds", func() error {
-		if slices.ContainsFunc(stored.Votes, func(v agreement.Vote) bool { return v.Proposal == nil }) {
+		if slices.ContainsFunc(stored.Votes, func(v commit.Vote) bool { return v.Proposal == nil }) {
 			return errors.New("a vote names no switch")
 		}
 		return nil
@@ -29,6 +29,6 @@ func Load(stateDir string) (switchboard.Records, error) {
 }
 
 // Save replaces the records, all at once, and returns when they would survive a power cut.
-func Save(stateDir string, records switchboard.Records) error {
+func Save(stateDir string, records switchover.Records) error {
 	return replace(pathIn(stateDir), file{version, records})
 }

@@ -21,7 +21,7 @@ const (
 // It repeats a write that has failed until that succeeds or a later one of the same name replaces it.
 type Writer struct {
 	report  func(error)
-	wake    nudge.Nudge
+	wake    wake.Signal
 	closing chan struct{}
 	closed  chan struct{}
 
@@ -46,7 +46,7 @@ type failure struct {
 func NewWriter(report func(error)) *Writer {
 	w := &Writer{
 		report:   report,
-		wake:     nudge.New(),
+		wake:     wake.New(),
 		closing:  make(chan struct{}),
 		closed:   make(chan struct{}),
 		failures: map[string]failure{},

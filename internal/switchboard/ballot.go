@@ -1,4 +1,4 @@
-package switchboard
+package switchover
 
 import (
 	"cmp"
@@ -7,46 +7,46 @@ import (
 	"github.com/nicd/nicd/internal/api"
 )
 
-func (sh *stake) awaits(s *Session) bool { return sh.ballotOpen && slices.Contains(sh.voters, s) }
+func (txn *localTxn) awaits(s *Session) bool { return txn.ballotOpen && slices.Contains(txn.voters, s) }
 
 // openBallot comes once the links have moved, so that no rank votes on the table as it was.
-func (sh *stake) openBallot() {
-	sh.ballotOpen = true
-	for _, s := range sh.voters {
+func (txn *localTxn) openBallot() {
+	txn.ballotOpen = true
+	for _, s := range txn.voters {
 		s.showPending()
 	}
 }
 
-func (sh *stake) count(s *Session, yes bool) {
-	sh.voters = slices.DeleteFunc(sh.voters, func(other *Session) bool { return other == s })
+func (txn *localTxn) count(s *Session, yes bool) {
+	txn.voters = slices.DeleteFunc(txn.voters, func(other *Session) bool { return other == s })
 	if !yes {
-		sh.veto = api.Refusef(api.CodeVetoed, "%s voted no", s)
+		txn.veto = api.Refusef(api.CodeVetoed, "%s voted no", s)
 	}
 }
 
-func (sh *stake) ballotDecided() bool { return len(sh.voters) == 0 || sh.objection() != nil }
+func (txn *localTxn) ballotDecided() bool { return len(txn.voters) == 0 || txn.objection() != nil }
 
-func (sh *stake) objection() *api.Refusal {
-	for _, s := range sh.voters {
+func (txn *localTxn) objection() *api.Refusal {
+	for _, s := range txn.voters {
 		if s.closed {
 			return api.Refusef(api.CodeVetoed, "%s left before it voted", s)
 		}
 	}
-	return cmp.Or(sh.veto, sh.desertion())
+	return cmp.Or(txn.veto, txn.withdrawal())
 }
 
 // closeBallot counts silence as a no. An operator can override it, so it cannot block maintenance.
-func (sh *stake) closeBallot() *api.Refusal {
-	refusal, silent := sh.objection(), sh.voters
+func (txn *localTxn) closeBallot() *api.Refusal {
+	refusal, silent := txn.objection(), txn.voters
 	if refusal == nil && len(silent) > 0 {
 		refusal = api.Refusef(api.CodeTimeout, "%s did not vote in time", silent[0])
 	}
-	sh.voters = nil
-	for _, c := range sh.calls {
+	txn.voters = nil
+	for _, c := range txn.calls {
 		c.bound = refusal == nil
 	}
 	for _, s := range silent {
 		s.showPending()
 	}
-	return sh.overridable(refusal)
+	return txn.overridable(refusal)
 }

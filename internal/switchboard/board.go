@@ -4,7 +4,7 @@
 //
 // The caller hands in work with Do, calls Run after every event and at Due, and then does what Take returns.
 // All other methods are called from that work, or by the board itself.
-package switchboard
+package switchover
 
 import (
 	"fmt"
@@ -29,40 +29,40 @@ type Settings struct {
 	// Salt is random, and differs from run to run.
 	Salt    uint32
 	Observe bool
-	// Registered: etcd keeps the verdicts.
-	Registered bool
-	Share      share.Settings
+	// HasStore: etcd keeps the verdicts.
+	HasStore bool
+	Share    qos.Settings
 	// Brief answers another node that asks for this one's view.
-	Brief func() api.Brief
+	Brief func() api.NodeSummary
 }
 
 // Work is what the board asks of its caller.
 type Work struct {
-	Letters []Letter
-	Events  []api.Event
+	Messages []Message
+	Events   []api.Event
 	// Save is to be written to disk. No other comes until Saved has been called.
-	Save      *Records
-	Petitions []Petition
-	// Census has the ports whose users are to be counted, for SetCensus.
-	Census []linkstate.RDMA
+	Save          *Records
+	StoreRequests []StoreRequest
+	// RDMAUsers has the ports whose users are to be counted, for SetRDMAUsers.
+	RDMAUsers []linkstate.RDMA
 }
 
-// A Letter is a message for another node.
-type Letter struct {
+// A Message is a message for another node.
+type Message struct {
 	To      string
-	Message agreement.Message
+	Message commit.Message
 }
 
-// A Petition is a question for the register. Then is to be called once, from work handed to Do.
-type Petition struct {
-	agreement.Petition
-	Then func(agreement.Petition, error)
+// A StoreRequest is a question for the register. Then is to be called once, from work handed to Do.
+type StoreRequest struct {
+	commit.StoreRequest
+	Then func(commit.StoreRequest, error)
 }
 
-// A Board is one node's switches, holds and runtimes.
-type Board struct {
-	// Agreement takes the other nodes' messages and the operators' requests.
-	Agreement *agreement.Node
+// A Manager is one node's switches, holds and runtimes.
+type Manager struct {
+	// Commit takes the other nodes' messages and the operators' requests.
+	Commit *commit.Node
 
 	view     *cluster.View
 	engine   *failover.Engine
@@ -74,7 +74,7 @@ type Board struct {
 	disk    disk
 	groups  map[string]*group
 	// provisional are the exchanges whose changes stand on top of the stored ones, oldest first.
-	provisional []*exchange
+	provisional []*switchRun
 	sessions    []*Session
 	ballots     uint64
 	uncovered   map[netip.Addr]api.Uncovered
@@ -83,50 +83,50 @@ type Board struct {
 }
 
 // New returns a board that carries on from the stored records. The engine has their holds before its first step.
-func New(now time.Time, view *cluster.View, engine *failover.Engine, settings Settings, stored Records) *Board {
-	b := &Board{view: view, engine: engine, settings: settings, records: stored}
+func New(now time.Time, view *cluster.View, engine *failover.Engine, settings Settings, stored Records) *Manager {
+	b := &Manager{view: view, engine: engine, settings: settings, records: stored}
 	b.pool.Settings, b.firstRound = settings.Share, now.Add(gatherLeasesFor)
 	b.queue.Run(now)
 	b.restoreGroups()
-	b.Agreement = agreement.NewNode(view.Self.Name, site{b}, &b.queue, &b.records.Records, b.register(), settings.Salt)
+	b.Commit = commit.NewNode(view.Self.Name, host{b}, &b.queue, &b.records.Records, b.decisionStore(), settings.Salt)
 	b.Enforce()
 	return b
 }
 
-// register is nil without etcd.
-func (b *Board) register() agreement.Register {
-	if !b.settings.Registered {
+// decisionStore is nil without etcd.
+func (b *Manager) decisionStore() commit.DecisionStore {
+	if !b.settings.HasStore {
 		return nil
 	}
-	return func(p agreement.Petition, then func(agreement.Petition, error)) {
-		b.work.Petitions = append(b.work.Petitions, Petition{p, then})
+	return func(p commit.StoreRequest, then func(commit.StoreRequest, error)) {
+		b.work.StoreRequests = append(b.work.StoreRequests, StoreRequest{p, then})
 	}
 }
 
 // Do has the next Run call work.
-func (b *Board) Do(work func()) { b.queue.Soon(work) }
+func (b *Manager) Do(work func()) { b.queue.Soon(work) }
 
 // When calls then as soon as a condition holds or the deadline has come.
-func (b *Board) When(met func() bool, deadline time.Time, then func()) {
+func (b *Manager) When(met func() bool, deadline time.Time, then func()) {
 	b.queue.When(met, deadline, then)
 }
 
 // Run reports whether it did anything, in which case the engine wants a step.
-func (b *Board) Run(now time.Time) bool { return b.queue.Run(now) }
+func (b *Manager) Run(now time.Time) bool { return b.queue.Run(now) }
 
 // Due is when the board next wants to run, if nothing happens before. The zero time means never.
-func (b *Board) Due() time.Time { return b.queue.Due() }
+func (b *Manager) Due() time.Time { return b.queue.Due() }
 
 // Take returns the work that has gathered.
-func (b *Board) Take() Work {
+func (b *Manager) Take() Work {
 	work := b.work
 	b.work, work.Save = Work{}, b.takeSave()
 	return work
 }
 
 // Describe adds the switches, the runtimes and the queues to a status. It may be called at any time.
-func (b *Board) Describe(status *api.Status) {
-	status.Switches, status.Runtimes = b.Agreement.Switches(), []api.Runtime{}
+func (b *Manager) Describe(status *api.Status) {
+	status.Switches, status.Runtimes = b.Commit.Switches(), []api.Runtime{}
 	b.describeSharing(status)
 	for i, port := range b.rdmaPorts {
 		status.Ports[i].RDMA = api.RDMAOf(port)
@@ -138,23 +138,23 @@ func (b *Board) Describe(status *api.Status) {
 	}
 }
 
-func (b *Board) announcef(kind api.EventType, format string, args ...any) {
+func (b *Manager) announcef(kind api.EventType, format string, args ...any) {
 	b.work.Events = append(b.work.Events, api.Event{Time: b.queue.Now(), Type: kind, Message: text.OneLine(fmt.Sprintf(format, args...))})
 }
 
-// site is the board as the agreement sees it.
-type site struct{ *Board }
+// host is the board as the agreement sees it.
+type host struct{ *Manager }
 
-func (s site) Join(p *agreement.Proposal) agreement.Share  { return newStake(s.Board, p) }
-func (s site) Save(then func(error))                       { s.save(then) }
-func (s site) Announce(kind api.EventType, message string) { s.announcef(kind, "%s", message) }
-func (s site) Brief() api.Brief                            { return s.settings.Brief() }
+func (s host) Join(p *commit.Proposal) commit.Resource     { return newLocalTxn(s.Manager, p) }
+func (s host) Save(then func(error))                       { s.save(then) }
+func (s host) Announce(kind api.EventType, message string) { s.announcef(kind, "%s", message) }
+func (s host) Brief() api.NodeSummary                      { return s.settings.Brief() }
 
-func (s site) Knows(node string) bool {
+func (s host) Knows(node string) bool {
 	_, known := s.view.Node(node)
 	return known
 }
 
-func (s site) Send(node string, message agreement.Message) {
-	s.work.Letters = append(s.work.Letters, Letter{node, message})
+func (s host) Send(node string, message commit.Message) {
+	s.work.Messages = append(s.work.Messages, Message{node, message})
 }

@@ -1,4 +1,4 @@
-package switchboard
+package switchover
 
 import (
 	"fmt"
@@ -14,7 +14,7 @@ import (
 
 // A call is one rank's SetPorts. It waits for the node of the group's first rank to lead the switch.
 type call struct {
-	agreement.Call
+	commit.Call
 	session *Session
 	number  uint64
 	replies []func(commands.Reply)
@@ -37,7 +37,7 @@ func (c *call) repeat(again Command, reply func(commands.Reply)) {
 }
 
 func (s *Session) setPorts(c Command, reply func(commands.Reply)) {
-	b := s.board
+	b := s.manager
 	switch {
 	case c.invalid != nil:
 		reply(c.invalid.Reply(c.Number))
@@ -59,10 +59,10 @@ func (s *Session) setPorts(c Command, reply func(commands.Reply)) {
 		}
 	})
 	if s.Rank == first {
-		intent := hold.Intent{Claim: hold.Claim{Owner: s.group.Name, Since: b.queue.Now()}, Changes: c.changes}
-		proposal := agreement.Proposal{Nodes: c.nodes, Intent: intent, Summary: summarize(intent), Call: &c.call}
-		motion := agreement.Motion{Proposal: proposal, Timeout: b.settings.Timeout, Withdrawn: made.desertion}
-		b.Agreement.Lead(motion, func(api.SwitchResult, *api.Refusal) {})
+		intent := hold.ChangeSet{Claim: hold.Claim{Owner: s.group.Name, Since: b.queue.Now()}, Changes: c.changes}
+		proposal := commit.Proposal{Nodes: c.nodes, ChangeSet: intent, Summary: summarize(intent), Call: &c.call}
+		motion := commit.Request{Proposal: proposal, Timeout: b.settings.Timeout, Withdrawn: made.withdrawal}
+		b.Commit.Lead(motion, func(api.SwitchResult, *api.Refusal) {})
 	}
 }
 
@@ -70,7 +70,7 @@ func (s *Session) setPorts(c Command, reply func(commands.Reply)) {
 func (s *Session) Withdraw() {
 	if s.call != nil && !s.call.bound {
 		s.call.withdrawn = true
-		s.call.answer(s.call.desertion())
+		s.call.answer(s.call.withdrawal())
 	}
 }
 
@@ -92,7 +92,7 @@ func (c *call) answer(refusal *api.Refusal) {
 	c.replies = nil
 }
 
-func (c *call) desertion() *api.Refusal {
+func (c *call) withdrawal() *api.Refusal {
 	switch {
 	case c.session.closed:
 		return api.Refusef(api.CodeVetoed, "%s left before the vote", c.session)
@@ -104,19 +104,19 @@ func (c *call) desertion() *api.Refusal {
 }
 
 // gather claims a call from each of the group's ranks on this node.
-func (sh *stake) gather(deadline time.Time, then func(*api.Refusal)) {
-	b := sh.board
-	b.queue.When(func() bool { return sh.over || sh.unclaimed() != nil }, deadline, func() {
-		if sh.over {
+func (txn *localTxn) gather(deadline time.Time, then func(*api.Refusal)) {
+	b := txn.manager
+	b.queue.When(func() bool { return txn.over || txn.unclaimed() != nil }, deadline, func() {
+		if txn.over {
 			return
 		}
-		for c := sh.unclaimed(); c != nil; c = sh.unclaimed() {
-			c.claimed, sh.calls = true, append(sh.calls, c)
+		for c := txn.unclaimed(); c != nil; c = txn.unclaimed() {
+			c.claimed, txn.calls = true, append(txn.calls, c)
 		}
-		missing := sh.missingRanks()
-		switch refusal := sh.disagreement(); {
+		missing := txn.missingRanks()
+		switch refusal := txn.disagreement(); {
 		case missing != "" && b.queue.Now().Before(deadline):
-			sh.gather(deadline, then)
+			txn.gather(deadline, then)
 		case missing != "" && refusal == nil:
 			then(api.Refusef(api.CodeTimeout, "%s did not make the call in time", missing))
 		default:
@@ -125,13 +125,13 @@ func (sh *stake) gather(deadline time.Time, then func(*api.Refusal)) {
 	})
 }
 
-func (sh *stake) hasCallOf(rank uint32) bool {
-	return slices.ContainsFunc(sh.calls, func(c *call) bool { return c.Rank == rank })
+func (txn *localTxn) hasCallOf(rank uint32) bool {
+	return slices.ContainsFunc(txn.calls, func(c *call) bool { return c.Rank == rank })
 }
 
-func (sh *stake) unclaimed() *call {
-	for _, s := range sh.board.sessions {
-		if s.call != nil && !s.call.claimed && s.Group == sh.proposal.Owner && !sh.hasCallOf(s.Rank) {
+func (txn *localTxn) unclaimed() *call {
+	for _, s := range txn.manager.sessions {
+		if s.call != nil && !s.call.claimed && s.Group == txn.proposal.Owner && !txn.hasCallOf(s.Rank) {
 			return s.call
 		}
 	}
@@ -139,15 +139,15 @@ func (sh *stake) unclaimed() *call {
 }
 
 // missingRanks names the ranks on this node that have not called, or gives "".
-func (sh *stake) missingRanks() string {
-	g := sh.board.groups[sh.proposal.Owner]
+func (txn *localTxn) missingRanks() string {
+	g := txn.manager.groups[txn.proposal.Owner]
 	if g == nil || g.restored {
-		return "the ranks of " + sh.proposal.Owner + ", which are not attached,"
+		return "the ranks of " + txn.proposal.Owner + ", which are not attached,"
 	}
 	var missing []string
-	for _, port := range sh.board.view.Self.Ports {
+	for _, port := range txn.manager.view.Self.Ports {
 		for _, rank := range g.RanksAt(port.Address) {
-			if !sh.hasCallOf(rank) {
+			if !txn.hasCallOf(rank) {
 				missing = append(missing, fmt.Sprint("rank ", rank))
 			}
 		}
@@ -155,18 +155,18 @@ func (sh *stake) missingRanks() string {
 	return text.List(missing)
 }
 
-func (sh *stake) desertion() *api.Refusal {
-	for _, c := range sh.calls {
-		if refusal := c.desertion(); refusal != nil {
+func (txn *localTxn) withdrawal() *api.Refusal {
+	for _, c := range txn.calls {
+		if refusal := c.withdrawal(); refusal != nil {
 			return refusal
 		}
 	}
 	return nil
 }
 
-func (sh *stake) disagreement() *api.Refusal {
-	leading := sh.proposal.Call
-	for _, c := range sh.calls {
+func (txn *localTxn) disagreement() *api.Refusal {
+	leading := txn.proposal.Call
+	for _, c := range txn.calls {
 		if c.GroupDigest != leading.GroupDigest {
 			return api.Refusef(api.CodeMismatch, "ranks %d and %d attached with different addresses for the group", leading.Rank, c.Rank)
 		}

@@ -1,4 +1,4 @@
-package switchboard
+package switchover
 
 import (
 	"crypto/sha256"
@@ -19,7 +19,7 @@ type Command struct {
 	invalid *commands.Failure
 
 	// For SetPorts: the request and, of the rank that leads, the nodes of the group.
-	call  agreement.Call
+	call  commit.Call
 	nodes []string
 }
 
@@ -40,7 +40,7 @@ func NewCommand(order commands.Order, rank uint32, group *cluster.Group, directo
 			words[i] = choice.String()
 		}
 		digest := sha256.Sum256([]byte(strings.Join(words, " ")))
-		c.call = agreement.Call{Rank: rank, GroupDigest: group.Digest, RequestDigest: fmt.Sprintf("%.16x", digest), Words: text.List(words)}
+		c.call = commit.Call{Rank: rank, GroupDigest: group.Digest, RequestDigest: fmt.Sprintf("%.16x", digest), Words: text.List(words)}
 		if rank == group.First() {
 			c.nodes = directory.NodesOf(group.Ports())
 		}

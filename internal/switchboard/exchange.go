@@ -1,4 +1,4 @@
-package switchboard
+package switchover
 
 import (
 	"slices"
@@ -17,24 +17,24 @@ const (
 	freshFor = 250 * time.Millisecond
 )
 
-// An exchange is one state machine, and the work on real links that it asks for.
-type exchange struct {
-	board  *Board
-	device commands.Device
+// An switchRun is one state machine, and the work on real links that it asks for.
+type switchRun struct {
+	manager *Manager
+	device  commands.Device
 	// intent and its deadline are set before each switch.
-	intent   hold.Intent
+	intent   hold.ChangeSet
 	deadline time.Time
 	// checked is when this switch began to prove its paths, if it has before it moves them.
 	checked time.Time
-	// foreseen are the links as they were then, before a peer could move them and, in a crash, forget from where.
-	foreseen []commands.ReservedLink
+	// pathsBefore are the links as they were then, before a peer could move them and, in a crash, forget from where.
+	pathsBefore []commands.ReservedLink
 	// invalid, if set, is why the switch cannot begin.
 	invalid *commands.Failure
 
-	// legs and rehearsal are known once the links move, and refusal once they cannot.
-	legs      []failover.Leg
-	rehearsal *failover.Rehearsal
-	refusal   *api.Refusal
+	// moves and rehearsal are known once the links move, and refusal once they cannot.
+	moves   []failover.PlannedMove
+	plan    *failover.SwitchPlan
+	refusal *api.Refusal
 
 	// action counts the actions begun, so that one which is overtaken can tell.
 	action int
@@ -45,14 +45,14 @@ type exchange struct {
 	changed func()
 }
 
-func newExchange(b *Board, timeout time.Duration) *exchange {
-	return &exchange{board: b, device: commands.Device{Timeout: timeout}, unasked: func(commands.Reply) {}, changed: func() {}}
+func newSwitchRun(b *Manager, timeout time.Duration) *switchRun {
+	return &switchRun{manager: b, device: commands.Device{Timeout: timeout}, unasked: func(commands.Reply) {}, changed: func() {}}
 }
 
 // command calls begin if the order starts a new switch.
-func (x *exchange) command(order commands.Order, begin func(), reply func(commands.Reply)) {
+func (x *switchRun) command(order commands.Order, begin func(), reply func(commands.Reply)) {
 	due := x.device.Due()
-	step := x.device.Handle(x.board.queue.Now(), order)
+	step := x.device.Handle(x.manager.queue.Now(), order)
 	if step.Reply != nil {
 		reply(*step.Reply)
 		if !x.device.Due().Equal(due) {
@@ -66,7 +66,7 @@ func (x *exchange) command(order commands.Order, begin func(), reply func(comman
 	x.carryOut(step)
 }
 
-func (x *exchange) carryOut(step commands.Step) {
+func (x *switchRun) carryOut(step commands.Step) {
 	if step.Action != commands.NoAction {
 		x.action++
 	}
@@ -81,8 +81,8 @@ func (x *exchange) carryOut(step commands.Step) {
 	}
 }
 
-func (x *exchange) done(failure *commands.Failure) {
-	step := x.device.Done(x.board.queue.Now(), failure)
+func (x *switchRun) done(failure *commands.Failure) {
+	step := x.device.Done(x.manager.queue.Now(), failure)
 	if step.Reply == nil {
 		x.carryOut(step)
 		return
@@ -97,52 +97,52 @@ func (x *exchange) done(failure *commands.Failure) {
 	}
 }
 
-func (x *exchange) watchHost() {
+func (x *switchRun) watchHost() {
 	if due := x.device.Due(); !due.IsZero() {
-		x.board.queue.When(func() bool { return !x.device.Due().Equal(due) }, due, func() { x.carryOut(x.device.Expire(x.board.queue.Now())) })
+		x.manager.queue.When(func() bool { return !x.device.Due().Equal(due) }, due, func() { x.carryOut(x.device.Expire(x.manager.queue.Now())) })
 	}
 }
 
 // await is When for the present action. It tells then whether another has overtaken that.
-func (x *exchange) await(met func() bool, deadline time.Time, then func(overtaken bool)) {
+func (x *switchRun) await(met func() bool, deadline time.Time, then func(overtaken bool)) {
 	action := x.action
-	x.board.queue.When(func() bool { return x.action != action || met() }, deadline, func() { then(x.action != action) })
+	x.manager.queue.When(func() bool { return x.action != action || met() }, deadline, func() { then(x.action != action) })
 }
 
-func (x *exchange) move() {
-	b := x.board
-	if x.legs, x.refusal = nil, nil; x.invalid != nil {
+func (x *switchRun) move() {
+	b := x.manager
+	if x.moves, x.refusal = nil, nil; x.invalid != nil {
 		x.done(x.invalid)
 		return
 	}
-	rehearsal := b.rehearse(x.intent, x.checked)
-	x.await(rehearsal.Finished, x.deadline, func(overtaken bool) {
-		legs, refusal := rehearsal.End()
+	plan := b.planSwitch(x.intent, x.checked)
+	x.await(plan.Finished, x.deadline, func(overtaken bool) {
+		moves, refusal := plan.End()
 		if overtaken || x.refuse(refusal) {
 			return
 		}
-		x.legs, x.rehearsal = legs, rehearsal
+		x.moves, x.plan = moves, plan
 		x.setProvisional(true)
-		x.device.Reserve(slices.Concat(rehearsal.Reserved(), x.foreseen))
-		rehearsal.Perform(b.queue.Now())
-		x.await(func() bool { return rehearsal.Settled(b.queue.Now()) }, x.deadline, func(overtaken bool) {
-			if !overtaken && !x.refuse(rehearsal.Mishap()) {
+		x.device.Reserve(slices.Concat(plan.Reserved(), x.pathsBefore))
+		plan.Apply(b.queue.Now())
+		x.await(func() bool { return plan.Settled(b.queue.Now()) }, x.deadline, func(overtaken bool) {
+			if !overtaken && !x.refuse(plan.Err()) {
 				x.done(nil)
 			}
 		})
 	})
 }
 
-func (b *Board) rehearse(intent hold.Intent, since time.Time) *failover.Rehearsal {
+func (b *Manager) planSwitch(intent hold.ChangeSet, since time.Time) *failover.SwitchPlan {
 	now := b.queue.Now()
 	if now.Sub(since) > freshFor {
 		since = now
 	}
-	return b.engine.Rehearse(now, since, intent, b.scope(intent.Claim), b.standing(intent))
+	return b.engine.PlanSwitch(now, since, intent, b.scope(intent.Claim), b.standing(intent))
 }
 
 // refuse ends the move if there is a refusal that is not overridden.
-func (x *exchange) refuse(refusal *api.Refusal) bool {
+func (x *switchRun) refuse(refusal *api.Refusal) bool {
 	if refusal == nil {
 		return false
 	}
@@ -165,10 +165,10 @@ func failureOf(refusal *api.Refusal) *commands.Failure {
 }
 
 // keep succeeds even if the disk fails: the group has decided, and the holds stand in memory.
-func (x *exchange) keep() {
-	b := x.board
-	before := b.records.Book
-	b.records.Book = b.kept(x.intent)
+func (x *switchRun) keep() {
+	b := x.manager
+	before := b.records.Set
+	b.records.Set = b.kept(x.intent)
 	x.setProvisional(false)
 	// A pause needs no write here: the agreement stores it.
 	if b.records.Equal(before) || x.intent.IsPause() {
@@ -178,20 +178,20 @@ func (x *exchange) keep() {
 	b.save(func(error) { x.done(nil) })
 }
 
-func (x *exchange) restore() {
-	b := x.board
+func (x *switchRun) restore() {
+	b := x.manager
 	x.setProvisional(false)
 	x.await(b.engine.Restore(b.queue.Now(), x.device.Reserved()), b.queue.Now().Add(restoreWithin), func(bool) { x.done(nil) })
 }
 
-func (x *exchange) isProvisional() bool { return slices.Contains(x.board.provisional, x) }
+func (x *switchRun) isProvisional() bool { return slices.Contains(x.manager.provisional, x) }
 
-func (x *exchange) setProvisional(provisional bool) {
-	b := x.board
+func (x *switchRun) setProvisional(provisional bool) {
+	b := x.manager
 	if provisional == x.isProvisional() {
 		return
 	}
-	if b.provisional = slices.DeleteFunc(b.provisional, func(other *exchange) bool { return other == x }); provisional {
+	if b.provisional = slices.DeleteFunc(b.provisional, func(other *switchRun) bool { return other == x }); provisional {
 		b.provisional = append(b.provisional, x)
 	}
 	b.Enforce()
@@ -199,8 +199,8 @@ func (x *exchange) setProvisional(provisional bool) {
 }
 
 // resume replays the exchange that an earlier daemon had brought as far as wait.
-func (x *exchange) resume(reserved []commands.ReservedLink) {
-	now := x.board.queue.Now()
+func (x *switchRun) resume(reserved []commands.ReservedLink) {
+	now := x.manager.queue.Now()
 	x.device.Handle(now, commands.Order{Command: commands.Switch})
 	x.device.Reserve(reserved)
 	x.device.Done(now, nil)

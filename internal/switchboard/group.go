@@ -1,4 +1,4 @@
-package switchboard
+package switchover
 
 import (
 	"maps"
@@ -27,7 +27,7 @@ type group struct {
 	graceUntil time.Time
 }
 
-func (b *Board) restoreGroups() {
+func (b *Manager) restoreGroups() {
 	b.groups = map[string]*group{cluster.DefaultGroup: {Group: b.settings.DefaultGroup, permanent: true}}
 	for _, name := range slices.Sorted(maps.Keys(b.records.Groups)) {
 		ports := b.records.Groups[name]
@@ -37,7 +37,7 @@ func (b *Board) restoreGroups() {
 	}
 }
 
-func (b *Board) enter(joined *cluster.Group) (*group, *commands.Failure) {
+func (b *Manager) enter(joined *cluster.Group) (*group, *commands.Failure) {
 	g := b.groups[joined.Name]
 	switch {
 	case g == nil || g.restored:
@@ -53,13 +53,13 @@ func (b *Board) enter(joined *cluster.Group) (*group, *commands.Failure) {
 	return g, nil
 }
 
-func (b *Board) endIfEmpty(g *group) {
+func (b *Manager) endIfEmpty(g *group) {
 	if g.sessions > 0 || g.permanent || b.queue.Now().Before(g.graceUntil) || b.groups[g.Name] != g {
 		return
 	}
 	delete(b.groups, g.Name)
-	before := b.records.Book
-	b.records.Book = before.Without(func(h hold.Hold) bool { return h.Owner == g.Name })
+	before := b.records.Set
+	b.records.Set = before.Without(func(h hold.Hold) bool { return h.Owner == g.Name })
 	if lifted := len(before.Holds) - len(b.records.Holds); lifted > 0 {
 		b.announcef(api.EventHoldsEnded, "%s has ended, and with it %s", g.Name, text.Count(lifted, "hold"))
 		b.save(func(error) {}) // if it fails, the holds end again after a restart
@@ -68,8 +68,8 @@ func (b *Board) endIfEmpty(g *group) {
 }
 
 // scope returns the group whose links an owner's switch covers, or nil for all links.
-func (b *Board) scope(claim hold.Claim) *cluster.Group {
-	if claim.Firm() {
+func (b *Manager) scope(claim hold.Claim) *cluster.Group {
+	if claim.ByOperator() {
 		return nil
 	}
 	if g := b.groups[claim.Owner]; g != nil {

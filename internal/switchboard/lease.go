@@ -1,4 +1,4 @@
-package switchboard
+package switchover
 
 import (
 	"cmp"
@@ -19,8 +19,8 @@ const roundsApart = 20 * time.Millisecond
 // gatherLeasesFor gives every runtime time to attach again after a restart, so that the quickest does not take an older lease's room.
 const gatherLeasesFor = 500 * time.Millisecond
 
-// A Wish is what a rank asks for. With no queue, it wants no lease.
-type Wish struct {
+// A LeaseRequest is what a rank asks for. With no queue, it wants no lease.
+type LeaseRequest struct {
 	// Serial tells one lease from the next.
 	Serial         uint64
 	Since          time.Time
@@ -33,57 +33,57 @@ type Wish struct {
 // A Grant answers the wish with a serial. It has a lease's grant, a refusal, or neither.
 type Grant struct {
 	Serial  uint64
-	Lease   *share.Grant
+	Lease   *qos.Grant
 	Refusal error
 }
 
 // sharing is the board's part in it.
 type sharing struct {
-	pool share.Pool
+	pool qos.Pool
 	// running: a round is waited for. wanted: it should not wait for its time.
 	running, wanted bool
 	firstRound      time.Time
 }
 
-// Wish replaces the rank's lease if the serial is new, and its rate and hint.
-func (s *Session) Wish(wish Wish) {
-	before := s.wish
-	s.wish = wish
-	if before.Hint.Best != wish.Hint.Best || !slices.Equal(before.Hint.Ports, wish.Hint.Ports) {
+// RequestLease replaces the rank's lease if the serial is new, and its rate and hint.
+func (s *Session) RequestLease(request LeaseRequest) {
+	before := s.request
+	s.request = request
+	if before.Hint.Best != request.Hint.Best || !slices.Equal(before.Hint.Ports, request.Hint.Ports) {
 		s.spreadHints()
 	}
-	if wish.Serial != before.Serial {
+	if request.Serial != before.Serial {
 		s.release()
 		s.askForLease()
 	}
 	if s.lease != nil {
-		s.lease.Rate = wish.Rate
+		s.lease.Rate = request.Rate
 	}
 }
 
 // askForLease puts the rank's request to a pool that does not have it. Only a refusal is answered at once. A lease that
 // an earlier pool has granted starts as granted, so that it gets a warning before any eviction.
 func (s *Session) askForLease() {
-	isHeld := s.lease != nil && (s.lease.Grant.State == share.Granted || s.lease.Grant.State == share.Warned)
+	isHeld := s.lease != nil && (s.lease.Grant.State == qos.Granted || s.lease.Grant.State == qos.Warned)
 	s.lease = nil
 	if err := s.take(isHeld); err != nil || s.lease == nil {
-		s.Channel.Grant(Grant{Serial: s.wish.Serial, Refusal: err})
+		s.Channel.Grant(Grant{Serial: s.request.Serial, Refusal: err})
 	}
 }
 
 func (s *Session) take(isHeld bool) error {
-	if s.wish.Queue == "" {
+	if s.request.Queue == "" {
 		return nil
 	}
-	b := s.board
-	queue, queueErr := b.pool.Leaf(s.wish.Queue)
-	amount, profileErr := b.pool.Profile(s.wish.Profile)
+	b := s.manager
+	queue, queueErr := b.pool.Leaf(s.request.Queue)
+	amount, profileErr := b.pool.Profile(s.request.Profile)
 	if err := cmp.Or(queueErr, profileErr); err != nil {
 		return err
 	}
-	s.lease = &share.Lease{
-		Owner: s.Group, Since: s.wish.Since, Queue: queue, Want: amount, Paces: s.wish.Paces, Links: s.bundle(),
-		Rate: s.wish.Rate,
+	s.lease = &qos.Lease{
+		Owner: s.Group, Since: s.request.Since, Queue: queue, Want: amount, Paces: s.request.Paces, Links: s.leaseLinks(),
+		Rate: s.request.Rate,
 	}
 	s.answered = false
 	b.pool.Add(s.lease, b.engine.Capacities(), isHeld)
@@ -91,23 +91,23 @@ func (s *Session) take(isHeld bool) error {
 	return nil
 }
 
-func (s *Session) bundle() *failover.Bundle {
-	home := slices.IndexFunc(s.board.view.Self.Ports, func(p cluster.Port) bool { return p.Address == s.home })
-	return s.board.engine.Bundle(home, s.group.Group)
+func (s *Session) leaseLinks() *failover.LeaseLinks {
+	home := slices.IndexFunc(s.manager.view.Self.Ports, func(p cluster.Port) bool { return p.Address == s.home })
+	return s.manager.engine.LeaseLinks(home, s.group.Group)
 }
 
 func (s *Session) release() {
 	if s.lease != nil {
-		s.board.pool.Remove(s.lease)
-		s.board.wantRound()
+		s.manager.pool.Remove(s.lease)
+		s.manager.wantRound()
 		s.lease = nil
 	}
 }
 
 // spreadHints gives each of the rank's links the hints of all the ranks that share it.
 func (s *Session) spreadHints() {
-	b := s.board
-	hinting := slices.DeleteFunc(slices.Clone(b.sessions), func(other *Session) bool { return other.home != s.home || other.wish.Hint.Ports == nil })
+	b := s.manager
+	hinting := slices.DeleteFunc(slices.Clone(b.sessions), func(other *Session) bool { return other.home != s.home || other.request.Hint.Ports == nil })
 	for link := range b.view.LinkIDs() {
 		if !s.owns(link) {
 			continue
@@ -115,14 +115,14 @@ func (s *Session) spreadHints() {
 		var hints []wire.Hint
 		for _, other := range hinting {
 			if other.owns(link) {
-				hints = append(hints, other.wish.Hint)
+				hints = append(hints, other.request.Hint)
 			}
 		}
 		b.engine.SetHints(b.queue.Now(), link, hints)
 	}
 }
 
-func (b *Board) wantRound() {
+func (b *Manager) wantRound() {
 	if b.wanted = true; !b.running {
 		b.running = true
 		b.queue.After(b.firstRound.Sub(b.queue.Now()), b.round)
@@ -130,9 +130,9 @@ func (b *Board) wantRound() {
 }
 
 // round runs again at its interval, or as soon as a failover's notices are out, for as long as there are leases.
-func (b *Board) round() {
+func (b *Manager) round() {
 	b.wanted = false
-	before := map[*share.Lease]share.Grant{}
+	before := map[*qos.Lease]qos.Grant{}
 	for _, change := range b.pool.Round(b.queue.Now(), b.engine.Capacities()) {
 		before[change.Lease] = change.Before
 	}
@@ -150,35 +150,35 @@ func (b *Board) round() {
 	})
 }
 
-func (s *Session) showGrant(was share.State) {
-	b, grant := s.board, s.lease.Grant
-	about := fmt.Sprintf("the lease of %s in queue %s", s, s.wish.Queue)
+func (s *Session) showGrant(was qos.State) {
+	b, grant := s.manager, s.lease.Grant
+	about := fmt.Sprintf("the lease of %s in queue %s", s, s.request.Queue)
 	switch {
 	case grant.State == was:
-	case grant.State == share.Warned && b.pool.Observe:
+	case grant.State == qos.Warned && b.pool.Observe:
 		b.announcef(api.EventWarned, "would have warned %s", about)
-	case grant.State == share.Warned:
+	case grant.State == qos.Warned:
 		b.announcef(api.EventWarned, "warned %s: it is over its share, and is evicted in %v unless that ends", about, grant.Deadline.Sub(b.queue.Now()).Round(time.Millisecond))
-	case grant.State == share.Evicted:
+	case grant.State == qos.Evicted:
 		b.announcef(api.EventEvicted, "evicted %s: it waits for room", about)
-	case grant.State == share.Granted && was != share.Waiting && !b.pool.Observe:
+	case grant.State == qos.Granted && was != qos.Waiting && !b.pool.Observe:
 		b.announcef(api.EventGranted, "%s has room again", about)
 	}
 	if b.pool.Observe {
-		grant = share.Grant{Amount: s.lease.Want}
+		grant = qos.Grant{Amount: s.lease.Want}
 	}
 	s.answered = true
-	s.Channel.Grant(Grant{Serial: s.wish.Serial, Lease: &grant})
+	s.Channel.Grant(Grant{Serial: s.request.Serial, Lease: &grant})
 }
 
-func (b *Board) describeSharing(status *api.Status) {
+func (b *Manager) describeSharing(status *api.Status) {
 	if b.pool.Queues == nil {
 		return
 	}
 	ports := b.engine.Capacities()
 	pool := &b.pool
 	if !b.running || !pool.Ready() {
-		pool = &share.Pool{Settings: pool.Settings}
+		pool = &qos.Pool{Settings: pool.Settings}
 		pool.Round(b.queue.Now(), ports) // with no leases, it only measures the ports
 	}
 	for port := range ports {
@@ -193,7 +193,7 @@ func (b *Board) describeSharing(status *api.Status) {
 	for _, s := range b.sessions {
 		if l := s.lease; l != nil {
 			status.Leases = append(status.Leases, api.Lease{
-				Group: s.Group, Rank: s.Rank, Queue: s.wish.Queue, Profile: s.wish.Profile,
+				Group: s.Group, Rank: s.Rank, Queue: s.request.Queue, Profile: s.request.Profile,
 				State: l.Grant.State.String(), Asked: api.AmountOf(l.Want), Grant: api.AmountOf(l.Grant.Amount), Deadline: l.Grant.Deadline,
 				Reason: l.Grant.Cause, Observed: b.pool.Observe,
 			})

@@ -1,4 +1,4 @@
-package switchboard
+package switchover
 
 import (
 	"cmp"
@@ -25,8 +25,8 @@ const (
 	maxNamedPorts = 1 << 20
 )
 
-// A Clerk turns operators' requests into motions. It shares nothing with a board, so it can work beside one.
-type Clerk struct {
+// A RequestBuilder turns operators' requests into motions. It shares nothing with a board, so it can work beside one.
+type RequestBuilder struct {
 	cluster.Directory
 	Settings
 	// IsAlias reports whether a port's device has a name besides the configured one. It may be nil.
@@ -34,35 +34,35 @@ type Clerk struct {
 }
 
 // Switch returns the motion for a request that names ports.
-func (c Clerk) Switch(now time.Time, request api.SwitchRequest) (agreement.Motion, error) {
+func (c RequestBuilder) Switch(now time.Time, request api.SwitchRequest) (commit.Request, error) {
 	changes, err := c.changes(request)
 	if err != nil {
-		return agreement.Motion{}, err
+		return commit.Request{}, err
 	}
-	intent := hold.Intent{Changes: changes}
-	return c.motion(now, intent, c.NodesReaching(intent.Ports()), request.SwitchOptions)
+	intent := hold.ChangeSet{Changes: changes}
+	return c.request(now, intent, c.NodesReaching(intent.Ports()), request.SwitchOptions)
 }
 
 // Pause returns the motion that stops automatic moves, or restarts them.
-func (c Clerk) Pause(now time.Time, pause bool, options api.SwitchOptions) (agreement.Motion, error) {
-	return c.motion(now, hold.Intent{Pause: pause, Resume: !pause}, c.NodeNames(), options)
+func (c RequestBuilder) Pause(now time.Time, pause bool, options api.SwitchOptions) (commit.Request, error) {
+	return c.request(now, hold.ChangeSet{Pause: pause, Resume: !pause}, c.NodeNames(), options)
 }
 
-func (c Clerk) motion(now time.Time, intent hold.Intent, nodes []string, options api.SwitchOptions) (agreement.Motion, error) {
+func (c RequestBuilder) request(now time.Time, intent hold.ChangeSet, nodes []string, options api.SwitchOptions) (commit.Request, error) {
 	intent.Claim = hold.Claim{Owner: cmp.Or(strings.TrimSpace(options.Owner), "operator"), Reason: strings.TrimSpace(options.Reason), Since: now}
 	intent.Force = options.Force
 	timeout, err := time.ParseDuration(cmp.Or(options.Timeout, c.Timeout.String()))
 	if err != nil || timeout < time.Millisecond || timeout > maxTimeout {
-		return agreement.Motion{}, fmt.Errorf(`timeout: %.40q is not a time from "1ms" to "1h"`, options.Timeout)
+		return commit.Request{}, fmt.Errorf(`timeout: %.40q is not a time from "1ms" to "1h"`, options.Timeout)
 	}
 	if err := errors.Join(checkWords("owner", intent.Owner, maxOwner), checkWords("reason", intent.Reason, maxReason)); err != nil {
-		return agreement.Motion{}, err
+		return commit.Request{}, err
 	}
-	if !intent.Firm() && (intent.Changes == nil || slices.ContainsFunc(intent.Changes, func(c hold.Change) bool { return c.Hold })) {
-		return agreement.Motion{}, errors.New("owner: a group's name serves only to lift that group's holds")
+	if !intent.ByOperator() && (intent.Changes == nil || slices.ContainsFunc(intent.Changes, func(c hold.Change) bool { return c.Hold })) {
+		return commit.Request{}, errors.New("owner: a group's name serves only to lift that group's holds")
 	}
-	return agreement.Motion{
-		Proposal: agreement.Proposal{Nodes: nodes, Intent: intent, Summary: summarize(intent), DryRun: options.DryRun},
+	return commit.Request{
+		Proposal: commit.Proposal{Nodes: nodes, ChangeSet: intent, Summary: summarize(intent), DryRun: options.DryRun},
 		Timeout:  timeout, SkipDown: options.SkipDown,
 		Home: func(change hold.Change) string {
 			place, _ := c.Place(change.Port)
@@ -78,7 +78,7 @@ func checkWords(key, words string, limit int) error {
 	return nil
 }
 
-func (c Clerk) changes(request api.SwitchRequest) (changes []hold.Change, err error) {
+func (c RequestBuilder) changes(request api.SwitchRequest) (changes []hold.Change, err error) {
 	if ranks := RequestOf(request.Backup, request.Default); len(ranks) > 0 {
 		if changes, err = hold.ChangesOf(ranks.Sorted(), c.DefaultGroup, c.Directory); err != nil {
 			return nil, err
@@ -113,7 +113,9 @@ func (c Clerk) changes(request api.SwitchRequest) (changes []hold.Change, err er
 	return hold.Merge(changes)
 }
 
-func (c Clerk) named(pattern string) ([]cluster.Place, error) { return c.Named(pattern, c.IsAlias) }
+func (c RequestBuilder) named(pattern string) ([]cluster.Place, error) {
+	return c.Named(pattern, c.IsAlias)
+}
 
 // RequestOf joins two lists of ranks into a request.
 func RequestOf(backup, home []uint32) (request commands.Request) {
@@ -127,7 +129,7 @@ func RequestOf(backup, home []uint32) (request commands.Request) {
 }
 
 // summarize gives words such as "hold a/eth0 for operator".
-func summarize(intent hold.Intent) string {
+func summarize(intent hold.ChangeSet) string {
 	labels := map[bool][]string{}
 	for _, change := range intent.Changes {
 		labels[change.Hold] = append(labels[change.Hold], change.Label)

@@ -1,4 +1,4 @@
-package switchboard
+package switchover
 
 import (
 	"net/netip"
@@ -20,18 +20,18 @@ const errorNewsEvery = 10 * time.Minute
 type rdma struct {
 	rdmaPorts []linkstate.RDMA
 	errorNews []time.Time
-	census    Census
+	rdmaUsers RDMAUsers
 }
 
-// A Census says who had queue pairs on the local ports, attached or not. A port that could not be counted has a failure.
-type Census struct {
+// A RDMAUsers says who had queue pairs on the local ports, attached or not. A port that could not be counted has a failure.
+type RDMAUsers struct {
 	Began    time.Time
 	Users    map[int][]api.RDMAUser
 	Failures map[int]string
 }
 
 // SetRDMA reports the RDMA side of the local ports.
-func (b *Board) SetRDMA(ports []linkstate.RDMA) {
+func (b *Manager) SetRDMA(ports []linkstate.RDMA) {
 	before := b.rdmaPorts
 	if b.rdmaPorts = ports; before == nil {
 		before, b.errorNews = make([]linkstate.RDMA, len(ports)), make([]time.Time, len(ports))
@@ -49,7 +49,7 @@ func (b *Board) SetRDMA(ports []linkstate.RDMA) {
 	}
 }
 
-func (b *Board) announceRDMA(i int, before, after linkstate.RDMA) {
+func (b *Manager) announceRDMA(i int, before, after linkstate.RDMA) {
 	now, described := b.queue.Now(), api.RDMAOf(after)
 	announce := func(kind api.EventType, words string) {
 		name := b.view.Self.Ports[i].Name()
@@ -67,9 +67,9 @@ func (b *Board) announceRDMA(i int, before, after linkstate.RDMA) {
 	}
 }
 
-// lapses keep links off the ports whose RDMA side cannot be used, while any runtime might need it.
+// rdmaDownHolds keep links off the ports whose RDMA side cannot be used, while any runtime might need it.
 // As holds they lose none of the kernel's traffic, bind both ends, and yield if there is no other path.
-func (b *Board) lapses() (holds []failover.Hold) {
+func (b *Manager) rdmaDownHolds() (holds []failover.Hold) {
 	if !slices.ContainsFunc(b.sessions, func(s *Session) bool { return s.Channel != nil }) {
 		return nil
 	}
@@ -82,28 +82,28 @@ func (b *Board) lapses() (holds []failover.Hold) {
 	return holds
 }
 
-// reviewLapses is for when a runtime comes or goes.
-func (b *Board) reviewLapses() {
+// reviewRDMADownHolds is for when a runtime comes or goes.
+func (b *Manager) reviewRDMADownHolds() {
 	if slices.ContainsFunc(b.rdmaPorts, linkstate.RDMA.Lapsed) {
 		b.Enforce()
 	}
 }
 
-// SetCensus answers Work.Census.
-func (b *Board) SetCensus(census Census) { b.census = census }
+// SetRDMAUsers answers Work.Census.
+func (b *Manager) SetRDMAUsers(rdmaUsers RDMAUsers) { b.rdmaUsers = rdmaUsers }
 
-// wantCensus asks for one that began no earlier than a time. The function that it returns reports whether that has come.
-func (b *Board) wantCensus(since time.Time) (taken func() bool) {
-	taken = func() bool { return !b.census.Began.Before(since) }
+// wantRDMAUsers asks for one that began no earlier than a time. The function that it returns reports whether that has come.
+func (b *Manager) wantRDMAUsers(since time.Time) (taken func() bool) {
+	taken = func() bool { return !b.rdmaUsers.Began.Before(since) }
 	if !taken() {
-		b.work.Census = b.rdmaPorts
+		b.work.RDMAUsers = b.rdmaPorts
 	}
 	return taken
 }
 
-// AfterCensus calls then with each local port's RDMA side, once there is a census as recent as since, or at the deadline.
-func (b *Board) AfterCensus(since, deadline time.Time, then func(map[netip.Addr]*api.RDMA)) {
-	b.queue.When(b.wantCensus(since), deadline, func() {
+// AfterCountingRDMAUsers calls then with each local port's RDMA side, once there is a census as recent as since, or at the deadline.
+func (b *Manager) AfterCountingRDMAUsers(since, deadline time.Time, then func(map[netip.Addr]*api.RDMA)) {
+	b.queue.When(b.wantRDMAUsers(since), deadline, func() {
 		described := map[netip.Addr]*api.RDMA{}
 		for i := range b.rdmaPorts {
 			described[b.view.Self.Ports[i].Address] = b.describeRDMA(i, since)
@@ -112,25 +112,25 @@ func (b *Board) AfterCensus(since, deadline time.Time, then func(map[netip.Addr]
 	})
 }
 
-func (b *Board) describeRDMA(port int, since time.Time) *api.RDMA {
+func (b *Manager) describeRDMA(port int, since time.Time) *api.RDMA {
 	described := api.RDMAOf(b.rdmaPorts[port])
 	if described == nil {
 		return nil
 	}
-	described.Unprotected = slices.DeleteFunc(slices.Clone(b.census.Users[port]), func(user api.RDMAUser) bool {
+	described.Unprotected = slices.DeleteFunc(slices.Clone(b.rdmaUsers.Users[port]), func(user api.RDMAUser) bool {
 		return user.PID != 0 && slices.ContainsFunc(b.sessions, func(s *Session) bool { return s.PID == user.PID })
 	})
-	if described.Unlisted = b.census.Failures[port]; b.census.Began.Before(since) {
+	if described.Unlisted = b.rdmaUsers.Failures[port]; b.rdmaUsers.Began.Before(since) {
 		described.Unlisted = "the device is slow to list its queue pairs"
 	}
 	return described
 }
 
 // rdmaAtStake returns the local ports with working RDMA that an operator's intent would hold.
-func (b *Board) rdmaAtStake(intent hold.Intent) (ports []int) {
+func (b *Manager) rdmaAtStake(intent hold.ChangeSet) (ports []int) {
 	for _, change := range intent.Changes {
 		at := slices.IndexFunc(b.view.Self.Ports, func(p cluster.Port) bool { return p.Address == change.Port })
-		if intent.Firm() && change.Hold && at >= 0 && at < len(b.rdmaPorts) && b.rdmaPorts[at].State != linkstate.NoRDMA && b.rdmaPorts[at].State != linkstate.RDMADown {
+		if intent.ByOperator() && change.Hold && at >= 0 && at < len(b.rdmaPorts) && b.rdmaPorts[at].State != linkstate.NoRDMA && b.rdmaPorts[at].State != linkstate.RDMADown {
 			ports = append(ports, at)
 		}
 	}
@@ -138,14 +138,14 @@ func (b *Board) rdmaAtStake(intent hold.Intent) (ports []int) {
 }
 
 // hasQueuePairsAtStake gives a say to a runtime that may be using a port without its link being there, as after a fault that only RDMA has.
-func (b *Board) hasQueuePairsAtStake(s *Session, intent hold.Intent) bool {
+func (b *Manager) hasQueuePairsAtStake(s *Session, intent hold.ChangeSet) bool {
 	return s.Channel != nil && slices.ContainsFunc(b.rdmaAtStake(intent), func(port int) bool {
-		return slices.ContainsFunc(b.census.Users[port], func(user api.RDMAUser) bool { return user.PID != 0 && user.PID == s.PID })
+		return slices.ContainsFunc(b.rdmaUsers.Users[port], func(user api.RDMAUser) bool { return user.PID != 0 && user.PID == s.PID })
 	})
 }
 
-// strandedUsers objects if a drain would leave queue pairs behind, for whoever pulls the cable next to kill.
-func (b *Board) strandedUsers(ports []int, since time.Time) *api.Refusal {
+// unmovedRDMAUsers objects if a drain would leave queue pairs behind, for whoever pulls the cable next to kill.
+func (b *Manager) unmovedRDMAUsers(ports []int, since time.Time) *api.Refusal {
 	for _, port := range ports {
 		place, _ := b.view.Place(b.view.Self.Ports[port].Address)
 		var refusal *api.Refusal

@@ -1,4 +1,4 @@
-package switchboard
+package switchover
 
 import (
 	"reflect"
@@ -13,7 +13,7 @@ import (
 // Reconfigure takes a new view and new settings, just after the engine has. Switches go on, and runtimes stay attached
 // unless something that their channels were made from has changed. With detachAll, none stays. It may be called at any
 // time between runs.
-func (b *Board) Reconfigure(now time.Time, view *cluster.View, settings Settings, detachAll bool) {
+func (b *Manager) Reconfigure(now time.Time, view *cluster.View, settings Settings, detachAll bool) {
 	before := b.view
 	newPorts := !slices.Equal(before.Self.Addresses(), view.Self.Addresses())
 	newSharing := !reflect.DeepEqual(b.settings.Share, settings.Share)
@@ -31,12 +31,12 @@ func (b *Board) Reconfigure(now time.Time, view *cluster.View, settings Settings
 	settings.Salt = b.settings.Salt
 	b.settings = settings
 	b.groups[cluster.DefaultGroup].Group = settings.DefaultGroup
-	b.Agreement.SetRegister(b.register())
+	b.Commit.SetStore(b.decisionStore())
 	if newPorts {
 		b.rdma = rdma{}
 	}
 	for _, x := range b.provisional {
-		x.legs = translateLegs(x.legs, before, view)
+		x.moves = translateMoves(x.moves, before, view)
 	}
 	for _, s := range b.sessions {
 		s.takeView(view)
@@ -45,14 +45,14 @@ func (b *Board) Reconfigure(now time.Time, view *cluster.View, settings Settings
 		s.detach()
 	}
 	if newSharing || newPorts {
-		b.pool = share.Pool{Settings: settings.Share}
+		b.pool = qos.Pool{Settings: settings.Share}
 	}
 	if len(outdated) > 0 {
 		b.firstRound = now.Add(gatherLeasesFor)
 	}
 	for _, s := range b.sessions {
 		s.resume()
-		if newSharing && s.wish.Queue != "" {
+		if newSharing && s.request.Queue != "" {
 			s.askForLease()
 		}
 	}
@@ -75,12 +75,12 @@ func (g *group) fits(before, after *cluster.View) bool {
 	return true
 }
 
-// translateLegs leaves out the legs that the new view lacks a path of.
-func translateLegs(legs []failover.Leg, before, after *cluster.View) (translated []failover.Leg) {
+// translateMoves leaves out the legs that the new view lacks a path of.
+func translateMoves(moves []failover.PlannedMove, before, after *cluster.View) (translated []failover.PlannedMove) {
 	find := func(path cluster.PathID) (cluster.PathID, bool) {
 		return after.FindPath(before.Local(path).Address, before.Remote(path).Address)
 	}
-	for _, leg := range legs {
+	for _, leg := range moves {
 		home := before.Home(leg.Link)
 		var hasLink, hasFrom, hasTo bool
 		leg.Link, hasLink = after.FindLink(before.Local(home).Address, before.Remote(home).Address)
@@ -94,7 +94,7 @@ func translateLegs(legs []failover.Leg, before, after *cluster.View) (translated
 }
 
 func (s *Session) takeView(view *cluster.View) {
-	s.exchange.device.Timeout = s.board.settings.Timeout
+	s.run.device.Timeout = s.manager.settings.Timeout
 	if s.Channel != nil {
 		clear(s.shown)
 		s.Channel.View(view)
@@ -103,7 +103,7 @@ func (s *Session) takeView(view *cluster.View) {
 
 // detach closes a session, and keeps its group's holds for as long as after a restart.
 func (s *Session) detach() {
-	b, g := s.board, s.group
+	b, g := s.manager, s.group
 	g.restored = !g.permanent
 	g.graceUntil = b.queue.Now().Add(reattachWithin)
 	b.queue.After(reattachWithin, func() { b.endIfEmpty(g) })
@@ -116,9 +116,9 @@ func (s *Session) detach() {
 // resume gives a session that stays what depends on the view. The engine reports each link again by itself.
 func (s *Session) resume() {
 	if s.lease != nil {
-		s.lease.Links = s.bundle()
+		s.lease.Links = s.leaseLinks()
 	}
-	if s.wish.Hint.Ports != nil {
+	if s.request.Hint.Ports != nil {
 		s.spreadHints()
 	}
 	s.showPending()

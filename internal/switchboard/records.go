@@ -1,4 +1,4 @@
-package switchboard
+package switchover
 
 import (
 	"net/netip"
@@ -9,10 +9,10 @@ import (
 
 // Records are all that a board keeps on disk. They are one file, so a verdict and its holds are stored together or not at all.
 type Records struct {
-	hold.Book
+	hold.Set
 	// Groups gives the ports of each runtime's group, which say what links its holds cover.
 	Groups map[string][]netip.Addr `json:"groups,omitempty"`
-	agreement.Records
+	commit.Records
 }
 
 // disk lets all the saves that are asked for during one write share the next.
@@ -20,9 +20,9 @@ type disk struct {
 	next, writing []func(error)
 }
 
-func (b *Board) save(then func(error)) { b.disk.next = append(b.disk.next, then) }
+func (b *Manager) save(then func(error)) { b.disk.next = append(b.disk.next, then) }
 
-func (b *Board) takeSave() *Records {
+func (b *Manager) takeSave() *Records {
 	if b.disk.writing != nil || b.disk.next == nil {
 		return nil
 	}
@@ -31,7 +31,7 @@ func (b *Board) takeSave() *Records {
 }
 
 // Records returns what the board would store now.
-func (b *Board) Records() Records {
+func (b *Manager) Records() Records {
 	snapshot := b.records
 	snapshot.Groups = map[string][]netip.Addr{}
 	keep := func(owner string) {
@@ -49,10 +49,10 @@ func (b *Board) Records() Records {
 }
 
 // Unsaved reports whether a save has been asked for that Take has not handed out.
-func (b *Board) Unsaved() bool { return b.disk.next != nil }
+func (b *Manager) Unsaved() bool { return b.disk.next != nil }
 
 // Saved reports how the last save went.
-func (b *Board) Saved(err error) {
+func (b *Manager) Saved(err error) {
 	written := b.disk.writing
 	b.disk.writing = nil
 	for _, then := range written {

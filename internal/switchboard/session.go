@@ -1,4 +1,4 @@
-package switchboard
+package switchover
 
 import (
 	"fmt"
@@ -35,7 +35,7 @@ type Pending struct {
 	// Ballot is what a vote must name. It is zero if no vote is wanted.
 	Ballot  uint64
 	Changes []hold.Change
-	Legs    []failover.Leg
+	Moves   []failover.PlannedMove
 }
 
 // A Session is one rank of a runtime.
@@ -44,49 +44,49 @@ type Session struct {
 	// Channel is nil for a runtime that uses the control socket.
 	Channel Channel
 
-	board    *Board
-	group    *group
-	home     netip.Addr
-	exchange *exchange
+	manager *Manager
+	group   *group
+	home    netip.Addr
+	run     *switchRun
 	// call is the SetPorts that is under way, and lastCall the latest.
 	call, lastCall *call
-	shares         []*stake            // that concern the rank and are provisional, oldest first
+	txns           []*localTxn         // that concern the rank and are provisional, oldest first
 	active         map[netip.Addr]bool // by the link's far address
 	// shown has the latest report of each link, by the ids of the present view.
 	shown  map[cluster.LinkID]failover.Report
 	closed bool
 
-	wish     Wish
-	lease    *share.Lease
+	request  LeaseRequest
+	lease    *qos.Lease
 	answered bool // the lease has had a grant
 }
 
 // Open attaches a rank whose port is on this node, and gives its channel the state of its links.
-func (b *Board) Open(runtime api.Runtime, joined *cluster.Group, channel Channel) (*Session, *commands.Failure) {
+func (b *Manager) Open(runtime api.Runtime, joined *cluster.Group, channel Channel) (*Session, *commands.Failure) {
 	g, failure := b.enter(joined)
 	if failure != nil {
 		return nil, failure
 	}
 	s := &Session{
-		Runtime: runtime, Channel: channel, board: b, group: g,
-		exchange: newExchange(b, b.settings.Timeout), active: map[netip.Addr]bool{},
+		Runtime: runtime, Channel: channel, manager: b, group: g,
+		run: newSwitchRun(b, b.settings.Timeout), active: map[netip.Addr]bool{},
 		shown: map[cluster.LinkID]failover.Report{},
 	}
 	s.home, _ = g.Address(runtime.Rank)
 	b.sessions = append(b.sessions, s)
 	if channel != nil {
-		s.exchange.unasked, s.exchange.changed = channel.Unasked, s.showPending
+		s.run.unasked, s.run.changed = channel.Unasked, s.showPending
 		for link := range b.view.LinkIDs() {
 			s.showLink(b.engine.Report(link))
 		}
 		channel.RDMA(b.rdmaPorts)
-		b.reviewLapses()
+		b.reviewRDMADownHolds()
 	}
 	return s, nil
 }
 
 // Shared returns the session that all callers on the control socket have for one of the configuration's ranks.
-func (b *Board) Shared(rank uint32) *Session {
+func (b *Manager) Shared(rank uint32) *Session {
 	if at := slices.IndexFunc(b.sessions, func(s *Session) bool { return s.Channel == nil && s.Rank == rank }); at >= 0 {
 		return b.sessions[at]
 	}
@@ -95,7 +95,7 @@ func (b *Board) Shared(rank uint32) *Session {
 }
 
 // Report passes the engine's news on to the runtimes, and says whether any was concerned. It may be called at any time.
-func (b *Board) Report(reports []failover.Report) (told bool) {
+func (b *Manager) Report(reports []failover.Report) (told bool) {
 	for _, report := range reports {
 		for _, s := range b.sessions {
 			told = s.showLink(report) || told
@@ -105,7 +105,7 @@ func (b *Board) Report(reports []failover.Report) (told bool) {
 }
 
 func (s *Session) owns(link cluster.LinkID) bool {
-	view := s.board.view
+	view := s.manager.view
 	home := view.Home(link)
 	return view.Local(home).Address == s.home && s.group.RanksAt(view.Remote(home).Address) != nil
 }
@@ -115,7 +115,7 @@ func (s *Session) showLink(report failover.Report) (shown bool) {
 		return false
 	}
 	report.InDoubt = report.InDoubt && s.Doubts
-	if home := s.board.view.Home(report.Link); s.active[s.board.view.Remote(home).Address] {
+	if home := s.manager.view.Home(report.Link); s.active[s.manager.view.Remote(home).Address] {
 		report = report.ForQueuePairs(home)
 	}
 	if last, known := s.shown[report.Link]; known && last == report {
@@ -129,13 +129,13 @@ func (s *Session) showLink(report failover.Report) (shown bool) {
 // showPending gives a switch that wants the rank's vote first, and then its own.
 func (s *Session) showPending() {
 	var pending Pending
-	switch at := slices.IndexFunc(s.shares, func(sh *stake) bool { return sh.awaits(s) }); {
+	switch at := slices.IndexFunc(s.txns, func(txn *localTxn) bool { return txn.awaits(s) }); {
 	case at >= 0:
-		pending = Pending{s.shares[at].ballot, s.shares[at].intent.Changes, s.shares[at].legs}
-	case s.exchange.isProvisional():
-		pending = Pending{0, s.exchange.intent.Changes, s.exchange.legs}
-	case len(s.shares) > 0:
-		pending = Pending{0, s.shares[0].intent.Changes, s.shares[0].legs}
+		pending = Pending{s.txns[at].ballot, s.txns[at].intent.Changes, s.txns[at].moves}
+	case s.run.isProvisional():
+		pending = Pending{0, s.run.intent.Changes, s.run.moves}
+	case len(s.txns) > 0:
+		pending = Pending{0, s.txns[0].intent.Changes, s.txns[0].moves}
 	}
 	if s.Channel != nil {
 		s.Channel.Pending(pending)
@@ -144,7 +144,7 @@ func (s *Session) showPending() {
 
 // Command takes a command, and calls reply once.
 func (s *Session) Command(c Command, reply func(commands.Reply)) {
-	b, x := s.board, s.exchange
+	b, x := s.manager, s.run
 	switch {
 	case c.Command == commands.SetPorts:
 		s.setPorts(c, reply)
@@ -153,7 +153,7 @@ func (s *Session) Command(c Command, reply func(commands.Reply)) {
 		s.Withdraw()
 	default:
 		x.command(c.Order, func() {
-			x.intent = hold.Intent{Claim: hold.Claim{Owner: s.group.Name, Since: b.queue.Now()}, Changes: c.changes}
+			x.intent = hold.ChangeSet{Claim: hold.Claim{Owner: s.group.Name, Since: b.queue.Now()}, Changes: c.changes}
 			x.invalid, x.deadline = c.invalid, b.queue.Now().Add(b.settings.Timeout)
 		}, reply)
 	}
@@ -161,9 +161,9 @@ func (s *Session) Command(c Command, reply func(commands.Reply)) {
 
 // Vote answers a ballot. It is ignored unless that is open.
 func (s *Session) Vote(ballot uint64, yes bool) {
-	for _, sh := range s.shares {
-		if sh.ballot == ballot && sh.awaits(s) {
-			sh.count(s, yes)
+	for _, txn := range s.txns {
+		if txn.ballot == ballot && txn.awaits(s) {
+			txn.count(s, yes)
 		}
 	}
 	s.showPending()
@@ -171,19 +171,19 @@ func (s *Session) Vote(ballot uint64, yes bool) {
 
 // SetActive says whether the rank's link to an address is in use by a transport that the kernel does not see.
 func (s *Session) SetActive(remote netip.Addr, active bool) {
-	if link, ok := s.board.view.FindLink(s.home, remote); ok && s.active[remote] != active {
+	if link, ok := s.manager.view.FindLink(s.home, remote); ok && s.active[remote] != active {
 		s.active[remote] = active
-		s.board.engine.SetActive(s.board.queue.Now(), link, active)
+		s.manager.engine.SetActive(s.manager.queue.Now(), link, active)
 		if !s.closed {
-			s.showLink(s.board.engine.Report(link))
+			s.showLink(s.manager.engine.Report(link))
 		}
 	}
 }
 
 // Suspect has the rank's link to an address probed at once.
 func (s *Session) Suspect(remote netip.Addr) {
-	if link, ok := s.board.view.FindLink(s.home, remote); ok {
-		s.board.engine.Suspect(s.board.queue.Now(), link)
+	if link, ok := s.manager.view.FindLink(s.home, remote); ok {
+		s.manager.engine.Suspect(s.manager.queue.Now(), link)
 	}
 }
 
@@ -192,22 +192,22 @@ func (s *Session) Closed() bool { return s.closed }
 
 // Close detaches the rank, and rolls back what it has left undecided.
 func (s *Session) Close() {
-	b := s.board
+	b := s.manager
 	s.closed = true
 	b.sessions = slices.DeleteFunc(b.sessions, func(other *Session) bool { return other == s })
-	if s.exchange.isProvisional() {
+	if s.run.isProvisional() {
 		b.announcef(api.EventRefused, "%s left in mid-switch, which is rolled back", s)
 	}
-	s.exchange.command(commands.Order{Command: commands.Fail}, nil, func(commands.Reply) {})
+	s.run.command(commands.Order{Command: commands.Fail}, nil, func(commands.Reply) {})
 	for remote := range s.active {
 		s.SetActive(remote, false)
 	}
-	if s.release(); s.wish.Hint.Ports != nil {
+	if s.release(); s.request.Hint.Ports != nil {
 		s.spreadHints()
 	}
 	s.group.sessions--
 	b.endIfEmpty(s.group)
-	b.reviewLapses()
+	b.reviewRDMADownHolds()
 }
 
 func (s *Session) String() string {

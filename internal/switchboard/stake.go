@@ -1,4 +1,4 @@
-package switchboard
+package switchover
 
 import (
 	"cmp"
@@ -12,10 +12,10 @@ import (
 	"github.com/nicd/nicd/internal/failover"
 )
 
-// A stake is this node's part in a switch that nicd leads. It stands where a runtime would, and gives the same four commands.
-type stake struct {
-	*exchange
-	proposal *agreement.Proposal
+// A localTxn is this node's part in a switch that nicd leads. It stands where a runtime would, and gives the same four commands.
+type localTxn struct {
+	*switchRun
+	proposal *commit.Proposal
 	over     bool
 	calls    []*call
 
@@ -25,53 +25,53 @@ type stake struct {
 	veto       *api.Refusal
 }
 
-// newStake's exchange has no timeout: after a yes, only the verdict may end it.
-func newStake(b *Board, proposal *agreement.Proposal) *stake {
-	sh := &stake{exchange: newExchange(b, 0), proposal: proposal}
-	sh.changed = sh.tellRanks
-	return sh
+// newLocalTxn's exchange has no timeout: after a yes, only the verdict may end it.
+func newLocalTxn(b *Manager, proposal *commit.Proposal) *localTxn {
+	txn := &localTxn{switchRun: newSwitchRun(b, 0), proposal: proposal}
+	txn.changed = txn.tellRanks
+	return txn
 }
 
-func (sh *stake) give(command commands.Command, reply func(commands.Reply)) {
-	sh.command(commands.Order{Command: command}, func() { sh.intent = sh.proposal.Intent }, reply)
+func (txn *localTxn) give(command commands.Command, reply func(commands.Reply)) {
+	txn.command(commands.Order{Command: command}, func() { txn.intent = txn.proposal.ChangeSet }, reply)
 }
 
-func (sh *stake) Call(deadline time.Time, answer func(agreement.Answer)) {
-	b := sh.board
-	if sh.proposal.Call != nil {
-		sh.gather(deadline, func(refusal *api.Refusal) { answer(agreement.Answer{Refusal: refusal}) })
+func (txn *localTxn) Call(deadline time.Time, answer func(commit.Answer)) {
+	b := txn.manager
+	if txn.proposal.Call != nil {
+		txn.gather(deadline, func(refusal *api.Refusal) { answer(commit.Answer{Refusal: refusal}) })
 		return
 	}
-	for _, change := range sh.proposal.Changes {
+	for _, change := range txn.proposal.Changes {
 		switch place, known := b.view.Place(change.Port); {
 		case !known:
-			answer(agreement.Refuse(api.CodeMismatch, "its configuration lacks %s", change.Label))
+			answer(commit.Refuse(api.CodeMismatch, "its configuration lacks %s", change.Label))
 			return
 		case b.settings.Observe && place.Node == b.view.Self.Name:
-			answer(agreement.Refuse(api.CodeObserving, "nicd is only observing, so it cannot move the links of %s", change.Label))
+			answer(commit.Refuse(api.CodeObserving, "nicd is only observing, so it cannot move the links of %s", change.Label))
 			return
 		}
 	}
-	after := b.kept(sh.proposal.Intent)
+	after := b.kept(txn.proposal.ChangeSet)
 	// While another switch is provisional, only the check can say what this one would change.
-	answer(agreement.Answer{Changes: !after.Equal(b.records.Book) || len(b.provisional) > 0, Refusal: b.checkRoom(after)})
+	answer(commit.Answer{Changes: !after.Equal(b.records.Set) || len(b.provisional) > 0, Refusal: b.checkRoom(after)})
 }
 
-func (sh *stake) Check(deadline time.Time, answer func(agreement.Answer)) {
-	b, intent := sh.board, sh.proposal.Intent
-	sh.checked = b.queue.Now()
-	rehearsal := b.rehearse(intent, sh.checked)
+func (txn *localTxn) Check(deadline time.Time, answer func(commit.Answer)) {
+	b, intent := txn.manager, txn.proposal.ChangeSet
+	txn.checked = b.queue.Now()
+	plan := b.planSwitch(intent, txn.checked)
 	counted := func() bool { return true }
 	if b.rdmaAtStake(intent) != nil {
-		counted = b.wantCensus(sh.checked)
+		counted = b.wantRDMAUsers(txn.checked)
 	}
-	b.queue.When(func() bool { return sh.over || rehearsal.Finished() && counted() }, deadline, func() {
-		legs, refusal := rehearsal.End()
-		sh.foreseen = rehearsal.Reserved()
-		stranded := b.strandedUsers(b.rdmaAtStake(intent), sh.checked)
-		verdict := sh.weigh(sh.desertion(), refusal, sh.overridable(stranded), sh.overridable(b.leftBehind(intent)))
-		verdict.Holds, verdict.Changes = b.stillHeld(intent), !b.kept(intent).Equal(b.records.Book)
-		for _, leg := range legs {
+	b.queue.When(func() bool { return txn.over || plan.Finished() && counted() }, deadline, func() {
+		moves, refusal := plan.End()
+		txn.pathsBefore = plan.Reserved()
+		stranded := b.unmovedRDMAUsers(b.rdmaAtStake(intent), txn.checked)
+		verdict := txn.applyForce(txn.withdrawal(), refusal, txn.overridable(stranded), txn.overridable(b.leftBehind(intent)))
+		verdict.Holds, verdict.Changes = b.stillHeld(intent), !b.kept(intent).Equal(b.records.Set)
+		for _, leg := range moves {
 			if leg.From != leg.To {
 				verdict.Moves = append(verdict.Moves, api.SwitchMove{
 					Link: b.ends(b.view.Home(leg.Link)), From: b.ends(leg.From), To: b.ends(leg.To),
@@ -83,15 +83,15 @@ func (sh *stake) Check(deadline time.Time, answer func(agreement.Answer)) {
 	})
 }
 
-func (b *Board) ends(path cluster.PathID) [2]string {
+func (b *Manager) ends(path cluster.PathID) [2]string {
 	local, _ := b.view.Place(b.view.Local(path).Address)
 	remote, _ := b.view.Place(b.view.Remote(path).Address)
 	return [2]string{local.String(), remote.String()}
 }
 
 // overridable tells an operator who has not used it of the way past an objection.
-func (sh *stake) overridable(objection *api.Refusal) *api.Refusal {
-	if objection == nil || sh.proposal.Call != nil || sh.proposal.Force {
+func (txn *localTxn) overridable(objection *api.Refusal) *api.Refusal {
+	if objection == nil || txn.proposal.Call != nil || txn.proposal.Force {
 		return objection
 	}
 	told := *objection
@@ -99,11 +99,11 @@ func (sh *stake) overridable(objection *api.Refusal) *api.Refusal {
 	return &told
 }
 
-// weigh turns objections into an answer.
-func (sh *stake) weigh(objections ...*api.Refusal) (answer agreement.Answer) {
+// applyForce turns objections into an answer.
+func (txn *localTxn) applyForce(objections ...*api.Refusal) (answer commit.Answer) {
 	for _, objection := range objections {
-		if objection != nil && !sh.proposal.Force {
-			return agreement.Answer{Refusal: objection}
+		if objection != nil && !txn.proposal.Force {
+			return commit.Answer{Refusal: objection}
 		} else if objection != nil {
 			answer.Overridden = append(answer.Overridden, objection.Message)
 		}
@@ -111,35 +111,35 @@ func (sh *stake) weigh(objections ...*api.Refusal) (answer agreement.Answer) {
 	return answer
 }
 
-func (sh *stake) Prepare(deadline time.Time, answer func(agreement.Answer, []commands.ReservedLink)) {
-	sh.deadline = deadline
-	sh.give(commands.Switch, func(planned commands.Reply) {
-		if sh.over {
+func (txn *localTxn) Prepare(deadline time.Time, answer func(commit.Answer, []commands.ReservedLink)) {
+	txn.deadline = deadline
+	txn.give(commands.Switch, func(planned commands.Reply) {
+		if txn.over {
 			return
 		}
 		if planned.Status != commands.PlanSwitch {
-			answer(agreement.Answer{Refusal: sh.refusal}, nil)
+			answer(commit.Answer{Refusal: txn.refusal}, nil)
 			return
 		}
-		sh.give(commands.Wait, func(commands.Reply) {})
-		sh.openBallot()
-		queue := &sh.board.queue
-		isReady := func() bool { return sh.over || sh.rehearsal.Settled(queue.Now()) && sh.ballotDecided() }
+		txn.give(commands.Wait, func(commands.Reply) {})
+		txn.openBallot()
+		queue := &txn.manager.queue
+		isReady := func() bool { return txn.over || txn.plan.Settled(queue.Now()) && txn.ballotDecided() }
 		queue.When(isReady, deadline, func() {
-			answer(sh.weigh(cmp.Or(sh.refusal, sh.rehearsal.Mishap()), sh.closeBallot()), sh.device.Reserved())
+			answer(txn.applyForce(cmp.Or(txn.refusal, txn.plan.Err()), txn.closeBallot()), txn.device.Reserved())
 		})
 	})
 }
 
-func (sh *stake) Resume(reserved []commands.ReservedLink) {
-	sh.intent = sh.proposal.Intent
-	sh.resume(reserved)
+func (txn *localTxn) Resume(reserved []commands.ReservedLink) {
+	txn.intent = txn.proposal.ChangeSet
+	txn.resume(reserved)
 }
 
-func (sh *stake) Settle(verdict agreement.Verdict, why *api.Refusal, done func()) {
-	sh.over = true
+func (txn *localTxn) Settle(verdict commit.Decision, why *api.Refusal, done func()) {
+	txn.over = true
 	command := commands.AllSwitched
-	if verdict == agreement.Abort {
+	if verdict == commit.Abort {
 		command = commands.Fail
 		if why == nil {
 			why = api.Refusef(api.CodeRestarted, "the switch was given up")
@@ -147,8 +147,8 @@ func (sh *stake) Settle(verdict agreement.Verdict, why *api.Refusal, done func()
 	} else {
 		why = nil
 	}
-	sh.give(command, func(commands.Reply) {
-		for _, c := range sh.calls {
+	txn.give(command, func(commands.Reply) {
+		for _, c := range txn.calls {
 			c.answer(why)
 		}
 		done()
@@ -156,17 +156,17 @@ func (sh *stake) Settle(verdict agreement.Verdict, why *api.Refusal, done func()
 }
 
 // tellRanks shows the switch to the ranks that it concerns while it is provisional, and lists the voters.
-func (sh *stake) tellRanks() {
-	b := sh.board
+func (txn *localTxn) tellRanks() {
+	b := txn.manager
 	b.ballots++
-	sh.ballot = uint64(b.settings.Salt>>1)<<32 | b.ballots // so that no vote outlives its daemon
+	txn.ballot = uint64(b.settings.Salt>>1)<<32 | b.ballots // so that no vote outlives its daemon
 	for _, s := range b.sessions {
-		if at := slices.Index(s.shares, sh); at >= 0 {
-			s.shares = slices.Delete(s.shares, at, at+1)
-		} else if sh.isProvisional() && sh.concerns(s) {
-			s.shares = append(s.shares, sh)
-			if s.Votes && (s.call == nil || !slices.Contains(sh.calls, s.call)) { // a call is its rank's vote
-				sh.voters = append(sh.voters, s)
+		if at := slices.Index(s.txns, txn); at >= 0 {
+			s.txns = slices.Delete(s.txns, at, at+1)
+		} else if txn.isProvisional() && txn.concerns(s) {
+			s.txns = append(s.txns, txn)
+			if s.Votes && (s.call == nil || !slices.Contains(txn.calls, s.call)) { // a call is its rank's vote
+				txn.voters = append(txn.voters, s)
 			}
 		} else {
 			continue
@@ -176,9 +176,9 @@ func (sh *stake) tellRanks() {
 }
 
 // concerns gives a group's switch to that group alone, so that no job has a say in another's.
-func (sh *stake) concerns(s *Session) bool {
-	if !sh.proposal.Firm() {
-		return s.Group == sh.proposal.Owner
+func (txn *localTxn) concerns(s *Session) bool {
+	if !txn.proposal.ByOperator() {
+		return s.Group == txn.proposal.Owner
 	}
-	return slices.ContainsFunc(sh.legs, func(leg failover.Leg) bool { return s.owns(leg.Link) }) || sh.board.hasQueuePairsAtStake(s, sh.proposal.Intent)
+	return slices.ContainsFunc(txn.moves, func(leg failover.PlannedMove) bool { return s.owns(leg.Link) }) || txn.manager.hasQueuePairsAtStake(s, txn.proposal.ChangeSet)
 }

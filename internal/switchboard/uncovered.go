@@ -1,4 +1,4 @@
-package switchboard
+package switchover
 
 import (
 	"net/netip"
@@ -8,13 +8,13 @@ import (
 )
 
 // SetUncovered reports the local ports' traffic that belongs to no link. It should come just before a switch's check.
-func (b *Board) SetUncovered(byPort map[netip.Addr]api.Uncovered) { b.uncovered = byPort }
+func (b *Manager) SetUncovered(byPort map[netip.Addr]api.Uncovered) { b.uncovered = byPort }
 
 // leftBehind objects if a drain would leave traffic on a port, for whoever pulls the cable next to cut.
-func (b *Board) leftBehind(intent hold.Intent) *api.Refusal {
+func (b *Manager) leftBehind(intent hold.ChangeSet) *api.Refusal {
 	for _, change := range intent.Changes {
 		place, _ := b.view.Place(change.Port)
-		if !intent.Firm() || !change.Hold || place.Node != b.view.Self.Name {
+		if !intent.ByOperator() || !change.Hold || place.Node != b.view.Self.Name {
 			continue
 		}
 		var refusal *api.Refusal

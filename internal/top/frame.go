@@ -47,7 +47,7 @@ func (f Frame) Lines() []string {
 
 	var faults, events []string
 	for _, l := range f.Now.Faults {
-		faults = append(faults, f.paint(marks[l.Standing()].colour, f.fit(fmt.Sprintf("%s %s: %s, %s", l.Peer, l.Remote, l.Standing(), l.Reason))))
+		faults = append(faults, f.paint(marks[l.Severity()].colour, f.fit(fmt.Sprintf("%s %s: %s, %s", l.Peer, l.Remote, l.Severity(), l.Reason))))
 	}
 	for _, event := range f.Now.Events {
 		events = append(events, f.fit(event.Time.Local().Format(time.TimeOnly)+" "+event.Message))
@@ -119,7 +119,7 @@ func (f Frame) ports() []string {
 	rows, room := slices.Clone(f.Now.Rows), max(f.Height-4-leastNews, 2)
 	var footer []string
 	if len(rows) > room {
-		worst := func(r api.Row) api.Standing { return slices.Min(append([]api.Standing{api.NoLink}, r.Standings...)) }
+		worst := func(r api.Row) api.Severity { return slices.Min(append([]api.Severity{api.NoLink}, r.Severities...)) }
 		slices.SortStableFunc(rows, func(a, b api.Row) int { return cmp.Compare(worst(a), worst(b)) })
 		rows, footer = rows[:room-1], []string{f.fit(fmt.Sprintf("and %d more ports", len(rows)-room+1))}
 	}
@@ -131,8 +131,8 @@ func (f Frame) ports() []string {
 		out, in, delay := f.rates(row)
 		var line strings.Builder
 		line.WriteString(f.fit(fmt.Sprintf(format, column(row.Device, f.nameWidth()), column(row.Rail, 6), state, out, in, delay)))
-		for first := 0; peersPerCell > 0 && first < len(row.Standings); first += peersPerCell {
-			m := marks[slices.Min(row.Standings[first:min(first+peersPerCell, len(row.Standings))])]
+		for first := 0; peersPerCell > 0 && first < len(row.Severities); first += peersPerCell {
+			m := marks[slices.Min(row.Severities[first:min(first+peersPerCell, len(row.Severities))])]
 			line.WriteString(f.paint(m.colour, column(m.glyph, cellWidth)))
 		}
 		lines = append(lines, line.String())

@@ -1,4 +1,4 @@
-package transport
+package peer
 
 import (
 	"context"
@@ -27,8 +27,8 @@ const (
 	longestBatch = 64
 )
 
-// An Arrival is a datagram from a configured peer's address.
-type Arrival struct {
+// An Datagram is a datagram from a configured peer's address.
+type Datagram struct {
 	Peer int
 	// Unauthentic datagrams bring nothing but their Peer.
 	Unauthentic bool
@@ -40,46 +40,46 @@ type Arrival struct {
 	header wire.Header
 }
 
-// An inlet is an ordinary UDP socket, so that what reaches it has passed the host's
+// An rxSocket is an ordinary UDP socket, so that what reaches it has passed the host's
 // firewall and reverse-path filter as an application's traffic must.
-type inlet struct {
+type rxSocket struct {
 	*net.UDPConn
 	is4 bool
 }
 
-// shareOrOpenInlet takes a nil Transport for one that has no inlet.
-func (t *Transport) shareOrOpenInlet(is4 bool, options Options) (inlet, error) {
+// shareOrOpenRXSocket takes a nil Transport for one that has no inlet.
+func (t *Sockets) shareOrOpenRXSocket(is4 bool, options Options) (rxSocket, error) {
 	if t == nil {
-		return openInlet(is4, options)
+		return openRXSocket(is4, options)
 	}
-	at := slices.IndexFunc(t.inlets, func(in inlet) bool { return in.is4 == is4 })
+	at := slices.IndexFunc(t.rxSockets, func(in rxSocket) bool { return in.is4 == is4 })
 	if at < 0 {
-		return openInlet(is4, options)
+		return openRXSocket(is4, options)
 	}
-	return t.inlets[at].duplicate()
+	return t.rxSockets[at].duplicate()
 }
 
 // duplicate avoids the library's File, which would make the socket block for a moment.
-func (in inlet) duplicate() (inlet, error) {
+func (in rxSocket) duplicate() (rxSocket, error) {
 	raw, err := in.SyscallConn()
 	if err != nil {
-		return inlet{}, err
+		return rxSocket{}, err
 	}
 	var duplicate int
 	controlErr := raw.Control(func(fd uintptr) { duplicate, err = unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0) })
 	if err := errors.Join(err, controlErr); err != nil {
-		return inlet{}, err
+		return rxSocket{}, err
 	}
 	file := os.NewFile(uintptr(duplicate), "inlet")
 	defer file.Close()
 	conn, err := net.FilePacketConn(file)
 	if err != nil {
-		return inlet{}, err
+		return rxSocket{}, err
 	}
-	return inlet{conn.(*net.UDPConn), in.is4}, nil
+	return rxSocket{conn.(*net.UDPConn), in.is4}, nil
 }
 
-func openInlet(is4 bool, options Options) (inlet, error) {
+func openRXSocket(is4 bool, options Options) (rxSocket, error) {
 	network, level, option := "udp6", unix.IPPROTO_IPV6, unix.IPV6_RECVPKTINFO
 	if is4 {
 		network, level, option = "udp4", unix.IPPROTO_IP, unix.IP_PKTINFO
@@ -95,13 +95,13 @@ func openInlet(is4 bool, options Options) (inlet, error) {
 	}}
 	conn, err := config.ListenPacket(context.Background(), network, fmt.Sprintf(":%d", options.Port))
 	if err != nil {
-		return inlet{}, fmt.Errorf("network.port: %w", err)
+		return rxSocket{}, fmt.Errorf("network.port: %w", err)
 	}
-	return inlet{conn.(*net.UDPConn), is4}, nil
+	return rxSocket{conn.(*net.UDPConn), is4}, nil
 }
 
 // destination returns the device and the address that a datagram came to. Both are zero if the kernel did not say.
-func (in inlet) destination(control []byte) (ifindex int, _ netip.Addr) {
+func (in rxSocket) destination(control []byte) (ifindex int, _ netip.Addr) {
 	if in.is4 {
 		var info ipv4.ControlMessage
 		_ = info.Parse(control)
@@ -113,7 +113,7 @@ func (in inlet) destination(control []byte) (ifindex int, _ netip.Addr) {
 }
 
 // hasMore reports whether a read would return at once.
-func (in inlet) hasMore() (more bool) {
+func (in rxSocket) hasMore() (more bool) {
 	raw, _ := in.SyscallConn() // it fails only for a nil connection
 	_ = raw.Control(func(fd uintptr) {
 		size, _ := unix.IoctlGetInt(int(fd), unix.SIOCINQ)
@@ -124,18 +124,18 @@ func (in inlet) hasMore() (more bool) {
 
 // Receive calls arrived with the datagrams that are there, until ctx ends, from one goroutine for each IP version.
 // It checks signatures, so that a flood of forgeries never occupies the caller.
-func (t *Transport) Receive(ctx context.Context, arrived func([]Arrival)) error {
+func (t *Sockets) Receive(ctx context.Context, arrived func([]Datagram)) error {
 	group, ctx := errgroup.WithContext(ctx)
-	for _, in := range t.inlets {
+	for _, in := range t.rxSockets {
 		group.Go(func() error { return t.receive(ctx, in, arrived) })
 	}
 	return group.Wait()
 }
 
-func (t *Transport) receive(ctx context.Context, in inlet, arrived func([]Arrival)) error {
+func (t *Sockets) receive(ctx context.Context, in rxSocket, arrived func([]Datagram)) error {
 	defer context.AfterFunc(ctx, func() { _ = in.SetReadDeadline(time.Now()) })()
 	datagram, control := make([]byte, 1<<16), make([]byte, 128)
-	for batch := make([]Arrival, 0, longestBatch); ; batch = batch[:0] {
+	for batch := make([]Datagram, 0, longestBatch); ; batch = batch[:0] {
 		for read := 0; read == 0 || read < longestBatch && in.hasMore(); read++ {
 			size, controlSize, _, from, err := in.ReadMsgUDPAddrPort(datagram, control)
 			if err != nil && ctx.Err() != nil {
@@ -155,14 +155,14 @@ func (t *Transport) receive(ctx context.Context, in inlet, arrived func([]Arriva
 	}
 }
 
-func (t *Transport) open(from netip.Addr, datagram []byte) (_ Arrival, counts bool) {
+func (t *Sockets) open(from netip.Addr, datagram []byte) (_ Datagram, counts bool) {
 	peer, configured := t.view.FindPeer(from)
 	if !configured {
-		return Arrival{}, false
+		return Datagram{}, false
 	}
-	header, message, err := t.sealer.Open(t.view.Peers[peer].Name, datagram)
+	header, message, err := t.authenticator.Verify(t.view.Peers[peer].Name, datagram)
 	if err != nil {
-		return Arrival{Peer: peer, Unauthentic: true}, errors.Is(err, wire.ErrUnauthentic) && t.forgeries.Allow()
+		return Datagram{Peer: peer, Unauthentic: true}, errors.Is(err, wire.ErrUnauthentic) && t.forgeries.Allow()
 	}
-	return Arrival{Peer: peer, Message: message, header: header, From: from}, true
+	return Datagram{Peer: peer, Message: message, header: header, From: from}, true
 }

@@ -1,4 +1,4 @@
-package transport
+package peer
 
 import (
 	"math"
@@ -19,10 +19,10 @@ type pathMTU struct {
 // Size returns how large a path's next full-size packet is to be, and the size that traffic can rely on.
 // They differ while a larger size is on trial: the kernel forgets a router's limit every ten minutes.
 // Both are zero for a path without a route.
-func (t *Transport) Size(path cluster.PathID) (trial, safe int) {
+func (t *Sockets) Size(path cluster.PathID) (trial, safe int) {
 	m := &t.mtus[path]
 	if now := time.Now(); now.Sub(m.read) >= rereadAfter {
-		mtu := t.outlets[t.view.Paths[path].Local].mtu(t.view.Remote(path).Address)
+		mtu := t.txSockets[t.view.Paths[path].Local].mtu(t.view.Remote(path).Address)
 		m.read, m.before, m.latest = now, m.latest, min(mtu, math.MaxUint16)
 	}
 	if m.before == 0 {

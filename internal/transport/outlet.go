@@ -1,4 +1,4 @@
-package transport
+package peer
 
 import (
 	"errors"
@@ -17,14 +17,14 @@ import (
 // never fill it, or the probes of healthy paths would be lost with them.
 const sendBufferSize = 32 << 20
 
-// An outlet sends by one port. It is a raw socket, because the kernel then picks the next hop
+// An txSocket sends by one port. It is a raw socket, because the kernel then picks the next hop
 // by the address given to sendto, whatever the packet's own addresses are.
-type outlet struct {
-	fd      int
-	gauge   int // a UDP socket that only looks routes up
-	address netip.Addr
-	ifindex int
-	refused *atomic.Uint64 // counts the packets that the stack refused
+type txSocket struct {
+	fd        int
+	mtuSocket int // a UDP socket that only looks routes up
+	address   netip.Addr
+	ifindex   int
+	refused   *atomic.Uint64 // counts the packets that the stack refused
 }
 
 // openSocket returns a socket whose routes are those that the port would use without nicd.
@@ -50,31 +50,31 @@ func openSocket(address netip.Addr, kind, protocol int, mark uint32) (int, error
 	return fd, nil
 }
 
-func openOutlet(address netip.Addr, options Options) (outlet, error) {
+func openTXSocket(address netip.Addr, options Options) (txSocket, error) {
 	fd, err := openSocket(address, unix.SOCK_RAW, unix.IPPROTO_RAW, options.Mark)
 	if err != nil {
-		return outlet{}, err
+		return txSocket{}, err
 	}
 	// Best effort: in a user namespace the kernel refuses to exceed its own limit.
 	_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_SNDBUFFORCE, sendBufferSize)
 	// A NIC that does not trust DSCP takes a packet's class from its priority. This fails only without CAP_NET_ADMIN.
 	_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_PRIORITY, int(options.DSCP>>3))
-	gauge, err := openSocket(address, unix.SOCK_DGRAM, 0, options.Mark)
+	mtuSocket, err := openSocket(address, unix.SOCK_DGRAM, 0, options.Mark)
 	if err != nil {
 		unix.Close(fd)
 	}
-	return outlet{fd: fd, gauge: gauge, address: address, refused: new(atomic.Uint64)}, err
+	return txSocket{fd: fd, mtuSocket: mtuSocket, address: address, refused: new(atomic.Uint64)}, err
 }
 
-func (o *outlet) close() {
+func (o *txSocket) close() {
 	unix.Close(o.fd)
-	unix.Close(o.gauge)
+	unix.Close(o.mtuSocket)
 }
 
-func (o *outlet) bind(ifindex int) {
+func (o *txSocket) bind(ifindex int) {
 	if o.ifindex != ifindex {
 		o.ifindex = ifindex
-		for _, fd := range []int{o.fd, o.gauge} {
+		for _, fd := range []int{o.fd, o.mtuSocket} {
 			// It fails only for want of the privilege that opened the socket.
 			_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_BINDTOIFINDEX, ifindex)
 		}
@@ -89,7 +89,7 @@ type nextHop struct {
 
 // send returns zero if the stack took a packet. One that it refuses is lost like any other, and missed like any other.
 // It cannot block, and a raw call spares waking Go's monitor thread, which would cost more than the packet.
-func (o *outlet) send(packet []byte, hop nextHop) unix.Errno {
+func (o *txSocket) send(packet []byte, hop nextHop) unix.Errno {
 	if o.ifindex == 0 {
 		return unix.ENODEV
 	}
@@ -115,15 +115,15 @@ func (o *outlet) send(packet []byte, hop nextHop) unix.Errno {
 
 // mtu asks the kernel for the largest packet that it would send to a neighbour, and gives zero if there is no route.
 // A route may allow less than the device does.
-func (o *outlet) mtu(neighbour netip.Addr) int {
+func (o *txSocket) mtu(neighbour netip.Addr) int {
 	level, option := unix.IPPROTO_IP, unix.IP_MTU
 	if neighbour.Is6() {
 		level, option = unix.IPPROTO_IPV6, unix.IPV6_MTU
 	}
-	if unix.Connect(o.gauge, sockaddr(neighbour)) != nil {
+	if unix.Connect(o.mtuSocket, sockaddr(neighbour)) != nil {
 		return 0
 	}
-	mtu, _ := unix.GetsockoptInt(o.gauge, level, option)
+	mtu, _ := unix.GetsockoptInt(o.mtuSocket, level, option)
 	return mtu
 }
 

@@ -1,4 +1,4 @@
-package transport
+package peer
 
 import (
 	"context"
@@ -10,41 +10,41 @@ import (
 // A batch of this many letters is worth waking a second core for.
 const heavyBatch = 32
 
-// A letter holds all that it takes to seal and send a message, so that any goroutine can.
-type letter struct {
-	path    cluster.PathID
-	outlet  outlet
-	nextHop nextHop
-	header  wire.Header
-	message wire.Message
+// A outgoing holds all that it takes to seal and send a message, so that any goroutine can.
+type outgoing struct {
+	path     cluster.PathID
+	txSocket txSocket
+	nextHop  nextHop
+	header   wire.Header
+	message  wire.Message
 }
 
-// Tell has the next Post send a message along a path. The message must not change afterwards.
-func (t *Transport) Tell(path cluster.PathID, message wire.Message) {
+// Queue has the next Post send a message along a path. The message must not change afterwards.
+func (t *Sockets) Queue(path cluster.PathID, message wire.Message) {
 	pair := t.view.Paths[path]
 	for _, part := range message.Split() {
-		t.letters = append(
-			t.letters,
-			letter{path, t.outlets[pair.Local], t.nextHop(path), t.sessions[pair.Peer].Next(), part},
+		t.queued = append(
+			t.queued,
+			outgoing{path, t.txSockets[pair.Local], t.nextHop(path), t.sessions[pair.Peer].Next(), part},
 		)
 	}
 }
 
-// Post sends what has been told. It leaves a heavy batch to Carry, unless that is behind.
-func (t *Transport) Post() {
-	if len(t.letters) >= heavyBatch {
+// Flush sends what has been told. It leaves a heavy batch to Carry, unless that is behind.
+func (t *Sockets) Flush() {
+	if len(t.queued) >= heavyBatch {
 		select {
-		case t.batches <- t.letters:
-			t.letters = nil
+		case t.batches <- t.queued:
+			t.queued = nil
 		default:
 		}
 	}
-	t.deliver(t.letters)
-	t.letters = t.letters[:0]
+	t.deliver(t.queued)
+	t.queued = t.queued[:0]
 }
 
-// Carry helps Post until ctx ends.
-func (t *Transport) Carry(ctx context.Context) error {
+// RunSender helps Post until ctx ends.
+func (t *Sockets) RunSender(ctx context.Context) error {
 	for {
 		select {
 		case batch := <-t.batches:
@@ -55,10 +55,10 @@ func (t *Transport) Carry(ctx context.Context) error {
 	}
 }
 
-func (t *Transport) deliver(batch []letter) {
+func (t *Sockets) deliver(batch []outgoing) {
 	for _, l := range batch {
 		local, remote := t.view.Local(l.path).Address, t.view.Remote(l.path).Address
-		payload := t.sealer.Seal(t.view.Peers[t.view.Paths[l.path].Peer].Name, l.header, l.message, 0)
-		t.noteResult(l.path, l.outlet, l.outlet.send(t.options.packet(local, remote, payload), l.nextHop))
+		payload := t.authenticator.Sign(t.view.Peers[t.view.Paths[l.path].Peer].Name, l.header, l.message, 0)
+		t.noteResult(l.path, l.txSocket, l.txSocket.send(t.options.packet(local, remote, payload), l.nextHop))
 	}
 }

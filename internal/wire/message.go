@@ -28,19 +28,19 @@ type Proof struct {
 // Records of other types, and bytes after the known fields of these, are skipped:
 // that is how later versions add to the protocol.
 const (
-	recordPadding  = 0
-	recordHello    = 1
-	recordDownPort = 2
-	recordLink     = 3
-	recordProof    = 4
-	recordBar      = 5
-	recordPaused   = 6
-	recordUpPort   = 7
-	recordRole     = 8
-	recordConfig   = 9
-	recordKnown    = 10
-	recordHint     = 11
-	recordLabel    = 12
+	recordPadding   = 0
+	recordHello     = 1
+	recordDownPort  = 2
+	recordLink      = 3
+	recordProof     = 4
+	recordExclusion = 5
+	recordPaused    = 6
+	recordUpPort    = 7
+	recordRole      = 8
+	recordConfig    = 9
+	recordKnown     = 10
+	recordHint      = 11
+	recordLabel     = 12
 )
 
 var errMalformed = errors.New("malformed message")
@@ -82,7 +82,7 @@ func (m *Message) parseRecord(kind uint8, r reader) bool {
 	case recordHello:
 		m.State = &State{}
 		return m.State.parseHello(r)
-	case recordDownPort, recordLink, recordBar, recordPaused, recordUpPort, recordRole, recordConfig, recordKnown,
+	case recordDownPort, recordLink, recordExclusion, recordPaused, recordUpPort, recordRole, recordConfig, recordKnown,
 		recordHint, recordLabel:
 		return m.State != nil && m.State.parseRecord(kind, r)
 	case recordProof:

@@ -31,16 +31,16 @@ type Header struct {
 	Session, Counter, Challenge, Echo uint64
 }
 
-// A Sealer signs and checks one node's datagrams. It is safe for concurrent use.
-type Sealer struct {
+// A Authenticator signs and checks one node's datagrams. It is safe for concurrent use.
+type Authenticator struct {
 	self string
 	// keys each hold HMACs that are keyed already, which halves the cost of a short message.
 	keys []*sync.Pool
 }
 
-// NewSealer returns a Sealer that signs with the first key and accepts all of them.
-func NewSealer(self string, keys []clusterkey.Key) (*Sealer, error) {
-	s := &Sealer{self: self}
+// NewAuthenticator returns a Sealer that signs with the first key and accepts all of them.
+func NewAuthenticator(self string, keys []clusterkey.Key) (*Authenticator, error) {
+	s := &Authenticator{self: self}
 	for _, key := range keys {
 		derived, err := hkdf.Key(sha256.New, key[:], nil, "nicd peer messages 1", sha256.Size)
 		if err != nil {
@@ -51,8 +51,8 @@ func NewSealer(self string, keys []clusterkey.Key) (*Sealer, error) {
 	return s, nil
 }
 
-// Seal returns the datagram for a peer, padded to size if it would be shorter.
-func (s *Sealer) Seal(peer string, h Header, m Message, size int) []byte {
+// Sign returns the datagram for a peer, padded to size if it would be shorter.
+func (s *Authenticator) Sign(peer string, h Header, m Message, size int) []byte {
 	const roomForALink = 80
 	room := 512
 	if m.State != nil {
@@ -67,8 +67,8 @@ func (s *Sealer) Seal(peer string, h Header, m Message, size int) []byte {
 	return append(datagram, tag(s.keys[0], s.self, peer, datagram)...)
 }
 
-// Open checks a datagram from a peer, and only then parses it. The result does not refer to the datagram.
-func (s *Sealer) Open(peer string, datagram []byte) (Header, Message, error) {
+// Verify checks a datagram from a peer, and only then parses it. The result does not refer to the datagram.
+func (s *Authenticator) Verify(peer string, datagram []byte) (Header, Message, error) {
 	if len(datagram) < Overhead || !bytes.HasPrefix(datagram, []byte(preamble)) {
 		return Header{}, Message{}, errMalformed
 	}

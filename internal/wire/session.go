@@ -6,13 +6,13 @@ import (
 	"math"
 )
 
-// A Verdict says what to do with an authentic datagram.
-type Verdict uint8
+// A ReplayResult says what to do with an authentic datagram.
+type ReplayResult uint8
 
 // The verdicts.
 const (
 	// Drop: it is a repeat, or something newer has superseded it.
-	Drop Verdict = iota
+	Drop ReplayResult = iota
 	// Challenge: it may be old. Answer with an empty message under the header from Session.Challenge.
 	Challenge
 	// Accept: it is fresh.
@@ -21,11 +21,11 @@ const (
 	AcceptNew
 )
 
-// A Session rejects replays from one peer, with no clock and nothing on disk.
+// A ReplayWindow rejects replays from one peer, with no clock and nothing on disk.
 //
 // Each run of a daemon has a random session number. A node believes a new one only in a
 // datagram that echoes its own challenge, which it then replaces. From there a counter suffices.
-type Session struct {
+type ReplayWindow struct {
 	next Header
 
 	peerSession uint64
@@ -34,9 +34,9 @@ type Session struct {
 	newestState uint64
 }
 
-// NewSession returns a session that knows nothing of its peer.
-func NewSession() Session {
-	return Session{next: Header{Session: random(), Challenge: random()}}
+// NewReplayWindow returns a session that knows nothing of its peer.
+func NewReplayWindow() ReplayWindow {
+	return ReplayWindow{next: Header{Session: random(), Challenge: random()}}
 }
 
 func random() uint64 {
@@ -46,20 +46,20 @@ func random() uint64 {
 }
 
 // Next returns the header for an outgoing message.
-func (s *Session) Next() Header {
+func (s *ReplayWindow) Next() Header {
 	s.next.Counter++
 	return s.next
 }
 
 // Challenge returns the header that answers a datagram which could not be believed.
-func (s *Session) Challenge(doubted Header) Header {
+func (s *ReplayWindow) Challenge(doubted Header) Header {
 	h := s.Next()
 	h.Echo = doubted.Challenge
 	return h
 }
 
-// Judge decides on an authentic datagram, and remembers it if it is accepted.
-func (s *Session) Judge(h Header, m Message) Verdict {
+// Check decides on an authentic datagram, and remembers it if it is accepted.
+func (s *ReplayWindow) Check(h Header, m Message) ReplayResult {
 	switch {
 	case h.Session == s.peerSession:
 		if !s.admit(h.Counter) || m.State != nil && h.Counter < s.newestState {
@@ -79,7 +79,7 @@ func (s *Session) Judge(h Header, m Message) Verdict {
 	}
 }
 
-func (s *Session) accept(h Header, m Message) {
+func (s *ReplayWindow) accept(h Header, m Message) {
 	if h.Counter == s.newest {
 		s.next.Echo = h.Challenge
 	}
@@ -88,7 +88,7 @@ func (s *Session) accept(h Header, m Message) {
 	}
 }
 
-func (s *Session) admit(counter uint64) bool {
+func (s *ReplayWindow) admit(counter uint64) bool {
 	if counter > s.newest {
 		s.seen, s.newest = s.seen<<(counter-s.newest)|1, counter
 		return true

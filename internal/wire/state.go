@@ -52,8 +52,8 @@ type DownPort struct {
 type UpPort struct {
 	Address netip.Addr
 	MTU     uint16
-	// Sound counts its paths, to any peer, that are alive and lose nothing.
-	Sound uint16
+	// Healthy counts its paths, to any peer, that are alive and lose nothing.
+	Healthy uint16
 	// Megabits and NUMA are as in linkstate.Port. Queue is the grade of its queue's length.
 	Megabits    uint32
 	NUMA, Queue uint8
@@ -81,9 +81,9 @@ type Link struct {
 	// Failed says that the link left its previous path because that path died, and Lossy because it lost packets.
 	Failed, Lossy bool
 	// Standbys is the order in which to try other paths. Only the link's publisher gives it.
-	Standbys []Ends
-	Bars     []Bar
-	Hints    []Hint
+	Standbys   []Ends
+	Exclusions []Exclusion
+	Hints      []Hint
 	// Decoding is zero in a triggered update, and from a version that knows no labels.
 	Decoding Decoding
 }
@@ -108,11 +108,11 @@ type Hint struct {
 	Best  int
 }
 
-// A Bar asks that a link keep off a port, the sender's or the receiver's.
-type Bar struct {
+// A Exclusion asks that a link keep off a port, the sender's or the receiver's.
+type Exclusion struct {
 	Port netip.Addr
-	// Firm bars are operators', and outrank the others.
-	Firm bool
+	// ByOperator bars are operators', and outrank the others.
+	ByOperator bool
 }
 
 func (s *State) build(b builder) {
@@ -143,7 +143,7 @@ func (s *State) build(b builder) {
 		b.record(recordUpPort, func(b builder) {
 			b.counted(port.Address.AsSlice())
 			b.AddUint16(port.MTU)
-			b.AddUint16(port.Sound)
+			b.AddUint16(port.Healthy)
 			b.AddUint32(port.Megabits)
 			b.AddBytes([]byte{port.NUMA, port.Queue})
 			if port.MAC != [6]byte{} {
@@ -160,8 +160,8 @@ func (s *State) build(b builder) {
 		if link.Decoding.Labels {
 			b.record(recordLabel, link.Decoding.build)
 		}
-		for _, bar := range link.Bars {
-			b.record(recordBar, bar.build)
+		for _, bar := range link.Exclusions {
+			b.record(recordExclusion, bar.build)
 		}
 		for _, hint := range link.Hints {
 			b.record(recordHint, hint.build)
@@ -188,8 +188,8 @@ func (d *Decoding) parse(r reader) bool {
 	return r.flags(&d.Shared, &d.NoDetour) && r.ReadUint8(&d.Label) && r.CopyBytes(d.Prefixes[:])
 }
 
-func (bar Bar) build(b builder) {
-	b.flags(bar.Firm)
+func (bar Exclusion) build(b builder) {
+	b.flags(bar.ByOperator)
 	b.counted(bar.Port.AsSlice())
 }
 
@@ -212,7 +212,7 @@ func (h *Hint) parse(r reader) bool {
 }
 
 func (p *UpPort) parse(r reader) bool {
-	return r.address(&p.Address) && r.ReadUint16(&p.MTU) && r.ReadUint16(&p.Sound) &&
+	return r.address(&p.Address) && r.ReadUint16(&p.MTU) && r.ReadUint16(&p.Healthy) &&
 		(r.Empty() || r.ReadUint32(&p.Megabits) && r.ReadUint8(&p.NUMA) && r.ReadUint8(&p.Queue)) &&
 		(r.Empty() || r.CopyBytes(p.MAC[:])) &&
 		(r.Empty() || p.MAC == [6]byte{} || r.ReadUint8(&p.Cable) && r.ReadUint8((*uint8)(&p.RDMA)))
@@ -250,14 +250,14 @@ func (s *State) parseRecord(kind uint8, r reader) (ok bool) {
 		var link Link
 		ok = link.parse(r)
 		s.Links = append(s.Links, link)
-	case recordBar, recordHint, recordLabel:
-		ok = len(s.Links) > 0 && s.Links[len(s.Links)-1].parseRider(kind, r)
+	case recordExclusion, recordHint, recordLabel:
+		ok = len(s.Links) > 0 && s.Links[len(s.Links)-1].parseExtension(kind, r)
 	}
 	return ok
 }
 
-// parseRider parses a record that follows its link's.
-func (l *Link) parseRider(kind uint8, r reader) bool {
+// parseExtension parses a record that follows its link's.
+func (l *Link) parseExtension(kind uint8, r reader) bool {
 	if kind == recordLabel {
 		return l.Decoding.parse(r)
 	}
@@ -265,9 +265,9 @@ func (l *Link) parseRider(kind uint8, r reader) bool {
 		l.Hints = append(l.Hints, Hint{})
 		return l.Hints[len(l.Hints)-1].parse(r)
 	}
-	l.Bars = append(l.Bars, Bar{})
-	bar := &l.Bars[len(l.Bars)-1]
-	return r.flags(&bar.Firm) && r.address(&bar.Port)
+	l.Exclusions = append(l.Exclusions, Exclusion{})
+	bar := &l.Exclusions[len(l.Exclusions)-1]
+	return r.flags(&bar.ByOperator) && r.address(&bar.Port)
 }
 
 func (l *Link) parse(r reader) bool {

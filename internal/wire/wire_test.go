@@ -34,9 +34,9 @@ var (
 	}}}
 )
 
-func sealer(tb testing.TB, name string, keys ...clusterkey.Key) *Sealer {
+func sealer(tb testing.TB, name string, keys ...clusterkey.Key) *Authenticator {
 	tb.Helper()
-	s, err := NewSealer(name, keys)
+	s, err := NewAuthenticator(name, keys)
 	if err != nil {
 		tb.Fatal(err)
 	}
@@ -49,11 +49,11 @@ func TestVersion1Bytes(t *testing.T) {
 		"0000027631020006040a00000101030028010000000000000007040a000001040a000002040a010001040a01000201040a000001040a0000" +
 		"020583e5c38a0b2661a260d11e12e960a4"
 	header := Header{Session: 1, Counter: 2, Challenge: 3, Echo: 4}
-	if got := hex.EncodeToString(sealer(t, "a", clusterkey.Key{9}).Seal("b", header, notice, 0)); got != want {
+	if got := hex.EncodeToString(sealer(t, "a", clusterkey.Key{9}).Sign("b", header, notice, 0)); got != want {
 		t.Errorf("sealed as\n%s", got)
 	}
 	datagram, _ := hex.DecodeString(want)
-	if gotHeader, got, err := sealer(t, "b", clusterkey.Key{9}).Open("a", datagram); err != nil || gotHeader != header || !reflect.DeepEqual(got, notice) {
+	if gotHeader, got, err := sealer(t, "b", clusterkey.Key{9}).Verify("a", datagram); err != nil || gotHeader != header || !reflect.DeepEqual(got, notice) {
 		t.Errorf("opened as %+v, %+v, %v", gotHeader, got.State, err)
 	}
 }
@@ -61,7 +61,7 @@ func TestVersion1Bytes(t *testing.T) {
 func TestBarsAndPause(t *testing.T) {
 	const want = "01001200" + "00000000000000000000000000000000" + "00" + "060000" +
 		"03001e000000000000000000040a000001040a000002040a000001040a00000200" + "05000601040a000002" + "05000600040a010001"
-	held := Message{State: &State{Paused: true, Links: []Link{{Home: rail0, Via: rail0, Bars: []Bar{{rail0.Receiver, true}, {rail1.Sender, false}}}}}}
+	held := Message{State: &State{Paused: true, Links: []Link{{Home: rail0, Via: rail0, Exclusions: []Exclusion{{rail0.Receiver, true}, {rail1.Sender, false}}}}}}
 	records := held.appendTo(nil)
 	if got, err := parseMessage(records); hex.EncodeToString(records) != want || err != nil || !reflect.DeepEqual(got, held) {
 		t.Errorf("%x reads back as %+v, %v", records, got.State, err)
@@ -81,12 +81,12 @@ func TestLabelsFollowTheirLinks(t *testing.T) {
 
 func TestOnlyTheRightKeyAndNamesOpenADatagram(t *testing.T) {
 	key, other := clusterkey.Key{1}, clusterkey.Key{2}
-	datagram := sealer(t, "a", key, other).Seal("b", Header{}, proof, 1400)
-	if _, got, err := sealer(t, "b", other, key).Open("a", datagram); err != nil || len(datagram) != 1400 || !reflect.DeepEqual(got, proof) {
+	datagram := sealer(t, "a", key, other).Sign("b", Header{}, proof, 1400)
+	if _, got, err := sealer(t, "b", other, key).Verify("a", datagram); err != nil || len(datagram) != 1400 || !reflect.DeepEqual(got, proof) {
 		t.Fatalf("%d bytes opened as %+v, %v", len(datagram), got, err)
 	}
 	for name, wrong := range map[string]struct {
-		receiver *Sealer
+		receiver *Authenticator
 		sender   string
 	}{
 		"key":         {sealer(t, "b", other), "a"},
@@ -94,7 +94,7 @@ func TestOnlyTheRightKeyAndNamesOpenADatagram(t *testing.T) {
 		"sender":      {sealer(t, "b", key), "c"},
 		"turned back": {sealer(t, "a", key), "b"},
 	} {
-		if _, _, err := wrong.receiver.Open(wrong.sender, datagram); !errors.Is(err, ErrUnauthentic) {
+		if _, _, err := wrong.receiver.Verify(wrong.sender, datagram); !errors.Is(err, ErrUnauthentic) {
 			t.Errorf("wrong %s: %v", name, err)
 		}
 	}
@@ -102,7 +102,7 @@ func TestOnlyTheRightKeyAndNamesOpenADatagram(t *testing.T) {
 	for i := range datagram {
 		changed := slices.Clone(datagram)
 		changed[i] ^= 1
-		if _, _, err := receiver.Open("a", changed); err == nil {
+		if _, _, err := receiver.Verify("a", changed); err == nil {
 			t.Fatalf("opened with byte %d changed", i)
 		}
 	}
@@ -162,7 +162,7 @@ func TestNoDatagramIsAcceptedTwiceAndFreshOnesGetThrough(t *testing.T) {
 	}
 	for seed := range uint64(200) {
 		random := rand.New(rand.NewPCG(seed, 0))
-		sessions := []Session{NewSession(), NewSession()}
+		sessions := []ReplayWindow{NewReplayWindow(), NewReplayWindow()}
 		var history []*datagram
 		var deliver func(d *datagram)
 		send := func(to int, header Header, message Message) *datagram {
@@ -171,7 +171,7 @@ func TestNoDatagramIsAcceptedTwiceAndFreshOnesGetThrough(t *testing.T) {
 			return d
 		}
 		deliver = func(d *datagram) {
-			switch sessions[d.to].Judge(d.header, d.message) {
+			switch sessions[d.to].Check(d.header, d.message) {
 			case Accept, AcceptNew:
 				if d.accepted {
 					t.Fatalf("seed %d: accepted a replay", seed)
@@ -185,7 +185,7 @@ func TestNoDatagramIsAcceptedTwiceAndFreshOnesGetThrough(t *testing.T) {
 		for range 300 {
 			switch from, action := random.IntN(2), random.IntN(20); {
 			case action == 0:
-				sessions[from] = NewSession()
+				sessions[from] = NewReplayWindow()
 			case action < 10 || len(history) == 0:
 				send(1-from, sessions[from].Next(), []Message{notice, proof}[action%2])
 			default:
@@ -202,12 +202,12 @@ func TestNoDatagramIsAcceptedTwiceAndFreshOnesGetThrough(t *testing.T) {
 }
 
 func TestAStateThatWasOvertakenIsDroppedButAProofIsNot(t *testing.T) {
-	sender, receiver := NewSession(), NewSession()
-	sender.Judge(receiver.Challenge(sender.Next()), Message{})
-	receiver.Judge(sender.Next(), notice)
+	sender, receiver := NewReplayWindow(), NewReplayWindow()
+	sender.Check(receiver.Challenge(sender.Next()), Message{})
+	receiver.Check(sender.Next(), notice)
 	oldState, oldProof := sender.Next(), sender.Next()
-	got := []Verdict{receiver.Judge(sender.Next(), notice), receiver.Judge(oldState, notice), receiver.Judge(oldProof, proof)}
-	if want := []Verdict{Accept, Drop, Accept}; !slices.Equal(got, want) {
+	got := []ReplayResult{receiver.Check(sender.Next(), notice), receiver.Check(oldState, notice), receiver.Check(oldProof, proof)}
+	if want := []ReplayResult{Accept, Drop, Accept}; !slices.Equal(got, want) {
 		t.Errorf("got %v, want %v", got, want)
 	}
 }

@@ -56,7 +56,7 @@ type delegate struct {
 	*assembly
 	view   *cluster.View
 	engine *failover.Engine
-	board  *switchboard.Board
+	board  *switchover.Manager
 	inbox  chan func()
 }
 
@@ -77,7 +77,7 @@ func assemblyOf(size int) survey {
 		cpuBefore, began := ownCPU(), time.Now()
 		for rank, d := range delegates {
 			a.tasks.Go(func() {
-				command := switchboard.NewCommand(order, uint32(rank), group, d.view.Directory)
+				command := switchover.NewCommand(order, uint32(rank), group, d.view.Directory)
 				d.board.Do(func() { d.board.Shared(uint32(rank)).Command(command, func(r commands.Reply) { replies <- r }) })
 				d.run()
 			})
@@ -113,7 +113,7 @@ func (a *assembly) convene(size int) (delegates []*delegate, _ *cluster.Group) {
 		}
 		d.view, _ = directory.View(node, nil)
 		d.engine = failover.New(time.Now(), d.view, failover.Settings{Silence: time.Second}, []linkstate.Port{{}}, nil)
-		d.board = switchboard.New(time.Now(), d.view, d.engine, switchboard.Settings{DefaultGroup: group, Timeout: 10 * time.Second, Registered: true}, switchboard.Records{})
+		d.board = switchover.New(time.Now(), d.view, d.engine, switchover.Settings{DefaultGroup: group, Timeout: 10 * time.Second, HasStore: true}, switchover.Records{})
 		delegates, a.members[node.Name] = append(delegates, d), d
 	}
 	return delegates, group
@@ -161,16 +161,16 @@ func (d *delegate) run() {
 	}
 }
 
-func (d *delegate) carryOut(work switchboard.Work) {
-	for _, letter := range work.Letters {
+func (d *delegate) carryOut(work switchover.Work) {
+	for _, letter := range work.Messages {
 		line, _ := json.Marshal(letter.Message)
 		d.messages.Add(1)
 		d.sent.Add(int64(len(line)))
 		to := d.members[letter.To]
 		to.inbox <- func() {
-			var arrived agreement.Message
+			var arrived commit.Message
 			_ = json.Unmarshal(line, &arrived)
-			to.board.Agreement.Receive(d.view.Self.Name, arrived)
+			to.board.Commit.Receive(d.view.Self.Name, arrived)
 		}
 	}
 	if work.Save != nil {
@@ -178,10 +178,10 @@ func (d *delegate) carryOut(work switchboard.Work) {
 		d.stored.Add(int64(len(content)))
 		d.board.Do(func() { d.board.Saved(err) })
 	}
-	for _, p := range work.Petitions {
+	for _, p := range work.StoreRequests {
 		d.requests.Add(1)
 		d.tasks.Go(func() {
-			answer, err := d.register.Petition(d.ctx, p.Petition)
+			answer, err := d.register.Send(d.ctx, p.StoreRequest)
 			d.inbox <- func() { p.Then(answer, err) }
 		})
 	}

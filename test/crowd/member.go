@@ -14,18 +14,18 @@ import (
 
 // A member is one peer.
 type member struct {
-	sealer  *wire.Sealer
-	session wire.Session
+	sealer  *wire.Authenticator
+	session wire.ReplayWindow
 	state   wire.State // less its links
 	// noticed is when it first heard that a link had fled.
 	noticed time.Time
 }
 
 func newMember(node cluster.Node, keys []clusterkey.Key, digest [8]byte) (*member, error) {
-	sealer, err := wire.NewSealer(node.Name, keys)
-	m := &member{sealer: sealer, session: wire.NewSession(), state: wire.State{Hello: wire.Hello{BootID: [16]byte{1}, Version: "crowd", Config: digest}}}
+	sealer, err := wire.NewAuthenticator(node.Name, keys)
+	m := &member{sealer: sealer, session: wire.NewReplayWindow(), state: wire.State{Hello: wire.Hello{BootID: [16]byte{1}, Version: "crowd", Config: digest}}}
 	for _, port := range node.Ports {
-		m.state.Up = append(m.state.Up, wire.UpPort{Address: port.Address, MTU: 1500, Sound: 1})
+		m.state.Up = append(m.state.Up, wire.UpPort{Address: port.Address, MTU: 1500, Healthy: 1})
 	}
 	return m, err
 }
@@ -42,13 +42,13 @@ func (c *Crowd) answer(a arrival) {
 		// A proof has its link's addresses, and goes back by the device that it came by.
 		source := unix.PktInfo4(&unix.Inet4Pktinfo{Spec_dst: back.Sender.As4(), Ifindex: int32(a.device)})
 		// The daemon asks again for what is lost.
-		_, _, _ = c.conn.WriteMsgUDPAddrPort(m.sealer.Seal(daemon, header, message, size), source, netip.AddrPortFrom(back.Receiver, a.from.Port()))
+		_, _, _ = c.conn.WriteMsgUDPAddrPort(m.sealer.Sign(daemon, header, message, size), source, netip.AddrPortFrom(back.Receiver, a.from.Port()))
 	}
-	header, message, err := m.sealer.Open(daemon, a.payload)
+	header, message, err := m.sealer.Verify(daemon, a.payload)
 	if err != nil {
 		return
 	}
-	switch verdict := m.session.Judge(header, message); {
+	switch verdict := m.session.Check(header, message); {
 	case verdict == wire.Challenge:
 		send(m.session.Challenge(header), wire.Message{}, 0)
 	case verdict == wire.Drop:

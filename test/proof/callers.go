@@ -23,10 +23,10 @@ func (n *node) do(work func(answered func())) {
 func (n *node) lead(request api.SwitchRequest, done func()) {
 	request.Force, request.SkipDown = n.oneIn(4), n.oneIn(8)
 	n.do(func(answered func()) {
-		motion, _ := switchboard.Clerk{Directory: n.view.Directory, Settings: switchboard.Settings{Timeout: switchTimeout}}.Switch(n.now, request)
+		motion, _ := switchover.RequestBuilder{Directory: n.view.Directory, Settings: switchover.Settings{Timeout: switchTimeout}}.Switch(n.now, request)
 		n.logf("%s is asked to %s", n.name, motion.Proposal.Summary)
-		n.intents[motion.Proposal.Summary] = motion.Proposal.Intent
-		n.board.Agreement.Lead(motion, func(result api.SwitchResult, refusal *api.Refusal) {
+		n.intents[motion.Proposal.Summary] = motion.Proposal.ChangeSet
+		n.board.Commit.Lead(motion, func(result api.SwitchResult, refusal *api.Refusal) {
 			n.logf("%s answers on %s: %v", n.name, result.ID, refusal)
 			answered()
 			if n.noteAnswer(result, refusal); refusal == nil && result.Changed {
@@ -54,7 +54,7 @@ func (w *world) anyRequest() commands.Request {
 
 func (n *node) command(command commands.Command, request commands.Request, then func(commands.Reply)) {
 	n.do(func(answered func()) {
-		order := switchboard.NewCommand(commands.Order{Command: command, Request: request}, n.rank, n.ranks, n.view.Directory)
+		order := switchover.NewCommand(commands.Order{Command: command, Request: request}, n.rank, n.ranks, n.view.Directory)
 		n.board.Shared(n.rank).Command(order, func(reply commands.Reply) {
 			n.logf("rank %d: %v %v: %v", n.rank, command, request, reply)
 			n.seen[fmt.Sprintf("%v gave %v", command, reply.Status)]++
@@ -92,7 +92,7 @@ func (w *world) exchange() {
 // A voter is a runtime that mostly agrees, and sometimes objects or says nothing.
 type voter struct {
 	node    *node
-	session *switchboard.Session
+	session *switchover.Session
 }
 
 func (n *node) attachVoter() {
@@ -101,15 +101,15 @@ func (n *node) attachVoter() {
 	}
 }
 
-func (v *voter) Pending(pending switchboard.Pending) {
+func (v *voter) Pending(pending switchover.Pending) {
 	if n := v.node; pending.Ballot != 0 && !n.oneIn(20) {
 		n.onBoard(n.delay(), "before a runtime's vote", func() { v.session.Vote(pending.Ballot, !n.oneIn(10)) })
 	}
 }
 
-func (*voter) Link(failover.Report)    {}
-func (*voter) Grant(switchboard.Grant) {}
-func (*voter) RDMA([]linkstate.RDMA)   {}
-func (*voter) View(*cluster.View)      {}
-func (*voter) Detach()                 {}
-func (*voter) Unasked(commands.Reply)  {}
+func (*voter) Link(failover.Report)   {}
+func (*voter) Grant(switchover.Grant) {}
+func (*voter) RDMA([]linkstate.RDMA)  {}
+func (*voter) View(*cluster.View)     {}
+func (*voter) Detach()                {}
+func (*voter) Unasked(commands.Reply) {}

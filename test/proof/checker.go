@@ -24,24 +24,24 @@ type checker struct {
 	violation string
 	// owners have one drain each, and at most one undrain. Their intents are found by the summary.
 	owners   []string
-	intents  map[string]hold.Intent
+	intents  map[string]hold.ChangeSet
 	switches map[string]*story
 	ids      []string // in order of birth
 }
 
 // A story is what has been seen of one switch that nicd leads.
 type story struct {
-	intent hold.Intent
+	intent hold.ChangeSet
 	voters []*node
 	// bystanders have said that the switch changes nothing that they store.
 	bystanders []*node
 	// verdict is the first that any node applied or any caller was told, and witness says who that was.
-	verdict agreement.Verdict
+	verdict commit.Decision
 	witness string
 }
 
 func newChecker() checker {
-	return checker{switches: map[string]*story{}, intents: map[string]hold.Intent{}}
+	return checker{switches: map[string]*story{}, intents: map[string]hold.ChangeSet{}}
 }
 
 func (c *checker) failf(format string, args ...any) {
@@ -57,16 +57,16 @@ func (c *checker) story(id string) *story {
 	return c.switches[id]
 }
 
-func (c *checker) noteLetter(from, to *node, m agreement.Message) {
-	if s := c.story(m.ID); m.Step == agreement.StepPrepare && m.Answer == nil {
+func (c *checker) noteLetter(from, to *node, m commit.Message) {
+	if s := c.story(m.ID); m.Step == commit.StepPrepare && m.Answer == nil {
 		s.voters = append(s.voters, from, to)
-	} else if m.Step == agreement.StepCheck && m.Answer != nil && !m.Answer.Changes {
+	} else if m.Step == commit.StepCheck && m.Answer != nil && !m.Answer.Changes {
 		s.bystanders = append(s.bystanders, from)
 	}
 }
 
-func (c *checker) noteVerdict(id string, verdict agreement.Verdict, witness string) {
-	if s := c.story(id); s.verdict == agreement.Undecided {
+func (c *checker) noteVerdict(id string, verdict commit.Decision, witness string) {
+	if s := c.story(id); s.verdict == commit.Undecided {
 		s.verdict, s.witness = verdict, witness
 	} else if s.verdict != verdict {
 		c.failf("split: switch %s ended in %s for %s, and in %s for %s", id, s.verdict, s.witness, verdict, witness)
@@ -76,9 +76,9 @@ func (c *checker) noteVerdict(id string, verdict agreement.Verdict, witness stri
 func (w *world) noteAnswer(result api.SwitchResult, refusal *api.Refusal) {
 	switch {
 	case refusal == nil && result.Changed:
-		w.noteVerdict(result.ID, agreement.Commit, "its caller")
+		w.noteVerdict(result.ID, commit.Commit, "its caller")
 	case refusal != nil && refusal.Code != api.CodeInDoubt:
-		w.noteVerdict(result.ID, agreement.Abort, "its caller")
+		w.noteVerdict(result.ID, commit.Abort, "its caller")
 	}
 	w.seen["a caller heard "+cmp.Or(refusal, &api.Refusal{Code: api.CodeOK}).Code]++
 }
@@ -86,7 +86,7 @@ func (w *world) noteAnswer(result api.SwitchResult, refusal *api.Refusal) {
 // noteVerdicts takes a doubt that has ended with no word of a commit for an abort.
 func (n *node) noteVerdicts(events []api.Event) {
 	var doubts, done []string
-	for _, s := range n.board.Agreement.Switches() {
+	for _, s := range n.board.Commit.Switches() {
 		if s.State == api.SwitchInDoubt {
 			doubts = append(doubts, s.ID)
 		}
@@ -96,12 +96,12 @@ func (n *node) noteVerdicts(events []api.Event) {
 			id, summary, _ := strings.Cut(strings.TrimPrefix(event.Message, "switch "), " is done: ")
 			s := n.story(id)
 			done, s.intent, s.voters = append(done, id), n.intents[summary], append(s.voters, n)
-			n.noteVerdict(id, agreement.Commit, n.name)
+			n.noteVerdict(id, commit.Commit, n.name)
 		}
 	}
 	for _, id := range n.doubts {
 		if !slices.Contains(doubts, id) && !slices.Contains(done, id) {
-			n.noteVerdict(id, agreement.Abort, n.name)
+			n.noteVerdict(id, commit.Abort, n.name)
 		}
 	}
 	n.doubts = doubts
@@ -138,8 +138,8 @@ func (w *world) converge() {
 
 func (w *world) unsettled() string {
 	for _, n := range w.nodes {
-		if n.board.Agreement.Busy() || len(n.disk.Votes) > 0 || n.owed != 0 {
-			return fmt.Sprintf("no convergence: %s has the switches %v and owes %d answers", n.name, n.board.Agreement.Switches(), n.owed)
+		if n.board.Commit.Busy() || len(n.disk.Votes) > 0 || n.owed != 0 {
+			return fmt.Sprintf("no convergence: %s has the switches %v and owes %d answers", n.name, n.board.Commit.Switches(), n.owed)
 		}
 	}
 	return ""
@@ -151,13 +151,13 @@ func (w *world) forgotten() string {
 	want, stored := map[string]bool{}, map[string]bool{}
 	for _, id := range w.ids {
 		s := w.switches[id]
-		if s.verdict != agreement.Commit {
+		if s.verdict != commit.Commit {
 			continue
 		}
 		for _, n := range s.voters {
-			isStored := slices.Contains(n.disk.Outcomes, agreement.Outcome{ID: id, Verdict: agreement.Commit})
+			isStored := slices.Contains(n.disk.Outcomes, commit.Outcome{ID: id, Decision: commit.Commit})
 			// A leader's own answer crosses no wire, and its record of the verdict will do.
-			isCommit := func(d agreement.Decision) bool { return d.ID == id && d.Verdict == agreement.Commit }
+			isCommit := func(d commit.CoordinatorRecord) bool { return d.ID == id && d.Decision == commit.Commit }
 			isStored = isStored || n == s.voters[0] && slices.ContainsFunc(n.disk.Decisions, isCommit)
 			if !isStored && !slices.Contains(s.bystanders, n) {
 				return fmt.Sprintf("forgotten: switch %s was committed for %s, and is not on the disk of %s", id, s.witness, n.name)
@@ -191,7 +191,7 @@ func (w *world) misplaced() string {
 			held := func(rail int) bool {
 				ends := []netip.Addr{n.view.Self.Ports[rail].Address, peer.view.Self.Ports[rail].Address}
 				return slices.ContainsFunc(append(n.board.Holds(), peer.board.Holds()...), func(h api.Hold) bool {
-					return slices.Contains(ends, h.Address) && (hold.Claim{Owner: h.Owner}.Firm() || pair.Local == 0)
+					return slices.Contains(ends, h.Address) && (hold.Claim{Owner: h.Owner}.ByOperator() || pair.Local == 0)
 				})
 			}
 			home, rail := pair.Local, n.view.Paths[n.pathOf(link)].Local

@@ -29,14 +29,14 @@ type node struct {
 	disturbed time.Time
 
 	// These outlive a crash.
-	disk    switchboard.Records
+	disk    switchover.Records
 	steered map[cluster.LinkID]cluster.Forwarding
 	run     int
 
-	board    *switchboard.Board // nil while the daemon is down
+	board    *switchover.Manager // nil while the daemon is down
 	engine   *failover.Engine
 	evidence []linkstate.Evidence
-	tallies  []failover.Tally
+	tallies  []failover.SampleCounts
 	met      map[int]int // the latest run of each peer
 	wakes    time.Time
 	// doubts are the switches that it has voted on, and owed counts the callers who wait for an answer.
@@ -58,14 +58,14 @@ func (n *node) start() {
 	}
 	n.logf("%s starts", n.name)
 	n.run, n.disturbed, n.met, n.wakes, n.doubts, n.owed = n.run+1, n.now, map[int]int{}, time.Time{}, nil, 0
-	n.evidence, n.tallies = make([]linkstate.Evidence, len(n.view.Paths)), make([]failover.Tally, len(n.view.Paths))
+	n.evidence, n.tallies = make([]linkstate.Evidence, len(n.view.Paths)), make([]failover.SampleCounts, len(n.view.Paths))
 	n.engine = failover.New(n.now, n.view, failover.Settings{
 		Silence: 6 * time.Millisecond, HoldDown: 200 * time.Millisecond, AutoFailback: true,
-		Evidence: func(path cluster.PathID) linkstate.Evidence { return take(&n.evidence[path]) },
-		Tally:    func(path cluster.PathID, _ time.Duration) failover.Tally { return take(&n.tallies[path]) },
+		Evidence:     func(path cluster.PathID) linkstate.Evidence { return take(&n.evidence[path]) },
+		SampleCounts: func(path cluster.PathID, _ time.Duration) failover.SampleCounts { return take(&n.tallies[path]) },
 	}, n.ports(), maps.Clone(n.steered))
-	settings := switchboard.Settings{DefaultGroup: n.ranks, Timeout: switchTimeout, Salt: n.random.Uint32(), Registered: n.etcd != nil}
-	n.board = switchboard.New(n.now, n.view, n.engine, settings, throughJSON(n.disk))
+	settings := switchover.Settings{DefaultGroup: n.ranks, Timeout: switchTimeout, Salt: n.random.Uint32(), HasStore: n.etcd != nil}
+	n.board = switchover.New(n.now, n.view, n.engine, settings, throughJSON(n.disk))
 	n.turn(func() { n.board.Do(n.attachVoter) })
 }
 
@@ -142,16 +142,16 @@ func (n *node) turn(event func()) {
 	}
 }
 
-func (n *node) carryOut(work switchboard.Work) {
+func (n *node) carryOut(work switchover.Work) {
 	n.hear(work.Events)
 	n.noteVerdicts(work.Events)
 	if work.Save != nil {
 		n.save(*work.Save)
 	}
-	for _, p := range work.Petitions {
+	for _, p := range work.StoreRequests {
 		n.etcd.petition(n, p)
 	}
-	for _, letter := range work.Letters {
+	for _, letter := range work.Messages {
 		if n.survives("before sending " + describe(letter.Message)) {
 			n.send(n.named(letter.To), letter.Message)
 		}
@@ -168,7 +168,7 @@ func (n *node) hear(events []api.Event) {
 }
 
 // save may fail, and a write that fails may have been made all the same.
-func (n *node) save(records switchboard.Records) {
+func (n *node) save(records switchover.Records) {
 	if n.etcd != nil {
 		n.etcd.publish(n, records.History)
 	}
@@ -185,27 +185,27 @@ func (n *node) save(records switchboard.Records) {
 	})
 }
 
-func describe(m agreement.Message) string {
+func describe(m commit.Message) string {
 	if m.Answer != nil {
 		return "the answer to " + string(m.Step)
 	}
 	return string(m.Step)
 }
 
-func (n *node) send(to *node, m agreement.Message) {
+func (n *node) send(to *node, m commit.Message) {
 	n.noteLetter(n, to, m)
 	if to.board == nil || !n.reaches(to) {
 		if n.oneIn(2) { // otherwise it is as silent as a machine without power
-			n.later(n.delay(), func() { n.board.Do(func() { n.board.Agreement.Unreachable(to.name, "no connection") }) })
+			n.later(n.delay(), func() { n.board.Do(func() { n.board.Commit.Unreachable(to.name, "no connection") }) })
 		}
 		return
 	}
 	for again := !n.unlucky(); again; again = n.unlucky() {
 		to.onBoard(n.delay(), "before taking "+describe(m), func() {
 			if n.verbose {
-				n.logf("%s -> %s: %s %s %s %+v", n.name, to.name, describe(m), m.ID, m.Verdict, cmp.Or(m.Answer, &agreement.Answer{}).Refusal)
+				n.logf("%s -> %s: %s %s %s %+v", n.name, to.name, describe(m), m.ID, m.Decision, cmp.Or(m.Answer, &commit.Answer{}).Refusal)
 			}
-			to.board.Agreement.Receive(n.name, throughJSON(m))
+			to.board.Commit.Receive(n.name, throughJSON(m))
 		})
 	}
 }

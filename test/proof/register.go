@@ -14,14 +14,14 @@ import (
 // A register is a model of etcd. A record without a verdict is open.
 type register struct {
 	*world
-	records, backup map[string]api.Ruling
+	records, backup map[string]api.HistoryEntry
 	// A restore ends a life, and with it the requests under way. It may keep the identity.
 	life, identity int
 	down           bool
 }
 
 func newRegister(w *world) *register {
-	return &register{world: w, records: map[string]api.Ruling{}, backup: map[string]api.Ruling{}}
+	return &register{world: w, records: map[string]api.HistoryEntry{}, backup: map[string]api.HistoryEntry{}}
 }
 
 // request calls work if a request gets there. Its caller may have given up by then.
@@ -36,12 +36,12 @@ func (r *register) request(n *node, work func()) {
 	}
 }
 
-func (r *register) petition(n *node, p switchboard.Petition) {
+func (r *register) petition(n *node, p switchover.StoreRequest) {
 	if !n.survives("before asking etcd") {
 		return
 	}
 	answered, run := false, n.run
-	answer := func(standing agreement.Petition, err error) {
+	answer := func(standing commit.StoreRequest, err error) {
 		if !answered && n.run == run {
 			answered = true
 			n.onBoard(r.upTo(20*time.Millisecond), "before taking etcd's answer", func() {
@@ -50,34 +50,34 @@ func (r *register) petition(n *node, p switchboard.Petition) {
 			})
 		}
 	}
-	r.after(r.upTo(time.Second)+100*time.Millisecond, func() { answer(agreement.Petition{}, errors.New("it does not answer")) })
+	r.after(r.upTo(time.Second)+100*time.Millisecond, func() { answer(commit.StoreRequest{}, errors.New("it does not answer")) })
 	r.request(n, func() {
-		if standing, err := r.rule(n, p.Petition); !r.unlucky() {
+		if standing, err := r.rule(n, p.StoreRequest); !r.unlucky() {
 			answer(standing, err)
 		}
 	})
 }
 
-func (r *register) rule(n *node, p agreement.Petition) (agreement.Petition, error) {
+func (r *register) rule(n *node, p commit.StoreRequest) (commit.StoreRequest, error) {
 	stamp := fmt.Sprint("etcd", r.identity)
 	record, known := r.records[p.ID]
 	if !known && p.Verdict == "" || known && record.Verdict == "" {
-		record, r.records[p.ID] = p.Ruling, p.Ruling
+		record, r.records[p.ID] = p.HistoryEntry, p.HistoryEntry
 		r.logf("etcd has %s as %q from %s", p.ID, p.Verdict, n.name)
 	}
 	switch {
 	case p.Verdict == "":
-		return agreement.Petition{Stamp: stamp}, nil
-	case !known || p.Stamp != stamp:
+		return commit.StoreRequest{Revision: stamp}, nil
+	case !known || p.Revision != stamp:
 		r.seen["etcd has lost a record"]++
-		return agreement.Petition{}, agreement.ErrNoRecord
+		return commit.StoreRequest{}, commit.ErrNoRecord
 	}
 	r.seen[fmt.Sprintf("etcd answers a %s's %s with %s", map[bool]string{true: "leader", false: "voter"}[p.Leader == n.name], p.Verdict, record.Verdict)]++
-	return agreement.Petition{Ruling: record}, nil
+	return commit.StoreRequest{HistoryEntry: record}, nil
 }
 
 // publish adds the rulings that etcd lacks, as a leader's daemon does.
-func (r *register) publish(n *node, history []api.Ruling) {
+func (r *register) publish(n *node, history []api.HistoryEntry) {
 	r.request(n, func() {
 		for _, ruling := range history {
 			if ruling.Leader == n.name && r.records[ruling.ID].Verdict == "" {

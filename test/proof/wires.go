@@ -58,7 +58,7 @@ func (n *node) stepEngine() {
 		}
 	}
 	n.board.Report(work.Reports)
-	for _, letter := range work.Letters {
+	for _, letter := range work.Messages {
 		n.post(letter)
 	}
 	for _, probe := range work.Probes {
@@ -74,7 +74,7 @@ func (n *node) stepEngine() {
 	n.hear(n.engine.Done(n.now))
 }
 
-func (n *node) post(letter failover.Letter) {
+func (n *node) post(letter failover.Message) {
 	if !n.carries(letter.Path) || n.unlucky() && n.oneIn(4) {
 		return
 	}

@@ -13,8 +13,8 @@ import (
 	"github.com/nicd/nicd/internal/hdc/layout"
 )
 
-// A Hello is what a runtime says when it connects. Group is empty for the configuration's own.
-type Hello struct {
+// A AttachRequest is what a runtime says when it connects. Group is empty for the configuration's own.
+type AttachRequest struct {
 	Rank      uint32
 	Votes     bool
 	Doubts    bool
@@ -22,10 +22,10 @@ type Hello struct {
 	Addresses []netip.Addr
 }
 
-// A Guest is a runtime that has come to attach, by a socket or through a file.
+// A Client is a runtime that has come to attach, by a socket or through a file.
 // It is greeted, and then either refused, or given a channel and admitted.
-type Guest interface {
-	Hello() (Hello, *commands.Failure)
+type Client interface {
+	AttachRequest() (AttachRequest, *commands.Failure)
 	Refuse(why *commands.Failure)
 	// NewChannel makes the channel for a group of some size. The guest cannot see it yet.
 	NewChannel(ranks int) (*Channel, error)
@@ -35,15 +35,15 @@ type Guest interface {
 
 // A Channel is one runtime's memory and doorbells. One goroutine may receive while another writes.
 type Channel struct {
-	memory      *layout.Memory
-	mail, table layout.Bell
+	memory      *shm.Memory
+	mail, table shm.Doorbell
 	free        func()
 
 	posted uint64
 	inbox  inbox
 }
 
-func newChannel(memory *layout.Memory, mail, table layout.Bell, free func()) *Channel {
+func newChannel(memory *shm.Memory, mail, table shm.Doorbell, free func()) *Channel {
 	return &Channel{memory: memory, mail: mail, table: table, free: free, inbox: inbox{marks: make([]uint64, memory.Ranks())}}
 }
 
@@ -61,12 +61,12 @@ func (c *Channel) Close() {
 
 // SetLink writes the link to a rank. Publish tells the runtime.
 func (c *Channel) SetLink(rank uint32, link hdc.Link) {
-	c.memory.Link(rank).Write((*[layout.LinkWords]uint64)(unsafe.Pointer(&link))[:])
+	c.memory.Link(rank).Write((*[shm.LinkWords]uint64)(unsafe.Pointer(&link))[:])
 }
 
 // SetPending writes the pending switch. Publish tells the runtime.
 func (c *Channel) SetPending(pending hdc.Pending) {
-	written := layout.Pending{Ballot: pending.Ballot, Request: pending.Request}
+	written := shm.Pending{Ballot: pending.Ballot, Request: pending.Request}
 	for _, port := range pending.Ports {
 		written.Needs, written.Ports = written.Needs|uint32(port), append(written.Ports, byte(port))
 	}
@@ -75,25 +75,25 @@ func (c *Channel) SetPending(pending hdc.Pending) {
 
 // SetRDMAPort writes the RDMA side of the node's port at an index. Publish tells the runtime.
 func (c *Channel) SetRDMAPort(index int, address hdc.Address, port hdc.RDMAPort) {
-	name, _ := layout.NameOf(port.Device) // the kernel has the same limit
-	c.memory.WriteRDMAPort(index, layout.RDMAPort{
+	name, _ := shm.NameOf(port.Device) // the kernel has the same limit
+	c.memory.WriteRDMAPort(index, shm.RDMAPort{
 		Address: address, Device: name, State: uint32(port.State), Port: uint32(port.Port), GIDIndex: uint32(port.GIDIndex), Errors: port.Errors,
 	})
 }
 
 // SetProfiles writes the profiles, before the guest is admitted.
 func (c *Channel) SetProfiles(profiles []hdc.Profile) {
-	var written []layout.Profile
+	var written []shm.Profile
 	for _, p := range profiles {
-		name, _ := layout.NameOf(p.Name)
-		written = append(written, layout.Profile{Name: name, Bandwidth: p.Bandwidth, QueuePairs: p.QueuePairs})
+		name, _ := shm.NameOf(p.Name)
+		written = append(written, shm.Profile{Name: name, Bandwidth: p.Bandwidth, QueuePairs: p.QueuePairs})
 	}
 	c.memory.WriteProfiles(written)
 }
 
 // SetGrant answers the wish with a serial. Publish tells the runtime.
 func (c *Channel) SetGrant(serial uint64, grant hdc.Grant) {
-	written := layout.Grant{Serial: serial, State: uint64(grant.State), Bandwidth: grant.Bandwidth, QueuePairs: grant.QueuePairs}
+	written := shm.Grant{Serial: serial, State: uint64(grant.State), Bandwidth: grant.Bandwidth, QueuePairs: grant.QueuePairs}
 	if copy(written.Cause[:len(written.Cause)-1], grant.Cause); !grant.Deadline.IsZero() {
 		written.Deadline = grant.Deadline.UnixNano()
 	}
@@ -102,7 +102,7 @@ func (c *Channel) SetGrant(serial uint64, grant hdc.Grant) {
 
 // Publish wakes a runtime that waits on its link table.
 func (c *Channel) Publish() {
-	layout.Raise(c.memory.TableChanges())
+	shm.Raise(c.memory.TableChanges())
 	c.table.Ring()
 }
 

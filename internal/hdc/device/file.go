@@ -19,9 +19,9 @@ const listenEvery = 50 * time.Millisecond
 
 // A File takes one guest at a time. Touching it faults if its device is removed, or if it is cut short.
 type File struct {
-	path  string
-	found os.FileInfo
-	porch *layout.Porch
+	path   string
+	found  os.FileInfo
+	header *shm.FileHeader
 }
 
 // OpenFile maps a file. It does not touch it yet.
@@ -35,24 +35,24 @@ func OpenFile(f hdc.File) (*File, error) {
 	if err != nil {
 		return nil, err
 	}
-	porch, err := layout.MapPorch(file, f.Offset, f.Size)
+	header, err := shm.MapFileHeader(file, f.Offset, f.Size)
 	if err != nil {
 		return nil, err
 	}
-	return &File{f.Path, found, porch}, nil
+	return &File{f.Path, found, header}, nil
 }
 
 // Close unmaps the file, once no guest or channel is in use.
-func (f *File) Close() { f.porch.Close() }
+func (f *File) Close() { f.header.Close() }
 
 // Accept waits for a runtime to knock.
-func (f *File) Accept(ctx context.Context) (Guest, error) {
+func (f *File) Accept(ctx context.Context) (Client, error) {
 	for {
 		if now, err := os.Stat(f.path); err != nil || !os.SameFile(now, f.found) {
 			return nil, errors.New("the file was removed or replaced")
 		}
 		// Each time, since a host that restarts may clear the memory.
-		if err := f.porch.Claim(); err != nil {
+		if err := f.header.Claim(); err != nil {
 			return nil, err
 		}
 		select {
@@ -60,40 +60,40 @@ func (f *File) Accept(ctx context.Context) (Guest, error) {
 			return nil, ctx.Err()
 		case <-time.After(listenEvery):
 		}
-		if knock, hello := f.porch.Knocked(); knock != 0 {
-			return &fileGuest{porch: f.porch, knock: knock, hello: hello, mail: layout.NewPolledBell()}, nil
+		if sessionID, request := f.header.RequestedSession(); sessionID != 0 {
+			return &fileClient{header: f.header, sessionID: sessionID, request: request, mail: shm.NewPolledDoorbell()}, nil
 		}
 	}
 }
 
-type fileGuest struct {
-	porch  *layout.Porch
-	knock  uint64
-	hello  []byte
-	memory *layout.Memory
-	mail   *layout.PolledBell
+type fileClient struct {
+	header    *shm.FileHeader
+	sessionID uint64
+	request   []byte
+	memory    *shm.Memory
+	mail      *shm.PolledDoorbell
 }
 
-func (g *fileGuest) Hello() (Hello, *commands.Failure) {
-	hello, failure := layout.ReadHello(bytes.NewReader(g.hello))
-	return Hello(hello), failure
+func (g *fileClient) AttachRequest() (AttachRequest, *commands.Failure) {
+	request, failure := shm.ReadAttachRequest(bytes.NewReader(g.request))
+	return AttachRequest(request), failure
 }
 
-func (g *fileGuest) Refuse(why *commands.Failure) {
-	g.porch.Answer(g.knock, layout.Welcome(*why), false)
+func (g *fileClient) Refuse(why *commands.Failure) {
+	g.header.Answer(g.sessionID, shm.AttachReply(*why), false)
 }
 
-func (g *fileGuest) NewChannel(ranks int) (_ *Channel, err error) {
-	if g.memory, err = g.porch.Format(ranks); err != nil {
+func (g *fileClient) NewChannel(ranks int) (_ *Channel, err error) {
+	if g.memory, err = g.header.Format(ranks); err != nil {
 		return nil, err
 	}
-	return newChannel(g.memory, g.mail, layout.NewPolledBell(), g.porch.Dismiss), nil
+	return newChannel(g.memory, g.mail, shm.NewPolledDoorbell(), g.header.Dismiss), nil
 }
 
-func (g *fileGuest) Admit(ctx context.Context) {
+func (g *fileClient) Admit(ctx context.Context) {
 	written := g.memory.HostWrites()
-	g.porch.Answer(g.knock, layout.Welcome(commands.Failure{}), true)
-	for present := g.porch.WatchHost(g.knock); ctx.Err() == nil && present(); time.Sleep(layout.LookEvery) {
+	g.header.Answer(g.sessionID, shm.AttachReply(commands.Failure{}), true)
+	for present := g.header.WatchHost(g.sessionID); ctx.Err() == nil && present(); time.Sleep(shm.LookEvery) {
 		if now := g.memory.HostWrites(); now != written {
 			written = now
 			g.mail.Heard()

@@ -12,13 +12,13 @@ import (
 const marksPerChoice = 128
 
 // A new lease or hint touches all of a rank's links, and costs as much as this many choices.
-const costOfAWish = 100 * 256
+const costOfALeaseRequest = 100 * 256
 
 // inbox is the host's words as they were last read.
 type inbox struct {
 	ticket, vote, markChanges uint64
 	marks                     []uint64
-	wish                      layout.Wish
+	leaseRequest              shm.LeaseRequest
 }
 
 // Mail is what a runtime has written since the last Receive.
@@ -35,14 +35,14 @@ type Mail struct {
 	Yes    bool
 
 	Marks []Mark
-	// Wish is nil if it has not changed.
-	Wish *Wish
+	// LeaseRequest is nil if it has not changed.
+	LeaseRequest *LeaseRequest
 	// Cost is the work that it took, counted in choices, so that the caller can pace the runtime.
 	Cost int
 }
 
-// A Wish is the lease that a runtime wants, if it names a queue, and its hint.
-type Wish struct {
+// A LeaseRequest is the lease that a runtime wants, if it names a queue, and its hint.
+type LeaseRequest struct {
 	// Serial tells one lease from the next.
 	Serial         uint64
 	Since          time.Time
@@ -83,24 +83,24 @@ func (c *Channel) Receive() (mail Mail, ok bool) {
 		mail.Cost += len(c.inbox.marks)/marksPerChoice + len(mail.Marks)
 	}
 	// After a write that got in the way, the bell rings again.
-	if wish, whole := c.memory.ReadWish(); whole && wish != c.inbox.wish {
-		if wish.Hint != c.inbox.wish.Hint || wish.Hinted != c.inbox.wish.Hinted || wish.Best != c.inbox.wish.Best || wish.Serial != c.inbox.wish.Serial {
-			mail.Cost += costOfAWish
+	if leaseRequest, whole := c.memory.ReadLeaseRequest(); whole && leaseRequest != c.inbox.leaseRequest {
+		if leaseRequest.Hint != c.inbox.leaseRequest.Hint || leaseRequest.Hinted != c.inbox.leaseRequest.Hinted || leaseRequest.Best != c.inbox.leaseRequest.Best || leaseRequest.Serial != c.inbox.leaseRequest.Serial {
+			mail.Cost += costOfALeaseRequest
 		}
-		c.inbox.wish, mail.Wish = wish, wishOf(wish)
+		c.inbox.leaseRequest, mail.LeaseRequest = leaseRequest, leaseRequestOf(leaseRequest)
 	}
 	return mail, true
 }
 
-func wishOf(read layout.Wish) *Wish {
-	wish := &Wish{
-		Serial: read.Serial, Since: time.Unix(0, read.Since), Queue: read.Queue.String(), Profile: read.Profile.String(), Paces: read.Flags&layout.FlagPaces != 0,
-		Rate: read.Rate, Best: int(min(read.Best, layout.MaxHinted)),
+func leaseRequestOf(read shm.LeaseRequest) *LeaseRequest {
+	leaseRequest := &LeaseRequest{
+		Serial: read.Serial, Since: time.Unix(0, read.Since), Queue: read.Queue.String(), Profile: read.Profile.String(), Paces: read.Flags&shm.FlagPaces != 0,
+		Rate: read.Rate, Best: int(min(read.Best, shm.MaxHinted)),
 	}
-	for _, port := range read.Hint[:min(read.Hinted, layout.MaxHinted)] {
-		wish.Hint = append(wish.Hint, netip.AddrFrom16(port).Unmap())
+	for _, port := range read.Hint[:min(read.Hinted, shm.MaxHinted)] {
+		leaseRequest.Hint = append(leaseRequest.Hint, netip.AddrFrom16(port).Unmap())
 	}
-	return wish
+	return leaseRequest
 }
 
 func (c *Channel) readMarks() (marks []Mark) {
@@ -108,8 +108,8 @@ func (c *Channel) readMarks() (marks []Mark) {
 		if mark := c.memory.Mark(uint32(rank)).Load(); mark != before {
 			c.inbox.marks[rank] = mark
 			marks = append(marks, Mark{
-				Rank: uint32(rank), WasActive: before&layout.MarkActive != 0, Active: mark&layout.MarkActive != 0,
-				Suspect: mark/layout.MarkSuspect != before/layout.MarkSuspect,
+				Rank: uint32(rank), WasActive: before&shm.MarkActive != 0, Active: mark&shm.MarkActive != 0,
+				Suspect: mark/shm.MarkSuspect != before/shm.MarkSuspect,
 			})
 		}
 	}

@@ -13,39 +13,39 @@ import (
 	"github.com/nicd/nicd/internal/hdc/layout"
 )
 
-const helloWithin = 5 * time.Second
+const attachWithin = 5 * time.Second
 
-type socketGuest struct {
+type socketClient struct {
 	conn *net.UnixConn
 	// theirs are the descriptors to hand over: the memory, the mail bell and the table bell.
 	theirs []int
 }
 
 // OverSocket returns the guest on a new connection, which the caller closes.
-func OverSocket(conn *net.UnixConn) Guest { return &socketGuest{conn: conn} }
+func OverSocket(conn *net.UnixConn) Client { return &socketClient{conn: conn} }
 
-func (g *socketGuest) Hello() (Hello, *commands.Failure) {
-	_ = g.conn.SetDeadline(time.Now().Add(helloWithin)) // on a closed connection the read fails too
-	hello, failure := layout.ReadHello(g.conn)
+func (g *socketClient) AttachRequest() (AttachRequest, *commands.Failure) {
+	_ = g.conn.SetDeadline(time.Now().Add(attachWithin)) // on a closed connection the read fails too
+	request, failure := shm.ReadAttachRequest(g.conn)
 	_ = g.conn.SetDeadline(time.Time{})
-	return Hello(hello), failure
+	return AttachRequest(request), failure
 }
 
-func (g *socketGuest) Refuse(why *commands.Failure) {
-	_, _ = g.conn.Write(layout.Welcome(*why)) // the caller hangs up next, whatever came of it
+func (g *socketClient) Refuse(why *commands.Failure) {
+	_, _ = g.conn.Write(shm.AttachReply(*why)) // the caller hangs up next, whatever came of it
 }
 
-func (g *socketGuest) NewChannel(ranks int) (*Channel, error) {
-	mapped, err := g.makeMemory(layout.Size(ranks))
+func (g *socketClient) NewChannel(ranks int) (*Channel, error) {
+	mapped, err := g.makeMemory(shm.Size(ranks))
 	free := func() {
 		g.closeTheirs()
 		_ = unix.Munmap(mapped) // fails only if nothing was mapped
 	}
-	var bells []layout.Bell
+	var bells []shm.Doorbell
 	for err == nil && len(bells) < 2 {
 		var ends [2]int
 		if ends, err = unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0); err == nil {
-			bells, g.theirs = append(bells, layout.NewBell(ends[0])), append(g.theirs, ends[1])
+			bells, g.theirs = append(bells, shm.NewDoorbell(ends[0])), append(g.theirs, ends[1])
 		}
 	}
 	if err != nil {
@@ -55,11 +55,11 @@ func (g *socketGuest) NewChannel(ranks int) (*Channel, error) {
 		free()
 		return nil, err
 	}
-	return newChannel(layout.Format(mapped, ranks), bells[0], bells[1], free), nil
+	return newChannel(shm.Format(mapped, ranks), bells[0], bells[1], free), nil
 }
 
 // makeMemory seals the size, so that the runtime cannot pull the pages from under the daemon.
-func (g *socketGuest) makeMemory(size int) ([]byte, error) {
+func (g *socketClient) makeMemory(size int) ([]byte, error) {
 	fd, err := unix.MemfdCreate("nicd-hdc", unix.MFD_CLOEXEC|unix.MFD_ALLOW_SEALING)
 	if err != nil {
 		return nil, os.NewSyscallError("memfd_create", err)
@@ -74,15 +74,15 @@ func (g *socketGuest) makeMemory(size int) ([]byte, error) {
 	return mapped, os.NewSyscallError("mmap", err)
 }
 
-func (g *socketGuest) Admit(ctx context.Context) {
+func (g *socketClient) Admit(ctx context.Context) {
 	defer context.AfterFunc(ctx, func() { _ = g.conn.SetDeadline(time.Now()) })()
-	_, _, err := g.conn.WriteMsgUnix(layout.Welcome(commands.Failure{}), unix.UnixRights(g.theirs...), nil)
+	_, _, err := g.conn.WriteMsgUnix(shm.AttachReply(commands.Failure{}), unix.UnixRights(g.theirs...), nil)
 	if g.closeTheirs(); err == nil {
 		_, _ = g.conn.Read(make([]byte, 1)) // a runtime has no more to say here, so anything ends it
 	}
 }
 
-func (g *socketGuest) closeTheirs() {
+func (g *socketClient) closeTheirs() {
 	for _, fd := range g.theirs {
 		unix.Close(fd)
 	}

@@ -1,4 +1,4 @@
-package layout
+package shm
 
 import (
 	"context"
@@ -11,8 +11,8 @@ import (
 	"github.com/nicd/nicd/internal/nudge"
 )
 
-// A Bell is one end of a doorbell, which means "look at the memory".
-type Bell interface {
+// A Doorbell is one end of a doorbell, which means "look at the memory".
+type Doorbell interface {
 	// Ring never blocks.
 	Ring()
 	// Wait sleeps until the other side rings. It reports false once either has closed the bell.
@@ -20,18 +20,18 @@ type Bell interface {
 	Close()
 }
 
-// A socketBell is a socket pair, on which any byte is a ring.
+// A socketDoorbell is a socket pair, on which any byte is a ring.
 // An eventfd would not do. Both sides would share its flags, so a runtime could make the daemon block.
-type socketBell struct {
+type socketDoorbell struct {
 	file *os.File
 	raw  syscall.RawConn
 }
 
-// NewBell takes over a socket that does not block.
-func NewBell(fd int) Bell {
+// NewDoorbell takes over a socket that does not block.
+func NewDoorbell(fd int) Doorbell {
 	file := os.NewFile(uintptr(fd), "doorbell")
 	raw, _ := file.SyscallConn() // fails only for a nil file
-	return socketBell{file, raw}
+	return socketDoorbell{file, raw}
 }
 
 // These calls cannot block, so they go round the runtime, which would otherwise wake its monitor thread for each.
@@ -41,11 +41,11 @@ func transfer(call, fd uintptr, bytes []byte, flags int) (int, syscall.Errno) {
 }
 
 // Ring fails only if the bell is ringing already, or the other side has gone.
-func (b socketBell) Ring() {
+func (b socketDoorbell) Ring() {
 	_ = b.raw.Control(func(fd uintptr) { _, _ = transfer(unix.SYS_SENDTO, fd, []byte{1}, unix.MSG_NOSIGNAL) })
 }
 
-func (b socketBell) Wait() (rung bool) {
+func (b socketDoorbell) Wait() (rung bool) {
 	err := b.raw.Read(func(fd uintptr) bool {
 		var rings [512]byte
 		size, errno := transfer(unix.SYS_RECVFROM, fd, rings[:], 0)
@@ -55,29 +55,29 @@ func (b socketBell) Wait() (rung bool) {
 	return rung && err == nil
 }
 
-func (b socketBell) Close() { b.file.Close() }
+func (b socketDoorbell) Close() { b.file.Close() }
 
-// A PolledBell stands in where no doorbell crosses. Whoever polls the memory calls Heard.
-type PolledBell struct {
-	heard  nudge.Nudge
+// A PolledDoorbell stands in where no doorbell crosses. Whoever polls the memory calls Heard.
+type PolledDoorbell struct {
+	heard  wake.Signal
 	closed context.Context
 	close  func()
 }
 
-// NewPolledBell returns one that is silent.
-func NewPolledBell() *PolledBell {
+// NewPolledDoorbell returns one that is silent.
+func NewPolledDoorbell() *PolledDoorbell {
 	closed, cancel := context.WithCancel(context.Background())
-	return &PolledBell{nudge.New(), closed, cancel}
+	return &PolledDoorbell{wake.New(), closed, cancel}
 }
 
 // Heard ends a Wait.
-func (b *PolledBell) Heard() { b.heard.Send() }
+func (b *PolledDoorbell) Heard() { b.heard.Send() }
 
 // Ring has nothing to do, since the other side polls too.
-func (*PolledBell) Ring() {}
+func (*PolledDoorbell) Ring() {}
 
 // Wait sleeps until Heard or Close.
-func (b *PolledBell) Wait() bool {
+func (b *PolledDoorbell) Wait() bool {
 	select {
 	case <-b.heard:
 		return true
@@ -87,4 +87,4 @@ func (b *PolledBell) Wait() bool {
 }
 
 // Close ends any Wait.
-func (b *PolledBell) Close() { b.close() }
+func (b *PolledDoorbell) Close() { b.close() }

@@ -1,4 +1,4 @@
-package layout
+package shm
 
 import (
 	"bytes"
@@ -12,16 +12,16 @@ import (
 // MaxGroupID is the length of the longest id of a group.
 const MaxGroupID = 64
 
-// WelcomeSize is the length of the device's answer to a hello.
-const WelcomeSize = 256
+// AttachReplySize is the length of the device's answer to a hello.
+const AttachReplySize = 256
 
 const (
 	flagVotes = 1 << iota
 	flagDoubts
 )
 
-// A Hello is what a runtime says when it connects.
-type Hello struct {
+// A AttachRequest is what a runtime says when it connects.
+type AttachRequest struct {
 	Rank   uint32
 	Votes  bool
 	Doubts bool
@@ -30,15 +30,15 @@ type Hello struct {
 	Addresses []netip.Addr
 }
 
-type helloHead struct {
+type attachRequestHead struct {
 	Magic                                 uint64
 	Version, Rank, Flags, IDLength, Ranks uint32
 	_                                     uint32
 }
 
 // Bytes returns the hello as it is sent.
-func (h Hello) Bytes() []byte {
-	head := helloHead{Magic: Magic, Version: Version, Rank: h.Rank, IDLength: uint32(len(h.Group)), Ranks: uint32(len(h.Addresses))}
+func (h AttachRequest) Bytes() []byte {
+	head := attachRequestHead{Magic: Magic, Version: Version, Rank: h.Rank, IDLength: uint32(len(h.Group)), Ranks: uint32(len(h.Addresses))}
 	if h.Votes {
 		head.Flags |= flagVotes
 	}
@@ -54,24 +54,24 @@ func (h Hello) Bytes() []byte {
 	return sent
 }
 
-// ReadHello reads no more than the limits allow.
-func ReadHello(from io.Reader) (Hello, *commands.Failure) {
-	var head helloHead
+// ReadAttachRequest reads no more than the limits allow.
+func ReadAttachRequest(from io.Reader) (AttachRequest, *commands.Failure) {
+	var head attachRequestHead
 	switch err := binary.Read(from, binary.LittleEndian, &head); {
 	case err != nil || head.Magic != Magic:
-		return Hello{}, commands.Failf(commands.Para, "no HDC hello came")
+		return AttachRequest{}, commands.Failf(commands.Para, "no HDC hello came")
 	case head.Version != Version:
-		return Hello{}, commands.Failf(commands.NotSupport, "the runtime wants HDC version %d, and this nicd has %d", head.Version, Version)
+		return AttachRequest{}, commands.Failf(commands.NotSupport, "the runtime wants HDC version %d, and this nicd has %d", head.Version, Version)
 	case head.IDLength > MaxGroupID || head.Ranks > commands.MaxRanks:
-		return Hello{}, commands.Failf(commands.Para, "a group may have an id of %d bytes and %d ranks", MaxGroupID, commands.MaxRanks)
+		return AttachRequest{}, commands.Failf(commands.Para, "a group may have an id of %d bytes and %d ranks", MaxGroupID, commands.MaxRanks)
 	case (head.IDLength == 0) != (head.Ranks == 0):
-		return Hello{}, commands.Failf(commands.Para, "a group needs both an id and its ranks' addresses")
+		return AttachRequest{}, commands.Failf(commands.Para, "a group needs both an id and its ranks' addresses")
 	}
 	rest := make([]byte, head.IDLength+16*head.Ranks)
 	if _, err := io.ReadFull(from, rest); err != nil {
-		return Hello{}, commands.Failf(commands.Para, "the hello was cut short")
+		return AttachRequest{}, commands.Failf(commands.Para, "the hello was cut short")
 	}
-	h := Hello{
+	h := AttachRequest{
 		Rank: head.Rank, Group: string(rest[:head.IDLength]),
 		Votes: head.Flags&flagVotes != 0, Doubts: head.Flags&flagDoubts != 0,
 	}
@@ -81,16 +81,16 @@ func ReadHello(from io.Reader) (Hello, *commands.Failure) {
 	return h, nil
 }
 
-// Welcome returns the answer to a hello. A Failure whose Result is Success accepts it.
-func Welcome(answer commands.Failure) []byte {
-	welcome := make([]byte, WelcomeSize)
+// AttachReply returns the answer to a hello. A Failure whose Result is Success accepts it.
+func AttachReply(answer commands.Failure) []byte {
+	welcome := make([]byte, AttachReplySize)
 	binary.LittleEndian.PutUint32(welcome, uint32(answer.Result))
-	copy(welcome[4:WelcomeSize-1], answer.Cause)
+	copy(welcome[4:AttachReplySize-1], answer.Cause)
 	return welcome
 }
 
-// ParseWelcome is the inverse of Welcome.
-func ParseWelcome(welcome [WelcomeSize]byte) commands.Failure {
+// ParseAttachReply is the inverse of Welcome.
+func ParseAttachReply(welcome [AttachReplySize]byte) commands.Failure {
 	cause, _, _ := bytes.Cut(welcome[4:], []byte{0})
 	return commands.Failure{Result: commands.Result(binary.LittleEndian.Uint32(welcome[:])), Cause: string(cause)}
 }

@@ -1,7 +1,7 @@
 // Package layout is the bytes of an HDC channel: its shared memory and its greeting. docs/hdc.md specifies them.
 //
 // Each word of the memory has one writer, and nothing that is read from it is ever trusted as a size or a place.
-package layout
+package shm
 
 import (
 	"errors"
@@ -35,27 +35,27 @@ const (
 // LinkWords is the size of a link's value.
 const LinkWords = 10
 
-const linkCellWords = 24
+const linkLatchWords = 24
 
 // Memory is a channel's shared memory.
 type Memory struct {
 	words []Word
 	ranks int
 
-	command, pending, marks, links, wish, grant, profiles, rdma int // where each section begins
+	command, pending, marks, links, leaseRequest, grant, profiles, rdma int // where each section begins
 }
 
 func plan(ranks int) (m Memory, words int) {
 	m.ranks = ranks
-	m.command = headerWords + statusSlots*cellWords(statusWords)
-	m.pending = m.command + cellWords(commandWords(ranks))
-	m.marks = m.pending + cellWords(pendingWords(ranks))
+	m.command = headerWords + statusSlots*latchWords(statusWords)
+	m.pending = m.command + latchWords(commandWords(ranks))
+	m.marks = m.pending + latchWords(pendingWords(ranks))
 	m.links = m.marks + (ranks+lineWords-1)/lineWords*lineWords
-	m.wish = m.links + ranks*linkCellWords
-	m.grant = m.wish + cellWords(wishWords)
-	m.profiles = m.grant + cellWords(grantWords)
+	m.leaseRequest = m.links + ranks*linkLatchWords
+	m.grant = m.leaseRequest + latchWords(leaseRequestWords)
+	m.profiles = m.grant + latchWords(grantWords)
 	m.rdma = m.profiles + maxProfiles*profileWords
-	return m, m.rdma + MaxPorts*cellWords(rdmaPortWords)
+	return m, m.rdma + MaxPorts*latchWords(rdmaPortWords)
 }
 
 // Size is how many bytes a channel for some number of ranks takes.
@@ -107,20 +107,20 @@ func (m *Memory) CopyTo(bytes []byte) {
 // Ranks is the size of the group.
 func (m *Memory) Ranks() int { return m.ranks }
 
-func (m *Memory) cell(at, size int) Cell { return Cell{m.words[at:], size} }
+func (m *Memory) latch(at, size int) Latch { return Latch{m.words[at:], size} }
 
 // Link is the cell of the link to a rank below Ranks.
-func (m *Memory) Link(rank uint32) Cell { return m.cell(m.links+int(rank)*linkCellWords, LinkWords) }
+func (m *Memory) Link(rank uint32) Latch { return m.latch(m.links+int(rank)*linkLatchWords, LinkWords) }
 
 // ReadLink reads that cell until it has a whole value. Runtimes do so for every send, so it is written out in full.
 func (m *Memory) ReadLink(rank uint32, to *[LinkWords]uint64) {
-	cell := (*[linkCellWords]Word)(m.words[m.links+int(rank)*linkCellWords:])
+	latch := (*[linkLatchWords]Word)(m.words[m.links+int(rank)*linkLatchWords:])
 	for {
-		sequence := cell[0].Load()
-		from := (*[LinkWords]Word)(cell[1+sequence&1*LinkWords:])
+		sequence := latch[0].Load()
+		from := (*[LinkWords]Word)(latch[1+sequence&1*LinkWords:])
 		to[0], to[1], to[2], to[3], to[4] = from[0].Load(), from[1].Load(), from[2].Load(), from[3].Load(), from[4].Load()
 		to[5], to[6], to[7], to[8], to[9] = from[5].Load(), from[6].Load(), from[7].Load(), from[8].Load(), from[9].Load()
-		if cell[0].Load() == sequence {
+		if latch[0].Load() == sequence {
 			return
 		}
 	}
@@ -134,7 +134,7 @@ func (m *Memory) Posted() uint64 { return m.words[wordPosted].Load() }
 
 // HostWrites changes whenever the host has written anything, for a device that has no doorbell.
 func (m *Memory) HostWrites() [4]uint64 {
-	return [4]uint64{m.Ticket(), m.Vote().Load(), m.MarkChanges().Load(), m.cell(m.wish, wishWords).Sequence()}
+	return [4]uint64{m.Ticket(), m.Vote().Load(), m.MarkChanges().Load(), m.latch(m.leaseRequest, leaseRequestWords).Sequence()}
 }
 
 // TableChanges grows after the links or the pending switch have changed.

@@ -1,4 +1,4 @@
-package layout
+package shm
 
 import (
 	"bytes"
@@ -34,7 +34,7 @@ func TestVersion1Bytes(t *testing.T) {
 	m.MarkChanges().Store(8)
 	m.Vote().Store(19)
 
-	m.WriteWish(Wish{5, FlagPaces, 6, Name{'q'}, Name{'p'}, 1, 2, [MaxHinted][16]byte{{7}}, 13})
+	m.WriteLeaseRequest(LeaseRequest{5, FlagPaces, 6, Name{'q'}, Name{'p'}, 1, 2, [MaxHinted][16]byte{{7}}, 13})
 	m.WriteGrant(Grant{5, 2, 8, 9, 10, [208]byte{'c'}})
 	m.WriteProfiles([]Profile{{Name{'p'}, 11, 12}})
 	m.WriteRDMAPort(1, RDMAPort{Address: [16]byte{3}, Device: Name{'d'}, State: 1, Port: 2, GIDIndex: 5, Errors: 6})
@@ -58,7 +58,7 @@ func TestVersion1Bytes(t *testing.T) {
 	if !reflect.DeepEqual(got, want) || len(memory) != 31808 {
 		t.Errorf("%d bytes: %#v", len(memory), got)
 	}
-	hello := Hello{Rank: 1, Votes: true, Group: "j", Addresses: []netip.Addr{netip.MustParseAddr("10.0.0.1")}}.Bytes()
+	hello := AttachRequest{Rank: 1, Votes: true, Group: "j", Addresses: []netip.Addr{netip.MustParseAddr("10.0.0.1")}}.Bytes()
 	if got := hex.EncodeToString(hello); got != "6e6963642d686463010000000100000001000000010000000100000000000000"+"6a"+"00000000000000000000ffff0a000001" {
 		t.Errorf("the hello is %s", got)
 	}
@@ -66,17 +66,17 @@ func TestVersion1Bytes(t *testing.T) {
 
 func TestAReadIsNeverTorn(t *testing.T) {
 	_, m := blank(1)
-	cell, written := m.Link(0), make(chan struct{})
+	latch, written := m.Link(0), make(chan struct{})
 	var enough atomic.Bool
 	go func() {
 		defer close(written)
 		for n := uint64(1); !enough.Load(); n++ {
-			cell.Write(slices.Repeat([]uint64{n}, LinkWords))
+			latch.Write(slices.Repeat([]uint64{n}, LinkWords))
 		}
 	}()
 	value := make([]uint64, LinkWords)
 	for value[0] < 50_000 {
-		if cell.Read(cell.Sequence(), value) && slices.Min(value) != slices.Max(value) {
+		if latch.Read(latch.Sequence(), value) && slices.Min(value) != slices.Max(value) {
 			t.Errorf("read %v", value)
 			break
 		}
@@ -92,11 +92,11 @@ func TestAReadIsNeverTorn(t *testing.T) {
 func TestAWriterThatDiesLeavesTheLastCommandWhole(t *testing.T) {
 	_, m := blank(2)
 	m.WriteCommand(1, order)
-	m.commandCell().copyFor(2)[1].Store(uint64(commands.AllSwitched))
+	m.commandLatch().copyFor(2)[1].Store(uint64(commands.AllSwitched))
 	if got, ok := m.ReadCommand(m.Ticket()); !ok || !reflect.DeepEqual(got, order) {
 		t.Errorf("read %+v, %v", got, ok)
 	}
-	Raise(&m.commandCell().words[0])
+	Raise(&m.commandLatch().words[0])
 	if got, ok := m.ReadCommand(m.Ticket()); ok {
 		t.Errorf("half a command passed for %+v", got)
 	}
@@ -159,14 +159,14 @@ func FuzzMemory(f *testing.F) {
 }
 
 func FuzzHello(f *testing.F) {
-	f.Add(Hello{Rank: 3}.Bytes())
-	f.Add(Hello{Votes: true, Group: "job", Addresses: []netip.Addr{netip.MustParseAddr("fd00::1")}}.Bytes())
+	f.Add(AttachRequest{Rank: 3}.Bytes())
+	f.Add(AttachRequest{Votes: true, Group: "job", Addresses: []netip.Addr{netip.MustParseAddr("fd00::1")}}.Bytes())
 	f.Fuzz(func(t *testing.T, sent []byte) {
-		hello, failure := ReadHello(bytes.NewReader(sent))
+		hello, failure := ReadAttachRequest(bytes.NewReader(sent))
 		if failure != nil {
 			return
 		}
-		if again, failure := ReadHello(bytes.NewReader(hello.Bytes())); failure != nil || !reflect.DeepEqual(again, hello) {
+		if again, failure := ReadAttachRequest(bytes.NewReader(hello.Bytes())); failure != nil || !reflect.DeepEqual(again, hello) {
 			t.Errorf("%+v reads back as %+v, %v", hello, again, failure)
 		}
 	})

@@ -1,4 +1,4 @@
-package layout
+package shm
 
 import (
 	"bytes"
@@ -9,10 +9,10 @@ import (
 const MaxHinted = 8
 
 const (
-	maxProfiles  = 64
-	wishWords    = int(unsafe.Sizeof(Wish{}) / 8)
-	grantWords   = int(unsafe.Sizeof(Grant{}) / 8)
-	profileWords = int(unsafe.Sizeof(Profile{}) / 8)
+	maxProfiles       = 64
+	leaseRequestWords = int(unsafe.Sizeof(LeaseRequest{}) / 8)
+	grantWords        = int(unsafe.Sizeof(Grant{}) / 8)
+	profileWords      = int(unsafe.Sizeof(Profile{}) / 8)
 )
 
 // A Name is text that ends in a zero byte.
@@ -32,8 +32,8 @@ func Text(field []byte) string {
 	return string(text)
 }
 
-// A Wish is all that the host asks for besides switches. Like the next two types, it is exactly its words.
-type Wish struct {
+// A LeaseRequest is all that the host asks for besides switches. Like the next two types, it is exactly its words.
+type LeaseRequest struct {
 	// Serial grows with each lease that is asked for or given up.
 	Serial, Flags, Rate uint64
 	Queue, Profile      Name
@@ -64,22 +64,26 @@ func wordsOf[T any](value *T) []uint64 {
 	return unsafe.Slice((*uint64)(unsafe.Pointer(value)), unsafe.Sizeof(*value)/8)
 }
 
-func read[T any](cell Cell) (value T, whole bool) {
-	whole = cell.Read(cell.Sequence(), wordsOf(&value))
+func read[T any](latch Latch) (value T, whole bool) {
+	whole = latch.Read(latch.Sequence(), wordsOf(&value))
 	return value, whole
 }
 
-// WriteWish replaces the wish.
-func (m *Memory) WriteWish(wish Wish) { m.cell(m.wish, wishWords).Write(wordsOf(&wish)) }
+// WriteLeaseRequest replaces the wish.
+func (m *Memory) WriteLeaseRequest(leaseRequest LeaseRequest) {
+	m.latch(m.leaseRequest, leaseRequestWords).Write(wordsOf(&leaseRequest))
+}
 
-// ReadWish reports false if a write got in the way.
-func (m *Memory) ReadWish() (Wish, bool) { return read[Wish](m.cell(m.wish, wishWords)) }
+// ReadLeaseRequest reports false if a write got in the way.
+func (m *Memory) ReadLeaseRequest() (LeaseRequest, bool) {
+	return read[LeaseRequest](m.latch(m.leaseRequest, leaseRequestWords))
+}
 
 // WriteGrant replaces the grant.
-func (m *Memory) WriteGrant(grant Grant) { m.cell(m.grant, grantWords).Write(wordsOf(&grant)) }
+func (m *Memory) WriteGrant(grant Grant) { m.latch(m.grant, grantWords).Write(wordsOf(&grant)) }
 
 // ReadGrant reports false if a write got in the way.
-func (m *Memory) ReadGrant() (Grant, bool) { return read[Grant](m.cell(m.grant, grantWords)) }
+func (m *Memory) ReadGrant() (Grant, bool) { return read[Grant](m.latch(m.grant, grantWords)) }
 
 // WriteProfiles is for before the memory is handed over.
 func (m *Memory) WriteProfiles(profiles []Profile) {

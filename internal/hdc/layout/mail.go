@@ -1,4 +1,4 @@
-package layout
+package shm
 
 import (
 	"bytes"
@@ -48,37 +48,37 @@ func checksum(ticket uint64, words []uint64) uint64 {
 	return sum
 }
 
-func (m *Memory) commandCell() Cell { return m.cell(m.command, commandWords(m.ranks)) }
+func (m *Memory) commandLatch() Latch { return m.latch(m.command, commandWords(m.ranks)) }
 
 // Ticket is that of the latest command. The status that answers a command names its ticket.
-func (m *Memory) Ticket() uint64 { return m.commandCell().Sequence() }
+func (m *Memory) Ticket() uint64 { return m.commandLatch().Sequence() }
 
 // WriteCommand replaces the command. Each ticket but the first is one more than the last.
 func (m *Memory) WriteCommand(ticket uint64, order commands.Order) {
 	request := order.Request[:min(len(order.Request), m.ranks+1)]
 	words := packChoices([]uint64{0, pair(order.Command, uint32(len(request))), order.Number}, request)
 	words[0] = checksum(ticket, words[1:])
-	m.commandCell().writeAs(ticket, words)
+	m.commandLatch().writeAs(ticket, words)
 }
 
 // ReadCommand reports false if the command with a ticket is damaged, or has been replaced.
 func (m *Memory) ReadCommand(ticket uint64) (commands.Order, bool) {
 	var head [commandHeadWords]uint64
-	cell := m.commandCell()
-	cell.Read(ticket, head[:])
+	latch := m.commandLatch()
+	latch.Read(ticket, head[:])
 	count := head[1] >> 32
 	if count > uint64(m.ranks)+1 {
 		return commands.Order{}, false
 	}
 	words := make([]uint64, commandHeadWords+count)
-	if !cell.Read(ticket, words) || words[1] != head[1] || words[0] != checksum(ticket, words[1:]) {
+	if !latch.Read(ticket, words) || words[1] != head[1] || words[0] != checksum(ticket, words[1:]) {
 		return commands.Order{}, false
 	}
 	return commands.Order{Command: commands.Command(words[1]), Number: words[2], Request: unpackChoices(words[commandHeadWords:])}, true
 }
 
-func (m *Memory) statusCell(index uint64) Cell {
-	return m.cell(headerWords+int(index%statusSlots)*cellWords(statusWords), statusWords)
+func (m *Memory) statusLatch(index uint64) Latch {
+	return m.latch(headerWords+int(index%statusSlots)*latchWords(statusWords), statusWords)
 }
 
 func causeOf(words *[statusWords]uint64) []byte {
@@ -90,7 +90,7 @@ func (m *Memory) WriteStatus(index, ticket uint64, reply commands.Reply) {
 	words := [statusWords]uint64{index, ticket, reply.Number, pair(reply.Status, reply.Result)}
 	cause := causeOf(&words)
 	copy(cause, strings.ToValidUTF8(reply.Cause[:min(len(reply.Cause), len(cause)-1)], ""))
-	m.statusCell(index).Write(words[:])
+	m.statusLatch(index).Write(words[:])
 	m.words[wordPosted].Store(index + 1)
 }
 
@@ -100,8 +100,8 @@ func (m *Memory) ReadStatus(next *uint64) (ticket uint64, reply commands.Reply, 
 	*next = min(max(*next, posted-min(posted, statusSlots)), posted)
 	for ; !ok && *next < posted; *next++ {
 		var words [statusWords]uint64
-		cell := m.statusCell(*next)
-		ok = cell.Read(cell.Sequence(), words[:]) && words[0] == *next
+		latch := m.statusLatch(*next)
+		ok = latch.Read(latch.Sequence(), words[:]) && words[0] == *next
 		cause, _, _ := bytes.Cut(causeOf(&words), []byte{0})
 		ticket, reply = words[1], commands.Reply{
 			Number: words[2], Status: commands.Status(words[3]), Result: commands.Result(words[3] >> 32), Cause: string(cause),

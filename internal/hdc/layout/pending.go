@@ -1,4 +1,4 @@
-package layout
+package shm
 
 import "github.com/nicd/nicd/commands"
 
@@ -15,7 +15,7 @@ type Pending struct {
 	Ports   []byte
 }
 
-func (m *Memory) pendingCell() Cell { return m.cell(m.pending, pendingWords(m.ranks)) }
+func (m *Memory) pendingLatch() Latch { return m.latch(m.pending, pendingWords(m.ranks)) }
 
 // WritePending takes a request that names each rank at most once.
 func (m *Memory) WritePending(p Pending) {
@@ -24,21 +24,21 @@ func (m *Memory) WritePending(p Pending) {
 	for rank, port := range p.Ports {
 		ports[rank/8] |= uint64(port) << (rank % 8 * 8)
 	}
-	m.pendingCell().Write(append(words, ports...))
+	m.pendingLatch().Write(append(words, ports...))
 }
 
 // ReadPending reports false if a write got in the way, or the memory is damaged.
 func (m *Memory) ReadPending() (Pending, bool) {
 	var head [pendingHeadWords]uint64
-	cell := m.pendingCell()
-	sequence := cell.Sequence()
-	cell.Read(sequence, head[:])
+	latch := m.pendingLatch()
+	sequence := latch.Sequence()
+	latch.Read(sequence, head[:])
 	count := int(uint32(head[1]))
 	if count > m.ranks {
 		return Pending{}, false
 	}
 	words := make([]uint64, pendingHeadWords+count+portWords(m.ranks))
-	whole := cell.Read(sequence, words)
+	whole := latch.Read(sequence, words)
 	p := Pending{Ballot: head[0], Needs: uint32(head[1] >> 32), Request: unpackChoices(words[pendingHeadWords:][:count]), Ports: make([]byte, m.ranks)}
 	for rank := range p.Ports {
 		p.Ports[rank] = byte(words[pendingHeadWords+count+rank/8] >> (rank % 8 * 8))

@@ -1,4 +1,4 @@
-package layout
+package shm
 
 import (
 	"bytes"
@@ -7,16 +7,16 @@ import (
 	"testing"
 )
 
-func blankPorch() *Porch {
+func blankPorch() *FileHeader {
 	mapped := make([]byte, MinFileSize)
-	return &Porch{mapped, asWords(mapped)}
+	return &FileHeader{mapped, asWords(mapped)}
 }
 
 // Programs are built against these places, which docs/hdc.md gives.
 func TestVersion1Porch(t *testing.T) {
 	p := blankPorch()
 	claimErr := p.Claim()
-	at, size, err := p.Knock(5, []byte{1, 2, 3})
+	at, size, err := p.RequestSession(5, []byte{1, 2, 3})
 	if claimErr != nil || err != nil || at != 64<<10 || size != 64<<10 {
 		t.Fatal(at, size, claimErr, err)
 	}
@@ -38,15 +38,15 @@ func TestVersion1Porch(t *testing.T) {
 // Either side may have written anything at the start of the porch.
 func FuzzPorch(f *testing.F) {
 	f.Add(uint16(0), []byte{})
-	f.Add(uint16(8*wordFileSize), bytes.Repeat([]byte{0xff}, 8*wordHello))
+	f.Add(uint16(8*wordFileSize), bytes.Repeat([]byte{0xff}, 8*wordAttachRequest))
 	f.Fuzz(func(t *testing.T, place uint16, damage []byte) {
 		p := blankPorch()
 		_ = p.Claim()
-		copy(p.mapped[place%(8*wordHello):], damage)
-		if _, hello := p.Knocked(); 8*wordHello+len(hello) > memoryAt(MinFileSize) {
+		copy(p.mapped[place%(8*wordAttachRequest):], damage)
+		if _, hello := p.RequestedSession(); 8*wordAttachRequest+len(hello) > memoryAt(MinFileSize) {
 			t.Errorf("a hello of %d bytes reaches into the memory", len(hello))
 		}
-		if at, size, err := p.Knock(1, nil); err == nil && (size <= 0 || at+size > len(p.mapped)) {
+		if at, size, err := p.RequestSession(1, nil); err == nil && (size <= 0 || at+size > len(p.mapped)) {
 			t.Errorf("the memory has %d bytes from %d", size, at)
 		}
 	})

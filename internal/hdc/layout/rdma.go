@@ -1,4 +1,4 @@
-package layout
+package shm
 
 const (
 	// MaxPorts is how many ports a node may have.
@@ -14,17 +14,17 @@ type RDMAPort struct {
 	Errors                   uint64
 }
 
-func (m *Memory) rdmaCell(index int) Cell {
-	return m.cell(m.rdma+index*cellWords(rdmaPortWords), rdmaPortWords)
+func (m *Memory) rdmaLatch(index int) Latch {
+	return m.latch(m.rdma+index*latchWords(rdmaPortWords), rdmaPortWords)
 }
 
 // WriteRDMAPort replaces the port at an index below MaxPorts.
-func (m *Memory) WriteRDMAPort(index int, port RDMAPort) { m.rdmaCell(index).Write(wordsOf(&port)) }
+func (m *Memory) WriteRDMAPort(index int, port RDMAPort) { m.rdmaLatch(index).Write(wordsOf(&port)) }
 
 // ReadRDMAPort returns the zero port if none has the address.
 func (m *Memory) ReadRDMAPort(address [16]byte) RDMAPort {
 	for index := 0; index < MaxPorts; {
-		if port, whole := read[RDMAPort](m.rdmaCell(index)); whole && port.Address == address {
+		if port, whole := read[RDMAPort](m.rdmaLatch(index)); whole && port.Address == address {
 			return port
 		} else if whole {
 			index++
