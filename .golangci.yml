@@ -15,6 +15,7 @@ linters:
     - gocritic
     - gocyclo
     - intrange
+    - lll
     - misspell
     - modernize
     - nolintlint
@@ -27,12 +28,47 @@ linters:
       rules:
         deciding-code-has-no-io:
           files:
+            - "**/commands/**/*.go"
             - "**/commands/*.go"
-            - "**/internal/{agreement,failover,hold,policy,roster,schedule,share,switchboard}/*.go"
+            - "**/internal/{failover,failover/hold,failover/policy,cluster/members,support/schedule,qos}/*.go"
             - "**/linkstate/*.go"
             - "!$test"
           list-mode: strict
-          allow: [cmp, container/heap, crypto/sha256, errors, fmt, maps, math, math/bits, net/netip, reflect, slices, strconv, strings, time, github.com/nicd/nicd]
+          allow:
+            - cmp
+            - container/heap
+            - crypto/sha256
+            - errors
+            - fmt
+            - maps
+            - math
+            - net/netip
+            - reflect
+            - slices
+            - strconv
+            - strings
+            - time
+            - github.com/nicd/nicd/commands
+            - github.com/nicd/nicd/linkstate$
+            - github.com/nicd/nicd/internal/api
+            - github.com/nicd/nicd/internal/cluster
+            - github.com/nicd/nicd/internal/config
+            - github.com/nicd/nicd/internal/failover
+            - github.com/nicd/nicd/internal/peer/wire
+            - github.com/nicd/nicd/internal/qos
+            - github.com/nicd/nicd/internal/support/schedule
+            - github.com/nicd/nicd/internal/support/text
+        kernel-code-decides-nothing:
+          files: ["**/bpf/**/*.go", "**/bpf/*.go", "**/internal/kernel/**/*.go", "**/internal/kernel/*.go"]
+          deny:
+            - { pkg: github.com/nicd/nicd/internal/failover, desc: only the daemon joins the two }
+            - { pkg: github.com/nicd/nicd/commands, desc: only the daemon joins the two }
+        the-runtimes-library-needs-no-daemon:
+          files: ["**/hdc/*.go", "**/hdc/shm/*.go", "!$test"]
+          deny:
+            - { pkg: github.com/nicd/nicd/hdc/server, desc: a runtime links only its own end }
+            - { pkg: github.com/nicd/nicd/internal/failover, desc: a runtime links only its own end }
+            - { pkg: github.com/nicd/nicd/internal/kernel, desc: a runtime links only its own end }
     errcheck:
       exclude-functions: [golang.org/x/sys/unix.Close, os.RemoveAll]
     exhaustive:
@@ -43,13 +79,16 @@ linters:
           msg: deciding code has no clock
     gocyclo:
       min-complexity: 16
+    lll:
+      line-length: 120
+      tab-width: 4
   exclusions:
     presets: [std-error-handling]
     rules:
       - linters: [forbidigo]
         path: ^internal/failover/status_test\.go$ # its benchmark times the parts of a status
       - linters: [forbidigo]
-        path-except: ^(commands|internal/(agreement|failover|hold|policy|roster|schedule|share|simulate|switchboard)|linkstate)/[^/]+$
+        path-except: ^((commands|internal/(failover|cluster/members|support/schedule|qos|sim))/.+|linkstate/[^/]+)$
 
 formatters:
   enable: [gofumpt, goimports]

@@ -6,7 +6,7 @@ import (
 	"github.com/cilium/ebpf"
 	"golang.org/x/sys/unix"
 
-	"github.com/nicd/nicd/internal/host"
+	"github.com/nicd/nicd/internal/kernel/host"
 )
 
 // CheckAllowed explains why the kernel would refuse this process the programs, or returns nil.

@@ -8,8 +8,8 @@ import (
 	"github.com/cilium/ebpf"
 	"github.com/vishvananda/netlink"
 
-	"github.com/nicd/nicd/internal/host"
-	"github.com/nicd/nicd/internal/rtnl"
+	"github.com/nicd/nicd/internal/kernel/host"
+	"github.com/nicd/nicd/internal/kernel/rtnl"
 )
 
 const programPrefix = "nicd_"

@@ -8,8 +8,8 @@ import (
 
 	"github.com/cilium/ebpf"
 
-	"github.com/nicd/nicd/internal/host"
-	"github.com/nicd/nicd/internal/rtnl"
+	"github.com/nicd/nicd/internal/kernel/host"
+	"github.com/nicd/nicd/internal/kernel/rtnl"
 )
 
 // A process with CAP_SYS_ADMIN can open the maps of any attached program. One without, such as the systemd unit's,

@@ -10,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/nicd/nicd/internal/transcript"
+	"github.com/nicd/nicd/internal/support/transcript"
 )
 
 func TestTranscripts(t *testing.T) {

@@ -8,7 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/nicd/nicd/commands"
-	"github.com/nicd/nicd/internal/hdc/layout"
+	"github.com/nicd/nicd/hdc/shm"
 )
 
 // An attachment is a channel to one run of the daemon. Its memory stays mapped for as long as it can be reached.

@@ -16,8 +16,8 @@ import (
 	"time"
 
 	"github.com/nicd/nicd/commands"
-	"github.com/nicd/nicd/internal/hdc/layout"
-	"github.com/nicd/nicd/internal/rundir"
+	"github.com/nicd/nicd/hdc/shm"
+	"github.com/nicd/nicd/internal/control/rundir"
 )
 
 const (

@@ -11,7 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/nicd/nicd/commands"
-	"github.com/nicd/nicd/internal/hdc/layout"
+	"github.com/nicd/nicd/hdc/shm"
 )
 
 // answerWithin tells a daemon that has died from one that is slow, since a file does not refuse as a socket would.

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/nicd/nicd/commands"
-	"github.com/nicd/nicd/internal/hdc/layout"
+	"github.com/nicd/nicd/hdc/shm"
 )
 
 // An Amount is of both resources. Bandwidth is in bits a second.

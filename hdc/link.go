@@ -6,7 +6,7 @@ import (
 	"unsafe"
 
 	"github.com/nicd/nicd/commands"
-	"github.com/nicd/nicd/internal/hdc/layout"
+	"github.com/nicd/nicd/hdc/shm"
 )
 
 // A Link is one row of the link table: how this rank reaches another.

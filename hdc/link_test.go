@@ -4,7 +4,7 @@ import (
 	"testing"
 
 	"github.com/nicd/nicd/commands"
-	"github.com/nicd/nicd/internal/hdc/layout"
+	"github.com/nicd/nicd/hdc/shm"
 )
 
 func TestReadingALinkAllocatesNothing(t *testing.T) {

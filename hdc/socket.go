@@ -9,7 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/nicd/nicd/commands"
-	"github.com/nicd/nicd/internal/hdc/layout"
+	"github.com/nicd/nicd/hdc/shm"
 )
 
 func attachSocket(ctx context.Context, socket string, hello []byte) (*attachment, *commands.Failure) {

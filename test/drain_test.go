@@ -10,7 +10,7 @@ import (
 
 	"github.com/nicd/nicd/hdc"
 	"github.com/nicd/nicd/internal/api"
-	"github.com/nicd/nicd/internal/clusterkey"
+	"github.com/nicd/nicd/internal/cluster/clusterkey"
 	"github.com/nicd/nicd/internal/lab"
 )
 

@@ -9,7 +9,7 @@ import (
 	"github.com/nicd/nicd/hdc"
 	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/lab"
-	"github.com/nicd/nicd/test/quorum"
+	"github.com/nicd/nicd/test/internal/quorum"
 )
 
 // newEtcdCluster has three nodes with one file, and an etcd. It starts neither.

@@ -15,7 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/nicd/nicd/internal/lab"
-	"github.com/nicd/nicd/test/hosts"
+	"github.com/nicd/nicd/test/internal/hosts"
 )
 
 // A twoRouters gives a routes by both of its gateways, which the script calls $g0 and $g1.

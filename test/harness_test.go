@@ -16,7 +16,7 @@ import (
 	"time"
 
 	"github.com/nicd/nicd/internal/api"
-	"github.com/nicd/nicd/internal/host"
+	"github.com/nicd/nicd/internal/kernel/host"
 	"github.com/nicd/nicd/internal/lab"
 )
 

@@ -9,7 +9,7 @@ import (
 
 	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/lab"
-	"github.com/nicd/nicd/test/hosts"
+	"github.com/nicd/nicd/test/internal/hosts"
 )
 
 // dropWindow is how long a probe that should be dropped is tried. A busy machine can only make such a check lenient.

@@ -10,7 +10,7 @@ import (
 
 	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/lab"
-	"github.com/nicd/nicd/test/hosts"
+	"github.com/nicd/nicd/test/internal/hosts"
 )
 
 // routeLookups returns what "ip route get" says of every port of the peer, to sockets that are unbound,

@@ -11,7 +11,7 @@ import (
 
 	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/lab"
-	"github.com/nicd/nicd/test/hosts"
+	"github.com/nicd/nicd/test/internal/hosts"
 )
 
 // A view is how the hosts see a flow's new datagrams and connections.

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/nicd/nicd/internal/lab"
-	"github.com/nicd/nicd/test/mpi"
+	"github.com/nicd/nicd/test/internal/mpi"
 )
 
 // This test is not parallel: MPI ranks spin while they wait.

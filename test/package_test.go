@@ -31,7 +31,7 @@ func TestInstallingFromAClone(t *testing.T) {
 
 // The guests' tests install one. This has no lab, but is not parallel, since it takes every core.
 func TestPackages(t *testing.T) {
-	build(t, `VERSION=1.2.3 internal/packaging/build $0; cd $0
+	build(t, `VERSION=1.2.3 systemd/packaging/build $0; cd $0
 		for rpm in *.rpm; do rpm --dbpath $0/db -qp --qf '%{ARCH} [%{FILENAMES} ]\n' $rpm | grep /usr/lib/systemd/system/nicd.service | cut -d ' ' -f 1; done
 		dpkg-deb -x nicd_1.2.3_arm64.deb arm; readelf -h arm/usr/bin/nicd
 		dpkg-deb -x nicd_1.2.3_amd64.deb root; cd root/usr

@@ -13,7 +13,7 @@ import (
 	"github.com/vishvananda/netlink"
 
 	"github.com/nicd/nicd/internal/lab"
-	"github.com/nicd/nicd/test/hosts"
+	"github.com/nicd/nicd/test/internal/hosts"
 )
 
 func (c *cluster) killDaemons() {

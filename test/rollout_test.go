@@ -12,7 +12,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/nicd/nicd/internal/api"
-	"github.com/nicd/nicd/internal/clusterkey"
+	"github.com/nicd/nicd/internal/cluster/clusterkey"
 	"github.com/nicd/nicd/internal/lab"
 )
 

@@ -4,7 +4,7 @@ import (
 	"testing"
 
 	"github.com/nicd/nicd/internal/lab"
-	"github.com/nicd/nicd/test/crowd"
+	"github.com/nicd/nicd/test/internal/crowd"
 )
 
 func TestEveryPeerOfACrowdHearsOfAFault(t *testing.T) {

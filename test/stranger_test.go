@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"github.com/nicd/nicd/internal/lab"
-	"github.com/nicd/nicd/test/hosts"
+	"github.com/nicd/nicd/test/internal/hosts"
 )
 
 // neighbourEtherType is what ARP and neighbour discovery have on a detour.

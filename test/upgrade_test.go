@@ -13,7 +13,7 @@ import (
 
 	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/lab"
-	"github.com/nicd/nicd/test/release"
+	"github.com/nicd/nicd/test/internal/release"
 )
 
 var releaseBinary = flag.String("release", "", "a nicd of the first release, in place of one that is built from git")

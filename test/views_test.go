@@ -46,7 +46,7 @@ func TestMetrics(t *testing.T) {
 	if strings.Contains(metrics, c.b.Ports[0].Address.String()) || strings.Contains(metrics, `"b"`) {
 		t.Errorf("a series names a peer:\n%s", metrics)
 	}
-	rules, err := os.ReadFile("../internal/metrics/alerts.yml")
+	rules, err := os.ReadFile("../deploy/prometheus/alerts.yml")
 	c.must(err)
 	for _, used := range regexp.MustCompile(`nicd_\w+|state="[^"]+"`).FindAllString(string(rules), -1) {
 		if !strings.Contains(metrics, used) {
@@ -54,7 +54,7 @@ func TestMetrics(t *testing.T) {
 		}
 	}
 	c.shell(c.a, `curl -sf --unix-socket $NICD_RUN_DIR/control.sock -o %s/metrics http://nicd/metrics; promtool check metrics <%[1]s/metrics
-		cd ../internal/metrics; promtool check rules alerts.yml; promtool test rules testdata/alerts_test.yml`, c.Dir)
+		cd ../deploy/prometheus; promtool check rules alerts.yml; promtool test rules alerts_test.yml`, c.Dir)
 }
 
 func TestStatusOfTheCluster(t *testing.T) {

@@ -8,7 +8,7 @@ import (
 
 	"github.com/nicd/nicd/internal/cluster"
 	"github.com/nicd/nicd/internal/config"
-	"github.com/nicd/nicd/internal/text"
+	"github.com/nicd/nicd/internal/support/text"
 )
 
 func checkCommand() *cobra.Command {

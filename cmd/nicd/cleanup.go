@@ -5,9 +5,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/nicd/nicd/internal/host"
 	"github.com/nicd/nicd/internal/kernel"
-	"github.com/nicd/nicd/internal/text"
+	"github.com/nicd/nicd/internal/kernel/host"
+	"github.com/nicd/nicd/internal/support/text"
 )
 
 func cleanupCommand(runDir *string) *cobra.Command {

@@ -5,8 +5,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/nicd/nicd/internal/demo"
-	"github.com/nicd/nicd/internal/host"
+	"github.com/nicd/nicd/internal/cli/demo"
+	"github.com/nicd/nicd/internal/kernel/host"
 )
 
 func demoCommand() *cobra.Command {

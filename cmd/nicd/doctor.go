@@ -8,10 +8,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/nicd/nicd/internal/api"
+	"github.com/nicd/nicd/internal/cli/doctor"
+	"github.com/nicd/nicd/internal/cli/render"
 	"github.com/nicd/nicd/internal/control"
 	"github.com/nicd/nicd/internal/daemon"
-	"github.com/nicd/nicd/internal/doctor"
-	"github.com/nicd/nicd/internal/render"
 )
 
 func doctorCommand(runDir *string) *cobra.Command {

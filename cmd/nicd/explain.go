@@ -5,8 +5,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/nicd/nicd/internal/cli/render"
 	"github.com/nicd/nicd/internal/control"
-	"github.com/nicd/nicd/internal/render"
 )
 
 func explainCommand(runDir *string) *cobra.Command {

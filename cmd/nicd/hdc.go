@@ -11,7 +11,7 @@ import (
 	"github.com/nicd/nicd/commands"
 	"github.com/nicd/nicd/hdc"
 	"github.com/nicd/nicd/internal/api"
-	"github.com/nicd/nicd/internal/console"
+	"github.com/nicd/nicd/internal/cli/console"
 	"github.com/nicd/nicd/internal/control"
 )
 

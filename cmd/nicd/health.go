@@ -7,7 +7,7 @@ import (
 
 	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/control"
-	"github.com/nicd/nicd/internal/text"
+	"github.com/nicd/nicd/internal/support/text"
 )
 
 // errReported ends a command that has said all there is to say.

@@ -3,8 +3,8 @@ package main
 import (
 	"github.com/spf13/cobra"
 
+	"github.com/nicd/nicd/internal/cli/render"
 	"github.com/nicd/nicd/internal/control"
-	"github.com/nicd/nicd/internal/render"
 )
 
 func historyCommand(runDir *string) *cobra.Command {

@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/nicd/nicd/internal/doctor"
+	"github.com/nicd/nicd/internal/cli/doctor"
 )
 
 func initCommand() *cobra.Command {

@@ -5,8 +5,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/nicd/nicd/internal/clusterkey"
-	"github.com/nicd/nicd/internal/text"
+	"github.com/nicd/nicd/internal/cluster/clusterkey"
+	"github.com/nicd/nicd/internal/support/text"
 )
 
 func keygenCommand() *cobra.Command {

@@ -5,7 +5,7 @@ import (
 
 	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/control"
-	"github.com/nicd/nicd/internal/text"
+	"github.com/nicd/nicd/internal/support/text"
 )
 
 func leaveCommand(runDir *string) *cobra.Command {

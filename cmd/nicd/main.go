@@ -18,9 +18,9 @@ import (
 	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/config"
 	"github.com/nicd/nicd/internal/control"
-	"github.com/nicd/nicd/internal/host"
-	"github.com/nicd/nicd/internal/rundir"
-	"github.com/nicd/nicd/internal/text"
+	"github.com/nicd/nicd/internal/control/rundir"
+	"github.com/nicd/nicd/internal/kernel/host"
+	"github.com/nicd/nicd/internal/support/text"
 )
 
 const (

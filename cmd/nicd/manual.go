@@ -11,7 +11,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/cobra/doc"
 
-	"github.com/nicd/nicd/internal/host"
+	"github.com/nicd/nicd/internal/kernel/host"
 )
 
 func init() {

@@ -7,7 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/nicd/nicd/internal/api"
-	"github.com/nicd/nicd/internal/render"
+	"github.com/nicd/nicd/internal/cli/render"
 )
 
 // An order is the flags and the output of a command that changes the whole cluster.

@@ -4,10 +4,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/nicd/nicd/internal/api"
+	"github.com/nicd/nicd/internal/cli/render"
 	"github.com/nicd/nicd/internal/config"
 	"github.com/nicd/nicd/internal/control"
 	"github.com/nicd/nicd/internal/daemon"
-	"github.com/nicd/nicd/internal/render"
 )
 
 func profilesCommand(runDir *string) *cobra.Command {

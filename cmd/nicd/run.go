@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/nicd/nicd/internal/daemon"
-	"github.com/nicd/nicd/internal/logging"
+	"github.com/nicd/nicd/internal/daemon/logging"
 )
 
 func runCommand(runDir *string) *cobra.Command {

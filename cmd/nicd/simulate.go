@@ -7,8 +7,8 @@ import (
 
 	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/config"
-	"github.com/nicd/nicd/internal/simulate"
-	"github.com/nicd/nicd/internal/text"
+	"github.com/nicd/nicd/internal/sim"
+	"github.com/nicd/nicd/internal/support/text"
 )
 
 func simulateCommand() *cobra.Command {

@@ -5,9 +5,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/nicd/nicd/internal/cli/render"
 	"github.com/nicd/nicd/internal/cluster"
 	"github.com/nicd/nicd/internal/control"
-	"github.com/nicd/nicd/internal/render"
 )
 
 func statusCommand(runDir *string) *cobra.Command {

@@ -7,8 +7,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/nicd/nicd/internal/api"
+	"github.com/nicd/nicd/internal/cli/render"
 	"github.com/nicd/nicd/internal/control"
-	"github.com/nicd/nicd/internal/render"
 )
 
 func switchCommand(runDir *string) *cobra.Command {

@@ -3,8 +3,8 @@ package main
 import (
 	"github.com/spf13/cobra"
 
+	"github.com/nicd/nicd/internal/cli/top"
 	"github.com/nicd/nicd/internal/control"
-	"github.com/nicd/nicd/internal/top"
 )
 
 func topCommand(runDir *string) *cobra.Command {

@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/nicd/nicd/internal/host"
+	"github.com/nicd/nicd/internal/kernel/host"
 )
 
 func versionCommand() *cobra.Command {

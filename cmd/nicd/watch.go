@@ -8,9 +8,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/nicd/nicd/internal/api"
+	"github.com/nicd/nicd/internal/cli/render"
 	"github.com/nicd/nicd/internal/control"
-	"github.com/nicd/nicd/internal/render"
-	"github.com/nicd/nicd/internal/text"
+	"github.com/nicd/nicd/internal/support/text"
 )
 
 func watchCommand(runDir *string) *cobra.Command {

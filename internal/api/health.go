@@ -4,7 +4,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/nicd/nicd/internal/text"
+	"github.com/nicd/nicd/internal/support/text"
 )
 
 // Health says whether a node is fit for work.

@@ -5,7 +5,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/nicd/nicd/internal/text"
+	"github.com/nicd/nicd/internal/support/text"
 	"github.com/nicd/nicd/linkstate"
 )
 

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/nicd/nicd/internal/text"
+	"github.com/nicd/nicd/internal/support/text"
 )
 
 // Summary is the status in one line.

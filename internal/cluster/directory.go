@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/nicd/nicd/internal/text"
+	"github.com/nicd/nicd/internal/support/text"
 )
 
 // A Directory finds any node or port of the cluster. It never changes once made.

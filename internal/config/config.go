@@ -12,10 +12,10 @@ import (
 	"time"
 
 	"github.com/nicd/nicd/internal/cluster"
-	"github.com/nicd/nicd/internal/clusterkey"
-	"github.com/nicd/nicd/internal/policy"
-	"github.com/nicd/nicd/internal/share"
-	"github.com/nicd/nicd/internal/text"
+	"github.com/nicd/nicd/internal/cluster/clusterkey"
+	"github.com/nicd/nicd/internal/failover/policy"
+	"github.com/nicd/nicd/internal/qos"
+	"github.com/nicd/nicd/internal/support/text"
 )
 
 const (

@@ -13,7 +13,7 @@ import (
 	"time"
 	"unicode/utf16"
 
-	"github.com/nicd/nicd/internal/share"
+	"github.com/nicd/nicd/internal/qos"
 )
 
 const sample = `key_file = "key"
@@ -186,7 +186,7 @@ func TestEveryExampleInTheManualIsValid(t *testing.T) {
 }
 
 func TestThePackagedFileIsValidWithItsExamplesInForce(t *testing.T) {
-	content, err := os.ReadFile("../packaging/nicd.toml")
+	content, err := os.ReadFile("../../systemd/packaging/nicd.toml")
 	if err != nil {
 		t.Fatal(err)
 	}

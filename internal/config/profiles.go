@@ -10,8 +10,8 @@ import (
 	"slices"
 
 	"github.com/nicd/nicd/internal/cluster"
-	"github.com/nicd/nicd/internal/share"
-	"github.com/nicd/nicd/internal/text"
+	"github.com/nicd/nicd/internal/qos"
+	"github.com/nicd/nicd/internal/support/text"
 )
 
 // maxProfiles is what HDC has room for, with minimum and maximum.

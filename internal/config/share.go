@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/nicd/nicd/internal/cluster"
-	"github.com/nicd/nicd/internal/share"
+	"github.com/nicd/nicd/internal/qos"
 )
 
 const (

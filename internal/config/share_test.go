@@ -4,7 +4,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/nicd/nicd/internal/share"
+	"github.com/nicd/nicd/internal/qos"
 )
 
 const oneNode = "\n[[node]]\nname = 'a'\nport = [{ address = '10.0.0.1', device = 'eth0' }, { address = '10.1.0.1', device = 'eth1' }]\n"

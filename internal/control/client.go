@@ -14,8 +14,8 @@ import (
 	"time"
 
 	"github.com/nicd/nicd/internal/api"
-	"github.com/nicd/nicd/internal/localsock"
-	"github.com/nicd/nicd/internal/rundir"
+	"github.com/nicd/nicd/internal/control/localsock"
+	"github.com/nicd/nicd/internal/control/rundir"
 )
 
 // A Client talks to the daemon that owns a run directory. It connects anew for each request.

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/nicd/nicd/internal/api"
-	"github.com/nicd/nicd/internal/localsock"
+	"github.com/nicd/nicd/internal/control/localsock"
 )
 
 // serveOrder serves a request that changes something.

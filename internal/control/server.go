@@ -12,8 +12,8 @@ import (
 	"time"
 
 	"github.com/nicd/nicd/internal/api"
-	"github.com/nicd/nicd/internal/localsock"
-	"github.com/nicd/nicd/internal/rundir"
+	"github.com/nicd/nicd/internal/control/localsock"
+	"github.com/nicd/nicd/internal/control/rundir"
 )
 
 // Any local user may read, so each has limits that keep it from occupying the daemon.

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/nicd/nicd/internal/api"
-	"github.com/nicd/nicd/internal/text"
+	"github.com/nicd/nicd/internal/support/text"
 )
 
 // announce never blocks.

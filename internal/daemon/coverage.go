@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/nicd/nicd/bpf"
+	"github.com/nicd/nicd/commands/switchover"
 	"github.com/nicd/nicd/internal/api"
-	"github.com/nicd/nicd/internal/switchboard"
 )
 
 // Any user may ask for a status, so a status makes do with a reading of this age.

@@ -14,17 +14,17 @@ import (
 
 	"github.com/nicd/nicd/bpf"
 	"github.com/nicd/nicd/bpf/rto"
+	"github.com/nicd/nicd/hdc/server"
 	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/control"
-	"github.com/nicd/nicd/internal/ethtool"
+	"github.com/nicd/nicd/internal/control/localsock"
+	"github.com/nicd/nicd/internal/daemon/logging"
+	"github.com/nicd/nicd/internal/daemon/metrics"
 	"github.com/nicd/nicd/internal/failover"
-	"github.com/nicd/nicd/internal/host"
-	"github.com/nicd/nicd/internal/localsock"
-	"github.com/nicd/nicd/internal/logging"
-	"github.com/nicd/nicd/internal/metrics"
-	"github.com/nicd/nicd/internal/nudge"
-	"github.com/nicd/nicd/internal/runtimes"
+	"github.com/nicd/nicd/internal/kernel/host"
 	"github.com/nicd/nicd/internal/store"
+	"github.com/nicd/nicd/internal/support/wake"
+	"github.com/nicd/nicd/linkstate/ethtool"
 )
 
 // Options come from the command line.

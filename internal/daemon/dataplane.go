@@ -9,7 +9,7 @@ import (
 	"github.com/nicd/nicd/bpf/rto"
 	"github.com/nicd/nicd/internal/cluster"
 	"github.com/nicd/nicd/internal/kernel/routes"
-	"github.com/nicd/nicd/internal/shaping"
+	"github.com/nicd/nicd/internal/kernel/shaping"
 )
 
 // A dataPlane is the programs in the kernel. It outlives a reload, which changes it by a difference.

@@ -9,7 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/nicd/nicd/internal/api"
-	"github.com/nicd/nicd/internal/shaping"
+	"github.com/nicd/nicd/internal/kernel/shaping"
 )
 
 const checkQueuesEvery = time.Second

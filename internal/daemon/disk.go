@@ -1,10 +1,10 @@
 package daemon
 
 import (
+	"github.com/nicd/nicd/commands/switchover"
 	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/kernel"
 	"github.com/nicd/nicd/internal/store"
-	"github.com/nicd/nicd/internal/switchboard"
 )
 
 func (d *daemon) reportDisk(err error) {

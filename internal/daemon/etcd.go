@@ -6,11 +6,11 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/nicd/nicd/commands/switchover"
 	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/config"
-	"github.com/nicd/nicd/internal/etcd"
-	"github.com/nicd/nicd/internal/localsock"
-	"github.com/nicd/nicd/internal/switchboard"
+	"github.com/nicd/nicd/internal/control/localsock"
+	"github.com/nicd/nicd/internal/store/etcd"
 )
 
 // A etcdRunner runs the keeper for one file. It outlives the instances that a change of members replaces.

@@ -6,11 +6,11 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/nicd/nicd/commands/switchover"
 	"github.com/nicd/nicd/internal/api"
+	"github.com/nicd/nicd/internal/control/localsock"
 	"github.com/nicd/nicd/internal/kernel"
-	"github.com/nicd/nicd/internal/localsock"
-	"github.com/nicd/nicd/internal/switchboard"
-	"github.com/nicd/nicd/internal/text"
+	"github.com/nicd/nicd/internal/support/text"
 )
 
 const (

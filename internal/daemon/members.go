@@ -9,8 +9,8 @@ import (
 
 	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/cluster"
-	"github.com/nicd/nicd/internal/host"
-	"github.com/nicd/nicd/internal/text"
+	"github.com/nicd/nicd/internal/kernel/host"
+	"github.com/nicd/nicd/internal/support/text"
 )
 
 // A change of members is a reload, so one follows another only after a rest, which is longer where a reload costs more.

@@ -8,7 +8,7 @@ import (
 	systemd "github.com/coreos/go-systemd/v22/daemon"
 
 	"github.com/nicd/nicd/internal/api"
-	"github.com/nicd/nicd/internal/nudge"
+	"github.com/nicd/nicd/internal/support/wake"
 )
 
 // A notifier keeps systemd informed. Outside systemd it does nothing.

@@ -8,11 +8,11 @@ import (
 	"time"
 
 	"github.com/nicd/nicd/commands"
-	"github.com/nicd/nicd/internal/agreement"
+	"github.com/nicd/nicd/commands/commit"
+	"github.com/nicd/nicd/commands/switchover"
 	"github.com/nicd/nicd/internal/api"
-	"github.com/nicd/nicd/internal/localsock"
-	"github.com/nicd/nicd/internal/rtnl"
-	"github.com/nicd/nicd/internal/switchboard"
+	"github.com/nicd/nicd/internal/control/localsock"
+	"github.com/nicd/nicd/internal/kernel/rtnl"
 )
 
 var errStopped = errors.New(

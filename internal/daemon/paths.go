@@ -10,9 +10,9 @@ import (
 	"github.com/nicd/nicd/internal/cluster"
 	"github.com/nicd/nicd/internal/failover"
 	"github.com/nicd/nicd/internal/kernel/routes"
-	"github.com/nicd/nicd/internal/nudge"
-	"github.com/nicd/nicd/internal/transport"
-	"github.com/nicd/nicd/internal/wire"
+	"github.com/nicd/nicd/internal/peer"
+	"github.com/nicd/nicd/internal/peer/wire"
+	"github.com/nicd/nicd/internal/support/wake"
 	"github.com/nicd/nicd/linkstate"
 )
 

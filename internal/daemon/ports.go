@@ -6,9 +6,9 @@ import (
 	"time"
 
 	"github.com/nicd/nicd/internal/cluster"
-	"github.com/nicd/nicd/internal/portwatch"
-	"github.com/nicd/nicd/internal/rdmawatch"
 	"github.com/nicd/nicd/linkstate"
+	"github.com/nicd/nicd/linkstate/ports"
+	"github.com/nicd/nicd/linkstate/rdma"
 )
 
 // A portWatch follows the local ports. It outlives a reload that leaves their list as it is, so no event is missed.

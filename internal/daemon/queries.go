@@ -4,9 +4,9 @@ import (
 	"context"
 	"time"
 
+	"github.com/nicd/nicd/commands/switchover"
 	"github.com/nicd/nicd/internal/api"
-	"github.com/nicd/nicd/internal/rtnl"
-	"github.com/nicd/nicd/internal/switchboard"
+	"github.com/nicd/nicd/internal/kernel/rtnl"
 	"github.com/nicd/nicd/linkstate"
 )
 

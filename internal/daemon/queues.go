@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/nicd/nicd/internal/api"
-	"github.com/nicd/nicd/internal/shaping"
-	"github.com/nicd/nicd/internal/share"
+	"github.com/nicd/nicd/internal/kernel/shaping"
+	"github.com/nicd/nicd/internal/qos"
 	"github.com/nicd/nicd/linkstate"
 )
 

@@ -6,10 +6,10 @@ import (
 	"slices"
 	"time"
 
+	"github.com/nicd/nicd/commands/switchover"
 	"github.com/nicd/nicd/internal/api"
-	"github.com/nicd/nicd/internal/rdmawatch"
-	"github.com/nicd/nicd/internal/switchboard"
 	"github.com/nicd/nicd/linkstate"
+	"github.com/nicd/nicd/linkstate/rdma"
 )
 
 // Any user may ask for a status, and a census keeps the RDMA devices busy. So a status makes do with a recent one, and waits only briefly for a new.

@@ -9,10 +9,10 @@ import (
 
 	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/config"
-	"github.com/nicd/nicd/internal/etcd"
-	"github.com/nicd/nicd/internal/host"
-	"github.com/nicd/nicd/internal/localsock"
-	"github.com/nicd/nicd/internal/text"
+	"github.com/nicd/nicd/internal/control/localsock"
+	"github.com/nicd/nicd/internal/kernel/host"
+	"github.com/nicd/nicd/internal/store/etcd"
+	"github.com/nicd/nicd/internal/support/text"
 )
 
 type reloadResult struct {

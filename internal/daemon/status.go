@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/nicd/nicd/internal/api"
-	"github.com/nicd/nicd/internal/text"
+	"github.com/nicd/nicd/internal/support/text"
 )
 
 // snapshot builds a status. A large one takes many short turns, so that no failover waits for it.

@@ -3,7 +3,7 @@ package failover
 import (
 	"time"
 
-	"github.com/nicd/nicd/internal/schedule"
+	"github.com/nicd/nicd/internal/support/schedule"
 )
 
 // A budget spaces out work that can wait. The zero budget has nothing spent.

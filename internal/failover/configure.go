@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/nicd/nicd/internal/cluster"
-	"github.com/nicd/nicd/internal/policy"
-	"github.com/nicd/nicd/internal/wire"
+	"github.com/nicd/nicd/internal/failover/policy"
+	"github.com/nicd/nicd/internal/peer/wire"
 	"github.com/nicd/nicd/linkstate"
 )
 

@@ -9,8 +9,8 @@ import (
 
 	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/cluster"
-	"github.com/nicd/nicd/internal/hold"
-	"github.com/nicd/nicd/internal/wire"
+	"github.com/nicd/nicd/internal/failover/hold"
+	"github.com/nicd/nicd/internal/peer/wire"
 	"github.com/nicd/nicd/linkstate"
 )
 

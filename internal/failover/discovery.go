@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/nicd/nicd/internal/cluster"
-	"github.com/nicd/nicd/internal/wire"
+	"github.com/nicd/nicd/internal/peer/wire"
 	"github.com/nicd/nicd/linkstate"
 )
 

@@ -11,9 +11,9 @@ import (
 
 	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/cluster"
-	"github.com/nicd/nicd/internal/policy"
-	"github.com/nicd/nicd/internal/schedule"
-	"github.com/nicd/nicd/internal/wire"
+	"github.com/nicd/nicd/internal/failover/policy"
+	"github.com/nicd/nicd/internal/peer/wire"
+	"github.com/nicd/nicd/internal/support/schedule"
 	"github.com/nicd/nicd/linkstate"
 )
 

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/nicd/nicd/internal/api"
-	"github.com/nicd/nicd/internal/text"
+	"github.com/nicd/nicd/internal/support/text"
 	"github.com/nicd/nicd/linkstate"
 )
 

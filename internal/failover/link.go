@@ -7,8 +7,8 @@ import (
 
 	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/cluster"
-	"github.com/nicd/nicd/internal/schedule"
-	"github.com/nicd/nicd/internal/wire"
+	"github.com/nicd/nicd/internal/peer/wire"
+	"github.com/nicd/nicd/internal/support/schedule"
 	"github.com/nicd/nicd/linkstate"
 )
 

@@ -9,7 +9,7 @@ import (
 
 	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/cluster"
-	"github.com/nicd/nicd/internal/hold"
+	"github.com/nicd/nicd/internal/failover/hold"
 )
 
 func TestADetoursMTU(t *testing.T) {

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/nicd/nicd/internal/wire"
+	"github.com/nicd/nicd/internal/peer/wire"
 	"github.com/nicd/nicd/linkstate"
 )
 

@@ -4,7 +4,7 @@ import (
 	"time"
 
 	"github.com/nicd/nicd/internal/cluster"
-	"github.com/nicd/nicd/internal/wire"
+	"github.com/nicd/nicd/internal/peer/wire"
 )
 
 // A PeeringUpdate gives the data plane what is now known of a link's far end.

@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/nicd/nicd/internal/api"
-	"github.com/nicd/nicd/internal/text"
-	"github.com/nicd/nicd/internal/wire"
+	"github.com/nicd/nicd/internal/peer/wire"
+	"github.com/nicd/nicd/internal/support/text"
 	"github.com/nicd/nicd/linkstate"
 )
 

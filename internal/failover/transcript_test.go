@@ -12,8 +12,8 @@ import (
 
 	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/cluster"
-	"github.com/nicd/nicd/internal/hold"
-	"github.com/nicd/nicd/internal/transcript"
+	"github.com/nicd/nicd/internal/failover/hold"
+	"github.com/nicd/nicd/internal/support/transcript"
 	"github.com/nicd/nicd/linkstate"
 )
 

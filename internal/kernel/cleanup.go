@@ -10,8 +10,8 @@ import (
 
 	"github.com/nicd/nicd/bpf"
 	"github.com/nicd/nicd/internal/kernel/routes"
-	"github.com/nicd/nicd/internal/rtnl"
-	"github.com/nicd/nicd/internal/text"
+	"github.com/nicd/nicd/internal/kernel/rtnl"
+	"github.com/nicd/nicd/internal/support/text"
 )
 
 // Cleanup removes all that any nicd put in this network namespace. It knows those things by their tags and by the undo

@@ -10,8 +10,8 @@ import (
 
 	"github.com/nicd/nicd/bpf"
 	"github.com/nicd/nicd/internal/cluster"
-	"github.com/nicd/nicd/internal/rtnl"
-	"github.com/nicd/nicd/internal/share"
+	"github.com/nicd/nicd/internal/kernel/rtnl"
+	"github.com/nicd/nicd/internal/qos"
 	"github.com/nicd/nicd/linkstate"
 )
 

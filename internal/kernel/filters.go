@@ -7,7 +7,7 @@ import (
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 
-	"github.com/nicd/nicd/internal/rtnl"
+	"github.com/nicd/nicd/internal/kernel/rtnl"
 )
 
 // A detour passes none of its home's tc egress filters. The egress program sends them a copy of a flow's packet, and

@@ -8,7 +8,7 @@ import (
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 
-	"github.com/nicd/nicd/internal/rtnl"
+	"github.com/nicd/nicd/internal/kernel/rtnl"
 )
 
 // ipsecOffloads returns the ifindexes of the devices that have IPsec policies. The stack gives such a NIC plain text,

@@ -7,7 +7,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/nicd/nicd/internal/cluster"
-	"github.com/nicd/nicd/internal/rtnl"
+	"github.com/nicd/nicd/internal/kernel/rtnl"
 	"github.com/nicd/nicd/linkstate"
 )
 

@@ -17,8 +17,8 @@ import (
 	"github.com/nicd/nicd/bpf"
 	"github.com/nicd/nicd/internal/cluster"
 	"github.com/nicd/nicd/internal/kernel/routes"
-	"github.com/nicd/nicd/internal/nudge"
-	"github.com/nicd/nicd/internal/share"
+	"github.com/nicd/nicd/internal/qos"
+	"github.com/nicd/nicd/internal/support/wake"
 	"github.com/nicd/nicd/linkstate"
 )
 

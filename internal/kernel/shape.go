@@ -7,8 +7,8 @@ import (
 	"slices"
 
 	"github.com/nicd/nicd/internal/cluster"
-	"github.com/nicd/nicd/internal/shaping"
-	"github.com/nicd/nicd/internal/share"
+	"github.com/nicd/nicd/internal/kernel/shaping"
+	"github.com/nicd/nicd/internal/qos"
 	"github.com/nicd/nicd/linkstate"
 )
 

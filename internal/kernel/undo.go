@@ -12,8 +12,8 @@ import (
 
 	"github.com/google/renameio/v2"
 
-	"github.com/nicd/nicd/internal/host"
-	"github.com/nicd/nicd/internal/shaping"
+	"github.com/nicd/nicd/internal/kernel/host"
+	"github.com/nicd/nicd/internal/kernel/shaping"
 )
 
 const undoVersion = 1

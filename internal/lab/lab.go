@@ -17,7 +17,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/nicd/nicd/internal/clusterkey"
+	"github.com/nicd/nicd/internal/cluster/clusterkey"
 )
 
 // A Spec describes a lab.

@@ -4,7 +4,7 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/nicd/nicd/internal/roster"
+	"github.com/nicd/nicd/internal/cluster/members"
 )
 
 type membersFile struct {

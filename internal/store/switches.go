@@ -5,8 +5,8 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/nicd/nicd/internal/agreement"
-	"github.com/nicd/nicd/internal/switchboard"
+	"github.com/nicd/nicd/commands/commit"
+	"github.com/nicd/nicd/commands/switchover"
 )
 
 type file struct {

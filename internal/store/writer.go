@@ -8,7 +8,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/nicd/nicd/internal/nudge"
+	"github.com/nicd/nicd/internal/support/wake"
 )
 
 const (

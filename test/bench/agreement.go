@@ -14,16 +14,16 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/nicd/nicd/commands"
-	"github.com/nicd/nicd/internal/agreement"
+	"github.com/nicd/nicd/commands/commit"
+	"github.com/nicd/nicd/commands/switchover"
 	"github.com/nicd/nicd/internal/cluster"
-	"github.com/nicd/nicd/internal/clusterkey"
+	"github.com/nicd/nicd/internal/cluster/clusterkey"
 	"github.com/nicd/nicd/internal/config"
-	"github.com/nicd/nicd/internal/etcd"
 	"github.com/nicd/nicd/internal/failover"
 	"github.com/nicd/nicd/internal/lab"
-	"github.com/nicd/nicd/internal/switchboard"
+	"github.com/nicd/nicd/internal/store/etcd"
 	"github.com/nicd/nicd/linkstate"
-	"github.com/nicd/nicd/test/quorum"
+	"github.com/nicd/nicd/test/internal/quorum"
 )
 
 func (b *bench) agreementFigures() (figures []figure) {

@@ -13,8 +13,8 @@ import (
 
 	"github.com/vishvananda/netlink"
 
+	"github.com/nicd/nicd/internal/kernel/rtnl"
 	"github.com/nicd/nicd/internal/lab"
-	"github.com/nicd/nicd/internal/rtnl"
 )
 
 // birdConfig takes the node's loopback address, the peer's, the peer's ports, BFD's interval and any further route attributes.

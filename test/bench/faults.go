@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/nicd/nicd/internal/lab"
-	"github.com/nicd/nicd/test/mpi"
+	"github.com/nicd/nicd/test/internal/mpi"
 )
 
 const udpInterval = 100 * time.Microsecond

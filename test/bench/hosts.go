@@ -7,7 +7,7 @@ import (
 
 	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/lab"
-	"github.com/nicd/nicd/test/hosts"
+	"github.com/nicd/nicd/test/internal/hosts"
 )
 
 func hostFigures() []figure { return append(hostStallFigures(), detourFigures()...) }

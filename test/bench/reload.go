@@ -13,9 +13,9 @@ import (
 	"github.com/vishvananda/netlink"
 
 	"github.com/nicd/nicd/internal/api"
+	"github.com/nicd/nicd/internal/kernel/rtnl"
 	"github.com/nicd/nicd/internal/lab"
-	"github.com/nicd/nicd/internal/rtnl"
-	"github.com/nicd/nicd/test/crowd"
+	"github.com/nicd/nicd/test/internal/crowd"
 )
 
 const oneMorePeer = `

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/nicd/nicd/internal/lab"
-	"github.com/nicd/nicd/test/crowd"
+	"github.com/nicd/nicd/test/internal/crowd"
 )
 
 func (b *bench) scaleFigures() []figure {

@@ -13,7 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/nicd/nicd/internal/lab"
-	"github.com/nicd/nicd/test/crowd"
+	"github.com/nicd/nicd/test/internal/crowd"
 )
 
 const shapedQueues = `

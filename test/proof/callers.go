@@ -5,10 +5,10 @@ import (
 	"time"
 
 	"github.com/nicd/nicd/commands"
+	"github.com/nicd/nicd/commands/switchover"
 	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/cluster"
 	"github.com/nicd/nicd/internal/failover"
-	"github.com/nicd/nicd/internal/switchboard"
 	"github.com/nicd/nicd/linkstate"
 )
 

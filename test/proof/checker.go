@@ -8,9 +8,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/nicd/nicd/internal/agreement"
+	"github.com/nicd/nicd/commands/commit"
 	"github.com/nicd/nicd/internal/api"
-	"github.com/nicd/nicd/internal/hold"
+	"github.com/nicd/nicd/internal/failover/hold"
 )
 
 const (

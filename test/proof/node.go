@@ -6,12 +6,12 @@ import (
 	"maps"
 	"time"
 
-	"github.com/nicd/nicd/internal/agreement"
+	"github.com/nicd/nicd/commands/commit"
+	"github.com/nicd/nicd/commands/switchover"
 	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/cluster"
 	"github.com/nicd/nicd/internal/failover"
-	"github.com/nicd/nicd/internal/schedule"
-	"github.com/nicd/nicd/internal/switchboard"
+	"github.com/nicd/nicd/internal/support/schedule"
 	"github.com/nicd/nicd/linkstate"
 )
 

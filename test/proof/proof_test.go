@@ -50,24 +50,24 @@ func TestASeedDecidesEverything(t *testing.T) {
 // Each bug is planted in a copy of the real source, which the compiler takes in the original's place.
 func TestPlantedBugsAreCaught(t *testing.T) {
 	for _, bug := range []struct{ name, file, sound, broken, caught string }{
-		{"a commit is told before it is stored", "agreement/verdict.go", "n.saveForSure(tell)", "tell()", "split"},
+		{"a commit is told before it is stored", "commands/commit/decide.go", "n.saveForSure(tell)", "tell()", "split"},
 		{
-			"a vote is given before it is stored", "agreement/participant.go",
+			"a vote is given before it is stored", "commands/commit/participant.go",
 			"n.trySave(p.changesHolds, deadline, func(err error) {",
 			"func(then func(error)) { then(nil) }(func(err error) {", "forgotten",
 		},
-		{"a voter in doubt aborts by itself", "agreement/participant.go", "case !p.voted:", "case true:", "split"},
-		{"a voter does not obey etcd", "agreement/register.go", "n.decide(d, func(Decision, []string) {})", "n.settle(d.ID, Abort, nil, func(Answer) {})", "split"},
-		{"a leader does not obey etcd", "agreement/register.go", "d.Verdict, d.Refusal = Verdict(standing.Verdict), standing.Refusal", "", "split"},
-		{"a leader that restarts does not ask etcd", "agreement/node.go", `d.Stamp != ""`, "false", "split"},
-		{"a voter takes a lost record for an abort", "agreement/register.go", `p.stamp = ""`, "n.settle(d.ID, Abort, nil, func(Answer) {})", "split"},
-		{"a leader takes a lost record for an abort", "agreement/register.go", "cmp.Or(n.records.outcome(d.ID), p.knownVerdict())", "Abort", "split"},
-		{"a commit leaves no hold", "switchboard/exchange.go", "b.records.Book = b.kept(x.intent)", "", "forgotten"},
-		{"a rollback leaves the hold", "switchboard/exchange.go", "x.setProvisional(false)\n\tx.await", "x.await", "no convergence"},
-		{"a hold never yields", "failover/link.go", "&& test(p) {", "&& test(p) && l.level(p) == free {", "outage"},
+		{"a voter in doubt aborts by itself", "commands/commit/participant.go", "case !p.voted:", "case true:", "split"},
+		{"a voter does not obey etcd", "commands/commit/store.go", "n.decide(d, func(CoordinatorRecord, []string) {})", "n.settle(d.ID, Abort, nil, func(Answer) {})", "split"},
+		{"a leader does not obey etcd", "commands/commit/store.go", "d.Decision, d.Refusal = Decision(standing.Verdict), standing.Refusal", "", "split"},
+		{"a leader that restarts does not ask etcd", "commands/commit/node.go", `d.Revision != ""`, "false", "split"},
+		{"a voter takes a lost record for an abort", "commands/commit/store.go", `p.revision = ""`, "n.settle(d.ID, Abort, nil, func(Answer) {})", "split"},
+		{"a leader takes a lost record for an abort", "commands/commit/store.go", "cmp.Or(n.records.outcome(d.ID), p.knownDecision())", "Abort", "split"},
+		{"a commit leaves no hold", "commands/switchover/run.go", "b.records.Set = b.kept(x.intent)", "", "forgotten"},
+		{"a rollback leaves the hold", "commands/switchover/run.go", "x.setProvisional(false)\n\tx.await", "x.await", "no convergence"},
+		{"a hold never yields", "internal/failover/link.go", "&& test(p) {", "&& test(p) && l.level(p) == free {", "outage"},
 	} {
 		t.Run(bug.name, func(t *testing.T) {
-			original, _ := filepath.Abs("../../internal/" + bug.file)
+			original, _ := filepath.Abs("../../" + bug.file)
 			source, err := os.ReadFile(original)
 			if err != nil || !strings.Contains(string(source), bug.sound) {
 				t.Fatalf("%s no longer has %q: %v", bug.file, bug.sound, err)

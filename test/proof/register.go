@@ -6,9 +6,9 @@ import (
 	"maps"
 	"time"
 
-	"github.com/nicd/nicd/internal/agreement"
+	"github.com/nicd/nicd/commands/commit"
+	"github.com/nicd/nicd/commands/switchover"
 	"github.com/nicd/nicd/internal/api"
-	"github.com/nicd/nicd/internal/switchboard"
 )
 
 // A register is a model of etcd. A record without a verdict is open.

@@ -11,7 +11,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/nicd/nicd/test/release"
+	"github.com/nicd/nicd/test/internal/release"
 	"github.com/nicd/nicd/test/vm/guest"
 )
 

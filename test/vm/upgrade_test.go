@@ -10,7 +10,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/nicd/nicd/test/release"
+	"github.com/nicd/nicd/test/internal/release"
 	"github.com/nicd/nicd/test/vm/guest"
 )
 

@@ -8,7 +8,7 @@ import (
 
 	"github.com/nicd/nicd/bpf"
 	"github.com/nicd/nicd/internal/cluster"
-	"github.com/nicd/nicd/internal/rtnl"
+	"github.com/nicd/nicd/internal/kernel/rtnl"
 	"github.com/nicd/nicd/linkstate"
 )
 

@@ -9,7 +9,7 @@ import (
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 
-	"github.com/nicd/nicd/internal/rtnl"
+	"github.com/nicd/nicd/internal/kernel/rtnl"
 )
 
 // protocol marks nicd's routes and rules as its own. No routing daemon is known to use the number.

@@ -8,7 +8,7 @@ import (
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 
-	"github.com/nicd/nicd/internal/rtnl"
+	"github.com/nicd/nicd/internal/kernel/rtnl"
 )
 
 // A socket reads and writes routes, rules, addresses and neighbours.

@@ -13,7 +13,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/nicd/nicd/internal/clusterkey"
+	"github.com/nicd/nicd/internal/cluster/clusterkey"
 )
 
 // A Pair is the guests a and b. systemd-networkd manages their ports, and nicd's package is installed, but not started.
@@ -36,7 +36,7 @@ go test -ldflags=-s -c -o "$0/bin/namespace-tests" ./test
 for program in hdc/c/example/stream hdc/c/example/tour test/vm/testdata/window; do
 	gcc -std=c11 -O2 -Wall -Wextra -Wconversion -Werror -Ihdc/c -o "$0/bin/${program##*/}" $program.c hdc/c/stream/nicd_stream.c hdc/c/nicd_hdc.c -libverbs -pthread
 done
-VERSION=2 internal/packaging/build "$0" deb/amd64 >/dev/null`
+VERSION=2 systemd/packaging/build "$0" deb/amd64 >/dev/null`
 
 const install = `mkdir /share
 mount -t 9p -o trans=virtio,msize=1048576,cache=loose share /share

@@ -1,0 +1,130 @@
+package commit
+
+import (
+	"time"
+
+	"github.com/nicd/nicd/internal/api"
+	"github.com/nicd/nicd/internal/failover/hold"
+)
+
+// A Step is what a message asks.
+type Step string
+
+// The steps of a switch, in order, and then the questions that may come at any time.
+const (
+	// StepCall finds who is there, and collects the calls of a group's ranks.
+	StepCall Step = "call"
+	// StepCheck proves the target paths and moves nothing.
+	StepCheck Step = "check"
+	// StepPrepare moves the links provisionally. Its answer is the vote.
+	StepPrepare Step = "prepare"
+	StepSettle  Step = "settle"
+
+	// StepAsk asks the leader for a verdict. It is answered by StepSettle or, if the leader knows of no such switch, by an Answer.
+	StepAsk Step = "ask"
+	// StepInquire asks anyone what it knows of a verdict, in the leader's stead.
+	StepInquire Step = "inquire"
+	StepList    Step = "list"
+	StepHistory Step = "history"
+	StepBrief   Step = "brief"
+)
+
+// A Decision ends a switch.
+type Decision string
+
+// The verdicts.
+const (
+	Undecided Decision = ""
+	Commit    Decision = "commit"
+	Abort     Decision = "abort"
+)
+
+// A Message is a request or, with an Answer, its reply. Any may be lost or repeated.
+type Message struct {
+	Step Step   `json:"step"`
+	ID   string `json:"id"`
+
+	Proposal *Proposal `json:"proposal,omitempty"`
+	// Budget is how long the receiver has for its answer. Nodes share no clock.
+	Budget time.Duration `json:"budget_ns,omitempty"`
+	// Revision comes with StepPrepare if a register has the switch's record.
+	Revision string   `json:"stamp,omitempty"`
+	Decision Decision `json:"verdict,omitempty"`
+	// Refusal is why the verdict is Abort.
+	Refusal *api.Refusal `json:"refusal,omitempty"`
+
+	Answer *Answer `json:"answer,omitempty"`
+}
+
+// A Proposal is a switch that nicd leads.
+type Proposal struct {
+	ID     string `json:"id"`
+	Leader string `json:"leader"`
+	// Nodes take part. A message leaves a long list out, so that it does not grow with the cluster; then any node may.
+	Nodes []string `json:"nodes"`
+	UID   *uint32  `json:"uid,omitempty"`
+	hold.ChangeSet
+	// Summary says what it does, for people.
+	Summary string `json:"summary"`
+	DryRun  bool   `json:"dry_run,omitempty"`
+	// Call is set if a group's ranks ask for the switch, and all must ask for the same.
+	Call *Call `json:"call,omitempty"`
+}
+
+// A Call is one rank's request, in a form that is quick to compare.
+type Call struct {
+	Rank          uint32 `json:"rank"`
+	GroupDigest   string `json:"group_digest"`
+	RequestDigest string `json:"request_digest"`
+	Words         string `json:"words"`
+}
+
+// lockScope names the switches that exclude each other: the operators', or one group's.
+func (p *Proposal) lockScope() string {
+	if p.ByOperator() {
+		return ""
+	}
+	return p.Owner
+}
+
+// An Answer with no Refusal is a yes.
+type Answer struct {
+	Refusal *api.Refusal `json:"refusal,omitempty"`
+
+	// Changes says whether the switch would change the node's holds or its pause.
+	Changes    bool             `json:"changes,omitempty"`
+	Moves      []api.SwitchMove `json:"moves,omitempty"`
+	Overridden []string         `json:"overridden,omitempty"`
+	// Decision is the one that the node knows of.
+	Decision Decision `json:"verdict,omitempty"`
+	// Storing says that the verdict is applied but not on disk yet, so the leader must not forget it.
+	Storing bool               `json:"storing,omitempty"`
+	Holds   []api.Hold         `json:"holds,omitempty"`
+	Doubts  []*Proposal        `json:"doubts,omitempty"`
+	Brief   *api.NodeSummary   `json:"brief,omitempty"`
+	History []api.HistoryEntry `json:"history,omitempty"`
+}
+
+// Refuse returns the answer no.
+func Refuse(code, format string, args ...any) Answer {
+	return Answer{Refusal: api.Refusef(code, format, args...)}
+}
+
+// Valid reports whether a message has the parts that its step needs. A Node takes no other.
+func (m Message) Valid() bool {
+	switch {
+	case m.Answer != nil:
+		for _, doubt := range m.Answer.Doubts {
+			if doubt == nil {
+				return false
+			}
+		}
+		return true
+	case m.Step == StepCall || m.Step == StepCheck:
+		return m.Proposal != nil && m.Proposal.ID == m.ID
+	case m.Step == StepSettle:
+		return m.Decision == Commit || m.Decision == Abort
+	default:
+		return true
+	}
+}

@@ -1,0 +1,155 @@
+package render
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/nicd/nicd/internal/api"
+	"github.com/nicd/nicd/internal/support/text"
+)
+
+func switches(status api.Status, now time.Time) string {
+	open := [][]string{{"SWITCH", "STATE", "FOR", "WHAT"}}
+	for _, s := range status.Switches {
+		open = append(open, []string{s.ID, s.State, age(now, s.Since), s.Summary})
+	}
+	attached := [][]string{{"RUNTIME", "RANK", "PID", "VOTES"}}
+	for _, r := range status.Runtimes[:min(len(status.Runtimes), Screenful)] {
+		attached = append(attached, []string{r.Group, fmt.Sprint(r.Rank), fmt.Sprint(r.PID), map[bool]string{true: "yes", false: "no"}[r.Votes]})
+	}
+	return table(open) + table(attached) + more(len(status.Runtimes))
+}
+
+func more(count int) string {
+	if count <= Screenful {
+		return ""
+	}
+	return fmt.Sprintf("and %d more; --json shows them\n", count-Screenful)
+}
+
+func line(format string, args ...any) string {
+	return text.Printable(fmt.Sprintf(format, args...)) + "\n"
+}
+
+// SwitchResult says what a switch did, or would do. Done is the word for its success, such as "drained".
+func SwitchResult(result api.SwitchResult, done string) string {
+	var out strings.Builder
+	moved := text.Count(len(result.Moves), "link")
+	switch {
+	case !result.Changed && result.DryRun:
+		out.WriteString("dry run: nothing would change\n")
+	case !result.Changed:
+		out.WriteString("nothing changed\n")
+	case result.DryRun && len(result.Moves) == 0:
+		out.WriteString("dry run: would succeed, and move no link\n")
+	case result.DryRun:
+		out.WriteString("dry run: would move " + moved + "\n")
+	case len(result.Moves) == 0:
+		out.WriteString(done + "\n")
+	default:
+		out.WriteString(done + ": moved " + moved + "\n")
+	}
+	out.WriteString(mtuDrops(result))
+	for _, h := range result.StillHeld {
+		out.WriteString(line("%s is still held by %s", h.Port, h.Owner))
+	}
+	for _, refusal := range result.Overridden {
+		out.WriteString(line("forced, although %s", refusal))
+	}
+	if len(result.Skipped) > 0 {
+		out.WriteString(line("left out, being down: %s; repeat the command when that is over", text.List(result.Skipped)))
+	}
+	return out.String() + unconfirmed(result.Unconfirmed) + moves(result.Moves[:min(len(result.Moves), Screenful)]) + more(len(result.Moves))
+}
+
+// mtuDrops has a line for each way in which a switch lowers an MTU.
+func mtuDrops(result api.SwitchResult) string {
+	verb := "lowered"
+	if result.DryRun {
+		verb = "would lower"
+	}
+	links, prefixes := map[api.MTUDrop]int{}, map[api.MTUDrop]int{}
+	for _, m := range result.Moves {
+		links[m.MTU]++
+		prefixes[m.PrefixMTU]++
+	}
+	return countDrops(verb+" the MTU of", links) + countDrops(verb+" the MTU for the prefixes of", prefixes)
+}
+
+func countDrops(opening string, counts map[api.MTUDrop]int) string {
+	var lines []string
+	for drop, count := range counts {
+		if drop != (api.MTUDrop{}) {
+			lines = append(lines, line("%s %s from %d to %d", opening, text.Count(count, "link"), drop.From, drop.To))
+		}
+	}
+	slices.Sort(lines)
+	return strings.Join(lines, "")
+}
+
+func unconfirmed(nodes []string) string {
+	if len(nodes) == 0 {
+		return ""
+	}
+	return line("not confirmed by %s, where nicd will ask for the verdict", text.List(nodes))
+}
+
+// moves has one row for the links of the same two devices, such as IPv4's and IPv6's.
+func moves(all []api.SwitchMove) string {
+	rows, alike := [][]string{{"LINK", "FROM", "TO"}}, map[api.SwitchMove]int{}
+	var ports []api.SwitchMove // without the MTUs, which differ between IPv4 and IPv6
+	for _, m := range all {
+		ports = append(ports, api.SwitchMove{Link: m.Link, From: m.From, To: m.To})
+	}
+	for _, m := range ports {
+		alike[m]++
+	}
+	for _, m := range ports {
+		row := []string{strings.Join(m.Link[:], " - "), strings.Join(m.From[:], " - "), strings.Join(m.To[:], " - ")}
+		if alike[m] > 1 {
+			row = append(row, "("+text.Count(alike[m], "link")+")")
+		}
+		if alike[m] > 0 {
+			rows = append(rows, row)
+		}
+		delete(alike, m)
+	}
+	return table(rows)
+}
+
+// Resolutions says how some switches were settled.
+func Resolutions(resolved []api.Resolution) string {
+	var out strings.Builder
+	for _, r := range resolved {
+		out.WriteString(line("switch %s: %s", r.ID, r.Verdict) + unconfirmed(r.Unconfirmed))
+	}
+	return cmp.Or(out.String(), "no node that answers is in doubt\n")
+}
+
+// Holds lists the holds, and says where automatic moves are paused.
+func Holds(holds api.Holds, now time.Time) string {
+	rows := [][]string{{"PORT", "OWNER", "SINCE", "FOR", "REASON"}}
+	for _, h := range holds.Holds {
+		rows = append(rows, []string{h.Port, h.Owner, h.Since.Local().Format(time.DateTime), age(now, h.Since), h.Reason})
+	}
+	out := cmp.Or(strings.TrimPrefix(table(rows), "\n"), "no holds\n")
+	if len(holds.Pauses) > 0 {
+		var nodes []string
+		for _, pause := range holds.Pauses {
+			nodes = append(nodes, pause.Node)
+		}
+		first := holds.Pauses[0]
+		words := fmt.Sprintf("automatic moves are paused on %s, by %s for %s: %s", text.List(nodes), first.Owner, age(now, first.Since), first.Reason)
+		out += line("%s", strings.TrimSuffix(words, ": "))
+	}
+	if len(holds.FromEtcd) > 0 {
+		out += line("no answer from %s: showing what etcd was last told", text.List(holds.FromEtcd))
+	}
+	if unknown := slices.DeleteFunc(slices.Clone(holds.Unreachable), func(node string) bool { return slices.Contains(holds.FromEtcd, node) }); len(unknown) > 0 {
+		out += line("no answer from %s, so there may be more", text.List(unknown))
+	}
+	return out
+}

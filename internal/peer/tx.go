@@ -1,0 +1,135 @@
+package peer
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"os"
+	"sync/atomic"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/nicd/nicd/internal/kernel/rtnl"
+)
+
+// Packets that wait for a dead neighbour are charged to their socket. They must
+// never fill it, or the probes of healthy paths would be lost with them.
+const sendBufferSize = 32 << 20
+
+// An txSocket sends by one port. It is a raw socket, because the kernel then picks the next hop
+// by the address given to sendto, whatever the packet's own addresses are.
+type txSocket struct {
+	fd        int
+	mtuSocket int // a UDP socket that only looks routes up
+	address   netip.Addr
+	ifindex   int
+	refused   *atomic.Uint64 // counts the packets that the stack refused
+}
+
+// openSocket returns a socket whose routes are those that the port would use without nicd.
+func openSocket(address netip.Addr, kind, protocol int, mark uint32) (int, error) {
+	fd, err := unix.Socket(rtnl.Family(address), kind|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, protocol)
+	if err != nil {
+		return -1, os.NewSyscallError("socket", err)
+	}
+	// The address may not be there yet.
+	level, freebind := unix.IPPROTO_IP, unix.IP_FREEBIND
+	if address.Is6() {
+		level, freebind = unix.IPPROTO_IPV6, unix.IPV6_FREEBIND
+	}
+	err = errors.Join(
+		unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_MARK, int(mark)),
+		unix.SetsockoptInt(fd, level, freebind, 1),
+		unix.Bind(fd, sockaddr(address)),
+	)
+	if err != nil {
+		unix.Close(fd)
+		return -1, fmt.Errorf("set up a socket for %s: %w", address, err)
+	}
+	return fd, nil
+}
+
+func openTXSocket(address netip.Addr, options Options) (txSocket, error) {
+	fd, err := openSocket(address, unix.SOCK_RAW, unix.IPPROTO_RAW, options.Mark)
+	if err != nil {
+		return txSocket{}, err
+	}
+	// Best effort: in a user namespace the kernel refuses to exceed its own limit.
+	_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_SNDBUFFORCE, sendBufferSize)
+	// A NIC that does not trust DSCP takes a packet's class from its priority. This fails only without CAP_NET_ADMIN.
+	_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_PRIORITY, int(options.DSCP>>3))
+	mtuSocket, err := openSocket(address, unix.SOCK_DGRAM, 0, options.Mark)
+	if err != nil {
+		unix.Close(fd)
+	}
+	return txSocket{fd: fd, mtuSocket: mtuSocket, address: address, refused: new(atomic.Uint64)}, err
+}
+
+func (o *txSocket) close() {
+	unix.Close(o.fd)
+	unix.Close(o.mtuSocket)
+}
+
+func (o *txSocket) bind(ifindex int) {
+	if o.ifindex != ifindex {
+		o.ifindex = ifindex
+		for _, fd := range []int{o.fd, o.mtuSocket} {
+			// It fails only for want of the privilege that opened the socket.
+			_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_BINDTOIFINDEX, ifindex)
+		}
+	}
+}
+
+// A nextHop is what sendto is given besides the packet.
+type nextHop struct {
+	address netip.Addr
+	flags   int
+}
+
+// send returns zero if the stack took a packet. One that it refuses is lost like any other, and missed like any other.
+// It cannot block, and a raw call spares waking Go's monitor thread, which would cost more than the packet.
+func (o *txSocket) send(packet []byte, hop nextHop) unix.Errno {
+	if o.ifindex == 0 {
+		return unix.ENODEV
+	}
+	to, size := unsafe.Pointer(
+		&unix.RawSockaddrInet6{Family: unix.AF_INET6, Addr: hop.address.As16()},
+	), unix.SizeofSockaddrInet6
+	if hop.address.Is4() {
+		to, size = unsafe.Pointer(
+			&unix.RawSockaddrInet4{Family: unix.AF_INET, Addr: hop.address.As4()},
+		), unix.SizeofSockaddrInet4
+	}
+	_, _, errno := unix.RawSyscall6(
+		unix.SYS_SENDTO,
+		uintptr(o.fd),
+		uintptr(unsafe.Pointer(&packet[0])),
+		uintptr(len(packet)),
+		uintptr(hop.flags),
+		uintptr(to),
+		uintptr(size),
+	)
+	return errno
+}
+
+// mtu asks the kernel for the largest packet that it would send to a neighbour, and gives zero if there is no route.
+// A route may allow less than the device does.
+func (o *txSocket) mtu(neighbour netip.Addr) int {
+	level, option := unix.IPPROTO_IP, unix.IP_MTU
+	if neighbour.Is6() {
+		level, option = unix.IPPROTO_IPV6, unix.IPV6_MTU
+	}
+	if unix.Connect(o.mtuSocket, sockaddr(neighbour)) != nil {
+		return 0
+	}
+	mtu, _ := unix.GetsockoptInt(o.mtuSocket, level, option)
+	return mtu
+}
+
+func sockaddr(address netip.Addr) unix.Sockaddr {
+	if address.Is4() {
+		return &unix.SockaddrInet4{Addr: address.As4()}
+	}
+	return &unix.SockaddrInet6{Addr: address.As16()}
+}

@@ -1,0 +1,116 @@
+package sim
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/nicd/nicd/internal/api"
+	"github.com/nicd/nicd/internal/cluster"
+	"github.com/nicd/nicd/internal/config"
+	"github.com/nicd/nicd/internal/qos"
+	"github.com/nicd/nicd/internal/support/text"
+)
+
+// linksOn counts the links that each of a node's ports carries. Those that are not simulated are at home.
+func (r *run) linksOn(n *node) []int64 {
+	counts, simulated := make([]int64, len(n.ports)), map[string]bool{n.view.Self.Name: true}
+	for link := range n.view.LinkIDs() {
+		home := n.view.Paths[n.view.Home(link)]
+		simulated[n.view.Peers[home.Peer].Name] = true
+		if report := n.engine.Report(link); !report.NoPath && report.Code != api.CodeNoLinks {
+			counts[n.view.Paths[report.Active].Local]++
+		}
+	}
+	for _, other := range r.Nodes {
+		for i := 0; i < len(counts) && !simulated[other.Name]; i++ {
+			for _, remote := range other.Ports {
+				if n.view.Self.Ports[i].MayReach(remote) {
+					counts[i]++
+				}
+			}
+		}
+	}
+	return counts
+}
+
+func (n *node) load(port int) qos.Amount {
+	if len(n.pool.Leases) == 0 {
+		return qos.Amount{}
+	}
+	return n.pool.Load(port)
+}
+
+func (r *run) figures(e config.Expectation) (subject string, figures map[string]int64) {
+	figures = map[string]int64{}
+	if c := r.cables[e.Port]; c != nil {
+		place, _ := r.Place(e.Port)
+		return place.String(), map[string]int64{"links": r.linksOn(c.node)[c.port], "load": c.node.load(c.port)[qos.Bandwidth]}
+	}
+	for _, n := range r.nodes {
+		for _, l := range n.pool.Leases {
+			if l.Owner == e.Owner {
+				figures[l.Grant.State.String()]++
+				figures["rate"] += l.Grant.Amount[qos.Bandwidth]
+			}
+		}
+		for link := range n.view.LinkIDs() {
+			home := n.view.Paths[n.view.Home(link)]
+			// Each link is counted at one end.
+			if report := n.engine.Report(link); n.view.Self.Name > n.view.Peers[home.Peer].Name {
+				continue
+			} else if report.NoPath {
+				figures["cut_off"]++
+			} else if report.Active != n.view.Home(link) {
+				figures["on_backup"]++
+			}
+		}
+	}
+	if e.Owner == "" {
+		return "the cluster", figures
+	}
+	return e.Owner, figures
+}
+
+// check lets a speed be off by a thousandth, which is as close as one is printed.
+func (r *run) check(e config.Expectation) {
+	subject, figures := r.figures(e)
+	for _, key := range slices.Sorted(maps.Keys(e.Figures)) {
+		want, got := e.Figures[key], figures[key]
+		met, show := got == want, func(figure int64) any { return figure }
+		if key == "load" || key == "rate" {
+			met, show = max(got-want, want-got) <= want/1000, func(figure int64) any { return cluster.Speed(figure) }
+		}
+		line := Line{"event": "expectation", "subject": subject, "key": key, "want": want, "got": got, "met": met}
+		if met {
+			r.say(line, "as expected, %s has %s = %v", subject, key, show(got))
+		} else {
+			r.failed++
+			r.say(line, "FAILED: %s has %s = %v, not %v", subject, key, show(got), show(want))
+		}
+	}
+}
+
+// reportPorts covers the featured nodes, and the others too in a small cluster.
+func (r *run) reportPorts() {
+	const small = 8
+	for _, n := range r.nodes {
+		if !n.featured && len(r.nodes) > small {
+			continue
+		}
+		links, status := r.linksOn(n), n.engine.Status(r.now)
+		for i, port := range n.view.Self.Ports {
+			name, load, speed, state := n.view.Self.Name+"/"+port.Name(), n.load(i), speedOf(port), status.Ports[i].State
+			if status.Ports[i].Held {
+				state = "drained"
+			} else if r.cables[port.Address].silent {
+				state = "silent"
+			}
+			words := fmt.Sprintf("%s is %s, with %s", name, state, text.Count(int(links[i]), "link"))
+			if r.Leases != nil {
+				words += fmt.Sprintf(" and %v of %v granted", cluster.Speed(load[qos.Bandwidth]), speed)
+			}
+			r.say(Line{"event": "port", "port": name, "state": state, "links": links[i], "load": load[qos.Bandwidth], "queue_pairs": load[qos.QueuePairs], "speed": speed}, "%s", words)
+		}
+	}
+}

@@ -1,0 +1,82 @@
+package sim
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/nicd/nicd/internal/api"
+	"github.com/nicd/nicd/internal/config"
+	"github.com/nicd/nicd/internal/support/text"
+)
+
+// warmUp is time for the daemons to protect all links before the scenario begins.
+const warmUp = 3 * time.Second
+
+// A Line is one thing that happened or was found. Its "message" says it in words, and "event" what kind it is.
+type Line map[string]any
+
+type run struct {
+	*world
+	lines  []Line
+	failed int
+}
+
+// Run plays a scenario. It returns what happened in order of time, then each port's load, and how many expectations failed.
+func Run(s *config.Scenario) (lines []Line, failed int, _ error) {
+	w, err := newWorld(s, -warmUp)
+	if err != nil {
+		return nil, 0, err
+	}
+	r := &run{world: w}
+	w.runTo(zero)
+	w.heard = r.hear
+	r.startSharing()
+	for _, event := range s.Events {
+		w.at(zero.Add(event.At), func() { r.play(event) })
+	}
+	for _, expectation := range s.Expectations {
+		w.runTo(zero.Add(expectation.At))
+		r.check(expectation)
+	}
+	w.runTo(zero.Add(cmp.Or(s.Until, r.settled())))
+	for _, n := range w.nodes {
+		for _, event := range n.engine.Flush(w.now) {
+			r.hear(n, event)
+		}
+	}
+	slices.SortStableFunc(r.lines, func(a, b Line) int { return cmp.Compare(a["at_ms"].(float64), b["at_ms"].(float64)) })
+	r.reportPorts()
+	return r.lines, r.failed, nil
+}
+
+// settled is when the last event has had time for a failback, or for an eviction and the round after it.
+func (r *run) settled() time.Duration {
+	const spare = 2 * time.Second
+	var last, wait time.Duration
+	for _, event := range r.Events {
+		if last = event.At; event.Verb == "repair" {
+			wait = 2 * r.HoldDown
+		}
+	}
+	if r.Leases != nil {
+		wait += r.Share.Grace + 2*r.Share.Interval
+	}
+	return max(last+wait+spare, r.now.Sub(zero))
+}
+
+func (r *run) say(line Line, format string, args ...any) {
+	line["at_ms"], line["message"] = float64(r.now.Sub(zero).Microseconds())/1000, text.OneLine(fmt.Sprintf(format, args...))
+	r.lines = append(r.lines, line)
+}
+
+// hear keeps the featured nodes' events, each at the time that it began. The others' would only echo them.
+func (r *run) hear(n *node, event api.Event) {
+	if !n.featured || event.Time.Before(zero) {
+		return
+	}
+	line := Line{"event": event.Type, "node": n.view.Self.Name, "moves": len(event.Moves)}
+	r.say(line, "%s: %s", n.view.Self.Name, event.Message)
+	line["at_ms"] = float64(event.Time.Sub(zero).Microseconds()) / 1000
+}
