@@ -1,6 +1,6 @@
 //go:build !amd64
 
-package layout
+package shm
 
 import "sync/atomic"
 
