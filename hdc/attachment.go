@@ -11,19 +11,20 @@ import (
 	"github.com/nicd/nicd/hdc/shm"
 )
 
-// An attachment is a channel to one run of the daemon. Its memory stays mapped for as long as it can be reached.
+// An attachment is a channel to one run of the daemon. The memory stays mapped while the attachment is reachable.
 type attachment struct {
 	memory *shm.Memory
 	stale  atomic.Bool
 	mapped []byte
-	// It has a connection or a visit.
-	conn        *net.UnixConn
-	fileSession *fileSession
-	mail, table shm.Doorbell
-	nextStatus  uint64
+	// Exactly one of conn and fileSession is set.
+	conn           *net.UnixConn
+	fileSession    *fileSession
+	mailbox, table shm.Doorbell
+	nextStatus     uint64
 }
 
-// staleResult is called after a read, which it also keeps the memory mapped for.
+// staleResult returns Stale if the daemon has gone. Call it after a read: the call also keeps the attachment
+// reachable, and so the memory mapped, during the read.
 func (a *attachment) staleResult() commands.Result {
 	if a.stale.Load() {
 		return commands.Stale
@@ -35,7 +36,7 @@ func (a *attachment) close() {
 	if a.conn != nil {
 		a.conn.Close()
 	}
-	a.mail.Close()
+	a.mailbox.Close()
 	a.table.Close()
 }
 
@@ -44,7 +45,7 @@ func (a *attachment) mapMemory(fd int, offset int64, size int) (err error) {
 	if err != nil {
 		return err
 	}
-	// Readers take no lock, so only the collector knows when the last has left.
+	// Readers take no lock, so only the garbage collector knows when the last reader has finished.
 	runtime.AddCleanup(a, func(mapped []byte) { _ = unix.Munmap(mapped) }, a.mapped)
 	a.memory, err = shm.Open(a.mapped)
 	return err

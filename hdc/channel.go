@@ -21,22 +21,22 @@ import (
 )
 
 const (
-	firstRetry = 5 * time.Millisecond
-	lastRetry  = 250 * time.Millisecond
+	minRetryInterval = 5 * time.Millisecond
+	maxRetryInterval = 250 * time.Millisecond
 )
 
 // Options say who attaches.
 type Options struct {
-	// RunDir is NICD_RUN_DIR or /run/nicd, unless it is given.
+	// RunDir defaults to NICD_RUN_DIR, or else /run/nicd.
 	RunDir string
-	// File, if it has a path or NICD_HDC_FILE gives one, takes the place of the run directory's socket.
+	// File is used instead of the run directory's socket if File.Path or NICD_HDC_FILE is set.
 	File File
 	Rank uint32
-	// Group is an id that the job's ranks share, and Addresses gives each rank's port.
-	// Without them the group is that of the configuration's ranks.
+	// Group is an id that the job's ranks share, and Addresses gives each rank's port. If both are empty, the group
+	// is the configuration's ranks.
 	Group     string
 	Addresses []netip.Addr
-	// Votes asks for a say in the switches that nicd leads. The runtime must then answer every ballot.
+	// Votes asks for a vote on the switches that nicd leads. The runtime must then answer every ballot.
 	Votes bool
 	// Doubts asks for InDoubt in the rows of links that are marked active.
 	Doubts bool
@@ -50,9 +50,10 @@ type Channel struct {
 	writing      sync.Mutex // guards the host's words of the memory, the reading of statuses, and replacing current
 	ticket       uint64     // of the latest command, on any attachment
 	leaseRequest shm.LeaseRequest
-	// unanswered: that command has had no status. lost: its daemon has gone, and Poll has yet to say so.
-	unanswered, lost bool
-	refusal          atomic.Pointer[commands.Failure] // of the last attempt to attach again
+	unanswered   bool // the latest command has had no status
+	lost         bool // the daemon went without answering, and Poll has not reported that yet
+
+	refusal atomic.Pointer[commands.Failure] // of the last attempt to attach again
 
 	changed signal
 	posted  signal
@@ -64,16 +65,16 @@ type Channel struct {
 // Attach connects to the daemon. Every error is a *commands.Failure, whose Result is NoDaemon if nicd is not running.
 func Attach(ctx context.Context, options Options) (*Channel, error) {
 	socket := filepath.Join(cmp.Or(options.RunDir, rundir.Default()), rundir.HDC)
-	hello := shm.AttachRequest{
+	request := shm.AttachRequest{
 		Rank: options.Rank, Votes: options.Votes, Doubts: options.Doubts,
 		Group: options.Group, Addresses: options.Addresses,
 	}.Bytes()
 	options.File.Path = cmp.Or(options.File.Path, os.Getenv("NICD_HDC_FILE"))
 	c := &Channel{stopped: make(chan struct{}), attach: func(ctx context.Context) (*attachment, *commands.Failure) {
 		if options.File.Path != "" {
-			return attachFile(ctx, options.File, hello)
+			return attachFile(ctx, options.File, request)
 		}
-		return attachSocket(ctx, socket, hello)
+		return attachSocket(ctx, socket, request)
 	}}
 	first, failure := c.attach(ctx)
 	if failure != nil {
@@ -96,7 +97,7 @@ func (c *Channel) Close() {
 func (c *Channel) Ranks() int { return c.current.Load().memory.Ranks() }
 
 // Changed returns a channel that is closed at the next change of the link table, the pending switch or the grant,
-// and when the daemon goes or returns. Call it before reading, so that no change can slip between.
+// and when the daemon goes or returns. Call Changed before reading, so that no change is missed.
 func (c *Channel) Changed() <-chan struct{} { return c.changed.next() }
 
 // Posted is Changed for statuses: call it before Poll.
@@ -115,20 +116,22 @@ func (c *Channel) stayAttached(ctx context.Context) {
 func (c *Channel) goStale(a *attachment) {
 	c.writing.Lock()
 	defer c.writing.Unlock()
-	if a.stale.Store(true); a.fileSession != nil {
+	a.stale.Store(true)
+	if a.fileSession != nil {
 		a.snapshotMapping()
 		a.fileSession.end()
 	}
 }
 
-// listen returns when the daemon has gone, or ctx has ended.
+// listen turns doorbell rings into signals, until the daemon has gone or ctx has ended.
 func (c *Channel) listen(ctx context.Context, a *attachment) {
 	defer context.AfterFunc(ctx, a.close)()
 	var listeners sync.WaitGroup
-	for bell, signal := range map[shm.Doorbell]*signal{a.table: &c.changed, a.mail: &c.posted} {
+	for doorbell, signal := range map[shm.Doorbell]*signal{a.table: &c.changed, a.mailbox: &c.posted} {
 		listeners.Go(func() {
 			defer a.close()
-			for signal.raise(); bell.Wait(); {
+			signal.raise()
+			for doorbell.Wait() {
 				signal.raise()
 			}
 		})
@@ -141,43 +144,48 @@ func (c *Channel) listen(ctx context.Context, a *attachment) {
 }
 
 func (c *Channel) reattach(ctx context.Context) *attachment {
-	for wait := firstRetry; ; wait = min(2*wait, lastRetry) {
+	for wait := minRetryInterval; ; wait = min(2*wait, maxRetryInterval) {
 		select {
 		case <-ctx.Done():
 			return nil
 		case <-time.After(wait):
 		}
 		next, failure := c.attach(ctx)
-		if c.refusal.Store(failure); failure == nil {
+		c.refusal.Store(failure)
+		if failure == nil {
 			c.replace(next)
 			return next
 		}
 	}
 }
 
+// replace makes next the current attachment, and carries the active flags and the lease request over.
 func (c *Channel) replace(next *attachment) {
 	c.writing.Lock()
 	defer c.writing.Unlock()
 	old := c.current.Swap(next)
-	c.lost, c.unanswered = c.lost || c.unanswered, false
+	c.lost = c.lost || c.unanswered
+	c.unanswered = false
 	for rank := range uint32(min(old.memory.Ranks(), next.memory.Ranks())) {
-		next.memory.Mark(rank).Store(old.memory.Mark(rank).Load() & shm.MarkActive)
+		next.memory.LinkFlags(rank).Store(old.memory.LinkFlags(rank).Load() & shm.LinkActive)
 	}
 	next.memory.WriteLeaseRequest(c.leaseRequest)
 	old.close()
-	shm.Raise(next.memory.MarkChanges())
-	next.mail.Ring()
+	shm.Raise(next.memory.FlagChanges())
+	next.mailbox.Ring()
 }
 
-// write changes the host's words and rings. It changes them even with no daemon, since the marks are carried over.
+// write changes the host's words and rings the doorbell. The change is made even with no daemon, because the link
+// flags are carried over to the next attachment.
 func (c *Channel) write(change func(*attachment)) commands.Result {
 	c.writing.Lock()
 	defer c.writing.Unlock()
 	a := c.current.Load()
-	if change(a); a.stale.Load() {
+	change(a)
+	if a.stale.Load() {
 		return commands.NoDaemon
 	}
-	a.mail.Ring()
+	a.mailbox.Ring()
 	return commands.Success
 }
 

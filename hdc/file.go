@@ -14,8 +14,8 @@ import (
 	"github.com/nicd/nicd/hdc/shm"
 )
 
-// answerWithin tells a daemon that has died from one that is slow, since a file does not refuse as a socket would.
-const answerWithin = 3 * time.Second
+// attachTimeout bounds the wait for an attach reply. Unlike a socket, a file gives no error if the daemon has died.
+const attachTimeout = 3 * time.Second
 
 // A File is memory that a runtime shares with a daemon under another kernel, such as a PCI BAR. It holds one channel.
 type File struct {
@@ -24,27 +24,27 @@ type File struct {
 	Offset, Size int64
 }
 
-// A fileSession is a runtime's hold on a File.
+// A fileSession is a runtime's attachment through a File.
 type fileSession struct {
-	file        *os.File
-	header      *shm.FileHeader
-	sessionID   uint64
-	mail, table *shm.PolledDoorbell
+	file           *os.File
+	header         *shm.FileHeader
+	sessionID      uint64
+	mailbox, table *shm.PolledDoorbell
 }
 
-func attachFile(ctx context.Context, f File, hello []byte) (*attachment, *commands.Failure) {
-	v, failure := beginFileSession(f)
+func attachFile(ctx context.Context, f File, request []byte) (*attachment, *commands.Failure) {
+	s, failure := beginFileSession(f)
 	if failure != nil {
 		return nil, failure
 	}
-	at, size, failure := v.requestAttach(ctx, hello)
+	at, size, failure := s.requestAttach(ctx, request)
 	if failure != nil {
-		v.end()
+		s.end()
 		return nil, failure
 	}
-	a := &attachment{fileSession: v, mail: v.mail, table: v.table}
-	if err := a.mapMemory(int(v.file.Fd()), f.Offset+int64(at), size); err != nil {
-		v.end()
+	a := &attachment{fileSession: s, mailbox: s.mailbox, table: s.table}
+	if err := a.mapMemory(int(s.file.Fd()), f.Offset+int64(at), size); err != nil {
+		s.end()
 		return nil, commands.Failf(commands.Internal, "%v", err)
 	}
 	return a, nil
@@ -57,8 +57,9 @@ func beginFileSession(f File) (*fileSession, *commands.Failure) {
 	} else if err != nil {
 		return nil, commands.Failf(commands.NoDaemon, "%v", err)
 	}
-	// Two runtimes would knock each other out for ever.
-	if unix.FcntlFlock(file.Fd(), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_WRLCK, Start: f.Offset, Len: 1}) == unix.EAGAIN {
+	// Without the lock, two runtimes would keep replacing each other's session.
+	lock := unix.Flock_t{Type: unix.F_WRLCK, Start: f.Offset, Len: 1}
+	if unix.FcntlFlock(file.Fd(), unix.F_OFD_SETLK, &lock) == unix.EAGAIN {
 		file.Close()
 		return nil, commands.Failf(commands.Again, "another runtime has the channel in %s", f.Path)
 	}
@@ -70,16 +71,21 @@ func beginFileSession(f File) (*fileSession, *commands.Failure) {
 	return &fileSession{file, header, rand.Uint64() | 1, shm.NewPolledDoorbell(), shm.NewPolledDoorbell()}, nil
 }
 
-// requestAttach returns where the memory is.
-func (v *fileSession) requestAttach(ctx context.Context, hello []byte) (at, size int, _ *commands.Failure) {
-	at, size, err := v.header.RequestSession(v.sessionID, hello)
+// requestAttach sends the attach request, waits for the reply, and returns the memory's offset and size.
+func (s *fileSession) requestAttach(ctx context.Context, request []byte) (at, size int, _ *commands.Failure) {
+	at, size, err := s.header.RequestSession(s.sessionID, request)
 	if err != nil {
-		v.sessionID = 0
-		return 0, 0, commands.Failf(map[bool]commands.Result{true: commands.NoDaemon, false: commands.Para}[errors.Is(err, shm.ErrUnclaimed)], "%v", err)
+		s.sessionID = 0
+		result := commands.Para
+		if errors.Is(err, shm.ErrUnclaimed) {
+			result = commands.NoDaemon
+		}
+		return 0, 0, commands.Failf(result, "%v", err)
 	}
-	for deadline := time.Now().Add(answerWithin); ctx.Err() == nil && time.Now().Before(deadline); time.Sleep(shm.LookEvery) {
-		if welcome, answered := v.header.AttachReply(v.sessionID); answered {
-			if answer := shm.ParseAttachReply(welcome); answer.Result != commands.Success {
+	deadline := time.Now().Add(attachTimeout)
+	for ; ctx.Err() == nil && time.Now().Before(deadline); time.Sleep(shm.PollInterval) {
+		if reply, answered := s.header.AttachReply(s.sessionID); answered {
+			if answer := shm.ParseAttachReply(reply); answer.Result != commands.Success {
 				return 0, 0, &answer
 			}
 			return at, size, nil
@@ -88,42 +94,47 @@ func (v *fileSession) requestAttach(ctx context.Context, hello []byte) (at, size
 	return 0, 0, commands.Failf(commands.NoDaemon, "the daemon does not answer (is nicd running?)")
 }
 
-// poll rings the bells for the daemon, until that has gone or ctx ends.
-func (v *fileSession) poll(ctx context.Context, memory *shm.Memory) {
+// poll watches the memory and rings the doorbells on the daemon's behalf, until the daemon has gone or ctx ends.
+func (s *fileSession) poll(ctx context.Context, memory *shm.Memory) {
 	var changes, posted uint64
-	for present := v.header.WatchDevice(v.sessionID); ctx.Err() == nil && present(); time.Sleep(shm.LookEvery) {
+	present := s.header.WatchDevice(s.sessionID)
+	for ; ctx.Err() == nil && present(); time.Sleep(shm.PollInterval) {
 		if now := memory.TableChanges().Load(); now != changes {
 			changes = now
-			v.table.Heard()
+			s.table.Notify()
 		}
 		if now := memory.Posted(); now != posted {
 			posted = now
-			v.mail.Heard()
+			s.mailbox.Notify()
 		}
 	}
 }
 
-// end unlocks by hand, since a mapping would keep the lock after the file is closed.
-func (v *fileSession) end() {
-	if v.sessionID != 0 {
-		v.header.Leave()
+// end leaves the file. It unlocks explicitly, because a mapping would keep the lock after the file is closed.
+func (s *fileSession) end() {
+	if s.sessionID != 0 {
+		s.header.Leave()
 	}
-	v.header.Close()
-	_ = unix.FcntlFlock(v.file.Fd(), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_UNLCK})
-	v.file.Close()
+	s.header.Close()
+	_ = unix.FcntlFlock(s.file.Fd(), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_UNLCK})
+	s.file.Close()
 }
 
-// snapshotMapping swaps the shared memory for a private copy, under its readers' feet. The next channel is laid out in the same place,
-// and until then they are owed the last table.
+// snapshotMapping replaces the shared mapping with a private copy at the same address, while readers may be using
+// it. The next daemon lays its channel out in the same part of the file, and until then readers must get the last
+// published table.
 func (a *attachment) snapshotMapping() {
 	size, page := shm.Size(a.memory.Ranks()), os.Getpagesize()
 	size = min((size+page-1)/page*page, len(a.mapped))
-	private, err := unix.MmapPtr(-1, 0, nil, uintptr(size), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
+	const protection = unix.PROT_READ | unix.PROT_WRITE
+	private, err := unix.MmapPtr(-1, 0, nil, uintptr(size), protection, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
 	if err != nil {
-		return // reads say that they are stale all the same
+		return // reads still return Stale
 	}
 	a.memory.CopyTo(unsafe.Slice((*byte)(private), size))
-	if _, err := unix.MremapPtr(private, uintptr(size), unsafe.Pointer(&a.mapped[0]), uintptr(size), unix.MREMAP_MAYMOVE|unix.MREMAP_FIXED); err != nil {
+	shared := unsafe.Pointer(&a.mapped[0])
+	_, err = unix.MremapPtr(private, uintptr(size), shared, uintptr(size), unix.MREMAP_MAYMOVE|unix.MREMAP_FIXED)
+	if err != nil {
 		_ = unix.MunmapPtr(private, uintptr(size))
 	}
 }

@@ -9,7 +9,7 @@ import (
 	"github.com/nicd/nicd/hdc/shm"
 )
 
-// An Amount is of both resources. Bandwidth is in bits a second.
+// An Amount is a quantity of bandwidth, in bits a second, and of queue pairs.
 type Amount struct{ Bandwidth, QueuePairs uint64 }
 
 // A Profile is an amount that a lease can ask for by name.
@@ -18,7 +18,7 @@ type Profile struct {
 	Amount
 }
 
-// Profiles returns those that the daemon handed over, in order of name. There are none if they are off.
+// Profiles returns the daemon's profiles, in order of name. There are none if profiles are turned off.
 func (c *Channel) Profiles() (profiles []Profile) {
 	a := c.current.Load()
 	defer runtime.KeepAlive(a)
@@ -35,10 +35,10 @@ type LeaseState uint8
 const (
 	NoLease LeaseState = iota
 	Granted
-	// Warned: it may go on, but is evicted at the deadline unless there is room by then.
+	// Warned: the rank may go on sending, but is evicted at the deadline unless there is room by then.
 	Warned
-	// Waiting: there is no room yet. Evicted is the same, after it was made to stop. Either is granted when there is,
-	// unless Cause names another obstacle.
+	// Waiting: there is no room yet. Evicted is the same state, for a rank that was made to stop. Either lease is
+	// granted once there is room, unless Cause gives another reason for the wait.
 	Waiting
 	Evicted
 	// Refused: the request was bad. Cause says why.
@@ -53,42 +53,52 @@ type Grant struct {
 	Cause    string
 }
 
-// Lease asks for a profile's amount in a queue, in place of any earlier lease. It does not block: Changed tells of each Grant.
-// A rank that paces promises to slow down to its grant, and is then seldom evicted. The lease outlives a restart of the daemon.
+// Lease asks for a profile's amount in a queue, in place of any earlier lease. Lease does not block: Changed fires
+// for each new Grant. A rank that paces promises to slow down to its grant, and is then seldom evicted. The lease
+// outlives a restart of the daemon.
 func (c *Channel) Lease(queue, profile string, paces bool) commands.Result {
 	queueName, queueFits := shm.NameOf(queue)
 	profileName, profileFits := shm.NameOf(profile)
 	if queue == "" || !queueFits || !profileFits {
 		return commands.Para
 	}
-	return c.requestLease(func(w *shm.LeaseRequest) {
-		w.Serial, w.Queue, w.Profile, w.Flags, w.Rate = w.Serial+1, queueName, profileName, 0, 0
-		w.Since = time.Now().UnixNano()
+	return c.requestLease(func(r *shm.LeaseRequest) {
+		r.Serial++
+		r.Queue = queueName
+		r.Profile = profileName
+		r.Flags = 0
+		r.Rate = 0
+		r.Since = time.Now().UnixNano()
 		if paces {
-			w.Flags = shm.FlagPaces
+			r.Flags = shm.FlagPaces
 		}
 	})
 }
 
 // Release ends the lease, as Close does too.
 func (c *Channel) Release() commands.Result {
-	return c.requestLease(func(w *shm.LeaseRequest) { w.Serial, w.Queue = w.Serial+1, shm.Name{} })
+	return c.requestLease(func(r *shm.LeaseRequest) {
+		r.Serial++
+		r.Queue = shm.Name{}
+	})
 }
 
-// SetRate says how many bits a second the rank sends. Zero stands for no more than its grant.
+// SetRate reports how many bits a second the rank sends. Zero means no more than the grant.
 func (c *Channel) SetRate(rate uint64) commands.Result {
-	return c.requestLease(func(w *shm.LeaseRequest) { w.Rate = rate })
+	return c.requestLease(func(r *shm.LeaseRequest) { r.Rate = rate })
 }
 
-// Hint asks that the rank's links try first the best few of up to eight ports, which may be at either end. No ports take it back.
+// Hint names up to eight ports, at either end, and asks that the rank's links try the best few of those first. An
+// empty list withdraws the hint.
 func (c *Channel) Hint(ports []netip.Addr, best int) commands.Result {
 	if len(ports) > shm.MaxHinted || len(ports) > 0 && best < 1 {
 		return commands.Para
 	}
-	return c.requestLease(func(w *shm.LeaseRequest) {
-		w.Best, w.Hinted = uint32(min(best, len(ports))), uint32(len(ports))
+	return c.requestLease(func(r *shm.LeaseRequest) {
+		r.Best = uint32(min(best, len(ports)))
+		r.Hinted = uint32(len(ports))
 		for i, port := range ports {
-			w.Hint[i] = port.As16()
+			r.Hint[i] = port.As16()
 		}
 	})
 }
@@ -100,8 +110,8 @@ func (c *Channel) requestLease(change func(*shm.LeaseRequest)) commands.Result {
 	})
 }
 
-// Grant reads the lease's grant. It returns Again until the daemon has answered the latest Lease or Release, also after a restart.
-// With Stale it returns the last word of a daemon that has stopped.
+// Grant reads the lease's grant. It returns Again until the daemon has answered the latest Lease or Release, also
+// after a restart. With Stale it returns the last grant that a stopped daemon published.
 func (c *Channel) Grant() (Grant, commands.Result) {
 	c.writing.Lock()
 	defer c.writing.Unlock()
@@ -110,7 +120,8 @@ func (c *Channel) Grant() (Grant, commands.Result) {
 	if !whole || read.Serial != c.leaseRequest.Serial {
 		return Grant{}, commands.Again
 	}
-	grant := Grant{State: LeaseState(read.State), Amount: Amount{read.Bandwidth, read.QueuePairs}, Cause: shm.Text(read.Cause[:])}
+	amount := Amount{read.Bandwidth, read.QueuePairs}
+	grant := Grant{State: LeaseState(read.State), Amount: amount, Cause: shm.Text(read.Cause[:])}
 	if read.Deadline != 0 {
 		grant.Deadline = time.Unix(0, read.Deadline)
 	}

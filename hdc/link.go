@@ -24,7 +24,7 @@ type Link struct {
 	Current, Standby Path
 }
 
-// A Link is exactly the words of its cell.
+// This line compiles only if a Link is exactly as large as the value in a link's latch.
 var _ [8 * shm.LinkWords]byte = [unsafe.Sizeof(Link{})]byte{}
 
 // A Path is the addresses of a local and a remote port.
@@ -57,7 +57,7 @@ type State uint8
 
 // The states.
 const (
-	// Init: nicd cannot vouch for the link. Cause says why.
+	// Init: nicd has not confirmed the link. Cause says why.
 	Init State = iota
 	Ready
 	// Stop: no path works.
@@ -87,8 +87,8 @@ const (
 	PathLossy
 )
 
-// Link reads the link to a rank, with no system call, lock or allocation. It returns Para for a rank outside the group.
-// With Stale it returns the last word of a daemon that has stopped.
+// Link reads the link to a rank, with no system call, lock or allocation. It returns Para for a rank outside the
+// group. With Stale it returns the last value that a stopped daemon published.
 func (c *Channel) Link(rank uint32) (link Link, result commands.Result) {
 	result = c.ReadLink(rank, &link)
 	return link, result
@@ -115,7 +115,7 @@ type Pending struct {
 	NeedsDefault, NeedsBackup bool
 }
 
-// Pending reads the pending switch. It returns Again if that is being rewritten too fast to be read.
+// Pending reads the pending switch. It returns Again if the daemon rewrites the switch too fast for a whole read.
 func (c *Channel) Pending() (Pending, commands.Result) {
 	const tries = 8
 	a := c.current.Load()
@@ -145,27 +145,28 @@ func (c *Channel) Vote(ballot uint64, yes bool) commands.Result {
 }
 
 // SetActive says whether the link to a rank carries traffic that the kernel does not see, such as RDMA.
-// nicd probes an active link's path fast. The mark outlives a restart of the daemon.
+// nicd probes an active link's path fast. The flag outlives a restart of the daemon.
 func (c *Channel) SetActive(rank uint32, active bool) commands.Result {
-	return c.mark(rank, func(mark uint64) uint64 {
+	return c.changeFlags(rank, func(flags uint64) uint64 {
 		if active {
-			return mark | shm.MarkActive
+			return flags | shm.LinkActive
 		}
-		return mark &^ shm.MarkActive
+		return flags &^ shm.LinkActive
 	})
 }
 
 // Suspect has nicd test the link to a rank at once, as after a completion that is late.
 func (c *Channel) Suspect(rank uint32) commands.Result {
-	return c.mark(rank, func(mark uint64) uint64 { return mark + shm.MarkSuspect })
+	return c.changeFlags(rank, func(flags uint64) uint64 { return flags + shm.LinkSuspect })
 }
 
-func (c *Channel) mark(rank uint32, change func(uint64) uint64) commands.Result {
+func (c *Channel) changeFlags(rank uint32, change func(uint64) uint64) commands.Result {
 	known := false
 	result := c.write(func(a *attachment) {
-		if known = int(rank) < a.memory.Ranks(); known {
-			a.memory.Mark(rank).Store(change(a.memory.Mark(rank).Load()))
-			shm.Raise(a.memory.MarkChanges())
+		known = int(rank) < a.memory.Ranks()
+		if known {
+			a.memory.LinkFlags(rank).Store(change(a.memory.LinkFlags(rank).Load()))
+			shm.Raise(a.memory.FlagChanges())
 		}
 	})
 	if !known {

@@ -10,7 +10,8 @@ func (s LeaseState) String() string {
 }
 
 func (c Cause) String() string {
-	return nameOf(c, "none", "peer-absent", "local-port-down", "peer-port-down", "path-silent", "held", "returning", "hold-yielded", "path-lossy")
+	return nameOf(c, "none", "peer-absent", "local-port-down", "peer-port-down", "path-silent",
+		"held", "returning", "hold-yielded", "path-lossy")
 }
 
 func nameOf[T ~uint8](value T, names ...string) string {

@@ -15,9 +15,13 @@ type RDMAPort struct {
 	Errors uint64
 }
 
-// RDMAPort reads the RDMA side of the local port with an address, such as a Path's. Changed tells when it changes.
+// RDMAPort reads the RDMA side of the local port with an address, such as a Path's. Changed fires at each change.
 func (c *Channel) RDMAPort(local Address) (RDMAPort, commands.Result) {
 	a := c.current.Load()
 	read := a.memory.ReadRDMAPort(local)
-	return RDMAPort{linkstate.RDMAState(read.State), read.Device.String(), int(read.Port), int(read.GIDIndex), read.Errors}, a.staleResult()
+	port := RDMAPort{
+		State: linkstate.RDMAState(read.State), Device: read.Device.String(),
+		Port: int(read.Port), GIDIndex: int(read.GIDIndex), Errors: read.Errors,
+	}
+	return port, a.staleResult()
 }

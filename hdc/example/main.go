@@ -2,8 +2,8 @@
 //
 //	go run ./hdc/example RANK
 //
-// The ranks move rank 0 to its backup port and back, each rehearses a switch of its own,
-// and then they follow the link table and vote on operators' switches until they are stopped.
+// The ranks move rank 0 to its backup port and back. Each rank then runs the four commands by itself.
+// Then the ranks follow the link table and vote on operators' switches until they are stopped.
 package main
 
 import (
@@ -47,12 +47,14 @@ func printLinks(channel *hdc.Channel) {
 		if link, result := channel.Link(rank); result == commands.Stale {
 			fmt.Printf("rank %d: stale\n", rank)
 		} else if link.Port != hdc.NoPort {
-			fmt.Printf("rank %d: %s on %s at %s, generation %d\n", rank, link.State, link.Port, link.Current.Remote.Addr(), link.Generation)
+			fmt.Printf("rank %d: %s on %s at %s, generation %d\n",
+				rank, link.State, link.Port, link.Current.Remote.Addr(), link.Generation)
 		}
 	}
 }
 
-// A runtime with a collective of its own would vote between wait and the verdict.
+// switchAlone rolls one switch back and commits another. A runtime with a collective of its own would vote between
+// Wait and AllSwitched or Fail.
 func switchAlone(ctx context.Context, channel *hdc.Channel) {
 	expect("switch", channel.Switch(ctx, 1, commands.Request{{Rank: 0, Backup: true}}), commands.Success)
 	expect("wait", channel.Wait(ctx, 1), commands.Success)

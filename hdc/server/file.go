@@ -16,7 +16,7 @@ import (
 	"github.com/nicd/nicd/hdc/server/device"
 )
 
-const openAgainAfter = time.Second
+const reopenInterval = time.Second
 
 // serveFiles serves the files of the latest settings, until ctx ends.
 func (s *Server) serveFiles(ctx context.Context) {
@@ -55,10 +55,10 @@ func (s *Server) startFile(ctx context.Context, f hdc.File) (stop func()) {
 	}
 }
 
-// keepServingFile attaches one runtime after another through a file, until ctx ends. Whoever can write to the file
-// counts as root. It outlasts a file that is missing or goes away.
+// keepServingFile attaches one runtime after another through a file, until ctx ends. It keeps trying if the file is
+// missing or goes away. Anyone who can write to the file counts as root.
 func (s *Server) keepServingFile(ctx context.Context, f hdc.File) {
-	for reported := ""; ; pause(ctx, openAgainAfter) {
+	for reported := ""; ; pause(ctx, reopenInterval) {
 		err := s.serveFile(ctx, f)
 		if ctx.Err() != nil {
 			return
@@ -79,19 +79,20 @@ func (s *Server) serveFile(ctx context.Context, f hdc.File) error {
 	limiter := rate.NewLimiter(ringsPerUser, ringsPerUser)
 	fault := surviveFault(func() {
 		for {
-			g := client{limiter: limiter}
-			if g.Client, err = file.Accept(ctx); err != nil {
+			c := client{limiter: limiter}
+			if c.Client, err = file.Accept(ctx); err != nil {
 				return
 			}
-			if failure := s.attach(ctx, g, s.settings.Load()); failure != nil {
-				s.refuse(g, failure)
+			if failure := s.attach(ctx, c, s.settings.Load()); failure != nil {
+				s.refuse(c, failure)
 			}
 		}
 	})
 	return cmp.Or(fault, err)
 }
 
-// surviveFault turns a touch of memory that has gone into an error. Unlike a memfd, a file cannot be sealed against that.
+// surviveFault runs work, and turns a memory fault into an error. Unlike a memfd, a file cannot be sealed against
+// losing its pages.
 func surviveFault(work func()) (err error) {
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer func() {

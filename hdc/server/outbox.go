@@ -18,9 +18,10 @@ import (
 	"github.com/nicd/nicd/linkstate"
 )
 
-// An outbox takes the board's news without waiting, and writes it to the channel in its own time.
+// An outbox takes the switchover manager's updates without blocking. The outbox's own goroutine writes them to the
+// channel.
 type outbox struct {
-	// view is that of the news that flush has taken.
+	// view is the view that the ids in the last flushed updates refer to.
 	view    *cluster.View
 	detach  func()
 	group   *cluster.Group
@@ -54,37 +55,37 @@ func (o *outbox) add(change func(*updates)) {
 }
 
 func (o *outbox) Link(report failover.Report) {
-	o.add(func(n *updates) {
-		if n.links == nil {
-			n.links = map[cluster.LinkID]failover.Report{}
+	o.add(func(u *updates) {
+		if u.links == nil {
+			u.links = map[cluster.LinkID]failover.Report{}
 		}
-		n.links[report.Link] = report
+		u.links[report.Link] = report
 	})
 }
 
-// View drops the news that has the old view's ids. The board gives it again.
+// View drops the queued updates, whose ids belong to the old view. The manager sends those updates again.
 func (o *outbox) View(view *cluster.View) {
-	o.add(func(n *updates) {
-		if n.rdma != nil && len(n.rdma) != len(view.Self.Ports) {
-			n.rdma = nil
+	o.add(func(u *updates) {
+		if u.rdma != nil && len(u.rdma) != len(view.Self.Ports) {
+			u.rdma = nil
 		}
-		n.view = view
-		n.links = nil
-		n.pending = nil
+		u.view = view
+		u.links = nil
+		u.pending = nil
 	})
 }
 
 func (o *outbox) Detach() { o.detach() }
 
 func (o *outbox) Pending(pending switchover.Pending) {
-	o.add(func(n *updates) { n.pending = &pending })
+	o.add(func(u *updates) { u.pending = &pending })
 }
-func (o *outbox) Grant(grant switchover.Grant) { o.add(func(n *updates) { n.grant = &grant }) }
-func (o *outbox) RDMA(ports []linkstate.RDMA)  { o.add(func(n *updates) { n.rdma = ports }) }
+func (o *outbox) Grant(grant switchover.Grant) { o.add(func(u *updates) { u.grant = &grant }) }
+func (o *outbox) RDMA(ports []linkstate.RDMA)  { o.add(func(u *updates) { u.rdma = ports }) }
 func (o *outbox) Unasked(reply commands.Reply) { o.post(0, reply) }
 
 func (o *outbox) post(ticket uint64, reply commands.Reply) {
-	o.add(func(n *updates) { n.statuses = append(n.statuses, status{ticket, reply}) })
+	o.add(func(u *updates) { u.statuses = append(u.statuses, status{ticket, reply}) })
 }
 
 func (o *outbox) run(ctx context.Context) {
@@ -98,7 +99,7 @@ func (o *outbox) run(ctx context.Context) {
 	}
 }
 
-// flush writes the table before the statuses, so that a runtime which hears of a move finds it made.
+// flush writes the table before the statuses, so that a runtime that reads of a move finds the move in the table.
 func (o *outbox) flush() {
 	o.mu.Lock()
 	taken := o.updates
@@ -107,7 +108,9 @@ func (o *outbox) flush() {
 
 	o.view = cmp.Or(taken.view, o.view)
 	for i, r := range taken.rdma {
-		port := hdc.RDMAPort{State: r.State, Device: r.Device, Port: r.Port, GIDIndex: r.GIDIndex, Errors: r.ErrorCount()}
+		port := hdc.RDMAPort{
+			State: r.State, Device: r.Device, Port: r.Port, GIDIndex: r.GIDIndex, Errors: r.ErrorCount(),
+		}
 		o.channel.SetRDMAPort(i, o.view.Self.Ports[i].Address.As16(), port)
 	}
 	for _, report := range taken.links {
@@ -135,7 +138,9 @@ func amountOf(amount qos.Amount) hdc.Amount {
 	return hdc.Amount{Bandwidth: uint64(amount[qos.Bandwidth]), QueuePairs: uint64(amount[qos.QueuePairs])}
 }
 
-var leaseStates = map[qos.State]hdc.LeaseState{qos.Granted: hdc.Granted, qos.Warned: hdc.Warned, qos.Waiting: hdc.Waiting, qos.Evicted: hdc.Evicted}
+var leaseStates = map[qos.State]hdc.LeaseState{
+	qos.Granted: hdc.Granted, qos.Warned: hdc.Warned, qos.Waiting: hdc.Waiting, qos.Evicted: hdc.Evicted,
+}
 
 func grantOf(grant switchover.Grant) hdc.Grant {
 	switch lease := grant.Lease; {
@@ -144,13 +149,22 @@ func grantOf(grant switchover.Grant) hdc.Grant {
 	case lease == nil:
 		return hdc.Grant{}
 	default:
-		return hdc.Grant{State: leaseStates[lease.State], Amount: amountOf(lease.Amount), Deadline: lease.Deadline, Cause: lease.Cause}
+		return hdc.Grant{
+			State: leaseStates[lease.State], Amount: amountOf(lease.Amount),
+			Deadline: lease.Deadline, Cause: lease.Cause,
+		}
 	}
 }
 
 var causes = map[string]hdc.Cause{
-	api.CodeOK: hdc.NoCause, api.CodeNoHello: hdc.PeerAbsent, api.CodePeerPortDown: hdc.PeerPortDown, api.CodeSilent: hdc.PathSilent,
-	api.CodeHeld: hdc.Held, api.CodeProving: hdc.Returning, api.CodeHoldYielded: hdc.HoldYielded, api.CodeLossy: hdc.PathLossy,
+	api.CodeOK:           hdc.NoCause,
+	api.CodeNoHello:      hdc.PeerAbsent,
+	api.CodePeerPortDown: hdc.PeerPortDown,
+	api.CodeSilent:       hdc.PathSilent,
+	api.CodeHeld:         hdc.Held,
+	api.CodeProving:      hdc.Returning,
+	api.CodeHoldYielded:  hdc.HoldYielded,
+	api.CodeLossy:        hdc.PathLossy,
 }
 
 func (o *outbox) row(report failover.Report) hdc.Link {
@@ -189,21 +203,21 @@ func (o *outbox) path(path cluster.PathID) hdc.Path {
 
 // toRanks turns a switch's ports into the group's ranks.
 func (o *outbox) toRanks(pending switchover.Pending) hdc.Pending {
-	spelt := hdc.Pending{Ballot: pending.Ballot, Ports: make([]hdc.Port, o.group.Size())}
+	byRank := hdc.Pending{Ballot: pending.Ballot, Ports: make([]hdc.Port, o.group.Size())}
 	for _, change := range pending.Changes {
 		for _, rank := range o.group.RanksAt(change.Port) {
-			spelt.Request = append(spelt.Request, commands.Choice{Rank: rank, Backup: change.Hold})
+			byRank.Request = append(byRank.Request, commands.Choice{Rank: rank, Backup: change.Hold})
 		}
 	}
-	spelt.Request = spelt.Request.Sorted()
+	byRank.Request = byRank.Request.Sorted()
 	home, _ := o.group.Address(o.rank)
-	for _, leg := range pending.Moves {
-		path := o.view.Home(leg.Link)
+	for _, move := range pending.Moves {
+		path := o.view.Home(move.Link)
 		if o.view.Local(path).Address == home {
 			for _, rank := range o.group.RanksAt(o.view.Remote(path).Address) {
-				spelt.Ports[rank] = o.portOf(leg.Link, leg.To)
+				byRank.Ports[rank] = o.portOf(move.Link, move.To)
 			}
 		}
 	}
-	return spelt
+	return byRank
 }

@@ -16,7 +16,7 @@ import (
 	"github.com/nicd/nicd/internal/support/wake"
 )
 
-// maxRate keeps sums of what runtimes say from overflowing.
+// maxRate caps the rate that a runtime reports, so that sums of rates cannot overflow.
 const maxRate = 1e14
 
 // A runtime is one attached rank.
@@ -27,22 +27,24 @@ type runtime struct {
 	group   *cluster.Group
 	channel *device.Channel
 	outbox  *outbox
-	session *switchover.Session // for work on the board
-	// active counts the marked ranks at each address, since ranks may share a link.
+	session *switchover.Session // used only inside Server.do
+	// active counts the ranks flagged active at each address, because several ranks may share a link.
 	active map[netip.Addr]int
 }
 
-func newRuntime(s *Server, g client, hello device.AttachRequest, group *cluster.Group, channel *device.Channel) *runtime {
+func newRuntime(
+	s *Server, c client, request device.AttachRequest, group *cluster.Group, channel *device.Channel,
+) *runtime {
 	return &runtime{
-		Server: s, client: g, group: group, channel: channel, active: map[netip.Addr]int{},
+		Server: s, client: c, group: group, channel: channel, active: map[netip.Addr]int{},
 		Runtime: api.Runtime{
-			Group: group.Name, Rank: hello.Rank, PID: g.caller.PID, UID: g.caller.UID,
-			Votes: hello.Votes, Doubts: hello.Doubts,
+			Group: group.Name, Rank: request.Rank, PID: c.caller.PID, UID: c.caller.UID,
+			Votes: request.Votes, Doubts: request.Doubts,
 		},
 	}
 }
 
-// run takes the settings under which the runtime was admitted.
+// run serves the runtime until it has gone. It fails if a reload has replaced the settings that admitted the runtime.
 func (r *runtime) run(ctx context.Context, settings *Settings) *commands.Failure {
 	ctx, detach := context.WithCancel(ctx)
 	defer detach()
@@ -50,10 +52,10 @@ func (r *runtime) run(ctx context.Context, settings *Settings) *commands.Failure
 		view: settings.View, detach: detach, group: r.group, rank: r.Rank, channel: r.channel, filled: wake.New(),
 	}
 	opened := make(chan *commands.Failure, 1)
-	r.do(func(board *switchover.Manager) {
+	r.do(func(manager *switchover.Manager) {
 		failure := commands.Failf(commands.Again, "nicd has just reloaded")
 		if r.settings.Load() == settings {
-			r.session, failure = board.Open(r.Runtime, r.group, r.outbox)
+			r.session, failure = manager.Open(r.Runtime, r.group, r.outbox)
 		}
 		opened <- failure
 	})
@@ -67,7 +69,7 @@ func (r *runtime) run(ctx context.Context, settings *Settings) *commands.Failure
 		}
 	}
 
-	r.outbox.flush() // so that the table is whole from the first read
+	r.outbox.flush() // the runtime's first read must find a complete table
 	var tasks sync.WaitGroup
 	for _, task := range []func(context.Context){r.outbox.run, r.receive, r.client.Admit} {
 		tasks.Go(func() {
@@ -81,7 +83,7 @@ func (r *runtime) run(ctx context.Context, settings *Settings) *commands.Failure
 	return nil
 }
 
-// onSession drops the work if the session is not open.
+// onSession runs work on the manager, unless the session is not open by then.
 func (r *runtime) onSession(work func(*switchover.Session)) {
 	r.do(func(*switchover.Manager) {
 		if r.session != nil && !r.session.Closed() {
@@ -93,57 +95,61 @@ func (r *runtime) onSession(work func(*switchover.Session)) {
 func (r *runtime) receive(ctx context.Context) {
 	limiter := rate.NewLimiter(ringsPerChannel, ringsPerChannel)
 	for {
-		mail, ok := r.channel.Receive()
+		input, ok := r.channel.Receive()
 		if !ok {
 			return
 		}
-		r.deliver(mail)
-		rings := 1 + mail.Cost/choicesPerRing
+		r.deliver(input)
+		rings := 1 + input.Cost/choicesPerRing
 		if limiter.WaitN(ctx, rings) != nil || r.client.limiter.WaitN(ctx, rings) != nil {
 			return
 		}
 	}
 }
 
-func (r *runtime) deliver(mail device.Mail) {
-	if mail.Ballot != 0 {
-		r.onSession(func(session *switchover.Session) { session.Vote(mail.Ballot, mail.Yes) })
+func (r *runtime) deliver(input device.Input) {
+	if input.Ballot != 0 {
+		r.onSession(func(session *switchover.Session) { session.Vote(input.Ballot, input.Yes) })
 	}
-	if mail.Skipped { // it may have been a withdrawal
+	if input.Skipped { // the skipped command may have been a withdrawal
 		r.onSession(func(session *switchover.Session) { session.Withdraw() })
 	}
-	reply := func(reply commands.Reply) { r.outbox.post(mail.Ticket, reply) }
-	if mail.Damaged {
-		reply(commands.Failf(commands.Para, "the command is damaged: has something else written to the channel?").Reply(0))
-	} else if mail.Ticket != 0 {
-		command := switchover.NewCommand(mail.Order, r.Rank, r.group, r.settings.Load().View.Directory)
+	reply := func(reply commands.Reply) { r.outbox.post(input.Ticket, reply) }
+	if input.Damaged {
+		failure := commands.Failf(commands.Para, "the command is damaged: has something else written to the channel?")
+		reply(failure.Reply(0))
+	} else if input.Ticket != 0 {
+		command := switchover.NewCommand(input.Order, r.Rank, r.group, r.settings.Load().View.Directory)
 		r.onSession(func(session *switchover.Session) { session.Command(command, reply) })
 	}
-	if mail.Marks != nil {
-		r.deliverMarks(mail.Marks)
+	if input.FlagChanges != nil {
+		r.deliverFlagChanges(input.FlagChanges)
 	}
-	if w := mail.LeaseRequest; w != nil {
-		wish := switchover.LeaseRequest{
-			Serial: w.Serial, Since: w.Since, Queue: w.Queue, Profile: w.Profile, Paces: w.Paces, Rate: int64(min(w.Rate, maxRate)), Hint: wire.Hint{Ports: w.Hint, Best: w.Best},
+	if lease := input.LeaseRequest; lease != nil {
+		request := switchover.LeaseRequest{
+			Serial: lease.Serial, Since: lease.Since, Queue: lease.Queue, Profile: lease.Profile, Paces: lease.Paces,
+			Rate: int64(min(lease.Rate, maxRate)), Hint: wire.Hint{Ports: lease.Hint, Best: lease.Best},
 		}
-		r.onSession(func(session *switchover.Session) { session.RequestLease(wish) })
+		r.onSession(func(session *switchover.Session) { session.RequestLease(request) })
 	}
 }
 
-func (r *runtime) deliverMarks(marks []device.Mark) {
+func (r *runtime) deliverFlagChanges(changes []device.FlagChange) {
 	active, suspect := map[netip.Addr]bool{}, map[netip.Addr]bool{}
-	for _, mark := range marks {
-		address, _ := r.group.Address(mark.Rank)
-		if mark.Active && !mark.WasActive {
+	for _, change := range changes {
+		address, _ := r.group.Address(change.Rank)
+		if change.Active && !change.WasActive {
 			r.active[address]++
-		} else if mark.WasActive && !mark.Active {
+		} else if change.WasActive && !change.Active {
 			r.active[address]--
 		}
-		active[address], suspect[address] = r.active[address] > 0, suspect[address] || mark.Suspect
+		active[address] = r.active[address] > 0
+		suspect[address] = suspect[address] || change.Suspect
 	}
 	r.onSession(func(session *switchover.Session) {
 		for address := range active {
-			if session.SetActive(address, active[address]); suspect[address] {
+			session.SetActive(address, active[address])
+			if suspect[address] {
 				session.Suspect(address)
 			}
 		}

@@ -1,5 +1,6 @@
-// Package runtimes serves hdc.sock and the channels in files. Each runtime has goroutines of its own, which alone touch
-// its memory and do the work that grows with its group, so that none can delay another, or a failover.
+// Package server serves hdc.sock and the channels in files. Each runtime has goroutines of its own. Only those
+// goroutines access the runtime's memory or do work that grows with its group, so no runtime can delay another
+// runtime or a failover.
 package server
 
 import (
@@ -27,13 +28,13 @@ const (
 	channelsPerUser = 512
 	// ranksPerUser bounds the memory of one user's channels, at about 240 bytes a rank.
 	ranksPerUser = 32 * commands.MaxRanks
-	// Past these rates a runtime's doorbell is answered late.
+	// Above these rates, in rings a second, a runtime's doorbell is answered late.
 	ringsPerChannel = 2000
 	ringsPerUser    = 20000
-	// Taking in this many choices counts as one more ring.
+	// Reading choicesPerRing choices counts as one more ring.
 	choicesPerRing = 256
 
-	acceptAgainAfter = 100 * time.Millisecond
+	acceptRetryInterval = 100 * time.Millisecond
 )
 
 // Listen creates the socket.
@@ -50,7 +51,7 @@ type Settings struct {
 	Files        []hdc.File
 }
 
-// A Server attaches runtimes to one board.
+// A Server attaches runtimes to one switchover manager.
 type Server struct {
 	do         func(func(*switchover.Manager))
 	report     func(string)
@@ -62,9 +63,9 @@ type Server struct {
 	ranks map[uint32]int
 }
 
-// NewServer takes a function that calls work on the board. That must drop the work once the daemon is stopping, so that
-// the groups' holds are there for the next daemon. Report hears once of each new trouble with a file, and of some
-// of the runtimes that are refused.
+// NewServer returns a server. The function do runs work on the manager, and must drop the work once the daemon is
+// stopping, so that the groups' holds remain for the next daemon. The function report is called once for each new
+// error with a file, and for some of the runtimes that are refused.
 func NewServer(do func(func(*switchover.Manager)), report func(string)) *Server {
 	return &Server{
 		do: do, report: report, configured: wake.New(), ranks: map[uint32]int{},
@@ -73,7 +74,7 @@ func NewServer(do func(func(*switchover.Manager)), report func(string)) *Server 
 	}
 }
 
-// Configure must be called before Serve, and then together with each Reconfigure of the board.
+// Configure must be called before Serve, and then together with each Reconfigure of the manager.
 func (s *Server) Configure(settings Settings) {
 	s.settings.Store(&settings)
 	s.configured.Send()
@@ -91,7 +92,7 @@ func (s *Server) Serve(ctx context.Context, listener *localsock.Listener) error 
 		if conn, err := listener.Accept(); err == nil {
 			tasks.Go(func() { s.serve(ctx, conn.(*localsock.Conn)) })
 		} else {
-			pause(ctx, acceptAgainAfter) // out of descriptors, perhaps, which must not stop failovers
+			pause(ctx, acceptRetryInterval) // an error such as running out of descriptors must not stop the daemon
 		}
 	}
 	return nil
@@ -111,47 +112,48 @@ func (s *Server) serve(ctx context.Context, conn *localsock.Conn) {
 	if conn.Limiter.WaitN(ctx, ringsPerAttach) != nil {
 		return
 	}
-	g := client{device.OverSocket(conn.UnixConn), conn.Caller, conn.Limiter}
+	c := client{device.OverSocket(conn.UnixConn), conn.Caller, conn.Limiter}
 	settings := s.settings.Load()
 	if err := settings.Rights.CheckAttach(conn.Caller); err != nil {
-		s.refuse(g, commands.Failf(commands.Denied, "%v", err))
-	} else if failure := s.attach(ctx, g, settings); failure != nil {
-		s.refuse(g, failure)
+		s.refuse(c, commands.Failf(commands.Denied, "%v", err))
+	} else if failure := s.attach(ctx, c, settings); failure != nil {
+		s.refuse(c, failure)
 	}
 }
 
-func (s *Server) refuse(g client, failure *commands.Failure) {
-	g.Refuse(failure)
+func (s *Server) refuse(c client, failure *commands.Failure) {
+	c.Refuse(failure)
 	s.refusals.Do(func() {
-		s.report(fmt.Sprintf("refused a runtime (process %d of user %d): %s", g.caller.PID, g.caller.UID, failure.Cause))
+		s.report(fmt.Sprintf("refused a runtime (process %d of user %d): %s",
+			c.caller.PID, c.caller.UID, failure.Cause))
 	})
 }
 
-// A client is a runtime at the door, with the user whom it counts against.
+// A client is a runtime that wants to attach, and the user whose limits apply.
 type client struct {
 	device.Client
 	caller  localsock.Caller
 	limiter *rate.Limiter
 }
 
-// attach returns when the runtime has gone, or at once with the reason that it gets no channel.
-func (s *Server) attach(ctx context.Context, g client, settings *Settings) *commands.Failure {
-	hello, failure := g.AttachRequest()
+// attach serves a client until the client has gone, or returns at once the reason for refusing the client.
+func (s *Server) attach(ctx context.Context, c client, settings *Settings) *commands.Failure {
+	request, failure := c.AttachRequest()
 	if failure != nil {
 		return failure
 	}
-	if g.limiter.WaitN(ctx, len(hello.Addresses)/32) != nil {
+	if c.limiter.WaitN(ctx, len(request.Addresses)/32) != nil {
 		return nil
 	}
-	group, failure := settings.groupOf(g.caller, hello)
+	group, failure := settings.groupOf(c.caller, request)
 	if failure != nil {
 		return failure
 	}
-	defer s.charge(g.caller.UID, -group.Size())
-	if s.charge(g.caller.UID, group.Size()) > ranksPerUser {
+	defer s.charge(c.caller.UID, -group.Size())
+	if s.charge(c.caller.UID, group.Size()) > ranksPerUser {
 		return commands.Failf(commands.Again, "one user's channels may have %d ranks in all", ranksPerUser)
 	}
-	channel, err := g.NewChannel(group.Size())
+	channel, err := c.NewChannel(group.Size())
 	if err != nil {
 		return commands.Failf(commands.Internal, "%v", err)
 	}
@@ -161,9 +163,10 @@ func (s *Server) attach(ctx context.Context, g client, settings *Settings) *comm
 		profiles = append(profiles, hdc.Profile{Name: p.Name, Amount: amountOf(p.Amount)})
 	}
 	channel.SetProfiles(profiles)
-	return newRuntime(s, g, hello, group, channel).run(ctx, settings)
+	return newRuntime(s, c, request, group, channel).run(ctx, settings)
 }
 
+// charge adds ranks to a user's total, and returns the new total.
 func (s *Server) charge(uid uint32, ranks int) (total int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -171,18 +174,19 @@ func (s *Server) charge(uid uint32, ranks int) (total int) {
 	return s.ranks[uid]
 }
 
-func (s *Settings) groupOf(caller localsock.Caller, hello device.AttachRequest) (*cluster.Group, *commands.Failure) {
+func (s *Settings) groupOf(caller localsock.Caller, request device.AttachRequest) (*cluster.Group, *commands.Failure) {
 	group := s.DefaultGroup
-	if hello.Group != "" {
-		if text.Printable(hello.Group) != hello.Group {
+	if request.Group != "" {
+		if text.Printable(request.Group) != request.Group {
 			return nil, commands.Failf(commands.Para, "a group's id must be printable text")
 		}
-		for rank, address := range hello.Addresses {
+		for rank, address := range request.Addresses {
 			if _, known := s.View.Place(address); !known {
-				return nil, commands.Failf(commands.Para, "rank %d has the address %s, which is no port in nicd's configuration", rank, address)
+				return nil, commands.Failf(commands.Para,
+					"rank %d has the address %s, which is no port in nicd's configuration", rank, address)
 			}
 		}
-		group = cluster.NewGroup(cluster.GroupName(caller.UID, hello.Group), hello.Addresses)
+		group = cluster.NewGroup(cluster.GroupName(caller.UID, request.Group), request.Addresses)
 	}
-	return group, switchover.RankHere(hello.Rank, group, s.View)
+	return group, switchover.RankHere(request.Rank, group, s.View)
 }

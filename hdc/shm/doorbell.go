@@ -11,11 +11,11 @@ import (
 	"github.com/nicd/nicd/internal/support/wake"
 )
 
-// A Doorbell is one end of a doorbell, which means "look at the memory".
+// A Doorbell is one end of a wake-up signal. A ring tells the other side to read the memory.
 type Doorbell interface {
 	// Ring never blocks.
 	Ring()
-	// Wait sleeps until the other side rings. It reports false once either has closed the bell.
+	// Wait sleeps until the other side rings. It reports false once either side has closed the doorbell.
 	Wait() bool
 	Close()
 }
@@ -27,26 +27,29 @@ type socketDoorbell struct {
 	raw  syscall.RawConn
 }
 
-// NewDoorbell takes over a socket that does not block.
+// NewDoorbell takes ownership of a non-blocking socket.
 func NewDoorbell(fd int) Doorbell {
 	file := os.NewFile(uintptr(fd), "doorbell")
 	raw, _ := file.SyscallConn() // fails only for a nil file
 	return socketDoorbell{file, raw}
 }
 
-// These calls cannot block, so they go round the runtime, which would otherwise wake its monitor thread for each.
+// transfer sends or receives without blocking. It uses a raw system call, because the Go runtime would otherwise
+// wake its monitor thread for each call.
 func transfer(call, fd uintptr, bytes []byte, flags int) (int, syscall.Errno) {
-	size, _, errno := unix.RawSyscall6(call, fd, uintptr(unsafe.Pointer(&bytes[0])), uintptr(len(bytes)), uintptr(flags|unix.MSG_DONTWAIT), 0, 0)
+	flags |= unix.MSG_DONTWAIT
+	size, _, errno := unix.RawSyscall6(call, fd,
+		uintptr(unsafe.Pointer(&bytes[0])), uintptr(len(bytes)), uintptr(flags), 0, 0)
 	return int(size), errno
 }
 
-// Ring fails only if the bell is ringing already, or the other side has gone.
-func (b socketDoorbell) Ring() {
-	_ = b.raw.Control(func(fd uintptr) { _, _ = transfer(unix.SYS_SENDTO, fd, []byte{1}, unix.MSG_NOSIGNAL) })
+// Ring ignores errors: a send fails only if earlier rings are still unread, or the other side has gone.
+func (d socketDoorbell) Ring() {
+	_ = d.raw.Control(func(fd uintptr) { _, _ = transfer(unix.SYS_SENDTO, fd, []byte{1}, unix.MSG_NOSIGNAL) })
 }
 
-func (b socketDoorbell) Wait() (rung bool) {
-	err := b.raw.Read(func(fd uintptr) bool {
+func (d socketDoorbell) Wait() (rung bool) {
+	err := d.raw.Read(func(fd uintptr) bool {
 		var rings [512]byte
 		size, errno := transfer(unix.SYS_RECVFROM, fd, rings[:], 0)
 		rung = size > 0
@@ -55,36 +58,36 @@ func (b socketDoorbell) Wait() (rung bool) {
 	return rung && err == nil
 }
 
-func (b socketDoorbell) Close() { b.file.Close() }
+func (d socketDoorbell) Close() { d.file.Close() }
 
-// A PolledDoorbell stands in where no doorbell crosses. Whoever polls the memory calls Heard.
+// A PolledDoorbell is the Doorbell of a channel in a file. The goroutine that polls the memory calls Notify.
 type PolledDoorbell struct {
-	heard  wake.Signal
-	closed context.Context
-	close  func()
+	notified wake.Signal
+	closed   context.Context
+	close    func()
 }
 
-// NewPolledDoorbell returns one that is silent.
+// NewPolledDoorbell returns a doorbell that has not rung.
 func NewPolledDoorbell() *PolledDoorbell {
 	closed, cancel := context.WithCancel(context.Background())
 	return &PolledDoorbell{wake.New(), closed, cancel}
 }
 
-// Heard ends a Wait.
-func (b *PolledDoorbell) Heard() { b.heard.Send() }
+// Notify ends a Wait.
+func (d *PolledDoorbell) Notify() { d.notified.Send() }
 
 // Ring has nothing to do, since the other side polls too.
 func (*PolledDoorbell) Ring() {}
 
-// Wait sleeps until Heard or Close.
-func (b *PolledDoorbell) Wait() bool {
+// Wait sleeps until Notify or Close.
+func (d *PolledDoorbell) Wait() bool {
 	select {
-	case <-b.heard:
+	case <-d.notified:
 		return true
-	case <-b.closed.Done():
+	case <-d.closed.Done():
 		return false
 	}
 }
 
 // Close ends any Wait.
-func (b *PolledDoorbell) Close() { b.close() }
+func (d *PolledDoorbell) Close() { d.close() }

@@ -13,17 +13,18 @@ import (
 // FileMagic is "nicd-bar".
 const FileMagic uint64 = 0x7261622d6463696e
 
-// With no doorbell, each side looks this often, and gives the other up once its pulse has stood still for so many looks.
-// Looks are counted, and not time, since the one who looks may have stalled.
+// A file has no doorbell, so each side polls. A side takes the other for dead once the other's heartbeat is
+// unchanged for maxMissedHeartbeats polls. The limit counts polls and not time, because the polling side may itself
+// have stalled.
 const (
-	LookEvery   = time.Millisecond
-	looksToLose = 3000
+	PollInterval        = time.Millisecond
+	maxMissedHeartbeats = 3000
 )
 
-// MinFileSize has room for the porch and for some hundred ranks.
+// MinFileSize has room for the file header and for a few hundred ranks.
 const MinFileSize = 128 << 10
 
-// The porch's words. As in the header, each side has its own cache lines.
+// Word offsets in the file header. As in the memory's header, each side has its own cache lines.
 const (
 	wordFileSize          = 2
 	wordDeviceHeartbeat   = 8
@@ -39,13 +40,14 @@ const (
 	largestPage = 64 << 10
 )
 
-// A FileHeader is the start of a file that two kernels share. It does the socket's work: the greeting, and telling that a side has gone.
+// A FileHeader is the start of a file that two kernels share. The header replaces the socket: it carries the attach
+// request and reply, and shows when a side has gone.
 type FileHeader struct {
 	mapped []byte
 	words  []Word
 }
 
-// MapFileHeader maps a file from an offset on: so many bytes or, with zero, all.
+// MapFileHeader maps size bytes of a file from an offset. A size of zero maps the rest of the file.
 func MapFileHeader(file *os.File, offset, size int64) (*FileHeader, error) {
 	info, err := file.Stat()
 	if err != nil {
@@ -55,36 +57,40 @@ func MapFileHeader(file *os.File, offset, size int64) (*FileHeader, error) {
 		size = info.Size() - offset
 	}
 	if size < MinFileSize || info.Mode().IsRegular() && offset+size > info.Size() {
-		return nil, fmt.Errorf("a channel needs %d bytes from offset %d, and the file has %d", max(size, MinFileSize), offset, info.Size())
+		needed := max(size, MinFileSize)
+		return nil, fmt.Errorf("a channel needs %d bytes from offset %d, and the file has %d",
+			needed, offset, info.Size())
 	}
 	mapped, err := unix.Mmap(int(file.Fd()), offset, int(size), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
 	return &FileHeader{mapped, asWords(mapped)}, os.NewSyscallError("mmap", err)
 }
 
 // Close unmaps the file.
-func (p *FileHeader) Close() { _ = unix.Munmap(p.mapped) }
+func (h *FileHeader) Close() { _ = unix.Munmap(h.mapped) }
 
-// memoryAt leaves a sixteenth of a file to the porch, since a rank takes 16 bytes in a hello and 240 in the memory.
+// memoryAt is the byte offset of the channel's memory in a file of some size. The file header gets a sixteenth of
+// the file, because a rank takes 16 bytes in an attach request and 240 in the memory.
 func memoryAt(size int) int {
 	return (size/16 + 8*wordAttachRequest + largestPage - 1) / largestPage * largestPage
 }
 
-// A heartbeat is a word that one side raises at each look.
+// A heartbeat follows the counter that the other side increments at each poll.
 type heartbeat struct {
-	word        *Word
-	last, still uint64
+	word         *Word
+	last, missed uint64
 }
 
-// beats is called at each look. It reports false once the pulse has stood still for too long.
-func (p *heartbeat) beats() bool {
-	p.still++
-	if now := p.word.Load(); now != p.last {
-		p.last, p.still = now, 0
+// alive must be called once for each poll. It reports false once the counter has been unchanged for too long.
+func (b *heartbeat) alive() bool {
+	b.missed++
+	if now := b.word.Load(); now != b.last {
+		b.last = now
+		b.missed = 0
 	}
-	return p.still < looksToLose
+	return b.missed < maxMissedHeartbeats
 }
 
-// Bytes may cross a bus, so they move as whole words.
+// storeBytes writes whole words, because the memory may be across a bus. loadBytes reads likewise.
 func storeBytes(to []Word, bytes []byte) {
 	for i := range (len(bytes) + 7) / 8 {
 		var word [8]byte
@@ -100,97 +106,106 @@ func loadBytes(from []Word, size int) (bytes []byte) {
 	return bytes[:size]
 }
 
-// Claim is the device's first write. It refuses a file that holds something else, and dismisses any earlier daemon's runtime.
-func (p *FileHeader) Claim() error {
-	if magic := p.words[wordMagic].Load(); magic != 0 && magic != FileMagic {
+// Claim must be the device's first write. It refuses a file that holds other data, and dismisses the runtime of any
+// earlier daemon.
+func (h *FileHeader) Claim() error {
+	if magic := h.words[wordMagic].Load(); magic != 0 && magic != FileMagic {
 		return errors.New("it holds something else: a new channel must begin with zeros")
 	}
-	p.Dismiss()
-	p.words[wordVersion].Store(Version)
-	p.words[wordFileSize].Store(uint64(len(p.mapped)))
-	p.words[wordMagic].Store(FileMagic)
+	h.Dismiss()
+	h.words[wordVersion].Store(Version)
+	h.words[wordFileSize].Store(uint64(len(h.mapped)))
+	h.words[wordMagic].Store(FileMagic)
 	return nil
 }
 
-// RequestedSession returns the knock that has had no answer, or zero, and its hello.
-func (p *FileHeader) RequestedSession() (knock uint64, hello []byte) {
-	if knock = p.words[wordSessionID].Load(); knock == 0 || knock == p.words[wordAnswered].Load() {
+// RequestedSession returns the id and the attach request of the session that awaits an answer, or zero.
+func (h *FileHeader) RequestedSession() (sessionID uint64, request []byte) {
+	sessionID = h.words[wordSessionID].Load()
+	if sessionID == 0 || sessionID == h.words[wordAnswered].Load() {
 		return 0, nil
 	}
-	room := memoryAt(len(p.mapped)) - 8*wordAttachRequest
-	return knock, loadBytes(p.words[wordAttachRequest:], int(min(p.words[wordAttachRequestSize].Load(), uint64(room))))
+	room := memoryAt(len(h.mapped)) - 8*wordAttachRequest
+	size := min(h.words[wordAttachRequestSize].Load(), uint64(room))
+	return sessionID, loadBytes(h.words[wordAttachRequest:], int(size))
 }
 
-// Format lays a channel out behind the porch.
-func (p *FileHeader) Format(ranks int) (*Memory, error) {
-	room := p.mapped[memoryAt(len(p.mapped)):]
+// Format lays a channel out after the file header.
+func (h *FileHeader) Format(ranks int) (*Memory, error) {
+	room := h.mapped[memoryAt(len(h.mapped)):]
 	if len(room) < Size(ranks) {
-		return nil, fmt.Errorf("the file has %d bytes for the channel's memory, and %d ranks need %d", len(room), ranks, Size(ranks))
+		return nil, fmt.Errorf("the file has %d bytes for the channel's memory, and %d ranks need %d",
+			len(room), ranks, Size(ranks))
 	}
 	storeBytes(asWords(room), make([]byte, Size(ranks)))
 	return Format(room, ranks), nil
 }
 
-// Answer gives a knock its welcome.
-func (p *FileHeader) Answer(knock uint64, welcome []byte, admitted bool) {
-	if storeBytes(p.words[wordAttachReply:], welcome); admitted {
-		p.words[wordAdmitted].Store(knock)
+// Answer writes the attach reply for a session.
+func (h *FileHeader) Answer(sessionID uint64, reply []byte, admitted bool) {
+	storeBytes(h.words[wordAttachReply:], reply)
+	if admitted {
+		h.words[wordAdmitted].Store(sessionID)
 	}
-	p.words[wordAnswered].Store(knock)
+	h.words[wordAnswered].Store(sessionID)
 }
 
 // Dismiss tells the runtime that its memory is stale.
-func (p *FileHeader) Dismiss() { p.words[wordAdmitted].Store(0) }
+func (h *FileHeader) Dismiss() { h.words[wordAdmitted].Store(0) }
 
-// WatchHost returns the device's look, which reports whether the runtime that knocked is still there.
-func (p *FileHeader) WatchHost(knock uint64) func() bool {
-	return p.watch(knock, wordSessionID, wordDeviceHeartbeat, wordHostHeartbeat)
+// WatchHost returns the function that the device calls at each poll. The function increments the device's
+// heartbeat, and reports whether the session's runtime is still there.
+func (h *FileHeader) WatchHost(sessionID uint64) func() bool {
+	return h.watch(sessionID, wordSessionID, wordDeviceHeartbeat, wordHostHeartbeat)
 }
 
-// WatchDevice returns the host's look, which reports whether the daemon still serves a knock.
-func (p *FileHeader) WatchDevice(knock uint64) func() bool {
-	return p.watch(knock, wordAdmitted, wordHostHeartbeat, wordDeviceHeartbeat)
+// WatchDevice returns the function that the host calls at each poll. The function increments the host's heartbeat,
+// and reports whether the daemon still serves the session.
+func (h *FileHeader) WatchDevice(sessionID uint64) func() bool {
+	return h.watch(sessionID, wordAdmitted, wordHostHeartbeat, wordDeviceHeartbeat)
 }
 
-func (p *FileHeader) watch(knock uint64, standing, ours, theirs int) func() bool {
-	other := heartbeat{word: &p.words[theirs]}
+func (h *FileHeader) watch(sessionID uint64, sessionWord, ownHeartbeat, otherHeartbeat int) func() bool {
+	other := heartbeat{word: &h.words[otherHeartbeat]}
 	return func() bool {
-		Raise(&p.words[ours])
-		return p.words[standing].Load() == knock && other.beats()
+		Raise(&h.words[ownHeartbeat])
+		return h.words[sessionWord].Load() == sessionID && other.alive()
 	}
 }
 
 // ErrUnclaimed says that no daemon has served a file yet.
 var ErrUnclaimed = errors.New("no daemon serves the file (is nicd running, with a [[channel]] for it?)")
 
-// RequestSession asks the device for a channel, and returns where the memory will be. The knock is any number but zero and the last.
-func (p *FileHeader) RequestSession(knock uint64, hello []byte) (at, size int, _ error) {
-	if p.words[wordMagic].Load() != FileMagic {
+// RequestSession asks the device for a channel, and returns where the memory will be. The session id must be
+// neither zero nor the previous session's id.
+func (h *FileHeader) RequestSession(sessionID uint64, request []byte) (at, size int, _ error) {
+	if h.words[wordMagic].Load() != FileMagic {
 		return 0, 0, ErrUnclaimed
 	}
-	if version := p.words[wordVersion].Load(); version != Version {
+	if version := h.words[wordVersion].Load(); version != Version {
 		return 0, 0, fmt.Errorf("the channel has version %d, and this library knows %d", version, Version)
 	}
-	theirs := p.words[wordFileSize].Load()
-	if theirs < MinFileSize || theirs > uint64(len(p.mapped)) {
-		return 0, 0, fmt.Errorf("the daemon uses %d bytes of the file, and this side has %d", theirs, len(p.mapped))
+	deviceSize := h.words[wordFileSize].Load()
+	if deviceSize < MinFileSize || deviceSize > uint64(len(h.mapped)) {
+		return 0, 0, fmt.Errorf("the daemon uses %d bytes of the file, and this side has %d", deviceSize, len(h.mapped))
 	}
-	if at = memoryAt(int(theirs)); 8*wordAttachRequest+len(hello) > at {
+	at = memoryAt(int(deviceSize))
+	if 8*wordAttachRequest+len(request) > at {
 		return 0, 0, errors.New("the file is too small for so many ranks")
 	}
-	storeBytes(p.words[wordAttachRequest:], hello)
-	p.words[wordAttachRequestSize].Store(uint64(len(hello)))
-	p.words[wordSessionID].Store(knock)
-	return at, int(theirs) - at, nil
+	storeBytes(h.words[wordAttachRequest:], request)
+	h.words[wordAttachRequestSize].Store(uint64(len(request)))
+	h.words[wordSessionID].Store(sessionID)
+	return at, int(deviceSize) - at, nil
 }
 
-// AttachReply returns the answer to a knock, if it has come.
-func (p *FileHeader) AttachReply(knock uint64) (welcome [AttachReplySize]byte, answered bool) {
-	if p.words[wordAnswered].Load() != knock {
-		return welcome, false
+// AttachReply returns the attach reply for a session, if the device has written one.
+func (h *FileHeader) AttachReply(sessionID uint64) (reply [AttachReplySize]byte, answered bool) {
+	if h.words[wordAnswered].Load() != sessionID {
+		return reply, false
 	}
-	return [AttachReplySize]byte(loadBytes(p.words[wordAttachReply:], AttachReplySize)), true
+	return [AttachReplySize]byte(loadBytes(h.words[wordAttachReply:], AttachReplySize)), true
 }
 
 // Leave detaches the host.
-func (p *FileHeader) Leave() { p.words[wordSessionID].Store(0) }
+func (h *FileHeader) Leave() { h.words[wordSessionID].Store(0) }

@@ -1,6 +1,7 @@
-// Package layout is the bytes of an HDC channel: its shared memory and its greeting. docs/hdc.md specifies them.
+// Package shm defines the bytes of an HDC channel: the shared memory, the attach request and the attach reply.
+// docs/hdc.md specifies them. "Device" is the daemon's side of a channel, and "host" is the runtime's side.
 //
-// Each word of the memory has one writer, and nothing that is read from it is ever trusted as a size or a place.
+// Each word of the memory has one writer. No value read from the memory is used unchecked as a size or an offset.
 package shm
 
 import (
@@ -11,13 +12,13 @@ import (
 	"github.com/nicd/nicd/commands"
 )
 
-// Version is that of the layout and of the greeting.
+// Version is the version of the layout and of the attach request.
 const Version = 1
 
-// Magic opens the memory and the greeting. Like every word, it is little-endian: "nicd-hdc".
+// Magic is the first word of the memory and of the attach request: "nicd-hdc". Every word is little-endian.
 const Magic uint64 = 0x6364682d6463696e
 
-// The header's words. Those that the device writes and those that the host writes lie on different cache lines.
+// Word offsets in the memory's header. The device's words and the host's words are on different cache lines.
 const (
 	wordMagic        = 0
 	wordVersion      = 1
@@ -25,7 +26,7 @@ const (
 	wordProfiles     = 3
 	wordTableChanges = 8
 	wordPosted       = 9
-	wordMarkChanges  = 16
+	wordFlagChanges  = 16
 	wordVote         = 17
 	headerWords      = 32
 
@@ -42,15 +43,17 @@ type Memory struct {
 	words []Word
 	ranks int
 
-	command, pending, marks, links, leaseRequest, grant, profiles, rdma int // where each section begins
+	// The word offset of each section.
+	command, pending, linkFlags, links, leaseRequest, grant, profiles, rdma int
 }
 
+// plan computes the sections' offsets and the total size. map_memory in the C library must do the same.
 func plan(ranks int) (m Memory, words int) {
 	m.ranks = ranks
 	m.command = headerWords + statusSlots*latchWords(statusWords)
 	m.pending = m.command + latchWords(commandWords(ranks))
-	m.marks = m.pending + latchWords(pendingWords(ranks))
-	m.links = m.marks + (ranks+lineWords-1)/lineWords*lineWords
+	m.linkFlags = m.pending + latchWords(pendingWords(ranks))
+	m.links = m.linkFlags + (ranks+lineWords-1)/lineWords*lineWords
 	m.leaseRequest = m.links + ranks*linkLatchWords
 	m.grant = m.leaseRequest + latchWords(leaseRequestWords)
 	m.profiles = m.grant + latchWords(grantWords)
@@ -109,32 +112,35 @@ func (m *Memory) Ranks() int { return m.ranks }
 
 func (m *Memory) latch(at, size int) Latch { return Latch{m.words[at:], size} }
 
-// Link is the cell of the link to a rank below Ranks.
+// Link is the latch of the link to a rank. The rank must be below Ranks.
 func (m *Memory) Link(rank uint32) Latch { return m.latch(m.links+int(rank)*linkLatchWords, LinkWords) }
 
-// ReadLink reads that cell until it has a whole value. Runtimes do so for every send, so it is written out in full.
+// ReadLink reads a link's latch, and retries until the value is consistent. Runtimes call ReadLink for every send,
+// so the copy is unrolled.
 func (m *Memory) ReadLink(rank uint32, to *[LinkWords]uint64) {
 	latch := (*[linkLatchWords]Word)(m.words[m.links+int(rank)*linkLatchWords:])
 	for {
 		sequence := latch[0].Load()
 		from := (*[LinkWords]Word)(latch[1+sequence&1*LinkWords:])
-		to[0], to[1], to[2], to[3], to[4] = from[0].Load(), from[1].Load(), from[2].Load(), from[3].Load(), from[4].Load()
-		to[5], to[6], to[7], to[8], to[9] = from[5].Load(), from[6].Load(), from[7].Load(), from[8].Load(), from[9].Load()
+		to[0], to[1], to[2], to[3] = from[0].Load(), from[1].Load(), from[2].Load(), from[3].Load()
+		to[4], to[5], to[6], to[7] = from[4].Load(), from[5].Load(), from[6].Load(), from[7].Load()
+		to[8], to[9] = from[8].Load(), from[9].Load()
 		if latch[0].Load() == sequence {
 			return
 		}
 	}
 }
 
-// Raise adds one to a word. It has one writer, so it needs no atomic addition, which a bus may lack.
+// Raise adds one to a word. A word has one writer, so Raise needs no atomic addition, which a bus may lack.
 func Raise(word *Word) { word.Store(word.Load() + 1) }
 
-// Posted counts the statuses.
+// Posted is the number of statuses that the device has written.
 func (m *Memory) Posted() uint64 { return m.words[wordPosted].Load() }
 
 // HostWrites changes whenever the host has written anything, for a device that has no doorbell.
 func (m *Memory) HostWrites() [4]uint64 {
-	return [4]uint64{m.Ticket(), m.Vote().Load(), m.MarkChanges().Load(), m.latch(m.leaseRequest, leaseRequestWords).Sequence()}
+	leaseRequest := m.latch(m.leaseRequest, leaseRequestWords)
+	return [4]uint64{m.Ticket(), m.Vote().Load(), m.FlagChanges().Load(), leaseRequest.Sequence()}
 }
 
 // TableChanges grows after the links or the pending switch have changed.
@@ -143,16 +149,16 @@ func (m *Memory) TableChanges() *Word { return &m.words[wordTableChanges] }
 // Vote holds a ballot times two, plus one for yes.
 func (m *Memory) Vote() *Word { return &m.words[wordVote] }
 
-// The parts of a mark.
+// The parts of a link's flags word.
 const (
-	// MarkActive is set while the link is active.
-	MarkActive = 1
-	// MarkSuspect is added for each suspicion.
-	MarkSuspect = 2
+	// LinkActive is set while the link is active.
+	LinkActive = 1
+	// LinkSuspect is added each time that the host suspects the link, so the upper bits are a counter.
+	LinkSuspect = 2
 )
 
-// Mark is the host's word on the link to a rank below Ranks.
-func (m *Memory) Mark(rank uint32) *Word { return &m.words[m.marks+int(rank)] }
+// LinkFlags is the host's flags word for the link to a rank. The rank must be below Ranks.
+func (m *Memory) LinkFlags(rank uint32) *Word { return &m.words[m.linkFlags+int(rank)] }
 
-// MarkChanges grows after any mark has changed.
-func (m *Memory) MarkChanges() *Word { return &m.words[wordMarkChanges] }
+// FlagChanges grows after any link's flags have changed.
+func (m *Memory) FlagChanges() *Word { return &m.words[wordFlagChanges] }

@@ -20,18 +20,20 @@ func blank(ranks int) ([]byte, *Memory) {
 	return memory, Format(memory, ranks)
 }
 
-var order = commands.Order{Command: commands.Switch, Number: 7, Request: commands.Request{{Rank: 1, Backup: true}, {Rank: 0}}}
+var order = commands.Order{
+	Command: commands.Switch, Number: 7, Request: commands.Request{{Rank: 1, Backup: true}, {Rank: 0}},
+}
 
-// Programs are built against these places, which docs/hdc.md gives.
+// Programs are built against these offsets, which docs/hdc.md specifies.
 func TestVersion1Bytes(t *testing.T) {
 	memory, m := blank(2)
 	m.WriteStatus(1, 5, commands.Reply{Status: commands.SwitchFail, Result: commands.Timeout, Number: 7, Cause: "late"})
 	m.WriteCommand(1, order)
 	m.WritePending(Pending{Ballot: 9, Needs: 2, Request: order.Request[:1], Ports: []byte{0, 2}})
-	m.Mark(1).Store(3)
+	m.LinkFlags(1).Store(3)
 	m.Link(1).Write([]uint64{4})
 	m.TableChanges().Store(6)
-	m.MarkChanges().Store(8)
+	m.FlagChanges().Store(8)
 	m.Vote().Store(19)
 
 	m.WriteLeaseRequest(LeaseRequest{5, FlagPaces, 6, Name{'q'}, Name{'p'}, 1, 2, [MaxHinted][16]byte{{7}}, 13})
@@ -58,9 +60,12 @@ func TestVersion1Bytes(t *testing.T) {
 	if !reflect.DeepEqual(got, want) || len(memory) != 31808 {
 		t.Errorf("%d bytes: %#v", len(memory), got)
 	}
-	hello := AttachRequest{Rank: 1, Votes: true, Group: "j", Addresses: []netip.Addr{netip.MustParseAddr("10.0.0.1")}}.Bytes()
-	if got := hex.EncodeToString(hello); got != "6e6963642d686463010000000100000001000000010000000100000000000000"+"6a"+"00000000000000000000ffff0a000001" {
-		t.Errorf("the hello is %s", got)
+	request := AttachRequest{
+		Rank: 1, Votes: true, Group: "j", Addresses: []netip.Addr{netip.MustParseAddr("10.0.0.1")},
+	}
+	const head = "6e6963642d686463010000000100000001000000010000000100000000000000"
+	if got := hex.EncodeToString(request.Bytes()); got != head+"6a"+"00000000000000000000ffff0a000001" {
+		t.Errorf("the attach request is %s", got)
 	}
 }
 
@@ -80,7 +85,8 @@ func TestAReadIsNeverTorn(t *testing.T) {
 			t.Errorf("read %v", value)
 			break
 		}
-		if m.ReadLink(0, (*[LinkWords]uint64)(value)); slices.Min(value) != slices.Max(value) {
+		m.ReadLink(0, (*[LinkWords]uint64)(value))
+		if slices.Min(value) != slices.Max(value) {
 			t.Errorf("read the link %v", value)
 			break
 		}
@@ -150,7 +156,7 @@ func FuzzMemory(f *testing.F) {
 				t.Fatal("the statuses never end")
 			}
 		}
-		// The device's next write mends whatever was done to a cell.
+		// The device's next write repairs any damage to a latch.
 		device.Link(1).Write([]uint64{42})
 		if value := []uint64{0}; !device.Link(1).Read(device.Link(1).Sequence(), value) || value[0] != 42 {
 			t.Errorf("the link reads %v", value)
@@ -162,12 +168,13 @@ func FuzzAttachRequest(f *testing.F) {
 	f.Add(AttachRequest{Rank: 3}.Bytes())
 	f.Add(AttachRequest{Votes: true, Group: "job", Addresses: []netip.Addr{netip.MustParseAddr("fd00::1")}}.Bytes())
 	f.Fuzz(func(t *testing.T, sent []byte) {
-		hello, failure := ReadAttachRequest(bytes.NewReader(sent))
+		request, failure := ReadAttachRequest(bytes.NewReader(sent))
 		if failure != nil {
 			return
 		}
-		if again, failure := ReadAttachRequest(bytes.NewReader(hello.Bytes())); failure != nil || !reflect.DeepEqual(again, hello) {
-			t.Errorf("%+v reads back as %+v, %v", hello, again, failure)
+		again, failure := ReadAttachRequest(bytes.NewReader(request.Bytes()))
+		if failure != nil || !reflect.DeepEqual(again, request) {
+			t.Errorf("%+v reads back as %+v, %v", request, again, failure)
 		}
 	})
 }

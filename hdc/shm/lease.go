@@ -18,7 +18,7 @@ const (
 // A Name is text that ends in a zero byte.
 type Name [64]byte
 
-// NameOf reports false for text that does not fit.
+// NameOf converts text to a Name. It reports false if the text had to be truncated.
 func NameOf(text string) (name Name, fits bool) {
 	fits = copy(name[:len(name)-1], text) == len(text)
 	return name, fits
@@ -32,7 +32,8 @@ func Text(field []byte) string {
 	return string(text)
 }
 
-// A LeaseRequest is all that the host asks for besides switches. Like the next two types, it is exactly its words.
+// A LeaseRequest is the host's lease and hint. The struct's layout is its layout in the shared memory, as is that
+// of Grant, Profile and RDMAPort.
 type LeaseRequest struct {
 	// Serial grows with each lease that is asked for or given up.
 	Serial, Flags, Rate uint64
@@ -43,10 +44,10 @@ type LeaseRequest struct {
 	Since int64
 }
 
-// FlagPaces is set in a Wish whose lease slows down to its grant.
+// FlagPaces is set in a LeaseRequest if the rank slows down to its grant.
 const FlagPaces = 1
 
-// A Grant answers the Wish with the same serial.
+// A Grant answers the LeaseRequest with the same serial.
 type Grant struct {
 	Serial, State, Bandwidth, QueuePairs uint64
 	// Deadline is in nanoseconds since 1970.
@@ -69,7 +70,7 @@ func read[T any](latch Latch) (value T, whole bool) {
 	return value, whole
 }
 
-// WriteLeaseRequest replaces the wish.
+// WriteLeaseRequest replaces the lease request.
 func (m *Memory) WriteLeaseRequest(leaseRequest LeaseRequest) {
 	m.latch(m.leaseRequest, leaseRequestWords).Write(wordsOf(&leaseRequest))
 }
@@ -85,7 +86,7 @@ func (m *Memory) WriteGrant(grant Grant) { m.latch(m.grant, grantWords).Write(wo
 // ReadGrant reports false if a write got in the way.
 func (m *Memory) ReadGrant() (Grant, bool) { return read[Grant](m.latch(m.grant, grantWords)) }
 
-// WriteProfiles is for before the memory is handed over.
+// WriteProfiles must be called before the host gets the memory, because the profiles have no latch.
 func (m *Memory) WriteProfiles(profiles []Profile) {
 	profiles = profiles[:min(len(profiles), maxProfiles)]
 	for i := range profiles {
@@ -96,7 +97,7 @@ func (m *Memory) WriteProfiles(profiles []Profile) {
 	m.words[wordProfiles].Store(uint64(len(profiles)))
 }
 
-// ReadProfiles returns them all.
+// ReadProfiles returns all the profiles.
 func (m *Memory) ReadProfiles() []Profile {
 	profiles := make([]Profile, min(m.words[wordProfiles].Load(), maxProfiles))
 	for i := range profiles {

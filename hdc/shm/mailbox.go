@@ -1,7 +1,6 @@
 package shm
 
 import (
-	"bytes"
 	"strings"
 	"unsafe"
 
@@ -15,7 +14,8 @@ const (
 	statusSlots      = 16
 )
 
-// commandWords has room for one choice too many, so that a request which is too long shows a rank that is unknown or named twice.
+// commandWords is the size of a command. It has room for one choice more than there are ranks, so that a request
+// that is too long still shows a rank that is unknown or named twice.
 func commandWords(ranks int) int { return commandHeadWords + ranks + 1 }
 
 func pair[T, U ~uint32](low T, high U) uint64 { return uint64(low) | uint64(high)<<32 }
@@ -38,19 +38,24 @@ func unpackChoices(words []uint64) (request commands.Request) {
 	return request
 }
 
-// checksum is FNV-1a by words. It keeps a stray write from passing for a command.
+// The constants of 64-bit FNV-1a.
+const (
+	checksumBasis uint64 = 0xcbf29ce484222325
+	checksumPrime uint64 = 0x100000001b3
+)
+
+// checksum is FNV-1a over words. It keeps a stray write from being taken for a command.
 func checksum(ticket uint64, words []uint64) uint64 {
-	const basis, prime = 0xcbf29ce484222325, 0x100000001b3
-	sum := (basis ^ ticket) * prime
+	sum := (checksumBasis ^ ticket) * checksumPrime
 	for _, word := range words {
-		sum = (sum ^ word) * prime
+		sum = (sum ^ word) * checksumPrime
 	}
 	return sum
 }
 
 func (m *Memory) commandLatch() Latch { return m.latch(m.command, commandWords(m.ranks)) }
 
-// Ticket is that of the latest command. The status that answers a command names its ticket.
+// Ticket is the ticket of the latest command. The status that answers a command carries the command's ticket.
 func (m *Memory) Ticket() uint64 { return m.commandLatch().Sequence() }
 
 // WriteCommand replaces the command. Each ticket but the first is one more than the last.
@@ -74,7 +79,8 @@ func (m *Memory) ReadCommand(ticket uint64) (commands.Order, bool) {
 	if !latch.Read(ticket, words) || words[1] != head[1] || words[0] != checksum(ticket, words[1:]) {
 		return commands.Order{}, false
 	}
-	return commands.Order{Command: commands.Command(words[1]), Number: words[2], Request: unpackChoices(words[commandHeadWords:])}, true
+	request := unpackChoices(words[commandHeadWords:])
+	return commands.Order{Command: commands.Command(words[1]), Number: words[2], Request: request}, true
 }
 
 func (m *Memory) statusLatch(index uint64) Latch {
@@ -102,9 +108,12 @@ func (m *Memory) ReadStatus(next *uint64) (ticket uint64, reply commands.Reply, 
 		var words [statusWords]uint64
 		latch := m.statusLatch(*next)
 		ok = latch.Read(latch.Sequence(), words[:]) && words[0] == *next
-		cause, _, _ := bytes.Cut(causeOf(&words), []byte{0})
-		ticket, reply = words[1], commands.Reply{
-			Number: words[2], Status: commands.Status(words[3]), Result: commands.Result(words[3] >> 32), Cause: string(cause),
+		ticket = words[1]
+		reply = commands.Reply{
+			Number: words[2],
+			Status: commands.Status(words[3]),
+			Result: commands.Result(words[3] >> 32),
+			Cause:  Text(causeOf(&words)),
 		}
 	}
 	return ticket, reply, ok

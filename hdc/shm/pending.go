@@ -17,7 +17,7 @@ type Pending struct {
 
 func (m *Memory) pendingLatch() Latch { return m.latch(m.pending, pendingWords(m.ranks)) }
 
-// WritePending takes a request that names each rank at most once.
+// WritePending replaces the pending switch. The request must name each rank at most once.
 func (m *Memory) WritePending(p Pending) {
 	words := packChoices([]uint64{p.Ballot, pair(uint32(len(p.Request)), p.Needs)}, p.Request)
 	ports := make([]uint64, portWords(m.ranks))
@@ -39,7 +39,12 @@ func (m *Memory) ReadPending() (Pending, bool) {
 	}
 	words := make([]uint64, pendingHeadWords+count+portWords(m.ranks))
 	whole := latch.Read(sequence, words)
-	p := Pending{Ballot: head[0], Needs: uint32(head[1] >> 32), Request: unpackChoices(words[pendingHeadWords:][:count]), Ports: make([]byte, m.ranks)}
+	p := Pending{
+		Ballot:  head[0],
+		Needs:   uint32(head[1] >> 32),
+		Request: unpackChoices(words[pendingHeadWords:][:count]),
+		Ports:   make([]byte, m.ranks),
+	}
 	for rank := range p.Ports {
 		p.Ports[rank] = byte(words[pendingHeadWords+count+rank/8] >> (rank % 8 * 8))
 	}

@@ -24,11 +24,14 @@ func (m *Memory) WriteRDMAPort(index int, port RDMAPort) { m.rdmaLatch(index).Wr
 // ReadRDMAPort returns the zero port if none has the address.
 func (m *Memory) ReadRDMAPort(address [16]byte) RDMAPort {
 	for index := 0; index < MaxPorts; {
-		if port, whole := read[RDMAPort](m.rdmaLatch(index)); whole && port.Address == address {
-			return port
-		} else if whole {
-			index++
+		port, whole := read[RDMAPort](m.rdmaLatch(index))
+		if !whole {
+			continue // a write got in the way, so read the same port again
 		}
+		if port.Address == address {
+			return port
+		}
+		index++
 	}
 	return RDMAPort{}
 }

@@ -2,8 +2,8 @@ package shm
 
 import "sync/atomic"
 
-// A Word is eight bytes of shared memory that have one writer. Whoever loads a value also sees all that its writer
-// stored before.
+// A Word is eight bytes of shared memory with one writer. A reader that loads a value also sees everything that the
+// writer stored before that value.
 type Word struct{ value uint64 }
 
 // Load reads the word.

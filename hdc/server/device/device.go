@@ -1,6 +1,6 @@
 // Package device is the daemon's end of an HDC channel. Runtimes use package hdc.
 //
-// It believes nothing that it reads from the memory, and none of its writes can be made to wait for the runtime.
+// The package trusts nothing that it reads from the memory, and a runtime cannot make any of its writes wait.
 package device
 
 import (
@@ -13,7 +13,7 @@ import (
 	"github.com/nicd/nicd/hdc/shm"
 )
 
-// A AttachRequest is what a runtime says when it connects. Group is empty for the configuration's own.
+// An AttachRequest is what a runtime sends when it connects. Group is empty for the configuration's own group.
 type AttachRequest struct {
 	Rank      uint32
 	Votes     bool
@@ -22,34 +22,37 @@ type AttachRequest struct {
 	Addresses []netip.Addr
 }
 
-// A Client is a runtime that has come to attach, by a socket or through a file.
-// It is greeted, and then either refused, or given a channel and admitted.
+// A Client is a runtime that wants to attach, by a socket or through a file. The caller reads the AttachRequest,
+// and then calls either Refuse, or NewChannel and Admit.
 type Client interface {
 	AttachRequest() (AttachRequest, *commands.Failure)
 	Refuse(why *commands.Failure)
-	// NewChannel makes the channel for a group of some size. The guest cannot see it yet.
+	// NewChannel makes the channel for a group of some size. The client cannot see the channel yet.
 	NewChannel(ranks int) (*Channel, error)
-	// Admit hands that over, and returns once the runtime has gone or ctx has ended.
+	// Admit hands the channel to the client, and returns once the client has gone or ctx has ended.
 	Admit(ctx context.Context)
 }
 
 // A Channel is one runtime's memory and doorbells. One goroutine may receive while another writes.
 type Channel struct {
-	memory      *shm.Memory
-	mail, table shm.Doorbell
-	free        func()
+	memory         *shm.Memory
+	mailbox, table shm.Doorbell
+	free           func()
 
 	posted uint64
 	inbox  inbox
 }
 
-func newChannel(memory *shm.Memory, mail, table shm.Doorbell, free func()) *Channel {
-	return &Channel{memory: memory, mail: mail, table: table, free: free, inbox: inbox{marks: make([]uint64, memory.Ranks())}}
+func newChannel(memory *shm.Memory, mailbox, table shm.Doorbell, free func()) *Channel {
+	return &Channel{
+		memory: memory, mailbox: mailbox, table: table, free: free,
+		inbox: inbox{linkFlags: make([]uint64, memory.Ranks())},
+	}
 }
 
 // HangUp ends Receive, and tells the runtime that the daemon has gone. It may be called at any time.
 func (c *Channel) HangUp() {
-	c.mail.Close()
+	c.mailbox.Close()
 	c.table.Close()
 }
 
@@ -68,7 +71,8 @@ func (c *Channel) SetLink(rank uint32, link hdc.Link) {
 func (c *Channel) SetPending(pending hdc.Pending) {
 	written := shm.Pending{Ballot: pending.Ballot, Request: pending.Request}
 	for _, port := range pending.Ports {
-		written.Needs, written.Ports = written.Needs|uint32(port), append(written.Ports, byte(port))
+		written.Needs |= uint32(port)
+		written.Ports = append(written.Ports, byte(port))
 	}
 	c.memory.WritePending(written)
 }
@@ -77,11 +81,12 @@ func (c *Channel) SetPending(pending hdc.Pending) {
 func (c *Channel) SetRDMAPort(index int, address hdc.Address, port hdc.RDMAPort) {
 	name, _ := shm.NameOf(port.Device) // the kernel has the same limit
 	c.memory.WriteRDMAPort(index, shm.RDMAPort{
-		Address: address, Device: name, State: uint32(port.State), Port: uint32(port.Port), GIDIndex: uint32(port.GIDIndex), Errors: port.Errors,
+		Address: address, Device: name, Errors: port.Errors,
+		State: uint32(port.State), Port: uint32(port.Port), GIDIndex: uint32(port.GIDIndex),
 	})
 }
 
-// SetProfiles writes the profiles, before the guest is admitted.
+// SetProfiles writes the profiles. It must be called before the client is admitted.
 func (c *Channel) SetProfiles(profiles []hdc.Profile) {
 	var written []shm.Profile
 	for _, p := range profiles {
@@ -91,10 +96,13 @@ func (c *Channel) SetProfiles(profiles []hdc.Profile) {
 	c.memory.WriteProfiles(written)
 }
 
-// SetGrant answers the wish with a serial. Publish tells the runtime.
+// SetGrant answers the lease request with a serial. Publish tells the runtime.
 func (c *Channel) SetGrant(serial uint64, grant hdc.Grant) {
-	written := shm.Grant{Serial: serial, State: uint64(grant.State), Bandwidth: grant.Bandwidth, QueuePairs: grant.QueuePairs}
-	if copy(written.Cause[:len(written.Cause)-1], grant.Cause); !grant.Deadline.IsZero() {
+	written := shm.Grant{
+		Serial: serial, State: uint64(grant.State), Bandwidth: grant.Bandwidth, QueuePairs: grant.QueuePairs,
+	}
+	copy(written.Cause[:len(written.Cause)-1], grant.Cause)
+	if !grant.Deadline.IsZero() {
 		written.Deadline = grant.Deadline.UnixNano()
 	}
 	c.memory.WriteGrant(written)
@@ -106,9 +114,9 @@ func (c *Channel) Publish() {
 	c.table.Ring()
 }
 
-// Post answers the command with a ticket, or none with zero.
+// Post writes the status that answers the command with a ticket. A ticket of zero answers no command.
 func (c *Channel) Post(ticket uint64, reply commands.Reply) {
 	c.memory.WriteStatus(c.posted, ticket, reply)
 	c.posted++
-	c.mail.Ring()
+	c.mailbox.Ring()
 }

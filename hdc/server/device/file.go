@@ -14,17 +14,17 @@ import (
 	"github.com/nicd/nicd/hdc/shm"
 )
 
-// A file that has no guest is looked at seldom, to spare an idle daemon.
-const listenEvery = 50 * time.Millisecond
+// acceptInterval is how often a file without a client is polled. It is long, to keep an idle daemon idle.
+const acceptInterval = 50 * time.Millisecond
 
-// A File takes one guest at a time. Touching it faults if its device is removed, or if it is cut short.
+// A File serves one client at a time. Any access faults if the file's device is removed or the file is truncated.
 type File struct {
 	path   string
 	found  os.FileInfo
 	header *shm.FileHeader
 }
 
-// OpenFile maps a file. It does not touch it yet.
+// OpenFile maps a file, without accessing the mapping.
 func OpenFile(f hdc.File) (*File, error) {
 	file, err := os.OpenFile(f.Path, os.O_RDWR|unix.O_NOCTTY|unix.O_NONBLOCK, 0)
 	if err != nil {
@@ -42,26 +42,27 @@ func OpenFile(f hdc.File) (*File, error) {
 	return &File{f.Path, found, header}, nil
 }
 
-// Close unmaps the file, once no guest or channel is in use.
+// Close unmaps the file. No client or channel may be in use.
 func (f *File) Close() { f.header.Close() }
 
-// Accept waits for a runtime to knock.
+// Accept waits for a runtime to request a session.
 func (f *File) Accept(ctx context.Context) (Client, error) {
 	for {
 		if now, err := os.Stat(f.path); err != nil || !os.SameFile(now, f.found) {
 			return nil, errors.New("the file was removed or replaced")
 		}
-		// Each time, since a host that restarts may clear the memory.
+		// Claim the file at every poll, because a host that restarts may clear the memory.
 		if err := f.header.Claim(); err != nil {
 			return nil, err
 		}
 		select {
 		case <-ctx.Done():
 			return nil, ctx.Err()
-		case <-time.After(listenEvery):
+		case <-time.After(acceptInterval):
 		}
 		if sessionID, request := f.header.RequestedSession(); sessionID != 0 {
-			return &fileClient{header: f.header, sessionID: sessionID, request: request, mail: shm.NewPolledDoorbell()}, nil
+			mailbox := shm.NewPolledDoorbell()
+			return &fileClient{header: f.header, sessionID: sessionID, request: request, mailbox: mailbox}, nil
 		}
 	}
 }
@@ -71,32 +72,33 @@ type fileClient struct {
 	sessionID uint64
 	request   []byte
 	memory    *shm.Memory
-	mail      *shm.PolledDoorbell
+	mailbox   *shm.PolledDoorbell
 }
 
-func (g *fileClient) AttachRequest() (AttachRequest, *commands.Failure) {
-	request, failure := shm.ReadAttachRequest(bytes.NewReader(g.request))
+func (c *fileClient) AttachRequest() (AttachRequest, *commands.Failure) {
+	request, failure := shm.ReadAttachRequest(bytes.NewReader(c.request))
 	return AttachRequest(request), failure
 }
 
-func (g *fileClient) Refuse(why *commands.Failure) {
-	g.header.Answer(g.sessionID, shm.AttachReply(*why), false)
+func (c *fileClient) Refuse(why *commands.Failure) {
+	c.header.Answer(c.sessionID, shm.AttachReply(*why), false)
 }
 
-func (g *fileClient) NewChannel(ranks int) (_ *Channel, err error) {
-	if g.memory, err = g.header.Format(ranks); err != nil {
+func (c *fileClient) NewChannel(ranks int) (_ *Channel, err error) {
+	if c.memory, err = c.header.Format(ranks); err != nil {
 		return nil, err
 	}
-	return newChannel(g.memory, g.mail, shm.NewPolledDoorbell(), g.header.Dismiss), nil
+	return newChannel(c.memory, c.mailbox, shm.NewPolledDoorbell(), c.header.Dismiss), nil
 }
 
-func (g *fileClient) Admit(ctx context.Context) {
-	written := g.memory.HostWrites()
-	g.header.Answer(g.sessionID, shm.AttachReply(commands.Failure{}), true)
-	for present := g.header.WatchHost(g.sessionID); ctx.Err() == nil && present(); time.Sleep(shm.LookEvery) {
-		if now := g.memory.HostWrites(); now != written {
+func (c *fileClient) Admit(ctx context.Context) {
+	written := c.memory.HostWrites()
+	c.header.Answer(c.sessionID, shm.AttachReply(commands.Failure{}), true)
+	present := c.header.WatchHost(c.sessionID)
+	for ; ctx.Err() == nil && present(); time.Sleep(shm.PollInterval) {
+		if now := c.memory.HostWrites(); now != written {
 			written = now
-			g.mail.Heard()
+			c.mailbox.Notify()
 		}
 	}
 }

@@ -8,40 +8,40 @@ import (
 	"github.com/nicd/nicd/hdc/shm"
 )
 
-// Looking over this many marks costs as much as taking in one choice.
-const marksPerChoice = 128
+// linksPerChoice is how many links' flags can be scanned for the cost of reading one choice.
+const linksPerChoice = 128
 
-// A new lease or hint touches all of a rank's links, and costs as much as this many choices.
-const costOfALeaseRequest = 100 * 256
+// leaseRequestCost is the cost of a new lease or hint, in choices. Either one touches all of a rank's links.
+const leaseRequestCost = 100 * 256
 
 // inbox is the host's words as they were last read.
 type inbox struct {
-	ticket, vote, markChanges uint64
-	marks                     []uint64
+	ticket, vote, flagChanges uint64
+	linkFlags                 []uint64
 	leaseRequest              shm.LeaseRequest
 }
 
-// Mail is what a runtime has written since the last Receive.
-type Mail struct {
-	// Ticket is zero if there is no new command. A Damaged one has no Order.
+// Input is what a runtime has written since the last Receive.
+type Input struct {
+	// Ticket is zero if there is no new command. A Damaged command has no Order.
 	Ticket  uint64
 	Order   commands.Order
 	Damaged bool
-	// Skipped: a command was replaced before it could be read.
+	// Skipped is set if a command was replaced before it could be read.
 	Skipped bool
 
 	// Ballot is zero if there is no new vote.
 	Ballot uint64
 	Yes    bool
 
-	Marks []Mark
+	FlagChanges []FlagChange
 	// LeaseRequest is nil if it has not changed.
 	LeaseRequest *LeaseRequest
-	// Cost is the work that it took, counted in choices, so that the caller can pace the runtime.
+	// Cost is the work of reading the input, counted in choices, so that the caller can rate-limit the runtime.
 	Cost int
 }
 
-// A LeaseRequest is the lease that a runtime wants, if it names a queue, and its hint.
+// A LeaseRequest is a runtime's lease and hint. Queue is empty if the runtime wants no lease.
 type LeaseRequest struct {
 	// Serial tells one lease from the next.
 	Serial         uint64
@@ -53,48 +53,68 @@ type LeaseRequest struct {
 	Best           int
 }
 
-// A Mark is a change in what the runtime says of its link to a rank.
-type Mark struct {
+// A FlagChange is a change in the runtime's flags for its link to a rank.
+type FlagChange struct {
 	Rank                       uint32
 	WasActive, Active, Suspect bool
 }
 
 // Receive sleeps until the runtime rings. It reports false once either side has hung up.
-func (c *Channel) Receive() (mail Mail, ok bool) {
-	if !c.mail.Wait() {
-		return Mail{}, false
+func (c *Channel) Receive() (input Input, ok bool) {
+	if !c.mailbox.Wait() {
+		return Input{}, false
 	}
-	if ticket := c.memory.Ticket(); ticket != c.inbox.ticket {
-		order, whole := c.memory.ReadCommand(ticket)
-		// A command that has been replaced is not damaged. The bell rings again for the new one.
-		if whole || ticket == c.memory.Ticket() {
-			mail = Mail{Ticket: ticket, Order: order, Damaged: !whole, Cost: len(order.Request)}
-		}
-		mail.Skipped, c.inbox.ticket = !whole || ticket != c.inbox.ticket+1, ticket
-		if !whole {
-			mail.Cost = len(c.inbox.marks)
-		}
-	}
+	c.readCommand(&input)
 	if vote := c.memory.Vote().Load(); vote != c.inbox.vote {
-		c.inbox.vote, mail.Ballot, mail.Yes = vote, vote>>1, vote&1 != 0
+		c.inbox.vote = vote
+		input.Ballot = vote >> 1
+		input.Yes = vote&1 != 0
 	}
-	if changes := c.memory.MarkChanges().Load(); changes != c.inbox.markChanges {
-		c.inbox.markChanges, mail.Marks = changes, c.readMarks()
-		mail.Cost += len(c.inbox.marks)/marksPerChoice + len(mail.Marks)
+	if changes := c.memory.FlagChanges().Load(); changes != c.inbox.flagChanges {
+		c.inbox.flagChanges = changes
+		input.FlagChanges = c.readFlagChanges()
+		input.Cost += len(c.inbox.linkFlags)/linksPerChoice + len(input.FlagChanges)
 	}
-	// After a write that got in the way, the bell rings again.
-	if leaseRequest, whole := c.memory.ReadLeaseRequest(); whole && leaseRequest != c.inbox.leaseRequest {
-		if leaseRequest.Hint != c.inbox.leaseRequest.Hint || leaseRequest.Hinted != c.inbox.leaseRequest.Hinted || leaseRequest.Best != c.inbox.leaseRequest.Best || leaseRequest.Serial != c.inbox.leaseRequest.Serial {
-			mail.Cost += costOfALeaseRequest
-		}
-		c.inbox.leaseRequest, mail.LeaseRequest = leaseRequest, leaseRequestOf(leaseRequest)
+	c.readLeaseRequest(&input)
+	return input, true
+}
+
+func (c *Channel) readCommand(input *Input) {
+	ticket := c.memory.Ticket()
+	if ticket == c.inbox.ticket {
+		return
 	}
-	return mail, true
+	order, whole := c.memory.ReadCommand(ticket)
+	// A command that has been replaced is not damaged. The doorbell rings again for the new command.
+	if whole || ticket == c.memory.Ticket() {
+		*input = Input{Ticket: ticket, Order: order, Damaged: !whole, Cost: len(order.Request)}
+	}
+	input.Skipped = !whole || ticket != c.inbox.ticket+1
+	c.inbox.ticket = ticket
+	if !whole {
+		input.Cost = len(c.inbox.linkFlags)
+	}
+}
+
+func (c *Channel) readLeaseRequest(input *Input) {
+	last := &c.inbox.leaseRequest
+	request, whole := c.memory.ReadLeaseRequest()
+	// If a write got in the way of the read, the doorbell rings again.
+	if !whole || request == *last {
+		return
+	}
+	newHint := request.Hint != last.Hint || request.Hinted != last.Hinted || request.Best != last.Best
+	if newHint || request.Serial != last.Serial {
+		input.Cost += leaseRequestCost
+	}
+	*last = request
+	input.LeaseRequest = leaseRequestOf(request)
 }
 
 func leaseRequestOf(read shm.LeaseRequest) *LeaseRequest {
 	leaseRequest := &LeaseRequest{
-		Serial: read.Serial, Since: time.Unix(0, read.Since), Queue: read.Queue.String(), Profile: read.Profile.String(), Paces: read.Flags&shm.FlagPaces != 0,
+		Serial: read.Serial, Since: time.Unix(0, read.Since), Queue: read.Queue.String(),
+		Profile: read.Profile.String(), Paces: read.Flags&shm.FlagPaces != 0,
 		Rate: read.Rate, Best: int(min(read.Best, shm.MaxHinted)),
 	}
 	for _, port := range read.Hint[:min(read.Hinted, shm.MaxHinted)] {
@@ -103,15 +123,15 @@ func leaseRequestOf(read shm.LeaseRequest) *LeaseRequest {
 	return leaseRequest
 }
 
-func (c *Channel) readMarks() (marks []Mark) {
-	for rank, before := range c.inbox.marks {
-		if mark := c.memory.Mark(uint32(rank)).Load(); mark != before {
-			c.inbox.marks[rank] = mark
-			marks = append(marks, Mark{
-				Rank: uint32(rank), WasActive: before&shm.MarkActive != 0, Active: mark&shm.MarkActive != 0,
-				Suspect: mark/shm.MarkSuspect != before/shm.MarkSuspect,
+func (c *Channel) readFlagChanges() (changes []FlagChange) {
+	for rank, before := range c.inbox.linkFlags {
+		if flags := c.memory.LinkFlags(uint32(rank)).Load(); flags != before {
+			c.inbox.linkFlags[rank] = flags
+			changes = append(changes, FlagChange{
+				Rank: uint32(rank), WasActive: before&shm.LinkActive != 0, Active: flags&shm.LinkActive != 0,
+				Suspect: flags/shm.LinkSuspect != before/shm.LinkSuspect,
 			})
 		}
 	}
-	return marks
+	return changes
 }
