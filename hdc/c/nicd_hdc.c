@@ -5,6 +5,7 @@
 
 #include "nicd_hdc.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
@@ -26,15 +27,19 @@
 #error "HDC is little-endian"
 #endif
 
-/* One unit, so that there is one file to compile and nothing else is exported. Each part builds on those before it. */
+/*
+ * The parts form one translation unit, so that users compile one file and only the API is exported. Each part uses
+ * only the parts before it.
+ */
+#include "parts/layout.h"
 #include "parts/channel.h"
-#include "parts/cells.h"
+#include "parts/latch.h"
 #include "parts/waiting.h"
 #include "parts/attachment.h"
 #include "parts/socket.h"
 #include "parts/file.h"
-#include "parts/keeper.h"
+#include "parts/reconnect.h"
 #include "parts/table.h"
-#include "parts/marks.h"
+#include "parts/flags.h"
 #include "parts/leases.h"
 #include "parts/commands.h"

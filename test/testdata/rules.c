@@ -15,12 +15,12 @@ static const struct nicd_address addresses[] = {
 	{ { [10] = 0xff, 0xff, 10, 0, 0, 2 } },
 };
 static struct nicd_channel *channel;
-static bool over;
+static bool finished;
 
-/* Both ends of a path are on one rail, and the port says which, so a torn read shows. */
-static void *read_on(void *unused)
+/* Checks for torn reads: the second byte of both IPv4 addresses of a path is the rail, which must match link.port. */
+static void *keep_reading(void *unused)
 {
-	while (!__atomic_load_n(&over, __ATOMIC_RELAXED)) {
+	while (!__atomic_load_n(&finished, __ATOMIC_RELAXED)) {
 		struct nicd_link link;
 		enum nicd_result result = nicd_link(channel, 1, &link);
 
@@ -49,9 +49,13 @@ static void check_refusals(struct nicd_options options)
 	struct nicd_reply reply;
 	struct nicd_link link;
 
-	assert(nicd_link(channel, 2, &link) == NICD_PARA && nicd_link(channel, 1, NULL) == NICD_PTR && nicd_suspect(channel, 2) == NICD_PARA);
-	assert(nicd_switch(channel, 0, twice, 5, -1, &reply) == NICD_PARA && strstr(reply.cause, "rank 0 is named twice"));
-	assert(nicd_set_ports(channel, NULL, NULL, 1, -1, NULL) == NICD_PTR && nicd_set_ports(channel, NULL, NULL, 0, -1, NULL) == NICD_PARA);
+	assert(nicd_link(channel, 2, &link) == NICD_PARA);
+	assert(nicd_link(channel, 1, NULL) == NICD_PTR);
+	assert(nicd_suspect(channel, 2) == NICD_PARA);
+	assert(nicd_switch(channel, 0, twice, 5, -1, &reply) == NICD_PARA);
+	assert(strstr(reply.cause, "rank 0 is named twice"));
+	assert(nicd_set_ports(channel, NULL, NULL, 1, -1, NULL) == NICD_PTR);
+	assert(nicd_set_ports(channel, NULL, NULL, 0, -1, NULL) == NICD_PARA);
 	for (uint32_t count = 1; count <= 2; count++) /* rank 1 never calls */
 		assert(nicd_set_ports(channel, ranks, use_backup, count, 100, NULL) == NICD_TIMEOUT);
 	options.rank = 1;
@@ -76,8 +80,10 @@ static void check_without_blocking(void)
 			assert(poll(&statuses, 1, -1) == 1);
 	} while (reply.ticket != ticket);
 	assert(reply.status == NICD_PLAN_SWITCH);
-	assert(nicd_pending(channel, &pending, request, ports, 1) == NICD_PARA && nicd_pending(channel, &pending, request, ports, 2) == NICD_SUCCESS);
-	assert(pending.count == 1 && request[0].rank == 1 && request[0].backup && pending.needs_backup && !pending.needs_default);
+	assert(nicd_pending(channel, &pending, request, ports, 1) == NICD_PARA);
+	assert(nicd_pending(channel, &pending, request, ports, 2) == NICD_SUCCESS);
+	assert(pending.count == 1 && request[0].rank == 1 && request[0].backup);
+	assert(pending.needs_backup && !pending.needs_default);
 	assert(ports[0] == NICD_NO_PORT && ports[1] == NICD_BACKUP_PORT);
 	assert(nicd_fail(channel, reply.number, -1, &reply) == NICD_INTERNAL && reply.status == NICD_SWITCH_FAIL);
 }
@@ -95,7 +101,7 @@ int main(void)
 		_exit(0);
 	}
 	assert(wait(&status) > 0 && status == 0);
-	assert(pthread_create(&reader, NULL, read_on, NULL) == 0);
+	assert(pthread_create(&reader, NULL, keep_reading, NULL) == 0);
 	check_refusals(options);
 	for (int restart = 0; restart < 3; restart++) {
 		check_without_blocking();
@@ -105,7 +111,7 @@ int main(void)
 		printf("stale\n");
 		await_table(NICD_SUCCESS);
 	}
-	__atomic_store_n(&over, true, __ATOMIC_RELAXED);
+	__atomic_store_n(&finished, true, __ATOMIC_RELAXED);
 	pthread_join(reader, NULL);
 	nicd_detach(channel);
 	return 0;

@@ -1,4 +1,4 @@
-/* Takes a lease and prints each grant. It hints at any IPv4 ports that are named after the profile. */
+/* Takes a lease and prints each grant. Any IPv4 ports that follow the profile become the hint. */
 #include <arpa/inet.h>
 #include <inttypes.h>
 #include <stdio.h>
@@ -30,15 +30,19 @@ int main(int argc, char **argv)
 		return 1;
 	}
 	for (uint32_t i = 0; nicd_profile(channel, i, &profile) == NICD_SUCCESS; i++)
-		printf("profile %s: %" PRIu64 " bit/s, %" PRIu64 " queue pairs\n", profile.name, profile.bandwidth, profile.queue_pairs);
-	while ((int)count < argc - 4 && inet_pton(AF_INET6, "::ffff:0:0", &ports[count]) && inet_pton(AF_INET, argv[4 + count], ports[count].bytes + 12))
+		printf("profile %s: %" PRIu64 " bit/s, %" PRIu64 " queue pairs\n",
+		       profile.name, profile.bandwidth, profile.queue_pairs);
+	/* An address is IPv4-mapped: the prefix ::ffff, and then the four bytes. */
+	while ((int)count < argc - 4 && inet_pton(AF_INET6, "::ffff:0:0", &ports[count]) &&
+	       inet_pton(AF_INET, argv[4 + count], ports[count].bytes + 12))
 		count++;
 	nicd_hint(channel, ports, count, 1);
 
 	nicd_lease(channel, argv[2], argv[3], true);
 	memset(&last, 0, sizeof(last));
 	while (last.state != NICD_REFUSED && nicd_wait_table(channel, &seen, -1) == NICD_SUCCESS) {
-		if (nicd_grant(channel, &grant) != NICD_SUCCESS || grant.state > NICD_REFUSED || !memcmp(&grant, &last, sizeof(grant)))
+		if (nicd_grant(channel, &grant) != NICD_SUCCESS || grant.state > NICD_REFUSED ||
+		    !memcmp(&grant, &last, sizeof(grant)))
 			continue;
 		/* This is where a transport would set its pace. */
 		nicd_set_rate(channel, grant.bandwidth);

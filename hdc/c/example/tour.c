@@ -3,8 +3,8 @@
  *
  *	cc -I.. -o tour tour.c ../nicd_hdc.c -pthread && ./tour RANK
  *
- * The ranks move rank 0 to its backup port and back, each rehearses a switch of its own,
- * and then they follow the link table and vote on operators' switches until they are stopped.
+ * The ranks move rank 0 to its backup port and back. Each rank then runs the four commands by itself.
+ * Then the ranks follow the link table and vote on operators' switches until they are stopped.
  */
 #define _POSIX_C_SOURCE 200809L
 
@@ -29,7 +29,8 @@ static void expect(const char *what, enum nicd_result got, enum nicd_result want
 
 static void print_links(struct nicd_channel *channel)
 {
-	static const char *const ports[] = { "none", "default", "backup" }, *const states[] = { "init", "ready", "stop" };
+	static const char *const ports[] = { "none", "default", "backup" };
+	static const char *const states[] = { "init", "ready", "stop" };
 
 	for (uint32_t rank = 0; rank < nicd_ranks(channel); rank++) {
 		char remote[INET6_ADDRSTRLEN];
@@ -39,7 +40,8 @@ static void print_links(struct nicd_channel *channel)
 		if (result == NICD_STALE)
 			printf("rank %" PRIu32 ": stale\n", rank);
 		else if (result == NICD_SUCCESS && link.port != NICD_NO_PORT)
-			printf("rank %" PRIu32 ": %s on %s at %s, generation %" PRIu64 "\n", rank, states[link.state], ports[link.port],
+			printf("rank %" PRIu32 ": %s on %s at %s, generation %" PRIu64 "\n",
+			       rank, states[link.state], ports[link.port],
 			       inet_ntop(AF_INET6, link.current.remote.bytes, remote, sizeof(remote)), link.generation);
 	}
 }
@@ -53,7 +55,10 @@ static void switch_together(struct nicd_channel *channel, bool use_backup)
 	print_links(channel);
 }
 
-/* A runtime with a collective of its own would vote between wait and the verdict. */
+/*
+ * Rolls one switch back and commits another. A runtime with a collective of its own would vote between nicd_wait
+ * and nicd_all_switched or nicd_fail.
+ */
 static void switch_alone(struct nicd_channel *channel)
 {
 	const struct nicd_choice away = { 0, true }, home = { 0, false };
@@ -71,11 +76,15 @@ static void vote(struct nicd_channel *channel, uint64_t *last_ballot)
 {
 	struct nicd_pending pending;
 
-	if (nicd_pending(channel, &pending, NULL, NULL, 0) != NICD_SUCCESS || !pending.ballot || pending.ballot == *last_ballot)
+	if (nicd_pending(channel, &pending, NULL, NULL, 0) != NICD_SUCCESS)
+		return;
+	if (!pending.ballot || pending.ballot == *last_ballot)
 		return;
 	/* This is where a transport would connect on the new ports. */
-	printf("voting for a switch of %" PRIu32 ", which needs the %s port\n", pending.count, pending.needs_backup ? "backup" : "default");
-	nicd_vote(channel, *last_ballot = pending.ballot, true);
+	printf("voting for a switch of %" PRIu32 ", which needs the %s port\n",
+	       pending.count, pending.needs_backup ? "backup" : "default");
+	*last_ballot = pending.ballot;
+	nicd_vote(channel, pending.ballot, true);
 }
 
 static void follow(struct nicd_channel *channel)

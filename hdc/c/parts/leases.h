@@ -12,40 +12,43 @@ enum nicd_result nicd_profile(struct nicd_channel *c, uint32_t index, struct nic
 		load_words(c->current->profiles + index * PROFILE_WORDS, PROFILE_WORDS, profile);
 	pthread_mutex_unlock(&c->lock);
 	profile->name[sizeof(profile->name) - 1] = 0;
-	return !count ? NICD_NOT_SUPPORT : index < count && index < MAX_PROFILES ? NICD_SUCCESS : NICD_PARA;
+	if (!count)
+		return NICD_NOT_SUPPORT;
+	return index < count && index < MAX_PROFILES ? NICD_SUCCESS : NICD_PARA;
 }
 
-static enum nicd_result end_wish(struct nicd_channel *c)
+static enum nicd_result end_lease_write(struct nicd_channel *c)
 {
-	cell_write(c->current->wish, WISH_WORDS, &c->wish);
+	latch_write(c->current->lease_request, LEASE_REQUEST_WORDS, &c->lease_request);
 	return end_write(c);
 }
 
-static enum nicd_result ask(struct nicd_channel *c, const char *queue, const char *profile, bool paces)
+static enum nicd_result request_lease(struct nicd_channel *c, const char *queue, const char *profile, bool paces)
 {
 	struct timespec now;
 
 	clock_gettime(CLOCK_REALTIME, &now);
 	begin_write(c);
-	c->wish.since = (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
-	c->wish.serial++;
-	c->wish.paces = paces;
-	c->wish.rate = 0;
-	snprintf(c->wish.queue, sizeof(c->wish.queue), "%s", queue);
-	snprintf(c->wish.profile, sizeof(c->wish.profile), "%s", profile);
-	return end_wish(c);
+	c->lease_request.since = (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
+	c->lease_request.serial++;
+	c->lease_request.flags = paces ? FLAG_PACES : 0;
+	c->lease_request.rate = 0;
+	snprintf(c->lease_request.queue, sizeof(c->lease_request.queue), "%s", queue);
+	snprintf(c->lease_request.profile, sizeof(c->lease_request.profile), "%s", profile);
+	return end_lease_write(c);
 }
 
 enum nicd_result nicd_lease(struct nicd_channel *c, const char *queue, const char *profile, bool paces)
 {
 	if (!c || !queue || !profile)
 		return NICD_PTR;
-	if (!*queue || strlen(queue) >= sizeof(c->wish.queue) || strlen(profile) >= sizeof(c->wish.profile))
+	if (!*queue || strlen(queue) >= sizeof(c->lease_request.queue) ||
+	    strlen(profile) >= sizeof(c->lease_request.profile))
 		return NICD_PARA;
-	return ask(c, queue, profile, paces);
+	return request_lease(c, queue, profile, paces);
 }
 
-enum nicd_result nicd_release(struct nicd_channel *c) { return c ? ask(c, "", "", false) : NICD_PTR; }
+enum nicd_result nicd_release(struct nicd_channel *c) { return c ? request_lease(c, "", "", false) : NICD_PTR; }
 
 enum nicd_result nicd_grant(struct nicd_channel *c, struct nicd_grant *grant)
 {
@@ -54,7 +57,10 @@ enum nicd_result nicd_grant(struct nicd_channel *c, struct nicd_grant *grant)
 	if (!c || !grant)
 		return NICD_PTR;
 	pthread_mutex_lock(&c->lock);
-	result = cell_read(c->current->grant, GRANT_WORDS, grant) && grant->serial == c->wish.serial ? freshness(c->current) : NICD_AGAIN;
+	if (latch_read(c->current->grant, GRANT_WORDS, grant) && grant->serial == c->lease_request.serial)
+		result = stale_result(c->current);
+	else
+		result = NICD_AGAIN;
 	pthread_mutex_unlock(&c->lock);
 	grant->cause[sizeof(grant->cause) - 1] = 0;
 	return result;
@@ -65,8 +71,8 @@ enum nicd_result nicd_set_rate(struct nicd_channel *c, uint64_t rate)
 	if (!c)
 		return NICD_PTR;
 	begin_write(c);
-	c->wish.rate = rate;
-	return end_wish(c);
+	c->lease_request.rate = rate;
+	return end_lease_write(c);
 }
 
 enum nicd_result nicd_hint(struct nicd_channel *c, const struct nicd_address *ports, uint32_t count, uint32_t best)
@@ -76,9 +82,9 @@ enum nicd_result nicd_hint(struct nicd_channel *c, const struct nicd_address *po
 	if (count > MAX_HINTED || (count && !best))
 		return NICD_PARA;
 	begin_write(c);
-	c->wish.best = best;
-	c->wish.hinted = count;
+	c->lease_request.best = best;
+	c->lease_request.hinted = count;
 	for (uint32_t i = 0; i < count; i++)
-		c->wish.hint[i] = ports[i];
-	return end_wish(c);
+		c->lease_request.hint[i] = ports[i];
+	return end_lease_write(c);
 }

@@ -1,10 +1,10 @@
 /* Attaching by hdc.sock. */
 
-/* A daemon that refuses may not read it all, and its answer says why. So errors are left to the read. */
-static void send_hello(const struct nicd_channel *c, int socket, int64_t deadline)
+/* Errors are left to the read: a daemon that refuses may not read the whole request, and its reply says why. */
+static void send_attach_request(const struct nicd_channel *c, int socket, int64_t deadline)
 {
-	for (size_t sent = 0; sent < c->hello_size && await(socket, POLLOUT, c->stop, deadline);) {
-		ssize_t size = send(socket, c->hello + sent, c->hello_size - sent, MSG_NOSIGNAL);
+	for (size_t sent = 0; sent < c->request_size && await(socket, POLLOUT, c->stop, deadline);) {
+		ssize_t size = send(socket, c->request + sent, c->request_size - sent, MSG_NOSIGNAL);
 
 		if (size < 0 && errno != EAGAIN)
 			return;
@@ -12,13 +12,13 @@ static void send_hello(const struct nicd_channel *c, int socket, int64_t deadlin
 	}
 }
 
-static enum nicd_result receive_welcome(struct attachment *a, struct nicd_reply *why)
+static enum nicd_result receive_attach_reply(struct attachment *a, struct nicd_reply *why)
 {
-	struct welcome welcome;
+	struct attach_reply reply;
 	struct stat file;
-	int fds[1 + BELLS] = { -1, -1, -1 };
+	int fds[1 + DOORBELLS] = { -1, -1, -1 };
 	uint64_t control[CMSG_SPACE(sizeof(fds)) / 8];
-	struct iovec part = { &welcome, sizeof(welcome) };
+	struct iovec part = { &reply, sizeof(reply) };
 	struct msghdr message;
 	struct cmsghdr *rights;
 	bool mapped;
@@ -28,28 +28,31 @@ static enum nicd_result receive_welcome(struct attachment *a, struct nicd_reply 
 	message.msg_iovlen = 1;
 	message.msg_control = control;
 	message.msg_controllen = CMSG_LEN(sizeof(fds));
-	if (recvmsg(a->socket, &message, MSG_CMSG_CLOEXEC) != (ssize_t)sizeof(welcome))
-		return failure(why, NICD_NO_DAEMON, "the daemon hung up: it is stopping, or this user has too many channels");
-	if ((rights = CMSG_FIRSTHDR(&message)) && rights->cmsg_type == SCM_RIGHTS)
+	if (recvmsg(a->socket, &message, MSG_CMSG_CLOEXEC) != (ssize_t)sizeof(reply))
+		return failure(why, NICD_NO_DAEMON,
+			       "the daemon hung up: it is stopping, or this user has too many channels");
+	rights = CMSG_FIRSTHDR(&message);
+	if (rights && rights->cmsg_type == SCM_RIGHTS)
 		memcpy(fds, CMSG_DATA(rights), rights->cmsg_len - CMSG_LEN(0));
-	a->bells[MAIL] = fds[1];
-	a->bells[TABLE] = fds[2];
+	a->doorbells[MAILBOX] = fds[1];
+	a->doorbells[TABLE] = fds[2];
 	mapped = fds[2] >= 0 && !fstat(fds[0], &file) && map_memory(a, fds[0], 0, (size_t)file.st_size);
 	close_fd(&fds[0]);
-	return outcome(&welcome, mapped, why);
+	return attach_result(&reply, mapped, why);
 }
 
-static enum nicd_result greet_by_socket(const struct nicd_channel *c, struct attachment *a, struct nicd_reply *why)
+static enum nicd_result attach_by_socket(const struct nicd_channel *c, struct attachment *a, struct nicd_reply *why)
 {
-	int64_t deadline = deadline_in(ATTACH_MS);
+	int64_t deadline = deadline_in(ATTACH_TIMEOUT_MS);
 
-	if ((a->socket = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)) < 0)
+	a->socket = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+	if (a->socket < 0)
 		return failure(why, NICD_INTERNAL, "out of descriptors");
 	if (connect(a->socket, (const struct sockaddr *)&c->address, sizeof(c->address)))
 		return errno == EACCES ? failure(why, NICD_DENIED, "no permission to reach hdc.sock")
 				       : failure(why, NICD_NO_DAEMON, "cannot reach the daemon (is nicd running?)");
-	send_hello(c, a->socket, deadline);
+	send_attach_request(c, a->socket, deadline);
 	if (!await(a->socket, POLLIN, c->stop, deadline))
 		return failure(why, NICD_TIMEOUT, "the daemon does not answer");
-	return receive_welcome(a, why);
+	return receive_attach_reply(a, why);
 }

@@ -1,10 +1,10 @@
-/* The table. */
+/* Reading the link table, the RDMA ports and the pending switch. */
 
 uint32_t nicd_ranks(struct nicd_channel *c) { return c ? LOAD(c->current)->ranks : 0; }
 int nicd_table_fd(struct nicd_channel *c) { return c ? c->sets[TABLE] : -1; }
-int nicd_status_fd(struct nicd_channel *c) { return c ? c->sets[MAIL] : -1; }
+int nicd_status_fd(struct nicd_channel *c) { return c ? c->sets[MAILBOX] : -1; }
 
-static enum nicd_result freshness(struct attachment *a) { return LOAD(a->stale) ? NICD_STALE : NICD_SUCCESS; }
+static enum nicd_result stale_result(struct attachment *a) { return LOAD(a->stale) ? NICD_STALE : NICD_SUCCESS; }
 
 enum nicd_result nicd_link(struct nicd_channel *c, uint32_t rank, struct nicd_link *link)
 {
@@ -16,8 +16,8 @@ enum nicd_result nicd_link(struct nicd_channel *c, uint32_t rank, struct nicd_li
 		a = LOAD(c->current);
 		if (rank >= a->ranks)
 			return NICD_PARA;
-	} while (!cell_read(a->links + (size_t)rank * LINK_CELL, LINK_WORDS, link) || LOAD(c->current) != a);
-	return freshness(a);
+	} while (!latch_read(a->links + (size_t)rank * LINK_LATCH_WORDS, LINK_WORDS, link) || LOAD(c->current) != a);
+	return stale_result(a);
 }
 
 enum nicd_result nicd_rdma_port(struct nicd_channel *c, const struct nicd_address *local, struct nicd_rdma_port *port)
@@ -29,11 +29,11 @@ enum nicd_result nicd_rdma_port(struct nicd_channel *c, const struct nicd_addres
 		return NICD_PTR;
 	pthread_mutex_lock(&c->lock);
 	for (size_t i = 0; i < MAX_PORTS && !found; i++) {
-		while (!cell_read(c->current->rdma + i * cell_words(RDMA_WORDS), RDMA_WORDS, port))
+		while (!latch_read(c->current->rdma + i * latch_words(RDMA_PORT_WORDS), RDMA_PORT_WORDS, port))
 			;
 		found = !memcmp(&port->address, local, sizeof(*local));
 	}
-	result = freshness(c->current);
+	result = stale_result(c->current);
 	pthread_mutex_unlock(&c->lock);
 	if (!found)
 		memset(port, 0, sizeof(*port));
@@ -41,15 +41,15 @@ enum nicd_result nicd_rdma_port(struct nicd_channel *c, const struct nicd_addres
 	return result;
 }
 
-/* Silences a bell. The caller looks at the memory afterwards, so it misses nothing. */
-static void hush_locked(struct nicd_channel *c, int bell)
+/* Drains a doorbell and its waker. The caller must read the memory afterwards, so that no change is missed. */
+static void drain_locked(struct nicd_channel *c, int doorbell)
 {
 	char rings[512];
 	eventfd_t wakes;
 
-	if (!c->current->stale && recv(c->current->bells[bell], rings, sizeof(rings), MSG_DONTWAIT) == 0)
+	if (!c->current->stale && recv(c->current->doorbells[doorbell], rings, sizeof(rings), MSG_DONTWAIT) == 0)
 		go_stale_locked(c);
-	eventfd_read(c->wakers[bell], &wakes);
+	eventfd_read(c->wakers[doorbell], &wakes);
 }
 
 enum nicd_result nicd_wait_table(struct nicd_channel *c, uint64_t *seen, int timeout_ms)
@@ -62,7 +62,7 @@ enum nicd_result nicd_wait_table(struct nicd_channel *c, uint64_t *seen, int tim
 		uint64_t version;
 
 		pthread_mutex_lock(&c->lock);
-		hush_locked(c, TABLE);
+		drain_locked(c, TABLE);
 		version = (c->epoch << 44) + LOAD(c->current->words[WORD_TABLE_CHANGES]);
 		pthread_mutex_unlock(&c->lock);
 		if (version != *seen) {
@@ -73,10 +73,12 @@ enum nicd_result nicd_wait_table(struct nicd_channel *c, uint64_t *seen, int tim
 	return timeout_ms ? NICD_TIMEOUT : NICD_AGAIN;
 }
 
-static bool read_pending(struct attachment *a, struct nicd_pending *pending, struct nicd_choice *request, uint8_t *ports)
+static bool read_pending(struct attachment *a, struct nicd_pending *pending, struct nicd_choice *request,
+			 uint8_t *ports)
 {
-	uint64_t sequence = LOAD(a->pending[0]), *copy = cell_copy(a->pending, pending_words(a->ranks), sequence);
-	uint64_t summary = LOAD(copy[1]), *choices = copy + PENDING_HEAD;
+	uint64_t sequence = LOAD(a->pending[0]);
+	uint64_t *copy = latch_copy(a->pending, pending_words(a->ranks), sequence);
+	uint64_t summary = LOAD(copy[1]), *choices = copy + PENDING_HEAD_WORDS;
 
 	pending->ballot = LOAD(copy[0]);
 	pending->count = (uint32_t)summary;
@@ -95,7 +97,8 @@ static bool read_pending(struct attachment *a, struct nicd_pending *pending, str
 	return LOAD(a->pending[0]) == sequence;
 }
 
-enum nicd_result nicd_pending(struct nicd_channel *c, struct nicd_pending *pending, struct nicd_choice *request, uint8_t *ports, uint32_t capacity)
+enum nicd_result nicd_pending(struct nicd_channel *c, struct nicd_pending *pending, struct nicd_choice *request,
+			      uint8_t *ports, uint32_t capacity)
 {
 	if (!c || !pending)
 		return NICD_PTR;
@@ -105,7 +108,7 @@ enum nicd_result nicd_pending(struct nicd_channel *c, struct nicd_pending *pendi
 		if ((request || ports) && capacity < a->ranks)
 			return NICD_PARA;
 		if (read_pending(a, pending, request, ports) && LOAD(c->current) == a)
-			return freshness(a);
+			return stale_result(a);
 	}
 	return NICD_AGAIN;
 }

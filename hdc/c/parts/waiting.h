@@ -1,4 +1,4 @@
-/* Deadlines, and telling of a failure. */
+/* Deadlines, waiting, and reporting a failure. */
 
 static int64_t now_ms(void)
 {
@@ -10,7 +10,7 @@ static int64_t now_ms(void)
 
 static int64_t deadline_in(int timeout_ms) { return timeout_ms < 0 ? -1 : now_ms() + timeout_ms; }
 
-/* Sleeps until fd is ready. It returns false at the deadline, or once stop is readable. Either descriptor may be -1. */
+/* Sleeps until fd is ready. Returns false at the deadline, or once stop is readable. Either descriptor may be -1. */
 static bool await(int fd, short events, int stop, int64_t deadline)
 {
 	struct pollfd fds[] = { { fd, events, 0 }, { stop, POLLIN, 0 } };

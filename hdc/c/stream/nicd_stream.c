@@ -1,4 +1,4 @@
-/* The stream's calls, and the one loop behind them. */
+/* The stream's API, and the event loop behind it. */
 #ifndef _GNU_SOURCE
 #define _GNU_SOURCE
 #endif
@@ -18,7 +18,7 @@
 #include <time.h>
 #include <unistd.h>
 
-/* Each part builds on those before it. */
+/* Each part uses only the parts before it. */
 #include "parts/state.h"
 #include "parts/lane.h"
 #include "parts/setup.h"
@@ -32,17 +32,20 @@ static void read_table(struct nicd_stream *s)
 
 	if (nicd_pending(s->channel, &pending, NULL, NULL, 0) == NICD_SUCCESS && pending.ballot != s->ballot) {
 		s->ballot = pending.ballot;
-		s->patience = 0;
-		s->vote_by = pending.ballot ? now_ms() + VOTE_WITHIN_MS : 0;
+		s->backoff_ms = 0;
+		s->vote_by = pending.ballot ? now_ms() + VOTE_TIMEOUT_MS : 0;
 	}
 	if (nicd_link(s->channel, s->options.peer, &link) != NICD_SUCCESS || link.state != NICD_READY)
 		return;
 	if (!same_path(&link.current, &s->link.current) || !same_path(&link.standby, &s->link.standby))
-		s->patience = 0;
+		s->backoff_ms = 0;
 	s->link = link;
 }
 
-/* A yes says that the stream runs on the new path. A rollback needs no code: the table moves back, and the stream follows. */
+/*
+ * Votes yes once the stream runs on the new path. A rollback needs no code: the table moves back, and the stream
+ * follows.
+ */
 static void vote(struct nicd_stream *s)
 {
 	if (s->vote_by && (is_settled(s) || now_ms() >= s->vote_by)) {
@@ -52,10 +55,13 @@ static void vote(struct nicd_stream *s)
 }
 
 /* Sleeps until anything happens, and then does all that is due. */
-static void turn(struct nicd_stream *s, int sleep_ms)
+static void run_once(struct nicd_stream *s, int sleep_ms)
 {
 	enum { SOCKET = LANES, TABLE, SOURCES };
-	struct pollfd sources[SOURCES] = { [SOCKET] = { s->options.socket, POLLIN, 0 }, [TABLE] = { nicd_table_fd(s->channel), POLLIN, 0 } };
+	struct pollfd sources[SOURCES] = {
+		[SOCKET] = { s->options.socket, POLLIN, 0 },
+		[TABLE] = { nicd_table_fd(s->channel), POLLIN, 0 },
+	};
 
 	for (int i = 0; i < LANES; i++)
 		sources[i] = (struct pollfd){ s->lanes[i].number ? s->lanes[i].events->fd : -1, POLLIN, 0 };
@@ -67,39 +73,40 @@ static void turn(struct nicd_stream *s, int sleep_ms)
 			poll_lane(s, &s->lanes[i]);
 	}
 	if (sources[SOCKET].revents)
-		read_notes(s);
+		read_controls(s);
 	if (sources[TABLE].revents)
 		nicd_wait_table(s->channel, &s->table_seen, 0);
 	read_table(s);
-	/* Moving comes before opening and closing lanes, which is slow. */
+	/* Move first, because opening and closing lanes is slow. */
 	choose_lane(s);
-	send_what_is_due(s);
+	send_pending(s);
 	vote(s);
 	if (sources[TABLE].revents)
 		drop_displaced_lanes(s);
-	tend_lanes(s, is_settled(s));
+	reconcile_lanes(s, is_settled(s));
 	choose_lane(s);
-	send_what_is_due(s);
+	send_pending(s);
 }
 
-/* Takes at least one turn, so that a program which never has to wait still follows the table. */
+/* Runs the loop at least once, so that a program that never has to wait still follows the table. */
 static int run_until(struct nicd_stream *s, bool (*done)(const struct nicd_stream *), int timeout_ms)
 {
 	int64_t deadline = now_ms() + timeout_ms;
 
 	for (int64_t left = 0;;) {
 		if (!s->error)
-			turn(s, left > LONGEST_SLEEP_MS ? LONGEST_SLEEP_MS : (int)left);
+			run_once(s, left > LONGEST_SLEEP_MS ? LONGEST_SLEEP_MS : (int)left);
 		if (done(s))
 			return 0;
 		if (s->error)
 			return s->error;
-		if ((left = timeout_ms < 0 ? LONGEST_SLEEP_MS : deadline - now_ms()) <= 0)
+		left = timeout_ms < 0 ? LONGEST_SLEEP_MS : deadline - now_ms();
+		if (left <= 0)
 			return -ETIMEDOUT;
 	}
 }
 
-static bool is_connected(const struct nicd_stream *s) { return s->sending && !s->open_question; }
+static bool is_connected(const struct nicd_stream *s) { return s->sending && !s->pending_sync; }
 static bool has_room(const struct nicd_stream *s) { return !s->error && s->queued - s->peer_taken < WINDOW; }
 static bool has_message(const struct nicd_stream *s) { return s->taken < s->received; }
 static bool is_flushed(const struct nicd_stream *s) { return s->peer_received == s->queued; }
@@ -114,7 +121,7 @@ int nicd_stream_send(struct nicd_stream *s, const void *message, size_t size, in
 	if (size)
 		memcpy(ring_slot(s, &s->out, s->queued), message, size);
 	s->out.sizes[s->queued++ % WINDOW] = size;
-	send_what_is_due(s);
+	send_pending(s);
 	return 0;
 }
 
@@ -128,7 +135,7 @@ ssize_t nicd_stream_receive(struct nicd_stream *s, void *buffer, size_t capacity
 	if (size)
 		memcpy(buffer, ring_slot(s, &s->in, s->taken), size);
 	s->taken++;
-	send_what_is_due(s);
+	send_pending(s);
 	return (ssize_t)size;
 }
 
@@ -145,7 +152,8 @@ void nicd_stream_stats(const struct nicd_stream *s, struct nicd_stream_stats *st
 	*stats = s->stats;
 	snprintf(stats->device, sizeof(stats->device), "%s", s->sending ? s->sending->port.device : "");
 	for (const struct lane *lane = s->lanes; lane < s->lanes + LANES; lane++)
-		stats->has_standby = stats->has_standby || (lane->proven && lane != s->sending && same_path(&lane->path, &s->link.standby));
+		stats->has_standby = stats->has_standby ||
+				     (lane->proven && lane != s->sending && same_path(&lane->path, &s->link.standby));
 }
 
 static int refuse(struct nicd_reply *why, int error, const char *cause)
@@ -165,37 +173,48 @@ static int start(struct nicd_stream *s, int timeout_ms, struct nicd_reply *why)
 	options->ack_timeout = options->ack_timeout ? options->ack_timeout : DEFAULT_ACK_TIMEOUT;
 	if (options->max_message > MAX_MESSAGE || options->ack_timeout > 31)
 		return refuse(why, -EINVAL, "max_message may be 16 MiB, and ack_timeout 31");
-	if (setsockopt(options->socket, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on)) || fcntl(options->socket, F_SETFL, 0))
+	if (setsockopt(options->socket, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on)) ||
+	    fcntl(options->socket, F_SETFL, 0))
 		return refuse(why, -EINVAL, "the socket is no TCP connection");
-	if (!(s->in.bytes = calloc(WINDOW, options->max_message)) || !(s->out.bytes = calloc(WINDOW, options->max_message)))
+	if (!(s->in.bytes = calloc(WINDOW, options->max_message)) ||
+	    !(s->out.bytes = calloc(WINDOW, options->max_message)))
 		return refuse(why, -ENOMEM, "out of memory");
 	if (nicd_attach(&options->attach, &s->channel, why) != NICD_SUCCESS)
 		return -ECONNREFUSED;
 	if (nicd_link(s->channel, options->peer, &link) == NICD_PARA || link.port == NICD_NO_PORT)
-		return refuse(why, -EINVAL, "nicd has no link to the peer: it is no rank, or is on this node or another rail");
+		return refuse(why, -EINVAL,
+			      "nicd has no link to the peer: it is no rank, or is on this node or another rail");
 	nicd_set_active(s->channel, options->peer, true);
-	tell(s, (struct note){ .kind = HELLO, .version = VERSION, .rank = options->attach.rank, .max_message = options->max_message });
+	send_control(s, (struct control){ .kind = HELLO, .version = VERSION, .rank = options->attach.rank,
+					  .max_message = options->max_message });
 
-	if ((error = run_until(s, is_connected, timeout_ms)) == -EPROTO)
+	error = run_until(s, is_connected, timeout_ms);
+	if (error == -EPROTO)
 		return refuse(why, error, "the other end has another rank, version or max_message");
 	if (error)
-		return refuse(why, error, *s->trouble ? s->trouble : "the peer has not connected: is it running, and is the link ready?");
+		return refuse(why, error,
+			      *s->open_failure ? s->open_failure
+					       : "the peer has not connected: is it running, and is the link ready?");
 	return 0;
 }
 
-int nicd_stream_open(const struct nicd_stream_options *options, int timeout_ms, struct nicd_stream **stream, struct nicd_reply *why)
+int nicd_stream_open(const struct nicd_stream_options *options, int timeout_ms, struct nicd_stream **stream,
+		     struct nicd_reply *why)
 {
 	struct nicd_stream *s = calloc(1, sizeof(*s));
-	struct nicd_reply unwanted;
+	struct nicd_reply discarded;
 	int error;
 
-	memset(why = why ? why : &unwanted, 0, sizeof(*why));
-	if (!(*stream = s)) {
+	why = why ? why : &discarded;
+	memset(why, 0, sizeof(*why));
+	*stream = s;
+	if (!s) {
 		close(options->socket);
 		return refuse(why, -ENOMEM, "out of memory");
 	}
 	s->options = *options;
-	if ((error = start(s, timeout_ms, why))) {
+	error = start(s, timeout_ms, why);
+	if (error) {
 		nicd_stream_close(s);
 		*stream = NULL;
 	}
@@ -206,10 +225,13 @@ void nicd_stream_close(struct nicd_stream *s)
 {
 	if (!s)
 		return;
-	/* The last acknowledgement may die with the lanes. Notes that are left unread would turn the close into a reset. */
-	if (s->greeted) {
-		read_notes(s);
-		tell(s, (struct note){ .kind = BYE, .number = s->received });
+	/*
+	 * BYE repeats the last acknowledgement, which may be lost when the lanes close. Unread control messages
+	 * would turn the close into a TCP reset.
+	 */
+	if (s->hello_received) {
+		read_controls(s);
+		send_control(s, (struct control){ .kind = BYE, .number = s->received });
 	}
 	close(s->options.socket);
 	EACH_LANE(s, lane)

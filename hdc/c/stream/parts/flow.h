@@ -1,19 +1,20 @@
 /*
- * The messages. Each end picks its own lane to send by, and takes frames from any, so the moment in which they
- * disagree loses nothing. After a move it asks what the peer has received, and goes on from there.
+ * Sending and receiving messages. Each end picks its own lane to send on and accepts frames from any lane, so nothing
+ * is lost while the ends disagree. After a move, an end sends a sync request to learn what the peer has received, and
+ * resumes from there.
  */
 
 static void move_to(struct nicd_stream *s, struct lane *lane)
 {
 	if (s->sending)
 		s->sending->was_left = true;
-	s->stats.moves += s->questions > 0;
+	s->stats.moves += s->syncs > 0;
 	s->sending = lane;
-	s->open_question = ++s->questions;
-	s->ask_at = 0;
+	s->pending_sync = ++s->syncs;
+	s->sync_at = 0;
 }
 
-/* The table's path is best. Until a lane is there, or when nicd has nothing to say, any that works will do. */
+/* Prefers the lane on the table's current path. Without such a lane, any proven lane will do. */
 static void choose_lane(struct nicd_stream *s)
 {
 	struct lane *best = lane_on(s, &s->link.current);
@@ -26,10 +27,13 @@ static void choose_lane(struct nicd_stream *s)
 		move_to(s, best);
 }
 
-static bool is_settled(const struct nicd_stream *s) { return s->sending && !s->open_question && same_path(&s->sending->path, &s->link.current); }
+static bool is_settled(const struct nicd_stream *s)
+{
+	return s->sending && !s->pending_sync && same_path(&s->sending->path, &s->link.current);
+}
 
-/* Every lane brings an unbroken run that starts at or before the next message due, so there is never a gap. */
-static void take_message(struct nicd_stream *s, const struct frame *frame, size_t size)
+/* Each lane delivers consecutive messages that start at or before the next one due, so a gap is a protocol error. */
+static void handle_message(struct nicd_stream *s, const struct frame *frame, size_t size)
 {
 	if (frame->number < s->received) {
 		s->stats.duplicates++;
@@ -41,7 +45,7 @@ static void take_message(struct nicd_stream *s, const struct frame *frame, size_
 	}
 }
 
-static void take_frame(struct nicd_stream *s, struct lane *lane, const struct frame *frame, size_t size)
+static void handle_frame(struct nicd_stream *s, struct lane *lane, const struct frame *frame, size_t size)
 {
 	if (size < sizeof(*frame) || frame->received > s->sent || frame->taken > frame->received) {
 		s->error = -EPROTO;
@@ -52,13 +56,13 @@ static void take_frame(struct nicd_stream *s, struct lane *lane, const struct fr
 	s->peer_received = frame->received > s->peer_received ? frame->received : s->peer_received;
 	s->peer_taken = frame->taken > s->peer_taken ? frame->taken : s->peer_taken;
 	if (frame->kind == DATA) {
-		s->heard = lane;
-		take_message(s, frame, size - sizeof(*frame));
-	} else if (frame->kind == ASK) {
-		s->heard = lane;
-		lane->owed_answer = frame->number;
-	} else if (frame->kind == ANSWER && s->open_question && frame->number == s->open_question) {
-		s->open_question = 0;
+		s->peer_lane = lane;
+		handle_message(s, frame, size - sizeof(*frame));
+	} else if (frame->kind == SYNC_REQUEST) {
+		s->peer_lane = lane;
+		lane->owed_sync_reply = frame->number;
+	} else if (frame->kind == SYNC_REPLY && s->pending_sync && frame->number == s->pending_sync) {
+		s->pending_sync = 0;
 		s->next = s->peer_received;
 	}
 }
@@ -70,20 +74,21 @@ static void poll_lane(struct nicd_stream *s, struct lane *lane)
 	bool broken = count < 0;
 
 	for (int i = 0; i < count && !broken; i++) {
-		if ((broken = done[i].status != IBV_WC_SUCCESS))
+		broken = done[i].status != IBV_WC_SUCCESS;
+		if (broken)
 			break;
 		if (done[i].wr_id >= LANE_DEPTH) {
 			lane->completed++;
 			continue;
 		}
-		take_frame(s, lane, (const struct frame *)lane_slot(lane, done[i].wr_id), done[i].byte_len);
-		broken = lane_expect(lane, done[i].wr_id);
+		handle_frame(s, lane, (const struct frame *)lane_slot(lane, done[i].wr_id), done[i].byte_len);
+		broken = lane_post_receive(lane, done[i].wr_id);
 	}
 	if (broken)
 		lane_broke(s, lane);
 }
 
-/* It returns false if the lane is full, or has gone. */
+/* Sends a frame. Returns false if the lane is full or has gone. */
 static bool post(struct nicd_stream *s, struct lane *lane, enum frame_kind kind, uint64_t number)
 {
 	struct frame frame = { kind, number, s->received, s->taken };
@@ -94,31 +99,35 @@ static bool post(struct nicd_stream *s, struct lane *lane, enum frame_kind kind,
 		lane_broke(s, lane);
 		return false;
 	}
-	if (lane == s->heard || !s->heard) {
-		s->told_received = s->received;
-		s->told_taken = s->taken;
+	if (lane == s->peer_lane || !s->peer_lane) {
+		s->acked_received = s->received;
+		s->acked_taken = s->taken;
 	}
 	return true;
 }
 
-static void send_what_is_due(struct nicd_stream *s)
+static void send_pending(struct nicd_stream *s)
 {
 	EACH_LANE(s, lane) {
-		if (lane->owed_answer && post(s, lane, ANSWER, lane->owed_answer))
-			lane->owed_answer = 0;
+		if (lane->owed_sync_reply && post(s, lane, SYNC_REPLY, lane->owed_sync_reply))
+			lane->owed_sync_reply = 0;
 		if (lane->owes_ack && post(s, lane, ACK, 0))
 			lane->owes_ack = false;
 	}
-	/* Asked again, since a lane with nothing in flight would never find out that its path has died. */
-	if (s->open_question && now_ms() >= s->ask_at && post(s, s->sending, ASK, s->open_question))
-		s->ask_at = now_ms() + ASK_AGAIN_MS;
-	/* What arrived late by an old lane need not go again, and its place in the ring may have been reused. */
+	/* Repeat the sync request, because a lane with nothing in flight would never notice that its path has died. */
+	if (s->pending_sync && now_ms() >= s->sync_at && post(s, s->sending, SYNC_REQUEST, s->pending_sync))
+		s->sync_at = now_ms() + SYNC_RETRY_MS;
+	/* Skip messages that reached the peer late by an old lane. Their slots in the ring may have been reused. */
 	s->next = s->next < s->peer_received ? s->peer_received : s->next;
-	while (!s->open_question && s->next < s->queued && post(s, s->sending, DATA, s->next)) {
+	while (!s->pending_sync && s->next < s->queued && post(s, s->sending, DATA, s->next)) {
 		s->stats.replayed += s->next++ < s->sent;
 		s->sent = s->next > s->sent ? s->next : s->sent;
 	}
-	/* By the lane that the peer sends on, which it knows to work. A peer whose window is full hears of any room at once. */
-	if (s->told_received != s->received || s->taken - s->told_taken >= (s->received - s->told_taken == WINDOW ? 1 : WINDOW / 4))
-		post(s, s->heard ? s->heard : s->sending, ACK, 0);
+	/*
+	 * Acknowledge on the lane that the peer sends on, which is known to work. A peer whose window is full is
+	 * told of any room at once.
+	 */
+	if (s->acked_received != s->received ||
+	    s->taken - s->acked_taken >= (s->received - s->acked_taken == WINDOW ? 1 : WINDOW / 4))
+		post(s, s->peer_lane ? s->peer_lane : s->sending, ACK, 0);
 }

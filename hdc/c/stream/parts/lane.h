@@ -1,6 +1,15 @@
-/* One lane's verbs. */
+/* The libibverbs calls for one lane. */
 
 enum { RETRIES = 6, RETRY_FOR_EVER = 7, SHORT_RNR_WAIT = 12, HOP_LIMIT = 64 };
+
+/* The attributes that each change of a queue pair's state sets. */
+enum {
+	INIT_ATTRIBUTES = IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS,
+	RTR_ATTRIBUTES = IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
+			 IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER,
+	RTS_ATTRIBUTES = IBV_QP_STATE | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_SQ_PSN |
+			 IBV_QP_MAX_QP_RD_ATOMIC,
+};
 
 static char *lane_slot(const struct lane *lane, uint64_t slot) { return lane->slots + slot * lane->slot_size; }
 
@@ -36,7 +45,7 @@ static struct ibv_context *open_device(const char *name)
 	return opened;
 }
 
-static int lane_expect(struct lane *lane, uint64_t slot)
+static int lane_post_receive(struct lane *lane, uint64_t slot)
 {
 	struct ibv_sge room = { (uintptr_t)lane_slot(lane, slot), (uint32_t)lane->slot_size, lane->region->lkey };
 	struct ibv_recv_wr request = { .wr_id = slot, .sg_list = &room, .num_sge = 1 }, *refused;
@@ -44,34 +53,49 @@ static int lane_expect(struct lane *lane, uint64_t slot)
 	return ibv_post_recv(lane->queue_pair, &request, &refused);
 }
 
-/* Makes the queue pair on lane->port. It returns an error number, and leaves the closing to the caller. */
+/* Makes the queue pair on lane->port. Returns an error number. The caller closes the lane after an error. */
 static int lane_open(struct lane *lane, size_t max_message)
 {
-	struct ibv_qp_init_attr shape = { .qp_type = IBV_QPT_RC, .sq_sig_all = 1, .cap = { LANE_DEPTH, LANE_DEPTH, 1, 1, 0 } };
+	struct ibv_qp_init_attr init = {
+		.qp_type = IBV_QPT_RC,
+		.sq_sig_all = 1,
+		.cap = { LANE_DEPTH, LANE_DEPTH, 1, 1, 0 },
+	};
 	struct ibv_qp_attr start = { .qp_state = IBV_QPS_INIT, .port_num = (uint8_t)lane->port.port };
 	struct ibv_port_attr port;
 	int error;
 
 	lane->slot_size = sizeof(struct frame) + (max_message + 7) / 8 * 8;
-	if (!(lane->slots = calloc(2 * LANE_DEPTH, lane->slot_size)) || !(lane->device = open_device(lane->port.device)) ||
-	    !(lane->events = ibv_create_comp_channel(lane->device)) || fcntl(lane->events->fd, F_SETFL, O_NONBLOCK) ||
+	/* Each step runs only if the steps before it succeeded. */
+	if (!(lane->slots = calloc(2 * LANE_DEPTH, lane->slot_size)) ||
+	    !(lane->device = open_device(lane->port.device)) ||
+	    !(lane->events = ibv_create_comp_channel(lane->device)) ||
+	    fcntl(lane->events->fd, F_SETFL, O_NONBLOCK) ||
 	    !(lane->domain = ibv_alloc_pd(lane->device)) ||
-	    !(lane->region = ibv_reg_mr(lane->domain, lane->slots, 2 * LANE_DEPTH * lane->slot_size, IBV_ACCESS_LOCAL_WRITE)) ||
-	    !(shape.send_cq = shape.recv_cq = lane->completions = ibv_create_cq(lane->device, 2 * LANE_DEPTH, NULL, lane->events, 0)) ||
-	    !(lane->queue_pair = ibv_create_qp(lane->domain, &shape)))
+	    !(lane->region = ibv_reg_mr(lane->domain, lane->slots, 2 * LANE_DEPTH * lane->slot_size,
+					IBV_ACCESS_LOCAL_WRITE)) ||
+	    !(init.send_cq = init.recv_cq = lane->completions =
+		      ibv_create_cq(lane->device, 2 * LANE_DEPTH, NULL, lane->events, 0)) ||
+	    !(lane->queue_pair = ibv_create_qp(lane->domain, &init)))
 		return errno ? errno : EIO;
-	if ((error = ibv_query_port(lane->device, start.port_num, &port)) || (error = ibv_req_notify_cq(lane->completions, 0)) ||
-	    (error = ibv_modify_qp(lane->queue_pair, &start, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS)))
+	error = ibv_query_port(lane->device, start.port_num, &port);
+	if (error)
+		return error;
+	error = ibv_req_notify_cq(lane->completions, 0);
+	if (error)
+		return error;
+	error = ibv_modify_qp(lane->queue_pair, &start, INIT_ATTRIBUTES);
+	if (error)
 		return error;
 	lane->mtu = port.active_mtu;
 	for (uint64_t slot = 0; slot < LANE_DEPTH && !error; slot++)
-		error = lane_expect(lane, slot);
+		error = lane_post_receive(lane, slot);
 	return error;
 }
 
-static int lane_connect(struct lane *lane, const struct note *theirs, const struct nicd_stream_options *options)
+static int lane_connect(struct lane *lane, const struct control *theirs, const struct nicd_stream_options *options)
 {
-	/* The number of a queue pair is soon used again, and an old one's late packets must not fit the new. */
+	/* Vary the first PSN: queue pair numbers are soon reused, and an old pair's late packets must not fit. */
 	uint32_t first_packet = (uint32_t)(lane->number * 0x9e3779b1 >> 8) & 0xffffff;
 	struct ibv_qp_attr to = {
 		.qp_state = IBV_QPS_RTR,
@@ -87,25 +111,33 @@ static int lane_connect(struct lane *lane, const struct note *theirs, const stru
 	};
 	int error;
 
-	to.ah_attr.grh = (struct ibv_global_route){ .sgid_index = (uint8_t)lane->port.gid_index, .hop_limit = HOP_LIMIT, .traffic_class = options->traffic_class };
+	to.ah_attr.grh = (struct ibv_global_route){
+		.sgid_index = (uint8_t)lane->port.gid_index,
+		.hop_limit = HOP_LIMIT,
+		.traffic_class = options->traffic_class,
+	};
 	memcpy(to.ah_attr.grh.dgid.raw, lane->path.remote.bytes, sizeof(lane->path.remote.bytes));
-	if ((error = ibv_modify_qp(lane->queue_pair, &to,
-				   IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER)))
+	error = ibv_modify_qp(lane->queue_pair, &to, RTR_ATTRIBUTES);
+	if (error)
 		return error;
 	to.qp_state = IBV_QPS_RTS;
-	error = ibv_modify_qp(lane->queue_pair, &to, IBV_QP_STATE | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC);
+	error = ibv_modify_qp(lane->queue_pair, &to, RTS_ATTRIBUTES);
 	lane->connected = !error;
 	return error;
 }
 
-static bool lane_has_room(const struct lane *lane) { return lane && lane->connected && lane->posted - lane->completed < LANE_DEPTH; }
+static bool lane_has_room(const struct lane *lane)
+{
+	return lane && lane->connected && lane->posted - lane->completed < LANE_DEPTH;
+}
 
 static int lane_send(struct lane *lane, const struct frame *frame, const void *message, size_t size)
 {
 	uint64_t slot = LANE_DEPTH + lane->posted++ % LANE_DEPTH;
 	char *bytes = lane_slot(lane, slot);
 	struct ibv_sge content = { (uintptr_t)bytes, (uint32_t)(sizeof(*frame) + size), lane->region->lkey };
-	struct ibv_send_wr request = { .wr_id = slot, .sg_list = &content, .num_sge = 1, .opcode = IBV_WR_SEND }, *refused;
+	struct ibv_send_wr request = { .wr_id = slot, .sg_list = &content, .num_sge = 1, .opcode = IBV_WR_SEND };
+	struct ibv_send_wr *refused;
 
 	memcpy(bytes, frame, sizeof(*frame));
 	if (size)
@@ -113,7 +145,10 @@ static int lane_send(struct lane *lane, const struct frame *frame, const void *m
 	return ibv_post_send(lane->queue_pair, &request, &refused);
 }
 
-/* Asks for the next event. The caller polls afterwards, so it misses nothing. It returns false if the device has gone. */
+/*
+ * Asks for the next completion event. The caller must poll afterwards, so that no completion is missed. Returns
+ * false if the device has gone.
+ */
 static bool lane_rearm(struct lane *lane)
 {
 	struct ibv_cq *completions;

@@ -1,24 +1,25 @@
-/* What a stream keeps, and what its two ends say to each other. */
+/* The state of a stream, and the formats that its two ends exchange. */
 
 enum { VERSION = 1, WINDOW = 64, DEFAULT_MESSAGE = 4096, MAX_MESSAGE = 16 << 20, DEFAULT_ACK_TIMEOUT = 14 };
-/* A lane each for the path in use, the table's current one and its standby. */
+/* One lane each for the path in use, the table's current path and the table's standby. */
 enum { LANES = 3, LANE_DEPTH = 16 };
-enum { OFFER_AGAIN_MS = 100, MOST_PATIENCE_MS = 30000, ASK_AGAIN_MS = 250, VOTE_WITHIN_MS = 5000, LONGEST_SLEEP_MS = 50 };
+enum { OFFER_RETRY_MS = 100, MAX_BACKOFF_MS = 30000, SYNC_RETRY_MS = 250 };
+enum { VOTE_TIMEOUT_MS = 5000, LONGEST_SLEEP_MS = 50 };
 
-/* A frame is what crosses a lane. Each one says how far its sender has got with the other's messages. */
-enum frame_kind { DATA, ACK, ASK, ANSWER };
+/* A frame is sent over a lane. Every frame also acknowledges the other end's messages. */
+enum frame_kind { DATA, ACK, SYNC_REQUEST, SYNC_REPLY };
 
 struct frame {
 	uint64_t kind;
-	uint64_t number;   /* of the message, or of the question */
-	uint64_t received; /* messages that are safe at the sender */
-	uint64_t taken;    /* those of them that its program has */
+	uint64_t number;   /* of the message, or of the sync request */
+	uint64_t received; /* how many messages the frame's sender has received */
+	uint64_t taken;    /* how many of those the sender's program has taken */
 };
 
-/* A note is what crosses the socket. The lower rank makes all offers, so that two never cross. */
-enum note_kind { HELLO, OFFER, ACCEPT, DROP, BYE };
+/* A control message is sent over the socket. The lower rank makes all offers, so that two offers never cross. */
+enum control_kind { HELLO, OFFER, ACCEPT, DROP, BYE };
 
-struct note {
+struct control {
 	uint32_t kind;
 	uint32_t version, rank, max_message; /* HELLO */
 	uint32_t queue_pair, mtu;            /* OFFER, ACCEPT */
@@ -27,8 +28,8 @@ struct note {
 };
 
 /*
- * A lane is a queue pair on one path, with a device and buffers of its own. One that has been left may go on
- * sending for a while, so it must not share a buffer with anything.
+ * A lane is a queue pair on one path, with a device and buffers of its own. A lane that the stream has left may go on
+ * sending for a while, so no lane may share a buffer.
  */
 struct lane {
 	uint64_t number; /* 0 if there is none */
@@ -37,7 +38,7 @@ struct lane {
 	enum ibv_mtu mtu;
 	bool connected, proven; /* proven: a frame has come in, so the other end is connected too */
 	bool was_left, owes_ack;
-	uint64_t owed_answer; /* the question, or 0 */
+	uint64_t owed_sync_reply; /* the number of the sync request to answer, or 0 */
 	uint64_t posted, completed;
 
 	struct ibv_context *device;
@@ -59,30 +60,36 @@ struct ring {
 struct nicd_stream {
 	struct nicd_stream_options options;
 	struct nicd_channel *channel;
-	struct nicd_link link; /* as nicd last vouched for it */
+	struct nicd_link link; /* the last value that was NICD_READY */
 	uint64_t table_seen;
 	int error;
-	char trouble[256]; /* why the last lane could not be opened */
+	char open_failure[256]; /* why the last lane could not be opened */
 
-	bool greeted;
-	struct note incoming;
+	bool hello_received;
+	struct control incoming;
 	size_t incoming_size;
 
-	struct lane lanes[LANES], *sending, *heard;
+	struct lane lanes[LANES];
+	struct lane *sending; /* the lane that this end sends on */
+	struct lane *peer_lane; /* the lane that the peer last sent on */
 	uint64_t offers;
-	int64_t lost_at, patience; /* when a lane last failed, and how long the next offer waits while another works */
+	int64_t lost_at;    /* when a lane last failed */
+	int64_t backoff_ms; /* how long the next offer waits, while another lane works */
 
-	/* Going out: the program has queued so many, and so many were ever sent. A replay sets next back. */
+	/*
+	 * Outgoing messages. queued counts those that the program has given, and sent those that were sent at least
+	 * once. next is the next one to send, and a replay sets it back.
+	 */
 	struct ring out;
 	uint64_t peer_taken, peer_received, next, sent, queued;
-	uint64_t questions, open_question;
-	int64_t ask_at;
+	uint64_t syncs, pending_sync;
+	int64_t sync_at;
 
 	struct ring in;
-	uint64_t taken, received, told_taken, told_received;
+	uint64_t taken, received, acked_taken, acked_received;
 
 	uint64_t ballot;
-	int64_t vote_by; /* 0 once it has voted */
+	int64_t vote_by; /* 0 once the stream has voted */
 	struct nicd_stream_stats stats;
 };
 
@@ -95,6 +102,9 @@ static int64_t now_ms(void)
 }
 
 static bool same_path(const struct nicd_path *a, const struct nicd_path *b) { return !memcmp(a, b, sizeof(*a)); }
-static char *ring_slot(const struct nicd_stream *s, const struct ring *ring, uint64_t number) { return ring->bytes + number % WINDOW * s->options.max_message; }
+static char *ring_slot(const struct nicd_stream *s, const struct ring *ring, uint64_t number)
+{
+	return ring->bytes + number % WINDOW * s->options.max_message;
+}
 
 #define EACH_LANE(s, lane) for (struct lane *lane = (s)->lanes; lane < (s)->lanes + LANES; lane++)

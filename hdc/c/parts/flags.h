@@ -1,4 +1,4 @@
-/* Writing the host's words: votes and marks. */
+/* Writing the host's words: votes and link flags. */
 
 static struct attachment *begin_write(struct nicd_channel *c)
 {
@@ -11,7 +11,7 @@ static enum nicd_result end_write(struct nicd_channel *c)
 	bool stale = c->current->stale;
 
 	if (!stale)
-		tell_daemon(c->current);
+		ring_daemon(c->current);
 	pthread_mutex_unlock(&c->lock);
 	return stale ? NICD_NO_DAEMON : NICD_SUCCESS;
 }
@@ -24,7 +24,7 @@ enum nicd_result nicd_vote(struct nicd_channel *c, uint64_t ballot, bool yes)
 	return end_write(c);
 }
 
-static enum nicd_result mark(struct nicd_channel *c, uint32_t rank, uint64_t clear, uint64_t add)
+static enum nicd_result change_flags(struct nicd_channel *c, uint32_t rank, uint64_t clear, uint64_t add)
 {
 	struct attachment *a;
 	enum nicd_result result;
@@ -33,12 +33,15 @@ static enum nicd_result mark(struct nicd_channel *c, uint32_t rank, uint64_t cle
 		return NICD_PTR;
 	a = begin_write(c);
 	if (rank < a->ranks) {
-		STORE(a->marks[rank], (a->marks[rank] & ~clear) + add);
-		STORE(a->words[WORD_MARK_CHANGES], a->words[WORD_MARK_CHANGES] + 1);
+		STORE(a->link_flags[rank], (a->link_flags[rank] & ~clear) + add);
+		STORE(a->words[WORD_FLAG_CHANGES], a->words[WORD_FLAG_CHANGES] + 1);
 	}
 	result = end_write(c);
 	return rank < a->ranks ? result : NICD_PARA;
 }
 
-enum nicd_result nicd_set_active(struct nicd_channel *c, uint32_t rank, bool active) { return mark(c, rank, MARK_ACTIVE, active); }
-enum nicd_result nicd_suspect(struct nicd_channel *c, uint32_t rank) { return mark(c, rank, 0, MARK_SUSPECT); }
+enum nicd_result nicd_set_active(struct nicd_channel *c, uint32_t rank, bool active)
+{
+	return change_flags(c, rank, LINK_ACTIVE, active);
+}
+enum nicd_result nicd_suspect(struct nicd_channel *c, uint32_t rank) { return change_flags(c, rank, 0, LINK_SUSPECT); }
