@@ -47,7 +47,7 @@ type Damping struct {
 // Damping returns the record, for Adopt.
 func (p *Path) Damping() Damping {
 	damping := Damping{Flaps: int(p.flaps)}
-	if p.flaps > 0 && (p.health == Alive || p.wasAlive) {
+	if p.flaps > 0 && p.state.wasLastAlive() {
 		damping.AliveSince = p.since
 	}
 	return damping
@@ -57,7 +57,6 @@ func (p *Path) Damping() Damping {
 func (p *Path) Adopt(now time.Time, damping Damping) {
 	p.flaps = flapCount(min(damping.Flaps, maxFlaps))
 	if !damping.AliveSince.IsZero() {
-		p.wasAlive = true
-		p.since = now.Add(-max(now.Sub(damping.AliveSince), 0))
+		p.enter(now.Add(-max(now.Sub(damping.AliveSince), 0)), stateInherited)
 	}
 }

@@ -2,16 +2,6 @@ package linkstate
 
 import "time"
 
-// Health is the verdict on a path.
-type Health uint8
-
-// A path is Unknown until a probe is answered or many are not.
-const (
-	Unknown Health = iota
-	Alive
-	Dead
-)
-
 // Evidence is what the kernel saw on a path since it was last asked.
 type Evidence struct {
 	// Heard: traffic arrived. That clears a doubt, but shows only one direction.
@@ -63,11 +53,9 @@ const (
 // At Due or sooner, the caller calls Observe and then, if WantsProbe, sends a probe and calls Probed.
 type Path struct {
 	timing Timing
-	health Health
-	since  time.Time
+	state  pathState
+	since  time.Time // when the state began, or the hold-down last began again
 	flaps  flapCount
-	// wasAlive says that an earlier daemon left the path alive. It then keeps its since, if it still is.
-	wasAlive bool
 
 	doubt        doubt
 	doubtedSince time.Time
@@ -91,7 +79,7 @@ func NewPath(now time.Time, timing Timing) Path {
 func (p *Path) SetTiming(timing Timing) { p.timing = timing }
 
 // Health returns the present verdict and when it was reached.
-func (p *Path) Health() (Health, time.Time) { return p.health, p.since }
+func (p *Path) Health() (Health, time.Time) { return p.state.health(), p.since }
 
 // Due is when the path next needs attention.
 func (p *Path) Due() time.Time { return p.due }
@@ -103,9 +91,9 @@ func (p *Path) Observe(now time.Time, evidence Evidence) (missed bool) {
 	case evidence.Answered:
 		p.answered = p.observed
 		p.slowest = max(evidence.RTT, p.slowest-p.slowest/8)
-		p.become(now, Alive)
+		p.enter(now, stateAlive)
 		p.clearDoubt()
-	case evidence.Heard && p.health != Dead:
+	case evidence.Heard && p.state != stateDead:
 		p.clearDoubt()
 	case !p.awaited.IsZero() && !now.Before(p.due):
 		p.miss(now)
@@ -124,7 +112,7 @@ func (p *Path) clearDoubt() {
 
 func (p *Path) miss(now time.Time) {
 	p.lastMissed, p.awaited = p.awaited, time.Time{}
-	if p.health == Alive && p.doubt == noDoubt {
+	if p.state == stateAlive && p.doubt == noDoubt {
 		p.beginDoubt(now, idleDoubt)
 		return
 	}
@@ -155,18 +143,7 @@ func (p *Path) die(now time.Time) {
 	if p.doubtedSince.IsZero() {
 		p.doubtedSince = now
 	}
-	if p.health == Alive || p.wasAlive {
-		p.flaps.add(now.Sub(p.since), p.timing.HoldDown)
-	}
-	p.become(now, Dead)
-}
-
-func (p *Path) become(now time.Time, health Health) {
-	if p.health != health && (health != Alive || !p.wasAlive) {
-		p.since = now
-	}
-	p.health = health
-	p.wasAlive = false
+	p.enter(now, stateDead)
 }
 
 // Suspect starts a fast round of probes, unless one is under way.
@@ -215,16 +192,16 @@ func (p *Path) wait() time.Duration {
 	switch {
 	case p.doubt == busyDoubt && p.misses >= quickProbes && !p.isRoundOver():
 		return (silence - quick) / slowProbes
-	case p.doubt == busyDoubt && p.health == Alive:
+	case p.doubt == busyDoubt && p.state == stateAlive:
 		// The first is twice as long. Most doubts end with it, and the next then begins before any timer is due.
 		return quick * time.Duration(max(2-p.misses, 1)) / (quickProbes + 1)
 	case p.doubt == busyDoubt && !p.isRoundOver():
 		return quick / quickProbes
 	case p.doubt == idleDoubt && !p.isRoundOver():
 		return max(silence, idleSilence) / time.Duration(p.roundSize())
-	case p.health == Alive:
+	case p.state == stateAlive:
 		return p.timing.Interval
-	case p.health == Unknown:
+	case p.state.health() == Unknown:
 		return min(max(firstContactWait<<p.misses, silence/quickProbes), max(p.timing.Interval, silence))
 	default:
 		return min(firstContactWait<<min(p.misses, 16), p.timing.Interval)
@@ -237,7 +214,7 @@ func (p *Path) Doubt() (since time.Time, misses int) { return p.doubtedSince, p.
 
 // IsInSeriousDoubt reports whether the path is dead, or has missed all the quick probes of a round.
 func (p *Path) IsInSeriousDoubt() bool {
-	return p.health == Dead || p.doubt != noDoubt && p.misses >= quickProbes
+	return p.state == stateDead || p.doubt != noDoubt && p.misses >= quickProbes
 }
 
 // AnsweredSince reports whether an answer is known to have arrived at t or later.
@@ -245,5 +222,5 @@ func (p *Path) AnsweredSince(t time.Time) bool { return !p.answered.Before(t) }
 
 // SilentThrough reports whether a whole round of probes has missed, the last of them sent no earlier than t.
 func (p *Path) SilentThrough(t time.Time) bool {
-	return p.health == Dead && p.isRoundOver() && !p.lastMissed.Before(t)
+	return p.state == stateDead && p.isRoundOver() && !p.lastMissed.Before(t)
 }

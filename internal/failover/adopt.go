@@ -2,13 +2,14 @@ package failover
 
 import (
 	"slices"
+	"time"
 
 	"github.com/nicd/nicd/internal/cluster"
 	"github.com/nicd/nicd/linkstate"
 )
 
 // adopt takes over a link that an earlier daemon steered, to a peer that had said hello to that daemon.
-func (e *Engine) adopt(l *link, left cluster.Forwarding) {
+func (e *Engine) adopt(now time.Time, l *link, left cluster.Forwarding) {
 	if left.Active == cluster.NoPath || l.home.unknownToPeer { // at most there is something to take back
 		l.forwarding = left
 		return
@@ -16,7 +17,7 @@ func (e *Engine) adopt(l *link, left cluster.Forwarding) {
 	l.active = e.paths[left.Active]
 	l.active.confirmed = true
 	l.home.confirmed = true
-	l.home.peer.present = true
+	l.home.peer.enter(now, peerPresent)
 	l.peering.state = peeringInherited
 	l.peering.proved = true
 	if left.Standby != cluster.NoPath && slices.Contains(l.preferred, e.paths[left.Standby]) {

@@ -54,7 +54,7 @@ func (n *eventBatcher) find(kind api.EventType, about *port) int {
 }
 
 func (n *eventBatcher) noteMove(now time.Time, m move) {
-	if m.recovered && m.link.noPath {
+	if m.recovered && m.link.hasNoPath() {
 		return // the link has followed its peer onto a path that has yet to answer
 	}
 	var s *pendingEvent
@@ -80,15 +80,15 @@ func (n *eventBatcher) noteMove(now time.Time, m move) {
 
 func (n *eventBatcher) noteNoPath(now time.Time, l *link) {
 	kind := api.EventRecovered
-	if l.noPath {
+	if l.hasNoPath() {
 		kind = api.EventNoPath
 	}
 	s := n.pendingEvent(now, kind, nil)
 	s.peers = append(s.peers, l.home.peer.name)
-	if l.noPath {
+	if l.hasNoPath() {
 		s.faults = append(s.faults, l.home.fault(), l.active.fault())
 	}
-	if l.noPath && l.paused() {
+	if l.hasNoPath() && l.paused() {
 		s.faults = append(s.faults, fault{api.CodePaused, "failover", "is paused"})
 	}
 }

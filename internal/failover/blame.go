@@ -26,7 +26,7 @@ func (p *path) locateFault() string {
 		return p.locateFaultWhileDown()
 	case !p.remote.up():
 		return api.BlamePeerPort
-	case !p.peer.present || !p.is(linkstate.Dead) && !p.monitor.lossy:
+	case !p.peer.isPresent() || !p.is(linkstate.Dead) && !p.monitor.lossy:
 		return ""
 	case !p.monitor.lossy && p.peerIsCutOff():
 		return api.BlamePeer
@@ -42,7 +42,7 @@ func (p *path) locateFault() string {
 // locateFaultWhileDown is for a path whose local port is down.
 func (p *path) locateFaultWhileDown() string {
 	switch {
-	case p.peer.unresponsive && p.peerIsCutOff():
+	case p.peer.isUnresponsive() && p.peerIsCutOff():
 		return api.BlamePeer
 	case p.local.State == linkstate.PortNoCarrier && p.remote.State == linkstate.PortNoCarrier:
 		return api.BlameFabric
@@ -73,7 +73,7 @@ func (p *port) hasLostItsSwitch() bool {
 	}
 	linked, lost, lostTogether := map[*peer]bool{}, map[*peer]bool{}, map[*peer]bool{}
 	for _, path := range p.paths {
-		if !path.link.exists() || path.peer.unresponsive {
+		if !path.link.exists() || path.peer.isUnresponsive() {
 			continue
 		}
 		linked[path.peer] = true

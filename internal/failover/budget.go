@@ -49,7 +49,7 @@ func (b *budget) allows(now time.Time, r rate, units int, p *peer, slot *time.Ti
 
 // messageBudget keeps the hellos to absent peers apart, so that they delay nothing for a peer that is present.
 func (e *Engine) messageBudget(p *peer) *budget {
-	if p.present {
+	if p.isPresent() {
 		return &e.messages
 	}
 	return &e.hellos

@@ -22,10 +22,10 @@ func New(
 	e.build(now, view, settings, ports)
 	e.planHellos(now)
 	for id, forwarding := range adopted {
-		e.adopt(e.links[id], forwarding)
+		e.adopt(now, e.links[id], forwarding)
 	}
 	for _, p := range e.paths {
-		if p.peer.present && settings.Damping != nil {
+		if p.peer.isPresent() && settings.Damping != nil {
 			p.keptDamping = settings.Damping(p.id)
 			p.Adopt(now, p.keptDamping)
 		}
@@ -169,7 +169,7 @@ func (e *Engine) addPath(now time.Time, id cluster.PathID, p *path) {
 	}
 	p.id = id
 	p.SetTiming(e.intervals.probes)
-	p.confirmed = p.confirmed && peer.present || local.config.Rail != "" && local.config.Rail == p.remote.config.Rail
+	p.confirmed = p.confirmed && peer.isPresent() || local.config.Rail != "" && local.config.Rail == p.remote.config.Rail
 	p.controlFor = nil
 	p.monitor.abandonRound()
 	p.countedHealthy = false
@@ -237,8 +237,7 @@ func (l *link) returnHome(now time.Time) {
 	l.since = now
 	l.generation++
 	l.unacked = true
-	l.failedOver = false
-	l.movedForLoss = false
+	l.movedFor = noFault
 	l.corroboration = corroboration{}
 	l.home.peer.triggerUpdate(now)
 }

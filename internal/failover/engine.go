@@ -138,7 +138,7 @@ func (e *Engine) stepPeer(now time.Time, p *peer) {
 	if e.failOverPort(now, p) {
 		return
 	}
-	if p.present {
+	if p.isPresent() {
 		for _, path := range p.paths {
 			e.observe(now, path)
 		}
@@ -177,7 +177,7 @@ func (e *Engine) stepPeer(now time.Time, p *peer) {
 func (e *Engine) failOverPort(now time.Time, p *peer) bool {
 	before := len(e.moved)
 	for _, path := range p.paths {
-		if p.present && !path.usable() {
+		if p.isPresent() && !path.usable() {
 			e.observe(now, path)
 		}
 	}
@@ -241,7 +241,7 @@ func (e *Engine) OldestUnsettled() time.Time {
 // Alarm reports that a path has sent traffic and heard nothing.
 func (e *Engine) Alarm(now time.Time, id cluster.PathID) {
 	e.paths[id].busy = now
-	if p := e.paths[id].peer; !p.present && p.tries == 0 { // a link that was adopted cannot wait for its peer's turn
+	if p := e.paths[id].peer; !p.isPresent() && p.tries == 0 { // a link that was adopted cannot wait for its peer's turn
 		p.helloBy(now)
 		e.wake(now, p)
 	}

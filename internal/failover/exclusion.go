@@ -10,9 +10,6 @@ import (
 	"github.com/nicd/nicd/internal/peer/wire"
 )
 
-// A link that is still on a held port after this long has found no way off it.
-const yieldAfter = 500 * time.Millisecond
-
 // A Hold keeps a group's links off a port of this node or of a peer. With no group it is firm, and covers all links.
 type Hold struct {
 	Port  netip.Addr
@@ -158,19 +155,6 @@ func (e *Engine) receiveExclusions(now time.Time, l *link, theirs []wire.Exclusi
 		l.theirs, l.exclusionsChanged = list, now
 	}
 	l.peerReported = true
-}
-
-// checkYield notices that a link stays on a held port.
-func (e *Engine) checkYield(now time.Time, l *link) {
-	barred, due := l.level(l.active) > free && !l.noPath, latest(l.exclusionsChanged, l.home.peer.since).Add(yieldAfter)
-	if barred && !l.yielded && now.Before(due) {
-		l.home.peer.wakeBy(due)
-		return
-	}
-	if barred && !l.yielded {
-		e.events.noteYield(now, l, e.heldFault(l.active, l.ours, l.theirs))
-	}
-	l.yielded = barred
 }
 
 // heldFault names the most firmly held port of a barred path.

@@ -68,7 +68,7 @@ func (e *Engine) Explain(now time.Time, name string) (api.Explanation, bool) {
 
 func (l *link) roleOf(p *path) string {
 	switch {
-	case p == l.active && !l.noPath:
+	case p == l.active && !l.hasNoPath():
 		return "in-use"
 	case p == l.standby:
 		return "standby"

@@ -128,9 +128,9 @@ func (l *link) whyUnprotected() api.Why {
 		return api.Why{Code: api.CodePaused, Reason: text.List(append(obstacles, "automatic moves are paused"))}
 	case l.home.peer.pausedThere:
 		return api.Why{Code: api.CodePaused, Reason: text.List(append(obstacles, "automatic moves are paused on "+l.home.peer.name))}
-	case l.noPath:
+	case l.hasNoPath():
 		return api.Why{Code: api.CodeNoPath, Reason: "no path: " + text.List(obstacles)}
-	case l.home.peer.unresponsive:
+	case l.home.peer.isUnresponsive():
 		return l.home.peer.status().Why
 	case l.standby != nil && l.leavesRuntimeNoPath(l.standby):
 		f := noRDMAFault(l.standby)

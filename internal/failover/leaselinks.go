@@ -40,7 +40,7 @@ func (e *Engine) Capacities() []qos.Port {
 func (b *LeaseLinks) ByPort() []int {
 	counts, exist := make([]int, len(b.engine.ports)), false
 	for _, l := range b.links {
-		if exist = exist || l.exists(); l.exists() && !l.noPath {
+		if exist = exist || l.exists(); l.exists() && !l.hasNoPath() {
 			counts[l.active.local.nic]++
 		}
 	}

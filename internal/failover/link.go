@@ -12,10 +12,6 @@ import (
 	"github.com/nicd/nicd/linkstate"
 )
 
-// noPathAfter is how long a link stays on a dead path, hoping for a proof or for a peer
-// that has only stalled, before it is declared down and left to the kernel's routing.
-const noPathAfter = 250 * time.Millisecond
-
 // Whatever the cause, a node moves a link by itself at most moveBurst times at once, and then once in each moveCost.
 const (
 	moveBurst = 10
@@ -30,13 +26,13 @@ type link struct {
 	// but does not make the link protected.
 	adoptedStandby *path
 	generation     uint64
-	// failedOver: the last move was forced by a dead path, and movedForLoss by a lossy one.
-	failedOver, movedForLoss bool
-	testing                  bool
+	movedFor       moveCause // of the latest move
+	// testing says that the link's active path has loss, and that its backups are being tested for a cleaner one.
+	testing bool
 	// unacked: the peer has yet to show that it has the link on the same path.
-	unacked bool
-	noPath  bool
-	since   time.Time
+	unacked   bool
+	condition linkCondition
+	since     time.Time
 
 	published []*path // by the end with the lower name
 	order     []*path // where the link would go now, best first
@@ -49,7 +45,6 @@ type link struct {
 	theirs            exclusions
 	theirHints        []wire.Hint
 	exclusionsChanged time.Time
-	yielded           bool
 	plannedMove       pendingMove
 	activeDue         time.Time
 
@@ -76,6 +71,26 @@ type persistent struct {
 	forwardingStale bool
 }
 
+// A moveCause is the kind of fault that forced a move.
+type moveCause uint8
+
+const (
+	noFault moveCause = iota
+	deadPath
+	lossyPath
+)
+
+func causeOf(f fault) moveCause {
+	switch {
+	case f.code == api.CodeLossy:
+		return lossyPath
+	case f != fault{}:
+		return deadPath
+	default:
+		return noFault
+	}
+}
+
 // A move is one change of path, as the log needs it.
 type move struct {
 	link      *link
@@ -88,13 +103,13 @@ type move struct {
 }
 
 func (l *link) exists() bool {
-	return l.home.confirmed && !l.home.unknownToPeer && !l.home.removed && l.home.peer.present
+	return l.home.confirmed && !l.home.unknownToPeer && !l.home.removed && l.home.peer.isPresent()
 }
 
 func (l *link) onBackup() bool { return l.active != l.home }
 
 func (l *link) protected() bool {
-	if !l.exists() || l.paused() || l.home.peer.unresponsive || l.active.is(linkstate.Dead) || l.isBannedFrom(l.active) {
+	if !l.exists() || l.paused() || l.home.peer.isUnresponsive() || l.active.is(linkstate.Dead) || l.isBannedFrom(l.active) {
 		return false
 	}
 	return l.standby != nil && !l.leavesRuntimeNoPath(l.standby) && l.outlivesEitherPort()
@@ -191,7 +206,7 @@ func (l *link) choose(now time.Time, pendingMove pendingMove) *path {
 	case pendingMove.planned && pendingMove.reached(now, l):
 		return pendingMove.path
 	case l.paused():
-		return l.firstTarget(func(p *path) bool { return l.noPath && p == l.home }) // where its packets are already
+		return l.firstTarget(func(p *path) bool { return l.hasNoPath() && p == l.home }) // where its packets are already
 	case !l.active.usable() || l.isBannedFrom(l.active):
 		return cmp.Or(l.firstTarget(func(*path) bool { return true }), l.adoptedTarget())
 	case l.active.monitor.lossy && pendingMove.reached(now, l): // such a path is often in doubt
@@ -210,7 +225,7 @@ func (l *link) choose(now time.Time, pendingMove pendingMove) *path {
 func (l *link) firstTarget(test func(*path) bool) *path {
 	for _, p := range l.order {
 		// A stranded link's packets are on its home path already.
-		if (l.proven(p) || p == l.adoptedStandby || l.noPath && p == l.home) && test(p) {
+		if (l.proven(p) || p == l.adoptedStandby || l.hasNoPath() && p == l.home) && test(p) {
 			return p
 		}
 	}
@@ -232,7 +247,7 @@ func (e *Engine) decide(now time.Time, l *link, to *path) {
 	}
 	l.generation, l.unacked = l.generation+1, true
 	e.shift(now, m)
-	if l.failedOver || l.movedForLoss {
+	if l.movedFor != noFault {
 		l.home.peer.triggerUpdate(now)
 		l.home.peer.unannounced = append(l.home.peer.unannounced, l)
 	} else {
@@ -242,15 +257,19 @@ func (e *Engine) decide(now time.Time, l *link, to *path) {
 
 func (e *Engine) shift(now time.Time, m move) {
 	l := m.link
-	m.recovered, m.planned = l.noPath, m.to == l.plannedMove.path || l.level(m.from) > l.level(m.to)
+	m.recovered = l.hasNoPath()
+	m.planned = m.to == l.plannedMove.path || l.level(m.from) > l.level(m.to)
+	l.active = m.to
+	l.since = now
+	l.movedFor = causeOf(m.fault)
 	l.plannedMove = pendingMove{}
-	l.movedForLoss, l.testing = m.fault.code == api.CodeLossy, false
-	l.active, l.failedOver, l.corroboration, l.since = m.to, m.fault != fault{} && !l.movedForLoss, corroboration{}, now
+	l.corroboration = corroboration{}
+	l.testing = false
 	if !m.planned {
 		m.from.needsLossTest = true
 		m.from.monitor.doubt()
 	}
-	if l.failedOver {
+	if l.movedFor == deadPath {
 		// The fault may have taken this path too, and TCP will send nothing that shows it for a while.
 		m.to.Suspect(now)
 	}
@@ -258,34 +277,12 @@ func (e *Engine) shift(now time.Time, m move) {
 	e.moved = append(e.moved, m)
 }
 
-// awaitsVerdict reports whether another path has answered, and the link will move if its own misses one more round.
-func (l *link) awaitsVerdict() bool {
-	return l.corroboration.control != nil && l.active.usable() && !l.paused() && !l.isBannedFrom(l.active)
-}
-
-func (e *Engine) checkNoPath(now time.Time, l *link) {
-	health, since := l.active.Health()
-	noPath := health == linkstate.Dead || l.active.unknownToPeer || l.isBannedFrom(l.active)
-	if deadline := latest(since, l.since).Add(noPathAfter); noPath && !l.noPath && now.Before(deadline) {
-		l.home.peer.wakeBy(deadline)
-		return
-	}
-	// Local repair may be using the path that has answered, and would end with the link's forwarding.
-	if noPath && !l.noPath && l.awaitsVerdict() {
-		return
-	}
-	if noPath != l.noPath {
-		l.noPath, l.since = noPath, now
-		e.events.noteNoPath(now, l)
-	}
-}
-
 func (l *link) wantedForwarding() cluster.Forwarding {
 	if !l.exists() {
 		return cluster.Unsteered
 	}
 	forwarding := cluster.Forwarding{Active: l.active.id, Standby: idOf(l.standbyInForce())}
-	if l.noPath {
+	if l.hasNoPath() {
 		forwarding = cluster.Unsteered
 	}
 	// The kernel would turn to a standby by itself. Only a switch's proofs need one, for the reason below.

@@ -64,7 +64,7 @@ func (e *Engine) advancePlans(now time.Time, l *link) {
 	for _, t := range slices.Clone(l.linkPlans) {
 		p, patience := l.home.peer, t.plan.began.Add(helloPatience)
 		switch {
-		case l.peerReported && !p.unresponsive:
+		case l.peerReported && !p.isUnresponsive():
 			e.try(now, t)
 		case now.Before(patience):
 			p.wakeBy(patience)

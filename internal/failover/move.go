@@ -94,7 +94,7 @@ func (l *link) checkPlannedMove() {
 
 // settled reports whether both ends have the link where it will stay for now.
 func (l *link) settled() bool {
-	return !l.exists() || l.home.peer.unresponsive || !l.hasPlannedMove() && !l.unacked
+	return !l.exists() || l.home.peer.isUnresponsive() || !l.hasPlannedMove() && !l.unacked
 }
 
 // Restore sends links back to the paths that they had before a switch, each once that path is

@@ -95,7 +95,7 @@ func (p *path) known() *policy.Path { return &p.peer.known[p.id-p.peer.paths[0].
 // usable reports whether both ports are up, as far as this node knows.
 func (p *path) usable() bool { return p.isCandidate() && p.local.up() && p.remote.up() }
 
-func (p *path) watched() bool { return p.peer.present && p.usable() }
+func (p *path) watched() bool { return p.peer.isPresent() && p.usable() }
 
 // stable reports whether the path needs nothing but routine probes.
 func (p *path) stable() bool {

@@ -29,13 +29,10 @@ type peer struct {
 	due, nextPoll time.Time
 	slot          int // in the agenda
 
-	// present: it has said hello. Until then its traffic is left alone.
-	present      bool
-	unresponsive bool
-	keyMismatch  bool
-	since        time.Time
-	hello        wire.Hello
-	role         wire.Role
+	state       peerState
+	since       time.Time // when the state, or the peer's hello, last changed
+	hello       wire.Hello
+	keyMismatch bool
 
 	pausedHere, pausedThere bool
 
@@ -55,7 +52,7 @@ type peer struct {
 func (p *peer) wakeBy(t time.Time) { p.due = schedule.Earliest(p.due, t) }
 
 func (p *peer) countMissWithTraffic(now time.Time, evidence linkstate.Evidence, interval time.Duration) {
-	if evidence.Answered || !p.unresponsive {
+	if evidence.Answered || !p.isUnresponsive() {
 		p.missedWithTraffic = 0
 	} else if evidence.Heard && now.Sub(p.missedAt) >= interval {
 		p.missedWithTraffic, p.missedAt = p.missedWithTraffic+1, now
@@ -65,14 +62,14 @@ func (p *peer) countMissWithTraffic(now time.Time, evidence linkstate.Evidence, 
 // Unauthentic reports a message from a peer's address that the cluster key did not sign.
 // Anyone can send one, so it changes nothing but the reason given for a peer that is not heard.
 func (e *Engine) Unauthentic(now time.Time, id int) {
-	if p := e.peers[id]; !p.keyMismatch && (!p.present || p.unresponsive) {
+	if p := e.peers[id]; !p.keyMismatch && p.state != peerPresent {
 		p.keyMismatch = true
 		e.events.notePeer(now, api.EventKeyMismatch, p)
 	}
 }
 
 func (e *Engine) peerUp(now time.Time, p *peer, hello wire.Hello) {
-	if !p.present {
+	if !p.isPresent() {
 		for _, path := range p.paths {
 			e.settings.Evidence(path.id) // stale
 			path.Path = linkstate.NewPath(now, e.intervals.probes)
@@ -95,11 +92,13 @@ func (e *Engine) peerUp(now time.Time, p *peer, hello wire.Hello) {
 			e.retry(now, l.home)
 		}
 	}
-	if !p.present || p.unresponsive || p.hello != hello {
+	if p.state != peerPresent || p.hello != hello {
 		p.since = now
 		e.events.notePeer(now, api.EventPeerHello, p)
 	}
-	p.present, p.unresponsive, p.keyMismatch, p.hello, p.role = true, false, false, hello, wire.Steering
+	p.enter(now, peerPresent)
+	p.keyMismatch = false
+	p.hello = hello
 }
 
 // releaseKeptAddresses lets go of the addresses that a peer's daemon was keeping alive, and that have expired since.
@@ -114,20 +113,14 @@ func (e *Engine) releaseKeptAddresses(now time.Time, p *peer) {
 
 // checkPeerTimeout notices that a peer's daemon has stopped answering, or that nicd has been removed from it.
 func (e *Engine) checkPeerTimeout(now time.Time, p *peer) {
-	if !p.unresponsive && p.unanswered >= asksToUnresponsive && now.Sub(p.askedSince) >= unresponsiveAfter {
-		p.unresponsive, p.since = true, now
-		// Nobody is left to say when they come back; probes will show it.
-		for _, remote := range p.ports {
-			if remote.State != linkstate.PortNoAddress && !remote.isReleased() {
-				remote.State = linkstate.PortUp
-			}
-		}
+	if !p.isUnresponsive() && p.unanswered >= asksToUnresponsive && now.Sub(p.askedSince) >= unresponsiveAfter {
+		p.enter(now, peerUnresponsive)
 	}
-	if p.unresponsive && now.Sub(p.since) >= linkstate.KeptAddressLifetime {
+	if p.isUnresponsive() && now.Sub(p.since) >= linkstate.KeptAddressLifetime {
 		e.releaseKeptAddresses(now, p)
 	}
-	if p.unresponsive && p.missedWithTraffic >= missesToGone {
-		p.becomeAbsent(now)
+	if p.isUnresponsive() && p.missedWithTraffic >= missesToGone {
+		p.enter(now, peerAbsent)
 		e.events.notePeer(now, api.EventPeerGone, p)
 	}
 }

@@ -98,7 +98,7 @@ func (e *Engine) SetQueues(now time.Time, lengths []int) {
 // schedulePortUpdate tells the peers of a change to a local port. Those that have yet to speak hear it with their hello.
 func (e *Engine) schedulePortUpdate(now time.Time, local *port) {
 	for _, path := range local.paths {
-		if path.peer.present && path.link.peerReported {
+		if path.peer.isPresent() && path.link.peerReported {
 			path.peer.scheduleUpdate(now)
 			e.wake(now, path.peer)
 		}

@@ -9,27 +9,34 @@ import (
 	"github.com/nicd/nicd/linkstate"
 )
 
-// peerPassive handles a peer that is only observing, or is leaving. It is answered, but counts as absent.
+// peerPassive handles a state message from a peer that is only observing, or is leaving.
 func (e *Engine) peerPassive(now time.Time, p *peer, state *wire.State) {
-	if p.role != state.Role {
-		p.role, p.since = state.Role, now
-		e.events.notePeer(now, map[wire.Role]api.EventType{wire.Observing: api.EventPeerObserving, wire.Leaving: api.EventPeerLeft}[state.Role], p)
+	next, event := peerObserving, api.EventPeerObserving
+	if state.Role == wire.Leaving {
+		next, event = peerLeft, api.EventPeerLeft
 	}
-	if p.present {
-		p.becomeAbsent(now)
+	if p.state != next {
+		e.events.notePeer(now, event, p)
 	}
+	p.enter(now, next)
 	p.forgetPeerings()
-	p.hello, p.keyMismatch, p.unanswered = state.Hello, false, 0
+	p.hello = state.Hello
+	p.keyMismatch = false
+	p.unanswered = 0
 	p.owesState = p.owesState || state.WantsReply
-	p.askDue, p.urgent, p.tries = now.Add(e.intervals.absentHello), false, eagerHellos
+	p.askDue = now.Add(e.intervals.absentHello)
+	p.urgent = false
+	p.tries = eagerHellos
 }
 
-func (p *peer) becomeAbsent(now time.Time) {
-	p.present, p.unresponsive, p.pausedThere, p.since, p.hintsChanged = false, false, false, now, p.hinted
-	p.forgetPeerings()
-	for _, l := range p.links {
-		*l = link{home: l.home, active: l.home, since: now, persistent: l.persistent}
+// confirmLeave records that the peer has heard this node's goodbye. A passive peer stays passive.
+func (p *peer) confirmLeave(now time.Time) {
+	if p.isPresent() {
+		p.enter(now, peerAbsent)
+		return
 	}
+	p.since = now
+	p.resetLinks(now)
 }
 
 // RevertAll sends every link home, and drops this node's holds to let them go. The function
@@ -49,12 +56,12 @@ func (e *Engine) RevertAll(now time.Time) (settled func() bool) {
 func (e *Engine) LinksOnBackup(called bool) (reasons []string) {
 	for _, l := range e.links {
 		switch f := l.home.fault(); {
-		case !l.exists() || l.noPath || !l.onBackup() && !l.unacked:
+		case !l.exists() || l.hasNoPath() || !l.onBackup() && !l.unacked:
 		case f != fault{}:
 			reasons = append(reasons, f.String())
 		case l.theirs.on(l.home) > free:
 			reasons = append(reasons, e.heldFault(l.home, l.theirs).String())
-		case called || l.home.peer.unresponsive:
+		case called || l.home.peer.isUnresponsive():
 			reasons = append(reasons, "nicd on "+l.home.peer.name+" does not bring its end home")
 		}
 	}
@@ -70,7 +77,7 @@ func (e *Engine) AnnounceLeave(now time.Time) (heard func() bool) {
 	}
 	return func() bool {
 		return !slices.ContainsFunc(e.peers, func(p *peer) bool {
-			return p.present && !p.unresponsive && slices.ContainsFunc(p.paths, func(path *path) bool { return path.is(linkstate.Alive) })
+			return p.state == peerPresent && slices.ContainsFunc(p.paths, func(path *path) bool { return path.is(linkstate.Alive) })
 		})
 	}
 }

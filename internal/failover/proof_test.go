@@ -40,7 +40,9 @@ func TestAProofCountsOnlyIfItArrivesAsTrafficMust(t *testing.T) {
 		w, a, _ := startedPair(asConfigured)
 		w.setState(a.cables[0], c.home)
 		a.engine.settings.Role = c.own
-		a.engine.peers[0].role = c.peers
+		if c.peers == wire.Observing {
+			a.engine.peers[0].state = peerObserving
+		}
 		at := Arrival{Ifindex: c.device, Local: c.addresses.Receiver, Remote: c.addresses.Sender}
 		a.engine.Receive(w.now, 0, at, wire.Message{Proof: &wire.Proof{Link: link, Path: backup}})
 		if answered := len(a.engine.peers[0].replies) > 0; answered != c.counts {

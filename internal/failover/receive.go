@@ -54,7 +54,7 @@ func (e *Engine) receiveState(now time.Time, p *peer, state *wire.State) {
 		return
 	case e.settings.Role == wire.Leaving:
 		if len(state.Links) == 0 { // it has heard the goodbye
-			p.becomeAbsent(now)
+			p.confirmLeave(now)
 		}
 		return
 	}
@@ -80,7 +80,7 @@ func (e *Engine) receiveState(now time.Time, p *peer, state *wire.State) {
 // A large state comes in parts, so this looks at all the links and not just those of the message.
 func (e *Engine) scheduleAfterState(now time.Time, p *peer) {
 	switch {
-	case slices.ContainsFunc(p.links, func(l *link) bool { return l.unacked && l.failedOver }):
+	case slices.ContainsFunc(p.links, func(l *link) bool { return l.unacked && l.movedFor == deadPath }):
 		p.urgent = true
 		p.helloBy(now.Add(backoff(firstUpdateWait, p.tries, e.intervals.hello)))
 	case slices.ContainsFunc(p.links, func(l *link) bool { return l.unacked || e.awaitsLabel(l) }):

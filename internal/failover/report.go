@@ -34,7 +34,7 @@ func (e *Engine) Report(link cluster.LinkID) Report { return e.links[link].repor
 func (l *link) report() Report {
 	return Report{
 		Link: l.id, Active: l.active.id, Standby: idOf(l.standby), Generation: l.generation,
-		Confirmed: l.peerReported, NoPath: l.noPath, Code: l.code(),
+		Confirmed: l.peerReported, NoPath: l.hasNoPath(), Code: l.code(),
 		InDoubt: l.activeUsers > 0 && l.active.IsInSeriousDoubt() && l.corroboration.control != nil,
 
 		ActiveLacksRDMA:  l.losesRDMA(l.active),
@@ -61,9 +61,9 @@ func (l *link) code() string {
 		return api.CodeNoLinks
 	case !l.peerReported:
 		return api.CodeNoHello
-	case l.yielded:
+	case l.condition == linkYielded:
 		return api.CodeHoldYielded
-	case !l.onBackup() && !l.noPath:
+	case !l.onBackup() && !l.hasNoPath():
 		return api.CodeOK
 	case !home.local.up():
 		return home.local.State.String()

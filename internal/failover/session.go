@@ -43,7 +43,7 @@ type session struct {
 // triggerUpdate is urgent only for a peer that is present, as no link to any other is steered.
 func (p *peer) triggerUpdate(now time.Time) {
 	p.scheduleUpdate(now)
-	p.urgent = p.present
+	p.urgent = p.isPresent()
 	p.repeatSlot = time.Time{}
 }
 
@@ -93,7 +93,7 @@ func (e *Engine) mayAskPeer(now time.Time, p *peer) bool {
 		return false
 	case p.tries == 0:
 		return true
-	case p.urgent || !p.present && p.tries < eagerHellos: // the repeat takes many paths
+	case p.urgent || !p.isPresent() && p.tries < eagerHellos: // the repeat takes many paths
 		return e.mayRepeat(now, p, &p.repeatSlot, min(len(p.paths), fewPaths))
 	default:
 		return e.mayRepeat(now, p, &p.repeatSlot, 1)
@@ -102,7 +102,7 @@ func (e *Engine) mayAskPeer(now time.Time, p *peer) bool {
 
 func (e *Engine) noteAsked(now time.Time, p *peer) {
 	switch {
-	case !p.present:
+	case !p.isPresent():
 		p.askDue = now.Add(backoff(firstHelloWait, p.tries, e.intervals.absentHello))
 	case p.urgent:
 		p.askDue = now.Add(backoff(firstUpdateWait, p.tries, e.intervals.hello))
@@ -126,11 +126,11 @@ func (p *peer) sendPaths() []*path {
 		}
 		usable = append(usable, path)
 		// A path that a link has just fled to is in doubt only until its first probe misses.
-		if _, misses := path.Doubt(); p.present && path.is(linkstate.Alive) && misses == 0 {
+		if _, misses := path.Doubt(); p.isPresent() && path.is(linkstate.Alive) && misses == 0 {
 			sound = append(sound, path)
 		}
 	}
-	if !p.present && p.tries >= eagerHellos && p.role == wire.Steering {
+	if p.state == peerAbsent && p.tries >= eagerHellos {
 		sound = usable
 	} else if p.tries > 0 && p.urgent {
 		return p.disjointPaths(usable)
@@ -147,7 +147,7 @@ func (p *peer) sendPaths() []*path {
 // disjointPaths thins out the many paths of a flat fabric to some that use each port once, and to others the next time.
 // Those that are thought to work come first. Of an absent peer's nothing is known.
 func (p *peer) disjointPaths(paths []*path) (span []*path) {
-	if len(paths) <= fewPaths || !p.present {
+	if len(paths) <= fewPaths || !p.isPresent() {
 		return paths
 	}
 	first := p.spans % len(paths)
@@ -209,7 +209,15 @@ func (e *Engine) stateFor(p *peer, wantsReply bool) *wire.State {
 }
 
 func (l *link) toWire() wire.Link {
-	told := wire.Link{Home: l.home.ends(), Via: l.active.ends(), Generation: l.generation, Failed: l.failedOver, Lossy: l.movedForLoss, Exclusions: l.ours.toWire(), Hints: l.ourHints}
+	told := wire.Link{
+		Home:       l.home.ends(),
+		Via:        l.active.ends(),
+		Generation: l.generation,
+		Failed:     l.movedFor == deadPath,
+		Lossy:      l.movedFor == lossyPath,
+		Exclusions: l.ours.toWire(),
+		Hints:      l.ourHints,
+	}
 	if l.home.peer.weArePrimary {
 		told.Standbys = make([]wire.Ends, len(l.published))
 		for i, standby := range l.published {

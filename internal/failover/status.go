@@ -106,7 +106,7 @@ func (p *port) status(holds []Hold) api.Port {
 func (p *port) countPaths() (count api.Paths) {
 	for _, path := range p.paths {
 		switch {
-		case !path.confirmed || path.unknownToPeer || !path.peer.present:
+		case !path.confirmed || path.unknownToPeer || !path.peer.isPresent():
 		case path.is(linkstate.Dead):
 			count.Dead++
 		case path.monitor.lossy:
@@ -119,19 +119,24 @@ func (p *port) countPaths() (count api.Paths) {
 }
 
 func (p *peer) status() api.Peer {
-	status := api.Peer{Name: p.name, State: api.StateUp, Version: text.Printable(p.hello.Version), Why: api.Why{Code: api.CodeOK, Since: p.since}}
-	switch {
-	case p.role == wire.Observing:
-		status.State, status.Code, status.Reason = api.StateAbsent, api.CodeObserving, "nicd on "+p.name+" is only observing"
-	case p.role == wire.Leaving:
-		status.State, status.Code, status.Reason = api.StateAbsent, api.CodeLeft, "nicd has left "+p.name
-	case !p.present:
-		status.State, status.Code, status.Reason = api.StateAbsent, api.CodeNoHello, "no nicd on "+p.name+" has said hello"
-	case p.unresponsive:
-		status.State, status.Code, status.Reason = api.StateDown, api.CodePeerQuiet, "nicd on "+p.name+" does not answer"
+	status := api.Peer{Name: p.name, State: api.StateAbsent, Version: text.Printable(p.hello.Version)}
+	status.Since = p.since
+	switch p.state {
+	case peerAbsent:
+		status.Code, status.Reason = api.CodeNoHello, "no nicd on "+p.name+" has said hello"
+	case peerObserving:
+		status.Code, status.Reason = api.CodeObserving, "nicd on "+p.name+" is only observing"
+	case peerLeft:
+		status.Code, status.Reason = api.CodeLeft, "nicd has left "+p.name
+	case peerPresent:
+		status.State, status.Code = api.StateUp, api.CodeOK
+	case peerUnresponsive:
+		status.State = api.StateDown
+		status.Code, status.Reason = api.CodePeerQuiet, "nicd on "+p.name+" does not answer"
 	}
 	if p.keyMismatch {
-		status.Code, status.Reason = api.CodeKeyMismatch, p.name+" has another cluster key, or other names for the nodes"
+		status.Code = api.CodeKeyMismatch
+		status.Reason = p.name + " has another cluster key, or other names for the nodes"
 	}
 	return status
 }
@@ -148,18 +153,18 @@ func (e *Engine) linkStatus(now time.Time, l *link) api.Link {
 		status.Standby = l.standby.local.name()
 	}
 	switch {
-	case !p.present:
+	case !p.isPresent():
 		status.State, status.Why = api.StateAbsent, p.status().Why
 	case l.home.unknownToPeer:
 		released := l.home.fault()
 		status.State = api.StateAbsent
 		status.Code = released.code
 		status.Reason = released.String()
-	case l.noPath:
+	case l.hasNoPath():
 		// The kernel's own routing applies, and it knows only the home path.
 		status.State, status.Code, status.Reason = api.StateDown, api.CodeNoPath, l.whyUnprotected().Reason
 		status.Via, status.ViaRemote, status.OnBackup = l.home.local.name(), status.Remote, false
-	case l.yielded:
+	case l.condition == linkYielded:
 		status.Code, status.Reason = api.CodeHoldYielded, e.heldFault(l.active, l.ours, l.theirs).String()+", but no other path is ready"
 		if others := l.obstacles(l.active); len(others) > 0 {
 			status.Reason += ": " + text.List(others)
@@ -169,7 +174,7 @@ func (e *Engine) linkStatus(now time.Time, l *link) api.Link {
 		if others := l.obstacles(l.home); !status.Protected && len(others) > 0 {
 			status.Reason += "; no further backup: " + text.List(others)
 		}
-		if p.unresponsive {
+		if p.isUnresponsive() {
 			status.Reason += "; " + p.status().Reason
 		}
 	case l.active.monitor.lossy:

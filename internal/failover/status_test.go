@@ -27,7 +27,7 @@ func largeEngine() *Engine {
 	view, _ := cluster.NewView(nodes, nodes[0].Name)
 	e := New(epoch, view, Settings{Silence: time.Millisecond}, make([]linkstate.Port, rails), nil)
 	for _, p := range e.peers {
-		p.present = true
+		p.enter(epoch, peerPresent)
 	}
 	return e
 }

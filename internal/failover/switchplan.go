@@ -42,7 +42,7 @@ func (e *Engine) PlanSwitch(now, since time.Time, intent hold.ChangeSet, group *
 	}
 	holds := byPort(after)
 	for _, p := range e.peers {
-		if slices.Contains(intent.Skipped, p.name) || p.role != wire.Steering || e.settings.Role != wire.Steering {
+		if slices.Contains(intent.Skipped, p.name) || p.isPassive() || e.settings.Role != wire.Steering {
 			continue
 		}
 		e.exclusionsFor(p, holds, func(l *link, ours exclusions) {

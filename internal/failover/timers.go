@@ -54,7 +54,7 @@ func (e *Engine) planHellos(now time.Time) {
 	met := 0
 	for _, arePresent := range []bool{false, true} {
 		for _, p := range e.peers {
-			if p.present != arePresent {
+			if p.isPresent() != arePresent {
 				continue
 			}
 			p.helloBy(now.Add(rateLimited(perSecond, met-atOnce, 0)))

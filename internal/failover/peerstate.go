@@ -1,0 +1,78 @@
+package failover
+
+import (
+	"time"
+
+	"github.com/nicd/nicd/linkstate"
+)
+
+// A peerState says whether a peer's daemon takes part in failover. Only peer.enter changes the state.
+//
+//	         hello, or a link is adopted            no reply for 2 s
+//	absent ------------------------------> present ------------------> unresponsive
+//	  ^                                     | ^ ^                        |   |
+//	  +------- confirms our goodbye --------+ | +-------- hello ---------+   |
+//	  +---------------------------------------|------------------------------+
+//	                                    hello |   confirms our goodbye, or sends
+//	        "observing" or "leaving"          |   traffic but reflects no probes
+//	any ----------------------------> observing, left
+//
+// A hello is any state message from a daemon that steers. A node that only observes counts a fellow observer's too.
+type peerState uint8
+
+const (
+	// peerAbsent: no daemon is known there. The peer's traffic is left to the kernel.
+	peerAbsent peerState = iota
+	// peerObserving: the daemon runs but does not steer. It gets replies, and otherwise counts as absent.
+	peerObserving
+	// peerLeft: the daemon has said goodbye. It gets replies, and otherwise counts as absent.
+	peerLeft
+	// peerPresent: the daemon answers, and the peer's links are steered.
+	peerPresent
+	// peerUnresponsive: the daemon has stopped answering. The links are still steered, since the peer's kernel
+	// reflects probes and accepts detours without a daemon.
+	peerUnresponsive
+)
+
+// isPresent reports whether the peer's links are steered, whether or not its daemon answers.
+func (p *peer) isPresent() bool { return p.state == peerPresent || p.state == peerUnresponsive }
+
+func (p *peer) isUnresponsive() bool { return p.state == peerUnresponsive }
+
+// isPassive reports whether the peer's daemon has said that it does not steer.
+func (p *peer) isPassive() bool { return p.state == peerObserving || p.state == peerLeft }
+
+// enter changes the peer's state, and does what the change entails.
+func (p *peer) enter(now time.Time, next peerState) {
+	if next == p.state {
+		return
+	}
+	wasPresent := p.isPresent()
+	p.state = next
+	p.since = now
+	switch {
+	case next == peerUnresponsive:
+		p.assumePortsUp()
+	case wasPresent && !p.isPresent():
+		p.resetLinks(now)
+	}
+}
+
+// assumePortsUp leaves the peer's ports for probes to judge, since no daemon will report that one has come back.
+func (p *peer) assumePortsUp() {
+	for _, remote := range p.ports {
+		if remote.State != linkstate.PortNoAddress && !remote.isReleased() {
+			remote.State = linkstate.PortUp
+		}
+	}
+}
+
+// resetLinks returns the peer's links to their home paths, and forgets what the peer's daemon said of them.
+func (p *peer) resetLinks(now time.Time) {
+	p.pausedThere = false
+	p.hintsChanged = p.hinted
+	p.forgetPeerings()
+	for _, l := range p.links {
+		*l = link{home: l.home, active: l.home, since: now, persistent: l.persistent}
+	}
+}
