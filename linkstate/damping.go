@@ -4,14 +4,14 @@ import "time"
 
 const (
 	maxFlaps = 12
-	// A flap is forgotten after this many base hold-downs of health.
+	// One flap is forgotten for each holdDownsToForget base hold-downs that a path stays alive.
 	holdDownsToForget = 4
 )
 
 // flapCount is how many recent failures count against a path.
 type flapCount int
 
-// add counts a failure that ended a spell of health.
+// add counts one failure, after forgetting the flaps that healthyFor has paid off.
 func (f *flapCount) add(healthyFor, holdDown time.Duration) {
 	if holdDown > 0 {
 		*f -= flapCount(min(healthyFor/(holdDownsToForget*holdDown), time.Duration(*f)))
@@ -29,7 +29,8 @@ func (p *Path) Shaky(now time.Time) bool {
 	return p.flaps > 0 && now.Before(p.TrustedAt())
 }
 
-// Relapse counts a fault short of death against a live path. When it ends, the hold-down begins.
+// Relapse records the beginning or the end of a fault, such as loss, that leaves a path alive. The beginning counts as
+// a flap, and the end starts the hold-down.
 func (p *Path) Relapse(now time.Time, begins bool) {
 	if begins {
 		p.flaps.add(now.Sub(p.since), p.timing.HoldDown)
@@ -37,14 +38,14 @@ func (p *Path) Relapse(now time.Time, begins bool) {
 	p.since = now
 }
 
-// Damping is a path's record of failures. It is zero for a path that has had none.
+// Damping is a path's record of failures. The zero value means no failures.
 type Damping struct {
 	Flaps int
 	// AliveSince is zero for a path that is not alive.
 	AliveSince time.Time
 }
 
-// Damping returns the record, for Adopt.
+// Damping returns the path's record of failures, for a later daemon to Adopt.
 func (p *Path) Damping() Damping {
 	damping := Damping{Flaps: int(p.flaps)}
 	if p.flaps > 0 && p.state.wasLastAlive() {
@@ -53,10 +54,12 @@ func (p *Path) Damping() Damping {
 	return damping
 }
 
-// Adopt gives a new path an earlier daemon's record. The clock may have been set back since.
+// Adopt gives a new path an earlier daemon's record. An AliveSince in the future is taken as now, since the clock may
+// have been set back.
 func (p *Path) Adopt(now time.Time, damping Damping) {
 	p.flaps = flapCount(min(damping.Flaps, maxFlaps))
 	if !damping.AliveSince.IsZero() {
-		p.enter(now.Add(-max(now.Sub(damping.AliveSince), 0)), stateInherited)
+		aliveFor := max(now.Sub(damping.AliveSince), 0)
+		p.enter(now.Add(-aliveFor), stateInherited)
 	}
 }

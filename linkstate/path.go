@@ -2,11 +2,11 @@ package linkstate
 
 import "time"
 
-// Evidence is what the kernel saw on a path since it was last asked.
+// Evidence is what the kernel saw on a path since the previous reading.
 type Evidence struct {
-	// Heard: traffic arrived. That clears a doubt, but shows only one direction.
+	// Heard says that traffic arrived. Traffic clears a doubt, but shows only one direction and so revives no path.
 	Heard bool
-	// Answered: a probe came back, after RTT.
+	// Answered says that a probe came back, after RTT.
 	Answered bool
 	RTT      time.Duration
 }
@@ -15,23 +15,24 @@ type Evidence struct {
 type Timing struct {
 	// Silence is the least time for which a busy path's probes go unanswered before it is dead.
 	Silence time.Duration
-	// Interval lies between the probes of a path that is not in doubt.
+	// Interval is the time between the probes of a path that is not in doubt.
 	Interval time.Duration
 	// HoldDown is how long a path must work after its first failure to be trusted again.
 	HoldDown time.Duration
 }
 
 const (
-	// A verdict counts probes and never the clock, since this process can stall too. A round begins with the quick
-	// probes, which take QuickRound. If Silence is longer, the slow ones take the rest of it.
+	// A verdict counts missed probes and never elapsed time, since this process can stall too. A round begins with the
+	// quick probes, which take QuickRound. If Silence is longer, the slow probes take the remainder.
 	quickProbes = 4
 	slowProbes  = 8
-	// A path that never answered gets over a second, enough for a second ARP request.
+	// A path that has never answered is probed for over a second, which is enough for a second ARP request.
 	missesToDieUntried = 10
 	firstContactWait   = 5 * time.Millisecond
-	// With no traffic at stake, a verdict can afford to sit out a long queue.
+	// idleSilence is the least Silence of an idle path. With no traffic at stake, the verdict can outwait a long queue.
 	idleSilence = 100 * time.Millisecond
-	// A timer that is later than this was stalled, and the network may have been too.
+	// A timer that is later than timerJitter was stalled. The network may have stalled too, so the delay is not made
+	// up.
 	timerJitter = 150 * time.Microsecond
 	// maxLearntSilence limits what slow answers can add to the time to a verdict.
 	maxLearntSilence = time.Second
@@ -40,6 +41,7 @@ const (
 // QuickRound is how long a path is probed before it is in serious doubt.
 const QuickRound = 6500 * time.Microsecond
 
+// A doubt is the reason why a path is being probed in a round.
 type doubt uint8
 
 const (
@@ -48,7 +50,7 @@ const (
 	busyDoubt       // traffic went unanswered
 )
 
-// A Path tracks the health of the way from one local port to one remote port.
+// A Path tracks the health of the path from one local port to one remote port.
 //
 // At Due or sooner, the caller calls Observe and then, if WantsProbe, sends a probe and calls Probed.
 type Path struct {
@@ -63,10 +65,10 @@ type Path struct {
 	lastMissed   time.Time // when the latest probe that missed was sent
 
 	due      time.Time
-	awaited  time.Time // when the probe that is due to be judged was sent
-	asked    bool
-	observed time.Time
-	answered time.Time
+	awaited  time.Time     // when the outstanding probe was sent, or zero
+	asked    bool          // for an extra probe
+	observed time.Time     // when Observe was last called
+	answered time.Time     // the earliest time at which the latest answer can have arrived
 	slowest  time.Duration // the longest recent round trip
 }
 
@@ -78,14 +80,14 @@ func NewPath(now time.Time, timing Timing) Path {
 // SetTiming changes how eagerly the path is probed, from its next probe on.
 func (p *Path) SetTiming(timing Timing) { p.timing = timing }
 
-// Health returns the present verdict and when it was reached.
+// Health returns the present verdict and the time when the verdict was reached.
 func (p *Path) Health() (Health, time.Time) { return p.state.health(), p.since }
 
 // Due is when the path next needs attention.
 func (p *Path) Due() time.Time { return p.due }
 
-// Observe weighs new evidence. The caller reads the clock before the evidence,
-// so that no answer that came in time can be missed. It reports whether a probe has just been given up.
+// Observe takes new evidence, and reports whether a probe has just been counted as missed. The caller must read the
+// clock before the evidence, so that an answer that came in time is never overlooked.
 func (p *Path) Observe(now time.Time, evidence Evidence) (missed bool) {
 	switch {
 	case evidence.Answered:
@@ -107,17 +109,25 @@ func (p *Path) clearDoubt() {
 	if !p.awaited.IsZero() {
 		p.due = p.awaited.Add(p.timing.Interval)
 	}
-	p.doubt, p.doubtedSince, p.misses, p.awaited = noDoubt, time.Time{}, 0, time.Time{}
+	p.doubt = noDoubt
+	p.doubtedSince = time.Time{}
+	p.misses = 0
+	p.awaited = time.Time{}
 }
 
 func (p *Path) miss(now time.Time) {
-	p.lastMissed, p.awaited = p.awaited, time.Time{}
+	p.lastMissed = p.awaited
+	p.awaited = time.Time{}
 	if p.state == stateAlive && p.doubt == noDoubt {
 		p.beginDoubt(now, idleDoubt)
 		return
 	}
 	p.misses++
-	if p.doubt == noDoubt && p.misses >= missesToDieUntried || p.doubt != noDoubt && p.isRoundOver() {
+	limit := p.roundSize()
+	if p.doubt == noDoubt {
+		limit = missesToDieUntried
+	}
+	if p.misses >= limit {
 		p.die(now)
 	}
 }
@@ -136,7 +146,10 @@ func (p *Path) beginDoubt(now time.Time, level doubt) {
 	if p.doubtedSince.IsZero() {
 		p.doubtedSince = now
 	}
-	p.doubt, p.misses, p.awaited, p.due = level, 0, time.Time{}, now
+	p.doubt = level
+	p.misses = 0
+	p.awaited = time.Time{}
+	p.due = now
 }
 
 func (p *Path) die(now time.Time) {
@@ -154,21 +167,21 @@ func (p *Path) Suspect(now time.Time) {
 	}
 }
 
-// Fail declares the path dead on other grounds than probes. Only an answer revives it.
+// Fail declares the path dead on other grounds than probes. Only an answer revives the path.
 func (p *Path) Fail(now time.Time) {
 	p.die(now)
 	p.Suspect(now)
 }
 
-// Ask requests one extra probe, which can confirm the path but does not count against it.
+// Ask requests one extra probe. An answer confirms the path, but a miss is not counted.
 func (p *Path) Ask() { p.asked = true }
 
 // WantsProbe reports whether a probe should be sent now.
 func (p *Path) WantsProbe(now time.Time) bool { return p.asked || !now.Before(p.due) }
 
-// Probed records the probe that was wanted at one time and had left by another.
-// Its wait starts at the later one, so a stall in between cannot shorten it.
-// Within a round, it makes up for a timer that was a little late.
+// Probed records a probe: wanted is the time given to WantsProbe, and left is a time by which the probe had been sent.
+// The wait for the answer starts at left, so that a stall in between cannot shorten the wait. Within a round, the wait
+// is cut to make up for a timer that was slightly late.
 func (p *Path) Probed(wanted, left time.Time) {
 	p.asked = false
 	if wanted.Before(p.due) {
@@ -179,7 +192,8 @@ func (p *Path) Probed(wanted, left time.Time) {
 	if p.doubt == busyDoubt && p.misses > 0 && !p.isRoundOver() && late < min(wait/2, timerJitter) {
 		wait -= late
 	}
-	p.awaited, p.due = left, left.Add(wait)
+	p.awaited = left
+	p.due = left.Add(wait)
 }
 
 // wait is how long the next probe has for its answer.
@@ -193,7 +207,8 @@ func (p *Path) wait() time.Duration {
 	case p.doubt == busyDoubt && p.misses >= quickProbes && !p.isRoundOver():
 		return (silence - quick) / slowProbes
 	case p.doubt == busyDoubt && p.state == stateAlive:
-		// The first is twice as long. Most doubts end with it, and the next then begins before any timer is due.
+		// The first probe waits twice as long. Most doubts end with its answer, and the next doubt then begins before
+		// any timer is due.
 		return quick * time.Duration(max(2-p.misses, 1)) / (quickProbes + 1)
 	case p.doubt == busyDoubt && !p.isRoundOver():
 		return quick / quickProbes

@@ -25,7 +25,8 @@ func alivePath() *driver {
 }
 
 func (d *driver) step(evidence linkstate.Evidence) {
-	if d.Observe(d.now, evidence); d.WantsProbe(d.now) {
+	d.Observe(d.now, evidence)
+	if d.WantsProbe(d.now) {
 		d.Probed(d.now, d.now)
 		d.probes++
 	}
@@ -99,7 +100,8 @@ func TestAProbeThatLeavesLateGetsItsWholeWait(t *testing.T) {
 	d := alivePath()
 	d.Suspect(d.now)
 	left := d.now.Add(time.Second)
-	if d.Probed(d.now, left); d.Due() != left.Add(timing.Silence*2/5) {
+	d.Probed(d.now, left)
+	if d.Due() != left.Add(timing.Silence*2/5) {
 		t.Errorf("due %v after the probe left", d.Due().Sub(left))
 	}
 }
@@ -115,10 +117,12 @@ func TestTrafficClearsADoubtButRevivesNothing(t *testing.T) {
 		t.Fatal("a path that hears traffic died")
 	}
 	d.silence()
-	if d.step(linkstate.Evidence{Heard: true}); !d.is(linkstate.Dead) {
+	d.step(linkstate.Evidence{Heard: true})
+	if !d.is(linkstate.Dead) {
 		t.Error("traffic in one direction revived the path")
 	}
-	if d.answer(0); !d.is(linkstate.Alive) {
+	d.answer(0)
+	if !d.is(linkstate.Alive) {
 		t.Error("an answer did not revive the path")
 	}
 }

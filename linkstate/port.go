@@ -8,7 +8,8 @@ import (
 	"time"
 )
 
-// KeptAddressLifetime is how long an address that its port has lost outlives the daemon, which could not release it.
+// KeptAddressLifetime is how long an address that nicd keeps for a port survives if the daemon dies without releasing
+// the address.
 const KeptAddressLifetime = 30 * time.Second
 
 // PortState says whether a port can carry traffic and, if not, why.
@@ -23,7 +24,7 @@ const (
 	PortMissing     PortState = 3 // there is no such device
 	PortNoAddress   PortState = 4 // the device lacks the address, or may not use it yet
 	PortNotEthernet PortState = 5
-	PortReleased    PortState = 6 // the address has left this host, so its links are no longer nicd's to move
+	PortReleased    PortState = 6 // the address has left this host, so nicd no longer moves its links
 )
 
 // String returns the state's stable code.
@@ -49,11 +50,11 @@ func (s PortState) String() string {
 // A Port is what the kernel says of a local port.
 type Port struct {
 	State PortState
-	// Device is the kernel's name for the port or, while that has none, the last that it was known by.
+	// Device is the kernel's name for the port or, while the device is missing, the last known name.
 	Device string
 	// Index is the device's ifindex, or zero without a usable device.
 	Index int
-	// Cable is the same for ports that share one, such as a device and its VLANs. Zero is unknown.
+	// Cable is equal for ports that share a cable, such as a device and its VLANs. Zero is unknown.
 	Cable int
 	// Subnet is valid while some device holds the port's address.
 	Subnet netip.Prefix
@@ -61,11 +62,13 @@ type Port struct {
 	MAC    [6]byte
 	// VLAN is the id of a VLAN device, or zero.
 	VLAN int
-	// Megabits is the speed that it last had, or zero. NUMA is its NUMA node plus one, or zero.
-	Megabits, NUMA int
+	// Megabits is the port's last known speed, or zero.
+	Megabits int
+	// NUMA is the port's NUMA node plus one, or zero.
+	NUMA int
 }
 
-// Receives reports whether the port is set up and has its address, so that the stack can use it. It may lack a carrier.
+// Receives reports whether the port is administratively up and has its address, with or without a carrier.
 func (p Port) Receives() bool {
 	return p.State == PortUp || p.State == PortNoCarrier && p.Subnet.IsValid()
 }

@@ -9,7 +9,7 @@ const (
 	NoRDMA    RDMAState = 0
 	RDMAReady RDMAState = 1
 	RDMANoGID RDMAState = 2 // the RDMA port is active, but has no RoCE v2 GID for the address
-	RDMADown  RDMAState = 3 // it is not active, or its device has gone
+	RDMADown  RDMAState = 3 // the RDMA port is not active, or its device has gone
 )
 
 // String returns the state's stable code.
@@ -31,13 +31,14 @@ type RDMA struct {
 	State  RDMAState
 	Device string
 	Port   int
-	// GIDIndex is valid while the state is RDMAReady. It can change whenever the address comes back.
+	// GIDIndex is valid while the state is RDMAReady. The index can change whenever the address comes back.
 	GIDIndex int
-	// Errors is how much each error counter has grown under watch. It leaves out those that have not, and is never changed in place.
+	// Errors is how much each error counter has grown since the watch began. Counters that have not grown are left out.
+	// The map is never changed in place.
 	Errors map[string]uint64
 }
 
-// Lapsed reports that the port has RDMA, and that it cannot be used now.
+// Lapsed reports whether the port has RDMA that cannot be used now.
 func (r RDMA) Lapsed() bool { return r.State != NoRDMA && r.State != RDMAReady }
 
 // SamePlace reports whether two readings differ in nothing but their errors.

@@ -8,9 +8,10 @@ import (
 	"github.com/nicd/nicd/linkstate"
 )
 
-// adopt takes over a link that an earlier daemon steered, to a peer that had said hello to that daemon.
+// adopt takes over a link in the forwarding that an earlier daemon left. A steered link shows that its peer had said
+// hello, so the peer is present from the start.
 func (e *Engine) adopt(now time.Time, l *link, left cluster.Forwarding) {
-	if left.Active == cluster.NoPath || l.home.unknownToPeer { // at most there is something to take back
+	if left.Active == cluster.NoPath || l.home.unknownToPeer { // the first step withdraws whatever was left
 		l.forwarding = left
 		return
 	}
@@ -34,7 +35,7 @@ func (e *Engine) adopt(now time.Time, l *link, left cluster.Forwarding) {
 	}
 }
 
-// reviewAdoptedStandby drops an earlier daemon's standby once it has been replaced, or has been found unfit.
+// reviewAdoptedStandby drops an earlier daemon's standby once that path has been replaced or found unfit.
 func (l *link) reviewAdoptedStandby() {
 	p := l.adoptedStandby
 	if p != nil && (l.standby != nil || l.paused() || p.unknownToPeer || p.is(linkstate.Dead) || l.proofFailed(p)) {

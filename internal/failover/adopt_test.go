@@ -19,7 +19,7 @@ func TestAnAdoptedStandbyStaysInForce(t *testing.T) {
 		{"no daemon answers proofs", asConfigured, home, backup, false},
 		{"it is proven again", func(w *world, _, b *host) { w.start(b) }, home, backup, true},
 		{"it is dead", func(_ *world, _, b *host) { b.cables[1].dropsIn = true }, home, none, false},
-		{"it is refuted", func(w *world, _, b *host) {
+		{"its proof fails", func(w *world, _, b *host) {
 			b.cables[1].firewalled = true
 			w.start(b)
 		}, home, none, false},
@@ -47,15 +47,16 @@ func TestAnAdoptedStandbyStaysInForce(t *testing.T) {
 		}
 		c.happen(w, a, b)
 		w.run(3 * time.Second)
-		if protected := a.engine.Status(w.now).Links[0].Protected; a.courses[0] != want || protected != c.protected {
-			t.Errorf("%s: got %+v, protected: %t", c.name, a.courses[0], protected)
+		protected := a.engine.Status(w.now).Links[0].Protected
+		if a.forwardings[0] != want || protected != c.protected {
+			t.Errorf("%s: got %+v, protected: %t", c.name, a.forwardings[0], protected)
 		}
 	}
 }
 
 func TestALinkThatTheKernelMovedIsAdoptedOnItsStandby(t *testing.T) {
 	w, a, b := startedPair(asConfigured)
-	// After a failover and a failback, the peer's word on the link outranks a new daemon's.
+	// After a failover and a failback, the peer's generation of the link outranks a new daemon's.
 	w.setState(a.cables[0], linkstate.PortNoCarrier)
 	w.run(time.Second)
 	w.setState(a.cables[0], linkstate.PortUp)

@@ -12,8 +12,8 @@ type AlternatesUpdate struct {
 	Alternates cluster.Alternates
 }
 
-// wantedAlternates returns the standby; a path that spares the far port, if the standby does not; and the home, which
-// the link would take without nicd.
+// wantedAlternates returns the paths for a local repair, in order: the standby; a path that avoids the far port, if the
+// standby does not; and the home path, which the link would take without nicd.
 func (l *link) wantedAlternates() cluster.Alternates {
 	alternates := cluster.NoAlternates
 	if !l.exists() || l.paused() {
@@ -21,7 +21,7 @@ func (l *link) wantedAlternates() cluster.Alternates {
 	}
 	paths := make([]*path, 0, len(alternates))
 	add := func(p *path) {
-		// A peer without labels would take what reaches the same port for a sign of life from the active path.
+		// A peer without labels would mistake packets that reach the same port for a sign of life from the active path.
 		isAmbiguous := p != nil && p.remote == l.active.remote && l.peering.sent && !l.peering.last.Decodes
 		if p != nil && p != l.active && !isAmbiguous && !slices.Contains(paths, p) {
 			paths = append(paths, p)
@@ -42,8 +42,10 @@ func (l *link) wantedAlternates() cluster.Alternates {
 	return alternates
 }
 
-// isLastResort reports whether a path is worse than the one in use, or is not known to carry the link.
+// isLastResort reports whether a path is worse than the active path, or is not known to carry the link.
 func (l *link) isLastResort(p *path) bool {
-	return l.level(p) > l.level(l.active) || p.monitor.lossy || l.mtu(p) < l.mtu(l.active) ||
-		p.known().IsMuchSlower(l.active.known().Rate()) || !l.proven(p) && p != l.adoptedStandby
+	isWorse := l.level(p) > l.level(l.active) || p.monitor.lossy || l.mtu(p) < l.mtu(l.active) ||
+		p.known().IsMuchSlower(l.active.known().Rate())
+	isUnproven := !l.proven(p) && p != l.adoptedStandby
+	return isWorse || isUnproven
 }

@@ -10,16 +10,19 @@ import (
 
 func (p *path) healthy() bool { return p.watched() && p.is(linkstate.Alive) && !p.monitor.lossy }
 
-// updateHealthyCount keeps count of a local port's paths, so that it can tell its peers how it fares at no cost.
+// updateHealthyCount keeps the local port's count of healthy paths current, so that a state message needs no scan.
 func (p *path) updateHealthyCount() {
-	if sound := p.healthy(); sound && !p.countedHealthy {
-		p.countedHealthy, p.local.healthyPaths = true, p.local.healthyPaths+1
-	} else if !sound && p.countedHealthy {
-		p.countedHealthy, p.local.healthyPaths = false, p.local.healthyPaths-1
+	isHealthy := p.healthy()
+	if isHealthy && !p.countedHealthy {
+		p.local.healthyPaths++
+	} else if !isHealthy && p.countedHealthy {
+		p.local.healthyPaths--
 	}
+	p.countedHealthy = isHealthy
 }
 
-// locateFault says where the fault of a path lies, from the other paths of its two ports. It gives "" for a path that is sound.
+// locateFault says where a path's fault lies, judging by the other paths of its two ports. A path without a fault gives
+// "".
 func (p *path) locateFault() string {
 	switch {
 	case !p.local.up():
@@ -39,7 +42,7 @@ func (p *path) locateFault() string {
 	}
 }
 
-// locateFaultWhileDown is for a path whose local port is down.
+// locateFaultWhileDown is locateFault for a path whose local port is down.
 func (p *path) locateFaultWhileDown() string {
 	switch {
 	case p.peer.isUnresponsive() && p.peerIsCutOff():
@@ -51,8 +54,9 @@ func (p *path) locateFaultWhileDown() string {
 	}
 }
 
-// peerIsCutOff needs this port to reach someone else, unless there is nobody else: one fault is likelier than one on
-// each rail. For a port that is down, any other port must.
+// peerIsCutOff reports whether the peer itself is the likely fault. No path to the peer may be healthy, and the local
+// port must reach another peer; if the local port is down, any local port will do. A port with no other peers blames
+// the peer too, since one fault is likelier than one on each rail.
 func (p *path) peerIsCutOff() bool {
 	if slices.ContainsFunc(p.peer.paths, (*path).healthy) {
 		return false
@@ -64,8 +68,8 @@ func (p *path) peerIsCutOff() bool {
 	return p.local.healthyPaths > 0 || !slices.ContainsFunc(p.local.paths, isAnothers)
 }
 
-// hasLostItsSwitch reports whether a local port's lack of a carrier is shared by several peers that it has links to.
-// They must be most of those peers, or have lost theirs at the same time, since bad cables also add up.
+// hasLostItsSwitch reports whether a local port and several of its links' far ports have no carrier. Bad cables add up
+// over time, so the far ports must be those of most peers, or must have failed together with the local port.
 func (p *port) hasLostItsSwitch() bool {
 	const several, sameTime = 2, 3 * time.Second
 	if p.State != linkstate.PortNoCarrier {

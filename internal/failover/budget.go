@@ -13,17 +13,17 @@ type budget struct{ spentUntil time.Time }
 type rate struct{ cost, burst time.Duration }
 
 var (
-	// Beyond this rate an unanswered letter is more likely queued than lost, and a repeat would lengthen the queue.
+	// Beyond messageRate an unanswered message is more likely queued than lost, and a repeat would lengthen the queue.
 	messageRate = rate{cost: time.Second / 5000, burst: 10 * time.Millisecond}
 	// A port that comes up makes thousands of proofs due at once, and their answers would overflow the socket.
 	proofRate = rate{cost: time.Second / 3200, burst: 100 * time.Millisecond}
 )
 
 const (
-	// Work that could not wait delays other work by longestCharge at most, and work that waits by longestBooking.
+	// Work that cannot wait delays other work by longestCharge at most, and work that books a slot by longestBooking.
 	longestCharge  = time.Second
 	longestBooking = 10 * time.Second
-	// A long state counts as one more letter for each of this many links.
+	// A state message costs one more unit for each linksInMessage links.
 	linksInMessage = 10
 )
 
@@ -33,7 +33,8 @@ func (b *budget) charge(now time.Time, cost, limit time.Duration) {
 	b.spentUntil = latest(b.spentUntil, schedule.Earliest(spent, now.Add(limit)))
 }
 
-// allows reports whether some units of work may be done now. If not, it books a slot, and wakes a peer at that time.
+// allows reports whether some units of work may be done now. If not, allows books a time in slot, and wakes the peer
+// then. The caller passes the same slot again.
 func (b *budget) allows(now time.Time, r rate, units int, p *peer, slot *time.Time) bool {
 	if free := b.spentUntil.Add(-r.burst); slot.IsZero() && free.After(now) {
 		*slot = free
@@ -47,7 +48,8 @@ func (b *budget) allows(now time.Time, r rate, units int, p *peer, slot *time.Ti
 	return true
 }
 
-// messageBudget keeps the hellos to absent peers apart, so that they delay nothing for a peer that is present.
+// messageBudget returns the budget for messages to a peer. Absent peers have their own, so that hellos to them never
+// delay a message to a present peer.
 func (e *Engine) messageBudget(p *peer) *budget {
 	if p.isPresent() {
 		return &e.messages
@@ -55,20 +57,22 @@ func (e *Engine) messageBudget(p *peer) *budget {
 	return &e.hellos
 }
 
-func (e *Engine) enqueue(now time.Time, letters ...Message) {
-	e.work.Messages = append(e.work.Messages, letters...)
-	for _, letter := range letters {
+// enqueue adds messages to the step's work, and charges them to the budget.
+func (e *Engine) enqueue(now time.Time, messages ...Message) {
+	e.work.Messages = append(e.work.Messages, messages...)
+	for _, message := range messages {
 		units := 1
-		if letter.Message.State != nil {
-			units += len(letter.Message.State.Links) / linksInMessage
+		if message.Message.State != nil {
+			units += len(message.Message.State.Links) / linksInMessage
 		}
-		e.messageBudget(e.paths[letter.Path].peer).charge(now, time.Duration(units)*messageRate.cost, longestCharge)
+		cost := time.Duration(units) * messageRate.cost
+		e.messageBudget(e.paths[message.Path].peer).charge(now, cost, longestCharge)
 	}
 }
 
-// mayRepeat reports whether the budget allows a repeat that is due, and takes some letters.
-func (e *Engine) mayRepeat(now time.Time, p *peer, slot *time.Time, letters int) bool {
-	return e.messageBudget(p).allows(now, messageRate, letters, p, slot)
+// mayRepeat reports whether the budget allows a repeat that is due and takes a given number of messages.
+func (e *Engine) mayRepeat(now time.Time, p *peer, slot *time.Time, messages int) bool {
+	return e.messageBudget(p).allows(now, messageRate, messages, p, slot)
 }
 
 // mayProve reports whether the budget allows a proof that no traffic waits for.

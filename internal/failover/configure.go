@@ -33,11 +33,11 @@ func New(
 	return e
 }
 
-// Reconfigure applies a new view and new settings as a difference. It is for use between steps.
+// Reconfigure applies a new view and new settings as a difference. Call it only between steps.
 //
-// A peer is known by its name, and a port, a path and a link by their addresses. Those that remain keep their state,
-// though their ids may change, and the next steps hand out every link's forwarding, report and known peering again.
-// Holds, the pause, active marks, hints, rehearsals and planned moves stay too. No Bundle from before may be used.
+// A peer is identified by its name, and a port, a path or a link by its addresses. Whatever remains keeps its state,
+// though its id may change, and the next steps hand out every link's forwarding, report and known peering again. Holds,
+// the pause, active marks, hints, switch plans and planned moves stay too. No earlier LeaseLinks may be used.
 func (e *Engine) Reconfigure(now time.Time, view *cluster.View, settings Settings, ports []linkstate.Port) {
 	paths, links := e.paths, e.links
 	e.build(now, view, settings, ports)
@@ -59,7 +59,7 @@ func (e *Engine) Reconfigure(now time.Time, view *cluster.View, settings Setting
 	e.SetPorts(now, ports)
 }
 
-// build lays out the ports, peers, paths and links of a view. It reuses those that the engine already has.
+// build lays out the ports, peers, paths and links of a view, and reuses those that the engine already has.
 func (e *Engine) build(now time.Time, view *cluster.View, settings Settings, ports []linkstate.Port) {
 	keepsOrders := e.view != nil && e.settings.Ranking == settings.Ranking && reflect.DeepEqual(e.view.Self, view.Self)
 	before := e.view
@@ -104,7 +104,7 @@ func (e *Engine) keptPaths() map[cluster.PathID]*path {
 	return kept
 }
 
-// reusePort gives a new configuration to the port that has its address, or else to a new port with some state.
+// reusePort returns the port that has the configuration's address, reconfigured, or else a new port in a given state.
 func reusePort(ports []*port, config cluster.Port, state linkstate.Port, since time.Time) *port {
 	at := slices.IndexFunc(ports, func(p *port) bool { return p.config.Address == config.Address })
 	if at < 0 {
@@ -114,7 +114,7 @@ func reusePort(ports []*port, config cluster.Port, state linkstate.Port, since t
 	return ports[at]
 }
 
-// buildPorts gives a new port its state directly, since a port that is down from the start has not just failed.
+// buildPorts sets a new port's state without an event, since a port that is down from the start has not just failed.
 func (e *Engine) buildPorts(now time.Time, states []linkstate.Port) {
 	before, configs := e.ports, e.view.Self.Ports
 	e.ports = nil
@@ -128,7 +128,7 @@ func (e *Engine) buildPorts(now time.Time, states []linkstate.Port) {
 	}
 }
 
-// buildPeers takes a peer for a new one if none of its paths is kept. A kept peer keeps its point, and so its standbys.
+// buildPeers treats a peer as new if none of its paths is kept. A kept peer keeps its point, and so its standbys.
 func (e *Engine) buildPeers(now time.Time, kept map[cluster.PathID]*path) {
 	e.peers = make([]*peer, len(e.view.Peers))
 	for id, path := range kept {
@@ -150,7 +150,7 @@ func (e *Engine) buildPeers(now time.Time, kept map[cluster.PathID]*path) {
 		p.due = now
 		p.paths = make([]*path, 0, len(p.paths))
 		p.links = make([]*link, 0, len(p.links))
-		p.replies = nil // they have the old ids, and the peer will ask again
+		p.replies = nil // the replies have the old ids, and the peer will ask again
 		before := p.ports
 		p.ports = make([]*port, 0, len(node.Ports))
 		for _, config := range node.Ports {
@@ -169,7 +169,8 @@ func (e *Engine) addPath(now time.Time, id cluster.PathID, p *path) {
 	}
 	p.id = id
 	p.SetTiming(e.intervals.probes)
-	p.confirmed = p.confirmed && peer.isPresent() || local.config.Rail != "" && local.config.Rail == p.remote.config.Rail
+	sharesRail := local.config.Rail != "" && local.config.Rail == p.remote.config.Rail
+	p.confirmed = sharesRail || p.confirmed && peer.isPresent()
 	p.controlFor = nil
 	p.monitor.abandonRound()
 	p.countedHealthy = false
@@ -197,22 +198,22 @@ func (e *Engine) addLink(now time.Time, id cluster.LinkID) {
 	}
 }
 
-// removeLink lets a switch that is under way go on without a link that the configuration has lost.
+// removeLink drops a link that has left the configuration. A switch that is under way goes on without the link.
 func (e *Engine) removeLink(now time.Time, l *link) {
 	e.events.countUnprotected(now, l, false)
-	for _, t := range slices.Clone(l.linkPlans) {
-		t.finish(nil)
+	for _, lp := range slices.Clone(l.linkPlans) {
+		lp.finish(nil)
 	}
 }
 
-// carryOver has a link that was kept forget the ports that are gone, and the paths that it may no longer take.
+// carryOver makes a kept link forget the ports that are gone, and the paths that the link may no longer take.
 func (e *Engine) carryOver(now time.Time, l *link) {
 	peer := l.home.peer
 	lost := func(p *path) bool { return p != nil && !slices.Contains(l.preferred, p) }
 	l.published = slices.DeleteFunc(l.published, lost)
 	l.proofs = slices.DeleteFunc(l.proofs, func(pr *proof) bool { return lost(pr.path) })
-	l.theirs = slices.DeleteFunc(l.theirs, func(b exclusion) bool {
-		return !slices.Contains(e.ports, b.port) && !slices.Contains(peer.ports, b.port)
+	l.theirs = slices.DeleteFunc(l.theirs, func(x exclusion) bool {
+		return !slices.Contains(e.ports, x.port) && !slices.Contains(peer.ports, x.port)
 	})
 	if lost(l.adoptedStandby) {
 		l.adoptedStandby = nil
@@ -242,7 +243,7 @@ func (l *link) returnHome(now time.Time) {
 	l.home.peer.triggerUpdate(now)
 }
 
-// resend has the link's next step hand out all that is known of it, changed or not.
+// resend makes the link's next step hand out its report, forwarding and peering, changed or not.
 func (l *link) resend() {
 	l.reported = Report{}
 	l.forwardingStale = true

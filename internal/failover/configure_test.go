@@ -14,7 +14,8 @@ import (
 	"github.com/nicd/nicd/linkstate"
 )
 
-// anyFile shuffles the nodes and their ports. Of the nodes from one on, and the rails from one on, it leaves some out.
+// anyFile returns a configuration with the nodes and their ports shuffled. Nodes from firstNode on, and rails from
+// firstRail on, are left out at random.
 func (w *world) anyFile(self *host, firstNode, firstRail int) (nodes []cluster.Node) {
 	for _, n := range w.random.Perm(len(w.config)) {
 		node := cluster.Node{Name: w.config[n].Name}
@@ -38,7 +39,7 @@ func (h *host) linkStatuses(now time.Time) map[[2]netip.Addr]api.Link {
 	return links
 }
 
-// The links among three nodes on three rails are in every file. Those of a's first port are on a backup.
+// The links among three nodes on three rails are in every file. The links of a's first port are on a backup.
 func TestAReloadNeitherMovesNorUnprotectsALinkThatRemains(t *testing.T) {
 	t.Parallel()
 	const stableNodes, stableRails = 3, 3
@@ -119,7 +120,7 @@ func TestBothEndsSettleAfterReloadsAmongFaults(t *testing.T) {
 	t.Parallel()
 	for seed := range *seeds {
 		w := startedWorld(seed)
-		w.letterLoss = 0.2
+		w.messageLoss = 0.2
 		for range 40 {
 			switch c := w.anyCable(); {
 			case w.random.IntN(8) == 0:
@@ -131,7 +132,7 @@ func TestBothEndsSettleAfterReloadsAmongFaults(t *testing.T) {
 			}
 			w.run(w.anyWait())
 		}
-		w.letterLoss = 0
+		w.messageLoss = 0
 		for _, h := range w.hosts {
 			if h.engine == nil {
 				w.start(h)
@@ -147,8 +148,8 @@ func TestBothEndsSettleAfterReloadsAmongFaults(t *testing.T) {
 					unprotected++
 				}
 			}
-			if h.engine.events.unprotected != unprotected {
-				t.Errorf("seed %d: %d links are unprotected, and %d are counted", seed, unprotected, h.engine.events.unprotected)
+			if counted := h.engine.events.unprotected; counted != unprotected {
+				t.Errorf("seed %d: %d links are unprotected, and %d are counted", seed, unprotected, counted)
 			}
 		}
 	}
@@ -227,7 +228,7 @@ func TestAReloadKeepsAHoldDownAndWhatRuntimesAskedFor(t *testing.T) {
 	}
 }
 
-func TestARehearsalOutlivesAReloadThatRemovesAPeer(t *testing.T) {
+func TestASwitchPlanOutlivesAReloadThatRemovesAPeer(t *testing.T) {
 	for _, provenFirst := range []bool{false, true} {
 		w := newWorld(3, 2, 0)
 		for _, h := range w.hosts {
@@ -235,17 +236,17 @@ func TestARehearsalOutlivesAReloadThatRemovesAPeer(t *testing.T) {
 		}
 		w.run(time.Second)
 		a, port := w.hosts[0], w.hosts[0].view.Self.Ports[0].Address
-		intent := hold.ChangeSet{Changes: []hold.Change{{Port: port, Hold: true}}}
-		plan := a.engine.PlanSwitch(w.now, w.now, intent, nil, []Hold{{Port: port}})
+		changes := hold.ChangeSet{Changes: []hold.Change{{Port: port, Hold: true}}}
+		plan := a.engine.PlanSwitch(w.now, w.now, changes, nil, []Hold{{Port: port}})
 		if provenFirst {
 			w.run(100 * time.Millisecond)
 		}
 		w.reload(a, slices.Delete(slices.Clone(w.config), 1, 2))
 		w.run(100 * time.Millisecond)
 		isFinished := plan.Finished()
-		legs, refusal := plan.End()
-		if !isFinished || refusal != nil || len(legs) != 1 || a.view.Paths[legs[0].To].Local != 1 {
-			t.Errorf("finished: %t, with the legs %v and the refusal %v", isFinished, legs, refusal)
+		moves, refusal := plan.End()
+		if !isFinished || refusal != nil || len(moves) != 1 || a.view.Paths[moves[0].To].Local != 1 {
+			t.Errorf("finished: %t, with the moves %v and the refusal %v", isFinished, moves, refusal)
 		}
 	}
 }

@@ -9,7 +9,7 @@ import (
 	"github.com/nicd/nicd/linkstate"
 )
 
-// SetRouted reports whether the kernel has a route for a path that crosses a router.
+// SetRouted tells the engine whether the kernel has a route for a path that crosses a router.
 func (e *Engine) SetRouted(now time.Time, id cluster.PathID, exists bool) {
 	p := e.paths[id]
 	p.lacksRoute = !exists
@@ -21,14 +21,15 @@ func (e *Engine) SetRouted(now time.Time, id cluster.PathID, exists bool) {
 	}
 }
 
-// isCandidate reports whether a pair is worth probing. It becomes a path, and a link, with its first answer.
+// isCandidate reports whether a pair of ports is worth probing. The first answer makes the pair a path and a link.
 func (p *path) isCandidate() bool {
 	return !p.unknownToPeer && (p.confirmed || p.routed || p.local.Subnet.Contains(p.remote.config.Address))
 }
 
-// disown sets aside the pairs that the peer does not have, while ports are being added or removed a node at a time.
-func (e *Engine) disown(now time.Time, p *peer, state *wire.State) {
-	if state.Up == nil { // a notice lists none
+// markUnlisted sets aside the pairs of ports that the peer's configuration lacks. Such pairs exist while ports are
+// being added or removed one node at a time.
+func (e *Engine) markUnlisted(now time.Time, p *peer, state *wire.State) {
+	if state.Up == nil { // a triggered update lists no ports
 		return
 	}
 	for _, pair := range p.paths {
@@ -38,7 +39,7 @@ func (e *Engine) disown(now time.Time, p *peer, state *wire.State) {
 	}
 }
 
-// reviewOwnership starts a pair and its link afresh if it has ceased to be the two nodes', or is theirs again.
+// reviewOwnership resets a pair of ports and its link when unknownToPeer changes, either way.
 func (e *Engine) reviewOwnership(now time.Time, pair *path) {
 	unknownToPeer := pair.unlisted || pair.local.isReleased() || pair.remote.isReleased()
 	if unknownToPeer == pair.unknownToPeer {
@@ -50,14 +51,18 @@ func (e *Engine) reviewOwnership(now time.Time, pair *path) {
 	pair.peer.scheduleUpdate(now)
 }
 
-// wantsNewNeighbour reports, after a miss, whether the next hop's MAC address may have changed. A gateway's has not if
-// its port has other paths that work.
+// wantsNewNeighbour reports, after a miss, whether the next hop's MAC address may have changed. A gateway's address is
+// taken to be unchanged while the local port has healthy paths.
 func (p *path) wantsNewNeighbour() bool {
 	const early, every = 2, 8
 	_, misses := p.Doubt()
-	if p.local.Routes(p.remote.config.Address) && p.local.healthyPaths > 0 || misses == p.missesSeen {
+	gatewayWorks := p.local.Routes(p.remote.config.Address) && p.local.healthyPaths > 0
+	if gatewayWorks || misses == p.missesSeen {
 		return false
 	}
 	p.missesSeen = misses
-	return p.is(linkstate.Unknown) && misses == early || p.is(linkstate.Dead) && misses > every && misses%every == every/2
+	if p.is(linkstate.Unknown) {
+		return misses == early
+	}
+	return p.is(linkstate.Dead) && misses > every && misses%every == every/2
 }

@@ -1,8 +1,8 @@
 // Package failover decides which path each link takes. It has no I/O and no clock:
 // events and the time go in, and Work comes out for the caller to do.
 //
-// The caller reports events as they come. After each, and at Due, it calls Step,
-// does the Work, and calls Done.
+// The caller reports events as they come. After each event, and at Due, the caller calls Step, does the Work, and calls
+// Done.
 package failover
 
 import (
@@ -20,7 +20,7 @@ import (
 // Settings are what an engine needs besides the cluster.
 type Settings struct {
 	Hello wire.Hello
-	// Role is Observing for an engine whose forwarding nobody will follow.
+	// Role is Observing for an engine whose forwarding is not applied.
 	Role         wire.Role
 	Silence      time.Duration
 	HoldDown     time.Duration
@@ -28,15 +28,16 @@ type Settings struct {
 	Ranking      policy.Ranking
 	// Labels has this node's label for each link, or zero for none. A nil slice gives no link a label.
 	Labels []uint8
-	// Evidence returns what the kernel saw on a path since the last call for it.
+	// Evidence returns what the kernel saw on a path since the last call for that path.
 	Evidence func(path cluster.PathID) linkstate.Evidence
-	// SampleCounts does the same for samples, and says from when the next ones are slow.
+	// SampleCounts returns which of a path's samples came back since the last call for that path. From then on, a round
+	// trip above slowAfter counts as slow.
 	SampleCounts func(path cluster.PathID, slowAfter time.Duration) SampleCounts
-	// Damping returns what an earlier engine last handed out for a path. It may be nil.
+	// Damping, if not nil, returns the record that an earlier engine last handed out for a path.
 	Damping func(path cluster.PathID) linkstate.Damping
 }
 
-// Work is what a step asks of the caller, most urgent first. It is valid until the next step.
+// Work is what a step asks of the caller, most urgent first. The slices are valid until the next step.
 type Work struct {
 	Peerings   []PeeringUpdate
 	Updates    []ForwardingUpdate
@@ -51,6 +52,19 @@ type Work struct {
 	Dampings []DampingUpdate
 }
 
+// reset empties the lists and keeps their memory.
+func (w *Work) reset() {
+	w.Peerings = w.Peerings[:0]
+	w.Updates = w.Updates[:0]
+	w.Alternates = w.Alternates[:0]
+	w.Reports = w.Reports[:0]
+	w.Messages = w.Messages[:0]
+	w.Probes = w.Probes[:0]
+	w.Samples = w.Samples[:0]
+	w.Unresolved = w.Unresolved[:0]
+	w.Dampings = w.Dampings[:0]
+}
+
 // A DampingUpdate gives a path's record of failures.
 type DampingUpdate struct {
 	Path    cluster.PathID
@@ -63,7 +77,7 @@ type ForwardingUpdate struct {
 	Forwarding cluster.Forwarding
 }
 
-// A Probe tests a path and, as a witness, asks About another. Otherwise About is NoPath.
+// A Probe tests a path. A control probe also asks the far end about the path in About, which is otherwise NoPath.
 type Probe struct{ Path, About cluster.PathID }
 
 // A Message is a message to send along a path. A proof goes at full size, with Link's addresses.
@@ -74,7 +88,7 @@ type Message struct {
 	Message wire.Message
 }
 
-// An Engine is one node's link table and all that it is derived from.
+// An Engine is one node's link table, with all the state from which the table is derived.
 type Engine struct {
 	view      *cluster.View
 	settings  Settings
@@ -89,10 +103,10 @@ type Engine struct {
 	paused      bool
 	activeLinks int
 	peersMet    int         // in all views so far
-	rounds      map[int]int // how many meters are in a round, by its size
+	rounds      map[int]int // how many rounds of samples are under way, by their size
 
 	timers  timerHeap
-	stepped []*peer // taken off the agenda by Step, until Done
+	stepped []*peer // taken off the timer heap by Step, until Done
 	woken   []*peer // by another peer's step, until Done
 	stepAt  time.Time
 
@@ -113,21 +127,19 @@ func (e *Engine) Due() time.Time {
 	return due
 }
 
-// Short steps let the first notices of a port's failure leave before the last are written, and other events in between.
+// A step handles a bounded number of peers and links. After a port fails, the first triggered updates then leave before
+// the last are built, and other events are handled in between.
 const peersInStep, linksInStep = 32, 256
 
-// Step attends to the peers that are due, or to the first of them.
+// Step handles the peers that are due, or the first few if there are many.
 func (e *Engine) Step(now time.Time) Work {
 	e.stepAt = now
-	e.work = Work{
-		Peerings: e.work.Peerings[:0],
-		Updates:  e.work.Updates[:0], Reports: e.work.Reports[:0], Messages: e.work.Messages[:0],
-		Probes: e.work.Probes[:0], Samples: e.work.Samples[:0], Unresolved: e.work.Unresolved[:0],
-		Alternates: e.work.Alternates[:0], Dampings: e.work.Dampings[:0],
-	}
-	for links := 0; len(e.timers) > 0 && len(e.stepped) < peersInStep && links < linksInStep && !e.timers[0].due.After(now); {
+	e.work.reset()
+	links := 0
+	for len(e.stepped) < peersInStep && links < linksInStep && e.timers.hasDue(now) {
 		p := heap.Pop(&e.timers).(*peer)
-		e.stepped, links = append(e.stepped, p), links+len(p.links)
+		e.stepped = append(e.stepped, p)
+		links += len(p.links)
 		e.stepPeer(now, p)
 	}
 	return e.work
@@ -147,33 +159,38 @@ func (e *Engine) stepPeer(now time.Time, p *peer) {
 	for _, l := range p.links {
 		e.stepLink(now, l)
 	}
-	if len(p.unannounced) == 0 && e.prefer(p) { // never in a failover's way
+	if len(p.unannounced) == 0 && e.prefer(p) { // ranking must not delay a failover
 		p.wakeBy(now)
 	}
 	e.sendUpdates(now, p)
 	for _, path := range p.paths {
-		if path.reprobe {
-			path.reprobe = false
-			path.Suspect(now)
-		}
-		if path.watched() && path.WantsProbe(now) {
-			e.work.Probes = append(e.work.Probes, Probe{path.id, idOf(path.controlFor)})
-			path.controlFor = nil
-		}
-		if path.watched() && path.wantsNewNeighbour() {
-			e.work.Unresolved = append(e.work.Unresolved, path.id)
-		}
-		e.sample(now, path)
-		path.updateHealthyCount()
-		if damping := path.Damping(); damping != path.keptDamping {
-			path.keptDamping = damping
-			e.work.Dampings = append(e.work.Dampings, DampingUpdate{path.id, damping})
-		}
+		e.stepPath(now, path)
 	}
 }
 
-// failOverPort moves a peer's links off a local port that has failed, tells the peer, and reports whether there were any.
-// It leaves all else to a step that comes after the other peers' notices.
+// stepPath hands out a path's probe, samples and damping. It must come after the steps of the peer's links.
+func (e *Engine) stepPath(now time.Time, p *path) {
+	if p.reprobe {
+		p.reprobe = false
+		p.Suspect(now)
+	}
+	if p.watched() && p.WantsProbe(now) {
+		e.work.Probes = append(e.work.Probes, Probe{p.id, idOf(p.controlFor)})
+		p.controlFor = nil
+	}
+	if p.watched() && p.wantsNewNeighbour() {
+		e.work.Unresolved = append(e.work.Unresolved, p.id)
+	}
+	e.sample(now, p)
+	p.updateHealthyCount()
+	if damping := p.Damping(); damping != p.keptDamping {
+		p.keptDamping = damping
+		e.work.Dampings = append(e.work.Dampings, DampingUpdate{p.id, damping})
+	}
+}
+
+// failOverPort moves a peer's links off a failed local port, tells the peer, and reports whether any link moved. The
+// peer's other work then waits for a later step, so that every peer gets its triggered update first.
 func (e *Engine) failOverPort(now time.Time, p *peer) bool {
 	before := len(e.moved)
 	for _, path := range p.paths {
@@ -214,7 +231,8 @@ func (e *Engine) Done(now time.Time) []api.Event {
 			e.suspectSiblings(now, m.from.local)
 		}
 	}
-	e.stepped, e.moved = e.stepped[:0], e.moved[:0]
+	e.stepped = e.stepped[:0]
+	e.moved = e.moved[:0]
 	return e.events.publish(now, e.firstUnprotected)
 }
 
@@ -223,7 +241,7 @@ func (e *Engine) Behind() bool { return len(e.timers) > 0 && e.timers[0].due.Bef
 
 // Flush returns the events that were still settling, when the engine is about to be dropped.
 func (e *Engine) Flush(now time.Time) []api.Event {
-	e.events.tallyDue = time.Time{}
+	e.events.protectionDue = time.Time{}
 	for _, s := range e.events.open {
 		s.due = now
 	}
@@ -238,10 +256,11 @@ func (e *Engine) OldestUnsettled() time.Time {
 	return e.events.open[0].began
 }
 
-// Alarm reports that a path has sent traffic and heard nothing.
+// Alarm tells the engine that a path has sent traffic and heard nothing.
 func (e *Engine) Alarm(now time.Time, id cluster.PathID) {
 	e.paths[id].busy = now
-	if p := e.paths[id].peer; !p.isPresent() && p.tries == 0 { // a link that was adopted cannot wait for its peer's turn
+	// A peer for which there is traffic gets its first hello at once.
+	if p := e.paths[id].peer; !p.isPresent() && p.tries == 0 {
 		p.helloBy(now)
 		e.wake(now, p)
 	}
@@ -264,7 +283,7 @@ func (e *Engine) HasLoss(port int) bool {
 // Moves counts the changes of path so far.
 func (e *Engine) Moves() int { return e.moves }
 
-// wake has a peer stepped at once. It is for use between steps.
+// wake makes a peer due at once. Call it only between steps.
 func (e *Engine) wake(now time.Time, p *peer) {
 	p.wakeBy(now)
 	heap.Fix(&e.timers, p.slot)

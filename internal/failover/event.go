@@ -11,7 +11,7 @@ import (
 	"github.com/nicd/nicd/internal/support/text"
 )
 
-// A pendingEvent is an event in the making.
+// A pendingEvent is an event that is still gathering links.
 type pendingEvent struct {
 	kind       api.EventType
 	port       *port
@@ -25,19 +25,20 @@ type pendingEvent struct {
 	took   time.Duration
 }
 
-// blame adds a cause, and keeps only those of the kind that explains most.
-func (s *pendingEvent) blame(f fault, seenBy string) {
+// addCause adds a fault to the event, and keeps only the faults with the highest insight.
+func (pe *pendingEvent) addCause(f fault, seenBy string) {
 	switch {
-	case len(s.faults) == 0 || f.insight() > s.faults[0].insight():
-		s.faults, s.seenBy = []fault{f}, seenBy
-	case f.insight() == ownPort: // its latest state is the one that matters
-		s.faults = []fault{f}
-	case f.insight() == s.faults[0].insight():
-		s.faults = append(s.faults, f)
+	case len(pe.faults) == 0 || f.insight() > pe.faults[0].insight():
+		pe.faults = []fault{f}
+		pe.seenBy = seenBy
+	case f.insight() == ownPort: // only the port's latest state matters
+		pe.faults = []fault{f}
+	case f.insight() == pe.faults[0].insight():
+		pe.faults = append(pe.faults, f)
 	}
 }
 
-// An insight is how much a fault explains.
+// An insight ranks faults by how exactly they name the cause.
 type insight int
 
 const (
@@ -57,38 +58,40 @@ func (f fault) insight() insight {
 	}
 }
 
-func (s *pendingEvent) event() api.Event {
-	event := api.Event{Time: s.began, Type: s.kind, Peers: distinct(s.peers), Moves: s.moves}
-	if s.port != nil {
-		event.Port = s.port.name()
+func (pe *pendingEvent) event() api.Event {
+	event := api.Event{Time: pe.began, Type: pe.kind, Peers: distinct(pe.peers), Moves: pe.moves}
+	if pe.port != nil {
+		event.Port = pe.port.name()
 	}
-	links, peers := text.Count(len(s.peers), "link"), text.List(event.Peers)
+	links, peers := text.Count(len(pe.peers), "link"), text.List(event.Peers)
 
-	switch s.kind {
+	switch pe.kind {
 	case api.EventFailure:
-		event.Code, event.SeenBy, event.TookMS = s.faults[0].code, s.seenBy, s.took.Seconds()*1000
-		cause := s.causes()
+		event.Code = pe.faults[0].code
+		event.SeenBy = pe.seenBy
+		event.TookMS = pe.took.Seconds() * 1000
+		cause := pe.causes()
 		if event.Code == api.CodeSilent {
 			cause = fmt.Sprintf("%s is silent toward %s", event.Port, peers)
 		}
-		event.Message = fmt.Sprintf("%s (%s): %s", cause, sightings[s.seenBy], s.outcome())
-		if len(s.paths) > 0 {
-			event.Blame = s.paths[0].locateFault()
+		event.Message = fmt.Sprintf("%s (%s): %s", cause, seenByWords[pe.seenBy], pe.outcome())
+		if len(pe.paths) > 0 {
+			event.Blame = pe.paths[0].locateFault()
 		}
 	case api.EventFailback:
 		event.Message = fmt.Sprintf("moved %s back to %s", links, event.Port)
 	case api.EventFollowed:
-		event.Message = fmt.Sprintf("moved %s to agree with %s", s.destinations(), peers)
+		event.Message = fmt.Sprintf("moved %s to agree with %s", pe.destinations(), peers)
 	case api.EventMoved:
-		event.Message = fmt.Sprintf("moved %s, as ordered", s.destinations())
+		event.Message = fmt.Sprintf("moved %s, as ordered", pe.destinations())
 	case api.EventHoldYielded:
 		event.Code = api.CodeHoldYielded
-		event.Message = fmt.Sprintf("%s, but carries %s to %s for want of another path", s.causes(), links, peers)
+		event.Message = fmt.Sprintf("%s, but carries %s to %s for want of another path", pe.causes(), links, peers)
 	case api.EventPortUp:
 		event.Message = event.Port + " is up"
 	case api.EventNoPath:
 		event.Code = api.CodeNoPath
-		event.Message = fmt.Sprintf("no path left for %s to %s: %s", links, peers, s.causes())
+		event.Message = fmt.Sprintf("no path left for %s to %s: %s", links, peers, pe.causes())
 	case api.EventRecovered:
 		event.Message = fmt.Sprintf("found a path again for %s to %s", links, peers)
 	case api.EventPeerHello:
@@ -101,20 +104,20 @@ func (s *pendingEvent) event() api.Event {
 		event.Message = fmt.Sprintf("nicd is gone from %s: leaving that traffic to the kernel", peers)
 	default:
 		event.Code = api.CodeKeyMismatch
-		event.Message = fmt.Sprintf("messages from %s fail authentication: compare key_file and the nodes' names", peers)
+		event.Message = "messages from " + peers + " fail authentication: compare key_file and the nodes' names"
 	}
 	return event
 }
 
-var sightings = map[string]string{
+var seenByWords = map[string]string{
 	api.SeenByNetlink: "seen by netlink",
 	api.SeenByProbes:  "seen by probes",
 	api.SeenByPeer:    "told by the peer",
 }
 
-func (s *pendingEvent) causes() string {
+func (pe *pendingEvent) causes() string {
 	var causes []string
-	for _, f := range s.faults {
+	for _, f := range pe.faults {
 		if f != (fault{}) {
 			causes = append(causes, f.String())
 		}
@@ -122,16 +125,16 @@ func (s *pendingEvent) causes() string {
 	return text.List(distinct(causes))
 }
 
-func (s *pendingEvent) outcome() string {
-	if len(s.moves) == 0 {
+func (pe *pendingEvent) outcome() string {
+	if len(pe.moves) == 0 {
 		return "moved no link"
 	}
-	return fmt.Sprintf("moved %s in %s", s.destinations(), text.Milliseconds(s.took))
+	return fmt.Sprintf("moved %s in %s", pe.destinations(), text.Milliseconds(pe.took))
 }
 
-func (s *pendingEvent) destinations() string {
+func (pe *pendingEvent) destinations() string {
 	counts := map[string]int{}
-	for _, m := range s.moves {
+	for _, m := range pe.moves {
 		counts[m.To]++
 	}
 	var parts []string

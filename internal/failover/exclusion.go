@@ -10,7 +10,8 @@ import (
 	"github.com/nicd/nicd/internal/peer/wire"
 )
 
-// A Hold keeps a group's links off a port of this node or of a peer. With no group it is firm, and covers all links.
+// A Hold keeps a group's links off a port of this node or of a peer. A hold with no group is an operator's, and covers
+// all links.
 type Hold struct {
 	Port  netip.Addr
 	Group *cluster.Group
@@ -18,7 +19,8 @@ type Hold struct {
 	Words string
 }
 
-// A level is how strongly a link is kept off a path. A link takes the lowest that works, so no hold causes an outage.
+// A level is how strongly a link is kept off a path. A link takes the working path with the lowest level, so no hold
+// causes an outage.
 type level uint8
 
 const (
@@ -34,7 +36,8 @@ func levelOf(group *cluster.Group) level {
 	return groupHold
 }
 
-// A exclusion is a hold as it bears on one link. Each end tells the other its own, so both keep off the same paths.
+// An exclusion is a hold as it applies to one link. The two ends exchange their exclusions, so both avoid the same
+// paths.
 type exclusion struct {
 	port  *port
 	level level
@@ -42,11 +45,12 @@ type exclusion struct {
 
 type exclusions []exclusion
 
-func (b exclusions) on(p *path) level {
+// on returns the highest level among the exclusions of a path's two ports.
+func (xs exclusions) on(p *path) level {
 	highest := free
-	for _, exclusion := range b {
-		if exclusion.port == p.local || exclusion.port == p.remote {
-			highest = max(highest, exclusion.level)
+	for _, x := range xs {
+		if x.port == p.local || x.port == p.remote {
+			highest = max(highest, x.level)
 		}
 	}
 	return highest
@@ -64,15 +68,16 @@ func byPort(holds []Hold) holdsByPort {
 	return index
 }
 
-// exclusionsFor calls found for each link of a peer, with the bars that some holds put on it.
+// exclusionsFor calls found for each link of a peer, with the exclusions that the given holds put on the link.
 func (e *Engine) exclusionsFor(p *peer, holds holdsByPort, found func(*link, exclusions)) {
-	held := slices.DeleteFunc(slices.Concat(e.ports, p.ports), func(end *port) bool { return holds[end.config.Address] == nil })
+	isFree := func(end *port) bool { return holds[end.config.Address] == nil }
+	held := slices.DeleteFunc(slices.Concat(e.ports, p.ports), isFree)
 	for _, l := range p.links {
 		var list exclusions
 		for _, end := range held {
 			for _, h := range holds[end.config.Address] {
-				if b := (exclusion{end, levelOf(h.Group)}); l.coveredBy(h.Group) && !slices.Contains(list, b) {
-					list = append(list, b)
+				if x := (exclusion{end, levelOf(h.Group)}); l.coveredBy(h.Group) && !slices.Contains(list, x) {
+					list = append(list, x)
 				}
 			}
 		}
@@ -94,7 +99,8 @@ func (e *Engine) applyHolds(now time.Time) {
 	for _, p := range e.peers {
 		e.exclusionsFor(p, e.holds, func(l *link, list exclusions) {
 			if !slices.Equal(list, l.ours) {
-				l.ours, l.exclusionsChanged = list, now
+				l.ours = list
+				l.exclusionsChanged = now
 				p.scheduleUpdate(now)
 				e.wake(now, p)
 			}
@@ -102,7 +108,8 @@ func (e *Engine) applyHolds(now time.Time) {
 	}
 }
 
-// UnheldOnCable returns a local port that shares another's cable and has links, and that no operator would hold.
+// UnheldOnCable returns a local port that is on the same cable as the port with a given address, has links, and has no
+// operator's hold among the given holds.
 func (e *Engine) UnheldOnCable(address netip.Addr, holds []Hold) (other netip.Addr, found bool) {
 	at := slices.IndexFunc(e.ports, func(p *port) bool { return p.config.Address == address })
 	if at < 0 {
@@ -133,36 +140,39 @@ func (e *Engine) SetPaused(now time.Time, paused bool) {
 
 func (l *link) paused() bool { return l.home.peer.pausedHere || l.home.peer.pausedThere }
 
-func (b exclusions) toWire() []wire.Exclusion {
+func (xs exclusions) toWire() []wire.Exclusion {
 	var list []wire.Exclusion
-	for _, exclusion := range b {
-		list = append(list, wire.Exclusion{Port: exclusion.port.config.Address, ByOperator: exclusion.level == operatorHold})
+	for _, x := range xs {
+		byOperator := x.level == operatorHold
+		list = append(list, wire.Exclusion{Port: x.port.config.Address, ByOperator: byOperator})
 	}
 	return list
 }
 
 func (e *Engine) receiveExclusions(now time.Time, l *link, theirs []wire.Exclusion) {
 	var list exclusions
-	for _, told := range theirs {
+	for _, reported := range theirs {
 		ends := slices.Concat(e.ports, l.home.peer.ports)
-		if at := slices.IndexFunc(ends, func(end *port) bool { return end.config.Address == told.Port }); at >= 0 && told.ByOperator {
+		at := slices.IndexFunc(ends, func(end *port) bool { return end.config.Address == reported.Port })
+		if at >= 0 && reported.ByOperator {
 			list = append(list, exclusion{ends[at], operatorHold})
 		} else if at >= 0 {
 			list = append(list, exclusion{ends[at], groupHold})
 		}
 	}
 	if !slices.Equal(list, l.theirs) {
-		l.theirs, l.exclusionsChanged = list, now
+		l.theirs = list
+		l.exclusionsChanged = now
 	}
 	l.peerReported = true
 }
 
-// heldFault names the most firmly held port of a barred path.
+// heldFault names the port with the strongest hold on an excluded path.
 func (e *Engine) heldFault(p *path, lists ...exclusions) fault {
 	var worst exclusion
-	for _, b := range slices.Concat(lists...) {
-		if (exclusions{b}).on(p) > worst.level {
-			worst = b
+	for _, x := range slices.Concat(lists...) {
+		if (exclusions{x}).on(p) > worst.level {
+			worst = x
 		}
 	}
 	f := fault{api.CodeHeld, e.placeOf(p, worst.port), "is held"}

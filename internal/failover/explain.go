@@ -23,13 +23,16 @@ func (p *peer) remember(now time.Time, m move) {
 
 func (m move) describe() api.Move {
 	home := m.link.home
-	return api.Move{Peer: home.peer.name, Local: home.local.config.Address, Remote: home.remote.config.Address, From: m.from.local.name(), To: m.to.local.name()}
+	return api.Move{
+		Peer: home.peer.name, Local: home.local.config.Address, Remote: home.remote.config.Address,
+		From: m.from.local.name(), To: m.to.local.name(),
+	}
 }
 
 func (m move) reason() string {
 	switch {
 	case m.fault != fault{}:
-		return fmt.Sprintf("%s (%s)", m.fault, sightings[m.seenBy])
+		return fmt.Sprintf("%s (%s)", m.fault, seenByWords[m.seenBy])
 	case m.planned:
 		return "ordered"
 	case m.to == m.link.home:
@@ -39,14 +42,18 @@ func (m move) reason() string {
 	}
 }
 
-// Explain reports false for a name that is no peer's.
+// Explain describes a peer's links, the paths that each could take, and their latest moves. The result is false if no
+// peer has the name.
 func (e *Engine) Explain(now time.Time, name string) (api.Explanation, bool) {
 	at := slices.IndexFunc(e.peers, func(p *peer) bool { return p.name == name })
 	if at < 0 {
 		return api.Explanation{}, false
 	}
 	p := e.peers[at]
-	explanation := api.Explanation{Peer: p.status(), Observing: e.settings.Role == wire.Observing, Links: []api.ExplainedLink{}, Moves: []api.PastMove{}}
+	explanation := api.Explanation{
+		Peer: p.status(), Observing: e.settings.Role == wire.Observing,
+		Links: []api.ExplainedLink{}, Moves: []api.PastMove{},
+	}
 	for _, l := range p.links {
 		if !l.exists() {
 			continue
@@ -54,7 +61,8 @@ func (e *Engine) Explain(now time.Time, name string) (api.Explanation, bool) {
 		explained := api.ExplainedLink{Link: e.linkStatus(now, l)}
 		paths := slices.Concat([]*path{l.active}, l.order, l.preferred, p.paths)
 		for i, candidate := range paths {
-			if candidate.confirmed && slices.Index(paths, candidate) == i && candidate.local.config.Address.Is4() == explained.Local.Is4() {
+			isSameFamily := candidate.local.config.Address.Is4() == explained.Local.Is4()
+			if candidate.confirmed && isSameFamily && slices.Index(paths, candidate) == i {
 				explained.Paths = append(explained.Paths, e.candidate(now, l, candidate))
 			}
 		}

@@ -11,7 +11,7 @@ import (
 	"github.com/nicd/nicd/linkstate"
 )
 
-// A fault is what is wrong with a path, in words that join up: "b/eth0" "has no carrier".
+// A fault is what is wrong with a path. Subject and condition form a sentence, such as "b/eth0" "has no carrier".
 type fault struct {
 	code, subject, condition string
 }
@@ -39,7 +39,7 @@ func portFault(name string, state linkstate.PortState) fault {
 	return fault{state.String(), name, condition}
 }
 
-// fault returns the zero fault for a path that is not known to be dead.
+// fault returns what is wrong with the path, or the zero fault if nothing is known to be.
 func (p *path) fault() fault {
 	switch {
 	case !p.local.up():
@@ -85,13 +85,14 @@ func (e *Engine) whyAway(now time.Time, l *link) (code, reason string) {
 	case !e.settings.AutoFailback:
 		return api.CodeFailbackOff, home + " works, but failback.auto is off"
 	case l.home.is(linkstate.Alive) && wait > 0:
-		return api.CodeHoldDown, fmt.Sprintf("%s works again; hold-down ends in %v", home, wait.Truncate(time.Second)+time.Second)
+		roundedUp := wait.Truncate(time.Second) + time.Second
+		return api.CodeHoldDown, fmt.Sprintf("%s works again; hold-down ends in %v", home, roundedUp)
 	default:
 		return f.code, f.String()
 	}
 }
 
-// whyUnusable says what keeps a link off a path, supposing that something does.
+// whyUnusable says what keeps a link off a path. If nothing is wrong with the path, the code is CodeProving.
 func (l *link) whyUnusable(p *path) fault {
 	if f := p.fault(); f != (fault{}) {
 		return f
@@ -100,12 +101,14 @@ func (l *link) whyUnusable(p *path) fault {
 		return l.banFault()
 	}
 	if l.proofFailed(p) {
-		return fault{api.CodeUnproven, p.String(), "answers probes but drops the link's full-size packets (MTU or firewall?)"}
+		const condition = "answers probes but drops the link's full-size packets (MTU or firewall?)"
+		return fault{api.CodeUnproven, p.String(), condition}
 	}
 	return fault{api.CodeProving, p.String(), "awaits its proof"}
 }
 
-// obstacles says what is wrong with each path that the link cannot take, except one. A flat fabric's least preferred are left out.
+// obstacles says what is wrong with each path that the link cannot take, other than except. On a flat fabric, only the
+// fewPaths most preferred are listed.
 func (l *link) obstacles(except *path) []string {
 	var obstacles []string
 	for _, p := range l.preferred {
@@ -127,7 +130,8 @@ func (l *link) whyUnprotected() api.Why {
 	case l.home.peer.pausedHere:
 		return api.Why{Code: api.CodePaused, Reason: text.List(append(obstacles, "automatic moves are paused"))}
 	case l.home.peer.pausedThere:
-		return api.Why{Code: api.CodePaused, Reason: text.List(append(obstacles, "automatic moves are paused on "+l.home.peer.name))}
+		obstacles = append(obstacles, "automatic moves are paused on "+l.home.peer.name)
+		return api.Why{Code: api.CodePaused, Reason: text.List(obstacles)}
 	case l.hasNoPath():
 		return api.Why{Code: api.CodeNoPath, Reason: "no path: " + text.List(obstacles)}
 	case l.home.peer.isUnresponsive():
@@ -144,7 +148,7 @@ func (l *link) whyUnprotected() api.Why {
 	}
 }
 
-// sharedCable explains an end whose ports are all on the cable that the link uses, or gives "".
+// sharedCable describes an end of the link whose ports all share the active path's cable, or returns "".
 func (l *link) sharedCable() string {
 	describe := func(prefix string, end func(*path) *port) string {
 		other := l.otherPort(end)

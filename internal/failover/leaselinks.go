@@ -8,60 +8,66 @@ import (
 	"github.com/nicd/nicd/internal/qos"
 )
 
-// A LeaseLinks is the links from one local port to a group, which a lease rides on.
+// LeaseLinks are the links that carry one lease: those from one local port to a group.
 type LeaseLinks struct {
 	engine *Engine
 	home   *port
 	links  []*link
 }
 
-// LeaseLinks returns a port's links to a group or, with none, to all.
+// LeaseLinks returns a port's links to a group or, with a nil group, all of the port's links.
 func (e *Engine) LeaseLinks(home int, group *cluster.Group) *LeaseLinks {
-	b := &LeaseLinks{engine: e, home: e.ports[home]}
-	for _, p := range b.home.paths {
+	ll := &LeaseLinks{engine: e, home: e.ports[home]}
+	for _, p := range ll.home.paths {
 		if p.link.coveredBy(group) {
-			b.links = append(b.links, p.link)
+			ll.links = append(ll.links, p.link)
 		}
 	}
-	return b
+	return ll
 }
 
-// Capacities returns the local ports. One that is the second address of a device has none, since the first stands for both.
+// Capacities returns the capacity of each local port. Where a device has several addresses, the first port stands for
+// the device and the others have no capacity.
 func (e *Engine) Capacities() []qos.Port {
 	ports := make([]qos.Port, len(e.ports))
 	for _, local := range slices.Backward(e.ports) {
 		speed := cmp.Or(local.config.Speed, cluster.Speed(local.Megabits)*cluster.Mbit)
-		ports[local.nic] = qos.Port{Device: local.name(), Capacity: qos.Amount{int64(speed), int64(local.config.QueuePairs)}}
+		capacity := qos.Amount{int64(speed), int64(local.config.QueuePairs)}
+		ports[local.nic] = qos.Port{Device: local.name(), Capacity: capacity}
 	}
 	return ports
 }
 
-// ByPort counts the links that each port carries. A bundle with no links counts as one at home.
-func (b *LeaseLinks) ByPort() []int {
-	counts, exist := make([]int, len(b.engine.ports)), false
-	for _, l := range b.links {
-		if exist = exist || l.exists(); l.exists() && !l.hasNoPath() {
+// ByPort counts the links that each port carries. A lease with no links counts as one link on its home port.
+func (ll *LeaseLinks) ByPort() []int {
+	counts := make([]int, len(ll.engine.ports))
+	exist := false
+	for _, l := range ll.links {
+		exist = exist || l.exists()
+		if l.exists() && !l.hasNoPath() {
 			counts[l.active.local.nic]++
 		}
 	}
-	if !exist && b.home.up() {
-		counts[b.home.nic] = 1
+	if !exist && ll.home.up() {
+		counts[ll.home.nic] = 1
 	}
 	return counts
 }
 
 // AtHome reports whether no link is on a backup.
-func (b *LeaseLinks) AtHome() bool {
-	return !slices.ContainsFunc(b.links, (*link).onBackup)
+func (ll *LeaseLinks) AtHome() bool {
+	return !slices.ContainsFunc(ll.links, (*link).onBackup)
 }
 
-// Move sends the links on one backup port to another, each once its path there is proven. It reports false if any has no sound one.
-func (b *LeaseLinks) Move(from, to int) bool {
-	if from == b.home.nic || to == b.home.nic {
+// Move sends the links on one backup port to another, each once its new path is proven. If any link cannot go, Move
+// moves none and reports false.
+func (ll *LeaseLinks) Move(from, to int) bool {
+	if from == ll.home.nic || to == ll.home.nic {
 		return false
 	}
-	now, errands := b.engine.stepAt, map[*link]*path{}
-	for _, l := range b.links {
+	now := ll.engine.stepAt
+	targets := map[*link]*path{}
+	for _, l := range ll.links {
 		if !l.exists() || l.active.local.nic != from {
 			continue
 		}
@@ -71,11 +77,11 @@ func (b *LeaseLinks) Move(from, to int) bool {
 		if at < 0 || l.paused() || l.plannedMove.path != nil {
 			return false
 		}
-		errands[l] = l.order[at]
+		targets[l] = l.order[at]
 	}
-	for _, l := range b.links {
-		if errands[l] != nil {
-			b.engine.planMove(now, now, l, errands[l])
+	for _, l := range ll.links {
+		if targets[l] != nil {
+			ll.engine.planMove(now, now, l, targets[l])
 		}
 	}
 	return true

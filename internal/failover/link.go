@@ -12,54 +12,56 @@ import (
 	"github.com/nicd/nicd/linkstate"
 )
 
-// Whatever the cause, a node moves a link by itself at most moveBurst times at once, and then once in each moveCost.
+// Whatever the cause, a node makes at most moveBurst automatic moves of a link at once, and then one in each moveCost.
 const (
 	moveBurst = 10
 	moveCost  = 500 * time.Millisecond
 )
 
+// A link is all that a local port sends to one port of a peer. The link uses one path at a time.
 type link struct {
 	home, active *path
 	// standby is the first proven path in the link's order, or nil.
 	standby *path
-	// adoptedStandby is the one that an earlier daemon proved. It serves until this engine has a standby of its own,
-	// but does not make the link protected.
+	// adoptedStandby is the standby that an earlier daemon proved. That path serves until this engine has a standby of
+	// its own, but does not make the link protected.
 	adoptedStandby *path
-	generation     uint64
-	movedFor       moveCause // of the latest move
+	// generation rises with each move. Where the two ends disagree, the higher generation wins.
+	generation uint64
+	movedFor   moveCause // of the latest move
 	// testing says that the link's active path has loss, and that its backups are being tested for a cleaner one.
 	testing bool
-	// unacked: the peer has yet to show that it has the link on the same path.
+	// unacked says that the peer has yet to show that it has the link on the same path.
 	unacked   bool
 	condition linkCondition
 	since     time.Time
 
-	published []*path // by the end with the lower name
+	published []*path // the standbys that the primary has named
 	order     []*path // where the link would go now, best first
 	proofs    []*proof
 
 	corroboration corroboration
 
-	// peerReported: the peer has given its side of the link since this daemon started.
+	// peerReported says that the peer has given its side of the link since this daemon started.
 	peerReported      bool
 	theirs            exclusions
 	theirHints        []wire.Hint
 	exclusionsChanged time.Time
 	plannedMove       pendingMove
-	activeDue         time.Time
+	activeDue         time.Time // of the next fast probe, while a runtime marks the link active
 
 	persistent
 }
 
-// persistent is the part of a link that outlives its peer's daemon.
+// persistent is the part of a link that is kept when the link is reset, as when its peer becomes absent.
 type persistent struct {
 	id          cluster.LinkID
-	preferred   []*path // by policy, its home first
+	preferred   []*path // in the policy's order, with the home path first
 	ourHints    []wire.Hint
 	ours        exclusions
 	linkPlans   []*linkPlan
 	activeUsers int
-	// movesSpentUntil is up to when the budget for automatic moves is spent.
+	// movesSpentUntil is the time up to which the budget for automatic moves is spent.
 	movesSpentUntil time.Time
 	peering         peering
 
@@ -67,7 +69,7 @@ type persistent struct {
 	forwarding  cluster.Forwarding // as last handed out
 	alternates  cluster.Alternates // as last handed out
 	unprotected bool               // as last counted
-	// forwardingStale has the forwarding and the alternates handed out even if they are unchanged.
+	// forwardingStale makes the next step hand out the forwarding and the alternates, changed or not.
 	forwardingStale bool
 }
 
@@ -102,6 +104,7 @@ type move struct {
 	planned   bool
 }
 
+// exists reports whether the link is steered: both nodes have its ports, and the peer is present.
 func (l *link) exists() bool {
 	return l.home.confirmed && !l.home.unknownToPeer && !l.home.removed && l.home.peer.isPresent()
 }
@@ -109,7 +112,10 @@ func (l *link) exists() bool {
 func (l *link) onBackup() bool { return l.active != l.home }
 
 func (l *link) protected() bool {
-	if !l.exists() || l.paused() || l.home.peer.isUnresponsive() || l.active.is(linkstate.Dead) || l.isBannedFrom(l.active) {
+	if !l.exists() || l.paused() || l.home.peer.isUnresponsive() {
+		return false
+	}
+	if l.active.is(linkstate.Dead) || l.isBannedFrom(l.active) {
 		return false
 	}
 	return l.standby != nil && !l.leavesRuntimeNoPath(l.standby) && l.outlivesEitherPort()
@@ -118,8 +124,8 @@ func (l *link) protected() bool {
 func localEnd(p *path) *port  { return p.local }
 func remoteEnd(p *path) *port { return p.remote }
 
-// outlivesEitherPort matters where a standby may share a cable with the path in use: on a flat fabric, and with stacked
-// devices. An end that may use only one port is not held against the link.
+// outlivesEitherPort reports whether a proven backup would survive the loss of either port of the active path. The
+// standby alone may not, on a flat fabric or with stacked devices. An end that may use only one port is ignored.
 func (l *link) outlivesEitherPort() bool {
 	isSpared := func(end func(*path) *port) bool {
 		avoids := func(p *path) bool { return !end(p).sharesCable(end(l.active)) }
@@ -129,7 +135,8 @@ func (l *link) outlivesEitherPort() bool {
 	return isSpared(localEnd) && isSpared(remoteEnd)
 }
 
-// otherPort returns a port that the link may use at one end, besides the one in use. It prefers one on another cable.
+// otherPort returns a port that the link may use at one end, besides the port in use, or nil. A port on another cable
+// is preferred.
 func (l *link) otherPort(end func(*path) *port) (other *port) {
 	for _, p := range l.preferred {
 		if !end(p).sharesCable(end(l.active)) {
@@ -142,29 +149,11 @@ func (l *link) otherPort(end func(*path) *port) (other *port) {
 	return other
 }
 
+// stepLink moves a link if need be, and hands out whatever has changed.
 func (e *Engine) stepLink(now time.Time, l *link) {
 	e.updatePeering(l)
 	if l.exists() {
-		l.rank(now)
-		l.checkPlannedMove()
-		pendingMove := e.nextMove(now, l)
-		to := l.choose(now, pendingMove)
-		isPlanned := pendingMove.planned && to == pendingMove.path
-		mustWait := to != nil && !isPlanned && !l.takeMove(now)
-		if to != nil && !mustWait {
-			e.decide(now, l, to)
-			l.rank(now)
-			l.home.peer.wakeBy(now) // its next proofs can wait until every peer has had its notice
-		} else {
-			e.prove(now, l, pendingMove)
-		}
-		l.reviewAdoptedStandby()
-		if !mustWait {
-			e.checkNoPath(now, l)
-		}
-		e.checkYield(now, l)
-		e.watchActive(now, l)
-		l.publish(now)
+		e.steer(now, l)
 	} else {
 		e.advancePlans(now, l)
 	}
@@ -184,8 +173,33 @@ func (e *Engine) stepLink(now time.Time, l *link) {
 	e.events.noteProtection(now, l)
 }
 
-// takeMove charges an automatic move to the link's budget, or reports that it must wait. Local repair carries the
-// traffic meanwhile. A link whose path works may spend only half, so that a failback never delays a failover.
+// steer makes the link's next move, or works on the proofs for one, and updates the link's condition.
+func (e *Engine) steer(now time.Time, l *link) {
+	l.rank(now)
+	l.checkPlannedMove()
+	next := e.nextMove(now, l)
+	to := l.choose(now, next)
+	isPlanned := next.planned && to == next.path
+	mustWait := to != nil && !isPlanned && !l.takeMove(now)
+	if to != nil && !mustWait {
+		e.decide(now, l, to)
+		l.rank(now)
+		l.home.peer.wakeBy(now) // the next proofs wait until every peer has had its triggered update
+	} else {
+		e.prove(now, l, next)
+	}
+	l.reviewAdoptedStandby()
+	if !mustWait {
+		e.checkNoPath(now, l)
+	}
+	e.checkYield(now, l)
+	e.watchActive(now, l)
+	l.publish(now)
+}
+
+// takeMove charges an automatic move to the link's budget, or reports false if the move must wait. Local repair carries
+// the traffic meanwhile. A link whose path works may spend only half the budget, so that a failback never delays a
+// failover.
 func (l *link) takeMove(now time.Time) bool {
 	burst := moveBurst
 	if l.active.usable() && !l.active.is(linkstate.Dead) {
@@ -201,30 +215,30 @@ func (l *link) takeMove(now time.Time) bool {
 }
 
 // choose returns the path that a link should move to now, or nil.
-func (l *link) choose(now time.Time, pendingMove pendingMove) *path {
+func (l *link) choose(now time.Time, next pendingMove) *path {
 	switch doubted, _ := l.active.Doubt(); {
-	case pendingMove.planned && pendingMove.reached(now, l):
-		return pendingMove.path
-	case l.paused():
-		return l.firstTarget(func(p *path) bool { return l.hasNoPath() && p == l.home }) // where its packets are already
+	case next.planned && next.isReady(now, l):
+		return next.path
+	case l.paused(): // a link with no path may still return home, where its packets are already
+		return l.firstTarget(func(p *path) bool { return l.hasNoPath() && p == l.home })
 	case !l.active.usable() || l.isBannedFrom(l.active):
 		return cmp.Or(l.firstTarget(func(*path) bool { return true }), l.adoptedTarget())
-	case l.active.monitor.lossy && pendingMove.reached(now, l): // such a path is often in doubt
-		return pendingMove.path
+	case l.active.monitor.lossy && next.isReady(now, l): // even in doubt, as a lossy path often is
+		return next.path
 	case !doubted.IsZero():
 		return l.failoverTarget(now, doubted)
 	}
 	l.corroboration = corroboration{}
-	if pendingMove.reached(now, l) {
-		return pendingMove.path
+	if next.isReady(now, l) {
+		return next.path
 	}
 	return nil
 }
 
-// firstTarget returns the best path that the link may flee to and that passes a further test.
+// firstTarget returns the best path that the link may fail over to and that passes a further test, or nil.
 func (l *link) firstTarget(test func(*path) bool) *path {
 	for _, p := range l.order {
-		// A stranded link's packets are on its home path already.
+		// The home path needs no proof while the link has no path, since the packets go that way already.
 		if (l.proven(p) || p == l.adoptedStandby || l.hasNoPath() && p == l.home) && test(p) {
 			return p
 		}
@@ -241,12 +255,14 @@ func (e *Engine) decide(now time.Time, l *link, to *path) {
 	}
 	switch {
 	case !l.active.local.up():
-		m.seenBy, m.began = api.SeenByNetlink, schedule.Earliest(m.began, latest(l.active.local.since, l.since))
+		m.seenBy = api.SeenByNetlink
+		m.began = schedule.Earliest(m.began, latest(l.active.local.since, l.since))
 	case !l.active.remote.up():
 		m.seenBy = api.SeenByPeer
 	}
-	l.generation, l.unacked = l.generation+1, true
-	e.shift(now, m)
+	l.generation++
+	l.unacked = true
+	e.applyMove(now, m)
 	if l.movedFor != noFault {
 		l.home.peer.triggerUpdate(now)
 		l.home.peer.unannounced = append(l.home.peer.unannounced, l)
@@ -255,7 +271,8 @@ func (e *Engine) decide(now time.Time, l *link, to *path) {
 	}
 }
 
-func (e *Engine) shift(now time.Time, m move) {
+// applyMove puts a link on its new path, whichever end decided on the move.
+func (e *Engine) applyMove(now time.Time, m move) {
 	l := m.link
 	m.recovered = l.hasNoPath()
 	m.planned = m.to == l.plannedMove.path || l.level(m.from) > l.level(m.to)
@@ -267,10 +284,10 @@ func (e *Engine) shift(now time.Time, m move) {
 	l.testing = false
 	if !m.planned {
 		m.from.needsLossTest = true
-		m.from.monitor.doubt()
+		m.from.monitor.forgetTests()
 	}
 	if l.movedFor == deadPath {
-		// The fault may have taken this path too, and TCP will send nothing that shows it for a while.
+		// The fault may have hit the new path too, and TCP's backoff delays any traffic that would show it.
 		m.to.Suspect(now)
 	}
 	e.moves++
@@ -285,7 +302,8 @@ func (l *link) wantedForwarding() cluster.Forwarding {
 	if l.hasNoPath() {
 		forwarding = cluster.Unsteered
 	}
-	// The kernel would turn to a standby by itself. Only a switch's proofs need one, for the reason below.
+	// A paused link gets no standby, since the kernel would use one by itself. The exception is a link in a switch
+	// plan, whose proofs may need the route that is described below.
 	if l.paused() {
 		forwarding.Standby = cluster.NoPath
 		if len(l.linkPlans) == 0 {

@@ -12,10 +12,10 @@ import (
 	"github.com/nicd/nicd/linkstate"
 )
 
-// A peer whose daemon has only just started gets this long to say hello.
+// helloPatience is how long a switch plan waits for a peer whose daemon may have only just started.
 const helloPatience = time.Second
 
-// A linkPlan is one link's part in a rehearsal. It tests the paths that would suit the link, best first.
+// A linkPlan is one link's part in a SwitchPlan. The paths that the switch would allow are tested, best first.
 type linkPlan struct {
 	plan   *SwitchPlan
 	link   *link
@@ -25,65 +25,68 @@ type linkPlan struct {
 	tested, suspected []*path
 
 	finished bool
-	// With neither a path nor obstacles, the link has no need to move.
+	// to is the proven path. A finished plan with neither a path nor obstacles means that the link need not move.
 	to        *path
 	obstacles []fault
 }
 
-// theirs supposes that the peer makes the same switch.
-func (t *linkPlan) theirs() exclusions {
-	return slices.DeleteFunc(slices.Clone(t.link.theirs), func(b exclusion) bool {
-		change, named := t.plan.changes[b.port.config.Address]
-		return named && !change.Hold && b.level == t.plan.level
+// theirs returns the peer's exclusions as they will be once the peer has made the same switch.
+func (lp *linkPlan) theirs() exclusions {
+	return slices.DeleteFunc(slices.Clone(lp.link.theirs), func(x exclusion) bool {
+		change, named := lp.plan.changes[x.port.config.Address]
+		return named && !change.Hold && x.level == lp.plan.level
 	})
 }
 
-func (t *linkPlan) level(p *path) level { return max(t.ours.on(p), t.theirs().on(p)) }
+func (lp *linkPlan) level(p *path) level { return max(lp.ours.on(p), lp.theirs().on(p)) }
 
-// allows lets an operator's switch use a port that only a group holds, so that no job can block maintenance.
-func (t *linkPlan) allows(p *path) bool {
-	if !t.change.Hold {
-		return p == t.link.home && t.level(p) == free
+// allows reports whether the link may be on a path after the switch. An operator's switch may use a port that only a
+// group holds, so that no job can block maintenance.
+func (lp *linkPlan) allows(p *path) bool {
+	if !lp.change.Hold {
+		return p == lp.link.home && lp.level(p) == free
 	}
-	return p.confirmed && t.level(p) < t.plan.level
+	return p.confirmed && lp.level(p) < lp.plan.level
 }
 
-func (t *linkPlan) candidates() []*path {
-	l := t.link
+func (lp *linkPlan) candidates() []*path {
+	l := lp.link
 	var paths []*path
 	for _, p := range slices.Concat([]*path{l.active}, l.order, l.preferred) {
-		if t.allows(p) && !slices.Contains(paths, p) {
+		if lp.allows(p) && !slices.Contains(paths, p) {
 			paths = append(paths, p)
 		}
 	}
-	slices.SortStableFunc(paths, func(a, b *path) int { return cmp.Compare(t.level(a), t.level(b)) })
+	slices.SortStableFunc(paths, func(a, x *path) int { return cmp.Compare(lp.level(a), lp.level(x)) })
 	return paths
 }
 
 func (e *Engine) advancePlans(now time.Time, l *link) {
-	for _, t := range slices.Clone(l.linkPlans) {
-		p, patience := l.home.peer, t.plan.began.Add(helloPatience)
+	for _, lp := range slices.Clone(l.linkPlans) {
+		p := l.home.peer
+		deadline := lp.plan.began.Add(helloPatience)
 		switch {
 		case l.peerReported && !p.isUnresponsive():
-			e.try(now, t)
-		case now.Before(patience):
-			p.wakeBy(patience)
+			e.tryCandidates(now, lp)
+		case now.Before(deadline):
+			p.wakeBy(deadline)
 		default:
-			t.finish(nil, fault{api.CodeNodeDown, "nicd on " + p.name, "does not answer"})
+			lp.finish(nil, fault{api.CodeNodeDown, "nicd on " + p.name, "does not answer"})
 		}
 	}
 }
 
-func (e *Engine) try(now time.Time, t *linkPlan) {
-	l, began := t.link, t.plan.began
+// tryCandidates works on the best candidate that has not failed, and finishes the plan on a proof or when none is left.
+func (e *Engine) tryCandidates(now time.Time, lp *linkPlan) {
+	l, began := lp.link, lp.plan.began
 	var obstacles []fault
-	for _, p := range t.candidates() {
+	for _, p := range lp.candidates() {
 		if p != l.active && l.leavesRuntimeNoPath(p) {
 			obstacles = append(obstacles, e.qualified(noRDMAFault(p)))
 			continue
 		}
 		if p.usable() && !l.provenSince(p, began) {
-			t.test(now, p)
+			lp.test(now, p)
 		}
 		switch {
 		case !p.usable() || p.SilentThrough(began) || l.proofFailed(p) || p.monitor.lossy && p != l.active:
@@ -93,44 +96,49 @@ func (e *Engine) try(now time.Time, t *linkPlan) {
 			e.refresh(now, l, p, began)
 		}
 		if l.provenSince(p, began) {
-			t.finish(p)
+			lp.finish(p)
 		}
 		return
 	}
-	if t.change.Hold {
-		obstacles = append(obstacles, e.otherObstacles(t, obstacles == nil)...)
+	if lp.change.Hold {
+		obstacles = append(obstacles, e.otherObstacles(lp, obstacles == nil)...)
 	}
-	t.finish(nil, obstacles...)
+	lp.finish(nil, obstacles...)
 }
 
-// test forgets what was known against a path. It takes probes to show that it is dead, but a proof alone shows that it works.
-func (t *linkPlan) test(now time.Time, p *path) {
-	pr := t.link.proofOf(p)
-	if !slices.Contains(t.tested, p) {
-		if t.tested = append(t.tested, p); pr != nil {
+// test makes the plan judge a path afresh: earlier failed proofs are forgotten, and a path that seems to fail gets one
+// round of probes. Only probes show that a path is dead, but a proof alone shows that a path works.
+func (lp *linkPlan) test(now time.Time, p *path) {
+	pr := lp.link.proofOf(p)
+	if !slices.Contains(lp.tested, p) {
+		lp.tested = append(lp.tested, p)
+		if pr != nil {
 			pr.tries, pr.failures = 0, 0
 		}
 	}
-	if (!p.is(linkstate.Alive) || pr != nil && pr.tries > 1) && !slices.Contains(t.suspected, p) {
-		t.suspected = append(t.suspected, p)
+	seemsToFail := !p.is(linkstate.Alive) || pr != nil && pr.tries > 1
+	if seemsToFail && !slices.Contains(lp.suspected, p) {
+		lp.suspected = append(lp.suspected, p)
 		p.Suspect(now)
 	}
 }
 
-// otherObstacles explains the paths that were no candidates.
-func (e *Engine) otherObstacles(t *linkPlan, needed bool) (obstacles []fault) {
-	for _, p := range t.link.preferred {
-		if p.confirmed && !t.allows(p) && p.local.config.Address != t.change.Port && p.remote.config.Address != t.change.Port {
-			obstacles = append(obstacles, e.heldFault(p, t.ours, t.theirs()))
+// otherObstacles names the holds that kept other paths from being candidates. If there are none and a reason is needed,
+// the reason is that the port has no backup.
+func (e *Engine) otherObstacles(lp *linkPlan, needed bool) (obstacles []fault) {
+	for _, p := range lp.link.preferred {
+		usesHeldPort := p.local.config.Address == lp.change.Port || p.remote.config.Address == lp.change.Port
+		if p.confirmed && !lp.allows(p) && !usesHeldPort {
+			obstacles = append(obstacles, e.heldFault(p, lp.ours, lp.theirs()))
 		}
 	}
 	if obstacles == nil && needed {
-		return []fault{{api.CodeNoBackup, t.change.Label, "has no backup port"}}
+		return []fault{{api.CodeNoBackup, lp.change.Label, "has no backup port"}}
 	}
 	return obstacles
 }
 
-// qualified puts this node's name before its port's, for a reader on another node.
+// qualified prefixes a fault's local port with this node's name, for a reader on another node.
 func (e *Engine) qualified(f fault) fault {
 	if f.code != api.CodePeerPortDown {
 		f.subject = e.view.Self.Name + "/" + f.subject
@@ -138,26 +146,29 @@ func (e *Engine) qualified(f fault) fault {
 	return f
 }
 
-func (t *linkPlan) finish(to *path, obstacles ...fault) {
-	t.finished, t.to, t.obstacles = true, to, obstacles
-	t.plan.unfinished--
-	t.link.linkPlans = slices.DeleteFunc(t.link.linkPlans, func(other *linkPlan) bool { return other == t })
+func (lp *linkPlan) finish(to *path, obstacles ...fault) {
+	lp.finished = true
+	lp.to = to
+	lp.obstacles = obstacles
+	lp.plan.unfinished--
+	lp.link.linkPlans = slices.DeleteFunc(lp.link.linkPlans, func(other *linkPlan) bool { return other == lp })
 }
 
-func (t *linkPlan) refusal() *api.Refusal {
-	e, home := t.plan.engine, t.link.home
+func (lp *linkPlan) refusal() *api.Refusal {
+	e, home := lp.plan.engine, lp.link.home
 	var causes []string
-	for _, f := range t.obstacles {
+	for _, f := range lp.obstacles {
 		causes = append(causes, f.String())
 	}
 	direction := "back to"
-	if t.change.Hold {
+	if lp.change.Hold {
 		direction = "off"
 	}
-	place, _ := e.view.Place(t.change.Port)
+	place, _ := e.view.Place(lp.change.Port)
+	from, to := e.placeOf(home, home.local), e.placeOf(home, home.remote)
 	return &api.Refusal{
-		Code: t.obstacles[0].code, Port: place.String(),
+		Code: lp.obstacles[0].code, Port: place.String(),
 		Message: fmt.Sprintf("the link from %s to %s cannot move %s %s: %s",
-			e.placeOf(home, home.local), e.placeOf(home, home.remote), direction, t.change.Label, text.List(distinct(causes))),
+			from, to, direction, lp.change.Label, text.List(distinct(causes))),
 	}
 }

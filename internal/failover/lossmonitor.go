@@ -7,37 +7,40 @@ import (
 )
 
 const (
-	// A path is lossy when this many of its latest rounds lost something. One burst, however long, spoils at most two.
+	// A path is lossy when lossyRounds of its latest roundsRemembered rounds had loss. One burst spoils at most two.
 	roundsRemembered = 6
 	lossyRounds      = 3
 	// The path must also have lost this many lone samples, whose followers came back.
 	leastLoneLosses = 8
-	// Congestion has less than this share of the lone losses that chance would give.
+	// Loss is congestion if it has less than this share of the lone losses that random loss would give.
 	leastLoneShare = 0.6
 	// The counts of lone losses are halved at this size, so that they follow a change of cause.
 	lossesRemembered = 64
-	// A source port is dead once the other ports' loss would explain its own less often than this.
+	// A source port is dead once the chance that the other ports' loss explains its losses is below deadPortOdds.
 	deadPortOdds = 1e-7
 	// A trunk of two members that both directions cross loses three quarters of all round trips.
 	mostLossBesideADeadPort = 0.9
-	// At 2% loss, one run of this many audits in 3,000 loses nothing.
+	// cleanRoundsToPass test rounds in a row clear a path. At 2% loss, that happens by chance once in 3,000 tries.
 	cleanRoundsToPass = 4
-	// A fabric may admit only nicd's own source port. After a round that nothing survives, this many use no other.
+	// A fabric may admit only nicd's own source port. After a round with total loss, this many rounds use only that
+	// port.
 	fixedPortRounds = 8
 
+	// The wait for a round's last samples lies between these.
 	leastGrace = 10 * time.Millisecond
 	mostGrace  = time.Second
-	// A round trip has met a queue if it took this many times the path's best, plus some slack. One that met
-	// a long queue excuses all loss for a time. Short ones could be noise, so each excuses only one loss.
+	// A round trip has met a queue if it took queueFactor times the path's best, plus shortQueue or longQueue. After a
+	// long queue, all loss counts as congestion for congestionLasts. A short queue could be noise, so each accounts for
+	// only one lost sample.
 	queueFactor     = 3
 	longQueue       = 300 * time.Microsecond
 	shortQueue      = 50 * time.Microsecond
 	congestionLasts = time.Second
-	// congestedRest lies between the audits of a congested path, since they take bandwidth from its traffic.
+	// congestedRest is the time between a congested path's test rounds, which take bandwidth from the traffic.
 	congestedRest = 3 * time.Second
 )
 
-// A lossMonitor measures a path's loss, in rounds: it sends some samples, waits for stragglers, and counts.
+// A lossMonitor measures a path's loss in rounds: send some samples, wait for the late ones, and count.
 type lossMonitor struct {
 	round round
 	due   time.Time
@@ -49,15 +52,16 @@ type lossMonitor struct {
 
 	fastest time.Duration
 	slowest time.Duration // in the last round
-	// congested is when a long queue was last met, and policed when an audit's losses last came in pairs.
+	// congested is when a long queue was last met. policed is when a test round last lost samples together with their
+	// followers.
 	congested, policed time.Time
 	// congestionAt is when a loss was last put down to congestion of any kind.
 	congestionAt time.Time
-	// lone counts lone losses, and expectedLone those that chance would give.
+	// lone counts the lost samples whose followers came back, and expectedLone is how many random loss would give.
 	lone, expectedLone float64
 
 	lossHistory uint8 // bit n: the nth latest round lost something
-	// cleanRounds have followed each other without loss, and audits have been made since the path was last in doubt.
+	// cleanRounds counts the latest test rounds in a row without loss, and testRounds all since forgetTests.
 	cleanRounds, testRounds int
 	testedAt                time.Time
 	smallLoss               float64
@@ -69,15 +73,16 @@ type lossMonitor struct {
 
 func (m *lossMonitor) loss() float64 { return max(m.smallLoss, m.largeLoss) }
 
-// severe reports whether so much is lost that to stay would be an outage.
+// severe reports whether so much is lost that staying on the path would be an outage.
 func (m *lossMonitor) severe() bool { return m.lossy && (m.loss() > 0.5 || m.dropsFlows) }
 
+// queueing reports whether a loss was recently put down to congestion.
 func (m *lossMonitor) queueing(now time.Time) bool { return now.Sub(m.congestionAt) < congestedRest }
 
 // suspicious reports whether there has been loss that is neither explained nor confirmed.
 func (m *lossMonitor) suspicious() bool { return m.lossHistory != 0 && !m.lossy }
 
-// isResting reports whether it is too soon for another audit.
+// isResting reports whether it is too soon for another test round.
 func (m *lossMonitor) isResting(now time.Time) bool {
 	if m.lossy && m.lossHistory&1 != 0 {
 		return now.Sub(m.testedAt) < testAgainAfter
@@ -117,12 +122,12 @@ func (m *lossMonitor) noteRoundTrip(rtt time.Duration) {
 	}
 }
 
-// conclude ends a round.
-func (m *lossMonitor) conclude(now time.Time, tally SampleCounts) outcome {
-	r, o := m.round, m.round.outcome(tally)
+// conclude ends a round, and updates the verdict on the path.
+func (m *lossMonitor) conclude(now time.Time, counts SampleCounts) outcome {
+	r, o := m.round, m.round.outcome(counts)
 	m.abandonRound()
-	m.slowest = tally.Slowest
-	if tally.Slowest > queueFactor*m.fastest+longQueue {
+	m.slowest = counts.Slowest
+	if counts.Slowest > queueFactor*m.fastest+longQueue {
 		m.congested = now
 	}
 	if r.size == testRoundSize {
@@ -134,7 +139,7 @@ func (m *lossMonitor) conclude(now time.Time, tally SampleCounts) outcome {
 		m.record(r, o)
 		m.lossy = true
 		m.dropsFlows = true
-	case o.lost() > 0 && m.isCongestion(now, r, o, tally.Slow):
+	case o.lost() > 0 && m.isCongestion(now, r, o, counts.Slow):
 		m.congestionAt = now
 	default:
 		m.record(r, o)
@@ -162,7 +167,7 @@ func (m *lossMonitor) hasDeadPort(o outcome) bool {
 
 // isCongestion reports whether a round's loss is put down to congestion.
 func (m *lossMonitor) isCongestion(now time.Time, r round, o outcome, slow int) bool {
-	// A path that answers nothing is for the probes to judge.
+	// Total loss is not counted either: probes judge a path that answers nothing.
 	if o.lost() == r.size || now.Sub(m.congested) < congestionLasts {
 		m.lossHistory = 0
 		return true
@@ -194,7 +199,7 @@ func (m *lossMonitor) countLosses(o outcome) {
 	}
 }
 
-// record adds a round that is not excused to the path's history.
+// record adds a round to the path's history. Rounds whose loss was congestion are not recorded.
 func (m *lossMonitor) record(r round, o outcome) {
 	m.lossHistory = m.lossHistory << 1 & (1<<roundsRemembered - 1)
 	if o.lost() > 0 {
@@ -218,7 +223,8 @@ func (m *lossMonitor) judge() {
 		m.lone, m.expectedLone = 0, 0
 	}
 	if m.cleanRounds >= cleanRoundsToPass {
-		m.lossy, m.dropsFlows = false, false
+		m.lossy = false
+		m.dropsFlows = false
 		m.lossHistory = 0
 		m.smallLoss, m.largeLoss = 0, 0
 	} else if bits.OnesCount8(m.lossHistory) >= lossyRounds && m.lone >= leastLoneLosses {
@@ -226,15 +232,20 @@ func (m *lossMonitor) judge() {
 	}
 }
 
-// doubt forgets that the path was found clean, so that it has to be found so again.
-func (m *lossMonitor) doubt() {
-	if m.cleanRounds = 0; !m.lossy {
+// forgetTests forgets that the path was found clean, so that the path has to pass its test rounds again.
+func (m *lossMonitor) forgetTests() {
+	m.cleanRounds = 0
+	if !m.lossy {
 		m.testRounds = 0
 	}
 }
 
-// cleanerThan reports whether audits have shown this path to be clearly the better one.
+// cleanerThan reports whether test rounds have shown this path to lose clearly less than another.
 func (m *lossMonitor) cleanerThan(other *lossMonitor) bool {
-	const testRounds, margin = 2, 4
-	return m.testRounds >= testRounds && (m.cleanRounds >= testRounds || m.testRounds >= roundsRemembered && margin*m.loss() < other.loss())
+	const leastRounds, margin = 2, 4
+	if m.testRounds < leastRounds {
+		return false
+	}
+	losesFarLess := m.testRounds >= roundsRemembered && margin*m.loss() < other.loss()
+	return m.cleanRounds >= leastRounds || losesFarLess
 }

@@ -12,20 +12,20 @@ import (
 // A fakeWire decides the fate of each sample, in the order in which they are sent.
 type fakeWire func(sample Sample) (passes bool)
 
-// audit runs some audits over a wire, and reports whether the path was ever found lossy.
-func audit(m *lossMonitor, testRounds int, wire fakeWire, delays SampleCounts) bool {
+// runTestRounds runs some test rounds over a wire, and reports whether the path was ever found lossy.
+func runTestRounds(m *lossMonitor, testRounds int, wire fakeWire, delays SampleCounts) bool {
 	for i := range testRounds {
 		now := epoch.Add(time.Duration(i) * 110 * time.Millisecond)
 		m.begin(now, testRoundSize, true)
-		tally := delays
+		counts := delays
 		for m.round.sent < m.round.size {
 			for _, sample := range m.round.appendNext(nil, 0) {
 				if wire(sample) {
-					tally.Add(sample)
+					counts.Add(sample)
 				}
 			}
 		}
-		m.conclude(now, tally)
+		m.conclude(now, counts)
 		if m.lossy {
 			return true
 		}
@@ -48,7 +48,7 @@ func bitErrors(random *rand.Rand, share float64) fakeWire {
 	}
 }
 
-// policer is empty when a share of the samples come. It may have refilled for a follower.
+// policer models a token bucket that is empty for a share of the samples, and may have refilled for a follower.
 func policer(random *rand.Rand, share float64) fakeWire {
 	const admitsSmall = 0.9
 	refills := 0.15 * (1 - share)
@@ -75,7 +75,7 @@ func TestLossIsNotBlamedOnTheCableWhileAQueueShows(t *testing.T) {
 		"many short ones": {SampleCounts{Slowest: 15 * best, Slow: 25}, false},
 	} {
 		wire := randomLoss(rand.New(rand.NewPCG(1, 0)), 0.1)
-		if lossy := audit(&lossMonitor{fastest: best}, roundsRemembered, wire, c.delays); lossy != c.lossy {
+		if lossy := runTestRounds(&lossMonitor{fastest: best}, roundsRemembered, wire, c.delays); lossy != c.lossy {
 			t.Errorf("%s: lossy is %v", name, lossy)
 		}
 	}
@@ -85,13 +85,13 @@ func TestACableIsToldFromAPolicer(t *testing.T) {
 	for seed := range uint64(20) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		for _, share := range []float64{0.02, 0.1, 0.3, 0.5, 0.8} {
-			if !audit(&lossMonitor{}, 12, randomLoss(random, share), SampleCounts{}) {
+			if !runTestRounds(&lossMonitor{}, 12, randomLoss(random, share), SampleCounts{}) {
 				t.Errorf("seed %d: a cable that loses %v is not lossy", seed, share)
 			}
-			if !audit(&lossMonitor{}, 100, bitErrors(random, share), SampleCounts{}) {
+			if !runTestRounds(&lossMonitor{}, 100, bitErrors(random, share), SampleCounts{}) {
 				t.Errorf("seed %d: a cable that loses %v of its large frames is not lossy", seed, share)
 			}
-			if audit(&lossMonitor{}, 200, policer(random, share), SampleCounts{}) {
+			if runTestRounds(&lossMonitor{}, 200, policer(random, share), SampleCounts{}) {
 				t.Errorf("seed %d: a policer that is empty %v of the time is lossy", seed, share)
 			}
 		}
@@ -106,11 +106,11 @@ func TestADeadMemberOfATrunkIsFoundEvenBehindAQueue(t *testing.T) {
 				back := uint16(crc32.ChecksumIEEE(fmt.Append(nil, sample.SourcePort)) >> 8)
 				return sample.SourcePort%members != dead && back%members != dead
 			}
-			if !audit(m, 6, wire, SampleCounts{Slowest: time.Second}) || !m.dropsFlows {
+			if !runTestRounds(m, 6, wire, SampleCounts{Slowest: time.Second}) || !m.dropsFlows {
 				t.Errorf("member %d of %d is not found", dead, members)
 			}
 			for range cleanRoundsToPass {
-				audit(m, 1, func(Sample) bool { return true }, SampleCounts{})
+				runTestRounds(m, 1, func(Sample) bool { return true }, SampleCounts{})
 			}
 			if m.lossy {
 				t.Errorf("member %d of %d is not cleared after its repair", dead, members)
@@ -123,7 +123,7 @@ func TestAFabricThatAdmitsOnlyNicdsOwnPortIsStillMeasured(t *testing.T) {
 	for share, want := range map[float64]bool{0: false, 0.1: true} {
 		cable := randomLoss(rand.New(rand.NewPCG(1, 0)), share)
 		wire := func(sample Sample) bool { return sample.SourcePort == 0 && cable(sample) }
-		if lossy := audit(&lossMonitor{}, 30, wire, SampleCounts{}); lossy != want {
+		if lossy := runTestRounds(&lossMonitor{}, 30, wire, SampleCounts{}); lossy != want {
 			t.Errorf("at a loss of %v, lossy is %v", share, lossy)
 		}
 	}

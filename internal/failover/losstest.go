@@ -2,12 +2,12 @@ package failover
 
 import "time"
 
-// A loss test is the clean audits that a path must pass before a failback.
+// A loss test is the run of clean test rounds that a path must pass before a failback.
 const (
 	// testsAtOnce bounds the tests on one local port, so that each ends soon.
 	testsAtOnce = 16
-	// mostWaiting is how many paths one port can test in well under a minute. Any further ones skip the test once
-	// passesToSkip others, picked from all over the cluster, have passed it in a row.
+	// mostWaiting is how many paths one port can test in well under a minute. Any further paths skip the test once
+	// passesToSkip paths, picked from all over the cluster, have passed in a row.
 	mostWaiting  = 1024
 	passesToSkip = 64
 )
@@ -16,12 +16,12 @@ const (
 type lossTests struct {
 	testRounds int // that are under way
 	waiting    []*path
-	// passes have followed each other without a loss, since the first of the paths began to wait.
+	// passes counts the tests passed in a row since the first of the waiting paths began to wait.
 	passes int
 	picks  int
 }
 
-// admit reports whether a path may have an audit now. If not, the path waits.
+// admit reports whether a path may have a test round now. If not, the path joins the waiting list.
 func (t *lossTests) admit(p *path) bool {
 	hasBegun := p.monitor.cleanRounds > 0 || p.monitor.round.size == testRoundSize
 	if hasBegun || t.testRounds < testsAtOnce {
@@ -38,7 +38,7 @@ func (t *lossTests) admit(p *path) bool {
 	return false
 }
 
-// noteTestRound takes the result of a path's audit, and returns the waiting paths that should be looked at again.
+// noteTestRound takes the result of a path's test round, and returns the paths that have stopped waiting.
 func (t *lossTests) noteTestRound(p *path, lost int) (ready []*path) {
 	switch {
 	case lost > 0:
@@ -64,7 +64,7 @@ func (t *lossTests) noteTestRound(p *path, lost int) (ready []*path) {
 	return ready
 }
 
-// pick takes a path off the waiting list. It goes in long strides, since neighbouring peers share a switch.
+// pick takes a path off the waiting list. Picks are far apart in the list, since neighbouring peers share a switch.
 func (t *lossTests) pick() *path {
 	const stride = 7919 // a prime
 	t.picks++
@@ -76,8 +76,9 @@ func (t *lossTests) pick() *path {
 	return picked
 }
 
-// lossTestPassed reports whether audits have cleared a path since it was last in trouble, and asks for them if not.
-// Congestion never causes a failover, so it must not block a failback: a congested path passes after a wait.
+// lossTestPassed reports whether a path has passed the loss test that it needs, and asks for test rounds if not.
+// Congestion never causes a failover, so it must not block a failback: a congested path passes 10 s after its
+// hold-down, even if queues still spoil the test.
 func (p *path) lossTestPassed(now time.Time) bool {
 	if !p.monitor.lossy && (p.monitor.cleanRounds >= cleanRoundsToPass || !p.needsLossTest) {
 		p.needsLossTest = false

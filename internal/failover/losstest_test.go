@@ -43,9 +43,9 @@ func TestOnlyPathsBeyondTheMostThatCanWaitSkipTheLossTest(t *testing.T) {
 			tests.admit(&path{needsLossTest: true})
 		}
 		tested, skipped := &path{monitor: lossMonitor{cleanRounds: cleanRoundsToPass}}, 0
-		for audit := 1; len(tests.waiting) > 0; audit++ {
+		for round := 1; len(tests.waiting) > 0; round++ {
 			lost := 0
-			if audit%test.lossEvery == 0 {
+			if round%test.lossEvery == 0 {
 				lost = 1
 			}
 			for _, ready := range tests.noteTestRound(tested, lost) {

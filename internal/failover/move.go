@@ -8,20 +8,21 @@ import (
 	"github.com/nicd/nicd/linkstate"
 )
 
-// A pendingMove is a path that a link should move to although its own may work.
-// The move waits for a proof from no earlier than due.
+// A pendingMove is a move that a link should make although its active path may work. The move waits until due, and for
+// a proof that passed no earlier than due.
 type pendingMove struct {
 	path *path
 	due  time.Time
-	// planned: a switch or a hold wants it, so it is no automatic move.
+	// planned says that a switch or a hold wants the move, which is then not an automatic one.
 	planned bool
 }
 
-func (g pendingMove) reached(now time.Time, l *link) bool {
-	return g.path != nil && !now.Before(g.due) && l.provenSince(g.path, g.due)
+func (m pendingMove) isReady(now time.Time, l *link) bool {
+	return m.path != nil && !now.Before(m.due) && l.provenSince(m.path, m.due)
 }
 
-// nextMove is the link's errand, or a way off a held port, or off a lossy path, or its failback.
+// nextMove returns the first of these that applies: the link's planned move, a move off a held port, a move off a lossy
+// path, a failback.
 func (e *Engine) nextMove(now time.Time, l *link) pendingMove {
 	if !l.peerReported {
 		return pendingMove{} // the peer may have holds
@@ -29,12 +30,14 @@ func (e *Engine) nextMove(now time.Time, l *link) pendingMove {
 	if l.hasPlannedMove() {
 		return l.plannedMove
 	}
-	if barred := l.level(l.active); barred > free {
-		at := slices.IndexFunc(l.order, func(p *path) bool { return l.level(p) < barred && !l.proofFailed(p) && !p.monitor.severe() })
-		if at >= 0 && l.order[at].Shaky(now) {
-			return pendingMove{l.order[at], l.order[at].TrustedAt(), true}
-		} else if at >= 0 {
-			return pendingMove{l.order[at], l.exclusionsChanged, true}
+	if held := l.level(l.active); held > free {
+		isLessHeld := func(p *path) bool { return l.level(p) < held && !l.proofFailed(p) && !p.monitor.severe() }
+		if at := slices.IndexFunc(l.order, isLessHeld); at >= 0 {
+			to := l.order[at]
+			if to.Shaky(now) {
+				return pendingMove{to, to.TrustedAt(), true}
+			}
+			return pendingMove{to, l.exclusionsChanged, true}
 		}
 	}
 	if l.paused() {
@@ -47,7 +50,8 @@ func (e *Engine) nextMove(now time.Time, l *link) pendingMove {
 	return e.failback(now, l)
 }
 
-// failback is the way home or, until that is open, the way off a last resort. Only the link's publisher decides on it.
+// failback returns the move home or, until the home path is fit, a move off a last resort. Only the primary decides on
+// a failback.
 func (e *Engine) failback(now time.Time, l *link) pendingMove {
 	if !e.settings.AutoFailback || !l.home.peer.weArePrimary || !l.onBackup() {
 		return pendingMove{}
@@ -61,8 +65,8 @@ func (e *Engine) failback(now time.Time, l *link) pendingMove {
 	return pendingMove{}
 }
 
-// isFarBetter reports whether the backup in use is a last resort beside another: it lacks RDMA, or is much slower and
-// no hint prefers it.
+// isFarBetter reports whether the active backup is a last resort compared with p: the active backup lacks RDMA, or is
+// much slower and no hint prefers it.
 func (l *link) isFarBetter(p *path) bool {
 	if p == l.home || l.level(p) > free || l.losesRDMA(p) || l.proofFailed(p) {
 		return false
@@ -74,39 +78,41 @@ func (l *link) isFarBetter(p *path) bool {
 	return isSlow && slices.Index(l.preferred, p) < slices.Index(l.preferred, l.active)
 }
 
-// hasPlannedMove reports whether a switch has sent the link somewhere and no hold is in the way.
-// One that is in the way may be the peer's, for the same switch, so the errand waits for it to go.
+// hasPlannedMove reports whether the link has a planned move that no hold blocks. A blocked move is kept, since the
+// hold may be one that the peer is about to lift in the same switch.
 func (l *link) hasPlannedMove() bool {
 	return l.plannedMove.path != nil && l.level(l.plannedMove.path) < max(l.level(l.active), groupHold)
 }
 
+// planMove sends a link to a path, once the path has a proof from provenSince or later.
 func (e *Engine) planMove(now, provenSince time.Time, l *link, to *path) {
 	l.plannedMove = pendingMove{to, provenSince, true}
 	l.checkPlannedMove()
 	e.wake(now, l.home.peer)
 }
 
+// checkPlannedMove drops a planned move that is complete, or whose path has failed.
 func (l *link) checkPlannedMove() {
 	if to := l.plannedMove.path; to != nil && (to == l.active || to.is(linkstate.Dead) || l.proofFailed(to)) {
 		l.plannedMove = pendingMove{}
 	}
 }
 
-// settled reports whether both ends have the link where it will stay for now.
+// settled reports whether the link has no move left to make, or to agree with the peer.
 func (l *link) settled() bool {
 	return !l.exists() || l.home.peer.isUnresponsive() || !l.hasPlannedMove() && !l.unacked
 }
 
-// Restore sends links back to the paths that they had before a switch, each once that path is
-// proven afresh. The function that it returns reports whether all have gone as far as they can.
+// Restore sends links back to the paths that they had before a switch, each once its path is proven afresh. The
+// returned function reports whether every link has settled.
 func (e *Engine) Restore(now time.Time, reserved []commands.ReservedLink) (settled func() bool) {
 	var links []*link
 	for _, r := range reserved {
 		id, known := e.view.FindLink(r.Local, r.Remote)
-		via, ok := e.view.FindPath(r.ViaLocal, r.ViaRemote)
-		if known && ok && e.paths[via].peer == e.links[id].home.peer {
+		previous, ok := e.view.FindPath(r.ViaLocal, r.ViaRemote)
+		if known && ok && e.paths[previous].peer == e.links[id].home.peer {
 			links = append(links, e.links[id])
-			e.planMove(now, now, e.links[id], e.paths[via])
+			e.planMove(now, now, e.links[id], e.paths[previous])
 		}
 	}
 	return func() bool {

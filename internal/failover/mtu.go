@@ -8,8 +8,8 @@ import (
 	"github.com/nicd/nicd/internal/cluster"
 )
 
-// SetPathMTU reports the largest packet that a path was found to take, or zero if that is not known.
-// It changes only what is reported, and may be called between Step and Done.
+// SetPathMTU tells the engine the largest packet that a path was found to take, or zero if that is not known. The value
+// moves no link, so the call is allowed between Step and Done.
 func (e *Engine) SetPathMTU(_ time.Time, path cluster.PathID, mtu int) {
 	e.paths[path].measuredMTU = mtu
 }
@@ -19,7 +19,7 @@ func (p *path) mtu() int {
 	return min(p.local.MTU, cmp.Or(p.remote.MTU, p.local.MTU), cmp.Or(p.measuredMTU, p.local.MTU))
 }
 
-// encapMTU is a path's MTU for those of a link's packets that can cross a router on a detour only as IP in IP.
+// encapMTU is a path's MTU for the link's packets that need IP in IP to cross a router on a detour.
 func (l *link) encapMTU(p *path) int {
 	remote := p.remote.config.Address
 	if p == l.home || !p.local.Routes(remote) {
@@ -28,8 +28,8 @@ func (l *link) encapMTU(p *path) int {
 	return p.mtu() - cluster.EncapSize(remote)
 }
 
-// mtu is a path's MTU for the packets between the link's own addresses.
-// A label of the link's own lets their addresses be translated, which costs no bytes.
+// mtu is a path's MTU for the packets between the link's own addresses. With an unshared label the addresses are
+// translated instead of encapsulated, which costs no bytes.
 func (l *link) mtu(p *path) int {
 	if peering := l.peering.last; peering.Label != 0 && !peering.SharedLabel {
 		return p.mtu()
@@ -39,11 +39,11 @@ func (l *link) mtu(p *path) int {
 
 // plannedMoveTo describes a link's move to a path.
 func (l *link) plannedMoveTo(to *path) PlannedMove {
-	leg := PlannedMove{Link: l.id, From: l.active.id, To: to.id, MTU: mtuDrop(l.mtu(l.active), l.mtu(to))}
+	planned := PlannedMove{Link: l.id, From: l.active.id, To: to.id, MTU: mtuDrop(l.mtu(l.active), l.mtu(to))}
 	if l.peering.last.Prefixes {
-		leg.PrefixMTU = mtuDrop(l.encapMTU(l.active), l.encapMTU(to))
+		planned.PrefixMTU = mtuDrop(l.encapMTU(l.active), l.encapMTU(to))
 	}
-	return leg
+	return planned
 }
 
 func mtuDrop(from, to int) api.MTUDrop {

@@ -54,12 +54,12 @@ func TestADetoursMTU(t *testing.T) {
 		}
 
 		port := a.view.Self.Ports[0].Address
-		intent := hold.ChangeSet{Changes: []hold.Change{{Port: port, Hold: true}}}
-		plan := a.engine.PlanSwitch(w.now, w.now, intent, nil, []Hold{{Port: port}})
+		changes := hold.ChangeSet{Changes: []hold.Change{{Port: port, Hold: true}}}
+		plan := a.engine.PlanSwitch(w.now, w.now, changes, nil, []Hold{{Port: port}})
 		w.run(10 * time.Millisecond)
-		legs, refusal := plan.End()
-		if refusal != nil || len(legs) != 1 || legs[0].MTU.To != c.mtu || legs[0].PrefixMTU.To != c.prefix {
-			t.Errorf("%q: the switch has %+v, %v", c.traits, legs, refusal)
+		moves, refusal := plan.End()
+		if refusal != nil || len(moves) != 1 || moves[0].MTU.To != c.mtu || moves[0].PrefixMTU.To != c.prefix {
+			t.Errorf("%q: the switch has %+v, %v", c.traits, moves, refusal)
 		}
 	}
 }

@@ -9,12 +9,11 @@ import (
 	"github.com/nicd/nicd/linkstate"
 )
 
-// maxPublished is how many standbys a publisher names. Beyond them each end uses its own order.
+// maxPublished is how many standbys the primary names. Beyond those, each end uses its own order.
 const maxPublished = 3
 
-// rank orders the live paths that the link could move to, and picks its standby.
-// The publisher's list comes first, paths that failed lately come late, then lossy ones, those without RDMA, and
-// held ones last.
+// rank orders the live paths that the link could move to, and picks the standby. The primary's list comes first, and
+// paths that failed lately come late. Lossy paths follow, then paths without RDMA, and held paths last.
 func (l *link) rank(now time.Time) {
 	l.order = l.order[:0]
 	costly := false
@@ -41,14 +40,16 @@ func (l *link) rank(now time.Time) {
 	l.pickStandby()
 }
 
-// pickStandby prefers one on another cable, since the kernel turns to the standby when the local device fails.
+// pickStandby takes the first proven path, but prefers one on another local cable, since the kernel turns to the
+// standby when the local device fails.
 func (l *link) pickStandby() {
 	l.standby = nil
 	for _, p := range l.order {
 		if l.proven(p) && !p.local.sharesCable(l.active.local) {
 			l.standby = p
 			return
-		} else if l.standby == nil && l.proven(p) {
+		}
+		if l.standby == nil && l.proven(p) {
 			l.standby = p
 		}
 	}
@@ -65,14 +66,14 @@ func (l *link) cost(p *path) int {
 	return cost
 }
 
-// losesRDMA reports whether a link's queue pairs could not follow it to a path. Either end of the home counts, since
-// the other's RDMA device may be missing for the moment.
+// losesRDMA reports whether a link's queue pairs could not follow the link to a path. RDMA at either end of the home
+// path is enough, since the other end's RDMA device may be missing for the moment.
 func (l *link) losesRDMA(p *path) bool {
 	hasRDMA := l.home.local.rdma == wire.RDMAPresent || l.home.remote.rdma == wire.RDMAPresent
 	return hasRDMA && p != l.home && (p.local.rdma == wire.RDMAAbsent || p.remote.rdma == wire.RDMAAbsent)
 }
 
-// leavesRuntimeNoPath reports whether a path would leave a runtime that has marked the link active with none.
+// leavesRuntimeNoPath reports whether a runtime has marked the link active and could not use a path.
 func (l *link) leavesRuntimeNoPath(p *path) bool { return l.activeUsers > 0 && l.losesRDMA(p) }
 
 // publish tells the peer the link's standbys when they change, so that both ends pick the same one.
@@ -84,7 +85,8 @@ func (l *link) publish(now time.Time) {
 	for _, p := range l.order {
 		if len(standbys) == maxPublished {
 			break
-		} else if !l.proofFailed(p) {
+		}
+		if !l.proofFailed(p) {
 			standbys = append(standbys, p)
 		}
 	}

@@ -11,7 +11,7 @@ import (
 	"github.com/nicd/nicd/linkstate"
 )
 
-// A port is local, or a peer's. Of a peer's port only what it tells is known.
+// A port belongs to this node or to a peer. Of a peer's port, only what the peer reports is known.
 type port struct {
 	linkstate.Port
 	config       cluster.Port
@@ -21,13 +21,13 @@ type port struct {
 
 	queue policy.Gauge
 	rdma  wire.RDMA
-	// detourBan says why the data plane sends none of a local port's links by another, if it does not.
+	// detourBan says why the data plane cannot send a local port's links by another port, or is "".
 	detourBan string
 
-	// Of a local port: the first port on the same device, and its paths.
-	nic         int
+	// The remaining fields are for local ports only.
+	nic         int // the index of the first port on the same device
 	paths       []*path
-	nextSibling int
+	nextSibling int // where suspectSiblings goes on
 	probes      api.Probes
 	tests       lossTests
 }
@@ -47,27 +47,29 @@ func (p *port) takesDetours() bool {
 	return (p.up() || p.State == linkstate.PortNoCarrier) && p.Subnet.IsValid()
 }
 
+// A path is a local port and a peer's port. Each path is the home of one link.
 type path struct {
 	linkstate.Path
 	id            cluster.PathID
-	link          *link // whose home it is
+	link          *link // whose home this path is
 	peer          *peer
 	local, remote *port
-	// confirmed: the ports share a rail, or have answered each other. Other pairs are neither paths nor links.
+	// confirmed says that the ports share a rail, or have answered each other. Other pairs are neither paths nor links.
 	confirmed bool
-	// routed: the kernel has a route for it, through a router.
+	// routed says that the kernel has a route for the path, through a router.
 	routed bool
-	// lacksRoute: the kernel has been asked, and has none.
+	// lacksRoute says that the kernel has been asked for a route, and has none.
 	lacksRoute bool
-	// reprobe asks for another round of probes, once every link on the path has seen this one's verdict.
+	// reprobe asks for another round of probes, once every link on the path has seen the last round's verdict.
 	reprobe    bool
-	missesSeen int
-	controlFor *path // for the next probe
-	// unlisted: the peer's configuration lacks one of its ports.
+	missesSeen int   // by wantsNewNeighbour
+	controlFor *path // the path that the next probe asks about
+	// unlisted says that the peer's configuration lacks one of the path's ports.
 	unlisted bool
-	// unknownToPeer: it is unlisted, or one of its ports has released its address. It is then neither a path nor a link.
+	// unknownToPeer says that the pair is unlisted, or that one of its ports has released its address. Such a pair is
+	// neither a path nor a link.
 	unknownToPeer bool
-	// removed: this node's configuration has lost it, so its id means nothing.
+	// removed says that the path has left this node's configuration, so its id means nothing.
 	removed bool
 
 	// measuredMTU is zero until the daemon has measured the path.
@@ -81,20 +83,25 @@ type path struct {
 	// latestDelay is the latest probe's round trip.
 	latestDelay time.Duration
 	busy        time.Time // when traffic was last seen
-	// needsLossTest: a link has left it, or it has died, since audits last cleared it.
-	needsLossTest, testWanted, countedHealthy bool
+	// needsLossTest says that the path has died, or a link has left it unplanned, since it last passed a loss test.
+	needsLossTest bool
+	// testWanted asks for a test round in this step.
+	testWanted bool
+	// countedHealthy says that the local port's healthyPaths includes the path.
+	countedHealthy bool
 	// awaitsTest says that the path is among those that wait for their port's loss tests.
 	awaitsTest bool
 	// listed is scratch space for rank.
 	listed bool
 }
 
-// known is what the choice of backups goes by.
+// known returns the facts by which the policy last ranked the path.
 func (p *path) known() *policy.Path { return &p.peer.known[p.id-p.peer.paths[0].id] }
 
 // usable reports whether both ports are up, as far as this node knows.
 func (p *path) usable() bool { return p.isCandidate() && p.local.up() && p.remote.up() }
 
+// watched reports whether the path is probed.
 func (p *path) watched() bool { return p.peer.isPresent() && p.usable() }
 
 // stable reports whether the path needs nothing but routine probes.
@@ -120,7 +127,7 @@ func idOf(p *path) cluster.PathID {
 	return p.id
 }
 
-// findPath resolves the ends that a peer named, and gives nil for any that are not shared with that peer.
+// findPath returns the path whose ends a peer named, or nil if this node has no such path to that peer.
 func (e *Engine) findPath(p *peer, theirs wire.Ends) *path {
 	if id, ok := e.view.FindPath(theirs.Receiver, theirs.Sender); ok && e.paths[id].peer == p {
 		return e.paths[id]
@@ -128,7 +135,7 @@ func (e *Engine) findPath(p *peer, theirs wire.Ends) *path {
 	return nil
 }
 
-// SetPorts reports the local ports, in the order of the view's.
+// SetPorts tells the engine the state of the local ports, in the view's order.
 func (e *Engine) SetPorts(now time.Time, ports []linkstate.Port) {
 	for i, local := range e.ports {
 		if local.Port == ports[i] {
@@ -157,7 +164,7 @@ func (e *Engine) SetPorts(now time.Time, ports []linkstate.Port) {
 	}
 }
 
-// retry probes a path afresh if one of its ports has just come up.
+// retry starts a new round of probes on a dead path, after a change that may have revived the path.
 func (e *Engine) retry(now time.Time, p *path) {
 	if p.is(linkstate.Dead) {
 		e.suspect(now, p)
@@ -167,7 +174,8 @@ func (e *Engine) retry(now time.Time, p *path) {
 func (e *Engine) observe(now time.Time, p *path) {
 	evidence := e.settings.Evidence(p.id)
 	if p.usable() {
-		if p.Observe(now, evidence) && p.watched() && p.confirmed {
+		missed := p.Observe(now, evidence)
+		if missed && p.watched() && p.confirmed {
 			p.local.probes.Count(1, 0)
 		}
 		if evidence.Heard {
@@ -194,7 +202,7 @@ func (e *Engine) suspect(now time.Time, p *path) {
 		return
 	}
 	e.observe(now, p)
-	// A new round would hide the last one's verdict from the links that have yet to see it.
+	// A new round would hide the last round's verdict from the links that have yet to see that verdict.
 	if p.SilentThrough(time.Time{}) {
 		p.reprobe = true
 	} else {
@@ -203,8 +211,8 @@ func (e *Engine) suspect(now time.Time, p *path) {
 	e.wake(now, p.peer)
 }
 
-// suspectSiblings tests a few more of a port's paths after one has gone silent. If the port is
-// at fault, each of them leads to a few more, so its idle links move with the busy ones.
+// suspectSiblings tests a few more of a port's paths after one has gone silent. If the port is at fault, each failure
+// leads to a few more tests, so the port's idle links move with the busy ones.
 func (e *Engine) suspectSiblings(now time.Time, local *port) {
 	const siblings = 8
 	for range min(siblings, len(local.paths)) {

@@ -11,23 +11,24 @@ import (
 )
 
 const (
-	// A daemon is quiet once it has ignored this many messages for this long, which a restart does not reach.
+	// A peer is unresponsive once it has ignored this many messages for this long. A restart takes less time.
 	asksToUnresponsive = 4
 	unresponsiveAfter  = 2 * time.Second
-	// nicd is gone from a quiet peer whose traffic is heard in this many probe intervals while no probe is answered.
+	// nicd is gone from an unresponsive peer that sends traffic, but reflects no probe, in this many probe intervals.
 	missesToGone = 8
 )
 
+// A peer is another node, with the paths and links that lead there.
 type peer struct {
 	name string
-	// weArePrimary: the peer has the higher name, so this node publishes their links' standbys.
+	// weArePrimary says that this node's name sorts first. The primary publishes the standbys and decides on failback.
 	weArePrimary bool
 	ports        []*port
 	paths        []*path
 	links        []*link
 
 	due, nextPoll time.Time
-	slot          int // in the agenda
+	slot          int // in the timer heap
 
 	state       peerState
 	since       time.Time // when the state, or the peer's hello, last changed
@@ -36,12 +37,13 @@ type peer struct {
 
 	pausedHere, pausedThere bool
 
-	heard             time.Time // from its daemon
+	heard             time.Time // when the latest message came from the peer's daemon
 	missedWithTraffic int
 	missedAt          time.Time
 
-	// point places its links among this node's, and known is what their preferences were worked out from.
-	point                float64
+	// point places the peer's links among this node's, for policy.Spread.
+	point float64
+	// known has, for each path, the facts from which the links' preferences were worked out.
 	known                []policy.Path
 	hinted, hintsChanged bool
 
@@ -51,16 +53,18 @@ type peer struct {
 
 func (p *peer) wakeBy(t time.Time) { p.due = schedule.Earliest(p.due, t) }
 
+// countMissWithTraffic counts the probe intervals in which an unresponsive peer sent traffic and reflected no probe.
 func (p *peer) countMissWithTraffic(now time.Time, evidence linkstate.Evidence, interval time.Duration) {
 	if evidence.Answered || !p.isUnresponsive() {
 		p.missedWithTraffic = 0
 	} else if evidence.Heard && now.Sub(p.missedAt) >= interval {
-		p.missedWithTraffic, p.missedAt = p.missedWithTraffic+1, now
+		p.missedWithTraffic++
+		p.missedAt = now
 	}
 }
 
-// Unauthentic reports a message from a peer's address that the cluster key did not sign.
-// Anyone can send one, so it changes nothing but the reason given for a peer that is not heard.
+// Unauthentic tells the engine of a message from a peer's address that the cluster key did not sign. Anyone can send
+// such a message, so only the reason shown for a peer that is not heard changes.
 func (e *Engine) Unauthentic(now time.Time, id int) {
 	if p := e.peers[id]; !p.keyMismatch && p.state != peerPresent {
 		p.keyMismatch = true
@@ -68,10 +72,11 @@ func (e *Engine) Unauthentic(now time.Time, id int) {
 	}
 }
 
+// peerUp handles the hello in a state message from a peer that takes part in failover.
 func (e *Engine) peerUp(now time.Time, p *peer, hello wire.Hello) {
 	if !p.isPresent() {
 		for _, path := range p.paths {
-			e.settings.Evidence(path.id) // stale
+			e.settings.Evidence(path.id) // discards stale evidence
 			path.Path = linkstate.NewPath(now, e.intervals.probes)
 		}
 		for _, l := range p.links {
@@ -80,7 +85,7 @@ func (e *Engine) peerUp(now time.Time, p *peer, hello wire.Hello) {
 		p.scheduleUpdate(now) // the reply has the peer's labels
 	}
 	if p.hello.BootID != hello.BootID && p.hello != (wire.Hello{}) {
-		p.forgetPeerings() // its programs went with the reboot
+		p.forgetPeerings() // a reboot unloads the peer's BPF programs
 		for _, l := range p.links {
 			l.adoptedStandby = nil
 		}
@@ -101,7 +106,27 @@ func (e *Engine) peerUp(now time.Time, p *peer, hello wire.Hello) {
 	p.hello = hello
 }
 
-// releaseKeptAddresses lets go of the addresses that a peer's daemon was keeping alive, and that have expired since.
+// peerPassive handles a state message from a peer that is only observing, or is leaving.
+func (e *Engine) peerPassive(now time.Time, p *peer, state *wire.State) {
+	next, event := peerObserving, api.EventPeerObserving
+	if state.Role == wire.Leaving {
+		next, event = peerLeft, api.EventPeerLeft
+	}
+	if p.state != next {
+		e.events.notePeer(now, event, p)
+	}
+	p.enter(now, next)
+	p.forgetPeerings()
+	p.hello = state.Hello
+	p.keyMismatch = false
+	p.unanswered = 0
+	p.owesState = p.owesState || state.WantsReply
+	p.askDue = now.Add(e.intervals.absentHello)
+	p.urgent = false
+	p.tries = eagerHellos
+}
+
+// releaseKeptAddresses marks as released the addresses that a peer's daemon was keeping, once those have expired.
 func (e *Engine) releaseKeptAddresses(now time.Time, p *peer) {
 	for _, pair := range p.paths {
 		if pair.remote.State == linkstate.PortNoAddress {

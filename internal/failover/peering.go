@@ -13,11 +13,11 @@ type PeeringUpdate struct {
 	Peering cluster.Peering
 }
 
-// A peeringState says how much the peer has told of a link.
+// A peeringState says how much the peer has reported of a link.
 //
-//	unheard ──a whole state──> unlisted ──a whole state with the link──> listed
-//	inherited ─────────────────────────────a whole state with the link──> listed
-//	any ──the peer reboots, stands aside, is gone or lacks the link──> unlisted
+//	unheard --- a whole state ---> unlisted --- a whole state with the link ---> listed
+//	inherited --------------------------------- a whole state with the link ---> listed
+//	any --- the peer reboots, turns passive, is gone or lacks the link ---> unlisted
 type peeringState uint8
 
 const (
@@ -27,7 +27,7 @@ const (
 	peeringInherited
 	// peeringUnlisted hands out whether detours are accepted, and no label.
 	peeringUnlisted
-	// peeringListed hands out all. A later state without the link changes nothing, since the peer may be restarting.
+	// peeringListed hands out everything. A later state without the link changes nothing: the peer may be restarting.
 	peeringListed
 )
 
@@ -55,7 +55,7 @@ func (p *peer) forgetPeerings() {
 	}
 }
 
-// setDecodings works out what this node tells a peer of how it takes in their links' packets.
+// setDecodings works out how this node decodes each link's packets, which its state messages tell the peer.
 func (e *Engine) setDecodings(p *peer) {
 	users := map[uint8]int{}
 	for _, l := range p.links {
@@ -73,7 +73,7 @@ func (e *Engine) setDecodings(p *peer) {
 	}
 }
 
-// receiveDecodings takes the peer's labels from a state. A triggered update has none, and so says nothing of them.
+// receiveDecodings takes the peer's labels from a state message. A triggered update has no labels, and is ignored.
 func (e *Engine) receiveDecodings(p *peer, state *wire.State) {
 	if state.Up == nil {
 		return
@@ -94,8 +94,8 @@ func (e *Engine) receiveDecodings(p *peer, state *wire.State) {
 	}
 }
 
-// awaitsLabel reports whether the peer has yet to say how it wants the link's packets.
-// A peer never speaks of its links to an observer.
+// awaitsLabel reports whether the peer has yet to say how it wants the link's packets. An observer never waits, since
+// peers report no links to an observer.
 func (e *Engine) awaitsLabel(l *link) bool {
 	return l.exists() && l.peering.state != peeringListed && e.settings.Role == wire.Steering
 }
@@ -113,14 +113,14 @@ func (e *Engine) wantedPeering(l *link) cluster.Peering {
 		Decodes:   theirs.Labels,
 		Prefixes:  theirs.Prefixes != [4]byte{} && theirs.Prefixes == l.peering.ours.Prefixes,
 	}
-	if theirs.Label <= cluster.MaxLabel { // a higher one is of a later version
+	if theirs.Label <= cluster.MaxLabel { // a higher label belongs to a later version
 		wanted.Label = theirs.Label
 		wanted.SharedLabel = theirs.Shared
 	}
 	return wanted
 }
 
-// updatePeering hands out a link's peering if it is known and has changed. It must come before the link's proofs.
+// updatePeering hands out a link's peering if that is known and has changed. Call it before the link's proofs are sent.
 func (e *Engine) updatePeering(l *link) {
 	if l.peering.state == peeringUnheard || l.peering.state == peeringInherited {
 		return
@@ -137,7 +137,7 @@ func (e *Engine) updatePeering(l *link) {
 	e.work.Peerings = append(e.work.Peerings, PeeringUpdate{l.id, wanted})
 }
 
-// repeatProofs makes every proof due, since the link's packets now take another form. Those that passed still count.
+// repeatProofs makes every proof due, for when the link's packets take another form. Passed proofs still count.
 func (l *link) repeatProofs() {
 	for _, pr := range l.proofs {
 		pr.asked = time.Time{}

@@ -11,7 +11,7 @@ import (
 	"github.com/nicd/nicd/linkstate"
 )
 
-// startedPair starts two nodes with two rails, after prepare has had its way with them.
+// startedPair calls prepare on two nodes with two rails, and then starts both.
 func startedPair(prepare func(w *world, a, b *host)) (w *world, a, b *host) {
 	w = newWorld(2, 2, 0)
 	a, b = w.hosts[0], w.hosts[1]
@@ -44,7 +44,7 @@ var (
 	sharedLabel  = cluster.Peering{Accepts: true, HasProved: true, Decodes: true, Label: 7, SharedLabel: true}
 )
 
-func TestAPeeringSaysWhatThePeerTold(t *testing.T) {
+func TestAPeeringSaysWhatThePeerReported(t *testing.T) {
 	labelAll := func(label uint8) func(*world, *host, *host) {
 		return func(_ *world, _, b *host) { b.labels = func(cluster.LinkID) uint8 { return label } }
 	}
@@ -88,7 +88,7 @@ func TestPrefixesCountOnlyWhileTheFilesAgree(t *testing.T) {
 }
 
 func TestWhatClearsAPeering(t *testing.T) {
-	// linkless gives a the state of a daemon on b that has wired no link yet.
+	// linkless hands a the state of a daemon on b that has confirmed no link yet.
 	linkless := func(w *world, a, b *host, role wire.Role) {
 		state := b.engine.stateFor(b.engine.peers[0], false)
 		state.Links = nil
@@ -143,18 +143,18 @@ func TestWhatClearsAPeering(t *testing.T) {
 func TestNoProofIsAskedForBeforeItsLabelIsHandedOut(t *testing.T) {
 	for seed := range *seeds {
 		w := newWorld(3, 2, seed)
-		w.letterLoss = 0.3
+		w.messageLoss = 0.3
 		asked := 0
 		w.onWork = func(h *host, work Work) {
 			for _, update := range work.Peerings {
 				h.peerings[update.Link] = update.Peering
 			}
-			for _, letter := range work.Messages {
-				if proof := letter.Message.Proof; proof == nil || proof.IsAnswer {
+			for _, message := range work.Messages {
+				if proof := message.Message.Proof; proof == nil || proof.IsAnswer {
 					continue
 				}
 				asked++
-				if h.peerings[letter.Link].Label == 0 {
+				if h.peerings[message.Link].Label == 0 {
 					t.Fatalf("seed %d: %s asks for a proof without a label", seed, h.view.Self.Name)
 				}
 			}
@@ -180,8 +180,8 @@ func TestANewLabelIsProvenAtOnceAndTheLinkStaysProtected(t *testing.T) {
 			t.Error("the link is not protected")
 		}
 		if len(work.Peerings) > 0 {
-			proven = slices.ContainsFunc(work.Messages, func(letter Message) bool {
-				return letter.Message.Proof != nil && !letter.Message.Proof.IsAnswer && letter.Link == 0
+			proven = slices.ContainsFunc(work.Messages, func(message Message) bool {
+				return message.Message.Proof != nil && !message.Message.Proof.IsAnswer && message.Link == 0
 			})
 		}
 	}

@@ -8,16 +8,18 @@ import (
 
 // A peerState says whether a peer's daemon takes part in failover. Only peer.enter changes the state.
 //
-//	         hello, or a link is adopted            no reply for 2 s
-//	absent ------------------------------> present ------------------> unresponsive
-//	  ^                                     | ^ ^                        |   |
-//	  +------- confirms our goodbye --------+ | +-------- hello ---------+   |
-//	  +---------------------------------------|------------------------------+
-//	                                    hello |   confirms our goodbye, or sends
-//	        "observing" or "leaving"          |   traffic but reflects no probes
-//	any ----------------------------> observing, left
+//	             hello, or adoption               no reply for 2 s
+//	+--------+ ---------------------> +---------+ ---------------> +--------------+
+//	| absent |                        | present |                  | unresponsive |
+//	+--------+ <--------------------- +---------+ <--------------- +--------------+
+//	    ^       confirms our goodbye       ^           hello              |
+//	    |                                  | hello                        |
+//	    |                         +-----------------+                     |
+//	    |    any --- says so ---> | observing, left |                     |
+//	    |                         +-----------------+                     |
+//	    +-- confirms our goodbye, or has traffic but reflects no probe ---+
 //
-// A hello is any state message from a daemon that steers. A node that only observes counts a fellow observer's too.
+// A hello is any state message from a daemon that steers. A node that only observes also counts another observer's.
 type peerState uint8
 
 const (

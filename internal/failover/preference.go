@@ -11,7 +11,7 @@ import (
 	"github.com/nicd/nicd/linkstate"
 )
 
-// Below these a path's delay, and a port's queue in packets, count as none.
+// A path's delay below leastDelay, and a port's queue below leastQueue packets, count as none.
 const (
 	leastDelay = 500 * time.Microsecond
 	leastQueue = 16
@@ -20,25 +20,29 @@ const (
 // maxHints is how many runtimes' hints count at each end of a link.
 const maxHints = 4
 
-// prefer works out afresh which paths a peer's links may take, and in what order, if anything that decides it has changed. It reports that.
+// prefer reports whether any input to the choice of backups for a peer's links has changed, and if so chooses again.
 func (e *Engine) prefer(p *peer) (changed bool) {
-	if changed = p.hintsChanged; changed {
+	changed = p.hintsChanged
+	p.hintsChanged = false
+	if changed {
 		p.hinted = slices.ContainsFunc(p.links, func(l *link) bool { return len(l.ourHints)+len(l.theirHints) > 0 })
 	}
 	for i, path := range p.paths {
+		megabits := min(path.local.Megabits, cmp.Or(path.remote.Megabits, path.local.Megabits))
 		known := policy.Path{
 			Local: &path.local.config, Remote: &path.remote.config, NUMA: [2]int{path.local.NUMA, path.remote.NUMA},
-			Speed:     cluster.Mbit * cluster.Speed(min(path.local.Megabits, cmp.Or(path.remote.Megabits, path.local.Megabits))),
+			Speed:     cluster.Mbit * cluster.Speed(megabits),
 			Candidate: policy.Candidate{Name: path.local.name(), Metric: int(path.delay.Grade)},
 		}
 		if e.settings.Ranking.ByQueue {
 			known.Metric = int(max(path.local.queue.Grade, path.remote.queue.Grade))
 		}
-		// Only a choice of the best few depends on what lives.
+		// Only a choice of the best few depends on which paths are dead.
 		known.Dead = (e.settings.Ranking.Best > 0 || p.hinted) && path.is(linkstate.Dead)
-		p.known[i], changed = known, changed || known != p.known[i]
+		changed = changed || known != p.known[i]
+		p.known[i] = known
 	}
-	if p.hintsChanged = false; !changed {
+	if !changed {
 		return false
 	}
 	for i, l := range p.links {
@@ -66,13 +70,16 @@ func (e *Engine) SetHints(now time.Time, link cluster.LinkID, hints []wire.Hint)
 
 func (p *peer) takeHints(kept *[]wire.Hint, hints []wire.Hint) (changed bool) {
 	hints = hints[:min(len(hints), maxHints)]
-	if changed = !slices.EqualFunc(*kept, hints, func(a, b wire.Hint) bool { return a.Best == b.Best && slices.Equal(a.Ports, b.Ports) }); changed {
-		*kept, p.hintsChanged = hints, true
+	isSame := func(a, b wire.Hint) bool { return a.Best == b.Best && slices.Equal(a.Ports, b.Ports) }
+	if slices.EqualFunc(*kept, hints, isSame) {
+		return false
 	}
-	return changed
+	*kept = hints
+	p.hintsChanged = true
+	return true
 }
 
-// SetRDMA reports the RDMA side of the local ports.
+// SetRDMA tells the engine the RDMA side of the local ports.
 func (e *Engine) SetRDMA(now time.Time, ports []linkstate.RDMA) {
 	for i, local := range e.ports {
 		rdma := wire.RDMAPresent
@@ -86,7 +93,7 @@ func (e *Engine) SetRDMA(now time.Time, ports []linkstate.RDMA) {
 	}
 }
 
-// SetQueues reports how many packets wait at each local port.
+// SetQueues tells the engine how many packets wait at each local port.
 func (e *Engine) SetQueues(now time.Time, lengths []int) {
 	for i, local := range e.ports {
 		if local.queue.Add(int64(lengths[i]), leastQueue) {
@@ -95,7 +102,8 @@ func (e *Engine) SetQueues(now time.Time, lengths []int) {
 	}
 }
 
-// schedulePortUpdate tells the peers of a change to a local port. Those that have yet to speak hear it with their hello.
+// schedulePortUpdate tells the peers of a change to a local port. A peer that has not reported its links yet learns of
+// the change with its hello.
 func (e *Engine) schedulePortUpdate(now time.Time, local *port) {
 	for _, path := range local.paths {
 		if path.peer.isPresent() && path.link.peerReported {

@@ -13,15 +13,16 @@ const (
 	missesToFailProof = 4
 )
 
-// A proof shows that a link's own packets, at full size, cross a path and both hosts' IP stacks.
-// A probe cannot: the kernel reflects it before any firewall or reverse-path filter sees it.
+// A proof shows that a link's own packets, at full size, cross a path and both hosts' IP stacks. A probe cannot show
+// that, since the kernel reflects a probe before any firewall or reverse-path filter runs.
 type proof struct {
 	path              *path
-	passed            time.Time // zero until it passes, and once it is refuted
+	passed            time.Time // zero until the proof passes, and again once it fails
 	asked, repeatSlot time.Time
-	// firstSlot is when the budget lets it be asked for, if that has had to be booked.
+	// firstSlot is the time that the budget has booked for the first request, or zero.
 	firstSlot time.Time
-	// tries counts requests since the last answer; failures, those of them that the peer's daemon was there to answer.
+	// tries counts the requests since the last answer. failures counts those that went unanswered although the peer's
+	// daemon was running.
 	tries, failures int
 	wanted          bool
 }
@@ -66,20 +67,20 @@ func (l *link) proofFailed(p *path) bool {
 	return pr != nil && pr.failures >= missesToFailProof
 }
 
-// prove keeps the link's best standby proven. It tries further paths only past
-// those that are refuted, or when the link is in need, so its cost does not grow with the rails.
-func (e *Engine) prove(now time.Time, l *link, pendingMove pendingMove) {
+// prove keeps the link's best standby proven. Further paths are tried only after a failed proof, or while the link
+// needs any path, so the cost does not grow with the number of rails.
+func (e *Engine) prove(now time.Time, l *link, next pendingMove) {
 	for _, pr := range l.proofs {
 		pr.wanted = pr.path == l.active || pr.path == l.standby
 	}
 	e.proveStandbys(now, l)
-	if pendingMove.path != nil && now.Before(pendingMove.due) {
-		l.home.peer.wakeBy(pendingMove.due)
-	} else if pendingMove.path != nil && pendingMove.path.is(linkstate.Alive) {
-		e.refresh(now, l, pendingMove.path, pendingMove.due)
+	if next.path != nil && now.Before(next.due) {
+		l.home.peer.wakeBy(next.due)
+	} else if next.path != nil && next.path.is(linkstate.Alive) {
+		e.refresh(now, l, next.path, next.due)
 	}
 	e.advancePlans(now, l)
-	// While the link is in trouble, every proof that it has gathered may be needed.
+	// While the active path is in doubt, or a switch is being planned, any proof may be needed, so none is dropped.
 	doubted, _ := l.active.Doubt()
 	l.proofs = slices.DeleteFunc(l.proofs, func(pr *proof) bool {
 		return !pr.path.is(linkstate.Alive) || !pr.wanted && doubted.IsZero() && len(l.linkPlans) == 0
@@ -87,19 +88,23 @@ func (e *Engine) prove(now time.Time, l *link, pendingMove pendingMove) {
 	l.pickStandby()
 }
 
-// proveStandbys stops at one, unless that shares a cable with the path in use.
+// proveStandbys proves paths in the link's order until each port of the active path is avoided by one of them. While
+// the link needs any path, proveStandbys tries up to fewPaths.
 func (e *Engine) proveStandbys(now time.Time, l *link) {
 	var sparesLocal, sparesRemote bool
-	var hopes [2]int // paths that have answered since the trouble began count apart, since the fault may have taken the others
+	// Paths that have answered since the doubt began are counted apart, since the fault may have hit the others.
+	var triedUnanswered, triedAnswered int
 	needsAnyPath := l.needsAnyPath()
 	doubted, _ := l.active.Doubt()
 	for _, p := range l.order {
-		tried := &hopes[0]
+		tried := &triedUnanswered
 		if p.AnsweredSince(doubted) {
-			tried = &hopes[1]
+			tried = &triedAnswered
 		}
-		avoidsLocal, avoidsRemote := !p.local.sharesCable(l.active.local), !p.remote.sharesCable(l.active.remote)
-		isNeeded := hopes == [2]int{} || avoidsLocal && !sparesLocal || avoidsRemote && !sparesRemote
+		avoidsLocal := !p.local.sharesCable(l.active.local)
+		avoidsRemote := !p.remote.sharesCable(l.active.remote)
+		isFirst := triedUnanswered+triedAnswered == 0
+		isNeeded := isFirst || avoidsLocal && !sparesLocal || avoidsRemote && !sparesRemote
 		if !isNeeded && (!needsAnyPath || *tried >= fewPaths) {
 			continue
 		}
@@ -157,13 +162,14 @@ func (l *link) isProofUrgent() bool {
 func (e *Engine) proofDue(pr *proof) time.Time {
 	if pr.tries == 0 {
 		// The intervals differ, so that proofs that were first made together drift apart.
-		return pr.asked.Add(e.intervals.proof - e.intervals.proof*time.Duration(pr.path.id)/time.Duration(2*len(e.paths)))
+		stagger := e.intervals.proof * time.Duration(pr.path.id) / time.Duration(2*len(e.paths))
+		return pr.asked.Add(e.intervals.proof - stagger)
 	}
 	return pr.asked.Add(backoff(firstProofWait, pr.tries-1, e.intervals.proof))
 }
 
-// noteRequest counts the last request as failed only if the peer's daemon has spoken since:
-// one that is stopped or restarting says nothing about the path.
+// noteRequest records a new request. The previous request counts as failed only if the peer's daemon has been heard
+// since, because a stopped or restarting daemon says nothing about the path.
 func (pr *proof) noteRequest(now time.Time) {
 	peer := pr.path.peer
 	if pr.tries > 0 && pr.failures < missesToFailProof {
@@ -187,8 +193,8 @@ func proofMessage(l *link, p *path, isAnswer bool) Message {
 }
 
 // arrivedAsTraffic reports whether a proof reached the socket as the link's traffic must: with the link's addresses,
-// and by the home port's device, to which the ingress program hands a detour's packets.
-// Any local port will do while the home port cannot take them, or while either node only observes.
+// and by the home port's device, to which the ingress program hands a detour's packets. Any local port will do while
+// the home port cannot take detours, or while either node only observes.
 func (e *Engine) arrivedAsTraffic(home *path, at Arrival) bool {
 	if at.Local != home.local.config.Address || at.Remote != home.remote.config.Address {
 		return false
@@ -201,15 +207,17 @@ func (e *Engine) arrivedAsTraffic(home *path, at Arrival) bool {
 }
 
 func (e *Engine) receiveProof(now time.Time, p *peer, at Arrival, message *wire.Proof) {
-	home, via := e.findPath(p, message.Link), e.findPath(p, message.Path)
-	if home == nil || via == nil || !via.local.up() || !e.arrivedAsTraffic(home, at) {
+	home, tested := e.findPath(p, message.Link), e.findPath(p, message.Path)
+	if home == nil || tested == nil || !tested.local.up() || !e.arrivedAsTraffic(home, at) {
 		return
 	}
 	l := home.link
 	if !message.IsAnswer {
 		l.peering.proved = true
-		p.replies = append(p.replies, proofMessage(l, via, true))
-	} else if pr := l.proofOf(via); pr != nil {
-		pr.passed, pr.tries, pr.failures = now, 0, 0
+		p.replies = append(p.replies, proofMessage(l, tested, true))
+	} else if pr := l.proofOf(tested); pr != nil {
+		pr.passed = now
+		pr.tries = 0
+		pr.failures = 0
 	}
 }

@@ -58,12 +58,12 @@ func TestBothEndsSettleOnAPathThatWorks(t *testing.T) {
 	t.Parallel()
 	for seed := range *seeds {
 		w := startedWorld(seed)
-		w.letterLoss = 0.2
+		w.messageLoss = 0.2
 		for range 25 {
 			w.disturb()
 			w.run(w.anyWait())
 		}
-		w.letterLoss = 0
+		w.messageLoss = 0
 		for _, h := range w.hosts {
 			if h.engine == nil {
 				w.start(h)
@@ -106,7 +106,8 @@ func TestASlowBackupDelaysAMoveOnlyByItsRoundTrips(t *testing.T) {
 		w.run(time.Second)
 		w.keepSending(a, 0)
 		b.cables[0].dropsIn = true
-		if w.run(15*time.Millisecond + 3*queue); a.rail(0) != 1 {
+		w.run(15*time.Millisecond + 3*queue)
+		if a.rail(0) != 1 {
 			t.Errorf("with %v of queue on the backup, the link has not moved", queue)
 		}
 	}
@@ -116,11 +117,12 @@ func TestNothingButADeadPathMovesALink(t *testing.T) {
 	t.Parallel()
 	for seed := range *seeds / 5 {
 		w := startedWorld(seed)
-		w.letterLoss = 0.2
+		w.messageLoss = 0.2
 		w.keepSending(w.hosts[0], 0)
 		w.keepSending(w.hosts[1], 1)
 		for range 20 {
-			// The default outlasts any freeze, or 5 ms of queues in a round trip, but not the two added up.
+			// No freeze moves a link, nor do 5 ms of queues in a round trip. The two together may, so a seed has one
+			// kind.
 			switch c, kind := w.anyCable(), w.random.IntN(4); {
 			case kind < 2 && seed%2 == 0:
 				c.host.thaws = latest(c.host.thaws, w.now.Add(w.anyWait()))
@@ -149,7 +151,7 @@ func TestALinkEndsOnTheLeastHeldPathThatWorks(t *testing.T) {
 	t.Parallel()
 	for seed := range *seeds {
 		w := startedWorld(seed)
-		w.letterLoss = 0.2
+		w.messageLoss = 0.2
 		for range 25 {
 			if w.random.IntN(2) == 0 {
 				w.disturb()
@@ -158,7 +160,7 @@ func TestALinkEndsOnTheLeastHeldPathThatWorks(t *testing.T) {
 			}
 			w.run(w.anyWait())
 		}
-		w.letterLoss = 0
+		w.messageLoss = 0
 		for _, h := range w.hosts {
 			if h.engine == nil {
 				w.start(h)
@@ -193,18 +195,20 @@ func (w *world) checkLeastHeld(t *testing.T, seed uint64, h *host, link cluster.
 	}
 	back, _ := remote.host.view.FindLink(h.view.Remote(home).Address, h.view.Local(home).Address)
 	ours, theirs, least := h.rail(link), remote.host.rail(back), slices.Min(costs)
-	if least != broken && (ours != theirs || costs[ours] != least || costs[remote.rail] == free && ours != remote.rail) {
+	isAwayNeedlessly := costs[remote.rail] == free && ours != remote.rail
+	if least != broken && (ours != theirs || costs[ours] != least || isAwayNeedlessly) {
 		t.Errorf("seed %d: %s leaves by rail %d and returns by rail %d, and the rails cost %v",
 			seed, h.engine.paths[home], ours, theirs, costs)
 	}
 }
 
-func TestPortsThatFailTogetherAreNoRefugeForEachOther(t *testing.T) {
+func TestNoLinkMovesBetweenPortsThatFailTogether(t *testing.T) {
 	w := startedWorld(0)
 	a := w.hosts[0]
 	a.cables[0].state = linkstate.PortNoCarrier
 	w.setState(a.cables[1], linkstate.PortNoCarrier)
-	if w.run(time.Second); a.engine.Moves() != 0 {
+	w.run(time.Second)
+	if a.engine.Moves() != 0 {
 		t.Errorf("%d moves", a.engine.Moves())
 	}
 }
@@ -212,7 +216,8 @@ func TestPortsThatFailTogetherAreNoRefugeForEachOther(t *testing.T) {
 func TestPeersThatDoNotAnswerCostFewSteps(t *testing.T) {
 	w := newWorld(200, 8, 0)
 	w.start(w.hosts[0])
-	if w.run(3 * time.Second); w.steps > 10*len(w.hosts) {
+	w.run(3 * time.Second)
+	if w.steps > 10*len(w.hosts) {
 		t.Errorf("%d steps", w.steps)
 	}
 }

@@ -11,15 +11,15 @@ import (
 	"github.com/nicd/nicd/linkstate"
 )
 
-// Reconnected reports that a peer's daemon is a new one, which has dropped whatever was sent before.
+// Reconnected tells the engine that a peer has a new daemon, which knows nothing that was sent before.
 func (e *Engine) Reconnected(now time.Time, id int) {
 	p := e.peers[id]
-	// Connections that were opened while its daemon was away have yet to be tuned.
+	// Hand out the peerings again: connections that were opened while the peer's daemon was away are not tuned yet.
 	for _, l := range p.links {
 		l.peering.sent = false
 	}
 	if slices.ContainsFunc(p.links, (*link).onBackup) {
-		p.triggerUpdate(now) // after a reboot it sends by the home path
+		p.triggerUpdate(now) // a peer that has rebooted sends by the home path
 	} else {
 		p.scheduleUpdate(now)
 	}
@@ -47,13 +47,13 @@ func (e *Engine) Receive(now time.Time, id int, at Arrival, message wire.Message
 
 func (e *Engine) receiveState(now time.Time, p *peer, state *wire.State) {
 	e.receivePorts(now, p, state)
-	e.disown(now, p, state)
+	e.markUnlisted(now, p, state)
 	switch {
 	case state.Role == wire.Leaving || state.Role == wire.Observing && e.settings.Role != wire.Observing:
 		e.peerPassive(now, p, state)
 		return
 	case e.settings.Role == wire.Leaving:
-		if len(state.Links) == 0 { // it has heard the goodbye
+		if len(state.Links) == 0 { // the peer has heard the goodbye
 			p.confirmLeave(now)
 		}
 		return
@@ -67,8 +67,9 @@ func (e *Engine) receiveState(now time.Time, p *peer, state *wire.State) {
 		}
 	}
 	for _, l := range p.links {
-		if e.settings.Role == wire.Observing { // the peer will never speak of its links
-			l.peerReported, l.unacked = true, false
+		if e.settings.Role == wire.Observing { // the peer reports no links to an observer
+			l.peerReported = true
+			l.unacked = false
 		}
 	}
 	p.unanswered = 0
@@ -76,8 +77,8 @@ func (e *Engine) receiveState(now time.Time, p *peer, state *wire.State) {
 	e.scheduleAfterState(now, p)
 }
 
-// scheduleAfterState decides when to ask the peer again.
-// A large state comes in parts, so this looks at all the links and not just those of the message.
+// scheduleAfterState decides when to ask the peer again. A large state comes in parts, so all the links count, and not
+// just those in the message.
 func (e *Engine) scheduleAfterState(now time.Time, p *peer) {
 	switch {
 	case slices.ContainsFunc(p.links, func(l *link) bool { return l.unacked && l.movedFor == deadPath }):
@@ -85,30 +86,23 @@ func (e *Engine) scheduleAfterState(now time.Time, p *peer) {
 		p.helloBy(now.Add(backoff(firstUpdateWait, p.tries, e.intervals.hello)))
 	case slices.ContainsFunc(p.links, func(l *link) bool { return l.unacked || e.awaitsLabel(l) }):
 		p.helloBy(now.Add(backoff(firstHelloWait, p.tries, e.intervals.hello)))
-	case p.askDue.IsZero() || p.askDue.After(now): // otherwise there is news that the peer has not been sent yet
-		p.askDue, p.helloDue, p.urgent, p.tries = schedule.Forever, now.Add(e.intervals.hello), false, 0
+	case p.askDue.IsZero() || p.askDue.After(now): // otherwise an update is waiting to be sent
+		p.askDue = schedule.Forever
+		p.helloDue = now.Add(e.intervals.hello)
+		p.urgent = false
+		p.tries = 0
 	}
 }
 
 func (e *Engine) receivePorts(now time.Time, p *peer, state *wire.State) {
 	for _, remote := range p.ports {
-		before, wasKnown := remote.State, remote.MTU != 0
-		remote.State, remote.listed = linkstate.PortUp, false
-		if at := slices.IndexFunc(state.Down, func(d wire.DownPort) bool { return d.Address == remote.config.Address }); at >= 0 {
-			remote.State, remote.listed = state.Down[at].State, true
-		}
-		if at := slices.IndexFunc(state.Up, func(u wire.UpPort) bool { return u.Address == remote.config.Address }); at >= 0 {
-			up := state.Up[at]
-			remote.MAC = up.MAC
-			remote.Cable = int(up.Cable)
-			remote.rdma = up.RDMA
-			remote.MTU, remote.healthyPaths, remote.listed = int(up.MTU), int(up.Healthy), true
-			remote.Megabits, remote.NUMA, remote.queue.Grade = int(up.Megabits), int(up.NUMA), up.Queue
-		}
+		before := remote.State
+		wasKnown := remote.MTU != 0
+		remote.update(state)
 		if remote.State == before {
 			continue
 		}
-		if wasKnown { // otherwise it may have been down for long
+		if wasKnown { // otherwise the port may have been down for long
 			remote.since = now
 		}
 		for _, path := range p.paths {
@@ -119,15 +113,39 @@ func (e *Engine) receivePorts(now time.Time, p *peer, state *wire.State) {
 	}
 }
 
-// reconcile follows the peer if its word on a link outranks this node's:
-// the higher generation wins, and the publisher wins a tie.
+// update sets a peer's port to what a state message says of it. A port that the message does not list counts as up.
+func (p *port) update(state *wire.State) {
+	address := p.config.Address
+	p.State = linkstate.PortUp
+	p.listed = false
+	if at := slices.IndexFunc(state.Down, func(d wire.DownPort) bool { return d.Address == address }); at >= 0 {
+		p.State = state.Down[at].State
+		p.listed = true
+	}
+	if at := slices.IndexFunc(state.Up, func(u wire.UpPort) bool { return u.Address == address }); at >= 0 {
+		up := state.Up[at]
+		p.listed = true
+		p.MAC = up.MAC
+		p.Cable = int(up.Cable)
+		p.MTU = int(up.MTU)
+		p.Megabits = int(up.Megabits)
+		p.NUMA = int(up.NUMA)
+		p.rdma = up.RDMA
+		p.healthyPaths = int(up.Healthy)
+		p.queue.Grade = up.Queue
+	}
+}
+
+// reconcile takes the peer's report of a link, and follows the peer if that report outranks this node's. The higher
+// generation wins, and the primary wins a tie.
 func (e *Engine) reconcile(now time.Time, p *peer, theirs wire.Link) {
-	home, via := e.findPath(p, theirs.Home), e.findPath(p, theirs.Via)
-	if home == nil || via == nil {
-		return // the nodes' files differ, and repeating cannot mend that
+	home, active := e.findPath(p, theirs.Home), e.findPath(p, theirs.Via)
+	if home == nil || active == nil {
+		return // the nodes' files differ, and no repeat would help
 	}
 	l := home.link
-	home.confirmed, via.confirmed = true, true
+	home.confirmed = true
+	active.confirmed = true
 	if !p.weArePrimary {
 		l.published = l.published[:0]
 		for _, ends := range theirs.Standbys {
@@ -139,15 +157,16 @@ func (e *Engine) reconcile(now time.Time, p *peer, theirs wire.Link) {
 	e.receiveExclusions(now, l, theirs.Exclusions)
 	p.takeHints(&l.theirHints, theirs.Hints)
 	if theirs.Generation > l.generation || theirs.Generation == l.generation && !p.weArePrimary {
-		if via != l.active {
-			news := theirs.Generation > l.generation
-			e.follow(now, l, via, theirs.Failed && news, theirs.Lossy && news)
+		if active != l.active {
+			isNewer := theirs.Generation > l.generation
+			e.follow(now, l, active, theirs.Failed && isNewer, theirs.Lossy && isNewer)
 		}
 		l.generation = theirs.Generation
 	}
-	l.unacked = theirs.Generation != l.generation || via != l.active
+	l.unacked = theirs.Generation != l.generation || active != l.active
 }
 
+// follow makes the move that the peer has made. Failed and lossy give the peer's verdict on the old path.
 func (e *Engine) follow(now time.Time, l *link, to *path, failed, lossy bool) {
 	m := move{link: l, from: l.active, to: to, seenBy: api.SeenByPeer, began: now}
 	e.observe(now, m.from)
@@ -159,12 +178,14 @@ func (e *Engine) follow(now time.Time, l *link, to *path, failed, lossy bool) {
 		m.from.Fail(now)
 	}
 	if lossy && !m.from.monitor.lossy {
-		m.from.monitor.lossy, m.from.monitor.cleanRounds, m.from.monitor.testRounds = true, 0, 0
+		m.from.monitor.lossy = true
+		m.from.monitor.cleanRounds = 0
+		m.from.monitor.testRounds = 0
 		m.from.Relapse(now, true)
 	}
 	m.fault = m.from.fault()
-	e.shift(now, m)
+	e.applyMove(now, m)
 	if to.is(linkstate.Dead) {
-		to.Suspect(now) // the peer knows better, or will be told otherwise
+		to.Suspect(now) // either the path has recovered, or this node will move the link again
 	}
 }

@@ -16,15 +16,15 @@ type Report struct {
 	Link            cluster.LinkID
 	Active, Standby cluster.PathID
 	Generation      uint64
-	// Confirmed: the peer's daemon has spoken of the link, so the generation is one that both ends share.
+	// Confirmed says that the peer's daemon has reported the link, so both ends share the generation.
 	Confirmed bool
 	NoPath    bool
-	// InDoubt says that a runtime has marked the link active, and that its path has stopped answering while another
-	// answers.
+	// InDoubt says that a runtime has marked the link active, and that the active path has stopped answering while
+	// another path answers.
 	InDoubt bool
 	// ActiveLacksRDMA and StandbyLacksRDMA say that the link's queue pairs could not use that path.
 	ActiveLacksRDMA, StandbyLacksRDMA bool
-	// Code says why the link is not at home and well.
+	// Code is CodeOK for a link that works on its home path, and otherwise says why the link does not.
 	Code string
 }
 
@@ -42,7 +42,7 @@ func (l *link) report() Report {
 	}
 }
 
-// ForQueuePairs returns the report without the paths that have no RDMA. A link that is on one has no path.
+// ForQueuePairs returns the report without the paths that lack RDMA. A link whose active path lacks RDMA has no path.
 func (r Report) ForQueuePairs(home cluster.PathID) Report {
 	if r.StandbyLacksRDMA || r.ActiveLacksRDMA {
 		r.Standby = cluster.NoPath
@@ -54,7 +54,7 @@ func (r Report) ForQueuePairs(home cluster.PathID) Report {
 	return r
 }
 
-// code is the short form of the link's status, without the cost of its words.
+// code is the link's status code. Unlike linkStatus, code formats no text, so every step can afford it.
 func (l *link) code() string {
 	switch home := l.home; {
 	case !home.confirmed || home.unknownToPeer:
@@ -83,19 +83,21 @@ func (l *link) code() string {
 // Suspect starts a fast round of probes on a link's path, for traffic that the kernel does not see.
 func (e *Engine) Suspect(now time.Time, link cluster.LinkID) { e.suspect(now, e.links[link].active) }
 
-// SetActive has a link's path probed fast for as long as any caller says that it is active.
-// Each call with true is undone by one with false.
+// SetActive has a link's path probed fast for as long as any caller marks the link active. Each call with true is
+// undone by one with false.
 func (e *Engine) SetActive(now time.Time, link cluster.LinkID, active bool) {
 	l, change := e.links[link], -1
 	if active {
 		change = 1
 	}
-	if l.activeUsers += change; l.activeUsers == 0 || l.activeUsers == 1 && active {
+	l.activeUsers += change
+	if l.activeUsers == 0 || l.activeUsers == 1 && active {
 		e.activeLinks += change
 		e.wake(now, l.home.peer)
 	}
 }
 
+// watchActive starts rounds of probes on a link that a runtime has marked active, within the node's budget.
 func (e *Engine) watchActive(now time.Time, l *link) {
 	if l.activeUsers == 0 || !l.active.is(linkstate.Alive) {
 		return

@@ -7,7 +7,7 @@ import (
 )
 
 const (
-	// A watch is a short round on a busy path. One that loses a sample leads to audits, which are long and quick.
+	// A sample round is short, and runs on a busy path. A loss in one leads to test rounds, which are long and quick.
 	sampleRoundSize = 12
 	testRoundSize   = 100
 	// Every fourth sample is of full size.
@@ -29,7 +29,7 @@ type Sample struct {
 	SourcePort uint16
 }
 
-// A SampleCounts is what has come back of a path's samples since it was last asked.
+// SampleCounts is what has come back of a path's samples since the previous reading.
 type SampleCounts struct {
 	// Returned has a bit for each sample's number.
 	Returned [4]uint64
@@ -38,9 +38,9 @@ type SampleCounts struct {
 }
 
 // Add notes that a sample has come back.
-func (t *SampleCounts) Add(s Sample) { t.Returned[s.Number/64] |= 1 << (s.Number % 64) }
+func (c *SampleCounts) Add(sample Sample) { c.Returned[sample.Number/64] |= 1 << (sample.Number % 64) }
 
-func (t *SampleCounts) has(number int) bool { return t.Returned[number/64]&(1<<(number%64)) != 0 }
+func (c *SampleCounts) has(number int) bool { return c.Returned[number/64]&(1<<(number%64)) != 0 }
 
 // A round is a numbered series of samples. Between rounds its size is zero.
 type round struct {
@@ -48,16 +48,17 @@ type round struct {
 	// variesPorts gives each sample the next source port, counted from portOffset.
 	variesPorts bool
 	portOffset  int
-	// suspectPort, if it is not zero, is the source port of a quarter of the samples.
+	// suspectPort, unless zero, is the source port of a quarter of the samples.
 	suspectPort uint16
-	// hasFollowers sends a large sample right behind each one. A full queue or an empty policer drops both, and a bad
-	// cable seldom does.
+	// hasFollowers sends a large sample, the follower, right behind each sample. A full queue or an empty policer drops
+	// both, and a bad cable seldom does.
 	hasFollowers bool
 }
 
 func isLarge(number int) bool { return number%largeEvery == largeEvery-1 }
 
-// testsSuspect picks small samples at uneven intervals, which no periodic burst can match.
+// testsSuspect reports whether a sample uses the suspect port. The rule picks small samples at uneven intervals, which
+// no periodic burst can match.
 func (r *round) testsSuspect(number int) bool {
 	return r.suspectPort != 0 && number%largeEvery == number/largeEvery%(largeEvery-1)
 }
@@ -87,17 +88,17 @@ func (r *round) appendNext(samples []Sample, path cluster.PathID) []Sample {
 // A lossCount counts samples of one kind.
 type lossCount struct{ sent, lost int }
 
-func (s *lossCount) add(isLost bool) {
-	s.sent++
+func (c *lossCount) add(isLost bool) {
+	c.sent++
 	if isLost {
-		s.lost++
+		c.lost++
 	}
 }
 
-func (s lossCount) loss() float64 { return float64(s.lost) / float64(max(s.sent, 1)) }
-func (s lossCount) isTotal() bool { return s.sent > 0 && s.lost == s.sent }
+func (c lossCount) loss() float64 { return float64(c.lost) / float64(max(c.sent, 1)) }
+func (c lossCount) isTotal() bool { return c.sent > 0 && c.lost == c.sent }
 
-// An outcome is what a round has lost. Small leaves out the samples of the suspect port.
+// An outcome is what a round has lost. The count in small leaves out the samples of the suspect port.
 type outcome struct {
 	small, large, suspect, followers lossCount
 	// lone counts the lost samples whose follower came back.
@@ -108,9 +109,9 @@ type outcome struct {
 
 func (o *outcome) lost() int { return o.small.lost + o.large.lost + o.suspect.lost }
 
-func (r *round) outcome(tally SampleCounts) (o outcome) {
+func (r *round) outcome(counts SampleCounts) (o outcome) {
 	for number := range r.size {
-		isLost := !tally.has(number)
+		isLost := !counts.has(number)
 		switch {
 		case isLarge(number):
 			o.large.add(isLost)
@@ -125,7 +126,7 @@ func (r *round) outcome(tally SampleCounts) (o outcome) {
 		if !r.hasFollowers {
 			continue
 		}
-		isFollowerLost := !tally.has(number + followerOffset)
+		isFollowerLost := !counts.has(number + followerOffset)
 		o.followers.add(isFollowerLost)
 		if isLost && !isFollowerLost {
 			o.lone++
@@ -134,8 +135,8 @@ func (r *round) outcome(tally SampleCounts) (o outcome) {
 	return o
 }
 
-// expectedLone is how many lone losses a wire would have that loses each packet by chance.
+// expectedLone is how many lone losses a path would have if each packet were lost independently.
 func (o *outcome) expectedLone() float64 { return float64(o.lost()) * (1 - o.large.loss()) }
 
-// losesAllLarge reports a loss that no policer explains. It points to a smaller MTU.
+// losesAllLarge reports whether every large sample was lost. No policer does that, but a smaller MTU does.
 func (o *outcome) losesAllLarge() bool { return o.large.isTotal() && o.followers.isTotal() }

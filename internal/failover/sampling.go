@@ -11,20 +11,21 @@ import (
 const (
 	sampleInterval = 10 * time.Millisecond
 	testInterval   = time.Millisecond
-	// Waking costs more than sending, so a watch sends this many samples at a time.
+	// Waking costs more than sending, so a sample round sends this many samples at a time.
 	sampleBatch = 6
 	// The node's budgets for all its paths.
 	samplesPerSecond     = 2000
 	testSamplesPerSecond = 10000
 	// A path stays busy for this many probe intervals after traffic was last seen on it.
 	busyIntervals = 3
-	// testAgainAfter lies between the audits of a path that is known to be lossy, and is how long an audit's word is good.
+	// testAgainAfter is the time between the test rounds of a lossy path. A result expires after twice this time.
 	testAgainAfter = time.Second
 )
 
-// sample runs a path's meter.
+// sample runs a path's loss monitor.
 func (e *Engine) sample(now time.Time, p *path) {
-	m, wanted := &p.monitor, p.testWanted
+	m := &p.monitor
+	wanted := p.testWanted
 	p.testWanted = false
 	if !p.watched() || !p.is(linkstate.Alive) {
 		if m.round.size > 0 {
@@ -33,8 +34,8 @@ func (e *Engine) sample(now time.Time, p *path) {
 		p.awaitsTest = false
 		m.abandonRound()
 		m.lossHistory = 0
-		m.fastest = 0 // it may come back by another way, with another round trip
-		m.doubt()
+		m.fastest = 0 // the path may come back by another route, with another round-trip time
+		m.forgetTests()
 		p.needsLossTest = p.needsLossTest || p.is(linkstate.Dead)
 		return
 	}
@@ -42,7 +43,7 @@ func (e *Engine) sample(now time.Time, p *path) {
 		wasTest := m.round.size == testRoundSize
 		e.concludeRound(now, p)
 		if wasTest || m.lossHistory != 0 {
-			p.peer.wakeBy(now) // for the links to hear of it, and to say what they want next
+			p.peer.wakeBy(now) // so that the links see the result, and ask for the next round
 			return
 		}
 	}
@@ -58,9 +59,11 @@ func (e *Engine) sample(now time.Time, p *path) {
 }
 
 func (e *Engine) sendSamples(now time.Time, p *path) {
-	count, interval := sampleBatch, rateLimited(samplesPerSecond, e.rounds[sampleRoundSize], sampleInterval)
+	count := sampleBatch
+	interval := rateLimited(samplesPerSecond, e.rounds[sampleRoundSize], sampleInterval)
 	if p.monitor.round.size == testRoundSize {
-		count, interval = 1, rateLimited(testSamplesPerSecond, e.rounds[testRoundSize], testInterval)
+		count = 1
+		interval = rateLimited(testSamplesPerSecond, e.rounds[testRoundSize], testInterval)
 	}
 	for range count {
 		e.work.Samples = p.monitor.round.appendNext(e.work.Samples, p.id)
@@ -81,7 +84,7 @@ func (e *Engine) beginRound(now time.Time, p *path, testWanted bool) {
 		return
 	}
 	e.countRound(p, 1)
-	e.settings.SampleCounts(p.id, m.slowAfter()) // of samples that came too late
+	e.settings.SampleCounts(p.id, m.slowAfter()) // discards the late samples of the previous round
 }
 
 // countRound notes that a path's round has begun, or has ended.
@@ -97,7 +100,7 @@ func (e *Engine) concludeRound(now time.Time, p *path) {
 	size, wasLossy := m.round.size, m.lossy
 	e.countRound(p, -1)
 	if now.Sub(m.testedAt) > 2*testAgainAfter && size == sampleRoundSize {
-		m.doubt()
+		m.forgetTests()
 	}
 	o := m.conclude(now, e.settings.SampleCounts(p.id, m.slowAfter()))
 	p.local.probes.Count(size, size-o.lost())
@@ -115,21 +118,26 @@ func (e *Engine) concludeRound(now time.Time, p *path) {
 	}
 }
 
-// cleanerPath returns the path for which a link should leave its lossy one, and has the candidates audited meanwhile.
+// cleanerPath returns the path to which a link should move from its lossy one, or nil. Meanwhile the candidates get
+// test rounds.
 func (l *link) cleanerPath() *path {
 	if !l.active.monitor.lossy && !l.active.monitor.suspicious() {
 		l.testing = false
 		return nil
 	}
 	for _, p := range l.order {
-		if l.level(p) > l.level(l.active) && !l.active.monitor.severe() || l.proofFailed(p) {
+		isMoreHeld := l.level(p) > l.level(l.active)
+		if isMoreHeld && !l.active.monitor.severe() || l.proofFailed(p) {
 			continue
 		}
 		if !p.monitor.lossy && !l.testing {
-			p.monitor.doubt() // what it was like before this trouble says nothing
+			p.monitor.forgetTests() // results from before this loss do not count
 		}
-		l.testing, p.testWanted = true, p.testWanted || !p.monitor.lossy && p.monitor.cleanRounds < cleanRoundsToPass
-		// The two ends' measurements may disagree, so each move takes an audit of its own.
+		l.testing = true
+		if !p.monitor.lossy && p.monitor.cleanRounds < cleanRoundsToPass {
+			p.testWanted = true
+		}
+		// The two ends' measurements may disagree, so each move needs a test round that ended after the previous move.
 		if l.active.monitor.lossy && p.monitor.cleanerThan(&l.active.monitor) && p.monitor.testedAt.After(l.since) {
 			return p
 		}
@@ -143,7 +151,7 @@ func (l *link) cleanerPath() *path {
 func (p *path) lossFault() fault {
 	m := &p.monitor
 	switch {
-	case m.testRounds == 0: // the peer found it out
+	case m.testRounds == 0: // the peer measured the loss
 		return fault{api.CodeLossy, p.String(), "loses packets"}
 	case m.dropsFlows:
 		return fault{api.CodeLossy, p.String(), "drops whole flows (a dead member of a trunk or an ECMP group?)"}
@@ -152,5 +160,6 @@ func (p *path) lossFault() fault {
 	case m.largeLoss > 0.5 && m.smallLoss < m.largeLoss/10:
 		return fault{api.CodeLossy, p.String(), "loses large packets (MTU?)"}
 	}
-	return fault{api.CodeLossy, p.String(), fmt.Sprintf("loses %.2g%% of round trips", min(99, 100*(3*m.smallLoss+m.largeLoss)/largeEvery))}
+	percent := min(99, 100*(3*m.smallLoss+m.largeLoss)/largeEvery)
+	return fault{api.CodeLossy, p.String(), fmt.Sprintf("loses %.2g%% of round trips", percent)}
 }

@@ -2,6 +2,7 @@ package failover
 
 import (
 	"cmp"
+	"math"
 	"slices"
 	"time"
 
@@ -13,25 +14,26 @@ import (
 const (
 	firstUpdateWait = 2 * time.Millisecond
 	firstHelloWait  = 100 * time.Millisecond
-	// After this many hellos on every path, an absent peer gets them on one at a time.
+	// An absent peer gets eagerHellos hellos on every path, and later hellos on one path at a time.
 	eagerHellos = 4
-	// No more of a peer's paths than this are tried all at once, for a message or for one link's proofs.
+	// fewPaths is the most paths of one peer that are tried at once, for a message or for one link's proofs.
 	fewPaths = 16
 )
 
-// A session keeps a peer up to date. Every message holds this node's whole state
-// for that peer, so it is repeated until the peer's reply agrees, and nothing is queued.
+// A session keeps a peer up to date. Every message holds this node's whole state for that peer, so nothing is queued:
+// the state is repeated until the peer's reply agrees.
 type session struct {
-	// askDue is Forever while the peer knows all. A routine hello is then due at helloDue.
+	// askDue is when to send a state that wants a reply, or Forever while the peer is up to date. A routine hello is
+	// then due at helloDue.
 	askDue, helloDue time.Time
 	repeatSlot       time.Time
-	// unannounced are the links that the peer has had no notice of.
+	// unannounced are the links that a fault has moved, and that await their triggered update.
 	unannounced []*link
-	// urgent: the peer has not shown that it knows the latest change.
+	// urgent says that traffic depends on a change that the peer has yet to confirm.
 	urgent bool
 	tries  int // since that change, or since the last reply
-	// turn picks a path, and spans a set of them.
-	turn, spans int
+	// pathTurn rotates the choice of one path for a message, and disjointTurn the choice of a set of paths.
+	pathTurn, disjointTurn int
 
 	unanswered int
 	askedSince time.Time
@@ -40,29 +42,34 @@ type session struct {
 	replies   []Message
 }
 
-// triggerUpdate is urgent only for a peer that is present, as no link to any other is steered.
+// triggerUpdate sends the state at once, and repeats it fast. An absent peer gets no fast repeats, since none of its
+// links is steered.
 func (p *peer) triggerUpdate(now time.Time) {
 	p.scheduleUpdate(now)
 	p.urgent = p.isPresent()
 	p.repeatSlot = time.Time{}
 }
 
-// scheduleUpdate is triggerUpdate for news that no packet depends on. Repeating it as fast would only add to a busy peer's backlog.
-func (c *session) scheduleUpdate(now time.Time) { c.askDue, c.tries = now, 0 }
+// scheduleUpdate sends the state at once, for a change that no packet depends on. The repeats are slow, since fast
+// ones would only add to a busy peer's backlog.
+func (s *session) scheduleUpdate(now time.Time) {
+	s.askDue = now
+	s.tries = 0
+}
 
-func (c *session) helloBy(t time.Time) { c.askDue = schedule.Earliest(c.askDue, t) }
+func (s *session) helloBy(t time.Time) { s.askDue = schedule.Earliest(s.askDue, t) }
 
-// sendTriggeredUpdate tells a peer of the links that have just fled, as briefly as can be, and by a path that one of them fled to.
-// The whole state follows.
+// sendTriggeredUpdate tells a peer of the links that a fault has just moved. The message is as short as can be, and
+// takes the new path of the first link. The whole state follows.
 func (e *Engine) sendTriggeredUpdate(now time.Time, p *peer) {
 	if len(p.unannounced) == 0 {
 		return
 	}
-	notice := e.briefState()
+	update := e.briefState()
 	for _, l := range p.unannounced {
-		notice.Links = append(notice.Links, l.toWire())
+		update.Links = append(update.Links, l.toWire())
 	}
-	e.enqueue(now, Message{Path: p.unannounced[0].active.id, Message: wire.Message{State: notice}})
+	e.enqueue(now, Message{Path: p.unannounced[0].active.id, Message: wire.Message{State: update}})
 	p.unannounced = p.unannounced[:0]
 }
 
@@ -80,7 +87,8 @@ func (e *Engine) sendUpdates(now time.Time, p *peer) {
 		e.noteAsked(now, p)
 	}
 	e.enqueue(now, p.replies...)
-	p.owesState, p.replies = false, nil
+	p.owesState = false
+	p.replies = nil
 	if p.askDue.After(now) {
 		p.wakeBy(p.askDue)
 	}
@@ -116,55 +124,58 @@ func (e *Engine) noteAsked(now time.Time, p *peer) {
 	p.unanswered++
 }
 
-// sendPaths picks the paths for a message: one that is known to work, a different one each time.
-// Where none is, a first try takes any. News that has gone unanswered takes all that might work.
+// sendPaths picks the paths for a message: normally one that is known to work, and a different one each time. If none
+// is known to work, a first try takes any one. An unanswered urgent update takes all that might work.
 func (p *peer) sendPaths() []*path {
-	var usable, sound []*path
+	var usable, working []*path
 	for _, path := range p.paths {
 		if !path.usable() {
 			continue
 		}
 		usable = append(usable, path)
-		// A path that a link has just fled to is in doubt only until its first probe misses.
+		// A path that a link has just failed over to is in doubt, but counts as working until a probe misses.
 		if _, misses := path.Doubt(); p.isPresent() && path.is(linkstate.Alive) && misses == 0 {
-			sound = append(sound, path)
+			working = append(working, path)
 		}
 	}
 	if p.state == peerAbsent && p.tries >= eagerHellos {
-		sound = usable
+		working = usable
 	} else if p.tries > 0 && p.urgent {
 		return p.disjointPaths(usable)
 	}
-	if len(sound) == 0 && (p.tries > 0 || len(usable) == 0 || p.owesState) {
+	if len(working) == 0 && (p.tries > 0 || len(usable) == 0 || p.owesState) {
 		return p.disjointPaths(usable)
-	} else if len(sound) == 0 {
-		sound = usable
+	} else if len(working) == 0 {
+		working = usable
 	}
-	p.turn++
-	return sound[p.turn%len(sound):][:1]
+	p.pathTurn++
+	return working[p.pathTurn%len(working):][:1]
 }
 
-// disjointPaths thins out the many paths of a flat fabric to some that use each port once, and to others the next time.
-// Those that are thought to work come first. Of an absent peer's nothing is known.
-func (p *peer) disjointPaths(paths []*path) (span []*path) {
+// disjointPaths reduces the many paths of a flat fabric to a set that uses each port once, and to a different set the
+// next time. Paths that are thought to work come first. An absent peer keeps all paths, since nothing is known of them.
+func (p *peer) disjointPaths(paths []*path) (disjoint []*path) {
 	if len(paths) <= fewPaths || !p.isPresent() {
 		return paths
 	}
-	first := p.spans % len(paths)
-	p.spans++
+	first := p.disjointTurn % len(paths)
+	p.disjointTurn++
 	paths = slices.Concat(paths[first:], paths[:first])
-	those := func(test func(*path) bool) []*path {
+	only := func(test func(*path) bool) []*path {
 		return slices.DeleteFunc(slices.Clone(paths), func(path *path) bool { return !test(path) })
 	}
-	for _, next := range slices.Concat(those((*path).stable), those(func(path *path) bool { return path.confirmed }), paths) {
-		if !slices.ContainsFunc(span, func(taken *path) bool { return taken.local == next.local || taken.remote == next.remote }) {
-			span = append(span, next)
+	isConfirmed := func(path *path) bool { return path.confirmed }
+	for _, next := range slices.Concat(only((*path).stable), only(isConfirmed), paths) {
+		sharesPort := func(taken *path) bool { return taken.local == next.local || taken.remote == next.remote }
+		if !slices.ContainsFunc(disjoint, sharesPort) {
+			disjoint = append(disjoint, next)
 		}
 	}
-	return span
+	return disjoint
 }
 
-// briefState lists no port that is up, which the peer takes as no news of what ports there are.
+// briefState returns a state without links and without the ports that are up. The peer concludes nothing from such a
+// state about which ports exist.
 func (e *Engine) briefState() *wire.State {
 	state := &wire.State{Hello: e.settings.Hello, Paused: e.paused, Role: e.settings.Role}
 	for _, local := range e.ports {
@@ -177,17 +188,15 @@ func (e *Engine) briefState() *wire.State {
 
 func (e *Engine) stateFor(p *peer, wantsReply bool) *wire.State {
 	state := e.briefState()
-	state.WantsReply, state.Up, state.Links = wantsReply, make([]wire.UpPort, 0, len(e.ports)), make([]wire.Link, 0, len(p.links))
+	state.WantsReply = wantsReply
+	state.Up = make([]wire.UpPort, 0, len(e.ports))
+	state.Links = make([]wire.Link, 0, len(p.links))
 	for _, local := range e.ports {
 		if local.up() {
-			state.Up = append(state.Up, wire.UpPort{
-				Address: local.config.Address, MTU: uint16(min(local.MTU, 1<<16-1)), Healthy: uint16(min(local.healthyPaths, 1<<16-1)),
-				Megabits: uint32(local.Megabits), NUMA: uint8(local.NUMA), Queue: local.queue.Grade, MAC: local.MAC,
-				Cable: uint8(1 + slices.IndexFunc(e.ports, local.sharesCable)), RDMA: local.rdma,
-			})
+			state.Up = append(state.Up, e.upPort(local))
 		}
 	}
-	// A peer that knows no labels knows no released port either, but lets go of one that is not listed.
+	// A peer that predates labels does not know PortReleased either, but does release a port that is not listed.
 	if !slices.ContainsFunc(p.links, func(l *link) bool { return l.peering.theirs.Labels }) {
 		isReleased := func(port wire.DownPort) bool { return port.State == linkstate.PortReleased }
 		state.Down = slices.DeleteFunc(state.Down, isReleased)
@@ -199,17 +208,31 @@ func (e *Engine) stateFor(p *peer, wantsReply bool) *wire.State {
 	}
 	for _, l := range p.links {
 		if l.exists() {
-			told := l.toWire()
-			told.Decoding = l.peering.ours
-			told.Decoding.NoDetour = l.home.local.detourBan != ""
-			state.Links = append(state.Links, told)
+			report := l.toWire()
+			report.Decoding = l.peering.ours
+			report.Decoding.NoDetour = l.home.local.detourBan != ""
+			state.Links = append(state.Links, report)
 		}
 	}
 	return state
 }
 
+func (e *Engine) upPort(local *port) wire.UpPort {
+	return wire.UpPort{
+		Address:  local.config.Address,
+		MTU:      uint16(min(local.MTU, math.MaxUint16)),
+		Healthy:  uint16(min(local.healthyPaths, math.MaxUint16)),
+		Megabits: uint32(local.Megabits),
+		NUMA:     uint8(local.NUMA),
+		Queue:    local.queue.Grade,
+		MAC:      local.MAC,
+		Cable:    uint8(1 + slices.IndexFunc(e.ports, local.sharesCable)),
+		RDMA:     local.rdma,
+	}
+}
+
 func (l *link) toWire() wire.Link {
-	told := wire.Link{
+	report := wire.Link{
 		Home:       l.home.ends(),
 		Via:        l.active.ends(),
 		Generation: l.generation,
@@ -219,10 +242,10 @@ func (l *link) toWire() wire.Link {
 		Hints:      l.ourHints,
 	}
 	if l.home.peer.weArePrimary {
-		told.Standbys = make([]wire.Ends, len(l.published))
+		report.Standbys = make([]wire.Ends, len(l.published))
 		for i, standby := range l.published {
-			told.Standbys[i] = standby.ends()
+			report.Standbys[i] = standby.ends()
 		}
 	}
-	return told
+	return report
 }

@@ -36,7 +36,7 @@ func TestHellosAreRepeatedFastOnlyIfALinkIsOnABackup(t *testing.T) {
 				a.cables[0].dropsOut = true
 				w.run(5 * time.Second)
 			}
-			w.letterLoss = 1
+			w.messageLoss = 1
 			c.happen(w, a)
 			w.run(3 * firstUpdateWait / 2)
 			if hellos := a.engine.peers[0].unanswered; hellos != map[bool]int{false: 1, true: 2}[c.onBackup] {

@@ -14,7 +14,7 @@ import (
 // linksInPart bounds the time for which AddPeers keeps the engine from its work.
 const linksInPart = 32
 
-// Status describes the node. Moves are those since the engine was made.
+// Status describes the node. The count of moves starts with the engine.
 func (e *Engine) Status(now time.Time) api.Status {
 	status := e.BeginStatus()
 	for isComplete := false; !isComplete; {
@@ -41,8 +41,8 @@ func (e *Engine) BeginStatus() api.Status {
 	return status
 }
 
-// AddPeers adds the next few peers and their links to a status, and reports whether it is complete. The engine may do
-// other work between calls, except Reconfigure.
+// AddPeers adds the next few peers and their links to a status, and reports whether the status is complete. The engine
+// may do any work but Reconfigure between calls.
 func (e *Engine) AddPeers(now time.Time, status *api.Status) (isComplete bool) {
 	for links := 0; len(status.Peers) < len(e.peers) && links < linksInPart; {
 		p := e.peers[len(status.Peers)]
@@ -65,7 +65,8 @@ func (e *Engine) AddPeers(now time.Time, status *api.Status) (isComplete bool) {
 	return len(status.Peers) == len(e.peers)
 }
 
-// markObserved turns an observer's link from what would be into what is.
+// markObserved rewrites a link's status for a node that only observes: the link is really at home and unprotected, and
+// the reason says what nicd would have done.
 func (l *link) markObserved(status *api.Link) {
 	if status.OnBackup {
 		status.Reason = fmt.Sprintf("would be on %s: %s", status.Via, status.Reason)
@@ -86,7 +87,8 @@ func (p *port) status(holds []Hold) api.Port {
 		Paths: p.countPaths(), Probes: p.probes,
 	}
 	if f := portFault(p.name(), p.State); !p.up() {
-		status.State, status.Code, status.Reason = api.StateDown, f.code, f.String()
+		status.State = api.StateDown
+		status.Code, status.Reason = f.code, f.String()
 		if p.hasLostItsSwitch() {
 			status.Blame = api.BlameFabric
 		}
@@ -102,7 +104,7 @@ func (p *port) status(holds []Hold) api.Port {
 	return status
 }
 
-// countPaths leaves out those that have no verdict yet, or lead to a peer that is absent.
+// countPaths counts a local port's paths by verdict. Paths without a verdict, or to an absent peer, are left out.
 func (p *port) countPaths() (count api.Paths) {
 	for _, path := range p.paths {
 		switch {
@@ -154,18 +156,23 @@ func (e *Engine) linkStatus(now time.Time, l *link) api.Link {
 	}
 	switch {
 	case !p.isPresent():
-		status.State, status.Why = api.StateAbsent, p.status().Why
+		status.State = api.StateAbsent
+		status.Why = p.status().Why
 	case l.home.unknownToPeer:
 		released := l.home.fault()
 		status.State = api.StateAbsent
 		status.Code = released.code
 		status.Reason = released.String()
 	case l.hasNoPath():
-		// The kernel's own routing applies, and it knows only the home path.
-		status.State, status.Code, status.Reason = api.StateDown, api.CodeNoPath, l.whyUnprotected().Reason
-		status.Via, status.ViaRemote, status.OnBackup = l.home.local.name(), status.Remote, false
+		status.State = api.StateDown
+		status.Code, status.Reason = api.CodeNoPath, l.whyUnprotected().Reason
+		// The kernel's own routing applies, which knows only the home path.
+		status.Via = l.home.local.name()
+		status.ViaRemote = status.Remote
+		status.OnBackup = false
 	case l.condition == linkYielded:
-		status.Code, status.Reason = api.CodeHoldYielded, e.heldFault(l.active, l.ours, l.theirs).String()+", but no other path is ready"
+		status.Code = api.CodeHoldYielded
+		status.Reason = e.heldFault(l.active, l.ours, l.theirs).String() + ", but no other path is ready"
 		if others := l.obstacles(l.active); len(others) > 0 {
 			status.Reason += ": " + text.List(others)
 		}
@@ -178,17 +185,18 @@ func (e *Engine) linkStatus(now time.Time, l *link) api.Link {
 			status.Reason += "; " + p.status().Reason
 		}
 	case l.active.monitor.lossy:
-		status.Code, status.Reason = api.CodeLossy, l.active.fault().String()+", and no other path is known to be cleaner"
+		status.Code = api.CodeLossy
+		status.Reason = l.active.fault().String() + ", and no other path is known to be cleaner"
 	case !status.Protected:
-		exposure := l.whyUnprotected()
-		status.Code, status.Reason = exposure.Code, exposure.Reason
+		why := l.whyUnprotected()
+		status.Code, status.Reason = why.Code, why.Reason
 	}
-	l.remark(&status)
+	l.addRemarks(&status)
 	return status
 }
 
-// remark adds what is worth knowing besides the link's state.
-func (l *link) remark(status *api.Link) {
+// addRemarks adds to a link's status where its fault lies, and any shortcoming of its backup.
+func (l *link) addRemarks(status *api.Link) {
 	if code := l.home.fault().code; status.Blame != "" && (code == api.CodeSilent || code == api.CodeLossy) {
 		status.Reason += "; " + blameWords[status.Blame]
 	}
@@ -206,7 +214,7 @@ func (l *link) remark(status *api.Link) {
 		status.Reason = "the backup has no RDMA: TCP and UDP would move, but no queue pair could"
 		return
 	}
-	// Encapsulation alone makes no backup small, since no setting of a port would mend that.
+	// Encapsulation alone does not make a backup small, since no setting of a port would mend that.
 	if mtu := l.home.mtu(); l.standby.mtu() < mtu {
 		status.Code = api.CodeSmallBackup
 		status.Reason = fmt.Sprintf("the backup's MTU is %d, not %d: TCP will adapt, but larger datagrams may not",

@@ -12,7 +12,8 @@ import (
 	"github.com/nicd/nicd/internal/peer/wire"
 )
 
-// A SwitchPlan finds a path for each link that a switch concerns, and proves it afresh. It moves nothing until Perform.
+// A SwitchPlan finds a path for each link that a switch concerns, and proves the path afresh. No link moves until
+// Apply.
 type SwitchPlan struct {
 	engine    *Engine
 	began     time.Time
@@ -21,7 +22,8 @@ type SwitchPlan struct {
 	linkPlans []*linkPlan
 
 	unfinished int
-	// arrived counts the tryouts that have been seen to settle, from the first, since the engine had made movesSeen.
+	// arrived counts the leading linkPlans that have been seen to settle since the engine's count of moves was
+	// movesSeen.
 	arrived, movesSeen int
 }
 
@@ -33,37 +35,44 @@ type PlannedMove struct {
 	MTU, PrefixMTU api.MTUDrop
 }
 
-// PlanSwitch begins a rehearsal for a group's links or, with no group, for all. After is this node's holds
-// once the switch is made. Proofs count if they are from since or later.
-func (e *Engine) PlanSwitch(now, since time.Time, intent hold.ChangeSet, group *cluster.Group, after []Hold) *SwitchPlan {
-	r := &SwitchPlan{engine: e, began: since, level: levelOf(group), changes: map[netip.Addr]hold.Change{}}
-	for _, change := range intent.Changes {
-		r.changes[change.Port] = change
+// PlanSwitch begins a plan for a group's links or, with a nil group, for all links. After is this node's holds once the
+// switch is made. Only proofs from since or later count.
+func (e *Engine) PlanSwitch(
+	now, since time.Time, changeSet hold.ChangeSet, group *cluster.Group, after []Hold,
+) *SwitchPlan {
+	sp := &SwitchPlan{engine: e, began: since, level: levelOf(group), changes: map[netip.Addr]hold.Change{}}
+	for _, change := range changeSet.Changes {
+		sp.changes[change.Port] = change
 	}
 	holds := byPort(after)
 	for _, p := range e.peers {
-		if slices.Contains(intent.Skipped, p.name) || p.isPassive() || e.settings.Role != wire.Steering {
+		if slices.Contains(changeSet.Skipped, p.name) || p.isPassive() || e.settings.Role != wire.Steering {
 			continue
 		}
 		e.exclusionsFor(p, holds, func(l *link, ours exclusions) {
-			if change, concerned := r.concern(l); concerned && l.home.confirmed && !l.home.unknownToPeer && l.coveredBy(group) {
-				t := &linkPlan{plan: r, link: l, change: change, ours: ours}
-				r.linkPlans, l.linkPlans = append(r.linkPlans, t), append(l.linkPlans, t)
+			change, isConcerned := sp.concern(l)
+			if isConcerned && l.home.confirmed && !l.home.unknownToPeer && l.coveredBy(group) {
+				lp := &linkPlan{plan: sp, link: l, change: change, ours: ours}
+				sp.linkPlans = append(sp.linkPlans, lp)
+				l.linkPlans = append(l.linkPlans, lp)
 				e.wake(now, p)
 			}
 		})
 	}
-	r.unfinished = len(r.linkPlans)
-	return r
+	sp.unfinished = len(sp.linkPlans)
+	return sp
 }
 
-// concern returns the change that bears on a link: a hold on a port that it has or uses, or else a call home.
-func (r *SwitchPlan) concern(l *link) (hold.Change, bool) {
+// concern returns the change that applies to a link: a hold on a port of its home or active path, or else the release
+// of a port of its home path.
+func (sp *SwitchPlan) concern(l *link) (hold.Change, bool) {
 	var homeward hold.Change
 	for i, end := range []*port{l.home.local, l.home.remote, l.active.local, l.active.remote} {
-		if change, named := r.changes[end.config.Address]; change.Hold {
+		change, named := sp.changes[end.config.Address]
+		if change.Hold {
 			return change, true
-		} else if named && i < 2 {
+		}
+		if isHomePort := i < 2; named && isHomePort {
 			homeward = change
 		}
 	}
@@ -71,95 +80,102 @@ func (r *SwitchPlan) concern(l *link) (hold.Change, bool) {
 }
 
 // Finished reports whether every link has a proven path or is known to have none.
-func (r *SwitchPlan) Finished() bool { return r.unfinished == 0 }
+func (sp *SwitchPlan) Finished() bool { return sp.unfinished == 0 }
 
-// End stops the proving. It returns the links that have a path, and a refusal for the first that has none.
-func (r *SwitchPlan) End() (legs []PlannedMove, refusal *api.Refusal) {
-	for _, t := range r.linkPlans {
-		if !t.finished {
-			t.finish(nil, fault{api.CodeTimeout, "nicd on " + t.link.home.peer.name, "did not answer in time"})
+// End stops the proving. It returns the moves of the links that have a path, and a refusal for the first link that has
+// none.
+func (sp *SwitchPlan) End() (moves []PlannedMove, refusal *api.Refusal) {
+	for _, lp := range sp.linkPlans {
+		if !lp.finished {
+			lp.finish(nil, fault{api.CodeTimeout, "nicd on " + lp.link.home.peer.name, "did not answer in time"})
 		}
-		if t.to != nil && t.to.removed {
-			t.to = nil
-			t.obstacles = []fault{{api.CodeMismatch, "its path", "has left the configuration"}}
+		if lp.to != nil && lp.to.removed {
+			lp.to = nil
+			lp.obstacles = []fault{{api.CodeMismatch, "its path", "has left the configuration"}}
 		}
-		if t.link.home.removed {
-			t.to = nil
-			t.obstacles = nil
+		if lp.link.home.removed {
+			lp.to = nil
+			lp.obstacles = nil
 		}
-		if t.to != nil {
-			legs = append(legs, t.link.plannedMoveTo(t.to))
-		} else if refusal == nil && t.obstacles != nil {
-			refusal = t.refusal()
+		if lp.to != nil {
+			moves = append(moves, lp.link.plannedMoveTo(lp.to))
+		} else if refusal == nil && lp.obstacles != nil {
+			refusal = lp.refusal()
 		}
 	}
-	return legs, refusal
+	return moves, refusal
 }
 
-// Reserved returns where the links that must move are now, after End.
-func (r *SwitchPlan) Reserved() (reserved []commands.ReservedLink) {
-	for _, t := range r.linkPlans {
-		if t.to != nil && !t.allows(t.link.active) {
-			home, via := t.link.home.ends(), t.link.active.ends()
-			reserved = append(reserved, commands.ReservedLink{Local: home.Sender, Remote: home.Receiver, ViaLocal: via.Sender, ViaRemote: via.Receiver})
+// Reserved returns the present paths of the links that must move. Call it after End.
+func (sp *SwitchPlan) Reserved() (reserved []commands.ReservedLink) {
+	for _, lp := range sp.linkPlans {
+		if lp.to != nil && !lp.allows(lp.link.active) {
+			home, via := lp.link.home.ends(), lp.link.active.ends()
+			reserved = append(reserved, commands.ReservedLink{
+				Local: home.Sender, Remote: home.Receiver,
+				ViaLocal: via.Sender, ViaRemote: via.Receiver,
+			})
 		}
 	}
 	return reserved
 }
 
-// Apply sends each link to its path, after End and SetHolds.
-func (r *SwitchPlan) Apply(now time.Time) {
-	r.linkPlans = slices.DeleteFunc(r.linkPlans, func(t *linkPlan) bool { return t.to == nil })
-	for _, t := range r.linkPlans {
-		if t.allows(t.link.active) {
-			t.to = t.link.active // the peer was first
+// Apply sends each link to its planned path. Call it after End and SetHolds.
+func (sp *SwitchPlan) Apply(now time.Time) {
+	sp.linkPlans = slices.DeleteFunc(sp.linkPlans, func(lp *linkPlan) bool { return lp.to == nil })
+	for _, lp := range sp.linkPlans {
+		if lp.allows(lp.link.active) {
+			lp.to = lp.link.active // the peer has moved the link already
 		}
-		r.engine.planMove(now, r.began, t.link, t.to)
+		sp.engine.planMove(now, sp.began, lp.link, lp.to)
 	}
 }
 
-// Settled reports whether both ends of every link are done moving, after Perform.
-// A move of the peer's may cross with the switch and take a link off its path. The link is then sent there again.
-func (r *SwitchPlan) Settled(now time.Time) bool {
+// Settled reports, after Apply, whether both ends of every link have finished moving. A move by the peer may cross with
+// the switch and take a link off its planned path. Settled then sends the link there again.
+func (sp *SwitchPlan) Settled(now time.Time) bool {
 	for {
-		for ; r.arrived < len(r.linkPlans); r.arrived++ {
-			t := r.linkPlans[r.arrived]
-			if t.isOffPlan() {
-				r.engine.planMove(now, now, t.link, t.to)
+		for ; sp.arrived < len(sp.linkPlans); sp.arrived++ {
+			lp := sp.linkPlans[sp.arrived]
+			if lp.isOffPlan() {
+				sp.engine.planMove(now, now, lp.link, lp.to)
 			}
-			if !t.link.settled() {
+			if !lp.link.settled() {
 				return false
 			}
 		}
-		if r.movesSeen == r.engine.moves {
+		if sp.movesSeen == sp.engine.moves {
 			return true
 		}
-		r.arrived = 0
-		r.movesSeen = r.engine.moves
+		sp.arrived = 0
+		sp.movesSeen = sp.engine.moves
 	}
 }
 
-// isOffPlan reports whether a link is neither on a path that suits it nor on its way, although its path has no fault.
-func (t *linkPlan) isOffPlan() bool {
-	l := t.link
-	return l.exists() && l.plannedMove.path == nil && !t.allows(l.active) && t.allows(t.to) &&
-		l.whyUnusable(t.to).code == api.CodeProving
+// isOffPlan reports whether a link is neither on an allowed path nor on its way to one, although its planned path has
+// no fault.
+func (lp *linkPlan) isOffPlan() bool {
+	l := lp.link
+	if !l.exists() || l.plannedMove.path != nil || lp.allows(l.active) {
+		return false
+	}
+	return lp.allows(lp.to) && l.whyUnusable(lp.to).code == api.CodeProving
 }
 
-// Err returns a refusal for the first link that is not on a path that suits it, after Perform.
-func (r *SwitchPlan) Err() *api.Refusal {
-	for i, t := range r.linkPlans {
-		switch l := t.link; {
-		case i == r.arrived:
-			t.obstacles = []fault{{api.CodeTimeout, "nicd on " + l.home.peer.name, "did not follow in time"}}
-		case l.plannedMove.path != nil || l.home.removed || t.allows(l.active):
+// Err returns, after Apply, a refusal for the first link that is not on an allowed path, or nil.
+func (sp *SwitchPlan) Err() *api.Refusal {
+	for i, lp := range sp.linkPlans {
+		switch l := lp.link; {
+		case i == sp.arrived:
+			lp.obstacles = []fault{{api.CodeTimeout, "nicd on " + l.home.peer.name, "did not follow in time"}}
+		case l.plannedMove.path != nil || l.home.removed || lp.allows(l.active):
 			continue
-		case t.level(t.to) > free && !t.allows(t.to):
-			t.obstacles = []fault{r.engine.heldFault(t.to, t.ours, t.theirs())}
+		case lp.level(lp.to) > free && !lp.allows(lp.to):
+			lp.obstacles = []fault{sp.engine.heldFault(lp.to, lp.ours, lp.theirs())}
 		default:
-			t.obstacles = []fault{r.engine.qualified(l.whyUnusable(t.to))}
+			lp.obstacles = []fault{sp.engine.qualified(l.whyUnusable(lp.to))}
 		}
-		return t.refusal()
+		return lp.refusal()
 	}
 	return nil
 }

@@ -17,11 +17,11 @@ func TestASwitchOutlastsAMoveThatCrossesIt(t *testing.T) {
 	w.setHeld(a.cables[0], false, job)
 	w.run(10 * time.Millisecond)
 
-	intent := hold.ChangeSet{Changes: []hold.Change{{Port: port, Hold: true}}}
-	plan := a.engine.PlanSwitch(w.now, w.now, intent, job, []Hold{{Port: port, Group: job}})
+	changes := hold.ChangeSet{Changes: []hold.Change{{Port: port, Hold: true}}}
+	plan := a.engine.PlanSwitch(w.now, w.now, changes, job, []Hold{{Port: port, Group: job}})
 	w.run(10 * time.Millisecond)
-	if legs, refusal := plan.End(); len(legs) != 1 || legs[0].From != 1 || refusal != nil {
-		t.Fatalf("the rehearsal gave %v and %v", legs, refusal)
+	if moves, refusal := plan.End(); len(moves) != 1 || moves[0].From != 1 || refusal != nil {
+		t.Fatalf("the plan gave %v and %v", moves, refusal)
 	}
 	b.engine.planMove(w.now, w.now, b.engine.links[0], b.engine.paths[0])
 	for b.rail(0) != 0 {

@@ -9,9 +9,9 @@ import (
 	"github.com/nicd/nicd/linkstate"
 )
 
-// intervals is how often routine work recurs. Intervals grow with the cluster, and in a large one the load does not.
+// intervals says how often routine work recurs. The intervals grow with the cluster, so that the load stays bounded.
 type intervals struct {
-	// Routine work wakes nobody. It waits for its peer's visit, which comes once a sweep.
+	// poll is the time between a peer's routine steps. Routine work sets no timer, and waits for the next such step.
 	poll        time.Duration
 	probes      linkstate.Timing
 	proof       time.Duration
@@ -20,15 +20,16 @@ type intervals struct {
 }
 
 func intervalsFor(view *cluster.View, settings Settings) intervals {
-	// A simulation gives a node only the peers that matter, but the pace of them all.
+	// A simulation gives a node only the peers that matter, so the counts are scaled up to the whole cluster.
 	_, nodes := view.Seat(view.Self.Name)
-	pairs, peers := len(view.Paths)*(nodes-1)/max(len(view.Peers), 1), nodes-1
+	peers := nodes - 1
+	pairs := len(view.Paths) * peers / max(len(view.Peers), 1)
 	poll := rateLimited(1000, pairs, scaleSqrt(250*time.Millisecond, pairs, 8))
 	return intervals{
 		poll: poll,
 		probes: linkstate.Timing{
 			Silence:  settings.Silence,
-			Interval: poll * 7 / 8, // so that each visit finds a probe due
+			Interval: poll * 7 / 8, // so that each poll finds a probe due
 			HoldDown: settings.HoldDown,
 		},
 		proof:       rateLimited(100, pairs, scaleSqrt(2*time.Second, pairs, 4)),
@@ -37,7 +38,8 @@ func intervalsFor(view *cluster.View, settings Settings) intervals {
 	}
 }
 
-// planPolls spreads the peers over a sweep in batches: waking costs more than a probe, but a failover may wait behind a batch.
+// planPolls spreads the peers over the poll interval in batches. Waking costs more than a probe, which favours large
+// batches, but a failover may have to wait behind a batch.
 func (e *Engine) planPolls(now time.Time) {
 	const pathsInBatch = 64
 	batches := len(e.paths)/pathsInBatch + 1
@@ -46,9 +48,8 @@ func (e *Engine) planPolls(now time.Time) {
 	}
 }
 
-// planHellos spreads the first hellos of a large cluster. Meeting a peer costs dozens of packets and routes,
-// and the answers of thousands at once would overflow the socket faster than they could be asked for again.
-// Peers that are present already come last.
+// planHellos spreads out the first hellos of a large cluster, with the peers that are present already last. Meeting a
+// peer costs dozens of packets and routes, and the answers of thousands of peers at once would overflow the socket.
 func (e *Engine) planHellos(now time.Time) {
 	const atOnce, perSecond, linksOfOne = 64, 400, 8
 	met := 0
@@ -72,12 +73,13 @@ func (e *Engine) nextPollOf(now time.Time, p *peer) time.Time {
 	return p.nextPoll
 }
 
-// scaleSqrt lengthens an interval by the square root of how many times a count is a few, so that cost and delay share the growth.
-func scaleSqrt(interval time.Duration, count, few int) time.Duration {
-	return time.Duration(float64(interval) * math.Sqrt(max(1, float64(count)/float64(few))))
+// scaleSqrt returns interval × √(count/base), and at least interval. Load and detection time then each grow as √n.
+func scaleSqrt(interval time.Duration, count, base int) time.Duration {
+	return time.Duration(float64(interval) * math.Sqrt(max(1, float64(count)/float64(base))))
 }
 
-// rateLimited is the interval at which each of count things may recur, under a budget for them all.
+// rateLimited returns the interval at which each of count tasks may recur so that all stay within perSecond. The result
+// is never below least.
 func rateLimited(perSecond, count int, least time.Duration) time.Duration {
 	return max(least, time.Duration(count)*time.Second/time.Duration(perSecond))
 }
@@ -87,25 +89,27 @@ func backoff(first time.Duration, tries int, limit time.Duration) time.Duration 
 	return min(first<<min(tries, 24), limit)
 }
 
-// timerHeap is a heap of the peers by when they are due, so that a step costs nothing for the others.
+// A timerHeap orders the peers by when they are due, so that a step costs nothing for a peer that is not due.
 type timerHeap []*peer
 
-func (a timerHeap) Len() int           { return len(a) }
-func (a timerHeap) Less(i, j int) bool { return a[i].due.Before(a[j].due) }
+func (h timerHeap) hasDue(now time.Time) bool { return len(h) > 0 && !h[0].due.After(now) }
 
-func (a timerHeap) Swap(i, j int) {
-	a[i], a[j] = a[j], a[i]
-	a[i].slot, a[j].slot = i, j
+func (h timerHeap) Len() int           { return len(h) }
+func (h timerHeap) Less(i, j int) bool { return h[i].due.Before(h[j].due) }
+
+func (h timerHeap) Swap(i, j int) {
+	h[i], h[j] = h[j], h[i]
+	h[i].slot, h[j].slot = i, j
 }
 
-func (a *timerHeap) Push(x any) {
+func (h *timerHeap) Push(x any) {
 	p := x.(*peer)
-	p.slot = len(*a)
-	*a = append(*a, p)
+	p.slot = len(*h)
+	*h = append(*h, p)
 }
 
-func (a *timerHeap) Pop() any {
-	last := (*a)[len(*a)-1]
-	*a = (*a)[:len(*a)-1]
+func (h *timerHeap) Pop() any {
+	last := (*h)[len(*h)-1]
+	*h = (*h)[:len(*h)-1]
 	return last
 }

@@ -82,13 +82,14 @@ func (s *script) playOnPort(verb string, args []string) {
 		s.setHeld(c, verb == "hold", nil)
 	case "job-holds":
 		s.setHeld(c, true, s.job())
-	case "rehearse":
-		s.advancePlans(c.host, s.config[node].Ports[rail].Address, args[0])
+	case "plan":
+		s.planDrain(c.host, s.config[node].Ports[rail].Address, args[0])
 	case "active":
 		c.host.engine.SetActive(s.now, cluster.LinkID(rail), true)
 	case "hint":
 		_, backup := s.port(args[1])
-		s.config[node].Ports[rail].Backups = append(s.config[node].Ports[rail].Backups, s.config[node].Ports[backup].Address)
+		ports := s.config[node].Ports
+		ports[rail].Backups = append(ports[rail].Backups, ports[backup].Address)
 	case "never-backup":
 		s.config[node].Ports[rail].NeverBackup = true
 	default:
@@ -96,16 +97,17 @@ func (s *script) playOnPort(verb string, args []string) {
 	}
 }
 
-// advancePlans plans an operator's drain of a port, as its own node sees it.
-func (s *script) advancePlans(h *host, port netip.Addr, name string) {
-	intent, began := hold.ChangeSet{Changes: []hold.Change{{Port: port, Hold: true, Label: name}}}, s.now
-	r := h.engine.PlanSwitch(s.now, s.now, intent, nil, append(slices.Clone(h.holds), Hold{Port: port}))
-	for !r.Finished() && s.now.Sub(began) < 2*time.Second {
+// planDrain plans an operator's drain of a port, as its own node sees it.
+func (s *script) planDrain(h *host, port netip.Addr, name string) {
+	changes := hold.ChangeSet{Changes: []hold.Change{{Port: port, Hold: true, Label: name}}}
+	began := s.now
+	plan := h.engine.PlanSwitch(s.now, s.now, changes, nil, append(slices.Clone(h.holds), Hold{Port: port}))
+	for !plan.Finished() && s.now.Sub(began) < 2*time.Second {
 		s.run(100 * time.Microsecond)
 	}
-	legs, refusal := r.End()
-	for _, leg := range legs {
-		fmt.Fprintf(s.out, "  %s would take %s\n", h.engine.links[leg.Link].home, h.engine.paths[leg.To])
+	moves, refusal := plan.End()
+	for _, planned := range moves {
+		fmt.Fprintf(s.out, "  %s would take %s\n", h.engine.links[planned.Link].home, h.engine.paths[planned.To])
 	}
 	if refusal != nil {
 		fmt.Fprintf(s.out, "  %s: %s\n", refusal.Code, refusal.Message)
@@ -118,7 +120,7 @@ func (s *script) status(h *host) {
 	fmt.Fprintf(s.out, "  %s\n", status.Summary())
 	for i, link := range status.Links {
 		steered := "steered"
-		if h.courses[i].Active == cluster.NoPath {
+		if h.forwardings[i].Active == cluster.NoPath {
 			steered = "left to the kernel"
 		}
 		line := fmt.Sprintf("  %s via %s, %s, standby %q %s", link.Remote, link.Via, steered, link.Standby, link.Reason)

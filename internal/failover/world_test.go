@@ -32,11 +32,11 @@ type world struct {
 	timers []timer // in order of time
 
 	random *rand.Rand
-	// letterLoss is the share of messages, but not of probes, that vanish.
-	letterLoss float64
-	onEvent    func(*host, api.Event)
-	onWork     func(*host, Work)
-	steps      int
+	// messageLoss is the share of messages, but not of probes, that vanish.
+	messageLoss float64
+	onEvent     func(*host, api.Event)
+	onWork      func(*host, Work)
+	steps       int
 }
 
 type timer struct {
@@ -49,10 +49,10 @@ type cable struct {
 	rail              int
 	state             linkstate.PortState
 	dropsIn, dropsOut bool
-	// firewalled: it lets in only packets addressed to its own port.
+	// firewalled lets in only packets that are addressed to the cable's own port.
 	firewalled bool
 	queue      time.Duration
-	// loss is the share of frames that it drops in each direction, and dropsLarge drops all of full size.
+	// loss is the share of frames that the cable drops in each direction, and dropsLarge drops all of full size.
 	loss       float64
 	dropsLarge bool
 	mtu        int
@@ -61,14 +61,14 @@ type cable struct {
 }
 
 type host struct {
-	view    *cluster.View
-	engine  *Engine // nil while no daemon runs
-	cables  []*cable
-	courses []cluster.Forwarding
-	// peerings are by link. Like the courses, they outlive the daemon.
-	peerings []cluster.Peering
-	evidence []linkstate.Evidence
-	tallies  []SampleCounts
+	view        *cluster.View
+	engine      *Engine // nil while no daemon runs
+	cables      []*cable
+	forwardings []cluster.Forwarding
+	// peerings are by link. Like the forwardings, the peerings outlive the daemon.
+	peerings     []cluster.Peering
+	evidence     []linkstate.Evidence
+	sampleCounts []SampleCounts
 	// thaws is when a host that is frozen, kernel and all, runs again.
 	thaws time.Time
 	holds []Hold
@@ -79,27 +79,36 @@ type host struct {
 }
 
 func newWorld(nodes, rails int, seed uint64) *world {
-	w := &world{now: epoch, wires: map[netip.Addr]*cable{}, random: rand.New(rand.NewPCG(seed, 0)), onEvent: func(*host, api.Event) {}}
-	w.onWork = func(*host, Work) {}
+	w := &world{
+		now:     epoch,
+		wires:   map[netip.Addr]*cable{},
+		random:  rand.New(rand.NewPCG(seed, 0)),
+		onEvent: func(*host, api.Event) {},
+		onWork:  func(*host, Work) {},
+	}
 	for n := range nodes {
-		node, h := cluster.Node{Name: string(rune('a' + n))}, &host{}
+		node := cluster.Node{Name: string(rune('a' + n))}
+		h := &host{}
 		h.labels = func(link cluster.LinkID) uint8 {
 			return uint8(railOf(h.view.Local(h.view.Home(link)).Address) + 1)
 		}
 		for rail := range rails {
 			address := netip.AddrFrom4([4]byte{10, byte(rail), 0, byte(n + 1)})
-			node.Ports = append(node.Ports, cluster.Port{Address: address, Device: fmt.Sprint("eth", rail), Rail: fmt.Sprint("r", rail)})
+			port := cluster.Port{Address: address, Device: fmt.Sprint("eth", rail), Rail: fmt.Sprint("r", rail)}
+			node.Ports = append(node.Ports, port)
 			w.wires[address] = &cable{host: h, rail: rail}
 			h.cables = append(h.cables, w.wires[address])
 		}
-		w.config, w.hosts = append(w.config, node), append(w.hosts, h)
+		w.config = append(w.config, node)
+		w.hosts = append(w.hosts, h)
 	}
 	return w
 }
 
 func (w *world) after(d time.Duration, fire func()) {
 	at := w.now.Add(d)
-	place, _ := slices.BinarySearchFunc(w.timers, at, func(t timer, at time.Time) int { return t.at.Compare(at.Add(1)) })
+	behindEquals := func(t timer, at time.Time) int { return t.at.Compare(at.Add(1)) }
+	place, _ := slices.BinarySearchFunc(w.timers, at, behindEquals)
 	w.timers = slices.Insert(w.timers, place, timer{at, fire})
 }
 
@@ -115,7 +124,8 @@ func (w *world) run(d time.Duration) {
 				next, fire = latest(h.engine.Due(), h.thaws), func() { w.step(h) }
 			}
 		}
-		if w.now = latest(w.now, next); next.Equal(end) {
+		w.now = latest(w.now, next)
+		if next.Equal(end) {
 			return
 		}
 		fire()
@@ -142,10 +152,10 @@ func (h *host) ports() []linkstate.Port {
 func (w *world) reload(h *host, nodes []cluster.Node) {
 	before := *h
 	h.view, _ = cluster.NewView(nodes, before.view.Self.Name)
-	h.courses = slices.Repeat([]cluster.Forwarding{cluster.Unsteered}, len(h.view.Links))
+	h.forwardings = slices.Repeat([]cluster.Forwarding{cluster.Unsteered}, len(h.view.Links))
 	h.peerings = make([]cluster.Peering, len(h.view.Links))
 	h.evidence = make([]linkstate.Evidence, len(h.view.Paths))
-	h.tallies = make([]SampleCounts, len(h.view.Paths))
+	h.sampleCounts = make([]SampleCounts, len(h.view.Paths))
 	renumber := func(old cluster.PathID) cluster.PathID {
 		if old == cluster.NoPath {
 			return old
@@ -158,8 +168,8 @@ func (w *world) reload(h *host, nodes []cluster.Node) {
 	for old := range before.view.LinkIDs() {
 		home := before.view.Home(old)
 		if link, kept := h.view.FindLink(before.view.Local(home).Address, before.view.Remote(home).Address); kept {
-			left := before.courses[old]
-			h.courses[link] = cluster.Forwarding{Active: renumber(left.Active), Standby: renumber(left.Standby)}
+			left := before.forwardings[old]
+			h.forwardings[link] = cluster.Forwarding{Active: renumber(left.Active), Standby: renumber(left.Standby)}
 			h.peerings[link] = before.peerings[old]
 			h.evidence[renumber(home)] = before.evidence[home]
 		}
@@ -167,22 +177,23 @@ func (w *world) reload(h *host, nodes []cluster.Node) {
 	h.engine.Reconfigure(w.now, h.view, h.settings(), h.ports())
 }
 
-// start runs a new daemon, which adopts whatever courses the last one left.
+// start runs a new daemon, which adopts whatever forwarding the last daemon left.
 func (w *world) start(h *host) {
 	if h.view == nil {
 		h.view, _ = cluster.NewView(w.config, w.config[slices.Index(w.hosts, h)].Name)
-		h.courses = slices.Repeat([]cluster.Forwarding{cluster.Unsteered}, len(h.view.Links))
+		h.forwardings = slices.Repeat([]cluster.Forwarding{cluster.Unsteered}, len(h.view.Links))
 		h.peerings = make([]cluster.Peering, len(h.view.Links))
 		h.boots++
 	}
 	adopted := map[cluster.LinkID]cluster.Forwarding{}
-	for link, course := range h.courses {
-		if h.courses[link] = cluster.Unsteered; course.Active != cluster.NoPath {
-			adopted[cluster.LinkID(link)] = course
+	for link, forwarding := range h.forwardings {
+		h.forwardings[link] = cluster.Unsteered
+		if forwarding.Active != cluster.NoPath {
+			adopted[cluster.LinkID(link)] = forwarding
 		}
 	}
 	h.evidence = make([]linkstate.Evidence, len(h.view.Paths))
-	h.tallies = make([]SampleCounts, len(h.view.Paths))
+	h.sampleCounts = make([]SampleCounts, len(h.view.Paths))
 	h.engine = New(w.now, h.view, h.settings(), h.ports(), adopted)
 	h.engine.SetHolds(w.now, h.holds)
 }
@@ -203,12 +214,13 @@ func (h *host) settings() Settings {
 		Labels:  labels,
 		Silence: 6 * time.Millisecond, HoldDown: 2 * time.Second, AutoFailback: true,
 		Evidence:     func(path cluster.PathID) linkstate.Evidence { return take(&h.evidence[path]) },
-		SampleCounts: func(path cluster.PathID, _ time.Duration) SampleCounts { return take(&h.tallies[path]) },
+		SampleCounts: func(path cluster.PathID, _ time.Duration) SampleCounts { return take(&h.sampleCounts[path]) },
 	}
 }
 
 func (w *world) setState(c *cable, state linkstate.PortState) {
-	if c.state = state; c.host.engine != nil {
+	c.state = state
+	if c.host.engine != nil {
 		c.host.engine.SetPorts(w.now, c.host.ports())
 	}
 }
@@ -216,9 +228,14 @@ func (w *world) setState(c *cable, state linkstate.PortState) {
 // setHeld changes the holds on a port's own node, which keeps them across restarts.
 func (w *world) setHeld(c *cable, held bool, group *cluster.Group) {
 	h, port := c.host, w.config[slices.Index(w.hosts, c.host)].Ports[c.rail].Address
-	h.holds = slices.DeleteFunc(h.holds, func(other Hold) bool { return other.Port == port && (other.Group == nil) == (group == nil) })
+	isSame := func(other Hold) bool { return other.Port == port && (other.Group == nil) == (group == nil) }
+	h.holds = slices.DeleteFunc(h.holds, isSame)
 	if held {
-		h.holds = append(h.holds, Hold{Port: port, Group: group, Words: map[bool]string{true: "by operator", false: "by a job"}[group == nil]})
+		words := "by operator"
+		if group != nil {
+			words = "by a job"
+		}
+		h.holds = append(h.holds, Hold{Port: port, Group: group, Words: words})
 	}
 	if h.engine != nil {
 		h.engine.SetHolds(w.now, h.holds)
@@ -231,7 +248,8 @@ func (w *world) job() *cluster.Group {
 }
 
 func (w *world) step(h *host) {
-	if w.steps++; w.steps > 5_000_000 {
+	w.steps++
+	if w.steps > 5_000_000 {
 		panic("the engines are spinning")
 	}
 	work := h.engine.Step(w.now)
@@ -240,10 +258,10 @@ func (w *world) step(h *host) {
 		h.peerings[update.Link] = update.Peering
 	}
 	for _, s := range work.Updates {
-		h.courses[s.Link] = s.Forwarding
+		h.forwardings[s.Link] = s.Forwarding
 	}
-	for _, letter := range work.Messages {
-		w.enqueue(h, letter)
+	for _, message := range work.Messages {
+		w.enqueue(h, message)
 	}
 	for _, probe := range work.Probes {
 		w.probe(h, probe.Path, func(cluster.PathID, time.Duration) {})
@@ -253,9 +271,9 @@ func (w *world) step(h *host) {
 			continue
 		}
 		w.probe(h, sample.Path, func(path cluster.PathID, rtt time.Duration) {
-			tally := &h.tallies[path]
-			tally.Slowest = max(tally.Slowest, rtt)
-			tally.Add(sample)
+			counts := &h.sampleCounts[path]
+			counts.Slowest = max(counts.Slowest, rtt)
+			counts.Add(sample)
 		})
 	}
 	for _, event := range h.engine.Done(w.now) {
@@ -283,8 +301,8 @@ func (w *world) probe(h *host, path cluster.PathID, answered func(path cluster.P
 
 // keepBusy has both ends of a path hear each other's traffic for ever.
 func (w *world) keepBusy(h *host, link cluster.LinkID) {
-	if via := h.courses[link].Active; via != cluster.NoPath && h.engine != nil && passes(w.ends(h, via)) {
-		h.evidence[via].Heard = true
+	if active := h.forwardings[link].Active; active != cluster.NoPath && h.engine != nil && passes(w.ends(h, active)) {
+		h.evidence[active].Heard = true
 	}
 	w.after(alarmDelay, func() { w.keepBusy(h, link) })
 }
@@ -298,7 +316,8 @@ func passes(from, to *cable) bool {
 }
 
 func (w *world) carry(from, to *cable, arrive func()) {
-	if lost := from.loss+to.loss > 0 && w.random.Float64() < from.loss+to.loss; passes(from, to) && !lost {
+	lost := from.loss+to.loss > 0 && w.random.Float64() < from.loss+to.loss
+	if passes(from, to) && !lost {
 		w.deliver(to.host, wireDelay+to.queue, arrive)
 	}
 }
@@ -314,20 +333,20 @@ func (w *world) deliver(h *host, delay time.Duration, arrive func()) {
 	})
 }
 
-func (w *world) enqueue(h *host, letter Message) {
-	from, to := w.ends(h, letter.Path)
-	detoured := letter.Message.Proof != nil && h.view.Home(letter.Link) != letter.Path
-	if to.firewalled && detoured || w.random.Float64() < w.letterLoss {
+func (w *world) enqueue(h *host, message Message) {
+	from, to := w.ends(h, message.Path)
+	detoured := message.Message.Proof != nil && h.view.Home(message.Link) != message.Path
+	if to.firewalled && detoured || w.random.Float64() < w.messageLoss {
 		return
 	}
-	if state := letter.Message.State; state != nil && h.predatesLabels {
+	if state := message.Message.State; state != nil && h.predatesLabels {
 		for i := range state.Links {
 			state.Links[i].Decoding = wire.Decoding{}
 		}
 	}
-	addressed := letter.Path
+	addressed := message.Path
 	if detoured {
-		addressed = h.view.Home(letter.Link)
+		addressed = h.view.Home(message.Link)
 	}
 	sender, receiver := h.view.Local(addressed).Address, h.view.Remote(addressed).Address
 	w.carry(from, to, func() {
@@ -335,7 +354,7 @@ func (w *world) enqueue(h *host, letter Message) {
 			return
 		}
 		if peer, known := to.host.view.FindPeer(sender); known {
-			to.host.engine.Receive(w.now, peer, to.arrival(receiver, sender), letter.Message)
+			to.host.engine.Receive(w.now, peer, to.arrival(receiver, sender), message.Message)
 		}
 	})
 }
@@ -353,9 +372,9 @@ func (c *cable) arrival(local, remote netip.Addr) Arrival {
 
 // keepSending has a link send for ever and never be answered, which is the hardest case to judge.
 func (w *world) keepSending(h *host, link cluster.LinkID) {
-	if via := h.courses[link].Active; via != cluster.NoPath && h.engine != nil && !w.now.Before(h.thaws) {
-		if doubted, _ := h.engine.paths[via].Doubt(); doubted.IsZero() || h.evidence[via].Answered {
-			h.engine.Alarm(w.now, via)
+	if active := h.forwardings[link].Active; active != cluster.NoPath && h.engine != nil && !w.now.Before(h.thaws) {
+		if doubted, _ := h.engine.paths[active].Doubt(); doubted.IsZero() || h.evidence[active].Answered {
+			h.engine.Alarm(w.now, active)
 		}
 	}
 	w.after(alarmDelay, func() { w.keepSending(h, link) })
@@ -363,8 +382,8 @@ func (w *world) keepSending(h *host, link cluster.LinkID) {
 
 // rail returns the rail by which a host's packets for a link leave.
 func (h *host) rail(link cluster.LinkID) int {
-	if via := h.courses[link].Active; via != cluster.NoPath {
-		return railOf(h.view.Local(via).Address)
+	if active := h.forwardings[link].Active; active != cluster.NoPath {
+		return railOf(h.view.Local(active).Address)
 	}
 	return railOf(h.view.Local(h.view.Home(link)).Address)
 }

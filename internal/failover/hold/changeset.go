@@ -9,31 +9,31 @@ import (
 	"github.com/nicd/nicd/internal/cluster"
 )
 
-// An ChangeSet is what one switch does to the books.
+// A ChangeSet is what one switch does to each node's Set.
 type ChangeSet struct {
 	Claim
 	Changes []Change `json:"changes,omitempty"`
 	Pause   bool     `json:"pause,omitempty"`
 	Resume  bool     `json:"resume,omitempty"`
-	// Force goes on past links that cannot move and runtimes that object.
+	// Force lets the switch go on despite links that cannot move and runtimes that object.
 	Force bool `json:"force,omitempty"`
-	// Skipped are the nodes that are left out, with the links to them.
+	// Skipped names the nodes that the switch leaves out, along with the links to those nodes.
 	Skipped []string `json:"skipped,omitempty"`
 }
 
-// A Change holds a port, or lifts the owner's hold and calls the port's links home.
+// A Change holds a port, or lifts the owner's hold and returns the port's links home.
 type Change struct {
 	Port netip.Addr `json:"port"`
 	Hold bool       `json:"hold"`
-	// Label names the port as it was asked for, such as "rank 0 (a/eth0)".
+	// Label names the port as the request did, such as "rank 0 (a/eth0)".
 	Label string `json:"label"`
 }
 
-// Ports returns the ports that the intent changes.
-func (i ChangeSet) Ports() []netip.Addr {
-	ports := make([]netip.Addr, len(i.Changes))
-	for n, change := range i.Changes {
-		ports[n] = change.Port
+// Ports returns the ports that the change set names.
+func (c ChangeSet) Ports() []netip.Addr {
+	ports := make([]netip.Addr, len(c.Changes))
+	for i, change := range c.Changes {
+		ports[i] = change.Port
 	}
 	return ports
 }
@@ -63,15 +63,18 @@ func Merge(changes []Change) ([]Change, error) {
 	var merged []Change
 	firsts := map[netip.Addr]Change{}
 	for _, change := range changes {
-		if first, seen := firsts[change.Port]; !seen {
-			firsts[change.Port], merged = change, append(merged, change)
+		first, seen := firsts[change.Port]
+		if !seen {
+			firsts[change.Port] = change
+			merged = append(merged, change)
 		} else if first.Hold != change.Hold {
-			return nil, fmt.Errorf("%s and %s are one port, which cannot be both held and released", first.Label, change.Label)
+			return nil, fmt.Errorf("%s and %s are one port, which cannot be both held and released",
+				first.Label, change.Label)
 		}
 	}
 	return merged, nil
 }
 
-// IsPause reports whether the intent is a pause or a resume. Those must work when disks do not, as they are how an
-// operator gets nicd out of the way.
-func (i ChangeSet) IsPause() bool { return i.Pause || i.Resume }
+// IsPause reports whether the change set is a pause or a resume. Both must work even when disks do not, since a pause
+// is how an operator stops nicd from acting.
+func (c ChangeSet) IsPause() bool { return c.Pause || c.Resume }

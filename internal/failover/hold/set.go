@@ -16,55 +16,55 @@ type Claim struct {
 	Since  time.Time `json:"since"`
 }
 
-// A Hold keeps links off a port: a group's own links if a group owns it, and otherwise all.
+// A Hold keeps links off a port. A group's hold covers that group's links, and any other hold covers all links.
 type Hold struct {
 	Port netip.Addr `json:"port"`
 	Claim
 }
 
-// A Set is the orders that stand on one node. Its methods return a new one and leave it as it is.
+// A Set is the holds and the pause that are in force on one node. Its methods never change the receiver.
 type Set struct {
 	Holds []Hold `json:"holds"`
 	Pause *Claim `json:"pause,omitempty"`
 }
 
-// With returns the book after an intent. A hold that stands already keeps its reason and its age.
-func (b Set) With(intent ChangeSet) Set {
-	wanted := make(map[netip.Addr]bool, len(intent.Changes))
-	for _, change := range intent.Changes {
+// With returns the set after some changes. A hold that is already in force keeps its reason and its age.
+func (s Set) With(changes ChangeSet) Set {
+	wanted := make(map[netip.Addr]bool, len(changes.Changes))
+	for _, change := range changes.Changes {
 		wanted[change.Port] = change.Hold
 	}
-	b.Holds = slices.DeleteFunc(slices.Clone(b.Holds), func(h Hold) bool {
+	s.Holds = slices.DeleteFunc(slices.Clone(s.Holds), func(h Hold) bool {
 		stays, named := wanted[h.Port]
-		if h.Owner != intent.Owner || !named {
+		if h.Owner != changes.Owner || !named {
 			return false
 		}
 		delete(wanted, h.Port)
 		return !stays
 	})
-	for _, change := range intent.Changes {
+	for _, change := range changes.Changes {
 		if wanted[change.Port] {
-			b.Holds = append(b.Holds, Hold{change.Port, intent.Claim})
+			s.Holds = append(s.Holds, Hold{change.Port, changes.Claim})
 		}
 	}
-	if intent.Resume {
-		b.Pause = nil
-	} else if intent.Pause && b.Pause == nil {
-		b.Pause = &intent.Claim
+	if changes.Resume {
+		s.Pause = nil
+	} else if changes.Pause && s.Pause == nil {
+		s.Pause = &changes.Claim
 	}
-	return b
+	return s
 }
 
-// Without returns the book less the holds that match.
-func (b Set) Without(match func(Hold) bool) Set {
-	b.Holds = slices.DeleteFunc(slices.Clone(b.Holds), match)
-	return b
+// Without returns the set less the holds that match.
+func (s Set) Without(match func(Hold) bool) Set {
+	s.Holds = slices.DeleteFunc(slices.Clone(s.Holds), match)
+	return s
 }
 
-// Equal reports whether two books give the same orders.
-func (b Set) Equal(other Set) bool {
-	return b.Pause == other.Pause && slices.Equal(b.Holds, other.Holds)
+// Equal reports whether two sets have the same holds and the same pause.
+func (s Set) Equal(other Set) bool {
+	return s.Pause == other.Pause && slices.Equal(s.Holds, other.Holds)
 }
 
-// ByOperator reports whether an order is an operator's, to which a group's gives way.
+// ByOperator reports whether the owner is an operator. A group's hold gives way to an operator's.
 func (c Claim) ByOperator() bool { return !cluster.IsGroup(c.Owner) }

@@ -9,7 +9,7 @@ import (
 	"testing"
 )
 
-// The orders are those of the tests of the top-K node selector in Apache Hadoop (Apache-2.0), but for the last three.
+// The orders, except the last three, are from the tests of Apache Hadoop's top-K node selector (Apache-2.0).
 func TestRank(t *testing.T) {
 	six := []int{100, 5, 95, 10, 90, 15}
 	for _, test := range []struct {
@@ -48,7 +48,8 @@ func TestRank(t *testing.T) {
 
 func TestTiesGoToTheSameNUMANodeAndThenByName(t *testing.T) {
 	candidates := []Candidate{{Name: "a", Far: true}, {Name: "c"}, {Name: "b"}, {Name: "slow", Metric: 1}}
-	if got := fmt.Sprint(Rank(candidates, 1, nil), Rank(candidates, 0, nil)); got != "[[2] [1] [0] [3]] [[1 2] [0] [3]]" {
+	got := fmt.Sprint(Rank(candidates, 1, nil), Rank(candidates, 0, nil))
+	if got != "[[2] [1] [0] [3]] [[1 2] [0] [3]]" {
 		t.Error(got)
 	}
 }
@@ -105,9 +106,13 @@ func TestAJobOnNeighbouringNodesIsSpreadToo(t *testing.T) {
 // The figures are those of the test of the weighted random router in Apache Hadoop (Apache-2.0).
 func TestManyLinksGetTheirSharesAndNoneADeadPort(t *testing.T) {
 	for seed := range uint64(10) {
-		random, weights, dead, total := rand.New(rand.NewPCG(seed, 0)), make([]float64, 20), map[int]bool{}, 0.0
+		random := rand.New(rand.NewPCG(seed, 0))
+		weights := make([]float64, 20)
+		dead := map[int]bool{}
+		total := 0.0
 		for target := range weights {
-			if dead[target] = random.Float64() < 0.05; random.Float64() >= 0.05 {
+			dead[target] = random.Float64() < 0.05
+			if random.Float64() >= 0.05 {
 				weights[target] = 0.04 + 0.2*random.Float64()
 			}
 			if !dead[target] {
@@ -115,7 +120,10 @@ func TestManyLinksGetTheirSharesAndNoneADeadPort(t *testing.T) {
 			}
 		}
 		for target, count := range split(weights, dead, 17, 10_001) {
-			if want := weights[target] / total; (dead[target] || want == 0) && count > 0 || !dead[target] && math.Abs(float64(count)/10_000-want) > 0.01 {
+			want := weights[target] / total
+			mustHaveNone := dead[target] || want == 0
+			missesShare := !dead[target] && math.Abs(float64(count)/10_000-want) > 0.01
+			if mustHaveNone && count > 0 || missesShare {
 				t.Errorf("seed %d: target %d has %d", seed, target, count)
 			}
 		}

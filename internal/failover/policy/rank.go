@@ -1,5 +1,5 @@
-// Package policy chooses a link's backups ahead of time: which are eligible, and how links spread over them.
-// Its answers depend only on its arguments, so both ends of a link, and a simulation, reach the same.
+// Package policy chooses a link's backups ahead of time: which paths are eligible, and how links spread over those
+// paths. Every result depends only on the arguments, so both ends of a link, and a simulation, agree.
 package policy
 
 import (
@@ -18,10 +18,11 @@ type Ranking struct {
 // A Candidate is a backup that might be chosen.
 type Candidate struct {
 	Name   string
-	Metric int // the largest there is, if it has not been measured
-	// Far: it is on another NUMA node than the home.
-	Far, Dead bool
-	// Slow: another candidate is much faster.
+	Metric int // lower is better; the largest int if nothing has been measured
+	// Far says that the candidate is on another NUMA node than the home path.
+	Far  bool
+	Dead bool
+	// Slow says that another candidate is much faster.
 	Slow bool
 }
 
@@ -39,14 +40,14 @@ func compareBools(a, b bool) int {
 	return -1
 }
 
-// A Hint asks for the best few of some candidates, which it names by their indexes.
+// A Hint asks for the best few of the candidates whose indexes are in Among.
 type Hint struct {
 	Among []int
 	Best  int
 }
 
-// Rank sorts the candidates' indexes into tiers: the hinted picks, if any; the best k that live; and then each group that ties.
-// With k zero there are only the hinted and the groups, which keep their given order and do not change with what lives.
+// Rank sorts the candidates' indexes into tiers: the hinted picks, if any; the best k live candidates; and then each
+// group of candidates that tie. With k zero, the groups keep their given order, whichever candidates are dead.
 func Rank(candidates []Candidate, k int, hints []Hint) (tiers [][]int) {
 	order := make([]int, len(candidates))
 	for i := range order {
@@ -60,12 +61,14 @@ func Rank(candidates []Candidate, k int, hints []Hint) (tiers [][]int) {
 	})
 
 	taken := make([]bool, len(candidates))
-	// pick takes the first few of the order that live and pass a test, unless they are taken already.
+	// pick looks at the first count live candidates that pass a test, and takes those that are not yet taken.
 	pick := func(count int, test func(int) bool) (picked []int) {
 		for _, c := range order {
 			if count > 0 && !candidates[c].Dead && test(c) {
-				if count--; !taken[c] {
-					picked, taken[c] = append(picked, c), true
+				count--
+				if !taken[c] {
+					picked = append(picked, c)
+					taken[c] = true
 				}
 			}
 		}
@@ -83,7 +86,8 @@ func Rank(candidates []Candidate, k int, hints []Hint) (tiers [][]int) {
 		for ties < len(rest) && candidates[rest[ties]].compare(candidates[rest[0]]) == 0 {
 			ties++
 		}
-		tiers, rest = append(tiers, rest[:ties]), rest[ties:]
+		tiers = append(tiers, rest[:ties])
+		rest = rest[ties:]
 	}
 	return slices.DeleteFunc(tiers, func(tier []int) bool { return len(tier) == 0 })
 }
@@ -95,10 +99,11 @@ type Gauge struct {
 	Grade  uint8
 }
 
-// Add takes a reading, and reports whether the grade has changed. Readings below least have the grade 0.
-// The grade rises only if all the latest readings are above it, and falls only once one is well below.
+// Add takes a reading, and reports whether the grade has changed. Readings below least have the grade 0. The grade
+// rises only if all recent readings are higher, and falls only when one reading is well below.
 func (g *Gauge) Add(reading, least int64) bool {
-	g.recent[g.next], g.next = reading, (g.next+1)%uint8(len(g.recent))
+	g.recent[g.next] = reading
+	g.next = (g.next + 1) % uint8(len(g.recent))
 	before, lowest := g.Grade, slices.Min(g.recent[:])
 	for lowest>>(2*g.Grade) >= least {
 		g.Grade++

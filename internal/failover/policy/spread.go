@@ -6,10 +6,10 @@ import (
 	"slices"
 )
 
-// Point places the link between two of some nodes in [0, 1). It is the same from both ends, and each node's links lie evenly,
-// as do those to any run of neighbours, which is what a job gets.
+// Point places the link between nodes a and b in [0, 1). Both ends get the same point. Each node's links are evenly
+// spaced, and so are its links to any run of neighbouring nodes, such as a job is given.
 func Point(a, b, nodes int) float64 {
-	const inside = 1e-6 // of its slot, so that rounding never puts it in the one before
+	const inside = 1e-6 // keeps rounding from putting a point in the previous slot
 	return (float64(slot(min(a, b), max(a, b), nodes)) + inside) / float64(nodes-1)
 }
 
@@ -20,14 +20,17 @@ func LatePoint(node, nth int) float64 {
 	return point
 }
 
-// slot is the round in which two players meet, in a tournament of all against all.
+// slot is the round in which two players meet in a round-robin tournament, so no two of a player's games share one.
 func slot(low, high, players int) int {
-	if last := players - 1; players%2 == 0 && high == last {
+	last := players - 1
+	if players%2 == 0 && high == last {
 		return scatter(2*low, last)
-	} else if players%2 == 0 {
+	}
+	if players%2 == 0 {
 		return scatter(low+high, last)
 	}
-	// An odd number cannot all play in each round. On a ring, each meets two others at each distance, which get neighbouring slots.
+	// An odd number of players cannot all play in each round. On a ring, each player has two opponents at each
+	// distance, and those two games get neighbouring slots.
 	from, distance := low, high-low
 	if distance > players/2 {
 		from, distance = high, players-distance
@@ -35,7 +38,7 @@ func slot(low, high, players int) int {
 	return 2*scatter(distance-1, players/2) + from/distance%2
 }
 
-// scatter shuffles the numbers below a count, in strides of about the golden ratio of it.
+// scatter permutes the numbers below count. The stride is the first from 0.618 × count that is coprime to count.
 func scatter(number, count int) int {
 	for stride := count * 618 / 1000; ; stride++ {
 		common, rest := count, stride
@@ -48,9 +51,9 @@ func scatter(number, count int) int {
 	}
 }
 
-// Spread sorts targets into the order in which the link at a point tries them. Whichever are dead,
-// the first that lives gets its weight's share of the links, and no link leaves a target because another has died.
-// Every weight must be above zero.
+// Spread sorts targets into the order in which the link at a point tries them. Whichever targets are dead, each live
+// one gets its weight's share of the links, and no link leaves a target because another target has died. Every weight
+// must be above zero.
 func Spread[T any](targets []T, weight func(T) float64, point float64) {
 	slices.SortStableFunc(targets, func(a, b T) int { return cmp.Compare(weight(b), weight(a)) })
 	total := 0.0
@@ -65,6 +68,8 @@ func Spread[T any](targets []T, weight func(T) float64, point float64) {
 		}
 		chosen := targets[at]
 		copy(targets[1:], targets[:at])
-		targets[0], point, total = chosen, offset/weight(chosen), total-weight(chosen)
+		targets[0] = chosen
+		point = offset / weight(chosen)
+		total -= weight(chosen)
 	}
 }
