@@ -13,7 +13,11 @@ import (
 
 func checkCommand() *cobra.Command {
 	var path string
-	command := &cobra.Command{Use: "check", Short: "Validate a configuration, without root, a daemon or the key", Args: cobra.NoArgs}
+	command := &cobra.Command{
+		Use:   "check",
+		Short: "Validate a configuration, without root, a daemon or the key",
+		Args:  cobra.NoArgs,
+	}
 	configFlag(command, &path)
 	withKey := command.Flags().Bool("key", false, "read the key file too")
 	out := newReporter(command)
@@ -32,12 +36,10 @@ func checkCommand() *cobra.Command {
 		for _, warning := range c.Warnings() {
 			fmt.Fprintln(command.ErrOrStderr(), "nicd: warning:", warning)
 		}
-		ports := 0
-		for _, node := range c.Nodes {
-			ports += len(node.Ports)
-		}
+		ports := cluster.CountPorts(c.Nodes)
 		return out.report(map[string]int{"nodes": len(c.Nodes), "ports": ports, "ranks": c.RankCount()},
-			fmt.Sprintf("valid: %s, %s, %s\n", text.Count(len(c.Nodes), "node"), text.Count(ports, "port"), text.Count(c.RankCount(), "rank")))
+			fmt.Sprintf("valid: %s, %s, %s\n",
+				text.Count(len(c.Nodes), "node"), text.Count(ports, "port"), text.Count(c.RankCount(), "rank")))
 	}
 	return command
 }

@@ -49,7 +49,8 @@ state directory, so it works whether the configuration is sound, broken or gone.
 				stateDir, text.List(unrecorded))))
 			return err
 		}
-		_, err = fmt.Fprintf(command.OutOrStdout(), "removed nicd's routes, rules and programs, and undid what %s records\n", text.Printable(stateDir))
+		_, err = fmt.Fprintf(command.OutOrStdout(),
+			"removed nicd's routes, rules and programs, and undid what %s records\n", text.Printable(stateDir))
 		return err
 	}
 	return command

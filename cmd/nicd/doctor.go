@@ -16,34 +16,40 @@ import (
 
 func doctorCommand(runDir *string) *cobra.Command {
 	var path, node, sysfs, stateDir string
-	command := &cobra.Command{Use: "doctor", Short: "Find what on this machine would defeat a failover, and print the fix", Args: cobra.NoArgs}
+	command := &cobra.Command{
+		Use:   "doctor",
+		Short: "Find what on this machine would defeat a failover, and print the fix",
+		Args:  cobra.NoArgs,
+	}
 	configFlag(command, &path)
 	stateDirFlag(command, &stateDir)
 	sysfsFlag(command, &sysfs)
 	out := newReporter(command)
 	command.Flags().StringVar(&node, "node", "", "this node's name (default: found by its addresses)")
-	plan := command.Flags().Bool("plan", false, "list every kernel change that nicd would make, and every firewall opening that it needs")
+	plan := command.Flags().Bool("plan", false,
+		"list every kernel change that nicd would make, and every firewall opening that it needs")
 	command.RunE = func(*cobra.Command, []string) error {
 		c, view, err := daemon.LoadView(path, node, stateDir)
 		if err != nil {
 			return err
 		}
 		var running *api.Status
-		if status, err := control.NewClient(*runDir).Status(command.Context()); err == nil && status.Node == view.Self.Name {
+		status, err := control.NewClient(*runDir).Status(command.Context())
+		if err == nil && status.Node == view.Self.Name {
 			running = &status
 		}
-		exam, err := doctor.New(c, view, running, sysfs)
+		checker, err := doctor.New(c, view, running, sysfs)
 		if err != nil {
 			return err
 		}
 		if *plan {
-			p, err := exam.Plan()
+			p, err := checker.Plan()
 			return errors.Join(err, out.report(p, render.Plan(p)))
 		}
 		if running != nil {
-			exam.Unreachable = unreachableNodes(command.Context(), control.NewClient(*runDir))
+			checker.Unreachable = unreachableNodes(command.Context(), control.NewClient(*runDir))
 		}
-		findings := exam.Findings()
+		findings := checker.Findings()
 		err = out.report(map[string]any{"node": view.Self.Name, "findings": findings}, render.Findings(findings))
 		if slices.ContainsFunc(findings, func(f api.Finding) bool { return f.Level == api.LevelProblem }) {
 			return errors.Join(err, errors.New("found problems"))
@@ -54,7 +60,7 @@ func doctorCommand(runDir *string) *cobra.Command {
 }
 
 func unreachableNodes(ctx context.Context, client *control.Client) (names []string) {
-	cluster, _ := client.Cluster(ctx) // without an answer, there are none to report
+	cluster, _ := client.Cluster(ctx) // a daemon that does not answer gives no nodes
 	for _, node := range cluster.Nodes {
 		if node.State == api.NodeUnreachable {
 			names = append(names, node.Node)

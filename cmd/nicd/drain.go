@@ -19,14 +19,20 @@ func drainCommand(runDir *string) *cobra.Command {
 }
 
 func undrainCommand(runDir *string) *cobra.Command {
-	command := &cobra.Command{Use: "undrain [NODE/DEVICE...]", Short: "Lift your hold on some ports, and bring their links home"}
+	command := &cobra.Command{
+		Use:   "undrain [NODE/DEVICE...]",
+		Short: "Lift your hold on some ports, and bring their links home",
+	}
 	return portsCommand(command, runDir, "undrained", func(ports, rails []string) api.SwitchRequest {
 		return api.SwitchRequest{Undrain: ports, UndrainRails: rails}
 	})
 }
 
-func portsCommand(command *cobra.Command, runDir *string, done string, draft func(ports, rails []string) api.SwitchRequest) *cobra.Command {
-	o := newOrder(command).allowForce()
+// A requestFunc builds the switch request for some ports and rails.
+type requestFunc func(ports, rails []string) api.SwitchRequest
+
+func portsCommand(command *cobra.Command, runDir *string, done string, newRequest requestFunc) *cobra.Command {
+	flags := newSwitchFlags(command).allowForce()
 	rails := command.Flags().StringSlice("rail", nil, "every port on these rails")
 	command.Args = func(_ *cobra.Command, ports []string) error {
 		if len(ports) == 0 && len(*rails) == 0 {
@@ -35,10 +41,10 @@ func portsCommand(command *cobra.Command, runDir *string, done string, draft fun
 		return nil
 	}
 	command.RunE = func(_ *cobra.Command, ports []string) error {
-		request := draft(ports, *rails)
-		request.SwitchOptions = o.options()
+		request := newRequest(ports, *rails)
+		request.SwitchOptions = flags.options()
 		result, err := control.NewClient(*runDir).Switch(command.Context(), request)
-		return o.conclude(result, err, done)
+		return flags.conclude(result, err, done)
 	}
 	return command
 }

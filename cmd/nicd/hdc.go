@@ -29,9 +29,11 @@ which rolls back a switch that has no verdict yet.`,
 	out := newReporter(command)
 	var options hdc.Options
 	command.Flags().Uint32Var(&options.Rank, "rank", 0, "the rank to attach as; its port must be on this node")
-	command.Flags().StringVar(&options.Group, "group", "", "the id of a group of your own (default: the configuration's ranks)")
+	command.Flags().StringVar(&options.Group, "group", "",
+		"the id of a group of your own (default: the configuration's ranks)")
 	command.Flags().BoolVar(&options.Votes, "votes", false, "vote on the switches that nicd leads")
-	command.Flags().StringVar(&options.File.Path, "file", "", "reach the daemon through this shared file, such as a PCI BAR, and not its socket")
+	command.Flags().StringVar(&options.File.Path, "file", "",
+		"reach the daemon through this shared file, such as a PCI BAR, and not its socket")
 	command.Flags().Int64Var(&options.File.Offset, "offset", 0, "where in that file the channel begins")
 	command.Flags().Int64Var(&options.File.Size, "size", 0, "how many bytes it has (default: to the end)")
 	addresses := command.Flags().StringSlice("addresses", nil, "with --group, each rank's address in order")

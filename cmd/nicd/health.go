@@ -10,7 +10,7 @@ import (
 	"github.com/nicd/nicd/internal/support/text"
 )
 
-// errReported ends a command that has said all there is to say.
+// errReported makes a command exit with status 1 and no further message.
 var errReported = errors.New("unhealthy")
 
 func healthCommand(runDir *string) *cobra.Command {

@@ -8,7 +8,11 @@ import (
 )
 
 func historyCommand(runDir *string) *cobra.Command {
-	command := &cobra.Command{Use: "history", Short: "Show the cluster's latest switches: who, when, what and the result", Args: cobra.NoArgs}
+	command := &cobra.Command{
+		Use:   "history",
+		Short: "Show the cluster's latest switches: who, when, what and the result",
+		Args:  cobra.NoArgs,
+	}
 	out := newReporter(command)
 	all := command.Flags().Bool("all", false, "show all that are kept, and not just a screenful")
 	command.RunE = func(*cobra.Command, []string) error {

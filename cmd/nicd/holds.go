@@ -10,7 +10,11 @@ import (
 )
 
 func holdsCommand(runDir *string) *cobra.Command {
-	command := &cobra.Command{Use: "holds", Short: "Show who holds which port of the cluster, since when and why", Args: cobra.NoArgs}
+	command := &cobra.Command{
+		Use:   "holds",
+		Short: "Show who holds which port of the cluster, since when and why",
+		Args:  cobra.NoArgs,
+	}
 	out := newReporter(command)
 	command.RunE = func(*cobra.Command, []string) error {
 		holds, err := control.NewClient(*runDir).Holds(command.Context())

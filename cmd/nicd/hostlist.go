@@ -20,7 +20,7 @@ func expandHosts(lists []string) (names []string, _ error) {
 	return names, nil
 }
 
-// forEachHost stops at the first error.
+// forEachHost calls do for each name in some host lists, and stops at the first error.
 func forEachHost(lists []string, do func(name string) error) error {
 	names, err := expandHosts(lists)
 	if err == nil && len(names) == 0 {

@@ -9,7 +9,11 @@ import (
 )
 
 func initCommand() *cobra.Command {
-	command := &cobra.Command{Use: "init", Short: "Print this machine's [[node]] entry for the configuration", Args: cobra.NoArgs}
+	command := &cobra.Command{
+		Use:   "init",
+		Short: "Print this machine's [[node]] entry for the configuration",
+		Args:  cobra.NoArgs,
+	}
 	out := newReporter(command)
 	name := command.Flags().String("node", "", "the node's name (default: the host's)")
 	command.RunE = func(*cobra.Command, []string) (err error) {

@@ -18,7 +18,8 @@ func keygenCommand() *cobra.Command {
 			if err := clusterkey.Generate(args[0]); err != nil {
 				return err
 			}
-			_, err := fmt.Fprintf(command.OutOrStdout(), "wrote %s: copy it to every node, and keep it secret\n", text.Printable(args[0]))
+			_, err := fmt.Fprintf(command.OutOrStdout(),
+				"wrote %s: copy it to every node, and keep it secret\n", text.Printable(args[0]))
 			return err
 		},
 	}

@@ -30,7 +30,7 @@ const (
 	exitTimedOut = 3
 )
 
-// buildCommands exist only under a build tag, so that what they need stays out of the daemon.
+// buildCommands are added under a build tag, so that their dependencies stay out of the released binary.
 var buildCommands []*cobra.Command
 
 func main() {
@@ -40,7 +40,7 @@ func main() {
 }
 
 func execute(ctx context.Context, args []string, stdout, stderr io.Writer) int {
-	understood := false
+	parsed := false
 	root := &cobra.Command{
 		Use:   "nicd",
 		Short: "nicd moves live traffic to a backup port when a link fails, and moves it back",
@@ -50,14 +50,18 @@ Exit status: 0 done, 1 refused or failed, 2 bad usage or configuration, 3 timed 
 		Version:          host.Version(),
 		SilenceErrors:    true,
 		SilenceUsage:     true,
-		PersistentPreRun: func(*cobra.Command, []string) { understood = true },
+		PersistentPreRun: func(*cobra.Command, []string) { parsed = true },
 	}
-	runDir := root.PersistentFlags().String("run-dir", rundir.Default(), "directory of the daemon's sockets (or NICD_RUN_DIR)")
-	root.AddCommand(runCommand(runDir), statusCommand(runDir), watchCommand(runDir), waitCommand(runDir),
-		switchCommand(runDir), drainCommand(runDir), undrainCommand(runDir), holdsCommand(runDir), pauseCommand(runDir), resumeCommand(runDir),
-		hdcCommand(runDir), healthCommand(runDir), explainCommand(runDir), doctorCommand(runDir), leaveCommand(runDir), profilesCommand(runDir),
+	runDir := root.PersistentFlags().String("run-dir", rundir.Default(),
+		"directory of the daemon's sockets (or NICD_RUN_DIR)")
+	root.AddCommand(
+		runCommand(runDir), statusCommand(runDir), watchCommand(runDir), waitCommand(runDir),
+		switchCommand(runDir), drainCommand(runDir), undrainCommand(runDir), holdsCommand(runDir),
+		pauseCommand(runDir), resumeCommand(runDir), hdcCommand(runDir), healthCommand(runDir),
+		explainCommand(runDir), doctorCommand(runDir), leaveCommand(runDir), profilesCommand(runDir),
 		topCommand(runDir), reloadCommand(runDir), versionCommand(), historyCommand(runDir), forgetCommand(runDir),
-		initCommand(), keygenCommand(), checkCommand(), cleanupCommand(runDir), demoCommand(), simulateCommand())
+		initCommand(), keygenCommand(), checkCommand(), cleanupCommand(runDir), demoCommand(), simulateCommand(),
+	)
 	root.AddCommand(buildCommands...)
 	root.SetArgs(args)
 	root.SetOut(stdout)
@@ -69,7 +73,7 @@ Exit status: 0 done, 1 refused or failed, 2 bad usage or configuration, 3 timed 
 		return exitDone
 	case errors.Is(err, errReported):
 		return exitFailed
-	case !understood:
+	case !parsed:
 		fmt.Fprintln(stderr, "nicd:", text.Printable(strings.Join(strings.Fields(err.Error()), " ")))
 		fmt.Fprint(stderr, command.UsageString())
 		return exitUsage
@@ -85,9 +89,10 @@ func exitStatus(err error) int {
 	errors.As(err, &refusal)
 	errors.As(err, &failure)
 	switch {
-	case invalid || errors.Is(err, control.ErrUnknownPeer) || refusal.Code == api.CodeBadRequest || failure.Result == commands.Para:
+	case invalid, errors.Is(err, control.ErrUnknownPeer),
+		refusal.Code == api.CodeBadRequest, failure.Result == commands.Para:
 		return exitUsage
-	case errors.Is(err, context.DeadlineExceeded) || refusal.Code == api.CodeTimeout || failure.Result == commands.Timeout:
+	case errors.Is(err, context.DeadlineExceeded), refusal.Code == api.CodeTimeout, failure.Result == commands.Timeout:
 		return exitTimedOut
 	default:
 		return exitFailed

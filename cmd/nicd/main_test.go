@@ -11,13 +11,15 @@ func TestExitStatusAndStreams(t *testing.T) {
 	t.Setenv("NICD_RUN_DIR", "nowhere")
 	const nodes = "[[node]]\nname = \"a\"\nport = [{ address = \"192.0.2.1\", rank = 0 }]\n"
 	for name, content := range map[string]string{
-		"good.toml": "key_file = \"key\"\n" + nodes, "bad.toml": "colour = 1\n" + nodes, "keyless.toml": "key_file = \"lost\"\n" + nodes,
+		"good.toml":    "key_file = \"key\"\n" + nodes,
+		"bad.toml":     "colour = 1\n" + nodes,
+		"keyless.toml": "key_file = \"lost\"\n" + nodes,
 	} {
 		if err := os.WriteFile(name, []byte(content), 0o600); err != nil {
 			t.Fatal(err)
 		}
 	}
-	// Every run here fails before it could touch the network.
+	// Every "run" command here fails before touching the network.
 	for _, test := range []struct {
 		args   string
 		status int
@@ -45,11 +47,11 @@ func TestExitStatusAndStreams(t *testing.T) {
 	} {
 		var stdout, stderr strings.Builder
 		status := execute(t.Context(), strings.Fields(test.args), &stdout, &stderr)
-		spoken, silent := stdout.String(), stderr.String()
+		used, unused := stdout.String(), stderr.String()
 		if test.status != exitDone {
-			spoken, silent = silent, spoken
+			used, unused = unused, used
 		}
-		if status != test.status || !strings.Contains(spoken, test.words) || silent != "" {
+		if status != test.status || !strings.Contains(used, test.words) || unused != "" {
 			t.Errorf("nicd %s: status %d, stdout %q, stderr %q", test.args, status, &stdout, &stderr)
 		}
 	}

@@ -15,17 +15,19 @@ import (
 )
 
 func init() {
-	buildCommands = append(buildCommands, &cobra.Command{Use: "manual DIR", Hidden: true, Args: cobra.ExactArgs(1), RunE: writeManual})
+	command := &cobra.Command{Use: "manual DIR", Hidden: true, Args: cobra.ExactArgs(1), RunE: writeManual}
+	buildCommands = append(buildCommands, command)
 }
 
-// writeManual runs at the top of the module.
+// writeManual writes the man pages. The working directory must be the top of the module.
 func writeManual(command *cobra.Command, args []string) error {
 	root := command.Root()
 	root.DisableAutoGenTag = true
-	for _, sub := range root.Commands() { // whose indented lines are tables
+	for _, sub := range root.Commands() { // indented lines are tables, and Markdown needs four spaces for them
 		sub.Long = regexp.MustCompile(`(?m)^  `).ReplaceAllString(sub.Long, "    ")
 	}
-	if err := doc.GenManTree(root, &doc.GenManHeader{Section: "8", Source: "nicd " + host.Version()}, args[0]); err != nil {
+	header := &doc.GenManHeader{Section: "8", Source: "nicd " + host.Version()}
+	if err := doc.GenManTree(root, header, args[0]); err != nil {
 		return err
 	}
 	page, err := os.ReadFile("docs/configuration.md")
@@ -33,5 +35,6 @@ func writeManual(command *cobra.Command, args []string) error {
 		return err
 	}
 	page = regexp.MustCompile(`\[([^][]+)\]\([^)]+\)`).ReplaceAll(page, []byte("$1"))
-	return os.WriteFile(filepath.Join(args[0], "nicd.toml.5"), md2man.Render(append([]byte("# nicd.toml 5\n# NAME\nnicd.toml - nicd's configuration\n"), page...)), 0o644)
+	page = append([]byte("# nicd.toml 5\n# NAME\nnicd.toml - nicd's configuration\n"), page...)
+	return os.WriteFile(filepath.Join(args[0], "nicd.toml.5"), md2man.Render(page), 0o644)
 }

@@ -17,11 +17,11 @@ func resumeCommand(runDir *string) *cobra.Command {
 }
 
 func setPausedCommand(command *cobra.Command, runDir *string, paused bool, done string) *cobra.Command {
-	o := newOrder(command)
+	flags := newSwitchFlags(command)
 	command.Args = cobra.NoArgs
 	command.RunE = func(*cobra.Command, []string) error {
-		result, err := control.NewClient(*runDir).SetPaused(command.Context(), paused, o.options())
-		return o.conclude(result, err, done)
+		result, err := control.NewClient(*runDir).SetPaused(command.Context(), paused, flags.options())
+		return flags.conclude(result, err, done)
 	}
 	return command
 }

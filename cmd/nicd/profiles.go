@@ -11,7 +11,11 @@ import (
 )
 
 func profilesCommand(runDir *string) *cobra.Command {
-	command := &cobra.Command{Use: "profiles", Short: "List the amounts that a runtime can lease by name", Args: cobra.NoArgs}
+	command := &cobra.Command{
+		Use:   "profiles",
+		Short: "List the amounts that a runtime can lease by name",
+		Args:  cobra.NoArgs,
+	}
 	out := newReporter(command)
 	path := command.Flags().String("config", "", "list this configuration's, and not the running daemon's")
 	list := func() ([]api.Profile, error) {

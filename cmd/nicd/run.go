@@ -30,7 +30,9 @@ func runCommand(runDir *string) *cobra.Command {
 			log, flush := logging.New(command.ErrOrStderr())
 			defer flush()
 
-			options.RunDir, options.Log, options.Hangups = *runDir, log, reload
+			options.RunDir = *runDir
+			options.Log = log
+			options.Hangups = reload
 			return daemon.Run(command.Context(), options)
 		},
 	}

@@ -22,7 +22,8 @@ It exits with 1 if an expectation fails or, with --each-failure, if any failure 
 		Args: cobra.ExactArgs(1),
 	}
 	out := newReporter(command)
-	each := command.Flags().Bool("each-failure", false, "try the loss of every port and every rail, and report links cut off and ports overloaded")
+	each := command.Flags().Bool("each-failure", false,
+		"try the loss of every port and every rail, and report links cut off and ports overloaded")
 	load := command.Flags().Float64("load", 50, "with --each-failure and no leases, how busy every port is, in percent")
 	command.RunE = func(_ *cobra.Command, args []string) error {
 		if command.Flags().Changed("load") && (!*each || !(*load >= 0 && *load <= 100)) {
@@ -32,7 +33,7 @@ It exits with 1 if an expectation fails or, with --each-failure, if any failure 
 		if err != nil {
 			return err
 		}
-		// The work takes no context, so an interrupt leaves it to end with the process.
+		// The simulation takes no context. After an interrupt its goroutine ends with the process.
 		done := make(chan error, 1)
 		go func() {
 			if *each {
@@ -57,7 +58,8 @@ func reportRun(out *reporter, path string, scenario *config.Scenario) error {
 		return &config.Error{Path: path, Err: err}
 	}
 	for _, line := range lines {
-		if err := out.report(line, fmt.Sprintf("%9.3f s  %s\n", line["at_ms"].(float64)/1000, line["message"])); err != nil {
+		words := fmt.Sprintf("%9.3f s  %s\n", line["at_ms"].(float64)/1000, line["message"])
+		if err := out.report(line, words); err != nil {
 			return err
 		}
 	}
@@ -67,21 +69,23 @@ func reportRun(out *reporter, path string, scenario *config.Scenario) error {
 	return nil
 }
 
-// reportFailures shows people only the harmful ones.
+// reportFailures prints the harmful failures or, with --json, all failures.
 func reportFailures(out *reporter, failures []sim.Failure) error {
 	harmful := 0
 	for _, failure := range failures {
 		words := ""
 		if failure.Harmful() {
-			words, harmful = text.Printable(failure.Message)+"\n", harmful+1
+			words = text.Printable(failure.Message) + "\n"
+			harmful++
 		}
 		if err := out.report(failure, words); err != nil {
 			return err
 		}
 	}
+	tried := text.Count(len(failures), "single failure")
 	if harmful > 0 {
-		return fmt.Errorf("%d of %s would cut a link off or overload a port", harmful, text.Count(len(failures), "single failure"))
+		return fmt.Errorf("%d of %s would cut a link off or overload a port", harmful, tried)
 	}
-	words := fmt.Sprintf("none of %s would cut a link off or overload a port", text.Count(len(failures), "single failure"))
+	words := fmt.Sprintf("none of %s would cut a link off or overload a port", tried)
 	return out.report(sim.Line{"event": "summary", "message": words}, words+"\n")
 }

@@ -11,7 +11,11 @@ import (
 )
 
 func statusCommand(runDir *string) *cobra.Command {
-	command := &cobra.Command{Use: "status", Short: "Show the ports and links, and why each is where it is", Args: cobra.NoArgs}
+	command := &cobra.Command{
+		Use:   "status",
+		Short: "Show the ports and links, and why each is where it is",
+		Args:  cobra.NoArgs,
+	}
 	out := newReporter(command)
 	all := command.Flags().Bool("all", false, "list every link or node, however many there are")
 	everyNode := command.Flags().Bool("cluster", false, "gather every node's view, faults first")

@@ -18,7 +18,7 @@ func switchCommand(runDir *string) *cobra.Command {
 		Example: "  nicd switch --backup 0,3 --default 1",
 		Args:    cobra.NoArgs,
 	}
-	o := newOrder(command).allowForce()
+	flags := newSwitchFlags(command).allowForce()
 	var request api.SwitchRequest
 	command.Flags().Var((*rankList)(&request.Backup), "backup", "ranks to move off their own ports")
 	command.Flags().Var((*rankList)(&request.Default), "default", "ranks to move back")
@@ -26,23 +26,23 @@ func switchCommand(runDir *string) *cobra.Command {
 	command.RunE = func(*cobra.Command, []string) error {
 		client := control.NewClient(*runDir)
 		if !*resolve {
-			request.SwitchOptions = o.options()
+			request.SwitchOptions = flags.options()
 			result, err := client.Switch(command.Context(), request)
-			return o.conclude(result, err, "switched")
+			return flags.conclude(result, err, "switched")
 		}
 		if request.Backup != nil || request.Default != nil {
 			return api.Refusef(api.CodeBadRequest, "--resolve takes no ranks")
 		}
-		resolved, err := client.Resolve(command.Context(), o.options())
+		resolved, err := client.Resolve(command.Context(), flags.options())
 		if err != nil {
-			return o.conclude(api.SwitchResult{}, err, "")
+			return flags.conclude(api.SwitchResult{}, err, "")
 		}
-		return o.report(resolved, render.Resolutions(resolved))
+		return flags.report(resolved, render.Resolutions(resolved))
 	}
 	return command
 }
 
-// A rankList is a flag. The library's own lists take no space after a comma, and wrap large numbers round.
+// A rankList is a flag that takes ranks. pflag's own lists refuse a space after a comma, and let large numbers wrap.
 type rankList []uint32
 
 func (*rankList) Type() string   { return "ranks" }

@@ -10,11 +10,19 @@ import (
 )
 
 func versionCommand() *cobra.Command {
-	command := &cobra.Command{Use: "version", Short: "Print this program's version; the running daemon's is in the status", Args: cobra.NoArgs}
+	command := &cobra.Command{
+		Use:   "version",
+		Short: "Print this program's version; the running daemon's is in the status",
+		Args:  cobra.NoArgs,
+	}
 	out := newReporter(command)
 	command.RunE = func(*cobra.Command, []string) error {
-		return out.report(map[string]string{"version": host.Version(), "go": runtime.Version(), "architecture": runtime.GOARCH},
-			fmt.Sprintf("nicd %s (%s, %s)\n", host.Version(), runtime.Version(), runtime.GOARCH))
+		build := map[string]string{
+			"version":      host.Version(),
+			"go":           runtime.Version(),
+			"architecture": runtime.GOARCH,
+		}
+		return out.report(build, fmt.Sprintf("nicd %s (%s, %s)\n", host.Version(), runtime.Version(), runtime.GOARCH))
 	}
 	return command
 }

@@ -10,7 +10,11 @@ import (
 )
 
 func waitCommand(runDir *string) *cobra.Command {
-	command := &cobra.Command{Use: "wait", Short: "Wait until every link is up and has a proven backup", Args: cobra.NoArgs}
+	command := &cobra.Command{
+		Use:   "wait",
+		Short: "Wait until every link is up and has a proven backup",
+		Args:  cobra.NoArgs,
+	}
 	out := newReporter(command)
 	timeout := command.Flags().Duration("timeout", 30*time.Second, "how long to wait; 0 means for ever")
 	peers := command.Flags().StringArray("peers", nil, "wait only for these peers, such as b,gpu[01-08] (default: all)")

@@ -21,7 +21,8 @@ func watchCommand(runDir *string) *cobra.Command {
 			if event.Status != nil {
 				return out.report(event, render.Status(event.Status.Truncate(render.Screenful), event.Time, false)+"\n")
 			}
-			return out.report(event, fmt.Sprintf("%s  %s\n", event.Time.Local().Format("15:04:05.000"), text.Printable(event.Message)))
+			at := event.Time.Local().Format("15:04:05.000")
+			return out.report(event, fmt.Sprintf("%s  %s\n", at, text.Printable(event.Message)))
 		})
 		if errors.Is(err, context.Canceled) {
 			return nil

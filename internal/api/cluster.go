@@ -10,16 +10,17 @@ import (
 // A NodeSummary is one node's view, in short.
 type NodeSummary struct {
 	Node string `json:"node"`
-	// State is "unreachable", "faulty" if a fault is this node's own, "affected" by another's or by an order, or "ok".
+	// State is one of NodeStates.
 	State   string `json:"state"`
 	Version string `json:"version"`
 	Config  string `json:"config"`
 	Summary string `json:"summary"`
-	// Reason is the worst that is amiss.
+	// Reason describes the node's worst trouble.
 	Reason string `json:"reason"`
 }
 
-// The states of a Brief.
+// The states of a NodeSummary. A faulty node has a fault of its own. An affected node suffers from a fault elsewhere or
+// from an operator's command, or has a warning.
 const (
 	NodeUnreachable = "unreachable"
 	NodeFaulty      = "faulty"
@@ -27,34 +28,37 @@ const (
 	NodeOK          = "ok"
 )
 
-// NodeStates are the worst first.
+// NodeStates lists the states, the worst first.
 var NodeStates = []string{NodeUnreachable, NodeFaulty, NodeAffected, NodeOK}
 
-// NodeSummary sums the status up.
+// NodeSummary returns the node's line in the cluster's status.
 func (s Status) NodeSummary(now time.Time) NodeSummary {
-	brief := NodeSummary{Node: s.Node, State: NodeOK, Version: s.Version, Config: s.Config, Summary: s.Summary()}
+	summary := NodeSummary{Node: s.Node, State: NodeOK, Version: s.Version, Config: s.Config, Summary: s.Summary()}
 	if health := s.Health(false); !health.Healthy {
-		brief.State, brief.Reason = NodeFaulty, health.Message
+		summary.State = NodeFaulty
+		summary.Reason = health.Message
 	} else if at := slices.IndexFunc(s.Ports, Port.hasLostItsSwitch); at >= 0 {
-		brief.State = NodeAffected
-		brief.Reason = s.Ports[at].Device + " has no carrier, like other nodes' ports: look at their switch"
+		summary.State = NodeAffected
+		summary.Reason = s.Ports[at].Device + " has no carrier, like other nodes' ports: look at their switch"
 	} else if faults := s.faults(1); len(faults) > 0 {
-		brief.State, brief.Reason = NodeAffected, "to "+faults[0].Peer+": "+faults[0].Reason
+		summary.State = NodeAffected
+		summary.Reason = "to " + faults[0].Peer + ": " + faults[0].Reason
 	} else if trouble := s.troubleBesidesLinks(now); trouble != "" {
-		brief.State, brief.Reason = NodeAffected, trouble
+		summary.State = NodeAffected
+		summary.Reason = trouble
 	}
-	return brief
+	return summary
 }
 
 func (s Status) troubleBesidesLinks(now time.Time) string {
-	const passingDoubt = 2 * time.Second // every switch has some
+	const normalDoubt = 2 * time.Second // every switch is in doubt briefly
 	for _, port := range s.Ports {
 		if port.RDMA != nil && port.RDMA.GIDIndex == nil {
 			return port.RDMA.Name() + " " + port.RDMA.Condition()
 		}
 	}
 	for _, sw := range s.Switches {
-		if sw.State == SwitchInDoubt && now.Sub(sw.Since) > passingDoubt {
+		if sw.State == SwitchInDoubt && now.Sub(sw.Since) > normalDoubt {
 			return "switch " + sw.ID + " is in doubt"
 		}
 	}
@@ -64,7 +68,7 @@ func (s Status) troubleBesidesLinks(now time.Time) string {
 	return strings.Join(s.Warnings(), "; ")
 }
 
-// Warnings are the node's troubles that cost no protection.
+// Warnings lists the node's troubles that leave its links protected.
 func (s Status) Warnings() (warnings []string) {
 	if s.DiskError != "" {
 		warnings = append(warnings, "cannot write to the state directory: "+s.DiskError)
@@ -77,18 +81,21 @@ func (s Status) Warnings() (warnings []string) {
 
 // Cluster is the body of GET /v1/cluster.
 type Cluster struct {
-	// Nodes are the worst first. Among equals, those with a rare version or configuration come first.
+	// Nodes are sorted worst first. Within a state, nodes with a rare version or configuration come first.
 	Nodes []NodeSummary `json:"nodes"`
 }
 
-// ClusterOf puts the nodes in order.
-func ClusterOf(briefs []NodeSummary) Cluster {
+// ClusterOf sorts the summaries, in place, into a Cluster.
+func ClusterOf(nodes []NodeSummary) Cluster {
 	alike := map[[2]string]int{}
-	for _, b := range briefs {
-		alike[[2]string{b.Version, b.Config}]++
+	for _, node := range nodes {
+		alike[[2]string{node.Version, node.Config}]++
 	}
-	slices.SortStableFunc(briefs, func(a, b NodeSummary) int {
-		return cmp.Or(slices.Index(NodeStates, a.State)-slices.Index(NodeStates, b.State), alike[[2]string{a.Version, a.Config}]-alike[[2]string{b.Version, b.Config}])
+	slices.SortStableFunc(nodes, func(a, b NodeSummary) int {
+		return cmp.Or(
+			slices.Index(NodeStates, a.State)-slices.Index(NodeStates, b.State),
+			alike[[2]string{a.Version, a.Config}]-alike[[2]string{b.Version, b.Config}],
+		)
 	})
-	return Cluster{briefs}
+	return Cluster{nodes}
 }

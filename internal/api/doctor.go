@@ -2,15 +2,15 @@ package api
 
 // The levels of findings.
 const (
-	// LevelProblem: failovers will not work, or nicd will not start.
+	// LevelProblem means that failovers will not work, or that nicd will not start.
 	LevelProblem = "problem"
-	// LevelWarning: they may not, or will cost more than they should.
+	// LevelWarning means that failovers may not work, or will cost more than they should.
 	LevelWarning = "warning"
-	// LevelNote: nicd deals with it.
+	// LevelNote needs no action.
 	LevelNote = "note"
 )
 
-// A Finding is one thing that is amiss.
+// A Finding is one result of "nicd doctor".
 type Finding struct {
 	Level   string `json:"level"`
 	Check   string `json:"check"`

@@ -8,7 +8,7 @@ type Etcd struct {
 	State  string    `json:"state"`
 	Reason string    `json:"reason"`
 	Since  time.Time `json:"since"`
-	// LearnsPeers: the node's file lists only itself, so its peers are etcd's members.
+	// LearnsPeers is set if the node's file lists no other node, so that the peers are etcd's members.
 	LearnsPeers bool `json:"learns_peers"`
 }
 
@@ -17,7 +17,7 @@ type ForgetRequest struct {
 	Node string `json:"node"`
 }
 
-// Forgotten is its answer. Changed is false for a repeat.
+// Forgotten answers a ForgetRequest. Changed is false for a repeat.
 type Forgotten struct {
 	Node    string `json:"node"`
 	Changed bool   `json:"changed"`

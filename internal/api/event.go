@@ -71,7 +71,7 @@ type Event struct {
 
 	Port  string   `json:"port,omitempty"`
 	Peers []string `json:"peers,omitempty"`
-	// Code says what failed, and SeenBy how this node came to know.
+	// Code says what failed, and SeenBy how this node detected the failure.
 	Code   string `json:"code,omitempty"`
 	SeenBy string `json:"seen_by,omitempty"`
 	Blame  string `json:"blame,omitempty"`

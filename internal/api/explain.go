@@ -8,14 +8,14 @@ import (
 // An Explanation is the body of GET /v1/explain/PEER.
 type Explanation struct {
 	Peer Peer `json:"peer"`
-	// Observing: all of this is what would be. No link has moved.
+	// Observing is set if the node only reports what it would do. No link has then moved.
 	Observing bool            `json:"observing"`
 	Links     []ExplainedLink `json:"links"`
-	// Moves are the latest, oldest first.
+	// Moves are the latest moves, oldest first.
 	Moves []PastMove `json:"moves"`
 }
 
-// An ExplainedLink has its candidate paths, in the order in which it would take them.
+// An ExplainedLink is a link and its candidate paths, in order of preference.
 type ExplainedLink struct {
 	Link
 	Paths []Candidate `json:"paths"`
@@ -47,7 +47,7 @@ type LeaveRequest struct {
 	Force bool `json:"force,omitempty"`
 }
 
-// Left is its answer.
+// Left answers a LeaveRequest.
 type Left struct {
 	Node string `json:"node"`
 	// Warning says what could not be taken out of the state directory.

@@ -20,7 +20,8 @@ func (h Health) String() string {
 	return "UNHEALTHY: " + h.Message
 }
 
-// Health counts only the faults that may be this node's, unless it is strict.
+// Health judges the node. Only faults that may be the node's own count. If strict is set, every unprotected link and
+// every warning counts too.
 func (s Status) Health(strict bool) Health {
 	var faults []string
 	for _, port := range s.Ports {
@@ -28,32 +29,38 @@ func (s Status) Health(strict bool) Health {
 			faults = append(faults, fault)
 		}
 	}
-	exposed := slices.IndexFunc(s.Links, func(l Link) bool { return !l.Protected })
-	excused := func(l Link) bool { return l.Protected || slices.Contains(byOrder, l.Code) || s.othersFault(l) }
+	unprotected := slices.IndexFunc(s.Links, func(l Link) bool { return !l.Protected })
+	excused := func(l Link) bool {
+		return l.Protected || slices.Contains(deliberateCodes, l.Code) || s.faultIsElsewhere(l)
+	}
+	shouldAnswer := func(p Peer) bool { return !slices.Contains(deliberateCodes, p.Code) }
 	switch {
 	case faults != nil:
 		return Health{Message: text.List(faults)}
-	case len(s.Links) == 0 && slices.ContainsFunc(s.Peers, func(p Peer) bool { return !slices.Contains(byOrder, p.Code) }):
+	case len(s.Links) == 0 && slices.ContainsFunc(s.Peers, shouldAnswer):
 		return Health{Message: "no peer answers"}
-	case exposed >= 0 && (strict || !slices.ContainsFunc(s.Links, excused)):
-		return Health{Message: s.Summary() + "; " + s.Links[exposed].Reason}
+	case unprotected >= 0 && (strict || !slices.ContainsFunc(s.Links, excused)):
+		return Health{Message: s.Summary() + "; " + s.Links[unprotected].Reason}
 	}
 	warnings := s.Warnings()
 	message := strings.Join(slices.Insert(warnings, 0, s.Summary()), "; ")
 	return Health{Healthy: !strict || warnings == nil, Message: message}
 }
 
-// byOrder are the codes of links that someone has chosen to leave unprotected.
-var byOrder = []string{CodePaused, CodeObserving, CodeLeft}
+// deliberateCodes are the codes of links that an operator has chosen to leave unprotected.
+var deliberateCodes = []string{CodePaused, CodeObserving, CodeLeft}
 
-// othersFault does not believe in the fabric's where there is only one peer, as it could as well be this node's cable.
-func (s Status) othersFault(l Link) bool {
-	return l.Blame == BlamePeerPort || l.Blame == BlamePeer || l.Blame == BlameFabric && l.State == StateUp && len(s.Peers) > 1
+// faultIsElsewhere reports whether a link's fault lies outside this node. With only one peer, a fault that is blamed on
+// the fabric could as well be this node's cable, and so does not qualify.
+func (s Status) faultIsElsewhere(l Link) bool {
+	isFabric := l.Blame == BlameFabric && l.State == StateUp && len(s.Peers) > 1
+	return isFabric || l.Blame == BlamePeerPort || l.Blame == BlamePeer
 }
 
 func (p Port) hasLostItsSwitch() bool { return p.Blame == BlameFabric }
 
-// portFault also blames a port that is up, if none of its home paths works and the peers are not known to be the cause.
+// portFault describes a port's own fault, or returns "". A port that is up is at fault too, if none of its home paths
+// works and the peers are not known to be the cause.
 func (s Status) portFault(port Port) (fault string) {
 	if port.hasLostItsSwitch() {
 		return ""
@@ -63,7 +70,7 @@ func (s Status) portFault(port Port) (fault string) {
 	}
 	for _, link := range s.Links {
 		switch {
-		case link.Local != port.Address || link.State == StateAbsent || s.othersFault(link):
+		case link.Local != port.Address || link.State == StateAbsent || s.faultIsElsewhere(link):
 		case link.Blame == "":
 			return ""
 		default:

@@ -16,17 +16,17 @@ type Hold struct {
 	Since   time.Time  `json:"since"`
 }
 
-// Holds is the body of GET /v1/holds: the orders that stand in the whole cluster.
+// Holds is the body of GET /v1/holds: the holds and pauses of the whole cluster.
 type Holds struct {
 	Holds  []Hold `json:"holds"`
 	Pauses []Hold `json:"pauses"`
-	// Unreachable nodes may have more.
+	// Unreachable lists the nodes that did not answer, and may have more holds.
 	Unreachable []string `json:"unreachable"`
-	// FromEtcd are those of them whose holds are listed all the same, as they last told etcd.
+	// FromEtcd lists the unreachable nodes whose holds were read from etcd instead.
 	FromEtcd []string `json:"from_etcd,omitempty"`
 }
 
-// Add gives a group's holds once, although each of its nodes has them.
+// Add merges in one node's holds and pauses. A group's hold is listed once, although each node of the group has it.
 func (all *Holds) Add(holds []Hold) {
 	listed := map[Hold]bool{}
 	all.Holds = slices.DeleteFunc(append(all.Holds, holds...), func(h Hold) (drop bool) {
@@ -35,7 +35,8 @@ func (all *Holds) Add(holds []Hold) {
 			return true
 		}
 		key := Hold{Address: h.Address, Owner: h.Owner}
-		drop, listed[key] = listed[key], true
+		drop = listed[key]
+		listed[key] = true
 		return drop
 	})
 }

@@ -6,34 +6,41 @@ import (
 	"time"
 )
 
-// An Overview is the body of GET /v1/overview: what "nicd top" shows, in a word for each port and peer.
+// An Overview is the body of GET /v1/overview: what "nicd top" shows, with one severity for each port and peer.
 type Overview struct {
 	Time    time.Time `json:"time"`
 	Summary string    `json:"summary"`
 	Links   int       `json:"links"`
 	Peers   []string  `json:"peers"`
 	Rows    []Row     `json:"ports"`
-	// Faults are the worst links that are not protected, and Events the latest, without their moves.
+	// Faults are the worst links that are not protected. Events are the latest events, without their moves.
 	Faults []Link  `json:"faults"`
 	Events []Event `json:"events"`
 }
 
-// A Row is a port.
+// A Row is one port of an Overview.
 type Row struct {
 	Port
-	// Severities has the worst of its links to each peer, or NoLink.
+	// Severities has, for each peer, the severity of the port's worst link to that peer, or NoLink.
 	Severities    []Severity `json:"standings"`
 	SentBytes     uint64     `json:"sent_bytes"`
 	ReceivedBytes uint64     `json:"received_bytes"`
 }
 
-// Overview lacks the traffic and the events.
+// Overview returns the status as a grid. The caller adds the traffic and the events.
 func (s Status) Overview(now time.Time) Overview {
 	const faultsShown = 32
-	o := Overview{Time: now, Summary: s.Summary(), Links: len(s.Links), Peers: []string{}, Faults: s.faults(faultsShown)}
+	o := Overview{
+		Time:    now,
+		Summary: s.Summary(),
+		Links:   len(s.Links),
+		Peers:   []string{},
+		Faults:  s.faults(faultsShown),
+	}
 	columns, rows := map[string]int{}, map[netip.Addr][]Severity{}
 	for i, peer := range s.Peers {
-		o.Peers, columns[peer.Name] = append(o.Peers, peer.Name), i
+		o.Peers = append(o.Peers, peer.Name)
+		columns[peer.Name] = i
 	}
 	for _, port := range s.Ports {
 		rows[port.Address] = slices.Repeat([]Severity{NoLink}, len(s.Peers))

@@ -2,7 +2,7 @@ package api
 
 import "time"
 
-// Paths counts those of a port.
+// Paths counts a port's paths by state.
 type Paths struct {
 	Alive int `json:"alive"`
 	Lossy int `json:"lossy"`
@@ -15,17 +15,20 @@ type Probes struct {
 	Lost uint64 `json:"lost"`
 	// Refused counts the probes and messages that this host refused to send.
 	Refused uint64 `json:"refused"`
-	// Delay is the sum of so many round trips.
+	// Timed counts the round trips that were measured, and Delay is their sum.
 	Timed uint64        `json:"timed"`
 	Delay time.Duration `json:"delay_ns"`
 }
 
-// Count adds some whose fate is known.
+// Count adds probes that are known to be answered or lost.
 func (p *Probes) Count(sent, answered int) {
-	p.Sent, p.Lost = p.Sent+uint64(sent), p.Lost+uint64(max(sent-answered, 0))
+	p.Sent += uint64(sent)
+	p.Lost += uint64(max(sent-answered, 0))
 }
 
-// Time adds one that came back after a round trip.
+// Time adds one answered probe and its round trip.
 func (p *Probes) Time(roundTrip time.Duration) {
-	p.Sent, p.Timed, p.Delay = p.Sent+1, p.Timed+1, p.Delay+roundTrip
+	p.Sent++
+	p.Timed++
+	p.Delay += roundTrip
 }

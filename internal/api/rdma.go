@@ -13,14 +13,14 @@ import (
 type RDMA struct {
 	Device string `json:"device"`
 	Port   int    `json:"port"`
-	// State is "ready", "no-gid" or "down". There is a GIDIndex only while it is ready.
+	// State is "ready", "no-gid" or "down". GIDIndex is set only in the state "ready".
 	State    string `json:"state"`
 	GIDIndex *int   `json:"gid_index,omitempty"`
 	// Errors is how much the error counters have grown since the daemon started, or loaded another configuration.
 	Errors map[string]uint64 `json:"errors,omitempty"`
-	// Unprotected have queue pairs here, and have not attached, so nothing will move them.
+	// Unprotected lists the users that have queue pairs on the port and have not attached. Nothing will move them.
 	Unprotected []RDMAUser `json:"unprotected,omitempty"`
-	// Unlisted says why there may be more of those.
+	// Unlisted says why Unprotected may be incomplete.
 	Unlisted string `json:"unlisted,omitempty"`
 }
 
@@ -43,7 +43,7 @@ func RDMAOf(r linkstate.RDMA) *RDMA {
 	return described
 }
 
-// Name is as the rdma tool has it.
+// Name returns the device and port as the rdma tool prints them.
 func (r *RDMA) Name() string { return fmt.Sprintf("%s/%d", r.Device, r.Port) }
 
 // Condition completes a sentence that begins with the name.
@@ -67,7 +67,7 @@ func (r *RDMA) ErrorList() string {
 	return text.List(words)
 }
 
-// UserList names the unprotected.
+// UserList names the unprotected users.
 func (r *RDMA) UserList() string {
 	var words []string
 	for _, user := range r.Unprotected {

@@ -6,7 +6,7 @@ import "fmt"
 type Refusal struct {
 	Code    string `json:"code"`
 	Message string `json:"error"`
-	// Node refused a switch, on account of Port.
+	// Node is the node that refused a switch, and Port the port that the refusal is about.
 	Node string `json:"node,omitempty"`
 	Port string `json:"port,omitempty"`
 }

@@ -9,7 +9,7 @@ type Runtime struct {
 	PID   int32  `json:"pid"`
 	UID   uint32 `json:"uid"`
 	Votes bool   `json:"votes"`
-	// Doubts says that it has asked to hear of doubt.
+	// Doubts is set if the runtime has asked to be told when a path is in doubt.
 	Doubts bool `json:"doubts"`
 }
 
@@ -32,9 +32,14 @@ type CommandReply struct {
 	Cause      string `json:"cause"`
 }
 
-// ReplyOf spells a reply out.
+// ReplyOf converts a reply to its JSON form.
 func ReplyOf(r commands.Reply) CommandReply {
 	return CommandReply{
-		Status: r.Status.String(), Result: r.Result.String(), StatusCode: uint32(r.Status), ResultCode: uint32(r.Result), Number: r.Number, Cause: r.Cause,
+		Status:     r.Status.String(),
+		Result:     r.Result.String(),
+		StatusCode: uint32(r.Status),
+		ResultCode: uint32(r.Result),
+		Number:     r.Number,
+		Cause:      r.Cause,
 	}
 }

@@ -5,7 +5,7 @@ import "time"
 // CodeProfilesOff is the refusal to list profiles where there are none.
 const CodeProfilesOff = "profiles-off"
 
-// An Amount is of both resources. Bandwidth is in bits a second.
+// An Amount is a quantity of both resources. Bandwidth is in bits a second.
 type Amount struct {
 	Bandwidth  int64 `json:"bandwidth"`
 	QueuePairs int64 `json:"queue_pairs"`
@@ -20,13 +20,13 @@ type Queue struct {
 	Device    string `json:"device"`
 	Guarantee Amount `json:"guarantee"`
 	Max       Amount `json:"max"`
-	// Asked counts the leases that wait, too. Use is what the others say that they send, plus the kernel's traffic.
+	// Asked includes the leases that wait. Use is the reported rate of the admitted leases, plus the kernel's traffic.
 	Asked Amount `json:"asked"`
 	Use   Amount `json:"use"`
 	Grant Amount `json:"grant"`
 }
 
-// A Lease is one rank's.
+// A Lease is one rank's share of a queue.
 type Lease struct {
 	Group   string `json:"group"`
 	Rank    uint32 `json:"rank"`
@@ -37,9 +37,9 @@ type Lease struct {
 	Asked    Amount    `json:"asked"`
 	Grant    Amount    `json:"grant"`
 	Deadline time.Time `json:"deadline,omitzero"`
-	// Reason says why it waits, if that is not just for room.
+	// Reason says why the lease waits, unless the lease only waits for room.
 	Reason string `json:"reason"`
-	// Observed: the state and the grant are only what would be.
+	// Observed is set if the state and the grant are not enforced.
 	Observed bool `json:"observed"`
 }
 

@@ -12,7 +12,7 @@ type Status struct {
 	Version string `json:"version"`
 	// Config is a hash of the nodes, their ports and their ranks, which all nodes should share.
 	Config string `json:"config"`
-	// Protected: some peer has said hello, and every link to such a peer is up and has a proven backup.
+	// Protected is set if some peer has said hello, and every link to such a peer is up and has a proven backup.
 	Protected bool `json:"protected"`
 	// Moves counts the changes of a link's path since the daemon started.
 	Moves int `json:"moves"`
@@ -21,9 +21,9 @@ type Status struct {
 	Ports   []Port `json:"ports"`
 	Peers   []Peer `json:"peers"`
 	Links   []Link `json:"links"`
-	// Paused: this node makes no automatic move.
+	// Paused is set if this node makes no automatic move.
 	Paused bool `json:"paused"`
-	// Observing: it only reports what it would do.
+	// Observing is set if this node only reports what it would do.
 	Observing bool      `json:"observing"`
 	Switches  []Switch  `json:"switches"`
 	Runtimes  []Runtime `json:"runtimes"`
@@ -107,7 +107,7 @@ type Port struct {
 	Probes  Probes     `json:"probes"`
 	// Blame is BlameFabric for a port that has lost its carrier together with other nodes' ports.
 	Blame string `json:"blame,omitempty"`
-	// Repairs are those of the links whose home this is.
+	// Repairs counts the local repairs of the links whose home is this port.
 	Repairs   uint64    `json:"repairs"`
 	Uncovered Uncovered `json:"uncovered"`
 	RDMA      *RDMA     `json:"rdma,omitempty"`
@@ -119,12 +119,12 @@ type Peer struct {
 	Name    string `json:"name"`
 	State   string `json:"state"`
 	Version string `json:"version"`
-	// ConfigDiffers: its file has other nodes, ports or ranks than this node's.
+	// ConfigDiffers is set if the peer's file has other nodes, ports or ranks than this node's.
 	ConfigDiffers bool `json:"config_differs"`
 	Why
 }
 
-// A Link is a pair of home addresses. Its Since is when it last moved, or changed state.
+// A Link is a pair of home addresses. Since is when the link last moved, or changed state.
 type Link struct {
 	Peer   string     `json:"peer"`
 	Local  netip.Addr `json:"local"`
@@ -138,7 +138,7 @@ type Link struct {
 	OnBackup   bool   `json:"on_backup"`
 	Protected  bool   `json:"protected"`
 	Generation uint64 `json:"generation"`
-	// Blame says where the fault of the home path lies, if it has one.
+	// Blame says where the home path's fault lies, if there is a fault.
 	Blame string `json:"blame"`
 	Why
 }

@@ -14,9 +14,9 @@ func (s Status) Summary() string {
 		return s.Truncated.Summary
 	}
 	var links, protected, onBackup, down, absent int
-	count := func(tally *int, counts bool) {
+	count := func(total *int, counts bool) {
 		if counts {
-			*tally++
+			*total++
 		}
 	}
 	for _, link := range s.Links {

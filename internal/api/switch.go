@@ -13,7 +13,7 @@ type SwitchOptions struct {
 	Owner  string `json:"owner,omitempty"`
 	Reason string `json:"reason,omitempty"`
 	DryRun bool   `json:"dry_run,omitempty"`
-	// Timeout, such as "5s", takes the place of switch.timeout.
+	// Timeout, such as "5s", overrides switch.timeout.
 	Timeout string `json:"timeout,omitempty"`
 	// SkipDown goes on without the nodes that do not answer.
 	SkipDown bool `json:"skip_down,omitempty"`
@@ -32,7 +32,7 @@ func (r *Ranks) UnmarshalJSON(list []byte) error {
 	return json.Unmarshal(list, (*[]uint32)(r))
 }
 
-// A SwitchRequest is the body of POST /v1/switch. It names ports by rank, by pattern or by rail.
+// A SwitchRequest is the body of POST /v1/switch, and names ports by rank, by pattern or by rail.
 type SwitchRequest struct {
 	Backup       Ranks    `json:"backup,omitempty"`
 	Default      Ranks    `json:"default,omitempty"`
@@ -46,7 +46,7 @@ type SwitchRequest struct {
 // A SwitchResult describes a switch that was not refused.
 type SwitchResult struct {
 	ID string `json:"id"`
-	// Changed is false for a repeat. In a dry run it says what would be, as do Moves.
+	// Changed is false for a repeat. In a dry run, Changed and Moves say what would happen.
 	Changed bool         `json:"changed"`
 	DryRun  bool         `json:"dry_run"`
 	Moves   []SwitchMove `json:"moves"`
@@ -54,7 +54,7 @@ type SwitchResult struct {
 	StillHeld []Hold `json:"still_held,omitempty"`
 	// Overridden are the refusals that Force went past.
 	Overridden []string `json:"overridden,omitempty"`
-	// Skipped nodes took no part. Unconfirmed ones voted, and will ask for the verdict.
+	// Skipped nodes took no part. Unconfirmed nodes voted, and will ask for the verdict.
 	Skipped     []string `json:"skipped,omitempty"`
 	Unconfirmed []string `json:"unconfirmed,omitempty"`
 }
@@ -83,7 +83,7 @@ type Resolution struct {
 	Unconfirmed []string `json:"unconfirmed,omitempty"`
 }
 
-// A Switch is one that nicd leads, and that is not over on this node.
+// A Switch is a switch that nicd leads, and that has not ended on this node.
 type Switch struct {
 	ID     string `json:"id"`
 	Leader string `json:"leader"`

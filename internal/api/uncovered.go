@@ -15,7 +15,7 @@ const backgroundRate = 50_000
 // Uncovered is the traffic on a port that belongs to no link, so that nicd could not move it.
 type Uncovered struct {
 	BytesPerSecond uint64 `json:"bytes_per_second"`
-	// With are the remote addresses that have most of it, the busiest first.
+	// With lists the remote addresses that have most of the traffic, the busiest first.
 	With []AddressRate `json:"with"`
 }
 
@@ -40,7 +40,7 @@ func UncoveredOf(rates map[netip.Addr]uint64) Uncovered {
 	return u
 }
 
-// Matters reports whether there is more than background chatter.
+// Matters reports whether the traffic exceeds backgroundRate.
 func (u Uncovered) Matters() bool { return u.BytesPerSecond > backgroundRate }
 
 // String gives words such as "4.1 MB/s that nicd cannot move, with 10.0.0.9".

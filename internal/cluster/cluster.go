@@ -23,11 +23,11 @@ type Port struct {
 	Rail    string
 	// Backups are the node's other ports to try first.
 	Backups []netip.Addr
-	// Prefixes lie behind the port, on a routed fabric. They are masked and sorted.
+	// Prefixes are the subnets behind the port on a routed fabric, masked and sorted.
 	Prefixes []netip.Prefix
 	// NeverBackup keeps other ports' links off this one.
 	NeverBackup bool
-	// These are zero unless they are configured.
+	// Weight, QueuePairs and Speed are zero unless they are configured.
 	Weight, QueuePairs int
 	Speed              Speed
 }
@@ -40,7 +40,7 @@ func (p Port) Name() string {
 	return p.Address.String()
 }
 
-// CountPorts returns how many some nodes have in all.
+// CountPorts returns the total number of ports of some nodes.
 func CountPorts(nodes []Node) (count int) {
 	for _, node := range nodes {
 		count += len(node.Ports)
@@ -71,7 +71,7 @@ func Identify(nodes []Node, addresses []netip.Addr) (string, error) {
 	}
 }
 
-// Addresses returns those of the node's ports.
+// Addresses returns the addresses of the node's ports.
 func (n Node) Addresses() (addresses []netip.Addr) {
 	for _, port := range n.Ports {
 		addresses = append(addresses, port.Address)

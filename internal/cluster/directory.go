@@ -11,7 +11,7 @@ import (
 	"github.com/nicd/nicd/internal/support/text"
 )
 
-// A Directory finds any node or port of the cluster. It never changes once made.
+// A Directory finds any node or port of the cluster. A Directory is immutable.
 type Directory struct {
 	nodes map[string]Node
 	ports map[netip.Addr]Place
@@ -43,7 +43,7 @@ func NewDirectory(nodes []Node) Directory {
 // NodeNames returns all the nodes' names, sorted.
 func (d Directory) NodeNames() []string { return slices.Clone(d.names) }
 
-// Seat returns a node's place among all of them, in order of name, and their number.
+// Seat returns a node's index in order of name, and the number of nodes.
 func (d Directory) Seat(name string) (seat, seats int) {
 	seat, _ = slices.BinarySearch(d.names, name)
 	return seat, len(d.names)
@@ -131,6 +131,7 @@ func (d Directory) NodesReaching(ports []netip.Addr) []string {
 		}
 	}
 	return slices.DeleteFunc(d.NodeNames(), func(name string) bool {
-		return !slices.ContainsFunc(d.nodes[name].Ports, func(p Port) bool { return slices.ContainsFunc(kinds, p.MayReach) })
+		mayReach := func(p Port) bool { return slices.ContainsFunc(kinds, p.MayReach) }
+		return !slices.ContainsFunc(d.nodes[name].Ports, mayReach)
 	})
 }

@@ -16,7 +16,8 @@ var Unsteered = Forwarding{Active: NoPath, Standby: NoPath}
 // An Alternate is a path that the kernel may send a link by, on its own, while the active path is in doubt.
 type Alternate struct {
 	Path PathID
-	// IsLastResort keeps it for a doubt that outlasts the daemon's verdict, since a needless repair would do harm.
+	// IsLastResort keeps the path for a doubt that outlasts the daemon's verdict, since a needless repair would do
+	// harm.
 	IsLastResort bool
 }
 

@@ -14,16 +14,16 @@ const groupPrefix = "group:"
 // DefaultGroup names the group of the configuration's ranks.
 const DefaultGroup = groupPrefix + "default"
 
-// GroupName names a runtime's own group. The user is part of it, so no user can enter another's.
+// GroupName names a runtime's own group. The name includes the user, so no user can enter another's group.
 func GroupName(uid uint32, id string) string { return fmt.Sprintf("%s%d/%s", groupPrefix, uid, id) }
 
 // IsGroup reports whether the owner of a hold is a group.
 func IsGroup(owner string) bool { return strings.HasPrefix(owner, groupPrefix) }
 
-// A Group gives ranks their ports, which they may share. It never changes once made.
+// A Group maps ranks to ports. Ranks may share a port. A Group is immutable.
 type Group struct {
 	Name string
-	// Digest differs between groups whose ranks do.
+	// Digest is a hash of the ranks' addresses.
 	Digest string
 
 	addresses []netip.Addr
@@ -56,10 +56,10 @@ func (g *Group) Address(rank uint32) (netip.Addr, bool) {
 	return g.addresses[rank], g.addresses[rank].IsValid()
 }
 
-// First returns the lowest rank of a group that has any.
+// First returns the lowest rank. The group must not be empty.
 func (g *Group) First() uint32 { return uint32(slices.IndexFunc(g.addresses, netip.Addr.IsValid)) }
 
-// RanksAt returns the ranks whose home an address is.
+// RanksAt returns the ranks whose home is the given address.
 func (g *Group) RanksAt(address netip.Addr) []uint32 { return g.ranks[address] }
 
 // Ports returns each rank's home, once.

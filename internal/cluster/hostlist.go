@@ -25,7 +25,8 @@ func ExpandHosts(list string, limit int) ([]string, error) {
 		if err != nil {
 			return nil, err
 		}
-		if names = append(names, expanded...); len(names) > limit {
+		names = append(names, expanded...)
+		if len(names) > limit {
 			return nil, errTooMany
 		}
 	}

@@ -29,7 +29,7 @@ type Peering struct {
 	AckDelay uint8
 }
 
-// PrefixDigest sums up the prefixes of a link's two ports, whichever port comes first.
+// PrefixDigest hashes the prefixes of a link's two ports, whichever port comes first.
 // The digest is zero only if neither port has any.
 func PrefixDigest(a, b Port) [4]byte {
 	if len(a.Prefixes)+len(b.Prefixes) == 0 {

@@ -28,7 +28,7 @@ func ParseSpeed(typed string) (Speed, error) {
 	if match == nil {
 		return 0, fmt.Errorf(`%.40q is not a speed such as "100Gbit"`, typed)
 	}
-	number, _ := strconv.ParseFloat(match[1], 64) // too large gives infinity
+	number, _ := strconv.ParseFloat(match[1], 64) // an overflow gives infinity, which exceeds maxSpeed
 	bits := number * math.Pow(1000, float64(1+strings.Index("kmgt", strings.ToLower(match[2]))))
 	if bits > maxSpeed {
 		return 0, fmt.Errorf("%.40q is more than %v", typed, Speed(maxSpeed))

@@ -19,7 +19,7 @@ type PathID int
 // NoPath stands where a path is expected and there is none.
 const NoPath PathID = -1
 
-// A View is the cluster as one node sees it. It never changes once made.
+// A View is the cluster as one node sees it. A View is immutable.
 type View struct {
 	Directory
 	Self  Node
@@ -28,7 +28,7 @@ type View struct {
 	Paths []Path
 	Links []Link
 
-	firstPaths []PathID // by peer, and one more
+	firstPaths []PathID // by peer, and then len(Paths)
 	paths      map[[2]netip.Addr]PathID
 	peers      map[netip.Addr]int
 }

@@ -7,7 +7,7 @@ import (
 
 const (
 	maxChannels = 64
-	// No kernel has larger pages, so a multiple of this can be mapped on both sides.
+	// channelAlignment is the largest page size of any kernel, so both sides can map a multiple of it.
 	channelAlignment = 64 << 10
 	minChannelSize   = 128 << 10
 )
@@ -32,7 +32,7 @@ func (c *checker) channels(typed []fileChannel, dir string) (channels []Channel)
 	for i, entry := range typed {
 		key := fmt.Sprintf("channel %d: ", i+1)
 		channel := Channel{
-			Path:   beside(dir, entry.File),
+			Path:   resolvePath(dir, entry.File),
 			Offset: int64(c.integer(key+"offset", entry.Offset, 0, 0, 1<<48)),
 			Size:   int64(c.integer(key+"size", entry.Size, 0, minChannelSize, 1<<30)),
 		}

@@ -71,8 +71,7 @@ type Error struct {
 func (e *Error) Error() string { return fmt.Sprintf("%s: %v", e.Path, e.Err) }
 func (e *Error) Unwrap() error { return e.Err }
 
-// Load reads and checks a configuration. It needs no privilege, key or address.
-// Every error is an *Error.
+// Load reads and checks a configuration, and needs no privilege, key or address. Every error is an *Error.
 func Load(path string) (*Config, error) { return loadWith(path, parse) }
 
 func loadWith[T any](path string, parse func(content []byte, dir string) (*T, error)) (*T, error) {
@@ -87,8 +86,8 @@ func loadWith[T any](path string, parse func(content []byte, dir string) (*T, er
 	return parsed, nil
 }
 
-// beside resolves a path that a file in a directory gives.
-func beside(dir, path string) string {
+// resolvePath makes a relative path relative to dir, the directory of the file that gives the path.
+func resolvePath(dir, path string) string {
 	if path == "" || filepath.IsAbs(path) {
 		return path
 	}
@@ -119,7 +118,8 @@ func (c *Config) Warnings() []string {
 	}
 	for _, rail := range slices.Sorted(maps.Keys(users)) {
 		if rail != "" && len(slices.Compact(users[rail])) == 1 && len(c.Nodes) > 1 && len(users[""]) == 0 {
-			warnings = append(warnings, fmt.Sprintf("rail %q is only on node %q, so it carries no link", rail, users[rail][0]))
+			warning := fmt.Sprintf("rail %q is only on node %q, so it carries no link", rail, users[rail][0])
+			warnings = append(warnings, warning)
 		}
 	}
 	return warnings
@@ -139,7 +139,7 @@ func (f *file) check(dir string) (*Config, error) {
 		c.failf("backup.rank_by", `%.40q is neither "delay" nor "queue"`, f.Backup.RankBy)
 	}
 	config := &Config{
-		KeyFile:        beside(dir, f.KeyFile),
+		KeyFile:        resolvePath(dir, f.KeyFile),
 		Port:           uint16(c.integer("network.port", f.Network.Port, 7471, 1, 65535)),
 		TableBase:      c.integer("network.table_base", f.Network.TableBase, 7400, 256, 1<<30),
 		RTOMin:         c.rtoMin(f.Network.RTOMin),
@@ -151,9 +151,13 @@ func (f *file) check(dir string) (*Config, error) {
 		AttachGroup:    f.AttachGroup,
 		SwitchTimeout:  c.duration("switch.timeout", f.Switch.Timeout, 10*time.Second, time.Millisecond, time.Hour),
 		MetricsAddress: c.listenAddress("metrics.listen", f.Metrics.Listen),
-		Ranking:        policy.Ranking{ByQueue: f.Backup.RankBy == "queue", Best: c.integer("backup.best", f.Backup.Best, 0, 0, maxPorts)},
+		Ranking: policy.Ranking{
+			ByQueue: f.Backup.RankBy == "queue",
+			Best:    c.integer("backup.best", f.Backup.Best, 0, 0, maxPorts),
+		},
 	}
-	config.Channels, config.Etcd = c.channels(f.Channels, dir), c.etcd(f.Etcd, dir)
+	config.Channels = c.channels(f.Channels, dir)
+	config.Etcd = c.etcd(f.Etcd, dir)
 	switch {
 	case c.err != nil:
 	case f.RankTable == "":
@@ -161,11 +165,12 @@ func (f *file) check(dir string) (*Config, error) {
 	case f.Nodes != nil:
 		c.failf("rank_table", "it takes the place of [[node]] entries, and the file has both")
 	default:
-		if err := config.readRankTable(beside(dir, f.RankTable)); err != nil {
+		if err := config.readRankTable(resolvePath(dir, f.RankTable)); err != nil {
 			return nil, fmt.Errorf("rank_table %s: %w", f.RankTable, err)
 		}
 	}
-	if config.Share = c.share(f.Share, f.Queues, config.Nodes, dir); c.err != nil {
+	config.Share = c.share(f.Share, f.Queues, config.Nodes, dir)
+	if c.err != nil {
 		return nil, c.err
 	}
 	return config, nil
@@ -183,14 +188,14 @@ func (c *Config) readRankTable(path string) error {
 	return c.setNodes(typed)
 }
 
-// Digest differs between files that the nodes of one cluster should not have:
-// with other nodes, ports, rails, ranks or prefixes.
+// Digest hashes what all nodes of a cluster must agree on: the nodes, ports, rails, ranks and prefixes.
 func (c *Config) Digest() [8]byte {
 	lines := []string{fmt.Sprint(c.Ranks)}
 	for _, node := range c.Nodes {
 		for _, port := range node.Ports {
-			lines = append(lines, fmt.Sprintf("%q %v %q %v %v", node.Name, port.Address, port.Rail, port.Backups, port.NeverBackup))
-			if len(port.Prefixes) > 0 { // a file without any has the same digest as in versions that know none
+			line := fmt.Sprintf("%q %v %q %v %v", node.Name, port.Address, port.Rail, port.Backups, port.NeverBackup)
+			lines = append(lines, line)
+			if len(port.Prefixes) > 0 { // without prefixes, the digest must equal that of older releases
 				lines = append(lines, fmt.Sprint(port.Address, port.Prefixes))
 			}
 		}
@@ -200,7 +205,7 @@ func (c *Config) Digest() [8]byte {
 	return [8]byte(digest[:])
 }
 
-// LoadKeys reads the key file, which Load leaves alone.
+// LoadKeys reads the key file, which Load does not open.
 func (c *Config) LoadKeys() ([]clusterkey.Key, error) {
 	if c.KeyFile == "" {
 		return nil, errors.New(`key_file: missing; make a key with "nicd keygen"`)

@@ -46,15 +46,25 @@ func TestDefaultsAndSettings(t *testing.T) {
 		t.Fatal(err)
 	}
 	want := Config{
-		KeyFile: filepath.Join(dir, "key"), Nodes: c.Nodes, Ranks: []netip.Addr{c.Nodes[0].Ports[0].Address, c.Nodes[1].Ports[0].Address},
+		KeyFile:       filepath.Join(dir, "key"),
+		Nodes:         c.Nodes,
+		Ranks:         []netip.Addr{c.Nodes[0].Ports[0].Address, c.Nodes[1].Ports[0].Address},
 		SwitchTimeout: 10 * time.Second, Port: 7471, TableBase: 7400,
 		RTOMin: 5 * time.Millisecond, Silence: 80 * time.Millisecond, AutoFailback: true, HoldDown: 5 * time.Second,
 		Share: qos.Settings{
-			PreemptionOptions: qos.PreemptionOptions{Interval: 3 * time.Second, Grace: 10 * time.Second, PerRound: 1, Damping: 1, Tolerance: 0.1, BalanceGrace: 5 * time.Minute},
-			Minimum:           qos.Amount{1e6},
+			PreemptionOptions: qos.PreemptionOptions{
+				Interval:     3 * time.Second,
+				Grace:        10 * time.Second,
+				PerRound:     1,
+				Damping:      1,
+				Tolerance:    0.1,
+				BalanceGrace: 5 * time.Minute,
+			},
+			Minimum: qos.Amount{1e6},
 		},
 	}
-	if a, b := c.Nodes[0], c.Nodes[1]; !reflect.DeepEqual(*c, want) || a.Ports[0].Backups[0] != a.Ports[1].Address || !b.Ports[1].NeverBackup {
+	a, b := c.Nodes[0], c.Nodes[1]
+	if !reflect.DeepEqual(*c, want) || a.Ports[0].Backups[0] != a.Ports[1].Address || !b.Ports[1].NeverBackup {
 		t.Errorf("got %+v", c)
 	}
 
@@ -70,8 +80,13 @@ func TestDefaultsAndSettings(t *testing.T) {
 		[failback]
 		auto = false
 		hold_down = "1m30s"`)
-	want.Port, want.TableBase, want.RTOMin = 9, 300, 0
-	want.Silence, want.DSCP, want.AutoFailback, want.HoldDown = time.Millisecond, 26, false, 90*time.Second
+	want.Port = 9
+	want.TableBase = 300
+	want.RTOMin = 0
+	want.Silence = time.Millisecond
+	want.DSCP = 26
+	want.AutoFailback = false
+	want.HoldDown = 90 * time.Second
 	if err != nil || !reflect.DeepEqual(*c, want) {
 		t.Errorf("got %+v, %v", c, err)
 	}
@@ -80,6 +95,7 @@ func TestDefaultsAndSettings(t *testing.T) {
 func TestFilesAsPeopleSaveThem(t *testing.T) {
 	dir := t.TempDir()
 	want, _ := load(t, dir, sample)
+	pasted := strings.NewReplacer(`"10.0.0.1"`, `" 10.0.0.1/24 "`, "fd00::2", "FD00:0::2/64").Replace(sample)
 	var wide []byte
 	for _, unit := range utf16.Encode([]rune("\ufeff" + sample)) {
 		wide = append(wide, byte(unit), byte(unit>>8))
@@ -88,7 +104,7 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 		"byte-order mark": "\ufeff" + sample,
 		"CRLF":            strings.ReplaceAll(sample, "\n", "\r\n"),
 		"UTF-16":          string(wide),
-		"pasted":          strings.NewReplacer(`"10.0.0.1"`, `" 10.0.0.1/24 "`, "fd00::2", "FD00:0::2/64").Replace(sample),
+		"pasted":          pasted,
 		"hint by address": strings.Replace(sample, `["eth1"]`, `["10.1.0.1"]`, 1),
 	} {
 		if got, err := load(t, dir, content); err != nil || !reflect.DeepEqual(got, want) {
@@ -103,7 +119,10 @@ func TestErrorsNameTheKey(t *testing.T) {
 		{"", "node: want between 1 and"},
 		{sample + "[[channel]]\noffset = 0", "channel 1: file: missing"},
 		{sample + "[[channel]]\nfile = \"bar\"\noffset = 4096", "channel 1: offset: 4096 is not a multiple of 65536"},
-		{sample + "[[channel]]\nfile = \"bar\"\n[[channel]]\nfile = \"./bar\"\noffset = 0x20000", "channel 2: offset: it overlaps channel 1"},
+		{
+			sample + "[[channel]]\nfile = \"bar\"\n[[channel]]\nfile = \"./bar\"\noffset = 0x20000",
+			"channel 2: offset: it overlaps channel 1",
+		},
 		{sample + "[metrics]\nlisten = \"9471\"", `metrics.listen: "9471" is not an address and a port`},
 		{"\u00a0" + sample, "U+00A0, a no-break"},
 		{"admin_group\u00a0= \"x\"\n" + sample, "U+00A0, a no-break"},
@@ -159,7 +178,10 @@ func TestAMistypedRailEarnsAWarning(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	want := []string{"key_file is missing, and the daemon needs it", `rail "ro" is only on node "b", so it carries no link`}
+	want := []string{
+		"key_file is missing, and the daemon needs it",
+		`rail "ro" is only on node "b", so it carries no link`,
+	}
 	if got := c.Warnings(); !reflect.DeepEqual(got, want) {
 		t.Errorf("got %q", got)
 	}

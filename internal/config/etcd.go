@@ -15,7 +15,7 @@ type Etcd struct {
 	// Prefix ends in a slash.
 	Prefix                    string
 	CAFile, CertFile, KeyFile string
-	// Entries are the file's nodes, of which each publishes its own.
+	// Entries are the file's nodes. Each node publishes its own entry.
 	Entries []NodeEntry
 }
 
@@ -42,12 +42,15 @@ func (c *checker) etcd(typed *fileEtcd, dir string) *Etcd {
 		return nil
 	}
 	e := &Etcd{
-		Prefix: strings.TrimSuffix(cmp.Or(typed.Prefix, "/nicd"), "/") + "/",
-		CAFile: beside(dir, typed.CAFile), CertFile: beside(dir, typed.CertFile), KeyFile: beside(dir, typed.KeyFile),
+		Prefix:   strings.TrimSuffix(cmp.Or(typed.Prefix, "/nicd"), "/") + "/",
+		CAFile:   resolvePath(dir, typed.CAFile),
+		CertFile: resolvePath(dir, typed.CertFile),
+		KeyFile:  resolvePath(dir, typed.KeyFile),
 	}
 	for _, endpoint := range typed.Endpoints {
 		endpoint = c.endpoint(endpoint)
-		if e.Endpoints = append(e.Endpoints, endpoint); strings.HasPrefix(endpoint, "https:") != e.UsesTLS() {
+		e.Endpoints = append(e.Endpoints, endpoint)
+		if strings.HasPrefix(endpoint, "https:") != e.UsesTLS() {
 			c.failf("etcd.endpoints", "some are http and some https")
 		}
 	}
@@ -62,9 +65,15 @@ func (c *checker) etcd(typed *fileEtcd, dir string) *Etcd {
 
 func (c *checker) endpoint(typed string) string {
 	u, err := url.Parse(strings.TrimSpace(typed))
-	if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Hostname() == "" || u.Port() == "" || u.User != nil || strings.Trim(u.Path, "/") != "" {
+	if err != nil || !isEndpoint(u) {
 		c.failf("etcd.endpoints", `%.80q is not a URL with a port, such as "https://10.0.0.9:2379"`, typed)
 		return ""
 	}
 	return u.Scheme + "://" + u.Host
+}
+
+func isEndpoint(u *url.URL) bool {
+	isHTTP := u.Scheme == "http" || u.Scheme == "https"
+	hasHostAndPort := u.Hostname() != "" && u.Port() != ""
+	return isHTTP && hasHostAndPort && u.User == nil && strings.Trim(u.Path, "/") == ""
 }

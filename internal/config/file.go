@@ -12,8 +12,8 @@ import (
 	"github.com/pelletier/go-toml/v2"
 )
 
-// file is the configuration as typed. Durations are any, so that a bare number
-// earns a message about its missing unit.
+// file is the configuration as typed. Durations have the type any, so that the error for a bare number can name the
+// missing unit.
 type file struct {
 	KeyFile     string      `toml:"key_file"`
 	AdminGroup  string      `toml:"admin_group"`
@@ -60,7 +60,7 @@ type NodeEntry struct {
 	Ports []PortEntry `json:"ports" toml:"port"`
 }
 
-// A PortEntry is one of its ports.
+// A PortEntry is one port of a NodeEntry.
 type PortEntry struct {
 	Address    string   `json:"address" toml:"address"`
 	Device     string   `json:"device,omitempty" toml:"device"`
@@ -101,7 +101,7 @@ func positionOf(content []byte, err *toml.DecodeError) (line string, at int) {
 	return line, min(max(column-1, 0), len(line))
 }
 
-// The decoder reports the first byte of a character beyond ASCII as if that were the character.
+// firstByte matches where the decoder reports the first byte of a multi-byte character as the whole character.
 var firstByte = regexp.MustCompile(`U\+00[C-F][0-9A-F]( '.')?`)
 
 // withWholeCharacter names the character that a word processor or a web page has put into a file.

@@ -45,7 +45,7 @@ func (taken claims[T]) claim(c *checker, key string, value T) {
 	taken[value] = key
 }
 
-// A NodeSet is the nodes that have been admitted so far. The zero Roll is empty.
+// A NodeSet is a set of checked nodes that do not clash with each other. The zero NodeSet is empty.
 type NodeSet struct {
 	Nodes []cluster.Node
 	// Ranks gives each rank's address, and the zero address for a rank that no port has.
@@ -57,38 +57,43 @@ type NodeSet struct {
 	prefixes  claims[netip.Prefix]
 }
 
-// Add adds a node, or says what is wrong with it and changes nothing.
-func (r *NodeSet) Add(node NodeEntry) error {
-	if r.names == nil {
-		r.names, r.addresses, r.ranks = claims[string]{}, claims[netip.Addr]{}, claims[int]{}
-		r.prefixes = claims[netip.Prefix]{}
+// Add adds a node. If the node is invalid or clashes with another, Add returns why and changes nothing.
+func (s *NodeSet) Add(node NodeEntry) error {
+	if s.names == nil {
+		s.names = claims[string]{}
+		s.addresses = claims[netip.Addr]{}
+		s.ranks = claims[int]{}
+		s.prefixes = claims[netip.Prefix]{}
 	}
 	var c checker
-	nameKey := fmt.Sprintf("node %d: name", len(r.Nodes)+1)
+	nameKey := fmt.Sprintf("node %d: name", len(s.Nodes)+1)
 	c.name(nameKey, node.Name)
-	r.names.check(&c, nameKey, node.Name)
+	s.names.check(&c, nameKey, node.Name)
 	if len(node.Ports) == 0 || len(node.Ports) > maxPorts {
-		c.failf(fmt.Sprintf("node %q: port", node.Name), "want between 1 and %d ports, found %d", maxPorts, len(node.Ports))
+		c.failf(fmt.Sprintf("node %q: port", node.Name),
+			"want between 1 and %d ports, found %d", maxPorts, len(node.Ports))
 	}
-	if len(r.Nodes) == MaxNodes {
+	if len(s.Nodes) == MaxNodes {
 		c.failf("node", "want at most %d", MaxNodes)
 	}
 	if c.err != nil {
 		return c.err
 	}
 
-	ports, addresses, ranks := make([]cluster.Port, len(node.Ports)), claims[netip.Addr]{}, claims[int]{}
+	ports := make([]cluster.Port, len(node.Ports))
+	addresses := claims[netip.Addr]{}
+	ranks := claims[int]{}
 	prefixes := claims[netip.Prefix]{}
 	keys := make([]string, len(node.Ports))
 	for p, port := range node.Ports {
 		keys[p] = fmt.Sprintf("node %q, port %d: ", node.Name, p+1)
 		ports[p] = c.port(keys[p], port, ports[:p])
-		r.addresses.check(&c, keys[p]+"address", ports[p].Address)
+		s.addresses.check(&c, keys[p]+"address", ports[p].Address)
 		addresses.claim(&c, keys[p]+"address", ports[p].Address)
 		ports[p].Prefixes = c.prefixes(keys[p]+"prefixes", port.Prefixes, ports[p].Address)
-		r.claimPrefixes(&c, keys[p]+"prefixes", ports[p].Prefixes, prefixes)
+		s.claimPrefixes(&c, keys[p]+"prefixes", ports[p].Prefixes, prefixes)
 		if port.Rank != nil {
-			r.ranks.check(&c, keys[p]+"rank", c.integer(keys[p]+"rank", port.Rank, 0, 0, commands.MaxRanks-1))
+			s.ranks.check(&c, keys[p]+"rank", c.integer(keys[p]+"rank", port.Rank, 0, 0, commands.MaxRanks-1))
 			ranks.claim(&c, keys[p]+"rank", *port.Rank)
 		}
 	}
@@ -99,14 +104,15 @@ func (r *NodeSet) Add(node NodeEntry) error {
 		return c.err
 	}
 
-	r.Nodes, r.names[node.Name] = append(r.Nodes, cluster.Node{Name: node.Name, Ports: ports}), nameKey
-	maps.Copy(r.addresses, addresses)
-	maps.Copy(r.ranks, ranks)
-	maps.Copy(r.prefixes, prefixes)
+	s.Nodes = append(s.Nodes, cluster.Node{Name: node.Name, Ports: ports})
+	s.names[node.Name] = nameKey
+	maps.Copy(s.addresses, addresses)
+	maps.Copy(s.ranks, ranks)
+	maps.Copy(s.prefixes, prefixes)
 	for p, port := range node.Ports {
 		if port.Rank != nil {
-			r.Ranks = append(r.Ranks, make([]netip.Addr, max(*port.Rank+1-len(r.Ranks), 0))...)
-			r.Ranks[*port.Rank] = ports[p].Address
+			s.Ranks = append(s.Ranks, make([]netip.Addr, max(*port.Rank+1-len(s.Ranks), 0))...)
+			s.Ranks[*port.Rank] = ports[p].Address
 		}
 	}
 	return nil
@@ -116,13 +122,15 @@ func (c *Config) setNodes(typed []NodeEntry) error {
 	if len(typed) == 0 || len(typed) > MaxNodes {
 		return fmt.Errorf("node: want between 1 and %d [[node]] entries, found %d", MaxNodes, len(typed))
 	}
-	var roll NodeSet
+	var set NodeSet
 	for _, node := range typed {
-		if err := roll.Add(node); err != nil {
+		if err := set.Add(node); err != nil {
 			return err
 		}
 	}
-	if c.Nodes, c.Ranks = roll.Nodes, roll.Ranks; c.Etcd != nil {
+	c.Nodes = set.Nodes
+	c.Ranks = set.Ranks
+	if c.Etcd != nil {
 		c.Etcd.Entries = typed
 	}
 	return nil
@@ -193,7 +201,7 @@ func (c *checker) address(key, typed string) netip.Addr {
 func (c *checker) backups(key string, hints []string, ports []cluster.Port, self int) []netip.Addr {
 	var backups []netip.Addr
 	for _, hint := range hints {
-		address, _ := netip.ParseAddr(hint) // stays invalid, and so matches no port, for a device
+		address, _ := netip.ParseAddr(hint) // a device's name gives the zero address, which matches no port
 		at := slices.IndexFunc(ports, func(p cluster.Port) bool {
 			return (p.Name() == hint || p.Address == address) && p.Address.Is4() == ports[self].Address.Is4()
 		})

@@ -60,7 +60,8 @@ func (c *checker) prefix(key, typed string, port netip.Addr) netip.Prefix {
 	return prefix
 }
 
-// parsePrefix takes a bare address for a host prefix, and clears host bits. The result is invalid for anything else.
+// parsePrefix reads a prefix and clears its host bits. A bare address is a host prefix. Bad text gives an invalid
+// prefix.
 func parsePrefix(typed string) netip.Prefix {
 	const mappedBits = 96 // before the IPv4 address in ::ffff:10.0.0.1
 	prefix, _ := netip.ParsePrefix(typed)
@@ -73,13 +74,13 @@ func parsePrefix(typed string) netip.Prefix {
 	return prefix.Masked()
 }
 
-// claimPrefixes checks one port's prefixes against the admitted nodes', and adds them to those of the port's own node.
-func (r *NodeSet) claimPrefixes(c *checker, key string, prefixes []netip.Prefix, own claims[netip.Prefix]) {
+// claimPrefixes checks one port's prefixes against the set's, and adds them to own, the claims of the port's node.
+func (s *NodeSet) claimPrefixes(c *checker, key string, prefixes []netip.Prefix, own claims[netip.Prefix]) {
 	for _, prefix := range prefixes {
-		r.prefixes.check(c, key, prefix)
+		s.prefixes.check(c, key, prefix)
 		own.claim(c, key, prefix)
 	}
-	if len(r.prefixes)+len(own) > MaxPrefixes {
+	if len(s.prefixes)+len(own) > MaxPrefixes {
 		c.failf(key, "the cluster would have more than %d in all", MaxPrefixes)
 	}
 }

@@ -54,14 +54,14 @@ func TestBadPrefixesAreRefused(t *testing.T) {
 }
 
 func TestAClusterHasALimitOfPrefixes(t *testing.T) {
-	var roll NodeSet
+	var set NodeSet
 	const fit = MaxPrefixes / maxPortPrefixes
 	for n := range fit + 1 {
 		port := PortEntry{Address: fmt.Sprintf("fd00::%x", n+1)}
 		for i := range maxPortPrefixes {
 			port.Prefixes = append(port.Prefixes, fmt.Sprintf("fd01:%x:%x::/64", n, i))
 		}
-		err := roll.Add(NodeEntry{Name: fmt.Sprint("n", n), Ports: []PortEntry{port}})
+		err := set.Add(NodeEntry{Name: fmt.Sprint("n", n), Ports: []PortEntry{port}})
 		if (err != nil) != (n == fit) || err != nil && !strings.Contains(err.Error(), "more than 65536 in all") {
 			t.Fatalf("node %d: %v", n, err)
 		}

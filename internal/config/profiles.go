@@ -14,7 +14,7 @@ import (
 	"github.com/nicd/nicd/internal/support/text"
 )
 
-// maxProfiles is what HDC has room for, with minimum and maximum.
+// maxProfiles is how many profiles HDC has room for, including "minimum" and "maximum".
 const maxProfiles = 64
 
 func readProfiles(path string, minimum, maximum qos.Amount) ([]qos.Profile, error) {
@@ -56,7 +56,7 @@ func parseProfiles(content []byte, minimum, maximum qos.Amount) ([]qos.Profile, 
 	return profiles, c.err
 }
 
-// members splits a JSON object. Unlike Unmarshal, it does not let a repeated name replace the first.
+// members splits a JSON object by name. Unlike json.Unmarshal, members refuses a repeated name.
 func members(object []byte) (map[string]json.RawMessage, error) {
 	var byName map[string]json.RawMessage
 	if syntax, ok := errors.AsType[*json.SyntaxError](json.Unmarshal(object, &byName)); ok {
@@ -65,7 +65,7 @@ func members(object []byte) (map[string]json.RawMessage, error) {
 		return nil, errors.New("want a JSON object")
 	}
 	decoder, seen := json.NewDecoder(bytes.NewReader(object)), map[any]bool{}
-	for _, _ = decoder.Token(); decoder.More(); _ = decoder.Decode(new(json.RawMessage)) { // it has been found valid
+	for _, _ = decoder.Token(); decoder.More(); _ = decoder.Decode(new(json.RawMessage)) { // the JSON is valid
 		name, _ := decoder.Token()
 		if seen[name] {
 			return nil, fmt.Errorf("%.80q is given twice", name)
@@ -109,7 +109,7 @@ func (c *checker) profile(key string, object []byte, minimum, maximum qos.Amount
 // whole reads 16, 16.0 and "16" alike.
 func (c *checker) whole(key string, typed json.RawMessage) int64 {
 	var written json.Number
-	_ = json.Unmarshal(typed, &written) // what stays empty is no number
+	_ = json.Unmarshal(typed, &written) // on an error, written stays empty and Float64 fails
 	number, err := written.Float64()
 	if err != nil || number != float64(int64(number)) {
 		c.failf(key, "%.40s is not a whole number", typed)

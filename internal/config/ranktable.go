@@ -60,7 +60,8 @@ func parseRankTable(content []byte) ([]NodeEntry, error) {
 	var table rankTable
 	err := json.Unmarshal(content, &table)
 	if bad, ok := errors.AsType[*json.SyntaxError](err); ok {
-		return nil, fmt.Errorf("line %d is not JSON: %w", 1+bytes.Count(content[:max(bad.Offset-1, 0)], []byte("\n")), err)
+		line := 1 + bytes.Count(content[:max(bad.Offset-1, 0)], []byte("\n"))
+		return nil, fmt.Errorf("line %d is not JSON: %w", line, err)
 	} else if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
 		return nil, fmt.Errorf("%s cannot be this %s", cmp.Or(wrong.Field, "a rank table"), wrong.Value)
 	} else if err != nil {
@@ -100,7 +101,8 @@ func (t *rankTable) nodes(c *checker) (nodes []NodeEntry) {
 		for d, device := range server.Devices {
 			key := fmt.Sprintf("server %q, device %d: ", server.ID, d+1)
 			if device.Address == "" && len(t.Servers) == 1 {
-				c.failf(key+"device_ip", "missing, as it may be on a single server; but then there is nothing for nicd to protect")
+				c.failf(key+"device_ip",
+					"missing, as it may be on a single server; but then there is nothing for nicd to protect")
 			}
 			node.Ports = append(node.Ports, device.ports(c, key)...)
 		}
@@ -109,7 +111,7 @@ func (t *rankTable) nodes(c *checker) (nodes []NodeEntry) {
 	return nodes
 }
 
-// ports gives the rank to the device's first address.
+// ports returns a port for each of the device's addresses. The first port gets the rank.
 func (d rankDevice) ports(c *checker, key string) (ports []PortEntry) {
 	for _, typed := range d.Address.list() {
 		address := c.address(key+"device_ip", typed)
@@ -124,7 +126,10 @@ func (d rankDevice) ports(c *checker, key string) (ports []PortEntry) {
 	rank, err := strconv.Atoi(string(d.Rank))
 	if ports == nil {
 		c.failf(key+"device_ip", "missing")
-	} else if ports[0].Rank = &rank; err != nil {
+		return nil
+	}
+	ports[0].Rank = &rank
+	if err != nil {
 		c.failf(key+"rank_id", "%.40q is not a whole number", d.Rank)
 	}
 	return ports
@@ -134,7 +139,8 @@ func (d rankDevice) ports(c *checker, key string) (ports []PortEntry) {
 func withSpares(node NodeEntry) NodeEntry {
 	for _, port := range node.Ports {
 		for _, backup := range port.Backup {
-			if _, err := netip.ParseAddr(backup); err == nil && !slices.ContainsFunc(node.Ports, func(p PortEntry) bool { return p.Address == backup }) {
+			isListed := slices.ContainsFunc(node.Ports, func(p PortEntry) bool { return p.Address == backup })
+			if _, err := netip.ParseAddr(backup); err == nil && !isListed {
 				node.Ports = append(node.Ports, PortEntry{Address: backup})
 			}
 		}
@@ -148,12 +154,14 @@ func (t *rankTable) checkCounts(c *checker, nodes []NodeEntry) {
 	}
 	names, ranks := map[string]bool{}, 0
 	for _, server := range t.Servers {
-		names[string(server.ID)], ranks = true, ranks+len(server.Devices)
+		names[string(server.ID)] = true
+		ranks += len(server.Devices)
 	}
 	for _, node := range nodes {
 		for _, port := range node.Ports {
 			if port.Rank != nil && (*port.Rank < 0 || *port.Rank >= ranks) {
-				c.failf(fmt.Sprintf("server %q: rank_id", node.Name), "%d is not between 0 and %d, as with %d devices it must be", *port.Rank, ranks-1, ranks)
+				c.failf(fmt.Sprintf("server %q: rank_id", node.Name),
+					"%d is not between 0 and %d, as with %d devices it must be", *port.Rank, ranks-1, ranks)
 			}
 		}
 	}

@@ -43,24 +43,27 @@ func TestRankTableAsPeopleSaveIt(t *testing.T) {
 
 func TestRankTableRefusals(t *testing.T) {
 	edit := func(from, to string) string { return strings.Replace(twoServers, from, to, 1) }
-	for table, want := range map[string]string{
-		edit("10.1.0.1", "10.1.*.1"):                                                           `server "a", device 1: device_ip: "10.1.*.1" is not an IP address`,
-		edit("10.0.0.2,", "10.0.0.1,"):                                                         "10.0.0.1 is already used",
-		edit(`"rank_id": "2"`, `"rank_id": "1"`):                                               "1 is already used",
-		edit(`"rank_id": "2"`, `"rank_id": "3"`):                                               "3 is not between 0 and 2",
-		edit(`"rank_id": "2"`, `"rank_id": [2]`):                                               "rank_id cannot be this array",
-		edit(`"rank_id": "2",`, ""):                                                            "rank_id",
-		edit(`"server_count": "2"`, `"server_count": 3`):                                       "server_list has 2",
-		edit(`[{"server_id": "a"}]`, `[{"server_id": 7}]`):                                     `"7" is not in server_list`,
-		edit("completed", "initializing"):                                                      "still writing",
-		edit(`"device": [`, `"device": [,`):                                                    "line 2 is not JSON",
-		`{"group_list": []}`:                                                                   "old layout",
-		`{"version": "2.0", "rank_list": []}`:                                                  "version 2.0",
-		`{"version": "1.2", "name": "something else"}`:                                         "not a rank table",
-		`{"server_list": [{"server_id": "a", "device": [{"rank_id": "0", "device_ip": ""}]}]}`: "nothing for nicd to protect",
+	for _, test := range []struct{ table, want string }{
+		{edit("10.1.0.1", "10.1.*.1"), `server "a", device 1: device_ip: "10.1.*.1" is not an IP address`},
+		{edit("10.0.0.2,", "10.0.0.1,"), "10.0.0.1 is already used"},
+		{edit(`"rank_id": "2"`, `"rank_id": "1"`), "1 is already used"},
+		{edit(`"rank_id": "2"`, `"rank_id": "3"`), "3 is not between 0 and 2"},
+		{edit(`"rank_id": "2"`, `"rank_id": [2]`), "rank_id cannot be this array"},
+		{edit(`"rank_id": "2",`, ""), "rank_id"},
+		{edit(`"server_count": "2"`, `"server_count": 3`), "server_list has 2"},
+		{edit(`[{"server_id": "a"}]`, `[{"server_id": 7}]`), `"7" is not in server_list`},
+		{edit("completed", "initializing"), "still writing"},
+		{edit(`"device": [`, `"device": [,`), "line 2 is not JSON"},
+		{`{"group_list": []}`, "old layout"},
+		{`{"version": "2.0", "rank_list": []}`, "version 2.0"},
+		{`{"version": "1.2", "name": "something else"}`, "not a rank table"},
+		{
+			`{"server_list": [{"server_id": "a", "device": [{"rank_id": "0", "device_ip": ""}]}]}`,
+			"nothing for nicd to protect",
+		},
 	} {
-		if _, err := loadTable(t, table); err == nil || !strings.Contains(err.Error(), want) {
-			t.Errorf("got %v, want %q", err, want)
+		if _, err := loadTable(t, test.table); err == nil || !strings.Contains(err.Error(), test.want) {
+			t.Errorf("got %v, want %q", err, test.want)
 		}
 	}
 }

@@ -17,7 +17,7 @@ const (
 	longestRun = 24 * time.Hour
 )
 
-// A Scenario is a configuration, and what is to happen to it.
+// A Scenario is a configuration with leases, events and expectations, for "nicd simulate".
 type Scenario struct {
 	*Config
 	cluster.Directory
@@ -29,7 +29,7 @@ type Scenario struct {
 	Until time.Duration
 }
 
-// A Lease stands for Count equal ones.
+// A Lease stands for Count equal leases.
 type Lease struct {
 	Owner          string
 	Queue, Count   int
@@ -43,7 +43,7 @@ type Event struct {
 	At    time.Duration
 	Verb  string
 	Ports []cluster.Place
-	// Words are the ports as they were typed.
+	// Words is the text that named the ports.
 	Words string
 }
 
@@ -52,7 +52,7 @@ type Expectation struct {
 	At    time.Duration
 	Port  netip.Addr
 	Owner string
-	// Figures are by their keys.
+	// Figures are the expected values, by their keys in the file.
 	Figures map[string]int64
 }
 
@@ -114,7 +114,11 @@ func parseScenario(content []byte, dir string) (*Scenario, error) {
 		return nil, fmt.Errorf("a scenario may have %d leases, events and expectations, not %d", maxEntries, entries)
 	}
 	var c checker
-	s := &Scenario{Config: config, Directory: cluster.NewDirectory(config.Nodes), Until: c.duration("until", f.Until, 0, time.Millisecond, longestRun)}
+	s := &Scenario{
+		Config:    config,
+		Directory: cluster.NewDirectory(config.Nodes),
+		Until:     c.duration("until", f.Until, 0, time.Millisecond, longestRun),
+	}
 	c.leases(s, &f)
 	for i, typed := range f.Events {
 		s.Events = append(s.Events, c.event(fmt.Sprintf("event %d: ", i+1), typed, s))
@@ -150,7 +154,12 @@ func (c *checker) leases(s *Scenario, f *scenarioFile) {
 	for i, typed := range f.Leases {
 		key := fmt.Sprintf("lease %d: ", i+1)
 		c.name(key+"owner", typed.Owner)
-		l := Lease{Owner: typed.Owner, Count: c.integer(key+"count", typed.Count, 1, 1, maxLeases), Paces: typed.Paces == nil || *typed.Paces, Waiting: typed.Waiting}
+		l := Lease{
+			Owner:   typed.Owner,
+			Count:   c.integer(key+"count", typed.Count, 1, 1, maxLeases),
+			Paces:   typed.Paces == nil || *typed.Paces,
+			Waiting: typed.Waiting,
+		}
 		var err error
 		if l.Queue, err = s.Share.Leaf(typed.Queue); err != nil {
 			c.failf(key+"queue", "%v", err)
@@ -158,11 +167,14 @@ func (c *checker) leases(s *Scenario, f *scenarioFile) {
 		if l.Amount, err = s.Share.Profile(typed.Profile); typed.Profile != "" && err != nil {
 			c.failf(key+"profile", "%v", err)
 		}
-		if l.Amount = c.amount(key, typed.fileAmount, l.Amount); l.Amount[qos.Bandwidth] == 0 {
+		l.Amount = c.amount(key, typed.fileAmount, l.Amount)
+		if l.Amount[qos.Bandwidth] == 0 {
 			c.failf(key+"bandwidth", "missing")
 		}
 		for _, l.Port = range c.places(key+"port", typed.Port, s) {
-			if s.Leases, total = append(s.Leases, l), total+l.Count; total > maxLeases {
+			s.Leases = append(s.Leases, l)
+			total += l.Count
+			if total > maxLeases {
 				c.failf(key+"count", "a scenario may have %d leases in all", maxLeases)
 				return
 			}
@@ -172,9 +184,17 @@ func (c *checker) leases(s *Scenario, f *scenarioFile) {
 
 func (c *checker) event(key string, typed fileEvent, s *Scenario) Event {
 	event, verbs := Event{At: c.moment(key+"at", typed.At, s)}, 0
-	for verb, ports := range map[string]string{"fail": typed.Fail, "silence": typed.Silence, "repair": typed.Repair, "drain": typed.Drain, "undrain": typed.Undrain} {
+	for verb, ports := range map[string]string{
+		"fail":    typed.Fail,
+		"silence": typed.Silence,
+		"repair":  typed.Repair,
+		"drain":   typed.Drain,
+		"undrain": typed.Undrain,
+	} {
 		if ports != "" {
-			event.Verb, event.Words, verbs = verb, ports, verbs+1
+			event.Verb = verb
+			event.Words = ports
+			verbs++
 		}
 	}
 	if verbs != 1 {
@@ -192,12 +212,14 @@ func (c *checker) expectation(key string, typed fileExpectation, s *Scenario) Ex
 		c.failf(key+"owner", "an expectation is about a port or an owner, not both")
 	case typed.Port != "":
 		if places := c.places(key+"port", typed.Port, s); len(places) == 1 {
-			subject, e.Port = "a port", places[0].Address
+			subject = "a port"
+			e.Port = places[0].Address
 		} else {
 			c.failf(key+"port", "%.80q is not one port", typed.Port)
 		}
 	case typed.Owner != "":
-		if subject = "an owner"; !slices.ContainsFunc(s.Leases, func(l Lease) bool { return l.Owner == typed.Owner }) {
+		subject = "an owner"
+		if !slices.ContainsFunc(s.Leases, func(l Lease) bool { return l.Owner == typed.Owner }) {
 			c.failf(key+"owner", "no lease has the owner %.80q", typed.Owner)
 		}
 	}
@@ -222,7 +244,9 @@ func (c *checker) expectation(key string, typed fileExpectation, s *Scenario) Ex
 		if figure.subject != subject {
 			c.failf(key+figure.key, "it goes with %s", figure.subject)
 		}
-		e.Figures[figure.key] = int64(c.integer(key+figure.key, figure.count, 0, 0, 1<<30)) + int64(c.speed(key+figure.key, figure.speed, 0))
+		count := c.integer(key+figure.key, figure.count, 0, 0, 1<<30)
+		speed := c.speed(key+figure.key, figure.speed, 0)
+		e.Figures[figure.key] = int64(count) + int64(speed)
 	}
 	if len(e.Figures) == 0 {
 		c.failf(key+"at", "it expects nothing")

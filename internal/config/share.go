@@ -15,7 +15,7 @@ import (
 
 const (
 	maxQueues = 256
-	// HTB has eight levels, of which the port takes one.
+	// maxQueueDepth must fit HTB's eight levels, of which the port takes one.
 	maxQueueDepth = 6
 )
 
@@ -68,12 +68,14 @@ func (c *checker) share(typed fileShare, queues []fileQueue, nodes []cluster.Nod
 	const day = 24 * time.Hour
 	s := qos.Settings{
 		PreemptionOptions: qos.PreemptionOptions{
-			Interval: c.duration("share.interval", typed.Interval, 3*time.Second, 20*time.Millisecond, time.Hour),
-			Grace:    c.duration("share.grace", typed.Grace, 10*time.Second, 0, day),
-			PerRound: c.fraction("share.per_round", typed.PerRound, 1, 0.001, 1), Damping: c.fraction("share.damping", typed.Damping, 1, 0.001, 1),
-			Tolerance: c.fraction("share.tolerance", typed.Tolerance, 0.1, 0, 10),
-			Balance:   typed.Balance, BalanceGrace: c.duration("share.balance_grace", typed.BalanceGrace, 5*time.Minute, 0, day),
-			Observe: typed.Observe,
+			Interval:     c.duration("share.interval", typed.Interval, 3*time.Second, 20*time.Millisecond, time.Hour),
+			Grace:        c.duration("share.grace", typed.Grace, 10*time.Second, 0, day),
+			PerRound:     c.fraction("share.per_round", typed.PerRound, 1, 0.001, 1),
+			Damping:      c.fraction("share.damping", typed.Damping, 1, 0.001, 1),
+			Tolerance:    c.fraction("share.tolerance", typed.Tolerance, 0.1, 0, 10),
+			Balance:      typed.Balance,
+			BalanceGrace: c.duration("share.balance_grace", typed.BalanceGrace, 5*time.Minute, 0, day),
+			Observe:      typed.Observe,
 		},
 		Minimum: c.amount("share.minimum.", typed.Minimum, qos.Amount{int64(cluster.Mbit)}),
 		Queues:  c.queues(queues, devicesOf(nodes)),
@@ -84,7 +86,7 @@ func (c *checker) share(typed fileShare, queues []fileQueue, nodes []cluster.Nod
 	}
 	if typed.ProfilesFile != "" && c.err == nil {
 		var err error
-		if s.Profiles, err = readProfiles(beside(dir, typed.ProfilesFile), s.Minimum, maximum); err != nil {
+		if s.Profiles, err = readProfiles(resolvePath(dir, typed.ProfilesFile), s.Minimum, maximum); err != nil {
 			c.failf("share.profiles_file", "%v", err)
 		}
 	}
@@ -120,12 +122,17 @@ func (c *checker) queues(typed []fileQueue, devices map[string]bool) (queues []q
 		c.shortName(fmt.Sprintf("queue %d: name", i+1), q.Name)
 		names.claim(c, fmt.Sprintf("queue %d: name", i+1), q.Name)
 	}
-	for _, t := range slices.SortedFunc(slices.Values(typed), func(a, b fileQueue) int { return cmp.Compare(a.Name, b.Name) }) {
+	byName := func(a, b fileQueue) int { return cmp.Compare(a.Name, b.Name) }
+	for _, t := range slices.SortedFunc(slices.Values(typed), byName) {
+		isChild := func(other fileQueue) bool { return strings.HasPrefix(other.Name, t.Name+".") }
 		key := fmt.Sprintf("queue %q: ", t.Name)
 		q := qos.Queue{
-			Name: t.Name, Guaranteed: c.percent(key+"guaranteed", t.Guaranteed, 0, devices), Max: c.percent(key+"max", t.Max, 100, devices),
-			Priority: c.integer(key+"priority", t.Priority, 0, -1000, 1000), Preemptible: true,
-			Leaf: !slices.ContainsFunc(typed, func(other fileQueue) bool { return strings.HasPrefix(other.Name, t.Name+".") }),
+			Name:        t.Name,
+			Guaranteed:  c.percent(key+"guaranteed", t.Guaranteed, 0, devices),
+			Max:         c.percent(key+"max", t.Max, 100, devices),
+			Priority:    c.integer(key+"priority", t.Priority, 0, -1000, 1000),
+			Preemptible: true,
+			Leaf:        !slices.ContainsFunc(typed, isChild),
 		}
 		if parent := (qos.Settings{Queues: queues}).Find(q.Parent()); parent >= 0 {
 			q.Preemptible = queues[parent].Preemptible
@@ -194,15 +201,18 @@ func (c *checker) percent(key string, typed any, fallback float64, devices map[s
 
 func (c *checker) guarantees(queues []qos.Queue, device string) {
 	const rounding = 1e-6
-	left, on := map[string]float64{"": 100}, strings.TrimSuffix(" on "+device, " on ")
+	left := map[string]float64{"": 100}
+	on := strings.TrimSuffix(" on "+device, " on ")
 	for _, q := range queues {
 		key, guaranteed := fmt.Sprintf("queue %q: guaranteed", q.Name), q.Guaranteed.On(device)
 		if guaranteed > q.Max.On(device) {
 			c.failf(key, "%v%s is more than its max, %v", guaranteed, on, q.Max.On(device))
 		}
 		if guaranteed > left[q.Parent()]+rounding {
-			c.failf(key, "%v%s is more than the %.4g percent of the port that its siblings leave of %s", guaranteed, on, left[q.Parent()], cmp.Or(q.Parent(), "the whole"))
+			c.failf(key, "%v%s is more than the %.4g percent of the port that its siblings leave of %s",
+				guaranteed, on, left[q.Parent()], cmp.Or(q.Parent(), "the whole"))
 		}
-		left[q.Name], left[q.Parent()] = guaranteed, left[q.Parent()]-guaranteed
+		left[q.Name] = guaranteed
+		left[q.Parent()] = left[q.Parent()] - guaranteed
 	}
 }

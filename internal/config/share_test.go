@@ -7,47 +7,55 @@ import (
 	"github.com/nicd/nicd/internal/qos"
 )
 
-const oneNode = "\n[[node]]\nname = 'a'\nport = [{ address = '10.0.0.1', device = 'eth0' }, { address = '10.1.0.1', device = 'eth1' }]\n"
+const oneNode = "\n[[node]]\nname = 'a'\n" +
+	"port = [{ address = '10.0.0.1', device = 'eth0' }, { address = '10.1.0.1', device = 'eth1' }]\n"
 
 func TestQueuesInheritAndDifferByDevice(t *testing.T) {
 	c, err := parse([]byte(`queue = [
-		{ name = "r.v", guaranteed = { eth0 = 40, eth1 = 12.5 }, match = { dscp = [46] } }, { name = "r", guaranteed = 40, preemptible = false },
+		{ name = "r.v", guaranteed = { eth0 = 40, eth1 = 12.5 }, match = { dscp = [46] } },
+		{ name = "r", guaranteed = 40, preemptible = false },
 	]`+oneNode), "")
 	if err != nil {
 		t.Fatal(err)
 	}
-	if q := c.Share.Queues[1]; q.Preemptible || !q.Leaf || c.Share.Queues[0].Leaf || q.Guaranteed.On("eth1") != 12.5 || q.Max.On("eth1") != 100 || !c.Share.Shapes() {
+	parent, q := c.Share.Queues[0], c.Share.Queues[1]
+	isTreeRight := !q.Preemptible && q.Leaf && !parent.Leaf
+	if !isTreeRight || q.Guaranteed.On("eth1") != 12.5 || q.Max.On("eth1") != 100 || !c.Share.Shapes() {
 		t.Errorf("%+v", c.Share.Queues)
 	}
 }
 
 func TestBadSharingAndScenariosAreRefusedByName(t *testing.T) {
 	const queue = "queue = [{ name = 'q' }]\n"
-	for typed, want := range map[string]string{
-		`queue = [{ name = "a.b" }]`:                                                               `its parent "a" is not listed`,
-		`queue = [{ name = "a" }, { name = "a" }]`:                                                 "already used",
-		`queue = [{ name = "a..b" }]`:                                                              "joined by dots",
-		`queue = [{ name = "a", guaranteed = "40%" }]`:                                             "with no quotes",
-		`queue = [{ name = "a", guaranteed = nan }]`:                                               "not between",
-		`queue = [{ name = "a", guaranteed = 60, max = 50 }]`:                                      "more than its max",
-		`queue = [{ name = "a", guaranteed = { eht0 = 5 } }]`:                                      `no port has the device "eht0"`,
-		`queue = [{ name = "a", guaranteed = 60 }, { name = "b", guaranteed = { eth1 = 41 } }]`:    "41 on eth1 is more than the 40 percent",
-		`queue = [{ name = "a", guaranteed = 10 }, { name = "a.b", guaranteed = 11 }]`:             "leave of a",
-		`queue = [{ name = "a", match = { dscp = [1] } }, { name = "a.b" }]`:                       "none under it",
-		`queue = [{ name = "a", match = { dscp = [1] } }, { name = "b", match = { dscp = [1] } }]`: "already used",
-		`share = { damping = 0 }`:                                                                  "share.damping",
-		`share = { profiles_file = "none.json" }`:                                                  "no such file",
-		`backup = { rank_by = "luck" }`:                                                            "backup.rank_by",
-		`event = [{ fail = "a/eth0" }]`:                                                            "event 1: at: missing",
-		`event = [{ at = "1s", fail = "a/eth9" }]`:                                                 "no port",
-		`event = [{ at = "1s" }]`:                                                                  "exactly one",
-		`expect = [{ at = "1s", links = 1 }]`:                                                      "it goes with a port",
-		`expect = [{ at = "1s", port = "a/eth0" }]`:                                                "expects nothing",
-		queue + `lease = [{ owner = "o", queue = "x", port = "a/eth0", bandwidth = "1Gbit" }]`:     `no queue "x"`,
-		queue + `lease = [{ owner = "o", queue = "q", port = "a/eth0" }]`:                          "bandwidth: missing",
+	for _, test := range []struct{ typed, want string }{
+		{`queue = [{ name = "a.b" }]`, `its parent "a" is not listed`},
+		{`queue = [{ name = "a" }, { name = "a" }]`, "already used"},
+		{`queue = [{ name = "a..b" }]`, "joined by dots"},
+		{`queue = [{ name = "a", guaranteed = "40%" }]`, "with no quotes"},
+		{`queue = [{ name = "a", guaranteed = nan }]`, "not between"},
+		{`queue = [{ name = "a", guaranteed = 60, max = 50 }]`, "more than its max"},
+		{`queue = [{ name = "a", guaranteed = { eht0 = 5 } }]`, `no port has the device "eht0"`},
+		{
+			`queue = [{ name = "a", guaranteed = 60 }, { name = "b", guaranteed = { eth1 = 41 } }]`,
+			"41 on eth1 is more than the 40 percent",
+		},
+		{`queue = [{ name = "a", guaranteed = 10 }, { name = "a.b", guaranteed = 11 }]`, "leave of a"},
+		{`queue = [{ name = "a", match = { dscp = [1] } }, { name = "a.b" }]`, "none under it"},
+		{`queue = [{ name = "a", match = { dscp = [1] } }, { name = "b", match = { dscp = [1] } }]`, "already used"},
+		{`share = { damping = 0 }`, "share.damping"},
+		{`share = { profiles_file = "none.json" }`, "no such file"},
+		{`backup = { rank_by = "luck" }`, "backup.rank_by"},
+		{`event = [{ fail = "a/eth0" }]`, "event 1: at: missing"},
+		{`event = [{ at = "1s", fail = "a/eth9" }]`, "no port"},
+		{`event = [{ at = "1s" }]`, "exactly one"},
+		{`expect = [{ at = "1s", links = 1 }]`, "it goes with a port"},
+		{`expect = [{ at = "1s", port = "a/eth0" }]`, "expects nothing"},
+		{queue + `lease = [{ owner = "o", queue = "x", port = "a/eth0", bandwidth = "1Gbit" }]`, `no queue "x"`},
+		{queue + `lease = [{ owner = "o", queue = "q", port = "a/eth0" }]`, "bandwidth: missing"},
 	} {
-		if _, err := parseScenario([]byte(typed+oneNode), t.TempDir()); err == nil || !strings.Contains(err.Error(), want) {
-			t.Errorf("%s: got %v, want %q", typed, err, want)
+		_, err := parseScenario([]byte(test.typed+oneNode), t.TempDir())
+		if err == nil || !strings.Contains(err.Error(), test.want) {
+			t.Errorf("%s: got %v, want %q", test.typed, err, test.want)
 		}
 	}
 }
@@ -58,7 +66,11 @@ var least, most = qos.Amount{1e6, 0}, qos.Amount{100e9, 100}
 
 func TestProfiles(t *testing.T) {
 	other := func(name string) string { return strings.Replace(", "+defaultProfile, "default", name, 1) }
-	for rest, count := range map[string]int{"": 3, strings.Replace(other("a"), "16", "16.0", 1) + strings.Replace(other("z"), "16", `"16"`, 1): 5, other("small") + other("medium") + other("large"): 6} {
+	for rest, count := range map[string]int{
+		"": 3,
+		strings.Replace(other("a"), "16", "16.0", 1) + strings.Replace(other("z"), "16", `"16"`, 1): 5,
+		other("small") + other("medium") + other("large"):                                           6,
+	} {
 		profiles, err := parseProfiles([]byte("{"+defaultProfile+rest+"}"), least, most)
 		if err != nil || len(profiles) != count || profiles[0].Amount != (qos.Amount{10e9, 16}) {
 			t.Errorf("got %v, %v", profiles, err)
@@ -76,7 +88,8 @@ func TestProfiles(t *testing.T) {
 		`"default": {"bandwidth": "1Gbit", "queue_pairs": -1}`:           "outside the limits",
 		`"default": {"bandwidth": 10, "queue_pairs": 1}`:                 "with its unit",
 	} {
-		if _, err := parseProfiles([]byte("{"+typed+"}"), least, most); err == nil || !strings.Contains(err.Error(), want) {
+		_, err := parseProfiles([]byte("{"+typed+"}"), least, most)
+		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %q", typed, err, want)
 		}
 	}
@@ -87,7 +100,8 @@ func FuzzProfiles(f *testing.F) {
 	f.Fuzz(func(t *testing.T, content []byte) {
 		profiles, err := parseProfiles(content, least, most)
 		for _, p := range profiles {
-			if err == nil && (p.Amount[qos.Bandwidth] < least[qos.Bandwidth] || p.Amount[qos.Bandwidth] > most[qos.Bandwidth]) {
+			bandwidth := p.Amount[qos.Bandwidth]
+			if err == nil && (bandwidth < least[qos.Bandwidth] || bandwidth > most[qos.Bandwidth]) {
 				t.Errorf("accepted %+v", p)
 			}
 		}

@@ -35,7 +35,8 @@ func (c *checker) duration(key string, value any, fallback, least, most time.Dur
 	typed, _ := value.(string)
 	d, err := time.ParseDuration(strings.ReplaceAll(typed, " ", ""))
 	if err != nil {
-		c.failf(key, `%q is not a duration: write one with its unit, in quotes, such as "5ms" or "2s"`, fmt.Sprint(value))
+		c.failf(key, `%q is not a duration: write one with its unit, in quotes, such as "5ms" or "2s"`,
+			fmt.Sprint(value))
 	} else if d < least || d > most {
 		c.failf(key, "%v is not between %v and %v", d, least, most)
 	}
@@ -64,7 +65,7 @@ func (c *checker) fraction(key string, value *float64, fallback, least, most flo
 	return *value
 }
 
-// speed gives the fallback for nothing.
+// speed reads a speed, or returns the fallback for an empty text.
 func (c *checker) speed(key, typed string, fallback cluster.Speed) cluster.Speed {
 	if typed == "" {
 		return fallback

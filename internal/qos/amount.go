@@ -1,4 +1,4 @@
-// Package share divides each port among a tree of queues and their leases. It has no I/O and no clock.
+// Package qos divides each port among a tree of queues and their leases. The package has no I/O and no clock.
 //
 // The ideal shares and the choice of victims follow the proportional capacity preemption policy of Apache Hadoop YARN.
 package qos
@@ -42,7 +42,7 @@ func (a Amount) times(factor float64, round func(float64) float64) Amount {
 // A measure compares amounts by their shares of a reference, the largest share first.
 type measure struct {
 	of Amount
-	// single: there is only the first resource.
+	// single is set if only the first resource counts.
 	single bool
 }
 
@@ -57,7 +57,7 @@ func (m measure) compare(a, b Amount) int {
 	switch {
 	case m.single:
 		return cmp.Compare(a[0], b[0])
-	case m.of[0] == 0 || m.of[1] == 0: // one is larger only if it is smaller nowhere
+	case m.of[0] == 0 || m.of[1] == 0: // an amount is then larger only if it is smaller in no resource
 		return cmp.Compare(cmp.Compare(a[0], b[0])+cmp.Compare(a[1], b[1]), 0)
 	}
 	return slices.Compare(m.shares(a), m.shares(b))
@@ -77,7 +77,7 @@ func (m measure) greater(a, b Amount) Amount {
 	return b
 }
 
-// ratio is that of the largest shares. It is infinite if b is nothing.
+// ratio divides a's largest share by b's. The ratio is infinite if b is zero.
 func (m measure) ratio(a, b Amount) float64 {
 	switch {
 	case b == Amount{}:
@@ -88,7 +88,7 @@ func (m measure) ratio(a, b Amount) float64 {
 	return m.shares(a)[0] / m.shares(b)[0]
 }
 
-// round rounds one resource to the nearest, and several up, so that a small debt in one is not lost.
+// round rounds to the nearest with one resource. With two, round rounds up, so that a small overuse of one is not lost.
 func (m measure) round(x float64) float64 {
 	if m.single {
 		return math.Round(x)

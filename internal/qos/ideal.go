@@ -20,13 +20,16 @@ type node struct {
 
 func (n *node) demand() Amount { return n.used.plus(n.pending) }
 
-// lock finds, from the leaves up, how much of each queue's excess may be taken.
+// lock finds, from the leaves up, how much of each queue's excess over its guarantee is takeable, and how much is
+// locked.
 func (n *node) lock(m measure) {
 	excess := m.greater(n.used.minus(n.guarantee), Amount{})
-	n.locked, n.takeable = Amount{}, excess
+	n.locked = Amount{}
+	n.takeable = excess
 	if n.children == nil {
 		if n.exempt {
-			n.locked, n.takeable = excess, Amount{}
+			n.locked = excess
+			n.takeable = Amount{}
 		}
 		return
 	}
@@ -35,10 +38,11 @@ func (n *node) lock(m measure) {
 		child.lock(m)
 		below = below.plus(child.takeable)
 	}
-	n.takeable, n.locked = m.lesser(below, excess), m.greater(excess.minus(below), Amount{})
+	n.takeable = m.lesser(below, excess)
+	n.locked = m.greater(excess.minus(below), Amount{})
 }
 
-// solve gives every queue under a root its ideal share. Unless lending, a leaf grows only up to its guarantee.
+// solve gives every queue under a root its ideal share. Unless lending is set, a leaf grows only up to its guarantee.
 func (n *node) solve(m measure, lending bool) {
 	n.lock(m.against(n.guarantee))
 	n.ideal = n.guarantee
@@ -48,14 +52,16 @@ func (n *node) solve(m measure, lending bool) {
 func (n *node) divide(m measure, lending bool) {
 	var guaranteed, others []*node
 	for _, child := range n.children {
-		if child.ideal = (Amount{}); child.guarantee == (Amount{}) {
+		child.ideal = (Amount{})
+		if child.guarantee == (Amount{}) {
 			others = append(others, child)
 		} else {
 			guaranteed = append(guaranteed, child)
 		}
 	}
 	d := division{m.against(n.ideal), n.ideal, lending}
-	if d.among(guaranteed); d.compare(d.left, Amount{}) > 0 {
+	d.among(guaranteed)
+	if d.compare(d.left, Amount{}) > 0 {
 		d.among(others)
 	}
 	for _, child := range n.children {
@@ -72,7 +78,8 @@ type division struct {
 
 func (d *division) among(queues []*node) {
 	for _, q := range queues {
-		if q.ideal = q.used; d.compare(q.used, q.guarantee) > 0 {
+		q.ideal = q.used
+		if d.compare(q.used, q.guarantee) > 0 {
 			q.ideal = q.used.atMost(q.guarantee).plus(q.locked)
 		}
 		d.left = d.left.minus(q.ideal)
@@ -89,7 +96,9 @@ func (d *division) offerToNeediest(active []*node) []*node {
 	for _, q := range active {
 		guarantees = guarantees.plus(q.guarantee)
 	}
-	first, pool, count := slices.MinFunc(active, d.need), d.left, float64(len(active))
+	first := slices.MinFunc(active, d.need)
+	pool := d.left
+	count := float64(len(active))
 	neediest := slices.DeleteFunc(slices.Clone(active), func(q *node) bool { return d.need(q, first) != 0 })
 	for _, q := range neediest {
 		offer := each(func(r int) int64 {
@@ -100,17 +109,23 @@ func (d *division) offerToNeediest(active []*node) []*node {
 			return pool.times(weight, d.round)[r]
 		})
 		taken := d.accept(q, d.lesser(offer, d.left))
-		if q.ideal, d.left = q.ideal.plus(taken), d.left.beyond(taken); taken == (Amount{}) {
+		q.ideal = q.ideal.plus(taken)
+		d.left = d.left.beyond(taken)
+		if taken == (Amount{}) {
 			active = slices.DeleteFunc(active, func(other *node) bool { return other == q })
 		}
 	}
 	return active
 }
 
-// need puts first the queues below their guarantees, then higher priorities, then those furthest behind.
+// need orders queues by need: those below their guarantees first, then higher priorities, then those furthest behind.
 func (d *division) need(a, b *node) int {
 	ra, rb := d.ratio(a.ideal, a.guarantee), d.ratio(b.ideal, b.guarantee)
-	return cmp.Or(cmp.Compare(int(min(ra, 1)), int(min(rb, 1))), cmp.Compare(b.priority, a.priority), cmp.Compare(ra, rb))
+	return cmp.Or(
+		cmp.Compare(int(min(ra, 1)), int(min(rb, 1))),
+		cmp.Compare(b.priority, a.priority),
+		cmp.Compare(ra, rb),
+	)
 }
 
 func (d *division) accept(q *node, offer Amount) Amount {
@@ -118,7 +133,8 @@ func (d *division) accept(q *node, offer Amount) Amount {
 	if q.children == nil && !d.lending {
 		taken = d.lesser(taken, d.greater(q.guarantee, q.used).minus(q.ideal))
 	}
-	// It stops at its guarantee, or priority could carry it past a sibling that is still below its own.
+	// A queue stops at its guarantee first. Otherwise priority could carry it past a sibling that is still below its
+	// own.
 	if d.lending && d.compare(q.ideal, q.guarantee) < 0 {
 		taken = d.lesser(taken, q.guarantee.minus(q.ideal))
 	}

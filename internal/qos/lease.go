@@ -6,39 +6,39 @@ import (
 	"time"
 )
 
-// A State is where a lease stands. A lease with parts on several ports has the highest of theirs.
+// A State is a lease's state. A lease with parts on several ports has the highest state of its parts.
 type State uint8
 
 // The states.
 const (
 	Granted State = iota
-	// Warned: it will be evicted, unless there is room again by then.
+	// Warned means that the lease will be evicted, unless there is room again by the deadline.
 	Warned
 	Waiting
-	// Evicted: it waits again, after it was made to stop.
+	// Evicted means that the lease was made to stop, and waits again.
 	Evicted
 )
 
 func (s State) String() string { return [...]string{"granted", "warned", "waiting", "evicted"}[s] }
 
-// Links are those that carry a lease's traffic, from one home port.
+// Links are the links that carry a lease's traffic from one home port.
 type Links interface {
-	// ByPort counts those that each of the node's ports carries.
+	// ByPort counts the links that each of the node's ports carries.
 	ByPort() []int
 	AtHome() bool
-	// Move sends those on one backup port to another, and reports whether they can go.
+	// Move sends the links on one backup port to another, and reports whether they can go.
 	Move(from, to int) bool
 }
 
 // A Lease is a claim on an amount.
 type Lease struct {
 	Owner string
-	// Since is when it was first asked for.
+	// Since is when the lease was first requested.
 	Since time.Time
 	// Queue is an index into the settings' queues.
 	Queue int
 	Want  Amount
-	// Paces: it slows down to whatever it is granted. Rate is what it says that it sends, or zero.
+	// Paces is set if the runtime slows down to its grant. Rate is the rate that the runtime reports, or zero.
 	Paces bool
 	Rate  int64
 	Links Links
@@ -47,13 +47,15 @@ type Lease struct {
 	Grant Grant
 
 	parts []*part
-	// tried are the ports that it has been moved off, so that two nodes cannot pass a link back and forth.
+	// tried lists the ports that the lease has been moved off, so that two nodes cannot pass a link back and forth.
 	tried []int
-	// defiant: it was above its grant at the last round, and so has had time to come down.
-	defiant bool
-	overrun warning
-	// overran: it was evicted for that. deferred: it is left out of the rest of this round.
-	overran, deferred bool
+	// wasAboveGrant is set if the rate exceeded the grant in the last round, so that the runtime has had time to slow.
+	wasAboveGrant bool
+	overrun       warning
+	// overran is set if the lease was evicted for exceeding its grant.
+	overran bool
+	// deferred leaves the lease out of the rest of this round.
+	deferred bool
 }
 
 // A Grant is what a lease may use now.
@@ -62,15 +64,16 @@ type Grant struct {
 	Amount
 	// Deadline is when a warned lease may be evicted.
 	Deadline time.Time
-	// Cause says why it waits, if that is not just for room.
+	// Cause says why the lease waits, unless the lease only waits for room.
 	Cause string
 }
 
-// A warning is the time at which one was given, or zero.
+// A warning is notice of an eviction. The zero warning means that none was given.
 type warning struct{ given, deadline time.Time }
 
-// press gives or repeats a warning, and reports whether the grace is over. That is never so in the round of the warning.
-func (w *warning) press(now time.Time, grace time.Duration) (over bool) {
+// issue gives or repeats a warning, and reports whether the grace is over. The grace never ends in the round that gave
+// the warning.
+func (w *warning) issue(now time.Time, grace time.Duration) (over bool) {
 	if w.given.IsZero() {
 		w.given = now
 	}
@@ -84,20 +87,20 @@ type part struct {
 	port       int
 	fraction   float64
 	want, held Amount
-	// floor is the least that it can do with.
+	// floor is the least that the part can run with.
 	floor   Amount
 	state   State
 	warning warning
-	// grown: it was running until more links came, and so has the first call on the room.
+	// grown is set if the part was admitted until more links came. Such a part has the first call on the room.
 	grown bool
-	// evictions counts those since the port last had other demands than these.
+	// evictions counts the part's evictions under the port's demands that are recorded below.
 	evictions int
 	demands   demands
 }
 
 func (p *part) admitted() bool { return p.state < Waiting }
 
-// follow splits the lease as its links lie. A part on a new port waits there.
+// follow splits the lease into a part for each port that carries its links. A part on a new port starts by waiting.
 func (l *Lease) follow(ports []Port, minimum int64) {
 	counts, total := l.Links.ByPort(), 0
 	for _, count := range counts {
@@ -119,35 +122,46 @@ func (l *Lease) follow(ports []Port, minimum int64) {
 }
 
 func (p *part) size(fraction float64, port Port, minimum int64) {
-	p.fraction, p.want = fraction, p.Want.times(fraction, math.Ceil)
-	if port.Capacity[QueuePairs] == 0 { // they are not counted here
+	p.fraction = fraction
+	p.want = p.Want.times(fraction, math.Ceil)
+	if port.Capacity[QueuePairs] == 0 { // the port does not count queue pairs
 		p.want[QueuePairs] = 0
 	}
-	if p.floor = p.want; p.Paces {
+	p.floor = p.want
+	if p.Paces {
 		p.floor[Bandwidth] = min(p.want[Bandwidth], int64(math.Ceil(float64(minimum)*fraction)))
 	}
-	if p.held = p.held.atMost(p.want); p.admitted() && !p.floor.fits(p.held) {
-		p.state, p.held, p.grown = Waiting, Amount{}, true
+	p.held = p.held.atMost(p.want)
+	if p.admitted() && !p.floor.fits(p.held) {
+		p.state = Waiting
+		p.held = Amount{}
+		p.grown = true
 	}
 }
 
-func (p *part) stop(state State) { p.state, p.held, p.warning = state, Amount{}, warning{} }
+func (p *part) stop(state State) {
+	p.state = state
+	p.held = Amount{}
+	p.warning = warning{}
+}
 
 // police warns a lease that paces and yet stays above its grant, and in the end evicts it.
 func (l *Lease) police(now time.Time, grace time.Duration) {
 	above := l.Paces && l.Grant.State < Waiting && l.Rate > l.Grant.Amount[Bandwidth]
-	if l.overran = l.overran && l.Grant.State >= Waiting; !above {
+	l.overran = l.overran && l.Grant.State >= Waiting
+	if !above {
 		l.overrun = warning{}
-	} else if l.defiant && l.overrun.press(now, grace) {
-		l.overrun, l.overran = warning{}, true
+	} else if l.wasAboveGrant && l.overrun.issue(now, grace) {
+		l.overrun = warning{}
+		l.overran = true
 		for _, p := range l.parts {
 			p.stop(Evicted)
 		}
 	}
-	l.defiant = above
+	l.wasAboveGrant = above
 }
 
-// sum gives the lease the pace of its slowest part, since its links advance together.
+// sum combines the parts into a grant. The slowest part sets the rate, since a lease's links advance together.
 func (l *Lease) sum() Grant {
 	grant := Grant{Amount: l.Want, Deadline: l.overrun.deadline}
 	if l.parts == nil {

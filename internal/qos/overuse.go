@@ -6,18 +6,19 @@ import (
 	"time"
 )
 
-// PreemptionOptions tune the taking back of what was lent.
+// PreemptionOptions tune how capacity that was lent is taken back.
 type PreemptionOptions struct {
-	// Interval lies between rounds, and Grace between a warning and its eviction.
+	// Interval is the time between rounds, and Grace the time between a warning and the eviction.
 	Interval, Grace time.Duration
-	// PerRound is the part of all the ports that one round may take back, and Damping the part of a debt.
+	// PerRound is the fraction of all ports that one round may take back, and Damping the fraction of a queue's
+	// overuse.
 	PerRound, Damping float64
-	// Tolerance is the excess over a guarantee that is left alone, as a part of that guarantee.
+	// Tolerance is the excess over a guarantee that is left alone, as a fraction of that guarantee.
 	Tolerance float64
-	// Balance also takes from queues that have their guarantees for others that have theirs, after BalanceGrace.
+	// Balance also preempts, after BalanceGrace, for a queue that has its guarantee but not its fair share.
 	Balance      bool
 	BalanceGrace time.Duration
-	// Observe works everything out, and holds nobody to it.
+	// Observe computes every grant, and enforces none.
 	Observe bool
 }
 
@@ -29,11 +30,15 @@ type preemptionRound struct {
 	budget, spent Amount
 }
 
-func newPreemptionRound(knobs PreemptionOptions, total measure) *preemptionRound {
-	return &preemptionRound{PreemptionOptions: knobs, total: total, budget: total.of.times(knobs.PerRound, math.Floor)}
+func newPreemptionRound(options PreemptionOptions, total measure) *preemptionRound {
+	return &preemptionRound{
+		PreemptionOptions: options,
+		total:             total,
+		budget:            total.of.times(options.PerRound, math.Floor),
+	}
 }
 
-// assess turns the ideal shares of a queue's children into debts.
+// assess sets the overuse of each leaf under parent, from the ideal shares.
 func (r *preemptionRound) assess(parent *node, tolerance float64) {
 	m := r.total.against(parent.ideal)
 	var need Amount
@@ -50,8 +55,9 @@ func (r *preemptionRound) assess(parent *node, tolerance float64) {
 		switch {
 		case q.children != nil:
 			r.assess(q, tolerance)
-		case !q.exempt && m.compare(q.used, keep) > 0 && r.total.compare(q.used, q.guarantee.times(1+tolerance, math.Floor)) > 0:
-			// Never to nothing, or a small budget would leave a debt unpaid for ever.
+		case q.exempt:
+		case m.compare(q.used, keep) > 0 && r.total.compare(q.used, q.guarantee.times(1+tolerance, math.Floor)) > 0:
+			// The overuse is never scaled to zero, or a small budget would never take anything back.
 			owed := q.used.beyond(keep)
 			q.overuse = owed.times(scale, math.Floor).atLeast(owed.atMost(Amount{1, 1})).times(r.Damping, m.round)
 		}
@@ -62,15 +68,17 @@ func (r *preemptionRound) assess(parent *node, tolerance float64) {
 type unit struct {
 	owner  string
 	amount Amount
-	// grace is set once it is picked.
+	// grace is set once the unit is picked as a victim.
 	grace *time.Duration
 }
 
-// collect picks a leaf's units, which come oldest first, until its debt is paid. The newest owner pays first, with its newest unit.
+// collect picks victims among a leaf's units, which come oldest first, until they cover the overuse. The newest owner's
+// newest unit is picked first.
 func (r *preemptionRound) collect(overuse Amount, units []*unit, grace *time.Duration) {
 	seniority := map[string]int{}
 	for i, u := range slices.Backward(units) {
-		if seniority[u.owner] = i; u.grace != nil {
+		seniority[u.owner] = i
+		if u.grace != nil {
 			overuse = overuse.beyond(u.amount)
 		}
 	}
@@ -79,7 +87,9 @@ func (r *preemptionRound) collect(overuse Amount, units []*unit, grace *time.Dur
 	for _, u := range slices.Backward(units) {
 		affordable := r.spent == Amount{} || r.spent.plus(u.amount).fits(r.budget)
 		if rest := overuse.beyond(u.amount); u.grace == nil && affordable && r.total.compare(rest, overuse) < 0 {
-			overuse, u.grace, r.spent = rest, grace, r.spent.plus(u.amount)
+			overuse = rest
+			u.grace = grace
+			r.spent = r.spent.plus(u.amount)
 		}
 	}
 }
@@ -95,7 +105,8 @@ func (r *preemptionRound) pick(root *node, leaves []*node, units [][]*unit, tole
 			}
 		}
 	}
-	if pass(false, &r.Grace); r.Balance {
+	pass(false, &r.Grace)
+	if r.Balance {
 		pass(true, &r.BalanceGrace)
 	}
 }

@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-// A Port is one of the node's. With no queue pairs in its capacity, they are not counted.
+// A Port is one of the node's ports. If Capacity has no queue pairs, the port does not count queue pairs.
 type Port struct {
 	Device   string
 	Capacity Amount
@@ -27,13 +27,14 @@ type Change struct {
 	Before Grant
 }
 
-// Add enters a lease, which waits for the next round. One that is held has its whole want already.
+// Add enters a lease, which waits for the next round. If held is set, the lease starts with all that it wants.
 func (p *Pool) Add(l *Lease, ports []Port, held bool) {
 	at := len(p.Leases)
 	for at > 0 && p.Leases[at-1].Since.After(l.Since) {
 		at--
 	}
-	p.Leases, l.Grant = slices.Insert(p.Leases, at, l), Grant{State: Waiting}
+	p.Leases = slices.Insert(p.Leases, at, l)
+	l.Grant = Grant{State: Waiting}
 	if held {
 		l.follow(ports, p.Minimum[Bandwidth])
 		l.grantAll()
@@ -43,7 +44,9 @@ func (p *Pool) Add(l *Lease, ports []Port, held bool) {
 
 func (l *Lease) grantAll() {
 	for _, part := range l.parts {
-		part.state, part.held, part.warning = Granted, part.want, warning{}
+		part.state = Granted
+		part.held = part.want
+		part.warning = warning{}
 	}
 }
 
@@ -52,7 +55,8 @@ func (p *Pool) Remove(l *Lease) {
 	p.Leases = slices.DeleteFunc(p.Leases, func(other *Lease) bool { return other == l })
 }
 
-// Round slows what paces, looks for other ports, warns and evicts the rest, and lets in what then fits.
+// Round recomputes every grant, and returns the changes. A round slows the leases that pace, warns and evicts others,
+// admits the leases that then fit, and looks for other ports for the rest.
 func (p *Pool) Round(now time.Time, ports []Port) (changes []Change) {
 	p.tables = make([]*table, len(ports))
 	for i, port := range ports {
@@ -60,7 +64,8 @@ func (p *Pool) Round(now time.Time, ports []Port) (changes []Change) {
 	}
 	for _, l := range p.Leases {
 		l.deferred = false
-		if l.follow(ports, p.Minimum[Bandwidth]); p.Observe {
+		l.follow(ports, p.Minimum[Bandwidth])
+		if p.Observe {
 			l.grantAll()
 		} else {
 			l.police(now, p.Grace)
@@ -76,8 +81,10 @@ func (p *Pool) Round(now time.Time, ports []Port) (changes []Change) {
 	p.fill()
 	for _, l := range p.Leases {
 		grant := l.sum()
-		if grant.Cause = p.obstacle(l); grant != l.Grant {
-			changes, l.Grant = append(changes, Change{l, l.Grant}), grant
+		grant.Cause = p.whyBlocked(l)
+		if grant != l.Grant {
+			changes = append(changes, Change{l, l.Grant})
+			l.Grant = grant
 		}
 	}
 	if !p.Observe {
@@ -86,7 +93,8 @@ func (p *Pool) Round(now time.Time, ports []Port) (changes []Change) {
 	return changes
 }
 
-// fill lets only the oldest lease that waits on one port keep what it has on others. If all did, they could wait on each other for ever.
+// fill hands out every port's room. Of the leases that wait on one port, only the oldest keeps what it has on other
+// ports. If all kept theirs, they could wait on each other for ever.
 func (p *Pool) fill() {
 	for _, t := range p.tables {
 		t.fill()
@@ -96,7 +104,7 @@ func (p *Pool) fill() {
 		if len(l.parts) < 2 || l.sum().State < Waiting {
 			continue
 		}
-		if oldest && p.obstacle(l) == "" {
+		if oldest && p.whyBlocked(l) == "" {
 			oldest = false
 			continue
 		}
@@ -114,17 +122,17 @@ func (p *Pool) fill() {
 	}
 }
 
-func (p *Pool) obstacle(l *Lease) (obstacle string) {
+func (p *Pool) whyBlocked(l *Lease) (reason string) {
 	if l.parts == nil {
 		return "none of its links has a path"
 	}
 	for _, part := range l.parts {
-		obstacle = cmp.Or(obstacle, p.tables[part.port].obstacle(part))
+		reason = cmp.Or(reason, p.tables[part.port].whyBlocked(part))
 	}
-	return obstacle
+	return reason
 }
 
-// relocate moves displaced links that find no room to a port that has it. The next round finds them there.
+// relocate moves displaced links that find no room to a port that has room. The next round admits them there.
 func (p *Pool) relocate() {
 	promised := make([]Amount, len(p.tables))
 	for _, l := range p.Leases {
@@ -137,8 +145,10 @@ func (p *Pool) relocate() {
 				moved := *part
 				moved.size(part.fraction, p.tables[to].Port, p.Minimum[Bandwidth])
 				need := promised[to].plus(moved.floor)
-				if to != part.port && !slices.Contains(l.tried, to) && need.fits(p.tables[to].room(l.Queue)) && l.Links.Move(part.port, to) {
-					promised[to], l.tried = need, append(l.tried, part.port)
+				isNew := to != part.port && !slices.Contains(l.tried, to)
+				if isNew && need.fits(p.tables[to].room(l.Queue)) && l.Links.Move(part.port, to) {
+					promised[to] = need
+					l.tried = append(l.tried, part.port)
 					break
 				}
 			}
@@ -149,13 +159,13 @@ func (p *Pool) relocate() {
 // Ready reports whether there has been a round.
 func (p *Pool) Ready() bool { return p.tables != nil }
 
-// A Standing is a queue's on one port, after a round. Asked counts the leases that wait, too.
-// Used is what the others say that they send, or else their grants.
+// A Standing is a queue's figures on one port, after a round. Asked includes the leases that wait. Used sums the rates
+// that leases report; a lease that reports none counts with its grant.
 type Standing struct {
 	Guarantee, Max, Asked, Used, Granted Amount
 }
 
-// Standing returns a queue's on a port.
+// Standing returns a queue's figures on a port.
 func (p *Pool) Standing(port, queue int) Standing {
 	t := p.tables[port]
 	standing := Standing{Guarantee: t.guarantees[queue], Max: t.maxima[queue], Granted: t.held[queue]}
@@ -164,7 +174,8 @@ func (p *Pool) Standing(port, queue int) Standing {
 			if part.Rate > 0 {
 				used[Bandwidth] = int64(float64(part.Rate) * part.fraction)
 			}
-			standing.Asked, standing.Used = standing.Asked.plus(part.want), standing.Used.plus(used)
+			standing.Asked = standing.Asked.plus(part.want)
+			standing.Used = standing.Used.plus(used)
 		}
 	}
 	return standing

@@ -12,6 +12,13 @@ import (
 
 var seeds = flag.Uint64("seeds", 100, "how many random histories each property test tries")
 
+func seedCount() uint64 {
+	if testing.Short() {
+		return min(*seeds, 10)
+	}
+	return *seeds
+}
+
 type fakeLinks struct{ counts []int }
 
 func (f *fakeLinks) ByPort() []int { return f.counts }
@@ -32,15 +39,28 @@ type fixture struct {
 
 func newFixture(guarantees ...float64) *fixture {
 	f := &fixture{now: time.Unix(0, 0), ports: slices.Repeat([]Port{{Capacity: Amount{100_000}}}, 3)}
-	f.PreemptionOptions, f.Minimum = testKnobs, Amount{1000}
+	f.PreemptionOptions = testOptions
+	f.Minimum = Amount{1000}
 	for i, guarantee := range guarantees {
-		f.Queues = append(f.Queues, Queue{Name: fmt.Sprint("q", i), Guaranteed: Percent{"": guarantee}, Max: Percent{"": 100}, Preemptible: true, Leaf: true})
+		f.Queues = append(f.Queues, Queue{
+			Name:        fmt.Sprint("q", i),
+			Guaranteed:  Percent{"": guarantee},
+			Max:         Percent{"": 100},
+			Preemptible: true,
+			Leaf:        true,
+		})
 	}
 	return f
 }
 
 func (f *fixture) lease(queue int, percent int64, paces bool, counts ...int) *Lease {
-	l := &Lease{Owner: fmt.Sprint(len(f.Leases)), Queue: queue, Want: Amount{percent * 1000}, Paces: paces, Links: &fakeLinks{counts}}
+	l := &Lease{
+		Owner: fmt.Sprint(len(f.Leases)),
+		Queue: queue,
+		Want:  Amount{percent * 1000},
+		Paces: paces,
+		Links: &fakeLinks{counts},
+	}
 	f.Add(l, f.ports, false)
 	f.Round(f.now, f.ports)
 	return l
@@ -68,7 +88,8 @@ func TestWhatPacesIsSlowedAndIdleBandwidthIsLent(t *testing.T) {
 	training := f.lease(0, 100, true, 1)
 	want(t, upload, Granted, 25)
 	want(t, training, Granted, 75)
-	if f.Remove(training); f.run(time.Minute) != 1 {
+	f.Remove(training)
+	if f.run(time.Minute) != 1 {
 		t.Error("more changed than the one lease")
 	}
 	want(t, upload, Granted, 100)
@@ -96,12 +117,13 @@ func TestWhatCannotPaceIsWarnedEvictedAndLetBack(t *testing.T) {
 	want(t, young, Granted, 50)
 }
 
-// Hadoop's testExpireKill.
+// This test follows Hadoop's testExpireKill.
 func TestWarningsAreGivenOnceAndEvictionsAfterTheGrace(t *testing.T) {
 	f := newFixture(40, 40, 20)
 	for i := range 110 {
 		queue := []int{1, 1, 1, 1, 1, 1, 2, 2, 2, 2, 0}[i/10]
-		f.Add(&Lease{Owner: fmt.Sprint(queue), Queue: queue, Want: Amount{1000}, Links: &fakeLinks{[]int{1}}}, f.ports, queue != 0)
+		l := &Lease{Owner: fmt.Sprint(queue), Queue: queue, Want: Amount{1000}, Links: &fakeLinks{[]int{1}}}
+		f.Add(l, f.ports, queue != 0)
 	}
 	for _, round := range []struct {
 		at              time.Duration
@@ -111,19 +133,24 @@ func TestWarningsAreGivenOnceAndEvictionsAfterTheGrace(t *testing.T) {
 		for _, change := range f.Round(f.now.Add(round.at), f.ports) {
 			changed[[2]int{change.Queue, int(change.Grant.State)}]++
 		}
-		if changed[[2]int{2, int(Warned)}] != round.warned || changed[[2]int{2, int(Evicted)}] != round.evicted || f.Standing(0, 1).Granted[Bandwidth] != 60_000 {
+		warned, evicted := changed[[2]int{2, int(Warned)}], changed[[2]int{2, int(Evicted)}]
+		if warned != round.warned || evicted != round.evicted || f.Standing(0, 1).Granted[Bandwidth] != 60_000 {
 			t.Errorf("at %v, by queue and state: %v", round.at, changed)
 		}
 	}
 }
 
-// The first offer to the higher one can round to a hair less than its guarantee, which leaves it first in line.
+// The first offer to the queue of higher priority can round to just under its guarantee. That queue then stays first in
+// line.
 func TestPriorityDoesNotEatASiblingsGuarantee(t *testing.T) {
 	for lower := range int64(40) {
 		for higher := range int64(40) {
 			f := newFixture(float64(100-lower-higher), float64(lower+higher), float64(lower), float64(higher))
-			f.Minimum, f.Queues[1].Leaf = Amount{}, false
-			f.Queues[2].Name, f.Queues[3].Name, f.Queues[3].Priority = "q1.low", "q1.high", 1
+			f.Minimum = Amount{}
+			f.Queues[1].Leaf = false
+			f.Queues[2].Name = "q1.low"
+			f.Queues[3].Name = "q1.high"
+			f.Queues[3].Priority = 1
 			f.Queues[0].Priority = 1
 			f.lease(0, 100, true, 1)
 			f.lease(3, 100, true, 1)
@@ -158,7 +185,8 @@ func TestAnExemptQueueKeepsItsGuaranteeOfAPortThatShrinks(t *testing.T) {
 
 func TestObservingPredictsNoEvictionOfAnExemptQueue(t *testing.T) {
 	f := newFixture(50, 50)
-	f.Observe, f.Queues[0].Preemptible = true, false
+	f.Observe = true
+	f.Queues[0].Preemptible = false
 	exempt := f.lease(0, 100, false, 1)
 	f.lease(1, 50, false, 1)
 	f.run(time.Minute)
@@ -227,7 +255,9 @@ func TestObservingHoldsNobodyToAnything(t *testing.T) {
 
 func randomFixture(random *rand.Rand) *fixture {
 	f := newFixture()
-	if f.Balance, f.BalanceGrace = random.IntN(4) == 0, f.Grace; random.IntN(2) == 0 {
+	f.Balance = random.IntN(4) == 0
+	f.BalanceGrace = f.Grace
+	if random.IntN(2) == 0 {
 		f.ports = slices.Repeat([]Port{{Capacity: Amount{100_000, 100}}}, 3)
 	}
 	var grow func(parent string, left int)
@@ -235,10 +265,14 @@ func randomFixture(random *rand.Rand) *fixture {
 		for i := range 2 + random.IntN(2) {
 			guarantee := random.IntN(left + 1)
 			q := Queue{
-				Name: fmt.Sprint(parent, i), Guaranteed: Percent{"": float64(guarantee)}, Max: Percent{"": float64(min(100, guarantee+random.IntN(200)))},
-				Priority: random.IntN(2), Preemptible: true, Leaf: parent != "" || random.IntN(3) > 0,
+				Name:       fmt.Sprint(parent, i),
+				Guaranteed: Percent{"": float64(guarantee)},
+				Max:        Percent{"": float64(min(100, guarantee+random.IntN(200)))},
+				Priority:   random.IntN(2), Preemptible: true, Leaf: parent != "" || random.IntN(3) > 0,
 			}
-			if f.Queues, left = append(f.Queues, q), left-guarantee; !q.Leaf {
+			f.Queues = append(f.Queues, q)
+			left = left - guarantee
+			if !q.Leaf {
 				grow(q.Name+".", guarantee)
 			}
 		}
@@ -255,7 +289,13 @@ func (f *fixture) disturb(random *rand.Rand, allPace bool) {
 	case len(f.Leases) > 0 && kind == 1:
 		f.Leases[random.IntN(len(f.Leases))].Links = &fakeLinks{counts}
 	case f.Queues[queue].Leaf:
-		l := &Lease{Owner: fmt.Sprint(random.IntN(4)), Queue: queue, Want: Amount{1000 * (1 + random.Int64N(80))}, Paces: allPace || random.IntN(2) == 0, Links: &fakeLinks{counts}}
+		l := &Lease{
+			Owner: fmt.Sprint(random.IntN(4)),
+			Queue: queue,
+			Want:  Amount{1000 * (1 + random.Int64N(80))},
+			Paces: allPace || random.IntN(2) == 0,
+			Links: &fakeLinks{counts},
+		}
 		if !allPace {
 			l.Want[QueuePairs] = random.Int64N(30)
 		}
@@ -264,7 +304,7 @@ func (f *fixture) disturb(random *rand.Rand, allPace bool) {
 }
 
 func TestGrantsNeverExceedAPortOrAMaximumAndSettle(t *testing.T) {
-	for seed := range *seeds {
+	for seed := range seedCount() {
 		random := rand.New(rand.NewPCG(seed, 0))
 		f := randomFixture(random)
 		for range 40 {
@@ -272,20 +312,22 @@ func TestGrantsNeverExceedAPortOrAMaximumAndSettle(t *testing.T) {
 			f.run(time.Second)
 			for port := range f.ports {
 				for queue := range f.Queues {
-					if s := f.Standing(port, queue); !s.Granted.fits(s.Max) || !f.Load(port).fits(f.ports[port].Capacity) {
+					s := f.Standing(port, queue)
+					if !s.Granted.fits(s.Max) || !f.Load(port).fits(f.ports[port].Capacity) {
 						t.Fatalf("seed %d: %+v, and the port has %v", seed, s, f.Load(port))
 					}
 				}
 			}
 		}
-		if f.run(5 * time.Minute); f.run(time.Minute) > 0 {
+		f.run(5 * time.Minute)
+		if f.run(time.Minute) > 0 {
 			t.Errorf("seed %d: grants still change", seed)
 		}
 	}
 }
 
 func TestGrantsComeDownToAPortThatShrinks(t *testing.T) {
-	for seed := range *seeds {
+	for seed := range seedCount() {
 		random := rand.New(rand.NewPCG(seed, 0))
 		f := randomFixture(random)
 		for i, q := range f.Queues {
@@ -297,14 +339,15 @@ func TestGrantsComeDownToAPortThatShrinks(t *testing.T) {
 			f.run(time.Second)
 		}
 		f.ports[0].Capacity[Bandwidth] = 1000 * (1 + random.Int64N(90))
-		if f.run(time.Minute); !f.Load(0).fits(f.ports[0].Capacity) {
+		f.run(time.Minute)
+		if !f.Load(0).fits(f.ports[0].Capacity) {
 			t.Errorf("seed %d: a port of %v grants %v", seed, f.ports[0].Capacity, f.Load(0))
 		}
 	}
 }
 
 func TestRateLimitsNeverTakeAQueueBelowItsGuarantee(t *testing.T) {
-	for seed := range *seeds {
+	for seed := range seedCount() {
 		random := rand.New(rand.NewPCG(seed, 0))
 		f := randomFixture(random)
 		f.Minimum = Amount{}
@@ -314,7 +357,9 @@ func TestRateLimitsNeverTakeAQueueBelowItsGuarantee(t *testing.T) {
 			for port := range f.ports {
 				for queue := range f.Queues {
 					const rounding = 5
-					if s := f.Standing(port, queue); f.Queues[queue].Leaf && s.Granted[Bandwidth]+rounding < min(s.Asked[Bandwidth], s.Guarantee[Bandwidth]) {
+					s := f.Standing(port, queue)
+					due := min(s.Asked[Bandwidth], s.Guarantee[Bandwidth])
+					if f.Queues[queue].Leaf && s.Granted[Bandwidth]+rounding < due {
 						t.Fatalf("seed %d: queue %s has %+v", seed, f.Queues[queue].Name, s)
 					}
 				}

@@ -5,9 +5,11 @@ import (
 	"time"
 )
 
-// preempt warns the parts that are in the way once all that pace have slowed, and evicts those whose grace is over.
-func preempt(now time.Time, knobs PreemptionOptions, tables []*table) {
-	grain, total := grainOf(tables), measure{single: true}
+// preempt warns the parts that are still in the way after the pacing parts have slowed. A warned part is evicted once
+// its grace is over.
+func preempt(now time.Time, options PreemptionOptions, tables []*table) {
+	grain := grainOf(tables)
+	total := measure{single: true}
 	for _, t := range tables {
 		total.of = total.of.plus(t.Capacity)
 		total.single = total.single && !slices.ContainsFunc(t.all, func(p *part) bool { return p.want[QueuePairs] > 0 })
@@ -19,7 +21,7 @@ func preempt(now time.Time, knobs PreemptionOptions, tables []*table) {
 		return Amount{a[Bandwidth] / grain, a[QueuePairs]}
 	}
 	total.of = convert(total.of)
-	r := newPreemptionRound(knobs, total)
+	r := newPreemptionRound(options, total)
 	for _, t := range tables {
 		if t.all != nil {
 			t.preempt(now, r, convert)
@@ -27,8 +29,8 @@ func preempt(now time.Time, knobs PreemptionOptions, tables []*table) {
 	}
 }
 
-// grainOf is the largest unit of bandwidth in which all is whole, and no port has fewer than a hundred.
-// Debts are rounded to it, so that a sliver of one never costs a whole lease.
+// grainOf returns the largest unit of bandwidth that divides every amount, and a hundredth of every port. Overuse is
+// rounded to this unit, so that a tiny overuse never costs a whole lease.
 func grainOf(tables []*table) (grain int64) {
 	include := func(a Amount) {
 		for rest := a[Bandwidth]; rest != 0; {
@@ -48,22 +50,24 @@ func grainOf(tables []*table) (grain int64) {
 	return max(grain, 1)
 }
 
-// pressing is what a queue waits for. That is nothing if it is below its guarantee and still none of it could be let in: evicting would be in vain.
-func (t *table) pressing(queue int) Amount {
-	if t.dominated(t.guarantees[queue], t.held[queue]) || slices.ContainsFunc(t.parts[queue], func(p *part) bool {
-		return t.claims(p) && !t.speeding(p) || p.admitted() && p.held != p.want
-	}) {
+// pending returns the demand that a queue may preempt for. The result is zero if the queue is below its guarantee and
+// none of its parts could use more of that guarantee, since an eviction would not help.
+func (t *table) pending(queue int) Amount {
+	couldUseMore := func(p *part) bool {
+		return t.fitsGuarantee(p) && !t.exceedsTarget(p) || p.admitted() && p.held != p.want
+	}
+	if t.dominated(t.guarantees[queue], t.held[queue]) || slices.ContainsFunc(t.parts[queue], couldUseMore) {
 		return t.unmet(queue)
 	}
 	return Amount{}
 }
 
 func (t *table) preempt(now time.Time, r *preemptionRound, convert func(Amount) Amount) {
-	root, nodes := t.snapshot(convert, t.pressing)
+	root, nodes := t.snapshot(convert, t.pending)
 	units, unitOf := make([][]*unit, len(nodes)), map[*part]*unit{}
 	for _, p := range t.all {
 		unitOf[p] = &unit{owner: p.Owner, amount: convert(p.held)}
-		// A queue that has been slowed to its fair share owes nothing but rounding.
+		// A queue that has been slowed to its fair share can show overuse only through rounding.
 		slowed := t.held[p.Queue].fits(t.fair[p.Queue]) && p.held != p.floor
 		if p.admitted() && !slowed {
 			units[p.Queue] = append(units[p.Queue], unitOf[p])
@@ -89,8 +93,9 @@ func (t *table) preempt(now time.Time, r *preemptionRound, convert func(Amount) 
 		switch grace := unitOf[p].grace; {
 		case !p.admitted():
 		case !victims[p]:
-			p.state, p.warning = Granted, warning{}
-		case p.warning.press(now, *grace):
+			p.state = Granted
+			p.warning = warning{}
+		case p.warning.issue(now, *grace):
 			t.evict(p)
 			evicted = true
 		default:
@@ -102,18 +107,19 @@ func (t *table) preempt(now time.Time, r *preemptionRound, convert func(Amount) 
 	}
 }
 
-// surplus is what must go for the rest to fit a port that has shrunk. Dominant shares can miss that, as they look at one resource.
-// Queues beyond their guarantees pay first, each with its newest.
+// surplus returns the parts that must go for the rest to fit a port that has shrunk. Dominant shares can miss such
+// parts, as they look at one resource. Queues beyond their guarantees lose parts first, newest first.
 func (t *table) surplus() (parts []*part) {
 	held := slices.Clone(t.held)
 	for _, guaranteedToo := range []bool{false, true} {
 		for _, p := range slices.Backward(t.all) {
-			lineage := t.ancestors[p.Queue]
-			if !p.admitted() || slices.Contains(parts, p) || !guaranteedToo && held[p.Queue].fits(t.guarantees[p.Queue]) || t.within(held, lineage) {
+			ancestors := t.ancestors[p.Queue]
+			isGuaranteed := !guaranteedToo && held[p.Queue].fits(t.guarantees[p.Queue])
+			if !p.admitted() || slices.Contains(parts, p) || isGuaranteed || t.within(held, ancestors) {
 				continue
 			}
 			parts = append(parts, p)
-			for _, q := range lineage {
+			for _, q := range ancestors {
 				held[q] = held[q].minus(p.held)
 			}
 		}
@@ -121,14 +127,15 @@ func (t *table) surplus() (parts []*part) {
 	return parts
 }
 
-// needed tries the evictions on a copy of the port, and leaves out the victims that would be let straight back in.
+// needed tries the evictions on a copy of the port, and leaves out the victims that would be admitted again at once.
 func (t *table) needed(victims []*part) map[*part]bool {
 	if len(victims) == 0 {
 		return nil
 	}
 	trial, copies := newTable(t.frame), map[*part]*part{}
 	for _, p := range t.all {
-		if copies[p] = new(*p); p.state == Warned {
+		copies[p] = new(*p)
+		if p.state == Warned {
 			copies[p].state = Granted
 		}
 		trial.add(copies[p])

@@ -8,7 +8,7 @@ import (
 	"strings"
 )
 
-// Settings are the configuration's queues, profiles and knobs.
+// Settings are the configuration's queues, profiles and preemption options.
 type Settings struct {
 	PreemptionOptions
 	// Queues are in order of name, so each parent comes before its children.
@@ -26,11 +26,11 @@ type Queue struct {
 	Priority        int
 	Preemptible     bool
 	Leaf            bool
-	// DSCP lists the classes of kernel traffic that belong to it.
+	// DSCP lists the classes of kernel traffic that belong to the queue.
 	DSCP []uint8
 }
 
-// Parent is "" for a queue at the top.
+// Parent returns the parent's name, or "" for a queue at the top.
 func (q Queue) Parent() string { return q.Name[:max(strings.LastIndexByte(q.Name, '.'), 0)] }
 
 // A Percent is a part of a port, by device. The key "" stands for all that are not named.

@@ -12,7 +12,7 @@ type table struct {
 	all     []*part   // oldest first
 	parts   [][]*part // by queue
 
-	// held is what each queue has, with those under it, and last what the whole port has.
+	// held is what each queue has, including its descendants. The last entry is the whole port's.
 	held []Amount
 	// fair is what each queue would have if all that is idle were lent.
 	fair    []Amount
@@ -23,7 +23,8 @@ type table struct {
 type frame struct {
 	*Settings
 	Port
-	// ancestors list each queue, those above it, and last the whole port, whose index follows the queues'.
+	// ancestors lists, for each queue, the queue itself, the queues above it, and last the whole port. The port's index
+	// is len(Queues).
 	ancestors          [][]int
 	guarantees, maxima []Amount
 }
@@ -36,13 +37,14 @@ func newFrame(settings *Settings, port Port) *frame {
 			above = f.ancestors[parent]
 		}
 		f.ancestors = append(f.ancestors, append([]int{i}, above...))
-		f.guarantees, f.maxima = append(f.guarantees, q.Guaranteed.Of(port.Device, port.Capacity)), append(f.maxima, q.Max.Of(port.Device, port.Capacity))
+		f.guarantees = append(f.guarantees, q.Guaranteed.Of(port.Device, port.Capacity))
+		f.maxima = append(f.maxima, q.Max.Of(port.Device, port.Capacity))
 	}
 	f.maxima = append(f.maxima, port.Capacity)
 	return f
 }
 
-// demands tell one state of a port from another.
+// demands is a fingerprint of what is asked of a port, to detect a change.
 type demands struct {
 	parts          int
 	beyondCapacity Amount
@@ -53,7 +55,8 @@ func newTable(f *frame) *table {
 }
 
 func (t *table) add(p *part) {
-	t.parts[p.Queue], t.all = append(t.parts[p.Queue], p), append(t.all, p)
+	t.parts[p.Queue] = append(t.parts[p.Queue], p)
+	t.all = append(t.all, p)
 	t.demands = demands{len(t.all), t.demands.beyondCapacity.plus(p.want)}
 }
 
@@ -84,10 +87,11 @@ func (t *table) snapshot(convert func(Amount) Amount, pending func(queue int) Am
 	}
 	nodes = append(nodes, root)
 	for queue := range t.Queues {
-		lineage, waits := t.ancestors[queue], convert(pending(queue))
-		parent := nodes[lineage[1]]
-		parent.children, nodes[queue].used = append(parent.children, nodes[queue]), convert(t.held[queue])
-		for _, q := range lineage {
+		ancestors, waits := t.ancestors[queue], convert(pending(queue))
+		parent := nodes[ancestors[1]]
+		parent.children = append(parent.children, nodes[queue])
+		nodes[queue].used = convert(t.held[queue])
+		for _, q := range ancestors {
 			nodes[q].pending = nodes[q].pending.plus(waits)
 		}
 	}
@@ -101,9 +105,11 @@ func (t *table) unmet(queue int) (unmet Amount) {
 	return unmet
 }
 
-// limit finds each queue's fair share and each part's target within that, and sets those that pace to it.
+// limit finds each queue's fair share and each part's target within that share, and sets pacing parts to their targets.
 func (t *table) limit() {
-	t.held, t.fair, t.targets = make([]Amount, len(t.Queues)+1), make([]Amount, len(t.Queues)), map[*part]int64{}
+	t.held = make([]Amount, len(t.Queues)+1)
+	t.fair = make([]Amount, len(t.Queues))
+	t.targets = map[*part]int64{}
 	for _, p := range t.all {
 		held := p.held
 		p.held = Amount{}
@@ -113,8 +119,8 @@ func (t *table) limit() {
 		return
 	}
 	t.slow()
-	t.reseat()
-	// The last few units can stay unassigned, so they are made too small to matter.
+	t.readmitGrown()
+	// The solver can leave the last few units unassigned, so amounts are scaled up until those units do not matter.
 	const fine = 1000
 	for resource := range t.Capacity {
 		root, nodes := t.snapshot(func(a Amount) Amount { return Amount{a[resource] * fine} }, t.unmet)
@@ -124,13 +130,14 @@ func (t *table) limit() {
 		}
 	}
 	for queue, parts := range t.parts {
-		t.aim(parts, t.fair[queue])
+		t.setTargets(parts, t.fair[queue])
 	}
 	t.raise(t.guaranteedTarget)
 	t.raise(t.target)
 }
 
-// exempt reports whether a queue keeps what it has. It cannot while more is held than there is, as when a port slows down.
+// exempt reports whether a queue is safe from preemption. No queue is while it or an ancestor holds more than its
+// maximum, as when a port slows down.
 func (t *table) exempt(queue int) bool {
 	return !t.Queues[queue].Preemptible && (t.Observe || t.within(t.held, t.ancestors[queue]))
 }
@@ -139,7 +146,7 @@ func (t *table) within(held []Amount, queues []int) bool {
 	return !slices.ContainsFunc(queues, func(q int) bool { return !held[q].fits(t.maxima[q]) })
 }
 
-// slow takes back all that can be given again, so that the outcome depends on who is admitted and not on earlier rates.
+// slow lowers parts to their floors, so that the outcome depends on which parts are admitted and not on earlier rates.
 func (t *table) slow() {
 	for _, p := range t.all {
 		if p.admitted() && t.Queues[p.Queue].Preemptible {
@@ -154,7 +161,7 @@ func (t *table) slow() {
 	}
 }
 
-func (t *table) reseat() {
+func (t *table) readmitGrown() {
 	for _, p := range t.all {
 		if p.grown && p.floor.fits(t.room(p.Queue)) {
 			p.state = Granted
@@ -174,14 +181,16 @@ func (t *table) raise(target func(*part) int64) {
 	}
 }
 
-// aim gives targets to the parts that are admitted, and then to those that the share has room for, oldest first.
-// Above their floors they have equal rates.
-func (t *table) aim(parts []*part, share Amount) {
+// setTargets gives targets to the parts that are admitted, and then to those that the share has room for, oldest first.
+// The parts get equal rates above their floors.
+func (t *table) setTargets(parts []*part, share Amount) {
 	var chosen []*part
 	for _, admitted := range []bool{true, false} {
 		for _, p := range parts {
 			if p.admitted() == admitted && (admitted || p.floor.fits(share)) {
-				chosen, share, t.targets[p] = append(chosen, p), share.beyond(p.floor), p.floor[Bandwidth]
+				chosen = append(chosen, p)
+				share = share.beyond(p.floor)
+				t.targets[p] = p.floor[Bandwidth]
 			}
 		}
 	}
@@ -189,6 +198,7 @@ func (t *table) aim(parts []*part, share Amount) {
 	slices.SortStableFunc(chosen, func(a, b *part) int { return cmp.Compare(headroom(a), headroom(b)) })
 	for i, p := range chosen {
 		extra := min(headroom(p), share[Bandwidth]/int64(len(chosen)-i))
-		t.targets[p], share[Bandwidth] = t.targets[p]+extra, share[Bandwidth]-extra
+		t.targets[p] = t.targets[p] + extra
+		share[Bandwidth] = share[Bandwidth] - extra
 	}
 }

@@ -20,12 +20,14 @@ func (r *run) play(event config.Event) {
 	for _, place := range event.Ports {
 		c := r.cables[place.Address]
 		n := c.node
-		c.silent, n.ports[c.port].State = event.Verb == "silence", linkstate.PortUp
+		c.silent = event.Verb == "silence"
+		n.ports[c.port].State = linkstate.PortUp
 		if event.Verb == "fail" {
 			n.ports[c.port].State = linkstate.PortNoCarrier
 		}
 		n.engine.SetPorts(r.now, n.ports)
-		if r.wake(n); c.silent {
+		r.wake(n)
+		if c.silent {
 			r.after(alarmDelay, func() { r.raiseAlarms(c) })
 		}
 	}
@@ -34,7 +36,7 @@ func (r *run) play(event config.Event) {
 // alarmDelay is how long the programs take to report a path whose traffic goes unanswered.
 const alarmDelay = time.Millisecond
 
-// raiseAlarms supposes that traffic was flowing on all of a port's paths.
+// raiseAlarms reports silence on all of a port's paths, at both ends, as if each path had traffic.
 func (r *run) raiseAlarms(c *cable) {
 	n := c.node
 	for path := range n.view.PathIDs() {
@@ -49,34 +51,37 @@ func (r *run) raiseAlarms(c *cable) {
 	r.wake(n)
 }
 
-// drain has each port's node rehearse, and then all of them move or none. Their peers follow.
+// drain has each port's node plan the switch, and then all of those nodes move or none. The peers follow.
 func (r *run) drain(event config.Event) {
-	var intent hold.ChangeSet
+	var changes hold.ChangeSet
 	var nodes []*node
 	holds := map[*node][]failover.Hold{}
 	for _, place := range event.Ports {
 		n := r.cables[place.Address].node
 		if !slices.Contains(nodes, n) {
-			nodes, holds[n] = append(nodes, n), n.holds
+			nodes = append(nodes, n)
+			holds[n] = n.holds
 		}
-		intent.Changes = append(intent.Changes, hold.Change{Port: place.Address, Hold: event.Verb == "drain", Label: place.String()})
+		change := hold.Change{Port: place.Address, Hold: event.Verb == "drain", Label: place.String()}
+		changes.Changes = append(changes.Changes, change)
 		holds[n] = withHold(holds[n], place.Address, event.Verb == "drain")
 	}
-	var rehearsals []*failover.SwitchPlan
+	var plans []*failover.SwitchPlan
 	for _, n := range nodes {
-		rehearsals = append(rehearsals, n.engine.PlanSwitch(r.now, r.now, intent, nil, holds[n]))
+		plans = append(plans, n.engine.PlanSwitch(r.now, r.now, changes, nil, holds[n]))
 		r.wake(n)
 	}
 	deadline := r.now.Add(r.SwitchTimeout)
 	var await func()
 	await = func() {
-		if r.now.Before(deadline) && slices.ContainsFunc(rehearsals, func(x *failover.SwitchPlan) bool { return !x.Finished() }) {
+		isPlanning := slices.ContainsFunc(plans, func(p *failover.SwitchPlan) bool { return !p.Finished() })
+		if r.now.Before(deadline) && isPlanning {
 			r.after(time.Millisecond, await)
-		} else if r.allAgree(event, rehearsals) {
+		} else if r.allAgree(event, plans) {
 			for i, n := range nodes {
 				n.holds = holds[n]
 				n.engine.SetHolds(r.now, n.holds)
-				rehearsals[i].Apply(r.now)
+				plans[i].Apply(r.now)
 				r.wake(n)
 			}
 		}
@@ -84,12 +89,13 @@ func (r *run) drain(event config.Event) {
 	await()
 }
 
-func (r *run) allAgree(event config.Event, rehearsals []*failover.SwitchPlan) bool {
+func (r *run) allAgree(event config.Event, plans []*failover.SwitchPlan) bool {
 	agreed := true
-	for _, rehearsal := range rehearsals {
-		if _, refusal := rehearsal.End(); refusal != nil && agreed {
+	for _, plan := range plans {
+		if _, refusal := plan.End(); refusal != nil && agreed {
 			agreed = false
-			r.say(Line{"event": "switch-refused", "code": refusal.Code}, "%s %s is refused: %s", event.Verb, event.Words, refusal.Message)
+			r.say(Line{"event": "switch-refused", "code": refusal.Code},
+				"%s %s is refused: %s", event.Verb, event.Words, refusal.Message)
 		}
 	}
 	return agreed

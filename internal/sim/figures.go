@@ -12,7 +12,7 @@ import (
 	"github.com/nicd/nicd/internal/support/text"
 )
 
-// linksOn counts the links that each of a node's ports carries. Those that are not simulated are at home.
+// linksOn counts the links that each of a node's ports carries. A link that is not simulated counts as at home.
 func (r *run) linksOn(n *node) []int64 {
 	counts, simulated := make([]int64, len(n.ports)), map[string]bool{n.view.Self.Name: true}
 	for link := range n.view.LinkIDs() {
@@ -45,7 +45,10 @@ func (r *run) figures(e config.Expectation) (subject string, figures map[string]
 	figures = map[string]int64{}
 	if c := r.cables[e.Port]; c != nil {
 		place, _ := r.Place(e.Port)
-		return place.String(), map[string]int64{"links": r.linksOn(c.node)[c.port], "load": c.node.load(c.port)[qos.Bandwidth]}
+		return place.String(), map[string]int64{
+			"links": r.linksOn(c.node)[c.port],
+			"load":  c.node.load(c.port)[qos.Bandwidth],
+		}
 	}
 	for _, n := range r.nodes {
 		for _, l := range n.pool.Leases {
@@ -72,7 +75,7 @@ func (r *run) figures(e config.Expectation) (subject string, figures map[string]
 	return e.Owner, figures
 }
 
-// check lets a speed be off by a thousandth, which is as close as one is printed.
+// check tests an expectation. A speed may be off by a thousandth, which is the precision that speeds are printed with.
 func (r *run) check(e config.Expectation) {
 	subject, figures := r.figures(e)
 	for _, key := range slices.Sorted(maps.Keys(e.Figures)) {
@@ -91,7 +94,7 @@ func (r *run) check(e config.Expectation) {
 	}
 }
 
-// reportPorts covers the featured nodes, and the others too in a small cluster.
+// reportPorts adds a line for each port of the featured nodes or, in a small cluster, of all nodes.
 func (r *run) reportPorts() {
 	const small = 8
 	for _, n := range r.nodes {
@@ -100,7 +103,9 @@ func (r *run) reportPorts() {
 		}
 		links, status := r.linksOn(n), n.engine.Status(r.now)
 		for i, port := range n.view.Self.Ports {
-			name, load, speed, state := n.view.Self.Name+"/"+port.Name(), n.load(i), speedOf(port), status.Ports[i].State
+			name := n.view.Self.Name + "/" + port.Name()
+			load, speed := n.load(i), speedOf(port)
+			state := status.Ports[i].State
 			if status.Ports[i].Held {
 				state = "drained"
 			} else if r.cables[port.Address].silent {
@@ -110,7 +115,15 @@ func (r *run) reportPorts() {
 			if r.Leases != nil {
 				words += fmt.Sprintf(" and %v of %v granted", cluster.Speed(load[qos.Bandwidth]), speed)
 			}
-			r.say(Line{"event": "port", "port": name, "state": state, "links": links[i], "load": load[qos.Bandwidth], "queue_pairs": load[qos.QueuePairs], "speed": speed}, "%s", words)
+			r.say(Line{
+				"event":       "port",
+				"port":        name,
+				"state":       state,
+				"links":       links[i],
+				"load":        load[qos.Bandwidth],
+				"queue_pairs": load[qos.QueuePairs],
+				"speed":       speed,
+			}, "%s", words)
 		}
 	}
 }

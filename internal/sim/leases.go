@@ -11,41 +11,47 @@ import (
 	"github.com/nicd/nicd/internal/support/text"
 )
 
-// A countedBundle is counted once for all the leases that share it, between two moves.
-type countedBundle struct {
+// countedLinks caches the counts of some links between two moves, for all the leases that share those links.
+type countedLinks struct {
 	*failover.LeaseLinks
 	counts []int
 }
 
-func (b *countedBundle) ByPort() []int { return b.counts }
+func (c *countedLinks) ByPort() []int { return c.counts }
 
 func (r *run) startSharing() {
-	bundles := map[*node]map[int]*countedBundle{}
+	counted := map[*node]map[int]*countedLinks{}
 	for _, typed := range r.Leases {
 		c := r.cables[typed.Port.Address]
 		n, ports := c.node, c.node.engine.Capacities()
-		if bundles[n] == nil {
-			bundles[n] = map[int]*countedBundle{}
-			r.shareOn(n, bundles[n])
+		if counted[n] == nil {
+			counted[n] = map[int]*countedLinks{}
+			r.shareOn(n, counted[n])
 		}
-		if bundles[n][c.port] == nil {
-			bundle := n.engine.LeaseLinks(c.port, nil)
-			bundles[n][c.port] = &countedBundle{bundle, bundle.ByPort()}
+		if counted[n][c.port] == nil {
+			links := n.engine.LeaseLinks(c.port, nil)
+			counted[n][c.port] = &countedLinks{links, links.ByPort()}
 		}
 		for range typed.Count {
-			lease := &qos.Lease{Owner: typed.Owner, Queue: typed.Queue, Want: typed.Amount, Paces: typed.Paces, Links: bundles[n][c.port]}
+			lease := &qos.Lease{
+				Owner: typed.Owner,
+				Queue: typed.Queue,
+				Want:  typed.Amount,
+				Paces: typed.Paces,
+				Links: counted[n][c.port],
+			}
 			n.pool.Add(lease, ports, !typed.Waiting)
 		}
 	}
 }
 
 // shareOn runs a node's rounds: now, at each interval, and just after its links move.
-func (r *run) shareOn(n *node, bundles map[int]*countedBundle) {
+func (r *run) shareOn(n *node, counted map[int]*countedLinks) {
 	round := func() {
-		for _, b := range bundles {
-			b.counts = b.LeaseLinks.ByPort()
+		for _, c := range counted {
+			c.counts = c.LeaseLinks.ByPort()
 		}
-		r.tellOfChanges(n, n.pool.Round(r.now, n.engine.Capacities()))
+		r.reportChanges(n, n.pool.Round(r.now, n.engine.Capacities()))
 		r.wake(n)
 	}
 	var regular func()
@@ -54,18 +60,27 @@ func (r *run) shareOn(n *node, bundles map[int]*countedBundle) {
 		r.after(r.Share.Interval, regular)
 	}
 	r.after(0, regular)
-	booked := false
+	scheduled := false
 	n.moved = func() {
-		if !booked {
-			r.after(wireDelay, func() { booked = false; round() })
+		if !scheduled {
+			r.after(wireDelay, func() {
+				scheduled = false
+				round()
+			})
 		}
-		booked = true
+		scheduled = true
 	}
 }
 
 var changeWords = map[string]string{
-	"granted": "granted", "limited": "slowed", "raised": "sped up", "warned": "warned", "would-warn": "would have warned",
-	"reprieved": "withdrew its warning of", "waiting": "has no room yet for", "evicted": "evicted",
+	"granted":    "granted",
+	"limited":    "slowed",
+	"raised":     "sped up",
+	"warned":     "warned",
+	"would-warn": "would have warned",
+	"reprieved":  "withdrew its warning of",
+	"waiting":    "has no room yet for",
+	"evicted":    "evicted",
 }
 
 func (r *run) nameOf(c qos.Change) string {
@@ -84,21 +99,30 @@ func (r *run) nameOf(c qos.Change) string {
 	return ""
 }
 
-// tellOfChanges gives a line for each owner and kind of change.
-func (r *run) tellOfChanges(n *node, changes []qos.Change) {
+// reportChanges adds a line for each owner and kind of change.
+func (r *run) reportChanges(n *node, changes []qos.Change) {
 	type kind struct{ name, owner string }
 	counts, rates := map[kind]int{}, map[kind]int64{}
 	for _, c := range changes {
 		if k := (kind{r.nameOf(c), c.Owner}); k.name != "" && (k.name != "would-warn" || c.Before.State != qos.Warned) {
-			counts[k], rates[k] = counts[k]+1, rates[k]+c.Grant.Amount[qos.Bandwidth]
+			counts[k]++
+			rates[k] += c.Grant.Amount[qos.Bandwidth]
 		}
 	}
-	for _, k := range slices.SortedFunc(maps.Keys(counts), func(a, b kind) int { return cmp.Or(cmp.Compare(a.name, b.name), cmp.Compare(a.owner, b.owner)) }) {
+	byNameAndOwner := func(a, c kind) int { return cmp.Or(cmp.Compare(a.name, c.name), cmp.Compare(a.owner, c.owner)) }
+	for _, k := range slices.SortedFunc(maps.Keys(counts), byNameAndOwner) {
 		rate := ""
 		if rates[k] > 0 {
 			rate = ", at " + cluster.Speed(rates[k]).String() + " in all"
 		}
-		line := Line{"event": k.name, "node": n.view.Self.Name, "owner": k.owner, "count": counts[k], "bandwidth": rates[k]}
-		r.say(line, "%s: %s %s of %s%s", n.view.Self.Name, changeWords[k.name], text.Count(counts[k], "lease"), k.owner, rate)
+		line := Line{
+			"event":     k.name,
+			"node":      n.view.Self.Name,
+			"owner":     k.owner,
+			"count":     counts[k],
+			"bandwidth": rates[k],
+		}
+		leases := text.Count(counts[k], "lease")
+		r.say(line, "%s: %s %s of %s%s", n.view.Self.Name, changeWords[k.name], leases, k.owner, rate)
 	}
 }

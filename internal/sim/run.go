@@ -14,7 +14,7 @@ import (
 // warmUp is time for the daemons to protect all links before the scenario begins.
 const warmUp = 3 * time.Second
 
-// A Line is one thing that happened or was found. Its "message" says it in words, and "event" what kind it is.
+// A Line is one event or result. The key "message" has the words, and "event" the kind.
 type Line map[string]any
 
 type run struct {
@@ -23,7 +23,8 @@ type run struct {
 	failed int
 }
 
-// Run plays a scenario. It returns what happened in order of time, then each port's load, and how many expectations failed.
+// Run plays a scenario. The lines tell what happened in order of time, and then each port's load. Run also returns how
+// many expectations failed.
 func Run(s *config.Scenario) (lines []Line, failed int, _ error) {
 	w, err := newWorld(s, -warmUp)
 	if err != nil {
@@ -31,7 +32,7 @@ func Run(s *config.Scenario) (lines []Line, failed int, _ error) {
 	}
 	r := &run{world: w}
 	w.runTo(zero)
-	w.heard = r.hear
+	w.onEvent = r.record
 	r.startSharing()
 	for _, event := range s.Events {
 		w.at(zero.Add(event.At), func() { r.play(event) })
@@ -43,10 +44,12 @@ func Run(s *config.Scenario) (lines []Line, failed int, _ error) {
 	w.runTo(zero.Add(cmp.Or(s.Until, r.settled())))
 	for _, n := range w.nodes {
 		for _, event := range n.engine.Flush(w.now) {
-			r.hear(n, event)
+			r.record(n, event)
 		}
 	}
-	slices.SortStableFunc(r.lines, func(a, b Line) int { return cmp.Compare(a["at_ms"].(float64), b["at_ms"].(float64)) })
+	slices.SortStableFunc(r.lines, func(a, b Line) int {
+		return cmp.Compare(a["at_ms"].(float64), b["at_ms"].(float64))
+	})
 	r.reportPorts()
 	return r.lines, r.failed, nil
 }
@@ -56,7 +59,8 @@ func (r *run) settled() time.Duration {
 	const spare = 2 * time.Second
 	var last, wait time.Duration
 	for _, event := range r.Events {
-		if last = event.At; event.Verb == "repair" {
+		last = event.At
+		if event.Verb == "repair" {
 			wait = 2 * r.HoldDown
 		}
 	}
@@ -67,12 +71,14 @@ func (r *run) settled() time.Duration {
 }
 
 func (r *run) say(line Line, format string, args ...any) {
-	line["at_ms"], line["message"] = float64(r.now.Sub(zero).Microseconds())/1000, text.OneLine(fmt.Sprintf(format, args...))
+	line["at_ms"] = float64(r.now.Sub(zero).Microseconds()) / 1000
+	line["message"] = text.OneLine(fmt.Sprintf(format, args...))
 	r.lines = append(r.lines, line)
 }
 
-// hear keeps the featured nodes' events, each at the time that it began. The others' would only echo them.
-func (r *run) hear(n *node, event api.Event) {
+// record adds a line for a featured node's event, at the time that the event began. Other nodes' events would only
+// repeat the featured nodes'.
+func (r *run) record(n *node, event api.Event) {
 	if !n.featured || event.Time.Before(zero) {
 		return
 	}

@@ -33,7 +33,8 @@ func nodes(count int, ports ...string) string {
 	for n := range count {
 		fmt.Fprintf(&text, "[[node]]\nname = 'n%d'\nport = [\n", n)
 		for rail, keys := range ports {
-			fmt.Fprintf(&text, "{ address = '10.%d.0.%d', device = 'eth%[1]d', rail = 'r%[1]d' %[3]s },\n", rail, n+1, keys)
+			fmt.Fprintf(&text, "{ address = '10.%d.0.%d', device = 'eth%[1]d', rail = 'r%[1]d' %[3]s },\n",
+				rail, n+1, keys)
 		}
 		text.WriteString("]\n")
 	}
@@ -55,6 +56,9 @@ func play(t *testing.T, scenario string) (words string, failed int) {
 
 func TestScenarios(t *testing.T) {
 	examples, _ := filepath.Glob("../../docs/scenarios/*.toml")
+	oneAndFourPorts := nodes(1, "", ", weight = 3", ", weight = 1") + `[[node]]
+		name = "z"
+		port = [{ address = "10.9.0.1" }, { address = "10.9.0.2" }, { address = "10.9.0.3" }, { address = "10.9.0.4" }]`
 	scenarios := map[string]string{
 		"speed is the default weight": `
 			event = [{ at = "1s", drain = "n2/eth0" }]
@@ -63,12 +67,14 @@ func TestScenarios(t *testing.T) {
 		"a flat fabric's links to one peer are spread": `
 			event = [{ at = "1s", fail = "n0/eth0" }]
 			expect = [{ at = "2s", port = "n0/eth1", links = 7 }, { at = "2s", port = "n0/eth2", links = 5 }]
-			` + regexp.MustCompile(", rail = 'r.'").ReplaceAllString(nodes(1, "", ", weight = 3", ", weight = 1")+`[[node]]
-			name = "z"
-			port = [{ address = "10.9.0.1" }, { address = "10.9.0.2" }, { address = "10.9.0.3" }, { address = "10.9.0.4" }]`, ""),
+` + regexp.MustCompile(", rail = 'r.'").ReplaceAllString(oneAndFourPorts, ""),
 		"a hint comes first, and weight 0 never": `
 			event = [{ at = "1s", fail = "n0/eth0" }, { at = "3s", fail = "n0/eth3" }]
-			expect = [{ at = "2s", port = "n0/eth3", links = 6 }, { at = "4s", port = "n0/eth2", links = 9 }, { at = "4s", port = "n0/eth1", links = 3 }]
+			expect = [
+				{ at = "2s", port = "n0/eth3", links = 6 },
+				{ at = "4s", port = "n0/eth2", links = 9 },
+				{ at = "4s", port = "n0/eth1", links = 3 },
+			]
 			` + nodes(4, ", backup = ['eth3']", ", weight = 0", "", ""),
 		"the best two, of those that live": `
 			backup = { best = 2 }
@@ -92,19 +98,22 @@ func TestScenarios(t *testing.T) {
 			queue = [{ name = "a", guaranteed = 50 }, { name = "b", guaranteed = 50 }]
 			lease = [
 				{ owner = "a", queue = "a", port = "n0/eth0", count = 10, bandwidth = "1Gbit", queue_pairs = 10 },
-				{ owner = "b", queue = "b", port = "n0/eth0", count = 3, bandwidth = "1Gbit", queue_pairs = 10, waiting = true },
+				{ owner = "b", queue = "b", port = "n0/eth0", count = 3, bandwidth = "1Gbit", queue_pairs = 10, ` +
+			`waiting = true },
 			]
 			expect = [{ at = "0s", owner = "a", warned = 3 }, { at = "13s", owner = "b", granted = 3 }]
 			` + nodes(1, ", queue_pairs = 100"),
 	}
 	for _, path := range examples {
 		content, err := os.ReadFile(path)
-		if scenarios[path] = string(content); err != nil {
+		scenarios[path] = string(content)
+		if err != nil {
 			t.Fatal(err)
 		}
 	}
 	for name, scenario := range scenarios {
-		if words, failed := play(t, scenario); failed > 0 || !strings.Contains(words, "as expected") || examples == nil {
+		words, failed := play(t, scenario)
+		if failed > 0 || !strings.Contains(words, "as expected") || examples == nil {
 			t.Errorf("%s:\n%s", name, words)
 		}
 	}
@@ -118,7 +127,11 @@ func TestAnExpectationCanFail(t *testing.T) {
 }
 
 func TestBothEndsAgreeAndNeitherTakesADeadPort(t *testing.T) {
-	for seed := range uint64(40) {
+	seeds := uint64(40)
+	if testing.Short() {
+		seeds = 5
+	}
+	for seed := range seeds {
 		random, ports := rand.New(rand.NewPCG(seed, 0)), []string{}
 		for range 3 + random.IntN(3) {
 			ports = append(ports, fmt.Sprint(", weight = ", 1+random.IntN(4)))
@@ -127,7 +140,8 @@ func TestBothEndsAgreeAndNeitherTakesADeadPort(t *testing.T) {
 		var events []string
 		for i := range 8 {
 			verb := []string{"fail", "fail", "silence", "repair", "drain"}[random.IntN(5)]
-			events = append(events, fmt.Sprintf("[[event]]\nat = '%dms'\n%s = 'n%d/eth%d'\n", 300*i+random.IntN(300), verb, random.IntN(5), random.IntN(len(ports))))
+			events = append(events, fmt.Sprintf("[[event]]\nat = '%dms'\n%s = 'n%d/eth%d'\n",
+				300*i+random.IntN(300), verb, random.IntN(5), random.IntN(len(ports))))
 		}
 		w, err := newWorld(load(t, scenario+strings.Join(events, "")), -warmUp)
 		if err != nil {
@@ -146,7 +160,8 @@ func TestBothEndsAgreeAndNeitherTakesADeadPort(t *testing.T) {
 				ours, theirs := n.engine.Report(link), far.engine.Report(back)
 				agree := n.view.Remote(ours.Active).Address == far.view.Local(theirs.Active).Address
 				if !ours.NoPath && (!w.carries(n.view, ours.Active) || !agree) {
-					t.Errorf("seed %d: %s has %+v and %s has %+v", seed, n.view.Self.Name, ours, far.view.Self.Name, theirs)
+					t.Errorf("seed %d: %s has %+v and %s has %+v",
+						seed, n.view.Self.Name, ours, far.view.Self.Name, theirs)
 				}
 			}
 		}
@@ -157,13 +172,16 @@ func TestEachFailureAgreesWithAPlayedOne(t *testing.T) {
 	cluster := nodes(9, "", ", weight = 3", ", weight = 1")
 	failures := EachFailure(load(t, cluster), 80)
 	one := failures[slices.IndexFunc(failures, func(f Failure) bool { return f.Port == "n4/eth0" })]
-	if want := "without n4/eth0, 8 links would move; overloaded: n4/eth1 at 140%"; len(failures) != 30 || one.Message != want {
+	const want = "without n4/eth0, 8 links would move; overloaded: n4/eth1 at 140%"
+	if len(failures) != 30 || one.Message != want {
 		t.Errorf("%d failures, and %q", len(failures), one.Message)
 	}
-	if words, _ := play(t, `event = [{ at = "1s", fail = "n4/eth0" }]`+"\n"+cluster); !strings.Contains(words, "n4/eth1 is up, with 14 links") {
+	words, _ := play(t, `event = [{ at = "1s", fail = "n4/eth0" }]`+"\n"+cluster)
+	if !strings.Contains(words, "n4/eth1 is up, with 14 links") {
 		t.Error(words)
 	}
-	if got := EachFailure(load(t, nodes(2, "", ", weight = 0")), 0)[0]; got.CutOff != 1 || !slices.Equal(got.Links, []string{"n0/eth0 to n1/eth0"}) {
+	got := EachFailure(load(t, nodes(2, "", ", weight = 0")), 0)[0]
+	if got.CutOff != 1 || !slices.Equal(got.Links, []string{"n0/eth0 to n1/eth0"}) {
 		t.Errorf("%+v", got)
 	}
 }

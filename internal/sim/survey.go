@@ -21,7 +21,8 @@ type Failure struct {
 	Port  string `json:"port,omitempty"`
 	Rail  string `json:"rail,omitempty"`
 	Moved int    `json:"moved"`
-	// CutOff counts the links with no path left. Links names the first of them, and Overloaded the worst ports.
+	// CutOff counts the links with no path left, and Links names the first of those. Overloads counts the overloaded
+	// ports, and Overloaded names the worst of those.
 	CutOff     int        `json:"cut_off"`
 	Links      []string   `json:"cut_off_links"`
 	Overloads  int        `json:"overloaded"`
@@ -38,43 +39,45 @@ type Overload struct {
 // mostNamed is how many links and ports a failure names.
 const mostNamed = 100
 
-// A site is a port in a survey.
-type site struct {
+// A surveyPort is a port and its load.
+type surveyPort struct {
 	name string
 	*cluster.Port
 	node int
-	// load is in bits a second, and lies evenly on its links.
+	// load is in bits a second, and is spread evenly over the port's links.
 	load  float64
 	links int
 }
 
 type survey struct {
 	*config.Scenario
-	sites  []site
+	ports  []surveyPort
 	byNode [][]int
 }
 
-// An impact is a failure in the making: where load has gone, by site.
+// An impact is a Failure while it is computed. The field shift has the change of load, by index into survey.ports.
 type impact struct {
 	Failure
 	shift map[int]float64
 }
 
-// EachFailure tries the loss of every port and every rail, with the policy that the daemons would use on a healthy cluster.
-// A port's load is what its leases ask for or, in a scenario without any, a percentage of its speed.
+// EachFailure tries the loss of every port and every rail, with the policy that the daemons would use on a healthy
+// cluster. A port's load is what its leases ask for or, in a scenario without leases, a percentage of its speed.
 func EachFailure(s *config.Scenario, percent float64) (failures []Failure) {
 	v := newSurvey(s, percent)
 	rails := map[string][]int{}
-	for i, port := range v.sites {
+	for i, port := range v.ports {
 		rails[port.Rail] = append(rails[port.Rail], i)
 	}
 	delete(rails, "")
-	losses := make([][]int, len(v.sites))
-	for i, port := range v.sites {
-		losses[i], failures = []int{i}, append(failures, Failure{Event: "port-failure", Port: port.name})
+	losses := make([][]int, len(v.ports))
+	for i, port := range v.ports {
+		losses[i] = []int{i}
+		failures = append(failures, Failure{Event: "port-failure", Port: port.name})
 	}
 	for _, rail := range slices.Sorted(maps.Keys(rails)) {
-		losses, failures = append(losses, rails[rail]), append(failures, Failure{Event: "rail-failure", Rail: rail})
+		losses = append(losses, rails[rail])
+		failures = append(failures, Failure{Event: "rail-failure", Rail: rail})
 	}
 	var workers sync.WaitGroup
 	for first, step := 0, runtime.GOMAXPROCS(0); first < step; first++ {
@@ -89,7 +92,8 @@ func EachFailure(s *config.Scenario, percent float64) (failures []Failure) {
 }
 
 func newSurvey(s *config.Scenario, percent float64) *survey {
-	v, asked := &survey{Scenario: s, byNode: make([][]int, len(s.Nodes))}, map[string]float64{}
+	v := &survey{Scenario: s, byNode: make([][]int, len(s.Nodes))}
+	asked := map[string]float64{}
 	for _, l := range s.Leases {
 		asked[l.Port.String()] += float64(l.Count) * float64(l.Amount[qos.Bandwidth])
 	}
@@ -99,29 +103,37 @@ func newSurvey(s *config.Scenario, percent float64) *survey {
 			if s.Leases == nil {
 				asked[name] = float64(speedOf(port)) * percent / 100
 			}
-			v.byNode[n], v.sites = append(v.byNode[n], len(v.sites)), append(v.sites, site{name: name, Port: &node.Ports[p], node: n, load: asked[name]})
+			v.byNode[n] = append(v.byNode[n], len(v.ports))
+			v.ports = append(v.ports, surveyPort{name: name, Port: &node.Ports[p], node: n, load: asked[name]})
 		}
 	}
-	for i := range v.sites {
-		for j := range v.sites[:i] {
-			if a, b := &v.sites[i], &v.sites[j]; a.node != b.node && a.MayReach(*b.Port) {
-				a.links, b.links = a.links+1, b.links+1
+	for i := range v.ports {
+		for j := range v.ports[:i] {
+			if a, b := &v.ports[i], &v.ports[j]; a.node != b.node && a.MayReach(*b.Port) {
+				a.links++
+				b.links++
 			}
 		}
 	}
 	return v
 }
 
-// pathsBetween lists the paths as the node with the lower name has them, since its order counts.
+// pathsBetween lists two nodes' paths as the node whose name sorts first has them, since that node decides the order.
 func (v *survey) pathsBetween(a, b int) (paths []policy.Path, ends [][2]int, point float64) {
 	if v.Nodes[a].Name > v.Nodes[b].Name {
 		a, b = b, a
 	}
 	for _, i := range v.byNode[a] {
 		for _, j := range v.byNode[b] {
-			if local, remote := v.sites[i].Port, v.sites[j].Port; local.MayReach(*remote) {
-				path := policy.Path{Local: local, Remote: remote, Speed: assumedSpeed, Candidate: policy.Candidate{Name: local.Name()}}
-				paths, ends = append(paths, path), append(ends, [2]int{i, j})
+			if local, remote := v.ports[i].Port, v.ports[j].Port; local.MayReach(*remote) {
+				path := policy.Path{
+					Local:     local,
+					Remote:    remote,
+					Speed:     assumedSpeed,
+					Candidate: policy.Candidate{Name: local.Name()},
+				}
+				paths = append(paths, path)
+				ends = append(ends, [2]int{i, j})
 			}
 		}
 	}
@@ -131,9 +143,12 @@ func (v *survey) pathsBetween(a, b int) (paths []policy.Path, ends [][2]int, poi
 }
 
 func (v *survey) try(failure Failure, lost []int) Failure {
-	x, dead, hit := impact{failure, map[int]float64{}}, make([]bool, len(v.sites)), make([]bool, len(v.Nodes))
-	for _, site := range lost {
-		dead[site], hit[v.sites[site].node] = true, true
+	x := impact{failure, map[int]float64{}}
+	dead := make([]bool, len(v.ports))
+	hit := make([]bool, len(v.Nodes))
+	for _, port := range lost {
+		dead[port] = true
+		hit[v.ports[port].node] = true
 	}
 	for a := range v.Nodes {
 		for b := 0; hit[a] && b < len(v.Nodes); b++ {
@@ -144,14 +159,17 @@ func (v *survey) try(failure Failure, lost []int) Failure {
 	}
 	for _, i := range slices.Sorted(maps.Keys(x.shift)) {
 		const rounding = 1e-6
-		port := v.sites[i]
-		if percent := 100 * (port.load + x.shift[i]) / float64(speedOf(*port.Port)); percent > 100+rounding && x.shift[i] > rounding {
+		port := v.ports[i]
+		percent := 100 * (port.load + x.shift[i]) / float64(speedOf(*port.Port))
+		if percent > 100+rounding && x.shift[i] > rounding {
 			x.Overloaded = append(x.Overloaded, Overload{port.name, percent})
 		}
 	}
 	slices.SortStableFunc(x.Overloaded, func(a, b Overload) int { return cmp.Compare(b.Percent, a.Percent) })
-	x.Overloads, x.Overloaded = len(x.Overloaded), append([]Overload{}, x.Overloaded[:min(len(x.Overloaded), mostNamed)]...)
-	x.Links, x.Message = append([]string{}, x.Links...), x.describe()
+	x.Overloads = len(x.Overloaded)
+	x.Overloaded = append([]Overload{}, x.Overloaded[:min(len(x.Overloaded), mostNamed)]...)
+	x.Links = append([]string{}, x.Links...)
+	x.Message = x.describe()
 	return x.Failure
 }
 
@@ -165,14 +183,15 @@ func (v *survey) reroute(x *impact, dead []bool, a, b int) {
 		backups := policy.Backups(paths, policy.Link{Home: home, Point: point}, v.Ranking.Best)
 		at := slices.IndexFunc(backups, lives)
 		if at < 0 {
-			if x.CutOff++; x.CutOff <= mostNamed {
-				x.Links = append(x.Links, v.sites[ends[home][0]].name+" to "+v.sites[ends[home][1]].name)
+			x.CutOff++
+			if x.CutOff <= mostNamed {
+				x.Links = append(x.Links, v.ports[ends[home][0]].name+" to "+v.ports[ends[home][1]].name)
 			}
 			continue
 		}
 		x.Moved++
 		for end, from := range ends[home] {
-			load := v.sites[from].load / float64(v.sites[from].links)
+			load := v.ports[from].load / float64(v.ports[from].links)
 			x.shift[from] -= load
 			x.shift[ends[backups[at]][end]] += load
 		}

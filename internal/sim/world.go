@@ -1,4 +1,4 @@
-// Package simulate answers "what if?" by running the daemon's own deciding code on a virtual clock.
+// Package sim answers "what if?" by running the daemon's own deciding code on a virtual clock.
 package sim
 
 import (
@@ -18,7 +18,7 @@ import (
 
 const (
 	wireDelay = 25 * time.Microsecond
-	// assumedSpeed is that of a port whose configuration gives none.
+	// assumedSpeed is the speed of a port whose configuration gives none.
 	assumedSpeed = 100 * cluster.Gbit
 	// maxLinks bounds the ends of links that are simulated, and so the time and the memory.
 	maxLinks = 140_000
@@ -27,17 +27,17 @@ const (
 // zero is the scenario's time 0. The daemons start before it.
 var zero = time.Unix(1<<30, 0)
 
-// A world is the nodes and their cables. A link is in it only if a node at one end is featured,
-// by a lease or an event: nothing can happen to the others.
+// A world is the nodes and their cables. A node is featured if a lease or an event names it. Only links with a featured
+// end are simulated, since nothing can happen to the other links.
 type world struct {
 	*config.Scenario
-	now    time.Time
-	nodes  []*node
-	cables map[netip.Addr]*cable
-	timers timers
-	booked int
-	// heard is told of the nodes' events.
-	heard func(*node, api.Event)
+	now       time.Time
+	nodes     []*node
+	cables    map[netip.Addr]*cable
+	timers    timers
+	timersSet int
+	// onEvent is called for each event of a node.
+	onEvent func(*node, api.Event)
 }
 
 type cable struct {
@@ -47,14 +47,14 @@ type cable struct {
 }
 
 type node struct {
-	view     *cluster.View
-	featured bool
-	engine   *failover.Engine
-	ports    []linkstate.Port
-	holds    []failover.Hold
-	evidence []linkstate.Evidence
-	tallies  []failover.SampleCounts
-	wakes    time.Time
+	view         *cluster.View
+	featured     bool
+	engine       *failover.Engine
+	ports        []linkstate.Port
+	holds        []failover.Hold
+	evidence     []linkstate.Evidence
+	sampleCounts []failover.SampleCounts
+	nextStep     time.Time
 
 	pool qos.Pool
 	// moved is called after a step that moved a link.
@@ -62,7 +62,7 @@ type node struct {
 }
 
 func newWorld(s *config.Scenario, start time.Duration) (*world, error) {
-	w := &world{Scenario: s, now: zero.Add(start), cables: map[netip.Addr]*cable{}, heard: func(*node, api.Event) {}}
+	w := &world{Scenario: s, now: zero.Add(start), cables: map[netip.Addr]*cable{}, onEvent: func(*node, api.Event) {}}
 	names := map[string]bool{}
 	for _, lease := range s.Leases {
 		names[lease.Port.Node] = true
@@ -72,7 +72,8 @@ func newWorld(s *config.Scenario, start time.Duration) (*world, error) {
 			names[port.Node] = true
 		}
 	}
-	featured, links := slices.DeleteFunc(slices.Clone(s.Nodes), func(n cluster.Node) bool { return !names[n.Name] }), 0
+	featured := slices.DeleteFunc(slices.Clone(s.Nodes), func(n cluster.Node) bool { return !names[n.Name] })
+	links := 0
 	for i, self := range s.Nodes {
 		peers := featured
 		if names[self.Name] {
@@ -84,7 +85,8 @@ func newWorld(s *config.Scenario, start time.Duration) (*world, error) {
 		}
 		links += len(view.Links)
 		if links > maxLinks {
-			return nil, fmt.Errorf("its leases and events concern more than %d links, which is too many to play: name fewer nodes, or use --each-failure", maxLinks/2)
+			return nil, fmt.Errorf("its leases and events concern more than %d links, which is too many to play: "+
+				"name fewer nodes, or use --each-failure", maxLinks/2)
 		}
 		w.add(view, names[self.Name])
 	}
@@ -93,20 +95,26 @@ func newWorld(s *config.Scenario, start time.Duration) (*world, error) {
 
 func (w *world) add(view *cluster.View, featured bool) {
 	n := &node{
-		view: view, featured: featured, moved: func() {},
-		evidence: make([]linkstate.Evidence, len(view.Paths)), tallies: make([]failover.SampleCounts, len(view.Paths)),
+		view:         view,
+		featured:     featured,
+		moved:        func() {},
+		evidence:     make([]linkstate.Evidence, len(view.Paths)),
+		sampleCounts: make([]failover.SampleCounts, len(view.Paths)),
 	}
 	for i, port := range view.Self.Ports {
 		w.cables[port.Address] = &cable{node: n, port: i}
 		// Ports without a rail are taken to reach all others.
 		everywhere, _ := port.Address.Prefix(0)
-		n.ports = append(n.ports, linkstate.Port{Index: i + 1, Subnet: everywhere, Megabits: int(speedOf(port) / cluster.Mbit)})
+		megabits := int(speedOf(port) / cluster.Mbit)
+		n.ports = append(n.ports, linkstate.Port{Index: i + 1, Subnet: everywhere, Megabits: megabits})
 	}
 	n.pool.Settings = w.Share
 	n.engine = failover.New(w.now, view, failover.Settings{
 		Silence: w.Silence, HoldDown: w.HoldDown, AutoFailback: w.AutoFailback, Ranking: w.Ranking,
-		Evidence:     func(path cluster.PathID) linkstate.Evidence { return take(&n.evidence[path]) },
-		SampleCounts: func(path cluster.PathID, _ time.Duration) failover.SampleCounts { return take(&n.tallies[path]) },
+		Evidence: func(path cluster.PathID) linkstate.Evidence { return take(&n.evidence[path]) },
+		SampleCounts: func(path cluster.PathID, _ time.Duration) failover.SampleCounts {
+			return take(&n.sampleCounts[path])
+		},
 	}, slices.Clone(n.ports), nil)
 	w.nodes = append(w.nodes, n)
 	w.wake(n)
@@ -120,13 +128,13 @@ func speedOf(port cluster.Port) cluster.Speed {
 }
 
 func (w *world) at(t time.Time, fire func()) {
-	w.booked++
-	heap.Push(&w.timers, timer{t, w.booked, fire})
+	w.timersSet++
+	heap.Push(&w.timers, timer{t, w.timersSet, fire})
 }
 
 func (w *world) after(d time.Duration, fire func()) { w.at(w.now.Add(d), fire) }
 
-// runTo does all that is due up to a time, and at it.
+// runTo fires every timer that is due at or before end.
 func (w *world) runTo(end time.Time) {
 	for len(w.timers) > 0 && !w.timers[0].at.After(end) {
 		next := heap.Pop(&w.timers).(timer)
@@ -138,16 +146,16 @@ func (w *world) runTo(end time.Time) {
 	w.now = end
 }
 
-// wake books a node's next step. It is called after anything has been told to its engine.
+// wake schedules a node's next step. Call wake after every input to the node's engine.
 func (w *world) wake(n *node) {
 	due := n.engine.Due()
-	if due.IsZero() || !n.wakes.IsZero() && !due.Before(n.wakes) {
+	if due.IsZero() || !n.nextStep.IsZero() && !due.Before(n.nextStep) {
 		return
 	}
-	n.wakes = due
+	n.nextStep = due
 	w.at(due, func() {
-		if n.wakes.Equal(due) {
-			n.wakes = time.Time{}
+		if n.nextStep.Equal(due) {
+			n.nextStep = time.Time{}
 			w.step(n)
 		}
 	})
@@ -155,8 +163,8 @@ func (w *world) wake(n *node) {
 
 func (w *world) step(n *node) {
 	moves, work := n.engine.Moves(), n.engine.Step(w.now)
-	for _, letter := range work.Messages {
-		w.post(n, letter)
+	for _, message := range work.Messages {
+		w.send(n, message)
 	}
 	// An answer is noted at once, and seen at the next step, as the kernel's would be.
 	for _, probe := range work.Probes {
@@ -166,11 +174,11 @@ func (w *world) step(n *node) {
 	}
 	for _, sample := range work.Samples {
 		if w.carries(n.view, sample.Path) {
-			n.tallies[sample.Path].Add(sample)
+			n.sampleCounts[sample.Path].Add(sample)
 		}
 	}
 	for _, event := range n.engine.Done(w.now) {
-		w.heard(n, event)
+		w.onEvent(n, event)
 	}
 	if n.engine.Moves() != moves {
 		n.moved()
@@ -184,21 +192,21 @@ func (w *world) carries(view *cluster.View, path cluster.PathID) bool {
 	return w.cables[view.Local(path).Address].works() && w.cables[view.Remote(path).Address].works()
 }
 
-func (w *world) post(from *node, letter failover.Message) {
-	if !w.carries(from.view, letter.Path) {
+func (w *world) send(from *node, message failover.Message) {
+	if !w.carries(from.view, message.Path) {
 		return
 	}
 	// A proof has its link's addresses, and the far end's ingress program hands it to the link's home device.
-	addressed := letter.Path
-	if letter.Message.Proof != nil {
-		addressed = from.view.Home(letter.Link)
+	addressed := message.Path
+	if message.Message.Proof != nil {
+		addressed = from.view.Home(message.Link)
 	}
 	at := failover.Arrival{Local: from.view.Remote(addressed).Address, Remote: from.view.Local(addressed).Address}
 	to := w.cables[at.Local]
 	at.Ifindex = to.port + 1
 	w.after(wireDelay, func() {
 		sender, _ := to.node.view.FindPeer(at.Remote)
-		to.node.engine.Receive(w.now, sender, at, letter.Message)
+		to.node.engine.Receive(w.now, sender, at, message.Message)
 		w.wake(to.node)
 	})
 }

@@ -17,7 +17,7 @@ import (
 	"github.com/nicd/nicd/internal/support/text"
 )
 
-// A switch of every rank in the largest group fits in a line.
+// maxLine has room for a switch of every rank in the largest group.
 const maxLine = 4 << 20
 
 // Help lists the commands.
@@ -32,24 +32,24 @@ const Help = `  switch 0=backup 1=default   then   wait   then   all-switched   
   help                        prints this list
 `
 
-// A Console gives each command once the last has been answered, and prints every status.
+// A Console submits each command once the previous one has been answered, and prints every status.
 type Console struct {
 	Channel *hdc.Channel
 	Timeout time.Duration
-	// Print takes a thing to report, for programs and for people.
+	// Print reports one result: value is for programs, and words for people.
 	Print func(value any, words string) error
-	// Status asks the daemon what ports there are. It is nil if the daemon is on another machine.
+	// Status asks the daemon what ports there are. Status is nil if the daemon is on another machine.
 	Status func() (api.Status, error)
 
 	awaited      uint64 // the ticket of the command that has no answer yet
 	overdue      <-chan time.Time
-	ballot       uint64    // the latest that was printed
-	grant        hdc.Grant // the same
+	ballot       uint64    // the latest ballot that was printed
+	grant        hdc.Grant // the latest grant that was printed
 	grantAwaited bool
-	// garbled: the last switch was mistyped, so a verdict would go to the one before it.
+	// garbled is set if the last switch was mistyped. A verdict would then apply to the switch before.
 	garbled bool
-	// trouble is the first thing that went wrong on the host's side. The device's answers are no trouble.
-	trouble *commands.Failure
+	// firstFailure is the first failure on the host's side. A failure that the device answers does not count.
+	firstFailure *commands.Failure
 }
 
 // Run returns at the end of the input. If ctx ends first, a goroutine may be left reading, so the caller should exit.
@@ -78,13 +78,13 @@ func (c *Console) Run(ctx context.Context, input io.Reader) error {
 		case <-posted:
 		case <-changed:
 		case <-c.overdue:
-			c.Channel.Submit(commands.Order{Command: commands.Fail}) // so that what is called a failure here is one
+			c.Channel.Submit(commands.Order{Command: commands.Fail}) // so that the device fails the switch too
 			err = c.giveUp(commands.Failf(commands.Timeout, "the device did not answer within %v", c.Timeout))
 		case line, more := <-next:
 			if !more {
-				return c.ending(scanner.Err())
+				return c.finalError(scanner.Err())
 			}
-			err = c.obey(strings.TrimSpace(line))
+			err = c.execute(strings.TrimSpace(line))
 		}
 		if err != nil {
 			return err
@@ -92,12 +92,12 @@ func (c *Console) Run(ctx context.Context, input io.Reader) error {
 	}
 }
 
-func (c *Console) ending(inputErr error) error {
+func (c *Console) finalError(inputErr error) error {
 	switch {
 	case inputErr != nil:
 		return fmt.Errorf("standard input: %w", inputErr)
-	case c.trouble != nil:
-		return c.trouble
+	case c.firstFailure != nil:
+		return c.firstFailure
 	default:
 		return nil
 	}
@@ -111,7 +111,8 @@ func (c *Console) printStatuses() error {
 		case result != commands.Success:
 			return nil
 		case ticket == c.awaited:
-			c.awaited, c.overdue = 0, nil
+			c.awaited = 0
+			c.overdue = nil
 			fallthrough
 		default:
 			if err := c.print(reply); err != nil {
@@ -121,12 +122,12 @@ func (c *Console) printStatuses() error {
 	}
 }
 
-func (c *Console) obey(line string) error {
+func (c *Console) execute(line string) error {
 	if line == "" || line[0] == '#' {
 		return nil
 	}
-	if fields := strings.Fields(line); wishes[strings.ToLower(fields[0])] != nil {
-		return wishes[strings.ToLower(fields[0])](c, fields[1:])
+	if fields := strings.Fields(line); leaseCommands[strings.ToLower(fields[0])] != nil {
+		return leaseCommands[strings.ToLower(fields[0])](c, fields[1:])
 	}
 	switch word := strings.ToLower(line); word {
 	case "help", "?":
@@ -145,7 +146,10 @@ func (c *Console) obey(line string) error {
 		c.garbled = c.garbled || strings.HasPrefix(strings.ToLower(line), "sw")
 		return c.giveUp(failure)
 	}
-	if c.garbled = c.garbled && order.Command != commands.Switch; c.garbled && (order.Command == commands.Wait || order.Command == commands.AllSwitched) {
+	if order.Command == commands.Switch {
+		c.garbled = false
+	}
+	if c.garbled && (order.Command == commands.Wait || order.Command == commands.AllSwitched) {
 		return c.giveUp(commands.Failf(commands.Para, "%s follows a switch that could not be read", order.Command))
 	}
 	return c.submit(order)
@@ -154,20 +158,26 @@ func (c *Console) obey(line string) error {
 func (c *Console) submit(order commands.Order) error {
 	ticket, result := c.Channel.Submit(order)
 	// The daemon may have been restarted a moment ago, and the channel is then about to attach again.
-	for patience := time.After(min(c.Timeout, 2*time.Second)); result != commands.Success; ticket, result = c.Channel.Submit(order) {
+	deadline := time.After(min(c.Timeout, 2*time.Second))
+	for result != commands.Success {
 		select {
 		case <-time.After(10 * time.Millisecond):
-		case <-patience:
+			ticket, result = c.Channel.Submit(order)
+		case <-deadline:
 			reply, _, _ := c.Channel.Poll()
 			return c.giveUp(&commands.Failure{Result: result, Cause: reply.Cause})
 		}
 	}
-	c.awaited, c.overdue = ticket, time.After(c.Timeout)
+	c.awaited = ticket
+	c.overdue = time.After(c.Timeout)
 	return nil
 }
 
 func (c *Console) giveUp(why *commands.Failure) error {
-	c.awaited, c.grantAwaited, c.overdue, c.trouble = 0, false, nil, cmp.Or(c.trouble, why)
+	c.awaited = 0
+	c.grantAwaited = false
+	c.overdue = nil
+	c.firstFailure = cmp.Or(c.firstFailure, why)
 	return c.print(why.Reply(0))
 }
 

@@ -15,16 +15,19 @@ import (
 	"github.com/nicd/nicd/internal/support/text"
 )
 
-// wishes are the commands about leases and hints, by their first word.
-var wishes = map[string]func(*Console, []string) error{
-	"profiles": (*Console).printProfiles, "lease": (*Console).lease, "rate": (*Console).setRate, "hint": (*Console).hint,
+// leaseCommands are the commands about leases and hints, by their first word.
+var leaseCommands = map[string]func(*Console, []string) error{
+	"profiles": (*Console).printProfiles,
+	"lease":    (*Console).lease,
+	"rate":     (*Console).setRate,
+	"hint":     (*Console).hint,
 	"release": func(c *Console, _ []string) error {
 		c.Channel.Release()
 		return c.awaitGrant()
 	},
 }
 
-func (c *Console) misused(usage string) error {
+func (c *Console) usageError(usage string) error {
 	return c.giveUp(commands.Failf(commands.Para, "want %s", usage))
 }
 
@@ -42,7 +45,8 @@ func (c *Console) printProfiles([]string) error {
 		return c.giveUp(commands.Failf(commands.NotSupport, "profiles are off"))
 	}
 	for _, p := range profiles {
-		if err := c.Print(api.Profile{Name: p.Name, Amount: amountOf(p.Amount)}, text.Printable("profile "+p.Name+": "+words(p.Amount))+"\n"); err != nil {
+		line := text.Printable("profile "+p.Name+": "+words(p.Amount)) + "\n"
+		if err := c.Print(api.Profile{Name: p.Name, Amount: amountOf(p.Amount)}, line); err != nil {
 			return err
 		}
 	}
@@ -52,24 +56,25 @@ func (c *Console) printProfiles([]string) error {
 func (c *Console) lease(args []string) error {
 	const usage = "lease QUEUE PROFILE, and then paces if it will slow down"
 	if len(args) < 2 || len(args) > 2 && !slices.Equal(args[2:], []string{"paces"}) {
-		return c.misused(usage)
+		return c.usageError(usage)
 	}
 	if c.Channel.Lease(args[0], args[1], len(args) > 2) == commands.Para {
-		return c.misused("names of at most 63 bytes")
+		return c.usageError("names of at most 63 bytes")
 	}
 	return c.awaitGrant()
 }
 
-// awaitGrant holds the input back until the daemon has answered, which a daemon that is away does on its return.
+// awaitGrant stops reading input until the daemon has answered. A daemon that is down answers once it is back.
 func (c *Console) awaitGrant() error {
-	c.grantAwaited, c.overdue = true, time.After(c.Timeout)
+	c.grantAwaited = true
+	c.overdue = time.After(c.Timeout)
 	return nil
 }
 
 func (c *Console) setRate(args []string) error {
 	rate, err := cluster.ParseSpeed(strings.Join(args, ""))
 	if err != nil && !slices.Equal(args, []string{"0"}) {
-		return c.misused("a rate such as 10Gbit, or 0")
+		return c.usageError("a rate such as 10Gbit, or 0")
 	}
 	c.Channel.SetRate(uint64(rate))
 	return nil
@@ -83,7 +88,7 @@ func (c *Console) hint(args []string) error {
 		if port, err := netip.ParseAddr(arg); i > 0 && err == nil {
 			ports = append(ports, port)
 		} else if best, err = strconv.Atoi(arg); i > 0 || err != nil {
-			return c.misused(usage)
+			return c.usageError(usage)
 		}
 	}
 	if at := c.firstUnknown(ports); at >= 0 {
@@ -91,12 +96,13 @@ func (c *Console) hint(args []string) error {
 		return c.giveUp(commands.Failf(commands.Para, format, ports[at]))
 	}
 	if c.Channel.Hint(ports, best) == commands.Para {
-		return c.misused(usage)
+		return c.usageError(usage)
 	}
 	return nil
 }
 
-// firstUnknown returns -1 if the daemon knows all the ports, or cannot be asked.
+// firstUnknown returns the index of the first port that the daemon does not know. The result is -1 if the daemon knows
+// all the ports, or cannot be asked.
 func (c *Console) firstUnknown(ports []netip.Addr) int {
 	if c.Status == nil {
 		return -1
@@ -116,8 +122,10 @@ func (c *Console) printGrant() error {
 	if result != commands.Success || grant == c.grant && !c.grantAwaited {
 		return nil
 	}
-	if c.grant = grant; c.grantAwaited {
-		c.grantAwaited, c.overdue = false, nil
+	c.grant = grant
+	if c.grantAwaited {
+		c.grantAwaited = false
+		c.overdue = nil
 	}
 	line := strings.TrimSuffix("lease "+grant.State.String()+": "+grant.Cause, ": ")
 	if grant.State == hdc.Granted || grant.State == hdc.Warned {

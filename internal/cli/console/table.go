@@ -21,7 +21,7 @@ type row struct {
 	Current    [2]netip.Addr `json:"current"`
 	Standby    [2]netip.Addr `json:"standby"`
 	Stale      bool          `json:"stale"`
-	// RDMA is that of the current path's local port.
+	// RDMA describes the current path's local port.
 	RDMA *api.RDMA `json:"rdma,omitempty"`
 }
 
@@ -31,13 +31,29 @@ func (c *Console) printLinks() error {
 		if link.Port == hdc.NoPort {
 			continue
 		}
-		r := row{rank, link.Port.String(), link.State.String(), link.Cause.String(), link.Generation, ends(link.Current), ends(link.Standby), result == commands.Stale, nil}
-		words := fmt.Sprintf("link %d: %s on %s, generation %d, %s to %s", rank, r.State, r.Port, r.Generation, r.Current[0], r.Current[1])
+		r := row{
+			Rank:       rank,
+			Port:       link.Port.String(),
+			State:      link.State.String(),
+			Cause:      link.Cause.String(),
+			Generation: link.Generation,
+			Current:    ends(link.Current),
+			Standby:    ends(link.Standby),
+			Stale:      result == commands.Stale,
+		}
+		words := fmt.Sprintf("link %d: %s on %s, generation %d, %s to %s",
+			rank, r.State, r.Port, r.Generation, r.Current[0], r.Current[1])
 		if r.Standby[0].IsValid() {
 			words += fmt.Sprintf(", standby %s to %s", r.Standby[0], r.Standby[1])
 		}
 		port, _ := c.Channel.RDMAPort(link.Current.Local)
-		if r.RDMA = api.RDMAOf(linkstate.RDMA{State: port.State, Device: port.Device, Port: port.Port, GIDIndex: port.GIDIndex}); r.RDMA != nil {
+		r.RDMA = api.RDMAOf(linkstate.RDMA{
+			State:    port.State,
+			Device:   port.Device,
+			Port:     port.Port,
+			GIDIndex: port.GIDIndex,
+		})
+		if r.RDMA != nil {
 			words += "; " + text.Printable(r.RDMA.Name()) + " " + r.RDMA.Condition()
 		}
 		if link.Cause != hdc.NoCause {

@@ -21,8 +21,8 @@ import (
 const (
 	// dwell is how long each state lasts, so that it shows on the timeline.
 	dwell = 1500 * time.Millisecond
-	// patience bounds the whole show, should a stream never come back.
-	patience = 90 * time.Second
+	// timeLimit ends the demo if a stream never recovers.
+	timeLimit = 90 * time.Second
 )
 
 type show struct {
@@ -33,7 +33,7 @@ type show struct {
 	timeline timeline
 }
 
-// Run runs the demo with the given nicd binary. It fails if a stream broke.
+// Run runs the demo with the given nicd binary, and fails if a stream broke.
 func Run(ctx context.Context, binary string, out io.Writer) error {
 	cluster, err := lab.New(lab.Spec{Nodes: 3, Rails: 2, Binary: binary, Settings: "[failback]\nhold_down = \"1s\""})
 	if err != nil {
@@ -44,14 +44,14 @@ func Run(ctx context.Context, binary string, out io.Writer) error {
 		return err
 	}
 
-	bounded, cancel := context.WithTimeout(ctx, patience)
+	bounded, cancel := context.WithTimeout(ctx, timeLimit)
 	defer cancel()
 	s := &show{out: out, lab: cluster}
 	switch err := s.run(bounded); {
 	case ctx.Err() != nil:
 		return errors.New("interrupted; the demo's cluster is removed")
 	case err != nil:
-		return fmt.Errorf("the demo failed: %s", err.Error()) // not wrapped: a broken stream is no time-out
+		return fmt.Errorf("the demo failed: %s", err.Error()) // not wrapped, or the exit status would say "timed out"
 	}
 	return nil
 }
@@ -69,7 +69,7 @@ Their eth0 addresses carry TCP between every two, and 10,000 UDP echoes a second
 	group.Go(func() error { return s.timeline.sample(sampling, s.lab.Nodes[0].Ports) })
 	group.Go(func() error {
 		defer stopSampling()
-		return s.perform(ctx)
+		return s.playScenes(ctx)
 	})
 	if err := group.Wait(); err != nil {
 		return err
@@ -81,7 +81,8 @@ Their eth0 addresses carry TCP between every two, and 10,000 UDP echoes a second
 
 func (s *show) startTraffic(ctx context.Context) (err error) {
 	nodes := s.lab.Nodes
-	if s.udp, err = s.lab.StartUDP(nodes[0].Ports[0], nodes[1].Ports[0], lab.UDPOptions{Interval: 100 * time.Microsecond}); err != nil {
+	options := lab.UDPOptions{Interval: 100 * time.Microsecond}
+	if s.udp, err = s.lab.StartUDP(nodes[0].Ports[0], nodes[1].Ports[0], options); err != nil {
 		return err
 	}
 	for i, from := range nodes {
@@ -127,6 +128,9 @@ func (s *show) scenes() []scene {
 	mend := func(ctx context.Context) error {
 		return errors.Join(hold(ctx), hold(ctx), s.lab.BlackholeRail(0, lab.Neither), s.lab.AwaitHome(ctx))
 	}
+	drain := s.leadSwitch("drain a/eth0", "drained", api.SwitchRequest{Drain: []string{"a/eth0"}})
+	drainTooMuch := s.leadSwitch("drain b/eth1", "", api.SwitchRequest{Drain: []string{"b/eth1"}})
+	undrain := s.leadSwitch("undrain a/eth0", "undrained", api.SwitchRequest{Undrain: []string{"a/eth0"}})
 	return []scene{
 		{"Without nicd, pull a's eth0 cable for 1.5 s", then(cable.Cut, replug)},
 		{"Start nicd on every node", s.lab.Protect},
@@ -134,14 +138,14 @@ func (s *show) scenes() []scene {
 		{"Plug it in; the links go home", then(cable.Plug, s.lab.AwaitHome)},
 		{"Kill every daemon; blackhole rail 0", then(killAndBlackhole, hold)},
 		{"Start them; mend rail 0; the links go home", then(restart, mend)},
-		{"Drain a's eth0, as for maintenance", s.order("drain a/eth0", "drained", api.SwitchRequest{Drain: []string{"a/eth0"}})},
-		{"Ask to drain b's eth1 too: refused", s.order("drain b/eth1", "", api.SwitchRequest{Drain: []string{"b/eth1"}})},
-		{"Undrain; the links go home", s.order("undrain a/eth0", "undrained", api.SwitchRequest{Undrain: []string{"a/eth0"}})},
+		{"Drain a's eth0, as for maintenance", drain},
+		{"Ask to drain b's eth1 too: refused", drainTooMuch},
+		{"Undrain; the links go home", undrain},
 	}
 }
 
-// order has node c lead a switch. With no word for its success, it is meant to be refused.
-func (s *show) order(typed, done string, request api.SwitchRequest) func(context.Context) error {
+// leadSwitch has node c lead a switch. If done is empty, the switch is expected to be refused.
+func (s *show) leadSwitch(typed, done string, request api.SwitchRequest) func(context.Context) error {
 	return func(ctx context.Context) error {
 		result, err := s.lab.Nodes[2].Client().Switch(ctx, request)
 		output := render.SwitchResult(result, done)
@@ -155,7 +159,7 @@ func (s *show) order(typed, done string, request api.SwitchRequest) func(context
 	}
 }
 
-func (s *show) perform(ctx context.Context) error {
+func (s *show) playScenes(ctx context.Context) error {
 	if _, _, err := s.measure(ctx); err != nil {
 		return err
 	}

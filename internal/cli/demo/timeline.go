@@ -63,7 +63,7 @@ func (t *timeline) conclude(outcome string) {
 	t.scenes[len(t.scenes)-1].outcome = outcome
 }
 
-// draw is for when sampling has ended.
+// draw returns the timeline as text. draw takes no lock, so sampling must have ended.
 func (t *timeline) draw() string {
 	perColumn := (len(t.samples) + width - 1) / width
 	rails := make([][]uint64, len(t.samples[0]))
@@ -89,7 +89,8 @@ func (t *timeline) draw() string {
 	for i, scene := range t.scenes {
 		axis[scene.sample/perColumn] = byte('1' + i)
 	}
-	fmt.Fprintf(&out, "        %s\n\n%-47s %10s %16s\n", strings.TrimRight(string(axis), " "), "", "UDP outage", "longest TCP wait")
+	fmt.Fprintf(&out, "        %s\n\n%-47s %10s %16s\n",
+		strings.TrimRight(string(axis), " "), "", "UDP outage", "longest TCP wait")
 	for i, scene := range t.scenes {
 		fmt.Fprintf(&out, "%d. %-44s %s\n", i+1, scene.title, scene.outcome)
 	}

@@ -33,7 +33,8 @@ func NewEntry(name string) (Entry, error) {
 	for _, a := range addresses {
 		address, device := a.Prefix.Addr(), devices[a.Index]
 		if slot := [2]int{a.Index, address.BitLen()}; device.Ethernet && address.IsGlobalUnicast() && !taken[slot] {
-			taken[slot], entry.Ports = true, append(entry.Ports, EntryPort{address.String(), device.Name, a.Prefix.Masked().String()})
+			taken[slot] = true
+			entry.Ports = append(entry.Ports, EntryPort{address.String(), device.Name, a.Prefix.Masked().String()})
 		}
 	}
 	if entry.Ports == nil {
@@ -46,7 +47,8 @@ func NewEntry(name string) (Entry, error) {
 // String gives the entry as TOML.
 func (e Entry) String() string {
 	var out strings.Builder
-	fmt.Fprintf(&out, "# Remove the ports that the cluster's traffic must not use, such as a management network's.\n[[node]]\nname = %q\nport = [\n", e.Name)
+	out.WriteString("# Remove the ports that the cluster's traffic must not use, such as a management network's.\n")
+	fmt.Fprintf(&out, "[[node]]\nname = %q\nport = [\n", e.Name)
 	for _, port := range e.Ports {
 		fmt.Fprintf(&out, "  { address = %q, device = %q }, # %s\n", port.Address, port.Device, port.Subnet)
 	}

@@ -18,7 +18,7 @@ import (
 type chain struct {
 	family, table, name string
 	hook                uint32
-	drops               bool // by default
+	drops               bool // the chain's policy is to drop
 }
 
 var nftFamilies = map[byte]string{unix.NFPROTO_INET: "inet", unix.NFPROTO_IPV4: "ip", unix.NFPROTO_IPV6: "ip6"}
@@ -40,44 +40,46 @@ func filterChains() (chains []chain, _ error) {
 			continue
 		}
 		const drop = 0
-		c := chain{
+		ch := chain{
 			family: nftFamilies[message[0]], table: word(unix.NFTA_CHAIN_TABLE), name: word(unix.NFTA_CHAIN_NAME),
 			hook: binary.BigEndian.Uint32(number), drops: binary.BigEndian.Uint32(policy) == drop,
 		}
-		if c.hook == unix.NF_INET_PRE_ROUTING || c.hook == unix.NF_INET_LOCAL_IN || c.hook == unix.NF_INET_LOCAL_OUT {
-			chains = append(chains, c)
+		switch ch.hook {
+		case unix.NF_INET_PRE_ROUTING, unix.NF_INET_LOCAL_IN, unix.NF_INET_LOCAL_OUT:
+			chains = append(chains, ch)
 		}
 	}
 	return chains, err
 }
 
-// checkFirewall does not interpret rules. The daemon's messages are the test, and without a daemon a chain can only be
-// suspected. Detoured traffic needs no opening, since the firewall sees it on its home port.
-func (e *Exam) checkFirewall() error {
+// checkFirewall finds chains that may drop nicd's messages, without interpreting their rules. The daemon's messages are
+// the test, so without a daemon a chain can only be suspected. Detoured traffic needs no opening, since the firewall
+// sees that traffic on its home port.
+func (c *Checker) checkFirewall() error {
 	chains, err := filterChains()
-	_, unproven := e.linkWith(func(l api.Link) bool { return strings.Contains(l.Reason, "firewall") })
-	if !unproven && e.peersAnswer() {
+	_, unproven := c.linkWith(func(l api.Link) bool { return strings.Contains(l.Reason, "firewall") })
+	if !unproven && c.peersAnswer() {
 		return err
 	}
-	for _, c := range chains {
+	for _, ch := range chains {
 		level := api.LevelWarning
 		if unproven {
 			level = api.LevelProblem
-		} else if !c.drops && e.status == nil {
+		} else if !ch.drops && c.status == nil {
 			level = api.LevelNote
 		}
-		if fix := e.openChain(c); fix != "" && (level != api.LevelNote || c.hook == unix.NF_INET_LOCAL_IN) {
-			e.found(level, "firewall", fix,
-				"the firewall's chain %s %s %s may drop nicd's messages", c.family, c.table, c.name)
+		if fix := c.openChain(ch); fix != "" && (level != api.LevelNote || ch.hook == unix.NF_INET_LOCAL_IN) {
+			c.found(level, "firewall", fix,
+				"the firewall's chain %s %s %s may drop nicd's messages", ch.family, ch.table, ch.name)
 		}
 	}
 	legacy := readAll("/proc/net", "ip_tables_names", "ip6_tables_names")
 	if strings.Contains(fmt.Sprint(legacy), "filter") {
-		e.found(api.LevelWarning, "firewall", `let in what "nicd doctor --plan" lists`,
+		c.found(api.LevelWarning, "firewall", `let in what "nicd doctor --plan" lists`,
 			"iptables-legacy has a filter table, which may drop nicd's messages")
 	}
 	if unproven && chains == nil {
-		e.found(api.LevelWarning, "firewall", `compare the MTUs of the switch ports, and run "nicd doctor" on the peer`,
+		c.found(api.LevelWarning, "firewall", `compare the MTUs of the switch ports, and run "nicd doctor" on the peer`,
 			"a backup drops full-size packets, and no nftables chain here explains it")
 	}
 	return err
@@ -85,77 +87,73 @@ func (e *Exam) checkFirewall() error {
 
 // peersAnswer reports whether a daemon is running, and gets through to its peers by both UDP and TCP. A stateful
 // firewall takes each daemon's datagrams for answers to the other's, so a closed port may stop only TCP.
-func (e *Exam) peersAnswer() bool {
-	_, isCutOff := e.linkWith(func(l api.Link) bool {
+func (c *Checker) peersAnswer() bool {
+	_, isCutOff := c.linkWith(func(l api.Link) bool {
 		isUnheard := l.Code == api.CodeNoHello || l.Code == api.CodePeerQuiet
-		return isUnheard || l.State == api.StateUp && slices.Contains(e.Unreachable, l.Peer)
+		return isUnheard || l.State == api.StateUp && slices.Contains(c.Unreachable, l.Peer)
 	})
-	return e.status != nil && len(e.status.Links) > 0 && !isCutOff
+	return c.status != nil && len(c.status.Links) > 0 && !isCutOff
 }
 
 // openChain returns commands that let nicd's port through a chain, by the tool that owns the chain.
-func (e *Exam) openChain(c chain) string {
+func (c *Checker) openChain(ch chain) string {
 	var devices, commands []string
-	for i, port := range e.ports {
-		if port.Device != "" && (c.family == "inet" || e.view.Self.Ports[i].Address.Is4() == (c.family == "ip")) {
+	for i, port := range c.ports {
+		if port.Device != "" && (ch.family == "inet" || c.view.Self.Ports[i].Address.Is4() == (ch.family == "ip")) {
 			devices = append(devices, port.Device)
 		}
 	}
 	devices = slices.Compact(slices.Sorted(slices.Values(devices)))
-	if c.table == "firewalld" && c.hook != unix.NF_INET_LOCAL_IN {
+	if ch.table == "firewalld" && ch.hook != unix.NF_INET_LOCAL_IN {
 		return ""
 	}
 	for _, device := range devices {
 		switch {
-		case c.table == "firewalld":
-			commands = append(commands, openFirewalld(device, e.config.Port))
-		case c.family != "inet" && slices.Contains([]string{"INPUT", "OUTPUT", "PREROUTING"}, c.name):
-			commands = append(commands, openIptables(c, device, e.config.Port)...)
+		case ch.table == "firewalld":
+			commands = append(commands, openFirewalld(device, c.config.Port))
+		case ch.family != "inet" && slices.Contains([]string{"INPUT", "OUTPUT", "PREROUTING"}, ch.name):
+			commands = append(commands, openIptables(ch, device, c.config.Port)...)
 		default:
-			commands = append(commands, openNftables(c, device, e.config.Port)...)
+			commands = append(commands, openNftables(ch, device, c.config.Port)...)
 		}
 	}
 	return strings.Join(commands, "; ")
 }
 
 func openFirewalld(device string, port uint16) string {
-	zone := fmt.Sprintf(
-		"$(firewall-cmd --get-zone-of-interface=%s 2>/dev/null || firewall-cmd --get-default-zone)",
-		quote(device),
-	)
+	zone := fmt.Sprintf("$(firewall-cmd --get-zone-of-interface=%s 2>/dev/null || firewall-cmd --get-default-zone)",
+		quote(device))
 	return fmt.Sprintf(
 		`for when in "" --permanent; do firewall-cmd $when --zone="%s" --add-port=%d/udp --add-port=%[2]d/tcp; done`,
-		zone,
-		port,
-	)
+		zone, port)
 }
 
 // openIptables and openNftables admit a connection's answers only if it is established, so a stranger gains nothing
 // by sending from nicd's port.
-func openIptables(c chain, device string, port uint16) (commands []string) {
+func openIptables(ch chain, device string, port uint16) (commands []string) {
 	program, direction := "iptables-nft", "-i"
-	if c.family == "ip6" {
+	if ch.family == "ip6" {
 		program = "ip6tables-nft"
 	}
-	if c.hook == unix.NF_INET_LOCAL_OUT {
+	if ch.hook == unix.NF_INET_LOCAL_OUT {
 		direction = "-o"
 	}
 	matches := []string{"udp --dport %d", "tcp --dport %d", "tcp --sport %d -m conntrack --ctstate ESTABLISHED"}
 	for _, match := range matches {
 		commands = append(commands, fmt.Sprintf("%s -t %s -I %s %s %s -p %s -j ACCEPT",
-			program, quote(c.table), c.name, direction, quote(device), fmt.Sprintf(match, port)))
+			program, quote(ch.table), ch.name, direction, quote(device), fmt.Sprintf(match, port)))
 	}
 	return commands
 }
 
-func openNftables(c chain, device string, port uint16) (commands []string) {
+func openNftables(ch chain, device string, port uint16) (commands []string) {
 	direction := "iifname"
-	if c.hook == unix.NF_INET_LOCAL_OUT {
+	if ch.hook == unix.NF_INET_LOCAL_OUT {
 		direction = "oifname"
 	}
 	for _, match := range []string{"meta l4proto { tcp, udp } th dport %d", "tcp sport %d ct state established"} {
 		rule := fmt.Sprintf(`insert rule %s %s %s %s "%s" %s accept`,
-			c.family, c.table, c.name, direction, device, fmt.Sprintf(match, port))
+			ch.family, ch.table, ch.name, direction, device, fmt.Sprintf(match, port))
 		commands = append(commands, "nft "+quote(rule))
 	}
 	return commands

@@ -26,64 +26,70 @@ func sysctlSetting(device, name, value string) string {
 	return fmt.Sprintf("net.%s.conf.%s.%s=%s", version, strings.ReplaceAll(device, ".", "/"), key, value)
 }
 
-// checkPrivilege takes the doctor's own powers for the daemon's, if it runs as root and no daemon does.
-func (e *Exam) checkPrivilege() {
-	if os.Geteuid() != 0 || e.status != nil {
+// checkPrivilege tests whether this process may load the programs, as a stand-in for the daemon. The test runs only as
+// root, and only while no daemon answers.
+func (c *Checker) checkPrivilege() {
+	if os.Geteuid() != 0 || c.status != nil {
 		return
 	}
 	if err := bpf.CheckAllowed(); err != nil {
-		e.found(api.LevelProblem, "privilege", "give nicd the capabilities that its systemd unit lists",
+		c.found(api.LevelProblem, "privilege", "give nicd the capabilities that its systemd unit lists",
 			"nicd would not start: %v", err)
 	}
 }
 
-func (e *Exam) checkPorts() {
-	for i, port := range e.ports {
-		name := cmp.Or(port.Device, e.view.Self.Ports[i].Name())
+func (c *Checker) checkPorts() {
+	for i, port := range c.ports {
+		name := cmp.Or(port.Device, c.view.Self.Ports[i].Name())
 		if port.State != linkstate.PortUp {
 			why := strings.TrimSuffix(port.State.String()+", "+ethtool.WhyDown(port.Device), ", ")
-			e.found(api.LevelProblem, "port", fmt.Sprintf("bring %s up, cabled and with the address %s", name, e.view.Self.Ports[i].Address), "%s cannot be used: %s", name, why)
+			fix := fmt.Sprintf("bring %s up, cabled and with the address %s", name, c.view.Self.Ports[i].Address)
+			c.found(api.LevelProblem, "port", fix, "%s cannot be used: %s", name, why)
 		}
-		if kernel.Sysctl(port.Device, "ipv4/arp_ignore") == "8" && e.view.Self.Ports[i].Address.Is4() {
-			e.found(api.LevelWarning, "arp", "set arp_ignore to 1, or give the peers static neighbour entries", "%s answers no ARP request (arp_ignore=8)", name)
+		if kernel.Sysctl(port.Device, "ipv4/arp_ignore") == "8" && c.view.Self.Ports[i].Address.Is4() {
+			c.found(api.LevelWarning, "arp", "set arp_ignore to 1, or give the peers static neighbour entries",
+				"%s answers no ARP request (arp_ignore=8)", name)
 		}
 	}
 }
 
-func (e *Exam) checkMTUs() {
-	largest := slices.MaxFunc(e.ports, func(a, b linkstate.Port) int { return a.MTU - b.MTU })
-	for i, port := range e.ports {
-		if port.MTU != 0 && port.MTU < largest.MTU && !e.view.Self.Ports[i].NeverBackup {
-			e.found(api.LevelWarning, "mtu", fmt.Sprintf("ip link set %s mtu %d, and the same along its rail", port.Device, largest.MTU),
-				"%s has an MTU of %d, and %s of %d: on that backup TCP adapts, but large datagrams may be refused", port.Device, port.MTU, largest.Device, largest.MTU)
+func (c *Checker) checkMTUs() {
+	largest := slices.MaxFunc(c.ports, func(a, b linkstate.Port) int { return a.MTU - b.MTU })
+	for i, port := range c.ports {
+		if port.MTU != 0 && port.MTU < largest.MTU && !c.view.Self.Ports[i].NeverBackup {
+			fix := fmt.Sprintf("ip link set %s mtu %d, and the same along its rail", port.Device, largest.MTU)
+			c.found(api.LevelWarning, "mtu", fix,
+				"%s has an MTU of %d, and %s of %d: on that backup TCP adapts, but large datagrams may be refused",
+				port.Device, port.MTU, largest.Device, largest.MTU)
 			return
 		}
 	}
-	if link, ok := e.linkWith(func(l api.Link) bool { return l.Code == api.CodeSmallBackup }); ok {
-		e.found(api.LevelWarning, "mtu", "give all of that node's ports the same MTU", "toward %s, %s", link.Peer, link.Reason)
+	if link, ok := c.linkWith(func(l api.Link) bool { return l.Code == api.CodeSmallBackup }); ok {
+		c.found(api.LevelWarning, "mtu", "give all of that node's ports the same MTU",
+			"toward %s, %s", link.Peer, link.Reason)
 	}
 }
 
-func (e *Exam) linkWith(match func(api.Link) bool) (api.Link, bool) {
-	if e.status != nil {
-		if at := slices.IndexFunc(e.status.Links, match); at >= 0 {
-			return e.status.Links[at], true
+func (c *Checker) linkWith(match func(api.Link) bool) (api.Link, bool) {
+	if c.status != nil {
+		if at := slices.IndexFunc(c.status.Links, match); at >= 0 {
+			return c.status.Links[at], true
 		}
 	}
 	return api.Link{}, false
 }
 
-func (e *Exam) checkRules() {
-	if err := routes.CheckTables(e.config.TableBase); err != nil {
-		e.found(api.LevelProblem, "rules", "set another table_base under [network]", "nicd would not start: %v", err)
+func (c *Checker) checkRules() {
+	if err := routes.CheckTables(c.config.TableBase); err != nil {
+		c.found(api.LevelProblem, "rules", "set another table_base under [network]", "nicd would not start: %v", err)
 	}
 }
 
 // checkOtherPrograms finds the ports with BPF programs on their egress, unless every port has some. Nothing shows what
 // a program does, so the daemon cannot refuse a detour for it, as it does for other filters.
-func (e *Exam) checkOtherPrograms() error {
+func (c *Checker) checkOtherPrograms() error {
 	var with, without []string
-	for _, port := range e.ports {
+	for _, port := range c.ports {
 		if port.Index == 0 {
 			continue
 		}
@@ -98,7 +104,7 @@ func (e *Exam) checkOtherPrograms() error {
 		}
 	}
 	if with != nil && without != nil {
-		e.found(api.LevelWarning, "tc",
+		c.found(api.LevelWarning, "tc",
 			"if they rewrite, redirect or police packets, attach them to "+text.List(without)+" too",
 			"there are other BPF programs on the egress of %s: on a backup, only their dropping of a flow applies",
 			text.List(with))
@@ -106,27 +112,28 @@ func (e *Exam) checkOtherPrograms() error {
 	return nil
 }
 
-func (e *Exam) checkNeighbours() error {
-	tables, err := kernel.NeighbourTables(e.view, e.ports)
+func (c *Checker) checkNeighbours() error {
+	tables, err := kernel.NeighbourTables(c.view, c.ports)
 	for _, t := range tables {
 		level := api.LevelWarning
 		if t.Needed >= t.Limit {
 			level = api.LevelProblem
 		}
 		if 2*t.Needed > t.Limit { // other hosts and containers need entries too
-			e.found(level, "neighbours", t.Fix(), "nicd keeps %d neighbours resolved, and the %s neighbour table holds %d", t.Needed, t.Version, t.Limit)
+			c.found(level, "neighbours", t.Fix(),
+				"nicd keeps %d neighbours resolved, and the %s neighbour table holds %d", t.Needed, t.Version, t.Limit)
 		}
 	}
 	return err
 }
 
-func (e *Exam) checkQdiscs() {
-	for _, port := range e.ports {
-		if !e.config.Share.Shapes() || port.Index == 0 {
+func (c *Checker) checkQdiscs() {
+	for _, port := range c.ports {
+		if !c.config.Share.Shapes() || port.Index == 0 {
 			continue
 		}
 		if _, err := shaping.Survey(port.Device, port.Index); err != nil {
-			e.found(api.LevelProblem, "qdisc", "tc qdisc del dev "+port.Device+" root", "nicd would not start: %v", err)
+			c.found(api.LevelProblem, "qdisc", "tc qdisc del dev "+port.Device+" root", "nicd would not start: %v", err)
 		}
 	}
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/nicd/nicd/internal/api"
 )
 
-// A manager is a program that takes away what a failover needs, unless one of its files has a setting.
+// A manager is a network manager that removes what a failover needs, unless one of its files has a setting.
 type manager struct {
 	process string
 	files   []string
@@ -21,18 +21,30 @@ type manager struct {
 
 var managers = []manager{
 	{
-		"systemd-network", // as the kernel cuts it short
-		[]string{"etc/systemd/networkd.conf", "etc/systemd/networkd.conf.d/*.conf", "usr/lib/systemd/networkd.conf.d/*.conf"},
+		"systemd-network", // the kernel truncates process names
+		[]string{
+			"etc/systemd/networkd.conf",
+			"etc/systemd/networkd.conf.d/*.conf",
+			"usr/lib/systemd/networkd.conf.d/*.conf",
+		},
 		regexp.MustCompile(`(?mi)^\s*ManageForeignRoutingPolicyRules\s*=\s*(no|false|off|0)\b`),
-		"systemd-networkd deletes nicd's rules and routes when it restarts; nicd puts them back, but traffic on a backup has a gap",
-		"under [Network] in /etc/systemd/networkd.conf.d/nicd.conf, set ManageForeignRoutes=no and ManageForeignRoutingPolicyRules=no",
+		"systemd-networkd deletes nicd's rules and routes when it restarts; " +
+			"nicd puts them back, but traffic on a backup has a gap",
+		"under [Network] in /etc/systemd/networkd.conf.d/nicd.conf, " +
+			"set ManageForeignRoutes=no and ManageForeignRoutingPolicyRules=no",
 	},
 	{
 		"NetworkManager",
-		[]string{"etc/NetworkManager/NetworkManager.conf", "etc/NetworkManager/conf.d/*.conf", "usr/lib/NetworkManager/conf.d/*.conf"},
+		[]string{
+			"etc/NetworkManager/NetworkManager.conf",
+			"etc/NetworkManager/conf.d/*.conf",
+			"usr/lib/NetworkManager/conf.d/*.conf",
+		},
 		regexp.MustCompile(`(?mi)^\s*ignore-carrier\s*=\s*(yes|true|\*|\w+:)`),
-		"NetworkManager takes a port's address and routes away when its carrier goes; connections survive, but the port is slower to return",
-		"under [device-nicd] in /etc/NetworkManager/conf.d/nicd.conf, set match-device=type:ethernet and ignore-carrier=yes",
+		"NetworkManager takes a port's address and routes away when its carrier goes; " +
+			"connections survive, but the port is slower to return",
+		"under [device-nicd] in /etc/NetworkManager/conf.d/nicd.conf, " +
+			"set match-device=type:ethernet and ignore-carrier=yes",
 	},
 }
 
@@ -40,18 +52,21 @@ func readAll(root string, patterns ...string) (contents []string) {
 	for _, pattern := range patterns {
 		paths, _ := filepath.Glob(filepath.Join(root, pattern))
 		for _, path := range paths {
-			content, _ := os.ReadFile(path) // what cannot be read has nothing to say
+			content, _ := os.ReadFile(path) // an unreadable file counts as empty
 			contents = append(contents, strings.TrimSpace(string(content)))
 		}
 	}
 	return contents
 }
 
-func (e *Exam) checkManagers(root string) {
+func (c *Checker) checkManagers(root string) {
 	running := readAll(root, "proc/[0-9]*/comm")
 	for _, m := range managers {
-		if slices.Contains(running, m.process) && !slices.ContainsFunc(readAll(root, m.files...), m.setting.MatchString) {
-			e.found(api.LevelWarning, "network-manager", m.fix, "%s", m.harm)
+		if !slices.Contains(running, m.process) {
+			continue
+		}
+		if !slices.ContainsFunc(readAll(root, m.files...), m.setting.MatchString) {
+			c.found(api.LevelWarning, "network-manager", m.fix, "%s", m.harm)
 		}
 	}
 }

@@ -10,9 +10,10 @@ func TestTheShippedDropInsSatisfyTheDoctor(t *testing.T) {
 	root := t.TempDir()
 	wantFindings := func(count int, err error) {
 		t.Helper()
-		var e Exam
-		if e.checkManagers(root); err != nil || len(e.findings) != count {
-			t.Fatalf("want %d findings, got %+v, %v", count, e.findings, err)
+		var c Checker
+		c.checkManagers(root)
+		if err != nil || len(c.findings) != count {
+			t.Fatalf("want %d findings, got %+v, %v", count, c.findings, err)
 		}
 	}
 	wantFindings(0, nil)

@@ -13,34 +13,34 @@ import (
 )
 
 // Plan lists what nicd would change on this node, and what must be let through.
-func (e *Exam) Plan() (api.Plan, error) {
-	c := e.config
-	rules, err := routes.DescribeRules(e.view, e.ports, c.TableBase)
+func (c *Checker) Plan() (api.Plan, error) {
+	rules, err := routes.DescribeRules(c.view, c.ports, c.config.TableBase)
 	plan := api.Plan{Changes: rules}
 	add := func(to *[]string, format string, args ...any) { *to = append(*to, fmt.Sprintf(format, args...)) }
 
 	add(&plan.Changes, "fallback routes in tables %d to %d, with proto 74: for up to %s, "+
 		"used only while a port's own routes are gone",
-		c.TableBase, c.TableBase+99, text.Count(len(e.view.Links), "link"))
-	if c.RTOMin > 0 {
-		add(&plan.Changes, "the root cgroup: the BPF program nicd_rto, for a minimum RTO of %v on the links", c.RTOMin)
+		c.config.TableBase, c.config.TableBase+99, text.Count(len(c.view.Links), "link"))
+	if c.config.RTOMin > 0 {
+		add(&plan.Changes, "the root cgroup: the BPF program nicd_rto, for a minimum RTO of %v on the links",
+			c.config.RTOMin)
 	}
 	hook := "tcx"
 	if bpf.NeedsClsact() {
 		hook = "a clsact qdisc"
 	}
 	routed := false
-	for i, port := range e.ports {
-		name := cmp.Or(port.Device, e.view.Self.Ports[i].Name())
+	for i, port := range c.ports {
+		name := cmp.Or(port.Device, c.view.Self.Ports[i].Name())
 		add(&plan.Changes, "%s: the BPF programs nicd_ingress and nicd_egress, on %s", name, hook)
 		add(&plan.Changes, "%s: a permanent neighbour for each port, as the fallback routes' gateway", name)
-		if c.Share.Shapes() {
+		if c.config.Share.Shapes() {
 			add(&plan.Changes, "%s: an HTB qdisc, 4a:, in place of its root qdisc", name)
 		}
-		add(&plan.Changes, "lo: the address %s, only while %s lacks it", e.view.Self.Ports[i].Address, name)
+		add(&plan.Changes, "lo: the address %s, only while %s lacks it", c.view.Self.Ports[i].Address, name)
 	}
-	for path := range e.view.PathIDs() {
-		routed = routed || !e.onAnySubnet(path)
+	for path := range c.view.PathIDs() {
+		routed = routed || !c.onAnySubnet(path)
 	}
 	add(&plan.Changes, "neighbours: the next hop of a link that is on a backup stays resolved on its home port")
 	if routed {
@@ -49,16 +49,16 @@ func (e *Exam) Plan() (api.Plan, error) {
 	add(&plan.Changes, "scheduler: the daemon runs at nice %d", host.Nice)
 
 	add(&plan.Openings,
-		"UDP port %d (probes and messages) and TCP port %[1]d (switches), from the peers, on every port", c.Port)
+		"UDP port %d (probes and messages) and TCP port %[1]d (switches), from the peers, on every port", c.config.Port)
 	if routed {
 		add(&plan.Openings, "in the routers: IP protocol 4 (for IPv6, 41) between the ports, and ICMP's \"too big\"")
 	}
 	return plan, err
 }
 
-func (e *Exam) onAnySubnet(path cluster.PathID) bool {
-	for _, port := range e.ports {
-		if port.Subnet.Contains(e.view.Remote(path).Address) {
+func (c *Checker) onAnySubnet(path cluster.PathID) bool {
+	for _, port := range c.ports {
+		if port.Subnet.Contains(c.view.Remote(path).Address) {
 			return true
 		}
 	}

@@ -14,8 +14,10 @@ func Cluster(cluster api.Cluster, all bool) string {
 	states, versions, configs := map[string]int{}, map[string]bool{}, map[string]bool{}
 	rows := [][]string{{"NODE", "STATE", "VERSION", "CONFIG", "WHY"}}
 	for _, node := range cluster.Nodes {
-		if states[node.State]++; node.State != api.NodeUnreachable {
-			versions[node.Version], configs[node.Config] = true, true
+		states[node.State]++
+		if node.State != api.NodeUnreachable {
+			versions[node.Version] = true
+			configs[node.Config] = true
 		}
 		state := strings.ToUpper(node.State)
 		if node.State == api.NodeOK {

@@ -9,7 +9,7 @@ import (
 	"github.com/nicd/nicd/internal/support/text"
 )
 
-// Findings gives each with its fix.
+// Findings lists each finding with its fix.
 func Findings(findings []api.Finding) string {
 	var out strings.Builder
 	for _, f := range findings {
@@ -32,7 +32,7 @@ func Plan(plan api.Plan) string {
 	return out.String()
 }
 
-// Explanation gives a table for each link, and one of the moves.
+// Explanation gives a table for each link, and a table of the moves.
 func Explanation(e api.Explanation, now time.Time) string {
 	var out strings.Builder
 	out.WriteString(line("%s", strings.TrimSuffix("peer "+e.Peer.Name+" is "+e.Peer.State+": "+e.Peer.Reason, ": ")))
@@ -48,11 +48,13 @@ func Explanation(e api.Explanation, now time.Time) string {
 			}
 			rows = append(rows, []string{"  " + p.Device, p.Remote.String(), p.Role, rtt, p.Reason})
 		}
-		out.WriteString("\n" + line("%s to %s: %s", link.Local, link.Remote, link.Severity()) + strings.TrimPrefix(table(rows), "\n"))
+		out.WriteString("\n" + line("%s to %s: %s", link.Local, link.Remote, link.Severity()))
+		out.WriteString(strings.TrimPrefix(table(rows), "\n"))
 	}
 	moves := [][]string{{"MOVED", "LINK", "FROM", "TO", "WHY"}}
 	for _, m := range e.Moves {
-		moves = append(moves, []string{age(now, m.Time) + " ago", m.Local.String() + " to " + m.Remote.String(), m.From, m.To, m.Reason})
+		link := m.Local.String() + " to " + m.Remote.String()
+		moves = append(moves, []string{age(now, m.Time) + " ago", link, m.From, m.To, m.Reason})
 	}
 	return out.String() + table(moves)
 }

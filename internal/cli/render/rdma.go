@@ -19,7 +19,9 @@ func rdma(status api.Status) string {
 			if r.Unlisted != "" {
 				users = cmp.Or(users, "unknown") + ": " + r.Unlisted
 			}
-			rows = append(rows, []string{r.Name(), port.Address.String(), r.State, gid, cmp.Or(r.ErrorList(), "-"), cmp.Or(users, "-")})
+			rows = append(rows, []string{
+				r.Name(), port.Address.String(), r.State, gid, cmp.Or(r.ErrorList(), "-"), cmp.Or(users, "-"),
+			})
 		}
 	}
 	return table(rows)

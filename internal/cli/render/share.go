@@ -20,7 +20,10 @@ func sharing(status api.Status, all bool) string {
 	queues := [][]string{{"QUEUE", "PORT", "GUARANTEE", "MAX", "ASKED", "USE", "GRANT"}}
 	for _, q := range status.Queues {
 		if all || len(status.Queues) <= Screenful || q.Asked != (api.Amount{}) || q.Use != (api.Amount{}) {
-			queues = append(queues, []string{q.Name, q.Device, amount(q.Guarantee), amount(q.Max), amount(q.Asked), amount(q.Use), amount(q.Grant)})
+			queues = append(queues, []string{
+				q.Name, q.Device,
+				amount(q.Guarantee), amount(q.Max), amount(q.Asked), amount(q.Use), amount(q.Grant),
+			})
 		}
 	}
 	var idle string
@@ -29,12 +32,17 @@ func sharing(status api.Status, all bool) string {
 	}
 	leases := [][]string{{"LEASE", "RANK", "QUEUE", "PROFILE", "STATE", "GRANT", "WHY"}}
 	for _, l := range status.Leases {
-		leases = append(leases, []string{l.Group, fmt.Sprint(l.Rank), l.Queue, l.Profile, map[bool]string{true: "would be "}[l.Observed] + l.State, amount(l.Grant), l.Reason})
+		state := l.State
+		if l.Observed {
+			state = "would be " + state
+		}
+		row := []string{l.Group, fmt.Sprint(l.Rank), l.Queue, l.Profile, state, amount(l.Grant), l.Reason}
+		leases = append(leases, row)
 	}
 	return table(queues) + idle + table(leases)
 }
 
-// Profiles returns a table of them.
+// Profiles returns a table of profiles.
 func Profiles(profiles []api.Profile) string {
 	rows := [][]string{{"PROFILE", "BANDWIDTH", "QUEUE PAIRS"}}
 	for _, p := range profiles {

@@ -18,7 +18,9 @@ const Screenful = 32
 func Status(status api.Status, now time.Time, allLinks bool) string {
 	ports := [][]string{{"PORT", "ADDRESS", "RAIL", "STATE", "FOR", "WHY"}}
 	for _, p := range status.Ports {
-		ports = append(ports, []string{p.Device, p.Address.String(), cmp.Or(p.Rail, "-"), p.State, age(now, p.Since), p.Reason})
+		ports = append(ports, []string{
+			p.Device, p.Address.String(), cmp.Or(p.Rail, "-"), p.State, age(now, p.Since), p.Reason,
+		})
 	}
 
 	var footer string
@@ -28,7 +30,8 @@ func Status(status api.Status, now time.Time, allLinks bool) string {
 	links := [][]string{{"PEER", "LOCAL", "REMOTE", "VIA", "STANDBY", "STATE", "FOR", "WHY"}}
 	for _, l := range status.WorstLinks(len(status.Links)) {
 		links = append(links, []string{
-			l.Peer, l.Local.String(), l.Remote.String(), l.Via, cmp.Or(l.Standby, "-"), l.Severity().String(), age(now, l.Since), l.Reason,
+			l.Peer, l.Local.String(), l.Remote.String(), l.Via, cmp.Or(l.Standby, "-"),
+			l.Severity().String(), age(now, l.Since), l.Reason,
 		})
 	}
 	heading := line("%s", status.Summary())
@@ -40,5 +43,6 @@ func Status(status api.Status, now time.Time, allLinks bool) string {
 		warnings.WriteString(line("%s", warning))
 	}
 	heading += warnings.String()
-	return heading + table(ports) + rdma(status) + table(links) + footer + switches(status, now) + sharing(status, allLinks)
+	return heading + table(ports) + rdma(status) + table(links) + footer +
+		switches(status, now) + sharing(status, allLinks)
 }

@@ -18,7 +18,11 @@ func switches(status api.Status, now time.Time) string {
 	}
 	attached := [][]string{{"RUNTIME", "RANK", "PID", "VOTES"}}
 	for _, r := range status.Runtimes[:min(len(status.Runtimes), Screenful)] {
-		attached = append(attached, []string{r.Group, fmt.Sprint(r.Rank), fmt.Sprint(r.PID), map[bool]string{true: "yes", false: "no"}[r.Votes]})
+		votes := "no"
+		if r.Votes {
+			votes = "yes"
+		}
+		attached = append(attached, []string{r.Group, fmt.Sprint(r.Rank), fmt.Sprint(r.PID), votes})
 	}
 	return table(open) + table(attached) + more(len(status.Runtimes))
 }
@@ -34,7 +38,7 @@ func line(format string, args ...any) string {
 	return text.Printable(fmt.Sprintf(format, args...)) + "\n"
 }
 
-// SwitchResult says what a switch did, or would do. Done is the word for its success, such as "drained".
+// SwitchResult says what a switch did, or would do. The word for success, such as "drained", is done.
 func SwitchResult(result api.SwitchResult, done string) string {
 	var out strings.Builder
 	moved := text.Count(len(result.Moves), "link")
@@ -60,9 +64,11 @@ func SwitchResult(result api.SwitchResult, done string) string {
 		out.WriteString(line("forced, although %s", refusal))
 	}
 	if len(result.Skipped) > 0 {
-		out.WriteString(line("left out, being down: %s; repeat the command when that is over", text.List(result.Skipped)))
+		skipped := text.List(result.Skipped)
+		out.WriteString(line("left out, being down: %s; repeat the command when that is over", skipped))
 	}
-	return out.String() + unconfirmed(result.Unconfirmed) + moves(result.Moves[:min(len(result.Moves), Screenful)]) + more(len(result.Moves))
+	shown := result.Moves[:min(len(result.Moves), Screenful)]
+	return out.String() + unconfirmed(result.Unconfirmed) + moves(shown) + more(len(result.Moves))
 }
 
 // mtuDrops has a line for each way in which a switch lowers an MTU.
@@ -133,7 +139,8 @@ func Resolutions(resolved []api.Resolution) string {
 func Holds(holds api.Holds, now time.Time) string {
 	rows := [][]string{{"PORT", "OWNER", "SINCE", "FOR", "REASON"}}
 	for _, h := range holds.Holds {
-		rows = append(rows, []string{h.Port, h.Owner, h.Since.Local().Format(time.DateTime), age(now, h.Since), h.Reason})
+		since := h.Since.Local().Format(time.DateTime)
+		rows = append(rows, []string{h.Port, h.Owner, since, age(now, h.Since), h.Reason})
 	}
 	out := cmp.Or(strings.TrimPrefix(table(rows), "\n"), "no holds\n")
 	if len(holds.Pauses) > 0 {
@@ -142,13 +149,15 @@ func Holds(holds api.Holds, now time.Time) string {
 			nodes = append(nodes, pause.Node)
 		}
 		first := holds.Pauses[0]
-		words := fmt.Sprintf("automatic moves are paused on %s, by %s for %s: %s", text.List(nodes), first.Owner, age(now, first.Since), first.Reason)
+		words := fmt.Sprintf("automatic moves are paused on %s, by %s for %s: %s",
+			text.List(nodes), first.Owner, age(now, first.Since), first.Reason)
 		out += line("%s", strings.TrimSuffix(words, ": "))
 	}
 	if len(holds.FromEtcd) > 0 {
 		out += line("no answer from %s: showing what etcd was last told", text.List(holds.FromEtcd))
 	}
-	if unknown := slices.DeleteFunc(slices.Clone(holds.Unreachable), func(node string) bool { return slices.Contains(holds.FromEtcd, node) }); len(unknown) > 0 {
+	isFromEtcd := func(node string) bool { return slices.Contains(holds.FromEtcd, node) }
+	if unknown := slices.DeleteFunc(slices.Clone(holds.Unreachable), isFromEtcd); len(unknown) > 0 {
 		out += line("no answer from %s, so there may be more", text.List(unknown))
 	}
 	return out

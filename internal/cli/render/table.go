@@ -10,7 +10,7 @@ import (
 	"github.com/nicd/nicd/internal/support/text"
 )
 
-// table gives nothing for a heading without rows.
+// table aligns rows, of which the first is the heading. A heading alone gives "".
 func table(rows [][]string) string {
 	if len(rows) < 2 {
 		return ""

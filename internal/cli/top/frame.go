@@ -13,16 +13,16 @@ import (
 	"github.com/nicd/nicd/internal/support/text"
 )
 
-// A Frame is one screenful. Rates are those since the overview before, if there was one.
+// A Frame is one screenful. Rates are measured between Before and Now.
 type Frame struct {
 	Before, Now   api.Overview
 	Width, Height int
 	Colour        bool
-	// Trouble says why Now is not of now.
-	Trouble error
+	// Err says why Now is stale, or is nil.
+	Err error
 }
 
-// A mark tells a standing by its shape as well as by its colour.
+// A mark shows a severity by its shape as well as by its colour.
 type mark struct{ glyph, colour string }
 
 var marks = [...]mark{
@@ -31,29 +31,31 @@ var marks = [...]mark{
 }
 
 const (
-	// figuresWidth is that of the columns between a port's name and the grid.
+	// figuresWidth is the width of the columns between a port's name and the grid.
 	figuresWidth = 37
-	// leastNews is how many lines stay for faults and events, however many ports there are.
-	leastNews = 6
+	// minEventLines is how many lines stay for faults and events, however many ports there are.
+	minEventLines = 6
 )
 
-// Lines never outgrow the screen.
+// Lines returns the frame's lines, which always fit Width and Height.
 func (f Frame) Lines() []string {
 	heading := f.paint("1", f.fit(f.Now.Summary))
-	if f.Trouble != nil {
-		heading = f.paint(marks[api.NoPath].colour, f.fit(fmt.Sprint("STALE: ", f.Trouble)))
+	if f.Err != nil {
+		heading = f.paint(marks[api.NoPath].colour, f.fit(fmt.Sprint("STALE: ", f.Err)))
 	}
 	lines := slices.Concat([]string{heading, ""}, f.ports(), []string{f.legend()})
 
 	var faults, events []string
 	for _, l := range f.Now.Faults {
-		faults = append(faults, f.paint(marks[l.Severity()].colour, f.fit(fmt.Sprintf("%s %s: %s, %s", l.Peer, l.Remote, l.Severity(), l.Reason))))
+		fault := fmt.Sprintf("%s %s: %s, %s", l.Peer, l.Remote, l.Severity(), l.Reason)
+		faults = append(faults, f.paint(marks[l.Severity()].colour, f.fit(fault)))
 	}
 	for _, event := range f.Now.Events {
 		events = append(events, f.fit(event.Time.Local().Format(time.TimeOnly)+" "+event.Message))
 	}
 	room := max(f.Height-len(lines)-2, 0)
-	if faults = faults[:min(len(faults), max(room/2, room-len(events)))]; len(faults) > 0 {
+	faults = faults[:min(len(faults), max(room/2, room-len(events)))]
+	if len(faults) > 0 {
 		lines = slices.Concat(lines, []string{""}, faults)
 	}
 	lines = slices.Concat(lines, []string{""}, events[max(len(events)-room+len(faults), 0):])
@@ -75,13 +77,14 @@ func (f Frame) paint(colour, words string) string {
 
 func (f Frame) legend() string {
 	var parts []string
-	for standing := api.Protected; standing >= 0 && f.Width >= 80; standing-- {
-		parts = append(parts, f.paint(marks[standing].colour, marks[standing].glyph)+" "+strings.ToLower(standing.String()))
+	for severity := api.Protected; severity >= 0 && f.Width >= 80; severity-- {
+		m := marks[severity]
+		parts = append(parts, f.paint(m.colour, m.glyph)+" "+strings.ToLower(severity.String()))
 	}
 	return strings.Join(parts, "  ")
 }
 
-// nameWidth cuts no name short, since those of one card's ports differ only at the end.
+// nameWidth fits the longest device name, since the names of one card's ports differ only at the end.
 func (f Frame) nameWidth() int {
 	width := len("PORT")
 	for _, row := range f.Now.Rows {
@@ -90,7 +93,7 @@ func (f Frame) nameWidth() int {
 	return width
 }
 
-// grid gives a few peers a column each under their names, and has many share a cell.
+// grid lays out the peers. Each peer gets a named column if there is room. Otherwise peers may share a cell.
 func (f Frame) grid() (heading string, peersPerCell, cellWidth int) {
 	peers, room := f.Now.Peers, f.Width-f.nameWidth()-figuresWidth
 	if len(peers) == 0 || room < 1 {
@@ -105,18 +108,21 @@ func (f Frame) grid() (heading string, peersPerCell, cellWidth int) {
 		}
 		return heading, 1, cellWidth
 	}
-	if heading, peersPerCell = peers[0]+" to "+peers[len(peers)-1], (len(peers)+room-1)/room; peersPerCell > 1 {
+	heading = peers[0] + " to " + peers[len(peers)-1]
+	peersPerCell = (len(peers) + room - 1) / room
+	if peersPerCell > 1 {
 		heading = fmt.Sprintf("%d a cell: %s", peersPerCell, heading)
 	}
 	return heading, peersPerCell, 1
 }
 
-// ports keeps the worst if they do not all fit.
+// ports returns a heading and a line for each port. If the ports do not all fit, the worst are kept.
 func (f Frame) ports() []string {
 	heading, peersPerCell, cellWidth := f.grid()
 	const format = "%s %s %-4s %6s %6s %8s  "
-	lines := []string{f.paint("7", column(fmt.Sprintf(format, column("PORT", f.nameWidth()), column("RAIL", 6), "", "OUT", "IN", "DELAY")+heading, f.Width))}
-	rows, room := slices.Clone(f.Now.Rows), max(f.Height-4-leastNews, 2)
+	titles := fmt.Sprintf(format, column("PORT", f.nameWidth()), column("RAIL", 6), "", "OUT", "IN", "DELAY")
+	lines := []string{f.paint("7", column(titles+heading, f.Width))}
+	rows, room := slices.Clone(f.Now.Rows), max(f.Height-4-minEventLines, 2)
 	var footer []string
 	if len(rows) > room {
 		worst := func(r api.Row) api.Severity { return slices.Min(append([]api.Severity{api.NoLink}, r.Severities...)) }
@@ -124,13 +130,16 @@ func (f Frame) ports() []string {
 		rows, footer = rows[:room-1], []string{f.fit(fmt.Sprintf("and %d more ports", len(rows)-room+1))}
 	}
 	for _, row := range rows {
-		state := map[bool]string{true: "held", false: "up"}[row.Held]
+		state := "up"
 		if row.State != api.StateUp {
 			state = "DOWN"
+		} else if row.Held {
+			state = "held"
 		}
 		out, in, delay := f.rates(row)
 		var line strings.Builder
-		line.WriteString(f.fit(fmt.Sprintf(format, column(row.Device, f.nameWidth()), column(row.Rail, 6), state, out, in, delay)))
+		figures := fmt.Sprintf(format, column(row.Device, f.nameWidth()), column(row.Rail, 6), state, out, in, delay)
+		line.WriteString(f.fit(figures))
 		for first := 0; peersPerCell > 0 && first < len(row.Severities); first += peersPerCell {
 			m := marks[slices.Min(row.Severities[first:min(first+peersPerCell, len(row.Severities))])]
 			line.WriteString(f.paint(m.colour, column(m.glyph, cellWidth)))
@@ -140,7 +149,8 @@ func (f Frame) ports() []string {
 	return append(lines, footer...)
 }
 
-// rates gives a dash for what cannot be known yet, or has begun to count anew.
+// rates returns a port's rates and mean delay. A figure is a dash without an earlier sample, or after a counter's
+// reset.
 func (f Frame) rates(row api.Row) (out, in, delay string) {
 	out, in, delay = "-", "-", "-"
 	at := slices.IndexFunc(f.Before.Rows, func(r api.Row) bool { return r.Address == row.Address })
@@ -149,10 +159,12 @@ func (f Frame) rates(row api.Row) (out, in, delay string) {
 	}
 	before, seconds := f.Before.Rows[at], f.Now.Time.Sub(f.Before.Time).Seconds()
 	if seconds > 0 && row.SentBytes >= before.SentBytes && row.ReceivedBytes >= before.ReceivedBytes {
-		out, in = bitRate(8*float64(row.SentBytes-before.SentBytes)/seconds), bitRate(8*float64(row.ReceivedBytes-before.ReceivedBytes)/seconds)
+		out = bitRate(8 * float64(row.SentBytes-before.SentBytes) / seconds)
+		in = bitRate(8 * float64(row.ReceivedBytes-before.ReceivedBytes) / seconds)
 	}
 	if row.Probes.Timed > before.Probes.Timed {
-		delay = text.Milliseconds((row.Probes.Delay - before.Probes.Delay) / time.Duration(row.Probes.Timed-before.Probes.Timed))
+		timed := row.Probes.Timed - before.Probes.Timed
+		delay = text.Milliseconds((row.Probes.Delay - before.Probes.Delay) / time.Duration(timed))
 	}
 	return out, in, delay
 }

@@ -12,7 +12,7 @@ import (
 	"github.com/nicd/nicd/internal/api"
 )
 
-// large has one link on a backup, from its last port to a peer in the middle.
+// large returns a frame with one link on a backup, from the last port to a peer in the middle.
 func large(ports, peers int) Frame {
 	var status api.Status
 	for peer := range peers {
@@ -20,9 +20,16 @@ func large(ports, peers int) Frame {
 	}
 	for port := range ports {
 		home := netip.AddrFrom4([4]byte{10, byte(port), 0, 1})
-		status.Ports = append(status.Ports, api.Port{Device: fmt.Sprintf("enp59s0f%02d", port), Rail: "导轨导轨\x1b[2J", Address: home, State: api.StateUp})
+		status.Ports = append(status.Ports, api.Port{
+			Device:  fmt.Sprintf("enp59s0f%02d", port),
+			Rail:    "导轨导轨\x1b[2J",
+			Address: home,
+			State:   api.StateUp,
+		})
 		for i, peer := range status.Peers {
-			status.Links = append(status.Links, api.Link{Peer: peer.Name, Local: home, Protected: true, OnBackup: port == ports-1 && i == peers/2})
+			onBackup := port == ports-1 && i == peers/2
+			link := api.Link{Peer: peer.Name, Local: home, Protected: true, OnBackup: onBackup}
+			status.Links = append(status.Links, link)
 		}
 	}
 	f := Frame{Before: status.Overview(time.Unix(0, 0)), Now: status.Overview(time.Unix(2, 0)), Width: 80, Height: 24}
@@ -36,7 +43,13 @@ func large(ports, peers int) Frame {
 func TestOneFaultAmongThousandsShowsOnASmallScreen(t *testing.T) {
 	for _, ports := range []int{8, 32} {
 		screen := strings.Join(large(ports, 1024).Lines(), "\n")
-		for _, want := range []string{"32 a cell: gpu0000 to gpu1023", "12.5Gb", strings.Repeat("o", 16) + "B" + strings.Repeat("o", 15), "gpu0512", "event 31"} {
+		for _, want := range []string{
+			"32 a cell: gpu0000 to gpu1023",
+			"12.5Gb",
+			strings.Repeat("o", 16) + "B" + strings.Repeat("o", 15),
+			"gpu0512",
+			"event 31",
+		} {
 			if !strings.Contains(screen, want) {
 				t.Errorf("want %q in:\n%s", want, screen)
 			}

@@ -30,18 +30,19 @@ const (
 // A Source gives the daemon's present state.
 type Source func(context.Context) (api.Overview, error)
 
-// Run draws until q is typed or ctx ends, and outlasts the daemon's restarts. Without a terminal it prints one frame.
+// Run draws until q is typed or ctx ends, even across restarts of the daemon. Without a terminal, Run prints one frame.
 func Run(ctx context.Context, source Source) error {
 	first, err := source(ctx)
 	if err != nil {
 		return err
 	}
-	frame, in, out := Frame{Now: first, Width: 80, Height: 24}, int(os.Stdin.Fd()), int(os.Stdout.Fd())
+	frame := Frame{Now: first, Width: 80, Height: 24}
+	in, out := int(os.Stdin.Fd()), int(os.Stdout.Fd())
 	if !term.IsTerminal(in) || !term.IsTerminal(out) {
 		time.Sleep(interval / 4)
 		frame.advance(ctx, source)
 		_, err := fmt.Println(strings.Join(frame.Lines(), "\n"))
-		return cmp.Or(frame.Trouble, err)
+		return cmp.Or(frame.Err, err)
 	}
 
 	cooked, err := term.MakeRaw(in)
@@ -55,7 +56,7 @@ func Run(ctx context.Context, source Source) error {
 	fmt.Print(enterScreen)
 	ctx, quit := context.WithCancel(ctx)
 	defer quit()
-	go func() { // it ends with the process, since a read of a terminal cannot be called off
+	go func() { // the goroutine ends with the process, since a read of a terminal cannot be cancelled
 		awaitQuit(os.Stdin)
 		quit()
 	}()
@@ -66,9 +67,10 @@ func Run(ctx context.Context, source Source) error {
 	frame.Colour = os.Getenv("NO_COLOR") == ""
 	for ticks := time.Tick(interval); ctx.Err() == nil; {
 		if width, height, _ := term.GetSize(out); width > 0 && height > 0 {
-			frame.Width, frame.Height = width, height
+			frame.Width = width
+			frame.Height = height
 		}
-		// A line is cleared before it is written, since clearing after a full one would take its last letter.
+		// Each line is cleared before it is written, since clearing after a full line would erase the last letter.
 		fmt.Print(home + clearLine + strings.Join(frame.Lines(), "\r\n"+clearLine) + clearRest)
 		select {
 		case <-ctx.Done():
@@ -81,9 +83,11 @@ func Run(ctx context.Context, source Source) error {
 }
 
 func (f *Frame) advance(ctx context.Context, source Source) {
-	var next api.Overview
-	if next, f.Trouble = source(ctx); f.Trouble == nil {
-		f.Before, f.Now = f.Now, next
+	next, err := source(ctx)
+	f.Err = err
+	if err == nil {
+		f.Before = f.Now
+		f.Now = next
 	}
 }
 

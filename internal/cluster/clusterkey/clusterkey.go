@@ -12,7 +12,7 @@ import (
 	"github.com/nicd/nicd/internal/support/text"
 )
 
-// linePrefix names the format, so that another can follow it.
+// linePrefix names the key's format, so that a later release can add another format.
 const linePrefix = "nicd-key-1:"
 
 const (
@@ -23,14 +23,15 @@ const (
 // A Key is a cluster's secret.
 type Key [32]byte
 
-// Generate writes a new key to a file that only its owner can read. It never overwrites one.
+// Generate writes a new key to a file that only its owner can read. An existing file is never overwritten.
 func Generate(path string) error {
 	var key Key
 	rand.Read(key[:])
 
 	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if errors.Is(err, os.ErrExist) {
-		return fmt.Errorf("%s exists already, and a cluster may depend on it: remove it first, or choose another name", path)
+		return fmt.Errorf("%s exists already, and a cluster may depend on it: "+
+			"remove it first, or choose another name", path)
 	} else if err != nil {
 		return err
 	}

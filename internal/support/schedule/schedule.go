@@ -21,10 +21,10 @@ type wait struct {
 // Forever is the deadline of a wait that has none.
 var Forever time.Time
 
-// Now is the time of the latest Run. Work enters by Soon, so it never sees an older one.
+// Now is the time of the latest Run. Work that is queued with Soon runs inside Run, and so never sees a stale time.
 func (q *Queue) Now() time.Time { return q.now }
 
-// SetNow is for work that must be done before the next Run.
+// SetNow sets the time, for work that must be done before the next Run.
 func (q *Queue) SetNow(now time.Time) { q.now = now }
 
 // When calls then, once, as soon as the condition holds or the deadline has come.
@@ -53,7 +53,8 @@ func (q *Queue) Run(now time.Time) (worked bool) {
 func (q *Queue) runOnce() (worked bool) {
 	for i := 0; i < len(q.waits); i++ { // the work may add to the list
 		if w := q.waits[i]; w.met() || !w.deadline.IsZero() && !q.now.Before(w.deadline) {
-			q.waits[i], worked = wait{}, true
+			q.waits[i] = wait{}
+			worked = true
 			w.then()
 		}
 	}

@@ -1,4 +1,4 @@
-// Package text reads the files that people type and words what nicd tells them.
+// Package text reads the files that people type, and formats nicd's messages.
 package text
 
 import (
@@ -36,7 +36,7 @@ func ReadFile(path string, limit int) ([]byte, error) {
 	return content, nil
 }
 
-// Printable replaces whatever a terminal or a log would obey rather than show.
+// Printable replaces every character that is not graphic, so that text cannot control a terminal or forge a log line.
 func Printable(s string) string {
 	return strings.Map(func(r rune) rune {
 		if unicode.IsGraphic(r) {

@@ -1,4 +1,5 @@
-// Package transcript tests deciding code against text files: commands, each followed by the indented lines that it gives.
+// Package transcript tests deciding code against text files. A file has commands, each followed by its expected output
+// in indented lines.
 package transcript
 
 import (
@@ -14,7 +15,7 @@ import (
 
 var update = flag.Bool("update", false, "rewrite the transcripts' expectations, for review")
 
-// Check plays each file in testdata with a new player, which takes a command's words and writes what it gives.
+// Check plays each file in testdata with a new player. A player takes a command's words, and writes the output.
 func Check(t *testing.T, newPlayer func(t *testing.T, out io.Writer) func(words []string)) {
 	t.Helper()
 	files, _ := filepath.Glob("testdata/*.txt")

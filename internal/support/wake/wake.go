@@ -1,16 +1,16 @@
-// Package nudge wakes a goroutine without waiting for it.
+// Package wake wakes a goroutine without waiting for it.
 package wake
 
-// A Signal is received once for any number of sends since the last time.
+// A Signal is a channel that merges sends: any number of sends since the last receive wake the receiver once.
 type Signal chan struct{}
 
-// New returns a Nudge that has not been sent.
+// New returns a Signal that has not been sent.
 func New() Signal { return make(Signal, 1) }
 
 // Send never blocks.
-func (n Signal) Send() {
+func (s Signal) Send() {
 	select {
-	case n <- struct{}{}:
+	case s <- struct{}{}:
 	default:
 	}
 }

@@ -5,10 +5,10 @@ import (
 	"strings"
 )
 
-// A Severity is how well off a link is, the worst first.
+// A Severity ranks a link's condition. A lower value is worse.
 type Severity int
 
-// The standings.
+// The severities.
 const (
 	NoPath Severity = iota
 	OnHeldPort
@@ -22,10 +22,10 @@ const (
 
 var severityCodes = []string{"no-path", "on-held-port", "on-backup", "unprotected", "absent", "protected", "no-link"}
 
-// Code is the standing's stable name.
+// Code is the severity's stable name.
 func (s Severity) Code() string { return severityCodes[s] }
 
-// String shouts those that need attention.
+// String gives the severity in words, in upper case if the link needs attention.
 func (s Severity) String() string {
 	words := strings.ReplaceAll(s.Code(), "-", " ")
 	if s < Absent {
@@ -37,15 +37,16 @@ func (s Severity) String() string {
 // MarshalText gives the code.
 func (s Severity) MarshalText() ([]byte, error) { return []byte(s.Code()), nil }
 
-// UnmarshalText takes a later release's code for a link that is not protected.
+// UnmarshalText reads a code. An unknown code, as from a later release, becomes Unprotected.
 func (s *Severity) UnmarshalText(code []byte) error {
-	if *s = Severity(slices.Index(severityCodes, string(code))); *s < 0 {
+	*s = Severity(slices.Index(severityCodes, string(code)))
+	if *s < 0 {
 		*s = Unprotected
 	}
 	return nil
 }
 
-// Severity sums the link up.
+// Severity classifies the link.
 func (l Link) Severity() Severity {
 	switch {
 	case l.State == StateDown:
@@ -63,12 +64,12 @@ func (l Link) Severity() Severity {
 	}
 }
 
-// WorstLinks returns at most limit links, by their standing.
+// WorstLinks returns at most limit links, the worst first.
 func (s Status) WorstLinks(limit int) []Link {
 	worst := make([]Link, 0, min(limit, len(s.Links)))
-	for standing := range Protected + 1 {
+	for severity := range Protected + 1 {
 		for i := 0; i < len(s.Links) && len(worst) < limit; i++ {
-			if s.Links[i].Severity() == standing {
+			if s.Links[i].Severity() == severity {
 				worst = append(worst, s.Links[i])
 			}
 		}

@@ -7,18 +7,19 @@ import (
 
 // Truncated tells what a shortened status leaves out.
 type Truncated struct {
-	// Summary is that of the whole.
+	// Summary is the summary of the whole status.
 	Summary string `json:"summary"`
-	// Links counts those that were left out.
+	// Links counts the links that were left out.
 	Links int `json:"links"`
 }
 
-// Truncate keeps the worst links, if there are more than limit, and their peers.
+// Truncate keeps at most limit links, the worst, and only the peers of those links.
 func (s Status) Truncate(limit int) Status {
 	if len(s.Links) <= limit {
 		return s
 	}
-	s.Truncated, s.Links = &Truncated{Summary: s.Summary(), Links: len(s.Links) - limit}, s.WorstLinks(limit)
+	s.Truncated = &Truncated{Summary: s.Summary(), Links: len(s.Links) - limit}
+	s.Links = s.WorstLinks(limit)
 	kept := map[string]bool{}
 	for _, link := range s.Links {
 		kept[link.Peer] = true
@@ -27,7 +28,8 @@ func (s Status) Truncate(limit int) Status {
 	return s
 }
 
-// CacheTTL is how long a status may serve again where it is asked for often. One takes the daemon's time, the more the more links it has.
+// CacheTTL is how long a status may be reused for frequent requests. The time grows with the number of links, as does
+// the cost of building a status.
 func (s Status) CacheTTL() time.Duration {
 	return time.Duration(len(s.Links)) * 100 * time.Microsecond
 }
