@@ -37,7 +37,8 @@ func placeholder(number uint32) MAC {
 	return MAC{0x06, 0x6e, 0x69, 0x60 | byte(number>>16), byte(number >> 8), byte(number)}
 }
 
-// IsPlaceholder reports whether a MAC address is one that only the egress program knows, and that no wire carries.
+// IsPlaceholder reports whether a MAC address is a placeholder. The egress program replaces a placeholder, so no wire
+// carries one.
 func IsPlaceholder(mac MAC) bool {
 	first := placeholder(0)
 	return [4]byte{mac[0], mac[1], mac[2], mac[3] & 0xf0} == [4]byte(first[:])
@@ -48,7 +49,7 @@ func (d *Datapath) PortPlaceholder(port int) MAC {
 	return placeholder(placeholderPort | d.slots.ports[port])
 }
 
-// PortNumber is a number below 32 that a local port keeps for as long as it is configured.
+// PortNumber returns a number below 32 that a local port keeps for as long as the port is configured.
 func (d *Datapath) PortNumber(port int) int { return int(d.slots.ports[port]) }
 
 func (d *Datapath) port(port int) *nicdPort            { return &d.ports[d.slots.ports[port]] }

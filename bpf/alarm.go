@@ -13,7 +13,7 @@ import (
 	"github.com/nicd/nicd/internal/cluster"
 )
 
-// An Alarm says that a path has sent traffic and heard nothing, or that its device has no carrier.
+// An Alarm reports that a path has sent traffic and received nothing, or that the path's device has no carrier.
 type Alarm struct {
 	Path      cluster.PathID
 	NoCarrier bool
@@ -27,8 +27,8 @@ func (d *Datapath) Watch(ctx context.Context, raised func(Alarm)) error {
 	return nil
 }
 
-// watch waits in Go's poller. The library would wait in a system call of
-// its own, which costs the runtime a hand-over between threads for each alarm.
+// watch waits in Go's poller. The ringbuf package would wait in a system call of its own, which costs the Go runtime
+// a hand-over between threads for each alarm.
 func (d *Datapath) watch(ctx context.Context, raised func(Alarm)) error {
 	fd, err := unix.FcntlInt(uintptr(d.objects.NicdAlarms.FD()), unix.F_DUPFD_CLOEXEC, 0)
 	if err != nil {

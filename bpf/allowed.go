@@ -9,7 +9,7 @@ import (
 	"github.com/nicd/nicd/internal/kernel/host"
 )
 
-// CheckAllowed explains why the kernel would refuse this process the programs, or returns nil.
+// CheckAllowed returns the reason why the kernel would not let this process load the programs, or nil.
 func CheckAllowed() error {
 	if err := host.CheckCapabilities(); err != nil {
 		return err

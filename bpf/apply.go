@@ -11,7 +11,8 @@ import (
 	"github.com/nicd/nicd/internal/cluster"
 )
 
-// slots say where in the arrays the view's ports, paths and links are. Each keeps its slot while it is configured.
+// slots holds the array index of each of the view's ports, paths and links. An index does not change while its port,
+// path or link is configured.
 type slots struct {
 	ports, paths, links []uint32
 	pathsBySlot         []cluster.PathID
@@ -31,7 +32,7 @@ func (s slots) ofPath(path cluster.PathID) uint32 {
 	return s.paths[path]
 }
 
-// A pathKey is what makes a path the same in two views.
+// A pathKey identifies a path across views.
 type pathKey struct {
 	ends nicdEnds
 	peer uint64
@@ -40,14 +41,14 @@ type pathKey struct {
 func (p *nicdPath) key() pathKey { return pathKey{nicdEnds{Local: p.Local, Remote: p.Remote}, p.Peer} }
 func (p *nicdPath) inUse() bool  { return p.Peer != 0 }
 
-// Apply changes the maps by the difference between their content and a view. What is in both is not disturbed. A link
-// whose active path has gone returns home. The ports need SetPort afterwards.
+// Apply changes the maps by the difference between their content and a view. Entries that are in both are not touched.
+// A link whose active path has gone returns home. The caller must call SetPort for each port afterwards.
 func (d *Datapath) Apply(view *cluster.View) error {
 	d.view = view
 	keys := pathKeys(view)
 	d.assignSlots(keys)
 
-	// A packet must find nothing that is half made, so a path is entered in the tables last, and leaves them first.
+	// A packet must never find a half-written path, so a path is added to the lookup tables last, and removed first.
 	ends := make(map[nicdEnds]uint32, len(keys))
 	for path, key := range keys {
 		ends[key.ends] = d.slots.paths[path]
@@ -107,8 +108,8 @@ func (d *Datapath) assignSlots(keys []pathKey) {
 	}
 }
 
-// assign returns a slot for each key: the one that it has, or else a free one. Slots that have only just become free
-// are taken last, since packets under way may still refer to them.
+// assign returns a slot for each key: the key's present slot, or else a free one. Slots that this call frees are taken
+// last, since packets in flight may still refer to them.
 func assign[K comparable](keys []K, present map[K]uint32, capacity int) []uint32 {
 	wasUsed, isKept := make([]bool, capacity), make([]bool, capacity)
 	for _, slot := range present {
@@ -167,7 +168,7 @@ func (d *Datapath) removePaths(keys []pathKey) error {
 	return err
 }
 
-// leave takes a link off some paths.
+// leave removes every reference that a link has to the paths that are gone.
 func (l *nicdLink) leave(gone map[uint32]bool) {
 	switch {
 	case gone[l.Home]:

@@ -18,10 +18,8 @@ func randomView(t *testing.T, random *rand.Rand) *cluster.View {
 		node := cluster.Node{Name: fmt.Sprint("n", n)}
 		for p := range 5 {
 			if p == 0 || random.IntN(4) > 0 {
-				node.Ports = append(
-					node.Ports,
-					cluster.Port{Address: netip.AddrFrom4([4]byte{10, 0, byte(p), byte(n + 1)})},
-				)
+				address := netip.AddrFrom4([4]byte{10, 0, byte(p), byte(n + 1)})
+				node.Ports = append(node.Ports, cluster.Port{Address: address})
 			}
 		}
 		if n == 0 || random.IntN(4) > 0 {
@@ -34,13 +32,15 @@ func randomView(t *testing.T, random *rand.Rand) *cluster.View {
 }
 
 func TestWhatRemainsInAViewKeepsItsState(t *testing.T) {
+	skipIfShort(t)
 	type ends [2]netip.Addr
 	type state struct {
 		active ends
 		label  uint8
 		probe  string
 	}
-	random, options := rand.New(rand.NewPCG(1, 2)), Options{Port: nicdPortNumber}
+	random := rand.New(rand.NewPCG(1, 2))
+	options := Options{Port: nicdPortNumber}
 	d, err := Load(twoRails(t, "192.0.2."), options, nil, kernelTypes)
 	must(t, err)
 	defer func() { d.Close() }()
@@ -73,8 +73,8 @@ func TestWhatRemainsInAViewKeepsItsState(t *testing.T) {
 			if remains && now != want || !remains && active != cluster.NoPath {
 				t.Fatalf("round %d: the link %v is %+v, want %+v", round, endsOf(home), now, want)
 			}
-			if slot, found := table[d.path(home).key().ends]; !found || slot != d.slots.paths[home] ||
-				len(table) != len(view.Paths) {
+			slot, found := table[d.path(home).key().ends]
+			if !found || slot != d.slots.paths[home] || len(table) != len(view.Paths) {
 				t.Fatalf("round %d: the programs would not find %v", round, endsOf(home))
 			}
 

@@ -14,7 +14,7 @@ import (
 
 const programPrefix = "nicd_"
 
-// A hook is one direction of a device, by its two names.
+// A hook is one direction of a device, with its identifiers for tcx and for clsact.
 type hook struct {
 	name   string
 	tcx    ebpf.AttachType
@@ -27,7 +27,7 @@ var hooks = [2]hook{
 }
 
 // NeedsClsact reports whether the kernel lacks tcx, which came with Linux 6.6. The programs then go on a clsact qdisc.
-// That is second best: adding one drops what the device sends at that instant, and tcx programs come before it.
+// The qdisc is second best: adding one drops what the device sends at that instant, and tcx programs run before it.
 func NeedsClsact() bool {
 	const loopback = 1
 	_, _, err := queryTCX(loopback, hooks[0])
@@ -61,7 +61,8 @@ func (d *Datapath) loadCopy() error {
 	return d.addCopy(programs)
 }
 
-// IDs returns the kernel's numbers for the programs. A process without CAP_SYS_ADMIN knows an earlier one's programs by nothing else.
+// IDs returns the kernel's IDs of the programs. A process without CAP_SYS_ADMIN has no other way to recognise the
+// programs that an earlier process attached.
 func (d *Datapath) IDs() (ids []uint32) {
 	for _, both := range d.copies {
 		ids = append(ids, both[0].id, both[1].id)
@@ -69,8 +70,8 @@ func (d *Datapath) IDs() (ids []uint32) {
 	return ids
 }
 
-// Attach puts the programs first on a device, in place of an earlier process's, with no moment at which a packet
-// passes unseen. Earlier gives the IDs of any. It reports whether the programs were not there, or not first.
+// Attach puts the programs first on a device, in place of an earlier process's programs, whose IDs are in earlier.
+// No packet passes unseen meanwhile. Attach reports whether the programs were missing, or were not first.
 func (d *Datapath) Attach(ifindex int, earlier []uint32) (changed bool, err error) {
 	for i, h := range hooks {
 		var placed bool
@@ -80,7 +81,8 @@ func (d *Datapath) Attach(ifindex int, earlier []uint32) (changed bool, err erro
 		} else {
 			placed, hookErr = d.attachTCX(ifindex, i, earlier)
 		}
-		if changed = changed || placed; hookErr != nil {
+		changed = changed || placed
+		if hookErr != nil {
 			err = errors.Join(err, fmt.Errorf("attach the %s program: %w", h.name, hookErr))
 		}
 	}
@@ -89,7 +91,7 @@ func (d *Datapath) Attach(ifindex int, earlier []uint32) (changed bool, err erro
 
 // HasOtherEgressPrograms reports whether a device's egress has BPF programs besides nicd's, in tcx or in clsact.
 func HasOtherEgressPrograms(ifindex int) (bool, error) {
-	ids, _, _ := queryTCX(ifindex, hooks[1]) // it fails for want of tcx
+	ids, _, _ := queryTCX(ifindex, hooks[1]) // the query fails on a kernel without tcx
 	if slices.ContainsFunc(ids, func(id uint32) bool { return host.MayOpenPrograms() && !namedAsOurs(id) }) {
 		return true, nil
 	}
@@ -104,7 +106,8 @@ func Detach(ifindex int, known []uint32) (found bool, err error) {
 	for _, h := range hooks {
 		inClsact, clsactErr := detachClsact(ifindex, h)
 		inTCX, tcxErr := detachTCX(ifindex, h, 0, known)
-		found, err = found || inClsact || inTCX, errors.Join(err, clsactErr, tcxErr)
+		found = found || inClsact || inTCX
+		err = errors.Join(err, clsactErr, tcxErr)
 	}
 	return found, err
 }

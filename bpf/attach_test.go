@@ -11,7 +11,7 @@ import (
 	"github.com/vishvananda/netns"
 )
 
-// A kernel with tcx never takes the clsact way by itself, so this test does, and then upgrades.
+// nicd never chooses clsact on a kernel with tcx, so this test forces clsact first, and then upgrades to tcx.
 func TestAttachReplacesAnEarlierProcesssPrograms(t *testing.T) {
 	const loopback = 1
 	enterNewNamespace(t)
@@ -19,7 +19,8 @@ func TestAttachReplacesAnEarlierProcesssPrograms(t *testing.T) {
 		for _, h := range hooks {
 			filters, _ := listFilters(loopback, h)
 			ids, _, _ := queryTCX(loopback, h)
-			inClsact, inTCX = inClsact+len(ownFilters(filters)), inTCX+len(ids)
+			inClsact += len(ownFilters(filters))
+			inTCX += len(ids)
 		}
 		return inClsact, inTCX
 	}
@@ -52,12 +53,9 @@ func TestOnClsactNicdGoesBeforeALaterFilter(t *testing.T) {
 	defer d.Close()
 	d.clsact = true
 	_, err = d.Attach(loopback, nil)
-	must(
-		t,
-		err,
-		exec.Command("tc", "filter", "add", "dev", "lo", "ingress", "priority", "1", "bpf", "bytecode", "1,6 0 0 0").
-			Run(),
-	)
+	later := exec.Command("tc", "filter", "add", "dev", "lo", "ingress", "priority", "1",
+		"bpf", "bytecode", "1,6 0 0 0")
+	must(t, err, later.Run())
 
 	changed, err := d.Attach(loopback, nil)
 	filters, listErr := listFilters(loopback, hooks[0])
@@ -65,14 +63,15 @@ func TestOnClsactNicdGoesBeforeALaterFilter(t *testing.T) {
 	if own := ownFilters(filters); !changed || len(own) != 1 || filters[0] != netlink.Filter(own[0]) {
 		t.Errorf("changed: %v; the filters are %v", changed, filters)
 	}
-	if inOrder, err := exec.Command("tc", "filter", "show", "dev", "lo", "ingress").Output(); err != nil ||
-		!regexp.MustCompile(`(?s)nicd_ingress.*bytecode`).Match(inOrder) {
+	inOrder, err := exec.Command("tc", "filter", "show", "dev", "lo", "ingress").Output()
+	if err != nil || !regexp.MustCompile(`(?s)nicd_ingress.*bytecode`).Match(inOrder) {
 		t.Errorf("%v: %s", err, inOrder)
 	}
 }
 
 // enterNewNamespace leaves the test's thread locked, so that the thread ends with its namespace.
 func enterNewNamespace(t *testing.T) {
+	skipIfShort(t)
 	runtime.LockOSThread()
 	namespace, err := netns.New()
 	must(t, err, exec.Command("tc", "qdisc", "add", "dev", "lo", "clsact").Run())

@@ -13,9 +13,9 @@ import (
 )
 
 const (
-	// nicd's filter has this handle or the next, so that a new one can go in before the old one goes.
+	// nicd's filter has this handle or the next, so that a new filter can be added before the old one is deleted.
 	filterHandle = 0x6e696364
-	// Filters of one priority must be of one kind, so the first few may be closed to nicd.
+	// Filters of one priority must be of one kind, so nicd may have to try several priorities, up to this one.
 	lastPriority = 64
 )
 
@@ -70,7 +70,7 @@ func detachClsact(ifindex int, h hook) (found bool, _ error) {
 
 func deleteFilters(filters []*netlink.BpfFilter) error {
 	for _, filter := range filters {
-		// The library would send a BpfFilter's descriptor, which means nothing here.
+		// Given a BpfFilter, the netlink package would send a file descriptor, which a listed filter does not have.
 		attributes := &netlink.GenericFilter{FilterAttrs: filter.FilterAttrs, FilterType: filter.Type()}
 		if err := netlink.FilterDel(attributes); err != nil {
 			return fmt.Errorf("detach %s: %w", filter.Name, err)

@@ -13,8 +13,8 @@ import (
 
 // A Coverage is the programs' count of the traffic that belongs to no link. It is safe for concurrent use.
 type Coverage struct {
-	tallies *ebpf.Map
-	// grownAt is when a link last began to be steered. Traffic that has not been counted since may be that link's.
+	counters *ebpf.Map
+	// grownAt is when a link last began to be steered. Traffic that was last counted before then may be that link's.
 	grownAt atomic.Uint64
 }
 
@@ -25,18 +25,18 @@ func coarseNow() uint64 {
 	return uint64(now.Nano())
 }
 
-// NewCoverage makes one for Options.
+// NewCoverage returns an empty Coverage, for Options.
 func NewCoverage() (*Coverage, error) {
 	spec, err := loadNicd()
 	if err != nil {
 		return nil, err
 	}
-	tallies, err := ebpf.NewMap(spec.Maps[nicdMapNicdUncovered])
-	return &Coverage{tallies: tallies}, err
+	counters, err := ebpf.NewMap(spec.Maps[nicdMapNicdUncovered])
+	return &Coverage{counters: counters}, err
 }
 
-// Close releases this process's hold on the count.
-func (c *Coverage) Close() error { return c.tallies.Close() }
+// Close releases this process's reference to the counters.
+func (c *Coverage) Close() error { return c.counters.Close() }
 
 // Rates returns each device's bytes a second with each remote address, both ways together. A rate is that of the
 // busiest of the last 16 seconds.
@@ -45,7 +45,7 @@ func (c *Coverage) Rates() (map[int]map[netip.Addr]uint64, error) {
 	rates := map[int]map[netip.Addr]uint64{}
 	var key nicdUncoveredKey
 	var byCPU []nicdTally
-	entries := c.tallies.Iterate()
+	entries := c.counters.Iterate()
 	for entries.Next(&key, &byCPU) {
 		rate := rateOf(byCPU, now/uint64(time.Second))
 		if rate == 0 || !slices.ContainsFunc(byCPU, func(tally nicdTally) bool { return tally.SeenAt > grownAt }) {
@@ -56,7 +56,7 @@ func (c *Coverage) Rates() (map[int]map[netip.Addr]uint64, error) {
 		}
 		rates[int(key.Ifindex)][key.Remote.addr()] = rate
 	}
-	// Traffic with very many addresses replaces entries faster than they are read. Those that were read will do.
+	// Traffic with very many addresses replaces entries faster than they are read. A partial result is good enough.
 	if err := entries.Err(); !errors.Is(err, ebpf.ErrIterationAborted) {
 		return rates, err
 	}

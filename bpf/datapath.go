@@ -1,7 +1,7 @@
 // Package bpf holds the tc programs that run on each port, and loads them. They move a link's packets to the path that
-// the daemon has chosen, note what every path sends and hears, and answer probes.
+// the daemon has chosen, record what every path sends and receives, and answer probes.
 //
-// Attached programs go on working when the process ends, and their maps are the record that the next one starts from.
+// Attached programs go on working when the process ends. Their maps are the record that the next process starts from.
 package bpf
 
 // Without -simplifycfg-sink-common=false, clang merges reads of the context in a way that the verifier refuses.
@@ -32,19 +32,19 @@ type Options struct {
 	Classes         Classes
 	// Handshakes is the map in which the egress program notes TCP handshakes for package rto. It may be nil.
 	Handshakes *ebpf.Map
-	// Coverage is where the programs count what they could not move. It may be nil.
+	// Coverage is where the programs count the traffic that belongs to no link. It may be nil.
 	Coverage *Coverage
 }
 
-// Classes sort packets into an HTB qdisc. The zero Classes leave them alone.
+// Classes sort packets into the classes of an HTB qdisc. With the zero Classes, no packet is classified.
 type Classes struct {
-	// Qdisc is its handle. Probes, neighbour discovery and packets with Mark bypass its classes.
+	// Qdisc is the qdisc's handle. Probes, neighbour discovery and packets with Mark bypass the classes.
 	Qdisc, Mark uint32
 	ByDSCP      [64]uint32
 }
 
-// A Datapath is one loaded set of programs and their maps. Its methods name ports, paths and links as the view does
-// that was last applied.
+// A Datapath is one loaded set of programs and their maps. Its methods number ports, paths and links as the last
+// applied view does.
 //
 // Apply and Close must run alone. Steer must be called by one goroutine at a time, and so must Attach and IDs together.
 // The other methods may be called concurrently.
@@ -54,7 +54,8 @@ type Datapath struct {
 	spec    *ebpf.CollectionSpec
 	objects nicdObjects
 	alarms  *ringbuf.Reader
-	// copies are of the two programs. A further copy is loaded to go first again, since none can be attached twice.
+	// copies holds each loaded pair of programs. A program cannot be attached twice to one hook, so getting back in
+	// front of another program takes a further copy.
 	copies [][2]attachable
 	clsact bool
 
@@ -64,9 +65,9 @@ type Datapath struct {
 	backups [maxPorts][maxPorts]struct{ active, standby int }
 }
 
-// Load loads the programs for a view. They share an earlier record, so that the ports can change programs one by one,
-// or start from a copy if it is too small. They see no packet until Attach.
-// KernelTypes may be nil, or shared with other loads to spare parsing them again.
+// Load loads the programs for a view. The programs share the maps of an earlier record, so that the ports can change
+// programs one by one. If those maps are too small, the programs start from a copy. No packet is seen until Attach.
+// kernelTypes may be nil, or shared with other loads to avoid parsing the kernel's types again.
 func Load(view *cluster.View, options Options, earlier *Record, kernelTypes *btf.Cache) (*Datapath, error) {
 	d := &Datapath{options: options, clsact: NeedsClsact()}
 	if err := d.load(view, earlier, kernelTypes); err != nil {
@@ -92,7 +93,7 @@ func (d *Datapath) load(view *cluster.View, earlier *Record, kernelTypes *btf.Ca
 		shared[nicdMapNicdHandshakes] = d.options.Handshakes
 	}
 	if d.options.Coverage != nil {
-		shared[nicdMapNicdUncovered] = d.options.Coverage.tallies
+		shared[nicdMapNicdUncovered] = d.options.Coverage.counters
 	}
 	options := &ebpf.CollectionOptions{MapReplacements: shared, Cache: kernelTypes}
 	if err := d.spec.LoadAndAssign(&d.objects, options); err != nil {
@@ -153,7 +154,8 @@ func (d *Datapath) tailoredSpec(capacity uint32) (*ebpf.CollectionSpec, error) {
 	} {
 		spec.Maps[name].MaxEntries = entries
 	}
-	// A kernel without tcx may lack the function too. The library would search its modules, which takes CAP_SYS_ADMIN.
+	// A kernel without tcx may lack the kfunc too. The ebpf package would then search the kernel's modules, which takes
+	// CAP_SYS_ADMIN, so the call is replaced.
 	instructions := spec.Programs[nicdProgNicdEgress].Instructions
 	for i, instruction := range instructions {
 		if d.clsact && instruction.IsKfuncCall() {
@@ -179,7 +181,7 @@ func (d *Datapath) Serves(view *cluster.View, options Options) bool {
 	return options == d.options && d.hasRoomFor(view)
 }
 
-// Close releases this process's hold on the programs. Those that are attached stay.
+// Close releases this process's references to the programs. Attached programs stay attached.
 func (d *Datapath) Close() error {
 	var err error
 	if d.alarms != nil {

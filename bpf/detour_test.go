@@ -163,10 +163,8 @@ func TestAPacketThatIsTooBigDrawsAnError(t *testing.T) {
 func BenchmarkPrograms(b *testing.B) {
 	nodes := nodesOn("10.0.0.")
 	for address := netip.MustParseAddr("10.1.0.1"); len(nodes) < 8192; address = address.Next() {
-		nodes = append(
-			nodes,
-			cluster.Node{Name: address.String(), Ports: []cluster.Port{{Address: address, Rail: "r0"}}},
-		)
+		port := cluster.Port{Address: address, Rail: "r0"}
+		nodes = append(nodes, cluster.Node{Name: address.String(), Ports: []cluster.Port{port}})
 	}
 	near, far := newNode(b, nodes, "a"), newNode(b, nodes[:2], "b")
 	near.peer, far.peer = far, near

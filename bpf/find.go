@@ -12,8 +12,9 @@ import (
 	"github.com/nicd/nicd/internal/kernel/rtnl"
 )
 
-// A process with CAP_SYS_ADMIN can open the maps of any attached program. One without, such as the systemd unit's,
-// needs them pinned. Only that one pins them, since a pin would outlive a network namespace.
+// pinRoot is where the maps are pinned. A process with CAP_SYS_ADMIN can open the maps of any attached program. A
+// process without it, such as the systemd unit's, needs pins. Only such a process pins the maps, since a pin would
+// outlive a network namespace.
 const pinRoot = "/sys/fs/bpf"
 
 func pinDir() (string, error) {
@@ -64,7 +65,7 @@ func attachedMaps() (map[string]ebpf.MapID, error) {
 
 // newestProgram returns zero if a hook has no program of nicd's.
 func newestProgram(ifindex int, h hook) (newest uint32) {
-	// Both fail for a device that has just gone, and the first also for want of tcx.
+	// Both calls fail for a device that has just gone, and queryTCX also fails on a kernel without tcx.
 	ids, _, _ := queryTCX(ifindex, h)
 	filters, _ := listFilters(ifindex, h)
 	for _, filter := range ownFilters(filters) {
@@ -104,7 +105,7 @@ func addMapsOf(id ebpf.ProgramID, byName map[string]ebpf.MapID) error {
 	return nil
 }
 
-// Keep makes this the record that the next process finds.
+// Keep makes r the record that the next process finds.
 func (r *Record) Keep() error {
 	if err := DropRecord(); err != nil || host.MayOpenPrograms() {
 		return err

@@ -25,6 +25,14 @@ const (
 
 var kernelTypes = btf.NewCache()
 
+// skipIfShort skips a test that needs root, under -short.
+func skipIfShort(t testing.TB) {
+	t.Helper()
+	if testing.Short() {
+		t.Skip("needs root")
+	}
+}
+
 func must(t testing.TB, errs ...error) {
 	t.Helper()
 	if err := errors.Join(errs...); err != nil {
@@ -56,6 +64,7 @@ func twoRails(t testing.TB, prefix string) *cluster.View {
 }
 
 func newNode(t testing.TB, nodes []cluster.Node, name string) *node {
+	skipIfShort(t)
 	view, err := cluster.NewView(nodes, name)
 	must(t, err)
 	d, err := Load(view, Options{Port: nicdPortNumber, AlarmHoldoff: time.Millisecond}, nil, kernelTypes)
@@ -64,7 +73,7 @@ func newNode(t testing.TB, nodes []cluster.Node, name string) *node {
 	return &node{Datapath: d, t: t}
 }
 
-// withPair gives a test two nodes that have met, on rails that are switched or routed.
+// withPair gives a test two nodes that accept each other's detours, on rails that are switched or routed.
 func withPair(t *testing.T, routed bool, test func(a, b *node)) {
 	t.Helper()
 	for _, prefix := range []string{"192.0.2.", "2001:db8::"} {
@@ -75,10 +84,9 @@ func withPair(t *testing.T, routed bool, test func(a, b *node)) {
 				for rail := range 2 {
 					setFlag(&n.path(cluster.PathID(rail)).Routed, routed)
 					must(t, n.TrustMAC(cluster.PathID(rail), n.peer.mac(rail)))
-					n.SetPeering(
-						cluster.LinkID(rail),
-						cluster.Peering{Accepts: true, HasProved: true, Decodes: true, Label: n.peer.Labels()[rail]},
-					)
+					peering := cluster.Peering{Accepts: true, HasProved: true, Decodes: true}
+					peering.Label = n.peer.Labels()[rail]
+					n.SetPeering(cluster.LinkID(rail), peering)
 				}
 				n.on(0)
 			}
@@ -160,7 +168,7 @@ func (n *node) send(verdict int32, what string, frame []byte) []byte {
 	return n.run(1, verdict, what, frame)
 }
 
-// receive takes the frame to be addressed to the device, which the kernel's test run decides by lo's address, zero.
+// receive addresses the frame to the device. The kernel's test run compares with lo's MAC address, which is zero.
 func (n *node) receive(verdict int32, what string, frame []byte) []byte {
 	n.t.Helper()
 	return n.run(0, verdict, what, slices.Concat(make([]byte, 6), frame[6:]))

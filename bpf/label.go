@@ -7,7 +7,7 @@ import (
 	"github.com/nicd/nicd/internal/cluster"
 )
 
-// maxLabelledHops is the most routers across which a TTL of 64 takes a label, by takes_label in label.h.
+// maxLabelledHops is the most routers across which a packet with TTL 64 is labelled. See takes_label in label.h.
 const maxLabelledHops = 6
 
 // Labels returns this node's label for each link, or zero for a link that has none.
@@ -41,8 +41,8 @@ func (d *Datapath) assignLabels() error {
 }
 
 // completeLabels labels those of a peer's links that have no label, given each link's home port. No label changes,
-// since the peer may be using it. Every port gets one label before any gets two, and where the labels run out, a link
-// shares its port's: on a switched path the port is all that the receiver needs.
+// since the peer may be using it. Every port gets one label before any port gets two. When the labels run out, a link
+// shares the label of its port: on a switched path the receiver needs only the port.
 func completeLabels(labels []uint32, ports []int) {
 	if len(labels) == 0 {
 		return
@@ -78,7 +78,7 @@ func completeLabels(labels []uint32, ports []int) {
 	}
 }
 
-// ProofOverhead is how many bytes the egress program adds to a link's proof on a path. It follows proof.h.
+// ProofOverhead returns how many bytes the egress program adds to a link's proof on a path. It must match proof.h.
 func (d *Datapath) ProofOverhead(link cluster.LinkID, path cluster.PathID, isAnswer bool) int {
 	if path == d.view.Home(link) || !d.Routed(path) {
 		return 0

@@ -21,7 +21,7 @@ func (d *Datapath) gatewayKey(gateway Gateway) nicdGatewayKey {
 }
 
 // SetGateways names the gateways that the egress program is to keep resolved while their port has links on a backup.
-// The MAC address given for one is used only if the programs have not learnt any.
+// The MAC address given for a gateway is used only if the programs have not learnt one.
 func (d *Datapath) SetGateways(gateways map[Gateway]MAC) error {
 	table := d.byName[nicdMapNicdGateways1]
 	present, err := readTable[nicdGatewayKey, nicdGateway](table)
@@ -39,7 +39,7 @@ func (d *Datapath) SetGateways(gateways map[Gateway]MAC) error {
 }
 
 // Gateways returns what SetGateways was last given, by this process or an earlier one. Each gateway has the number of
-// requests that the egress program has answered for it since it last spoke.
+// requests that the egress program has answered in the gateway's place since the gateway was last heard.
 func (d *Datapath) Gateways() (map[Gateway]int, error) {
 	present, err := readTable[nicdGatewayKey, nicdGateway](d.byName[nicdMapNicdGateways1])
 	gateways := map[Gateway]int{}
@@ -51,7 +51,7 @@ func (d *Datapath) Gateways() (map[Gateway]int, error) {
 	return gateways, err
 }
 
-// GatewayMAC returns what the egress program answers for a gateway: its latest address, or a placeholder.
+// GatewayMAC returns what the egress program answers for a gateway: the gateway's latest address, or a placeholder.
 func (d *Datapath) GatewayMAC(gateway Gateway) MAC {
 	var entry nicdGateway
 	if d.byName[nicdMapNicdGateways1].Lookup(d.gatewayKey(gateway), &entry) != nil || entry.Mac == 0 {
@@ -60,7 +60,8 @@ func (d *Datapath) GatewayMAC(gateway Gateway) MAC {
 	return toMAC(entry.Mac)
 }
 
-// PeerMAC does the same for the far port of a switched path.
+// PeerMAC returns what the egress program answers for the far port of a switched path: the port's latest address, or
+// a placeholder.
 func (d *Datapath) PeerMAC(id cluster.PathID) MAC {
 	path := d.path(id)
 	if word := cmp.Or(atomic.LoadUint64(&path.AnnouncedMac), atomic.LoadUint64(&path.Mac)); word != 0 {
@@ -88,7 +89,7 @@ func (d *Datapath) ConfirmedMAC(id cluster.PathID) MAC {
 	return toMAC(mac)
 }
 
-// TrustMAC gives a path's next hop a MAC address that no probe has confirmed yet. It is for before Attach.
+// TrustMAC gives a path's next hop a MAC address that no probe has confirmed yet. It must be called before Attach.
 func (d *Datapath) TrustMAC(id cluster.PathID, mac MAC) error {
 	path := d.path(id)
 	path.Mac = toWord(mac)

@@ -27,8 +27,8 @@ func (k nicdPrefixKey) prefix() netip.Prefix {
 	return netip.PrefixFrom(address, int(k.Bits-toPrefixKey(0, netip.PrefixFrom(address, 0)).Bits))
 }
 
-// applyPrefixes enters the configuration's prefixes. A port that lies within one is entered too, so that its address
-// stays its own.
+// applyPrefixes writes the configuration's prefixes to the map. A port whose address lies within a prefix gets a host
+// entry, so that the address still maps to that port.
 func (d *Datapath) applyPrefixes() error {
 	wanted := map[nicdPrefixKey]nicdAddress{}
 	var ports []*cluster.Port

@@ -20,8 +20,8 @@ func (d *Datapath) Evidence(id cluster.PathID) linkstate.Evidence {
 	}
 }
 
-// Samples returns a bit for each number of a path's samples that has come back since the last call, how many of those
-// were slow, and the longest that any took. SlowAfter is for the samples to come.
+// Samples returns a bitmap, by sample number, of a path's samples that have come back since the last call. It also
+// returns how many of those were slow, and the longest round trip. slowAfter sets the threshold for later samples.
 func (d *Datapath) Samples(
 	id cluster.PathID, slowAfter time.Duration,
 ) (returned [4]uint64, slow int, slowest time.Duration) {
@@ -35,8 +35,8 @@ func (d *Datapath) Samples(
 	return returned, slow, slowest
 }
 
-// Sample returns the start of a sample's UDP payload, which zeros may follow. The egress program gives the sample its
-// source port, if that is not zero, so that the host's firewall and connection table see only nicd's own.
+// Sample returns the start of a sample's UDP payload, which zeros may follow. The egress program writes sourcePort, if
+// not zero, into the UDP header, so that the host's firewall and connection table see only nicd's own port.
 func (d *Datapath) Sample(path cluster.PathID, number uint8, sourcePort uint16) []byte {
 	return append(binary.BigEndian.AppendUint16(d.Probe(path), sourcePort), number, 0, 0, 0, 0, 0)
 }
@@ -50,8 +50,8 @@ func (d *Datapath) Probe(path cluster.PathID) []byte {
 	return probe
 }
 
-// PathQuery returns a probe for a path that also asks the far end about another. If traffic arrives there and probes
-// do not, that other path counts as heard.
+// PathQuery returns a probe for one path that also asks the far end about a second path. If traffic arrives by the
+// second path and probes do not, the second path counts as heard.
 func (d *Datapath) PathQuery(path, about cluster.PathID) []byte {
 	query := append(d.Probe(path), 1, 1, 0, 0)
 	for _, port := range []cluster.Port{d.view.Local(about), d.view.Remote(about)} {

@@ -13,7 +13,7 @@ import (
 	"github.com/nicd/nicd/internal/cluster"
 )
 
-// These are in maps.h.
+// These constants must match maps.h.
 const (
 	maxPorts = 32
 	none     = math.MaxUint32
@@ -37,7 +37,7 @@ type Record struct {
 	links []nicdLink
 }
 
-// openRecord takes over the maps that a function opens.
+// openRecord opens each of the record's maps with open. The Record owns the maps.
 func openRecord(open func(name string) (*ebpf.Map, error)) (*Record, error) {
 	r := &Record{byName: map[string]*ebpf.Map{}}
 	for _, name := range append(recordArrays, recordTables...) {
@@ -58,7 +58,7 @@ func openRecord(open func(name string) (*ebpf.Map, error)) (*Record, error) {
 	return r, nil
 }
 
-// mapArray maps an array into memory. The library's own Memory offers no atomic access.
+// mapArray maps an array into memory. ebpf.Memory is not used, because it offers no atomic access.
 func mapArray[T any](r *Record, name string, into *[]T) error {
 	m := r.byName[name]
 	size := int(unsafe.Sizeof(*new(T)))
@@ -74,7 +74,7 @@ func mapArray[T any](r *Record, name string, into *[]T) error {
 	return nil
 }
 
-// Close releases this process's hold on the maps. A nil Record has none.
+// Close releases this process's references to the maps. The Record may be nil.
 func (r *Record) Close() (err error) {
 	if r == nil {
 		return nil
@@ -92,14 +92,15 @@ func (r *Record) hasRoomFor(view *cluster.View) bool {
 	return max(len(view.Paths), len(view.Links)) <= len(r.paths)
 }
 
-// RearmAlarms is for when new programs have been attached. The alarms that earlier ones had raised are lost.
+// RearmAlarms lets each path report a lost carrier again. It must be called after new programs are attached, because
+// the alarms that the earlier programs raised are lost.
 func (r *Record) RearmAlarms() {
 	for i := range r.paths {
 		atomic.StoreUint32(&r.paths[i].CarrierReported, 0)
 	}
 }
 
-// copyFrom fills an empty record from one that is no larger.
+// copyFrom fills an empty record from an earlier record that is no larger.
 func (r *Record) copyFrom(earlier *Record) error {
 	copy(r.ports, earlier.ports)
 	copy(r.paths, earlier.paths)
@@ -119,7 +120,7 @@ func (r *Record) copyFrom(earlier *Record) error {
 	return nil
 }
 
-// Detours counts the links that are on a backup, or that the programs send by their standby for want of a carrier.
+// Detours counts the links that are on a backup, or that use their standby because their home has no carrier.
 func (r *Record) Detours(hasCarrier func(ifindex int) bool) (count int) {
 	for _, path := range r.paths {
 		if !path.inUse() {

@@ -9,7 +9,7 @@ import (
 	"github.com/nicd/nicd/linkstate"
 )
 
-// NoPort stands where a local port is expected and there is none.
+// NoPort is the index of no local port.
 const NoPort = -1
 
 func setFlag(flag *uint32, set bool) {
@@ -20,8 +20,8 @@ func setFlag(flag *uint32, set bool) {
 	atomic.StoreUint32(flag, value)
 }
 
-// SetPort tells the programs of a local port's device. A port that has lost its address keeps what that said of its
-// paths.
+// SetPort tells the programs of a local port's device. If the port has lost its address, its paths stay routed or
+// switched as they were.
 func (d *Datapath) SetPort(index int, state linkstate.Port) {
 	port := d.port(index)
 	if atomic.SwapUint32(&port.Ifindex, uint32(state.Index)) != uint32(state.Index) {
@@ -49,13 +49,13 @@ func (d *Datapath) SetFiltersByRoute(port int, filters bool) {
 // DetourBans are the reasons for which a port's links must stay on it, whatever their forwarding.
 type DetourBans uint32
 
-// The reasons.
+// The reasons for a ban.
 const (
 	BanForIPsec DetourBans = 1 << iota
 	BanForFilter
 )
 
-// SetDetourBans replaces a port's.
+// SetDetourBans replaces a port's bans.
 func (d *Datapath) SetDetourBans(port int, bans DetourBans) {
 	atomic.StoreUint32(&d.port(port).DetourBans, uint32(bans))
 }
@@ -70,7 +70,7 @@ func (d *Datapath) Routed(path cluster.PathID) bool {
 	return atomic.LoadUint32(&d.path(path).Routed) != 0
 }
 
-// SetMTU gives the largest packet that a path takes.
+// SetMTU sets the size of the largest packet that a path carries.
 func (d *Datapath) SetMTU(path cluster.PathID, mtu int) {
 	atomic.StoreUint32(&d.path(path).Mtu, uint32(mtu))
 }
@@ -94,7 +94,8 @@ func (d *Datapath) Steer(id cluster.LinkID, forwarding cluster.Forwarding) {
 // SetAlternates gives a link the paths for a local repair.
 func (d *Datapath) SetAlternates(id cluster.LinkID, alternates cluster.Alternates) {
 	link := d.link(id)
-	atomic.StoreUint32(&link.LastResorts, math.MaxUint32) // so that no held path passes for another meanwhile
+	// While the paths change, all count as last resorts, so that a held path never passes for an ordinary one.
+	atomic.StoreUint32(&link.LastResorts, math.MaxUint32)
 	var lastResorts uint32
 	for i, alternate := range alternates {
 		atomic.StoreUint32(&link.Alternates[i], d.slots.ofPath(alternate.Path))
@@ -189,10 +190,11 @@ func (d *Datapath) Peering(link cluster.LinkID) cluster.Peering {
 
 // A StackRoute says how the stack routes a link's own addresses.
 type StackRoute struct {
-	// Port is the one that they leave by in place of the home, for want of a route or on a flat fabric; or NoPort.
+	// Port is the port by which the stack sends the link's packets in place of the home, or NoPort. The stack uses
+	// another port if the home has no route, or on a flat fabric.
 	Port int
-	// Rerouted says that they do so for want of a route by the home. The programs then take the link's packets from
-	// that port, and give them to the stack by it.
+	// Rerouted says that the home has no route. The programs then take the link's outgoing packets from Port, and give
+	// its incoming packets to the stack by Port.
 	Rerouted bool
 	// UntilUp says that the home's route comes back the moment that its device is set up.
 	UntilUp bool

@@ -39,7 +39,7 @@ func deleteFrom[K comparable, V any](table *ebpf.Map, unwanted func(K, V) bool) 
 	return err
 }
 
-// syncTable makes a table's entries the wanted ones. It keeps those for which spared, if it is given, returns true.
+// syncTable makes a table's entries equal to wanted. It also keeps the keys for which spared, if not nil, returns true.
 func syncTable[K, V comparable](table *ebpf.Map, wanted map[K]V, spared func(K) bool) error {
 	present, err := readTable[K, V](table)
 	if err != nil {

@@ -22,24 +22,21 @@ func queryTCX(ifindex int, h hook) (ids []uint32, revision uint64, _ error) {
 	return ids, result.Revision, nil
 }
 
-// attachTCX attaches the program itself and not a link, which would end with the process unless there were a bpffs to pin it on.
+// attachTCX attaches the program itself, and makes no bpf_link. A bpf_link would end with the process unless there were
+// a bpffs to pin it on.
 func (d *Datapath) attachTCX(ifindex, direction int, earlier []uint32) (placed bool, _ error) {
 	h := hooks[direction]
 	ids, _, err := queryTCX(ifindex, h)
 	if err != nil {
 		return false, err
 	}
-	if len(ids) == 0 || !slices.Contains(d.IDs(), ids[0]) { // somebody may have gone in front, and may end the chain
+	// Another program may have gone in front, and may end the chain.
+	if len(ids) == 0 || !slices.Contains(d.IDs(), ids[0]) {
 		program, err := d.unattached(direction, ids)
 		if err == nil {
-			err = link.RawAttachProgram(
-				link.RawAttachProgramOptions{
-					Target:  ifindex,
-					Program: program.Program,
-					Attach:  h.tcx,
-					Anchor:  link.Head(),
-				},
-			)
+			err = link.RawAttachProgram(link.RawAttachProgramOptions{
+				Target: ifindex, Program: program.Program, Attach: h.tcx, Anchor: link.Head(),
+			})
 		}
 		if err == nil {
 			_, err = detachClsact(ifindex, h)
@@ -47,7 +44,8 @@ func (d *Datapath) attachTCX(ifindex, direction int, earlier []uint32) (placed b
 		if err != nil {
 			return false, err
 		}
-		ids, placed = []uint32{program.id}, true
+		ids = []uint32{program.id}
+		placed = true
 	}
 	_, err = detachTCX(ifindex, h, ids[0], slices.Concat(earlier, d.IDs()))
 	return placed, err
@@ -63,14 +61,12 @@ func (d *Datapath) unattached(direction int, attached []uint32) (attachable, err
 	return d.copies[len(d.copies)-1][direction], err
 }
 
-// detachTCX removes nicd's programs but one.
+// detachTCX removes all of nicd's programs from a hook, but for the one whose ID is except.
 func detachTCX(ifindex int, h hook, except uint32, known []uint32) (found bool, _ error) {
+	isUnwanted := func(id uint32) bool { return id != except && (slices.Contains(known, id) || namedAsOurs(id)) }
 	for {
-		ids, revision, _ := queryTCX(ifindex, h) // it fails for want of tcx, or of the device
-		at := slices.IndexFunc(
-			ids,
-			func(id uint32) bool { return id != except && (slices.Contains(known, id) || namedAsOurs(id)) },
-		)
+		ids, revision, _ := queryTCX(ifindex, h) // the query fails without tcx, or if the device has gone
+		at := slices.IndexFunc(ids, isUnwanted)
 		if at < 0 {
 			return found, nil
 		}
@@ -81,7 +77,8 @@ func detachTCX(ifindex int, h hook, except uint32, known []uint32) (found bool, 
 	}
 }
 
-// namedAsOurs needs CAP_SYS_ADMIN. It lets root clean up when the record of the IDs is lost.
+// namedAsOurs reports whether a program has one of nicd's names. It needs CAP_SYS_ADMIN, and lets root clean up when
+// the record of the IDs is lost.
 func namedAsOurs(id uint32) bool {
 	program, err := ebpf.NewProgramFromID(ebpf.ProgramID(id))
 	if err != nil {
@@ -92,7 +89,7 @@ func namedAsOurs(id uint32) bool {
 	return err == nil && strings.HasPrefix(info.Name, programPrefix)
 }
 
-// detachAt names a program by its place, which unlike the library's call needs no descriptor for it.
+// detachAt detaches a program by its position. The ebpf package's call would need a file descriptor for the program.
 func detachAt(ifindex int, h hook, ids []uint32, at int, revision uint64) unix.Errno {
 	const before, after, byID = 1 << 3, 1 << 4, 1 << 5
 	request := struct {
@@ -100,13 +97,10 @@ func detachAt(ifindex int, h hook, ids []uint32, at int, revision uint64) unix.E
 		revision                                          uint64
 	}{target: uint32(ifindex), kind: uint32(h.tcx), flags: before, revision: revision}
 	if at > 0 {
-		request.flags, request.neighbour = after|byID, ids[at-1]
+		request.flags = after | byID
+		request.neighbour = ids[at-1]
 	}
-	_, _, errno := unix.Syscall(
-		unix.SYS_BPF,
-		unix.BPF_PROG_DETACH,
-		uintptr(unsafe.Pointer(&request)),
-		unsafe.Sizeof(request),
-	)
+	size := unsafe.Sizeof(request)
+	_, _, errno := unix.Syscall(unix.SYS_BPF, unix.BPF_PROG_DETACH, uintptr(unsafe.Pointer(&request)), size)
 	return errno
 }

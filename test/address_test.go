@@ -62,7 +62,7 @@ func TestAnotherPortAsksForAnAddressWhileItsOwnIsDown(t *testing.T) {
 	}
 }
 
-// Keepalived's addresses are second ones, and it gives them up when their port loses its carrier.
+// keepalived's addresses are secondary addresses, which keepalived gives up when their port loses its carrier.
 func TestAPortThatKeepsOnlyOtherAddressesLetsItsOwnGo(t *testing.T) {
 	t.Parallel()
 	for name, hasCarrier := range map[string]bool{"with a carrier": true, "with none": false} {

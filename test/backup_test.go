@@ -23,16 +23,21 @@ func (c *cluster) spread(home *lab.Port) map[string]int {
 
 func (c *cluster) awaitStandby(from, to *lab.Port, device string) {
 	c.t.Helper()
-	c.await("both ends' standby on "+device, func() bool { return c.link(from, to).Standby == device && c.link(to, from).Standby == device })
+	c.await("both ends' standby on "+device, func() bool {
+		return c.link(from, to).Standby == device && c.link(to, from).Standby == device
+	})
 }
 
 func TestADeadOrDrainedPortsLinksSpreadByWeight(t *testing.T) {
-	c := newProtectedCluster(t, lab.Spec{Nodes: 9, Rails: 3, Settings: quickFailback, PortKeys: map[int]string{1: "weight = 1", 2: "weight = 3"}})
-	port, want := c.Nodes[4].Ports[0], map[string]int{"eth1": 2, "eth2": 6}
+	weights := map[int]string{1: "weight = 1", 2: "weight = 3"}
+	c := newProtectedCluster(t, lab.Spec{Nodes: 9, Rails: 3, Settings: quickFailback, PortKeys: weights})
+	port := c.Nodes[4].Ports[0]
+	want := map[string]int{"eth1": 2, "eth2": 6}
 	c.await("the standbys by weight", func() bool {
 		counts := map[string]int{}
 		for _, node := range c.Nodes {
-			if there := c.link(port, node.Ports[0]); node != port.Node && there.Standby == c.link(node.Ports[0], port).Standby {
+			there := c.link(port, node.Ports[0])
+			if node != port.Node && there.Standby == c.link(node.Ports[0], port).Standby {
 				counts[there.Standby]++
 			}
 		}
@@ -54,11 +59,14 @@ func TestACrowdedBackupComesLastAndNothingMovesForThat(t *testing.T) {
 	for _, metric := range []string{"delay", "queue"} {
 		t.Run(metric, func(t *testing.T) {
 			t.Parallel()
-			c := newProtectedCluster(t, lab.Spec{Rails: 3, Settings: "[backup]\nrank_by = '" + metric + "'\n[detect]\nsilence = '200ms'\n"})
+			settings := "[backup]\nrank_by = '" + metric + "'\n[detect]\nsilence = '200ms'\n"
+			c := newProtectedCluster(t, lab.Spec{Rails: 3, Settings: settings})
 			from, to := c.a.Ports[0], c.b.Ports[0]
 			c.awaitStandby(from, to, "eth1")
-			c.shell(c.b, "tc qdisc add dev eth1 root tbf rate 5mbit burst 4k latency 80ms") // at the end that does not publish
-			_, err := c.StartUDP(c.b.Ports[1], c.a.Ports[1], lab.UDPOptions{Interval: 2 * time.Millisecond, Size: 1400, OneWay: true})
+			// The queue is at the end that is not the link's primary.
+			c.shell(c.b, "tc qdisc add dev eth1 root tbf rate 5mbit burst 4k latency 80ms")
+			flood := lab.UDPOptions{Interval: 2 * time.Millisecond, Size: 1400, OneWay: true}
+			_, err := c.StartUDP(c.b.Ports[1], c.a.Ports[1], flood)
 			c.must(err)
 			c.awaitStandby(from, to, "eth2")
 			c.shell(c.b, "tc qdisc del dev eth1 root")

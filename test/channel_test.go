@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -26,7 +27,8 @@ func TestTheLinkTableFollowsFaults(t *testing.T) {
 		c := newProtectedCluster(t, lab.Spec{IPv6: ipv6, Settings: quickFailback})
 		near, far := c.attach(c.a, hdc.Options{}), c.attach(c.b, hdc.Options{})
 		home, backup := pathOf(c.a.Ports[0], c.b.Ports[0]), pathOf(c.a.Ports[1], c.b.Ports[1])
-		if link, _ := near.Link(1); link != (hdc.Link{Port: hdc.DefaultPort, State: hdc.Ready, Current: home, Standby: backup}) {
+		healthy := hdc.Link{Port: hdc.DefaultPort, State: hdc.Ready, Current: home, Standby: backup}
+		if link, _ := near.Link(1); link != healthy {
 			t.Errorf("before any fault: %+v", link)
 		}
 		if _, result := near.Link(2); result != commands.Para {
@@ -34,7 +36,8 @@ func TestTheLinkTableFollowsFaults(t *testing.T) {
 		}
 
 		c.must(c.a.Ports[0].Cut())
-		ours, theirs := c.awaitRow(near, 1, hdc.Ready, hdc.BackupPort, hdc.LocalPortDown), c.awaitRow(far, 0, hdc.Ready, hdc.BackupPort, hdc.PeerPortDown)
+		ours := c.awaitRow(near, 1, hdc.Ready, hdc.BackupPort, hdc.LocalPortDown)
+		theirs := c.awaitRow(far, 0, hdc.Ready, hdc.BackupPort, hdc.PeerPortDown)
 		if ours.Current != backup || ours.Generation == 0 || ours.Generation != theirs.Generation {
 			t.Errorf("after the cut: %+v and %+v", ours, theirs)
 		}
@@ -51,20 +54,23 @@ func TestTheLinkTableFollowsFaults(t *testing.T) {
 	})
 }
 
-func TestMarksMakeNicdProbeFast(t *testing.T) {
+func TestLinkFlagsMakeNicdProbeFast(t *testing.T) {
 	t.Parallel()
 	c := newProtectedCluster(t, lab.Spec{})
 	channel := c.attach(c.a, hdc.Options{})
-	// Both rails get the same routine packets, so the difference is the marks' doing, however slow the machine.
+	// Both rails get the same routine packets, so only the link flags can make a difference, however slow the machine.
 	sent := func() int {
-		marked, markedErr := c.a.Ports[0].Sent()
+		flagged, flaggedErr := c.a.Ports[0].Sent()
 		other, otherErr := c.a.Ports[1].Sent()
-		c.must(markedErr, otherErr)
-		return int(marked) - int(other)
+		c.must(flaggedErr, otherErr)
+		return int(flagged) - int(other)
 	}
 	wantProbes := func(what string, count int, each func()) {
 		before := sent()
-		c.await(what, func() bool { each(); return sent()-before > count })
+		c.await(what, func() bool {
+			each()
+			return sent()-before > count
+		})
 	}
 	wantProbes("a probe for each suspicion", 100, func() { channel.Suspect(1) })
 	channel.SetActive(1, true)
@@ -90,7 +96,9 @@ func TestARuntimeAttachesAgainAndKeepsItsHolds(t *testing.T) {
 			return result == commands.Stale && link.Port == hdc.BackupPort
 		})
 		_, err := hdc.Attach(c.ctx, hdc.Options{RunDir: c.a.RunDir()})
-		if reply := channel.Wait(c.ctx, 0); reply.Result != commands.NoDaemon || err.(*commands.Failure).Result != commands.NoDaemon { //nolint:errorlint // the type is promised
+		reply := channel.Wait(c.ctx, 0)
+		//nolint:errorlint // Attach promises this type, unwrapped
+		if reply.Result != commands.NoDaemon || err.(*commands.Failure).Result != commands.NoDaemon {
 			t.Errorf("with no daemon: %v, and %v", reply, err)
 		}
 		c.must(c.a.StartDaemon())
@@ -114,11 +122,13 @@ func TestTwoJobsDoNotDisturbEachOther(t *testing.T) {
 			addresses = append(addresses, addressesOf(c.a.Ports[rail], c.b.Ports[rail])...)
 		}
 		for rank := range addresses {
-			jobs[name] = append(jobs[name], c.attach(c.Nodes[rank%2], hdc.Options{Group: name, Addresses: addresses, Rank: uint32(rank), Votes: true}))
+			options := hdc.Options{Group: name, Addresses: addresses, Rank: uint32(rank), Votes: true}
+			jobs[name] = append(jobs[name], c.attach(c.Nodes[rank%2], options))
 		}
 	}
 	// The second job is stuck in a call of its own, and would never vote.
-	jobs["second"][0].Submit(commands.Order{Command: commands.SetPorts, Request: commands.Request{{Rank: 0, Backup: true}}})
+	stuck := commands.Order{Command: commands.SetPorts, Request: commands.Request{{Rank: 0, Backup: true}}}
+	jobs["second"][0].Submit(stuck)
 	c.awaitSwitch(c.b, "preparing")
 	c.together(jobs["first"], rank0ToBackup, "switch-success")
 	c.awaitRow(jobs["first"][30], 31, hdc.Ready, hdc.BackupPort, hdc.Held)
@@ -133,14 +143,14 @@ func TestTwoJobsDoNotDisturbEachOther(t *testing.T) {
 	}
 }
 
-// attachByHand follows docs/hdc.md, and returns the memory and the two bells.
+// attachByHand follows docs/hdc.md, and returns the file descriptors of the memory and of the two doorbells.
 func (c *cluster) attachByHand(node *lab.Node) []int {
 	c.t.Helper()
 	conn, err := net.DialUnix("unix", nil, &net.UnixAddr{Name: filepath.Join(node.RunDir(), "hdc.sock")})
 	c.must(err)
 	c.t.Cleanup(func() { conn.Close() })
-	hello, _ := binary.Append([]byte("nicd-hdc"), binary.LittleEndian, [6]uint32{1, rankOf(node)})
-	_, err = conn.Write(hello)
+	request, _ := binary.Append([]byte("nicd-hdc"), binary.LittleEndian, [6]uint32{1, rankOf(node)})
+	_, err = conn.Write(request)
 	control := make([]byte, 128)
 	_, size, _, _, readErr := conn.ReadMsgUnix(make([]byte, 256), control)
 	messages, parseErr := unix.ParseSocketControlMessage(control[:size])
@@ -159,7 +169,9 @@ func TestARuntimeThatScribblesHarmsOnlyItself(t *testing.T) {
 	t.Parallel()
 	c := newProtectedCluster(t, lab.Spec{})
 	from, to := c.a.Ports[0], c.b.Ports[0]
-	bystander, traffic, fds := c.console(c.a), c.startTraffic(from, to), c.attachByHand(c.a)
+	bystander := c.console(c.a)
+	traffic := c.startTraffic(from, to)
+	fds := c.attachByHand(c.a)
 	var stat unix.Stat_t
 	c.must(unix.Fstat(fds[0], &stat))
 	if unix.Ftruncate(fds[0], 0) == nil || unix.Ftruncate(fds[0], 2*stat.Size) == nil {
@@ -169,12 +181,13 @@ func TestARuntimeThatScribblesHarmsOnlyItself(t *testing.T) {
 	c.must(err, unix.SetNonblock(fds[1], false), unix.SetNonblock(fds[2], false))
 	defer func() { c.must(unix.Munmap(memory)) }()
 
-	// It never reads its bells, so they fill up.
+	// This runtime never drains its doorbell, so the doorbell's buffer fills up.
 	noise := rand.NewChaCha8([32]byte{})
 	for round := range 1500 {
 		_, _ = noise.Read(memory)
 		_, err := unix.Write(fds[1], []byte{1})
-		if c.must(err); round%100 == 0 {
+		c.must(err)
+		if round%100 == 0 {
 			bystander.say("none", "idle success")
 		}
 	}
@@ -184,13 +197,15 @@ func TestARuntimeThatScribblesHarmsOnlyItself(t *testing.T) {
 	traffic.losesNothing()
 }
 
+// compile builds a program with go, or with a C compiler and the C library. It returns the binary's path.
 func (c *cluster) compile(compiler string, args ...string) string {
 	c.t.Helper()
 	binary := filepath.Join(c.t.TempDir(), "program")
 	if compiler != "go" {
 		args = append(args, "../hdc/c/nicd_hdc.c", "-I../hdc/c", "-pthread", "-O2", "-Wall", "-Wextra", "-Werror")
 	}
-	if output, err := exec.CommandContext(c.t.Context(), compiler, append(args[:1:1], append([]string{"-o", binary}, args[1:]...)...)...).CombinedOutput(); err != nil {
+	args = slices.Concat(args[:1], []string{"-o", binary}, args[1:])
+	if output, err := exec.CommandContext(c.t.Context(), compiler, args...).CombinedOutput(); err != nil {
 		c.t.Fatalf("%v\n%s", err, output)
 	}
 	return binary
@@ -201,7 +216,8 @@ func TestTheExamples(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t, lab.Spec{Nodes: 3, Settings: quickFailback})
 	binaries := []string{
-		c.compile("gcc", "-std=c11", "-Wpedantic", "-Wconversion", "-fsanitize=address,undefined", "-fno-sanitize-recover=all", "../hdc/c/example/tour.c"),
+		c.compile("gcc", "-std=c11", "-Wpedantic", "-Wconversion",
+			"-fsanitize=address,undefined", "-fno-sanitize-recover=all", "../hdc/c/example/tour.c"),
 		c.compile("g++", "-xc++", "../hdc/c/example/tour.c"),
 		c.compile("go", "build", "-race", "../hdc/example"),
 	}
@@ -224,7 +240,8 @@ func TestTheExamples(t *testing.T) {
 		node.Kill()
 	}
 	all("stale")
-	c.must(c.Protect(c.ctx), c.AwaitHome(c.ctx)) // a daemon that was killed before its routes followed finds the link on the backup
+	// A daemon that was killed before it had updated its routes finds the link on the backup.
+	c.must(c.Protect(c.ctx), c.AwaitHome(c.ctx))
 	all("ready on default")
 	c.wantExit(c.b, 0, "moved 3 links", "drain", "--rail", "r0")
 	all("voting for a switch of 3, which needs the backup port")
@@ -235,7 +252,8 @@ func TestTheExamples(t *testing.T) {
 func TestTheCLibrarysRules(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t, lab.Spec{})
-	binary := c.compile("gcc", "-std=gnu11", "-fsanitize=address,undefined", "-fno-sanitize-recover=all", "testdata/rules.c")
+	binary := c.compile("gcc", "-std=gnu11", "-fsanitize=address,undefined", "-fno-sanitize-recover=all",
+		"testdata/rules.c")
 	c.must(c.Protect(c.ctx))
 	rules := c.start(c.a, binary)
 	for range 3 {

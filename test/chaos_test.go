@@ -50,7 +50,7 @@ func (c *chaos) portFaults() []portFault {
 	}
 }
 
-// disturbPort breaks or mends a port, but leaves the whole cluster one rail.
+// disturbPort breaks or repairs a port, but always leaves one rail with no fault.
 func (c *chaos) disturbPort(port *lab.Port) {
 	if repair := c.repairs[port]; repair != nil {
 		c.t.Logf("repair %s", port)
@@ -94,7 +94,11 @@ func (c *chaos) disturb() {
 		c.status(node)
 	case 1:
 		c.t.Logf("stall %s", node.Name)
-		c.must(node.Process().Signal(syscall.SIGSTOP), lab.Pause(c.ctx, 300*time.Millisecond), node.Process().Signal(syscall.SIGCONT))
+		c.must(
+			node.Process().Signal(syscall.SIGSTOP),
+			lab.Pause(c.ctx, 300*time.Millisecond),
+			node.Process().Signal(syscall.SIGCONT),
+		)
 	case 2:
 		c.t.Logf("flush the routes and a rule of %s", node.Name)
 		c.run(node, "sh", "-c", "ip route flush table all proto 74; ip -6 route flush table all proto 74; "+
@@ -118,13 +122,21 @@ func TestChaos(t *testing.T) {
 	for name, spec := range map[string]lab.Spec{"switched": {}, "routed IPv6": {Topology: lab.Routed, IPv6: true}} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			spec.Nodes, spec.Rails, spec.Settings = 5, 3, quickFailback
-			c := &chaos{newCluster(t, spec), rand.New(rand.NewPCG(*chaosSeed, uint64(spec.Topology))), map[*lab.Port]func(*lab.Port) error{}}
-			c.Binary = static // five racing daemons would leave two cores no time for the traffic
+			spec.Nodes = 5
+			spec.Rails = 3
+			spec.Settings = quickFailback
+			c := &chaos{
+				cluster: newCluster(t, spec),
+				random:  rand.New(rand.NewPCG(*chaosSeed, uint64(spec.Topology))),
+				repairs: map[*lab.Port]func(*lab.Port) error{},
+			}
+			c.Binary = static // with the race detector, five daemons would leave two cores no time for the traffic
 			var before []string
 			var streams []*traffic
 			for n, node := range c.Nodes {
-				before, streams = append(before, c.kernelState(node)), append(streams, c.startTrafficEvery(5*time.Millisecond, node.Ports[n%3], c.Nodes[(n+1)%5].Ports[n%3]))
+				before = append(before, c.kernelState(node))
+				from, to := node.Ports[n%3], c.Nodes[(n+1)%5].Ports[n%3]
+				streams = append(streams, c.startTrafficEvery(5*time.Millisecond, from, to))
 			}
 			c.must(c.Protect(c.ctx))
 			for round := range *chaosRounds + 1 {

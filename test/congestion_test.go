@@ -12,7 +12,7 @@ import (
 	"github.com/nicd/nicd/internal/lab"
 )
 
-// dropInRouter has the router drop what comes from a port and matches some words of nft's.
+// dropInRouter has the router drop the packets from a port that match an nft expression.
 func (c *cluster) dropInRouter(from *lab.Port, words string) {
 	c.t.Helper()
 	c.inFabric(`nft "table inet faults { chain forward { type filter hook forward priority 0;
@@ -20,7 +20,7 @@ func (c *cluster) dropInRouter(from *lab.Port, words string) {
 }
 
 // The standby is idle and clean, so only the way in which samples are lost keeps the link where it is.
-func TestNothingFleesFromAPolicer(t *testing.T) {
+func TestNothingMovesForAPolicer(t *testing.T) {
 	t.Parallel()
 	for name, limit := range map[string]string{
 		"bytes":   "limit rate over 1000 kbytes/second",
@@ -33,7 +33,7 @@ func TestNothingFleesFromAPolicer(t *testing.T) {
 			c.dropInRouter(from, limit)
 			flood, err := c.StartUDP(from, to, lab.UDPOptions{Interval: time.Millisecond, Size: 1400})
 			c.must(err)
-			c.await("six seconds of it", func() bool { sent, _ := flood.Progress(); return sent > 6000 })
+			c.awaitSent("six seconds of it", flood, 6000)
 			if report, err := flood.Report(c.ctx); err != nil || report.Err != nil || report.Lost == 0 {
 				t.Fatalf("the policer dropped nothing, or a datagram came twice: %+v, %v", report, err)
 			}
@@ -42,7 +42,7 @@ func TestNothingFleesFromAPolicer(t *testing.T) {
 	}
 }
 
-func TestNothingFleesFromAnothersBursts(t *testing.T) {
+func TestNothingMovesForAnotherHostsBursts(t *testing.T) {
 	t.Parallel()
 	c := newProtectedCluster(t, lab.Spec{Nodes: 3})
 	from, to := c.a.Ports[0], c.b.Ports[0]
@@ -52,7 +52,10 @@ func TestNothingFleesFromAnothersBursts(t *testing.T) {
 	options := lab.UDPOptions{Interval: time.Microsecond, Size: 1400, OneWay: true, Burst: 87, Rest: time.Second}
 	bursts, err := c.StartUDP(c.c.Ports[0], to, options)
 	c.must(err)
-	c.await("five bursts", func() bool { sent, _ := bursts.Progress(); return sent >= 5*options.Burst })
+	c.await("five bursts", func() bool {
+		sent, _ := bursts.Progress()
+		return sent >= 5*options.Burst
+	})
 	streams.losesNothing()
 	c.wantMoves(0)
 }
@@ -104,7 +107,7 @@ func TestALinkLeavesATrunkWithADeadMember(t *testing.T) {
 	})
 }
 
-// The verdict takes ten seconds here, so a runtime has time to read the doubt that comes before it.
+// A path takes ten seconds to be declared dead here, so a runtime has time to read the doubt that comes first.
 func TestARuntimeThatAsksHearsOfDoubt(t *testing.T) {
 	t.Parallel()
 	c := newProtectedCluster(t, lab.Spec{Settings: "[detect]\nsilence = \"10s\"\n"})

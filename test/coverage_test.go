@@ -32,11 +32,11 @@ func TestADrainRefusesToLeaveTrafficBehind(t *testing.T) {
 			heavy := lab.UDPOptions{Interval: 2 * time.Millisecond, Size: 1200, OneWay: true}
 			port, appliance := c.a.Ports[0], c.c.Ports[0]
 
-			// Neither a link's own traffic nor chatter stands in the way.
+			// Neither a link's own traffic nor light uncovered traffic stops a drain.
 			covered, coveredErr := c.StartUDP(port, c.b.Ports[0], heavy)
 			_, chatterErr := c.StartUDP(port, appliance, lab.UDPOptions{Interval: 100 * time.Millisecond})
 			c.must(coveredErr, chatterErr)
-			c.await("a second of traffic", func() bool { sent, _ := covered.Progress(); return sent > 500 })
+			c.awaitSent("a second of traffic", covered, 500)
 			c.wantExit(c.b, 0, "would move 1 link", "drain", "a/eth0", "--dry-run", "--skip-down")
 
 			from, to := port, appliance

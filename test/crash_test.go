@@ -17,7 +17,11 @@ func TestKillingARuntimeAtEachStep(t *testing.T) {
 	c := newProtectedCluster(t, lab.Spec{Settings: noFailback + patientSwitch})
 	from, to := c.a.Ports[0], c.b.Ports[0]
 	traffic := c.startTraffic(from, to)
-	steps := [][2]string{{"switch 0=backup", "plan-switch"}, {"wait", "wait-result"}, {"all-switched", "switch-success"}}
+	steps := [][2]string{
+		{"switch 0=backup", "plan-switch"},
+		{"wait", "wait-result"},
+		{"all-switched", "switch-success"},
+	}
 	for count, via := range []string{"eth0", "eth0", "eth0", "eth1"} {
 		console := c.console(c.b)
 		if count == 0 { // while the path is being proven
@@ -36,14 +40,14 @@ func TestKillingARuntimeAtEachStep(t *testing.T) {
 	}
 	c.wantExit(c.a, 0, "moved 1 link", "switch", "--default", "0", "--owner", "group:default")
 
-	// One that dies after its call, and before the others make theirs.
+	// A runtime dies after its call, and before the other ranks make theirs.
 	dying := c.console(c.a)
 	dying.send("set-ports 0=backup")
 	c.awaitSwitch(c.b, api.SwitchPreparing)
 	dying.kill()
 	c.awaitLog(c.a, "left before the vote")
 
-	// One that dies with a ballot open.
+	// A runtime dies with a ballot open.
 	dying = c.console(c.b, "--votes")
 	drain := c.start(c.a, static, "drain", "a/eth0")
 	dying.next("ballot")
@@ -54,12 +58,13 @@ func TestKillingARuntimeAtEachStep(t *testing.T) {
 	traffic.losesNothing()
 }
 
-// A stall holds a's switch at one step. It returns once a and b are there, with a function that lets it go on.
+// A stall stops a switch that a leads at one step. It returns once a and b are at that step, with a function that lets
+// the switch go on.
 type stall func(c *cluster, begin func()) (release func())
 
 var stalls = map[string]stall{
 	"call": func(c *cluster, begin func()) func() {
-		c.held() // opens the connections, so that c is taken for slow and not for down
+		c.held() // opens the connections, so that node c counts as slow and not as down
 		c.must(c.c.Process().Signal(syscall.SIGSTOP))
 		begin()
 		c.awaitSwitch(c.b, api.SwitchPreparing)
@@ -115,7 +120,7 @@ func TestKillingADaemonAtEachStep(t *testing.T) {
 				status := drain.wait()
 				c.awaitNoSwitch(c.Nodes...)
 
-				// Where the kill leaves both verdicts open, the caller's exit status says which it was.
+				// If the kill allows both a commit and an abort, the caller's exit status says which was decided.
 				if step == "decided" || role == "participant" && status == 0 {
 					c.wantHeld("a/eth0 operator", "b/eth0 operator")
 					c.awaitVia(c.a.Ports[0], c.c.Ports[0], "eth1")
@@ -145,7 +150,7 @@ func TestResolvingASwitchWhoseLeaderIsGone(t *testing.T) {
 			c.awaitLog(c.b, "is in doubt")
 			release()
 
-			// The doubt outlives a restart, blocks other switches, and does not stop failovers.
+			// The switch stays in doubt across a restart. It blocks other switches, and does not stop failovers.
 			c.b.Kill()
 			c.must(c.b.StartDaemon())
 			c.awaitSwitch(c.b, api.SwitchInDoubt)
@@ -194,7 +199,8 @@ func TestARollbackNeedsNeitherEndsMemory(t *testing.T) {
 func TestALeaderWhoseDiskFailsCanStillAbort(t *testing.T) {
 	t.Parallel()
 	c := newProtectedCluster(t, lab.Spec{Settings: noFailback + patientSwitch})
-	voter, records := c.attach(c.a, hdc.Options{Votes: true}), c.a.StateDir()+"/switches.json"
+	voter := c.attach(c.a, hdc.Options{Votes: true})
+	records := c.a.StateDir() + "/switches.json"
 	drain := c.start(c.a, static, "drain", "a/eth0")
 	ballot := c.awaitBallot(voter).Ballot
 	c.must(os.Remove(records), os.Mkdir(records, 0o700))

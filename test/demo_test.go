@@ -12,7 +12,8 @@ import (
 // demoCommand has an empty PATH, to show that the demo needs no other program.
 func demoCommand(t *testing.T) (command *exec.Cmd, tempDir string) {
 	t.Helper()
-	// Not t.TempDir, whose long names leave no room for a socket's.
+	skipIfShort(t)
+	// The long names of t.TempDir would leave no room for a socket's name.
 	tempDir, err := os.MkdirTemp("", "demo") //nolint:usetesting // see above
 	if err != nil {
 		t.Fatal(err)
@@ -41,7 +42,8 @@ func TestDemo(t *testing.T) {
 		t.Fatalf("%v\n%s", err, output)
 	}
 	for _, pattern := range []string{
-		`rail 0  .*[▁-█]+·+[▁-█]`, `rail 1  ·+[▁-█]`, `Pull the same cable +[\d.]+ ms +[\d.]+ ms`, `links go home +0.00 ms`,
+		`rail 0  .*[▁-█]+·+[▁-█]`, `rail 1  ·+[▁-█]`,
+		`Pull the same cable +[\d.]+ ms +[\d.]+ ms`, `links go home +0.00 ms`,
 		`drained: moved 2 links`, `cannot move off b/eth1: a/eth0 is held`, `as for maintenance +0.00 ms`,
 	} {
 		if !regexp.MustCompile(pattern).Match(output) {

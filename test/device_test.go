@@ -25,10 +25,11 @@ func (c *cluster) onDevice(port *lab.Port, work func(ifindex int) error) {
 	}))
 }
 
-// programs counts those on a port's two hooks, whoever's they are.
+// programs counts all programs on a port's two hooks, nicd's or not.
 func (c *cluster) programs(port *lab.Port) int {
 	c.t.Helper()
-	count := strings.Count(c.shell(port.Node, "tc filter show dev %[1]s ingress; tc filter show dev %[1]s egress", port.Device), "direct-action")
+	filters := c.shell(port.Node, "tc filter show dev %[1]s ingress; tc filter show dev %[1]s egress", port.Device)
+	count := strings.Count(filters, "direct-action")
 	c.onDevice(port, func(ifindex int) error {
 		for _, hook := range []ebpf.AttachType{ebpf.AttachTCXIngress, ebpf.AttachTCXEgress} {
 			if found, err := link.QueryPrograms(link.QueryOptions{Target: ifindex, Attach: hook}); err == nil {
@@ -68,11 +69,17 @@ func TestAProgramThatEndsTheChainDoesNotBlindNicd(t *testing.T) {
 	from, to := c.a.Ports[0], c.b.Ports[0]
 	const endChain, passOn = 0, -1
 	goFirst := func(port *lab.Port, verdict int32) {
-		other, err := ebpf.NewProgram(&ebpf.ProgramSpec{Type: ebpf.SchedCLS, License: "MIT", Instructions: asm.Instructions{asm.Mov.Imm(asm.R0, verdict), asm.Return()}})
+		other, err := ebpf.NewProgram(&ebpf.ProgramSpec{
+			Type:         ebpf.SchedCLS,
+			License:      "MIT",
+			Instructions: asm.Instructions{asm.Mov.Imm(asm.R0, verdict), asm.Return()},
+		})
 		c.must(err)
 		defer other.Close()
 		c.onDevice(port, func(ifindex int) error {
-			return link.RawAttachProgram(link.RawAttachProgramOptions{Target: ifindex, Program: other, Attach: ebpf.AttachTCXIngress, Anchor: link.Head()})
+			return link.RawAttachProgram(link.RawAttachProgramOptions{
+				Target: ifindex, Program: other, Attach: ebpf.AttachTCXIngress, Anchor: link.Head(),
+			})
 		})
 	}
 	goFirst(from, endChain)
@@ -103,7 +110,8 @@ func TestAnAddressThatIsTakenAwayKeepsItsConnections(t *testing.T) {
 		from, to := c.a.Ports[0], c.b.Ports[0]
 		streams := c.startTraffic(from, to)
 		for _, awaitMove := range []bool{false, true} {
-			if c.must(from.Cut()); awaitMove {
+			c.must(from.Cut())
+			if awaitMove {
 				c.awaitVia(from, to, "eth1")
 			}
 			c.shell(c.a, "ip address flush dev eth0 scope global")

@@ -37,8 +37,8 @@ type twins struct {
 	replies map[*site][]map[hosts.Arrival]bool
 	// connections are those that both labs have kept so far, the control's first.
 	connections [][2]lastingConnection
-	// rescued counts the probes that only nicd delivered during a fault.
-	rescued int
+	// onlyWithNicd counts the probes that only nicd delivered during a fault.
+	onlyWithNicd int
 }
 
 func (tw *twins) both(step func(*site)) {
@@ -108,7 +108,7 @@ func (tw *twins) wantNoLess(when string) (control, ours []view) {
 			tw.t.Fatalf("%s, nicd makes things worse:\n%s", when, strings.Join(slices.Sorted(maps.Values(worse)), ""))
 		}
 		for i := range worse {
-			// A flow that the control has delivered is not excused by a sample in which the control was slow.
+			// Once the control has delivered a flow, a sample in which the control was too slow proves nothing.
 			slow := delivered[i] && control[i] == view{}
 			delivered[i] = delivered[i] || control[i] != view{}
 			if ours[i].covers(control[i]) && (!slow || ours[i] != view{}) {
@@ -136,7 +136,7 @@ func (tw *twins) seen(s *site, flow int) map[string]bool {
 }
 
 // wantNoMore checks that whatever has arrived with nicd, at any time, can arrive in the same way without it.
-// The labs must be healthy, so that the control can catch up on what it was too slow for.
+// The labs must be healthy, so that the control can still deliver what it was too slow to deliver earlier.
 func (tw *twins) wantNoMore(when string) {
 	tw.t.Helper()
 	for {
@@ -245,20 +245,22 @@ func (tw *twins) compareInFault(random *rand.Rand) {
 	tw.both(func(s *site) { s.must(fault.inject(port(s))) })
 	for i, pair := range tw.connections {
 		if i%2 == 0 { // the others stay idle
-			_, _ = pair[0].Send(), pair[1].Send() // a broken connection shows later
+			// Errors are ignored, since a broken connection shows later.
+			_ = pair[0].Send()
+			_ = pair[1].Send()
 		}
 	}
 	control, ours := tw.wantNoLess("during " + name)
 	for i := range ours {
 		if !control[i].covers(ours[i]) {
-			tw.rescued++
+			tw.onlyWithNicd++
 		}
 	}
 	tw.both(func(s *site) { s.must(fault.repair(port(s))) })
 	tw.compareHealthy("after " + name)
 }
 
-// compareInDrain holds nicd to the healthy control. A drain may be refused, but must do no harm.
+// compareInDrain compares a drained lab with the healthy control. A drain may be refused, but must do no harm.
 func (tw *twins) compareInDrain(random *rand.Rand) {
 	tw.t.Helper()
 	port := randomPort(random)(tw.ours)
@@ -318,7 +320,7 @@ func TestRandomHostsAreNeverWorseOffWithNicd(t *testing.T) {
 			tw.awaitSettled()
 			tw.compareInFault(random)
 			t.Logf("%d flows, %d connections survived, %d probes got through a fault only with nicd",
-				len(tw.ours.services), len(tw.connections), tw.rescued)
+				len(tw.ours.services), len(tw.connections), tw.onlyWithNicd)
 		})
 	}
 }

@@ -13,10 +13,11 @@ import (
 // A diskFault is two scripts for the directory $state, which is a small file system of its own.
 type diskFault struct{ begin, end, cause string }
 
-// The file system frees some blocks once the first are on the disk.
+// fillDisk takes several passes, because the file system frees some blocks once the first data is on the disk.
 const fillDisk = "for pass in 1 2 3; do dd if=/dev/zero bs=512 >>$state/filler || sync -f $state; done"
 
-// withOwnDisk mounts a file system on a node's state directory, and returns what runs a script for that.
+// withOwnDisk mounts a file system on a node's state directory. It returns a function that runs a script with that
+// directory as $state.
 func (c *cluster) withOwnDisk(node *lab.Node) (run func(script string)) {
 	c.t.Helper()
 	image := filepath.Join(c.Dir, node.Name+".img")

@@ -14,14 +14,16 @@ import (
 	"github.com/nicd/nicd/internal/lab"
 )
 
-// finding waits for the doctor to make one, and checks the exit status that goes with it.
+// finding waits for the doctor to report a finding, and for the exit status that goes with the finding's level.
 func (c *cluster) finding(node *lab.Node, level, check string) (found api.Finding) {
 	c.t.Helper()
 	c.await(fmt.Sprintf("a %s about %s", level, check), func() bool {
 		r := c.run(node, static, "doctor", "--json", "--config", c.ConfigPath())
 		var report struct{ Findings []api.Finding }
 		c.must(json.Unmarshal([]byte(r.stdout), &report))
-		at := slices.IndexFunc(report.Findings, func(f api.Finding) bool { return f.Level == level && f.Check == check })
+		at := slices.IndexFunc(report.Findings, func(f api.Finding) bool {
+			return f.Level == level && f.Check == check
+		})
 		if at >= 0 {
 			found = report.Findings[at]
 		}
@@ -85,7 +87,8 @@ func TestTheDoctorFindsAnUnlistedPortThatAnswersARP(t *testing.T) {
 	unlisted := c.b.Ports[1]
 	c.b.Ports = c.b.Ports[:1]
 	c.must(c.WriteConfig(c.Config()), c.b.NewPort(0, "office", "192.0.2.1/24").Install())
-	c.shell(c.b, "sysctl -qw net.ipv4.conf.all.arp_ignore=0 net.ipv4.conf.eth1.arp_ignore=0; ip address add %s/32 dev eth1", unlisted.Address.Next())
+	c.shell(c.b, "sysctl -qw net.ipv4.conf.all.arp_ignore=0 net.ipv4.conf.eth1.arp_ignore=0; "+
+		"ip address add %s/32 dev eth1", unlisted.Address.Next())
 	wantWarnings := func(want int) {
 		t.Helper()
 		c.await(fmt.Sprintf("%d warnings about ARP", want), func() bool {
@@ -108,14 +111,18 @@ func TestThePlanIsWhatHappens(t *testing.T) {
 	c.shell(c.a, "sysctl -qw net.ipv4.conf.all.rp_filter=1")
 	const state = `sysctl -a 2>/dev/null | grep '^net.ipv..conf' | tr -d ' '
 		ip rule | sed 's/\tfrom all//; s/ proto 74//; s/^/rule /'`
-	before, plan := c.shell(c.a, "%s", state), c.shell(c.a, "%s doctor --plan --config %s", static, c.ConfigPath())
+	before := c.shell(c.a, "%s", state)
+	plan := c.shell(c.a, "%s doctor --plan --config %s", static, c.ConfigPath())
 	c.must(c.Protect(c.ctx))
 	changes := 0
 	for line := range strings.Lines(c.shell(c.a, "%s", state)) {
-		if line = strings.TrimSpace(line); !strings.Contains(before, line) {
-			if changes++; !strings.Contains(plan, line) {
-				t.Errorf("the plan lacks %q:\n%s", line, plan)
-			}
+		line = strings.TrimSpace(line)
+		if strings.Contains(before, line) {
+			continue
+		}
+		changes++
+		if !strings.Contains(plan, line) {
+			t.Errorf("the plan lacks %q:\n%s", line, plan)
 		}
 	}
 	if changes < 6 || !strings.Contains(plan, "UDP port 7471") {

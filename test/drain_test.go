@@ -48,14 +48,20 @@ func TestARefusedSwitchLeavesEverythingAsItWas(t *testing.T) {
 	c := newProtectedCluster(t, lab.Spec{Nodes: 3})
 	c.block(c.c, proofsFromA)
 	c.wantExit(c.b, 1, "/eth0 cannot move off rank 0 (a/eth0): ", "switch", "--backup", "0")
-	if got := c.post(c.b, "", "switch", `{"backup": [0], "default": []}`); !strings.Contains(got, `,"port":"a/eth0"}`+"\n409") {
+	got := c.post(c.b, "", "switch", `{"backup": [0], "default": []}`)
+	if !strings.Contains(got, `,"port":"a/eth0"}`+"\n409") {
 		t.Errorf("POST /v1/switch gave %s", got)
 	}
 	c.wantExit(c.a, 1, "cannot move off", "drain", "a/eth0", "a/eth1")
 	for words, args := range map[string][]string{
-		"no rank 3": {"switch", "--backup", "3"}, "named twice": {"switch", "--backup", "0", "--default", "0"}, "names no rank": {"switch"},
-		`no port "eth7"`: {"drain", "a/eth7"}, `no node "d"`: {"drain", "d/eth0"}, `no rail "r9"`: {"drain", "--rail", "r9"},
-		"control characters": {"drain", "b/eth0", "--reason", "\x1b[2J"}, "timeout": {"pause", "--timeout", "-1s"},
+		"no rank 3":          {"switch", "--backup", "3"},
+		"named twice":        {"switch", "--backup", "0", "--default", "0"},
+		"names no rank":      {"switch"},
+		`no port "eth7"`:     {"drain", "a/eth7"},
+		`no node "d"`:        {"drain", "d/eth0"},
+		`no rail "r9"`:       {"drain", "--rail", "r9"},
+		"control characters": {"drain", "b/eth0", "--reason", "\x1b[2J"},
+		"timeout":            {"pause", "--timeout", "-1s"},
 	} {
 		c.wantExit(c.a, 2, words, args...)
 	}
@@ -91,7 +97,7 @@ func TestHoldsHaveOwnersAndSurviveAReboot(t *testing.T) {
 	c.wantExit(c.b, 0, "drained", "drain", "a,b/eth0", "--owner", "bob")
 	c.wantExit(c.a, 0, "nothing changed\nb/eth0 is still held by alice", "undrain", "b/eth0")
 
-	// With the daemons gone and the kernel clean, only the disk remembers.
+	// With the daemons gone and the kernel clean, the holds are only on the disk.
 	for _, node := range c.Nodes {
 		node.Kill()
 		c.wantExit(node, 0, "", "cleanup", "--force", "--config", c.ConfigPath(), "--state-dir", node.StateDir())
@@ -116,13 +122,14 @@ func TestPause(t *testing.T) {
 	c.a.Kill()
 	c.must(c.a.StartDaemon())
 	c.awaitCode(from, to, api.CodePaused)
-	if r := c.run(c.a, static, "doctor", "--config", c.ConfigPath()); r.status != 1 || !strings.Contains(r.stdout, "fix: nicd resume") {
+	r := c.run(c.a, static, "doctor", "--config", c.ConfigPath())
+	if r.status != 1 || !strings.Contains(r.stdout, "fix: nicd resume") {
 		t.Errorf("the doctor says %+v", r)
 	}
 	c.must(from.Cut())
 	c.awaitCode(from, to, api.CodeNoPath)
 	c.wantMoves(0)
-	c.wantExit(c.a, 0, "paused on a, b, by operator", "holds") // which must find another port to ask by
+	c.wantExit(c.a, 0, "paused on a, b, by operator", "holds") // a must reach b by another port
 	if sent, err := c.a.Ports[1].Sent(); err != nil || sent > 1000 {
 		t.Errorf("%d packets left by the backup: %v", sent, err)
 	}
@@ -162,7 +169,8 @@ func TestRuntimesVote(t *testing.T) {
 	t.Parallel()
 	c := newProtectedCluster(t, lab.Spec{Nodes: 3, Settings: noFailback})
 	from, to := c.a.Ports[0], c.b.Ports[0]
-	traffic, voter := c.startTraffic(from, to), c.attach(c.b, hdc.Options{Votes: true})
+	traffic := c.startTraffic(from, to)
+	voter := c.attach(c.b, hdc.Options{Votes: true})
 	c.attach(c.c, hdc.Options{Group: "elsewhere", Addresses: addressesOf(c.c.Ports[1], c.b.Ports[1]), Votes: true})
 
 	drain := c.start(c.c, static, "drain", "a/eth0")
@@ -202,8 +210,13 @@ func TestConcurrentRequestsAreSerialised(t *testing.T) {
 	c := newProtectedCluster(t, lab.Spec{Nodes: 3, Settings: "[switch]\ntimeout = \"30s\"\n"})
 	traffic := c.startTraffic(c.a.Ports[0], c.b.Ports[0])
 	// Each of the first two would be fine alone, but together they leave the link from a to b no path.
-	drains := []*program{c.start(c.a, static, "drain", "a/eth0"), c.start(c.b, static, "drain", "b/eth1"), c.start(c.c, static, "pause")}
-	if first, second, third := drains[0].wait(), drains[1].wait(), drains[2].wait(); first+second != 1 || third != 0 || len(c.held()) != 1 {
+	drains := []*program{
+		c.start(c.a, static, "drain", "a/eth0"),
+		c.start(c.b, static, "drain", "b/eth1"),
+		c.start(c.c, static, "pause"),
+	}
+	first, second, third := drains[0].wait(), drains[1].wait(), drains[2].wait()
+	if first+second != 1 || third != 0 || len(c.held()) != 1 {
 		t.Errorf("got:\n%s%s%s", drains[0].output.String(), drains[1].output.String(), drains[2].output.String())
 	}
 	traffic.losesNothing()
@@ -224,10 +237,12 @@ func TestCallersNeedTheRight(t *testing.T) {
 	}
 	as(nobody, "holds").next("no holds")
 	as(nobody, "hdc --rank 0").next("permission denied: user 5000 is neither root nor in the attach_group")
-	for _, args := range []string{"drain a/eth0", "undrain a/eth0", "switch --backup 0", "switch --resolve", "pause", "resume"} {
+	forAdmins := []string{"drain a/eth0", "undrain a/eth0", "switch --backup 0", "switch --resolve", "pause", "resume"}
+	for _, args := range forAdmins {
 		as(job, args).next("permission denied: user 5001 is neither root nor in the admin_group")
 	}
-	if got := c.post(c.a, nobody, "commands", `{"rank": 0, "command": "switch", "backup": [0]}`); !strings.HasSuffix(got, "403") {
+	got := c.post(c.a, nobody, "commands", `{"rank": 0, "command": "switch", "backup": [0]}`)
+	if !strings.HasSuffix(got, "403") {
 		t.Errorf("POST /v1/commands gave %s", got)
 	}
 	c.wantMoves(0)
@@ -237,7 +252,7 @@ func TestCallersNeedTheRight(t *testing.T) {
 	as(other, ownGroup).commit("0=default")
 	c.wantHeld("a/eth0 group:5001/train")
 
-	// And a job's hold does not block maintenance.
+	// A job's hold does not block maintenance.
 	as(admin, "drain a/eth1").next("drained")
 	c.wantVia(c.a.Ports[0], c.b.Ports[0], "eth0")
 }

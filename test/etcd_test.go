@@ -12,7 +12,7 @@ import (
 	"github.com/nicd/nicd/test/internal/quorum"
 )
 
-// newEtcdCluster has three nodes with one file, and an etcd. It starts neither.
+// newEtcdCluster makes three nodes that share one configuration file, and an etcd. It starts no daemon and no etcd.
 func newEtcdCluster(t *testing.T, tls bool, settings string) (*cluster, *quorum.Quorum) {
 	t.Helper()
 	t.Parallel()
@@ -113,7 +113,7 @@ func TestEtcdLosesItsQuorum(t *testing.T) {
 	c.must(q.Start(c.ctx))
 	c.awaitInEtcd(q, "/nicd/verdicts/", "cannot record the switch")
 
-	// The votes are in when the majority goes. Nobody may guess, and failover goes on.
+	// etcd loses its majority after the votes are in. No node may guess the decision, and failover goes on.
 	var drain *program
 	release := stallAfterVotes(c, func() { drain = c.start(c.a, static, "drain", "a/eth0") })
 	c.must(q.Members[0].Port.Blackhole(lab.BothWays))
@@ -139,7 +139,7 @@ func TestEtcdLosesItsQuorum(t *testing.T) {
 	c.awaitVia(from, to, map[string]string{"commit": "eth1", "abort": "eth0"}[history.Switches[1].Verdict])
 }
 
-// The commit is in etcd and on two nodes when etcd forgets it. The third must not take that for an abort.
+// The commit is in etcd and on two nodes when etcd loses it. The third node must not conclude that the switch aborted.
 func TestEtcdGoesBackToABackup(t *testing.T) {
 	t.Parallel()
 	for name, test := range map[string]struct {
@@ -162,13 +162,16 @@ func TestEtcdGoesBackToABackup(t *testing.T) {
 			c.awaitLog(c.c, "is done")
 			c.a.Kill()
 			c.must(q.Restore(c.ctx, test.token), c.b.StartDaemon())
-			c.await("b giving etcd up", func() bool { return strings.Contains(c.run(c.c, static, "pause", "--skip-down").stderr, "--resolve") })
+			c.await("b giving etcd up", func() bool {
+				return strings.Contains(c.run(c.c, static, "pause", "--skip-down").stderr, "--resolve")
+			})
 
 			c.must(c.a.StartDaemon())
 			c.awaitNoSwitch(c.b)
 			c.wantHeld("a/eth0 operator", "b/eth0 operator")
 			c.awaitInEtcd(q, "/nicd/verdicts/", `"verdict":"commit"`)
-			if history := c.run(c.c, static, "history").stdout; !strings.Contains(history, "hold a/eth0") || strings.Contains(history, "no verdict from the leader") {
+			history := c.run(c.c, static, "history").stdout
+			if !strings.Contains(history, "hold a/eth0") || strings.Contains(history, "no verdict from the leader") {
 				t.Errorf("b's abort has got into the history:\n%s", history)
 			}
 			c.awaitInEtcd(q, "/nicd/holds/b", "b/eth0")
@@ -179,7 +182,7 @@ func TestEtcdGoesBackToABackup(t *testing.T) {
 	}
 }
 
-// Neither etcd nor the voter that is gone will ever tell the leader the verdict.
+// Neither etcd nor the voter that is gone will ever tell the leader the decision.
 func TestResolvingASwitchThatEtcdHasLost(t *testing.T) {
 	c, q := newEtcdCluster(t, false, "")
 	c.must(q.Start(c.ctx), c.Protect(c.ctx), q.BackUp(c.ctx))
@@ -188,7 +191,9 @@ func TestResolvingASwitchThatEtcdHasLost(t *testing.T) {
 	c.b.Kill()
 	release()
 	c.awaitSwitch(c.c, api.SwitchInDoubt)
-	c.await("a refusal that names b", func() bool { return strings.Contains(c.run(c.c, static, "switch", "--resolve").stderr, "b may know") })
+	c.await("a refusal that names b", func() bool {
+		return strings.Contains(c.run(c.c, static, "switch", "--resolve").stderr, "b may know")
+	})
 	c.await("a resolution", func() bool {
 		return strings.Contains(c.run(c.c, static, "switch", "--resolve", "--skip-down").stdout, "abort")
 	})
@@ -201,7 +206,8 @@ func TestEtcdWithCertificatesAndAPrefix(t *testing.T) {
 	c.shell(c.a, `cd %s; new='openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2'
 		$new -subj /CN=ca -keyout ca.key -out ca.pem
 		for name in etcd nicd; do
-			$new -subj /CN=$name -CA ca.pem -CAkey ca.key -keyout $name.key -out $name.pem -addext subjectAltName=IP:10.9.0.1,IP:10.9.0.2,IP:10.9.0.3
+			$new -subj /CN=$name -CA ca.pem -CAkey ca.key -keyout $name.key -out $name.pem `+
+		`-addext subjectAltName=IP:10.9.0.1,IP:10.9.0.2,IP:10.9.0.3
 		done`, c.Dir)
 	c.must(q.Start(c.ctx), c.Protect(c.ctx))
 	c.wantExit(c.a, 1, "cannot record the switch in etcd", "drain", "a/eth0")
@@ -236,7 +242,8 @@ func TestHistoryWithoutEtcd(t *testing.T) {
 	for _, r := range history.Switches {
 		got = append(got, fmt.Sprint(r.Leader, " ", r.Summary, ": ", r.Verdict))
 	}
-	if got := fmt.Sprint(got, history.Gaps); got != "[a hold a/eth0 for ops: new cable: commit b hold b/eth1 for operator: abort] [no answer from a]" {
+	const want = "[a hold a/eth0 for ops: new cable: commit b hold b/eth1 for operator: abort] [no answer from a]"
+	if got := fmt.Sprint(got, history.Gaps); got != want {
 		t.Error(got)
 	}
 }
@@ -254,7 +261,8 @@ func TestTheHistoryInEtcdIsBounded(t *testing.T) {
 	c.wantExit(c.a, 0, "moved", "drain", "a/eth0")
 	c.await("the oldest record gone", func() bool {
 		keys, _ := q.Control(c.ctx, "get --prefix --keys-only /nicd/")
-		return strings.Count(keys, "/verdicts/") == api.HistoryKept && !strings.Contains(keys, fmt.Sprintf("%020d", 0)) && !strings.Contains(keys, "/open/")
+		hasOldest := strings.Contains(keys, fmt.Sprintf("%020d", 0))
+		return strings.Count(keys, "/verdicts/") == api.HistoryKept && !hasOldest && !strings.Contains(keys, "/open/")
 	})
 	c.wantExit(c.b, 0, "done\npassed over 999 records that this cluster's keys have not signed", "history")
 }

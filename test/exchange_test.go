@@ -19,7 +19,7 @@ func TestARuntimeSwitchesAndRollsBackWithoutLoss(t *testing.T) {
 		c := newProtectedCluster(t, lab.Spec{IPv6: ipv6, Settings: noFailback})
 		from, to := c.a.Ports[0], c.b.Ports[0]
 		traffic := c.startTraffic(from, to)
-		for _, node := range c.Nodes { // the link's publisher, and then its other end
+		for _, node := range c.Nodes { // the link's primary, and then its other end
 			console := c.console(node)
 			console.say("switch 0=backup", "plan-switch success")
 			c.wantVia(from, to, "eth1")
@@ -87,7 +87,9 @@ func TestARefusalNamesRankPortAndCause(t *testing.T) {
 
 	// The standby is still on record as proven.
 	unblock := c.block(c.b, proofsFromA)
-	console.say("switch 1=backup", "switch-error internal the link from a/eth0 to b/eth0 cannot move off rank 1 (b/eth0): a/eth1 to b/eth1 answers probes but drops")
+	console.say("switch 1=backup",
+		"switch-error internal the link from a/eth0 to b/eth0 cannot move off rank 1 (b/eth0): "+
+			"a/eth1 to b/eth1 answers probes but drops")
 	c.wantMoves(0)
 	unblock()
 	console.commit("1=backup")
@@ -111,7 +113,7 @@ func TestARankOnBackupKeepsAllItsLinksOffItsPort(t *testing.T) {
 		c.wantVia(c.b.Ports[0], c.c.Ports[0], "eth0")
 	}
 
-	// Nor does a job undo an operator's drain.
+	// A job does not undo an operator's drain.
 	c.wantExit(c.b, 0, "drained", "drain", "a/eth0")
 	for _, console := range consoles {
 		console.commit("0=default")
@@ -124,7 +126,8 @@ func TestARollbackDoesNotReturnToAPathThatDied(t *testing.T) {
 	t.Parallel()
 	c := newProtectedCluster(t, lab.Spec{})
 	from, to := c.a.Ports[0], c.b.Ports[0]
-	console, traffic := c.console(c.a), c.startTraffic(from, to)
+	console := c.console(c.a)
+	traffic := c.startTraffic(from, to)
 	console.say("switch 0=backup", "plan-switch success")
 	c.must(to.Blackhole(lab.BothWays))
 	console.say("fail", "switch-fail internal")
@@ -132,7 +135,7 @@ func TestARollbackDoesNotReturnToAPathThatDied(t *testing.T) {
 	traffic.losesNothing()
 }
 
-func TestTheExchangeOverTheControlSocket(t *testing.T) {
+func TestTheCommandsOverTheControlSocket(t *testing.T) {
 	t.Parallel()
 	c := newProtectedCluster(t, lab.Spec{Settings: noFailback})
 	for _, step := range [][2]string{
@@ -159,7 +162,8 @@ func TestTheExchangeOverTheControlSocket(t *testing.T) {
 // post returns the body and then the HTTP status. The prefix may name a program that runs curl.
 func (c *cluster) post(node *lab.Node, prefix, route, body string) string {
 	c.t.Helper()
-	return c.shell(node, `%s curl -s -w '%%{http_code}' --unix-socket %s/control.sock -d '%s' http://nicd/v1/%s`, prefix, node.RunDir(), body, route)
+	return c.shell(node, `%s curl -s -w '%%{http_code}' --unix-socket %s/control.sock -d '%s' http://nicd/v1/%s`,
+		prefix, node.RunDir(), body, route)
 }
 
 func TestEveryRankMakesOneCall(t *testing.T) {
@@ -173,7 +177,8 @@ func TestEveryRankMakesOneCall(t *testing.T) {
 	}
 	c.together(ranks, func(ctx context.Context, i int, channel *hdc.Channel) commands.Reply {
 		return channel.SetPorts(ctx, []uint32{0, 1}, []bool{i != 2, i == 2})
-	}, "switch-fail internal node c: the ranks passed different requests: rank 0 asked for 0=backup, 1=default, but rank 2 for 0=default, 1=backup")
+	}, "switch-fail internal node c: the ranks passed different requests: "+
+		"rank 0 asked for 0=backup, 1=default, but rank 2 for 0=default, 1=backup")
 	c.wantMoves(0)
 
 	c.together(ranks, rank0ToBackup, "switch-success success")
@@ -201,25 +206,30 @@ func TestACallThatIsNotAnsweredTimesOut(t *testing.T) {
 		for _, useBackup := range [][]bool{{true}, {true, false}} {
 			ctx, cancel := context.WithTimeout(c.ctx, 200*time.Millisecond)
 			reply := ranks[0].SetPorts(ctx, []uint32{0, 1}[:len(useBackup)], useBackup)
-			if cancel(); reply.Result != commands.Timeout {
+			cancel()
+			if reply.Result != commands.Timeout {
 				t.Fatalf("%v: %v", useBackup, reply)
 			}
 		}
 	}
 	c.must(c.a.Process().Signal(syscall.SIGSTOP))
-	c.await("the daemon stopped", func() bool { return strings.Contains(c.shell(c.a, "ps -o stat= %d", c.a.Process().Pid), "T") })
+	c.await("the daemon stopped", func() bool {
+		return strings.Contains(c.shell(c.a, "ps -o stat= %d", c.a.Process().Pid), "T")
+	})
 	impatient()
 	c.must(c.a.Process().Signal(syscall.SIGCONT))
 
 	// A call that was withdrawn does not count towards the next.
-	ticket, _ := ranks[0].Submit(commands.Order{Command: commands.SetPorts, Request: commands.Request{{Rank: 1, Backup: true}}})
+	order := commands.Order{Command: commands.SetPorts, Request: commands.Request{{Rank: 1, Backup: true}}}
+	ticket, _ := ranks[0].Submit(order)
 	c.awaitSwitch(c.b, "preparing")
 	if reply := ranks[0].Fail(c.ctx, 0); reply.Result != commands.Timeout {
 		t.Fatalf("withdrawing call %d: %v", ticket, reply)
 	}
 	c.awaitNoSwitch(c.Nodes...)
 	impatient() // each retry follows its withdrawal at once
-	c.shell(c.a, `! curl -sm 1 --unix-socket %s/control.sock -d '{"rank": 0, "command": "set-ports", "backup": [0]}' http://nicd/v1/commands`, c.a.RunDir())
+	c.shell(c.a, `! curl -sm 1 --unix-socket %s/control.sock `+
+		`-d '{"rank": 0, "command": "set-ports", "backup": [0]}' http://nicd/v1/commands`, c.a.RunDir())
 	c.awaitNoSwitch(c.Nodes...)
 	c.wantMoves(0)
 	c.together(ranks, rank0ToBackup, "switch-success")
@@ -233,7 +243,8 @@ func TestThePendingSwitchRanks(t *testing.T) {
 	wantNone := func() {
 		t.Helper()
 		for _, channel := range []*hdc.Channel{alone, channel} {
-			if p, result := channel.Pending(); result != commands.Success || len(p.Request) > 0 || p.NeedsBackup || p.NeedsDefault {
+			p, result := channel.Pending()
+			if result != commands.Success || len(p.Request) > 0 || p.NeedsBackup || p.NeedsDefault {
 				t.Errorf("pending: %+v, %v", p, result)
 			}
 		}
@@ -244,7 +255,8 @@ func TestThePendingSwitchRanks(t *testing.T) {
 	request := commands.Request{{Rank: 1, Backup: true}, {Rank: 2}}
 	reply := channel.Switch(c.ctx, 0, request)
 	p, _ := channel.Pending()
-	if !slices.Equal(p.Request, request) || !slices.Equal(p.Ports, []hdc.Port{hdc.NoPort, hdc.BackupPort, hdc.DefaultPort}) || !p.NeedsBackup || !p.NeedsDefault {
+	ports := []hdc.Port{hdc.NoPort, hdc.BackupPort, hdc.DefaultPort}
+	if !slices.Equal(p.Request, request) || !slices.Equal(p.Ports, ports) || !p.NeedsBackup || !p.NeedsDefault {
 		t.Errorf("after %v, pending is %+v", reply, p)
 	}
 	channel.Fail(c.ctx, reply.Number)

@@ -38,7 +38,8 @@ func TestFailoverAndFailback(t *testing.T) {
 					c.must(fault.inject(victim))
 					streams.flows()
 					c.awaitVia(from, to, "eth1")
-					if link := c.awaitCode(victim, other, fault.code); !link.OnBackup || link.Protected || link.Reason == "" {
+					link := c.awaitCode(victim, other, fault.code)
+					if !link.OnBackup || link.Protected || link.Reason == "" {
 						t.Errorf("on its only backup, the link is %+v", link)
 					}
 					c.startTraffic(from, to).losesNothing() // new connections work too
@@ -70,7 +71,7 @@ func TestEveryHomeIsProtected(t *testing.T) {
 	}
 }
 
-// With eight IPv6 rails, a node's state for one peer no longer fits a datagram.
+// With eight IPv6 rails, a node's state for one peer does not fit in one datagram.
 func TestManyRails(t *testing.T) {
 	t.Parallel()
 	c := newProtectedCluster(t, lab.Spec{Nodes: 3, Rails: 8, IPv6: true, Settings: quickFailback})
@@ -150,8 +151,8 @@ func TestCarrierEventThatTheKernelHoldsBack(t *testing.T) {
 	c := newProtectedCluster(t, lab.Spec{LateCarrier: true, Settings: "[detect]\nsilence = \"10s\""})
 	paced := c.newPacer(c.a.Ports[0], c.b.Ports[0])
 	c.await("a datagram", func() bool { return paced.send(1) == 0 })
-	// With the daemon stopped no event is read, and a repair would lose datagrams first. Only the programs' own reading
-	// of the carrier loses none.
+	// With the daemon stopped no event is read, and a local repair would lose datagrams first. So no loss shows that
+	// the egress program has read the carrier itself.
 	c.must(c.a.Process().Signal(syscall.SIGSTOP), c.a.SpendCarrierEvent(), c.a.Ports[0].Cut())
 	if lost := paced.send(10); lost > 0 {
 		t.Errorf("lost %d datagrams", lost)
@@ -169,7 +170,7 @@ func TestDeviceRemovedAndReplaced(t *testing.T) {
 		streams.recovers()
 		c.awaitCode(from, to, "no-device")
 
-		// By itself, b's stack would not doubt the old MAC address for an hour.
+		// By itself, b's stack would keep the old MAC address for an hour.
 		c.shell(c.b, "sysctl -qw net.ipv6.neigh.eth0.delay_first_probe_time=3600")
 		c.must(from.Install(), c.AwaitHome(c.ctx))
 		streams.recovers()

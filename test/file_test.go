@@ -13,7 +13,7 @@ import (
 
 const channelSize = 128 << 10
 
-// newFileCluster gives a, alone, a file with two channels. It does not make the file.
+// newFileCluster configures node a with two channels in one file. It does not create the file.
 func newFileCluster(t *testing.T) (c *cluster, path string) {
 	t.Helper()
 	c = newCluster(t, lab.Spec{Settings: quickFailback})
@@ -29,7 +29,8 @@ func newFileCluster(t *testing.T) (c *cluster, path string) {
 	return c, path
 }
 
-func (c *cluster) awaitClaim(path string) {
+// awaitFileHeaders waits until the daemon has written the headers of both channels.
+func (c *cluster) awaitFileHeaders(path string) {
 	c.t.Helper()
 	c.await("the daemon's marks in the file", func() bool {
 		content, _ := os.ReadFile(path)
@@ -40,9 +41,10 @@ func (c *cluster) awaitClaim(path string) {
 func TestChannelsInAFile(t *testing.T) {
 	t.Parallel()
 	c, path := newFileCluster(t)
-	binary := c.compile("gcc", "-std=c11", "-fsanitize=address,undefined", "-fno-sanitize-recover=all", "../hdc/c/example/tour.c")
+	binary := c.compile("gcc", "-std=c11", "-fsanitize=address,undefined", "-fno-sanitize-recover=all",
+		"../hdc/c/example/tour.c")
 	c.must(os.WriteFile(path, make([]byte, 2*channelSize), 0o600), c.Protect(c.ctx))
-	c.awaitClaim(path)
+	c.awaitFileHeaders(path)
 
 	tour := c.start(c.a, "env", "NICD_RUN_DIR=/nowhere", "NICD_HDC_FILE="+path, binary, "0")
 	c.start(c.b, binary, "1").until("following")
@@ -57,7 +59,7 @@ func TestChannelsInAFile(t *testing.T) {
 	c.must(c.Protect(c.ctx), c.AwaitHome(c.ctx))
 	tour.until("ready on default")
 
-	// No socket closes, so only its pulse can tell that a runtime has died in mid-switch.
+	// No socket closes, so only the heartbeat can show that a runtime has died in mid-switch.
 	tour.kill()
 	c.await("the tour gone", func() bool { return len(c.status(c.a).Runtimes) == 1 })
 	console := c.console(c.a, "--file", path)
@@ -83,7 +85,7 @@ func TestAChannelsFileThatMisbehaves(t *testing.T) {
 	}
 
 	c.must(os.Truncate(path, 0), os.Truncate(path, 2*channelSize))
-	c.awaitClaim(path)
+	c.awaitFileHeaders(path)
 	console := c.start(c.a, static, "hdc", "--rank", "0", "--file", path)
 	console.say("switch 0=backup", "plan-switch success")
 	c.must(os.Truncate(path, 0))
@@ -91,6 +93,6 @@ func TestAChannelsFileThatMisbehaves(t *testing.T) {
 	console.kill()
 
 	c.must(c.AwaitHome(c.ctx), os.Truncate(path, 2*channelSize))
-	c.awaitClaim(path)
+	c.awaitFileHeaders(path)
 	c.console(c.a, "--file", path).commit("0=backup")
 }

@@ -18,11 +18,11 @@ import (
 	"github.com/nicd/nicd/test/internal/hosts"
 )
 
-// A twoRouters gives a routes by both of its gateways, which the script calls $g0 and $g1.
+// A twoRouters is a script that gives node a routes by both of its gateways, which the script calls $g0 and $g1.
 type twoRouters struct {
 	spec   lab.Spec
 	script string
-	// setups are what the link must carry all the while.
+	// setups are the traffic that the link must carry throughout.
 	setups []hosts.Setup
 }
 
@@ -32,7 +32,7 @@ const (
 )
 
 // addOutside gives the router addresses that a reaches only by the given routes, and returns a service on each.
-// A multipath route hashes them to both of its next hops.
+// A multipath route hashes the addresses to both of its next hops.
 func (s *site) addOutside(routes twoRouters) (services []*hosts.Service) {
 	s.t.Helper()
 	version, format := "ipv4", "198.51.100.%d"
@@ -220,7 +220,7 @@ func TestADeadGatewayDoesNotAnswerArping(t *testing.T) {
 	tap, err := s.OpenTap(s.a.Namespace, port.Device)
 	s.must(err)
 	mac := s.macOf(s.a.Namespace, port.Device)
-	// No request of the stack's has this sender, so an answer to it is to the program.
+	// The stack never sends a request from this address, so any answer to the address is an answer to this test.
 	sender := port.Address.Next().AsSlice()
 	header := []byte{0, 1, 8, 0, 6, 4, 0, 1}
 	request := slices.Concat(header, mac, sender, make([]byte, 6), port.Address.Prev().AsSlice())

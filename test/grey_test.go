@@ -12,7 +12,7 @@ import (
 // dwell lets a stream send for some seconds, during which something must not happen.
 func (t *traffic) dwell(seconds int) {
 	start, _ := t.udp[0].Progress()
-	t.c.await("some seconds of traffic", func() bool { sent, _ := t.udp[0].Progress(); return sent > start+1000*seconds })
+	t.c.awaitSent("some seconds of traffic", t.udp[0], start+1000*seconds)
 }
 
 func TestALossyPathIsLeftUntilItIsClean(t *testing.T) {
@@ -30,7 +30,7 @@ func TestALossyPathIsLeftUntilItIsClean(t *testing.T) {
 			c.awaitVia(from, to, "eth1")
 			traffic.recovers()
 
-			// Nor does it take the link back when it returns from the dead.
+			// A flap of the carrier does not bring the link back to the lossy path.
 			c.must(from.Cut(), from.Plug())
 			traffic.dwell(3)
 			c.wantVia(from, to, "eth1")
@@ -48,14 +48,16 @@ func TestNothingMovesToSomethingWorse(t *testing.T) {
 	c.must(from.Blackhole(lab.Neither), c.a.Ports[1].Blackhole(lab.Neither), c.Protect(c.ctx))
 	traffic := c.startTraffic(from, to)
 	c.must(c.a.Ports[1].Lose(lab.Outbound, 0.2, 0), from.Lose(lab.Outbound, 0.03, 0))
-	c.await("the loss in the status", func() bool { return strings.Contains(c.link(from, to).Reason, "no other path is known to be cleaner") })
+	c.await("the loss in the status", func() bool {
+		return strings.Contains(c.link(from, to).Reason, "no other path is known to be cleaner")
+	})
 	traffic.dwell(3)
 	if link := c.link(from, to); link.Generation != 0 {
 		t.Errorf("the link moved: %+v", link)
 	}
 }
 
-func TestNothingFleesFromCongestion(t *testing.T) {
+func TestNothingMovesForCongestion(t *testing.T) {
 	t.Parallel()
 	for name, options := range map[string]lab.UDPOptions{"echoed": {}, "one-way": {OneWay: true}} {
 		t.Run(name, func(t *testing.T) {
@@ -63,10 +65,11 @@ func TestNothingFleesFromCongestion(t *testing.T) {
 			c := newProtectedCluster(t, lab.Spec{})
 			from, to := c.a.Ports[0], c.b.Ports[0]
 			c.shell(c.a, "tc qdisc add dev eth0 root tbf rate 20mbit burst 16k latency 200ms")
-			options.Interval, options.Size = 400*time.Microsecond, 1400 // 28 Mbit/s
+			options.Interval = 400 * time.Microsecond
+			options.Size = 1400 // 28 Mbit/s
 			flood, err := c.StartUDP(from, to, options)
 			c.must(err)
-			c.await("five seconds of it", func() bool { sent, _ := flood.Progress(); return sent > 12500 })
+			c.awaitSent("five seconds of it", flood, 12500)
 			if report, err := flood.Report(c.ctx); err != nil || report.Lost == 0 {
 				t.Fatalf("the queue never overflowed: %+v, %v", report, err)
 			}
@@ -95,17 +98,20 @@ func TestAFlappingPortIsLeftOnceAndYetUsedInNeed(t *testing.T) {
 	traffic.recovers()
 }
 
-func TestBlame(t *testing.T) {
+func TestAFaultIsLocated(t *testing.T) {
 	t.Parallel()
 	c := newProtectedCluster(t, lab.Spec{Nodes: 3, Settings: quickFailback})
 	from, to := c.a.Ports[0], c.b.Ports[0]
 	want := func(near, far string) {
 		t.Helper()
-		c.await("the blame on "+near, func() bool { return c.link(from, to).Blame == near && (far == "" || c.link(to, from).Blame == far) })
+		c.await("the blame on "+near, func() bool {
+			return c.link(from, to).Blame == near && (far == "" || c.link(to, from).Blame == far)
+		})
 	}
 	c.must(from.Blackhole(lab.BothWays))
 	want(api.BlameOwnPort, api.BlamePeerPort)
-	if sick, well := c.run(c.a, static, "health"), c.run(c.b, static, "health"); sick.status != 1 || !strings.HasPrefix(sick.stdout, "UNHEALTHY: eth0") || well.status != 0 {
+	sick, well := c.run(c.a, static, "health"), c.run(c.b, static, "health")
+	if sick.status != 1 || !strings.HasPrefix(sick.stdout, "UNHEALTHY: eth0") || well.status != 0 {
 		t.Errorf("health gave %+v on a, and %+v on b", sick, well)
 	}
 	if strict := c.run(c.b, static, "health", "--strict"); strict.status != 1 {

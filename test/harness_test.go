@@ -1,5 +1,5 @@
 // Package test runs real daemons in network namespaces, and judges them by the packets.
-// No test depends on how long anything takes; test/bench measures that.
+// No test depends on how long anything takes; test/bench measures that. The tests need root, and -short skips them.
 package test
 
 import (
@@ -25,7 +25,8 @@ var patience time.Duration
 
 var trafficInterval = time.Millisecond
 
-var emulated = flag.String("emulated", "", "a nicd to test, in a guest that has no compiler and can bear little traffic")
+var emulated = flag.String("emulated", "",
+	"a nicd to test, in a guest that has no compiler and can bear little traffic")
 
 const quickFailback = "[failback]\nhold_down = \"200ms\"\n"
 
@@ -40,14 +41,19 @@ func TestMain(m *testing.M) {
 }
 
 func runTests(m *testing.M) error {
+	flag.DurationVar(&patience, "patience", 2*time.Minute, "how long a lab may last")
+	flag.Parse()
+	if testing.Short() {
+		m.Run()
+		return nil
+	}
 	if err := host.CheckPrivilege(); err != nil {
 		return err
 	}
-	flag.DurationVar(&patience, "patience", 2*time.Minute, "how long a lab may last")
-	if flag.Parse(); *emulated != "" {
+	if *emulated != "" {
 		racing, static = *emulated, *emulated
 		trafficInterval = 40 * time.Millisecond
-		patience = 6 * time.Minute // the longest test takes up to two
+		patience = 6 * time.Minute // the longest test takes up to two minutes
 		m.Run()
 		return nil
 	}
@@ -65,6 +71,14 @@ func runTests(m *testing.M) error {
 	return nil
 }
 
+// skipIfShort skips a test that needs root or builds nicd, under -short.
+func skipIfShort(t *testing.T) {
+	t.Helper()
+	if testing.Short() {
+		t.Skip("needs root, or builds nicd")
+	}
+}
+
 // A cluster is a lab whose methods fail the test.
 type cluster struct {
 	*lab.Lab
@@ -76,7 +90,10 @@ type cluster struct {
 // newCluster defaults to two nodes on two rails. It starts no daemon.
 func newCluster(t *testing.T, spec lab.Spec) *cluster {
 	t.Helper()
-	spec.Nodes, spec.Rails, spec.Binary = max(spec.Nodes, 2), max(spec.Rails, 2), racing
+	skipIfShort(t)
+	spec.Nodes = max(spec.Nodes, 2)
+	spec.Rails = max(spec.Rails, 2)
+	spec.Binary = racing
 	if *emulated != "" && !strings.Contains(spec.Settings, "[detect]") {
 		spec.Settings += "[detect]\nsilence = \"400ms\"\n"
 	}
@@ -93,7 +110,8 @@ func newCluster(t *testing.T, spec lab.Spec) *cluster {
 			if err := node.Stop(); err != nil {
 				t.Error(err)
 			}
-			if log := node.Log(); strings.Contains(log, "DATA RACE") || strings.Contains(log, "cannot update the kernel") {
+			log := node.Log()
+			if strings.Contains(log, "DATA RACE") || strings.Contains(log, "cannot update the kernel") {
 				t.Errorf("node %s logged a fault of its own", node.Name)
 			}
 		}
@@ -106,7 +124,7 @@ func newCluster(t *testing.T, spec lab.Spec) *cluster {
 	return c
 }
 
-// newProtectedCluster also starts the daemons, and waits for them.
+// newProtectedCluster is newCluster, but starts the daemons and waits until every link is protected.
 func newProtectedCluster(t *testing.T, spec lab.Spec) *cluster {
 	t.Helper()
 	c := newCluster(t, spec)
@@ -141,7 +159,9 @@ func (c *cluster) await(what string, holds func() bool) {
 
 func (c *cluster) awaitLog(node *lab.Node, words string) {
 	c.t.Helper()
-	c.await(fmt.Sprintf("%q in the log of %s", words, node.Name), func() bool { return strings.Contains(node.Log(), words) })
+	c.await(fmt.Sprintf("%q in the log of %s", words, node.Name), func() bool {
+		return strings.Contains(node.Log(), words)
+	})
 }
 
 func (c *cluster) status(node *lab.Node) (status api.Status) {
@@ -158,7 +178,9 @@ func (c *cluster) status(node *lab.Node) (status api.Status) {
 func (c *cluster) link(local, remote *lab.Port) api.Link {
 	c.t.Helper()
 	links := c.status(local.Node).Links
-	at := slices.IndexFunc(links, func(l api.Link) bool { return l.Local == local.Address && l.Remote == remote.Address })
+	at := slices.IndexFunc(links, func(l api.Link) bool {
+		return l.Local == local.Address && l.Remote == remote.Address
+	})
 	if at < 0 {
 		return api.Link{}
 	}
@@ -206,7 +228,8 @@ func (c *cluster) run(node *lab.Node, program string, args ...string) result {
 	c.t.Helper()
 	var stdout, stderr bytes.Buffer
 	command := exec.CommandContext(c.ctx, program, args...)
-	command.Stdout, command.Stderr, command.Env = &stdout, &stderr, append(os.Environ(), "NICD_RUN_DIR="+node.RunDir())
+	command.Stdout, command.Stderr = &stdout, &stderr
+	command.Env = append(os.Environ(), "NICD_RUN_DIR="+node.RunDir())
 	c.must(node.Start(command))
 	if err := command.Wait(); command.ProcessState.ExitCode() < 0 {
 		c.t.Fatalf("%s %v: %v\n%s", program, args, err, &stderr)

@@ -91,7 +91,8 @@ func (s *site) serve() {
 	}
 }
 
-// awaitProtectedHome waits for the link between the eth0 ports too, which on a flat fabric may be found after others.
+// awaitProtectedHome waits until every link is protected at home. It first waits for the link between the eth0 ports,
+// which on a flat fabric may be found after the others.
 func (s *site) awaitProtectedHome() {
 	s.t.Helper()
 	s.awaitBothEnds("protected at home", func(link api.Link) bool { return link.Protected && !link.OnBackup })

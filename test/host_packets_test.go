@@ -25,7 +25,7 @@ const (
 
 func mayBeLowered(ttl int) bool { return ttl > defaultTTL && ttl <= lastReservedTTL }
 
-// wantEveryTTLKept checks that a datagram loses one from its TTL at each of some routers, and is otherwise unchanged.
+// wantEveryTTLKept checks, for every TTL, that a datagram's TTL falls by one at each router and nothing else changes.
 func (s *site) wantEveryTTLKept(when string, service *hosts.Service, usual hosts.Arrival) {
 	s.t.Helper()
 	defer func() { service.Client.TTL = 0 }()
@@ -133,7 +133,7 @@ func (s *site) wantEveryShapeDelivered(when string, service *hosts.Service, want
 	}
 }
 
-// wantRefusal checks that ICMP's "port unreachable" comes back, and that the packet in it still names the socket.
+// wantRefusal checks that ICMP's "port unreachable" comes back, and that the quoted packet still matches the socket.
 func (s *site) wantRefusal(when string) {
 	s.t.Helper()
 	var conn net.Conn
@@ -198,7 +198,7 @@ var fullSizeSenders = []fullSizeSender{
 	{"UDP_SEGMENT", unix.IP_PMTUDISC_DO, 4},
 }
 
-// sendFullSize does as a careful program does: after EMSGSIZE it asks for the MTU. It returns the MTU that got through.
+// sendFullSize sends full-size datagrams, and asks for the MTU after EMSGSIZE. It returns the MTU that got through.
 func (s *site) sendFullSize(service *hosts.Service, sender fullSizeSender) int {
 	s.t.Helper()
 	conn, err := service.DialUDP(s.ctx)

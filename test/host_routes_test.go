@@ -232,7 +232,7 @@ func TestTheHostsRoutesWinOverALostHomesDetour(t *testing.T) {
 	}
 }
 
-// On a flat fabric the host routes the link between a's eth1 and b's eth0 by a's eth0. A cut takes no route from it.
+// On a flat fabric the host routes the link between a's eth1 and b's eth0 by a's eth0. A cut of eth1 removes no route.
 func TestACutKeepsTheDeviceOfALinkThatTheHostRoutesByAnotherPort(t *testing.T) {
 	onFabrics(t, []lab.Spec{flat4, flat6}, func(t *testing.T, spec lab.Spec) {
 		s := newEmptySite(t, spec)

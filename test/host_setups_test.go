@@ -188,7 +188,7 @@ func TestWhatAFinalTCFilterDropsStaysDropped(t *testing.T) {
 	testSetup(t, hosts.FinalEgressFilter, rails4, flat4, routed6)
 }
 
-// A full queue refuses the copy that is sent to the filters, as a filter that drops it does.
+// A full queue refuses the copy of a packet that is sent to the home's filters, just as a filter that drops does.
 func TestAFilteredHomeWithAStuckQueueStillFailsOver(t *testing.T) {
 	t.Parallel()
 	s := newProtectedSite(t, rails4, hosts.FinalEgressFilter)

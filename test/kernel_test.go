@@ -24,7 +24,8 @@ func TestCleanupLeavesTheKernelAsItWasFound(t *testing.T) {
 	bothVersions(t, func(t *testing.T, ipv6 bool) {
 		c := newCluster(t, lab.Spec{IPv6: ipv6})
 		c.shell(c.a, `sysctl -qw net.ipv4.conf.all.rp_filter=1; ip rule add priority 1000 lookup 1000
-			tc qdisc add dev eth1 clsact; tc filter add dev eth1 ingress priority 1 protocol ip u32 match ip dst 192.0.2.1 classid 1:1`)
+			tc qdisc add dev eth1 clsact; `+
+			`tc filter add dev eth1 ingress priority 1 protocol ip u32 match ip dst 192.0.2.1 classid 1:1`)
 		before := c.kernelState(c.a)
 		from, to := c.a.Ports[0], c.b.Ports[0]
 		c.must(c.Protect(c.ctx), from.SetDown())
@@ -183,7 +184,8 @@ func TestFailbackWhereARPIsFiltered(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t, lab.Spec{Settings: quickFailback})
 	for _, node := range c.Nodes {
-		c.shell(node, "sysctl -qw net.ipv4.conf.all.arp_filter=1 net.ipv4.conf.all.arp_ignore=2 net.ipv4.conf.all.rp_filter=1")
+		c.shell(node, "sysctl -qw net.ipv4.conf.all.arp_filter=1 net.ipv4.conf.all.arp_ignore=2 "+
+			"net.ipv4.conf.all.rp_filter=1")
 	}
 	from, to := c.a.Ports[0], c.b.Ports[0]
 	c.must(c.Protect(c.ctx))
@@ -198,7 +200,7 @@ func TestFailbackWhereARPIsFiltered(t *testing.T) {
 	streams.losesNothing()
 }
 
-// The home's route is back at once, and with it the strict filter's idea of the right port.
+// When the home is set up, its route is back at once, and the strict reverse-path filter expects the home again.
 func TestAHomeThatIsSetUpLosesNothingBeforeTheDaemonHears(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t, lab.Spec{})

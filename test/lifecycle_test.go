@@ -86,7 +86,7 @@ func TestAPeerWithoutNicdIsLeftAlone(t *testing.T) {
 		c.must(c.Protect(c.ctx))
 		c.await("routes to c", steered)
 
-		// Without a word to its peers, c is backed out.
+		// nicd is removed from c, which does not tell its peers.
 		c.must(c.c.Stop())
 		c.wantExit(c.c, 0, "", "cleanup", "--state-dir", c.c.StateDir(), "--force")
 		c.awaitLog(c.a, "nicd is gone from c")
@@ -114,8 +114,9 @@ func TestAPeerWithAnotherKeyIsNotTrusted(t *testing.T) {
 func TestASecondDaemonIsRefused(t *testing.T) {
 	t.Parallel()
 	c := newProtectedCluster(t, lab.Spec{})
-	run := []string{"run", "--config", c.ConfigPath(), "--state-dir", filepath.Join(c.Dir, "other")}
-	c.wantExit(c.a, 1, "already running in this network namespace", append(run, "--run-dir", filepath.Join(c.Dir, "other"))...)
+	other := filepath.Join(c.Dir, "other")
+	run := []string{"run", "--config", c.ConfigPath(), "--state-dir", other}
+	c.wantExit(c.a, 1, "already running in this network namespace", append(run, "--run-dir", other)...)
 	c.wantExit(c.a, 1, "already running", "cleanup")
 	c.must(c.b.Stop())
 	c.wantExit(c.b, 1, "another nicd is using", append(run, "--run-dir", c.a.RunDir())...)
@@ -176,12 +177,12 @@ func TestReloadsLeakNothing(t *testing.T) {
 	c.wantMoves(0)
 	c.must(c.Protect(c.ctx))
 
-	// b has not been reloaded. A leak of one for each reload would dwarf what comes and goes.
+	// Node b has not been reloaded, and is the baseline. A leak of one for each reload would exceed the margins.
 	var descriptors, goroutines [2]int
 	for i, node := range c.Nodes {
 		descriptors[i] = strings.Count(c.shell(node, "ls /proc/%d/fd", node.Process().Pid), "\n")
 		c.must(node.Process().Signal(syscall.SIGQUIT))
-		c.awaitLog(node, "(*instance).attend")
+		c.awaitLog(node, ").runSlowEvents") // a frame of the goroutine dump
 		node.Kill()
 		goroutines[i] = strings.Count(node.Log(), "\ngoroutine ")
 	}
@@ -206,7 +207,8 @@ func TestARestartKeepsTheRedirectFromACablePulledMeanwhile(t *testing.T) {
 
 func TestALinkThatTheKernelMovedWhileTheDaemonWasDownIsAdopted(t *testing.T) {
 	bothVersions(t, func(t *testing.T, ipv6 bool) {
-		for name, fault := range map[string]func(*lab.Port) error{"admin down": (*lab.Port).SetDown, "removed": (*lab.Port).Remove} {
+		faults := map[string]func(*lab.Port) error{"admin down": (*lab.Port).SetDown, "removed": (*lab.Port).Remove}
+		for name, fault := range faults {
 			t.Run(name, func(t *testing.T) {
 				t.Parallel()
 				c := newProtectedCluster(t, lab.Spec{IPv6: ipv6})

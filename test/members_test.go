@@ -16,7 +16,8 @@ import (
 func (c *cluster) alone(node *lab.Node, replacements ...string) {
 	c.t.Helper()
 	path := filepath.Join(c.Dir, node.Name+".toml")
-	c.must(os.WriteFile(path, []byte(strings.NewReplacer(replacements...).Replace("key_file = \"key\"\n"+c.Settings+c.Entry(node))), 0o600))
+	config := strings.NewReplacer(replacements...).Replace("key_file = \"key\"\n" + c.Settings + c.Entry(node))
+	c.must(os.WriteFile(path, []byte(config), 0o600))
 	node.Flags = []string{"--config", path}
 }
 
@@ -44,7 +45,7 @@ func TestNodesFindEachOtherInEtcd(t *testing.T) {
 	}
 	traffic := c.startTraffic(c.a.Ports[0], c.b.Ports[0])
 
-	// Compaction passes a by while it is cut off, and c joins meanwhile.
+	// While a is cut off from etcd, c joins, and etcd compacts away the revisions that a has missed.
 	c.must(q.BackUp(c.ctx), q.Uplinks[0].Cut(), c.c.StartDaemon())
 	c.awaitPeers(c.b, "a c")
 	c.must(c.a.Process().Signal(syscall.SIGSTOP), q.Uplinks[0].Plug())
@@ -52,14 +53,16 @@ func TestNodesFindEachOtherInEtcd(t *testing.T) {
 		m.Kill()
 	}
 	c.must(q.Start(c.ctx))
-	c.shell(c.b, `export ETCDCTL_ENDPOINTS=%s; etcdctl compact --physical $(etcdctl put /other 1 -w fields | awk '/Revision/ { print $3 }')`, q.Endpoints()[0])
+	c.shell(c.b, `export ETCDCTL_ENDPOINTS=%s; `+
+		`etcdctl compact --physical $(etcdctl put /other 1 -w fields | awk '/Revision/ { print $3 }')`,
+		q.Endpoints()[0])
 	c.must(c.a.Process().Signal(syscall.SIGCONT))
 	c.awaitLog(c.a, "c joined")
 	c.must(c.Protect(c.ctx))
 	c.wantExit(c.b, 0, "moved 2 links", "switch", "--backup", "2")
 	c.wantExit(c.b, 0, "moved 2 links", "switch", "--default", "2")
 
-	// Neither c's death nor a backup from before its time takes it out.
+	// Node c stays a member when it dies, and when etcd is restored from a backup older than c.
 	c.wantExit(c.a, 1, "nicd still runs on c", "forget", "c")
 	c.c.Kill()
 	c.must(q.Restore(c.ctx, "first"))
@@ -149,8 +152,10 @@ func TestMembersThatCannotBeAdmitted(t *testing.T) {
 	c.awaitLog(c.a, `"members/c" is not signed with this cluster's key`)
 	c.awaitLog(c.c, `"members/a" is not signed with this cluster's key`)
 
-	// A true record under another name is no better, and one that is deleted comes back.
-	c.shell(c.a, `export ETCDCTL_ENDPOINTS=%s; etcdctl put /nicd/members/d "$(etcdctl get --print-value-only /nicd/members/b)"; etcdctl del /nicd/members/b`, q.Endpoints()[0])
+	// A signed record under another name is refused too. A record that is deleted is written again.
+	c.shell(c.a, `export ETCDCTL_ENDPOINTS=%s; `+
+		`etcdctl put /nicd/members/d "$(etcdctl get --print-value-only /nicd/members/b)"; `+
+		`etcdctl del /nicd/members/b`, q.Endpoints()[0])
 	c.awaitLog(c.a, `"members/d" is not signed`)
 	c.awaitInEtcd(q, "/nicd/members/b", c.b.Ports[0].Address.String())
 	c.awaitPeers(c.a, "b")

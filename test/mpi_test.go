@@ -11,7 +11,8 @@ import (
 
 // This test is not parallel: MPI ranks spin while they wait.
 func TestOpenMPI(t *testing.T) {
-	for name, inject := range map[string]func(*lab.Port) error{"carrier": (*lab.Port).Cut, "silent": blackhole(lab.BothWays)} {
+	faults := map[string]func(*lab.Port) error{"carrier": (*lab.Port).Cut, "silent": blackhole(lab.BothWays)}
+	for name, inject := range faults {
 		breakJob := func(c *cluster) *mpi.Job {
 			job, err := mpi.Start(c.ctx, c.Lab)
 			c.must(err)

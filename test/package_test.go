@@ -9,6 +9,7 @@ import (
 // build runs a script at the top of the module, with a directory of its own as $0.
 func build(t *testing.T, script string, want ...string) {
 	t.Helper()
+	skipIfShort(t)
 	command := exec.CommandContext(t.Context(), "sh", "-ec", script, t.TempDir())
 	command.Dir = ".."
 	output, err := command.CombinedOutput()
@@ -19,7 +20,7 @@ func build(t *testing.T, script string, want ...string) {
 	}
 }
 
-// It clones what git tracks, so that a file which was never added is missed.
+// This test clones only what git tracks, so it fails if the build needs a file that was never added.
 func TestInstallingFromAClone(t *testing.T) {
 	build(t, `git init -q $0/origin; git ls-files | tar cT - | tar xC $0/origin; cd $0/origin
 		git add -A; git -c user.name=test -c user.email=test commit -qm all; git tag v0.1.0
@@ -29,10 +30,11 @@ func TestInstallingFromAClone(t *testing.T) {
 		"nicd v0.1.0 (", "drained: moved 2 links")
 }
 
-// The guests' tests install one. This has no lab, but is not parallel, since it takes every core.
+// The guests' tests install a package. This test has no lab, but is not parallel, since it takes every core.
 func TestPackages(t *testing.T) {
 	build(t, `VERSION=1.2.3 systemd/packaging/build $0; cd $0
-		for rpm in *.rpm; do rpm --dbpath $0/db -qp --qf '%{ARCH} [%{FILENAMES} ]\n' $rpm | grep /usr/lib/systemd/system/nicd.service | cut -d ' ' -f 1; done
+		for rpm in *.rpm; do rpm --dbpath $0/db -qp --qf '%{ARCH} [%{FILENAMES} ]\n' $rpm | `+
+		`grep /usr/lib/systemd/system/nicd.service | cut -d ' ' -f 1; done
 		dpkg-deb -x nicd_1.2.3_arm64.deb arm; readelf -h arm/usr/bin/nicd
 		dpkg-deb -x nicd_1.2.3_amd64.deb root; cd root/usr
 		bin/nicd version

@@ -22,7 +22,8 @@ type program struct {
 func (c *cluster) start(node *lab.Node, path string, args ...string) *program {
 	c.t.Helper()
 	p := &program{c: c, command: exec.CommandContext(c.ctx, path, args...)}
-	p.command.Stdout, p.command.Stderr, p.command.Env = &p.output, &p.output, append(os.Environ(), "NICD_RUN_DIR="+node.RunDir())
+	p.command.Stdout, p.command.Stderr = &p.output, &p.output
+	p.command.Env = append(os.Environ(), "NICD_RUN_DIR="+node.RunDir())
 	var err error
 	p.input, err = p.command.StdinPipe()
 	c.must(err, node.Start(p.command))
@@ -46,7 +47,7 @@ func (p *program) kill() {
 }
 
 func (p *program) wait() (status int) {
-	_ = p.command.Wait() // the status says it all
+	_ = p.command.Wait() // the exit status reports any failure
 	return p.command.ProcessState.ExitCode()
 }
 
@@ -56,12 +57,16 @@ func (p *program) send(line string) {
 	p.c.must(err)
 }
 
+// unread returns the output that next and until have not consumed.
+func (p *program) unread() string { return p.output.String()[p.read:] }
+
 // next checks that the next line of output holds some words.
 func (p *program) next(words string) {
 	p.c.t.Helper()
-	p.c.await(fmt.Sprintf("a line with %q", words), func() bool { return strings.Contains(p.output.String()[p.read:], "\n") })
-	line, _, _ := strings.Cut(p.output.String()[p.read:], "\n")
-	if p.read += len(line) + 1; !strings.Contains(line, words) {
+	p.c.await(fmt.Sprintf("a line with %q", words), func() bool { return strings.Contains(p.unread(), "\n") })
+	line, _, _ := strings.Cut(p.unread(), "\n")
+	p.read += len(line) + 1
+	if !strings.Contains(line, words) {
 		p.c.t.Fatalf("got %q, want %q; all output:\n%s", line, words, p.output.String())
 	}
 }
@@ -75,10 +80,10 @@ func (p *program) say(line, answer string) {
 // until passes over the output up to some words.
 func (p *program) until(words string) {
 	p.c.t.Helper()
-	if lab.Await(p.c.ctx, func() bool { return strings.Contains(p.output.String()[p.read:], words) }) != nil {
+	if lab.Await(p.c.ctx, func() bool { return strings.Contains(p.unread(), words) }) != nil {
 		p.c.t.Fatalf("never saw %q in:\n%s", words, p.output.String())
 	}
-	p.read += strings.Index(p.output.String()[p.read:], words) + len(words)
+	p.read += strings.Index(p.unread(), words) + len(words)
 }
 
 // commit runs a whole switch on a console.

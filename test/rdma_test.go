@@ -53,7 +53,8 @@ func TestQueuePairsAreNeverSentToAPortWithoutRDMA(t *testing.T) {
 		t.Errorf("with only TCP and UDP, the link is %+v", link)
 	}
 
-	channel, traffic := c.attach(c.a, hdc.Options{}), c.startTraffic(from, to)
+	channel := c.attach(c.a, hdc.Options{})
+	traffic := c.startTraffic(from, to)
 	channel.SetActive(1, true)
 	c.awaitTable(channel, "no standby", func() bool {
 		link, _ := channel.Link(1)
@@ -74,17 +75,22 @@ func TestQueuePairsAreNeverSentToAPortWithoutRDMA(t *testing.T) {
 func TestAnRDMAPortIsReadyOnlyWithItsGID(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t, lab.Spec{Settings: quickFailback})
-	home, fake := c.a.Ports[0], c.newFakeRDMA()
+	home := c.a.Ports[0]
+	fake := c.newFakeRDMA()
 	fake.write("PORT/counters/symbol_error", "7")
 	fake.setGID(2, "IB/RoCE v1", homeGID)
 	fake.setGID(3, "RoCE v2", homeGID)
 	c.must(c.Protect(c.ctx))
 
-	channel, traffic := c.attach(c.a, hdc.Options{}), c.startTraffic(home, c.b.Ports[0])
+	channel := c.attach(c.a, hdc.Options{})
+	traffic := c.startTraffic(home, c.b.Ports[0])
 	await := func(want hdc.RDMAPort) {
 		t.Helper()
 		want.Device, want.Port = "mlx5_0", 1
-		c.awaitTable(channel, fmt.Sprintf("%+v", want), func() bool { got, _ := channel.RDMAPort(home.Address.As16()); return got == want })
+		c.awaitTable(channel, fmt.Sprintf("%+v", want), func() bool {
+			got, _ := channel.RDMAPort(home.Address.As16())
+			return got == want
+		})
 	}
 	await(hdc.RDMAPort{State: linkstate.RDMAReady, GIDIndex: 3})
 

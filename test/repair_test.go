@@ -76,7 +76,8 @@ func (p *pacer) send(count int) (lost int) {
 	return count - len(arrived)
 }
 
-// One datagram goes unanswered, and three each start a round of probes. A busy machine may take one round more.
+// mostLostToARepair allows for one datagram that goes unanswered, and three that each start a round of probes. A busy
+// machine may take one round more.
 const mostLostToARepair = 6
 
 func TestTheKernelRepairsWithNoDaemon(t *testing.T) {
@@ -221,7 +222,8 @@ func TestTrafficFollowsANewGatewayWithNoDaemon(t *testing.T) {
 			return err
 		}
 		gateway, _ := netlink.ParseAddr("10.0.1.254/32")
-		return errors.Join(netlink.AddrAdd(cable, gateway), netlink.LinkSetHardwareAddr(cable, []byte{2, 0, 0, 0, 0, 9}))
+		mac := []byte{2, 0, 0, 0, 0, 9}
+		return errors.Join(netlink.AddrAdd(cable, gateway), netlink.LinkSetHardwareAddr(cable, mac))
 	}))
 	s.shell(s.a, "ip route replace 10.0.0.0/16 via 10.0.1.254")
 	streams.recovers()

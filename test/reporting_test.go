@@ -22,7 +22,8 @@ func TestAPortFailureIsOneEntry(t *testing.T) {
 	c.must(c.a.Stop())
 
 	_, since, _ := strings.Cut(c.a.Log(), "no link is unprotected\n")
-	want := regexp.MustCompile(`^\S+ \S+ warning eth0 has no carrier \(seen by netlink\): moved 3 links to eth1 in [\d.]+ ms; 6 links now unprotected\n.* stopped.*\n$`)
+	want := regexp.MustCompile(`^\S+ \S+ warning eth0 has no carrier \(seen by netlink\): ` +
+		`moved 3 links to eth1 in [\d.]+ ms; 6 links now unprotected\n.* stopped.*\n$`)
 	if !want.MatchString(since) {
 		t.Errorf("the failure was logged as:\n%s", since)
 	}
@@ -49,19 +50,22 @@ func TestStatusAndWatch(t *testing.T) {
 
 	c.must(c.a.Ports[0].Cut())
 	failure := next(api.EventFailure)
-	if failure.Port != "eth0" || failure.Code != "no-carrier" || len(failure.Moves) != 1 || failure.Moves[0].To != "eth1" || failure.TookMS <= 0 {
+	movedToEth1 := len(failure.Moves) == 1 && failure.Moves[0].To == "eth1"
+	if failure.Port != "eth0" || failure.Code != "no-carrier" || !movedToEth1 || failure.TookMS <= 0 {
 		t.Errorf("the failure came as %+v", failure)
 	}
 
 	table := c.run(c.a, static, "status").stdout
-	if !regexp.MustCompile(`(?m)^b +10.0.0.1 +10.0.0.2 +eth1 +- +ON BACKUP +\d+s +eth0 has no carrier$`).MatchString(table) {
+	row := regexp.MustCompile(`(?m)^b +10.0.0.1 +10.0.0.2 +eth1 +- +ON BACKUP +\d+s +eth0 has no carrier$`)
+	if !row.MatchString(table) {
 		t.Errorf("status shows:\n%s", table)
 	}
 	// Scripts rely on these names, so they are spelled out here and not taken from package api.
 	object := c.run(c.a, static, "status", "--json").stdout
 	for _, field := range []string{
-		`"node":"a"`, `"protected":false`, `"moves":1`, `"device":"eth0"`, `"state":"down"`, `"held":false`, `"peer":"b"`, `"local":"10.0.0.1"`,
-		`"remote":"10.0.0.2"`, `"via":"eth1"`, `"on_backup":true`, `"code":"no-carrier","reason":"eth0 has no carrier","since":"`,
+		`"node":"a"`, `"protected":false`, `"moves":1`, `"device":"eth0"`, `"state":"down"`, `"held":false`,
+		`"peer":"b"`, `"local":"10.0.0.1"`, `"remote":"10.0.0.2"`, `"via":"eth1"`, `"on_backup":true`,
+		`"code":"no-carrier","reason":"eth0 has no carrier","since":"`,
 	} {
 		if !strings.Contains(object, field) {
 			t.Errorf("status --json lacks %s:\n%s", field, object)

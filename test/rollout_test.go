@@ -47,7 +47,8 @@ func TestRollingOutAndBackUnderTraffic(t *testing.T) {
 			t.Parallel()
 			c := newCluster(t, lab.Spec{Nodes: 3, Topology: topology, Settings: noFailback})
 			from, to := c.a.Ports[0], c.c.Ports[0]
-			before, streams := c.kernelState(c.c), c.startTraffic(from, to)
+			before := c.kernelState(c.c)
+			streams := c.startTraffic(from, to)
 			c.must(c.a.StartDaemon(), c.b.StartDaemon())
 			c.wantExit(c.a, 0, "", "wait", "--peers", "b")
 
@@ -56,8 +57,9 @@ func TestRollingOutAndBackUnderTraffic(t *testing.T) {
 			c.awaitCode(from, to, api.CodeObserving)
 			c.awaitCode(to, from, api.CodeObserving)
 			c.wantExit(c.a, 1, "only observing", "drain", "c/eth0")
-			if routes := c.shell(c.c, "ip route show table all proto 74; ip neighbour show nud permanent") +
-				c.shell(c.a, "ip route show table all proto 74 %s", to.Address); routes != "" {
+			routes := c.shell(c.c, "ip route show table all proto 74; ip neighbour show nud permanent")
+			routes += c.shell(c.a, "ip route show table all proto 74 %s", to.Address)
+			if routes != "" {
 				t.Errorf("an observer's links have routes:\n%s", routes)
 			}
 			c.c.Flags = nil
@@ -65,7 +67,7 @@ func TestRollingOutAndBackUnderTraffic(t *testing.T) {
 			c.wantMoves(0)
 			c.wantNoAlarm(c.b)
 
-			// It leaves with links on a backup, to which nothing but the leaving would bring them home.
+			// Node c leaves with links on a backup. Failback is off, so only the leaving can bring the links home.
 			c.wantExit(c.a, 0, "drained", "drain", "c/eth0")
 			c.wantExit(c.a, 1, "c/eth0 is held", "leave")
 			c.must(c.a.Process().Signal(syscall.SIGSTOP))
@@ -79,12 +81,13 @@ func TestRollingOutAndBackUnderTraffic(t *testing.T) {
 			c.awaitKernel(c.c, before)
 			streams.losesNothing()
 
-			c.must(to.SetDown(), c.c.Ports[1].SetDown()) // it reboots
+			c.must(to.SetDown(), c.c.Ports[1].SetDown()) // as in a reboot of c
 			streams.dwell(3)
 			c.must(to.SetUp(), c.c.Ports[1].SetUp())
 			streams.recovers()
 			for _, node := range c.Nodes[:2] {
-				if _, since, _ := strings.Cut(node.Log(), "goodbye"); regexp.MustCompile(` (error|warning eth)`).MatchString(since) {
+				_, since, _ := strings.Cut(node.Log(), "goodbye")
+				if regexp.MustCompile(` (error|warning eth)`).MatchString(since) {
 					t.Errorf("node %s raised an alarm", node.Name)
 				}
 			}
@@ -121,9 +124,13 @@ func TestGrowingShrinkingAndRekeyingANodeAtATime(t *testing.T) {
 			streams.losesNothing()
 		}
 		c.must(c.AwaitHome(c.ctx))
-		c.await("every link", func() bool { status := c.status(c.b); return len(status.Links) == links && status.Protected })
+		c.await("every link", func() bool {
+			status := c.status(c.b)
+			return len(status.Links) == links && status.Protected
+		})
 	}
-	c.must(c.WriteConfig(small), c.a.StartDaemon(), c.b.StartDaemon(), c.AwaitHome(c.ctx), c.WriteConfig(whole), c.c.StartDaemon())
+	c.must(c.WriteConfig(small), c.a.StartDaemon(), c.b.StartDaemon(), c.AwaitHome(c.ctx),
+		c.WriteConfig(whole), c.c.StartDaemon())
 	round(6)
 	c.wantExit(c.c, 0, "left", "leave")
 	c.must(c.c.Stop(), c.WriteConfig(small))
@@ -141,13 +148,16 @@ func TestGrowingShrinkingAndRekeyingANodeAtATime(t *testing.T) {
 func TestARankTableDescribesTheCluster(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t, lab.Spec{Topology: lab.Routed})
+	const server = `{"server_id": "%s", "device": [{"device_ip": "%s", "backup_device_ip": "%s", "rank_id": "%d"},
+			{"device_ip": "%[3]s", "rank_id": %[5]d}]}`
 	var servers []string
 	for n, node := range c.Nodes {
-		servers = append(servers, fmt.Sprintf(`{"server_id": "%s", "device": [{"device_ip": "%s", "backup_device_ip": "%s", "rank_id": "%d"},
-			{"device_ip": "%[3]s", "rank_id": %[5]d}]}`, node.Name, node.Ports[0].Address, node.Ports[1].Address, 2*n, 2*n+1))
+		first, second := node.Ports[0].Address, node.Ports[1].Address
+		servers = append(servers, fmt.Sprintf(server, node.Name, first, second, 2*n, 2*n+1))
 	}
 	write := func(status string) error {
-		table := fmt.Appendf(nil, `{"version": "1.0", "status": "%s", "server_list": [%s]}`, status, strings.Join(servers, ","))
+		table := fmt.Appendf(nil, `{"version": "1.0", "status": "%s", "server_list": [%s]}`,
+			status, strings.Join(servers, ","))
 		return os.WriteFile(filepath.Join(c.Dir, "hccl.json"), table, 0o600)
 	}
 	c.must(write("initializing"), c.WriteConfig("key_file = 'key'\nrank_table = 'hccl.json'"), c.a.StartDaemon())

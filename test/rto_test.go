@@ -118,8 +118,8 @@ func (r *rtoConnection) wantDefaultRTO() {
 	}
 }
 
-// wantNoNeedlessResends makes calls whose answers take longer than a short RTO. A long delayed ACK has nearly every
-// request resent. A few are allowed for, which a busy machine causes.
+// wantNoNeedlessResends makes calls whose answers take longer than a short RTO. With a long delayed ACK, nearly every
+// request would be resent. The few resends that a busy machine causes are allowed.
 func (r *rtoConnection) wantNoNeedlessResends() {
 	r.c.t.Helper()
 	const calls = 40

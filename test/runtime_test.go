@@ -19,7 +19,8 @@ const noFailback = "[failback]\nauto = false\n"
 // attach makes this process a runtime. Unless the options name a group, it takes the node's rank.
 func (c *cluster) attach(node *lab.Node, options hdc.Options) *hdc.Channel {
 	c.t.Helper()
-	if options.RunDir = node.RunDir(); options.Group == "" {
+	options.RunDir = node.RunDir()
+	if options.Group == "" {
 		options.Rank = rankOf(node)
 	}
 	channel, err := hdc.Attach(c.ctx, options)
@@ -35,7 +36,7 @@ func addressesOf(ports ...*lab.Port) (addresses []netip.Addr) {
 	return addresses
 }
 
-// awaitTable looks only when the channel says that there is news, so it hangs if a wake-up is lost.
+// awaitTable checks its condition only when the channel reports a change, so it hangs if a wake-up is lost.
 func (c *cluster) awaitTable(channel *hdc.Channel, what string, holds func() bool) {
 	c.t.Helper()
 	for changed := channel.Changed(); !holds(); changed = channel.Changed() {
@@ -47,7 +48,9 @@ func (c *cluster) awaitTable(channel *hdc.Channel, what string, holds func() boo
 	}
 }
 
-func (c *cluster) awaitRow(channel *hdc.Channel, rank uint32, state hdc.State, port hdc.Port, cause hdc.Cause) (link hdc.Link) {
+func (c *cluster) awaitRow(
+	channel *hdc.Channel, rank uint32, state hdc.State, port hdc.Port, cause hdc.Cause,
+) (link hdc.Link) {
 	c.t.Helper()
 	c.awaitTable(channel, fmt.Sprintf("rank %d %s on %s (%s)", rank, state, port, cause), func() bool {
 		var result commands.Result
@@ -67,8 +70,11 @@ func (c *cluster) awaitBallot(channel *hdc.Channel) (pending hdc.Pending) {
 	return pending
 }
 
-// together makes one call on each channel at once.
-func (c *cluster) together(channels []*hdc.Channel, call func(ctx context.Context, i int, channel *hdc.Channel) commands.Reply, want string) {
+// A rankCall makes a call on the channel that has index i in a list.
+type rankCall func(ctx context.Context, i int, channel *hdc.Channel) commands.Reply
+
+// together makes one call on each channel at once, and checks that every reply holds want.
+func (c *cluster) together(channels []*hdc.Channel, call rankCall, want string) {
 	c.t.Helper()
 	replies := make(chan commands.Reply, len(channels))
 	for i, channel := range channels {
@@ -89,7 +95,8 @@ func rank0ToBackup(ctx context.Context, _ int, channel *hdc.Channel) commands.Re
 func (c *cluster) wantVia(from, to *lab.Port, device string) {
 	c.t.Helper()
 	if there, back := c.link(from, to), c.link(to, from); there.Via != device || back.Via != device {
-		c.t.Fatalf("the link from %s to %s leaves by %s and returns by %s, want %s", from, to, there.Via, back.Via, device)
+		c.t.Fatalf("the link from %s to %s leaves by %s and returns by %s, want %s",
+			from, to, there.Via, back.Via, device)
 	}
 }
 

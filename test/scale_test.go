@@ -26,7 +26,7 @@ func TestEveryPeerOfACrowdHearsOfAFault(t *testing.T) {
 	c.wantMoves(3 * peers)
 }
 
-// By itself, each link would lose two datagrams or more.
+// If each link were repaired by itself, each would lose two datagrams or more.
 func TestASilentPortIsRepairedForAllItsLinksAtOnce(t *testing.T) {
 	const peers = 200
 	c := newCluster(t, lab.Spec{})
@@ -45,7 +45,7 @@ func TestASilentPortIsRepairedForAllItsLinksAtOnce(t *testing.T) {
 	c.must(port.Blackhole(lab.Neither), traffic.AwaitAway(c.ctx, false))
 }
 
-// Of so many paths, only some are tried at a time. The one that is left must be found all the same.
+// Of so many paths, only some are probed at a time. The one path that still works must be found all the same.
 func TestTheLastOfManyPathsIsFound(t *testing.T) {
 	const rails = 6
 	c := newProtectedCluster(t, lab.Spec{Rails: rails, Topology: lab.Flat, Settings: noFailback})

@@ -30,8 +30,10 @@ name = "uploads"
 guaranteed = 25
 `
 	// A veth reports 10 Gbit/s.
-	profiles = `{"default": {"bandwidth": "1Gbit", "queue_pairs": 1}, "half": {"bandwidth": "5Gbit", "queue_pairs": 2}, "whole": {"bandwidth": "10Gbit", "queue_pairs": 4}}`
-	gbit     = 1_000_000_000
+	profiles = `{"default": {"bandwidth": "1Gbit", "queue_pairs": 1}, ` +
+		`"half": {"bandwidth": "5Gbit", "queue_pairs": 2}, ` +
+		`"whole": {"bandwidth": "10Gbit", "queue_pairs": 4}}`
+	gbit = 1_000_000_000
 )
 
 func newSharingCluster(t *testing.T, spec lab.Spec) *cluster {
@@ -68,8 +70,10 @@ func (c *cluster) queueOnBackup(name string) api.Queue {
 func TestLeasesThatPaceShareASurvivingPort(t *testing.T) {
 	c := newSharingCluster(t, lab.Spec{Settings: twoQueues})
 	example := filepath.Join(c.Dir, "lease")
-	c.shell(c.a, "gcc -std=c11 -Wall -Wextra -Werror -fsanitize=address,undefined -o %s ../hdc/c/example/lease.c ../hdc/c/nicd_hdc.c -pthread", example)
-	trainer, uploader := c.start(c.a, example, "0", "training", "whole", c.b.Ports[1].Address.String()), c.secondRail()
+	c.shell(c.a, "gcc -std=c11 -Wall -Wextra -Werror -fsanitize=address,undefined -o %s "+
+		"../hdc/c/example/lease.c ../hdc/c/nicd_hdc.c -pthread", example)
+	trainer := c.start(c.a, example, "0", "training", "whole", c.b.Ports[1].Address.String())
+	uploader := c.secondRail()
 	trainer.until("profile half: 5000000000 bit/s, 2 queue pairs")
 	trainer.until("granted 10000000000 ")
 	uploader.Lease("uploads", "whole", true)
@@ -78,7 +82,9 @@ func TestLeasesThatPaceShareASurvivingPort(t *testing.T) {
 	c.must(c.a.Ports[0].Cut())
 	trainer.until("granted 7500000000 ")
 	c.awaitGrant(uploader, hdc.Granted, 2.5*gbit)
-	if q := c.queueOnBackup("uploads"); q.Guarantee.Bandwidth != 2.5*gbit || q.Grant != q.Guarantee || q.Asked.Bandwidth != 10*gbit || len(uploader.Profiles()) != 5 {
+	q := c.queueOnBackup("uploads")
+	hasItsGuarantee := q.Guarantee.Bandwidth == 2.5*gbit && q.Grant == q.Guarantee
+	if !hasItsGuarantee || q.Asked.Bandwidth != 10*gbit || len(uploader.Profiles()) != 5 {
 		t.Errorf("%+v", q)
 	}
 	c.wantExit(c.a, 0, "training  eth1  7.5Gbit", "status")
@@ -119,7 +125,9 @@ func TestALeaseThatNewQueuesHaveNoRoomForIsWarnedFirst(t *testing.T) {
 
 func TestALeaseThatCannotPaceIsEvictedAndComesBack(t *testing.T) {
 	c := newSharingCluster(t, lab.Spec{Settings: twoQueues})
-	uploader, trainer := c.console(c.a, "--group", "upload", "--addresses", fmt.Sprintf("%s,%s", c.a.Ports[1].Address, c.b.Ports[1].Address)), c.attach(c.a, hdc.Options{})
+	addresses := fmt.Sprintf("%s,%s", c.a.Ports[1].Address, c.b.Ports[1].Address)
+	uploader := c.console(c.a, "--group", "upload", "--addresses", addresses)
+	trainer := c.attach(c.a, hdc.Options{})
 	uploader.say("lease nowhere whole", `lease refused: there is no queue "nowhere"`)
 	uploader.say("lease uploads whole", "lease granted 10Gbit, 4 queue pairs")
 	trainer.Lease("training", "half", false)
@@ -190,9 +198,9 @@ func TestKernelTrafficIsShapedByClassAndProbesAreNot(t *testing.T) {
 			c.must(err)
 			return s
 		}
-		// 4.8 Mbit/s each: within the one's guarantee, and beyond the other's maximum.
+		// Each stream is 4.8 Mbit/s, which is within training's guarantee and beyond the maximum of uploads.
 		training, uploads := stream(46, 2*time.Millisecond), stream(8, 2*time.Millisecond)
-		// More than the port, in the class where probes would be.
+		// This stream exceeds the port's speed, in the class where probes would be.
 		unmatched := stream(0, 800*time.Microsecond)
 		lost := func(s *lab.UDPStream) int {
 			report, err := s.Report(c.ctx)
@@ -222,10 +230,12 @@ func TestAQdiscThatCouldNotBePutBackIsLeftAlone(t *testing.T) {
 	c := newCluster(t, lab.Spec{Settings: shapedQueues})
 	c.shell(c.a, "tc qdisc add dev eth1 root tbf rate 20mbit burst 16k latency 200ms")
 	before := c.shell(c.a, "tc qdisc show; ip rule")
-	if r := c.run(c.a, static, "doctor", "--config", c.ConfigPath()); r.status != 1 || !strings.Contains(r.stdout, "fix: tc qdisc del dev eth1 root") {
+	r := c.run(c.a, static, "doctor", "--config", c.ConfigPath())
+	if r.status != 1 || !strings.Contains(r.stdout, "fix: tc qdisc del dev eth1 root") {
 		t.Errorf("the doctor says %+v", r)
 	}
-	c.wantExit(c.a, 1, "eth1 has a tbf qdisc that nicd could not put back", "run", "--config", c.ConfigPath(), "--state-dir", c.a.StateDir())
+	c.wantExit(c.a, 1, "eth1 has a tbf qdisc that nicd could not put back",
+		"run", "--config", c.ConfigPath(), "--state-dir", c.a.StateDir())
 	if after := c.shell(c.a, "tc qdisc show; ip rule"); after != before {
 		t.Errorf("it was\n%s\nand is\n%s", before, after)
 	}

@@ -42,7 +42,8 @@ func TestTheDaemonActsOnTheTruthAfterNetlinkOverflows(t *testing.T) {
 	c := newProtectedCluster(t, lab.Spec{Settings: quickFailback})
 	from, to := c.a.Ports[0], c.b.Ports[0]
 	c.must(c.a.Process().Signal(syscall.SIGSTOP))
-	c.shell(c.a, "ip link add churn type veth; ip link set churn up; seq -f 'link set churn alias %%g' 5000 | ip -batch -")
+	c.shell(c.a, "ip link add churn type veth; ip link set churn up; "+
+		"seq -f 'link set churn alias %%g' 5000 | ip -batch -")
 	// The last column but one counts what the kernel dropped for want of room.
 	if overflowed := c.shell(c.a, "awk 'NR > 1 && $(NF-1) > 0' /proc/net/netlink"); overflowed == "" {
 		t.Fatal("no netlink socket overflowed")
@@ -52,7 +53,7 @@ func TestTheDaemonActsOnTheTruthAfterNetlinkOverflows(t *testing.T) {
 	c.must(from.Plug(), c.AwaitHome(c.ctx))
 }
 
-func TestAStallDoesNotMakeAQuietPeerLookGone(t *testing.T) {
+func TestAStallDoesNotMakeAnUnresponsivePeerLookGone(t *testing.T) {
 	t.Parallel()
 	c := newProtectedCluster(t, lab.Spec{})
 	from, to := c.a.Ports[0], c.b.Ports[0]
@@ -63,7 +64,11 @@ func TestAStallDoesNotMakeAQuietPeerLookGone(t *testing.T) {
 	c.b.Kill()
 	c.await("b being quiet", func() bool { return c.status(c.a).Peers[0].Code == api.CodePeerQuiet })
 	for range 2 {
-		c.must(c.a.Process().Signal(syscall.SIGSTOP), lab.Pause(c.ctx, 2500*time.Millisecond), c.a.Process().Signal(syscall.SIGCONT))
+		c.must(
+			c.a.Process().Signal(syscall.SIGSTOP),
+			lab.Pause(c.ctx, 2500*time.Millisecond),
+			c.a.Process().Signal(syscall.SIGCONT),
+		)
 		c.wantMoves(1)
 		streams.losesNothing()
 	}

@@ -39,7 +39,8 @@ func newGuardedSite(t *testing.T, spec lab.Spec) *guardedSite {
 type sender struct {
 	tap            *lab.Tap
 	fromMAC, toMAC net.HardwareAddr
-	// sources and destinations are the addresses that it tries. The first of each are its own and the port's.
+	// sources and destinations are the addresses to try. The first source is the sender's own, and the first
+	// destination is the port's.
 	sources, destinations []netip.Addr
 	// routers is how many lie on the way.
 	routers int
@@ -128,7 +129,7 @@ func (from sender) forgeries() (all []forgery) {
 	return all
 }
 
-// forge sends a forgery to a service, and returns the number under which the service would file it.
+// forge sends a forgery to a service, and returns the token under which the service would record it.
 func (g *guardedSite) forge(from sender, f forgery, service *hosts.Service) uint64 {
 	g.t.Helper()
 	request := service.NewRequest(smallDatagram)
@@ -150,7 +151,7 @@ func (g *guardedSite) forge(from sender, f forgery, service *hosts.Service) uint
 	return binary.BigEndian.Uint64(request)
 }
 
-// forgeAll sends every forgery to a service, and returns how those arrived that did.
+// forgeAll sends every forgery to a service, and returns the arrival of each forgery that got through.
 func (g *guardedSite) forgeAll(from sender, service *hosts.Service) map[forgery]hosts.Arrival {
 	g.t.Helper()
 	// An honest datagram to the open service shows that the frames before it have been dealt with.

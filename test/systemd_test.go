@@ -53,7 +53,8 @@ func TestTheWatchdogsSignalDoesNotPassForABadConfiguration(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t, lab.Spec{})
 	const script = `ulimit -c 0; "$@" & until %s status; do sleep 0.1; done; kill -ABRT $!; wait $!`
-	r := c.run(c.a, "sh", "-c", fmt.Sprintf(script, static), "sh", static, "run", "--config", c.ConfigPath(), "--state-dir", c.a.StateDir())
+	r := c.run(c.a, "sh", "-c", fmt.Sprintf(script, static), "sh",
+		static, "run", "--config", c.ConfigPath(), "--state-dir", c.a.StateDir())
 	if r.status != 128+int(syscall.SIGABRT) {
 		t.Errorf("the daemon ended with status %d", r.status)
 	}
@@ -67,8 +68,9 @@ func TestTheUnitsCapabilitiesSuffice(t *testing.T) {
 	granted := regexp.MustCompile(`(?m)^CapabilityBoundingSet=(.*)$`).FindSubmatch(unit)[1]
 	set := "-all" + strings.NewReplacer(" ", "", "cap_", ",+").Replace(strings.ToLower(string(granted)))
 	c.Binary = filepath.Join(c.Dir, "confined")
-	c.must(os.WriteFile(c.Binary+".sh", fmt.Appendf(nil, "#!/bin/sh\nexec setpriv --no-new-privs --bounding-set=%s %s \"$@\"\n", set, static), 0o600))
-	// Installed by another process, since one that has written a program may be unable to run it at once.
+	script := fmt.Appendf(nil, "#!/bin/sh\nexec setpriv --no-new-privs --bounding-set=%s %s \"$@\"\n", set, static)
+	c.must(os.WriteFile(c.Binary+".sh", script, 0o600))
+	// Another process installs the script, since a process that has written a program may get ETXTBSY from running it.
 	c.shell(c.a, "install %[1]s.sh %[1]s", c.Binary)
 
 	c.must(c.Protect(c.ctx))

@@ -21,7 +21,8 @@ func (c *cluster) inFabric(format string, args ...any) {
 
 // filterBySource does for IPv6 what the router's rp_filter does for IPv4.
 func (c *cluster) filterBySource() {
-	c.inFabric(`nft "table ip6 guard { chain forward { type filter hook forward priority 0; fib saddr . iif oif missing drop; }; }"`)
+	c.inFabric(`nft "table ip6 guard { chain forward { type filter hook forward priority 0; ` +
+		`fib saddr . iif oif missing drop; }; }"`)
 }
 
 // largeDatagramsCross waits until a datagram of several fragments arrives whole. Path-MTU discovery may cost the first.
@@ -114,7 +115,9 @@ func TestProbingFindsWhoReachesWhom(t *testing.T) {
 				spec := want.spec
 				spec.IPv6 = ipv6
 				c := newProtectedCluster(t, spec)
-				c.await("every link", func() bool { return len(c.status(c.a).Links) == want.links && len(c.status(c.b).Links) == want.links })
+				c.await("every link", func() bool {
+					return len(c.status(c.a).Links) == want.links && len(c.status(c.b).Links) == want.links
+				})
 				c.must(c.Protect(c.ctx))
 				from, to := c.a.Ports[1], c.b.Ports[1]
 				traffic := c.startTraffic(from, to)
@@ -124,7 +127,7 @@ func TestProbingFindsWhoReachesWhom(t *testing.T) {
 				c.must(to.Cut())
 				traffic.recovers()
 
-				// A restart finds the same path in the routes, although they name only a router.
+				// A restarted daemon takes over the same path.
 				before := c.awaitCode(from, to, api.CodePeerPortDown)
 				c.must(c.b.Stop(), c.a.Stop(), c.a.StartDaemon())
 				if after := c.link(from, to); after.Via != before.Via || after.ViaRemote != before.ViaRemote {
@@ -186,11 +189,13 @@ func TestAFlatFabric(t *testing.T) {
 		for _, end := range []struct{ cut, other *lab.Port }{{from, to}, {to, from}} {
 			c.must(end.cut.Cut())
 			c.await("only one end moved", func() bool {
-				return c.link(end.cut, end.other).Via == "eth1" && c.link(end.other, end.cut).OnBackup && c.link(end.other, end.cut).Via == "eth0"
+				return c.link(end.cut, end.other).Via == "eth1" &&
+					c.link(end.other, end.cut).OnBackup && c.link(end.other, end.cut).Via == "eth0"
 			})
 			traffic.recovers()
 			c.await("both ends to say that one port is left", func() bool {
-				return !c.link(end.cut, end.other).Protected && !c.link(end.other, end.cut).Protected && c.link(end.other, end.cut).Standby != ""
+				return !c.link(end.cut, end.other).Protected &&
+					!c.link(end.other, end.cut).Protected && c.link(end.other, end.cut).Standby != ""
 			})
 			c.must(end.cut.Plug(), c.AwaitHome(c.ctx))
 		}

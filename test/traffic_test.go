@@ -29,6 +29,15 @@ func (c *cluster) startTrafficEvery(interval time.Duration, from, to *lab.Port) 
 	return t
 }
 
+// awaitSent waits until a stream has sent more than count datagrams.
+func (c *cluster) awaitSent(what string, stream *lab.UDPStream, count int) {
+	c.t.Helper()
+	c.await(what, func() bool {
+		sent, _ := stream.Progress()
+		return sent > count
+	})
+}
+
 func (t *traffic) report() (lost int, socketErr error) {
 	t.c.t.Helper()
 	_, err := t.tcp.Report(t.c.ctx)
@@ -36,20 +45,21 @@ func (t *traffic) report() (lost int, socketErr error) {
 	for _, stream := range t.udp {
 		report, err := stream.Report(t.c.ctx)
 		t.c.must(err)
-		if lost += report.Lost; report.Err != nil {
+		lost += report.Lost
+		if report.Err != nil {
 			socketErr = report.Err
 		}
 	}
 	return lost, socketErr
 }
 
-// recovers waits until every stream gets through, whatever it suffered.
+// recovers waits until every stream gets through. It allows losses and socket errors.
 func (t *traffic) recovers() {
 	t.c.t.Helper()
 	_, _ = t.report()
 }
 
-// flows also checks that no socket gave an error since the last check.
+// flows is recovers, but fails if a socket gave an error since the last check.
 func (t *traffic) flows() (lost int) {
 	t.c.t.Helper()
 	lost, err := t.report()
@@ -57,7 +67,7 @@ func (t *traffic) flows() (lost int) {
 	return lost
 }
 
-// losesNothing also checks that no datagram was lost since the last check.
+// losesNothing is flows, but also fails if a datagram was lost since the last check.
 func (t *traffic) losesNothing() {
 	t.c.t.Helper()
 	if lost := t.flows(); lost > 0 {
@@ -71,7 +81,7 @@ func (t *traffic) leavesBy(port *lab.Port) {
 	t.c.await("the traffic on "+port.String(), func() bool {
 		before, beforeErr := port.Sent()
 		start, _ := t.udp[0].Progress()
-		t.c.await("200 datagrams", func() bool { sent, _ := t.udp[0].Progress(); return sent > start+200 })
+		t.c.awaitSent("200 datagrams", t.udp[0], start+200)
 		after, afterErr := port.Sent()
 		t.c.must(beforeErr, afterErr)
 		return after-before >= 400

@@ -65,7 +65,7 @@ func TestUpgradeFromTheFirstRelease(t *testing.T) {
 	} {
 		run("rolling,"+name, u, (*upgrade).testRolling)
 	}
-	// The node with the lower name leads a pair, so each version takes that part.
+	// The node whose name sorts first is a link's primary, so each version takes that role in some cases.
 	for name, u := range map[string]upgradeCase{
 		"rails,IPv4":  {order: "a"},
 		"rails,IPv6":  {ipv6: true, order: "b"},
@@ -87,6 +87,7 @@ func TestUpgradeFromTheFirstRelease(t *testing.T) {
 
 func firstRelease(t *testing.T) string {
 	t.Helper()
+	skipIfShort(t)
 	if *releaseBinary != "" {
 		return *releaseBinary
 	}

@@ -24,8 +24,16 @@ func TestABrokenBackupIsReportedBeforeItIsNeeded(t *testing.T) {
 			func(c *cluster) { c.must(c.b.Ports[1].Blackhole(lab.Inbound)) },
 			func(c *cluster) { c.must(c.b.Ports[1].Blackhole(lab.Neither)) },
 		},
-		{"firewall", "MTU or firewall", func(c *cluster) { c.shell(c.b, firewall) }, func(c *cluster) { c.shell(c.b, "nft flush ruleset") }},
-		{"small switch MTU", "MTU or firewall", func(c *cluster) { switchMTU(c, 1400) }, func(c *cluster) { switchMTU(c, 1500) }},
+		{
+			"firewall", "MTU or firewall",
+			func(c *cluster) { c.shell(c.b, firewall) },
+			func(c *cluster) { c.shell(c.b, "nft flush ruleset") },
+		},
+		{
+			"small switch MTU", "MTU or firewall",
+			func(c *cluster) { switchMTU(c, 1400) },
+			func(c *cluster) { switchMTU(c, 1500) },
+		},
 	}
 	bothVersions(t, func(t *testing.T, ipv6 bool) {
 		for _, fault := range faults {
@@ -36,7 +44,8 @@ func TestABrokenBackupIsReportedBeforeItIsNeeded(t *testing.T) {
 				fault.inject(c)
 				c.await("the reason", func() bool {
 					link := c.link(from, to)
-					return link.Code == api.CodeNoBackup && !link.Protected && strings.Contains(link.Reason, fault.reason)
+					hasReason := strings.Contains(link.Reason, fault.reason)
+					return link.Code == api.CodeNoBackup && !link.Protected && hasReason
 				})
 				c.awaitLog(c.a, "unprotected")
 				c.wantExit(c.a, 3, "not protected: b", "wait", "--timeout", "1s")

@@ -15,10 +15,11 @@ import (
 func (c *cluster) awaitOutput(node *lab.Node, status int, words string, args ...string) {
 	c.t.Helper()
 	var last result
-	if lab.Await(c.ctx, func() bool {
+	err := lab.Await(c.ctx, func() bool {
 		last = c.run(node, static, args...)
 		return last.status == status && strings.Contains(last.stdout, words)
-	}) != nil {
+	})
+	if err != nil {
 		c.t.Fatalf("nicd %v: got %+v, want status %d and %q", args, last, status, words)
 	}
 }
@@ -149,7 +150,7 @@ func TestAMissingCapabilityIsNamed(t *testing.T) {
 	}
 }
 
-// Containers have such a /proc/sys.
+// In a container, /proc/sys is read-only.
 func TestTheDaemonNeedsNoSysctl(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t, lab.Spec{})

@@ -36,8 +36,8 @@ func TestMetrics(t *testing.T) {
 	await("unprotected_links 0", "paths"+eth0+`,state="alive"} 2`, "probe_delay_seconds_sum"+eth0+`} .*[1-9].*`)
 
 	c.must(c.BlackholeRail(0, lab.BothWays))
-	await("unprotected_links 4", "paths"+eth0+`,state="dead"} 2`, "probes_lost_total"+eth0+`} [1-9].*`, `moves_total{cause="silent"} 2`,
-		"failover_seconds_count [12]", "failed_over_links 2")
+	await("unprotected_links 4", "paths"+eth0+`,state="dead"} 2`, "probes_lost_total"+eth0+`} [1-9].*`,
+		`moves_total{cause="silent"} 2`, "failover_seconds_count [12]", "failed_over_links 2")
 	c.must(c.BlackholeRail(0, lab.Neither), c.AwaitHome(c.ctx))
 	c.wantExit(c.a, 0, "moved", "drain", "a/eth0")
 	c.must(c.a.Ports[1].Cut())
@@ -53,7 +53,8 @@ func TestMetrics(t *testing.T) {
 			t.Errorf("an alert uses %s, which no series has", used)
 		}
 	}
-	c.shell(c.a, `curl -sf --unix-socket $NICD_RUN_DIR/control.sock -o %s/metrics http://nicd/metrics; promtool check metrics <%[1]s/metrics
+	c.shell(c.a, `curl -sf --unix-socket $NICD_RUN_DIR/control.sock -o %s/metrics http://nicd/metrics; `+
+		`promtool check metrics <%[1]s/metrics
 		cd ../deploy/prometheus; promtool check rules alerts.yml; promtool test rules alerts_test.yml`, c.Dir)
 }
 
@@ -61,7 +62,9 @@ func TestStatusOfTheCluster(t *testing.T) {
 	t.Parallel()
 	c := newProtectedCluster(t, lab.Spec{Nodes: 4})
 	c.wantExit(c.a, 0, "4 nodes: 4 ok\n", "status", "--cluster")
-	if worst, err := c.a.Client().Worst(c.ctx, 1); err != nil || len(worst.Links) != 1 || len(worst.Peers) != 1 || !strings.Contains(worst.Summary(), "6 of 6 links") {
+	worst, err := c.a.Client().Worst(c.ctx, 1)
+	isTruncated := err == nil && len(worst.Links) == 1 && len(worst.Peers) == 1
+	if !isTruncated || !strings.Contains(worst.Summary(), "6 of 6 links") {
 		t.Errorf("abridged to %+v, %v", worst, err)
 	}
 
@@ -69,7 +72,8 @@ func TestStatusOfTheCluster(t *testing.T) {
 	c.awaitLog(c.b, "reloaded as")
 	c.Nodes[3].Kill()
 	c.must(c.c.Ports[0].Cut())
-	want := regexp.MustCompile(`^4 nodes: 1 unreachable, 1 faulty, 2 affected, 2 CONFIGURATIONS\n\nNODE.*\nd +UNREACHABLE .*\nc +FAULTY +\S+ +\w{16} +eth0 has no carrier\nb +AFFECTED .* to c: .*\na `)
+	want := regexp.MustCompile(`^4 nodes: 1 unreachable, 1 faulty, 2 affected, 2 CONFIGURATIONS\n\nNODE.*\n` +
+		`d +UNREACHABLE .*\nc +FAULTY +\S+ +\w{16} +eth0 has no carrier\nb +AFFECTED .* to c: .*\na `)
 	c.await(want.String(), func() bool { return want.MatchString(c.run(c.a, static, "status", "--cluster").stdout) })
 }
 
@@ -77,11 +81,13 @@ func TestTop(t *testing.T) {
 	t.Parallel()
 	c := newProtectedCluster(t, lab.Spec{Nodes: 3})
 	c.startTraffic(c.a.Ports[0], c.b.Ports[0])
-	if once := c.run(c.a, static, "top").stdout; !regexp.MustCompile(`DELAY  b c +\neth0 +r0 +up +[\d.]+Mb +[\d.]+Mb .* o o \n`).MatchString(once) {
+	once := c.run(c.a, static, "top").stdout
+	if !regexp.MustCompile(`DELAY  b c +\neth0 +r0 +up +[\d.]+Mb +[\d.]+Mb .* o o \n`).MatchString(once) {
 		t.Errorf("without a terminal:\n%s", once)
 	}
 
-	top := c.start(c.a, "script", "-qec", fmt.Sprintf("stty cols 80 rows 24; before=$(stty -g); %s top && [ $(stty -g) = $before ]", static), "/dev/null")
+	script := fmt.Sprintf("stty cols 80 rows 24; before=$(stty -g); %s top && [ $(stty -g) = $before ]", static)
+	top := c.start(c.a, "script", "-qec", script, "/dev/null")
 	top.until("4 of 4 links protected")
 	c.must(c.b.Ports[0].Cut())
 	top.until("\x1b[1;33mB \x1b[0m\x1b[32mo ")

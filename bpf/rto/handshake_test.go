@@ -54,6 +54,7 @@ func overUDP(port uint16, first byte, length int, packet []byte) []byte {
 }
 
 func TestWhichPacketsAreHandshakes(t *testing.T) {
+	skipIfShort(t)
 	var objects egressObjects
 	must(t, loadEgressObjects(&objects, nil))
 	defer objects.Close()

@@ -3,6 +3,7 @@ package rto
 import (
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"io"
 	"net"
@@ -29,10 +30,15 @@ const (
 	settlingCalls = 60
 )
 
-// testCgroup holds this process alone, so that the programs see no other's sockets.
+// testCgroup holds this process alone, so that the programs see no other process's sockets.
 var testCgroup string
 
 func TestMain(m *testing.M) {
+	flag.Parse()
+	if testing.Short() {
+		m.Run()
+		return
+	}
 	if err := runInOwnCgroup(m); err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
@@ -62,6 +68,14 @@ func runInOwnCgroup(m *testing.M) error {
 	return errors.Join(join(origin), os.Remove(testCgroup))
 }
 
+// skipIfShort skips a test that needs root, under -short.
+func skipIfShort(t *testing.T) {
+	t.Helper()
+	if testing.Short() {
+		t.Skip("needs root")
+	}
+}
+
 func must(t *testing.T, errs ...error) {
 	t.Helper()
 	if err := errors.Join(errs...); err != nil {
@@ -69,7 +83,7 @@ func must(t *testing.T, errs ...error) {
 	}
 }
 
-// A pair is two nodes on two rails. On a node with a Tuner, all that leaves by eth0 is a link's.
+// A pair is two nodes on two rails. On a node with a Tuner, every packet that leaves by eth0 counts as a link's.
 type pair struct {
 	*lab.Lab
 	t    *testing.T
@@ -78,6 +92,7 @@ type pair struct {
 }
 
 func newPair(t *testing.T, ipv6 bool) *pair {
+	skipIfShort(t)
 	l, err := lab.New(lab.Spec{Nodes: 2, Rails: 2, IPv6: ipv6})
 	must(t, err)
 	t.Cleanup(l.Close)
@@ -163,7 +178,7 @@ func ackDelayOf(t *testing.T, tuner *Tuner, node *lab.Node) (delay uint8) {
 	return delay
 }
 
-// addContainer puts a namespace behind b, which passes it all the TCP that comes by eth0.
+// addContainer puts a namespace behind b. Node b forwards all TCP that arrives by eth0 to that namespace.
 func (p *pair) addContainer() *lab.Node {
 	container, err := p.AddHost("container")
 	must(p.t, err)
@@ -263,14 +278,15 @@ func (c *connection) wantDefaultRTO() {
 	c.wantRTOAtLeast(c.server, defaultMinimum)
 }
 
-// slowCallsResent counts the requests resent, of some whose answers take longer than a short RTO.
+// slowCallsResent makes calls whose answers take longer than a short RTO, and counts the requests that were resent.
 func (c *connection) slowCallsResent(calls int) int {
 	before := c.info(c.client).Total_retrans
 	c.call(calls, 30*time.Millisecond)
 	return int(c.info(c.client).Total_retrans - before)
 }
 
-// wantNoNeedlessResends allows for a few, which a busy machine causes. A long delayed ACK has most requests resent.
+// wantNoNeedlessResends allows the few resends that a busy machine causes. With a long delayed ACK, most requests
+// would be resent.
 func (c *connection) wantNoNeedlessResends() {
 	c.t.Helper()
 	const calls = 40

@@ -1,7 +1,7 @@
 // Package rto shortens the minimum RTO of the TCP connections that ride a link, in every network namespace of the
 // node, so that what a fault has lost is resent within milliseconds. rto.c has the rules.
 //
-// A socket keeps what it was given when the process ends.
+// A socket keeps its minimum RTO when the process ends.
 package rto
 
 //go:generate go tool bpf2go -cc clang-14 -target bpfel rto rto.c -- -mcpu=v3 -Wall -Werror -idirafter /usr/include/x86_64-linux-gnu -idirafter /usr/include/aarch64-linux-gnu
@@ -78,8 +78,8 @@ func Open() (*Tuner, error) {
 // Handshakes is the map nicd_handshakes, for the tc program that includes handshake.h. The Tuner closes it.
 func (t *Tuner) Handshakes() *ebpf.Map { return t.handshakes }
 
-// SetMinimum sets the minimum RTO of the connections to come. Zero is off. The first other value attaches the
-// programs. If that fails the Tuner stays off, and the next call tries again. KernelTypes may be nil.
+// SetMinimum sets the minimum RTO of later connections. Zero turns the Tuner off. The first other value attaches the
+// programs. If attaching fails, the Tuner stays off and the next call tries again. kernelTypes may be nil.
 func (t *Tuner) SetMinimum(minimum time.Duration, kernelTypes *btf.Cache) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -100,9 +100,9 @@ func (t *Tuner) SetMinimum(minimum time.Duration, kernelTypes *btf.Cache) error 
 	return nil
 }
 
-// AckDelay is for the peers' LinkUp. It bounds, in milliseconds, the delayed ACK of every socket at this node's end
-// of a link. It is zero, for no bound, if the Tuner is off or if the node forwards packets: a socket behind NAT may
-// then answer in the node's name.
+// AckDelay returns the value that peers pass to LinkUp: a bound, in milliseconds, on the delayed ACK of every socket at
+// this node's end of a link. The value is zero, for no bound, if the Tuner is off. It is also zero if the node forwards
+// packets, since a socket behind NAT may then answer from the node's address.
 func (t *Tuner) AckDelay() uint8 {
 	t.mu.Lock()
 	defer t.mu.Unlock()

@@ -203,7 +203,7 @@ func kernelIsAtLeast(t *testing.T, want ...int) bool {
 	return slices.Compare([]int{major, minor}, want) >= 0
 }
 
-// The first release put rto_min on its routes, whatever the far socket did.
+// A peer that runs the first release has rto_min on its routes, whatever the far socket's delayed ACK is.
 func TestAPeerWithAShortRTOFromARoute(t *testing.T) {
 	p := newPair(t, false)
 	p.shell(p.a, "ip route add %s dev eth0 rto_min 5ms quickack 1", p.b.Ports[0].Address)

@@ -16,7 +16,7 @@ import (
 // scanInterval spaces the scans, each of which walks the kernel's whole table of TCP sockets.
 const scanInterval = 250 * time.Millisecond
 
-// LinkUp has Run tune the connections between a link's homes that are open already, in this network namespace.
+// LinkUp has Run tune the connections that are already open between a link's homes, in this network namespace.
 // peerAckDelay is the peer's AckDelay, or zero if it gave none. LinkUp does not block, and does nothing while the
 // Tuner is off. It must be called again when the peer's AckDelay changes, and when the Tuner has been turned on.
 func (t *Tuner) LinkUp(local, remote netip.Addr, peerAckDelay uint8) {

@@ -24,7 +24,7 @@ const (
 // Blackhole makes the switch drop the port's frames in exactly the given directions. The carrier stays.
 func (p *Port) Blackhole(directions Direction) error { return p.Lose(directions, 1, 0) }
 
-// lossScale is the share of frames that is all of them.
+// lossScale is a loss of 100%, in the fixed-point form that the dropper reads.
 const lossScale = 1 << 16
 
 // Lose is Blackhole for a random share of the frames that are longer than some size.
@@ -47,19 +47,22 @@ func (p *Port) addDroppers() error {
 	p.loss = loss
 	p.Node.lab.OnClose(func() { loss.Close() })
 	index := link.Attrs().Index
-	err = netlink.QdiscReplace(&netlink.Clsact{QdiscAttrs: netlink.QdiscAttrs{LinkIndex: index, Parent: netlink.HANDLE_CLSACT, Handle: netlink.MakeHandle(0xffff, 0)}})
-	for direction, hook := range map[Direction]uint32{Outbound: netlink.HANDLE_MIN_INGRESS, Inbound: netlink.HANDLE_MIN_EGRESS} {
+	qdisc := netlink.QdiscAttrs{LinkIndex: index, Parent: netlink.HANDLE_CLSACT, Handle: netlink.MakeHandle(0xffff, 0)}
+	err = netlink.QdiscReplace(&netlink.Clsact{QdiscAttrs: qdisc})
+	hooks := map[Direction]uint32{Outbound: netlink.HANDLE_MIN_INGRESS, Inbound: netlink.HANDLE_MIN_EGRESS}
+	for direction, hook := range hooks {
 		drop, loadErr := newDropper(loss, direction)
 		if loadErr != nil {
 			return loadErr
 		}
 		place := netlink.FilterAttrs{LinkIndex: index, Parent: hook, Handle: 1, Priority: 1, Protocol: unix.ETH_P_ALL}
-		err = errors.Join(err, netlink.FilterReplace(&netlink.BpfFilter{FilterAttrs: place, Fd: drop.FD(), DirectAction: true}), drop.Close())
+		filter := &netlink.BpfFilter{FilterAttrs: place, Fd: drop.FD(), DirectAction: true}
+		err = errors.Join(err, netlink.FilterReplace(filter), drop.Close())
 	}
 	return err
 }
 
-// A program is the one way to drop that needs no other tool and no optional tc action.
+// newDropper returns a BPF program that drops frames. Any other way to drop needs a tool or an optional tc action.
 func newDropper(loss *ebpf.Map, direction Direction) (*ebpf.Program, error) {
 	const actionShot = 2
 	return ebpf.NewProgram(&ebpf.ProgramSpec{Type: ebpf.SchedCLS, License: "MIT", Instructions: asm.Instructions{
@@ -81,7 +84,7 @@ func newDropper(loss *ebpf.Map, direction Direction) (*ebpf.Program, error) {
 	}})
 }
 
-// BlackholeRail does the same to every port of a rail.
+// BlackholeRail calls Blackhole for every port of a rail.
 func (l *Lab) BlackholeRail(rail int, directions Direction) error {
 	var err error
 	for _, node := range l.Nodes {

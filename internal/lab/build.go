@@ -12,7 +12,8 @@ import (
 // Without the race detector the result is the static binary that users run.
 func Build(ctx context.Context, dir string, race bool) (string, error) {
 	binary := filepath.Join(dir, "nicd")
-	command := exec.CommandContext(ctx, "go", "build", fmt.Sprintf("-race=%t", race), "-o", binary, "github.com/nicd/nicd/cmd/nicd")
+	const mainPackage = "github.com/nicd/nicd/cmd/nicd"
+	command := exec.CommandContext(ctx, "go", "build", fmt.Sprintf("-race=%t", race), "-o", binary, mainPackage)
 	if !race {
 		command.Env = append(os.Environ(), "CGO_ENABLED=0")
 	}

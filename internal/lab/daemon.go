@@ -27,9 +27,11 @@ func (n *Node) Client() *control.Client { return control.NewClient(n.RunDir()) }
 
 // StartDaemon starts nicd, with any additions to its environment, and does not wait for it to be ready.
 func (n *Node) StartDaemon(environment ...string) error {
-	command := exec.Command(n.lab.Binary, "run", "--config", n.lab.ConfigPath(), "--run-dir", n.RunDir(), "--state-dir", n.StateDir())
+	command := exec.Command(n.lab.Binary, "run",
+		"--config", n.lab.ConfigPath(), "--run-dir", n.RunDir(), "--state-dir", n.StateDir())
 	command.Args = append(command.Args, n.Flags...)
-	command.Env, command.Stderr = append(os.Environ(), environment...), &n.log
+	command.Env = append(os.Environ(), environment...)
+	command.Stderr = &n.log
 	if err := n.Start(command); err != nil {
 		return fmt.Errorf("start nicd on %s: %w", n.Name, err)
 	}
@@ -57,7 +59,7 @@ func (n *Node) end(signal os.Signal) error {
 		return nil
 	}
 	n.daemon = nil
-	// Wait tells of a process that had ended already.
+	// The signals fail if the process has ended already. Wait reports that case.
 	_ = daemon.Process.Signal(signal)
 	_ = daemon.Process.Signal(syscall.SIGCONT)
 	if err := daemon.Wait(); err != nil {
@@ -97,14 +99,15 @@ func (n *Node) AwaitProtected(ctx context.Context) error {
 
 // AwaitHome waits until every running daemon has all its links at home and protected.
 func (l *Lab) AwaitHome(ctx context.Context) error {
+	isOnBackup := func(link api.Link) bool { return link.OnBackup }
 	return Await(ctx, func() bool {
 		return !slices.ContainsFunc(l.Nodes, func(n *Node) bool {
 			if n.daemon == nil {
 				return false
 			}
 			status, err := n.Client().Status(ctx)
-			time.Sleep(time.Duration(len(status.Links)) * 50 * time.Microsecond) // a large one is costly
-			return err != nil || !status.Protected || slices.ContainsFunc(status.Links, func(link api.Link) bool { return link.OnBackup })
+			time.Sleep(time.Duration(len(status.Links)) * 50 * time.Microsecond) // a large status is costly
+			return err != nil || !status.Protected || slices.ContainsFunc(status.Links, isOnBackup)
 		})
 	})
 }

@@ -20,7 +20,8 @@ const (
 	Switched Topology = iota
 	// Flat has one bridge and one subnet for all ports.
 	Flat
-	// Routed has a subnet for each port, behind a router that filters IPv4 by source. A port has a route to its own rail.
+	// Routed has a subnet for each port, behind a router that filters IPv4 by source. A port has a route to its own
+	// rail.
 	Routed
 	// Meshed is Routed with a source rule and a default route for each port besides, so that any port reaches any.
 	Meshed
@@ -49,14 +50,16 @@ func (l *Lab) buildFabric() (err error) {
 	if l.Topology >= Routed {
 		for key, value := range map[string]string{
 			"ipv4/conf/all/forwarding": "1", "ipv4/conf/all/rp_filter": "1",
-			"ipv6/conf/all/forwarding": "1", "ipv6/conf/all/keep_addr_on_down": "1", "ipv6/conf/default/accept_dad": "0",
+			"ipv6/conf/all/forwarding": "1", "ipv6/conf/all/keep_addr_on_down": "1",
+			"ipv6/conf/default/accept_dad": "0",
 		} {
 			err = errors.Join(err, l.Fabric.Sysctl(key, value))
 		}
 		return err
 	}
-	// A switch has no firewall, and here the sender would pay for one. The key exists only if the module is loaded.
-	_, _ = l.Fabric.Sysctl("bridge/bridge-nf-call-iptables", "0"), l.Fabric.Sysctl("bridge/bridge-nf-call-ip6tables", "0")
+	// A switch has no firewall, and a bridge's would run on the sender's CPU. The keys exist only with br_netfilter.
+	_ = l.Fabric.Sysctl("bridge/bridge-nf-call-iptables", "0")
+	_ = l.Fabric.Sysctl("bridge/bridge-nf-call-ip6tables", "0")
 	return l.Fabric.Do(func() error {
 		for rail := 0; rail < l.Rails && (rail == 0 || l.Topology == Switched); rail++ {
 			bridge := &netlink.Bridge{LinkAttrs: netlink.NewLinkAttrs(), MulticastSnooping: new(false)}
@@ -76,10 +79,11 @@ func (p *Port) connect(cable netlink.Link) error {
 		}
 		return netlink.LinkSetMaster(cable, bridge)
 	}
-	return netlink.AddrAdd(cable, &netlink.Addr{IPNet: rtnl.IPNet(netip.PrefixFrom(p.Address.Prev(), p.prefix.Bits())), Flags: unix.IFA_F_NODAD})
+	gateway := netip.PrefixFrom(p.Address.Prev(), p.prefix.Bits())
+	return netlink.AddrAdd(cable, &netlink.Addr{IPNet: rtnl.IPNet(gateway), Flags: unix.IFA_F_NODAD})
 }
 
-// addRoutes gives the NIC its way to the router, if there is one.
+// addRoutes gives the NIC its routes by the router, if the lab has one.
 func (p *Port) addRoutes(link netlink.Link) error {
 	topology := p.Node.lab.Topology
 	if topology < Routed {
@@ -87,14 +91,18 @@ func (p *Port) addRoutes(link netlink.Link) error {
 	}
 	route := func(bits, table int) error {
 		to, _ := p.Address.Prefix(bits)
-		return netlink.RouteReplace(&netlink.Route{LinkIndex: link.Attrs().Index, Dst: rtnl.IPNet(to), Gw: p.Address.Prev().AsSlice(), Table: table})
+		return netlink.RouteReplace(&netlink.Route{
+			LinkIndex: link.Attrs().Index, Dst: rtnl.IPNet(to), Gw: p.Address.Prev().AsSlice(), Table: table,
+		})
 	}
 	err := route(map[bool]int{true: 16, false: 32}[p.Address.Is4()], unix.RT_TABLE_MAIN)
 	if topology == Routed {
 		return err
 	}
 	rule := netlink.NewRule()
-	rule.Priority, rule.Table, rule.Src = 1000+p.Rail, 100+p.Rail, rtnl.IPNet(netip.PrefixFrom(p.Address, p.Address.BitLen()))
+	rule.Priority = 1000 + p.Rail
+	rule.Table = 100 + p.Rail
+	rule.Src = rtnl.IPNet(netip.PrefixFrom(p.Address, p.Address.BitLen()))
 	if ruleErr := netlink.RuleAdd(rule); !errors.Is(ruleErr, unix.EEXIST) {
 		err = errors.Join(err, ruleErr)
 	}

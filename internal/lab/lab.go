@@ -127,7 +127,7 @@ func (l *Lab) Close() {
 	l.closers = nil
 }
 
-// OnClose has Close call a function, before it removes what was there earlier.
+// OnClose registers a function for Close to call. Close calls the functions in reverse order.
 func (l *Lab) OnClose(closer func()) { l.closers = append(l.closers, closer) }
 
 // StartUntilClose starts a program that is killed when the lab is closed.
@@ -176,7 +176,7 @@ func (l *Lab) Entry(node *Node) string {
 // ConfigPath is the file that the daemons read.
 func (l *Lab) ConfigPath() string { return filepath.Join(l.Dir, "nicd.toml") }
 
-// WriteConfig replaces that file.
+// WriteConfig replaces the file at ConfigPath.
 func (l *Lab) WriteConfig(config string) error {
 	return os.WriteFile(l.ConfigPath(), []byte(config), 0o600)
 }
@@ -206,7 +206,7 @@ func Await(ctx context.Context, holds func() bool) error {
 		if holds() {
 			return nil
 		}
-		// A costly check must leave a slow machine time for what it waits for.
+		// The pause grows with the cost of the check, so that polling does not starve a slow machine.
 		if err := Pause(ctx, min(pause+3*time.Since(began), longestPause)); err != nil {
 			return err
 		}

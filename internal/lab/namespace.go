@@ -24,7 +24,7 @@ func newNamespace() (*Namespace, error) {
 		n.handle, err = netns.New()
 		return err
 	}
-	if err := visit(create, func() error { return setUp("lo", true) }); err != nil {
+	if err := inNamespace(create, func() error { return setUp("lo", true) }); err != nil {
 		n.close()
 		return nil, fmt.Errorf("create a network namespace: %w", err)
 	}
@@ -37,12 +37,13 @@ func (n *Namespace) close() {
 	}
 }
 
-// Do calls work inside the namespace. The sockets that it opens and the processes that it starts stay there.
+// Do calls work inside the namespace. The sockets that work opens and the processes that it starts stay there.
 func (n *Namespace) Do(work func() error) error {
-	return visit(func() error { return netns.Set(n.handle) }, work)
+	return inNamespace(func() error { return netns.Set(n.handle) }, work)
 }
 
-func visit(enter, work func() error) error {
+// inNamespace calls enter and then work on a locked thread, and then returns the thread to its own namespace.
+func inNamespace(enter, work func() error) error {
 	runtime.LockOSThread()
 	origin, err := netns.Get()
 	if err != nil {
@@ -69,7 +70,7 @@ func (n *Namespace) Sysctl(key, value string) error {
 	return n.Do(func() error { return os.WriteFile(filepath.Join("/proc/sys/net", key), []byte(value), 0) })
 }
 
-// Start starts a program in the namespace. It dies with this process, and a terminal's Ctrl-C does not reach it.
+// Start starts a program in the namespace. The program dies with this process, and does not get a terminal's Ctrl-C.
 func (n *Namespace) Start(command *exec.Cmd) error {
 	command.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL, Setpgid: true}
 	return n.Do(command.Start)

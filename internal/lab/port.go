@@ -27,7 +27,8 @@ type Port struct {
 	loss   *ebpf.Map      // what the switch drops, once it has been told to drop anything
 }
 
-// NewPort describes a NIC, by an address with its prefix length. It is not installed yet, nor in the configuration.
+// NewPort describes a NIC, by an address with its prefix length. NewPort neither installs the NIC nor adds it to the
+// configuration.
 func (n *Node) NewPort(rail int, device, address string) *Port {
 	prefix := netip.MustParsePrefix(address)
 	return &Port{Node: n, Rail: rail, Device: device, Address: prefix.Addr(), prefix: prefix}
@@ -44,8 +45,9 @@ func (p *Port) SwitchPort() string { return p.Node.Name + "-" + p.Device }
 // Install creates the NIC, with a new MAC address, and cables it to its rail.
 func (p *Port) Install() error {
 	lab := p.Node.lab
-	// The kernel hurries a carrier event only if the two ends' indexes differ.
-	lab.lastIndex, p.loss = lab.lastIndex+2, nil
+	p.loss = nil
+	// The kernel reports a carrier event at once only if the two ends' indexes differ.
+	lab.lastIndex += 2
 	index, switchIndex := lab.lastIndex+100, lab.lastIndex+101
 	if lab.LateCarrier {
 		switchIndex = index
@@ -82,7 +84,7 @@ func addQueue(link netlink.Link) error {
 	return netlink.QdiscAdd(&netlink.GenericQdisc{QdiscAttrs: root, QdiscType: "pfifo_fast"})
 }
 
-// addVeth is written out because the library cannot set the index of the far end.
+// addVeth builds its own request, because the netlink package cannot set the index of the far end.
 func addVeth(name string, index int, peerName string, peerIndex int, peerNamespace *Namespace) error {
 	header, peerHeader := nl.NewIfInfomsg(unix.AF_UNSPEC), nl.NewIfInfomsg(unix.AF_UNSPEC)
 	header.Index, peerHeader.Index = int32(index), int32(peerIndex)
@@ -113,7 +115,7 @@ func (p *Port) Plug() error {
 }
 
 // SpendCarrierEvent has the kernel report a carrier change on a spare device of the node.
-// In a lab with LateCarrier, the next one is then held back for up to a second.
+// In a lab with LateCarrier, the kernel then holds the next carrier event back for up to a second.
 func (n *Node) SpendCarrierEvent() error {
 	const index = 99
 	return n.lab.Fabric.Do(func() error {

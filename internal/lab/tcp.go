@@ -17,7 +17,7 @@ const tcpBlockSize = 4096
 
 // A TCPStream is a lock-step exchange of checked blocks over one connection.
 type TCPStream struct {
-	// Conn is the client's end, for looking at.
+	// Conn is the client's end. Callers may inspect it, but must not read or write.
 	Conn *net.TCPConn
 
 	mu      sync.Mutex
@@ -56,7 +56,8 @@ func (l *Lab) StartTCPFrom(
 			dialer.LocalAddr = source
 		}
 		dialer.SetMultipathTCP(l.Multipath)
-		conn, err := dialer.DialContext(ctx, "tcp", netip.AddrPortFrom(to.Address, listener.Addr().(*net.TCPAddr).AddrPort().Port()).String())
+		target := netip.AddrPortFrom(to.Address, listener.Addr().(*net.TCPAddr).AddrPort().Port())
+		conn, err := dialer.DialContext(ctx, "tcp", target.String())
 		client, _ = conn.(*net.TCPConn)
 		return err
 	}); err != nil {
@@ -141,7 +142,10 @@ func (s *TCPStream) Report(ctx context.Context) (time.Duration, error) {
 	// Enough exchanges for a connection to learn a new rto_min.
 	const enough = 30
 	start, _ := s.Progress()
-	waitErr := Await(ctx, func() bool { rounds, err := s.Progress(); return rounds >= start+enough || err != nil })
+	waitErr := Await(ctx, func() bool {
+		rounds, err := s.Progress()
+		return rounds >= start+enough || err != nil
+	})
 
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -19,7 +19,7 @@ import (
 
 // UDPOptions shape a stream.
 type UDPOptions struct {
-	// Interval lies between datagrams. A sender that was held up catches up.
+	// Interval is the time between datagrams. A sender that was delayed catches up.
 	Interval time.Duration
 	// OneWay counts datagrams where they arrive, and sends nothing back.
 	OneWay bool
@@ -29,7 +29,7 @@ type UDPOptions struct {
 	// Burst, if set, is how many datagrams go before each Rest.
 	Burst int
 	Rest  time.Duration
-	// Size is that of a datagram, if it is to be more than 64 bytes.
+	// Size is the size of a datagram. The least is 64 bytes.
 	Size int
 }
 
@@ -74,7 +74,8 @@ func (l *Lab) StartUDP(from, to *Port, options UDPOptions) (*UDPStream, error) {
 		server.Close()
 		s.tasks.Wait()
 	})
-	if err := errors.Join(EnlargeBuffers(server), EnlargeBuffers(client), setDSCP(client, to.Address, options.DSCP)); err != nil {
+	err := errors.Join(EnlargeBuffers(server), EnlargeBuffers(client), setDSCP(client, to.Address, options.DSCP))
+	if err != nil {
 		return nil, err
 	}
 	s.tasks.Go(func() { s.send(client) })
@@ -93,9 +94,13 @@ func SetOption(conn syscall.Conn, level, option, value int) error {
 	return errors.Join(err, controlErr)
 }
 
-// EnlargeBuffers keeps a reader that is held up from passing for a network that loses packets.
+// EnlargeBuffers gives a socket large buffers, so that a slow reader is not mistaken for loss in the network.
 func EnlargeBuffers(conn *net.UDPConn) error {
-	return errors.Join(SetOption(conn, unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, 64<<20), SetOption(conn, unix.SOL_SOCKET, unix.SO_SNDBUFFORCE, 64<<20))
+	const size = 64 << 20
+	return errors.Join(
+		SetOption(conn, unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, size),
+		SetOption(conn, unix.SOL_SOCKET, unix.SO_SNDBUFFORCE, size),
+	)
 }
 
 func setDSCP(conn *net.UDPConn, to netip.Addr, dscp int) error {
@@ -109,7 +114,7 @@ func setDSCP(conn *net.UDPConn, to netip.Addr, dscp int) error {
 func Nap(d time.Duration) { _ = unix.Nanosleep(new(unix.NsecToTimespec(int64(d))), nil) }
 
 func (s *UDPStream) send(conn *net.UDPConn) {
-	// Go's sleep is too coarse for 10 kHz; a thread's own, with no slack, is not.
+	// Go's sleep is too coarse for 10 kHz. nanosleep, on a thread with no timer slack, is fine enough.
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	_ = unix.Prctl(unix.PR_SET_TIMERSLACK, 1, 0, 0, 0)
@@ -175,7 +180,7 @@ func (s *UDPStream) Progress() (sent, newest int) {
 	return len(s.arrived), s.newest
 }
 
-// A UDPReport covers the time since the last one.
+// A UDPReport covers the time since the previous report.
 type UDPReport struct {
 	// Reordered counts the datagrams that arrived after a later one.
 	Lost, Reordered int
@@ -192,7 +197,11 @@ func (s *UDPStream) Report(ctx context.Context) (UDPReport, error) {
 	for range 2 {
 		_, end = s.Progress()
 		sent, _ := s.Progress()
-		if err := Await(ctx, func() bool { _, newest := s.Progress(); return newest >= sent+20 }); err != nil {
+		hasAdvanced := func() bool {
+			_, newest := s.Progress()
+			return newest >= sent+20
+		}
+		if err := Await(ctx, hasAdvanced); err != nil {
 			return UDPReport{}, fmt.Errorf("the UDP stream does not get through: %w", err)
 		}
 	}

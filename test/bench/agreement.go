@@ -26,10 +26,10 @@ import (
 	"github.com/nicd/nicd/test/internal/quorum"
 )
 
-func (b *bench) agreementFigures() (figures []figure) {
+func (b *bench) commitFigures() (figures []figure) {
 	for _, size := range []int{64, 256, 1024} {
 		name := fmt.Sprintf("switch of %d participants with etcd", size)
-		figures = append(figures, figure{name: name, runs: min(b.runs, 5), survey: assemblyOf(size), rows: []figure{
+		figures = append(figures, figure{name: name, runs: min(b.runs, 5), survey: switchWithEtcd(size), rows: []figure{
 			{name: name, unit: " ms", target: 2000},
 			{name: "    for each: processor time", unit: " ms", target: noTarget},
 			{name: "    for each: its messages, in and out", target: noTarget},
@@ -41,45 +41,48 @@ func (b *bench) agreementFigures() (figures []figure) {
 	return figures
 }
 
-// An assembly is real switchboards in this process, each with a goroutine and one rank. They have no links, and their disks are memory.
-type assembly struct {
-	ctx      context.Context
-	members  map[string]*delegate
-	register *etcd.Client
-	tasks    sync.WaitGroup
+// A simulatedCluster is real switchover managers in this process, each with a goroutine and one rank. The nodes have no
+// links, and store their records in memory.
+type simulatedCluster struct {
+	ctx     context.Context
+	members map[string]*simulatedNode
+	store   *etcd.Client
+	tasks   sync.WaitGroup
 
 	messages, sent, stored, requests atomic.Int64
 }
 
-// A delegate does for its board what the daemon would.
-type delegate struct {
-	*assembly
-	view   *cluster.View
-	engine *failover.Engine
-	board  *switchover.Manager
-	inbox  chan func()
+// A simulatedNode does for its manager what the daemon would.
+type simulatedNode struct {
+	*simulatedCluster
+	view    *cluster.View
+	engine  *failover.Engine
+	manager *switchover.Manager
+	inbox   chan func()
 }
 
-func assemblyOf(size int) survey {
+func switchWithEtcd(size int) survey {
 	return func(ctx context.Context, l *lab.Lab) ([]float64, error) {
-		register, err := startEtcd(ctx, l)
+		store, err := startEtcd(ctx, l)
 		if err != nil {
 			return nil, err
 		}
-		defer register.Close()
+		defer store.Close()
 		ctx, cancel := context.WithCancel(ctx)
-		a := &assembly{ctx: ctx, members: map[string]*delegate{}, register: register}
-		defer a.tasks.Wait()
+		c := &simulatedCluster{ctx: ctx, members: map[string]*simulatedNode{}, store: store}
+		defer c.tasks.Wait()
 		defer cancel()
 
-		delegates, group := a.convene(size)
-		order, replies := commands.Order{Command: commands.SetPorts, Request: commands.Request{{Rank: 0, Backup: true}}}, make(chan commands.Reply, size)
+		simulated, group := c.addNodes(size)
+		order := commands.Order{Command: commands.SetPorts, Request: commands.Request{{Rank: 0, Backup: true}}}
+		replies := make(chan commands.Reply, size)
 		cpuBefore, began := ownCPU(), time.Now()
-		for rank, d := range delegates {
-			a.tasks.Go(func() {
-				command := switchover.NewCommand(order, uint32(rank), group, d.view.Directory)
-				d.board.Do(func() { d.board.Shared(uint32(rank)).Command(command, func(r commands.Reply) { replies <- r }) })
-				d.run()
+		for rank, n := range simulated {
+			c.tasks.Go(func() {
+				command := switchover.NewCommand(order, uint32(rank), group, n.view.Directory)
+				reply := func(r commands.Reply) { replies <- r }
+				n.manager.Do(func() { n.manager.Shared(uint32(rank)).Command(command, reply) })
+				n.run()
 			})
 		}
 		for range size {
@@ -89,7 +92,8 @@ func assemblyOf(size int) survey {
 		}
 		each := func(total *atomic.Int64) float64 { return float64(total.Load()) / float64(size) }
 		cpu := milliseconds(ownCPU()-cpuBefore) / float64(size)
-		return []float64{milliseconds(time.Since(began)), cpu, each(&a.messages), each(&a.sent), each(&a.stored), float64(a.requests.Load())}, nil
+		took := milliseconds(time.Since(began))
+		return []float64{took, cpu, each(&c.messages), each(&c.sent), each(&c.stored), float64(c.requests.Load())}, nil
 	}
 }
 
@@ -99,7 +103,7 @@ func ownCPU() time.Duration {
 	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
 }
 
-func (a *assembly) convene(size int) (delegates []*delegate, _ *cluster.Group) {
+func (c *simulatedCluster) addNodes(size int) (simulated []*simulatedNode, _ *cluster.Group) {
 	nodes, addresses := make([]cluster.Node, size), make([]netip.Addr, size)
 	for i := range size {
 		addresses[i] = netip.AddrFrom4([4]byte{10, 0, byte(i >> 8), byte(i)})
@@ -107,16 +111,18 @@ func (a *assembly) convene(size int) (delegates []*delegate, _ *cluster.Group) {
 	}
 	directory, group := cluster.NewDirectory(nodes), cluster.NewGroup(cluster.DefaultGroup, addresses)
 	for _, node := range nodes {
-		d := &delegate{assembly: a, inbox: make(chan func(), 64)}
-		if len(delegates) == 0 {
-			d.inbox = make(chan func(), 8*size) // the leader hears from all at once
+		n := &simulatedNode{simulatedCluster: c, inbox: make(chan func(), 64)}
+		if len(simulated) == 0 {
+			n.inbox = make(chan func(), 8*size) // the leader hears from all at once
 		}
-		d.view, _ = directory.View(node, nil)
-		d.engine = failover.New(time.Now(), d.view, failover.Settings{Silence: time.Second}, []linkstate.Port{{}}, nil)
-		d.board = switchover.New(time.Now(), d.view, d.engine, switchover.Settings{DefaultGroup: group, Timeout: 10 * time.Second, HasStore: true}, switchover.Records{})
-		delegates, a.members[node.Name] = append(delegates, d), d
+		n.view, _ = directory.View(node, nil)
+		n.engine = failover.New(time.Now(), n.view, failover.Settings{Silence: time.Second}, []linkstate.Port{{}}, nil)
+		settings := switchover.Settings{DefaultGroup: group, Timeout: 10 * time.Second, HasStore: true}
+		n.manager = switchover.New(time.Now(), n.view, n.engine, settings, switchover.Records{})
+		simulated = append(simulated, n)
+		c.members[node.Name] = n
 	}
-	return delegates, group
+	return simulated, group
 }
 
 // startEtcd returns a client that has connected.
@@ -142,47 +148,47 @@ func startEtcd(ctx context.Context, l *lab.Lab) (*etcd.Client, error) {
 	return client, err
 }
 
-func (d *delegate) run() {
+func (n *simulatedNode) run() {
 	for {
-		for d.board.Run(time.Now()) {
-			d.carryOut(d.board.Take())
+		for n.manager.Run(time.Now()) {
+			n.carryOut(n.manager.Take())
 		}
 		var due <-chan time.Time
-		if !d.board.Due().IsZero() {
-			due = time.After(time.Until(d.board.Due()))
+		if !n.manager.Due().IsZero() {
+			due = time.After(time.Until(n.manager.Due()))
 		}
 		select {
-		case <-d.ctx.Done():
+		case <-n.ctx.Done():
 			return
-		case work := <-d.inbox:
-			d.board.Do(work)
+		case work := <-n.inbox:
+			n.manager.Do(work)
 		case <-due:
 		}
 	}
 }
 
-func (d *delegate) carryOut(work switchover.Work) {
-	for _, letter := range work.Messages {
-		line, _ := json.Marshal(letter.Message)
-		d.messages.Add(1)
-		d.sent.Add(int64(len(line)))
-		to := d.members[letter.To]
+func (n *simulatedNode) carryOut(work switchover.Work) {
+	for _, message := range work.Messages {
+		line, _ := json.Marshal(message.Message)
+		n.messages.Add(1)
+		n.sent.Add(int64(len(line)))
+		to := n.members[message.To]
 		to.inbox <- func() {
 			var arrived commit.Message
 			_ = json.Unmarshal(line, &arrived)
-			to.board.Commit.Receive(d.view.Self.Name, arrived)
+			to.manager.Commit.Receive(n.view.Self.Name, arrived)
 		}
 	}
 	if work.Save != nil {
 		content, err := json.Marshal(work.Save)
-		d.stored.Add(int64(len(content)))
-		d.board.Do(func() { d.board.Saved(err) })
+		n.stored.Add(int64(len(content)))
+		n.manager.Do(func() { n.manager.Saved(err) })
 	}
-	for _, p := range work.StoreRequests {
-		d.requests.Add(1)
-		d.tasks.Go(func() {
-			answer, err := d.register.Send(d.ctx, p.StoreRequest)
-			d.inbox <- func() { p.Then(answer, err) }
+	for _, request := range work.StoreRequests {
+		n.requests.Add(1)
+		n.tasks.Go(func() {
+			answer, err := n.store.Send(n.ctx, request.StoreRequest)
+			n.inbox <- func() { request.Then(answer, err) }
 		})
 	}
 }

@@ -17,7 +17,8 @@ import (
 	"github.com/nicd/nicd/internal/lab"
 )
 
-// birdConfig takes the node's loopback address, the peer's, the peer's ports, BFD's interval and any further route attributes.
+// birdConfig takes the node's loopback address, the peer's loopback address, the peer's two ports, BFD's interval and
+// any further route attributes.
 const birdConfig = `router id %[1]s;
 protocol device {}
 protocol bfd { interface "*" { interval %[5]d ms; idle tx interval 100 ms; multiplier 3; }; }
@@ -33,10 +34,11 @@ type bird struct {
 }
 
 func (b bird) String() string {
-	return fmt.Sprintf("BIRD, BFD %d ms x 3%s", b.interval.Milliseconds(), map[bool]string{true: ", 5 ms RTO"}[b.shortRTO])
+	suffix := map[bool]string{true: ", 5 ms RTO"}[b.shortRTO]
+	return fmt.Sprintf("BIRD, BFD %d ms x 3%s", b.interval.Milliseconds(), suffix)
 }
 
-// protect does so the way BIRD can: traffic must move to addresses on lo.
+// protect starts BIRD, and returns addresses on lo. BIRD cannot protect traffic between the ports' own addresses.
 func (b bird) protect(ctx context.Context, l *lab.Lab) (from, to *lab.Port, err error) {
 	var ends [2]*lab.Port
 	for i, node := range l.Nodes {
@@ -63,7 +65,8 @@ func (b bird) start(l *lab.Lab, own, peer *lab.Port) error {
 	if err := errors.Join(
 		os.WriteFile(base+".conf", []byte(config), 0o600),
 		own.Node.Do(func() error {
-			return netlink.AddrAdd(rtnl.Link(rtnl.Loopback), &netlink.Addr{IPNet: rtnl.IPNet(netip.PrefixFrom(own.Address, 32))})
+			address := &netlink.Addr{IPNet: rtnl.IPNet(netip.PrefixFrom(own.Address, 32))}
+			return netlink.AddrAdd(rtnl.Link(rtnl.Loopback), address)
 		}),
 	); err != nil {
 		return err

@@ -28,21 +28,24 @@ func (b bond) protect(ctx context.Context, l *lab.Lab) (from, to *lab.Port, err 
 		}
 		err = errors.Join(err, runAll(ctx, own.Node.Namespace,
 			"ip link add bond0 type bond mode active-backup primary_reselect always "+options,
-			"ip address flush eth0", "ip link set eth0 down", "ip link set eth0 master bond0", "ip link set bond0 type bond primary eth0",
+			"ip address flush eth0", "ip link set eth0 down", "ip link set eth0 master bond0",
+			"ip link set bond0 type bond primary eth0",
 			"ip address flush eth1", "ip link set eth1 down", "ip link set eth1 master bond0",
 			fmt.Sprintf("ip address add %s/16 dev bond0", own.Address), "ip link set bond0 up"))
 	}
 	return from, to, errors.Join(err, lab.Pause(ctx, 2*time.Second))
 }
 
-// measureInside runs in a guest, whose kernel has bonding. The name is a fault's, followed by a bond's unless nicd is meant.
+// measureInside runs in a guest, whose kernel has bonding. The name is a fault's name, followed by a bond's monitor.
+// Without a monitor, nicd is measured.
 func measureInside(ctx context.Context, name string) error {
 	f, spec, protect := cut, lab.Spec{}, protector(withNicd)
 	if strings.HasPrefix(name, silent.name) {
 		f = silent
 	}
 	if with := bond(strings.TrimPrefix(name, f.name)); with != "" {
-		spec.Topology, protect = lab.Flat, with.protect
+		spec.Topology = lab.Flat
+		protect = with.protect
 	}
 	b := bench{binary: "nicd"}
 	values, err := b.try(ctx, spec, f.trial(protect, udpOutageEvery(time.Millisecond)).survey)

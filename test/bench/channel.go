@@ -17,12 +17,18 @@ import (
 
 func channelFigures() []figure {
 	return []figure{
-		{name: "HDC, command to status", unit: " µs", target: 200, trial: sampled(200, overHDC), rivals: []rival{{name: "GET /v1/status", trial: sampled(200, overControlSocket)}}},
+		{
+			name: "HDC, command to status", unit: " µs", target: 200, trial: sampled(200, overHDC),
+			rivals: []rival{{name: "GET /v1/status", trial: sampled(200, overControlSocket)}},
+		},
 		{name: "HDC, reading a link in Go", unit: " ns", target: 20, trial: sampled(1, readInGo)},
 		{name: "HDC, reading a link in C", unit: " ns", target: 20, trial: readInC},
 		{name: "HDC, failover to runtime awake, Go", unit: " µs", target: 200, trial: wakeOnFailover(awaitInGo)},
 		{name: "HDC, failover to runtime awake, C", unit: " µs", target: 200, trial: wakeOnFailover(awaitInC(""))},
-		{name: "HDC, failover to runtime awake, C, real-time", unit: " µs", target: 200, trial: wakeOnFailover(awaitInC("chrt -f 2"))},
+		{
+			name: "HDC, failover to runtime awake, C, real-time", unit: " µs", target: 200,
+			trial: wakeOnFailover(awaitInC("chrt -f 2")),
+		},
 	}
 }
 
@@ -53,8 +59,10 @@ func readInGo(_ context.Context, _ *lab.Lab, channel *hdc.Channel) (float64, err
 }
 
 func buildRank(ctx context.Context, l *lab.Lab) error {
-	const script = `cd "$(go list -m -f '{{.Dir}}')" && gcc -O2 -Ihdc/c -o "$0" test/bench/testdata/rank.c hdc/c/nicd_hdc.c -pthread`
-	if output, err := exec.CommandContext(ctx, "sh", "-c", script, filepath.Join(l.Dir, "rank")).CombinedOutput(); err != nil {
+	const script = `cd "$(go list -m -f '{{.Dir}}')" && ` +
+		`gcc -O2 -Ihdc/c -o "$0" test/bench/testdata/rank.c hdc/c/nicd_hdc.c -pthread`
+	command := exec.CommandContext(ctx, "sh", "-c", script, filepath.Join(l.Dir, "rank"))
+	if output, err := command.CombinedOutput(); err != nil {
 		return fmt.Errorf("%w: %s", err, output)
 	}
 	return nil
@@ -62,7 +70,8 @@ func buildRank(ctx context.Context, l *lab.Lab) error {
 
 func runRank(ctx context.Context, l *lab.Lab, launcher, mode string) (string, error) {
 	script := fmt.Sprintf(`NICD_RUN_DIR=$1 exec %s "$0" %s`, launcher, mode)
-	output, err := exec.CommandContext(ctx, "sh", "-c", script, filepath.Join(l.Dir, "rank"), l.Nodes[0].RunDir()).Output()
+	command := exec.CommandContext(ctx, "sh", "-c", script, filepath.Join(l.Dir, "rank"), l.Nodes[0].RunDir())
+	output, err := command.Output()
 	return string(output), err
 }
 
@@ -79,10 +88,11 @@ func readInC(ctx context.Context, l *lab.Lab) (float64, error) {
 type sleeper func(context.Context, *lab.Lab) (time.Time, error)
 
 // wakeOnFailover takes the time of the decision from the link's status. The two processes share a clock.
-// The peer's daemon is stopped, since it would take the runtime's core, which on a host of its own it could not.
+// The peer's daemon is stopped, since it would compete for the runtime's core, as a real peer could not.
 func wakeOnFailover(await sleeper) trial {
 	return func(ctx context.Context, l *lab.Lab) (float64, error) {
-		if err := errors.Join(buildRank(ctx, l), l.Protect(ctx), l.Nodes[1].Process().Signal(syscall.SIGSTOP)); err != nil {
+		err := errors.Join(buildRank(ctx, l), l.Protect(ctx), l.Nodes[1].Process().Signal(syscall.SIGSTOP))
+		if err != nil {
 			return 0, err
 		}
 		injected := make(chan error, 1)

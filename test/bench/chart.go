@@ -50,14 +50,20 @@ func writeChart(path string, results []result) error {
 		}
 		for _, b := range panels[title] {
 			y += lineHeight
-			length, colour := max(barWidth*b.median/longest, 1), map[bool]string{true: "#0969da", false: "#8c959f"}[b.ours]
-			fmt.Fprintf(&body, "<text x='%d' y='%d' text-anchor='end'>%s</text>", labelWidth-8, y, html.EscapeString(b.name))
-			fmt.Fprintf(&body, "<rect x='%d' y='%d' width='%.1f' height='16' fill='%s'/>", labelWidth, y-13, length, colour)
+			length := max(barWidth*b.median/longest, 1)
+			colour := map[bool]string{true: "#0969da", false: "#8c959f"}[b.ours]
+			label := html.EscapeString(b.name)
+			fmt.Fprintf(&body, "<text x='%d' y='%d' text-anchor='end'>%s</text>", labelWidth-8, y, label)
+			fmt.Fprintf(&body, "<rect x='%d' y='%d' width='%.1f' height='16' fill='%s'/>",
+				labelWidth, y-13, length, colour)
 			fmt.Fprintf(&body, "<text x='%.1f' y='%d'>%.1f ms</text>\n", labelWidth+length+6, y, b.median)
 		}
 	}
 	y += lineHeight * 3 / 2
-	fmt.Fprintf(&body, "<text x='12' y='%d' fill='#57606a'>Medians; shorter is better. On veth pairs in a virtual machine, not on hardware.</text>\n", y)
-	const frame = "<svg xmlns='http://www.w3.org/2000/svg' width='%d' height='%d' font-family='sans-serif' font-size='13'>\n<rect width='100%%' height='100%%' fill='white'/>\n%s</svg>\n"
+	fmt.Fprintf(&body, "<text x='12' y='%d' fill='#57606a'>"+
+		"Medians; shorter is better. On veth pairs in a virtual machine, not on hardware.</text>\n", y)
+	const frame = "<svg xmlns='http://www.w3.org/2000/svg' width='%d' height='%d' " +
+		"font-family='sans-serif' font-size='13'>\n" +
+		"<rect width='100%%' height='100%%' fill='white'/>\n%s</svg>\n"
 	return os.WriteFile(path, fmt.Appendf(nil, frame, chartWidth, y+lineHeight/2, &body), 0o644)
 }

@@ -15,8 +15,8 @@ import (
 // A congestion prepares a lab's switches, and starts any other traffic. Node c is a third party without nicd.
 type congestion func(context.Context, *lab.Lab) error
 
-// congestionFigures compare a TCP flow on each rail with those of a twin lab without nicd, which run at the same time.
-// The kinds of congestion share the machine too, since their rates are low.
+// congestionFigures compare a TCP flow on each rail with the same flows in a twin lab without nicd. Both labs run at
+// the same time. So do all kinds of congestion, since their rates are low.
 func (b *bench) congestionFigures() (figures []figure) {
 	for _, c := range []struct {
 		name    string
@@ -52,7 +52,7 @@ func (b *bench) congestionFigures() (figures []figure) {
 	)
 }
 
-// shapeReceiver gives b's switch ports 100 Mbit/s, and a queue in tbf's words.
+// shapeReceiver limits b's switch ports to 100 Mbit/s. The queue is given as arguments of tbf.
 func shapeReceiver(queue string) congestion {
 	return func(ctx context.Context, l *lab.Lab) (err error) {
 		for _, port := range l.Nodes[1].Ports {
@@ -91,7 +91,7 @@ func incast(ctx context.Context, l *lab.Lab) error {
 	return err
 }
 
-// dropAtSwitch drops the frames from a port that match some words of nft's.
+// dropAtSwitch drops the frames from a port that match an nft expression.
 func dropAtSwitch(ctx context.Context, l *lab.Lab, from *lab.Port, words string) error {
 	const script = `nft 'table netdev faults { chain %s {
 		type filter hook ingress device "%s" priority 0; %s drop; }; }'`

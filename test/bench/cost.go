@@ -55,7 +55,7 @@ func daemonCost(traffic load) survey {
 	}
 }
 
-// goBenchmark runs a package's own benchmark, which can reach its insides, and gives the nanoseconds of each result.
+// goBenchmark runs a package's own benchmark, which can use unexported code, and returns each result in nanoseconds.
 func goBenchmark(dir, name string, results int) survey {
 	return func(ctx context.Context, _ *lab.Lab) (costs []float64, _ error) {
 		path := "github.com/nicd/nicd/" + dir

@@ -51,7 +51,7 @@ func cutAfterAnother(p *lab.Port) error {
 	return p.Cut()
 }
 
-// protector starts what is being measured, and returns the ends for traffic to use.
+// A protector starts the failover method under test, and returns the ends for traffic to use.
 type protector func(context.Context, *lab.Lab) (from, to *lab.Port, err error)
 
 func withNicd(ctx context.Context, l *lab.Lab) (from, to *lab.Port, err error) {
@@ -66,7 +66,7 @@ func withDeadDaemons(ctx context.Context, l *lab.Lab) (from, to *lab.Port, err e
 	return from, to, err
 }
 
-// A meter starts a stream, and returns a function that reads what it suffered since the last reading.
+// A meter starts a stream, and returns a function that reads the stream's outage since the last reading.
 type meter func(ctx context.Context, l *lab.Lab, from, to *lab.Port) (func() (time.Duration, error), error)
 
 var (
@@ -116,7 +116,7 @@ func (f fault) trial(protect protector, start meter) trial {
 		if err != nil {
 			return 0, err
 		}
-		err = inTurn(
+		err = inOrder(
 			func() error { return l.Nodes[f.node].Ports[0].Blackhole(lab.Neither) },
 			func() error { return lab.Pause(ctx, 50*time.Millisecond) },
 			func() error { _, err := read(); return err },
@@ -128,12 +128,12 @@ func (f fault) trial(protect protector, start meter) trial {
 		if err != nil {
 			return 0, err
 		}
-		suffered, err := read()
-		return milliseconds(suffered), err
+		outage, err := read()
+		return milliseconds(outage), err
 	}
 }
 
-func inTurn(steps ...func() error) error {
+func inOrder(steps ...func() error) error {
 	for _, step := range steps {
 		if err := step(); err != nil {
 			return err
@@ -149,22 +149,29 @@ func (b *bench) faultFigures() (figures []figure) {
 		figures = append(figures,
 			figure{name: "UDP outage, IPv4, " + f.name, unit: " ms", target: f.udpTarget, spec: v4, trial: udp},
 			figure{name: "UDP outage, IPv6, " + f.name, unit: " ms", target: f.udpTarget, spec: v6, trial: udp},
-			figure{name: "TCP stall, IPv4, " + f.name, unit: " ms", target: 50, rare: 1.0 / 200, runs: b.faults, spec: v4, trial: tcp},
+			figure{
+				name: "TCP stall, IPv4, " + f.name, unit: " ms", target: 50, rare: 1.0 / 200, runs: b.faults,
+				spec: v4, trial: tcp,
+			},
 			figure{name: "TCP stall, IPv6, " + f.name, unit: " ms", target: 35, spec: v6, trial: tcp},
 		)
 	}
 	for _, f := range []fault{cut, silent} {
-		figures = append(figures, figure{name: "slowest MPI round, " + f.name, unit: " ms", target: 250, always: true, spec: lab.Spec{Nodes: 3}, trial: f.mpiTrial})
+		figures = append(figures, figure{
+			name: "slowest MPI round, " + f.name, unit: " ms", target: 250, always: true,
+			spec: lab.Spec{Nodes: 3}, trial: f.mpiTrial,
+		})
 	}
 	return figures
 }
 
 func (f fault) mpiTrial(ctx context.Context, l *lab.Lab) (float64, error) {
 	var job *mpi.Job
-	slowest, err := f.trial(withNicd, func(ctx context.Context, l *lab.Lab, _, _ *lab.Port) (_ func() (time.Duration, error), err error) {
+	startJob := func(ctx context.Context, l *lab.Lab, _, _ *lab.Port) (_ func() (time.Duration, error), err error) {
 		job, err = mpi.Start(ctx, l)
 		return func() (time.Duration, error) { return job.Advance(ctx) }, err
-	})(ctx, l)
+	}
+	slowest, err := f.trial(withNicd, startJob)(ctx, l)
 	if err != nil {
 		return 0, err
 	}

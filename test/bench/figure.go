@@ -17,7 +17,7 @@ var noTarget = math.Inf(1)
 // A trial takes one measurement in a fresh lab.
 type trial func(context.Context, *lab.Lab) (float64, error)
 
-// A survey takes several in one, for a lab that is costly to build. It gives one for each row of its figure.
+// A survey takes several measurements in one lab that is costly to build. It returns one for each row of its figure.
 type survey func(context.Context, *lab.Lab) ([]float64, error)
 
 // A figure is a row of the results.
@@ -97,7 +97,9 @@ func (t trial) survey(ctx context.Context, l *lab.Lab) ([]float64, error) {
 }
 
 func (b *bench) try(ctx context.Context, spec lab.Spec, take survey) ([]float64, error) {
-	spec.Binary, spec.Nodes, spec.Rails = b.binary, max(spec.Nodes, 2), max(spec.Rails, 2)
+	spec.Binary = b.binary
+	spec.Nodes = max(spec.Nodes, 2)
+	spec.Rails = max(spec.Rails, 2)
 	l, err := lab.New(spec)
 	if err != nil {
 		return nil, err
@@ -125,7 +127,8 @@ func (s series) negated() (negated series) {
 	return negated
 }
 
-// meanAndMargin gives the 95% confidence interval of the mean, by Student's t in an approximation that is good to 2% from 5 values.
+// meanAndMargin returns the 95% confidence interval of the mean. It approximates Student's t, to within 2% for five
+// values or more.
 func (s series) meanAndMargin() (mean, margin float64) {
 	n, squares := float64(len(s)), 0.0
 	for _, value := range s {

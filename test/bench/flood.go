@@ -27,7 +27,8 @@ func packetRate(threads int) trial {
 		}
 		frame := slices.Concat(
 			[]byte{0x01, 0x80, 0xc2, 0, 0, 1, 2, 0, 0, 0, 0, 1, 0x08, 0x00}, // to the address of pause frames
-			[]byte{0x45, 46 << 2, 0, 50, 0, 0, 0, 0, 64, 253, 0, 0}, from.Address.AsSlice(), to.Address.Next().AsSlice(), make([]byte, 30),
+			[]byte{0x45, 46 << 2, 0, 50, 0, 0, 0, 0, 64, 253, 0, 0},
+			from.Address.AsSlice(), to.Address.Next().AsSlice(), make([]byte, 30),
 		)
 		var senders errgroup.Group
 		var stop atomic.Bool
@@ -63,7 +64,8 @@ func flood(device string, frame []byte, stop *atomic.Bool) error {
 		batch[i].header = unix.Msghdr{Iov: &unix.Iovec{Base: &frame[0], Len: uint64(len(frame))}, Iovlen: 1}
 	}
 	for !stop.Load() {
-		_, _, errno := unix.Syscall6(unix.SYS_SENDMMSG, uintptr(fd), uintptr(unsafe.Pointer(&batch)), uintptr(len(batch)), 0, 0, 0)
+		_, _, errno := unix.Syscall6(unix.SYS_SENDMMSG, uintptr(fd), uintptr(unsafe.Pointer(&batch)),
+			uintptr(len(batch)), 0, 0, 0)
 		if errno != 0 && errno != unix.ENOBUFS && errno != unix.EINTR {
 			return errno
 		}

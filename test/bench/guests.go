@@ -26,21 +26,26 @@ func (b *bench) guestFigures() []figure {
 	}
 	rdma := func(name string, set rdmaFault) figure {
 		return figure{
-			name: "emulated, RDMA stall, " + name, unit: " ms", target: noTarget, runs: runs, trial: b.inGuests(set.stall(true)),
+			name: "emulated, RDMA stall, " + name, unit: " ms", target: noTarget, runs: runs,
+			trial:  b.inGuests(set.stall(true)),
 			rivals: []rival{{name: "its own retries, timeout 14", trial: b.inGuests(set.stall(false)), share: 0.25}},
 		}
 	}
 	bonded := func(f fault, bonds ...bond) figure {
-		made := figure{name: "emulated, UDP outage, " + f.name, unit: " ms", target: noTarget, runs: runs, trial: inside(f.name)}
+		made := figure{
+			name: "emulated, UDP outage, " + f.name, unit: " ms", target: noTarget, runs: runs, trial: inside(f.name),
+		}
 		for _, with := range bonds {
-			made.rivals = append(made.rivals, rival{name: "bond, " + string(with), trial: inside(f.name + string(with)), share: 1})
+			withBond := rival{name: "bond, " + string(with), trial: inside(f.name + string(with)), share: 1}
+			made.rivals = append(made.rivals, withBond)
 		}
 		return made
 	}
+	pullCable := func(ctx context.Context, g *guest.Guest, on bool) error { return g.SetCable(ctx, 0, !on) }
+	silence := func(ctx context.Context, g *guest.Guest, on bool) error { return g.SetSilent(ctx, 0, on) }
 	return []figure{
 		bonded(cut, byCarrier, byARP), bonded(silent, byARP),
-		rdma("cable pulled", func(ctx context.Context, g *guest.Guest, on bool) error { return g.SetCable(ctx, 0, !on) }),
-		rdma("silent", func(ctx context.Context, g *guest.Guest, on bool) error { return g.SetSilent(ctx, 0, on) }),
+		rdma("cable pulled", pullCable), rdma("silent", silence),
 	}
 }
 
@@ -58,25 +63,29 @@ func (b *bench) inGuests(take func(context.Context, *guest.Pair) (float64, error
 // An rdmaFault begins or ends a fault of a guest's first port.
 type rdmaFault func(ctx context.Context, g *guest.Guest, on bool) error
 
-// stall is the longest that either end waits for a message. Without the daemons, the stream has the same standby, and moves when its queue pair fails.
+// stall measures the longest that either end waits for a message. Without the daemons, the stream has the same standby,
+// and moves when its queue pair fails.
 func (set rdmaFault) stall(withDaemons bool) func(context.Context, *guest.Pair) (float64, error) {
 	const ackTimeout = 14
-	// An emulated guest can stand still for tens of milliseconds. Daemons that are about to stop must not move the link for that.
-	settings := "[failback]\nhold_down = '200ms'\n[detect]\nsilence = " + map[bool]string{true: "'50ms'", false: "'1s'"}[withDaemons]
+	// An emulated guest can stand still for tens of milliseconds. Daemons that are about to stop must not move the link
+	// for such a pause.
+	silence := map[bool]string{true: "'50ms'", false: "'1s'"}[withDaemons]
+	settings := "[failback]\nhold_down = '200ms'\n[detect]\nsilence = " + silence
 	return func(ctx context.Context, p *guest.Pair) (longest float64, _ error) {
 		earlier := map[*guest.Guest]int{}
 		eachEnd := func(read func(*guest.Guest, []guest.Report)) func() error {
 			return func() (err error) {
 				for _, g := range []*guest.Guest{p.A, p.B} {
 					reports, readErr := g.Reports(ctx)
-					if err = errors.Join(err, readErr); err == nil {
+					err = errors.Join(err, readErr)
+					if err == nil {
 						read(g, reports)
 					}
 				}
 				return err
 			}
 		}
-		err := inTurn(
+		err := inOrder(
 			func() error {
 				return errors.Join(p.AddRDMA(ctx), p.Protect(ctx, p.Config(settings, 2)))
 			},
@@ -84,7 +93,8 @@ func (set rdmaFault) stall(withDaemons bool) func(context.Context, *guest.Pair) 
 			func() error { return p.Run(ctx, "%t || systemctl stop nicd", withDaemons) },
 			func() error { return p.AwaitStream(ctx, "rxe0", true) },
 			eachEnd(func(g *guest.Guest, reports []guest.Report) { earlier[g] = len(reports) + 2 }),
-			// Reading the reports disturbs a guest, so two of them go by before the fault, and the rest are read well after it.
+			// Reading the reports disturbs a guest. So two reports go by before the fault, and the rest are read well
+			// after the fault.
 			func() error {
 				return errors.Join(lab.Pause(ctx, 2*time.Second), set(ctx, p.A, true), lab.Pause(ctx, 3*time.Second))
 			},
@@ -92,7 +102,8 @@ func (set rdmaFault) stall(withDaemons bool) func(context.Context, *guest.Pair) 
 			eachEnd(func(g *guest.Guest, reports []guest.Report) {
 				// The stall ends with the first report of messages by the backup, or with the next.
 				reports = reports[earlier[g]:]
-				moved := slices.IndexFunc(reports, func(r guest.Report) bool { return r.Device == "rxe1" && r.GapMS > 0 })
+				isByBackup := func(r guest.Report) bool { return r.Device == "rxe1" && r.GapMS > 0 }
+				moved := slices.IndexFunc(reports, isByBackup)
 				for _, report := range reports[:min(moved+2, len(reports))] {
 					longest = max(longest, report.GapMS)
 				}

@@ -64,9 +64,10 @@ func (b *bench) run(ctx context.Context, only, chart string) error {
 	}
 	figures := slices.Concat(raceFigures(), b.faultFigures(), costFigures(), b.scaleFigures(), restartFigures(),
 		reloadFigures(), switchFigures(),
-		b.agreementFigures(), channelFigures(), fieldFigures(), hostFigures(), sharingFigures(), b.steadyFigures(),
+		b.commitFigures(), channelFigures(), fieldFigures(), hostFigures(), sharingFigures(), b.steadyFigures(),
 		b.congestionFigures(), b.guestFigures())
-	if figures = slices.DeleteFunc(figures, func(f figure) bool { return !wanted.MatchString(f.name) }); len(figures) == 0 {
+	figures = slices.DeleteFunc(figures, func(f figure) bool { return !wanted.MatchString(f.name) })
+	if len(figures) == 0 {
 		return fmt.Errorf("no figure's name matches %q", only)
 	}
 	if min(b.runs, b.faults) < 1 || b.steady < time.Second {
@@ -97,7 +98,9 @@ func (b *bench) run(ctx context.Context, only, chart string) error {
 // measureAll prints each result as it comes.
 func (b *bench) measureAll(ctx context.Context, figures []figure) (all []result, met bool, _ error) {
 	printHeading()
-	b.progress.began, b.progress.total, met = time.Now(), len(figures), true
+	b.progress.began = time.Now()
+	b.progress.total = len(figures)
+	met = true
 	for len(figures) > 0 {
 		count := 1
 		for count < len(figures) && figures[0].group != "" && figures[count].group == figures[0].group {
@@ -116,9 +119,13 @@ func (b *bench) measureAll(ctx context.Context, figures []figure) (all []result,
 		}
 		b.progress.clear()
 		for _, r := range slices.Concat(results...) {
-			all, met = append(all, r), r.print() && met
+			all = append(all, r)
+			if !r.print() {
+				met = false
+			}
 		}
-		figures, b.progress.done = figures[count:], b.progress.done+count
+		figures = figures[count:]
+		b.progress.done += count
 	}
 	return all, met, nil
 }

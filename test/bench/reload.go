@@ -49,7 +49,7 @@ func reloadFigures() []figure {
 	}
 }
 
-// faultDuringReload has both daemons reload, and breaks the path up to 5 ms later, about as long as that takes.
+// faultDuringReload has both daemons reload, and breaks the path up to 5 ms later. A reload takes about that long.
 func faultDuringReload(ctx context.Context, l *lab.Lab) (float64, error) {
 	f := silent
 	f.inject = func(port *lab.Port) error {

@@ -60,7 +60,7 @@ func (r result) print() bool {
 	return met
 }
 
-// progress keeps one line on standard error. Where that is no terminal, it adds one now and then.
+// progress keeps one line up to date on standard error. If standard error is no terminal, it adds a line each minute.
 type progress struct {
 	mu           sync.Mutex
 	began, shown time.Time
@@ -70,7 +70,8 @@ type progress struct {
 func (p *progress) show(format string, args ...any) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	line := fmt.Sprintf("[%v, figure %d of %d] %s", time.Since(p.began).Round(time.Second), p.done+1, p.total, fmt.Sprintf(format, args...))
+	elapsed := time.Since(p.began).Round(time.Second)
+	line := fmt.Sprintf("[%v, figure %d of %d] %s", elapsed, p.done+1, p.total, fmt.Sprintf(format, args...))
 	if p.clear() {
 		fmt.Fprint(os.Stderr, line)
 	} else if time.Since(p.shown) > time.Minute {
@@ -79,7 +80,7 @@ func (p *progress) show(format string, args ...any) {
 	}
 }
 
-// clear reports whether there is a terminal.
+// clear erases the line, and reports whether standard error is a terminal.
 func (*progress) clear() bool {
 	_, err := unix.IoctlGetTermios(unix.Stderr, unix.TCGETS)
 	if err == nil {

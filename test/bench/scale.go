@@ -15,13 +15,18 @@ import (
 func (b *bench) scaleFigures() []figure {
 	const rails = 8
 	growth := func(peers int, topology lab.Topology) []figure {
-		name, links := fmt.Sprintf("scale, %d peers on %d rails", peers, rails), peers*rails
+		name := fmt.Sprintf("scale, %d peers on %d rails", peers, rails)
+		links := peers * rails
 		if topology == lab.Flat {
-			name, links = fmt.Sprintf("scale, %d peers with %d ports, flat", peers, rails), links*rails
+			name = fmt.Sprintf("scale, %d peers with %d ports, flat", peers, rails)
+			links *= rails
 		}
-		spec, runs, target := lab.Spec{Rails: rails, Topology: topology}, 1, func(float64) float64 { return noTarget }
+		spec := lab.Spec{Rails: rails, Topology: topology}
+		runs := 1
+		target := func(float64) float64 { return noTarget }
 		if peers == 1024 {
-			runs, target = min(b.runs, 5), func(target float64) float64 { return target }
+			runs = min(b.runs, 5)
+			target = func(target float64) float64 { return target }
 		}
 		rows := []figure{
 			{name: fmt.Sprintf("%s (%d links): protected after", name, links), unit: " s", target: target(10)},
@@ -45,12 +50,16 @@ func (b *bench) scaleFigures() []figure {
 			}},
 		}
 	}
-	return slices.Concat([]figure{
-		{name: "scale, 32 daemons", runs: min(b.runs, 5), spec: lab.Spec{Nodes: 32}, survey: withManyDaemons, rows: []figure{
+	manyDaemons := figure{
+		name: "scale, 32 daemons", runs: min(b.runs, 5), spec: lab.Spec{Nodes: 32}, survey: withManyDaemons,
+		rows: []figure{
 			{name: "scale, 32 daemons: the busiest one's CPU, idle", unit: "%", target: 1},
 			{name: "    cable pulled: the longest outage of any peer", unit: " ms", target: 10},
-		}},
-	}, growth(100, lab.Switched), growth(1024, lab.Switched), growth(10000, lab.Switched), growth(25, lab.Flat), growth(100, lab.Flat))
+		},
+	}
+	return slices.Concat([]figure{manyDaemons},
+		growth(100, lab.Switched), growth(1024, lab.Switched), growth(10000, lab.Switched),
+		growth(25, lab.Flat), growth(100, lab.Flat))
 }
 
 // withManyDaemons has every other node send to the first, whose cable is then pulled.
@@ -63,15 +72,18 @@ func withManyDaemons(ctx context.Context, l *lab.Lab) ([]float64, error) {
 	var streams []*lab.UDPStream
 	for _, node := range l.Nodes[1:] {
 		stream, startErr := l.StartUDP(node.Ports[0], victim, lab.UDPOptions{Interval: time.Millisecond})
-		streams, err = append(streams, stream), errors.Join(err, startErr)
+		streams = append(streams, stream)
+		err = errors.Join(err, startErr)
 	}
-	if err := errors.Join(err, lab.Pause(ctx, time.Second), cutAtOnce(victim), lab.Pause(ctx, time.Second)); err != nil {
+	err = errors.Join(err, lab.Pause(ctx, time.Second), cutAtOnce(victim), lab.Pause(ctx, time.Second))
+	if err != nil {
 		return nil, err
 	}
 	var longest time.Duration
 	for _, stream := range streams {
 		report, reportErr := stream.Report(ctx)
-		longest, err = max(longest, report.Outage), errors.Join(err, reportErr)
+		longest = max(longest, report.Outage)
+		err = errors.Join(err, reportErr)
 	}
 	return []float64{slices.Max(shares), milliseconds(longest)}, err
 }
@@ -98,15 +110,19 @@ func withCrowd(peers int, take func(context.Context, crowded) ([]float64, error)
 	}
 }
 
-// atRest waits out the first round of probes, which is not like the rest, and then measures over a round of proofs, or most of one.
+// atRest waits out the first poll interval, which is not typical. It then measures over one proof interval, or most of
+// one.
 func atRest(ctx context.Context, c crowded) ([]float64, error) {
-	node, sweep := c.Nodes[0], max(time.Duration(c.others.Links())*time.Millisecond, 3*time.Second)
-	period, packets := min(10*sweep, 80*time.Second), 0.0
-	err := lab.Pause(ctx, sweep)
+	node := c.Nodes[0]
+	pollInterval := max(time.Duration(c.others.Links())*time.Millisecond, 3*time.Second)
+	period := min(10*pollInterval, 80*time.Second)
+	packets := 0.0
+	err := lab.Pause(ctx, pollInterval)
 	count := func(sign float64) {
 		for _, port := range node.Ports {
 			sent, sentErr := port.Sent()
-			packets, err = packets+sign*float64(sent), errors.Join(err, sentErr)
+			packets += sign * float64(sent)
+			err = errors.Join(err, sentErr)
 		}
 	}
 	count(-1)
@@ -122,7 +138,8 @@ func inFaults(ctx context.Context, c crowded) ([]float64, error) {
 	var statusErr error
 	timeStatus := func(flag string) float64 {
 		began := time.Now()
-		statusErr = errors.Join(statusErr, exec.CommandContext(ctx, c.Binary, "status", flag, "--run-dir", node.RunDir()).Run())
+		command := exec.CommandContext(ctx, c.Binary, "status", flag, "--run-dir", node.RunDir())
+		statusErr = errors.Join(statusErr, command.Run())
 		return milliseconds(time.Since(began))
 	}
 	status, statusJSON := timeStatus("--json=false"), timeStatus("--json")
@@ -138,7 +155,8 @@ func inFaults(ctx context.Context, c crowded) ([]float64, error) {
 		return traffic.Outage(began), err
 	}
 	pulled, err := suffer(port.Cut)
-	if err := errors.Join(err, lab.Await(ctx, func() bool { return len(c.others.Notices()) == c.peers })); err != nil {
+	allUpdated := func() bool { return len(c.others.Notices()) == c.peers }
+	if err := errors.Join(err, lab.Await(ctx, allUpdated)); err != nil {
 		return nil, err
 	}
 	notices := c.others.Notices()[c.peers-1].Sub(began)

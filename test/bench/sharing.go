@@ -29,17 +29,20 @@ match = { dscp = [8] }
 
 func sharingFigures() []figure {
 	shaped := func(speed string) lab.Spec {
-		return lab.Spec{Settings: shapedQueues, PortKeys: map[int]string{0: "speed = '" + speed + "'", 1: "speed = '" + speed + "'"}}
+		keys := "speed = '" + speed + "'"
+		return lab.Spec{Settings: shapedQueues, PortKeys: map[int]string{0: keys, 1: keys}}
 	}
 	ceiling := func(name, prepare string) figure {
 		return figure{
-			name: "sharing, most that passes HTB, " + name, unit: " Gbit/s", floor: true, runs: 3, spec: shaped("800Gbit"), trial: mostThroughput(prepare),
+			name: "sharing, most that passes HTB, " + name, unit: " Gbit/s", floor: true, runs: 3,
+			spec: shaped("800Gbit"), trial: mostThroughput(prepare),
 			rivals: []rival{{name: "without HTB", trial: mostThroughput(prepare)}},
 		}
 	}
 	packets := func(name string, threads int) figure {
 		return figure{
-			name: "sharing, most that passes HTB, small packets, " + name, unit: " M/s", floor: true, runs: 5, spec: shaped("800Gbit"), trial: packetRate(threads),
+			name: "sharing, most that passes HTB, small packets, " + name, unit: " M/s", floor: true, runs: 5,
+			spec: shaped("800Gbit"), trial: packetRate(threads),
 			rivals: []rival{{name: "without HTB", trial: packetRate(threads)}},
 		}
 	}
@@ -48,15 +51,21 @@ func sharingFigures() []figure {
 			{name: "sharing, 200 Mbit/s: points off 75 to 25", target: 5},
 			{name: "    the 25% queue alone, of the port", unit: "%", target: 90, floor: true},
 		}},
-		ceiling("64 KiB at a time", ""), ceiling("1,500 bytes at a time", "ip link set eth0 gso_max_segs 1"), packets("1 core", 1), packets("2 cores", 2),
-		{name: "simulate, 1,024 nodes of 8 ports, one fault", unit: " s", target: 10, runs: 3, spec: lab.Spec{Rails: 8}, trial: simulateOneFault},
+		ceiling("64 KiB at a time", ""),
+		ceiling("1,500 bytes at a time", "ip link set eth0 gso_max_segs 1"),
+		packets("1 core", 1), packets("2 cores", 2),
+		{
+			name: "simulate, 1,024 nodes of 8 ports, one fault", unit: " s", target: 10, runs: 3,
+			spec: lab.Spec{Rails: 8}, trial: simulateOneFault,
+		},
 	}
 }
 
 func shareSurvivingPort(ctx context.Context, l *lab.Lab) ([]float64, error) {
 	from, to, err := withNicd(ctx, l)
 	second := exec.Command("iperf3", "--server", "--port", "5202")
-	if err := errors.Join(err, l.StartUntilClose(to.Node.Namespace, second), startIperfServer(ctx, l, to), from.Cut()); err != nil {
+	err = errors.Join(err, l.StartUntilClose(to.Node.Namespace, second), startIperfServer(ctx, l, to), from.Cut())
+	if err != nil {
 		return nil, err
 	}
 	var rates [2]float64
@@ -72,7 +81,7 @@ func shareSurvivingPort(ctx context.Context, l *lab.Lab) ([]float64, error) {
 	return []float64{math.Abs(100*rates[0]/(rates[0]+rates[1]) - 75), 100 * alone / 200e6}, errors.Join(err, aloneErr)
 }
 
-// mostThroughput first runs any command on the sender.
+// mostThroughput measures TCP throughput in Gbit/s. It first runs prepare, if not empty, on the sender.
 func mostThroughput(prepare string) trial {
 	return func(ctx context.Context, l *lab.Lab) (float64, error) {
 		from, to, err := withNicd(ctx, l)
@@ -87,7 +96,8 @@ func mostThroughput(prepare string) trial {
 
 func simulateOneFault(ctx context.Context, l *lab.Lab) (float64, error) {
 	path := filepath.Join(l.Dir, "scenario.toml")
-	if err := os.WriteFile(path, fmt.Appendf(nil, "%s[[event]]\nat = '1s'\nfail = 'a/eth0'\n", crowd.Config(l, 1023)), 0o600); err != nil {
+	scenario := fmt.Appendf(nil, "%s[[event]]\nat = '1s'\nfail = 'a/eth0'\n", crowd.Config(l, 1023))
+	if err := os.WriteFile(path, scenario, 0o600); err != nil {
 		return 0, err
 	}
 	began := time.Now()

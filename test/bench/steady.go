@@ -16,7 +16,7 @@ const oneMillisecond = "[detect]\nsilence = \"1ms\"\n"
 // A load starts traffic on a healthy path. It returns a check that the traffic did what it was meant to, or nil.
 type load func(ctx context.Context, l *lab.Lab, from, to *lab.Port) (check func() error, err error)
 
-// steadyFigures look for false moves. Those of a group share the machine, which only adds to the noise that they must bear.
+// steadyFigures look for false moves. The figures of a group share the machine, which only makes each trial harder.
 func (b *bench) steadyFigures() []figure {
 	row := func(group, name string, spec lab.Spec, start load) figure {
 		return figure{name: "false moves, " + name, runs: 1, group: group, spec: spec, trial: b.movesUnder(start)}
@@ -26,7 +26,10 @@ func (b *bench) steadyFigures() []figure {
 		row("CPU", "CPU stress, silence 1 ms", lab.Spec{Settings: oneMillisecond}, mixedTraffic),
 	}
 	for _, peer := range []bird{{interval: time.Millisecond}, {interval: 10 * time.Millisecond}} {
-		figures = append(figures, figure{name: "false moves, CPU stress, " + peer.String(), target: noTarget, runs: 1, group: "CPU", trial: peer.movesWithin(b.steady)})
+		figures = append(figures, figure{
+			name: "false moves, CPU stress, " + peer.String(), target: noTarget, runs: 1, group: "CPU",
+			trial: peer.movesWithin(b.steady),
+		})
 	}
 	return append(figures,
 		row("traffic", "a saturated link", lab.Spec{}, saturate),
@@ -61,7 +64,8 @@ func countMoves(ctx context.Context, nodes []*lab.Node) (moves float64, _ error)
 		if err != nil {
 			return 0, err
 		}
-		if moves += float64(status.Moves); status.Moves > 0 {
+		moves += float64(status.Moves)
+		if status.Moves > 0 {
 			fmt.Printf("log of %s:\n%.2000s\n", node.Name, node.Log())
 		}
 	}
@@ -78,7 +82,8 @@ func stream(options lab.UDPOptions) load {
 // mixedTraffic is TCP and echoed UDP on one rail, and one-way UDP on the other.
 func mixedTraffic(ctx context.Context, l *lab.Lab, from, to *lab.Port) (func() error, error) {
 	_, echoedErr := l.StartUDP(from, to, lab.UDPOptions{Interval: udpInterval})
-	_, oneWayErr := l.StartUDP(to.Node.Ports[1], from.Node.Ports[1], lab.UDPOptions{Interval: time.Millisecond, OneWay: true})
+	oneWay := lab.UDPOptions{Interval: time.Millisecond, OneWay: true}
+	_, oneWayErr := l.StartUDP(to.Node.Ports[1], from.Node.Ports[1], oneWay)
 	_, tcpErr := l.StartTCP(ctx, from.Node, to, time.Millisecond)
 	return nil, errors.Join(echoedErr, oneWayErr, tcpErr)
 }
@@ -104,7 +109,8 @@ func overflows(ctx context.Context, flood *lab.UDPStream) func() error {
 // saturate offers a 50 Mbit/s switch port with a 50 ms queue more than it can carry, by UDP and by TCP both ways.
 func saturate(ctx context.Context, l *lab.Lab, from, to *lab.Port) (func() error, error) {
 	for _, port := range []*lab.Port{from, to} {
-		if err := runAll(ctx, l.Fabric, "tc qdisc add dev "+port.SwitchPort()+" root tbf rate 50mbit burst 16k latency 50ms"); err != nil {
+		shape := "tc qdisc add dev " + port.SwitchPort() + " root tbf rate 50mbit burst 16k latency 50ms"
+		if err := runAll(ctx, l.Fabric, shape); err != nil {
 			return nil, err
 		}
 	}
@@ -120,19 +126,25 @@ func saturate(ctx context.Context, l *lab.Lab, from, to *lab.Port) (func() error
 // with rests between that are long enough for the daemons to forget.
 func fillQueue(oneWay bool) load {
 	return func(ctx context.Context, l *lab.Lab, from, to *lab.Port) (func() error, error) {
-		if err := runAll(ctx, l.Fabric, "tc qdisc add dev "+to.SwitchPort()+" root tbf rate 100mbit burst 8k limit 62500"); err != nil {
+		shape := "tc qdisc add dev " + to.SwitchPort() + " root tbf rate 100mbit burst 8k limit 62500"
+		if err := runAll(ctx, l.Fabric, shape); err != nil {
 			return nil, err
 		}
 		_, err := l.StartUDP(from, to, lab.UDPOptions{Interval: time.Millisecond, OneWay: oneWay})
-		flood, floodErr := l.StartUDP(l.Nodes[2].Ports[0], to, lab.UDPOptions{Interval: 20 * time.Microsecond, Size: 1400, OneWay: true, Burst: 2000, Rest: 3 * time.Second})
+		flood, floodErr := l.StartUDP(l.Nodes[2].Ports[0], to, lab.UDPOptions{
+			Interval: 20 * time.Microsecond, Size: 1400, OneWay: true, Burst: 2000, Rest: 3 * time.Second,
+		})
 		return overflows(ctx, flood), errors.Join(err, floodErr)
 	}
 }
 
-// pausingApplication has a TCP sender meet a receiver that is stopped half the time, and UDP that comes in fits.
+// pausingApplication starts TCP to a receiver that is stopped half the time, and UDP in bursts.
 func pausingApplication(ctx context.Context, l *lab.Lab, from, to *lab.Port) (func() error, error) {
-	const script = `iperf3 --server --bind "$0" >/dev/null & while sleep 0.7; do kill -STOP $!; sleep 0.7; kill -CONT $!; done`
-	if err := errors.Join(l.StartUntilClose(to.Node.Namespace, exec.Command("sh", "-c", script, to.Address.String())), lab.Pause(ctx, 300*time.Millisecond)); err != nil {
+	const script = `iperf3 --server --bind "$0" >/dev/null & ` +
+		`while sleep 0.7; do kill -STOP $!; sleep 0.7; kill -CONT $!; done`
+	server := exec.Command("sh", "-c", script, to.Address.String())
+	startErr := l.StartUntilClose(to.Node.Namespace, server)
+	if err := errors.Join(startErr, lab.Pause(ctx, 300*time.Millisecond)); err != nil {
 		return nil, err
 	}
 	client := exec.Command("iperf3", "--client", to.Address.String(), "--time", "0", "--bitrate", "100M")
@@ -147,7 +159,10 @@ func movesWhileStopped(ctx context.Context, l *lab.Lab) (float64, error) {
 	}
 	for i := 0; i < len(l.Nodes) && err == nil; i++ {
 		daemon := l.Nodes[i].Process()
-		err = errors.Join(daemon.Signal(syscall.SIGSTOP), lab.Pause(ctx, 3*time.Second), daemon.Signal(syscall.SIGCONT), lab.Pause(ctx, time.Second))
+		err = errors.Join(
+			daemon.Signal(syscall.SIGSTOP), lab.Pause(ctx, 3*time.Second),
+			daemon.Signal(syscall.SIGCONT), lab.Pause(ctx, time.Second),
+		)
 	}
 	moves, movesErr := countMoves(ctx, l.Nodes)
 	return moves, errors.Join(err, movesErr)

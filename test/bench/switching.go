@@ -16,14 +16,18 @@ import (
 const idleGap = 2 * time.Millisecond
 
 func switchFigures() []figure {
+	ipv6 := lab.Spec{IPv6: true}
+	ofSixteen := func(name string, t trial) figure {
+		return figure{name: name, unit: " ms", target: 100, spec: lab.Spec{Nodes: 16}, trial: t}
+	}
 	return []figure{
 		{name: "lost in 20 drains and undrains, IPv4", trial: lostInSwitches(drainAndUndrain)},
-		{name: "lost in 20 drains and undrains, IPv6", trial: lostInSwitches(drainAndUndrain), spec: lab.Spec{IPv6: true}},
+		{name: "lost in 20 drains and undrains, IPv6", trial: lostInSwitches(drainAndUndrain), spec: ipv6},
 		{name: "lost in 20 switches rolled back, IPv4", trial: lostInSwitches(switchAndFail)},
-		{name: "lost in 20 switches rolled back, IPv6", trial: lostInSwitches(switchAndFail), spec: lab.Spec{IPv6: true}},
-		{name: "switch of 16 nodes, one rank, the first", unit: " ms", target: 100, spec: lab.Spec{Nodes: 16}, trial: sampled(1, switchRanks(1))},
-		{name: "switch of 16 nodes, one rank", unit: " ms", target: 100, spec: lab.Spec{Nodes: 16}, trial: sampled(5, switchRanks(1))},
-		{name: "switch of 16 nodes, every rank", unit: " ms", target: 100, spec: lab.Spec{Nodes: 16}, trial: sampled(5, switchRanks(16))},
+		{name: "lost in 20 switches rolled back, IPv6", trial: lostInSwitches(switchAndFail), spec: ipv6},
+		ofSixteen("switch of 16 nodes, one rank, the first", sampled(1, switchRanks(1))),
+		ofSixteen("switch of 16 nodes, one rank", sampled(5, switchRanks(1))),
+		ofSixteen("switch of 16 nodes, every rank", sampled(5, switchRanks(16))),
 	}
 }
 
@@ -78,8 +82,11 @@ func drainAndUndrain(ctx context.Context, l *lab.Lab, _ *hdc.Channel) error {
 
 func switchAndFail(ctx context.Context, _ *lab.Lab, channel *hdc.Channel) error {
 	return errors.Join(
-		want(channel.Switch(ctx, 0, commands.Request{{Rank: 0, Backup: true}}), commands.PlanSwitch), lab.Pause(ctx, idleGap),
-		want(channel.Wait(ctx, 0), commands.WaitResult), want(channel.Fail(ctx, 0), commands.SwitchFail), lab.Pause(ctx, idleGap),
+		want(channel.Switch(ctx, 0, commands.Request{{Rank: 0, Backup: true}}), commands.PlanSwitch),
+		lab.Pause(ctx, idleGap),
+		want(channel.Wait(ctx, 0), commands.WaitResult),
+		want(channel.Fail(ctx, 0), commands.SwitchFail),
+		lab.Pause(ctx, idleGap),
 	)
 }
 
@@ -89,7 +96,8 @@ func switchRanks(count int) sample {
 		var ranks []uint32
 		links := 0
 		for rank := range count {
-			ranks, links = append(ranks, uint32(rank)), links+len(l.Nodes)-1-rank
+			ranks = append(ranks, uint32(rank))
+			links += len(l.Nodes) - 1 - rank
 		}
 		request := api.SwitchRequest{Backup: ranks}
 		if link, _ := channel.Link(1); link.Port == hdc.BackupPort {

@@ -50,7 +50,7 @@ func byIperf(flags string) comparison {
 	}
 }
 
-// byLastingFlows has shorter turns, and so less noise. But the daemons' own work falls on both labs' turns alike.
+// byLastingFlows has shorter turns than byIperf, and so less noise. But the daemons' own work slows both labs alike.
 func byLastingFlows(ctx context.Context, bare, l *lab.Lab) (float64, error) {
 	without, withoutErr := connect(ctx, bare)
 	with, err := connect(ctx, l)
@@ -74,7 +74,7 @@ type flow struct{ sender, receiver int }
 func connect(ctx context.Context, l *lab.Lab) (flow, error) {
 	var listener net.Listener
 	var near, far net.Conn
-	err := inTurn(
+	err := inOrder(
 		func() error {
 			return l.Nodes[1].Do(func() (err error) {
 				var config net.ListenConfig
@@ -114,7 +114,8 @@ func (f flow) takeTurn() error {
 			runtime.LockOSThread() // for good, so that the thread ends with its affinity
 			var cores unix.CPUSet
 			cores.Set(core)
-			buffer, err := make([]byte, writeBytes), unix.SchedSetaffinity(0, &cores)
+			buffer := make([]byte, writeBytes)
+			err := unix.SchedSetaffinity(0, &cores)
 			for left, moved := turnBytes, 0; left > 0 && err == nil; left -= moved {
 				if moved, err = move(fd, buffer[:min(left, writeBytes)]); errors.Is(err, unix.EINTR) {
 					moved, err = 0, nil

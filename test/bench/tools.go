@@ -88,11 +88,13 @@ func peakMemory(node *lab.Node) (float64, error) {
 	return kibibytes / 1024, errors.Join(err, scanErr)
 }
 
-// cutAtOnce pulls a cable from a thread that no daemon can preempt. Held up halfway, the port would drop all and keep its carrier.
+// cutAtOnce pulls a cable from a thread that no daemon can preempt. If the thread were preempted halfway, the port
+// would drop every frame and keep its carrier.
 func cutAtOnce(port *lab.Port) error {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
-	if err := unix.SchedSetAttr(0, &unix.SchedAttr{Policy: unix.SCHED_FIFO, Priority: 2, Flags: unix.SCHED_FLAG_RESET_ON_FORK}, 0); err != nil {
+	realTime := &unix.SchedAttr{Policy: unix.SCHED_FIFO, Priority: 2, Flags: unix.SCHED_FLAG_RESET_ON_FORK}
+	if err := unix.SchedSetAttr(0, realTime, 0); err != nil {
 		return err
 	}
 	return errors.Join(port.Cut(), unix.SchedSetAttr(0, &unix.SchedAttr{Policy: unix.SCHED_NORMAL}, 0))

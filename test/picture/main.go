@@ -22,13 +22,18 @@ func main() {
 		log.Fatal(err)
 	}
 	var body strings.Builder
-	lines, columns := strings.Split(strings.TrimSpace(string(output)), "\n"), 0
+	lines := strings.Split(strings.TrimSpace(string(output)), "\n")
+	columns := 0
 	for i, line := range lines {
-		if columns = max(columns, runewidth.StringWidth(line)); line != "" {
-			fmt.Fprintf(&body, "<text x='%d' y='%d' xml:space='preserve'>%s</text>\n", margin, margin+(i+1)*lineHeight, html.EscapeString(line))
+		columns = max(columns, runewidth.StringWidth(line))
+		if line != "" {
+			y := margin + (i+1)*lineHeight
+			fmt.Fprintf(&body, "<text x='%d' y='%d' xml:space='preserve'>%s</text>\n",
+				margin, y, html.EscapeString(line))
 		}
 	}
-	fmt.Printf(`<svg xmlns='http://www.w3.org/2000/svg' width='%.0f' height='%d' font-family='DejaVu Sans Mono, Menlo, monospace' font-size='12' fill='#ddd'>
+	fmt.Printf(`<svg xmlns='http://www.w3.org/2000/svg' width='%.0f' height='%d' `+
+		`font-family='DejaVu Sans Mono, Menlo, monospace' font-size='12' fill='#ddd'>
 <rect width='100%%' height='100%%' rx='6' fill='#1c1f24'/>
 %s</svg>
 `, float64(columns)*cellWidth+2*margin, len(lines)*lineHeight+2*margin, &body)

@@ -59,7 +59,8 @@ func (o outsider) until(words string) {
 func TestARuntimeOutsideDrivesADaemonInside(t *testing.T) {
 	p := newPair(t)
 	p.must(p.Run(p.ctx, `mkdir -p /etc/systemd/system/nicd.service.d
-		printf '[Service]\nReadWritePaths=/sys/bus/pci/devices/0000:00:10.0\n' >/etc/systemd/system/nicd.service.d/bar.conf
+		printf '[Service]\nReadWritePaths=/sys/bus/pci/devices/0000:00:10.0\n' `+
+		`>/etc/systemd/system/nicd.service.d/bar.conf
 		systemctl daemon-reload`))
 	p.must(p.Protect(p.ctx, p.Config(settings+fmt.Sprintf("[[channel]]\nfile = %q\n", guest.BAR), 2)))
 	via := func(device string) {

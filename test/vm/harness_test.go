@@ -18,7 +18,7 @@ import (
 // patience is far beyond what any test needs. It only turns a hang into a failure.
 const patience = 10 * time.Minute
 
-// An emulated guest can stand still for longer than any switch would queue a packet.
+// settings has a long silence, because an emulated guest can pause for longer than any switch would queue a packet.
 const settings = "[detect]\nsilence = \"400ms\"\n[failback]\nhold_down = \"200ms\"\n"
 
 var guests *guest.Pair
@@ -27,7 +27,8 @@ func TestMain(m *testing.M) {
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	var err error
 	guests, err = guest.Boot(ctx)
-	if cancel(); err != nil {
+	cancel()
+	if err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
 	}
@@ -51,7 +52,8 @@ func newPair(t *testing.T) *pair {
 		defer cancel()
 		_ = guests.Each(func(g *guest.Guest) error {
 			if t.Failed() {
-				log, err := g.Run(ctx, "journalctl -u nicd -o short-precise --since @%d | grep -v -e goroutine -e '.go:' | tail -n 60; nicd status || true", began)
+				log, err := g.Run(ctx, "journalctl -u nicd -o short-precise --since @%d | "+
+					"grep -v -e goroutine -e '.go:' | tail -n 60; nicd status || true", began)
 				t.Logf("%s:\n%s%v", g.Name, log, err)
 				// The next test must not fail for this one.
 				_, _ = g.Run(ctx, `pkill -KILL -x 'namespace-tests|stream|rping|tour|pulse' || true
@@ -104,7 +106,8 @@ func (p *pair) await(g *guest.Guest, command, words string) string {
 		if err != nil {
 			p.t.Fatalf("never saw %q from %s: %v\n%s", words, command, err, last)
 		}
-		if last = output; strings.Contains(output, words) {
+		last = output
+		if strings.Contains(output, words) {
 			return output
 		}
 	}

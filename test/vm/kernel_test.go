@@ -20,7 +20,7 @@ var (
 	chosen = flag.String("namespace-tests", "", "the namespace tests to run on Linux 6.1, separated by spaces")
 )
 
-// Namespace tests are slow in a guest, so there are few. Between them they have each fabric, both IP versions, every
+// Namespace tests are slow in a guest, so only these run by default. They cover each fabric, both IP versions, every
 // kind of fault, a drain, restarts, and all that differs on Linux 6.1. The longest come first.
 var namespaceTests = []string{
 	"AcrossRouters/IPv4",
@@ -117,6 +117,7 @@ func TestABackupOnTheSameNUMANodeComesFirst(t *testing.T) {
 	p.must(p.Protect(p.ctx, p.Config(settings+"[backup]\nrank_by = \"queue\"\n", guest.Rails)))
 	p.want(p.on(p.A, "cat /sys/class/net/port[012]/device/../numa_node"), "0\n1\n0\n")
 	for home, standby := range map[int]string{0: "port2", 2: "port0"} {
-		p.await(p.A, fmt.Sprintf("nicd status | grep -F ' %s ' | tr -s ' ' | cut -d ' ' -f 5", p.B.Address(home)), standby)
+		command := fmt.Sprintf("nicd status | grep -F ' %s ' | tr -s ' ' | cut -d ' ' -f 5", p.B.Address(home))
+		p.await(p.A, command, standby)
 	}
 }

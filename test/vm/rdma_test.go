@@ -11,7 +11,7 @@ import (
 	"github.com/nicd/nicd/test/vm/guest"
 )
 
-// With this exponent a queue pair's retries outlast any test, so only nicd can move a stream.
+// endlessRetries is a timeout exponent with which a queue pair's retries outlast any test, so only nicd moves a stream.
 const endlessRetries = 26
 
 func newRDMAPair(t *testing.T) *pair {
@@ -24,26 +24,30 @@ func newRDMAPair(t *testing.T) *pair {
 	return p
 }
 
-// runsBy waits for the stream to be on an RDMA device, and checks by the devices' own counters that the other one carries none of it.
-// A route that rescued Soft-RoCE's packets would leave them counted on the first.
+// runsBy waits for the stream to be on an RDMA device, and checks by the devices' own counters that the other device
+// carries none of it. Soft-RoCE packets that a route had moved would still be counted on their first device.
 func (p *pair) runsBy(device int, standby bool) {
 	p.t.Helper()
 	p.must(p.AwaitStream(p.ctx, fmt.Sprint("rxe", device), standby))
 	p.must(p.Each(func(g *guest.Guest) error {
 		const read = "cat /sys/class/infiniband/rxe[01]/ports/1/hw_counters/rdma_sends\n"
-		const some = `start=$(grep -c . /run/stream); until [ $(grep -c . /run/stream) -gt $((start + 1)) ]; do sleep 0.1; done` + "\n"
+		const some = `start=$(grep -c . /run/stream); ` +
+			`until [ $(grep -c . /run/stream) -gt $((start + 1)) ]; do sleep 0.1; done` + "\n"
 		output, err := g.Run(p.ctx, read+some+read)
 		var before, after [2]int
 		_, _ = fmt.Sscan(output, &before[0], &before[1], &after[0], &after[1])
 		// A lane that is being proved sends a frame or two.
-		if used, other := after[device]-before[device], after[1-device]-before[1-device]; err == nil && (used < 5 || other > 4) {
+		used := after[device] - before[device]
+		other := after[1-device] - before[1-device]
+		if err == nil && (used < 5 || other > 4) {
 			err = fmt.Errorf("on %s, rxe%d sent %d messages and the other device %d", g.Name, device, used, other)
 		}
 		return err
 	}))
 }
 
-// finishStream checks that each end has all that the other sent. The example itself checks every message's place and bytes.
+// finishStream checks that each end has received all that the other sent. The example itself checks every message's
+// order and bytes.
 func (p *pair) finishStream() [2]guest.Report {
 	p.t.Helper()
 	ends, err := p.FinishStream(p.ctx)
@@ -85,7 +89,8 @@ func TestAnRDMAStreamOutlivesFaults(t *testing.T) {
 	// The address goes, and its GID returns at another index.
 	p.on(p.B, "ip address del %s/24 dev port0", p.B.Address(0))
 	p.runsBy(1, false)
-	p.on(p.B, "ip address add 10.77.0.1/32 dev port0; ip address add %s/24 dev port0; ip address del 10.77.0.1/32 dev port0", p.B.Address(0))
+	p.on(p.B, "ip address add 10.77.0.1/32 dev port0; ip address add %s/24 dev port0; "+
+		"ip address del 10.77.0.1/32 dev port0", p.B.Address(0))
 	p.runsBy(0, true)
 	p.want(p.on(p.B, "journalctl -b -n 1 NICD_EVENT=rdma-ready"), "rxe0/1 is ready, with GID index 3")
 
@@ -98,7 +103,8 @@ func TestAnRDMAStreamTakesPartInSwitches(t *testing.T) {
 	p := newRDMAPair(t)
 	p.must(p.StartStream(p.ctx, endlessRetries))
 	p.want(p.on(p.A, "nicd status | grep -E '^group:default +0 '"), "yes")
-	// What is slow on the old lane is sent again by the new one, and so arrives twice, if b does not hear first that the old one is closed.
+	// A message that is slow on the old lane is sent again by the new lane. It arrives twice, unless b first hears that
+	// the old lane is closed.
 	p.on(p.B, `nft 'table inet guard { chain input { type filter hook input priority 0; tcp sport 7480 drop; }; }'`)
 	p.on(p.A, `tc qdisc add dev port0 root handle 1: prio; tc qdisc add dev port0 parent 1:3 netem delay 1s
 		tc filter add dev port0 parent 1: u32 match ip dport 4791 0xffff flowid 1:3`)
@@ -121,7 +127,8 @@ func TestAnRDMAStreamTakesPartInSwitches(t *testing.T) {
 	p.runsBy(0, true)
 
 	// A backup that passes nicd's proofs and no RDMA is voted down.
-	p.on(p.B, `nft 'table inet guard { chain input { type filter hook input priority 0; iifname port1 udp dport 4791 drop; }; }'`)
+	p.on(p.B, `nft 'table inet guard { chain input { type filter hook input priority 0; `+
+		`iifname port1 udp dport 4791 drop; }; }'`)
 	p.want(p.on(p.A, "! nicd drain a/port0 --timeout 30s"), "voted no")
 	p.on(p.B, "nft delete table inet guard")
 	p.runsBy(0, false)
@@ -157,7 +164,9 @@ func TestAProgramThatNeverAttachesIsNamed(t *testing.T) {
 	p.on(p.B, "rping -s -a %s >/run/rping 2>&1 &", p.B.Address(0))
 	p.await(p.B, "rdma resource show cm_id", "LISTEN")
 	// It is stopped once it has connected, to spare the emulator.
-	pid := strings.TrimSpace(p.on(p.A, "rping -c -a %s -v >/run/rping 2>&1 & until [ -s /run/rping ]; do sleep 0.1; done; kill -STOP $!; echo $!", p.B.Address(0)))
+	const client = "rping -c -a %s -v >/run/rping 2>&1 & until [ -s /run/rping ]; do sleep 0.1; done; " +
+		"kill -STOP $!; echo $!"
+	pid := strings.TrimSpace(p.on(p.A, client, p.B.Address(0)))
 	user := fmt.Sprintf("rping (process %s, 1 queue pair)", pid)
 
 	p.want(p.await(p.A, "nicd status", user), "1 RDMA queue pair UNPROTECTED")

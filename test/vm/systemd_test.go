@@ -8,10 +8,11 @@ func TestTheUnitUnderSystemd(t *testing.T) {
 	p := newProtectedPair(t, "")
 	p.listen("7", p.homes()...)
 	const mainPID = "$(systemctl show -P MainPID nicd)"
-	// Being ready means that it answers, with no waiting.
-	// The run directory stays the one that a container has mounted.
+	// A unit that is ready answers at once. A restart keeps the run directory, which a container may have mounted.
 	p.losesNothing(func() {
-		p.want(p.on(p.A, "mkdir /mounted; mount --bind /run/nicd /mounted; systemctl restart nicd; nicd status --run-dir /mounted; umount /mounted"), "node a:")
+		const restart = "mkdir /mounted; mount --bind /run/nicd /mounted; systemctl restart nicd; " +
+			"nicd status --run-dir /mounted; umount /mounted"
+		p.want(p.on(p.A, restart), "node a:")
 	})
 	t.Log(p.on(p.A, "systemd-analyze security --threshold 35 nicd >/run/score; tail -n 1 /run/score"))
 	p.await(p.A, "systemctl status nicd", `Status: "node a: 4 of 4 links protected`)
@@ -20,7 +21,8 @@ func TestTheUnitUnderSystemd(t *testing.T) {
 
 	p.lostDuring(func() { p.must(p.A.SetCable(p.ctx, 0, false)) })
 	p.await(p.A, "systemctl status nicd", "2 on a backup")
-	p.want(p.await(p.A, "journalctl -b -n 1 -x -o verbose NICD_EVENT=failure NICD_PORT=port0 NICD_CODE=no-carrier", "port0 has no carrier"),
+	const lastFailure = "journalctl -b -n 1 -x -o verbose NICD_EVENT=failure NICD_PORT=port0 NICD_CODE=no-carrier"
+	p.want(p.await(p.A, lastFailure, "port0 has no carrier"),
 		"PRIORITY=4", "NICD_PEERS=b", "_SYSTEMD_UNIT=nicd.service", "Subject: Links left a path that failed")
 	if others := p.on(p.A, "journalctl -b -q NICD_EVENT=started NICD_PORT=port0"); others != "" {
 		t.Errorf("the journal's filter lets through:\n%s", others)

@@ -72,7 +72,7 @@ func (p *pair) losesNothing(work func(), addresses ...string) {
 	}
 }
 
-// markersOn counts how often pulse's words can be read on a rail's cable during some work.
+// markersOn counts how often the marker can be read on a rail's cable during some work.
 func (p *pair) markersOn(rail int, work func()) (count int) {
 	p.t.Helper()
 	stop, err := p.Capture(p.ctx, rail)

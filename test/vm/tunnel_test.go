@@ -22,7 +22,7 @@ umask 077
 
 const removeWireGuard = "ip link delete wg4; ip link delete wg6\n"
 
-// staysEncrypted fails if pulse's words can be read on either of nicd's rails during some work.
+// staysEncrypted fails if the marker can be read on either of nicd's rails during some work.
 func (p *pair) staysEncrypted(work func()) {
 	p.t.Helper()
 	var onBackup int

@@ -37,7 +37,9 @@ static int await_move(struct nicd_channel *channel)
 
 	nicd_set_active(channel, 1, true);
 	do {
-		if (nicd_wait_table(channel, &seen, 10000) != NICD_SUCCESS || nicd_link(channel, 1, &link) != NICD_SUCCESS)
+		if (nicd_wait_table(channel, &seen, 10000) != NICD_SUCCESS)
+			return 1;
+		if (nicd_link(channel, 1, &link) != NICD_SUCCESS)
 			return 1;
 	} while (link.port != NICD_BACKUP_PORT);
 	printf("%" PRId64, now_ns());

@@ -1,7 +1,7 @@
-// Package crowd plays thousands of peers toward one real daemon, at a small part of their cost.
+// Package crowd simulates thousands of peers toward one real daemon, at a small part of the cost of real peers.
 //
 // The peers share the second node of a lab. They reflect probes with a fake program and speak the real
-// protocol, but decide nothing: each agrees with whatever the daemon says.
+// protocol, but decide nothing: each peer agrees with whatever the daemon says.
 package crowd
 
 import (
@@ -74,7 +74,7 @@ func Gather(l *lab.Lab, peers int) (*Crowd, error) {
 // Links counts the daemon's links.
 func (c *Crowd) Links() int { return len(c.view.Links) }
 
-// Name returns a peer's.
+// Name returns a peer's name.
 func Name(peer int) string { return fmt.Sprintf("p%05d", peer) }
 
 // Config gives the peers addresses that lie in the lab's subnets, beyond its own nodes'.
@@ -96,7 +96,7 @@ func Config(l *lab.Lab, peers int) string {
 	return text.String()
 }
 
-// claimAddresses has the kernel answer for the peers. On a flat fabric one device does for all their ports.
+// claimAddresses has the kernel answer for the peers' addresses. On a flat fabric one device serves all their ports.
 func (c *Crowd) claimAddresses() error {
 	for rail, port := range c.lab.Nodes[1].Ports {
 		link, err := netlink.LinkByName(port.Device)
@@ -104,14 +104,16 @@ func (c *Crowd) claimAddresses() error {
 			return err
 		}
 		if c.lab.Topology == lab.Flat && rail > 0 {
-			c.devices, err = append(c.devices, c.devices[0]), netlink.LinkSetDown(link)
+			c.devices = append(c.devices, c.devices[0])
+			err = netlink.LinkSetDown(link)
 		} else {
 			c.devices = append(c.devices, link.Attrs().Index)
 			for _, third := range []byte{64, 128, 192} {
 				bytes := port.Address.As4()
 				block := netip.PrefixFrom(netip.AddrFrom4([4]byte{bytes[0], bytes[1], third}), 18)
 				err = errors.Join(err, netlink.RouteAdd(&netlink.Route{
-					Dst: rtnl.IPNet(block), LinkIndex: rtnl.Loopback, Table: unix.RT_TABLE_LOCAL, Type: unix.RTN_LOCAL, Scope: unix.RT_SCOPE_HOST,
+					Dst: rtnl.IPNet(block), LinkIndex: rtnl.Loopback,
+					Table: unix.RT_TABLE_LOCAL, Type: unix.RTN_LOCAL, Scope: unix.RT_SCOPE_HOST,
 				}))
 			}
 		}

@@ -14,50 +14,59 @@ import (
 
 // A member is one peer.
 type member struct {
-	sealer  *wire.Authenticator
-	session wire.ReplayWindow
-	state   wire.State // less its links
-	// noticed is when it first heard that a link had fled.
+	authenticator *wire.Authenticator
+	window        wire.ReplayWindow
+	state         wire.State // without its links
+	// noticed is when the peer first heard that a link had failed over.
 	noticed time.Time
 }
 
 func newMember(node cluster.Node, keys []clusterkey.Key, digest [8]byte) (*member, error) {
-	sealer, err := wire.NewAuthenticator(node.Name, keys)
-	m := &member{sealer: sealer, session: wire.NewReplayWindow(), state: wire.State{Hello: wire.Hello{BootID: [16]byte{1}, Version: "crowd", Config: digest}}}
+	authenticator, err := wire.NewAuthenticator(node.Name, keys)
+	m := &member{
+		authenticator: authenticator,
+		window:        wire.NewReplayWindow(),
+		state:         wire.State{Hello: wire.Hello{BootID: [16]byte{1}, Version: "crowd", Config: digest}},
+	}
 	for _, port := range node.Ports {
 		m.state.Up = append(m.state.Up, wire.UpPort{Address: port.Address, MTU: 1500, Healthy: 1})
 	}
 	return m, err
 }
 
-func turned(ends wire.Ends) wire.Ends { return wire.Ends{Sender: ends.Receiver, Receiver: ends.Sender} }
+func reversed(ends wire.Ends) wire.Ends {
+	return wire.Ends{Sender: ends.Receiver, Receiver: ends.Sender}
+}
 
 func (c *Crowd) answer(a arrival) {
 	peer, known := c.view.FindPeer(a.to)
 	if !known {
 		return
 	}
-	m, daemon, back := c.peers[peer], c.view.Self.Name, wire.Ends{Sender: a.to, Receiver: a.from.Addr()}
+	m := c.peers[peer]
+	daemon := c.view.Self.Name
+	back := wire.Ends{Sender: a.to, Receiver: a.from.Addr()}
 	send := func(header wire.Header, message wire.Message, size int) {
 		// A proof has its link's addresses, and goes back by the device that it came by.
 		source := unix.PktInfo4(&unix.Inet4Pktinfo{Spec_dst: back.Sender.As4(), Ifindex: int32(a.device)})
-		// The daemon asks again for what is lost.
-		_, _, _ = c.conn.WriteMsgUDPAddrPort(m.sealer.Sign(daemon, header, message, size), source, netip.AddrPortFrom(back.Receiver, a.from.Port()))
+		datagram := m.authenticator.Sign(daemon, header, message, size)
+		// An error is ignored, since the daemon repeats a message that gets no answer.
+		_, _, _ = c.conn.WriteMsgUDPAddrPort(datagram, source, netip.AddrPortFrom(back.Receiver, a.from.Port()))
 	}
-	header, message, err := m.sealer.Verify(daemon, a.payload)
+	header, message, err := m.authenticator.Verify(daemon, a.payload)
 	if err != nil {
 		return
 	}
-	switch verdict := m.session.Check(header, message); {
-	case verdict == wire.Challenge:
-		send(m.session.Challenge(header), wire.Message{}, 0)
-	case verdict == wire.Drop:
+	switch result := m.window.Check(header, message); {
+	case result == wire.Challenge:
+		send(m.window.Challenge(header), wire.Message{}, 0)
+	case result == wire.Drop:
 	case message.State != nil:
-		send(m.session.Next(), wire.Message{State: m.agree(message.State, a.at)}, 0)
+		send(m.window.Next(), wire.Message{State: m.agree(message.State, a.at)}, 0)
 	case message.Proof != nil && !message.Proof.IsAnswer:
 		for _, isAnswer := range []bool{true, false} { // a real peer asks for as many proofs as it is asked for
-			proof := &wire.Proof{Link: back, Path: turned(message.Proof.Path), IsAnswer: isAnswer}
-			send(m.session.Next(), wire.Message{Proof: proof}, len(a.payload))
+			proof := &wire.Proof{Link: back, Path: reversed(message.Proof.Path), IsAnswer: isAnswer}
+			send(m.window.Next(), wire.Message{Proof: proof}, len(a.payload))
 		}
 	}
 }
@@ -65,7 +74,8 @@ func (c *Crowd) answer(a arrival) {
 func (m *member) agree(theirs *wire.State, at time.Time) *wire.State {
 	ours := m.state
 	for _, l := range theirs.Links {
-		ours.Links = append(ours.Links, wire.Link{Home: turned(l.Home), Via: turned(l.Via), Generation: l.Generation})
+		link := wire.Link{Home: reversed(l.Home), Via: reversed(l.Via), Generation: l.Generation}
+		ours.Links = append(ours.Links, link)
 		if l.Failed && m.noticed.IsZero() {
 			m.noticed = at
 		}
@@ -73,7 +83,8 @@ func (m *member) agree(theirs *wire.State, at time.Time) *wire.State {
 	return &ours
 }
 
-// Notices returns when each peer first heard that a link had fled, earliest first. It leaves out those that have not.
+// Notices returns when each peer first heard that a link had failed over, earliest first. It leaves out the peers that
+// have not heard.
 func (c *Crowd) Notices() (times []time.Time) {
 	c.mu.Lock()
 	defer c.mu.Unlock()

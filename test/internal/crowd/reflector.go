@@ -13,9 +13,8 @@ import (
 
 // reflectProbes gives the crowd's devices a fake of nicd's reflector, since the real one serves 32 addresses at most.
 func (c *Crowd) reflectProbes() error {
-	program, err := ebpf.NewProgram(
-		&ebpf.ProgramSpec{Type: ebpf.SchedCLS, License: "MIT", Instructions: fakeReflector()},
-	)
+	spec := &ebpf.ProgramSpec{Type: ebpf.SchedCLS, License: "MIT", Instructions: fakeReflector()}
+	program, err := ebpf.NewProgram(spec)
 	if err != nil {
 		return err
 	}

@@ -29,7 +29,9 @@ func (c *Crowd) listen(port uint16) (*net.UDPConn, error) {
 		return nil, err
 	}
 	return conn, errors.Join(
-		lab.EnlargeBuffers(conn), lab.SetOption(conn, unix.IPPROTO_IP, unix.IP_PKTINFO, 1), lab.SetOption(conn, unix.SOL_SOCKET, unix.SO_TIMESTAMPNS, 1),
+		lab.EnlargeBuffers(conn),
+		lab.SetOption(conn, unix.IPPROTO_IP, unix.IP_PKTINFO, 1),
+		lab.SetOption(conn, unix.SOL_SOCKET, unix.SO_TIMESTAMPNS, 1),
 	)
 }
 
@@ -60,7 +62,8 @@ func (a *arrival) readControl(control []byte) {
 	messages, _ := unix.ParseSocketControlMessage(control) // the kernel wrote it
 	for _, m := range messages {
 		if m.Header.Level == unix.IPPROTO_IP {
-			a.device, a.to = int(binary.NativeEndian.Uint32(m.Data)), netip.AddrFrom4([4]byte(m.Data[8:]))
+			a.device = int(binary.NativeEndian.Uint32(m.Data))
+			a.to = netip.AddrFrom4([4]byte(m.Data[8:]))
 		} else {
 			a.at = time.Unix(int64(binary.NativeEndian.Uint64(m.Data)), int64(binary.NativeEndian.Uint64(m.Data[8:])))
 		}

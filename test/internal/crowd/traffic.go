@@ -44,7 +44,10 @@ func (c *Crowd) StartTraffic() (*Traffic, error) {
 		return nil, err
 	}
 	t := &Traffic{crowd: c, devices: map[netip.Addr]int{}}
-	c.serve(sink, func(a arrival) { t.arrived[binary.BigEndian.Uint64(a.payload)], t.devices[a.to] = true, a.device })
+	c.serve(sink, func(a arrival) {
+		t.arrived[binary.BigEndian.Uint64(a.payload)] = true
+		t.devices[a.to] = a.device
+	})
 	var task sync.WaitGroup
 	task.Go(func() { t.send(source) })
 	c.lab.OnClose(func() {
@@ -61,16 +64,18 @@ func (t *Traffic) send(conn *net.UDPConn) {
 			lab.Nap(burstPause)
 		}
 		c.mu.Lock()
-		t.sent, t.arrived = append(t.sent, time.Now()), append(t.arrived, false)
+		t.sent = append(t.sent, time.Now())
+		t.arrived = append(t.arrived, false)
 		c.mu.Unlock()
 		to := netip.AddrPortFrom(c.view.Peers[number%len(c.peers)].Ports[0].Address, trafficPort)
-		if _, err := conn.WriteToUDPAddrPort(binary.BigEndian.AppendUint64(nil, uint64(number)), to); errors.Is(err, net.ErrClosed) {
+		datagram := binary.BigEndian.AppendUint64(nil, uint64(number))
+		if _, err := conn.WriteToUDPAddrPort(datagram, to); errors.Is(err, net.ErrClosed) {
 			return
 		}
 	}
 }
 
-// AwaitAway waits until every link's datagrams come by another rail than the first, or until they all come by that one.
+// AwaitAway waits until no link's datagrams come by the first rail or, if away is false, until all of them do.
 func (t *Traffic) AwaitAway(ctx context.Context, away bool) error {
 	c, count := t.crowd, 0
 	err := lab.Await(ctx, func() bool {
@@ -90,7 +95,7 @@ func (t *Traffic) AwaitAway(ctx context.Context, away bool) error {
 	return nil
 }
 
-// AwaitRecovery waits until a whole turn of datagrams, one for each link, has arrived.
+// AwaitRecovery waits until a whole round of datagrams, one for each link, has arrived.
 func (t *Traffic) AwaitRecovery(ctx context.Context) error {
 	c, first := t.crowd, -1
 	return lab.Await(ctx, func() bool {
@@ -101,7 +106,8 @@ func (t *Traffic) AwaitRecovery(ctx context.Context) error {
 		}
 		run := 0
 		return slices.ContainsFunc(t.arrived[first:], func(arrived bool) bool {
-			if run++; !arrived {
+			run++
+			if !arrived {
 				run = 0
 			}
 			return run == len(c.peers)
@@ -124,7 +130,8 @@ func (t *Traffic) Lost() (lost int) {
 	return lost
 }
 
-// Outage returns how long after a time the last datagram was sent that is lost, of those that later ones have overtaken.
+// Outage returns how long after since the last lost datagram was sent. A datagram counts as lost once more than a burst
+// of later datagrams has arrived.
 func (t *Traffic) Outage(since time.Time) (outage time.Duration) {
 	t.crowd.mu.Lock()
 	defer t.crowd.mu.Unlock()

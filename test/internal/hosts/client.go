@@ -19,7 +19,7 @@ import (
 	"github.com/nicd/nicd/internal/lab"
 )
 
-// resendInterval lies between the tries of a datagram that has no echo yet.
+// resendInterval is the time between the tries of a datagram that has no echo yet.
 const resendInterval = 25 * time.Millisecond
 
 func (s *Service) dial(ctx context.Context, protocol string) (conn net.Conn, err error) {
@@ -81,7 +81,7 @@ func randomBytes(size int) []byte {
 	return data
 }
 
-// Probe sends a datagram from a new socket, again and again, until its echo is back or ctx ends.
+// Probe sends a datagram from a new socket, and repeats it until its echo is back or ctx ends.
 // Even with an error, the outcome says whether the request arrived.
 func (s *Service) Probe(ctx context.Context, size int) (Outcome, error) {
 	conn, err := s.DialUDP(ctx)

@@ -97,7 +97,8 @@ func withDescriptor(raw syscall.RawConn, work func(fd int) error) (err error) {
 	return errors.Join(err, controlErr)
 }
 
-// readArrival interprets a packet's control messages. It also returns those for an answer from the same address.
+// readArrival interprets a packet's control messages. It also returns the control messages that send an answer from the
+// packet's destination address.
 func readArrival(conn syscall.Conn, source netip.Addr, messages []byte) (_ Arrival, answer []byte) {
 	if source.Is4() {
 		var m ipv4.ControlMessage
@@ -109,7 +110,8 @@ func readArrival(conn syscall.Conn, source netip.Addr, messages []byte) (_ Arriv
 	return Arrival{source, deviceName(conn, m.IfIndex), m.HopLimit}, (&ipv6.ControlMessage{Src: m.Dst}).Marshal()
 }
 
-// deviceName asks by way of a socket, so that the answer is for the socket's namespace. It is empty after a failure.
+// deviceName asks by way of a socket, so that the index is looked up in the socket's namespace. It returns "" after a
+// failure.
 func deviceName(conn syscall.Conn, index int) string {
 	raw, err := conn.SyscallConn()
 	if err != nil {
@@ -140,7 +142,7 @@ func handshakeArrival(conn *net.TCPConn) Arrival {
 	return arrival
 }
 
-// getOption returns a socket's option as bytes. The library's own getters end a value at its first zero.
+// getOption returns a socket's option as bytes. Package unix would end the value at its first zero.
 func getOption(fd, level, option int) ([]byte, error) {
 	value := make([]byte, 256)
 	size := uint32(len(value))

@@ -44,7 +44,7 @@ func Random(random *rand.Rand, topology lab.Topology) []Setup {
 	return append(setups, everyPairOfPorts)
 }
 
-// everyPairOfPorts has a flow wherever nicd's probes may go, so that hosts without nicd know the same neighbours.
+// everyPairOfPorts has a flow wherever nicd's probes may go, so that hosts without nicd learn the same neighbours.
 var everyPairOfPorts = Setup{Name: "every pair of ports", build: func(s *Site) {
 	for _, from := range s.a.Ports {
 		for _, to := range s.b.Ports {

@@ -13,7 +13,7 @@ import (
 	"github.com/nicd/nicd/internal/lab"
 )
 
-// tokenSize is the size of the number that starts every datagram and connection, by which the server files its arrival.
+// tokenSize is the size of the number that starts every datagram and connection. The server records arrivals by it.
 const tokenSize = 8
 
 // A Service is a flow whose server runs. The server echoes all that it receives.

@@ -92,7 +92,7 @@ var SourceRules = Setup{Name: "source rules", build: func(s *Site) {
 	})
 }}
 
-// routeOnRail gives ip's words for the route by which a node reaches its peer's port on a rail.
+// routeOnRail returns the arguments of "ip route" for the route by which a node reaches its peer's port on a rail.
 func (s *Site) routeOnRail(own, peer side, rail int) string {
 	route := fmt.Sprintf("%s dev eth%d", peer.Ports[rail].Prefix().Masked(), rail)
 	if s.lab.Topology >= lab.Routed {

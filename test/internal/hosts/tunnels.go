@@ -45,7 +45,7 @@ var TunnelByRoute = Setup{Name: "tunnel by a host route", build: func(s *Site) {
 	s.addTunnelFlows()
 }}
 
-// TunnelByRule does the same as wg-quick does: a rule takes all but the tunnel's own packets, which have a mark.
+// TunnelByRule routes as wg-quick does: a rule takes all but the tunnel's own packets, which have a mark.
 var TunnelByRule = Setup{Name: "tunnel by a rule", build: func(s *Site) {
 	s.onBoth(func(own, peer side) {
 		s.addHomeTunnel(own, peer, "51820")

@@ -58,10 +58,12 @@ func Start(ctx context.Context, l *lab.Lab) (*Job, error) {
 
 	j := &Job{stopFile: filepath.Join(l.Dir, "stop")}
 	// In a PID namespace of its own, the whole job ends with this one process.
-	j.command = exec.CommandContext(ctx, "unshare", "--pid", "--kill-child", "--uts", "sh", "-c", `hostname node-a; exec "$@"`, "sh",
+	j.command = exec.CommandContext(ctx,
+		"unshare", "--pid", "--kill-child", "--uts", "sh", "-c", `hostname node-a; exec "$@"`, "sh",
 		"mpirun", "--allow-run-as-root", "--host", strings.Join(hosts, ","), "--bind-to", "none",
-		"--mca", "plm_rsh_agent", "sh "+agent, "--mca", "plm_rsh_no_tree_spawn", "1", "--mca", "mpi_yield_when_idle", "1",
-		"--mca", "pml", "ob1", "--mca", "btl", "tcp,self", "--mca", "btl_tcp_if_include", "eth0", "--mca", "oob_tcp_if_include", "eth0",
+		"--mca", "plm_rsh_agent", "sh "+agent, "--mca", "plm_rsh_no_tree_spawn", "1",
+		"--mca", "mpi_yield_when_idle", "1", "--mca", "pml", "ob1", "--mca", "btl", "tcp,self",
+		"--mca", "btl_tcp_if_include", "eth0", "--mca", "oob_tcp_if_include", "eth0",
 		program, j.stopFile)
 	j.command.Env = append(os.Environ(), "TMPDIR="+l.Dir)
 	j.command.Stdout, j.command.Stderr = j, &j.stderr
@@ -77,7 +79,8 @@ func (j *Job) Write(output []byte) (int, error) {
 	for line := range bytes.Lines(j.partial[:whole]) {
 		var round, microseconds int
 		if _, err := fmt.Sscanf(string(line), "round %d took %d us", &round, &microseconds); err == nil {
-			j.rounds, j.slowest = round+1, max(j.slowest, time.Duration(microseconds)*time.Microsecond)
+			j.rounds = round + 1
+			j.slowest = max(j.slowest, time.Duration(microseconds)*time.Microsecond)
 		}
 	}
 	j.partial = j.partial[whole:]

@@ -18,7 +18,7 @@ import (
 
 const rail = 9
 
-// A Quorum is the members. With TLS they ask for client certificates.
+// A Quorum is an etcd cluster. With TLS, the members ask for client certificates.
 type Quorum struct {
 	Members []*Member
 	// Uplinks are the lab's nodes' ports on the management network.
@@ -37,7 +37,8 @@ type Member struct {
 	log     lab.Buffer
 }
 
-// New cables the members and the nodes together, and starts nothing. TLS takes the files ca.pem, etcd.pem and etcd.key in the lab's directory.
+// New cables the members and the nodes together, and starts nothing. TLS needs the files ca.pem, etcd.pem and etcd.key
+// in the lab's directory.
 func New(l *lab.Lab, tls bool) (*Quorum, error) {
 	q := &Quorum{lab: l, tls: tls}
 	err := l.Fabric.Do(func() error {
@@ -84,13 +85,14 @@ func (m *Member) endpoint() string {
 func (m *Member) peerURL() string { return fmt.Sprintf("http://%s:2380", m.Port.Address) }
 func (m *Member) dataDir() string { return filepath.Join(m.quorum.lab.Dir, m.Port.Node.Name) }
 
-// identity has the flags that a start and a restore share.
+// identity returns the flags that a start and a restore share.
 func (m *Member) identity(token string) string {
 	var peers []string
 	for _, peer := range m.quorum.Members {
 		peers = append(peers, peer.Port.Node.Name+"="+peer.peerURL())
 	}
-	return fmt.Sprintf(" --name %s --data-dir %s --initial-cluster %s --initial-cluster-token %s --initial-advertise-peer-urls %s",
+	return fmt.Sprintf(" --name %s --data-dir %s --initial-cluster %s "+
+		"--initial-cluster-token %s --initial-advertise-peer-urls %s",
 		m.Port.Node.Name, m.dataDir(), strings.Join(peers, ","), token, m.peerURL())
 }
 
@@ -100,18 +102,24 @@ func (q *Quorum) Start(ctx context.Context) (err error) {
 		if m.process != nil {
 			continue
 		}
-		flags := m.identity("first") + fmt.Sprintf(" --pre-vote --listen-peer-urls %s --listen-client-urls %s --advertise-client-urls %[2]s", m.peerURL(), m.endpoint())
+		const listen = " --pre-vote --listen-peer-urls %s --listen-client-urls %s --advertise-client-urls %[2]s"
+		flags := m.identity("first") + fmt.Sprintf(listen, m.peerURL(), m.endpoint())
 		if q.tls {
 			flags += " --client-cert-auth --trusted-ca-file ca.pem --cert-file etcd.pem --key-file etcd.key"
 		}
 		command := exec.Command("etcd", strings.Fields(flags)...)
-		command.Dir, command.Stderr = q.lab.Dir, &m.log
+		command.Dir = q.lab.Dir
+		command.Stderr = &m.log
 		if err := m.Port.Node.Start(command); err != nil {
 			return err
 		}
 		m.process = command
 	}
-	if lab.Await(ctx, func() bool { _, err = q.Control(ctx, "endpoint health"); return err == nil }) != nil {
+	isHealthy := func() bool {
+		_, err = q.Control(ctx, "endpoint health")
+		return err == nil
+	}
+	if lab.Await(ctx, isHealthy) != nil {
 		return fmt.Errorf("etcd does not come up: %w\n%s", err, &q.Members[0].log)
 	}
 	return nil
@@ -142,12 +150,15 @@ func (q *Quorum) Control(ctx context.Context, words string) (string, error) {
 }
 
 func (q *Quorum) control(ctx context.Context, endpoints, words string) (string, error) {
-	if words += " --endpoints " + endpoints; q.tls {
+	words += " --endpoints " + endpoints
+	if q.tls {
 		words += " --cacert ca.pem --cert etcd.pem --key etcd.key"
 	}
 	var output bytes.Buffer
 	command := exec.CommandContext(ctx, "etcdctl", strings.Fields(words)...)
-	command.Dir, command.Stdout, command.Stderr, command.Env = q.lab.Dir, &output, &output, []string{}
+	command.Dir = q.lab.Dir
+	command.Stdout, command.Stderr = &output, &output
+	command.Env = []string{}
 	err := q.lab.Nodes[0].Start(command)
 	if err == nil {
 		err = command.Wait()

@@ -5,7 +5,7 @@ import (
 	"strings"
 )
 
-// A Port is an entry of a configuration. Keys are any further ones, each after a comma.
+// A Port is a port's entry in a configuration. Keys holds any further keys, each after a comma.
 type Port struct{ Address, Device, Rail, Keys string }
 
 // Ports lists the guest's first rails with both IP versions. The IPv4 ports on rail 0 are the ranks 0 and 1.
@@ -20,12 +20,12 @@ func (g *Guest) Ports(rails int) []Port {
 	return ports
 }
 
-// Config has some settings, and the guests' ports on the first rails.
+// Config returns a configuration with some settings, and the guests' ports on the first rails.
 func (p *Pair) Config(settings string, rails int) string {
 	return p.ConfigOf(settings, func(g *Guest) []Port { return g.Ports(rails) })
 }
 
-// ConfigOf has some settings, and the ports that a function gives for each guest.
+// ConfigOf returns a configuration with some settings, and the ports that a function gives for each guest.
 func (p *Pair) ConfigOf(settings string, ports func(*Guest) []Port) string {
 	var config strings.Builder
 	config.WriteString("key_file = \"key\"\n" + settings + "\n")

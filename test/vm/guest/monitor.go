@@ -21,13 +21,17 @@ type arguments = map[string]any
 
 func dialMonitor(ctx context.Context, socket string) (*monitor, error) {
 	var conn net.Conn
-	if err := lab.Await(ctx, func() bool { conn, _ = net.Dial("unix", socket); return conn != nil }); err != nil {
+	isConnected := func() bool {
+		conn, _ = net.Dial("unix", socket)
+		return conn != nil
+	}
+	if err := lab.Await(ctx, isConnected); err != nil {
 		return nil, fmt.Errorf("reach %s: %w", socket, err)
 	}
 	return &monitor{conn: conn, answers: json.NewDecoder(conn)}, nil
 }
 
-// call passes over the greeting and any events. Result may be nil.
+// call runs a command, and skips QEMU's greeting and any events. result may be nil.
 func (m *monitor) call(ctx context.Context, command string, with arguments, result any) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -41,7 +45,8 @@ func (m *monitor) call(ctx context.Context, command string, with arguments, resu
 			Return json.RawMessage
 			Error  *struct{ Desc string }
 		}
-		switch err = m.answers.Decode(&answer); {
+		err = m.answers.Decode(&answer)
+		switch {
 		case answer.Error != nil:
 			return fmt.Errorf("%s: %s", command, answer.Error.Desc)
 		case answer.Return != nil && result != nil:

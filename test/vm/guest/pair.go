@@ -34,7 +34,8 @@ const build = `export CGO_ENABLED=0
 go build -ldflags=-s -o "$0/bin/" ./cmd/nicd ./test/bench ./test/vm/pulse
 go test -ldflags=-s -c -o "$0/bin/namespace-tests" ./test
 for program in hdc/c/example/stream hdc/c/example/tour test/vm/testdata/window; do
-	gcc -std=c11 -O2 -Wall -Wextra -Wconversion -Werror -Ihdc/c -o "$0/bin/${program##*/}" $program.c hdc/c/stream/nicd_stream.c hdc/c/nicd_hdc.c -libverbs -pthread
+	gcc -std=c11 -O2 -Wall -Wextra -Wconversion -Werror -Ihdc/c -o "$0/bin/${program##*/}" ` +
+	`$program.c hdc/c/stream/nicd_stream.c hdc/c/nicd_hdc.c -libverbs -pthread
 done
 VERSION=2 systemd/packaging/build "$0" deb/amd64 >/dev/null`
 
@@ -53,7 +54,8 @@ for pid in $(pgrep ksoftirqd); do chrt --fifo --pid 2 $pid; done
 const setUpPort = `ip link set $(basename $(dirname $(grep -l %[2]s /sys/class/net/*/address))) name port%[1]d
 mkdir /etc/systemd/network/port%[1]d.network.d
 cp /usr/share/nicd/network.d/nicd.conf /etc/systemd/network/port%[1]d.network.d/keep.conf
-printf '[Match]\nName=port%[1]d\n[Network]\nAddress=%[3]s/24\nAddress=%[4]s/64\nIPv6AcceptRA=no\n' >/etc/systemd/network/port%[1]d.network
+printf '[Match]\nName=port%[1]d\n[Network]\nAddress=%[3]s/24\nAddress=%[4]s/64\nIPv6AcceptRA=no\n' ` +
+	`>/etc/systemd/network/port%[1]d.network
 `
 
 // Boot builds the programs, and the image if that is not cached, and returns once both guests' ports are up.
@@ -81,7 +83,8 @@ func (p *Pair) boot(ctx context.Context) error {
 	if err := errors.Join(imageErr, buildErr); err != nil {
 		return err
 	}
-	if err := errors.Join(clusterkey.Generate(filepath.Join(share, "key")), p.A.start(image, p.dir), p.B.start(image, p.dir)); err != nil {
+	keyErr := clusterkey.Generate(filepath.Join(share, "key"))
+	if err := errors.Join(keyErr, p.A.start(image, p.dir), p.B.start(image, p.dir)); err != nil {
 		return err
 	}
 	return p.Each(func(g *Guest) error {
@@ -148,5 +151,6 @@ func (p *Pair) Protect(ctx context.Context, config string) error {
 
 // AwaitHome waits until both daemons have all their links at home and protected.
 func (p *Pair) AwaitHome(ctx context.Context) error {
-	return p.Run(ctx, `until nicd status --json | grep -v '"on_backup":true' | grep -q '"protected":true,"moves'; do sleep 0.2; done`)
+	return p.Run(ctx, `until nicd status --json | grep -v '"on_backup":true' | grep -q '"protected":true,"moves'; `+
+		`do sleep 0.2; done`)
 }

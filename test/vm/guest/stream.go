@@ -18,10 +18,12 @@ type Report struct {
 	GapMS float64
 }
 
-// StartStream runs the example between the ranks, and waits until it has a standby. The timeout is the queue pairs' exponent.
+// StartStream runs the stream example between the ranks, and waits until the stream has a standby. ackTimeout is the
+// exponent of the queue pairs' timeout.
 func (p *Pair) StartStream(ctx context.Context, ackTimeout int) error {
 	err := p.Each(func(g *Guest) error {
-		_, err := g.Run(ctx, "pkill -KILL -x stream || true\nstream %d %d %s %d >/run/stream 2>&1 &", g.Number-1, 2-g.Number, p.A.Address(0), ackTimeout)
+		_, err := g.Run(ctx, "pkill -KILL -x stream || true\nstream %d %d %s %d >/run/stream 2>&1 &",
+			g.Number-1, 2-g.Number, p.A.Address(0), ackTimeout)
 		return err
 	})
 	return errors.Join(err, p.AwaitStream(ctx, "rxe0", true))
@@ -29,15 +31,18 @@ func (p *Pair) StartStream(ctx context.Context, ackTimeout int) error {
 
 // AddRDMA gives the first two rails the Soft-RoCE devices rxe0 and rxe1, if they lack them.
 func (p *Pair) AddRDMA(ctx context.Context) error {
-	return p.Run(ctx, "for rail in 0 1; do [ -e /sys/class/infiniband/rxe$rail ] || rdma link add rxe$rail type rxe netdev port$rail; done")
+	return p.Run(ctx, "for rail in 0 1; do [ -e /sys/class/infiniband/rxe$rail ] || "+
+		"rdma link add rxe$rail type rxe netdev port$rail; done")
 }
 
-// Reports returns all that the guest's end of the stream has said, and fails if it has.
+// Reports returns all that the guest's end of the stream has printed. It fails if the stream has failed.
 func (g *Guest) Reports(ctx context.Context) (reports []Report, _ error) {
 	output, err := g.Run(ctx, "cat /run/stream")
 	for line := range strings.Lines(strings.ReplaceAll(output, ",", "")) {
 		var r Report
-		_, scanErr := fmt.Sscanf(line, "on %s standby %s sent %d received %d moves %d breaks %d replayed %d duplicates %d longest gap %f ms",
+		const format = "on %s standby %s sent %d received %d moves %d breaks %d replayed %d duplicates %d " +
+			"longest gap %f ms"
+		_, scanErr := fmt.Sscanf(line, format,
 			&r.Device, &r.Standby, &r.Sent, &r.Received, &r.Moves, &r.Breaks, &r.Replayed, &r.Duplicates, &r.GapMS)
 		if scanErr == nil {
 			reports = append(reports, r)
@@ -57,11 +62,14 @@ func (p *Pair) AwaitStream(ctx context.Context, device string, standby bool) err
 			if err = lab.Pause(ctx, 400*time.Millisecond); err != nil {
 				return fmt.Errorf("the stream on %s does not run by %s: %+v", g.Name, device, last)
 			}
-			if reports, err = g.Reports(ctx); len(reports) < len(before)+2 {
+			reports, err = g.Reports(ctx)
+			if len(reports) < len(before)+2 {
 				continue
 			}
 			earlier := reports[len(reports)-2]
-			if last = reports[len(reports)-1]; earlier.Device == device && last.Device == device && last.Received > earlier.Received && (!standby || last.Standby == "ready") {
+			last = reports[len(reports)-1]
+			isRunning := earlier.Device == device && last.Device == device && last.Received > earlier.Received
+			if isRunning && (!standby || last.Standby == "ready") {
 				return nil
 			}
 		}
@@ -73,7 +81,8 @@ func (p *Pair) AwaitStream(ctx context.Context, device string, standby bool) err
 func (p *Pair) FinishStream(ctx context.Context) (last [2]Report, _ error) {
 	_, err := p.A.Run(ctx, "pkill -x stream")
 	endErr := p.Each(func(g *Guest) error {
-		_, waitErr := g.Run(ctx, "pidwait -x stream || true\ntail -n 1 /run/stream | grep -x done || { tail /run/stream; exit 1; }")
+		_, waitErr := g.Run(ctx, "pidwait -x stream || true\n"+
+			"tail -n 1 /run/stream | grep -x done || { tail /run/stream; exit 1; }")
 		reports, err := g.Reports(ctx)
 		if len(reports) > 0 {
 			last[g.Number-1] = reports[len(reports)-1]

@@ -1,9 +1,9 @@
-// Command pulse is traffic between guests. All of it carries the words of the constant marker.
+// Command pulse sends and answers traffic between guests. Every packet carries the text of the constant marker.
 //
 //	pulse echo ADDRESS:PORT...  answers datagrams and TCP connections.
-//	pulse send ADDRESS:PORT...  sends numbered datagrams to each, keeps a connection to each, and says when all answer.
-//	                            At SIGTERM it checks the old connections and new ones, and prints how many datagrams
-//	                            never came back.
+//	pulse send ADDRESS:PORT...  sends numbered datagrams to each, keeps a connection to each, and says when all
+//	                            answer. At SIGTERM it checks the old connections and new ones, and prints how many
+//	                            datagrams never came back.
 //	pulse call ADDRESS:PORT...  tries one connection to each, and prints "open", "rejected" or "silent" for each.
 package main
 

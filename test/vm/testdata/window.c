@@ -21,7 +21,8 @@ int main(int argc, char **argv)
 		if (i == WINDOW)
 			assert(!nicd_stream_flush(stream, PATIENCE_MS) && !nicd_stream_progress(stream, 500));
 		if (i >= WINDOW)
-			assert(nicd_stream_receive(stream, &got, sizeof(got), PATIENCE_MS) == sizeof(got) && got == i - WINDOW);
+			assert(nicd_stream_receive(stream, &got, sizeof(got), PATIENCE_MS) == sizeof(got) &&
+			       got == i - WINDOW);
 		if (i < MESSAGES)
 			assert(!nicd_stream_send(stream, &i, sizeof(i), PATIENCE_MS));
 	}
