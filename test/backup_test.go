@@ -1,8 +1,10 @@
 package test
 
 import (
+	"fmt"
 	"maps"
 	"net/netip"
+	"strings"
 	"testing"
 	"time"
 
@@ -90,5 +92,57 @@ func TestARuntimesHintChoosesTheStandbyFromEitherEnd(t *testing.T) {
 		c.awaitStandby(from, to, "eth1")
 		c.must(node.Ports[2].Plug(), c.AwaitHome(c.ctx))
 		c.must(c.a.Stop(), c.b.Stop(), c.Protect(c.ctx)) // to forget the flap
+	}
+}
+
+func TestAMuchSlowerPortIsALastResort(t *testing.T) {
+	t.Parallel()
+	speeds := map[int]string{0: `speed = "100Gbit"`, 1: `speed = "100Gbit"`, 2: `speed = "1Gbit"`}
+	c := newProtectedCluster(t, lab.Spec{Rails: 3, PortKeys: speeds})
+	from, to := c.a.Ports[0], c.b.Ports[0]
+	// The queue delays the fast backup's probes by some milliseconds.
+	c.shell(c.a, "tc qdisc add dev eth1 root tbf rate 20mbit burst 3000 limit 8000")
+	_, err := c.StartUDP(c.a.Ports[1], c.b.Ports[1], lab.UDPOptions{Interval: 400 * time.Microsecond, Size: 1200})
+	c.must(err)
+	c.awaitOutput(c.a, 0, "a last resort, with 1Gbit against 100Gbit", "explain", "b")
+	c.await("many probes by way of the queue", func() bool { return c.status(c.a).Ports[1].Probes.Timed > 20 })
+	c.await("the fast standby", func() bool { return c.link(from, to).Standby == "eth1" })
+}
+
+func TestALinkLeavesALastResortOnceAFastBackupWorks(t *testing.T) {
+	t.Parallel()
+	speeds := map[int]string{0: `speed = "100Gbit"`, 1: `speed = "100Gbit"`, 2: `speed = "1Gbit"`}
+	c := newProtectedCluster(t, lab.Spec{Rails: 3, PortKeys: speeds, Settings: quickFailback})
+	from, to := c.a.Ports[0], c.b.Ports[0]
+	streams := c.startTraffic(from, to)
+	c.must(c.a.Ports[1].Cut(), from.Cut())
+	c.awaitVia(from, to, "eth2")
+	streams.recovers()
+	c.must(c.a.Ports[1].Plug())
+	c.awaitVia(from, to, "eth1")
+	streams.losesNothing()
+}
+
+func TestPortsOnOneCableAreNoBackupForEachOther(t *testing.T) {
+	t.Parallel()
+	for name, second := range map[string]string{
+		"a second address": "ip address add 10.0.7.1/16 dev eth0",
+		"a macvlan":        "ip link add second link eth0 up type macvlan; ip address add 10.0.7.1/16 dev second",
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			c := newCluster(t, lab.Spec{Topology: lab.Flat})
+			c.must(c.a.Ports[1].Remove())
+			c.shell(c.a, "%s", second)
+			entry := fmt.Sprintf("[[node]]\nname = 'a'\nport = [{ address = '%s' }, { address = '10.0.7.1' }]\n",
+				c.a.Ports[0].Address)
+			c.must(c.WriteConfig("key_file = 'key'\n"+entry+c.Entry(c.b)), c.a.StartDaemon(), c.b.StartDaemon())
+			for _, ends := range [][2]*lab.Port{{c.a.Ports[0], c.b.Ports[0]}, {c.b.Ports[0], c.a.Ports[0]}} {
+				c.await("a standby, and the shared cable named", func() bool {
+					link := c.link(ends[0], ends[1])
+					return link.Standby != "" && !link.Protected && strings.Contains(link.Reason, "share one cable")
+				})
+			}
+		})
 	}
 }

@@ -5,9 +5,7 @@ import (
 	"math/rand/v2"
 	"net"
 	"net/netip"
-	"os/exec"
 	"path/filepath"
-	"slices"
 	"strings"
 	"testing"
 
@@ -197,20 +195,6 @@ func TestARuntimeThatScribblesHarmsOnlyItself(t *testing.T) {
 	traffic.losesNothing()
 }
 
-// compile builds a program with go, or with a C compiler and the C library. It returns the binary's path.
-func (c *cluster) compile(compiler string, args ...string) string {
-	c.t.Helper()
-	binary := filepath.Join(c.t.TempDir(), "program")
-	if compiler != "go" {
-		args = append(args, "../hdc/c/nicd_hdc.c", "-I../hdc/c", "-pthread", "-O2", "-Wall", "-Wextra", "-Werror")
-	}
-	args = slices.Concat(args[:1], []string{"-o", binary}, args[1:])
-	if output, err := exec.CommandContext(c.t.Context(), compiler, args...).CombinedOutput(); err != nil {
-		c.t.Fatalf("%v\n%s", err, output)
-	}
-	return binary
-}
-
 // The three builds of the examples are the three ranks of one job.
 func TestTheExamples(t *testing.T) {
 	t.Parallel()
@@ -265,4 +249,39 @@ func TestTheCLibrarysRules(t *testing.T) {
 	if status := rules.wait(); status != 0 {
 		t.Errorf("exit status %d\n%s", status, rules.output.String())
 	}
+}
+
+// A path takes ten seconds to be declared dead here, so a runtime has time to read the doubt that comes first.
+func TestARuntimeThatAsksHearsOfDoubt(t *testing.T) {
+	t.Parallel()
+	c := newProtectedCluster(t, lab.Spec{Settings: "[detect]\nsilence = \"10s\"\n"})
+	asker, other := c.attach(c.a, hdc.Options{Doubts: true}), c.attach(c.b, hdc.Options{})
+	asker.SetActive(1, true)
+	other.SetActive(0, true)
+	isInDoubt := func(channel *hdc.Channel, rank uint32) bool {
+		link, _ := channel.Link(rank)
+		return link.InDoubt
+	}
+	c.must(c.a.Ports[0].Blackhole(lab.BothWays))
+	c.await("the doubt", func() bool { return isInDoubt(asker, 1) })
+	c.must(lab.Pause(c.ctx, dropWindow))
+	if isInDoubt(other, 0) {
+		t.Error("a runtime that did not ask has heard of the doubt")
+	}
+	c.must(c.a.Ports[0].Blackhole(lab.Neither))
+	c.await("the end of the doubt", func() bool { return !isInDoubt(asker, 1) })
+	c.wantMoves(0)
+}
+
+func TestARuntimeInCHearsOfDoubt(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, lab.Spec{Settings: "[detect]\nsilence = \"10s\"\n"})
+	binary := c.compile("gcc", "-std=gnu11", "testdata/doubt.c")
+	c.must(c.Protect(c.ctx))
+	runtime := c.start(c.a, binary)
+	runtime.until("no doubt\n")
+	c.must(c.a.Ports[0].Blackhole(lab.BothWays))
+	runtime.until("in doubt\n")
+	c.must(c.a.Ports[0].Blackhole(lab.Neither))
+	runtime.until("no doubt\n")
 }

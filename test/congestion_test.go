@@ -7,7 +7,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/nicd/nicd/hdc"
 	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/lab"
 )
@@ -107,37 +106,23 @@ func TestALinkLeavesATrunkWithADeadMember(t *testing.T) {
 	})
 }
 
-// A path takes ten seconds to be declared dead here, so a runtime has time to read the doubt that comes first.
-func TestARuntimeThatAsksHearsOfDoubt(t *testing.T) {
+func TestNothingMovesForCongestion(t *testing.T) {
 	t.Parallel()
-	c := newProtectedCluster(t, lab.Spec{Settings: "[detect]\nsilence = \"10s\"\n"})
-	asker, other := c.attach(c.a, hdc.Options{Doubts: true}), c.attach(c.b, hdc.Options{})
-	asker.SetActive(1, true)
-	other.SetActive(0, true)
-	isInDoubt := func(channel *hdc.Channel, rank uint32) bool {
-		link, _ := channel.Link(rank)
-		return link.InDoubt
+	for name, options := range map[string]lab.UDPOptions{"echoed": {}, "one-way": {OneWay: true}} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			c := newProtectedCluster(t, lab.Spec{})
+			from, to := c.a.Ports[0], c.b.Ports[0]
+			c.shell(c.a, "tc qdisc add dev eth0 root tbf rate 20mbit burst 16k latency 200ms")
+			options.Interval = 400 * time.Microsecond
+			options.Size = 1400 // 28 Mbit/s
+			flood, err := c.StartUDP(from, to, options)
+			c.must(err)
+			c.awaitSent("five seconds of it", flood, 12500)
+			if report, err := flood.Report(c.ctx); err != nil || report.Lost == 0 {
+				t.Fatalf("the queue never overflowed: %+v, %v", report, err)
+			}
+			c.wantMoves(0)
+		})
 	}
-	c.must(c.a.Ports[0].Blackhole(lab.BothWays))
-	c.await("the doubt", func() bool { return isInDoubt(asker, 1) })
-	c.must(lab.Pause(c.ctx, dropWindow))
-	if isInDoubt(other, 0) {
-		t.Error("a runtime that did not ask has heard of the doubt")
-	}
-	c.must(c.a.Ports[0].Blackhole(lab.Neither))
-	c.await("the end of the doubt", func() bool { return !isInDoubt(asker, 1) })
-	c.wantMoves(0)
-}
-
-func TestARuntimeInCHearsOfDoubt(t *testing.T) {
-	t.Parallel()
-	c := newCluster(t, lab.Spec{Settings: "[detect]\nsilence = \"10s\"\n"})
-	binary := c.compile("gcc", "-std=gnu11", "testdata/doubt.c")
-	c.must(c.Protect(c.ctx))
-	runtime := c.start(c.a, binary)
-	runtime.until("no doubt\n")
-	c.must(c.a.Ports[0].Blackhole(lab.BothWays))
-	runtime.until("in doubt\n")
-	c.must(c.a.Ports[0].Blackhole(lab.Neither))
-	runtime.until("no doubt\n")
 }

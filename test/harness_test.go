@@ -260,3 +260,27 @@ func (c *cluster) wantExit(node *lab.Node, status int, words string, args ...str
 		c.t.Fatalf("nicd %v: got %+v, want status %d and %q", args, r, status, words)
 	}
 }
+
+func (c *cluster) awaitOutput(node *lab.Node, status int, words string, args ...string) {
+	c.t.Helper()
+	var last result
+	err := lab.Await(c.ctx, func() bool {
+		last = c.run(node, static, args...)
+		return last.status == status && strings.Contains(last.stdout, words)
+	})
+	if err != nil {
+		c.t.Fatalf("nicd %v: got %+v, want status %d and %q", args, last, status, words)
+	}
+}
+
+func (c *cluster) killDaemons() {
+	for _, node := range c.Nodes {
+		node.Kill()
+	}
+}
+
+// inFabric runs a script where the switches and the router are.
+func (c *cluster) inFabric(format string, args ...any) {
+	c.t.Helper()
+	c.shell(c.a, "nsenter --net=%s sh -ec '%s'", c.Fabric.Path(), fmt.Sprintf(format, args...))
+}

@@ -8,6 +8,8 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/google/go-cmp/cmp"
+
 	"github.com/nicd/nicd/internal/lab"
 )
 
@@ -225,4 +227,42 @@ func TestAPeerThatIsItsOwnGatewayFailsOver(t *testing.T) {
 	streams.leavesBy(from)
 	c.must(from.Cut())
 	streams.flows()
+}
+
+// In a container, /proc/sys is read-only.
+func TestTheDaemonNeedsNoSysctl(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, lab.Spec{})
+	const readOnly = `mount --bind /proc/sys /proc/sys; mount -o remount,bind,ro /proc/sys; exec "$@"`
+	c.start(c.a, "unshare", "--mount", "sh", "-ec", readOnly, "sh",
+		static, "run", "--config", c.ConfigPath(), "--state-dir", c.a.StateDir())
+	c.must(c.b.StartDaemon(), c.a.AwaitProtected(c.ctx), c.b.AwaitProtected(c.ctx))
+	from, to := c.a.Ports[0], c.b.Ports[0]
+	streams := c.startTraffic(from, to)
+	c.must(from.Cut())
+	c.awaitVia(from, to, "eth1")
+	streams.flows()
+}
+
+func TestProbesHaveTheDSCPAndThePriorityOfTheirClass(t *testing.T) {
+	t.Parallel()
+	c := newProtectedCluster(t, lab.Spec{Settings: "[detect]\ndscp = 26\n"})
+	c.shell(c.a, `nft 'table inet t { chain out { type filter hook output priority 0
+		udp dport 7471 ip dscp 26 meta priority 0:3 counter accept; udp dport 7471 counter; }; }'`)
+	var counts [][]string
+	c.await("a probe", func() bool {
+		counts = regexp.MustCompile(`packets (\d+)`).FindAllStringSubmatch(c.shell(c.a, "nft list table inet t"), -1)
+		return counts[0][1] != "0" || counts[1][1] != "0"
+	})
+	if counts[1][1] != "0" {
+		t.Errorf("%s packets were of another class", counts[1][1])
+	}
+}
+
+func (c *cluster) awaitKernel(node *lab.Node, before string) {
+	c.t.Helper()
+	if lab.Await(c.ctx, func() bool { return c.kernelState(node) == before }) != nil {
+		c.ctx = c.t.Context()
+		c.t.Errorf("node %s: %s", node.Name, cmp.Diff(before, c.kernelState(node)))
+	}
 }

@@ -5,6 +5,8 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/nicd/nicd/internal/lab"
@@ -92,4 +94,18 @@ func (p *program) commit(choices string) {
 	p.say("switch "+choices, "plan-switch success")
 	p.say("wait", "wait-result success")
 	p.say("all-switched", "switch-success success")
+}
+
+// compile builds a program with go, or with a C compiler and the C library. It returns the binary's path.
+func (c *cluster) compile(compiler string, args ...string) string {
+	c.t.Helper()
+	binary := filepath.Join(c.t.TempDir(), "program")
+	if compiler != "go" {
+		args = append(args, "../hdc/c/nicd_hdc.c", "-I../hdc/c", "-pthread", "-O2", "-Wall", "-Wextra", "-Werror")
+	}
+	args = slices.Concat(args[:1], []string{"-o", binary}, args[1:])
+	if output, err := exec.CommandContext(c.t.Context(), compiler, args...).CombinedOutput(); err != nil {
+		c.t.Fatalf("%v\n%s", err, output)
+	}
+	return binary
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -139,4 +140,79 @@ func TestAHoldDownOutlivesAReloadAndARestart(t *testing.T) {
 	c.a.Kill()
 	c.must(c.a.StartDaemon())
 	wantTwoHoldDowns()
+}
+
+func (c *cluster) reload(node *lab.Node) {
+	c.t.Helper()
+	before := strings.Count(node.Log(), "reloaded")
+	c.must(node.Process().Signal(syscall.SIGHUP))
+	c.await("a reload of "+node.Name, func() bool { return strings.Count(node.Log(), "reloaded") > before })
+}
+
+func TestReload(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, lab.Spec{Nodes: 3, Settings: "[failback]\nhold_down = \"1h\""})
+	whole := c.Config()
+	withoutC := whole[:strings.LastIndex(whole, "[[node]]")]
+	reload := func(config, words string) {
+		t.Helper()
+		c.must(c.WriteConfig(config))
+		for _, node := range []*lab.Node{c.a, c.b} {
+			before := strings.Count(node.Log(), words)
+			c.must(node.Process().Signal(syscall.SIGHUP))
+			c.await(words, func() bool { return strings.Count(node.Log(), words) > before })
+		}
+	}
+	from, to := c.a.Ports[0], c.b.Ports[0]
+	c.must(c.WriteConfig(withoutC), c.a.StartDaemon(), c.b.StartDaemon())
+	c.wantExit(c.a, 0, "", "wait", "--timeout", "50s")
+	streams := c.startTraffic(from, to)
+	c.must(from.Cut())
+	c.awaitVia(from, to, "eth1")
+	streams.flows()
+
+	reload("colour = 1\n"+withoutC, "keeping the old configuration: "+c.ConfigPath()+": line 1: colour: unknown key")
+	reload(withoutC+"[network]\nport = 7000", "keeping the old configuration: network.port")
+	reload(withoutC, "reloaded: nothing changed")
+	c.shell(c.a, "ip rule add priority 500 lookup 500")
+	c.shell(c.b, "ip rule add priority 500 lookup 500")
+	reload(withoutC+"[network]\ntable_base = 450", "keeping the old configuration: network.table_base")
+	reload(whole+"[network]\ntable_base = 9000\nrule_priority = 200", "reloaded as node")
+	c.awaitVia(from, to, "eth1")
+	streams.losesNothing()
+	c.wantMoves(1)
+	if left := c.shell(c.a, "ip rule; ip route show table all"); strings.Contains(left, " 7499") {
+		t.Errorf("the old tables are still in use:\n%s", left)
+	}
+
+	c.must(c.c.StartDaemon())
+	c.awaitVia(from, c.c.Ports[0], "eth1")
+}
+
+func TestReloadsLeakNothing(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, lab.Spec{})
+	c.Binary = static // for speed
+	c.must(c.Protect(c.ctx))
+	churn := c.start(c.a, "sh", "-c", "while ip link add x0 type veth peer name x1 && ip link delete x0; do :; done")
+	for round := range 100 {
+		c.must(c.WriteConfig(c.Config() + []string{"[detect]\ndscp = 26", ""}[round%2]))
+		c.reload(c.a)
+	}
+	churn.kill()
+	c.wantMoves(0)
+	c.must(c.Protect(c.ctx))
+
+	// Node b has not been reloaded, and is the baseline. A leak of one for each reload would exceed the margins.
+	var descriptors, goroutines [2]int
+	for i, node := range c.Nodes {
+		descriptors[i] = strings.Count(c.shell(node, "ls /proc/%d/fd", node.Process().Pid), "\n")
+		c.must(node.Process().Signal(syscall.SIGQUIT))
+		c.awaitLog(node, ").runSlowEvents") // a frame of the goroutine dump
+		node.Kill()
+		goroutines[i] = strings.Count(node.Log(), "\ngoroutine ")
+	}
+	if descriptors[0] > descriptors[1]+20 || goroutines[0] > goroutines[1]+50 || goroutines[1] == 0 {
+		t.Errorf("a and b have %v descriptors and %v goroutines", descriptors, goroutines)
+	}
 }

@@ -2,9 +2,7 @@ package test
 
 import (
 	"bytes"
-	"encoding/binary"
 	"errors"
-	"net"
 	"net/netip"
 	"os/exec"
 	"testing"
@@ -15,66 +13,6 @@ import (
 	"github.com/nicd/nicd/internal/lab"
 	"github.com/nicd/nicd/test/internal/hosts"
 )
-
-func (c *cluster) killDaemons() {
-	for _, node := range c.Nodes {
-		node.Kill()
-	}
-}
-
-// A pacer sends a datagram only once the last has arrived or has been given up, so its losses do not depend on speed.
-type pacer struct {
-	*cluster
-	client, server *net.UDPConn
-	number         uint64
-}
-
-func (c *cluster) newPacer(from, to *lab.Port) *pacer {
-	c.t.Helper()
-	p := &pacer{cluster: c}
-	for port, conn := range map[*lab.Port]**net.UDPConn{from: &p.client, to: &p.server} {
-		c.must(port.Node.Do(func() (err error) {
-			*conn, err = net.ListenUDP("udp", net.UDPAddrFromAddrPort(netip.AddrPortFrom(port.Address, 0)))
-			return err
-		}))
-		c.OnClose(func() { (*conn).Close() })
-	}
-	return p
-}
-
-// pacedSize is far above a probe's, so that a port's counters show where the datagrams went.
-const pacedSize = 1200
-
-func padded(number uint64) []byte {
-	datagram := make([]byte, pacedSize)
-	binary.BigEndian.PutUint64(datagram, number)
-	return datagram
-}
-
-// send returns how many of some datagrams did not arrive. It fails if one arrives twice.
-func (p *pacer) send(count int) (lost int) {
-	p.t.Helper()
-	first, arrived := p.number, map[uint64]bool{}
-	for range count {
-		_, err := p.client.WriteTo(padded(p.number), p.server.LocalAddr())
-		p.must(err, p.server.SetReadDeadline(time.Now().Add(trafficInterval+20*time.Millisecond)))
-		for datagram := make([]byte, 8); !arrived[p.number]; {
-			if _, err := p.server.Read(datagram); err != nil {
-				break
-			}
-			number := binary.BigEndian.Uint64(datagram)
-			if arrived[number] {
-				p.t.Fatalf("datagram %d arrived twice", number)
-			}
-			if number >= first {
-				arrived[number] = true
-			}
-		}
-		p.number++
-		time.Sleep(trafficInterval)
-	}
-	return count - len(arrived)
-}
 
 // mostLostToARepair allows for one datagram that goes unanswered, and three that each start a round of probes. A busy
 // machine may take one round more.

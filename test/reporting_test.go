@@ -5,8 +5,10 @@ import (
 	"encoding/json"
 	"os/exec"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/lab"
@@ -70,5 +72,22 @@ func TestStatusAndWatch(t *testing.T) {
 		if !strings.Contains(object, field) {
 			t.Errorf("status --json lacks %s:\n%s", field, object)
 		}
+	}
+}
+
+func TestTheLogIsInOrder(t *testing.T) {
+	t.Parallel()
+	c := newProtectedCluster(t, lab.Spec{})
+	c.must(c.a.Ports[0].Cut())
+	c.awaitVia(c.a.Ports[0], c.b.Ports[0], "eth1")
+	c.wantExit(c.a, 0, "nothing changed", "reload")
+	c.awaitLog(c.a, "has no carrier")
+	c.awaitLog(c.a, "nothing changed")
+	log := c.a.Log()
+	const stamp = len(time.DateTime + ".000")
+	byTime := func(a, b string) int { return strings.Compare(a[:stamp], b[:stamp]) }
+	if !slices.IsSortedFunc(slices.Collect(strings.Lines(log)), byTime) ||
+		strings.Index(log, "has no carrier") > strings.Index(log, "nothing changed") {
+		t.Error("the entries are out of order")
 	}
 }

@@ -9,8 +9,6 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/google/go-cmp/cmp"
-
 	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/cluster/clusterkey"
 	"github.com/nicd/nicd/internal/lab"
@@ -23,21 +21,6 @@ func (c *cluster) wantNoAlarm(nodes ...*lab.Node) {
 			c.t.Errorf("node %s: %s", node.Name, alarm)
 		}
 	}
-}
-
-func (c *cluster) awaitKernel(node *lab.Node, before string) {
-	c.t.Helper()
-	if lab.Await(c.ctx, func() bool { return c.kernelState(node) == before }) != nil {
-		c.ctx = c.t.Context()
-		c.t.Errorf("node %s: %s", node.Name, cmp.Diff(before, c.kernelState(node)))
-	}
-}
-
-func (c *cluster) reload(node *lab.Node) {
-	c.t.Helper()
-	before := strings.Count(node.Log(), "reloaded")
-	c.must(node.Process().Signal(syscall.SIGHUP))
-	c.await("a reload of "+node.Name, func() bool { return strings.Count(node.Log(), "reloaded") > before })
 }
 
 func TestRollingOutAndBackUnderTraffic(t *testing.T) {

@@ -63,3 +63,10 @@ func TestTheLastOfManyPathsIsFound(t *testing.T) {
 		t.Errorf("the traffic flows by %+v", c.link(from, to))
 	}
 }
+
+func TestNodesWithManyIPv6PortsMeet(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, lab.Spec{Rails: 32, IPv6: true})
+	c.Binary = static // for speed
+	c.must(c.Protect(c.ctx))
+}

@@ -2,7 +2,6 @@ package test
 
 import (
 	"bytes"
-	"fmt"
 	"math/rand/v2"
 	"net"
 	"strings"
@@ -12,12 +11,6 @@ import (
 	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/lab"
 )
-
-// inFabric runs a script where the switches and the router are.
-func (c *cluster) inFabric(format string, args ...any) {
-	c.t.Helper()
-	c.shell(c.a, "nsenter --net=%s sh -ec '%s'", c.Fabric.Path(), fmt.Sprintf(format, args...))
-}
 
 // filterBySource does for IPv6 what the router's rp_filter does for IPv4.
 func (c *cluster) filterBySource() {

@@ -64,7 +64,7 @@ func (b *bench) run(ctx context.Context, only, chart string) error {
 	}
 	figures := slices.Concat(raceFigures(), b.faultFigures(), costFigures(), b.scaleFigures(), restartFigures(),
 		reloadFigures(), switchFigures(),
-		b.commitFigures(), channelFigures(), fieldFigures(), hostFigures(), sharingFigures(), b.steadyFigures(),
+		b.commitFigures(), channelFigures(), fabricFigures(), hostFigures(), sharingFigures(), b.steadyFigures(),
 		b.congestionFigures(), b.guestFigures())
 	figures = slices.DeleteFunc(figures, func(f figure) bool { return !wanted.MatchString(f.name) })
 	if len(figures) == 0 {

@@ -9,7 +9,7 @@ import (
 	"github.com/nicd/nicd/internal/lab"
 )
 
-func fieldFigures() (figures []figure) {
+func fabricFigures() (figures []figure) {
 	for _, version := range []string{"IPv4", "IPv6"} {
 		spec := lab.Spec{Topology: lab.Routed, IPv6: version == "IPv6"}
 		figures = append(figures,
