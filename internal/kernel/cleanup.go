@@ -14,10 +14,10 @@ import (
 	"github.com/nicd/nicd/internal/support/text"
 )
 
-// Cleanup removes all that any nicd put in this network namespace. It knows those things by their tags and by the undo
-// log, so it needs no configuration. Unless forced, it refuses while a link is on a backup.
+// Cleanup removes all that any nicd put in this network namespace. It finds nicd's objects by their tags and by the
+// undo log, so it needs no configuration. Unless forced, it refuses while a link is on a backup.
 //
-// It returns the ports that the log has no record of, whose qdiscs it therefore could not restore.
+// Cleanup returns the ports that the undo log has no record of. Their qdiscs could not be restored.
 func Cleanup(dirs Dirs, force bool) (unrecorded []string, err error) {
 	devices, err := rtnl.Devices()
 	if err != nil {
@@ -68,7 +68,8 @@ func refuseDetours(devices map[int]rtnl.Device) error {
 func detachAll(devices map[int]rtnl.Device, known []uint32) (ports []rtnl.Device, err error) {
 	for _, ifindex := range slices.Sorted(maps.Keys(devices)) {
 		had, detachErr := bpf.Detach(ifindex, known)
-		if err = errors.Join(err, detachErr); had {
+		err = errors.Join(err, detachErr)
+		if had {
 			ports = append(ports, devices[ifindex])
 		}
 	}

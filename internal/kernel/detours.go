@@ -8,8 +8,8 @@ import (
 	"github.com/nicd/nicd/linkstate"
 )
 
-// banDetours keeps a port's traffic on it if a detour would skip something on the way. It lifts a ban only when it has
-// read all that it needs.
+// banDetours bans detours for each port whose traffic would skip an egress filter or an IPsec policy on a backup. No
+// ban is lifted unless every read has succeeded.
 func (d *devices) banDetours() error {
 	offloadsIPsec, err := ipsecOffloads()
 	if err != nil {
@@ -34,7 +34,7 @@ func (d *devices) banDetours() error {
 		if reason != "" {
 			bans = bpf.BanForFilter
 		}
-		// A device that is set down loses its policies, and its traffic must not then leave unencrypted by another.
+		// A device that is set down loses its policies. The ban stays, or the traffic would leave a backup unencrypted.
 		hadIPsec := d.datapath.DetourBans(i)&bpf.BanForIPsec != 0
 		if offloadsIPsec[port.Index] || hadIPsec && port.State != linkstate.PortUp {
 			bans |= bpf.BanForIPsec
@@ -46,8 +46,8 @@ func (d *devices) banDetours() error {
 	return nil
 }
 
-// unmatchedFilter describes an effect of one port's filters that another port's lack, in words that follow the port's
-// name. A detour does pass the backup's own filters, so an effect that every port has is not skipped.
+// unmatchedFilter describes an effect that one port's filters have and another port's lack, in words that follow the
+// port's name. A detour does pass the backup's own filters, so an effect that every port has is not skipped.
 func (d *devices) unmatchedFilter(effects [][]string, port int) string {
 	for _, effect := range effects[port] {
 		for i, other := range d.ports {

@@ -25,7 +25,8 @@ type devices struct {
 	// reportBan is Options.DetourBan.
 	reportBan func(port int, reason string)
 
-	// attached marks the devices that have had the programs, and reattached counts those that needed them again.
+	// attached marks the devices that have had the programs. reattached counts the times that a device needed the
+	// programs again.
 	attached   map[int]bool
 	reattached int
 }
@@ -44,7 +45,7 @@ func (d *devices) configure() (err error) {
 	return errors.Join(err, d.undo.releaseExcept(kept))
 }
 
-// resync is configure for when filters or IPsec policies may have changed.
+// resync renews the detour bans and calls configure. Call it when filters or IPsec policies may have changed.
 func (d *devices) resync() error { return errors.Join(d.banDetours(), d.configure()) }
 
 func (d *devices) configureDevice(port linkstate.Port) error {
@@ -62,7 +63,7 @@ func (d *devices) configureDevice(port linkstate.Port) error {
 	return d.shape(port)
 }
 
-// addHooks records a device, and gives it a clsact qdisc if it needs one.
+// addHooks records a device in the undo log, and gives the device a clsact qdisc if it needs one.
 func (d *devices) addHooks(port linkstate.Port) (err error) {
 	hasHooks := !bpf.NeedsClsact()
 	if !hasHooks {
@@ -71,7 +72,7 @@ func (d *devices) addHooks(port linkstate.Port) (err error) {
 	if err != nil {
 		return err
 	}
-	// Protection comes first: without this record, cleanup only leaves an empty qdisc.
+	// A failed write must not prevent protection. Without the record, cleanup only leaves an empty qdisc behind.
 	_ = d.undo.amend(port.Index, func(r *deviceRecord) { r.MadeClsact = r.MadeClsact || !hasHooks })
 	if hasHooks {
 		return nil
@@ -118,7 +119,7 @@ func hasClsact(ifindex int, device string) (bool, error) {
 	return at >= 0, nil
 }
 
-// releaseExcept puts every recorded device but the given ones back as it was found.
+// releaseExcept restores every recorded device, except the given ones, to how it was found.
 func (l *undoLog) releaseExcept(kept []int) error {
 	var errs error
 	for ifindex, record := range l.Devices {
@@ -154,7 +155,7 @@ func (r *deviceRecord) undo(ifindex int, programs []uint32) error {
 	return err
 }
 
-// removeUnusedClsact leaves the qdisc if somebody else has put a filter on it since.
+// removeUnusedClsact removes a device's clsact qdisc, unless another program has put a filter on it.
 func removeUnusedClsact(device rtnl.Device) error {
 	if present, err := hasClsact(device.Index, device.Name); err != nil || !present {
 		return err

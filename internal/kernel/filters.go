@@ -10,10 +10,10 @@ import (
 	"github.com/nicd/nicd/internal/kernel/rtnl"
 )
 
-// A detour passes none of its home's tc egress filters. The egress program sends them a copy of a flow's packet, and
-// so repeats their drops. This file finds the filters that do more than that, or that a copy would mislead.
+// A detour passes none of its home port's tc egress filters. The egress program sends those filters a copy of a flow's
+// packet, and so repeats their drops. This file finds the filters that do more than drop, or that a copy would mislead.
 
-// classifiers has the kinds that go by a packet's headers and mark, with the options that hold their actions.
+// classifiers lists the kinds of filter that match on headers and marks, with the options that hold their actions.
 var classifiers = map[string]struct{ actions, policer uint16 }{
 	"u32":      {nl.TCA_U32_ACT, nl.TCA_U32_POLICE},
 	"fw":       {nl.TCA_FW_ACT, nl.TCA_FW_POLICE},
@@ -22,10 +22,12 @@ var classifiers = map[string]struct{ actions, policer uint16 }{
 	"matchall": {actions: nl.TCA_MATCHALL_ACT},
 }
 
-// harmlessActions leave a packet's bytes, its device and its flow's rate as they are. No BPF program's effect is known.
+// harmlessActions change neither a packet's bytes, nor its device, nor its flow's rate. "bpf" is listed because a
+// program's effect cannot be known.
 var harmlessActions = []string{"gact", "skbedit", "connmark", "sample", "csum", "bpf"}
 
-// skippedEffects returns what a device's egress filters do that a detour would skip. Each completes "a filter that".
+// skippedEffects returns the effects of a device's egress filters that a detour would skip. Each effect completes the
+// words "a filter that".
 func skippedEffects(ifindex int) ([]string, error) {
 	filters, err := rtnl.Filters(ifindex, netlink.HANDLE_MIN_EGRESS)
 	if err != nil {
@@ -50,7 +52,7 @@ func effectsOf(filter rtnl.Filter) (effects []string) {
 	if options.policer != 0 && filter.Options[options.policer] != nil {
 		effects = append(effects, "has the action police")
 	}
-	actions, _ := rtnl.Attributes(filter.Options[options.actions], 0) // the kernel wrote them
+	actions, _ := rtnl.Attributes(filter.Options[options.actions], 0) // the kernel's own attributes always parse
 	for _, action := range actions {
 		attributes, _ := rtnl.Attributes(action, 0)
 		kind := unix.ByteSliceToString(attributes[nl.TCA_ACT_KIND])
@@ -61,7 +63,7 @@ func effectsOf(filter rtnl.Filter) (effects []string) {
 	return effects
 }
 
-// matchesDestinationMAC finds the one header in which a copy differs from its packet.
+// matchesDestinationMAC reports whether a filter matches on the one field in which a copy differs from its packet.
 func matchesDestinationMAC(filter rtnl.Filter) bool {
 	const sourceMACOffset = -8 // u32 counts from the IP header
 	if filter.Kind == "flower" {

@@ -11,8 +11,8 @@ import (
 	"github.com/nicd/nicd/internal/kernel/rtnl"
 )
 
-// ipsecOffloads returns the ifindexes of the devices that have IPsec policies. The stack gives such a NIC plain text,
-// which another NIC would send as it is.
+// ipsecOffloads returns the ifindexes of the devices that have offloaded IPsec policies. The stack gives such a NIC
+// plain text, which another NIC would send unencrypted.
 func ipsecOffloads() (map[int]bool, error) {
 	request := nl.NewNetlinkRequest(nl.XFRM_MSG_GETPOLICY, unix.NLM_F_DUMP)
 	policies, err := rtnl.Whole(func() ([][]byte, error) {

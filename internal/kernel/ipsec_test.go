@@ -8,7 +8,7 @@ import (
 	"github.com/vishvananda/netlink/nl"
 )
 
-// The policies are fakes, since only a real NIC takes one.
+// The policies are fakes, since only a real NIC accepts an offloaded policy.
 func TestADeviceWithAnOffloadedPolicyIsFound(t *testing.T) {
 	const packetMode = 4
 	other := nl.NewRtAttr(nl.XFRMA_IF_ID, nl.Uint32Attr(3))

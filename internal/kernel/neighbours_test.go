@@ -14,14 +14,11 @@ import (
 // The limit belongs to the whole machine, so a test may read it and must not lower it.
 func TestAClusterThatWouldOverflowTheNeighbourTableIsRefused(t *testing.T) {
 	port := func(address string) []cluster.Port { return []cluster.Port{{Address: netip.MustParseAddr(address)}} }
-	view, err := cluster.NewView(
-		[]cluster.Node{
-			{Name: "a", Ports: port("10.0.0.1")},
-			{Name: "near", Ports: port("10.0.0.2")},
-			{Name: "routed", Ports: port("10.0.1.2")},
-		},
-		"a",
-	)
+	view, err := cluster.NewView([]cluster.Node{
+		{Name: "a", Ports: port("10.0.0.1")},
+		{Name: "near", Ports: port("10.0.0.2")},
+		{Name: "routed", Ports: port("10.0.1.2")},
+	}, "a")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -32,11 +29,8 @@ func TestAClusterThatWouldOverflowTheNeighbourTableIsRefused(t *testing.T) {
 		t.Fatalf("got %+v, %v, beside:\n%s", tables, err, shown)
 	}
 	tables[0].Needed = tables[0].Limit
-	if err := refuseOverflow(
-		tables,
-		nil,
-	); err == nil ||
-		!strings.Contains(err.Error(), "net.ipv4.neigh.default.gc_thresh3=") {
+	err = refuseOverflow(tables, nil)
+	if err == nil || !strings.Contains(err.Error(), "net.ipv4.neigh.default.gc_thresh3=") {
 		t.Errorf("got %v", err)
 	}
 }

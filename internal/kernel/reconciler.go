@@ -1,7 +1,7 @@
 // Package kernel makes the ports and the routing tables match what the daemon wants.
 //
-// It is handed the whole desired state, applies it idempotently with additions before removals, and puts back what
-// others take away. All that it installs stays when the process ends.
+// A Reconciler is handed the whole desired state. It applies that state idempotently, with additions before removals,
+// and puts back what other programs remove. All that it installs stays when the process ends.
 package kernel
 
 import (
@@ -25,15 +25,18 @@ import (
 const (
 	// resyncDelay lets a burst of changes end.
 	resyncDelay = 10 * time.Millisecond
-	// Resyncs that follow each other closely are spaced out up to this, so that two programs cannot spin in a fight.
+	// maxResyncDelay limits the back-off between resyncs. The back-off keeps nicd and another program from undoing each
+	// other's changes in a tight loop.
 	maxResyncDelay = time.Second
-	// In a large cluster a resync is long, and the next one waits this many times as long.
+	// restForEachResync is the least rest after a resync, as a multiple of the time that the resync took. In a large
+	// cluster a resync is long.
 	restForEachResync = 4
-	// A device that is coming or going makes a write fail once or twice, which is not worth reporting.
+	// failuresToReport is how many failures in a row are reported. A device that is coming or going makes a write fail
+	// once or twice.
 	failuresToReport = 5
-	// No event tells of a change to a device's tcx programs, or of a dead gateway, so both are checked this often.
+	// pollInterval is how often tcx programs and gateways are checked, since no event tells of a change to either.
 	pollInterval = 2 * time.Second
-	// Drift is gathered for this long, so that one cause gives one report.
+	// driftSettles is how long drift is gathered, so that one cause gives one report.
 	driftSettles = 500 * time.Millisecond
 )
 
@@ -46,7 +49,7 @@ type Options struct {
 	Observe bool
 	// Routed is told whether the host has a route for a path that crosses a router. It must not block.
 	Routed func(path cluster.PathID, exists bool)
-	// DetourBan is told why a port's traffic must not leave by another, or "" if it may. It must not block.
+	// DetourBan is told why a port's traffic must not take a detour, or "" if it may. DetourBan must not block.
 	DetourBan func(port int, reason string)
 }
 
@@ -65,10 +68,10 @@ type Reconciler struct {
 
 	mu    sync.Mutex // guards the rest of this group
 	ports []linkstate.Port
-	// forwardings and silent hold one entry for a link or a path, so they cannot grow while a write is stuck.
+	// forwardings and silent hold at most one entry for each link or path, so they stay bounded while a write is stuck.
 	forwardings  map[cluster.LinkID]cluster.Forwarding
 	silent       map[cluster.PathID]bool
-	newMACs      map[bpf.MAC]bpf.MAC // by the old ones
+	newMACs      map[bpf.MAC]bpf.MAC // the new address, by the old address
 	portsChanged time.Time
 	replan       bool
 
@@ -84,7 +87,7 @@ func Check(view *cluster.View, ports []linkstate.Port, options Options) error {
 	)
 }
 
-// New returns a Reconciler that takes reports, and does no I/O until Open.
+// New returns a Reconciler that accepts updates at once, but does no I/O until Open.
 func New(view *cluster.View, ports []linkstate.Port, datapath *bpf.Datapath, options Options) *Reconciler {
 	return &Reconciler{
 		options: options,
@@ -148,7 +151,8 @@ func (r *Reconciler) SetPorts(ports []linkstate.Port) {
 	}
 }
 
-// A lost carrier takes no route away, and the links that it moves are reported by SetForwarding.
+// sameButForALostCarrier reports whether a port is unchanged, or has only lost its carrier. A lost carrier removes no
+// route, and SetForwarding reports the links that it moves.
 func sameButForALostCarrier(before, after linkstate.Port) bool {
 	if before.State == linkstate.PortUp && after.State == linkstate.PortNoCarrier {
 		before.State = after.State
@@ -183,7 +187,8 @@ func (r *Reconciler) ReplaceMAC(before, after bpf.MAC) {
 	r.changed.Send()
 }
 
-// Start sets the kernel up, before Run. It fails on any fault but a device that is down or gone. Run tries again.
+// Start sets the kernel up, before Run. It fails on any fault except a device that is down or gone. Run retries
+// whatever has failed.
 func (r *Reconciler) Start() error {
 	err := errors.Join(r.resync(), r.routes.RenewAddresses())
 	if err != nil {
@@ -195,8 +200,8 @@ func (r *Reconciler) Start() error {
 	return err
 }
 
-// resync reads the kernel afresh and brings it in line. The first release's routes and sysctls stay until all that
-// replaces them is in place.
+// resync reads the kernel afresh and applies the desired state. The first release's routes and sysctls stay until all
+// that replaces them is in place.
 func (r *Reconciler) resync() error {
 	r.takeUpdates()
 	if err := errors.Join(r.routes.Resync(), r.devices.resync()); err != nil {
@@ -219,7 +224,9 @@ func (r *Reconciler) Flush() error {
 
 func (r *Reconciler) takeUpdates() {
 	r.mu.Lock()
-	ports, replan, forwardings, silent := r.ports, r.replan, r.forwardings, r.silent
+	ports, replan := r.ports, r.replan
+	forwardings := r.forwardings
+	silent := r.silent
 	newMACs := r.newMACs
 	r.newMACs = nil
 	r.replan = false
@@ -244,7 +251,8 @@ func (r *Reconciler) drift() Drift {
 	return Drift{Rules: r.routes.Removed.Rules, Routes: r.routes.Removed.Routes, Programs: r.devices.reattached}
 }
 
-// takeDrift leaves out the routes if a port has changed lately, since the kernel drops those with a device.
+// takeDrift returns and clears the drift. It leaves out the routes if a port has changed lately, since the kernel
+// itself drops a device's routes.
 func (r *Reconciler) takeDrift() Drift {
 	drift := r.drift()
 	r.routes.Removed = routes.Removed{}
@@ -257,13 +265,13 @@ func (r *Reconciler) takeDrift() Drift {
 	return drift
 }
 
-// Run keeps the kernel in line until ctx ends. It retries what fails, and reports what goes on failing. It calls Open
-// and Start itself if the caller has not.
+// Run keeps the kernel in the desired state until ctx ends. It retries what fails, and reports what goes on failing. It
+// calls Open and Start itself if the caller has not.
 func (r *Reconciler) Run(ctx context.Context, report Reporters) error {
 	for failures := 0; r.routes == nil; {
 		err := r.Open()
 		if err == nil {
-			_ = r.Start() // a failure has asked for a resync
+			_ = r.Start() // after a failure, Start has scheduled a resync
 			break
 		}
 		failures = countFailure(failures, err, report.Failing)
@@ -279,13 +287,14 @@ func (r *Reconciler) Run(ctx context.Context, report Reporters) error {
 	group.Go(func() error { return watchIPsec(ctx, r.ipsecChanged.Send) })
 	r.neighboursChanged.Send()
 	group.Go(func() error {
-		r.keep(ctx, report)
+		r.reconcile(ctx, report)
 		return nil
 	})
 	return group.Wait()
 }
 
-func (r *Reconciler) keep(ctx context.Context, report Reporters) {
+// reconcile is the loop that makes all of Run's writes.
+func (r *Reconciler) reconcile(ctx context.Context, report Reporters) {
 	poll := time.NewTicker(pollInterval)
 	defer poll.Stop()
 	var resync, settled <-chan time.Time
@@ -345,6 +354,7 @@ func countFailure(failures int, err error, report func(error)) int {
 	return failures + 1
 }
 
+// nextDelay doubles the delay while resyncs follow each other closely, and resets the delay after a quiet time.
 func nextDelay(last, quiet time.Duration) time.Duration {
 	if quiet > 2*last {
 		return resyncDelay

@@ -12,7 +12,8 @@ import (
 	"github.com/nicd/nicd/linkstate"
 )
 
-// speedOf is zero for a port that has never been up, and an error for one that is up and does not say.
+// speedOf returns a port's configured speed, or else its driver's. An unknown speed is zero, and is an error if the
+// port is up.
 func speedOf(view *cluster.View, ports []linkstate.Port, port linkstate.Port) (cluster.Speed, error) {
 	speed := cluster.Speed(port.Megabits) * cluster.Mbit
 	for i, other := range slices.Backward(ports) {
@@ -21,10 +22,8 @@ func speedOf(view *cluster.View, ports []linkstate.Port, port linkstate.Port) (c
 		}
 	}
 	if speed == 0 && port.State == linkstate.PortUp {
-		return 0, fmt.Errorf(
-			"%s does not report its speed, which a queue with match needs: give the port a speed",
-			port.Device,
-		)
+		return 0, fmt.Errorf("%s does not report its speed, which a queue with match needs: give the port a speed",
+			port.Device)
 	}
 	return speed, nil
 }
@@ -40,7 +39,7 @@ func checkShaping(view *cluster.View, ports []linkstate.Port, settings qos.Setti
 	return err
 }
 
-// shape gives a port nicd's qdisc or, if no queue matches any more, its own again.
+// shape gives a port nicd's qdisc. If no queue has a match any more, shape restores the port's original qdisc.
 func (d *devices) shape(port linkstate.Port) error {
 	record := func(original *shaping.Original) error {
 		return d.undo.amend(port.Index, func(r *deviceRecord) { r.Qdisc = original })
@@ -61,7 +60,8 @@ func (d *devices) shape(port linkstate.Port) error {
 	}
 	original, err := shaping.Survey(port.Device, port.Index)
 	if err == nil {
-		// The default that shows between two of nicd's qdiscs must not pass for the port's own.
+		// The kernel's default qdisc shows briefly while nicd replaces its own, and must not be recorded as the
+		// original.
 		if original == nil || original.Kind == "" {
 			original = cmp.Or(kept, &shaping.Original{})
 		}

@@ -18,8 +18,8 @@ import (
 
 const undoVersion = 1
 
-// An undoLog records the changes that cannot be told from other people's by looking:
-// qdiscs and programs. Each is written down before it is made.
+// An undoLog records the changes that cannot be told from other programs' changes afterwards: qdiscs and BPF programs.
+// Each change is recorded before it is made.
 type undoLog struct {
 	dirs    Dirs
 	name    string
@@ -37,15 +37,15 @@ type deviceRecord struct {
 	MadeClsact bool `json:"made_clsact"`
 	// Sysctls holds the values that the first release replaced, by a name such as "ipv4/rp_filter".
 	Sysctls map[string]string `json:"sysctls"`
-	// Qdisc is the root qdisc that nicd's has replaced, if it has.
+	// Qdisc is the root qdisc that nicd replaced, or nil.
 	Qdisc *shaping.Original `json:"qdisc,omitempty"`
 }
 
-// Dirs say where the undo log is. The run directory has the latest, and is in memory on most hosts, so a disk that
-// fails does not keep the daemon from its work. The state directory has a copy, for when the run directory is lost.
+// Dirs say where the undo log is. The run directory has the latest version. That directory is in memory on most hosts,
+// so a failing disk does not stop the daemon's work. The state directory has a copy, in case the run directory is lost.
 type Dirs struct {
 	Run, State string
-	// Store has a write to the state directory made, now or later.
+	// Store runs a write to the state directory, now or later.
 	Store func(write func() error)
 }
 
@@ -68,7 +68,7 @@ func openUndoLog(dirs Dirs) (*undoLog, error) {
 	return log, err
 }
 
-// read takes up a directory's copy, if it has one from this boot.
+// read loads a directory's copy of the log, if the copy is from this boot.
 func (l *undoLog) read(dir string) (found bool, _ error) {
 	path := filepath.Join(dir, l.name)
 	content, err := os.ReadFile(path)
@@ -109,14 +109,14 @@ func (l *undoLog) save() error {
 		}
 		return renameio.WriteFile(inState, content, 0o600, renameio.WithTempDir(l.dirs.State))
 	})
-	// The library would sync the file, and the run directory may be on the same slow disk.
+	// renameio is not used here, because it syncs the file and the run directory may be on the same slow disk.
 	if err := os.WriteFile(inRun+".new", content, 0o600); err != nil {
 		return err
 	}
 	return os.Rename(inRun+".new", inRun)
 }
 
-// removeIfPresent looks first, because a read-only file system refuses to remove even a file that it lacks.
+// removeIfPresent checks for the file first, because a read-only file system refuses to remove even a missing file.
 func removeIfPresent(path string) error {
 	if _, err := os.Stat(path); errors.Is(err, os.ErrNotExist) {
 		return nil
@@ -127,7 +127,8 @@ func removeIfPresent(path string) error {
 func (l *undoLog) notePrograms(ids []uint32) {
 	const kept = 64
 	if len(l.Programs) < len(ids) || !slices.Equal(l.Programs[:len(ids)], ids) {
-		l.Programs, l.unsaved = slices.Concat(ids, l.Programs[:min(len(l.Programs), kept)]), true
+		l.Programs = slices.Concat(ids, l.Programs[:min(len(l.Programs), kept)])
+		l.unsaved = true
 	}
 }
 
@@ -136,7 +137,8 @@ func (l *undoLog) amend(ifindex int, change func(*deviceRecord)) error {
 	before := l.Devices[ifindex]
 	after := &deviceRecord{Sysctls: map[string]string{}}
 	if before != nil {
-		after.MadeClsact, after.Qdisc = before.MadeClsact, before.Qdisc
+		after.MadeClsact = before.MadeClsact
+		after.Qdisc = before.Qdisc
 		maps.Copy(after.Sysctls, before.Sysctls)
 	}
 	change(after)

@@ -10,11 +10,21 @@ import (
 
 // reasons are in the order of the kernel's ethtool_link_ext_state.
 var reasons = []string{
-	"autonegotiation failed", "link training failed", "logical mismatch with the far end", "bad signal integrity", "no cable",
-	"unsupported or faulty cable", "the cable's EEPROM cannot be read", "calibration failed", "power budget exceeded", "overheated", "module fault",
+	"autonegotiation failed",
+	"link training failed",
+	"logical mismatch with the far end",
+	"bad signal integrity",
+	"no cable",
+	"unsupported or faulty cable",
+	"the cable's EEPROM cannot be read",
+	"calibration failed",
+	"power budget exceeded",
+	"overheated",
+	"module fault",
 }
 
-// WhyDown returns "" if the driver does not say, as most do not. It can wait long for a driver that is resetting.
+// WhyDown returns why a link is down, or "" if the driver does not say, as most do not. WhyDown can wait long for a
+// driver that is resetting.
 func WhyDown(device string) string { return reasonIn(ask(unix.ETHTOOL_MSG_LINKSTATE_GET, device)) }
 
 // Megabits returns a link's speed, or zero if the driver does not say.
@@ -23,7 +33,7 @@ func Megabits(device string) int {
 	return max(int(int32(rtnl.Uint32(attributes[unix.ETHTOOL_A_LINKMODES_SPEED]))), 0)
 }
 
-// ask gives nothing on any error.
+// ask sends an ethtool command about a device. It returns the answer, or nil on any error.
 func ask(command uint8, device string) []byte {
 	name := nl.NewRtAttr(unix.CTRL_ATTR_FAMILY_NAME, nl.ZeroTerminated(unix.ETHTOOL_GENL_NAME))
 	family, _ := rtnl.Attributes(execute(unix.GENL_ID_CTRL, unix.CTRL_CMD_GETFAMILY, name), nl.SizeofGenlmsg)
@@ -31,7 +41,8 @@ func ask(command uint8, device string) []byte {
 	if len(id) != 2 {
 		return nil
 	}
-	header := nl.NewRtAttr(unix.ETHTOOL_A_LINKSTATE_HEADER|unix.NLA_F_NESTED, nil) // every command's has this number
+	// The header attribute has the same number in every command.
+	header := nl.NewRtAttr(unix.ETHTOOL_A_LINKSTATE_HEADER|unix.NLA_F_NESTED, nil)
 	header.AddRtAttr(unix.ETHTOOL_A_HEADER_DEV_NAME, nl.ZeroTerminated(device))
 	return execute(int(nl.NativeEndian().Uint16(id)), command, header)
 }

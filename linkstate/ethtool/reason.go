@@ -5,9 +5,10 @@ import (
 	"time"
 )
 
-const patience = 100 * time.Millisecond
+const timeout = 100 * time.Millisecond
 
-// An LinkDownReason gives up on a driver that is resetting, which is just when a status is wanted most.
+// A LinkDownReason calls WhyDown with a timeout. A driver that is resetting answers late, and that is just when a
+// status is wanted most.
 type LinkDownReason chan question
 
 type question struct {
@@ -15,22 +16,23 @@ type question struct {
 	answer chan string
 }
 
-// Run puts the questions until ctx ends.
-func (a LinkDownReason) Run(ctx context.Context) error {
+// Run asks the drivers, one at a time, until ctx ends.
+func (r LinkDownReason) Run(ctx context.Context) error {
 	for {
 		select {
 		case <-ctx.Done():
 			return nil
-		case q := <-a:
+		case q := <-r:
 			q.answer <- WhyDown(q.device)
 		}
 	}
 }
 
-// WhyDown returns "" if no answer comes soon.
-func (a LinkDownReason) WhyDown(device string) string {
-	q, late := question{device, make(chan string, 1)}, time.After(patience)
-	for ask := a; ; ask = nil {
+// WhyDown returns why a link is down, or "" if no answer comes within the timeout.
+func (r LinkDownReason) WhyDown(device string) string {
+	q := question{device, make(chan string, 1)}
+	late := time.After(timeout)
+	for ask := r; ; ask = nil {
 		select {
 		case ask <- q:
 		case why := <-q.answer:

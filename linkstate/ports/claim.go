@@ -11,7 +11,7 @@ import (
 
 const askEvery = time.Second
 
-// A claimWatch asks the wire whether another host has a port's address, for as long as this host lacks it.
+// A claimWatch asks the network whether another host has a port's address, for as long as this host lacks the address.
 type claimWatch struct {
 	address netip.Addr
 	// current is nil while the host has the address, or no device can ask.
@@ -19,7 +19,7 @@ type claimWatch struct {
 	changed wake.Signal
 }
 
-// A vacancy is one spell for which a device asks.
+// A vacancy is one period in which the host lacks the address and asks for it by one device.
 type vacancy struct {
 	ifindex   int
 	isClaimed atomic.Bool

@@ -10,7 +10,8 @@ import (
 	"github.com/nicd/nicd/linkstate/ethtool"
 )
 
-// hardware is what a port's driver says of it. That is asked aside, since the answer can take long and other ports' news must not wait.
+// hardware is what a port's driver says of the port. Each port has a goroutine that asks, since an answer can take long
+// and other ports' events must not wait.
 type hardware struct {
 	asked          wake.Signal
 	question       atomic.Pointer[question]
@@ -19,7 +20,7 @@ type hardware struct {
 	cable atomic.Int64
 }
 
-// A question is about a port, and the device at the bottom of its stack.
+// A question names a port, and the device at the bottom of the port's stack.
 type question struct {
 	linkstate.Port
 	lowest rtnl.Device
@@ -40,7 +41,8 @@ func (h *hardware) ask(port linkstate.Port, lowest rtnl.Device) {
 	h.asked.Send()
 }
 
-// answer returns the index of the device that it was asked about, or zero. A link that has gone down again keeps its last speed.
+// answer puts the pending question to the driver. It returns the device's ifindex, or zero if no question was pending.
+// A link that has gone down again keeps its last speed.
 func (h *hardware) answer() int {
 	port := h.question.Swap(nil)
 	if port == nil {

@@ -29,7 +29,7 @@ func (h *host) apply(message syscall.NetlinkMessage) error {
 	switch kind := message.Header.Type; kind {
 	case unix.RTM_NEWLINK, unix.RTM_DELLINK:
 		device, err := rtnl.ParseDevice(message.Data)
-		// A bridge reports its ports' comings and goings with the same types, in its own family.
+		// A bridge reports changes of its ports with the same message types, but in another address family.
 		if err != nil || message.Data[0] != unix.AF_UNSPEC {
 			return err
 		}
@@ -93,7 +93,8 @@ func (h *host) locate(spec Spec, last linkstate.Port) linkstate.Port {
 	return port
 }
 
-// hasReleased reports whether an address has left this host. IsGone says so of the time since the port lost it.
+// hasReleased reports whether an address has left this host. isGone says that the address was seen to leave at some
+// time since the port lost it.
 func (h *host) hasReleased(address netip.Addr, port linkstate.Port, isGone bool) bool {
 	worksWithout := port.State == linkstate.PortNoAddress && h.keepsOnlyOthers(address, port)
 	return !h.holds(address) && (worksWithout || isGone)
@@ -104,8 +105,8 @@ func (h *host) keepsOnlyOthers(address netip.Addr, port linkstate.Port) bool {
 	return !h.holds(address) && h.hasOtherAddress(h.devices[port.Index], address)
 }
 
-// askingDevice returns the device by which to ask whether another host has taken a port's address, or zero. That is
-// the port's own or, while that is down, any that works in the address's subnet.
+// askingDevice returns the device by which to ask whether another host has taken a port's address, or zero. The device
+// is the port's own or, while the port is down, any that works in the address's subnet.
 func (h *host) askingDevice(address netip.Addr, port linkstate.Port) int {
 	if port.Subnet.IsValid() || port.State == linkstate.PortReleased {
 		return 0
@@ -122,14 +123,14 @@ func (h *host) askingDevice(address netip.Addr, port linkstate.Port) int {
 	return 0
 }
 
-// holds counts an address that is still tentative.
+// holds reports whether a device other than lo has an address, even a tentative one.
 func (h *host) holds(address netip.Addr) bool {
 	return slices.ContainsFunc(h.addresses, func(a rtnl.Address) bool {
 		return a.Prefix.Addr() == address && a.Index != rtnl.Loopback
 	})
 }
 
-// hasOtherAddress reports whether a device has one of the same IP version that is not link-local.
+// hasOtherAddress reports whether a device has another address of the same IP version that is not link-local.
 func (h *host) hasOtherAddress(device rtnl.Device, address netip.Addr) bool {
 	return slices.ContainsFunc(h.addresses, func(a rtnl.Address) bool {
 		other := a.Prefix.Addr()
@@ -137,7 +138,8 @@ func (h *host) hasOtherAddress(device rtnl.Device, address netip.Addr) bool {
 	})
 }
 
-// named prefers a device's own name, as "if2" may be one.
+// named finds a device by any of its names. A device's own name wins, since a name such as "if2" can also mean an
+// ifindex.
 func (h *host) named(name string) (match rtnl.Device, found bool) {
 	for _, device := range h.devices {
 		if device.Name == name {

@@ -17,8 +17,8 @@ import (
 	"github.com/nicd/nicd/internal/kernel/rtnl"
 )
 
-// isAnswered asks once for an address on a device, and reports whether another host speaks for it before ctx ends.
-// A failure counts as silence: the device may be going down, and the caller asks again.
+// isAnswered asks once for an address on a device, and reports whether another host answers before ctx ends. A failure
+// counts as no answer: the device may be going down, and the caller asks again.
 func isAnswered(ctx context.Context, ifindex int, address netip.Addr) bool {
 	device, err := net.InterfaceByIndex(ifindex)
 	if err != nil {
@@ -30,13 +30,13 @@ func isAnswered(ctx context.Context, ifindex int, address netip.Addr) bool {
 	return isAdvertised(ctx, device, address)
 }
 
-// isAnsweredByARP sends a probe as in RFC 5227, which changes no cache. Any of this host's ports may answer it too.
+// isAnsweredByARP sends a probe as in RFC 5227, which changes no cache. Answers from this host's own ports are ignored.
 func isAnsweredByARP(ctx context.Context, device *net.Interface, address netip.Addr) bool {
 	own, err := rtnl.Devices()
 	if err != nil {
 		return false
 	}
-	// The library's client refuses a device that has no address.
+	// A packet socket is used because arp.Client refuses a device that has no address.
 	conn, err := packet.Listen(device, packet.Datagram, unix.ETH_P_ARP, nil)
 	if err != nil {
 		return false
@@ -66,8 +66,8 @@ func isAnsweredByARP(ctx context.Context, device *net.Interface, address netip.A
 	}
 }
 
-// isAdvertised asks from the link-local address, since a question from no address would make another host's duplicate
-// detection fail.
+// isAdvertised sends a neighbour solicitation. The source is the link-local address, since a solicitation from no
+// address would make another host's duplicate detection fail.
 func isAdvertised(ctx context.Context, device *net.Interface, address netip.Addr) bool {
 	conn, _, err := ndp.Listen(device, ndp.LinkLocal)
 	if err != nil {

@@ -13,7 +13,7 @@ type deviceDir string
 
 const hostDevices deviceDir = "/sys/class/net/"
 
-// readNumber gives -1 if there is none.
+// readNumber returns the number in a file, or -1 if there is none.
 func readNumber(path string) (number int) {
 	content, _ := os.ReadFile(path)
 	if _, err := fmt.Sscan(string(content), &number); err != nil {
@@ -22,18 +22,18 @@ func readNumber(path string) (number int) {
 	return number
 }
 
-// numaNode gives -1 for none.
+// numaNode returns a device's NUMA node, or -1 for none.
 func (d deviceDir) numaNode(name string, index int) int {
 	dir := string(d) + name
 	if readNumber(dir+"/ifindex") != index {
 		return -1
 	}
-	// A virtio device's is on its PCI parent.
+	// The NUMA node of a virtio device is on its PCI parent.
 	return max(readNumber(dir+"/device/numa_node"), readNumber(dir+"/device/../numa_node"))
 }
 
-// cableOfFunction gives zero unless a device is an SR-IOV virtual function. Then it gives the index of the physical
-// function's device or, if that is in another namespace, a negative number that stands for it.
+// cableOfFunction identifies the cable of an SR-IOV virtual function, and returns zero for any other device. The result
+// is the ifindex of the physical function or, if that is in another namespace, a negative number that stands for it.
 func (d deviceDir) cableOfFunction(name string, index int) int {
 	dir := string(d) + name
 	physical, err := filepath.EvalSymlinks(dir + "/device/physfn")

@@ -7,7 +7,7 @@ import (
 	"testing"
 )
 
-// No NIC here has virtual functions, so this is a fake of sysfs.
+// The test uses a fake sysfs, since virtual functions need a real NIC.
 func TestVirtualFunctionsShareTheirPhysicalFunctionsCable(t *testing.T) {
 	root := t.TempDir()
 	index := 1

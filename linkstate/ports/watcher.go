@@ -1,4 +1,4 @@
-// Package portwatch follows the state of local ports over netlink.
+// Package ports follows the state of local ports over netlink.
 package ports
 
 import (
@@ -34,7 +34,8 @@ type Watcher struct {
 	rechecks chan int
 	hardware []hardware
 	claims   []claimWatch
-	// lacksAddressSince is by port, while its device has other addresses, but neither a carrier nor its own.
+	// lacksAddressSince has, by port, the time since which the device has had other addresses, but neither a carrier
+	// nor the port's address.
 	lacksAddressSince map[int]time.Time
 }
 
@@ -73,8 +74,8 @@ func (w *Watcher) Run(ctx context.Context, changed func([]linkstate.Port)) error
 	return group.Wait()
 }
 
-// Recheck asks the kernel about a device now, without blocking.
-// Left to itself, the kernel may hold back the news of a lost carrier for a second.
+// Recheck asks the kernel about a device now, without blocking. Unasked, the kernel may delay the event of a lost
+// carrier for a second.
 func (w *Watcher) Recheck(index int) {
 	select {
 	case w.rechecks <- index:
@@ -93,7 +94,7 @@ func (w *Watcher) serveRechecks(ctx context.Context) {
 			header.Index = int32(index)
 			request := nl.NewNetlinkRequest(unix.RTM_GETLINK, 0)
 			request.AddData(header)
-			// The answer arrives among the events. If the socket has just been replaced, the new dump answers.
+			// The answer arrives among the events. If the socket has just been replaced, the new dump has the answer.
 			_ = w.socket.Load().Send(request)
 		}
 	}
@@ -159,8 +160,9 @@ func (w *Watcher) receive(ctx context.Context, changed func([]linkstate.Port)) e
 	}
 }
 
-// hasLastedWithoutAddress reports whether a port without a carrier has lost its address and kept others. Keepalived
-// does that when it gives the address to another host. A network manager takes all, but one at a time, hence the wait.
+// hasLastedWithoutAddress reports whether a port without a carrier has lost its address and kept other addresses.
+// Keepalived does that when it gives the address to another host. A network manager removes all addresses, but one at a
+// time, so the state must last for a while.
 func (w *Watcher) hasLastedWithoutAddress(i int, port linkstate.Port) bool {
 	const wait = 500 * time.Millisecond
 	if port.State != linkstate.PortNoCarrier || !w.host.keepsOnlyOthers(w.specs[i].Address, port) {
@@ -174,7 +176,7 @@ func (w *Watcher) hasLastedWithoutAddress(i int, port linkstate.Port) bool {
 	return time.Since(w.lacksAddressSince[i]) >= wait
 }
 
-// refresh replaces w.ports, which callers may keep, and reports whether any differs.
+// refresh replaces w.ports with a new slice, since callers may keep the old slice. It reports whether any port differs.
 func (w *Watcher) refresh() bool {
 	before := w.ports
 	w.ports = make([]linkstate.Port, len(w.specs))

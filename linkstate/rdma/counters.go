@@ -12,10 +12,10 @@ var errorCounters = []string{
 	"hw_counters/link_downed", "hw_counters/local_ack_timeout_err", "hw_counters/retry_exceeded_err",
 }
 
-// counters holds the last reading of each.
+// counters holds the last reading of each error counter, by path.
 type counters map[string]uint64
 
-// grow reads the counters of a port's directory, and returns the errors with their growth added.
+// grow reads the counters in a port's directory. It returns a copy of errors, with each counter's growth added.
 func (last counters) grow(dir string, errors map[string]uint64) map[string]uint64 {
 	grown := map[string]uint64{}
 	maps.Copy(grown, errors)
@@ -25,7 +25,8 @@ func (last counters) grow(dir string, errors map[string]uint64) map[string]uint6
 			continue
 		}
 		before, known := last[path]
-		if last[path] = value; value < before { // it was reset
+		last[path] = value
+		if value < before { // the counter was reset
 			before = 0
 		}
 		if known && value > before {

@@ -10,10 +10,11 @@ import (
 	"github.com/nicd/nicd/linkstate"
 )
 
-// A sysfs is where that file system is mounted.
+// A sysfs is the mount point of sysfs.
 type sysfs string
 
-// readLine gives nothing for a file that is missing or, like an empty entry of a GID table, cannot be read.
+// readLine returns a file's content. It returns "" for a file that is missing or, like an empty entry of a GID table,
+// cannot be read.
 func readLine(path ...string) string {
 	content, _ := os.ReadFile(filepath.Join(path...))
 	return strings.TrimSpace(string(content))
@@ -54,16 +55,19 @@ func (s sysfs) find(port linkstate.Port) (linkstate.RDMA, bool) {
 	return linkstate.RDMA{}, false
 }
 
-// inspect brings a known RDMA port up to date. A GID that is where it was costs no search.
+// inspect brings a known RDMA port up to date. The GID table is searched only if the GID has left its last index.
 func (s sysfs) inspect(r linkstate.RDMA, address netip.Addr, device string) linkstate.RDMA {
 	dir, last := s.dir(r), strconv.Itoa(r.GIDIndex)
-	r.State, r.GIDIndex = linkstate.RDMADown, 0
+	r.State = linkstate.RDMADown
+	r.GIDIndex = 0
 	if !strings.HasSuffix(readLine(dir, "state"), ": ACTIVE") {
 		return r
 	}
 	matches := func(index string) bool {
 		gid, _ := netip.ParseAddr(readLine(dir, "gids", index))
-		return gid.Unmap() == address && readLine(dir, "gid_attrs/types", index) == "RoCE v2" && readLine(dir, "gid_attrs/ndevs", index) == device
+		return gid.Unmap() == address &&
+			readLine(dir, "gid_attrs/types", index) == "RoCE v2" &&
+			readLine(dir, "gid_attrs/ndevs", index) == device
 	}
 	indexes := []string{last}
 	if !matches(last) {

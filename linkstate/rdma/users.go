@@ -18,7 +18,7 @@ import (
 	"github.com/nicd/nicd/linkstate"
 )
 
-// From the kernel's rdma_netlink.h and ib_verbs.h, where the netlink library lacks them.
+// These constants are from the kernel's rdma_netlink.h and ib_verbs.h. The netlink library lacks them.
 const (
 	commandQueuePairs = 10
 	attrQueuePairs    = 19
@@ -39,7 +39,7 @@ type User struct {
 	QueuePairs int
 }
 
-// Users lists those of an RDMA port. The kernel asks the device about each queue pair, so it can take long.
+// Users lists the users of an RDMA port. The kernel asks the device about each queue pair, so the call can take long.
 func Users(port linkstate.RDMA) ([]User, error) {
 	entries, err := dumpQueuePairs(port)
 	if err != nil {
@@ -52,8 +52,11 @@ func Users(port linkstate.RDMA) ([]User, error) {
 	opened := map[opener]int{}
 	for _, qp := range entries {
 		is := func(attribute uint16, value byte) bool { return slices.Equal(qp[attribute], []byte{value}) }
-		// The kernel's other kinds serve the port itself, and no connection depends on them.
-		if module := qp[attrModule]; !is(attrState, stateReset) && !is(attrState, stateError) && (module == nil || is(attrType, typeReliable)) {
+		// Of the kernel's queue pairs, only reliable ones count. The others serve the port itself, and no connection
+		// depends on them.
+		module := qp[attrModule]
+		isActive := !is(attrState, stateReset) && !is(attrState, stateError)
+		if isActive && (module == nil || is(attrType, typeReliable)) {
 			opened[opener{rtnl.Uint32(qp[attrThread]), unix.ByteSliceToString(module)}]++
 		}
 	}
@@ -65,7 +68,9 @@ func Users(port linkstate.RDMA) ([]User, error) {
 		}
 		counts[user] += count
 	}
-	users := slices.SortedFunc(maps.Keys(counts), func(a, b User) int { return cmp.Or(cmp.Compare(a.PID, b.PID), cmp.Compare(a.Name, b.Name)) })
+	users := slices.SortedFunc(maps.Keys(counts), func(a, b User) int {
+		return cmp.Or(cmp.Compare(a.PID, b.PID), cmp.Compare(a.Name, b.Name))
+	})
 	for i, user := range users {
 		users[i].QueuePairs = counts[user]
 	}
@@ -77,7 +82,8 @@ func dumpQueuePairs(port linkstate.RDMA) (entries []map[uint16][]byte, _ error) 
 	if err != nil {
 		return nil, err
 	}
-	request := nl.NewNetlinkRequest(nl.RDMA_NL_NLDEV<<nl.RDMA_NL_GET_CLIENT_SHIFT|commandQueuePairs, unix.NLM_F_ACK|unix.NLM_F_DUMP)
+	const messageType = nl.RDMA_NL_NLDEV<<nl.RDMA_NL_GET_CLIENT_SHIFT | commandQueuePairs
+	request := nl.NewNetlinkRequest(messageType, unix.NLM_F_ACK|unix.NLM_F_DUMP)
 	request.AddData(nl.NewRtAttr(nl.RDMA_NLDEV_ATTR_DEV_INDEX, nl.Uint32Attr(device.Attrs.Index)))
 	request.AddData(nl.NewRtAttr(nl.RDMA_NLDEV_ATTR_PORT_INDEX, nl.Uint32Attr(uint32(port.Port))))
 	messages, err := request.Execute(unix.NETLINK_RDMA, 0)
@@ -103,7 +109,8 @@ func dumpQueuePairs(port linkstate.RDMA) (entries []map[uint16][]byte, _ error) 
 
 var groupLine = regexp.MustCompile(`(?m)^Tgid:\s*(\d+)$`)
 
-// processOf cannot name a thread that has ended, or that lies outside the daemon's PID namespace.
+// processOf returns a thread's process. The process is "unknown" if the thread has ended, or lies outside the daemon's
+// PID namespace.
 func processOf(thread uint32) User {
 	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", thread))
 	match := groupLine.FindSubmatch(status)

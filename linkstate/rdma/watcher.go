@@ -1,6 +1,6 @@
-// Package rdmawatch follows the RDMA side of local ports, and finds who uses it.
+// Package rdma follows the RDMA side of local ports, and finds its users.
 //
-// The kernel sends no event when an RDMA port or its GID table changes, so it polls sysfs.
+// The kernel sends no event when an RDMA port or its GID table changes, so a Watcher polls sysfs.
 package rdma
 
 import (
@@ -16,11 +16,13 @@ import (
 )
 
 const (
-	calmInterval = time.Second
-	// RDMA trails a network device, by seconds with some drivers. So a change of any port starts a spell of quick readings.
-	eagerInterval = 50 * time.Millisecond
-	eagerFor      = 5 * time.Second
-	// These cost more: searching reads every GID table, and a counter can take a command to the firmware.
+	slowInterval = time.Second
+	// RDMA state follows a network device late, by seconds with some drivers. So a change of any port starts a period
+	// of fast polling.
+	fastInterval = 50 * time.Millisecond
+	fastFor      = 5 * time.Second
+	// Searches and counters are read less often, since they cost more: a search reads every GID table, and a counter
+	// can take a command to the firmware.
 	searchEvery = 30 * time.Second
 	countEvery  = 5 * time.Second
 )
@@ -38,9 +40,11 @@ type Watcher struct {
 	searched, counted time.Time
 }
 
-// Open returns the RDMA side of each port as it is. Root is where sysfs is mounted.
+// Open returns a Watcher, and the present RDMA side of each port. root is where sysfs is mounted.
 func Open(root string, addresses []netip.Addr, ports []linkstate.Port) (*Watcher, []linkstate.RDMA) {
-	w := &Watcher{sysfs: sysfs(root), addresses: addresses, changed: wake.New(), found: make([]linkstate.RDMA, len(ports))}
+	w := &Watcher{
+		sysfs: sysfs(root), addresses: addresses, changed: wake.New(), found: make([]linkstate.RDMA, len(ports)),
+	}
 	for range ports {
 		w.counters = append(w.counters, counters{})
 	}
@@ -57,17 +61,18 @@ func (w *Watcher) SetPorts(ports []linkstate.Port) {
 
 // Run calls changed with all the ports whenever one changes, until ctx ends.
 func (w *Watcher) Run(ctx context.Context, changed func([]linkstate.RDMA)) error {
-	var eagerUntil time.Time
+	var fastUntil time.Time
 	for {
-		interval := calmInterval
-		if len(w.devices) > 0 && time.Now().Before(eagerUntil) {
-			interval = eagerInterval
+		interval := slowInterval
+		if len(w.devices) > 0 && time.Now().Before(fastUntil) {
+			interval = fastInterval
 		}
 		select {
 		case <-ctx.Done():
 			return nil
 		case <-w.changed:
-			eagerUntil, w.searched = time.Now().Add(eagerFor), time.Time{}
+			fastUntil = time.Now().Add(fastFor)
+			w.searched = time.Time{}
 		case <-time.After(interval):
 		}
 		if w.refresh() {
@@ -76,15 +81,21 @@ func (w *Watcher) Run(ctx context.Context, changed func([]linkstate.RDMA)) error
 	}
 }
 
-// refresh replaces w.found, which callers may keep, and reports whether any differs.
+// refresh replaces w.found with a new slice, since callers may keep the old slice. It reports whether any port differs.
 func (w *Watcher) refresh() bool {
-	now, before, devices := time.Now(), w.found, list(w.sysfs.devices())
-	search, count := now.Sub(w.searched) >= searchEvery, now.Sub(w.counted) >= countEvery
+	now := time.Now()
+	before := w.found
+	devices := list(w.sysfs.devices())
+	search := now.Sub(w.searched) >= searchEvery
+	count := now.Sub(w.counted) >= countEvery
 	if search {
 		w.searched = now
 	}
-	if !slices.Equal(devices, w.devices) { // its GIDs come a moment after a device, so the next round searches too
-		search, w.searched, w.devices = true, time.Time{}, devices
+	if !slices.Equal(devices, w.devices) {
+		// A device's GIDs appear a moment after the device, so the next poll searches too.
+		search = true
+		w.searched = time.Time{}
+		w.devices = devices
 	}
 	if count {
 		w.counted = now
@@ -101,9 +112,11 @@ func (w *Watcher) refresh() bool {
 		if r.Device == "" {
 			continue
 		}
-		if *r = w.sysfs.inspect(*r, w.addresses[i], port.Device); count || !r.SamePlace(before[i]) {
+		*r = w.sysfs.inspect(*r, w.addresses[i], port.Device)
+		if count || !r.SamePlace(before[i]) {
 			r.Errors = w.counters[i].grow(w.sysfs.dir(*r), r.Errors)
 		}
 	}
-	return !slices.EqualFunc(before, w.found, func(a, b linkstate.RDMA) bool { return a.SamePlace(b) && maps.Equal(a.Errors, b.Errors) })
+	isSame := func(a, b linkstate.RDMA) bool { return a.SamePlace(b) && maps.Equal(a.Errors, b.Errors) }
+	return !slices.EqualFunc(before, w.found, isSame)
 }

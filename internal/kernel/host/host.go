@@ -26,7 +26,8 @@ func BootID() (id [16]byte, err error) {
 	return id, err
 }
 
-// NamespaceCookie identifies the network namespace. Unlike its inode, it is not reused before a reboot.
+// NamespaceCookie identifies the network namespace. Unlike the namespace's inode, the cookie is not reused before a
+// reboot.
 func NamespaceCookie() (uint64, error) {
 	fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
@@ -50,7 +51,8 @@ func ClaimNamespace() (io.Closer, error) {
 	return claim, err
 }
 
-// claimant names the holder of the claim if it can, since any user's process could be squatting there.
+// claimant names the process that holds the claim, or returns "". The holder need not be nicd: any user's process can
+// bind the name.
 func claimant() string {
 	fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
 	if err != nil {
@@ -75,7 +77,7 @@ func CheckPrivilege() error {
 	return nil
 }
 
-// CheckCapabilities names those that the daemon needs and this process lacks.
+// CheckCapabilities names the capabilities that the daemon needs and this process lacks.
 func CheckCapabilities() error {
 	var missing []string
 	need := func(name string, isMet bool) {

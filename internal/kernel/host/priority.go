@@ -23,8 +23,8 @@ func RaisePriority() error {
 	if err != nil || current.Policy != unix.SCHED_NORMAL || current.Nice != 0 {
 		return err
 	}
-	// Priority belongs to a thread, which passes it on to those that it starts.
-	// The second pass catches any that were started during the first.
+	// Priority belongs to a thread, and new threads inherit it. The second pass catches the threads that were started
+	// during the first.
 	for range 2 {
 		threads, err := os.ReadDir("/proc/self/task")
 		if err != nil {

@@ -8,7 +8,7 @@ import (
 // release is set by the linker when a package is built.
 var release string
 
-// Version is this program's: its package's, or else as the Go toolchain recorded it.
+// Version returns this program's version: the package's release, or else what the Go toolchain recorded.
 func Version() string {
 	if release != "" {
 		return release

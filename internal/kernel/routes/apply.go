@@ -49,7 +49,7 @@ func (w *Writer) applyStale() (err error) {
 	return err
 }
 
-// lookUpAgain marks those of a peer's links that the host does not route by their home.
+// lookUpAgain marks for a new look-up each of a peer's links that the host does not route by the link's home port.
 func (w *Writer) lookUpAgain(peer int) {
 	for id := range w.view.LinksOf(peer) {
 		if l := &w.links[id]; (!l.byHome || l.onFallback) && l.forwarding != cluster.Unsteered {

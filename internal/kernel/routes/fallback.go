@@ -38,23 +38,23 @@ const (
 	scopeSource
 )
 
-// A link is what decides one link's fallback routes.
+// A link holds the facts that decide one link's fallback routes.
 type link struct {
 	forwarding cluster.Forwarding
 	scope      scope
-	// metrics are those of the host's route.
+	// metrics are the RTA_METRICS of the host's route.
 	metrics string
 	// byHome says that the host's own route for the link's addresses is by its home port.
 	byHome bool
-	// onFallback says that a fallback route applies to them.
+	// onFallback says that a fallback route applies to the link's addresses.
 	onFallback bool
 	// lostRoute is set from when the home port's routes go until the link is back at home.
 	lostRoute bool
 	// behind are the other destinations that the host reaches by way of the peer's port.
 	behind []netip.Prefix
-	// ports are the local ports of its two fallback routes, or bpf.NoPort.
+	// ports are the local ports of the link's two fallback routes, or bpf.NoPort.
 	ports [2]int
-	// lookedUp says that all this is up to date with the host's routes.
+	// lookedUp says that the other fields are up to date with the host's routes.
 	lookedUp bool
 }
 

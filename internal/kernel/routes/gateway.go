@@ -128,7 +128,8 @@ func readSysctl(name string) string {
 	return strings.TrimSpace(string(content))
 }
 
-// syncSubstitutes writes the exceptions before the routes that they are to, and removes them afterwards.
+// syncSubstitutes writes an exception before the substitute route that it applies to, and removes the exception after
+// that route.
 func (s socket) syncSubstitutes(wanted map[routeKey]substitute) error {
 	isSubstitute := func(r listedRoute) bool { return r.protocol == substituteProtocol }
 	listed, _, err := s.listRoutes(unix.RtMsg{Protocol: substituteProtocol}, isSubstitute)

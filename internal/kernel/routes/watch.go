@@ -13,7 +13,7 @@ import (
 	"github.com/nicd/nicd/internal/kernel/rtnl"
 )
 
-// Events that keep coming are read ever more seldom.
+// While events keep coming, the interval between reads doubles from the least to the longest.
 const (
 	leastEventInterval   = 10 * time.Millisecond
 	longestEventInterval = 160 * time.Millisecond
@@ -57,7 +57,8 @@ func (w *Writer) WatchRoutes(ctx context.Context, changed func()) error {
 	return watch(ctx, w.routeEvents, changed, func() time.Duration { return leastEventInterval })
 }
 
-// WatchNeighbours does the same for SyncNeighbours. That reads the whole table, so a large one is read less often.
+// WatchNeighbours calls changed when SyncNeighbours is due, until ctx ends. SyncNeighbours reads the whole table, so a
+// larger table gets a longer interval.
 func (w *Writer) WatchNeighbours(ctx context.Context, changed func()) error {
 	const forEachEntry = 2 * time.Millisecond
 	return watch(ctx, w.neighbourEvents, changed, func() time.Duration {

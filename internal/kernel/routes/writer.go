@@ -106,7 +106,8 @@ func Open(view *cluster.View, ports []linkstate.Port, options Options) (*Writer,
 	return w, nil
 }
 
-// RemoveSubstitutes is for when the daemon stops, since they must not outrank a later route of the host's.
+// RemoveSubstitutes removes the substitute routes. Call it when the daemon stops, since a substitute must not outrank a
+// later route of the host's.
 func (w *Writer) RemoveSubstitutes() {
 	if len(w.substitutes.routes) > 0 {
 		_ = w.socket.syncSubstitutes(nil) // the next daemon, or cleanup, tries again
@@ -190,7 +191,7 @@ func (w *Writer) invalidate() {
 	}
 }
 
-// Resync trusts nothing that it remembers of the kernel: it reads that, and then applies the plan.
+// Resync reads the kernel afresh, ignoring what the Writer remembers, and then applies the plan.
 func (w *Writer) Resync() error {
 	if err := w.read(); err != nil {
 		return err

@@ -17,7 +17,8 @@ type Device struct {
 	Index    int
 	Name     string
 	AltNames []string
-	// Parent is the device that this one is stacked on, or zero. One in another namespace has a negative number.
+	// Parent is the ifindex of the device that this one is stacked on, or zero. A parent in another namespace has a
+	// negative number.
 	Parent   int
 	Flags    uint32
 	MTU      int
@@ -25,7 +26,7 @@ type Device struct {
 	Ethernet bool
 	// VLAN is the id of a VLAN device, or zero.
 	VLAN int
-	// Kind is that of a virtual device.
+	// Kind is the type of a virtual device, such as "vlan".
 	Kind string
 	Traffic
 }
@@ -47,12 +48,13 @@ func ParseDevice(message []byte) (Device, error) {
 	header := nl.DeserializeIfInfomsg(message)
 	info, _ := Attributes(attributes[unix.IFLA_LINKINFO], 0)
 	var stats struct {
-		_ [2]uint64 // the packets
+		_ [2]uint64 // the packet counts
 		Traffic
 	}
-	_, _ = binary.Decode(attributes[unix.IFLA_STATS64], binary.NativeEndian, &stats) // zeros will do if there are none
+	// An attribute that is absent leaves its value zero, here and below.
+	_, _ = binary.Decode(attributes[unix.IFLA_STATS64], binary.NativeEndian, &stats)
 	var altNames []string
-	properties, _ := nl.ParseRouteAttr(attributes[unix.IFLA_PROP_LIST]) // none will do
+	properties, _ := nl.ParseRouteAttr(attributes[unix.IFLA_PROP_LIST])
 	for _, property := range properties {
 		if property.Attr.Type == unix.IFLA_ALT_IFNAME {
 			altNames = append(altNames, unix.ByteSliceToString(property.Value))
@@ -62,7 +64,7 @@ func ParseDevice(message []byte) (Device, error) {
 	var vlan uint16
 	if kind == "vlan" {
 		data, _ := Attributes(info[unix.IFLA_INFO_DATA], 0)
-		_, _ = binary.Decode(data[unix.IFLA_VLAN_ID], binary.NativeEndian, &vlan) // zero will do if there is none
+		_, _ = binary.Decode(data[unix.IFLA_VLAN_ID], binary.NativeEndian, &vlan)
 	}
 	var mac [6]byte
 	copy(mac[:], attributes[unix.IFLA_ADDRESS])
@@ -81,7 +83,8 @@ func ParseDevice(message []byte) (Device, error) {
 	}, nil
 }
 
-// stackedKinds send by their parent's cable. The link of any other kind is something else, such as a veth's far end.
+// stackedKinds are the kinds of device that send by their parent's cable. For any other kind, IFLA_LINK is no parent:
+// for a veth it is the far end.
 var stackedKinds = []string{"vlan", "macvlan", "macvtap", "ipvlan", "ipvtap", "macsec"}
 
 func parentOf(kind string, attributes map[uint16][]byte) int {

@@ -7,7 +7,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A Filter is one tc filter, of any kind. The library's FilterList leaves out the kinds that it does not know.
+// A Filter is one tc filter, of any kind. The netlink library's FilterList leaves out the kinds that it does not know.
 type Filter struct {
 	// Handle is zero for the head of a priority.
 	Handle  uint32

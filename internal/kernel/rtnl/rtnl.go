@@ -13,8 +13,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Whole repeats a dump until no concurrent change interrupts it.
-// It never returns a part: what a part lacks would look deleted.
+// Whole repeats a dump until no concurrent change interrupts it. Whole never returns a partial dump, since the missing
+// entries would look deleted.
 func Whole[T any](dump func() (T, error)) (T, error) {
 	const attempts = 10
 	var nothing T

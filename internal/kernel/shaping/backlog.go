@@ -6,13 +6,14 @@ import (
 	"github.com/nicd/nicd/internal/kernel/rtnl"
 )
 
-// Backlogs has each of a port's qdiscs that holds packets, by its parent. Each ring of a multi-queue NIC has a qdisc.
+// Backlogs has each of a port's qdiscs that holds packets, by the qdisc's parent. Each ring of a multi-queue NIC has a
+// qdisc.
 type Backlogs map[uint32]backlog
 
 // A backlog has how many packets a qdisc holds, and how many it has passed on.
 type backlog struct{ waiting, sent uint32 }
 
-// ReadBacklogs leaves out what it cannot read.
+// ReadBacklogs reads a device's backlogs, and leaves out any that it cannot read.
 func ReadBacklogs(ifindex int) Backlogs {
 	backlogs := Backlogs{}
 	qdiscs, _ := netlink.QdiscList(rtnl.Link(ifindex))

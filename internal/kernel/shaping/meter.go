@@ -10,10 +10,11 @@ type Meter struct {
 	bytes map[uint32]uint64
 }
 
-// Rates returns each queue's bits a second since the last call, and nothing where that is unknown.
+// Rates returns each queue's bits a second since the last call. A rate that is unknown is zero.
 func (m *Meter) Rates(ifindex, queues int) []int64 {
 	classes, _ := classesOf(ifindex)
-	before, rates := *m, make([]int64, queues)
+	before := *m
+	rates := make([]int64, queues)
 	*m = Meter{time.Now(), map[uint32]uint64{}}
 	for i := range rates {
 		id := firstQueue + uint32(i)

@@ -21,12 +21,13 @@ type Original struct {
 	Options []byte `json:"options,omitempty"`
 }
 
-// restorable are the qdiscs that limit no rate, and whose whole set-up the kernel takes back as it gives it.
+// restorable are the qdiscs that limit no rate, and whose dumped options the kernel accepts again unchanged.
 var restorable = []string{"pfifo", "bfifo", "pfifo_fast", "fq_codel"}
 
 var errForeign = errors.New("that nicd could not put back")
 
-// Survey returns what would have to be put back, or nil if the port has nicd's qdisc already. It refuses a set-up that could not be.
+// Survey returns the qdisc that would have to be restored, or nil if the port has nicd's qdisc already. It refuses a
+// port whose qdiscs could not be restored.
 func Survey(device string, ifindex int) (*Original, error) {
 	messages, err := rtnl.Dump(unix.RTM_GETQDISC, &nl.TcMsg{Ifindex: int32(ifindex)})
 	if err != nil {
@@ -36,14 +37,17 @@ func Survey(device string, ifindex int) (*Original, error) {
 	for _, message := range messages {
 		attributes, _ := rtnl.Attributes(message, nl.SizeofTcMsg)
 		header, kind := nl.DeserializeTcMsg(message), unix.ByteSliceToString(attributes[nl.TCA_KIND])
-		switch isRoot := header.Parent == netlink.HANDLE_ROOT; {
+		isRoot := header.Parent == netlink.HANDLE_ROOT
+		isRestorable := slices.Contains(restorable, kind) && attributes[nl.TCA_STAB] == nil
+		switch {
 		case int(header.Ifindex) != ifindex || header.Handle == 0 || header.Parent == netlink.HANDLE_CLSACT:
 		case isRoot && header.Handle == handle && kind == "htb":
 			return nil, nil
-		case isRoot && slices.Contains(restorable, kind) && attributes[nl.TCA_STAB] == nil && !hasFilters(ifindex, header.Handle):
+		case isRoot && isRestorable && !hasFilters(ifindex, header.Handle):
 			original = &Original{kind, header.Handle, attributes[nl.TCA_OPTIONS]}
 		case header.Parent&^0xffff != handle:
-			err = fmt.Errorf(`%s has a %s qdisc %w: remove it with "tc qdisc del dev %[1]s root", or the queues' match keys`, device, kind, errForeign)
+			err = fmt.Errorf(`%s has a %s qdisc %w: `+
+				`remove it with "tc qdisc del dev %[1]s root", or the queues' match keys`, device, kind, errForeign)
 		}
 	}
 	return original, err
@@ -60,14 +64,14 @@ func root(ifindex int) *netlink.Htb {
 	return qdisc
 }
 
-// Restore puts a port's own qdisc back, unless someone has replaced nicd's since.
+// Restore puts a port's original qdisc back, unless another program has replaced nicd's qdisc since.
 func (o *Original) Restore(device string, ifindex int) error {
 	switch present, err := Survey(device, ifindex); {
 	case errors.Is(err, errForeign):
 		return nil
 	case err != nil:
 		return err
-	case present != nil && (present.Kind != "" || o.Kind == ""): // the default may show after a crash in Shape
+	case present != nil && (present.Kind != "" || o.Kind == ""): // a crash in Shape can leave the default qdisc
 		return nil
 	case o.Kind == "":
 		return netlink.QdiscDel(root(ifindex))
@@ -94,17 +98,19 @@ func classesOf(ifindex int) (map[uint32]*netlink.HtbClass, error) {
 	return classes, err
 }
 
-// Shape gives a port its classes, after Survey. It replaces the qdisc, which drops packets, only if the tree has another shape.
+// Shape gives a port its classes, after Survey. Replacing the qdisc drops packets, so Shape does that only if the tree
+// of classes has changed.
 func Shape(settings qos.Settings, device string, ifindex int, speed cluster.Speed) error {
 	wanted := plan(settings, device, ifindex, speed)
 	found, err := classesOf(ifindex)
-	if err == nil && (len(found) != len(wanted) || slices.ContainsFunc(wanted, func(c *netlink.HtbClass) bool { return found[c.Handle] == nil || found[c.Handle].Parent != c.Parent })) {
-		_ = netlink.QdiscDel(root(ifindex)) // if it is there; HTB cannot be replaced by itself
-		found, err = nil, netlink.QdiscReplace(root(ifindex))
+	if err == nil && !isSameTree(found, wanted) {
+		// HTB cannot replace HTB, so delete the qdisc if it is there.
+		_ = netlink.QdiscDel(root(ifindex))
+		found = nil
+		err = netlink.QdiscReplace(root(ifindex))
 	}
 	for _, c := range wanted {
-		// The kernel reports a priority for leaves alone.
-		if is := found[c.Handle]; err == nil && (is == nil || is.Rate != c.Rate || is.Ceil != c.Ceil || is.Level == 0 && is.Prio != c.Prio) {
+		if err == nil && !isSameClass(found[c.Handle], c) {
 			err = netlink.ClassReplace(c)
 		}
 	}
@@ -112,4 +118,21 @@ func Shape(settings qos.Settings, device string, ifindex int, speed cluster.Spee
 		return fmt.Errorf("shape %s: %w", device, err)
 	}
 	return nil
+}
+
+// isSameTree reports whether the classes that were found are the wanted classes, each under its wanted parent.
+func isSameTree(found map[uint32]*netlink.HtbClass, wanted []*netlink.HtbClass) bool {
+	isMisplaced := func(c *netlink.HtbClass) bool {
+		return found[c.Handle] == nil || found[c.Handle].Parent != c.Parent
+	}
+	return len(found) == len(wanted) && !slices.ContainsFunc(wanted, isMisplaced)
+}
+
+// isSameClass reports whether a class, which may be nil, has the wanted rates and priority.
+func isSameClass(found, wanted *netlink.HtbClass) bool {
+	if found == nil || found.Rate != wanted.Rate || found.Ceil != wanted.Ceil {
+		return false
+	}
+	// The kernel reports a priority only for a leaf.
+	return found.Level != 0 || found.Prio == wanted.Prio
 }
