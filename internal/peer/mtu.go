@@ -7,7 +7,7 @@ import (
 	"github.com/nicd/nicd/internal/cluster"
 )
 
-// rereadAfter spares a burst of full-size packets a look-up each.
+// rereadAfter is how long a path's MTU is cached, so that a burst of full-size packets needs only one look-up.
 const rereadAfter = 250 * time.Millisecond
 
 // pathMTU is the kernel's figure for a path, which it lowers when a router says that a packet was too big.
@@ -16,14 +16,16 @@ type pathMTU struct {
 	latest, before int
 }
 
-// Size returns how large a path's next full-size packet is to be, and the size that traffic can rely on.
-// They differ while a larger size is on trial: the kernel forgets a router's limit every ten minutes.
-// Both are zero for a path without a route.
-func (t *Sockets) Size(path cluster.PathID) (trial, safe int) {
-	m := &t.mtus[path]
+// Size returns the size for a path's next full-size packet, and the size that traffic can rely on. The two differ while
+// a larger size is being tried: the kernel forgets a router's limit every ten minutes. Both are zero for a path without
+// a route.
+func (s *Sockets) Size(path cluster.PathID) (trial, safe int) {
+	m := &s.mtus[path]
 	if now := time.Now(); now.Sub(m.read) >= rereadAfter {
-		mtu := t.txSockets[t.view.Paths[path].Local].mtu(t.view.Remote(path).Address)
-		m.read, m.before, m.latest = now, m.latest, min(mtu, math.MaxUint16)
+		mtu := s.txSockets[s.view.Paths[path].Local].mtu(s.view.Remote(path).Address)
+		m.read = now
+		m.before = m.latest
+		m.latest = min(mtu, math.MaxUint16)
 	}
 	if m.before == 0 {
 		return m.latest, m.latest

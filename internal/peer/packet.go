@@ -20,31 +20,22 @@ func headersSize(address netip.Addr) int {
 	return 40 + udpHeaderSize
 }
 
-// header returns an IP header, with room after it.
+// header returns an IP header for length bytes of UDP, in a slice with capacity for those bytes.
 func (o Options) header(source, destination netip.Addr, length int) []byte {
 	class := o.DSCP << 2
 	p := make([]byte, 0, headersSize(source)+length)
 	if source.Is4() {
-		p = append(
-			binary.BigEndian.AppendUint16(append(p, 0x45, class), uint16(20+length)),
-			0,
-			0,
-			dontFragment>>8,
-			0,
-			hopLimit,
-			unix.IPPROTO_UDP,
-			0,
-			0,
-		)
+		p = append(p, 0x45, class) // version 4, and a header of five words
+		p = binary.BigEndian.AppendUint16(p, uint16(20+length))
+		p = append(p, 0, 0, dontFragment>>8, 0)         // identification, flags and fragment offset
+		p = append(p, hopLimit, unix.IPPROTO_UDP, 0, 0) // the checksum is filled in below
 		p = append(append(p, source.AsSlice()...), destination.AsSlice()...)
 		binary.BigEndian.PutUint16(p[10:], checksum(p, 0))
 		return p
 	}
-	p = append(
-		binary.BigEndian.AppendUint16(append(p, 0x60|class>>4, class<<4, 0, 0), uint16(length)),
-		unix.IPPROTO_UDP,
-		hopLimit,
-	)
+	p = append(p, 0x60|class>>4, class<<4, 0, 0) // version 6, and no flow label
+	p = binary.BigEndian.AppendUint16(p, uint16(length))
+	p = append(p, unix.IPPROTO_UDP, hopLimit)
 	return append(append(p, source.AsSlice()...), destination.AsSlice()...)
 }
 
@@ -63,6 +54,7 @@ func (o Options) packet(source, destination netip.Addr, payload []byte) []byte {
 	return p
 }
 
+// checksum returns the Internet checksum (RFC 1071) of some bytes, starting from a partial sum.
 func checksum(bytes []byte, sum uint32) uint16 {
 	for ; len(bytes) > 1; bytes = bytes[2:] {
 		sum += uint32(binary.BigEndian.Uint16(bytes))
@@ -70,6 +62,6 @@ func checksum(bytes []byte, sum uint32) uint16 {
 	if len(bytes) == 1 {
 		sum += uint32(bytes[0]) << 8
 	}
-	// The remainder is the folded sum, except that it never gives the checksum 0, which means "none".
+	// The remainder is the folded sum, except that it never gives the checksum 0, which in UDP means "none".
 	return ^uint16(sum % 0xffff)
 }

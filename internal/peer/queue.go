@@ -7,10 +7,10 @@ import (
 	"github.com/nicd/nicd/internal/peer/wire"
 )
 
-// A batch of this many letters is worth waking a second core for.
+// heavyBatch is the least number of messages that is worth waking a second core for.
 const heavyBatch = 32
 
-// A outgoing holds all that it takes to seal and send a message, so that any goroutine can.
+// An outgoing holds all that is needed to sign and send a message, so that any goroutine can send it.
 type outgoing struct {
 	path     cluster.PathID
 	txSocket txSocket
@@ -19,46 +19,44 @@ type outgoing struct {
 	message  wire.Message
 }
 
-// Queue has the next Post send a message along a path. The message must not change afterwards.
-func (t *Sockets) Queue(path cluster.PathID, message wire.Message) {
-	pair := t.view.Paths[path]
+// Queue has the next Flush send a message along a path. The message must not change afterwards.
+func (s *Sockets) Queue(path cluster.PathID, message wire.Message) {
+	pair := s.view.Paths[path]
 	for _, part := range message.Split() {
-		t.queued = append(
-			t.queued,
-			outgoing{path, t.txSockets[pair.Local], t.nextHop(path), t.sessions[pair.Peer].Next(), part},
-		)
+		out := outgoing{path, s.txSockets[pair.Local], s.nextHop(path), s.sessions[pair.Peer].Next(), part}
+		s.queued = append(s.queued, out)
 	}
 }
 
-// Flush sends what has been told. It leaves a heavy batch to Carry, unless that is behind.
-func (t *Sockets) Flush() {
-	if len(t.queued) >= heavyBatch {
+// Flush sends the queued messages. It hands a heavy batch to RunSender, unless RunSender is behind.
+func (s *Sockets) Flush() {
+	if len(s.queued) >= heavyBatch {
 		select {
-		case t.batches <- t.queued:
-			t.queued = nil
+		case s.batches <- s.queued:
+			s.queued = nil
 		default:
 		}
 	}
-	t.deliver(t.queued)
-	t.queued = t.queued[:0]
+	s.deliver(s.queued)
+	s.queued = s.queued[:0]
 }
 
-// RunSender helps Post until ctx ends.
-func (t *Sockets) RunSender(ctx context.Context) error {
+// RunSender sends the batches that Flush hands over, until ctx ends.
+func (s *Sockets) RunSender(ctx context.Context) error {
 	for {
 		select {
-		case batch := <-t.batches:
-			t.deliver(batch)
+		case batch := <-s.batches:
+			s.deliver(batch)
 		case <-ctx.Done():
 			return nil
 		}
 	}
 }
 
-func (t *Sockets) deliver(batch []outgoing) {
-	for _, l := range batch {
-		local, remote := t.view.Local(l.path).Address, t.view.Remote(l.path).Address
-		payload := t.authenticator.Sign(t.view.Peers[t.view.Paths[l.path].Peer].Name, l.header, l.message, 0)
-		t.noteResult(l.path, l.txSocket, l.txSocket.send(t.options.packet(local, remote, payload), l.nextHop))
+func (s *Sockets) deliver(batch []outgoing) {
+	for _, out := range batch {
+		peer := s.view.Peers[s.view.Paths[out.path].Peer].Name
+		payload := s.authenticator.Sign(peer, out.header, out.message, 0)
+		s.noteResult(out.path, out.txSocket, out.txSocket.send(s.packetFor(out.path, payload), out.nextHop))
 	}
 }

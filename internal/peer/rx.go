@@ -21,19 +21,20 @@ import (
 )
 
 const (
-	// Enough for a notice from each of some thousands of peers at once.
+	// receiveBufferSize has room for a triggered update from each of some thousands of peers at once.
 	receiveBufferSize = 8 << 20
-	// A daemon that took one datagram between each two pieces of other work would, when busy, hear too little ever to catch up.
+	// longestBatch is the most datagrams that are handled as one event. A busy daemon that took only one datagram
+	// between two pieces of other work would never catch up.
 	longestBatch = 64
 )
 
-// An Datagram is a datagram from a configured peer's address.
+// A Datagram is what has arrived from a configured peer's address.
 type Datagram struct {
 	Peer int
-	// Unauthentic datagrams bring nothing but their Peer.
+	// Unauthentic says that the signature was wrong. The datagram then has no Message.
 	Unauthentic bool
 	Message     wire.Message
-	// Ifindex is the device that it came in by.
+	// Ifindex is the device that the datagram came in by.
 	Ifindex  int
 	From, To netip.Addr
 
@@ -47,21 +48,23 @@ type rxSocket struct {
 	is4 bool
 }
 
-// shareOrOpenRXSocket takes a nil Transport for one that has no inlet.
-func (t *Sockets) shareOrOpenRXSocket(is4 bool, options Options) (rxSocket, error) {
-	if t == nil {
+// shareOrOpenRXSocket duplicates the receiving socket for an IP version. It opens a new socket if there is none, or if
+// the Sockets is nil.
+func (s *Sockets) shareOrOpenRXSocket(is4 bool, options Options) (rxSocket, error) {
+	if s == nil {
 		return openRXSocket(is4, options)
 	}
-	at := slices.IndexFunc(t.rxSockets, func(in rxSocket) bool { return in.is4 == is4 })
+	at := slices.IndexFunc(s.rxSockets, func(rx rxSocket) bool { return rx.is4 == is4 })
 	if at < 0 {
 		return openRXSocket(is4, options)
 	}
-	return t.rxSockets[at].duplicate()
+	return s.rxSockets[at].duplicate()
 }
 
-// duplicate avoids the library's File, which would make the socket block for a moment.
-func (in rxSocket) duplicate() (rxSocket, error) {
-	raw, err := in.SyscallConn()
+// duplicate returns another descriptor for the socket. It avoids UDPConn.File, which would make the socket block for a
+// moment.
+func (rx rxSocket) duplicate() (rxSocket, error) {
+	raw, err := rx.SyscallConn()
 	if err != nil {
 		return rxSocket{}, err
 	}
@@ -76,7 +79,7 @@ func (in rxSocket) duplicate() (rxSocket, error) {
 	if err != nil {
 		return rxSocket{}, err
 	}
-	return rxSocket{conn.(*net.UDPConn), in.is4}, nil
+	return rxSocket{conn.(*net.UDPConn), rx.is4}, nil
 }
 
 func openRXSocket(is4 bool, options Options) (rxSocket, error) {
@@ -86,10 +89,13 @@ func openRXSocket(is4 bool, options Options) (rxSocket, error) {
 	}
 	config := net.ListenConfig{Control: func(_, _ string, raw syscall.RawConn) (err error) {
 		controlErr := raw.Control(func(fd uintptr) {
-			// Best effort, as for the outlets.
+			// Best effort: in a user namespace the kernel refuses to exceed its own limit.
 			_ = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, receiveBufferSize)
-			// With the mark, a router's "too big" is noted on the route that the outlets use.
-			err = errors.Join(unix.SetsockoptInt(int(fd), level, option, 1), unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_MARK, int(options.Mark)))
+			// With the mark, a router's "too big" is noted on the route that the sending sockets use.
+			err = errors.Join(
+				unix.SetsockoptInt(int(fd), level, option, 1),
+				unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_MARK, int(options.Mark)),
+			)
 		})
 		return errors.Join(err, controlErr)
 	}}
@@ -101,8 +107,8 @@ func openRXSocket(is4 bool, options Options) (rxSocket, error) {
 }
 
 // destination returns the device and the address that a datagram came to. Both are zero if the kernel did not say.
-func (in rxSocket) destination(control []byte) (ifindex int, _ netip.Addr) {
-	if in.is4 {
+func (rx rxSocket) destination(control []byte) (ifindex int, _ netip.Addr) {
+	if rx.is4 {
 		var info ipv4.ControlMessage
 		_ = info.Parse(control)
 		return info.IfIndex, rtnl.Addr(info.Dst)
@@ -113,8 +119,8 @@ func (in rxSocket) destination(control []byte) (ifindex int, _ netip.Addr) {
 }
 
 // hasMore reports whether a read would return at once.
-func (in rxSocket) hasMore() (more bool) {
-	raw, _ := in.SyscallConn() // it fails only for a nil connection
+func (rx rxSocket) hasMore() (more bool) {
+	raw, _ := rx.SyscallConn() // it fails only for a nil connection
 	_ = raw.Control(func(fd uintptr) {
 		size, _ := unix.IoctlGetInt(int(fd), unix.SIOCINQ)
 		more = size > 0
@@ -122,31 +128,31 @@ func (in rxSocket) hasMore() (more bool) {
 	return more
 }
 
-// Receive calls arrived with the datagrams that are there, until ctx ends, from one goroutine for each IP version.
-// It checks signatures, so that a flood of forgeries never occupies the caller.
-func (t *Sockets) Receive(ctx context.Context, arrived func([]Datagram)) error {
+// Receive calls arrived with batches of datagrams until ctx ends, from one goroutine for each IP version. Receive
+// checks the signatures itself, so that a flood of forgeries never occupies the caller.
+func (s *Sockets) Receive(ctx context.Context, arrived func([]Datagram)) error {
 	group, ctx := errgroup.WithContext(ctx)
-	for _, in := range t.rxSockets {
-		group.Go(func() error { return t.receive(ctx, in, arrived) })
+	for _, rx := range s.rxSockets {
+		group.Go(func() error { return s.receive(ctx, rx, arrived) })
 	}
 	return group.Wait()
 }
 
-func (t *Sockets) receive(ctx context.Context, in rxSocket, arrived func([]Datagram)) error {
-	defer context.AfterFunc(ctx, func() { _ = in.SetReadDeadline(time.Now()) })()
+func (s *Sockets) receive(ctx context.Context, rx rxSocket, arrived func([]Datagram)) error {
+	defer context.AfterFunc(ctx, func() { _ = rx.SetReadDeadline(time.Now()) })()
 	datagram, control := make([]byte, 1<<16), make([]byte, 128)
 	for batch := make([]Datagram, 0, longestBatch); ; batch = batch[:0] {
-		for read := 0; read == 0 || read < longestBatch && in.hasMore(); read++ {
-			size, controlSize, _, from, err := in.ReadMsgUDPAddrPort(datagram, control)
+		for read := 0; read == 0 || read < longestBatch && rx.hasMore(); read++ {
+			size, controlSize, _, from, err := rx.ReadMsgUDPAddrPort(datagram, control)
 			if err != nil && ctx.Err() != nil {
 				arrived(batch)
 				return nil
 			} else if err != nil {
 				return fmt.Errorf("receive from peers: %w", err)
 			}
-			if arrival, counts := t.open(from.Addr(), datagram[:size]); counts {
-				arrival.Ifindex, arrival.To = in.destination(control[:controlSize])
-				batch = append(batch, arrival)
+			if verified, counts := s.verify(from.Addr(), datagram[:size]); counts {
+				verified.Ifindex, verified.To = rx.destination(control[:controlSize])
+				batch = append(batch, verified)
 			}
 		}
 		if len(batch) > 0 {
@@ -155,14 +161,15 @@ func (t *Sockets) receive(ctx context.Context, in rxSocket, arrived func([]Datag
 	}
 }
 
-func (t *Sockets) open(from netip.Addr, datagram []byte) (_ Datagram, counts bool) {
-	peer, configured := t.view.FindPeer(from)
+// verify checks and parses a datagram. Only authentic datagrams count, and a limited rate of forgeries.
+func (s *Sockets) verify(from netip.Addr, datagram []byte) (_ Datagram, counts bool) {
+	peer, configured := s.view.FindPeer(from)
 	if !configured {
 		return Datagram{}, false
 	}
-	header, message, err := t.authenticator.Verify(t.view.Peers[peer].Name, datagram)
+	header, message, err := s.authenticator.Verify(s.view.Peers[peer].Name, datagram)
 	if err != nil {
-		return Datagram{Peer: peer, Unauthentic: true}, errors.Is(err, wire.ErrUnauthentic) && t.forgeries.Allow()
+		return Datagram{Peer: peer, Unauthentic: true}, errors.Is(err, wire.ErrUnauthentic) && s.forgeries.Allow()
 	}
 	return Datagram{Peer: peer, Message: message, header: header, From: from}, true
 }

@@ -1,4 +1,4 @@
-// Package transport carries probes and authenticated messages to peers, each by the path it is told to take.
+// Package peer sends probes and authenticated messages to peers over UDP, each by the path that the caller names.
 package peer
 
 import (
@@ -14,19 +14,19 @@ import (
 	"github.com/nicd/nicd/internal/peer/wire"
 )
 
-// Options describe the packets that a Transport sends.
+// Options describe the packets that Sockets send.
 type Options struct {
 	Port uint16
 	DSCP uint8
 	// Mark is the firewall mark that keeps a packet off nicd's fallback routes.
 	Mark uint32
 	Keys []clusterkey.Key
-	// Gateway returns the neighbour that a path's packets are to be sent to, if that is not to be left to the routes.
+	// Gateway returns the neighbour to send a path's packets to, or the zero address to let the routes decide.
 	Gateway func(cluster.PathID) netip.Addr
 }
 
-// A Sockets is a node's sockets and its sessions with its peers.
-// Receive and Carry may run beside the other methods, which must be called one at a time.
+// Sockets are a node's UDP sockets and its sessions with its peers. Receive and RunSender may run beside the other
+// methods, which must be called one at a time.
 type Sockets struct {
 	view          *cluster.View
 	options       Options
@@ -42,14 +42,14 @@ type Sockets struct {
 	batches   chan []outgoing
 }
 
-// Open opens the sockets. Nothing leaves by a port until it is bound. It shares those that receive with an earlier
-// Transport, if there is one, so that no datagram falls between the two.
+// Open opens the sockets. Nothing leaves by a port until the port is bound. The receiving sockets are shared with
+// earlier, unless that is nil, so that no datagram is lost in a reload.
 func Open(view *cluster.View, options Options, earlier *Sockets) (*Sockets, error) {
 	authenticator, err := wire.NewAuthenticator(view.Self.Name, options.Keys)
 	if err != nil {
 		return nil, err
 	}
-	t := &Sockets{
+	s := &Sockets{
 		view:          view,
 		options:       options,
 		authenticator: authenticator,
@@ -59,102 +59,104 @@ func Open(view *cluster.View, options Options, earlier *Sockets) (*Sockets, erro
 		batches:       make(chan []outgoing, 2),
 	}
 	for range view.Peers {
-		t.sessions = append(t.sessions, wire.NewReplayWindow())
+		s.sessions = append(s.sessions, wire.NewReplayWindow())
 	}
-	if err := t.openSockets(earlier); err != nil {
-		t.Close()
+	if err := s.openSockets(earlier); err != nil {
+		s.Close()
 		return nil, err
 	}
-	return t, nil
+	return s, nil
 }
 
-// Continue takes over the sessions of an earlier Transport that is no longer in use, so that no peer needs a handshake.
-func (t *Sockets) Continue(earlier *Sockets) {
-	for i, out := range t.txSockets {
-		if at := slices.IndexFunc(earlier.txSockets, func(o txSocket) bool { return o.address == out.address }); at >= 0 {
-			t.txSockets[i].refused = earlier.txSockets[at].refused
+// Continue takes over the sessions and counts of earlier Sockets that are no longer in use, so that no peer needs a
+// handshake.
+func (s *Sockets) Continue(earlier *Sockets) {
+	for i, tx := range s.txSockets {
+		isSamePort := func(other txSocket) bool { return other.address == tx.address }
+		if at := slices.IndexFunc(earlier.txSockets, isSamePort); at >= 0 {
+			s.txSockets[i].refused = earlier.txSockets[at].refused
 		}
 	}
 	sessions := map[string]wire.ReplayWindow{}
 	for i, node := range earlier.view.Peers {
 		sessions[node.Name] = earlier.sessions[i]
 	}
-	for i, node := range t.view.Peers {
+	for i, node := range s.view.Peers {
 		if session, found := sessions[node.Name]; found {
-			t.sessions[i] = session
+			s.sessions[i] = session
 		}
 	}
 }
 
-func (t *Sockets) openSockets(earlier *Sockets) error {
+func (s *Sockets) openSockets(earlier *Sockets) error {
 	versions := map[bool]struct{}{}
-	for _, port := range t.view.Self.Ports {
-		out, err := openTXSocket(port.Address, t.options)
+	for _, port := range s.view.Self.Ports {
+		tx, err := openTXSocket(port.Address, s.options)
 		if err != nil {
 			return err
 		}
-		t.txSockets = append(t.txSockets, out)
+		s.txSockets = append(s.txSockets, tx)
 		versions[port.Address.Is4()] = struct{}{}
 	}
 	for is4 := range versions {
-		in, err := earlier.shareOrOpenRXSocket(is4, t.options)
+		rx, err := earlier.shareOrOpenRXSocket(is4, s.options)
 		if err != nil {
 			return err
 		}
-		t.rxSockets = append(t.rxSockets, in)
+		s.rxSockets = append(s.rxSockets, rx)
 	}
 	return nil
 }
 
-// Close closes the sockets, after Receive and Carry have returned.
-func (t *Sockets) Close() {
-	for _, out := range t.txSockets {
-		out.close()
+// Close closes the sockets, after Receive and RunSender have returned.
+func (s *Sockets) Close() {
+	for _, tx := range s.txSockets {
+		tx.close()
 	}
-	for _, in := range t.rxSockets {
-		in.Close()
+	for _, rx := range s.rxSockets {
+		rx.Close()
 	}
 }
 
 // Bind gives a local port its device, or none with zero.
-func (t *Sockets) Bind(port, ifindex int) { t.txSockets[port].bind(ifindex) }
+func (s *Sockets) Bind(port, ifindex int) { s.txSockets[port].bind(ifindex) }
 
 // Probe sends a payload for the far end's kernel to reflect.
-func (t *Sockets) Probe(path cluster.PathID, payload []byte) {
-	t.noteResult(path, t.txSockets[t.view.Paths[path].Local], t.emit(path, payload))
+func (s *Sockets) Probe(path cluster.PathID, payload []byte) {
+	s.noteResult(path, s.txSockets[s.view.Paths[path].Local], s.send(path, s.packetFor(path, payload)))
 }
 
-// noteResult is not for full-size packets, which are sent to find out whether they fit.
-func (t *Sockets) noteResult(path cluster.PathID, by txSocket, errno unix.Errno) {
-	t.errnos[path].Store(uint32(errno))
+// noteResult records the result of a send. Do not call it for a full-size packet, which is sent to find out whether it
+// fits.
+func (s *Sockets) noteResult(path cluster.PathID, by txSocket, errno unix.Errno) {
+	s.errnos[path].Store(uint32(errno))
 	if errno != 0 {
 		by.refused.Add(1)
 	}
 }
 
 // SendError returns why this host refused to send a path's latest probe or message, or nil.
-func (t *Sockets) SendError(path cluster.PathID) error {
-	if errno := unix.Errno(t.errnos[path].Load()); errno != 0 {
+func (s *Sockets) SendError(path cluster.PathID) error {
+	if errno := unix.Errno(s.errnos[path].Load()); errno != 0 {
 		return errno
 	}
 	return nil
 }
 
 // Refused counts the probes and messages that this host has refused to send by a port.
-func (t *Sockets) Refused(port int) uint64 { return t.txSockets[port].refused.Load() }
+func (s *Sockets) Refused(port int) uint64 { return s.txSockets[port].refused.Load() }
 
-// Padded returns a path's packet with a payload, and with zeros after that up to a size.
-func (t *Sockets) Padded(path cluster.PathID, payload []byte, size int) []byte {
-	local, remote := t.view.Local(path).Address, t.view.Remote(path).Address
-	padding := max(size-headersSize(remote)-len(payload), 0)
-	return t.options.packet(local, remote, append(payload, make([]byte, padding)...))
+// Padded returns a path's packet with a payload, padded with zeros to size.
+func (s *Sockets) Padded(path cluster.PathID, payload []byte, size int) []byte {
+	padding := max(size-headersSize(s.view.Remote(path).Address)-len(payload), 0)
+	return s.packetFor(path, append(payload, make([]byte, padding)...))
 }
 
-// SendPadded counts a refusal, unless it is for the size: such a packet is sent to find out whether it fits.
-func (t *Sockets) SendPadded(path cluster.PathID, packet []byte) {
-	out := t.txSockets[t.view.Paths[path].Local]
-	if errno := out.send(packet, t.nextHop(path)); errno != 0 && errno != unix.EMSGSIZE {
-		out.refused.Add(1)
+// SendPadded sends a packet along a path. A refusal is counted unless it is for the packet's size, since such a packet
+// is sent to find out whether it fits.
+func (s *Sockets) SendPadded(path cluster.PathID, packet []byte) {
+	if errno := s.send(path, packet); errno != 0 && errno != unix.EMSGSIZE {
+		s.txSockets[s.view.Paths[path].Local].refused.Add(1)
 	}
 }
 
@@ -168,48 +170,54 @@ type Proof struct {
 	Gateway netip.Addr
 }
 
-// Prove sends a proof from the link's home port, so that it meets the firewall and NAT as the link's traffic does.
-// Without a gateway, or if the stack refuses, it leaves from the path's port. The egress program takes it from either.
-func (t *Sockets) Prove(proof Proof) {
-	home, far := t.view.Home(proof.Link), t.view.Remote(proof.Path).Address
-	payload := t.sign(proof.Path, proof.Message, proof.Size-headersSize(far))
-	packet := t.options.packet(t.view.Local(home).Address, t.view.Remote(home).Address, payload)
-	if proof.Gateway.IsValid() &&
-		t.txSockets[t.view.Paths[home].Local].send(packet, nextHop{proof.Gateway, unix.MSG_DONTROUTE}) == 0 {
+// Prove sends a proof from the link's home port, so that the proof meets the firewall and NAT as the link's traffic
+// does. Without a gateway, or if the stack refuses, the proof leaves from the path's port. The egress program accepts
+// it from either port.
+func (s *Sockets) Prove(proof Proof) {
+	home, far := s.view.Home(proof.Link), s.view.Remote(proof.Path).Address
+	payload := s.sign(proof.Path, proof.Message, proof.Size-headersSize(far))
+	packet := s.options.packet(s.view.Local(home).Address, s.view.Remote(home).Address, payload)
+	homeSocket := &s.txSockets[s.view.Paths[home].Local]
+	if proof.Gateway.IsValid() && homeSocket.send(packet, nextHop{proof.Gateway, unix.MSG_DONTROUTE}) == 0 {
 		return
 	}
-	t.SendPadded(proof.Path, packet)
+	s.SendPadded(proof.Path, packet)
 }
 
-// Admit judges whether an authentic arrival is fresh, and challenges its sender if that is unclear.
-func (t *Sockets) Admit(a Datagram) wire.ReplayResult {
-	session := &t.sessions[a.Peer]
-	verdict := session.Check(a.header, a.Message)
-	if verdict != wire.Challenge {
-		return verdict
+// Admit checks an authentic datagram for replay, and challenges the sender if the datagram may be old.
+func (s *Sockets) Admit(d Datagram) wire.ReplayResult {
+	session := &s.sessions[d.Peer]
+	result := session.Check(d.header, d.Message)
+	if result != wire.Challenge {
+		return result
 	}
-	for _, out := range t.txSockets {
-		if path, ok := t.view.FindPath(out.address, a.From); ok && out.ifindex == a.Ifindex {
-			challenge := t.authenticator.Sign(t.view.Peers[a.Peer].Name, session.Challenge(a.header), wire.Message{}, 0)
-			t.noteResult(path, out, t.emit(path, challenge))
+	for _, tx := range s.txSockets {
+		if path, ok := s.view.FindPath(tx.address, d.From); ok && tx.ifindex == d.Ifindex {
+			challenge := s.authenticator.Sign(s.view.Peers[d.Peer].Name, session.Challenge(d.header), wire.Message{}, 0)
+			s.noteResult(path, tx, s.send(path, s.packetFor(path, challenge)))
 		}
 	}
-	return verdict
+	return result
 }
 
-func (t *Sockets) sign(path cluster.PathID, message wire.Message, size int) []byte {
-	peer := t.view.Paths[path].Peer
-	return t.authenticator.Sign(t.view.Peers[peer].Name, t.sessions[peer].Next(), message, size)
+func (s *Sockets) sign(path cluster.PathID, message wire.Message, size int) []byte {
+	peer := s.view.Paths[path].Peer
+	return s.authenticator.Sign(s.view.Peers[peer].Name, s.sessions[peer].Next(), message, size)
 }
 
-func (t *Sockets) emit(path cluster.PathID, payload []byte) unix.Errno {
-	local, remote := t.view.Local(path).Address, t.view.Remote(path).Address
-	return t.txSockets[t.view.Paths[path].Local].send(t.options.packet(local, remote, payload), t.nextHop(path))
+// packetFor builds the packet that carries a payload between a path's two addresses.
+func (s *Sockets) packetFor(path cluster.PathID, payload []byte) []byte {
+	return s.options.packet(s.view.Local(path).Address, s.view.Remote(path).Address, payload)
 }
 
-func (t *Sockets) nextHop(path cluster.PathID) nextHop {
-	if gateway := t.options.Gateway(path); gateway.IsValid() {
+// send sends a packet by a path's local port, to the path's next hop.
+func (s *Sockets) send(path cluster.PathID, packet []byte) unix.Errno {
+	return s.txSockets[s.view.Paths[path].Local].send(packet, s.nextHop(path))
+}
+
+func (s *Sockets) nextHop(path cluster.PathID) nextHop {
+	if gateway := s.options.Gateway(path); gateway.IsValid() {
 		return nextHop{gateway, unix.MSG_DONTROUTE}
 	}
-	return nextHop{address: t.view.Remote(path).Address}
+	return nextHop{address: s.view.Remote(path).Address}
 }

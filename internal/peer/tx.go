@@ -13,12 +13,12 @@ import (
 	"github.com/nicd/nicd/internal/kernel/rtnl"
 )
 
-// Packets that wait for a dead neighbour are charged to their socket. They must
-// never fill it, or the probes of healthy paths would be lost with them.
+// sendBufferSize is large because packets that wait for a dead neighbour are charged to their socket. If they filled
+// the buffer, the probes of healthy paths would be lost too.
 const sendBufferSize = 32 << 20
 
-// An txSocket sends by one port. It is a raw socket, because the kernel then picks the next hop
-// by the address given to sendto, whatever the packet's own addresses are.
+// A txSocket sends by one port. It is a raw socket, because the kernel then picks the next hop by the address given to
+// sendto, whatever the packet's own addresses are.
 type txSocket struct {
 	fd        int
 	mtuSocket int // a UDP socket that only looks routes up
@@ -33,7 +33,7 @@ func openSocket(address netip.Addr, kind, protocol int, mark uint32) (int, error
 	if err != nil {
 		return -1, os.NewSyscallError("socket", err)
 	}
-	// The address may not be there yet.
+	// Bind freely, since the host may not have the address yet.
 	level, freebind := unix.IPPROTO_IP, unix.IP_FREEBIND
 	if address.Is6() {
 		level, freebind = unix.IPPROTO_IPV6, unix.IPV6_FREEBIND
@@ -66,16 +66,16 @@ func openTXSocket(address netip.Addr, options Options) (txSocket, error) {
 	return txSocket{fd: fd, mtuSocket: mtuSocket, address: address, refused: new(atomic.Uint64)}, err
 }
 
-func (o *txSocket) close() {
-	unix.Close(o.fd)
-	unix.Close(o.mtuSocket)
+func (tx *txSocket) close() {
+	unix.Close(tx.fd)
+	unix.Close(tx.mtuSocket)
 }
 
-func (o *txSocket) bind(ifindex int) {
-	if o.ifindex != ifindex {
-		o.ifindex = ifindex
-		for _, fd := range []int{o.fd, o.mtuSocket} {
-			// It fails only for want of the privilege that opened the socket.
+func (tx *txSocket) bind(ifindex int) {
+	if tx.ifindex != ifindex {
+		tx.ifindex = ifindex
+		for _, fd := range []int{tx.fd, tx.mtuSocket} {
+			// The call fails only without the privilege that opened the socket.
 			_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_BINDTOIFINDEX, ifindex)
 		}
 	}
@@ -87,43 +87,34 @@ type nextHop struct {
 	flags   int
 }
 
-// send returns zero if the stack took a packet. One that it refuses is lost like any other, and missed like any other.
-// It cannot block, and a raw call spares waking Go's monitor thread, which would cost more than the packet.
-func (o *txSocket) send(packet []byte, hop nextHop) unix.Errno {
-	if o.ifindex == 0 {
+// send returns zero if the stack took the packet. A refused packet counts as lost, like any other. The socket cannot
+// block, so send makes a raw call. That avoids waking Go's monitor thread, which would cost more than the packet.
+func (tx *txSocket) send(packet []byte, hop nextHop) unix.Errno {
+	if tx.ifindex == 0 {
 		return unix.ENODEV
 	}
-	to, size := unsafe.Pointer(
-		&unix.RawSockaddrInet6{Family: unix.AF_INET6, Addr: hop.address.As16()},
-	), unix.SizeofSockaddrInet6
+	to := unsafe.Pointer(&unix.RawSockaddrInet6{Family: unix.AF_INET6, Addr: hop.address.As16()})
+	size := unix.SizeofSockaddrInet6
 	if hop.address.Is4() {
-		to, size = unsafe.Pointer(
-			&unix.RawSockaddrInet4{Family: unix.AF_INET, Addr: hop.address.As4()},
-		), unix.SizeofSockaddrInet4
+		to = unsafe.Pointer(&unix.RawSockaddrInet4{Family: unix.AF_INET, Addr: hop.address.As4()})
+		size = unix.SizeofSockaddrInet4
 	}
-	_, _, errno := unix.RawSyscall6(
-		unix.SYS_SENDTO,
-		uintptr(o.fd),
-		uintptr(unsafe.Pointer(&packet[0])),
-		uintptr(len(packet)),
-		uintptr(hop.flags),
-		uintptr(to),
-		uintptr(size),
-	)
+	_, _, errno := unix.RawSyscall6(unix.SYS_SENDTO, uintptr(tx.fd),
+		uintptr(unsafe.Pointer(&packet[0])), uintptr(len(packet)), uintptr(hop.flags), uintptr(to), uintptr(size))
 	return errno
 }
 
 // mtu asks the kernel for the largest packet that it would send to a neighbour, and gives zero if there is no route.
 // A route may allow less than the device does.
-func (o *txSocket) mtu(neighbour netip.Addr) int {
+func (tx *txSocket) mtu(neighbour netip.Addr) int {
 	level, option := unix.IPPROTO_IP, unix.IP_MTU
 	if neighbour.Is6() {
 		level, option = unix.IPPROTO_IPV6, unix.IPV6_MTU
 	}
-	if unix.Connect(o.mtuSocket, sockaddr(neighbour)) != nil {
+	if unix.Connect(tx.mtuSocket, sockaddr(neighbour)) != nil {
 		return 0
 	}
-	mtu, _ := unix.GetsockoptInt(o.mtuSocket, level, option)
+	mtu, _ := unix.GetsockoptInt(tx.mtuSocket, level, option)
 	return mtu
 }
 

@@ -16,9 +16,10 @@ import (
 
 const (
 	connectWithin = 1500 * time.Millisecond
-	// The next pair of ports is tried after this, without giving up on the last.
+	// nextPairAfter is the wait before the next pair of ports is tried. Earlier attempts go on meanwhile.
 	nextPairAfter = 50 * time.Millisecond
-	// A connection whose data goes unacknowledged for this long is dropped, so that another port can be tried.
+	// silenceLimit is how long a connection's data may go unacknowledged. The connection is then dropped, so that
+	// another port can be tried.
 	silenceLimit = 700 * time.Millisecond
 )
 
@@ -56,7 +57,8 @@ type attempt struct {
 func (p *peer) connect(ctx context.Context) (winner net.Conn, err error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	attempts, started := make(chan attempt), 0
+	attempts := make(chan attempt)
+	started := 0
 	view := p.config.Load().view
 	node, _ := view.Node(p.name) // a node that has gone has no ports
 	for _, remote := range node.Ports {

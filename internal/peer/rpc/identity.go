@@ -13,13 +13,13 @@ import (
 	"github.com/nicd/nicd/internal/cluster/clusterkey"
 )
 
-// protocol is the ALPN name, which is how later versions will agree on another.
+// protocol is the ALPN name. Later versions can negotiate another protocol by offering another name.
 const protocol = "nicd/1"
 
 var errWrongKey = errors.New("it has another cluster key, or another name")
 
-// Every node's key pair follows from the cluster key and its name. So each knows what
-// key to expect of another, and there are no certificates to issue, check the dates of, or renew.
+// nodeKey derives a node's key pair from the cluster key and the node's name. So every node knows which key to expect
+// of a peer, and there are no certificates to issue, check the dates of, or renew.
 func nodeKey(key clusterkey.Key, node string) (ed25519.PrivateKey, error) {
 	seed, err := hkdf.Key(sha256.New, key[:], nil, "nicd tls 1 "+node, ed25519.SeedSize)
 	if err != nil {
@@ -43,19 +43,20 @@ func newIdentity(self string, keys []clusterkey.Key) (identity, error) {
 	return identity{keys, tls.Certificate{Certificate: [][]byte{der}, PrivateKey: private}}, err
 }
 
-// configFor serves either end of a connection that must have the named node at the other.
+// configFor returns the TLS configuration, as client or as server, for a connection to the named peer.
 func (id identity) configFor(peer string) *tls.Config {
 	return &tls.Config{
 		MinVersion:             tls.VersionTLS13,
 		NextProtos:             []string{protocol},
 		Certificates:           []tls.Certificate{id.certificate},
 		SessionTicketsDisabled: true,
-		// The key is pinned below, in place of a chain.
+		// VerifyConnection pins the peer's key, in place of checking a certificate chain.
 		ClientAuth:         tls.RequireAnyClientCert,
 		InsecureSkipVerify: true,
 		VerifyConnection: func(state tls.ConnectionState) error {
 			for _, key := range id.keys {
-				if private, err := nodeKey(key, peer); err == nil && private.Public().(ed25519.PublicKey).Equal(state.PeerCertificates[0].PublicKey) {
+				private, err := nodeKey(key, peer)
+				if err == nil && private.Public().(ed25519.PublicKey).Equal(state.PeerCertificates[0].PublicKey) {
 					return nil
 				}
 			}

@@ -30,7 +30,7 @@ type peer struct {
 	keys       []clusterkey.Key
 	identity   identity
 	handshakes *rate.Limiter
-	// start runs a task until the Mesh stops or hangUp is called.
+	// start runs a task until the Endpoint stops or hangUp is called.
 	start  func(task func(context.Context))
 	hangUp func()
 
@@ -40,15 +40,15 @@ type peer struct {
 	conn    *tls.Conn // the newest, or nil
 }
 
-func (m *Endpoint) newPeer(ctx context.Context, name string, config *Config) *peer {
+func (e *Endpoint) newPeer(ctx context.Context, name string, config *Config) *peer {
 	ctx, cancel := context.WithCancel(ctx)
 	return &peer{
-		Endpoint:   m,
+		Endpoint:   e,
 		name:       name,
 		keys:       config.keys,
 		identity:   config.identity,
 		handshakes: rate.NewLimiter(handshakesPerSecond, handshakesPerSecond),
-		start:      func(task func(context.Context)) { m.tasks.Go(func() { task(ctx) }) },
+		start:      func(task func(context.Context)) { e.tasks.Go(func() { task(ctx) }) },
 		hangUp:     cancel,
 	}
 }
@@ -62,7 +62,7 @@ func (p *peer) hangUpIfOutdated() bool {
 	return true
 }
 
-// admit reports false if the peer asks for too many handshakes.
+// admit starts the handshake on an incoming connection. It reports false if the peer asks for too many handshakes.
 func (p *peer) admit(conn net.Conn) bool {
 	if !p.handshakes.Allow() {
 		return false
@@ -71,8 +71,8 @@ func (p *peer) admit(conn net.Conn) bool {
 	return true
 }
 
-// post has a goroutine write to the peer for as long as there is something to write.
-func (p *peer) post(message commit.Message) {
+// enqueue queues a message, and starts a goroutine that writes to the peer until the queue is empty.
+func (p *peer) enqueue(message commit.Message) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if len(p.queue) < backlog {
@@ -90,7 +90,8 @@ func (p *peer) post(message commit.Message) {
 func (p *peer) writeQueue(ctx context.Context) (more bool) {
 	p.mu.Lock()
 	queue, conn := p.queue, p.conn
-	p.queue, p.writing = nil, queue != nil
+	p.queue = nil
+	p.writing = queue != nil
 	p.mu.Unlock()
 	if queue == nil {
 		return false
@@ -113,7 +114,8 @@ func (p *peer) writeQueue(ctx context.Context) (more bool) {
 
 func write(conn *tls.Conn, messages []commit.Message) error {
 	err := conn.SetWriteDeadline(time.Now().Add(writeWithin))
-	for lines := json.NewEncoder(conn); err == nil && len(messages) > 0; messages = messages[1:] {
+	lines := json.NewEncoder(conn)
+	for ; err == nil && len(messages) > 0; messages = messages[1:] {
 		err = lines.Encode(messages[0])
 	}
 	if err != nil {
@@ -132,7 +134,7 @@ func (p *peer) acceptTLS(ctx context.Context, conn *tls.Conn) {
 	bounded, cancel := context.WithTimeout(ctx, connectWithin)
 	defer cancel()
 	if conn.HandshakeContext(bounded) != nil {
-		conn.Close() // the caller reports why
+		conn.Close() // the peer that dialled reports the cause
 		return
 	}
 	p.adopt(conn)

@@ -1,5 +1,5 @@
-// Package mesh carries the agreement's messages between nodes: lines of JSON over TLS,
-// by any pair of ports that works. Connections are made when they are needed, and serve both ways.
+// Package rpc carries the messages of the two-phase commit between nodes: lines of JSON over TLS, by any pair of ports
+// that works. A connection is made when it is needed, and carries messages both ways.
 package rpc
 
 import (
@@ -22,18 +22,19 @@ const (
 	backlog = 1024
 	// outboxSize has room for a leader that writes to every node of a large cluster at once.
 	outboxSize = 16 << 10
-	// Anyone on a peer's host can ask for a handshake, and the daemon runs at a raised priority.
+	// handshakesPerSecond limits each peer. Anyone on a peer's host can ask for a handshake, and the daemon runs at a
+	// raised priority.
 	handshakesPerSecond = 20
 	acceptAgainAfter    = 100 * time.Millisecond
 )
 
-// Handlers are called from the mesh's goroutines.
+// Handlers are called from the Endpoint's goroutines.
 type Handlers struct {
 	Received    func(node string, message commit.Message)
 	Unreachable func(node, why string)
 }
 
-// A Endpoint is one node's listener and connections.
+// An Endpoint is one node's listener and connections.
 type Endpoint struct {
 	port       uint16
 	config     atomic.Pointer[Config]
@@ -44,7 +45,7 @@ type Endpoint struct {
 	outbox     chan outgoing
 }
 
-// A Config is the nodes that a Mesh talks to, and the keys that it does so under.
+// A Config is the nodes that an Endpoint talks to, and the keys that it uses.
 type Config struct {
 	view     *cluster.View
 	keys     []clusterkey.Key
@@ -62,7 +63,7 @@ type outgoing struct {
 	message *commit.Message
 }
 
-// Open listens, and accepts nothing until Run. Configure must come before that.
+// Open listens, but accepts nothing until Run. Call Configure before Run.
 func Open(port uint16) (*Endpoint, error) {
 	config := net.ListenConfig{Control: limitSilence}
 	config.SetMultipathTCP(false)
@@ -74,35 +75,36 @@ func Open(port uint16) (*Endpoint, error) {
 	return &Endpoint{port: port, configured: wake.New(), listener: listener, outbox: outbox}, nil
 }
 
-// Configure does not block. Connections stay, unless the keys have changed or their node has gone.
-func (m *Endpoint) Configure(config *Config) {
-	m.config.Store(config)
-	m.configured.Send()
+// Configure sets the nodes and keys, and does not block. A connection stays, unless the keys have changed or its node
+// has gone.
+func (e *Endpoint) Configure(config *Config) {
+	e.config.Store(config)
+	e.configured.Send()
 }
 
 // Close stops listening.
-func (m *Endpoint) Close() { m.listener.Close() }
+func (e *Endpoint) Close() { e.listener.Close() }
 
-// Send never blocks. The message may be lost.
-func (m *Endpoint) Send(node string, message commit.Message) {
+// Send queues a message for a node, and never blocks. The message may be lost.
+func (e *Endpoint) Send(node string, message commit.Message) {
 	select {
-	case m.outbox <- outgoing{node, &message}:
+	case e.outbox <- outgoing{node, &message}:
 	default:
 	}
 }
 
 // Run carries messages until ctx ends.
-func (m *Endpoint) Run(ctx context.Context, handlers Handlers) error {
-	m.handlers = handlers
-	defer m.tasks.Wait()
-	defer m.Close()
+func (e *Endpoint) Run(ctx context.Context, handlers Handlers) error {
+	e.handlers = handlers
+	defer e.tasks.Wait()
+	defer e.Close()
 	accepted := make(chan net.Conn)
-	m.tasks.Go(func() { m.accept(ctx, accepted) })
+	e.tasks.Go(func() { e.accept(ctx, accepted) })
 
 	peers := map[string]*peer{}
 	find := func(name string, config *Config) *peer {
 		if peers[name] == nil {
-			peers[name] = m.newPeer(ctx, name, config)
+			peers[name] = e.newPeer(ctx, name, config)
 		}
 		return peers[name]
 	}
@@ -110,17 +112,17 @@ func (m *Endpoint) Run(ctx context.Context, handlers Handlers) error {
 		select {
 		case <-ctx.Done():
 			return nil
-		case <-m.configured:
+		case <-e.configured:
 			maps.DeleteFunc(peers, func(_ string, p *peer) bool { return p.hangUpIfOutdated() })
-		case l := <-m.outbox:
-			config := m.config.Load()
-			if _, known := config.view.Node(l.node); known {
-				find(l.node, config).post(*l.message)
+		case out := <-e.outbox:
+			config := e.config.Load()
+			if _, known := config.view.Node(out.node); known {
+				find(out.node, config).enqueue(*out.message)
 			} else {
-				m.handlers.Unreachable(l.node, "it is not in the configuration of "+config.view.Self.Name)
+				e.handlers.Unreachable(out.node, "it is not in the configuration of "+config.view.Self.Name)
 			}
 		case conn := <-accepted:
-			config := m.config.Load()
+			config := e.config.Load()
 			from, known := config.view.FindPeer(conn.RemoteAddr().(*net.TCPAddr).AddrPort().Addr().Unmap())
 			if !known || !find(config.view.Peers[from].Name, config).admit(conn) {
 				conn.Close()
@@ -129,10 +131,10 @@ func (m *Endpoint) Run(ctx context.Context, handlers Handlers) error {
 	}
 }
 
-func (m *Endpoint) accept(ctx context.Context, accepted chan<- net.Conn) {
+func (e *Endpoint) accept(ctx context.Context, accepted chan<- net.Conn) {
 	for ctx.Err() == nil {
-		conn, err := m.listener.Accept()
-		if err != nil { // out of descriptors, perhaps, which must not stop failovers
+		conn, err := e.listener.Accept()
+		if err != nil { // such as a lack of descriptors, which must not stop failovers
 			select {
 			case <-ctx.Done():
 			case <-time.After(acceptAgainAfter):

@@ -7,8 +7,8 @@ import (
 	"golang.org/x/crypto/cryptobyte"
 )
 
-// A builder appends fields to a datagram. The library's allocates for each record, which would be half of the work of
-// a daemon with thousands of peers.
+// A builder appends fields to a datagram. cryptobyte.Builder allocates for each record, which would be half of the work
+// of a daemon with thousands of peers.
 type builder struct{ datagram *[]byte }
 
 func (b builder) AddBytes(bytes []byte) { *b.datagram = append(*b.datagram, bytes...) }
@@ -34,7 +34,7 @@ func (b builder) record(kind uint8, body func(builder)) {
 	binary.BigEndian.PutUint16((*b.datagram)[start-2:], uint16(len(*b.datagram)-start))
 }
 
-// flags take a whole byte, from its lowest bit. The other bits are left to later versions.
+// flags appends one byte of flags, from its lowest bit. The other bits are left to later versions.
 func (b builder) flags(set ...bool) {
 	var flags uint8
 	for bit, isSet := range set {

@@ -25,8 +25,8 @@ type Proof struct {
 	IsAnswer   bool
 }
 
-// Records of other types, and bytes after the known fields of these, are skipped:
-// that is how later versions add to the protocol.
+// The types of record. A parser skips records of other types, and any bytes after a record's known fields. Later
+// versions extend the protocol in those two ways.
 const (
 	recordPadding   = 0
 	recordHello     = 1
@@ -92,8 +92,8 @@ func (m *Message) parseRecord(kind uint8, r reader) bool {
 	return true
 }
 
-// Split divides a message into ones that any IPv6 path carries unfragmented.
-// Each part of a State stands alone, with some of its links.
+// Split divides a message into parts that any IPv6 path carries unfragmented. Each part of a State stands alone, with
+// some of the links.
 func (m Message) Split() []Message {
 	const room = 1280 - 40 - 8 - Overhead
 	if m.State == nil || len(m.appendTo(make([]byte, 0, room))) <= room {
@@ -102,7 +102,7 @@ func (m Message) Split() []Message {
 	if len(m.State.Links) < 2 {
 		shorter := Message{State: m.State.withoutMACs()}
 		if len(shorter.appendTo(nil)) > room {
-			shorter.State.Known = nil // the receiver then takes all of its ports for known
+			shorter.State.Known = nil // the receiver then assumes that all of its ports are known
 		}
 		return []Message{shorter}
 	}

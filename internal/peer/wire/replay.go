@@ -9,22 +9,24 @@ import (
 // A ReplayResult says what to do with an authentic datagram.
 type ReplayResult uint8
 
-// The verdicts.
+// The results of ReplayWindow.Check.
 const (
-	// Drop: it is a repeat, or something newer has superseded it.
+	// Drop means that the datagram is a repeat, or that a newer one has superseded it.
 	Drop ReplayResult = iota
-	// Challenge: it may be old. Answer with an empty message under the header from Session.Challenge.
+	// Challenge means that the datagram may be old. Answer with an empty message, under the header from
+	// ReplayWindow.Challenge.
 	Challenge
-	// Accept: it is fresh.
+	// Accept means that the datagram is fresh.
 	Accept
-	// AcceptNew: it is fresh, and the first from this run of the peer, which may have dropped all sent so far.
+	// AcceptNew means that the datagram is fresh, and the first from this run of the peer. The peer may have dropped
+	// all that was sent to it so far.
 	AcceptNew
 )
 
 // A ReplayWindow rejects replays from one peer, with no clock and nothing on disk.
 //
-// Each run of a daemon has a random session number. A node believes a new one only in a
-// datagram that echoes its own challenge, which it then replaces. From there a counter suffices.
+// Each run of a daemon has a random session number. A node accepts a new session number only in a datagram that echoes
+// the node's own challenge, and then replaces that challenge. From there on a counter suffices.
 type ReplayWindow struct {
 	next Header
 
@@ -34,7 +36,7 @@ type ReplayWindow struct {
 	newestState uint64
 }
 
-// NewReplayWindow returns a session that knows nothing of its peer.
+// NewReplayWindow returns a window that knows nothing of its peer.
 func NewReplayWindow() ReplayWindow {
 	return ReplayWindow{next: Header{Session: random(), Challenge: random()}}
 }
@@ -46,57 +48,61 @@ func random() uint64 {
 }
 
 // Next returns the header for an outgoing message.
-func (s *ReplayWindow) Next() Header {
-	s.next.Counter++
-	return s.next
+func (w *ReplayWindow) Next() Header {
+	w.next.Counter++
+	return w.next
 }
 
-// Challenge returns the header that answers a datagram which could not be believed.
-func (s *ReplayWindow) Challenge(doubted Header) Header {
-	h := s.Next()
-	h.Echo = doubted.Challenge
+// Challenge returns the header that answers a datagram from an unconfirmed session.
+func (w *ReplayWindow) Challenge(unconfirmed Header) Header {
+	h := w.Next()
+	h.Echo = unconfirmed.Challenge
 	return h
 }
 
 // Check decides on an authentic datagram, and remembers it if it is accepted.
-func (s *ReplayWindow) Check(h Header, m Message) ReplayResult {
+func (w *ReplayWindow) Check(h Header, m Message) ReplayResult {
 	switch {
-	case h.Session == s.peerSession:
-		if !s.admit(h.Counter) || m.State != nil && h.Counter < s.newestState {
+	case h.Session == w.peerSession:
+		if !w.admit(h.Counter) || m.State != nil && h.Counter < w.newestState {
 			return Drop
 		}
-		s.accept(h, m)
+		w.accept(h, m)
 		return Accept
-	case h.Echo == s.next.Challenge:
-		s.next.Challenge = random()
-		s.peerSession, s.newest, s.seen, s.newestState = h.Session, h.Counter, math.MaxUint64, 0
-		s.accept(h, m)
+	case h.Echo == w.next.Challenge:
+		w.next.Challenge = random()
+		w.peerSession = h.Session
+		w.newest = h.Counter
+		w.seen = math.MaxUint64
+		w.newestState = 0
+		w.accept(h, m)
 		return AcceptNew
 	case m == Message{}:
-		return Drop // a challenge never earns another, so no two nodes can loop
+		return Drop // a challenge is never challenged, so two nodes cannot loop
 	default:
 		return Challenge
 	}
 }
 
-func (s *ReplayWindow) accept(h Header, m Message) {
-	if h.Counter == s.newest {
-		s.next.Echo = h.Challenge
+func (w *ReplayWindow) accept(h Header, m Message) {
+	if h.Counter == w.newest {
+		w.next.Echo = h.Challenge
 	}
 	if m.State != nil {
-		s.newestState = h.Counter
+		w.newestState = h.Counter
 	}
 }
 
-func (s *ReplayWindow) admit(counter uint64) bool {
-	if counter > s.newest {
-		s.seen, s.newest = s.seen<<(counter-s.newest)|1, counter
+func (w *ReplayWindow) admit(counter uint64) bool {
+	if counter > w.newest {
+		w.seen = w.seen<<(counter-w.newest) | 1
+		w.newest = counter
 		return true
 	}
-	age := s.newest - counter
-	if age >= 64 || s.seen&(1<<age) != 0 {
+	age := w.newest - counter
+	if age >= 64 || w.seen&(1<<age) != 0 {
 		return false
 	}
-	s.seen |= 1 << age
+	w.seen |= 1 << age
 	return true
 }

@@ -6,7 +6,7 @@ import (
 	"github.com/nicd/nicd/linkstate"
 )
 
-// State is all that a node has to tell a peer. A later one supersedes it, so any may be lost.
+// State is all that a node has to tell a peer. A later State supersedes an earlier one, so any may be lost.
 type State struct {
 	Hello
 	// WantsReply asks for the receiver's State.
@@ -22,7 +22,7 @@ type State struct {
 	Links []Link
 }
 
-// Hello identifies the daemon that speaks.
+// Hello identifies the sending daemon.
 type Hello struct {
 	BootID  [16]byte
 	Version string
@@ -48,18 +48,18 @@ type DownPort struct {
 	State   linkstate.PortState
 }
 
-// An UpPort is a port that can.
+// An UpPort is a port that can carry traffic.
 type UpPort struct {
 	Address netip.Addr
 	MTU     uint16
-	// Healthy counts its paths, to any peer, that are alive and lose nothing.
+	// Healthy counts the port's paths, to any peer, that are alive and lose nothing.
 	Healthy uint16
-	// Megabits and NUMA are as in linkstate.Port. Queue is the grade of its queue's length.
+	// Megabits and NUMA are as in linkstate.Port. Queue grades the length of the port's queue.
 	Megabits    uint32
 	NUMA, Queue uint8
 	// MAC is zero from a sender that does not give it.
 	MAC [6]byte
-	// Cable is the same for the sender's ports that share one, or zero. It and RDMA travel only with a MAC address.
+	// Cable is equal for the sender's ports that share a cable, or zero. Cable and RDMA are sent only with a MAC.
 	Cable uint8
 	RDMA  RDMA
 }
@@ -74,13 +74,13 @@ const (
 	RDMAPresent RDMA = 2
 )
 
-// A Link is where the sender has put a link.
+// A Link is the sender's state of one link.
 type Link struct {
 	Home, Via  Ends
 	Generation uint64
 	// Failed says that the link left its previous path because that path died, and Lossy because it lost packets.
 	Failed, Lossy bool
-	// Standbys is the order in which to try other paths. Only the link's publisher gives it.
+	// Standbys is the order in which to try other paths. Only the link's primary end gives it.
 	Standbys   []Ends
 	Exclusions []Exclusion
 	Hints      []Hint
@@ -90,9 +90,9 @@ type Link struct {
 
 // A Decoding says how the sender takes in a link's packets from a detour.
 type Decoding struct {
-	// Labels says that the sender's programs know labels. Without it the other fields do not travel.
+	// Labels says that the sender's programs know labels. Without Labels the other fields are not sent.
 	Labels bool
-	// Label is the one that the sender wants on the link's packets, or zero.
+	// Label is the label that the sender wants on the link's packets, or zero.
 	Label uint8
 	// Shared says that another of the sender's links to the receiver has the same label.
 	Shared bool
@@ -102,16 +102,16 @@ type Decoding struct {
 	Prefixes [4]byte
 }
 
-// A Hint asks the link's publisher to put first the best few of the paths that use some ports.
+// A Hint asks the link's primary end to put first the best few of the paths that use some ports.
 type Hint struct {
 	Ports []netip.Addr
 	Best  int
 }
 
-// A Exclusion asks that a link keep off a port, the sender's or the receiver's.
+// An Exclusion asks that a link keep off a port, the sender's or the receiver's.
 type Exclusion struct {
 	Port netip.Addr
-	// ByOperator bars are operators', and outrank the others.
+	// ByOperator says that an operator's hold is the cause. Such an exclusion outranks the others.
 	ByOperator bool
 }
 
@@ -160,8 +160,8 @@ func (s *State) build(b builder) {
 		if link.Decoding.Labels {
 			b.record(recordLabel, link.Decoding.build)
 		}
-		for _, bar := range link.Exclusions {
-			b.record(recordExclusion, bar.build)
+		for _, exclusion := range link.Exclusions {
+			b.record(recordExclusion, exclusion.build)
 		}
 		for _, hint := range link.Hints {
 			b.record(recordHint, hint.build)
@@ -188,9 +188,9 @@ func (d *Decoding) parse(r reader) bool {
 	return r.flags(&d.Shared, &d.NoDetour) && r.ReadUint8(&d.Label) && r.CopyBytes(d.Prefixes[:])
 }
 
-func (bar Exclusion) build(b builder) {
-	b.flags(bar.ByOperator)
-	b.counted(bar.Port.AsSlice())
+func (e Exclusion) build(b builder) {
+	b.flags(e.ByOperator)
+	b.counted(e.Port.AsSlice())
 }
 
 func (h Hint) build(b builder) {
@@ -203,7 +203,8 @@ func (h Hint) build(b builder) {
 func (h *Hint) parse(r reader) bool {
 	var counts [2]uint8
 	ok := r.CopyBytes(counts[:])
-	for h.Best = int(counts[0]); ok && len(h.Ports) < int(counts[1]); {
+	h.Best = int(counts[0])
+	for ok && len(h.Ports) < int(counts[1]) {
 		var port netip.Addr
 		ok = r.address(&port)
 		h.Ports = append(h.Ports, port)
@@ -211,6 +212,7 @@ func (h *Hint) parse(r reader) bool {
 	return ok
 }
 
+// parse accepts a record that ends after any group of fields, as the records of earlier versions do.
 func (p *UpPort) parse(r reader) bool {
 	return r.address(&p.Address) && r.ReadUint16(&p.MTU) && r.ReadUint16(&p.Healthy) &&
 		(r.Empty() || r.ReadUint32(&p.Megabits) && r.ReadUint8(&p.NUMA) && r.ReadUint8(&p.Queue)) &&
@@ -222,14 +224,15 @@ func (s *State) parseHello(r reader) bool {
 	var version []byte
 	ok := r.flags(&s.WantsReply) && r.CopyBytes(s.BootID[:]) && r.counted(&version)
 	s.Version = string(version)
-	r.ReadUint8(&s.AckDelay) // it is optional
+	r.ReadUint8(&s.AckDelay) // the field is optional
 	return ok
 }
 
 func (s *State) parseRecord(kind uint8, r reader) (ok bool) {
 	switch kind {
 	case recordPaused:
-		s.Paused, ok = true, true
+		s.Paused = true
+		ok = true
 	case recordRole:
 		ok = r.ReadUint8((*uint8)(&s.Role))
 	case recordConfig:
@@ -256,7 +259,7 @@ func (s *State) parseRecord(kind uint8, r reader) (ok bool) {
 	return ok
 }
 
-// parseExtension parses a record that follows its link's.
+// parseExtension parses a record that adds to the link before it.
 func (l *Link) parseExtension(kind uint8, r reader) bool {
 	if kind == recordLabel {
 		return l.Decoding.parse(r)
@@ -266,13 +269,14 @@ func (l *Link) parseExtension(kind uint8, r reader) bool {
 		return l.Hints[len(l.Hints)-1].parse(r)
 	}
 	l.Exclusions = append(l.Exclusions, Exclusion{})
-	bar := &l.Exclusions[len(l.Exclusions)-1]
-	return r.flags(&bar.ByOperator) && r.address(&bar.Port)
+	exclusion := &l.Exclusions[len(l.Exclusions)-1]
+	return r.flags(&exclusion.ByOperator) && r.address(&exclusion.Port)
 }
 
 func (l *Link) parse(r reader) bool {
 	var standbys uint8
-	ok := r.flags(&l.Failed, &l.Lossy) && r.ReadUint64(&l.Generation) && r.ends(&l.Home) && r.ends(&l.Via) && r.ReadUint8(&standbys)
+	ok := r.flags(&l.Failed, &l.Lossy) && r.ReadUint64(&l.Generation) &&
+		r.ends(&l.Home) && r.ends(&l.Via) && r.ReadUint8(&standbys)
 	for ; ok && standbys > 0; standbys-- {
 		var path Ends
 		ok = r.ends(&path)

@@ -20,7 +20,7 @@ func ends(sender, receiver string) Ends {
 var (
 	rail0, rail1, rail6 = ends("10.0.0.1", "10.0.0.2"), ends("10.1.0.1", "10.1.0.2"), ends("fd00::1", "fd00::2")
 
-	notice = Message{State: &State{
+	update = Message{State: &State{
 		Hello: Hello{BootID: [16]byte{1, 2}, Version: "v1"}, WantsReply: true,
 		Down:  []DownPort{{rail0.Sender, linkstate.PortNoCarrier}},
 		Links: []Link{{Home: rail0, Via: rail1, Generation: 7, Failed: true, Standbys: []Ends{rail0}}},
@@ -34,7 +34,7 @@ var (
 	}}}
 )
 
-func sealer(tb testing.TB, name string, keys ...clusterkey.Key) *Authenticator {
+func newSigner(tb testing.TB, name string, keys ...clusterkey.Key) *Authenticator {
 	tb.Helper()
 	s, err := NewAuthenticator(name, keys)
 	if err != nil {
@@ -43,27 +43,33 @@ func sealer(tb testing.TB, name string, keys ...clusterkey.Key) *Authenticator {
 	return s
 }
 
-// Released daemons send exactly this, so every later one must read it.
+// Released daemons send exactly these bytes, so every later daemon must read them.
 func TestVersion1Bytes(t *testing.T) {
-	const want = "6e6963644d010000000000000001000000000000000200000000000000030000000000000004010014010102000000000000000000000000" +
-		"0000027631020006040a00000101030028010000000000000007040a000001040a000002040a010001040a01000201040a000001040a0000" +
-		"020583e5c38a0b2661a260d11e12e960a4"
+	const want = "6e6963644d01" + "0000000000000001000000000000000200000000000000030000000000000004" +
+		"0100140101020000000000000000000000000000027631" + "020006040a00000101" +
+		"030028010000000000000007040a000001040a000002040a010001040a01000201040a000001040a000002" +
+		"0583e5c38a0b2661a260d11e12e960a4"
 	header := Header{Session: 1, Counter: 2, Challenge: 3, Echo: 4}
-	if got := hex.EncodeToString(sealer(t, "a", clusterkey.Key{9}).Sign("b", header, notice, 0)); got != want {
-		t.Errorf("sealed as\n%s", got)
+	signed := newSigner(t, "a", clusterkey.Key{9}).Sign("b", header, update, 0)
+	if got := hex.EncodeToString(signed); got != want {
+		t.Errorf("signed as\n%s", got)
 	}
 	datagram, _ := hex.DecodeString(want)
-	if gotHeader, got, err := sealer(t, "b", clusterkey.Key{9}).Verify("a", datagram); err != nil || gotHeader != header || !reflect.DeepEqual(got, notice) {
+	gotHeader, got, err := newSigner(t, "b", clusterkey.Key{9}).Verify("a", datagram)
+	if err != nil || gotHeader != header || !reflect.DeepEqual(got, update) {
 		t.Errorf("opened as %+v, %+v, %v", gotHeader, got.State, err)
 	}
 }
 
-func TestBarsAndPause(t *testing.T) {
+func TestExclusionsAndPause(t *testing.T) {
 	const want = "01001200" + "00000000000000000000000000000000" + "00" + "060000" +
-		"03001e000000000000000000040a000001040a000002040a000001040a00000200" + "05000601040a000002" + "05000600040a010001"
-	held := Message{State: &State{Paused: true, Links: []Link{{Home: rail0, Via: rail0, Exclusions: []Exclusion{{rail0.Receiver, true}, {rail1.Sender, false}}}}}}
+		"03001e000000000000000000040a000001040a000002040a000001040a00000200" +
+		"05000601040a000002" + "05000600040a010001"
+	exclusions := []Exclusion{{rail0.Receiver, true}, {rail1.Sender, false}}
+	held := Message{State: &State{Paused: true, Links: []Link{{Home: rail0, Via: rail0, Exclusions: exclusions}}}}
 	records := held.appendTo(nil)
-	if got, err := parseMessage(records); hex.EncodeToString(records) != want || err != nil || !reflect.DeepEqual(got, held) {
+	got, err := parseMessage(records)
+	if hex.EncodeToString(records) != want || err != nil || !reflect.DeepEqual(got, held) {
 		t.Errorf("%x reads back as %+v, %v", records, got.State, err)
 	}
 }
@@ -81,24 +87,25 @@ func TestLabelsFollowTheirLinks(t *testing.T) {
 
 func TestOnlyTheRightKeyAndNamesOpenADatagram(t *testing.T) {
 	key, other := clusterkey.Key{1}, clusterkey.Key{2}
-	datagram := sealer(t, "a", key, other).Sign("b", Header{}, proof, 1400)
-	if _, got, err := sealer(t, "b", other, key).Verify("a", datagram); err != nil || len(datagram) != 1400 || !reflect.DeepEqual(got, proof) {
+	datagram := newSigner(t, "a", key, other).Sign("b", Header{}, proof, 1400)
+	_, got, err := newSigner(t, "b", other, key).Verify("a", datagram)
+	if err != nil || len(datagram) != 1400 || !reflect.DeepEqual(got, proof) {
 		t.Fatalf("%d bytes opened as %+v, %v", len(datagram), got, err)
 	}
 	for name, wrong := range map[string]struct {
 		receiver *Authenticator
 		sender   string
 	}{
-		"key":         {sealer(t, "b", other), "a"},
-		"receiver":    {sealer(t, "c", key), "a"},
-		"sender":      {sealer(t, "b", key), "c"},
-		"turned back": {sealer(t, "a", key), "b"},
+		"key":         {newSigner(t, "b", other), "a"},
+		"receiver":    {newSigner(t, "c", key), "a"},
+		"sender":      {newSigner(t, "b", key), "c"},
+		"turned back": {newSigner(t, "a", key), "b"},
 	} {
 		if _, _, err := wrong.receiver.Verify(wrong.sender, datagram); !errors.Is(err, ErrUnauthentic) {
 			t.Errorf("wrong %s: %v", name, err)
 		}
 	}
-	receiver := sealer(t, "b", key)
+	receiver := newSigner(t, "b", key)
 	for i := range datagram {
 		changed := slices.Clone(datagram)
 		changed[i] ^= 1
@@ -119,7 +126,8 @@ func TestRecordsAndFieldsOfLaterVersionsAreSkipped(t *testing.T) {
 func TestALargeStateIsSplitWithoutLoss(t *testing.T) {
 	state := State{WantsReply: true, Down: slices.Repeat([]DownPort{{Address: rail6.Sender}}, 32)}
 	for generation := range uint64(100) {
-		state.Links = append(state.Links, Link{Home: rail6, Via: rail6, Generation: generation, Standbys: []Ends{rail6, rail6, rail6}})
+		standbys := []Ends{rail6, rail6, rail6}
+		state.Links = append(state.Links, Link{Home: rail6, Via: rail6, Generation: generation, Standbys: standbys})
 		state.Links[generation].Decoding = Decoding{Labels: true, Label: uint8(generation)}
 	}
 	var links []Link
@@ -128,7 +136,8 @@ func TestALargeStateIsSplitWithoutLoss(t *testing.T) {
 		if size := len(part.appendTo(nil)) + Overhead; size > 1232 {
 			t.Errorf("a part has %d bytes", size)
 		}
-		if links = append(links, part.State.Links...); part.State.WantsReply {
+		links = append(links, part.State.Links...)
+		if part.State.WantsReply {
 			asks++
 		}
 	}
@@ -138,7 +147,7 @@ func TestALargeStateIsSplitWithoutLoss(t *testing.T) {
 }
 
 func FuzzParseMessage(f *testing.F) {
-	f.Add(notice.appendTo(nil))
+	f.Add(update.appendTo(nil))
 	f.Add(labelled.appendTo(nil))
 	f.Add(proof.appendTo(nil))
 	f.Fuzz(func(t *testing.T, records []byte) {
@@ -187,14 +196,15 @@ func TestNoDatagramIsAcceptedTwiceAndFreshOnesGetThrough(t *testing.T) {
 			case action == 0:
 				sessions[from] = NewReplayWindow()
 			case action < 10 || len(history) == 0:
-				send(1-from, sessions[from].Next(), []Message{notice, proof}[action%2])
+				send(1-from, sessions[from].Next(), []Message{update, proof}[action%2])
 			default:
 				deliver(history[len(history)-1-random.IntN(min(len(history), 1<<(action-10)))])
 			}
 		}
 		for try := range 6 {
-			d := send(try%2, sessions[1-try%2].Next(), notice)
-			if deliver(d); try >= 4 && !d.accepted {
+			d := send(try%2, sessions[1-try%2].Next(), update)
+			deliver(d)
+			if try >= 4 && !d.accepted {
 				t.Fatalf("seed %d: the nodes never come to trust each other", seed)
 			}
 		}
@@ -204,21 +214,25 @@ func TestNoDatagramIsAcceptedTwiceAndFreshOnesGetThrough(t *testing.T) {
 func TestAStateThatWasOvertakenIsDroppedButAProofIsNot(t *testing.T) {
 	sender, receiver := NewReplayWindow(), NewReplayWindow()
 	sender.Check(receiver.Challenge(sender.Next()), Message{})
-	receiver.Check(sender.Next(), notice)
+	receiver.Check(sender.Next(), update)
 	oldState, oldProof := sender.Next(), sender.Next()
-	got := []ReplayResult{receiver.Check(sender.Next(), notice), receiver.Check(oldState, notice), receiver.Check(oldProof, proof)}
+	got := []ReplayResult{
+		receiver.Check(sender.Next(), update),
+		receiver.Check(oldState, update),
+		receiver.Check(oldProof, proof),
+	}
 	if want := []ReplayResult{Accept, Drop, Accept}; !slices.Equal(got, want) {
 		t.Errorf("got %v, want %v", got, want)
 	}
 }
 
 func TestHintsAndWhatAPortIsLike(t *testing.T) {
-	told := Message{State: &State{
+	message := Message{State: &State{
 		Hello: Hello{AckDelay: 12},
 		Up:    []UpPort{{rail0.Sender, 9000, 3, 100_000, 2, 1, [6]byte{2, 0, 0, 0, 0, 1}, 1, RDMAPresent}},
 		Links: []Link{{Home: rail0, Via: rail0, Hints: []Hint{{[]netip.Addr{rail1.Sender, rail1.Receiver}, 1}}}},
 	}}
-	if got, err := parseMessage(told.appendTo(nil)); err != nil || !reflect.DeepEqual(got, told) {
+	if got, err := parseMessage(message.appendTo(nil)); err != nil || !reflect.DeepEqual(got, message) {
 		t.Errorf("got %+v, %v", got.State, err)
 	}
 	short := append(Message{State: &State{}}.appendTo(nil), recordUpPort, 0, 9, 4, 10, 0, 0, 1, 5, 220, 0, 3)
