@@ -30,7 +30,8 @@ func (c *Client) Status(ctx context.Context) (status api.Status, err error) {
 	return status, err
 }
 
-// Worst returns the daemon's state with no more than so many links, which in a large cluster is far quicker.
+// Worst returns the daemon's state with only the worst links, up to a limit. In a large cluster that is far quicker
+// than Status.
 func (c *Client) Worst(ctx context.Context, links int) (status api.Status, err error) {
 	err = c.do(ctx, clientTimeout, fmt.Sprint("/v1/status?worst=", links), nil, into(&status))
 	return status, err
@@ -100,7 +101,7 @@ func (c *Client) Reload(ctx context.Context) (reloaded api.Reloaded, err error) 
 	return reloaded, err
 }
 
-// Events calls each with a snapshot and then with every event, until it fails, ctx ends or the daemon stops.
+// Events calls each with a snapshot and then with every event, until each fails, ctx ends or the daemon stops.
 func (c *Client) Events(ctx context.Context, each func(api.Event) error) error {
 	return c.do(ctx, clientTimeout, "/v1/events", nil, func(body *json.Decoder) error {
 		for {
@@ -115,19 +116,21 @@ func (c *Client) Events(ctx context.Context, each func(api.Event) error) error {
 	})
 }
 
-// Switch has the daemon lead a switch. If that is refused, the error is an *api.Refusal.
+// Switch has the daemon lead a switch. A refusal is returned as an *api.Refusal.
 func (c *Client) Switch(ctx context.Context, request api.SwitchRequest) (result api.SwitchResult, err error) {
-	err = c.do(ctx, patience(request.SwitchOptions), "/v1/switch", request, into(&result))
+	err = c.do(ctx, answerTimeout(request.SwitchOptions), "/v1/switch", request, into(&result))
 	return result, err
 }
 
 // SetPaused stops or restarts automatic moves in the whole cluster.
-func (c *Client) SetPaused(ctx context.Context, paused bool, options api.SwitchOptions) (result api.SwitchResult, err error) {
+func (c *Client) SetPaused(
+	ctx context.Context, paused bool, options api.SwitchOptions,
+) (result api.SwitchResult, err error) {
 	path := "/v1/resume"
 	if paused {
 		path = "/v1/pause"
 	}
-	err = c.do(ctx, patience(options), path, options, into(&result))
+	err = c.do(ctx, answerTimeout(options), path, options, into(&result))
 	return result, err
 }
 
@@ -137,8 +140,9 @@ func (c *Client) Resolve(ctx context.Context, options api.SwitchOptions) (resolv
 	return resolved, err
 }
 
-// patience adds the time for spreading the verdict. Without a timeout it is zero, and the daemon's own applies.
-func patience(options api.SwitchOptions) time.Duration {
+// answerTimeout returns a switch's timeout plus the time to broadcast its decision. It returns zero if the options give
+// no timeout, and the daemon's own timeout then applies.
+func answerTimeout(options api.SwitchOptions) time.Duration {
 	if timeout, err := time.ParseDuration(options.Timeout); err == nil {
 		return timeout + 5*time.Second
 	}
@@ -163,10 +167,13 @@ func (c *Client) dial(ctx context.Context, _, _ string) (net.Conn, error) {
 
 var errNoDaemon = errors.New("cannot reach the daemon (is nicd running?)")
 
-// do posts an order or, with none, gets. It waits for the start of the answer for as long as patience, or for ever with zero.
-func (c *Client) do(ctx context.Context, patience time.Duration, path string, order any, read func(*json.Decoder) error) error {
+// do sends order in a POST or, if order is nil, makes a GET. It waits up to timeout for the answer to start. A timeout
+// of zero is no limit.
+func (c *Client) do(
+	ctx context.Context, timeout time.Duration, path string, order any, read func(*json.Decoder) error,
+) error {
 	method, sent := http.MethodGet, new(bytes.Buffer)
-	if patience == 0 { // the daemon's own timeout is no use if it has stalled
+	if timeout == 0 { // a stalled daemon would never apply its own timeout, so check that it answers
 		if _, err := c.Worst(ctx, 0); err != nil {
 			return err
 		}
@@ -181,7 +188,8 @@ func (c *Client) do(ctx context.Context, patience time.Duration, path string, or
 	if err != nil {
 		return err
 	}
-	client := http.Client{Transport: &http.Transport{DialContext: c.dial, DisableKeepAlives: true, ResponseHeaderTimeout: patience}}
+	transport := &http.Transport{DialContext: c.dial, DisableKeepAlives: true, ResponseHeaderTimeout: timeout}
+	client := http.Client{Transport: transport}
 	response, err := client.Do(request)
 	if err != nil {
 		return explain(err, order != nil)
@@ -191,7 +199,7 @@ func (c *Client) do(ctx context.Context, patience time.Duration, path string, or
 	body := json.NewDecoder(response.Body)
 	if response.StatusCode != http.StatusOK {
 		refusal := &api.Refusal{Message: "the daemon refused: " + response.Status}
-		_ = body.Decode(refusal) // the status line will do if there is no such body
+		_ = body.Decode(refusal) // without such a body, the status line is the message
 		return refusal
 	}
 	return read(body)

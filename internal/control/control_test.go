@@ -40,7 +40,7 @@ func TestSlowWatcher(t *testing.T) {
 	err := serve(t, &feed).Events(t.Context(), func(event api.Event) error {
 		switch event.Type {
 		case api.EventSnapshot:
-			// Far more than the socket and the backlog hold, while this reader does not read.
+			// Publish far more than the socket and the backlog hold, while this reader is not reading.
 			for range published {
 				feed.Publish(api.Event{Type: api.EventFailure, Message: strings.Repeat("x", 4096)})
 			}

@@ -26,11 +26,12 @@ func (s Server) serveEvents(w http.ResponseWriter, r *http.Request) {
 
 	w.Header().Set("Content-Type", "application/x-ndjson")
 	stream := http.NewResponseController(w)
-	_ = stream.SetWriteDeadline(time.Time{}) // a watcher may pause for as long as it likes
+	_ = stream.SetWriteDeadline(time.Time{}) // a watcher may pause for any time
 	event := api.Event{Time: time.Now(), Type: api.EventSnapshot, Message: status.Summary(), Status: &status}
 	for json.NewEncoder(w).Encode(event) == nil && stream.Flush() == nil {
 		if missed := s.Feed.takeMissed(reader); missed > 0 {
-			event = api.Event{Time: time.Now(), Type: api.EventMissed, Missed: missed, Message: fmt.Sprintf("too slow: missed %d events", missed)}
+			message := fmt.Sprintf("too slow: missed %d events", missed)
+			event = api.Event{Time: time.Now(), Type: api.EventMissed, Missed: missed, Message: message}
 			continue
 		}
 		select {

@@ -11,7 +11,7 @@ const (
 	eventsKept    = 32
 )
 
-// A Feed passes events to its readers, and never waits for one. The zero Feed is ready.
+// A Feed passes events to its readers, and never waits for a reader. The zero Feed is ready.
 type Feed struct {
 	mu      sync.Mutex // guards the rest, and the readers' counts
 	readers map[*reader]struct{}
@@ -37,7 +37,8 @@ func (f *Feed) Publish(event api.Event) {
 			f.dropped++
 		}
 	}
-	event.Moves, event.Peers = nil, nil
+	event.Moves = nil
+	event.Peers = nil
 	f.recent = append(f.recent[max(len(f.recent)+1-eventsKept, 0):], event)
 }
 
@@ -81,12 +82,14 @@ func (f *Feed) unsubscribe(r *reader) {
 	delete(f.readers, r)
 }
 
-// takeMissed returns how many events a reader has missed, once it has caught up.
+// takeMissed returns and clears the count of events that a reader has missed. It returns zero until the reader has
+// caught up.
 func (f *Feed) takeMissed(r *reader) (missed int) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if len(r.events) == 0 {
-		missed, r.missed = r.missed, 0
+		missed = r.missed
+		r.missed = 0
 	}
 	return missed
 }

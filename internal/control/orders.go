@@ -14,7 +14,9 @@ import (
 )
 
 // serveOrder serves a request that changes something.
-func serveOrder[Request, Result any](do func(context.Context, localsock.Caller, Request) (Result, error)) http.HandlerFunc {
+func serveOrder[Request, Result any](
+	do func(context.Context, localsock.Caller, Request) (Result, error),
+) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		var request Request
 		if err := decode(w, r, &request); err != nil {
@@ -47,10 +49,12 @@ func decode(w http.ResponseWriter, r *http.Request, request any) error {
 		return api.Refusef(api.CodeTooLarge, "the request is larger than the limit of %d MiB", maxBodyBytes>>20)
 	}
 	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
-		return api.Refusef(api.CodeBadRequest, "the request's %q cannot be this %.40s", strings.TrimPrefix(wrong.Field, "SwitchOptions."), wrong.Value)
+		field := strings.TrimPrefix(wrong.Field, "SwitchOptions.")
+		return api.Refusef(api.CodeBadRequest, "the request's %q cannot be this %.40s", field, wrong.Value)
 	}
 	if !errors.Is(err, io.EOF) {
-		return api.Refusef(api.CodeBadRequest, "cannot read the request: %.200s", strings.TrimPrefix(err.Error(), "json: "))
+		cause := strings.TrimPrefix(err.Error(), "json: ")
+		return api.Refusef(api.CodeBadRequest, "cannot read the request: %.200s", cause)
 	}
 	return nil
 }

@@ -2,6 +2,7 @@
 package control
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -16,15 +17,15 @@ import (
 	"github.com/nicd/nicd/internal/control/rundir"
 )
 
-// Any local user may read, so each has limits that keep it from occupying the daemon.
+// Any local user may read, so these limits keep each user from occupying the daemon.
 const (
 	maxConnections    = 512
 	maxWatchers       = 64
 	requestsPerSecond = 500
-	// A status counts as one more request for each of this many links in it, and a history for so many switches.
+	// A long answer counts as one more request for each linksPerRequest links or switchesPerRequest switches in it.
 	linksPerRequest    = 64
 	switchesPerRequest = 8
-	// A question to every node counts as this many, and a scrape as this many.
+	// A query of every node counts as requestsPerRound requests, and a scrape as requestsPerScrape.
 	requestsPerRound  = 10
 	requestsPerScrape = 25
 	maxHeaderBytes    = 8 << 10
@@ -34,10 +35,11 @@ const (
 
 // Listen creates the socket.
 func Listen(runDir string) (*localsock.Listener, error) {
-	return localsock.Listen(runDir, rundir.Control, localsock.Limits{Connections: maxConnections, PerSecond: requestsPerSecond})
+	limits := localsock.Limits{Connections: maxConnections, PerSecond: requestsPerSecond}
+	return localsock.Listen(runDir, rundir.Control, limits)
 }
 
-// A Daemon does what the socket's callers ask, if they have the right. It refuses with an *api.Refusal.
+// A Daemon carries out the socket's requests, and checks each caller's rights. A refusal is an *api.Refusal.
 type Daemon interface {
 	Status(context.Context) (api.Status, error)
 	Overview(context.Context) (api.Overview, error)
@@ -117,17 +119,22 @@ func limitRate(next http.Handler) http.Handler {
 	})
 }
 
+// charge counts extra requests against the caller's rate limit.
 func charge(r *http.Request, requests int) {
 	connOf(r).Limiter.ReserveN(time.Now(), min(requests, requestsPerSecond))
 }
 
 // httpStatuses has the refusals that are not 409, Conflict.
 var httpStatuses = map[string]int{
-	api.CodeBadRequest: http.StatusBadRequest, api.CodeTooLarge: http.StatusRequestEntityTooLarge, api.CodeDenied: http.StatusForbidden,
-	api.CodeRateLimit: http.StatusTooManyRequests, codeTooManyWatchers: http.StatusTooManyRequests, api.CodeTimeout: http.StatusGatewayTimeout,
+	api.CodeBadRequest:  http.StatusBadRequest,
+	api.CodeTooLarge:    http.StatusRequestEntityTooLarge,
+	api.CodeDenied:      http.StatusForbidden,
+	api.CodeRateLimit:   http.StatusTooManyRequests,
+	codeTooManyWatchers: http.StatusTooManyRequests,
+	api.CodeTimeout:     http.StatusGatewayTimeout,
 }
 
-// reply sends the body or, if there is an error, that.
+// reply sends body or, if err is not nil, a refusal.
 func reply(w http.ResponseWriter, body any, err error) {
 	status := http.StatusOK
 	if err != nil {
@@ -135,14 +142,13 @@ func reply(w http.ResponseWriter, body any, err error) {
 		if !ok {
 			refusal = api.Refusef(api.CodeRestarted, "%v", err)
 		}
-		if body, status = refusal, httpStatuses[refusal.Code]; status == 0 {
-			status = http.StatusConflict
-		}
+		body = refusal
+		status = cmp.Or(httpStatuses[refusal.Code], http.StatusConflict)
 	}
 	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(clientTimeout)) // the work may have taken long
 	w.Header().Set("Content-Type", "application/json")
-	line, _ := json.Marshal(body) // the api's types all can be
-	// Whole and flushed, since after a leave the daemon is about to stop.
+	line, _ := json.Marshal(body) // every type of the api can be encoded
+	// The answer has a length and is flushed, because after a leave the daemon is about to stop.
 	w.Header().Set("Content-Length", strconv.Itoa(len(line)+1))
 	w.WriteHeader(status)
 	_, _ = w.Write(append(line, '\n')) // fails only if the client has gone

@@ -15,14 +15,14 @@ import (
 // ErrUnknownPeer marks a name that is not among the daemon's peers.
 var ErrUnknownPeer = errors.New("not a peer of this node")
 
-// Wait returns once every link to the named peers, or to all if none is named, is up and has a proven backup.
-// It waits for the daemon to start, too. When ctx ends, the error wraps ctx's and says what was missing.
+// Wait returns once every link to the named peers, or to all peers if none is named, is up and has a proven backup.
+// Wait also waits for the daemon to start. When ctx ends, the error wraps ctx's error and says what was missing.
 func (c *Client) Wait(ctx context.Context, peers []string) (api.Status, error) {
 	missing := errors.New("the daemon does not answer")
 	for {
 		status, err := c.Status(ctx)
 		if err == nil {
-			err = cmp.Or(whoIsMissing(status, peers), whatIsMissing(status, peers))
+			err = cmp.Or(checkPeersKnown(status, peers), checkProtected(status, peers))
 		}
 		if err == nil || errors.Is(err, ErrUnknownPeer) {
 			return status, err
@@ -44,11 +44,14 @@ type waitError struct{ ended, missing error }
 func (e waitError) Error() string { return "gave up waiting: " + e.missing.Error() }
 func (e waitError) Unwrap() error { return e.ended }
 
-// whoIsMissing has patience with a node that learns its peers, since they may yet join.
-func whoIsMissing(status api.Status, names []string) error {
+// checkPeersKnown fails for a name that is not a peer's. If the node learns its peers from etcd, the error is not
+// ErrUnknownPeer, since the peer may yet join.
+func checkPeersKnown(status api.Status, names []string) error {
 	learns := status.Etcd != nil && status.Etcd.LearnsPeers
 	for _, name := range names {
-		switch known := name == status.Node || slices.ContainsFunc(status.Peers, func(p api.Peer) bool { return p.Name == name }); {
+		isNamed := func(p api.Peer) bool { return p.Name == name }
+		known := name == status.Node || slices.ContainsFunc(status.Peers, isNamed)
+		switch {
 		case !known && learns:
 			return fmt.Errorf("%q has not joined", name)
 		case !known:
@@ -61,7 +64,7 @@ func whoIsMissing(status api.Status, names []string) error {
 	return nil
 }
 
-func whatIsMissing(status api.Status, names []string) error {
+func checkProtected(status api.Status, names []string) error {
 	reasons := map[string]string{}
 	for _, peer := range status.Peers {
 		reasons[peer.Name] = cmp.Or(peer.Reason, "no port shares a rail with it, or gets an answer")

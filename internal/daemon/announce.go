@@ -9,7 +9,7 @@ import (
 	"github.com/nicd/nicd/internal/support/text"
 )
 
-// announce never blocks.
+// announce counts events, logs them and publishes them to watchers. It never blocks.
 func (d *daemon) announce(events ...api.Event) {
 	for _, event := range events {
 		if d.Observe && len(event.Moves) > 0 {
@@ -27,7 +27,8 @@ func (d *daemon) announce(events ...api.Event) {
 	}
 }
 
-// announceSettled takes the events that the engine has finished. Later entries wait for those that it has not.
+// announceSettled announces the events that the engine has finished. The log holds later entries back until the engine
+// has finished the rest.
 func (d *daemon) announceSettled(events []api.Event) {
 	d.announce(events...)
 	d.entries.HoldFrom(d.engine.OldestUnsettled())
@@ -37,7 +38,7 @@ func (d *daemon) announcef(kind api.EventType, format string, args ...any) {
 	d.announce(api.Event{Time: time.Now(), Type: kind, Message: text.OneLine(fmt.Sprintf(format, args...))})
 }
 
-// warnf logs an entry that is no event.
+// warnf logs a warning that is not an event.
 func (d *daemon) warnf(format string, args ...any) {
 	message := text.OneLine(fmt.Sprintf(format, args...))
 	d.entries.Add(time.Now(), func(at time.Time) { d.Log.WithTime(at).Warn(message) })

@@ -23,11 +23,11 @@ type loadedConfig struct {
 	config *config.Config
 	keys   []clusterkey.Key
 	view   *cluster.View
-	// file is the configuration without the members that were learnt, and members are those.
+	// file is the configuration as read, and config is file plus the members that were learnt from etcd.
 	file    *config.Config
 	members members.Members
 	leftOut []string
-	// authorities are those of etcd.ca_file, only to tell when they have changed.
+	// authorities is the content of etcd.ca_file. It is kept only to detect a change.
 	authorities []byte
 }
 
@@ -42,47 +42,51 @@ func loadConfig(path, node, stateDir string) (*loadedConfig, error) {
 		return nil, &config.Error{Path: path, Err: err}
 	}
 	view, err := viewOf(c, path, node)
-	s := &loadedConfig{config: c, keys: keys, view: view, file: c}
+	loaded := &loadedConfig{config: c, keys: keys, view: view, file: c}
 	if err != nil || c.Etcd == nil {
-		return s, err
+		return loaded, err
 	}
-	s.authorities, _ = os.ReadFile(c.Etcd.CAFile) // there may be none, and dialling reports one that is bad
-	members, err := store.LoadMembers(stateDir, s.clusterIDs())
-	if err != nil && c.LearnsPeers() { // otherwise nothing depends on them, and etcd has them too
+	// The file is optional, and etcd.Dial reports a bad one.
+	loaded.authorities, _ = os.ReadFile(c.Etcd.CAFile)
+	members, err := store.LoadMembers(stateDir, loaded.clusterIDs())
+	if err != nil && c.LearnsPeers() { // a node whose file lists its peers does not need the stored members
 		return nil, err
 	}
-	return s.with(members)
+	return loaded.withMembers(members)
 }
 
 // clusterIDs name the cluster in etcd.
-func (s *loadedConfig) clusterIDs() []string {
-	if s.file.Etcd == nil {
+func (loaded *loadedConfig) clusterIDs() []string {
+	if loaded.file.Etcd == nil {
 		return nil
 	}
-	return etcd.ClusterIDs(s.file.Etcd, s.keys)
+	return etcd.ClusterIDs(loaded.file.Etcd, loaded.keys)
 }
 
-func (s *loadedConfig) sameAs(other *loadedConfig) bool {
-	return reflect.DeepEqual([]any{s.file, s.config, s.keys, s.authorities}, []any{other.file, other.config, other.keys, other.authorities})
+func (loaded *loadedConfig) sameAs(other *loadedConfig) bool {
+	mine := []any{loaded.file, loaded.config, loaded.keys, loaded.authorities}
+	theirs := []any{other.file, other.config, other.keys, other.authorities}
+	return reflect.DeepEqual(mine, theirs)
 }
 
-// with returns the setup for other members. They count only if the file lists no peers.
-func (s loadedConfig) with(members members.Members) (_ *loadedConfig, err error) {
-	if s.members = members; s.file.LearnsPeers() {
-		s.config, s.leftOut = members.Complete(s.file)
-		s.view, err = cluster.NewView(s.config.Nodes, s.view.Self.Name)
+// withMembers returns a copy with other members. The members become peers only if the file lists no peers.
+func (loaded loadedConfig) withMembers(members members.Members) (_ *loadedConfig, err error) {
+	loaded.members = members
+	if loaded.file.LearnsPeers() {
+		loaded.config, loaded.leftOut = members.Complete(loaded.file)
+		loaded.view, err = cluster.NewView(loaded.config.Nodes, loaded.view.Self.Name)
 	}
-	return &s, err
+	return &loaded, err
 }
 
-// awaitConfig waits for a rank table that is still being written.
+// awaitConfig loads the configuration, and waits while its rank table is still being written.
 func awaitConfig(ctx context.Context, options Options) (*loadedConfig, error) {
-	for told := false; ; told = true {
-		s, err := loadConfig(options.ConfigPath, options.Node, options.StateDir)
+	for logged := false; ; logged = true {
+		loaded, err := loadConfig(options.ConfigPath, options.Node, options.StateDir)
 		if !errors.Is(err, config.ErrInitializing) {
-			return s, err
+			return loaded, err
 		}
-		if !told {
+		if !logged {
 			options.Log.Infof("waiting: %v", err)
 		}
 		notify("STATUS=waiting for the rank table\nEXTEND_TIMEOUT_USEC=30000000")
@@ -104,14 +108,14 @@ func LoadView(path, node, stateDir string) (*config.Config, *cluster.View, error
 		view, err := viewOf(c, path, node)
 		return c, view, err
 	}
-	s, err := loadConfig(path, node, stateDir)
+	loaded, err := loadConfig(path, node, stateDir)
 	if err != nil {
 		return nil, nil, err
 	}
-	return s.config, s.view, nil
+	return loaded.config, loaded.view, nil
 }
 
-// viewOf returns the cluster as the named node sees it or, given no name, as the one that has this machine's addresses.
+// viewOf returns the cluster as the named node sees it. Without a name, the node is found by this host's addresses.
 func viewOf(c *config.Config, path, node string) (_ *cluster.View, err error) {
 	if node == "" {
 		if node, err = identify(c.Nodes); err != nil {

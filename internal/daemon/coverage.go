@@ -10,10 +10,11 @@ import (
 	"github.com/nicd/nicd/internal/api"
 )
 
-// Any user may ask for a status, so a status makes do with a reading of this age.
+// coverageServesFor is how long a status reuses a reading, since any user may ask for a status.
 const coverageServesFor = 250 * time.Millisecond
 
-// coverage reads the traffic that belongs to no link. That takes a system call for each address, so no turn does it.
+// coverage reads the traffic that belongs to no link. A reading takes a system call for each address, so it is never
+// made under the daemon's lock.
 type coverage struct {
 	counts *bpf.Coverage
 
@@ -22,10 +23,10 @@ type coverage struct {
 	rates map[int]map[netip.Addr]uint64
 }
 
-// uncovered returns the traffic by local port, from a reading of at most some age.
-func (d *daemon) uncovered(age time.Duration) map[netip.Addr]api.Uncovered {
+// uncovered returns the traffic of no link by local port, from a reading that is newer than maxAge.
+func (d *daemon) uncovered(maxAge time.Duration) map[netip.Addr]api.Uncovered {
 	d.coverage.mu.Lock()
-	if time.Since(d.coverage.read) >= age {
+	if time.Since(d.coverage.read) >= maxAge {
 		d.coverage.rates, _ = d.coverage.counts.Rates() // it fails only once the map is closed
 		d.coverage.read = time.Now()
 	}
@@ -45,8 +46,8 @@ func (d *daemon) ifindexes() map[netip.Addr]int {
 	return d.devices
 }
 
-// showUncovered gives the board a fresh reading.
-func (d *daemon) showUncovered() {
+// refreshUncovered gives the switchover manager a fresh reading.
+func (d *daemon) refreshUncovered() {
 	uncovered := d.uncovered(0)
 	d.withManager(func(manager *switchover.Manager) { manager.SetUncovered(uncovered) })
 }

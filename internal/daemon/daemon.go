@@ -35,14 +35,14 @@ type Options struct {
 	RunDir, StateDir string
 	// Sysfs is where to look for RDMA devices.
 	Sysfs string
-	// Observe has the daemon say what it would do, and do nothing.
+	// Observe has the daemon report the moves that it would make, and make none.
 	Observe bool
 	Log     *logging.Logger
 	// Hangups ask for the configuration to be read again.
 	Hangups <-chan os.Signal
 }
 
-// A daemon is what outlives a reload.
+// A daemon holds the state that outlives a reload.
 type daemon struct {
 	Options
 	feed      control.Feed
@@ -62,17 +62,17 @@ type daemon struct {
 	membersDue    wake.Signal
 	// leftOut are the members that could not be admitted, as last logged.
 	leftOut []string
-	// refusedMembers is the latest refusedReload that a change of members caused.
+	// refusedMembers is the latest value of refusedReload that a change of members caused.
 	refusedMembers *api.Why
 	membersRetry   <-chan time.Time
 	etcdRunner     etcdRunner
 	dataPlane
 	switching
-	// fail stops the daemon with an error, and stopping is closed once it is to stop.
+	// fail stops the daemon with an error. stopping is closed once the daemon is to stop.
 	fail     context.CancelCauseFunc
 	stopping <-chan struct{}
 
-	mu sync.Mutex // is held for a turn, and guards the rest
+	mu sync.Mutex // is held while an event is handled, and guards the rest
 	// current is nil while one instance hands over to the next.
 	current *instance
 	// devices are the ifindexes of the local ports. The map is replaced, and never changed.
@@ -109,9 +109,14 @@ func Run(ctx context.Context, options Options) error {
 	defer hdcSocket.Close()
 
 	d := &daemon{
-		Options: options, notifier: newNotifier(), hdcSocket: hdcSocket,
-		queries: make(chan func(*instance)), leaveRequests: make(chan leaveRequest), reloads: make(chan chan<- reloadResult),
-		drivers: make(ethtool.LinkDownReason), membersDue: wake.New(),
+		Options:       options,
+		notifier:      newNotifier(),
+		hdcSocket:     hdcSocket,
+		queries:       make(chan func(*instance)),
+		leaveRequests: make(chan leaveRequest),
+		reloads:       make(chan chan<- reloadResult),
+		drivers:       make(ethtool.LinkDownReason),
+		membersDue:    wake.New(),
 	}
 	d.tuner, err = rto.Open()
 	if err != nil {

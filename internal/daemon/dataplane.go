@@ -12,7 +12,7 @@ import (
 	"github.com/nicd/nicd/internal/kernel/shaping"
 )
 
-// A dataPlane is the programs in the kernel. It outlives a reload, which changes it by a difference.
+// A dataPlane is the BPF programs in the kernel. It outlives a reload, which applies only the difference.
 type dataPlane struct {
 	// datapath is nil until the first instance has started.
 	datapath   *bpf.Datapath
@@ -27,8 +27,8 @@ func (p *dataPlane) closeDataPlane() {
 	p.tuner.Close()
 }
 
-// configureDataPlane gives the programs the instance's configuration. They are loaded anew only if a constant of theirs
-// has changed, or the cluster has outgrown their maps.
+// configureDataPlane gives the programs the instance's configuration. The programs are loaded anew only if one of their
+// constants has changed, or the cluster has outgrown their maps.
 func (in *instance) configureDataPlane() error {
 	kernelTypes := btf.NewCache()
 	minimumRTO := in.config.RTOMin
@@ -101,7 +101,7 @@ func (in *instance) steeredLinks() map[cluster.LinkID]cluster.Forwarding {
 	return steered
 }
 
-// stopSteering leaves every link to the host, for a daemon that only observes.
+// stopSteering leaves every link to the host's routes, for a daemon that only observes.
 func (in *instance) stopSteering() error {
 	for link, forwarding := range in.steeredLinks() {
 		if forwarding.Active != cluster.NoPath && forwarding.Active != in.view.Home(link) {
@@ -117,10 +117,11 @@ func (in *instance) stopSteering() error {
 }
 
 func (in *instance) setPeering(link cluster.LinkID, peering cluster.Peering) {
-	home, unknown := in.view.Home(link), bpf.MAC{}
+	home := in.view.Home(link)
 	known := in.datapath.ConfirmedMAC(home)
 	in.datapath.SetPeering(link, peering)
-	if known != unknown && peering.MAC != unknown && known != peering.MAC && !in.datapath.Routed(home) {
+	hasNewMAC := known != bpf.MAC{} && peering.MAC != bpf.MAC{} && known != peering.MAC
+	if hasNewMAC && !in.datapath.Routed(home) {
 		in.reconciler.ReplaceMAC(known, peering.MAC)
 	}
 	if peering.Accepts {

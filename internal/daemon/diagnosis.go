@@ -14,7 +14,7 @@ import (
 
 const checkQueuesEvery = time.Second
 
-// watchStuckQueues reads the qdiscs of each port that loses probes. It reads between turns, since a read can block.
+// watchStuckQueues reads the qdiscs of each port that loses probes. A read can block, so it is made outside the lock.
 func (in *instance) watchStuckQueues(ctx context.Context) error {
 	earlier := map[int]shaping.Backlogs{}
 	for {
@@ -35,7 +35,7 @@ func (in *instance) watchStuckQueues(ctx context.Context) error {
 	}
 }
 
-// portsWithLoss gives their ifindexes.
+// portsWithLoss returns the ifindex of each port that loses probes, by port.
 func (in *instance) portsWithLoss() map[int]int {
 	in.mu.Lock()
 	defer in.mu.Unlock()
@@ -62,7 +62,7 @@ func stuckReason(device string) string {
 		`look at "tc -s qdisc show dev %[1]s", or set the port down and up`, device)
 }
 
-// addPortCauses adds what only this host's stack knows of a fault. It is called in a turn.
+// addPortCauses adds to the ports' status the faults that only this host's stack knows of. The caller holds the lock.
 func (in *instance) addPortCauses(ports []api.Port) {
 	for i := range ports {
 		port := &ports[i]
@@ -74,7 +74,7 @@ func (in *instance) addPortCauses(ports []api.Port) {
 	}
 }
 
-// addLinkCauses does the same for links.
+// addLinkCauses adds this host's send errors to the links' status. The caller holds the lock.
 func (in *instance) addLinkCauses(links []api.Link) {
 	for i := range links {
 		link := &links[i]

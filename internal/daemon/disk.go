@@ -19,11 +19,12 @@ func (d *daemon) storeRecords(records switchover.Records, done ...func(error)) {
 	d.disk.Put("switches", func() error { return store.Save(d.StateDir, records) }, done...)
 }
 
-// storeMembers is for members that are known to work, since the next start depends on them.
-func (d *daemon) storeMembers(s *loadedConfig) {
-	d.disk.Put("members", func() error { return store.SaveMembers(d.StateDir, s.clusterIDs(), s.members) })
+// storeMembers must be given only members that are known to work, since the next start depends on them.
+func (d *daemon) storeMembers(loaded *loadedConfig) {
+	d.disk.Put("members", func() error { return store.SaveMembers(d.StateDir, loaded.clusterIDs(), loaded.members) })
 }
 
 func (d *daemon) kernelDirs() kernel.Dirs {
-	return kernel.Dirs{Run: d.RunDir, State: d.StateDir, Store: func(write func() error) { d.disk.Put("kernel", write) }}
+	storeLater := func(write func() error) { d.disk.Put("kernel", write) }
+	return kernel.Dirs{Run: d.RunDir, State: d.StateDir, Store: storeLater}
 }

@@ -13,51 +13,57 @@ import (
 	"github.com/nicd/nicd/internal/store/etcd"
 )
 
-// A etcdRunner runs the keeper for one file. It outlives the instances that a change of members replaces.
+// An etcdRunner runs the syncer for one version of the configuration file. The runner outlives the instances that a
+// change of members replaces.
 type etcdRunner struct {
 	// syncer is nil without etcd.
 	syncer      *etcd.Syncer
 	start, stop func()
 }
 
-// newEtcdRunner publishes nothing until start, which waits until the file is known to work.
-func (d *daemon) newEtcdRunner(ctx context.Context, s *loadedConfig) (etcdRunner, error) {
-	settings := s.file.Etcd
+// newEtcdRunner returns a runner that publishes nothing until start. Call start once the file is known to work.
+func (d *daemon) newEtcdRunner(ctx context.Context, loaded *loadedConfig) (etcdRunner, error) {
+	settings := loaded.file.Etcd
 	if settings == nil {
 		return etcdRunner{start: func() {}, stop: func() {}}, nil
 	}
-	client, err := etcd.Dial(settings, s.keys)
+	client, err := etcd.Dial(settings, loaded.keys)
 	if err != nil {
 		return etcdRunner{}, &config.Error{Path: d.ConfigPath, Err: fmt.Errorf("etcd: %w", err)}
 	}
-	self := settings.Entries[slices.IndexFunc(settings.Entries, func(e config.NodeEntry) bool { return e.Name == s.view.Self.Name })]
-	syncer := etcd.NewSyncer(client, self, s.members, func(kind api.EventType, message string) { d.announcef(kind, "%s", message) })
-	syncer.Changed.Send() // the keys may be new, and the members are stored under their marks
+	isSelf := func(e config.NodeEntry) bool { return e.Name == loaded.view.Self.Name }
+	self := settings.Entries[slices.IndexFunc(settings.Entries, isSelf)]
+	announce := func(kind api.EventType, message string) { d.announcef(kind, "%s", message) }
+	syncer := etcd.NewSyncer(client, self, loaded.members, announce)
+	// The members are stored under cluster IDs that follow from the keys, and the keys may be new.
+	syncer.Changed.Send()
 	ctx, cancel := context.WithCancel(ctx)
 	var running sync.WaitGroup
 	start := func() { running.Go(func() { syncer.Run(ctx) }) }
-	return etcdRunner{syncer, start, func() {
+	stop := func() {
 		cancel()
 		running.Wait()
 		syncer.Close()
-	}}, nil
+	}
+	return etcdRunner{syncer, start, stop}, nil
 }
 
-// A storeRequest is a request to etcd, with the keeper that sends it.
+// A storeRequest is a request to etcd, with the syncer that sends it.
 type storeRequest struct {
 	switchover.StoreRequest
 	syncer *etcd.Syncer
 }
 
-// queueStoreRequest is called in a turn. There is at most one at a time for each switch.
-func (in *instance) queueStoreRequest(p switchover.StoreRequest) {
-	in.storeRequests = append(in.storeRequests, storeRequest{p, in.syncer})
+// queueStoreRequest queues a request for sendStoreRequests. Each switch has at most one request at a time. The caller
+// holds the lock.
+func (in *instance) queueStoreRequest(request switchover.StoreRequest) {
+	in.storeRequests = append(in.storeRequests, storeRequest{request, in.syncer})
 	in.storeRequested.Send()
 }
 
 func (d *daemon) sendStoreRequests(ctx context.Context) error {
-	var carrying sync.WaitGroup
-	defer carrying.Wait()
+	var sending sync.WaitGroup
+	defer sending.Wait()
 	for {
 		select {
 		case <-ctx.Done():
@@ -65,10 +71,10 @@ func (d *daemon) sendStoreRequests(ctx context.Context) error {
 		case <-d.storeRequested:
 		}
 		d.handle(func() {
-			for _, p := range d.storeRequests {
-				carrying.Go(func() {
-					answer, err := p.syncer.Send(ctx, p.StoreRequest.StoreRequest)
-					d.withManager(func(*switchover.Manager) { p.Then(answer, err) })
+			for _, request := range d.storeRequests {
+				sending.Go(func() {
+					answer, err := request.syncer.Send(ctx, request.StoreRequest.StoreRequest)
+					d.withManager(func(*switchover.Manager) { request.Then(answer, err) })
 				})
 			}
 			d.storeRequests = nil
@@ -76,44 +82,47 @@ func (d *daemon) sendStoreRequests(ctx context.Context) error {
 	}
 }
 
-// reportToEtcd is called in a turn.
+// reportToEtcd gives the syncer the node's holds and history. The caller holds the lock.
 func (in *instance) reportToEtcd() {
 	if in.syncer != nil {
 		in.syncer.Report(in.manager.Holds(), in.manager.Commit.HistoryEntries())
 	}
 }
 
-// History asks the nodes themselves unless etcd answers.
+// History reads the history from etcd and from this node. If etcd does not answer, History asks every node.
 func (d *daemon) History(ctx context.Context) (history api.History, err error) {
 	in, err := d.running(ctx)
 	if err != nil {
 		return history, err
 	}
-	witnesses := in.view.NodeNames()
+	nodes := in.view.NodeNames()
 	if in.syncer != nil {
 		if history, err = in.syncer.History(ctx); err == nil {
-			witnesses = []string{in.view.Self.Name}
+			nodes = []string{in.view.Self.Name}
 		} else {
 			history.Gaps = []string{fmt.Sprintf("cannot read etcd (%v)", err)}
 		}
 	}
-	told, err := ask(ctx, d, func(manager *switchover.Manager, done func(api.History, *api.Refusal)) {
-		manager.Commit.History(witnesses, func(history api.History) { done(history, nil) })
+	fromNodes, err := ask(ctx, d, func(manager *switchover.Manager, done func(api.History, *api.Refusal)) {
+		manager.Commit.History(nodes, func(history api.History) { done(history, nil) })
 	})
-	history.Add(told.Switches)
-	history.Gaps = append(history.Gaps, told.Gaps...)
+	history.Add(fromNodes.Switches)
+	history.Gaps = append(history.Gaps, fromNodes.Gaps...)
 	return history, err
 }
 
-// Forget refuses a node that runs, which would publish itself again.
-func (d *daemon) Forget(ctx context.Context, caller localsock.Caller, request api.ForgetRequest) (api.Forgotten, error) {
+// Forget takes a node out of the members. It refuses a node whose daemon runs, which would publish itself again.
+func (d *daemon) Forget(
+	ctx context.Context, caller localsock.Caller, request api.ForgetRequest,
+) (api.Forgotten, error) {
 	result := api.Forgotten{Node: request.Node}
 	in, err := d.permitted(ctx, caller, localsock.Rights.CheckAdmin)
 	if err != nil {
 		return result, err
 	}
 	if in.syncer == nil {
-		return result, api.Refusef(api.CodeBadRequest, "there is no [etcd], so the file says who the nodes are: take it out there, and reload")
+		return result, api.Refusef(api.CodeBadRequest,
+			"there is no [etcd], so the file says who the nodes are: take it out there, and reload")
 	}
 	member, known := in.syncer.Members()[request.Node]
 	if !known {

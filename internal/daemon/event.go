@@ -14,17 +14,17 @@ import (
 )
 
 const (
-	// A turn that is this late has been stopped or starved, and an operator should know.
+	// stallAfter is the lateness at which the daemon reports that it was stopped or starved.
 	stallAfter = time.Second
-	// A move needs no route, but its link's fallback routes are looked at again, which takes a core. That waits
-	// this long for a runtime that has to hear of the move, and up to this long for the peers.
+	// A move needs no route, but the reconciler then checks the link's fallback routes, which occupies a core. That
+	// check waits runtimesFirst if a runtime has to hear of the move, and up to updatesFirst for the updates to peers.
 	runtimesFirst = 500 * time.Microsecond
 	updatesFirst  = 50 * time.Millisecond
 )
 
-// handle gives the engine and the board to one event, and then does all that follows from it. Nothing that it calls can block.
-// It runs on the goroutine that saw the event, since waking another would cost more than the work.
-// While no instance is current, nothing follows from the event.
+// handle runs one event under the lock, and then does all the work that follows from the event. Nothing that handle
+// calls may block. It runs on the goroutine that saw the event, since waking another would cost more than the work.
+// While no instance is current, only the event itself runs.
 func (d *daemon) handle(event func()) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -44,23 +44,26 @@ func (in *instance) checkStall() {
 	}
 }
 
+// finishEvent runs the engine and the manager until neither has work, and sets the timer for the next deadline.
 func (in *instance) finishEvent() {
-	for in.step(); in.runManager(); {
+	in.step()
+	for in.runManager() {
 		in.step()
 	}
 	in.due = schedule.Earliest(in.routesDue, schedule.Earliest(in.engine.Due(), in.manager.Due()))
 	in.timer.set(in.due)
-	if now := time.Now(); !in.due.IsZero() && in.due.Before(now) { // a backlog is no stall
+	if now := time.Now(); !in.due.IsZero() && in.due.Before(now) { // a backlog of work does not count as a stall
 		in.due = now
 	}
 }
 
-// locked drops nothing: while a handler waits for its turn, events wait in the kernel's own queues.
-func locked[T any](d *daemon, handle func(T)) func(T) {
-	return func(event T) { d.handle(func() { handle(event) }) }
+// locked returns a callback that runs handler as an event. No event is dropped: while the callback waits for the lock,
+// further events wait in the kernel's queues.
+func locked[T any](d *daemon, handler func(T)) func(T) {
+	return func(event T) { d.handle(func() { handler(event) }) }
 }
 
-// runSlowEvents takes the turns that are in no hurry.
+// runSlowEvents handles the events that are not urgent: the reconciler's reports, queries and the watchdog.
 func (in *instance) runSlowEvents(ctx context.Context) error {
 	for {
 		select {
@@ -69,7 +72,7 @@ func (in *instance) runSlowEvents(ctx context.Context) error {
 		case <-in.kernelReported:
 			in.handle(in.takeKernelReports)
 		case query := <-in.queries:
-			in.mu.Lock() // a query changes nothing, so nothing follows from it
+			in.mu.Lock() // a query changes nothing, so it needs no call of handle
 			query(in)
 			in.mu.Unlock()
 		case <-in.notifier.watchdog:
@@ -78,7 +81,7 @@ func (in *instance) runSlowEvents(ctx context.Context) error {
 	}
 }
 
-// step acts first and reports afterwards.
+// step runs the engine once and carries out its work. Packets are moved first, and the moves reported afterwards.
 func (in *instance) step() {
 	work := in.engine.Step(time.Now())
 	if in.Observe {
@@ -111,16 +114,19 @@ func (in *instance) step() {
 		}
 	}
 	in.unrouted = append(in.unrouted, work.Updates...)
-	if late := now.Sub(in.routesDue); late >= updatesFirst || late >= 0 && !in.engine.Behind() {
+	late := now.Sub(in.routesDue)
+	if late >= updatesFirst || late >= 0 && !in.engine.Behind() {
 		in.route()
 	}
 }
 
+// route passes the waiting updates to the reconciler.
 func (in *instance) route() {
-	for _, s := range in.unrouted {
-		in.reconciler.SetForwarding(s.Link, s.Forwarding)
+	for _, update := range in.unrouted {
+		in.reconciler.SetForwarding(update.Link, update.Forwarding)
 	}
-	in.unrouted, in.routesDue = nil, time.Time{}
+	in.unrouted = nil
+	in.routesDue = time.Time{}
 }
 
 func (in *instance) handlePorts(ports []linkstate.Port) {
@@ -134,32 +140,33 @@ func (in *instance) handlePorts(ports []linkstate.Port) {
 }
 
 func (in *instance) handleAlarm(alarm bpf.Alarm) {
-	if port := in.ports[in.view.Paths[alarm.Path].Local]; alarm.NoCarrier && port.State == linkstate.PortUp {
+	port := in.ports[in.view.Paths[alarm.Path].Local]
+	if alarm.NoCarrier && port.State == linkstate.PortUp {
 		in.watch.devices.Recheck(port.Index)
 	}
 	in.engine.Alarm(time.Now(), alarm.Path)
 }
 
-func (in *instance) handleArrivals(arrivals []peer.Datagram) {
-	for _, arrival := range arrivals {
-		in.handleArrival(arrival)
+func (in *instance) handleDatagrams(datagrams []peer.Datagram) {
+	for _, datagram := range datagrams {
+		in.handleDatagram(datagram)
 	}
 }
 
-func (in *instance) handleArrival(arrival peer.Datagram) {
+func (in *instance) handleDatagram(datagram peer.Datagram) {
 	now := time.Now()
-	if arrival.Unauthentic {
-		in.engine.Unauthentic(now, arrival.Peer)
+	if datagram.Unauthentic {
+		in.engine.Unauthentic(now, datagram.Peer)
 		return
 	}
-	verdict := in.sockets.Admit(arrival)
-	if proof := arrival.Message.Proof; proof != nil && !in.acceptsDetours(proof) {
-		arrival.Message.Proof = nil
+	result := in.sockets.Admit(datagram)
+	if proof := datagram.Message.Proof; proof != nil && !in.acceptsDetours(proof) {
+		datagram.Message.Proof = nil
 	}
-	if verdict == wire.Accept || verdict == wire.AcceptNew {
-		in.engine.Receive(now, arrival.Peer, in.arrivalOf(arrival), arrival.Message)
+	if result == wire.Accept || result == wire.AcceptNew {
+		in.engine.Receive(now, datagram.Peer, in.arrivalOf(datagram), datagram.Message)
 	}
-	if verdict == wire.AcceptNew {
-		in.engine.Reconnected(now, arrival.Peer)
+	if result == wire.AcceptNew {
+		in.engine.Reconnected(now, datagram.Peer)
 	}
 }

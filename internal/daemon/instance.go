@@ -21,8 +21,8 @@ import (
 	"github.com/nicd/nicd/linkstate"
 )
 
-// An instance is the parts of the daemon that depend on the numbers which one configuration gives its peers and paths.
-// A reload prepares a new instance while the old one runs, and then has it take over.
+// An instance is the parts of the daemon that depend on how one configuration numbers its peers and paths. A reload
+// prepares a new instance while the old instance runs, and then has the new instance take over.
 type instance struct {
 	*daemon
 	*loadedConfig
@@ -40,13 +40,13 @@ type instance struct {
 	// hasAttached says that the ports have this instance's programs.
 	hasAttached bool
 	adopted     int
-	// isRollback says that there is no other setup to turn to, so a fault in the kernel is retried and is no error.
+	// isRollback says that no other configuration is left to try, so a fault in the kernel is retried and is no error.
 	isRollback bool
 
 	// A failover needs the urgent tasks, so a reload stops them last and starts them first.
 	urgent, routine *tasks
 
-	// The daemon's lock guards the rest, and what is sent by the transport.
+	// The daemon's lock guards the rest, and also the sending methods of sockets.
 	ports []linkstate.Port
 	due   time.Time
 	// stuck marks the ports whose transmit queue has stopped.
@@ -58,10 +58,12 @@ type instance struct {
 	routesDue time.Time
 }
 
-// prepare does all that disturbs neither the kernel's network state nor the old instance, which may be nil.
-func (d *daemon) prepare(ctx context.Context, s *loadedConfig, syncer *etcd.Syncer, old *instance) (*instance, error) {
+// prepare builds an instance. It disturbs neither the kernel's network state nor the old instance, which may be nil.
+func (d *daemon) prepare(
+	ctx context.Context, loaded *loadedConfig, syncer *etcd.Syncer, old *instance,
+) (*instance, error) {
 	in := &instance{
-		daemon: d, loadedConfig: s, paths: newPaths(), syncer: syncer,
+		daemon: d, loadedConfig: loaded, paths: newPaths(), syncer: syncer,
 		urgent: d.newTasks(ctx), routine: d.newTasks(ctx),
 	}
 	in.managerSettings = in.newManagerSettings()
@@ -93,9 +95,12 @@ func (in *instance) openParts(ctx context.Context, old *instance) (err error) {
 	return err
 }
 
-// prepareChecked is prepare for a setup that has not run before. It refuses one that the host cannot bear.
-func (d *daemon) prepareChecked(ctx context.Context, s *loadedConfig, syncer *etcd.Syncer, old *instance) (*instance, error) {
-	in, err := d.prepare(ctx, s, syncer, old)
+// prepareChecked is prepare for a configuration that has not run before. It refuses a configuration that fails
+// kernel.Check.
+func (d *daemon) prepareChecked(
+	ctx context.Context, loaded *loadedConfig, syncer *etcd.Syncer, old *instance,
+) (*instance, error) {
+	in, err := d.prepare(ctx, loaded, syncer, old)
 	if err != nil {
 		return nil, err
 	}
@@ -140,7 +145,7 @@ func (in *instance) takeOver(old *instance) error {
 	if err := in.startEvents(); err != nil {
 		return err
 	}
-	// The kernel can refuse no change of peers alone, so the reconciler then reads its tables in the background.
+	// If only the peers have changed, the kernel has nothing to refuse, so the reconciler starts in the background.
 	if keepsPrograms && in.hasPortsOf(old) {
 		in.hasAttached = true
 	} else if keepsPrograms {
@@ -159,13 +164,14 @@ func (in *instance) warnOfRights(old *instance) {
 	}
 }
 
-// hasPortsOf reports whether two instances want the same of this node's ports and tables.
+// hasPortsOf reports whether two instances configure this node's ports, tables and queues alike.
 func (in *instance) hasPortsOf(other *instance) bool {
 	return in.config.TableBase == other.config.TableBase && reflect.DeepEqual(in.view.Self, other.view.Self) &&
 		reflect.DeepEqual(in.sharing(), other.sharing())
 }
 
-// startKernel has the programs know the links' paths before they take over from any earlier ones.
+// startKernel attaches the programs. The programs get the links' paths first, so that they can take over from earlier
+// programs.
 func (in *instance) startKernel(isFirst bool) error {
 	if err := in.reconciler.Open(); err != nil {
 		return err
@@ -176,7 +182,7 @@ func (in *instance) startKernel(isFirst bool) error {
 		}
 	}
 	if isFirst {
-		// Open connections are tuned before the first release's routes go, which did that for them.
+		// The first release tuned open connections through its routes, so tune them before those routes are removed.
 		for link := range in.steeredLinks() {
 			in.setPeering(link, in.datapath.Peering(link))
 		}
@@ -189,7 +195,7 @@ func (in *instance) startKernel(isFirst bool) error {
 	return nil
 }
 
-// startEvents gives the engine and the board this instance's view, and makes it the current one.
+// startEvents gives the engine and the manager this instance's view, and makes this instance the current one.
 func (in *instance) startEvents() error {
 	bootID, err := host.BootID()
 	if err != nil {
@@ -224,7 +230,7 @@ func (in *instance) startEvents() error {
 	})
 	in.urgent.Go(func(ctx context.Context) error { return in.datapath.Watch(ctx, locked(in.daemon, in.handleAlarm)) })
 	in.urgent.Go(func(ctx context.Context) error {
-		return in.sockets.Receive(ctx, locked(in.daemon, in.handleArrivals))
+		return in.sockets.Receive(ctx, locked(in.daemon, in.handleDatagrams))
 	})
 	in.urgent.Go(in.sockets.RunSender)
 	in.urgent.Go(func(ctx context.Context) error { return in.timer.run(ctx, func() { in.handle(in.timer.expired) }) })
@@ -258,8 +264,8 @@ func (in *instance) reportRepair(drift kernel.Drift) {
 	in.announcef(api.EventRepaired, "%v", drift)
 }
 
-// stopEvents reports whether this instance was handling them. Events then wait in the kernel's queues, and work for the
-// board in its own.
+// stopEvents stops the handling of events, and reports whether this instance was the current one. Events then wait in
+// the kernel's queues, and the manager's work in the manager's queue.
 func (in *instance) stopEvents() (wasCurrent bool) {
 	in.urgent.stop()
 	in.mu.Lock()
@@ -272,7 +278,7 @@ func (in *instance) stopEvents() (wasCurrent bool) {
 	return true
 }
 
-// stop ends the last instance, and finishes what it had begun.
+// stop ends the last instance, and writes its pending routes and records.
 func (in *instance) stop() {
 	in.routine.stop()
 	if in.stopEvents() && in.hasAttached {

@@ -14,9 +14,9 @@ import (
 )
 
 const (
-	// peersWithin bounds each wait for the peers. One that misses the goodbye finds out by itself.
+	// peersWithin bounds each wait for the peers. A peer that misses the announcement of the leave finds out by itself.
 	peersWithin = 2 * time.Second
-	// packetsWithin is time for the packets that are under way on a detour to arrive.
+	// packetsWithin is the time allowed for packets that are under way on a detour to arrive.
 	packetsWithin = 100 * time.Millisecond
 )
 
@@ -47,22 +47,23 @@ func (d *daemon) Leave(ctx context.Context, caller localsock.Caller, request api
 	}
 }
 
-// leave returns nil if it refuses, and the daemon goes on.
+// leave takes the node out of the cluster. It returns nil if it refuses, and the daemon then goes on.
 func (d *daemon) leave(in *instance, leaving leaveRequest) error {
-	dependants := func(called bool) (reasons []string) {
+	linksOnBackup := func(afterRevert bool) (reasons []string) {
 		if !leaving.force && !d.Observe {
-			in.handle(func() { reasons = in.engine.LinksOnBackup(called) })
+			in.handle(func() { reasons = in.engine.LinksOnBackup(afterRevert) })
 		}
 		return reasons
 	}
-	reasons := dependants(false)
+	reasons := linksOnBackup(false)
 	if reasons == nil {
 		in.await(in.engine.RevertAll)
-		reasons = dependants(true)
+		reasons = linksOnBackup(true)
 	}
 	if reasons != nil {
 		in.withManager((*switchover.Manager).Enforce)
-		leaving.outcome <- api.Refusef(api.CodeNoPath, "links would lose the backup that they need: %s; mend that first, or use --force", text.List(reasons))
+		leaving.outcome <- api.Refusef(api.CodeNoPath,
+			"links would lose the backup that they need: %s; mend that first, or use --force", text.List(reasons))
 		return nil
 	}
 
@@ -71,12 +72,14 @@ func (d *daemon) leave(in *instance, leaving leaveRequest) error {
 	in.stop()
 	err := d.removeAll()
 	if in.syncer != nil {
-		summary, cancel := context.WithTimeout(context.Background(), peersWithin)
+		ctx, cancel := context.WithTimeout(context.Background(), peersWithin)
 		defer cancel()
-		_ = in.syncer.PutHolds(summary, in.view.Self.Name, nil) // a stale copy only misleads "nicd holds", until "nicd forget"
+		// If this fails, the stale copy misleads only "nicd holds", until "nicd forget".
+		_ = in.syncer.PutHolds(ctx, in.view.Self.Name, nil)
 	}
 	if diskErr := d.disk.Flush(); diskErr != nil {
-		*leaving.warning = fmt.Sprintf("%s is out of date, so any holds there return with nicd: %v", d.StateDir, diskErr)
+		*leaving.warning = fmt.Sprintf("%s is out of date, so any holds there return with nicd: %v",
+			d.StateDir, diskErr)
 	}
 	d.announcef(api.EventStopped, "left the cluster")
 	leaving.outcome <- err
@@ -96,7 +99,7 @@ func (d *daemon) removeAll() error {
 		err = fmt.Errorf("nicd has left, but %s has lost its record of %s, so their qdiscs stay as they are",
 			d.StateDir, text.List(unrecorded))
 	}
-	// The verdicts stay, as other nodes may yet ask for them.
+	// The holds and the pause go. The decisions stay, since other nodes may yet ask for them.
 	d.handle(func() {
 		if records := d.manager.Records(); len(records.Holds) > 0 || records.Pause != nil {
 			d.storeRecords(switchover.Records{Records: records.Records})
@@ -105,7 +108,7 @@ func (d *daemon) removeAll() error {
 	return err
 }
 
-// await starts something in the engine, and waits for it to be done and for packets under way to arrive.
+// await starts a step of leaving in the engine. It waits for the step to end, and for packets under way to arrive.
 func (in *instance) await(start func(time.Time) (done func() bool)) {
 	over := make(chan struct{})
 	in.withManager(func(manager *switchover.Manager) {

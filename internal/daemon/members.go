@@ -13,16 +13,17 @@ import (
 	"github.com/nicd/nicd/internal/support/text"
 )
 
-// A change of members is a reload, so one follows another only after a rest, which is longer where a reload costs more.
+// A change of members is a reload, so changes are spaced out. The rest between two grows with the number of paths, as
+// the cost of a reload does.
 const (
 	leastRest       = 50 * time.Millisecond
 	restForEachPath = 100 * time.Microsecond
 )
 
-// retryMembersAfter follows a change that was refused. Its cause, such as a full neighbour table, may pass.
+// retryMembersAfter is the wait after a refused change. The cause, such as a full neighbour table, may pass.
 const retryMembersAfter = 30 * time.Second
 
-// awaitMembers tells the supervisor when it is time to take up a change.
+// awaitMembers tells the supervisor when a change of members is due.
 func (in *instance) awaitMembers(ctx context.Context) error {
 	rest := leastRest + time.Duration(len(in.view.Paths))*restForEachPath
 	for {
@@ -42,14 +43,14 @@ func (in *instance) awaitMembers(ctx context.Context) error {
 	}
 }
 
-// takeMembers reloads if the members differ in anything that counts. It fails only if no instance is left running.
+// takeMembers reloads if the members give another configuration. It fails only if no instance is left running.
 func (d *daemon) takeMembers(ctx context.Context, old *instance) (*instance, error) {
 	if old.syncer == nil {
 		return old, nil
 	}
 	host.DelayCollector()
 	members := old.syncer.Members()
-	next, err := old.with(members)
+	next, err := old.withMembers(members)
 	if err != nil {
 		d.announcef(api.EventMemberRefused, "keeping the old members: %v", err)
 		return old, nil
@@ -59,7 +60,8 @@ func (d *daemon) takeMembers(ctx context.Context, old *instance) (*instance, err
 			d.announcef(api.EventMemberRefused, "%s", why)
 		}
 	}
-	if d.leftOut = next.leftOut; reflect.DeepEqual(next.config, old.config) {
+	d.leftOut = next.leftOut
+	if reflect.DeepEqual(next.config, old.config) {
 		d.storeMembers(next)
 		return old, nil
 	}
@@ -70,7 +72,8 @@ func (d *daemon) takeMembers(ctx context.Context, old *instance) (*instance, err
 	} else if err == nil {
 		d.refusedReload.CompareAndSwap(d.refusedMembers, nil)
 		d.storeMembers(next)
-		d.announcef(api.EventMembers, "the members have changed (%s): going on as %s", describeChange(old.view, next.view), running.describe())
+		d.announcef(api.EventMembers, "the members have changed (%s): going on as %s",
+			describeChange(old.view, next.view), running.describe())
 	}
 	return running, err
 }

@@ -13,7 +13,7 @@ import (
 
 // A notifier keeps systemd informed. Outside systemd it does nothing.
 type notifier struct {
-	// watchdog ticks when a turn should call alive. It is nil if systemd keeps no watch.
+	// watchdog ticks when alive is due to be called under the daemon's lock. It is nil if systemd's watchdog is off.
 	watchdog <-chan time.Time
 
 	heartbeats, changes wake.Signal
@@ -27,7 +27,7 @@ func newNotifier() *notifier {
 	return n
 }
 
-// notify drops its error: systemd acts on a message that does not come, and nobody else can.
+// notify sends a state to systemd. The error is dropped, since only systemd can act on a missing message.
 func notify(state string) { _, _ = systemd.SdNotify(false, state) }
 
 func (*notifier) ready()    { notify(systemd.SdNotifyReady) }
@@ -36,7 +36,7 @@ func (*notifier) reloading() {
 	notify(systemd.SdNotifyReloading + "\n" + systemd.SdNotifyMonotonicUsec())
 }
 
-// alive and changed are for a turn, which must not wait for systemd.
+// alive and changed do not wait for systemd, so they may be called under the daemon's lock.
 func (n *notifier) alive()   { n.heartbeats.Send() }
 func (n *notifier) changed() { n.changes.Send() }
 

@@ -18,7 +18,7 @@ import (
 var errStopped = errors.New(
 	`nicd stopped before the end, so the order may or may not take effect ("nicd holds" will show)`)
 
-// ask starts work on the board and waits for its outcome. The work goes on if ctx ends.
+// ask starts work in the switchover manager and waits for the outcome. The work goes on if ctx ends.
 func ask[T any](
 	ctx context.Context, d *daemon, start func(manager *switchover.Manager, done func(T, *api.Refusal)),
 ) (result T, _ error) {
@@ -43,8 +43,10 @@ func ask[T any](
 	}
 }
 
-// permitted returns the running instance, if its configuration gives a caller some right.
-func (d *daemon) permitted(ctx context.Context, caller localsock.Caller, check func(localsock.Rights, localsock.Caller) error) (*instance, error) {
+// permitted returns the running instance, if the caller passes check under that instance's configuration.
+func (d *daemon) permitted(
+	ctx context.Context, caller localsock.Caller, check func(localsock.Rights, localsock.Caller) error,
+) (*instance, error) {
 	in, err := d.running(ctx)
 	if err != nil {
 		return nil, err
@@ -55,44 +57,63 @@ func (d *daemon) permitted(ctx context.Context, caller localsock.Caller, check f
 	return in, nil
 }
 
-func (d *daemon) Switch(ctx context.Context, caller localsock.Caller, request api.SwitchRequest) (api.SwitchResult, error) {
-	return d.lead(ctx, caller, func(c switchover.RequestBuilder) (commit.Request, error) { return c.Switch(time.Now(), request) })
+func (d *daemon) Switch(
+	ctx context.Context, caller localsock.Caller, request api.SwitchRequest,
+) (api.SwitchResult, error) {
+	return d.lead(ctx, caller, func(builder switchover.RequestBuilder) (commit.Request, error) {
+		return builder.Switch(time.Now(), request)
+	})
 }
 
-func (d *daemon) Pause(ctx context.Context, caller localsock.Caller, options api.SwitchOptions) (api.SwitchResult, error) {
-	return d.lead(ctx, caller, func(c switchover.RequestBuilder) (commit.Request, error) { return c.Pause(time.Now(), true, options) })
+func (d *daemon) Pause(
+	ctx context.Context, caller localsock.Caller, options api.SwitchOptions,
+) (api.SwitchResult, error) {
+	return d.lead(ctx, caller, func(builder switchover.RequestBuilder) (commit.Request, error) {
+		return builder.Pause(time.Now(), true, options)
+	})
 }
 
-func (d *daemon) Resume(ctx context.Context, caller localsock.Caller, options api.SwitchOptions) (api.SwitchResult, error) {
-	return d.lead(ctx, caller, func(c switchover.RequestBuilder) (commit.Request, error) { return c.Pause(time.Now(), false, options) })
+func (d *daemon) Resume(
+	ctx context.Context, caller localsock.Caller, options api.SwitchOptions,
+) (api.SwitchResult, error) {
+	return d.lead(ctx, caller, func(builder switchover.RequestBuilder) (commit.Request, error) {
+		return builder.Pause(time.Now(), false, options)
+	})
 }
 
-// lead waits its turn behind other switches. The waits are random, so that two leaders do not refuse each other for ever.
-func (d *daemon) lead(ctx context.Context, caller localsock.Caller, draft func(switchover.RequestBuilder) (commit.Request, error)) (api.SwitchResult, error) {
+// lead leads a switch, and tries again while other switches are in the way. The waits are random, so that two leaders
+// do not refuse each other for ever.
+func (d *daemon) lead(
+	ctx context.Context, caller localsock.Caller, build func(switchover.RequestBuilder) (commit.Request, error),
+) (api.SwitchResult, error) {
 	in, err := d.permitted(ctx, caller, localsock.Rights.CheckAdmin)
 	if err != nil {
 		return api.SwitchResult{}, err
 	}
-	devices, _ := rtnl.Devices() // without them, only the configured names count
+	devices, _ := rtnl.Devices() // on an error, only the configured names of ports count
 	ifindexes := d.ifindexes()
 	isAlias := func(port netip.Addr, name string) bool {
 		device, isLocal := devices[ifindexes[port]]
 		return isLocal && device.HasName(name)
 	}
-	motion, err := draft(switchover.RequestBuilder{Directory: in.view.Directory, Settings: in.managerSettings, IsAlias: isAlias})
+	builder := switchover.RequestBuilder{Directory: in.view.Directory, Settings: in.managerSettings, IsAlias: isAlias}
+	request, err := build(builder)
 	if err != nil {
 		return api.SwitchResult{}, api.Refusef(api.CodeBadRequest, "%v", err)
 	}
-	motion.Proposal.UID = &caller.UID
-	deadline, enough := time.Now().Add(motion.Timeout), motion.Timeout/4
+	request.Proposal.UID = &caller.UID
+	deadline := time.Now().Add(request.Timeout)
+	leastTimeout := request.Timeout / 4
 	for spread := 20 * time.Millisecond; ; spread = min(2*spread, 500*time.Millisecond) {
-		d.showUncovered()
+		d.refreshUncovered()
 		result, err := ask(ctx, d, func(manager *switchover.Manager, done func(api.SwitchResult, *api.Refusal)) {
-			manager.Commit.Lead(motion, done)
+			manager.Commit.Lead(request, done)
 		})
 		wait := rand.N(spread)
-		motion.Timeout = time.Until(deadline) - wait
-		if refusal, ok := errors.AsType[*api.Refusal](err); !ok || refusal.Code != api.CodeBusy || motion.Timeout < enough {
+		request.Timeout = time.Until(deadline) - wait
+		refusal, isRefusal := errors.AsType[*api.Refusal](err)
+		isBusy := isRefusal && refusal.Code == api.CodeBusy
+		if !isBusy || request.Timeout < leastTimeout {
 			return result, err
 		}
 		select {
@@ -103,7 +124,9 @@ func (d *daemon) lead(ctx context.Context, caller localsock.Caller, draft func(s
 	}
 }
 
-func (d *daemon) Resolve(ctx context.Context, caller localsock.Caller, options api.SwitchOptions) ([]api.Resolution, error) {
+func (d *daemon) Resolve(
+	ctx context.Context, caller localsock.Caller, options api.SwitchOptions,
+) ([]api.Resolution, error) {
 	in, err := d.permitted(ctx, caller, localsock.Rights.CheckAdmin)
 	if err != nil {
 		return nil, err
@@ -123,7 +146,8 @@ func (d *daemon) Command(ctx context.Context, caller localsock.Caller, request a
 		return api.CommandReply{}, err
 	}
 	if request.Rank == nil {
-		return api.CommandReply{}, api.Refusef(api.CodeBadRequest, `the request lacks "rank", which says who gives the command`)
+		return api.CommandReply{}, api.Refusef(api.CodeBadRequest,
+			`the request lacks "rank", which says who gives the command`)
 	}
 	name, err := commands.ParseCommand(request.Command)
 	if err != nil {
@@ -133,9 +157,10 @@ func (d *daemon) Command(ctx context.Context, caller localsock.Caller, request a
 	if failure := switchover.RankHere(rank, group, in.view); failure != nil {
 		return api.ReplyOf(failure.Reply(request.Number)), nil
 	}
-	order := commands.Order{Command: name, Number: request.Number, Request: switchover.RequestOf(request.Backup, request.Default)}
+	ports := switchover.RequestOf(request.Backup, request.Default)
+	order := commands.Order{Command: name, Number: request.Number, Request: ports}
 	command := switchover.NewCommand(order, rank, group, in.view.Directory)
-	answered := false // read and written in turns
+	answered := false // the daemon's lock guards this
 	reply, err := ask(ctx, d, func(manager *switchover.Manager, done func(api.CommandReply, *api.Refusal)) {
 		manager.Shared(rank).Command(command, func(reply commands.Reply) {
 			answered = true

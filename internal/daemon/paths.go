@@ -16,12 +16,12 @@ import (
 	"github.com/nicd/nicd/linkstate"
 )
 
-// paths is what an instance knows of the paths besides their health, and passes between its parts.
+// paths holds the reconciler's reports on paths and ports, until the engine takes them.
 type paths struct {
 	kernelReported wake.Signal
 
 	reportsMu sync.Mutex // guards the rest
-	// newRoutes says whether the host has a route, for the routed paths that the engine has yet to hear of.
+	// newRoutes says whether the host has a route for a routed path. It holds only what the engine has not yet taken.
 	newRoutes map[cluster.PathID]bool
 	// detourBans are by port.
 	detourBans map[int]string
@@ -41,7 +41,7 @@ func (in *instance) bind(ports []linkstate.Port) {
 	in.ports = ports
 }
 
-// noteRoute is called by the reconciler.
+// noteRoute records whether the host has a route for a path. The reconciler calls it.
 func (in *instance) noteRoute(path cluster.PathID, exists bool) {
 	in.reportsMu.Lock()
 	defer in.reportsMu.Unlock()
@@ -49,7 +49,7 @@ func (in *instance) noteRoute(path cluster.PathID, exists bool) {
 	in.kernelReported.Send()
 }
 
-// noteDetourBan is called by the reconciler.
+// noteDetourBan records why a port's traffic must not take a detour, or "" if it may. The reconciler calls it.
 func (in *instance) noteDetourBan(port int, reason string) {
 	in.reportsMu.Lock()
 	defer in.reportsMu.Unlock()
@@ -72,7 +72,8 @@ func (in *instance) takeKernelReports() {
 	}
 }
 
-// fullSize returns the size for a packet that tests a path's MTU, and keeps the path's detours within that.
+// fullSize returns the size for a packet that tests a path's MTU. It also limits the path's detours to the size that is
+// known to be safe.
 func (in *instance) fullSize(path cluster.PathID) int {
 	trial, safe := in.sockets.Size(path)
 	far := cmp.Or(in.engine.FarMTU(path), trial)
@@ -83,21 +84,21 @@ func (in *instance) fullSize(path cluster.PathID) int {
 	return min(trial, far)
 }
 
-func (in *instance) sampleCounts(path cluster.PathID, slowAfter time.Duration) (t failover.SampleCounts) {
-	t.Returned, t.Slow, t.Slowest = in.datapath.Samples(path, slowAfter)
-	return t
+func (in *instance) sampleCounts(path cluster.PathID, slowAfter time.Duration) (counts failover.SampleCounts) {
+	counts.Returned, counts.Slow, counts.Slowest = in.datapath.Samples(path, slowAfter)
+	return counts
 }
 
 func (in *instance) send(work failover.Work) {
-	for _, letter := range work.Messages {
-		if letter.Message.Proof == nil {
-			in.sockets.Queue(letter.Path, letter.Message)
+	for _, out := range work.Messages {
+		if out.Message.Proof == nil {
+			in.sockets.Queue(out.Path, out.Message)
 		}
 	}
 	in.sockets.Flush()
-	for _, letter := range work.Messages {
-		if letter.Message.Proof != nil {
-			in.sendProof(letter)
+	for _, out := range work.Messages {
+		if out.Message.Proof != nil {
+			in.sendProof(out)
 		}
 	}
 	for _, probe := range work.Probes {
@@ -113,7 +114,7 @@ func (in *instance) send(work failover.Work) {
 	}
 }
 
-// sendSamples builds every packet first, so that nothing parts a sample from its follower.
+// sendSamples builds every packet before it sends any, so that a sample and its follower leave back to back.
 func (in *instance) sendSamples(samples []failover.Sample) {
 	packets := make([][]byte, len(samples))
 	for i, sample := range samples {
@@ -140,45 +141,49 @@ func (in *instance) gatewayWithoutARP(path cluster.PathID) netip.Addr {
 	return in.placeholderGateway(path)
 }
 
-func (in *instance) sendProof(letter failover.Message) {
-	size := in.fullSize(letter.Path)
+func (in *instance) sendProof(out failover.Message) {
+	size := in.fullSize(out.Path)
 	if size == 0 {
 		return
 	}
-	home, isAnswer := in.view.Home(letter.Link), letter.Message.Proof.IsAnswer
-	proof := peer.Proof{Link: letter.Link, Path: letter.Path, Message: letter.Message}
-	proof.Size = size - in.datapath.ProofOverhead(letter.Link, letter.Path, isAnswer)
+	home := in.view.Home(out.Link)
+	isAnswer := out.Message.Proof.IsAnswer
+	proof := peer.Proof{Link: out.Link, Path: out.Path, Message: out.Message}
+	proof.Size = size - in.datapath.ProofOverhead(out.Link, out.Path, isAnswer)
 	if proof.Size < size && !isAnswer {
-		// The kernel takes no note of a router's "too big" for IP in IP, so a plain packet has to draw it.
-		in.sockets.SendPadded(letter.Path, in.sockets.Padded(letter.Path, nil, size))
+		// The kernel ignores a router's "too big" for IP in IP, so also send a plain packet that can provoke one.
+		in.sockets.SendPadded(out.Path, in.sockets.Padded(out.Path, nil, size))
 	}
-	if port := in.view.Paths[home].Local; home != letter.Path && in.ports[port].Receives() && !in.Observe {
+	port := in.view.Paths[home].Local
+	if home != out.Path && in.ports[port].Receives() && !in.Observe {
 		proof.Gateway = in.placeholderGateway(home)
 		proof.Size = min(proof.Size, in.ports[port].MTU)
 	}
 	in.sockets.Prove(proof)
 }
 
-// acceptsDetours reports whether the ingress program knows the far port of a proof's path. On a flat fabric a proof
-// can reach its home without that, where the link's labelled packets could not.
+// acceptsDetours reports whether the ingress program knows the far port of a proof's path. On a flat fabric a proof can
+// reach its home port even if the far port is unknown, but the link's labelled packets could not.
 func (in *instance) acceptsDetours(proof *wire.Proof) bool {
 	link, isLink := in.view.FindLink(proof.Link.Receiver, proof.Link.Sender)
 	path, isPath := in.view.FindPath(proof.Path.Receiver, proof.Path.Sender)
 	if !isLink || !isPath || !in.datapath.Peering(link).Accepts {
-		return true // the engine judges these
+		return true // the engine judges such a proof
 	}
 	return in.datapath.Routed(path) || in.datapath.ConfirmedMAC(path) != bpf.MAC{}
 }
 
-// arrivalOf counts a packet as having come by its link's home if it came by the port that the stack routes the link by.
-func (in *instance) arrivalOf(arrival peer.Datagram) failover.Arrival {
-	at := failover.Arrival{Ifindex: arrival.Ifindex, Local: arrival.To, Remote: arrival.From}
-	link, found := in.view.FindLink(arrival.To, arrival.From)
+// arrivalOf says where a datagram came in. A datagram that came by the port through which the stack routes its link
+// counts as having come by the link's home port.
+func (in *instance) arrivalOf(datagram peer.Datagram) failover.Arrival {
+	at := failover.Arrival{Ifindex: datagram.Ifindex, Local: datagram.To, Remote: datagram.From}
+	link, found := in.view.FindLink(datagram.To, datagram.From)
 	if !found {
 		return at
 	}
-	home, routedBy := in.ports[in.view.Paths[in.view.Home(link)].Local], in.datapath.StackRoute(link).Port
-	if routedBy != bpf.NoPort && in.ports[routedBy].Index == arrival.Ifindex && home.Receives() {
+	home := in.ports[in.view.Paths[in.view.Home(link)].Local]
+	routedBy := in.datapath.StackRoute(link).Port
+	if routedBy != bpf.NoPort && in.ports[routedBy].Index == datagram.Ifindex && home.Receives() {
 		at.Ifindex = home.Index
 	}
 	return at

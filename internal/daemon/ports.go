@@ -11,7 +11,7 @@ import (
 	"github.com/nicd/nicd/linkstate/rdma"
 )
 
-// A portWatch follows the local ports. It outlives a reload that leaves their list as it is, so no event is missed.
+// A portWatch follows the local ports. It outlives a reload that keeps the list of ports, so that no event is missed.
 type portWatch struct {
 	specs   []ports.Spec
 	devices *ports.Watcher
@@ -23,7 +23,7 @@ type portWatch struct {
 	rdmaPorts []linkstate.RDMA
 }
 
-// watchPorts returns the earlier watch, which may be nil, if that will do.
+// watchPorts starts to watch a node's ports. It reuses the earlier watch, which may be nil, if the ports are the same.
 func (d *daemon) watchPorts(ctx context.Context, self cluster.Node, earlier *portWatch) (_ *portWatch, err error) {
 	w := &portWatch{}
 	for _, port := range self.Ports {

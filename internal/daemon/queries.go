@@ -10,7 +10,7 @@ import (
 	"github.com/nicd/nicd/linkstate"
 )
 
-// query reads the running instance under the lock. It waits out a reload.
+// query calls read on the running instance, under the lock. During a reload, query waits for the next instance.
 func query[T any](ctx context.Context, d *daemon, read func(*instance) T) (result T, _ error) {
 	answer := make(chan T, 1)
 	select {
@@ -25,7 +25,8 @@ func (d *daemon) running(ctx context.Context) (*instance, error) {
 	return query(ctx, d, func(in *instance) *instance { return in })
 }
 
-// Status asks the drivers only here, outside any turn, since one that is resetting answers late.
+// Status is a snapshot plus what the drivers say. The drivers are asked only here, outside the lock, since a driver
+// that is resetting answers late.
 func (d *daemon) Status(ctx context.Context) (api.Status, error) {
 	status, err := d.snapshot(ctx)
 	d.addRDMAUsers(ctx, status.Ports)
@@ -61,10 +62,10 @@ func (d *daemon) Cluster(ctx context.Context) (api.Cluster, error) {
 		return api.Cluster{}, err
 	}
 	nodes := in.view.NodeNames()
-	briefs, err := ask(ctx, d, func(manager *switchover.Manager, done func([]api.NodeSummary, *api.Refusal)) {
-		manager.Commit.Briefs(nodes, func(briefs []api.NodeSummary) { done(briefs, nil) })
+	summaries, err := ask(ctx, d, func(manager *switchover.Manager, done func([]api.NodeSummary, *api.Refusal)) {
+		manager.Commit.Briefs(nodes, func(summaries []api.NodeSummary) { done(summaries, nil) })
 	})
-	return api.ClusterOf(briefs), err
+	return api.ClusterOf(summaries), err
 }
 
 func (d *daemon) Overview(ctx context.Context) (api.Overview, error) {
@@ -91,7 +92,7 @@ func (d *daemon) Holds(ctx context.Context) (api.Holds, error) {
 	}
 	holds, err := in.holdsOf(ctx, in.view.NodeNames())
 	if len(holds.Unreachable) > 0 && in.syncer != nil {
-		_ = in.syncer.AddHolds(ctx, &holds) // without them, the answer says that there may be more
+		_ = in.syncer.AddHolds(ctx, &holds) // if this fails, the answer says that there may be more holds
 	}
 	return holds, err
 }

@@ -17,20 +17,22 @@ const (
 	readingsInRate = 4
 )
 
-// sharing returns the settings, which an observing daemon only observes.
+// sharing returns the QoS settings, with Observe set if the whole daemon only observes.
 func (in *instance) sharing() qos.Settings {
 	settings := in.config.Share
 	settings.Observe = settings.Observe || in.Observe
 	return settings
 }
 
-// watchQueues reads the ports' qdiscs, if the ranking or the status needs them. It does so between turns, since a read can block.
+// watchQueues reads the ports' qdiscs, if the ranking or the status needs them. A read can block, so it is made outside
+// the lock.
 func (in *instance) watchQueues(ctx context.Context) error {
 	byQueue, shapes := in.config.Ranking.ByQueue, in.sharing().Shapes()
 	if !byQueue && !shapes {
 		return nil
 	}
-	ticker, meters := time.NewTicker(readQueuesEvery), make([]shaping.Meter, len(in.view.Self.Ports))
+	meters := make([]shaping.Meter, len(in.view.Self.Ports))
+	ticker := time.NewTicker(readQueuesEvery)
 	defer ticker.Stop()
 	for tick := 0; ; tick++ {
 		var ports []linkstate.Port
@@ -46,7 +48,8 @@ func (in *instance) watchQueues(ctx context.Context) error {
 			}
 		}
 		in.handle(func() {
-			if in.engine.SetQueues(time.Now(), lengths); len(rates) > 0 {
+			in.engine.SetQueues(time.Now(), lengths)
+			if len(rates) > 0 {
 				in.kernelRates = rates
 			}
 		})
@@ -74,7 +77,7 @@ func (d *daemon) Profiles(ctx context.Context) ([]api.Profile, error) {
 	return ListProfiles(in.config.Share)
 }
 
-// ListProfiles refuses if they are off.
+// ListProfiles returns the profiles in some settings. It refuses if profiles are off.
 func ListProfiles(settings qos.Settings) (profiles []api.Profile, _ error) {
 	if _, err := settings.Profile("default"); err != nil {
 		return nil, api.Refusef(api.CodeProfilesOff, "%v", err)

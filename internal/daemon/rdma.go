@@ -12,13 +12,14 @@ import (
 	"github.com/nicd/nicd/linkstate/rdma"
 )
 
-// Any user may ask for a status, and a census keeps the RDMA devices busy. So a status makes do with a recent one, and waits only briefly for a new.
+// Any user may ask for a status, and counting RDMA users keeps the devices busy. So a status reuses a recent count, and
+// waits only briefly for a new count.
 const (
 	rdmaCountServesFor = 2 * time.Second
 	rdmaCountWithin    = time.Second
 )
 
-// orderRDMACount is called in a turn. An order that is still waiting will do for this one.
+// orderRDMACount asks for a count of RDMA users, unless a request is waiting already. The caller holds the lock.
 func (d *daemon) orderRDMACount(ports []linkstate.RDMA) {
 	select {
 	case d.rdmaCounts <- ports:
@@ -32,27 +33,27 @@ func (d *daemon) runRDMACounts(ctx context.Context) error {
 		case <-ctx.Done():
 			return nil
 		case ports := <-d.rdmaCounts:
-			census := countRDMAUsers(ports)
-			d.withManager(func(manager *switchover.Manager) { manager.SetRDMAUsers(census) })
+			count := countRDMAUsers(ports)
+			d.withManager(func(manager *switchover.Manager) { manager.SetRDMAUsers(count) })
 		}
 	}
 }
 
 func countRDMAUsers(ports []linkstate.RDMA) switchover.RDMAUsers {
-	census := switchover.RDMAUsers{Began: time.Now(), Users: map[int][]api.RDMAUser{}, Failures: map[int]string{}}
+	count := switchover.RDMAUsers{Began: time.Now(), Users: map[int][]api.RDMAUser{}, Failures: map[int]string{}}
 	for i, port := range ports {
 		if port.State == linkstate.NoRDMA {
 			continue
 		}
 		users, err := rdma.Users(port)
 		if err != nil {
-			census.Failures[i] = err.Error()
+			count.Failures[i] = err.Error()
 		}
 		for _, user := range users {
-			census.Users[i] = append(census.Users[i], api.RDMAUser(user))
+			count.Users[i] = append(count.Users[i], api.RDMAUser(user))
 		}
 	}
-	return census
+	return count
 }
 
 func (d *daemon) addRDMAUsers(ctx context.Context, ports []api.Port) {
@@ -62,7 +63,8 @@ func (d *daemon) addRDMAUsers(ctx context.Context, ports []api.Port) {
 	type byPort = map[netip.Addr]*api.RDMA
 	described, _ := ask(ctx, d, func(manager *switchover.Manager, done func(byPort, *api.Refusal)) {
 		now := time.Now()
-		manager.AfterCountingRDMAUsers(now.Add(-rdmaCountServesFor), now.Add(rdmaCountWithin), func(all byPort) { done(all, nil) })
+		oldest, deadline := now.Add(-rdmaCountServesFor), now.Add(rdmaCountWithin)
+		manager.AfterCountingRDMAUsers(oldest, deadline, func(all byPort) { done(all, nil) })
 	})
 	for i, port := range ports {
 		if rdma, found := described[port.Address]; found {

@@ -63,7 +63,7 @@ func (d *daemon) reload(ctx context.Context, old *instance, results chan<- reloa
 	return running, nil
 }
 
-// takeFiles returns the instance that runs afterwards and, if that has the old files, why.
+// takeFiles returns the instance that runs afterwards. If the new files were refused, refusal says why.
 func (d *daemon) takeFiles(ctx context.Context, old *instance) (running *instance, refusal, err error) {
 	next, refusal := old.reread()
 	if refusal == nil && next.sameAs(old.loadedConfig) {
@@ -95,16 +95,17 @@ func (in *instance) reread() (*loadedConfig, error) {
 		return nil, err
 	case next.config.Port != in.config.Port:
 		return nil, errors.New("network.port: peers would lose each other, so a change needs a restart of every node")
-	case slices.ContainsFunc(next.clusterIDs(), func(mark string) bool { return slices.Contains(in.clusterIDs(), mark) }):
-		if newer, err := next.with(in.syncer.Members()); err == nil { // the disk may be behind
+	case slices.ContainsFunc(next.clusterIDs(), func(id string) bool { return slices.Contains(in.clusterIDs(), id) }):
+		// The cluster is the same, and the syncer's members may be newer than the disk's.
+		if newer, err := next.withMembers(in.syncer.Members()); err == nil {
 			return newer, nil
 		}
 	}
 	return next, nil
 }
 
-// replace has a new instance take over. If that fails, the old setup stays or returns, and the refusal says why. After
-// an error, running is what remains to be stopped.
+// replace has a new instance take over. If that fails, the old configuration stays or returns, and refusal says why.
+// After an error, running is the instance that remains to be stopped.
 func (d *daemon) replace(ctx context.Context, old *instance, next *loadedConfig, syncer *etcd.Syncer) (
 	running *instance, refusal, err error,
 ) {

@@ -11,14 +11,14 @@ import (
 	"github.com/nicd/nicd/internal/support/text"
 )
 
-// snapshot builds a status. A large one takes many short turns, so that no failover waits for it.
+// snapshot builds a status. A large status is built in many short holds of the lock, so that no failover waits for it.
 func (d *daemon) snapshot(ctx context.Context) (api.Status, error) {
 	var status api.Status
 	var builder *instance
 	for isComplete := false; !isComplete; {
 		var err error
 		isComplete, err = query(ctx, d, func(in *instance) bool {
-			if in != builder { // the first turn, or the first after a reload
+			if in != builder { // the first part, or the first after a reload
 				builder = in
 				status = in.beginStatus()
 			}
@@ -37,7 +37,7 @@ func (d *daemon) snapshot(ctx context.Context) (api.Status, error) {
 	return status, nil
 }
 
-// beginStatus is called in a turn.
+// beginStatus returns a status without peers or links. The caller holds the lock.
 func (in *instance) beginStatus() api.Status {
 	status := in.engine.BeginStatus()
 	in.manager.Describe(&status)
@@ -58,7 +58,7 @@ func (in *instance) beginStatus() api.Status {
 	return status
 }
 
-// addPeers is called in a turn.
+// addPeers adds the next few peers and their links to a status. The caller holds the lock.
 func (in *instance) addPeers(status *api.Status) (isComplete bool) {
 	before := len(status.Links)
 	isComplete = in.engine.AddPeers(time.Now(), status)
@@ -66,7 +66,7 @@ func (in *instance) addPeers(status *api.Status) (isComplete bool) {
 	return isComplete
 }
 
-// A cachedSummary has the node's answer to "status --cluster". Any user of any node may ask, so it serves for a while.
+// A cachedSummary is the node's answer to "status --cluster". It is cached because any user of any node may ask.
 type cachedSummary struct {
 	latest atomic.Pointer[api.NodeSummary]
 
@@ -74,7 +74,7 @@ type cachedSummary struct {
 	expires time.Time
 }
 
-// renewSummary must succeed before the board is asked for a brief.
+// renewSummary renews the summary if it has expired. It must succeed before the manager is asked for the summary.
 func (d *daemon) renewSummary(ctx context.Context) error {
 	d.summary.mu.Lock()
 	defer d.summary.mu.Unlock()

@@ -21,16 +21,16 @@ import (
 type switching struct {
 	rpc      *rpc.Endpoint
 	runtimes *server.Server
-	// stored are the records that the board starts from.
+	// stored are the records that the manager starts from.
 	stored         switchover.Records
 	summary        cachedSummary
 	rdmaCounts     chan []linkstate.RDMA
 	storeRequested wake.Signal
 
-	// The daemon's lock guards the rest. The board is nil until the first instance has started.
+	// The daemon's lock guards the rest. manager is nil until the first instance has started.
 	manager       *switchover.Manager
 	storeRequests []storeRequest
-	// attachRights are those under which the runtimes have attached.
+	// attachRights are the rights under which the runtimes have attached.
 	attachRights localsock.Rights
 }
 
@@ -52,7 +52,7 @@ func (d *daemon) runRPC(ctx context.Context) error {
 	return d.rpc.Run(ctx, rpc.Handlers{
 		Received: func(node string, message commit.Message) {
 			if message.Step == commit.StepCheck && message.Answer == nil {
-				d.showUncovered()
+				d.refreshUncovered()
 			}
 			if message.Step == commit.StepBrief && message.Answer == nil && d.renewSummary(ctx) != nil {
 				return
@@ -65,7 +65,7 @@ func (d *daemon) runRPC(ctx context.Context) error {
 	})
 }
 
-// startSwitching is for when the first instance has made the board.
+// startSwitching starts the tasks that serve switches and runtimes. The first instance must have made the manager.
 func (d *daemon) startSwitching(ctx context.Context) *tasks {
 	t := d.newTasks(ctx)
 	t.Go(d.runRPC)
@@ -87,7 +87,8 @@ func (in *instance) newManagerSettings() switchover.Settings {
 	}
 }
 
-// configureManager is called in a turn, once the engine has this instance's view.
+// configureManager gives this instance's settings to the manager and its servers. The caller holds the lock, and has
+// given the engine this instance's view.
 func (in *instance) configureManager() {
 	if in.manager == nil {
 		in.manager = switchover.New(time.Now(), in.view, in.engine, in.managerSettings, in.stored)
@@ -112,17 +113,17 @@ func (in *instance) rights() localsock.Rights {
 	return localsock.Rights{AdminGroup: in.config.AdminGroup, AttachGroup: in.config.AttachGroup}
 }
 
-// withManager calls work in this turn or, during a reload, in the next instance's first.
+// withManager calls work as an event. During a reload, work waits for the next instance's first event.
 func (d *daemon) withManager(work func(*switchover.Manager)) {
 	d.handle(func() { d.manager.Do(func() { work(d.manager) }) })
 }
 
-// runManager reports whether the board did anything.
+// runManager runs the manager and carries out its work. It reports whether the manager did anything.
 func (in *instance) runManager() bool {
 	worked := in.manager.Run(time.Now())
 	work := in.manager.Take()
-	for _, letter := range work.Messages {
-		in.rpc.Send(letter.To, letter.Message)
+	for _, out := range work.Messages {
+		in.rpc.Send(out.To, out.Message)
 	}
 	if work.Save != nil {
 		in.storeRecords(*work.Save, func(err error) {
@@ -130,8 +131,8 @@ func (in *instance) runManager() bool {
 		})
 		in.reportToEtcd()
 	}
-	for _, p := range work.StoreRequests {
-		in.queueStoreRequest(p)
+	for _, request := range work.StoreRequests {
+		in.queueStoreRequest(request)
 	}
 	if work.RDMAUsers != nil {
 		in.orderRDMACount(work.RDMAUsers)

@@ -12,7 +12,7 @@ type tasks struct {
 	group  sync.WaitGroup
 }
 
-// A taskFailure is the cause of a stop that nobody has asked for.
+// A taskFailure is the cause of a stop that was not requested.
 type taskFailure struct{ error }
 
 func (d *daemon) newTasks(ctx context.Context) *tasks {

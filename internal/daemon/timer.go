@@ -27,23 +27,23 @@ func newTimer() (*timer, error) {
 
 func (t *timer) close() { t.file.Close() }
 
-// set arranges a tick at due. The zero time needs none.
+// set arms the timer for a tick at due. The zero time leaves the timer as it is.
 func (t *timer) set(due time.Time) {
 	if due.IsZero() || due.Equal(t.due) {
 		return
 	}
 	t.due = due
 	wait := unix.ItimerSpec{Value: unix.NsecToTimespec(int64(max(time.Until(due), 1)))} // zero would disarm it
-	// It fails only on bad arguments. A raw call spares waking Go's monitor thread.
+	// The call fails only on bad arguments. A raw call avoids waking Go's monitor thread.
 	_, _, _ = unix.RawSyscall6(unix.SYS_TIMERFD_SETTIME, uintptr(t.fd), 0, uintptr(unsafe.Pointer(&wait)), 0, 0, 0)
 }
 
 // expired notes that a tick was taken, so that the next set arms the timer whatever its time.
 func (t *timer) expired() { t.due = time.Time{} }
 
-// run ticks once at the start, too.
+// run calls tick once at the start and then at each expiry, until ctx ends.
 func (t *timer) run(ctx context.Context, tick func()) error {
-	// A deadline and not Close, since a turn may still call set.
+	// End the read by a deadline and not by Close, since an event may still call set.
 	defer context.AfterFunc(ctx, func() { _ = t.file.SetReadDeadline(time.Now()) })()
 	poller, err := t.file.SyscallConn()
 	if err == nil {

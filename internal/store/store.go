@@ -1,4 +1,4 @@
-// Package store keeps a node's holds, votes and verdicts on disk, and the members that it has learnt.
+// Package store keeps on disk a node's holds, votes and decisions, and the members that the node has learnt.
 package store
 
 import (
@@ -13,8 +13,9 @@ import (
 
 const version = 1
 
-// load leaves into as it is if there is no file. Worth says what one that is damaged held.
-func load(path string, into any, worth string, check func() error) error {
+// load decodes a file, and leaves into unchanged if there is no file. contents describes what the file holds, for the
+// error about a damaged file.
+func load(path string, into any, contents string, check func() error) error {
 	content, err := os.ReadFile(path)
 	if errors.Is(err, os.ErrNotExist) {
 		return nil
@@ -22,7 +23,8 @@ func load(path string, into any, worth string, check func() error) error {
 		return err
 	}
 	var heading struct{ Version int }
-	switch err = json.Unmarshal(content, &heading); {
+	err = json.Unmarshal(content, &heading)
+	switch {
 	case heading.Version > version:
 		return fmt.Errorf("%s has version %d, which this nicd does not know", path, heading.Version)
 	case err == nil && heading.Version != version:
@@ -31,7 +33,7 @@ func load(path string, into any, worth string, check func() error) error {
 		err = errors.Join(json.Unmarshal(content, into), check())
 	}
 	if err != nil {
-		return fmt.Errorf("%s is damaged (%w): move it away to start without %s", path, err, worth)
+		return fmt.Errorf("%s is damaged (%w): move it away to start without %s", path, err, contents)
 	}
 	return nil
 }

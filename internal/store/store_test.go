@@ -27,9 +27,9 @@ func TestVersion1OpensWhole(t *testing.T) {
 }
 
 func TestVersion1MembersOpenWholeInTheirOwnCluster(t *testing.T) {
-	marks, dir := []string{"0123456789abcdef"}, t.TempDir()
-	members, err := LoadMembers("testdata", append([]string{"of a new key"}, marks...))
-	if err := errors.Join(err, SaveMembers(dir, marks, members)); err != nil {
+	ids, dir := []string{"0123456789abcdef"}, t.TempDir()
+	members, err := LoadMembers("testdata", append([]string{"of a new key"}, ids...))
+	if err := errors.Join(err, SaveMembers(dir, ids, members)); err != nil {
 		t.Fatal(err)
 	}
 	want, _ := os.ReadFile(membersIn("testdata"))
@@ -44,7 +44,10 @@ func TestVersion1MembersOpenWholeInTheirOwnCluster(t *testing.T) {
 
 func TestAFileThatCannotBeTrustedIsRefused(t *testing.T) {
 	for content, want := range map[string]string{
-		``: "is damaged", `{}`: "is damaged", `{"version": 1, "votes": [{}]}`: "is damaged", `{"version": 2, "holds": 3}`: "has version 2",
+		``:                              "is damaged",
+		`{}`:                            "is damaged",
+		`{"version": 1, "votes": [{}]}`: "is damaged",
+		`{"version": 2, "holds": 3}`:    "has version 2",
 	} {
 		dir := t.TempDir()
 		if err := os.WriteFile(pathIn(dir), []byte(content), 0o600); err != nil {

@@ -17,8 +17,8 @@ const (
 	retryAfter = time.Second
 )
 
-// A Writer makes the daemon's writes to the state directory, one at a time, so that nothing else waits for the disk.
-// It repeats a write that has failed until that succeeds or a later one of the same name replaces it.
+// A Writer makes the daemon's writes to the state directory, one at a time, so that nothing else waits for the disk. A
+// failed write is repeated until it succeeds, or until a later write of the same name replaces it.
 type Writer struct {
 	report  func(error)
 	wake    wake.Signal

@@ -35,7 +35,8 @@ func identify(conn *net.UnixConn) (caller Caller, err error) {
 	return caller, errors.Join(err, controlErr)
 }
 
-// peerGroups is written out because the unix package has no call for SO_PEERGROUPS.
+// peerGroups returns the caller's supplementary groups. It makes the system call itself, because the unix package has
+// no call for SO_PEERGROUPS.
 func peerGroups(fd uintptr) []uint32 {
 	for groups := make([]uint32, 32); ; {
 		size := uint32(4 * len(groups))
@@ -90,7 +91,7 @@ func lookUpGroup(key, group string) (uint32, error) {
 	return uint32(gid), nil
 }
 
-// checkMember looks the group up each time, so that one made after the daemon started counts.
+// checkMember looks the group up on each call, so that a group made after the daemon started counts.
 func (c Caller) checkMember(key, group string) error {
 	if group == "" {
 		return fmt.Errorf("permission denied: this needs root, as the configuration has no %s", key)

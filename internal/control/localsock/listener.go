@@ -1,4 +1,4 @@
-// Package localsock is the daemon's sockets in the run directory, and who may do what on them.
+// Package localsock opens the daemon's sockets in the run directory, and checks the rights of their callers.
 package localsock
 
 import (
@@ -17,7 +17,7 @@ import (
 	"golang.org/x/time/rate"
 )
 
-// Limits are for each user, so that none can lock another out.
+// Limits apply to each user separately, so that no user can lock another out.
 type Limits struct {
 	Connections int
 	PerSecond   int
@@ -32,7 +32,7 @@ func Path(runDir, name string) (string, error) {
 	return path, nil
 }
 
-// A Listener is a socket that every user may connect to. What Accept returns is a *Conn.
+// A Listener is a socket that every user may connect to. Its Accept returns a *Conn.
 type Listener struct {
 	*net.UnixListener
 	limits Limits
@@ -58,7 +58,7 @@ type Conn struct {
 	idleSince atomic.Int64
 }
 
-// SetIdle says whether the connection may be closed to make room for another of its user's.
+// SetIdle says whether the connection may be closed to make room for a new connection from the same user.
 func (c *Conn) SetIdle(idle bool) {
 	if idle {
 		c.idleSince.Store(time.Now().UnixNano())
@@ -67,13 +67,13 @@ func (c *Conn) SetIdle(idle bool) {
 	}
 }
 
-// Close gives the user's place back.
+// Close closes the connection, which then no longer counts towards its user's limit.
 func (c *Conn) Close() error {
 	c.release()
 	return c.UnixConn.Close()
 }
 
-// Listen creates a socket, replacing one that a dead daemon left.
+// Listen creates a socket. It replaces a socket that a dead daemon left.
 func Listen(runDir, name string, limits Limits) (*Listener, error) {
 	path, err := Path(runDir, name)
 	if err != nil {
@@ -99,7 +99,7 @@ func Listen(runDir, name string, limits Limits) (*Listener, error) {
 	return &Listener{UnixListener: listener, limits: limits, users: map[uint32]*user{}}, nil
 }
 
-// Accept hangs up on a user who has too many connections, of which none is idle.
+// Accept returns the next connection. It refuses a user who is at the limit and has no idle connection.
 func (l *Listener) Accept() (net.Conn, error) {
 	for {
 		conn, err := l.AcceptUnix()

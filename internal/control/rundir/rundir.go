@@ -12,5 +12,5 @@ const (
 	HDC     = "hdc.sock"
 )
 
-// Default is where the sockets are, unless the caller was told otherwise.
+// Default returns the run directory to use when no flag names one.
 func Default() string { return cmp.Or(os.Getenv("NICD_RUN_DIR"), "/run/nicd") }

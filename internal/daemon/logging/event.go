@@ -13,7 +13,11 @@ import (
 func (l *Logger) Event(event api.Event) {
 	fields := logrus.Fields{"event": event.Type}
 	for name, value := range map[string]string{
-		"port": event.Port, "peers": strings.Join(event.Peers, ","), "code": event.Code, "seen_by": event.SeenBy, "blame": event.Blame,
+		"port":    event.Port,
+		"peers":   strings.Join(event.Peers, ","),
+		"code":    event.Code,
+		"seen_by": event.SeenBy,
+		"blame":   event.Blame,
 	} {
 		if value != "" {
 			fields[name] = value
@@ -23,7 +27,8 @@ func (l *Logger) Event(event api.Event) {
 		fields["moved"] = len(event.Moves)
 	}
 	if event.RDMA != nil {
-		if fields["rdma"] = event.RDMA.Name(); event.RDMA.GIDIndex != nil {
+		fields["rdma"] = event.RDMA.Name()
+		if event.RDMA.GIDIndex != nil {
 			fields["gid_index"] = *event.RDMA.GIDIndex
 		}
 	}
@@ -38,8 +43,10 @@ func level(kind api.EventType) logrus.Level {
 	case api.EventNoPath, api.EventKernelError, api.EventReloadFailed, api.EventSplit, api.EventDiskError,
 		api.EventStuckQueue:
 		return logrus.ErrorLevel
-	case api.EventFailure, api.EventUnprotected, api.EventKeyMismatch, api.EventStalled, api.EventRepaired, api.EventHoldYielded, api.EventRefused, api.EventInDoubt,
-		api.EventEtcdDown, api.EventMemberRefused, api.EventMetricsError, api.EventChannelError, api.EventRDMADown, api.EventRDMAErrors, api.EventWarned, api.EventEvicted:
+	case api.EventFailure, api.EventUnprotected, api.EventKeyMismatch, api.EventStalled, api.EventRepaired,
+		api.EventHoldYielded, api.EventRefused, api.EventInDoubt, api.EventEtcdDown, api.EventMemberRefused,
+		api.EventMetricsError, api.EventChannelError, api.EventRDMADown, api.EventRDMAErrors, api.EventWarned,
+		api.EventEvicted:
 		return logrus.WarnLevel
 	default:
 		return logrus.InfoLevel

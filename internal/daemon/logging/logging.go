@@ -21,16 +21,16 @@ const (
 	flushTimeout = 2 * time.Second
 )
 
-// A Logger is the daemon's.
+// A Logger is a logrus logger that writes through a queue.
 type Logger struct {
 	*logrus.Logger
 	queue *queue
 }
 
-// Dropped counts the entries that there was no room for.
+// Dropped counts the entries that found the queue full.
 func (l *Logger) Dropped() int64 { return l.queue.dropped.Load() }
 
-// New returns the daemon's logger, and a function that writes out what is queued and ends it.
+// New returns the daemon's logger, and a function that writes out the queue and ends the logger.
 func New(stderr io.Writer) (*Logger, func()) {
 	write := lineWriter(stderr)
 	if native, _ := journal.StderrIsJournalStream(); native {
@@ -60,7 +60,7 @@ func newQueued(write func(*logrus.Entry)) (*Logger, func()) {
 	}
 }
 
-// queue is a logrus hook that hands entries to one writer, and counts those it has no room for.
+// queue is a logrus hook that hands entries to one writer, and counts the entries that it has to drop.
 type queue struct {
 	entries chan *logrus.Entry
 	dropped atomic.Int64
@@ -70,7 +70,8 @@ func (*queue) Levels() []logrus.Level { return logrus.AllLevels }
 
 func (q *queue) Fire(entry *logrus.Entry) error {
 	kept := entry.Dup()
-	kept.Level, kept.Message = entry.Level, text.Printable(entry.Message)
+	kept.Level = entry.Level
+	kept.Message = text.Printable(entry.Message)
 	select {
 	case q.entries <- kept:
 	default:
@@ -80,15 +81,16 @@ func (q *queue) Fire(entry *logrus.Entry) error {
 }
 
 func (q *queue) drain(write func(*logrus.Entry)) {
-	var told int64
+	var reported int64
 	for entry := range q.entries {
 		write(entry)
 		if len(q.entries) > 0 {
 			continue
 		}
-		if dropped := q.dropped.Load() - told; dropped > 0 {
-			told += dropped
-			write(&logrus.Entry{Time: time.Now(), Level: logrus.WarnLevel, Message: fmt.Sprintf("the log was too slow: dropped %d entries", dropped)})
+		if dropped := q.dropped.Load() - reported; dropped > 0 {
+			reported += dropped
+			message := fmt.Sprintf("the log was too slow: dropped %d entries", dropped)
+			write(&logrus.Entry{Time: time.Now(), Level: logrus.WarnLevel, Message: message})
 		}
 	}
 }
@@ -97,7 +99,7 @@ type noFormat struct{}
 
 func (noFormat) Format(*logrus.Entry) ([]byte, error) { return nil, nil }
 
-// lineWriter leaves the fields out: every message stands alone, as it must for journalctl too.
+// lineWriter writes an entry without its fields. Every message stands alone, since journalctl hides the fields too.
 func lineWriter(out io.Writer) func(*logrus.Entry) {
 	return func(entry *logrus.Entry) {
 		fmt.Fprintf(out, "%s %-7s %s\n", entry.Time.Format("2006-01-02 15:04:05.000"), entry.Level, entry.Message)
@@ -114,7 +116,9 @@ var priorities = map[logrus.Level]journal.Priority{
 	logrus.TraceLevel: journal.PriDebug,
 }
 
-func journalWriter(send func(string, journal.Priority, map[string]string) error, fallback func(*logrus.Entry)) func(*logrus.Entry) {
+func journalWriter(
+	send func(string, journal.Priority, map[string]string) error, fallback func(*logrus.Entry),
+) func(*logrus.Entry) {
 	return func(entry *logrus.Entry) {
 		fields := map[string]string{"SYSLOG_IDENTIFIER": "nicd"}
 		for name, value := range entry.Data {

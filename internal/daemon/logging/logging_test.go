@@ -18,21 +18,25 @@ import (
 
 var failure = api.Event{
 	Time: time.Date(2000, 1, 2, 3, 4, 5, 6e6, time.UTC), Type: api.EventFailure, Message: "eth0\x1b[2J\nfailed",
-	Port: "eth0", Peers: []string{"b", "c"}, Code: "no-carrier", SeenBy: api.SeenByNetlink, Moves: make([]api.Move, 2), TookMS: 0.25,
+	Port: "eth0", Peers: []string{"b", "c"}, Code: "no-carrier", SeenBy: api.SeenByNetlink,
+	Moves: make([]api.Move, 2), TookMS: 0.25,
 }
 
 func TestJournalFields(t *testing.T) {
 	var got map[string]string
-	logger, flush := newQueued(journalWriter(func(message string, priority journal.Priority, fields map[string]string) error {
+	send := func(message string, priority journal.Priority, fields map[string]string) error {
 		got = fields
 		got["MESSAGE"], got["PRIORITY"] = message, string(rune('0'+priority))
 		return nil
-	}, nil))
+	}
+	logger, flush := newQueued(journalWriter(send, nil))
 	logger.Event(failure)
 	flush()
 	want := map[string]string{
-		"MESSAGE": "eth0\ufffd[2J\ufffdfailed", "PRIORITY": "4", "SYSLOG_IDENTIFIER": "nicd", "NICD_EVENT": "failure", "NICD_PORT": "eth0",
-		"NICD_PEERS": "b,c", "NICD_CODE": "no-carrier", "NICD_SEEN_BY": "netlink", "NICD_MOVED": "2", "NICD_TOOK_MS": "0.250", "MESSAGE_ID": "2cb95a13eb0d9537eaa93a2d24f16037",
+		"MESSAGE": "eth0\ufffd[2J\ufffdfailed", "PRIORITY": "4", "SYSLOG_IDENTIFIER": "nicd",
+		"NICD_EVENT": "failure", "NICD_PORT": "eth0", "NICD_PEERS": "b,c", "NICD_CODE": "no-carrier",
+		"NICD_SEEN_BY": "netlink", "NICD_MOVED": "2", "NICD_TOOK_MS": "0.250",
+		"MESSAGE_ID": "2cb95a13eb0d9537eaa93a2d24f16037",
 	}
 	if diff := cmp.Diff(want, got); diff != "" {
 		t.Error(diff)
@@ -50,7 +54,7 @@ func TestAnEntryThatTheJournalRefusesBecomesALine(t *testing.T) {
 	}
 }
 
-func TestAStalledWriterBlocksNobodyAndOwnsUp(t *testing.T) {
+func TestAStalledWriterBlocksNobodyAndReportsItsDrops(t *testing.T) {
 	writing, resume, last := make(chan bool, 2*queueLength), make(chan bool), make(chan string, 2*queueLength)
 	logger, flush := newQueued(func(entry *logrus.Entry) {
 		writing <- true
@@ -80,7 +84,8 @@ func TestTheCatalogExplainsEveryEvent(t *testing.T) {
 	}
 	events := regexp.MustCompile(`EventType = "(.*)"`).FindAllStringSubmatch(string(source), -1)
 	for _, event := range events[2:] { // the first two are never logged
-		if entry := fmt.Sprintf("# %s\n-- %s\n", event[1], messageID(event[1])); !strings.Contains(string(catalog), entry) {
+		entry := fmt.Sprintf("# %s\n-- %s\n", event[1], messageID(event[1]))
+		if !strings.Contains(string(catalog), entry) {
 			t.Errorf("the catalog lacks:\n%s", entry)
 		}
 	}

@@ -6,8 +6,9 @@ import (
 	"time"
 )
 
-// A Sequencer writes entries in the order of their times. An entry that sums up a fault bears the time of its first
-// sign and is finished later, so others wait for it. The zero Sequencer is ready, and is safe for concurrent use.
+// A Sequencer writes entries in the order of their times. The entry that sums up a fault has the time of the fault's
+// first sign but is finished later, so other entries wait for it. The zero Sequencer is ready, and is safe for
+// concurrent use.
 type Sequencer struct {
 	mu       sync.Mutex
 	waiting  []waitingEntry // in order of time
@@ -20,7 +21,7 @@ type waitingEntry struct {
 	write func(at time.Time)
 }
 
-// Add has write called, now or later, with a time that is no earlier than any before. Write must not block.
+// Add calls write, now or later, with a time that is no earlier than any written before. write must not block.
 func (s *Sequencer) Add(at time.Time, write func(at time.Time)) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -32,7 +33,7 @@ func (s *Sequencer) Add(at time.Time, write func(at time.Time)) {
 	s.release()
 }
 
-// HoldFrom has the entries from some time on wait, up to the length of the log's queue. The zero time holds none.
+// HoldFrom holds back the entries from time t on, up to the length of the log's queue. The zero time holds none.
 func (s *Sequencer) HoldFrom(t time.Time) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -43,7 +44,8 @@ func (s *Sequencer) HoldFrom(t time.Time) {
 func (s *Sequencer) release() {
 	for len(s.waiting) > 0 {
 		next := s.waiting[0]
-		if !s.heldFrom.IsZero() && !next.at.Before(s.heldFrom) && len(s.waiting) < queueLength {
+		isHeld := !s.heldFrom.IsZero() && !next.at.Before(s.heldFrom)
+		if isHeld && len(s.waiting) < queueLength {
 			return
 		}
 		s.waiting = s.waiting[1:]

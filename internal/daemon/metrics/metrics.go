@@ -1,4 +1,5 @@
-// Package metrics serves the daemon's state to Prometheus. No label names a peer or a link, so the series do not grow with the cluster.
+// Package metrics serves the daemon's state to Prometheus. No label names a peer or a link, so the number of series
+// does not grow with the cluster.
 package metrics
 
 import (
@@ -15,16 +16,21 @@ import (
 	"github.com/nicd/nicd/linkstate"
 )
 
-// Metrics is an http.Handler.
+// Metrics counts events, and serves the counts and the daemon's state over HTTP.
 type Metrics struct {
 	http.Handler
 	events, moves, switches *prometheus.CounterVec
 	failovers               prometheus.Histogram
 }
 
-var switchResults = map[api.EventType]string{api.EventSwitched: "done", api.EventRefused: "refused", api.EventInDoubt: "in-doubt", api.EventSplit: "split"}
+var switchResults = map[api.EventType]string{
+	api.EventSwitched: "done",
+	api.EventRefused:  "refused",
+	api.EventInDoubt:  "in-doubt",
+	api.EventSplit:    "split",
+}
 
-// New takes the counts of dropped events by who missed them.
+// New returns the metrics. dropped has, for each kind of reader, a function that counts the events that it missed.
 func New(status func(context.Context) (api.Status, error), dropped map[string]func() int64) *Metrics {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(&state{status: status}, collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
@@ -38,10 +44,12 @@ func New(status func(context.Context) (api.Status, error), dropped map[string]fu
 		moves:    counters("nicd_moves_total", "Changes of a link's path.", "cause"),
 		switches: counters("nicd_switches_total", "Planned switches that this node led or voted on.", "result"),
 		failovers: with.NewHistogram(prometheus.HistogramOpts{
-			Name: "nicd_failover_seconds", Help: "Time from the first sign of a fault to the last link's move.", Buckets: prometheus.ExponentialBuckets(0.00025, 2, 14),
+			Name:    "nicd_failover_seconds",
+			Help:    "Time from the first sign of a fault to the last link's move.",
+			Buckets: prometheus.ExponentialBuckets(0.00025, 2, 14),
 		}),
 	}
-	// A series that is born at 1 hides that step from rate().
+	// Create each series at zero, because rate() misses the first step of a series that starts at 1.
 	for _, result := range switchResults {
 		m.switches.WithLabelValues(result)
 	}
@@ -55,13 +63,17 @@ func New(status func(context.Context) (api.Status, error), dropped map[string]fu
 		m.moves.WithLabelValues(cause.String())
 	}
 	for reader, count := range dropped {
-		options := prometheus.CounterOpts{Name: "nicd_dropped_events_total", Help: "Events that a slow reader missed.", ConstLabels: prometheus.Labels{"reader": reader}}
+		options := prometheus.CounterOpts{
+			Name:        "nicd_dropped_events_total",
+			Help:        "Events that a slow reader missed.",
+			ConstLabels: prometheus.Labels{"reader": reader},
+		}
 		with.NewCounterFunc(options, func() float64 { return float64(count()) })
 	}
 	return m
 }
 
-// Count takes every event, and does not block.
+// Count counts an event. It does not block.
 func (m *Metrics) Count(event api.Event) {
 	m.events.WithLabelValues(string(event.Type)).Inc()
 	if result, ok := switchResults[event.Type]; ok {
@@ -69,7 +81,7 @@ func (m *Metrics) Count(event api.Event) {
 	}
 }
 
-// CountMoves takes those whose moves, if any, were really made.
+// CountMoves counts an event's moves. Call it only if the moves were really made.
 func (m *Metrics) CountMoves(event api.Event) {
 	if len(event.Moves) == 0 {
 		return

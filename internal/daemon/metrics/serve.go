@@ -9,7 +9,7 @@ import (
 	"golang.org/x/net/netutil"
 )
 
-// Anyone may scrape, and the daemon runs at a raised priority.
+// Scrapes are limited, because anyone may scrape and the daemon runs at a raised priority.
 const (
 	scrapesPerSecond = 20
 	maxConnections   = 32
@@ -17,11 +17,17 @@ const (
 	listenAgainAfter = time.Second
 )
 
-// Serve answers on a TCP address until ctx ends. One that is taken or missing must not stop failovers, so it is reported once and tried again.
+// Serve answers on a TCP address until ctx ends. An address that is taken or missing must not stop failovers, so Serve
+// reports the error once and keeps trying.
 func (m *Metrics) Serve(ctx context.Context, address string, report func(error)) error {
 	routes := http.NewServeMux()
 	routes.Handle("GET /metrics", m)
-	server := &http.Server{Handler: routes, MaxHeaderBytes: 8 << 10, ReadTimeout: clientTimeout, WriteTimeout: clientTimeout}
+	server := &http.Server{
+		Handler:        routes,
+		MaxHeaderBytes: 8 << 10,
+		ReadTimeout:    clientTimeout,
+		WriteTimeout:   clientTimeout,
+	}
 	server.SetKeepAlivesEnabled(false) // so that pacing the connections paces all requests
 	defer context.AfterFunc(ctx, func() { server.Close() })()
 	for reported := false; ; reported = true {
@@ -40,7 +46,7 @@ func (m *Metrics) Serve(ctx context.Context, address string, report func(error))
 	}
 }
 
-// paced leaves a flood of connections waiting in the kernel.
+// paced is a listener that accepts at a limited rate, so that a flood of connections waits in the kernel.
 type paced struct{ net.Listener }
 
 func (p paced) Accept() (net.Conn, error) {

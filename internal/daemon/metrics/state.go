@@ -14,7 +14,7 @@ import (
 	"github.com/nicd/nicd/linkstate"
 )
 
-// state is a collector of what a status says.
+// state is a collector that turns the daemon's status into samples.
 type state struct {
 	status func(context.Context) (api.Status, error)
 
@@ -23,7 +23,7 @@ type state struct {
 	stale   time.Time
 }
 
-// Describe says nothing, since the ports can change.
+// Describe sends no description, since the ports can change.
 func (*state) Describe(chan<- *prometheus.Desc) {}
 
 func (s *state) Collect(to chan<- prometheus.Metric) {
@@ -37,7 +37,8 @@ func (s *state) Collect(to chan<- prometheus.Metric) {
 			to <- prometheus.NewInvalidMetric(prometheus.NewInvalidDesc(err), err)
 			return
 		}
-		s.samples, s.stale = nil, time.Now().Add(status.CacheTTL())
+		s.samples = nil
+		s.stale = time.Now().Add(status.CacheTTL())
 		s.samples.addNode(status)
 		s.samples.addPorts(status)
 	}
@@ -48,7 +49,7 @@ func (s *state) Collect(to chan<- prometheus.Metric) {
 
 type samples []prometheus.Metric
 
-// describe takes the labels as names and values in turn.
+// describe builds a description. labels alternates names and values.
 func describe(name, help string, labels []string) *prometheus.Desc {
 	named := prometheus.Labels{}
 	for pair := range slices.Chunk(labels, 2) {
@@ -68,7 +69,8 @@ func (s *samples) add(name, help string, value float64, labels ...string) {
 var oneIf = map[bool]float64{true: 1}
 
 func (s *samples) addNode(status api.Status) {
-	s.add("nicd_info", "The node's name, its nicd's version and the hash of its configuration.", 1, "node", status.Node, "version", status.Version, "config", status.Config)
+	s.add("nicd_info", "The node's name, its nicd's version and the hash of its configuration.", 1,
+		"node", status.Node, "version", status.Version, "config", status.Config)
 	s.add("nicd_paused", "Whether automatic moves are paused.", oneIf[status.Paused])
 	if status.Etcd != nil {
 		s.add("nicd_etcd_up", "Whether etcd answers.", oneIf[status.Etcd.State == api.StateUp])
@@ -80,21 +82,21 @@ func (s *samples) addNode(status api.Status) {
 	for state, count := range peers {
 		s.add("nicd_peers", "Other nodes' daemons.", count, "state", state)
 	}
-	var exposed, away, cutOff float64
+	var unprotected, failedOver, cutOff float64
 	for _, link := range status.Links {
-		exposed += oneIf[link.State == api.StateUp && !link.Protected]
+		unprotected += oneIf[link.State == api.StateUp && !link.Protected]
 		cutOff += oneIf[link.State == api.StateDown && link.Blame == api.BlamePeer]
-		away += oneIf[link.OnBackup && link.Code != api.CodeHeld]
+		failedOver += oneIf[link.OnBackup && link.Code != api.CodeHeld]
 	}
-	s.add("nicd_unprotected_links", "Links that work, and would not survive a fault.", exposed)
+	s.add("nicd_unprotected_links", "Links that work, and would not survive a fault.", unprotected)
 	s.add("nicd_links_to_cut_off_peers", "Links that have no path, because nothing reaches their peer.", cutOff)
-	s.add("nicd_failed_over_links", "Links that are on a backup, other than for a hold.", away)
+	s.add("nicd_failed_over_links", "Links that are on a backup, other than for a hold.", failedOver)
 }
 
 func (s *samples) addPorts(status api.Status) {
 	type class struct {
 		home     netip.Addr
-		standing api.Severity
+		severity api.Severity
 	}
 	links := map[class]float64{}
 	for _, link := range status.Links {
@@ -108,19 +110,24 @@ func (s *samples) addPorts(status api.Status) {
 		s.add("nicd_uncovered_bytes_per_second", "Traffic on a port that nicd could not move.",
 			float64(port.Uncovered.BytesPerSecond), labels...)
 		if port.RDMA != nil {
-			s.add("nicd_port_rdma_ready", "Whether a queue pair can be opened on a port.", oneIf[port.RDMA.State == linkstate.RDMAReady.String()], labels...)
+			isReady := port.RDMA.State == linkstate.RDMAReady.String()
+			s.add("nicd_port_rdma_ready", "Whether a queue pair can be opened on a port.", oneIf[isReady], labels...)
 		}
-		for state, count := range map[string]int{"alive": port.Paths.Alive, "lossy": port.Paths.Lossy, "dead": port.Paths.Dead} {
+		paths := map[string]int{"alive": port.Paths.Alive, "lossy": port.Paths.Lossy, "dead": port.Paths.Dead}
+		for state, count := range paths {
 			s.add("nicd_paths", "Paths from a port.", float64(count), in(state)...)
 		}
-		for standing := range api.Protected + 1 {
-			s.add("nicd_links", "Links whose home is a port.", links[class{port.Address, standing}], in(standing.Code())...)
+		for severity := range api.Protected + 1 {
+			count := links[class{port.Address, severity}]
+			s.add("nicd_links", "Links whose home is a port.", count, in(severity.Code())...)
 		}
-		s.add("nicd_repairs_total", "Local repairs of the links whose home is a port.", float64(port.Repairs), labels...)
+		s.add("nicd_repairs_total", "Local repairs of the links whose home is a port.",
+			float64(port.Repairs), labels...)
 		s.add("nicd_probes_total", "Probes from a port whose fate is known.", float64(port.Probes.Sent), labels...)
 		s.add("nicd_send_errors_total", "Probes and messages that this host refused to send.",
 			float64(port.Probes.Refused), labels...)
 		s.add("nicd_probes_lost_total", "Probes that did not come back.", float64(port.Probes.Lost), labels...)
-		*s = append(*s, prometheus.MustNewConstSummary(describe("nicd_probe_delay_seconds", "Probes' round trips.", labels), port.Probes.Timed, port.Probes.Delay.Seconds(), nil))
+		delay := describe("nicd_probe_delay_seconds", "Probes' round trips.", labels)
+		*s = append(*s, prometheus.MustNewConstSummary(delay, port.Probes.Timed, port.Probes.Delay.Seconds(), nil))
 	}
 }

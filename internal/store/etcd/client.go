@@ -1,4 +1,5 @@
-// Package etcd keeps verdicts, holds and members in etcd. docs/etcd.md gives the keys and the records.
+// Package etcd keeps the decisions on switches, the holds and the members in etcd. docs/etcd.md gives the keys and the
+// records.
 package etcd
 
 import (
@@ -20,13 +21,14 @@ import (
 
 // The folders under the prefix.
 const (
-	openFolder     = "open/"
-	verdictsFolder = "verdicts/"
-	holdsFolder    = "holds/"
-	membersFolder  = "members/"
+	openFolder      = "open/"
+	decisionsFolder = "verdicts/"
+	holdsFolder     = "holds/"
+	membersFolder   = "members/"
 )
 
-// Each try goes to the next of etcd's members, so one that has fallen silent costs the first and no more.
+// tries are the timeouts of a request's attempts. Each attempt goes to the next of etcd's members, so a silent member
+// costs only the first timeout.
 var tries = []time.Duration{500 * time.Millisecond, time.Second, 2 * time.Second}
 
 var errSilent = errors.New("it does not answer")
@@ -34,21 +36,25 @@ var errSilent = errors.New("it does not answer")
 // A Client reads and writes nicd's records.
 type Client struct {
 	etcd *clientv3.Client
-	sealer
+	signer
 }
 
-// Dial does not wait for etcd. It fails only for a fault of the settings.
+// Dial returns a client without waiting for etcd. It fails only if the settings are wrong.
 func Dial(settings *config.Etcd, keys []clusterkey.Key, options ...grpc.DialOption) (*Client, error) {
 	reconnect := backoff.DefaultConfig
-	reconnect.BaseDelay, reconnect.MaxDelay = 200*time.Millisecond, 3*time.Second
+	reconnect.BaseDelay = 200 * time.Millisecond
+	reconnect.MaxDelay = 3 * time.Second
+	connecting := grpc.ConnectParams{Backoff: reconnect, MinConnectTimeout: 3 * time.Second}
 	dialing := clientv3.Config{
 		Endpoints: settings.Endpoints, Logger: zap.NewNop(),
 		DialKeepAliveTime: 10 * time.Second, DialKeepAliveTimeout: 3 * time.Second,
-		DialOptions: append(options, grpc.WithNoProxy(), grpc.WithConnectParams(grpc.ConnectParams{Backoff: reconnect, MinConnectTimeout: 3 * time.Second})),
+		DialOptions: append(options, grpc.WithNoProxy(), grpc.WithConnectParams(connecting)),
 	}
 	var err error
 	if settings.UsesTLS() {
-		files := transport.TLSInfo{TrustedCAFile: settings.CAFile, CertFile: settings.CertFile, KeyFile: settings.KeyFile}
+		files := transport.TLSInfo{
+			TrustedCAFile: settings.CAFile, CertFile: settings.CertFile, KeyFile: settings.KeyFile,
+		}
 		if dialing.TLS, err = files.ClientConfig(); err != nil {
 			return nil, err
 		}
@@ -57,7 +63,7 @@ func Dial(settings *config.Etcd, keys []clusterkey.Key, options ...grpc.DialOpti
 	if err != nil {
 		return nil, err
 	}
-	return &Client{client, sealer{settings.Prefix, keys}}, nil
+	return &Client{client, signer{settings.Prefix, keys}}, nil
 }
 
 // Close ends the connections.
@@ -75,13 +81,13 @@ func (c *Client) list(ctx context.Context, folder string, options ...clientv3.Op
 }
 
 func (c *Client) do(ctx context.Context, op clientv3.Op) (response clientv3.OpResponse, err error) {
-	for _, patience := range tries {
-		try, cancel := context.WithTimeout(clientv3.WithRequireLeader(ctx), patience)
+	for _, timeout := range tries {
+		try, cancel := context.WithTimeout(clientv3.WithRequireLeader(ctx), timeout)
 		if response, err = c.etcd.Do(try, op); err == nil {
 			cancel()
 			return response, nil
 		}
-		<-try.Done() // a refusal comes at once, but an election takes its time
+		<-try.Done() // a refusal comes at once, so wait out the timeout to give an election time
 		cancel()
 	}
 	return response, inPlainWords(err)

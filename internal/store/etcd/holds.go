@@ -12,11 +12,11 @@ import (
 
 // PutHolds replaces the copy of a node's holds.
 func (c *Client) PutHolds(ctx context.Context, node string, holds []api.Hold) error {
-	_, err := c.do(ctx, clientv3.OpPut(c.seal(holdsFolder+node, holds)))
+	_, err := c.do(ctx, clientv3.OpPut(c.sign(holdsFolder+node, holds)))
 	return err
 }
 
-// AddHolds adds those of the nodes that could not be reached.
+// AddHolds adds etcd's copies of the holds of the nodes that could not be reached.
 func (c *Client) AddHolds(ctx context.Context, to *api.Holds) error {
 	listed, err := c.list(ctx, holdsFolder)
 	if err != nil {
@@ -25,8 +25,10 @@ func (c *Client) AddHolds(ctx context.Context, to *api.Holds) error {
 	var copies []api.Hold
 	for _, found := range listed.Kvs {
 		var holds []api.Hold
-		if node := strings.TrimPrefix(string(found.Key), c.prefix+holdsFolder); slices.Contains(to.Unreachable, node) && c.unseal(found.Key, found.Value, &holds) == nil {
-			copies, to.FromEtcd = append(copies, holds...), append(to.FromEtcd, node)
+		node := strings.TrimPrefix(string(found.Key), c.prefix+holdsFolder)
+		if slices.Contains(to.Unreachable, node) && c.verify(found.Key, found.Value, &holds) == nil {
+			copies = append(copies, holds...)
+			to.FromEtcd = append(to.FromEtcd, node)
 		}
 	}
 	to.Add(copies)

@@ -11,27 +11,29 @@ import (
 	"github.com/nicd/nicd/internal/api"
 )
 
-// An openSwitch is the record of a switch that awaits its verdict.
+// An openSwitch is the record of a switch that awaits its decision.
 //
-// Each revision takes an entry of etcd's Raft log, so the log's index less the revision never falls. A restore keeps
-// the revision and starts the log anew, which makes it fall. The record may then have had a verdict that etcd has lost.
+// Each revision takes an entry of etcd's Raft log, so the log's index minus the revision, the index lead, never falls.
+// A restore keeps the revision and starts the log anew, so the lead does fall. The switch may then have had a decision
+// that etcd has lost.
 type openSwitch struct {
 	api.HistoryEntry
-	// IndexLead is at most that difference when the record was made. It is nil if etcd did not say.
+	// IndexLead is a lower bound of the index lead when the record was made. It is nil if etcd did not say.
 	IndexLead *int64 `json:"index_lead,omitempty"`
 }
 
 var errBehind = errors.New("the member that answered is behind the others")
 
-// status asks one member.
+// status returns the status of one of etcd's members.
 func (c *Client) status(ctx context.Context) (*etcdserverpb.StatusResponse, error) {
 	ctx, cancel := context.WithTimeout(ctx, tries[0])
 	defer cancel()
 	return etcdserverpb.NewMaintenanceClient(c.etcd.ActiveConnection()).Status(ctx, &etcdserverpb.StatusRequest{})
 }
 
-// leastIndexLead reads the index before the revision, so that writes in between can only lower the result. It gives
-// nil if no member tells its index, as where that takes a role which nicd's user lacks.
+// leastIndexLead returns a lower bound of the index lead. It reads the index before the revision, so that writes in
+// between can only lower the result. The result is nil if no member tells its index, as when nicd's user lacks the role
+// for that.
 func (c *Client) leastIndexLead(ctx context.Context) (*int64, error) {
 	for range tries {
 		status, statusErr := c.status(ctx)
@@ -46,11 +48,11 @@ func (c *Client) leastIndexLead(ctx context.Context) (*int64, error) {
 	return nil, nil
 }
 
-// dropRestored deletes those of some open records that have come from a backup, so that no node trusts them again.
+// dropRestored deletes each open record that has come from a backup, so that no node trusts the record again.
 func (c *Client) dropRestored(ctx context.Context, records []*mvccpb.KeyValue) error {
 	for _, record := range records {
 		var open openSwitch
-		if c.unseal(record.Key, record.Value, &open) != nil || open.IndexLead == nil {
+		if c.verify(record.Key, record.Value, &open) != nil || open.IndexLead == nil {
 			continue
 		}
 		status, err := c.statusSince(ctx, record.CreateRevision)

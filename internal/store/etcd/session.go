@@ -21,22 +21,24 @@ import (
 
 const maxComplaints = 64
 
-// A session lasts as long as one watch. It takes nothing for granted: it reads every member, and writes all that etcd lacks.
+// A session lasts as long as one watch. It assumes nothing from earlier sessions: it reads every member, and writes all
+// that etcd lacks.
 type session struct {
 	*Syncer
 	// stored is what etcd has of each member.
 	stored               map[string]record
 	replaced, complained map[string]bool
 
-	joined, toldHolds bool
-	holdsWritten      []api.Hold
-	historyWritten    []api.HistoryEntry
+	joined, hasWrittenHolds bool
+	holdsWritten            []api.Hold
+	historyWritten          []api.HistoryEntry
 }
 
-// A record's revision is zero if there is none, and its serial if it cannot be trusted.
+// A record describes a member's entry in etcd. revision is zero if there is no entry, and serial is zero if the entry
+// cannot be trusted.
 type record struct {
 	revision, serial int64
-	// current: it is signed with the first key, and so will outlive the others.
+	// current says that the entry is signed with the first key, and so stays valid when the other keys are retired.
 	current bool
 }
 
@@ -50,7 +52,7 @@ func (s *session) run(ctx context.Context, begun func()) error {
 	if err != nil {
 		return err
 	}
-	// A restore ends every session. It shows best at once, before the new log has grown.
+	// A restore ends every session. Check for one now, before the new Raft log has grown enough to hide it.
 	open, err := s.list(ctx, openFolder)
 	if err != nil {
 		return err
@@ -81,16 +83,18 @@ func (s *session) run(ctx context.Context, begun func()) error {
 	if err == nil {
 		begun()
 	}
-	for mending := s.mendingTime(); err == nil; {
+	for repairDue := s.repairTime(); err == nil; {
 		select {
 		case <-ctx.Done():
-		case <-s.news:
+		case <-s.newReport:
 			err = s.publish(ctx)
-		case <-mending:
-			mending, err = nil, s.mend(ctx)
+		case <-repairDue:
+			repairDue = nil
+			err = s.repair(ctx)
 		case batch := <-changes:
-			if s.take(batch, listed.Header.Revision); mending == nil {
-				mending = s.mendingTime()
+			s.take(batch, listed.Header.Revision)
+			if repairDue == nil {
+				repairDue = s.repairTime()
 			}
 		}
 		err = cmp.Or(context.Cause(ctx), err)
@@ -98,8 +102,9 @@ func (s *session) run(ctx context.Context, begun func()) error {
 	return err
 }
 
-// mendingTime is random, so that the first node to mend a record spares the rest.
-func (s *session) mendingTime() <-chan time.Time {
+// repairTime returns a timer for the next repair. The delay is random, so that the first node to repair a record spares
+// the others.
+func (s *session) repairTime() <-chan time.Time {
 	return time.After(time.Second + rand.N(time.Duration(len(s.Members())+1)*20*time.Millisecond))
 }
 
@@ -115,7 +120,7 @@ func (s *session) take(found []*mvccpb.KeyValue, after int64) {
 	for _, kv := range found {
 		var m members.Member
 		name := strings.TrimPrefix(string(kv.Key), s.prefix+membersFolder)
-		switch err := s.unseal(kv.Key, kv.Value, &m); {
+		switch err := s.verify(kv.Key, kv.Value, &m); {
 		case kv.ModRevision <= after:
 		case kv.CreateRevision == 0:
 			delete(s.stored, name)
@@ -123,18 +128,19 @@ func (s *session) take(found []*mvccpb.KeyValue, after int64) {
 			s.stored[name] = record{revision: kv.ModRevision}
 			s.complain(fmt.Sprintf("ignoring a member in etcd: %v", err))
 		default:
-			_, value := s.seal(membersFolder+name, m)
+			_, value := s.sign(membersFolder+name, m)
 			s.stored[name] = record{kv.ModRevision, m.Serial, value == string(kv.Value)}
 			s.learn(m)
 		}
 	}
 }
 
-// put writes a member unless its record has changed since it was seen, in which case the watch will tell.
+// put writes a member, unless its record has changed since it was last seen. The watch then delivers that change.
 func (s *session) put(ctx context.Context, m members.Member) error {
-	key, value := s.seal(membersFolder+m.Name, m)
+	key, value := s.sign(membersFolder+m.Name, m)
 	unchanged := clientv3.Compare(clientv3.ModRevision(key), "=", s.stored[m.Name].revision)
-	response, err := s.commit(ctx, clientv3.OpTxn([]clientv3.Cmp{unchanged}, []clientv3.Op{clientv3.OpPut(key, value)}, nil))
+	write := clientv3.OpTxn([]clientv3.Cmp{unchanged}, []clientv3.Op{clientv3.OpPut(key, value)}, nil)
+	response, err := s.commit(ctx, write)
 	if err == nil && response.Succeeded {
 		s.stored[m.Name] = record{response.Header.Revision, m.Serial, true}
 		s.learn(m)
@@ -142,17 +148,20 @@ func (s *session) put(ctx context.Context, m members.Member) error {
 	return err
 }
 
-// join publishes this node's ports. It does not fight another machine for the name: each change would make all peers reload.
+// join publishes this node's ports. It does not overwrite another machine that has taken the name, since each change
+// would make all peers reload.
 func (s *session) join(ctx context.Context) error {
 	known := s.Members()
 	own := known[s.self.Name]
 	if !reflect.DeepEqual(own.NodeEntry, s.self) {
 		if s.joined && !own.Gone() {
-			s.complain(fmt.Sprintf("another machine has published itself in etcd as %s, so peers take that for this node", s.self.Name))
+			s.complain(fmt.Sprintf("another machine has published itself in etcd as %s, "+
+				"so peers take that for this node", s.self.Name))
 			return nil
 		}
 		if err := known.Objection(s.self); err != nil {
-			s.complain(fmt.Sprintf(`not publishing this node in etcd: %v; if that node is gone, use "nicd forget"`, err))
+			s.complain(fmt.Sprintf(`not publishing this node in etcd: %v; `+
+				`if that node is gone, use "nicd forget"`, err))
 			return nil
 		}
 		own = known.Next(time.Now(), s.self)
@@ -166,10 +175,11 @@ func (s *session) join(ctx context.Context) error {
 	return nil
 }
 
-// mend puts back the members that etcd has lost or has gone back on, for the nodes that are down and cannot.
-func (s *session) mend(ctx context.Context) error {
+// repair rewrites the members that etcd has lost or rolled back, on behalf of the nodes that are down.
+func (s *session) repair(ctx context.Context) error {
 	for name, m := range s.Members() {
-		// One that cannot be read may just have a newer key, so it is replaced at most once: two nodes must not take turns for ever.
+		// An unreadable record may just be signed with a newer key. It is replaced at most once, so that two nodes do
+		// not overwrite each other for ever.
 		if stored := s.stored[name]; name != s.self.Name && stored.serial < m.Serial && !s.replaced[name] {
 			s.replaced[name] = stored.serial == 0 && stored.revision != 0
 			if err := s.put(ctx, m); err != nil {
@@ -180,26 +190,29 @@ func (s *session) mend(ctx context.Context) error {
 	return s.join(ctx)
 }
 
-// publish writes the holds, and the rulings on the switches that this node led.
+// publish writes the holds, and the history entries of the switches that this node led.
 func (s *session) publish(ctx context.Context) error {
 	s.mu.Lock()
 	holds, history, reported := s.holds, s.history, s.reported
 	s.mu.Unlock()
-	if reported && (!s.toldHolds || !slices.Equal(holds, s.holdsWritten)) {
+	if reported && (!s.hasWrittenHolds || !slices.Equal(holds, s.holdsWritten)) {
 		if err := s.PutHolds(ctx, s.self.Name, holds); err != nil {
 			return err
 		}
-		s.toldHolds, s.holdsWritten = true, holds
+		s.hasWrittenHolds = true
+		s.holdsWritten = holds
 	}
 	fresh := slices.DeleteFunc(slices.Clone(history), func(r api.HistoryEntry) bool {
-		return r.Leader != s.self.Name || slices.ContainsFunc(s.historyWritten, func(told api.HistoryEntry) bool { return told.ID == r.ID })
+		isSame := func(written api.HistoryEntry) bool { return written.ID == r.ID }
+		return r.Leader != s.self.Name || slices.ContainsFunc(s.historyWritten, isSame)
 	})
-	for _, ruling := range fresh {
-		if err := s.record(ctx, ruling); err != nil {
+	for _, entry := range fresh {
+		if err := s.record(ctx, entry); err != nil {
 			return err
 		}
 	}
-	if s.historyWritten = history; len(fresh) == 0 {
+	s.historyWritten = history
+	if len(fresh) == 0 {
 		return nil
 	}
 	return s.prune(ctx)

@@ -18,17 +18,18 @@ import (
 	"github.com/nicd/nicd/internal/support/wake"
 )
 
-// Losing one of etcd's members, or an election, ends a session too. It is news only if the next does not come.
-const outageIsNews = 3 * time.Second
+// reportOutageAfter is how long etcd must be unusable before that is reported. An election, or the loss of one of
+// etcd's members, also ends a session, but the next session then starts soon.
+const reportOutageAfter = 3 * time.Second
 
-// A Syncer keeps etcd up to date with one node, and the node's roster with etcd. Nothing ever waits for it.
+// A Syncer writes one node's records to etcd, and reads the members from etcd. Nothing ever waits for a Syncer.
 type Syncer struct {
 	*Client
 	self     config.NodeEntry
 	announce func(api.EventType, string)
-	// Changed is sent when the roster has.
-	Changed wake.Signal
-	news    wake.Signal
+	// Changed is signalled when the members have changed.
+	Changed   wake.Signal
+	newReport wake.Signal
 	// requests is held for reading by each request that is under way.
 	requests sync.RWMutex
 
@@ -36,83 +37,92 @@ type Syncer struct {
 	members members.Members
 	holds   []api.Hold
 	history []api.HistoryEntry
-	// reported: the node has said what its holds are.
+	// reported says that Report has been called.
 	reported bool
 	state    api.Etcd
 }
 
 // NewSyncer starts from the members that the node knows already.
-func NewSyncer(client *Client, self config.NodeEntry, known members.Members, announce func(api.EventType, string)) *Syncer {
-	k := &Syncer{Client: client, self: self, announce: announce, Changed: wake.New(), news: wake.New(), members: members.Members{}}
-	maps.Copy(k.members, known)
-	k.state = api.Etcd{State: api.StateDown, Reason: "connecting", Since: time.Now()}
-	return k
+func NewSyncer(
+	client *Client, self config.NodeEntry, known members.Members, announce func(api.EventType, string),
+) *Syncer {
+	s := &Syncer{
+		Client: client, self: self, announce: announce,
+		Changed: wake.New(), newReport: wake.New(), members: members.Members{},
+	}
+	maps.Copy(s.members, known)
+	s.state = api.Etcd{State: api.StateDown, Reason: "connecting", Since: time.Now()}
+	return s
 }
 
-// Report gives the node's holds and its share of the history, which the caller must not change afterwards.
-func (k *Syncer) Report(holds []api.Hold, history []api.HistoryEntry) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	k.holds, k.history, k.reported = holds, history, true
-	k.news.Send()
+// Report gives the node's holds and its history entries. The caller must not change them afterwards.
+func (s *Syncer) Report(holds []api.Hold, history []api.HistoryEntry) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.holds = holds
+	s.history = history
+	s.reported = true
+	s.newReport.Send()
 }
 
-// Members returns a copy.
-func (k *Syncer) Members() members.Members {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	return maps.Clone(k.members)
+// Members returns a copy of the known members.
+func (s *Syncer) Members() members.Members {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return maps.Clone(s.members)
 }
 
 // State says whether etcd answers.
-func (k *Syncer) State() api.Etcd {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	return k.state
+func (s *Syncer) State() api.Etcd {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.state
 }
 
-// setState returns how long the state has lasted.
-func (k *Syncer) setState(state, reason string) time.Duration {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	if k.state.State != state {
-		k.state.Since = time.Now()
+// setState sets the state, and returns how long that state has lasted.
+func (s *Syncer) setState(state, reason string) time.Duration {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.state.State != state {
+		s.state.Since = time.Now()
 	}
-	k.state.State, k.state.Reason = state, reason
-	return time.Since(k.state.Since)
+	s.state.State = state
+	s.state.Reason = reason
+	return time.Since(s.state.Since)
 }
 
-func (k *Syncer) learn(m members.Member) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	if k.members.Learn(m) {
-		k.Changed.Send()
+func (s *Syncer) learn(m members.Member) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.members.Learn(m) {
+		s.Changed.Send()
 	}
 }
 
-// Run has one session after another until ctx ends.
-func (k *Syncer) Run(ctx context.Context) {
+// Run runs one session after another until ctx ends.
+func (s *Syncer) Run(ctx context.Context) {
 	var said api.EventType
 	say := func(kind api.EventType, message string) {
 		if said != kind {
 			said = kind
-			k.announce(kind, message)
+			s.announce(kind, message)
 		}
 	}
 	complained := map[string]bool{}
 	for spread := 100 * time.Millisecond; ; spread = min(2*spread, 2*time.Second) {
-		s := &session{Syncer: k, stored: map[string]record{}, replaced: map[string]bool{}, complained: complained}
-		err := s.run(ctx, func() {
-			k.setState(api.StateUp, "")
+		current := &session{Syncer: s, stored: map[string]record{}, replaced: map[string]bool{}, complained: complained}
+		err := current.run(ctx, func() {
+			s.setState(api.StateUp, "")
 			say(api.EventEtcdUp, "etcd answers")
 			// Each session begins by reading every member, so a large cluster must not come back all at once.
-			spread = 100*time.Millisecond + time.Duration(len(s.stored))*time.Millisecond
+			spread = 100*time.Millisecond + time.Duration(len(current.stored))*time.Millisecond
 		})
 		if ctx.Err() != nil {
 			return
 		}
-		if k.setState(api.StateDown, err.Error()) >= outageIsNews {
-			say(api.EventEtcdDown, fmt.Sprintf("cannot use etcd, so planned switches are refused; failover goes on: %v", err))
+		if s.setState(api.StateDown, err.Error()) >= reportOutageAfter {
+			message := fmt.Sprintf("cannot use etcd, so planned switches are refused; failover goes on: %v", err)
+			say(api.EventEtcdDown, message)
 		}
 		select {
 		case <-ctx.Done():
@@ -122,30 +132,35 @@ func (k *Syncer) Run(ctx context.Context) {
 	}
 }
 
-// Send adds what the sessions know of an outage, since a request that waits for a connection only times out.
-func (k *Syncer) Send(ctx context.Context, p commit.StoreRequest) (commit.StoreRequest, error) {
-	k.requests.RLock()
-	defer k.requests.RUnlock()
-	answer, err := k.Client.Send(ctx, p)
-	if state := k.State(); errors.Is(err, errSilent) && state.State == api.StateDown {
+// Send is Client.Send with a better error. A request that waits for a connection only times out, so during an outage
+// the error is the cause that the last session saw.
+func (s *Syncer) Send(ctx context.Context, request commit.StoreRequest) (commit.StoreRequest, error) {
+	s.requests.RLock()
+	defer s.requests.RUnlock()
+	answer, err := s.Client.Send(ctx, request)
+	if state := s.State(); errors.Is(err, errSilent) && state.State == api.StateDown {
 		err = errors.New(state.Reason)
 	}
 	return answer, err
 }
 
 // Close waits for the requests that are under way, so that a reload breaks no switch.
-func (k *Syncer) Close() {
-	k.requests.Lock()
-	defer k.requests.Unlock()
-	k.Client.Close()
+func (s *Syncer) Close() {
+	s.requests.Lock()
+	defer s.requests.Unlock()
+	s.Client.Close()
 }
 
 // Forget takes a node out of the cluster.
-func (k *Syncer) Forget(ctx context.Context, node string) error {
-	gone := k.Members().Next(time.Now(), config.NodeEntry{Name: node})
-	_, err := k.commit(ctx, clientv3.OpTxn(nil, []clientv3.Op{clientv3.OpPut(k.seal(membersFolder+node, gone)), clientv3.OpDelete(k.prefix + holdsFolder + node)}, nil))
+func (s *Syncer) Forget(ctx context.Context, node string) error {
+	gone := s.Members().Next(time.Now(), config.NodeEntry{Name: node})
+	writes := []clientv3.Op{
+		clientv3.OpPut(s.sign(membersFolder+node, gone)),
+		clientv3.OpDelete(s.prefix + holdsFolder + node),
+	}
+	_, err := s.commit(ctx, clientv3.OpTxn(nil, writes, nil))
 	if err == nil {
-		k.learn(gone)
+		s.learn(gone)
 	}
 	return err
 }

@@ -19,32 +19,39 @@ const (
 
 // watch returns a function that waits for the next changes in a folder. A key that was deleted has no value.
 //
-// It is a bare stream, which ends with its connection. The client's own watch would resume at the revision that it had reached,
-// and stay deaf without a word if etcd had meanwhile gone back to a backup.
+// The watch is a bare stream, which ends with its connection. The etcd client's own watch would resume at the revision
+// that it had reached, and would silently miss changes if etcd had meanwhile been restored from a backup.
 func (c *Client) watch(ctx context.Context, folder string) (next func() ([]*mvccpb.KeyValue, error), _ error) {
 	ctx, cancel := context.WithCancelCause(clientv3.WithRequireLeader(ctx))
 	defer time.AfterFunc(watchWithin, func() { cancel(errSilent) }).Stop()
 	failure := func(err error) error { return inPlainWords(cmp.Or(context.Cause(ctx), err)) }
 
-	stream, err := etcdserverpb.NewWatchClient(c.etcd.ActiveConnection()).Watch(ctx, grpc.MaxCallRecvMsgSize(maxWatchMessage))
+	watcher := etcdserverpb.NewWatchClient(c.etcd.ActiveConnection())
+	stream, err := watcher.Watch(ctx, grpc.MaxCallRecvMsgSize(maxWatchMessage))
 	if err != nil {
 		return nil, failure(err)
 	}
-	request := &etcdserverpb.WatchCreateRequest{Key: []byte(c.prefix + folder), RangeEnd: []byte(clientv3.GetPrefixRangeEnd(c.prefix + folder))}
-	_ = stream.Send(&etcdserverpb.WatchRequest{RequestUnion: &etcdserverpb.WatchRequest_CreateRequest{CreateRequest: request}}) // Recv has the cause
+	prefix := c.prefix + folder
+	create := &etcdserverpb.WatchCreateRequest{
+		Key:      []byte(prefix),
+		RangeEnd: []byte(clientv3.GetPrefixRangeEnd(prefix)),
+	}
+	request := &etcdserverpb.WatchRequest{RequestUnion: &etcdserverpb.WatchRequest_CreateRequest{CreateRequest: create}}
+	_ = stream.Send(request) // after a failure, Recv returns the cause
 	next = func() (changes []*mvccpb.KeyValue, _ error) {
 		response, err := stream.Recv()
 		if err != nil {
 			return nil, failure(err)
 		}
 		if response.Canceled {
-			return nil, errors.New(cmp.Or(response.CancelReason, "it has compacted changes that this node had yet to see"))
+			reason := cmp.Or(response.CancelReason, "it has compacted changes that this node had yet to see")
+			return nil, errors.New(reason)
 		}
 		for _, event := range response.Events {
 			changes = append(changes, event.Kv)
 		}
 		return changes, nil
 	}
-	_, err = next() // which says that the watch stands
+	_, err = next() // the first response confirms the watch
 	return next, err
 }

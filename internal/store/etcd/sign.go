@@ -13,7 +13,7 @@ import (
 
 const (
 	version = 1
-	// maxValueSize is far above a node with all the holds that it may have.
+	// maxValueSize is far above the size of the most holds that a node may have.
 	maxValueSize = 1 << 20
 )
 
@@ -24,7 +24,7 @@ type envelope struct {
 	MAC     []byte          `json:"mac"`
 }
 
-type sealer struct {
+type signer struct {
 	prefix string
 	keys   []clusterkey.Key
 }
@@ -35,14 +35,15 @@ func mac(secret clusterkey.Key, name string, body []byte) []byte {
 	return hash.Sum(nil)
 }
 
-// seal returns the key and the value for a record with a name such as "members/a".
-func (s sealer) seal(name string, record any) (key, value string) {
-	body, _ := json.Marshal(record) // nicd's records all can be
-	sealed, _ := json.Marshal(envelope{version, body, mac(s.keys[0], s.prefix+name, body)})
-	return s.prefix + name, string(sealed)
+// sign returns the key and the signed value for a record with a name such as "members/a".
+func (s signer) sign(name string, record any) (key, value string) {
+	body, _ := json.Marshal(record) // every record of nicd's can be encoded
+	signed, _ := json.Marshal(envelope{version, body, mac(s.keys[0], s.prefix+name, body)})
+	return s.prefix + name, string(signed)
 }
 
-func (s sealer) unseal(key, value []byte, record any) error {
+// verify checks a value's signature against each key, and then decodes the record.
+func (s signer) verify(key, value []byte, record any) error {
 	var e envelope
 	name := strings.TrimPrefix(string(key), s.prefix)
 	if len(value) > maxValueSize || json.Unmarshal(value, &e) != nil || e.Version == 0 {
@@ -59,10 +60,11 @@ func (s sealer) unseal(key, value []byte, record any) error {
 	return fmt.Errorf("%.300q is not signed with this cluster's key", name)
 }
 
-// ClusterIDs has one for each key. Two configurations that share a mark are of the same cluster, and so share its members.
-func ClusterIDs(settings *config.Etcd, keys []clusterkey.Key) (marks []string) {
+// ClusterIDs returns one ID for each key. Two configurations that share an ID are of the same cluster, and so share its
+// members.
+func ClusterIDs(settings *config.Etcd, keys []clusterkey.Key) (ids []string) {
 	for _, secret := range keys {
-		marks = append(marks, fmt.Sprintf("%.8x", mac(secret, settings.Prefix, nil)))
+		ids = append(ids, fmt.Sprintf("%.8x", mac(secret, settings.Prefix, nil)))
 	}
-	return marks
+	return ids
 }
