@@ -6,15 +6,15 @@ import (
 	"time"
 )
 
-//	switch           Done            wait            all-switched
+// A phase is how far a Device has got with a switch.
 //
-// idle ──────────► moving ──────► planned ──────► waiting ──────────────► keeping
-//
-//	▲                 │ fail, or      │ fail, or      │ fail, or              │
-//	│                 │ it cannot     │ time          │ time                  │
-//	│      Done       ▼               │               │                       │ Done
-//	├──────────── restoring ◄─────────┴───────────────┘                       │
-//	└─────────────────────────────────────────────────────────────────────────┘
+//	      switch           Done            wait            all-switched
+//	idle ────────► moving ──────► planned ──────► waiting ─────────────► keeping
+//	 ▲               │ fail, or      │ fail, or      │ fail, or             │
+//	 │               │ Move fails    │ timeout       │ timeout              │
+//	 │     Done      ▼               │               │                      │ Done
+//	 ├────────── restoring ◄─────────┴───────────────┘                      │
+//	 └──────────────────────────────────────────────────────────────────────┘
 type phase uint8
 
 const (
@@ -35,7 +35,7 @@ const (
 	NoAction Action = iota
 	// Move proves the target paths, calls Reserve, and moves the links provisionally.
 	Move
-	// Keep makes the move last.
+	// Keep makes the move permanent.
 	Keep
 	// Restore undoes the move, for each reserved link whose path still works.
 	Restore
@@ -105,7 +105,10 @@ func (d *Device) begin(order Order) Step {
 	case d.phase != idle:
 		return refuse(order, Again, "switch %d is not over", d.number)
 	}
-	d.phase, d.number, d.request, d.reserved = moving, max(order.Number, d.number+1, 1), order.Request, nil
+	d.phase = moving
+	d.number = max(order.Number, d.number+1, 1)
+	d.request = order.Request
+	d.reserved = nil
 	return Step{Action: Move}
 }
 
@@ -113,7 +116,7 @@ func (d *Device) undecided() bool {
 	return d.phase == moving || d.phase == planned || d.phase == waiting
 }
 
-// repeat answers an order that changes nothing with where the switch stands.
+// repeat answers an order that changes nothing. The reply is the switch's present status.
 func (d *Device) repeat() Step {
 	switch d.phase {
 	case idle:
@@ -152,12 +155,12 @@ func (d *Device) fail(order Order) Step {
 	case d.outcome.Status == SwitchSuccess:
 		return refuse(order, Para, "switch %d has succeeded already", d.number)
 	default:
-		d.outcome.Status = SwitchFail // a rank that could not plan hears the group's verdict too
+		d.outcome.Status = SwitchFail // a rank that could not plan also gets the group's decision
 		return d.repeat()
 	}
 }
 
-// Reserve records where the links were, just before Move changes that.
+// Reserve records the links' paths just before Move changes them.
 func (d *Device) Reserve(links []ReservedLink) { d.reserved = links }
 
 // Reserved returns the links that Restore puts back.
@@ -172,7 +175,8 @@ func (d *Device) Done(now time.Time, failure *Failure) Step {
 	case d.phase == moving:
 		d.await(now, planned)
 	case d.phase == keeping || d.phase == restoring:
-		d.phase, d.reserved = idle, nil
+		d.phase = idle
+		d.reserved = nil
 	}
 	return d.repeat()
 }
@@ -194,13 +198,15 @@ func (d *Device) Expire(now time.Time) Step {
 }
 
 func (d *Device) await(now time.Time, next phase) {
-	if d.phase = next; d.Timeout > 0 {
+	d.phase = next
+	if d.Timeout > 0 {
 		d.due = now.Add(d.Timeout)
 	}
 }
 
 func (d *Device) decide(next phase, status Status, why Failure) {
-	d.phase, d.due = next, time.Time{}
+	d.phase = next
+	d.due = time.Time{}
 	d.outcome = Reply{Status: status, Result: why.Result, Number: d.number, Cause: why.Cause}
 }
 

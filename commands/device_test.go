@@ -32,7 +32,10 @@ func (s *script) play(words []string) {
 	switch words[0] {
 	case "moved":
 		remote := netip.MustParseAddr("10.0.0.2")
-		s.device.Reserve([]ReservedLink{{Local: netip.MustParseAddr("10.0.0.1"), Remote: remote}, {Local: netip.MustParseAddr("10.0.0.11"), Remote: remote}})
+		s.device.Reserve([]ReservedLink{
+			{Local: netip.MustParseAddr("10.0.0.1"), Remote: remote},
+			{Local: netip.MustParseAddr("10.0.0.11"), Remote: remote},
+		})
 	case "done":
 		s.show(s.device.Done(s.now, nil))
 	case "cannot":
@@ -77,14 +80,18 @@ func (s *script) show(step Step) {
 
 func TestNumbersAreHCCLs(t *testing.T) {
 	got := fmt.Sprintf("%d %d %d", []Command{None, Switch, Wait, AllSwitched, Fail},
-		[]Status{Idle, PlanSwitch, SwitchError, WaitResult, SwitchSuccess, SwitchFail}, []Result{Success, Para, Ptr, Internal, NotSupport, Timeout, Again})
+		[]Status{Idle, PlanSwitch, SwitchError, WaitResult, SwitchSuccess, SwitchFail},
+		[]Result{Success, Para, Ptr, Internal, NotSupport, Timeout, Again})
 	if want := "[0 12 13 14 15] [0 9 10 11 12 13] [0 1 2 4 5 9 20]"; got != want {
 		t.Errorf("got %s, want %s", got, want)
 	}
 }
 
 func FuzzParseOrder(f *testing.F) {
-	for _, line := range []string{"switch 0=backup 1=default", " WAIT\r", "set-ports 4294967295=Backup", "switch 1", "fail now", "switch -1=backup"} {
+	for _, line := range []string{
+		"switch 0=backup 1=default", " WAIT\r", "set-ports 4294967295=Backup",
+		"switch 1", "fail now", "switch -1=backup",
+	} {
 		f.Add(line)
 	}
 	f.Fuzz(func(t *testing.T, line string) {

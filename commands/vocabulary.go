@@ -1,5 +1,5 @@
-// Package commands is the exchange by which a runtime switches ports: its vocabulary, whose
-// numbers are HCCL's, and the device's state machine. It has no I/O and no clock.
+// Package commands defines the commands and statuses by which a runtime switches ports, and the device's state machine
+// that answers them. The numbers are HCCL's. The package has no I/O and no clock.
 package commands
 
 import "fmt"
@@ -45,7 +45,7 @@ const (
 	Again      Result = 20
 	// NoDaemon: nicd is not running, or stopped before it answered.
 	NoDaemon Result = 100
-	// Stale: what was read is the last word of a daemon that has stopped.
+	// Stale: what was read is the last value that a daemon published before it stopped.
 	Stale Result = 101
 	// Denied: the caller's user may not do this.
 	Denied Result = 102
@@ -100,7 +100,7 @@ type Order struct {
 type Reply struct {
 	Status Status
 	Result Result
-	// Number is that of the switch which it is about.
+	// Number is the number of the switch that the reply is about.
 	Number uint64
 	// Cause explains any Result but Success, for people.
 	Cause string

@@ -11,7 +11,7 @@ import (
 
 const (
 	saveAgainAfter = time.Second
-	// Nodes in doubt ask by themselves. Reminding them only lets the leader forget the switch.
+	// remindAfter can be long: nodes in doubt ask by themselves, and a reminder only lets the leader drop its record.
 	remindAfter = 5 * time.Second
 	// diskPatience is how long a node waits for a write that it can do without.
 	diskPatience = 500 * time.Millisecond
@@ -19,20 +19,25 @@ const (
 
 var errSlowDisk = errors.New("the disk is too slow")
 
-// decide stores a verdict, and only then tells it. A commit takes as many tries as it must, unless it is a pause's.
-// An abort can do without, since the undecided record that is on disk comes to the same after a restart.
-func (n *Node) decide(d CoordinatorRecord, told func(d CoordinatorRecord, unconfirmed []string)) {
-	n.leading[d.ID] = true
-	n.records.putRecord(d)
-	tell := func() {
-		delete(n.leading, d.ID)
-		n.recordHistory(d.historyEntry())
-		n.announceDecision(d, told)
+// An announcedFunc is called once a decision has been sent to all nodes, with the nodes that did not confirm it.
+type announcedFunc func(rec CoordinatorRecord, unconfirmed []string)
+
+func ignoreAnnounced(CoordinatorRecord, []string) {}
+
+// decide stores a decision, and only then announces it. The write of a commit is retried until it succeeds, unless the
+// switch is a pause. The write of an abort may fail, since a restart turns the stored undecided record into an abort.
+func (n *Node) decide(rec CoordinatorRecord, announced announcedFunc) {
+	n.leading[rec.ID] = true
+	n.records.putRecord(rec)
+	announce := func() {
+		delete(n.leading, rec.ID)
+		n.recordHistory(rec.historyEntry())
+		n.announceDecision(rec, announced)
 	}
-	if d.Decision == Commit && !d.isPause {
-		n.saveForSure(tell)
+	if rec.Decision == Commit && !rec.isPause {
+		n.saveForSure(announce)
 	} else {
-		n.trySave(false, schedule.Forever, func(error) { tell() })
+		n.trySave(false, schedule.Forever, func(error) { announce() })
 	}
 }
 
@@ -52,6 +57,7 @@ func (n *Node) trySave(needed bool, deadline time.Time, then func(error)) {
 	})
 }
 
+// saveForSure retries until the records are stored, and then calls then.
 func (n *Node) saveForSure(then func()) {
 	n.host.Save(func(err error) {
 		if err != nil {
@@ -62,36 +68,41 @@ func (n *Node) saveForSure(then func()) {
 	})
 }
 
-func (n *Node) announceDecision(d CoordinatorRecord, told func(CoordinatorRecord, []string)) {
-	// A node that is gone for good will never confirm the verdict.
-	known := slices.DeleteFunc(slices.Clone(d.Unconfirmed), func(node string) bool { return !n.host.Knows(node) })
-	n.broadcastDecision(d.ID, d.Decision, d.Refusal, known, func(p *round) {
-		d.Unconfirmed = slices.DeleteFunc(slices.Clone(p.nodes), func(node string) bool { return p.answers[node].Refusal == nil && !p.answers[node].Storing })
-		n.records.putRecord(d) // this reaches the disk with the next save, and can be found out again
-		if told(d, p.refusers()); len(d.Unconfirmed) > 0 {
-			n.queue.After(remindAfter, func() { n.announceDecision(d, func(CoordinatorRecord, []string) {}) })
+func (n *Node) announceDecision(rec CoordinatorRecord, announced announcedFunc) {
+	// A node that is gone for good will never confirm the decision.
+	known := slices.DeleteFunc(slices.Clone(rec.Unconfirmed), func(node string) bool { return !n.host.Knows(node) })
+	n.broadcastDecision(rec.ID, rec.Decision, rec.Refusal, known, func(r *round) {
+		rec.Unconfirmed = slices.DeleteFunc(slices.Clone(r.nodes), func(node string) bool {
+			return r.answers[node].Refusal == nil && !r.answers[node].Storing
+		})
+		n.records.putRecord(rec) // needs no save: after a crash the nodes confirm again
+		announced(rec, r.refusers())
+		if len(rec.Unconfirmed) > 0 {
+			n.queue.After(remindAfter, func() { n.announceDecision(rec, ignoreAnnounced) })
 		}
 	})
 }
 
-func (n *Node) broadcastDecision(id string, verdict Decision, why *api.Refusal, nodes []string, then func(*round)) {
-	p := &round{request: Message{Step: StepSettle, ID: id, Decision: verdict, Refusal: why}, nodes: nodes, deadline: n.queue.Now().Add(replyTimeout)}
-	n.run(p, func() {
+func (n *Node) broadcastDecision(id string, decision Decision, why *api.Refusal, nodes []string, then func(*round)) {
+	r := n.newRound(Message{Step: StepSettle, ID: id, Decision: decision, Refusal: why}, nodes)
+	n.run(r, func() {
 		for _, node := range nodes {
-			if theirs := p.answers[node].Decision; theirs != Undecided && theirs != verdict {
-				n.announcef(api.EventSplit, `switch %s ended in %s here, but was resolved as %s on %s: check "nicd holds", and repeat or undo it`,
-					id, verdict, theirs, node)
+			if theirs := r.answers[node].Decision; theirs != Undecided && theirs != decision {
+				n.announcef(api.EventSplit,
+					`switch %s ended in %s here, but was resolved as %s on %s: `+
+						`check "nicd holds", and repeat or undo it`,
+					id, decision, theirs, node)
 			}
 		}
-		then(p)
+		then(r)
 	})
 }
 
 func (n *Node) tellDecision(node string, ask Message) {
-	switch d, known := n.records.record(ask.ID); {
+	switch rec, known := n.records.record(ask.ID); {
 	case n.leading[ask.ID]:
 	case known:
-		n.send(node, Message{Step: StepSettle, ID: d.ID, Decision: d.Decision, Refusal: d.Refusal})
+		n.send(node, Message{Step: StepSettle, ID: rec.ID, Decision: rec.Decision, Refusal: rec.Refusal})
 	default:
 		n.reply(node, ask, Answer{})
 	}

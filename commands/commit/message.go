@@ -12,7 +12,7 @@ type Step string
 
 // The steps of a switch, in order, and then the questions that may come at any time.
 const (
-	// StepCall finds who is there, and collects the calls of a group's ranks.
+	// StepCall finds which nodes are up, and collects the calls of a group's ranks.
 	StepCall Step = "call"
 	// StepCheck proves the target paths and moves nothing.
 	StepCheck Step = "check"
@@ -20,9 +20,9 @@ const (
 	StepPrepare Step = "prepare"
 	StepSettle  Step = "settle"
 
-	// StepAsk asks the leader for a verdict. It is answered by StepSettle or, if the leader knows of no such switch, by an Answer.
+	// StepAsk asks the leader for a decision. The reply is StepSettle, or an Answer if the switch is unknown there.
 	StepAsk Step = "ask"
-	// StepInquire asks anyone what it knows of a verdict, in the leader's stead.
+	// StepInquire asks any node what it knows of a decision that the leader cannot give.
 	StepInquire Step = "inquire"
 	StepList    Step = "list"
 	StepHistory Step = "history"
@@ -32,7 +32,7 @@ const (
 // A Decision ends a switch.
 type Decision string
 
-// The verdicts.
+// The decisions.
 const (
 	Undecided Decision = ""
 	Commit    Decision = "commit"
@@ -47,10 +47,10 @@ type Message struct {
 	Proposal *Proposal `json:"proposal,omitempty"`
 	// Budget is how long the receiver has for its answer. Nodes share no clock.
 	Budget time.Duration `json:"budget_ns,omitempty"`
-	// Revision comes with StepPrepare if a register has the switch's record.
+	// Revision comes with StepPrepare if the decision store has the switch's record.
 	Revision string   `json:"stamp,omitempty"`
 	Decision Decision `json:"verdict,omitempty"`
-	// Refusal is why the verdict is Abort.
+	// Refusal is why the decision is Abort.
 	Refusal *api.Refusal `json:"refusal,omitempty"`
 
 	Answer *Answer `json:"answer,omitempty"`
@@ -60,11 +60,11 @@ type Message struct {
 type Proposal struct {
 	ID     string `json:"id"`
 	Leader string `json:"leader"`
-	// Nodes take part. A message leaves a long list out, so that it does not grow with the cluster; then any node may.
+	// Nodes take part. A message omits a long list, so as not to grow with the cluster; nil then means any node.
 	Nodes []string `json:"nodes"`
 	UID   *uint32  `json:"uid,omitempty"`
 	hold.ChangeSet
-	// Summary says what it does, for people.
+	// Summary describes the switch for people.
 	Summary string `json:"summary"`
 	DryRun  bool   `json:"dry_run,omitempty"`
 	// Call is set if a group's ranks ask for the switch, and all must ask for the same.
@@ -97,7 +97,7 @@ type Answer struct {
 	Overridden []string         `json:"overridden,omitempty"`
 	// Decision is the one that the node knows of.
 	Decision Decision `json:"verdict,omitempty"`
-	// Storing says that the verdict is applied but not on disk yet, so the leader must not forget it.
+	// Storing says that the decision is applied but not on disk yet, so the leader must keep its record.
 	Storing bool               `json:"storing,omitempty"`
 	Holds   []api.Hold         `json:"holds,omitempty"`
 	Doubts  []*Proposal        `json:"doubts,omitempty"`
@@ -110,7 +110,7 @@ func Refuse(code, format string, args ...any) Answer {
 	return Answer{Refusal: api.Refusef(code, format, args...)}
 }
 
-// Valid reports whether a message has the parts that its step needs. A Node takes no other.
+// Valid reports whether a message has the parts that its step needs. A Node must be given only valid messages.
 func (m Message) Valid() bool {
 	switch {
 	case m.Answer != nil:

@@ -1,7 +1,8 @@
-// Package agreement makes a switch happen on all of its nodes or on none. It is a two-phase
-// commit with a roll call and a rehearsal before it, led by whichever node was asked. The verdict is
-// written once: on the leader's disk or, if there is one, in a Register.
-// It has no I/O and no clock. docs/switching.md tells the story, and docs/protocol.md has the messages.
+// Package commit makes a switch happen on all of its nodes or on none, by a two-phase commit that follows a call step
+// and a check step. The node that was asked is the leader and runs the coordinator; every node runs a participant.
+// The decision is written once: to the DecisionStore if there is one, and otherwise to the leader's disk.
+//
+// The package has no I/O and no clock. docs/switching.md explains the steps, and docs/protocol.md the messages.
 package commit
 
 import (
@@ -14,16 +15,16 @@ import (
 	"github.com/nicd/nicd/internal/support/schedule"
 )
 
-// A Host is the node that an agreement runs on.
+// A Host is what the two-phase commit needs of its node.
 type Host interface {
-	// Join begins the node's share in a switch.
+	// Join returns the node's local work for a switch.
 	Join(*Proposal) Resource
 	// Holds lists the node's holds and its pause.
 	Holds() []api.Hold
 	Brief() api.NodeSummary
 	// Knows reports whether a node is in the configuration.
 	Knows(node string) bool
-	// Save calls then once the Records and the holds, as they are now, are on disk or have failed to get there.
+	// Save calls then once the present Records and holds are on disk, or the write has failed.
 	Save(then func(error))
 	Send(node string, message Message)
 	Announce(kind api.EventType, message string)
@@ -37,56 +38,59 @@ type Resource interface {
 	Prepare(deadline time.Time, answer func(Answer, []commands.ReservedLink))
 	// Resume puts back the state in which an earlier daemon voted yes.
 	Resume([]commands.ReservedLink)
-	// Settle changes the holds before it returns, and calls done once the links are in place and any change is stored.
-	Settle(verdict Decision, why *api.Refusal, done func())
+	// Settle changes the holds before it returns. It calls done once the links are in place and any change is stored.
+	Settle(decision Decision, why *api.Refusal, done func())
 }
 
-// A Node leads the switches that it is asked for, and takes part in others'.
-// Its methods are called from the queue's work.
+// A Node leads the switches that it is asked for, and takes part in those that other nodes lead.
+// Its methods must be called from work that the queue runs.
 type Node struct {
 	name    string
 	host    Host
 	queue   *schedule.Queue
 	records *Records
 	store   DecisionStore // nil if there is none
-	// salt keeps this run's ids apart from those that a crash kept off the disk.
+	// salt keeps this run's ids distinct from any that an earlier run used but did not store.
 	salt uint32
 
 	leading map[string]bool
-	// lost are those of them that the register has no record of.
+	// lost has the switches in leading that the store has no record of.
 	lost         map[string]bool
 	rounds       []*round
 	participants []*participant
 }
 
-// NewNode takes up the switches that the records show as unfinished.
+// NewNode returns a node that resumes the switches that the records show as unfinished.
 func NewNode(name string, host Host, queue *schedule.Queue, records *Records, store DecisionStore, salt uint32) *Node {
-	n := &Node{name: name, host: host, queue: queue, records: records, store: store, salt: salt, leading: map[string]bool{}, lost: map[string]bool{}}
+	n := &Node{
+		name: name, host: host, queue: queue, records: records, store: store, salt: salt,
+		leading: map[string]bool{}, lost: map[string]bool{},
+	}
 	for _, vote := range records.Votes {
 		n.resume(vote)
 	}
-	for _, d := range records.Decisions {
-		if len(d.Unconfirmed) > 0 {
-			n.resumeLeading(d)
+	for _, rec := range records.Decisions {
+		if len(rec.Unconfirmed) > 0 {
+			n.resumeLeading(rec)
 		}
 	}
 	return n
 }
 
-// SetStore gives the node another register, or nil for none.
+// SetStore replaces the decision store. Nil means none.
 func (n *Node) SetStore(store DecisionStore) { n.store = store }
 
-func (n *Node) resumeLeading(d CoordinatorRecord) {
-	told := func(CoordinatorRecord, []string) {}
-	if d.Decision == Undecided {
-		if d.Refusal = api.Refusef(api.CodeRestarted, "nicd on %s stopped before it gave a verdict", n.name); d.Revision != "" {
-			n.proposeDecision(d, n.queue.Now(), told)
+func (n *Node) resumeLeading(rec CoordinatorRecord) {
+	if rec.Decision == Undecided {
+		rec.Refusal = api.Refusef(api.CodeRestarted, "nicd on %s stopped before it gave a verdict", n.name)
+		if rec.Revision != "" {
+			n.proposeDecision(rec, n.queue.Now(), ignoreAnnounced)
 			return
 		}
-		d.Decision = Abort
+		rec.Decision = Abort
 	}
-	// What was read may never have reached the disk itself, so it is stored again before it is told.
-	n.decide(d, told)
+	// A record that was read back may not have been synced, so store it again before announcing it.
+	n.decide(rec, ignoreAnnounced)
 }
 
 // Receive takes a valid message from a node, which may be this one.
@@ -95,13 +99,13 @@ func (n *Node) Receive(from string, m Message) {
 	case m.Answer != nil && m.Step == StepAsk:
 		n.unknownToCoordinator(from, m.ID)
 	case m.Answer != nil:
-		for _, p := range n.rounds {
-			if p.request.ID == m.ID && p.request.Step == m.Step {
-				p.note(from, *m.Answer)
+		for _, r := range n.rounds {
+			if r.request.ID == m.ID && r.request.Step == m.Step {
+				r.note(from, *m.Answer)
 			}
 		}
 	case m.Step == StepCall || m.Step == StepCheck || m.Step == StepPrepare:
-		n.attend(from, m)
+		n.handleStep(from, m)
 	case m.Step == StepSettle:
 		n.settle(m.ID, m.Decision, m.Refusal, func(answer Answer) { n.reply(from, m, answer) })
 	case m.Step == StepAsk:
@@ -113,8 +117,8 @@ func (n *Node) Receive(from string, m Message) {
 
 // Unreachable reports that a message could not be sent to a node.
 func (n *Node) Unreachable(node, why string) {
-	for _, p := range n.rounds {
-		p.note(node, Refuse(api.CodeNodeDown, "%s", why))
+	for _, r := range n.rounds {
+		r.note(node, Refuse(api.CodeNodeDown, "%s", why))
 	}
 	for _, p := range slices.Clone(n.participants) {
 		if p.proposal.Leader == node {

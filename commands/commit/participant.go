@@ -11,9 +11,33 @@ import (
 
 const (
 	askAfter = 500 * time.Millisecond
-	// Every switch passes through doubt. It is news only if it lasts.
-	doubtIsNews = 2 * time.Second
+	// reportDoubtAfter is how long a vote may wait for its decision before it is logged. Every vote waits briefly.
+	reportDoubtAfter = 2 * time.Second
 )
+
+// A participantStep is how far one node has got with a switch. Only participant.advance changes it.
+//
+//	       call          check           prepare            yes         settle
+//	joined ────► called ───────► checked ───────► prepared ─────► voted ──────► decided
+//	   │           │                │                │
+//	   └───────────┴────────────────┴────────────────┴──► dropped
+//	    settle, an inquiry, or the leader is down or silent
+//
+// A step begins when its message arrives, and its answer comes later. A stored vote resumes at voted after a restart.
+type participantStep uint8
+
+const (
+	joined participantStep = iota
+	called
+	checked
+	prepared
+	voted   // the node may no longer abort by itself
+	decided // the decision came after the node's yes
+	dropped // the node aborted without having voted yes
+)
+
+// stepAfter gives the step that each of the leader's messages begins.
+var stepAfter = map[Step]participantStep{StepCall: called, StepCheck: checked, StepPrepare: prepared}
 
 // A participant is a switch as one of its nodes sees it.
 type participant struct {
@@ -21,26 +45,35 @@ type participant struct {
 	resource Resource
 	since    time.Time
 
-	step   Step
-	answer *Answer // to that step, once there is one
-	// giveUp is when a leader that has said no more is taken to be gone. It does not apply after a vote.
+	step   participantStep
+	answer *Answer // to the leader's latest message, once there is one
+	// giveUp is when a silent leader counts as gone. After a vote that leads to doubt, and never to an abort.
 	giveUp time.Time
-	voted  bool
 	// changesHolds says that a commit would change this node's stored holds.
 	changesHolds bool
-	// revision is set while a register may yet give this node the verdict. The leader's own part leaves that to the leader.
+	// revision is set while the store may still give this node the decision. The leader's own participant has none,
+	// because its coordinator asks the store.
 	revision       string
 	proposingAbort bool
 
-	verdict        Decision
+	decision       Decision
 	placed, stored bool
-	toldNews       bool
+	inDoubt        bool
 }
 
-var stepOrder = []Step{"", StepCall, StepCheck, StepPrepare}
+func (p *participant) advance(next participantStep) { p.step = next }
+
+func (p *participant) hasVoted() bool { return p.step == voted || p.step == decided }
+
+// blocks reports whether p keeps another switch in its lock scope from passing the check.
+func (p *participant) blocks() bool {
+	refused := p.answer != nil && p.answer.Refusal != nil
+	return p.step != called && p.decision == Undecided && !refused && !p.proposal.DryRun
+}
 
 func (n *Node) participant(id string) *participant {
-	if at := slices.IndexFunc(n.participants, func(p *participant) bool { return p.proposal.ID == id }); at >= 0 {
+	at := slices.IndexFunc(n.participants, func(p *participant) bool { return p.proposal.ID == id })
+	if at >= 0 {
 		return n.participants[at]
 	}
 	return nil
@@ -55,7 +88,8 @@ func (n *Node) join(proposal *Proposal) *participant {
 
 func (n *Node) resume(vote Vote) {
 	p := n.join(vote.Proposal)
-	p.step, p.answer, p.voted = StepPrepare, &Answer{}, true
+	p.advance(voted)
+	p.answer = &Answer{}
 	n.noteRevision(p, vote.Revision)
 	p.resource.Resume(vote.Reserved)
 	n.send(p.proposal.Leader, Message{Step: StepAsk, ID: p.proposal.ID})
@@ -67,21 +101,24 @@ func (n *Node) noteRevision(p *participant, revision string) {
 	}
 }
 
-func (n *Node) attend(leader string, m Message) {
+// handleStep handles a call, a check or a prepare. A repeat gets the same answer, and a message out of order gets none.
+func (n *Node) handleStep(leader string, m Message) {
 	p := n.participant(m.ID)
 	if p == nil && m.Step == StepCall && n.records.outcome(m.ID) == Undecided {
 		p = n.join(new(*m.Proposal))
 	}
-	if p == nil || p.verdict != Undecided {
+	if p == nil || p.decision != Undecided {
 		n.reply(leader, m, Refuse(api.CodeRestarted, "nicd has restarted, or has given the switch up"))
 		return
 	}
-	switch ahead := slices.Index(stepOrder, m.Step) - slices.Index(stepOrder, p.step); {
-	case ahead == 0 && p.answer != nil:
+	current, wanted := min(p.step, prepared), stepAfter[m.Step]
+	passed := p.step == joined || p.answer != nil && p.answer.Refusal == nil
+	switch {
+	case wanted == current && p.answer != nil:
 		n.reply(leader, m, *p.answer)
-	case ahead == 1 && (p.step == "" || p.answer != nil && p.answer.Refusal == nil):
-		n.take(p, m, func(answer Answer) {
-			if p.verdict == Undecided {
+	case wanted == current+1 && passed:
+		n.beginStep(p, m, func(answer Answer) {
+			if p.decision == Undecided {
 				p.answer = &answer
 				n.reply(leader, m, answer)
 			}
@@ -89,9 +126,11 @@ func (n *Node) attend(leader string, m Message) {
 	}
 }
 
-func (n *Node) take(p *participant, m Message, answer func(Answer)) {
+func (n *Node) beginStep(p *participant, m Message, answer func(Answer)) {
 	deadline := n.queue.Now().Add(m.Budget)
-	p.step, p.answer, p.giveUp = m.Step, nil, deadline.Add(replyTimeout)
+	p.advance(stepAfter[m.Step])
+	p.answer = nil
+	p.giveUp = deadline.Add(replyTimeout)
 	switch m.Step {
 	case StepCall:
 		p.resource.Call(deadline, answer)
@@ -101,9 +140,9 @@ func (n *Node) take(p *participant, m Message, answer func(Answer)) {
 			answer(Answer{Refusal: refusal})
 			return
 		}
-		p.resource.Check(deadline, func(checked Answer) {
-			p.changesHolds = checked.Changes && !p.proposal.IsPause()
-			answer(checked)
+		p.resource.Check(deadline, func(result Answer) {
+			p.changesHolds = result.Changes && !p.proposal.IsPause()
+			answer(result)
 		})
 	default:
 		n.noteRevision(p, m.Revision)
@@ -113,18 +152,20 @@ func (n *Node) take(p *participant, m Message, answer func(Answer)) {
 	}
 }
 
-// conflict refuses a switch while another in its lane has got as far as its check.
+// conflict refuses a switch while another in the same lock scope has reached its check.
 func (n *Node) conflict(p *participant) *api.Refusal {
 	for _, other := range n.participants {
-		passed := other.answer == nil || other.answer.Refusal == nil
-		if other == p || other.step == StepCall || !passed || other.proposal.DryRun || other.verdict != Undecided || other.proposal.lockScope() != p.proposal.lockScope() {
+		if other == p || !other.blocks() || other.proposal.lockScope() != p.proposal.lockScope() {
 			continue
 		}
-		if other.toldNews && other.revision != "" {
-			return api.Refusef(api.CodeInDoubt, "switch %s is in doubt until etcd or its leader, %s, answers", other.proposal.ID, other.proposal.Leader)
+		if other.inDoubt && other.revision != "" {
+			return api.Refusef(api.CodeInDoubt,
+				"switch %s is in doubt until etcd or its leader, %s, answers", other.proposal.ID, other.proposal.Leader)
 		}
-		if other.toldNews {
-			return api.Refusef(api.CodeInDoubt, `switch %s is in doubt until its leader, %s, answers; if that is gone for good, use "nicd switch --resolve"`,
+		if other.inDoubt {
+			return api.Refusef(api.CodeInDoubt,
+				`switch %s is in doubt until its leader, %s, answers; `+
+					`if that is gone for good, use "nicd switch --resolve"`,
 				other.proposal.ID, other.proposal.Leader)
 		}
 		return api.Refusef(api.CodeBusy, "switch %s (%s) is under way", other.proposal.ID, other.proposal.Summary)
@@ -134,12 +175,15 @@ func (n *Node) conflict(p *participant) *api.Refusal {
 
 // vote stores a yes before it gives it. A node whose holds would stay as they are says yes even if its disk fails,
 // since it has nothing to lose in a crash: its links follow the holds of their peers.
-func (n *Node) vote(p *participant, vote Answer, reserved []commands.ReservedLink, deadline time.Time, answer func(Answer)) {
-	if vote.Refusal != nil || p.verdict != Undecided {
+func (n *Node) vote(
+	p *participant, vote Answer, reserved []commands.ReservedLink, deadline time.Time, answer func(Answer),
+) {
+	if vote.Refusal != nil || p.decision != Undecided {
 		answer(vote)
 		return
 	}
-	p.voted, p.since = true, n.queue.Now()
+	p.advance(voted)
+	p.since = n.queue.Now()
 	n.records.addVote(Vote{p.proposal, reserved, p.revision})
 	// A forced switch may have used up its time for the proofs.
 	if least := n.queue.Now().Add(diskPatience); deadline.Before(least) {
@@ -153,20 +197,20 @@ func (n *Node) vote(p *participant, vote Answer, reserved []commands.ReservedLin
 	})
 }
 
-// pollCoordinator asks the leader for the verdict until it is known.
+// pollCoordinator asks the leader for the decision until it is known.
 func (n *Node) pollCoordinator(p *participant) {
-	n.queue.When(func() bool { return p.verdict != Undecided }, n.queue.Now().Add(askAfter), func() {
+	n.queue.When(func() bool { return p.decision != Undecided }, n.queue.Now().Add(askAfter), func() {
 		now := n.queue.Now()
 		if now.After(p.giveUp) {
 			n.withdraw(p, api.Refusef(api.CodeTimeout, "the leader, %s, has fallen silent", p.proposal.Leader))
 		}
-		if p.verdict != Undecided {
+		if p.decision != Undecided {
 			return
 		}
-		if p.voted && !p.toldNews && now.Sub(p.since) >= doubtIsNews && now.After(p.giveUp) {
+		if p.hasVoted() && !p.inDoubt && now.Sub(p.since) >= reportDoubtAfter && now.After(p.giveUp) {
 			n.doubt(p)
 		}
-		if p.toldNews {
+		if p.inDoubt {
 			n.proposeAbort(p)
 		}
 		n.send(p.proposal.Leader, Message{Step: StepAsk, ID: p.proposal.ID})
@@ -175,7 +219,7 @@ func (n *Node) pollCoordinator(p *participant) {
 }
 
 func (n *Node) doubt(p *participant) {
-	p.toldNews = true
+	p.inDoubt = true
 	whom := "its leader, " + p.proposal.Leader + ", until it answers"
 	if p.revision != "" {
 		whom = "etcd and its leader, " + p.proposal.Leader + ", until either answers"
@@ -184,8 +228,8 @@ func (n *Node) doubt(p *participant) {
 	n.proposeAbort(p)
 }
 
-// unknownToCoordinator handles a leader that knows nothing of a switch. After a vote that means a lost disk, and settles
-// nothing. A pause is the exception: its leader need not store it, and a doubt would block every later order.
+// unknownToCoordinator handles a leader that knows nothing of a switch. After a vote, that means the leader lost its
+// disk, and decides nothing. A pause is aborted anyway: its leader need not store it, and doubt would block all orders.
 func (n *Node) unknownToCoordinator(leader, id string) {
 	why := api.Refusef(api.CodeRestarted, "the leader, %s, has given the switch up", leader)
 	if p := n.participant(id); p != nil && p.proposal.IsPause() && p.revision == "" {
@@ -195,35 +239,42 @@ func (n *Node) unknownToCoordinator(leader, id string) {
 	}
 }
 
-// withdraw aborts a switch on this node alone, which is safe until it has voted yes.
+// withdraw aborts a switch on this node alone. That is safe only before a yes; afterwards the switch is in doubt.
 func (n *Node) withdraw(p *participant, why *api.Refusal) {
 	switch {
-	case !p.voted:
+	case !p.hasVoted():
 		n.settle(p.proposal.ID, Abort, why, func(Answer) {})
-	case why.Code != api.CodeTimeout && !p.toldNews && p.verdict == Undecided:
+	case why.Code != api.CodeTimeout && !p.inDoubt && p.decision == Undecided:
 		n.doubt(p)
 	}
 }
 
-// settle applies a verdict, unless another came first, and calls done with the one that stands.
-func (n *Node) settle(id string, verdict Decision, why *api.Refusal, done func(Answer)) {
+// settle applies a decision, unless another came first, and calls done with the one that stands.
+func (n *Node) settle(id string, decision Decision, why *api.Refusal, done func(Answer)) {
 	p := n.participant(id)
 	if p == nil {
 		done(Answer{Decision: n.records.outcome(id)})
 		return
 	}
-	n.queue.When(func() bool { return p.placed }, schedule.Forever, func() { done(Answer{Decision: p.verdict, Storing: !p.stored}) })
-	if p.verdict != Undecided {
+	n.queue.When(func() bool { return p.placed }, schedule.Forever, func() {
+		done(Answer{Decision: p.decision, Storing: !p.stored})
+	})
+	if p.decision != Undecided {
 		return
 	}
-	if p.verdict, p.stored = Abort, !p.voted; p.voted {
-		p.verdict = verdict
+	if p.hasVoted() {
+		p.advance(decided)
+		p.decision = decision
 		n.logDecision(p, why)
-		n.records.closeVote(id, verdict)
-		n.records.remember(historyEntryOf(p.proposal.heading(), verdict, why))
+		n.records.closeVote(id, decision)
+		n.records.remember(historyEntryOf(p.proposal.heading(), decision, why))
+	} else {
+		p.advance(dropped)
+		p.decision = Abort
+		p.stored = true // there is nothing to store
 	}
-	p.resource.Settle(p.verdict, why, func() { p.placed = true })
-	if p.voted {
+	p.resource.Settle(p.decision, why, func() { p.placed = true })
+	if p.hasVoted() {
 		n.saveForSure(func() { p.stored = true })
 	}
 	n.queue.When(func() bool { return p.stored && p.placed }, schedule.Forever, func() {
@@ -232,9 +283,10 @@ func (n *Node) settle(id string, verdict Decision, why *api.Refusal, done func(A
 }
 
 func (n *Node) logDecision(p *participant, why *api.Refusal) {
-	if id := p.proposal.ID; p.verdict == Commit {
+	id := p.proposal.ID
+	if p.decision == Commit {
 		n.announcef(api.EventSwitched, "switch %s is done: %s", id, p.proposal.Summary)
-	} else if p.proposal.Leader != n.name || p.toldNews {
+	} else if p.proposal.Leader != n.name || p.inDoubt {
 		n.announcef(api.EventRefused, "switch %s (%s) is rolled back%s", id, p.proposal.Summary, because(why))
 	}
 }
@@ -246,15 +298,18 @@ func because(why *api.Refusal) string {
 	return ": " + why.Message
 }
 
-// Switches lists those that this node has a part in, and that may change something.
+// Switches lists the undecided switches that this node takes part in, except dry runs.
 func (n *Node) Switches() []api.Switch {
 	switches := []api.Switch{}
 	for _, p := range n.participants {
-		s := api.Switch{ID: p.proposal.ID, Leader: p.proposal.Leader, State: api.SwitchPreparing, Summary: p.proposal.Summary, Since: p.since}
-		if p.voted {
+		s := api.Switch{
+			ID: p.proposal.ID, Leader: p.proposal.Leader, State: api.SwitchPreparing,
+			Summary: p.proposal.Summary, Since: p.since,
+		}
+		if p.hasVoted() {
 			s.State = api.SwitchInDoubt
 		}
-		if p.verdict == Undecided && !p.proposal.DryRun {
+		if p.decision == Undecided && !p.proposal.DryRun {
 			switches = append(switches, s)
 		}
 	}

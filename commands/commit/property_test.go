@@ -14,10 +14,10 @@ var seeds = flag.Uint64("seeds", 300, "how many random histories each property t
 
 // lead records what the caller is told, if it is told anything certain.
 func (h *host) lead(told map[string]Decision) {
-	intent := hold.ChangeSet{Changes: []hold.Change{{Hold: true}}}
-	motion := Request{Proposal: Proposal{Nodes: h.names, ChangeSet: intent}, Timeout: 5 * time.Second}
+	changeSet := hold.ChangeSet{Changes: []hold.Change{{Hold: true}}}
+	request := Request{Proposal: Proposal{Nodes: h.names, ChangeSet: changeSet}, Timeout: 5 * time.Second}
 	h.queue.Soon(func() {
-		h.node.Lead(motion, func(result api.SwitchResult, refusal *api.Refusal) {
+		h.node.Lead(request, func(result api.SwitchResult, refusal *api.Refusal) {
 			if refusal == nil {
 				told[result.ID] = Commit
 			} else if refusal.Code != api.CodeInDoubt {
@@ -29,7 +29,7 @@ func (h *host) lead(told map[string]Decision) {
 
 func (w *world) anyHost() *host { return w.hosts[w.names[w.random.IntN(len(w.names))]] }
 
-// checkAgreed judges by the disks, so a verdict that was applied and not stored counts as forgotten.
+// checkAgreed judges by the disks, so a decision that was applied and not stored counts as forgotten.
 func (w *world) checkAgreed(t *testing.T, seed uint64, told map[string]Decision, among []string) (commits int) {
 	t.Helper()
 	committed := map[string]int{}
@@ -38,8 +38,8 @@ func (w *world) checkAgreed(t *testing.T, seed uint64, told map[string]Decision,
 		if open := h.node.Switches(); len(open) > 0 || len(h.stored().Votes) > 0 {
 			t.Errorf("seed %d: %s has not settled %v", seed, name, open)
 		}
-		for id, verdict := range h.stored().Applied {
-			if verdict == Commit {
+		for id, decision := range h.stored().Applied {
+			if decision == Commit {
 				committed[id]++
 			}
 		}
@@ -49,8 +49,8 @@ func (w *world) checkAgreed(t *testing.T, seed uint64, told map[string]Decision,
 			t.Errorf("seed %d: %d nodes committed %s, and its caller was told %q", seed, count, id, told[id])
 		}
 	}
-	for id, verdict := range told {
-		if verdict == Commit && committed[id] == 0 {
+	for id, decision := range told {
+		if decision == Commit && committed[id] == 0 {
 			t.Errorf("seed %d: %s was acknowledged and then forgotten", seed, id)
 		}
 	}
@@ -84,7 +84,8 @@ func TestASwitchNeverSplits(t *testing.T) {
 			}
 		}
 		w.run(time.Minute)
-		if commits += w.checkAgreed(t, seed, told, w.names); w.splits > 0 {
+		commits += w.checkAgreed(t, seed, told, w.names)
+		if w.splits > 0 {
 			t.Errorf("seed %d: a split was reported", seed)
 		}
 	}
@@ -95,14 +96,15 @@ func TestASwitchNeverSplits(t *testing.T) {
 
 func TestTheSurvivorsResolveASwitchAlike(t *testing.T) {
 	t.Parallel()
-	verdicts := map[string]int{}
+	decisions := map[string]int{}
 	for seed := range *seeds {
 		w, told := newWorld(seed, "a", "b", "c", "d"), map[string]Decision{}
 		leader, survivors := w.hosts["a"], w.names[1:]
 		w.trouble = 0.1
 		leader.lead(told)
 		for range 5000 {
-			if w.run(time.Millisecond); len(w.hosts["b"].state.Votes) > 0 && w.random.IntN(40) == 0 || len(w.hosts["c"].state.Outcomes) > 0 {
+			w.run(time.Millisecond)
+			if len(w.hosts["b"].state.Votes) > 0 && w.random.IntN(40) == 0 || len(w.hosts["c"].state.Outcomes) > 0 {
 				break
 			}
 		}
@@ -115,7 +117,7 @@ func TestTheSurvivorsResolveASwitchAlike(t *testing.T) {
 					t.Errorf("seed %d: %v", seed, refusal)
 				}
 				for _, r := range resolved {
-					verdicts[r.Verdict]++
+					decisions[r.Verdict]++
 				}
 			})
 		})
@@ -123,15 +125,17 @@ func TestTheSurvivorsResolveASwitchAlike(t *testing.T) {
 		// A caller may have heard of a commit that only the leader knew. That is the price of declaring it gone.
 		w.checkAgreed(t, seed, nil, survivors)
 	}
-	if verdicts["commit"] == 0 || verdicts["abort"] == 0 {
-		t.Errorf("the histories gave only %v", verdicts)
+	if decisions["commit"] == 0 || decisions["abort"] == 0 {
+		t.Errorf("the histories gave only %v", decisions)
 	}
 }
 
 func FuzzReceive(f *testing.F) {
 	f.Add([]byte(`[{"step":"call","id":"x","proposal":{"id":"x","leader":"b"},"budget_ns":1000000000},
-		{"step":"check","id":"x","proposal":{"id":"x","leader":"b"}}, {"step":"prepare","id":"x"}, {"step":"settle","id":"x","verdict":"commit"}]`))
-	f.Add([]byte(`[{"step":"ask","id":"x","answer":{}}, {"step":"inquire","id":"x"}, {"step":"list","answer":{"doubts":[null]}}, {"step":"new"}]`))
+		{"step":"check","id":"x","proposal":{"id":"x","leader":"b"}}, {"step":"prepare","id":"x"},
+		{"step":"settle","id":"x","verdict":"commit"}]`))
+	f.Add([]byte(`[{"step":"ask","id":"x","answer":{}}, {"step":"inquire","id":"x"},
+		{"step":"list","answer":{"doubts":[null]}}, {"step":"new"}]`))
 	f.Fuzz(func(t *testing.T, lines []byte) {
 		var messages []Message
 		if json.Unmarshal(lines, &messages) != nil || len(messages) > 16 {
@@ -146,8 +150,8 @@ func FuzzReceive(f *testing.F) {
 				w.run(100 * time.Millisecond)
 			}
 		}
-		for id, verdict := range a.state.Applied {
-			if verdict == Commit && !prepared[id] {
+		for id, decision := range a.state.Applied {
+			if decision == Commit && !prepared[id] {
 				t.Errorf("%q was committed without a vote", id)
 			}
 		}

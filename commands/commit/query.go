@@ -21,51 +21,51 @@ func (n *Node) answerQuestion(m Message) Answer {
 }
 
 func (n *Node) queryAll(step Step, nodes []string, then func(*round)) {
-	p := &round{request: Message{Step: step, ID: n.newID()}, nodes: nodes, deadline: n.queue.Now().Add(replyTimeout)}
-	n.run(p, func() { then(p) })
+	r := n.newRound(Message{Step: step, ID: n.newID()}, nodes)
+	n.run(r, func() { then(r) })
 }
 
 // Holds gathers the nodes' holds.
 func (n *Node) Holds(nodes []string, done func(api.Holds)) {
-	n.queryAll(StepList, nodes, func(p *round) { done(p.holds()) })
+	n.queryAll(StepList, nodes, func(r *round) { done(r.holds()) })
 }
 
-func (p *round) holds() api.Holds {
-	all := api.Holds{Holds: []api.Hold{}, Pauses: []api.Hold{}, Unreachable: p.refusers()}
+func (r *round) holds() api.Holds {
+	all := api.Holds{Holds: []api.Hold{}, Pauses: []api.Hold{}, Unreachable: r.refusers()}
 	var listed []api.Hold
-	for _, node := range p.nodes {
-		listed = append(listed, p.answers[node].Holds...)
+	for _, node := range r.nodes {
+		listed = append(listed, r.answers[node].Holds...)
 	}
 	all.Add(listed)
 	return all
 }
 
-// History gathers the nodes' shares, and leaves the merging to its caller, who is in less of a hurry.
+// History gathers the nodes' histories. The caller merges them, because that is too slow for the queue's work.
 func (n *Node) History(nodes []string, done func(api.History)) {
-	n.queryAll(StepHistory, nodes, func(p *round) {
+	n.queryAll(StepHistory, nodes, func(r *round) {
 		var history api.History
 		for _, node := range nodes {
-			history.Switches = append(history.Switches, p.answers[node].History...)
+			history.Switches = append(history.Switches, r.answers[node].History...)
 		}
-		if p.refused {
-			history.Gaps = []string{"no answer from " + text.List(p.refusers())}
+		if r.refused {
+			history.Gaps = []string{"no answer from " + text.List(r.refusers())}
 		}
 		done(history)
 	})
 }
 
-// Briefs gathers the nodes' views.
+// Briefs gathers the nodes' summaries.
 func (n *Node) Briefs(nodes []string, done func([]api.NodeSummary)) {
-	n.queryAll(StepBrief, nodes, func(p *round) {
-		briefs := make([]api.NodeSummary, len(nodes))
+	n.queryAll(StepBrief, nodes, func(r *round) {
+		summaries := make([]api.NodeSummary, len(nodes))
 		for i, node := range nodes {
-			if answer := p.answers[node]; answer.Brief != nil {
-				briefs[i] = *answer.Brief
+			if answer := r.answers[node]; answer.Brief != nil {
+				summaries[i] = *answer.Brief
 			} else if answer.Refusal != nil {
-				briefs[i] = api.NodeSummary{State: api.NodeUnreachable, Reason: answer.Refusal.Message}
+				summaries[i] = api.NodeSummary{State: api.NodeUnreachable, Reason: answer.Refusal.Message}
 			}
-			briefs[i].Node = node
+			summaries[i].Node = node
 		}
-		done(briefs)
+		done(summaries)
 	})
 }

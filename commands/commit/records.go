@@ -8,12 +8,12 @@ import (
 )
 
 const (
-	// A decision that some node has not confirmed is kept however old it is.
+	// confirmedDecisionsKept bounds only the decisions that every node has confirmed. The others are never dropped.
 	confirmedDecisionsKept = 16
 	outcomesKept           = 256
 )
 
-// Records are what a node must remember across a crash. Nothing in their lists is changed in place.
+// Records are what a node must remember across a crash. The lists are never changed in place, so a copy is a snapshot.
 type Records struct {
 	// Number is that of the latest switch that this node led.
 	Number    uint64              `json:"number"`
@@ -23,8 +23,8 @@ type Records struct {
 	History   []api.HistoryEntry  `json:"history,omitempty"`
 }
 
-// A CoordinatorRecord is a leader's record of a switch. It is stored Undecided before any node can vote.
-// A voter makes one too, of a verdict that it has from the register.
+// A CoordinatorRecord is a leader's record of a switch. It is stored as Undecided before any node can vote.
+// A participant also makes one when it learns a decision from the decision store.
 type CoordinatorRecord struct {
 	ID          string           `json:"id"`
 	Heading     api.HistoryEntry `json:"heading,omitzero"`
@@ -36,21 +36,21 @@ type CoordinatorRecord struct {
 	isPause bool
 }
 
-// A Vote is a yes. It binds the node until the verdict comes.
+// A Vote is a stored yes. It binds the node until the decision comes.
 type Vote struct {
 	Proposal *Proposal               `json:"proposal"`
 	Reserved []commands.ReservedLink `json:"reserved,omitempty"`
 	Revision string                  `json:"stamp,omitempty"`
 }
 
-// An Outcome is the verdict that a node applied after its vote.
+// An Outcome is the decision that a node applied after its vote.
 type Outcome struct {
 	ID       string   `json:"id"`
 	Decision Decision `json:"verdict"`
 }
 
 func (r *Records) record(id string) (CoordinatorRecord, bool) {
-	if at := slices.IndexFunc(r.Decisions, func(d CoordinatorRecord) bool { return d.ID == id }); at >= 0 {
+	if at := slices.IndexFunc(r.Decisions, func(rec CoordinatorRecord) bool { return rec.ID == id }); at >= 0 {
 		return r.Decisions[at], true
 	}
 	return CoordinatorRecord{}, false
@@ -58,9 +58,9 @@ func (r *Records) record(id string) (CoordinatorRecord, bool) {
 
 func (r *Records) putRecord(latest CoordinatorRecord) {
 	var kept []CoordinatorRecord
-	for i, d := range r.Decisions {
-		if d.ID != latest.ID && (len(d.Unconfirmed) > 0 || i > len(r.Decisions)-confirmedDecisionsKept) {
-			kept = append(kept, d)
+	for i, rec := range r.Decisions {
+		if rec.ID != latest.ID && (len(rec.Unconfirmed) > 0 || i > len(r.Decisions)-confirmedDecisionsKept) {
+			kept = append(kept, rec)
 		}
 	}
 	r.Decisions = slices.Concat(kept, []CoordinatorRecord{latest})
@@ -84,7 +84,7 @@ func (r *Records) clearVoteRevision(id string) {
 	}
 }
 
-func (r *Records) closeVote(id string, verdict Decision) {
+func (r *Records) closeVote(id string, decision Decision) {
 	r.Votes = slices.DeleteFunc(slices.Clone(r.Votes), func(v Vote) bool { return v.Proposal.ID == id })
-	r.Outcomes = slices.Concat(r.Outcomes[max(len(r.Outcomes)+1-outcomesKept, 0):], []Outcome{{id, verdict}})
+	r.Outcomes = slices.Concat(r.Outcomes[max(len(r.Outcomes)+1-outcomesKept, 0):], []Outcome{{id, decision}})
 }

@@ -14,36 +14,36 @@ func (n *Node) doubts() (doubts []*Proposal) {
 	return doubts
 }
 
-// answerInquiry says what this node knows of a verdict. A node that has not voted will now never do so,
-// and one that the register may yet enlighten says nothing.
+// answerInquiry says what this node knows of a decision. A participant that has not voted aborts, so that it never
+// will. A participant that may still get the decision from the store refuses to answer.
 func (n *Node) answerInquiry(id string) Answer {
 	if n.leading[id] && !n.lost[id] {
 		return Refuse(api.CodeBusy, "still leads switch %s", id)
 	}
 	switch p := n.participant(id); {
-	case p == nil || p.verdict != Undecided:
-	case !p.voted:
+	case p == nil || p.decision != Undecided:
+	case !p.hasVoted():
 		n.settle(id, Abort, resolvedByHand, func(Answer) {})
 	case p.revision != "":
 		n.proposeAbort(p)
 		return Refuse(api.CodeEtcd, "awaits etcd's verdict on switch %s", id)
 	}
-	if verdict := n.records.outcome(id); verdict != Undecided {
-		return Answer{Decision: verdict}
+	if decision := n.records.outcome(id); decision != Undecided {
+		return Answer{Decision: decision}
 	}
-	d, _ := n.records.record(id)
-	return Answer{Decision: d.Decision}
+	rec, _ := n.records.record(id)
+	return Answer{Decision: rec.Decision}
 }
 
 var resolvedByHand = api.Refusef(api.CodeNodeDown, "an operator resolved it in its leader's stead")
 
-// Resolve settles the switches that any of the nodes is in doubt about, taking leaders that do not answer to be gone for good.
-// It follows a verdict that any node knows, and otherwise aborts.
+// Resolve settles the switches that any of the nodes is in doubt about. A leader that does not answer counts as gone
+// for good. Resolve follows a decision that any node knows, and otherwise aborts.
 func (n *Node) Resolve(nodes []string, skipDown bool, done func([]api.Resolution, *api.Refusal)) {
-	n.queryAll(StepList, nodes, func(p *round) {
+	n.queryAll(StepList, nodes, func(r *round) {
 		var doubts []*Proposal
 		for _, node := range nodes {
-			for _, doubt := range p.answers[node].Doubts {
+			for _, doubt := range r.answers[node].Doubts {
 				if !slices.ContainsFunc(doubts, func(other *Proposal) bool { return other.ID == doubt.ID }) {
 					doubts = append(doubts, new(*doubt))
 				}
@@ -58,46 +58,51 @@ func (n *Node) Resolve(nodes []string, skipDown bool, done func([]api.Resolution
 	})
 }
 
-func (n *Node) resolveEach(doubts []*Proposal, skipDown bool, resolved []api.Resolution, done func([]api.Resolution, *api.Refusal)) {
+func (n *Node) resolveEach(
+	doubts []*Proposal, skipDown bool, resolved []api.Resolution, done func([]api.Resolution, *api.Refusal),
+) {
 	if len(doubts) == 0 {
 		done(resolved, nil)
 		return
 	}
 	doubt := doubts[0]
-	witnesses := append(slices.DeleteFunc(slices.Clone(doubt.Nodes), func(node string) bool { return node == doubt.Leader }), doubt.Leader)
-	p := &round{request: Message{Step: StepInquire, ID: doubt.ID}, nodes: witnesses, deadline: n.queue.Now().Add(replyTimeout)}
-	n.run(p, func() {
-		verdict, refusal := judge(p, doubt, skipDown)
+	others := slices.DeleteFunc(slices.Clone(doubt.Nodes), func(node string) bool { return node == doubt.Leader })
+	r := n.newRound(Message{Step: StepInquire, ID: doubt.ID}, append(others, doubt.Leader))
+	n.run(r, func() {
+		decision, refusal := resolveDecision(r, doubt, skipDown)
 		if refusal != nil {
 			done(resolved, refusal)
 			return
 		}
-		n.broadcastDecision(doubt.ID, verdict, resolvedByHand, doubt.Nodes, func(p *round) {
-			n.resolveEach(doubts[1:], skipDown, append(resolved, api.Resolution{ID: doubt.ID, Verdict: string(verdict), Unconfirmed: p.refusers()}), done)
+		n.broadcastDecision(doubt.ID, decision, resolvedByHand, doubt.Nodes, func(r *round) {
+			resolution := api.Resolution{ID: doubt.ID, Verdict: string(decision), Unconfirmed: r.refusers()}
+			n.resolveEach(doubts[1:], skipDown, append(resolved, resolution), done)
 		})
 	})
 }
 
-func (p *round) knownDecision() Decision {
-	for _, node := range p.nodes {
-		if verdict := p.answers[node].Decision; verdict == Commit || verdict == Abort {
-			return verdict
+func (r *round) knownDecision() Decision {
+	for _, node := range r.nodes {
+		if decision := r.answers[node].Decision; decision == Commit || decision == Abort {
+			return decision
 		}
 	}
 	return Undecided
 }
 
-func judge(p *round, doubt *Proposal, skipDown bool) (Decision, *api.Refusal) {
-	if verdict := p.knownDecision(); verdict != Undecided {
-		return verdict, nil
+func resolveDecision(r *round, doubt *Proposal, skipDown bool) (Decision, *api.Refusal) {
+	if decision := r.knownDecision(); decision != Undecided {
+		return decision, nil
 	}
-	for _, node := range p.refusers() {
-		if refusal := p.answers[node].Refusal; !isDown(refusal) {
+	for _, node := range r.refusers() {
+		if refusal := r.answers[node].Refusal; !isDown(refusal) {
 			return Undecided, api.Refusef(refusal.Code, "%s is up, and %s", node, refusal.Message)
 		}
 	}
-	if silent := slices.DeleteFunc(p.refusers(), func(node string) bool { return node == doubt.Leader }); len(silent) > 0 && !skipDown {
-		return Undecided, api.Refusef(api.CodeNodeDown, "%s may know the verdict on switch %s, and cannot be asked; --skip-down aborts it regardless",
+	silent := slices.DeleteFunc(r.refusers(), func(node string) bool { return node == doubt.Leader })
+	if len(silent) > 0 && !skipDown {
+		return Undecided, api.Refusef(api.CodeNodeDown,
+			"%s may know the verdict on switch %s, and cannot be asked; --skip-down aborts it regardless",
 			text.List(silent), doubt.ID)
 	}
 	return Abort, nil

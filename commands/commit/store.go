@@ -11,111 +11,127 @@ import (
 
 const askStoreAgainAfter = 500 * time.Millisecond
 
-// voidRevision is no register's, so a leader that has given a record up will not find it again after a restart.
+// voidRevision matches no store's revision, so that a leader that has given a record up cannot find it after a restart.
 const voidRevision = "void"
 
-// A DecisionStore keeps verdicts where all nodes can reach them, so that voters can do without their leader. It answers each petition once.
+// A DecisionStore keeps decisions where all nodes can reach them, so that participants can do without their leader.
+// It answers each request once.
 //
-// A petition without a verdict opens a switch's record, and its answer has the register's stamp. One with a verdict brings
-// that stamp. It closes the record if that is still open, and its answer has the ruling that stands.
+// A request without a decision opens a switch's record, and the answer has the store's revision. A request with a
+// decision carries that revision. It closes the record if the record is open, and the answer has the entry that stands.
 type DecisionStore func(StoreRequest, func(StoreRequest, error))
 
-// A StoreRequest is a question to the register, or its answer.
+// A StoreRequest is a request to the decision store, or the store's answer.
 type StoreRequest struct {
 	Revision string
 	api.HistoryEntry
 }
 
-// ErrNoRecord says that the register has lost a switch, as by going back to a backup. It will never give a verdict on it, but may have.
+// ErrNoRecord says that the store has lost a switch's record, for example by being restored from a backup.
+// The store will never give a decision on that switch, but may have given one before.
 var ErrNoRecord = errors.New("etcd has no record of the switch")
 
-// askStore takes a register that has left the configuration for one that has lost everything.
-func (n *Node) askStore(p StoreRequest, then func(StoreRequest, error)) {
+// askStore sends a request to the store. A store that has left the configuration counts as having lost every record.
+func (n *Node) askStore(request StoreRequest, then func(StoreRequest, error)) {
 	if n.store == nil {
 		n.queue.Soon(func() { then(StoreRequest{}, ErrNoRecord) })
 		return
 	}
-	n.store(p, then)
+	n.store(request, then)
 }
 
-// openRecord comes before any vote, so that a register which is down refuses a switch and leaves nobody in doubt.
-func (c *coordinator) openRecord(then func()) {
+// openRecord opens the switch's record in the store. That precedes every vote, so that a store which is down makes the
+// switch fail and leaves no node in doubt.
+func (c *coordinator) openRecord() {
 	if c.store == nil {
-		then()
+		c.advance(recording)
 		return
 	}
 	var opened StoreRequest
-	answered, failure := false, errors.New("it does not answer")
-	c.store(StoreRequest{HistoryEntry: c.Proposal.heading()}, func(answer StoreRequest, err error) { answered, opened, failure = true, answer, err })
+	answered := false
+	failure := errors.New("it does not answer")
+	c.store(StoreRequest{HistoryEntry: c.Proposal.heading()}, func(answer StoreRequest, err error) {
+		answered = true
+		opened, failure = answer, err
+	})
 	c.queue.When(func() bool { return answered }, c.deadline, func() {
 		if failure != nil {
 			c.abortEarly(api.Refusef(api.CodeEtcd, "node %s: cannot record the switch in etcd: %v", c.name, failure))
 			return
 		}
 		c.revision = opened.Revision
-		then()
+		c.advance(recording)
 	})
 }
 
-// proposeDecision has the register settle a switch that this node leads. It proposes to commit until a time, and then to abort.
-func (n *Node) proposeDecision(d CoordinatorRecord, commitUntil time.Time, told func(CoordinatorRecord, []string)) {
-	n.leading[d.ID] = true
-	if d.Decision = Commit; !n.queue.Now().Before(commitUntil) {
-		d.Decision, d.Refusal = Abort, cmp.Or(d.Refusal, api.Refusef(api.CodeEtcd, "node %s: etcd did not take the verdict in time", n.name))
+// proposeDecision has the store decide a switch that this node leads. It proposes Commit before commitUntil, and Abort
+// from then on, until the store answers.
+func (n *Node) proposeDecision(rec CoordinatorRecord, commitUntil time.Time, announced announcedFunc) {
+	n.leading[rec.ID] = true
+	rec.Decision = Commit
+	if !n.queue.Now().Before(commitUntil) {
+		late := api.Refusef(api.CodeEtcd, "node %s: etcd did not take the verdict in time", n.name)
+		rec.Decision, rec.Refusal = Abort, cmp.Or(rec.Refusal, late)
 	}
-	n.askStore(StoreRequest{d.Revision, d.historyEntry()}, func(standing StoreRequest, err error) {
+	n.askStore(StoreRequest{rec.Revision, rec.historyEntry()}, func(standing StoreRequest, err error) {
 		switch {
 		case err == nil:
-			d.Decision, d.Refusal = Decision(standing.Verdict), standing.Refusal
-			n.decide(d, told)
+			rec.Decision, rec.Refusal = Decision(standing.Verdict), standing.Refusal
+			n.decide(rec, announced)
 		case errors.Is(err, ErrNoRecord):
-			d.Revision, d.Decision = voidRevision, Undecided
-			n.records.putRecord(d)
-			n.saveForSure(func() { n.reconstruct(d, told) })
+			rec.Revision = voidRevision
+			rec.Decision = Undecided
+			n.records.putRecord(rec)
+			n.saveForSure(func() { n.reconstruct(rec, announced) })
 		default:
-			n.queue.After(askStoreAgainAfter, func() { n.proposeDecision(d, commitUntil, told) })
+			n.queue.After(askStoreAgainAfter, func() { n.proposeDecision(rec, commitUntil, announced) })
 		}
 	})
 }
 
-// reconstruct finds whether a lost record had a verdict. Only a voter can have read it, so all must testify.
-// If one never does, an operator can resolve the switch, which this node learns as its own outcome.
-func (n *Node) reconstruct(d CoordinatorRecord, told func(CoordinatorRecord, []string)) {
-	n.lost[d.ID] = true
-	voters := slices.DeleteFunc(slices.Clone(d.Unconfirmed), func(node string) bool { return node == n.name })
-	p := &round{request: Message{Step: StepInquire, ID: d.ID}, nodes: voters, deadline: n.queue.Now().Add(replyTimeout)}
-	n.run(p, func() {
-		if d.Decision = cmp.Or(n.records.outcome(d.ID), p.knownDecision()); d.Decision == Undecided && p.refused {
-			n.queue.After(askStoreAgainAfter, func() { n.reconstruct(d, told) })
+// reconstruct finds whether a lost record had a decision. Only a participant can have read one, so all must answer.
+// If one never does, an operator can resolve the switch, and this node then finds the decision among its own outcomes.
+func (n *Node) reconstruct(rec CoordinatorRecord, announced announcedFunc) {
+	n.lost[rec.ID] = true
+	voters := slices.DeleteFunc(slices.Clone(rec.Unconfirmed), func(node string) bool { return node == n.name })
+	r := n.newRound(Message{Step: StepInquire, ID: rec.ID}, voters)
+	n.run(r, func() {
+		rec.Decision = cmp.Or(n.records.outcome(rec.ID), r.knownDecision())
+		if rec.Decision == Undecided && r.refused {
+			n.queue.After(askStoreAgainAfter, func() { n.reconstruct(rec, announced) })
 			return
 		}
-		delete(n.lost, d.ID)
-		if d.Refusal = nil; d.Decision != Commit {
-			d.Decision, d.Refusal = Abort, api.Refusef(api.CodeEtcd, "%v", ErrNoRecord)
+		delete(n.lost, rec.ID)
+		rec.Refusal = nil
+		if rec.Decision != Commit {
+			rec.Decision, rec.Refusal = Abort, api.Refusef(api.CodeEtcd, "%v", ErrNoRecord)
 		}
-		n.decide(d, told)
+		n.decide(rec, announced)
 	})
 }
 
-// proposeAbort has a voter in doubt propose to abort, and obey whatever stands. It stores a commit before applying it, so that it can
-// testify to that even after a crash.
+// proposeAbort has a participant in doubt propose Abort to the store, and obey the decision that stands there.
+// A commit is stored before it is applied, so that the node can answer an inquiry about it even after a crash.
 func (n *Node) proposeAbort(p *participant) {
 	if p.revision == "" || p.proposingAbort {
 		return
 	}
 	p.proposingAbort = true
 	why := api.Refusef(api.CodeNodeDown, "%s had no verdict from the leader, %s", n.name, p.proposal.Leader)
-	d := CoordinatorRecord{ID: p.proposal.ID, Heading: p.proposal.heading(), Decision: Abort, Refusal: why, Unconfirmed: []string{n.name}}
-	n.askStore(StoreRequest{p.revision, d.historyEntry()}, func(standing StoreRequest, err error) {
+	rec := CoordinatorRecord{
+		ID: p.proposal.ID, Heading: p.proposal.heading(), Decision: Abort, Refusal: why, Unconfirmed: []string{n.name},
+	}
+	n.askStore(StoreRequest{p.revision, rec.historyEntry()}, func(standing StoreRequest, err error) {
 		switch {
 		case errors.Is(err, ErrNoRecord):
-			n.records.clearVoteRevision(d.ID) // or a restart could have it obey the register after it has testified
+			// Otherwise a restarted node could obey the store after it has answered an inquiry.
+			n.records.clearVoteRevision(rec.ID)
 			n.saveForSure(func() { p.revision = "" })
 		case err != nil:
 			p.proposingAbort = false
-		case p.verdict == Undecided:
-			d.Decision, d.Refusal = Decision(standing.Verdict), standing.Refusal
-			n.decide(d, func(CoordinatorRecord, []string) {})
+		case p.decision == Undecided:
+			rec.Decision, rec.Refusal = Decision(standing.Verdict), standing.Refusal
+			n.decide(rec, ignoreAnnounced)
 		}
 	})
 }

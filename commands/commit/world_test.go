@@ -23,7 +23,7 @@ type world struct {
 	splits  int
 }
 
-// A host is a Site. Its applied verdicts stand for its holds, and are stored with its records.
+// A host implements Host. Its applied decisions stand for its holds, and are stored with its records.
 type host struct {
 	*world
 	name  string
@@ -136,14 +136,14 @@ func (h *host) Announce(kind api.EventType, _ string) {
 func (*host) Knows(string) bool           { return true }
 func (*host) Brief() api.NodeSummary      { return api.NodeSummary{} }
 func (*host) Holds() []api.Hold           { return nil }
-func (h *host) Join(p *Proposal) Resource { return share{h, p.ID} }
+func (h *host) Join(p *Proposal) Resource { return resource{h, p.ID} }
 
-type share struct {
+type resource struct {
 	*host
 	id string
 }
 
-func (s share) answer(then func(Answer)) {
+func (s resource) answer(then func(Answer)) {
 	answer := Answer{Changes: true}
 	if s.random.Float64() < s.trouble/4 {
 		answer = Refuse(api.CodeSilent, "no path")
@@ -151,17 +151,17 @@ func (s share) answer(then func(Answer)) {
 	s.later(s.delay(), func() { then(answer) })
 }
 
-func (s share) Call(_ time.Time, then func(Answer))  { s.answer(then) }
-func (s share) Check(_ time.Time, then func(Answer)) { s.answer(then) }
-func (share) Resume([]commands.ReservedLink)         {}
+func (s resource) Call(_ time.Time, then func(Answer))  { s.answer(then) }
+func (s resource) Check(_ time.Time, then func(Answer)) { s.answer(then) }
+func (resource) Resume([]commands.ReservedLink)         {}
 
-func (s share) Prepare(_ time.Time, then func(Answer, []commands.ReservedLink)) {
+func (s resource) Prepare(_ time.Time, then func(Answer, []commands.ReservedLink)) {
 	s.answer(func(a Answer) { then(a, nil) })
 }
 
-func (s share) Settle(verdict Decision, _ *api.Refusal, done func()) {
-	if s.state.Applied[s.id] != Commit { // a late repeat of a call may make a share that never votes
-		s.state.Applied[s.id] = verdict
+func (s resource) Settle(decision Decision, _ *api.Refusal, done func()) {
+	if s.state.Applied[s.id] != Commit { // a late repeat of a call may make a participant that never votes
+		s.state.Applied[s.id] = decision
 	}
 	s.later(s.delay(), done)
 }
