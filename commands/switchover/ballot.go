@@ -7,9 +7,10 @@ import (
 	"github.com/nicd/nicd/internal/api"
 )
 
+// awaits reports whether the ballot is open and lacks a session's vote.
 func (txn *localTxn) awaits(s *Session) bool { return txn.ballotOpen && slices.Contains(txn.voters, s) }
 
-// openBallot comes once the links have moved, so that no rank votes on the table as it was.
+// openBallot asks the ranks to vote. It must follow the move, so that no rank votes on the old link table.
 func (txn *localTxn) openBallot() {
 	txn.ballotOpen = true
 	for _, s := range txn.voters {
@@ -35,7 +36,8 @@ func (txn *localTxn) objection() *api.Refusal {
 	return cmp.Or(txn.veto, txn.withdrawal())
 }
 
-// closeBallot counts silence as a no. An operator can override it, so it cannot block maintenance.
+// closeBallot returns the ranks' objection, or nil. Silence counts as a no. An operator can override the objection, so
+// that a runtime cannot block maintenance.
 func (txn *localTxn) closeBallot() *api.Refusal {
 	refusal, silent := txn.objection(), txn.voters
 	if refusal == nil && len(silent) > 0 {

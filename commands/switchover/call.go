@@ -1,15 +1,10 @@
 package switchover
 
 import (
-	"fmt"
-	"slices"
-	"time"
-
 	"github.com/nicd/nicd/commands"
 	"github.com/nicd/nicd/commands/commit"
 	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/failover/hold"
-	"github.com/nicd/nicd/internal/support/text"
 )
 
 // A call is one rank's SetPorts. It waits for the node of the group's first rank to lead the switch.
@@ -18,8 +13,11 @@ type call struct {
 	session *Session
 	number  uint64
 	replies []func(commands.Reply)
-	// claimed: it is part of a switch. bound: the node has voted yes on that, so only the verdict can answer it.
-	claimed, bound, withdrawn bool
+	// claimed says that the call is part of a switch.
+	claimed bool
+	// bound says that the node has voted yes on that switch, so only the decision can answer the call.
+	bound     bool
+	withdrawn bool
 	// outcome is nil until the call has been answered.
 	outcome *commands.Reply
 }
@@ -37,7 +35,7 @@ func (c *call) repeat(again Command, reply func(commands.Reply)) {
 }
 
 func (s *Session) setPorts(c Command, reply func(commands.Reply)) {
-	b := s.manager
+	m := s.manager
 	switch {
 	case c.invalid != nil:
 		reply(c.invalid.Reply(c.Number))
@@ -53,20 +51,22 @@ func (s *Session) setPorts(c Command, reply func(commands.Reply)) {
 	s.call = made
 	s.lastCall = made
 	first := s.group.First()
-	b.queue.When(func() bool { return made.claimed || s.call != made }, b.queue.Now().Add(b.settings.Timeout), func() {
-		if !made.claimed && s.call == made {
-			made.answer(api.Refusef(api.CodeTimeout, "rank %d, which leads, did not make the call within %v", first, b.settings.Timeout))
+	isTakenUp := func() bool { return made.claimed || s.call != made }
+	m.queue.When(isTakenUp, m.queue.Now().Add(m.settings.Timeout), func() {
+		if !isTakenUp() {
+			made.answer(api.Refusef(api.CodeTimeout,
+				"rank %d, which leads, did not make the call within %v", first, m.settings.Timeout))
 		}
 	})
 	if s.Rank == first {
-		intent := hold.ChangeSet{Claim: hold.Claim{Owner: s.group.Name, Since: b.queue.Now()}, Changes: c.changes}
-		proposal := commit.Proposal{Nodes: c.nodes, ChangeSet: intent, Summary: summarize(intent), Call: &c.call}
-		motion := commit.Request{Proposal: proposal, Timeout: b.settings.Timeout, Withdrawn: made.withdrawal}
-		b.Commit.Lead(motion, func(api.SwitchResult, *api.Refusal) {})
+		changeSet := hold.ChangeSet{Claim: hold.Claim{Owner: s.group.Name, Since: m.queue.Now()}, Changes: c.changes}
+		proposal := commit.Proposal{Nodes: c.nodes, ChangeSet: changeSet, Summary: summarize(changeSet), Call: &c.call}
+		request := commit.Request{Proposal: proposal, Timeout: m.settings.Timeout, Withdrawn: made.withdrawal}
+		m.Commit.Lead(request, func(api.SwitchResult, *api.Refusal) {})
 	}
 }
 
-// Withdraw takes back any SetPorts of a rank that has tired of waiting. It comes too late once the node has voted.
+// Withdraw takes back the rank's SetPorts, if it has one under way. It does nothing once the node has voted yes.
 func (s *Session) Withdraw() {
 	if s.call != nil && !s.call.bound {
 		s.call.withdrawn = true
@@ -92,6 +92,7 @@ func (c *call) answer(refusal *api.Refusal) {
 	c.replies = nil
 }
 
+// withdrawal returns why the rank no longer waits for its call, or nil.
 func (c *call) withdrawal() *api.Refusal {
 	switch {
 	case c.session.closed:
@@ -101,79 +102,4 @@ func (c *call) withdrawal() *api.Refusal {
 	default:
 		return nil
 	}
-}
-
-// gather claims a call from each of the group's ranks on this node.
-func (txn *localTxn) gather(deadline time.Time, then func(*api.Refusal)) {
-	b := txn.manager
-	b.queue.When(func() bool { return txn.over || txn.unclaimed() != nil }, deadline, func() {
-		if txn.over {
-			return
-		}
-		for c := txn.unclaimed(); c != nil; c = txn.unclaimed() {
-			c.claimed, txn.calls = true, append(txn.calls, c)
-		}
-		missing := txn.missingRanks()
-		switch refusal := txn.disagreement(); {
-		case missing != "" && b.queue.Now().Before(deadline):
-			txn.gather(deadline, then)
-		case missing != "" && refusal == nil:
-			then(api.Refusef(api.CodeTimeout, "%s did not make the call in time", missing))
-		default:
-			then(refusal)
-		}
-	})
-}
-
-func (txn *localTxn) hasCallOf(rank uint32) bool {
-	return slices.ContainsFunc(txn.calls, func(c *call) bool { return c.Rank == rank })
-}
-
-func (txn *localTxn) unclaimed() *call {
-	for _, s := range txn.manager.sessions {
-		if s.call != nil && !s.call.claimed && s.Group == txn.proposal.Owner && !txn.hasCallOf(s.Rank) {
-			return s.call
-		}
-	}
-	return nil
-}
-
-// missingRanks names the ranks on this node that have not called, or gives "".
-func (txn *localTxn) missingRanks() string {
-	g := txn.manager.groups[txn.proposal.Owner]
-	if g == nil || g.restored {
-		return "the ranks of " + txn.proposal.Owner + ", which are not attached,"
-	}
-	var missing []string
-	for _, port := range txn.manager.view.Self.Ports {
-		for _, rank := range g.RanksAt(port.Address) {
-			if !txn.hasCallOf(rank) {
-				missing = append(missing, fmt.Sprint("rank ", rank))
-			}
-		}
-	}
-	return text.List(missing)
-}
-
-func (txn *localTxn) withdrawal() *api.Refusal {
-	for _, c := range txn.calls {
-		if refusal := c.withdrawal(); refusal != nil {
-			return refusal
-		}
-	}
-	return nil
-}
-
-func (txn *localTxn) disagreement() *api.Refusal {
-	leading := txn.proposal.Call
-	for _, c := range txn.calls {
-		if c.GroupDigest != leading.GroupDigest {
-			return api.Refusef(api.CodeMismatch, "ranks %d and %d attached with different addresses for the group", leading.Rank, c.Rank)
-		}
-		if c.RequestDigest != leading.RequestDigest {
-			return api.Refusef(api.CodeMismatch, "the ranks passed different requests: rank %d asked for %s, but rank %d for %s",
-				leading.Rank, leading.Words, c.Rank, c.Words)
-		}
-	}
-	return nil
 }

@@ -18,12 +18,12 @@ type Command struct {
 	changes []hold.Change
 	invalid *commands.Failure
 
-	// For SetPorts: the request and, of the rank that leads, the nodes of the group.
+	// call is set for SetPorts. So is nodes, the group's nodes, if the rank is the one that leads.
 	call  commit.Call
 	nodes []string
 }
 
-// NewCommand does the work that grows with a group's size, so that it need not be done where failovers are.
+// NewCommand checks an order. Its cost grows with the group, so call it outside the lock that failovers need.
 func NewCommand(order commands.Order, rank uint32, group *cluster.Group, directory cluster.Directory) Command {
 	if order.Command != commands.Switch && order.Command != commands.SetPorts {
 		return Command{Order: order}
@@ -40,7 +40,9 @@ func NewCommand(order commands.Order, rank uint32, group *cluster.Group, directo
 			words[i] = choice.String()
 		}
 		digest := sha256.Sum256([]byte(strings.Join(words, " ")))
-		c.call = commit.Call{Rank: rank, GroupDigest: group.Digest, RequestDigest: fmt.Sprintf("%.16x", digest), Words: text.List(words)}
+		c.call = commit.Call{
+			Rank: rank, GroupDigest: group.Digest, RequestDigest: fmt.Sprintf("%.16x", digest), Words: text.List(words),
+		}
 		if rank == group.First() {
 			c.nodes = directory.NodesOf(group.Ports())
 		}

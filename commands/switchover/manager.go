@@ -1,9 +1,16 @@
-// Package switchboard runs one node's side of every switch, whether a runtime leads it or nicd does.
-// It joins the commands' state machine, the agreement between nodes and the holds to the failover
-// engine. Like them it has no I/O and no clock.
+// Package switchover runs one node's side of every switch, whether a runtime leads the switch or nicd does. It joins
+// the device's state machine, the two-phase commit and the holds to the failover engine. It has no I/O and no clock.
 //
 // The caller hands in work with Do, calls Run after every event and at Due, and then does what Take returns.
-// All other methods are called from that work, or by the board itself.
+// Unless their comments say otherwise, the other methods must be called from that work.
+//
+// The Manager's jobs, by file:
+//
+//	switches  run.go moves the links. txn.go, gather.go and ballot.go serve a switch that nicd leads.
+//	holds     holds.go; records.go stores them.
+//	sessions  session.go and group.go; call.go has SetPorts, and hints.go the ranks' hints.
+//	leases    lease.go
+//	RDMA      rdma.go has the ports' state, and rdmausers.go the owners of queue pairs.
 package switchover
 
 import (
@@ -21,26 +28,26 @@ import (
 	"github.com/nicd/nicd/linkstate"
 )
 
-// Settings are what a board needs besides the cluster and its engine.
+// Settings are what a manager needs besides the cluster and its engine.
 type Settings struct {
 	DefaultGroup *cluster.Group
-	// Timeout limits each wait of an exchange.
+	// Timeout limits each wait within a switch.
 	Timeout time.Duration
 	// Salt is random, and differs from run to run.
 	Salt    uint32
 	Observe bool
-	// HasStore: etcd keeps the verdicts.
+	// HasStore says that etcd keeps the decisions.
 	HasStore bool
 	Share    qos.Settings
-	// Brief answers another node that asks for this one's view.
+	// Brief returns this node's summary, for another node that asks.
 	Brief func() api.NodeSummary
 }
 
-// Work is what the board asks of its caller.
+// Work is what the manager asks of its caller.
 type Work struct {
 	Messages []Message
 	Events   []api.Event
-	// Save is to be written to disk. No other comes until Saved has been called.
+	// Save is to be written to disk. No further Save comes until Saved has been called.
 	Save          *Records
 	StoreRequests []StoreRequest
 	// RDMAUsers has the ports whose users are to be counted, for SetRDMAUsers.
@@ -53,7 +60,7 @@ type Message struct {
 	Message commit.Message
 }
 
-// A StoreRequest is a question for the register. Then is to be called once, from work handed to Do.
+// A StoreRequest is a request to the decision store. Then must be called once, from work handed to Do.
 type StoreRequest struct {
 	commit.StoreRequest
 	Then func(commit.StoreRequest, error)
@@ -72,89 +79,97 @@ type Manager struct {
 
 	records Records
 	disk    disk
-	groups  map[string]*group
-	// provisional are the exchanges whose changes stand on top of the stored ones, oldest first.
+
+	// provisional are the switches whose changes apply on top of the stored holds, oldest first.
 	provisional []*switchRun
-	sessions    []*Session
-	ballots     uint64
-	uncovered   map[netip.Addr]api.Uncovered
-	sharing
-	rdma
+	// ballots counts the ballots made so far.
+	ballots   uint64
+	uncovered map[netip.Addr]api.Uncovered
+
+	groups   map[string]*group
+	sessions []*Session
+
+	leases leaseState
+	rdma   rdmaState
 }
 
-// New returns a board that carries on from the stored records. The engine has their holds before its first step.
+// New returns a manager that carries on from the stored records. It gives the engine their holds before it returns.
 func New(now time.Time, view *cluster.View, engine *failover.Engine, settings Settings, stored Records) *Manager {
-	b := &Manager{view: view, engine: engine, settings: settings, records: stored}
-	b.pool.Settings, b.firstRound = settings.Share, now.Add(gatherLeasesFor)
-	b.queue.Run(now)
-	b.restoreGroups()
-	b.Commit = commit.NewNode(view.Self.Name, host{b}, &b.queue, &b.records.Records, b.decisionStore(), settings.Salt)
-	b.Enforce()
-	return b
+	m := &Manager{view: view, engine: engine, settings: settings, records: stored}
+	m.leases.pool.Settings = settings.Share
+	m.leases.firstRound = now.Add(gatherLeasesFor)
+	m.queue.Run(now)
+	m.restoreGroups()
+	m.Commit = commit.NewNode(view.Self.Name, host{m}, &m.queue, &m.records.Records, m.decisionStore(), settings.Salt)
+	m.Enforce()
+	return m
 }
 
 // decisionStore is nil without etcd.
-func (b *Manager) decisionStore() commit.DecisionStore {
-	if !b.settings.HasStore {
+func (m *Manager) decisionStore() commit.DecisionStore {
+	if !m.settings.HasStore {
 		return nil
 	}
-	return func(p commit.StoreRequest, then func(commit.StoreRequest, error)) {
-		b.work.StoreRequests = append(b.work.StoreRequests, StoreRequest{p, then})
+	return func(request commit.StoreRequest, then func(commit.StoreRequest, error)) {
+		m.work.StoreRequests = append(m.work.StoreRequests, StoreRequest{request, then})
 	}
 }
 
 // Do has the next Run call work.
-func (b *Manager) Do(work func()) { b.queue.Soon(work) }
+func (m *Manager) Do(work func()) { m.queue.Soon(work) }
 
 // When calls then as soon as a condition holds or the deadline has come.
-func (b *Manager) When(met func() bool, deadline time.Time, then func()) {
-	b.queue.When(met, deadline, then)
+func (m *Manager) When(met func() bool, deadline time.Time, then func()) {
+	m.queue.When(met, deadline, then)
 }
 
-// Run reports whether it did anything, in which case the engine wants a step.
-func (b *Manager) Run(now time.Time) bool { return b.queue.Run(now) }
+// Run does the work that is due, and reports whether there was any. If so, the engine needs a step.
+func (m *Manager) Run(now time.Time) bool { return m.queue.Run(now) }
 
-// Due is when the board next wants to run, if nothing happens before. The zero time means never.
-func (b *Manager) Due() time.Time { return b.queue.Due() }
+// Due is when the manager next wants to run, if nothing happens before. The zero time means never.
+func (m *Manager) Due() time.Time { return m.queue.Due() }
 
 // Take returns the work that has gathered.
-func (b *Manager) Take() Work {
-	work := b.work
-	b.work, work.Save = Work{}, b.takeSave()
+func (m *Manager) Take() Work {
+	work := m.work
+	work.Save = m.takeSave()
+	m.work = Work{}
 	return work
 }
 
 // Describe adds the switches, the runtimes and the queues to a status. It may be called at any time.
-func (b *Manager) Describe(status *api.Status) {
-	status.Switches, status.Runtimes = b.Commit.Switches(), []api.Runtime{}
-	b.describeSharing(status)
-	for i, port := range b.rdmaPorts {
+func (m *Manager) Describe(status *api.Status) {
+	status.Switches = m.Commit.Switches()
+	status.Runtimes = []api.Runtime{}
+	m.describeLeases(status)
+	for i, port := range m.rdma.ports {
 		status.Ports[i].RDMA = api.RDMAOf(port)
 	}
-	for _, s := range b.sessions {
+	for _, s := range m.sessions {
 		if s.Channel != nil {
 			status.Runtimes = append(status.Runtimes, s.Runtime)
 		}
 	}
 }
 
-func (b *Manager) announcef(kind api.EventType, format string, args ...any) {
-	b.work.Events = append(b.work.Events, api.Event{Time: b.queue.Now(), Type: kind, Message: text.OneLine(fmt.Sprintf(format, args...))})
+func (m *Manager) announcef(kind api.EventType, format string, args ...any) {
+	message := text.OneLine(fmt.Sprintf(format, args...))
+	m.work.Events = append(m.work.Events, api.Event{Time: m.queue.Now(), Type: kind, Message: message})
 }
 
-// host is the board as the agreement sees it.
+// host adapts a Manager to commit.Host.
 type host struct{ *Manager }
 
-func (s host) Join(p *commit.Proposal) commit.Resource     { return newLocalTxn(s.Manager, p) }
-func (s host) Save(then func(error))                       { s.save(then) }
-func (s host) Announce(kind api.EventType, message string) { s.announcef(kind, "%s", message) }
-func (s host) Brief() api.NodeSummary                      { return s.settings.Brief() }
+func (h host) Join(p *commit.Proposal) commit.Resource     { return newLocalTxn(h.Manager, p) }
+func (h host) Save(then func(error))                       { h.save(then) }
+func (h host) Announce(kind api.EventType, message string) { h.announcef(kind, "%s", message) }
+func (h host) Brief() api.NodeSummary                      { return h.settings.Brief() }
 
-func (s host) Knows(node string) bool {
-	_, known := s.view.Node(node)
+func (h host) Knows(node string) bool {
+	_, known := h.view.Node(node)
 	return known
 }
 
-func (s host) Send(node string, message commit.Message) {
-	s.work.Messages = append(s.work.Messages, Message{node, message})
+func (h host) Send(node string, message commit.Message) {
+	h.work.Messages = append(h.work.Messages, Message{node, message})
 }

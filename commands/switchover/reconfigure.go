@@ -13,50 +13,50 @@ import (
 // Reconfigure takes a new view and new settings, just after the engine has. Switches go on, and runtimes stay attached
 // unless something that their channels were made from has changed. With detachAll, none stays. It may be called at any
 // time between runs.
-func (b *Manager) Reconfigure(now time.Time, view *cluster.View, settings Settings, detachAll bool) {
-	before := b.view
+func (m *Manager) Reconfigure(now time.Time, view *cluster.View, settings Settings, detachAll bool) {
+	before := m.view
 	newPorts := !slices.Equal(before.Self.Addresses(), view.Self.Addresses())
-	newSharing := !reflect.DeepEqual(b.settings.Share, settings.Share)
-	newProfiles := !reflect.DeepEqual(b.settings.Share.Profiles, settings.Share.Profiles)
-	newRanks := b.settings.DefaultGroup.Digest != settings.DefaultGroup.Digest
-	outdated := slices.DeleteFunc(slices.Clone(b.sessions), func(s *Session) bool {
+	newSharing := !reflect.DeepEqual(m.settings.Share, settings.Share)
+	newProfiles := !reflect.DeepEqual(m.settings.Share.Profiles, settings.Share.Profiles)
+	newRanks := m.settings.DefaultGroup.Digest != settings.DefaultGroup.Digest
+	outdated := slices.DeleteFunc(slices.Clone(m.sessions), func(s *Session) bool {
 		if detachAll || newPorts || newProfiles {
 			return false
 		}
 		return (!newRanks || !s.group.permanent) && s.group.fits(before, view)
 	})
 
-	b.queue.SetNow(now)
-	b.view = view
-	settings.Salt = b.settings.Salt
-	b.settings = settings
-	b.groups[cluster.DefaultGroup].Group = settings.DefaultGroup
-	b.Commit.SetStore(b.decisionStore())
+	m.queue.SetNow(now)
+	m.view = view
+	settings.Salt = m.settings.Salt
+	m.settings = settings
+	m.groups[cluster.DefaultGroup].Group = settings.DefaultGroup
+	m.Commit.SetStore(m.decisionStore())
 	if newPorts {
-		b.rdma = rdma{}
+		m.rdma = rdmaState{}
 	}
-	for _, x := range b.provisional {
-		x.moves = translateMoves(x.moves, before, view)
+	for _, r := range m.provisional {
+		r.moves = translateMoves(r.moves, before, view)
 	}
-	for _, s := range b.sessions {
+	for _, s := range m.sessions {
 		s.takeView(view)
 	}
 	for _, s := range outdated {
 		s.detach()
 	}
 	if newSharing || newPorts {
-		b.pool = qos.Pool{Settings: settings.Share}
+		m.leases.pool = qos.Pool{Settings: settings.Share}
 	}
 	if len(outdated) > 0 {
-		b.firstRound = now.Add(gatherLeasesFor)
+		m.leases.firstRound = now.Add(gatherLeasesFor)
 	}
-	for _, s := range b.sessions {
+	for _, s := range m.sessions {
 		s.resume()
 		if newSharing && s.request.Queue != "" {
 			s.askForLease()
 		}
 	}
-	b.Enforce()
+	m.Enforce()
 }
 
 // fits reports whether a new view has all of a group's ports, and all of this node's links among them.
@@ -75,19 +75,19 @@ func (g *group) fits(before, after *cluster.View) bool {
 	return true
 }
 
-// translateMoves leaves out the legs that the new view lacks a path of.
+// translateMoves renumbers moves for a new view. It omits a move whose link or paths the new view lacks.
 func translateMoves(moves []failover.PlannedMove, before, after *cluster.View) (translated []failover.PlannedMove) {
 	find := func(path cluster.PathID) (cluster.PathID, bool) {
 		return after.FindPath(before.Local(path).Address, before.Remote(path).Address)
 	}
-	for _, leg := range moves {
-		home := before.Home(leg.Link)
+	for _, move := range moves {
+		home := before.Home(move.Link)
 		var hasLink, hasFrom, hasTo bool
-		leg.Link, hasLink = after.FindLink(before.Local(home).Address, before.Remote(home).Address)
-		leg.From, hasFrom = find(leg.From)
-		leg.To, hasTo = find(leg.To)
+		move.Link, hasLink = after.FindLink(before.Local(home).Address, before.Remote(home).Address)
+		move.From, hasFrom = find(move.From)
+		move.To, hasTo = find(move.To)
 		if hasLink && hasFrom && hasTo {
-			translated = append(translated, leg)
+			translated = append(translated, move)
 		}
 	}
 	return translated
@@ -103,17 +103,17 @@ func (s *Session) takeView(view *cluster.View) {
 
 // detach closes a session, and keeps its group's holds for as long as after a restart.
 func (s *Session) detach() {
-	b, g := s.manager, s.group
+	m, g := s.manager, s.group
 	g.restored = !g.permanent
-	g.graceUntil = b.queue.Now().Add(reattachWithin)
-	b.queue.After(reattachWithin, func() { b.endIfEmpty(g) })
+	g.graceUntil = m.queue.Now().Add(reattachWithin)
+	m.queue.After(reattachWithin, func() { m.endIfEmpty(g) })
 	s.Close()
 	if s.Channel != nil {
 		s.Channel.Detach()
 	}
 }
 
-// resume gives a session that stays what depends on the view. The engine reports each link again by itself.
+// resume renews what depends on the view, for a session that stays. The engine reports each link again by itself.
 func (s *Session) resume() {
 	if s.lease != nil {
 		s.lease.Links = s.leaseLinks()

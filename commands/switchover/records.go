@@ -7,7 +7,8 @@ import (
 	"github.com/nicd/nicd/internal/failover/hold"
 )
 
-// Records are all that a board keeps on disk. They are one file, so a verdict and its holds are stored together or not at all.
+// Records are all that a manager keeps on disk. They are one file, so that a decision and its holds are stored together
+// or not at all.
 type Records struct {
 	hold.Set
 	// Groups gives the ports of each runtime's group, which say what links its holds cover.
@@ -15,27 +16,27 @@ type Records struct {
 	commit.Records
 }
 
-// disk lets all the saves that are asked for during one write share the next.
+// disk batches saves: all that are asked for during one write share the next write.
 type disk struct {
 	next, writing []func(error)
 }
 
-func (b *Manager) save(then func(error)) { b.disk.next = append(b.disk.next, then) }
+func (m *Manager) save(then func(error)) { m.disk.next = append(m.disk.next, then) }
 
-func (b *Manager) takeSave() *Records {
-	if b.disk.writing != nil || b.disk.next == nil {
+func (m *Manager) takeSave() *Records {
+	if m.disk.writing != nil || m.disk.next == nil {
 		return nil
 	}
-	b.disk.writing, b.disk.next = b.disk.next, nil
-	return new(b.Records())
+	m.disk.writing, m.disk.next = m.disk.next, nil
+	return new(m.Records())
 }
 
-// Records returns what the board would store now.
-func (b *Manager) Records() Records {
-	snapshot := b.records
+// Records returns what the manager would store now.
+func (m *Manager) Records() Records {
+	snapshot := m.records
 	snapshot.Groups = map[string][]netip.Addr{}
 	keep := func(owner string) {
-		if g := b.groups[owner]; g != nil && !g.permanent {
+		if g := m.groups[owner]; g != nil && !g.permanent {
 			snapshot.Groups[owner] = g.ports
 		}
 	}
@@ -49,12 +50,12 @@ func (b *Manager) Records() Records {
 }
 
 // Unsaved reports whether a save has been asked for that Take has not handed out.
-func (b *Manager) Unsaved() bool { return b.disk.next != nil }
+func (m *Manager) Unsaved() bool { return m.disk.next != nil }
 
 // Saved reports how the last save went.
-func (b *Manager) Saved(err error) {
-	written := b.disk.writing
-	b.disk.writing = nil
+func (m *Manager) Saved(err error) {
+	written := m.disk.writing
+	m.disk.writing = nil
 	for _, then := range written {
 		then(err)
 	}

@@ -21,11 +21,12 @@ const (
 	maxOwner   = 128
 	maxReason  = 256
 	maxTimeout = time.Hour
-	// Twice the ports of the largest cluster would be a request that repeats itself.
+	// maxNamedPorts is twice the ports of the largest cluster. Only a request that repeats itself names more.
 	maxNamedPorts = 1 << 20
 )
 
-// A RequestBuilder turns operators' requests into motions. It shares nothing with a board, so it can work beside one.
+// A RequestBuilder checks operators' requests and turns them into commit.Requests. It shares no state with a Manager,
+// so it needs no lock.
 type RequestBuilder struct {
 	cluster.Directory
 	Settings
@@ -33,39 +34,46 @@ type RequestBuilder struct {
 	IsAlias func(port netip.Addr, name string) bool
 }
 
-// Switch returns the motion for a request that names ports.
-func (c RequestBuilder) Switch(now time.Time, request api.SwitchRequest) (commit.Request, error) {
-	changes, err := c.changes(request)
+// Switch builds the request for a switch that names ranks, ports or rails.
+func (b RequestBuilder) Switch(now time.Time, request api.SwitchRequest) (commit.Request, error) {
+	changes, err := b.changes(request)
 	if err != nil {
 		return commit.Request{}, err
 	}
-	intent := hold.ChangeSet{Changes: changes}
-	return c.request(now, intent, c.NodesReaching(intent.Ports()), request.SwitchOptions)
+	changeSet := hold.ChangeSet{Changes: changes}
+	return b.request(now, changeSet, b.NodesReaching(changeSet.Ports()), request.SwitchOptions)
 }
 
-// Pause returns the motion that stops automatic moves, or restarts them.
-func (c RequestBuilder) Pause(now time.Time, pause bool, options api.SwitchOptions) (commit.Request, error) {
-	return c.request(now, hold.ChangeSet{Pause: pause, Resume: !pause}, c.NodeNames(), options)
+// Pause builds the request that stops automatic moves, or restarts them.
+func (b RequestBuilder) Pause(now time.Time, pause bool, options api.SwitchOptions) (commit.Request, error) {
+	return b.request(now, hold.ChangeSet{Pause: pause, Resume: !pause}, b.NodeNames(), options)
 }
 
-func (c RequestBuilder) request(now time.Time, intent hold.ChangeSet, nodes []string, options api.SwitchOptions) (commit.Request, error) {
-	intent.Claim = hold.Claim{Owner: cmp.Or(strings.TrimSpace(options.Owner), "operator"), Reason: strings.TrimSpace(options.Reason), Since: now}
-	intent.Force = options.Force
-	timeout, err := time.ParseDuration(cmp.Or(options.Timeout, c.Timeout.String()))
+func (b RequestBuilder) request(
+	now time.Time, changeSet hold.ChangeSet, nodes []string, options api.SwitchOptions,
+) (commit.Request, error) {
+	owner := cmp.Or(strings.TrimSpace(options.Owner), "operator")
+	changeSet.Claim = hold.Claim{Owner: owner, Reason: strings.TrimSpace(options.Reason), Since: now}
+	changeSet.Force = options.Force
+	timeout, err := time.ParseDuration(cmp.Or(options.Timeout, b.Timeout.String()))
 	if err != nil || timeout < time.Millisecond || timeout > maxTimeout {
 		return commit.Request{}, fmt.Errorf(`timeout: %.40q is not a time from "1ms" to "1h"`, options.Timeout)
 	}
-	if err := errors.Join(checkWords("owner", intent.Owner, maxOwner), checkWords("reason", intent.Reason, maxReason)); err != nil {
+	err = errors.Join(checkWords("owner", changeSet.Owner, maxOwner), checkWords("reason", changeSet.Reason, maxReason))
+	if err != nil {
 		return commit.Request{}, err
 	}
-	if !intent.ByOperator() && (intent.Changes == nil || slices.ContainsFunc(intent.Changes, func(c hold.Change) bool { return c.Hold })) {
+	addsHold := slices.ContainsFunc(changeSet.Changes, func(change hold.Change) bool { return change.Hold })
+	if !changeSet.ByOperator() && (changeSet.Changes == nil || addsHold) {
 		return commit.Request{}, errors.New("owner: a group's name serves only to lift that group's holds")
 	}
 	return commit.Request{
-		Proposal: commit.Proposal{Nodes: nodes, ChangeSet: intent, Summary: summarize(intent), DryRun: options.DryRun},
-		Timeout:  timeout, SkipDown: options.SkipDown,
+		Proposal: commit.Proposal{
+			Nodes: nodes, ChangeSet: changeSet, Summary: summarize(changeSet), DryRun: options.DryRun,
+		},
+		Timeout: timeout, SkipDown: options.SkipDown,
 		Home: func(change hold.Change) string {
-			place, _ := c.Place(change.Port)
+			place, _ := b.Place(change.Port)
 			return place.Node
 		},
 	}, nil
@@ -78,9 +86,9 @@ func checkWords(key, words string, limit int) error {
 	return nil
 }
 
-func (c RequestBuilder) changes(request api.SwitchRequest) (changes []hold.Change, err error) {
+func (b RequestBuilder) changes(request api.SwitchRequest) (changes []hold.Change, err error) {
 	if ranks := RequestOf(request.Backup, request.Default); len(ranks) > 0 {
-		if changes, err = hold.ChangesOf(ranks.Sorted(), c.DefaultGroup, c.Directory); err != nil {
+		if changes, err = hold.ChangesOf(ranks.Sorted(), b.DefaultGroup, b.Directory); err != nil {
 			return nil, err
 		}
 	}
@@ -89,10 +97,10 @@ func (c RequestBuilder) changes(request api.SwitchRequest) (changes []hold.Chang
 		find  func(string) ([]cluster.Place, error)
 		hold  bool
 	}{
-		{request.Drain, c.named, true},
-		{request.DrainRails, c.OnRail, true},
-		{request.Undrain, c.named, false},
-		{request.UndrainRails, c.OnRail, false},
+		{request.Drain, b.named, true},
+		{request.DrainRails, b.OnRail, true},
+		{request.Undrain, b.named, false},
+		{request.UndrainRails, b.OnRail, false},
 	} {
 		for _, name := range list.names {
 			places, err := list.find(name)
@@ -113,8 +121,8 @@ func (c RequestBuilder) changes(request api.SwitchRequest) (changes []hold.Chang
 	return hold.Merge(changes)
 }
 
-func (c RequestBuilder) named(pattern string) ([]cluster.Place, error) {
-	return c.Named(pattern, c.IsAlias)
+func (b RequestBuilder) named(pattern string) ([]cluster.Place, error) {
+	return b.Named(pattern, b.IsAlias)
 }
 
 // RequestOf joins two lists of ranks into a request.
@@ -129,25 +137,26 @@ func RequestOf(backup, home []uint32) (request commands.Request) {
 }
 
 // summarize gives words such as "hold a/eth0 for operator".
-func summarize(intent hold.ChangeSet) string {
+func summarize(changeSet hold.ChangeSet) string {
 	labels := map[bool][]string{}
-	for _, change := range intent.Changes {
+	for _, change := range changeSet.Changes {
 		labels[change.Hold] = append(labels[change.Hold], change.Label)
 	}
-	labels[true], labels[false] = slices.Compact(labels[true]), slices.Compact(labels[false]) // a device's two addresses have one name
-	var deeds []string
-	add := func(wanted bool, deed string) {
+	// The two addresses of one device have the same label.
+	labels[true], labels[false] = slices.Compact(labels[true]), slices.Compact(labels[false])
+	var actions []string
+	add := func(wanted bool, action string) {
 		if wanted {
-			deeds = append(deeds, deed)
+			actions = append(actions, action)
 		}
 	}
 	add(labels[true] != nil, "hold "+text.List(labels[true]))
 	add(labels[false] != nil, "release "+text.List(labels[false]))
-	add(intent.Pause, "pause automatic moves")
-	add(intent.Resume, "resume automatic moves")
-	summary := strings.Join(deeds, " and ") + " for " + intent.Owner
-	if intent.Reason != "" {
-		summary += ": " + intent.Reason
+	add(changeSet.Pause, "pause automatic moves")
+	add(changeSet.Resume, "resume automatic moves")
+	summary := strings.Join(actions, " and ") + " for " + changeSet.Owner
+	if changeSet.Reason != "" {
+		summary += ": " + changeSet.Reason
 	}
 	return summary
 }

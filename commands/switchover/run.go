@@ -11,32 +11,32 @@ import (
 )
 
 const (
-	// restoreWithin bounds the wait for links to be back. One that is slower still goes on its way.
+	// restoreWithin bounds a rollback's wait for its links. A slower link still moves back, later.
 	restoreWithin = time.Second
 	// freshFor is how long the proofs of a switch's check serve for its move.
 	freshFor = 250 * time.Millisecond
 )
 
-// An switchRun is one state machine, and the work on real links that it asks for.
+// A switchRun is one device's state machine, and the work on real links that the device asks for.
 type switchRun struct {
 	manager *Manager
 	device  commands.Device
-	// intent and its deadline are set before each switch.
-	intent   hold.ChangeSet
-	deadline time.Time
-	// checked is when this switch began to prove its paths, if it has before it moves them.
+	// changeSet and deadline are set before each switch.
+	changeSet hold.ChangeSet
+	deadline  time.Time
+	// checked is when the switch's check began to prove the paths. It is zero if there was no check.
 	checked time.Time
-	// pathsBefore are the links as they were then, before a peer could move them and, in a crash, forget from where.
+	// pathsBefore are the links' paths at the check. A peer may move a link after that, crash, and forget the old path.
 	pathsBefore []commands.ReservedLink
 	// invalid, if set, is why the switch cannot begin.
 	invalid *commands.Failure
 
-	// moves and rehearsal are known once the links move, and refusal once they cannot.
+	// moves and plan are set once the links move, and refusal once they cannot.
 	moves   []failover.PlannedMove
 	plan    *failover.SwitchPlan
 	refusal *api.Refusal
 
-	// action counts the actions begun, so that one which is overtaken can tell.
+	// action counts the actions begun, so that an action can tell when a later one has overtaken it.
 	action int
 	// waiting are the callers who get the next reply. With none, unasked gets it.
 	waiting []func(commands.Reply)
@@ -45,111 +45,123 @@ type switchRun struct {
 	changed func()
 }
 
-func newSwitchRun(b *Manager, timeout time.Duration) *switchRun {
-	return &switchRun{manager: b, device: commands.Device{Timeout: timeout}, unasked: func(commands.Reply) {}, changed: func() {}}
+func newSwitchRun(m *Manager, timeout time.Duration) *switchRun {
+	return &switchRun{
+		manager: m, device: commands.Device{Timeout: timeout},
+		unasked: func(commands.Reply) {}, changed: func() {},
+	}
 }
 
-// command calls begin if the order starts a new switch.
-func (x *switchRun) command(order commands.Order, begin func(), reply func(commands.Reply)) {
-	due := x.device.Due()
-	step := x.device.Handle(x.manager.queue.Now(), order)
+// command gives an order to the device. It calls begin if the order starts a new switch.
+func (r *switchRun) command(order commands.Order, begin func(), reply func(commands.Reply)) {
+	due := r.device.Due()
+	step := r.device.Handle(r.manager.queue.Now(), order)
 	if step.Reply != nil {
 		reply(*step.Reply)
-		if !x.device.Due().Equal(due) {
-			x.watchHost()
+		if !r.device.Due().Equal(due) {
+			r.watchHost()
 		}
 		return
 	}
-	if x.waiting = append(x.waiting, reply); step.Action == commands.Move {
+	r.waiting = append(r.waiting, reply)
+	if step.Action == commands.Move {
 		begin()
 	}
-	x.carryOut(step)
+	r.carryOut(step)
 }
 
-func (x *switchRun) carryOut(step commands.Step) {
+func (r *switchRun) carryOut(step commands.Step) {
 	if step.Action != commands.NoAction {
-		x.action++
+		r.action++
 	}
 	switch step.Action {
 	case commands.Move:
-		x.move()
+		r.move()
 	case commands.Keep:
-		x.keep()
+		r.keep()
 	case commands.Restore:
-		x.restore()
+		r.restore()
 	case commands.NoAction:
 	}
 }
 
-func (x *switchRun) done(failure *commands.Failure) {
-	step := x.device.Done(x.manager.queue.Now(), failure)
+func (r *switchRun) done(failure *commands.Failure) {
+	step := r.device.Done(r.manager.queue.Now(), failure)
 	if step.Reply == nil {
-		x.carryOut(step)
+		r.carryOut(step)
 		return
 	}
-	x.watchHost()
-	waiting := x.waiting
-	if x.waiting = nil; waiting == nil {
-		x.unasked(*step.Reply)
+	r.watchHost()
+	waiting := r.waiting
+	r.waiting = nil
+	if waiting == nil {
+		r.unasked(*step.Reply)
 	}
 	for _, reply := range waiting {
 		reply(*step.Reply)
 	}
 }
 
-func (x *switchRun) watchHost() {
-	if due := x.device.Due(); !due.IsZero() {
-		x.manager.queue.When(func() bool { return !x.device.Due().Equal(due) }, due, func() { x.carryOut(x.device.Expire(x.manager.queue.Now())) })
+// watchHost rolls the switch back if the host's next command does not come in time.
+func (r *switchRun) watchHost() {
+	if due := r.device.Due(); !due.IsZero() {
+		queue := &r.manager.queue
+		isRearmed := func() bool { return !r.device.Due().Equal(due) }
+		queue.When(isRearmed, due, func() { r.carryOut(r.device.Expire(queue.Now())) })
 	}
 }
 
-// await is When for the present action. It tells then whether another has overtaken that.
-func (x *switchRun) await(met func() bool, deadline time.Time, then func(overtaken bool)) {
-	action := x.action
-	x.manager.queue.When(func() bool { return x.action != action || met() }, deadline, func() { then(x.action != action) })
+// await calls then when a condition is met, the deadline comes, or a later action overtakes the present one.
+func (r *switchRun) await(met func() bool, deadline time.Time, then func(overtaken bool)) {
+	action := r.action
+	overtaken := func() bool { return r.action != action }
+	r.manager.queue.When(func() bool { return overtaken() || met() }, deadline, func() { then(overtaken()) })
 }
 
-func (x *switchRun) move() {
-	b := x.manager
-	if x.moves, x.refusal = nil, nil; x.invalid != nil {
-		x.done(x.invalid)
+func (r *switchRun) move() {
+	m := r.manager
+	r.moves = nil
+	r.refusal = nil
+	if r.invalid != nil {
+		r.done(r.invalid)
 		return
 	}
-	plan := b.planSwitch(x.intent, x.checked)
-	x.await(plan.Finished, x.deadline, func(overtaken bool) {
+	plan := m.planSwitch(r.changeSet, r.checked)
+	r.await(plan.Finished, r.deadline, func(overtaken bool) {
 		moves, refusal := plan.End()
-		if overtaken || x.refuse(refusal) {
+		if overtaken || r.refuse(refusal) {
 			return
 		}
-		x.moves, x.plan = moves, plan
-		x.setProvisional(true)
-		x.device.Reserve(slices.Concat(plan.Reserved(), x.pathsBefore))
-		plan.Apply(b.queue.Now())
-		x.await(func() bool { return plan.Settled(b.queue.Now()) }, x.deadline, func(overtaken bool) {
-			if !overtaken && !x.refuse(plan.Err()) {
-				x.done(nil)
+		r.moves, r.plan = moves, plan
+		r.setProvisional(true)
+		r.device.Reserve(slices.Concat(plan.Reserved(), r.pathsBefore))
+		plan.Apply(m.queue.Now())
+		r.await(func() bool { return plan.Settled(m.queue.Now()) }, r.deadline, func(overtaken bool) {
+			if !overtaken && !r.refuse(plan.Err()) {
+				r.done(nil)
 			}
 		})
 	})
 }
 
-func (b *Manager) planSwitch(intent hold.ChangeSet, since time.Time) *failover.SwitchPlan {
-	now := b.queue.Now()
+func (m *Manager) planSwitch(changeSet hold.ChangeSet, since time.Time) *failover.SwitchPlan {
+	now := m.queue.Now()
 	if now.Sub(since) > freshFor {
 		since = now
 	}
-	return b.engine.PlanSwitch(now, since, intent, b.scope(intent.Claim), b.standing(intent))
+	return m.engine.PlanSwitch(now, since, changeSet, m.scope(changeSet.Claim), m.standing(changeSet))
 }
 
-// refuse ends the move if there is a refusal that is not overridden.
-func (x *switchRun) refuse(refusal *api.Refusal) bool {
+// refuse ends the move if there is a refusal and the switch is not forced. It reports whether the move has ended.
+func (r *switchRun) refuse(refusal *api.Refusal) bool {
 	if refusal == nil {
 		return false
 	}
-	if x.refusal = refusal; x.intent.Force {
+	r.refusal = refusal
+	if r.changeSet.Force {
 		return false
 	}
-	x.done(failureOf(refusal))
+	r.done(failureOf(refusal))
 	return true
 }
 
@@ -164,46 +176,48 @@ func failureOf(refusal *api.Refusal) *commands.Failure {
 	return &commands.Failure{Result: result, Cause: refusal.Message}
 }
 
-// keep succeeds even if the disk fails: the group has decided, and the holds stand in memory.
-func (x *switchRun) keep() {
-	b := x.manager
-	before := b.records.Set
-	b.records.Set = b.kept(x.intent)
-	x.setProvisional(false)
-	// A pause needs no write here: the agreement stores it.
-	if b.records.Equal(before) || x.intent.IsPause() {
-		x.done(nil)
+// keep makes the move permanent. It succeeds even if the disk fails: the group has decided, and memory has the holds.
+func (r *switchRun) keep() {
+	m := r.manager
+	before := m.records.Set
+	m.records.Set = m.kept(r.changeSet)
+	r.setProvisional(false)
+	// A pause needs no write here: the two-phase commit stores it.
+	if m.records.Equal(before) || r.changeSet.IsPause() {
+		r.done(nil)
 		return
 	}
-	b.save(func(error) { x.done(nil) })
+	m.save(func(error) { r.done(nil) })
 }
 
-func (x *switchRun) restore() {
-	b := x.manager
-	x.setProvisional(false)
-	x.await(b.engine.Restore(b.queue.Now(), x.device.Reserved()), b.queue.Now().Add(restoreWithin), func(bool) { x.done(nil) })
+func (r *switchRun) restore() {
+	m := r.manager
+	r.setProvisional(false)
+	isRestored := m.engine.Restore(m.queue.Now(), r.device.Reserved())
+	r.await(isRestored, m.queue.Now().Add(restoreWithin), func(bool) { r.done(nil) })
 }
 
-func (x *switchRun) isProvisional() bool { return slices.Contains(x.manager.provisional, x) }
+func (r *switchRun) isProvisional() bool { return slices.Contains(r.manager.provisional, r) }
 
-func (x *switchRun) setProvisional(provisional bool) {
-	b := x.manager
-	if provisional == x.isProvisional() {
+func (r *switchRun) setProvisional(provisional bool) {
+	m := r.manager
+	if provisional == r.isProvisional() {
 		return
 	}
-	if b.provisional = slices.DeleteFunc(b.provisional, func(other *switchRun) bool { return other == x }); provisional {
-		b.provisional = append(b.provisional, x)
+	m.provisional = slices.DeleteFunc(m.provisional, func(other *switchRun) bool { return other == r })
+	if provisional {
+		m.provisional = append(m.provisional, r)
 	}
-	b.Enforce()
-	x.changed()
+	m.Enforce()
+	r.changed()
 }
 
-// resume replays the exchange that an earlier daemon had brought as far as wait.
-func (x *switchRun) resume(reserved []commands.ReservedLink) {
-	now := x.manager.queue.Now()
-	x.device.Handle(now, commands.Order{Command: commands.Switch})
-	x.device.Reserve(reserved)
-	x.device.Done(now, nil)
-	x.device.Handle(now, commands.Order{Command: commands.Wait})
-	x.setProvisional(true)
+// resume replays the commands of a switch that an earlier daemon had brought as far as wait.
+func (r *switchRun) resume(reserved []commands.ReservedLink) {
+	now := r.manager.queue.Now()
+	r.device.Handle(now, commands.Order{Command: commands.Switch})
+	r.device.Reserve(reserved)
+	r.device.Done(now, nil)
+	r.device.Handle(now, commands.Order{Command: commands.Wait})
+	r.setProvisional(true)
 }

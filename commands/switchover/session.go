@@ -14,19 +14,19 @@ import (
 	"github.com/nicd/nicd/linkstate"
 )
 
-// A Channel carries news to a runtime. None of its methods may block.
+// A Channel carries updates to a runtime. None of its methods may block.
 type Channel interface {
 	// Link gives the state of a link from the rank's own port.
 	Link(failover.Report)
 	Pending(Pending)
 	Grant(Grant)
-	// RDMA gives that side of each of the node's ports.
+	// RDMA gives the RDMA state of each of the node's ports.
 	RDMA([]linkstate.RDMA)
 	// Unasked gives a status that answers no command.
 	Unasked(commands.Reply)
-	// View says which view the ids of later news belong to.
+	// View gives the view that the ids in later updates belong to.
 	View(*cluster.View)
-	// Detach hangs up on a runtime whose session the board has closed.
+	// Detach disconnects a runtime whose session the manager has closed.
 	Detach()
 }
 
@@ -50,8 +50,9 @@ type Session struct {
 	run     *switchRun
 	// call is the SetPorts that is under way, and lastCall the latest.
 	call, lastCall *call
-	txns           []*localTxn         // that concern the rank and are provisional, oldest first
-	active         map[netip.Addr]bool // by the link's far address
+	// txns are the provisional switches that concern the rank, oldest first.
+	txns   []*localTxn
+	active map[netip.Addr]bool // by the link's far address
 	// shown has the latest report of each link, by the ids of the present view.
 	shown  map[cluster.LinkID]failover.Report
 	closed bool
@@ -62,42 +63,45 @@ type Session struct {
 }
 
 // Open attaches a rank whose port is on this node, and gives its channel the state of its links.
-func (b *Manager) Open(runtime api.Runtime, joined *cluster.Group, channel Channel) (*Session, *commands.Failure) {
-	g, failure := b.enter(joined)
+func (m *Manager) Open(runtime api.Runtime, joined *cluster.Group, channel Channel) (*Session, *commands.Failure) {
+	g, failure := m.enter(joined)
 	if failure != nil {
 		return nil, failure
 	}
 	s := &Session{
-		Runtime: runtime, Channel: channel, manager: b, group: g,
-		run: newSwitchRun(b, b.settings.Timeout), active: map[netip.Addr]bool{},
+		Runtime: runtime, Channel: channel, manager: m, group: g,
+		run: newSwitchRun(m, m.settings.Timeout), active: map[netip.Addr]bool{},
 		shown: map[cluster.LinkID]failover.Report{},
 	}
 	s.home, _ = g.Address(runtime.Rank)
-	b.sessions = append(b.sessions, s)
+	m.sessions = append(m.sessions, s)
 	if channel != nil {
-		s.run.unasked, s.run.changed = channel.Unasked, s.showPending
-		for link := range b.view.LinkIDs() {
-			s.showLink(b.engine.Report(link))
+		s.run.unasked = channel.Unasked
+		s.run.changed = s.showPending
+		for link := range m.view.LinkIDs() {
+			s.showLink(m.engine.Report(link))
 		}
-		channel.RDMA(b.rdmaPorts)
-		b.reviewRDMADownHolds()
+		channel.RDMA(m.rdma.ports)
+		m.reviewRDMADownHolds()
 	}
 	return s, nil
 }
 
 // Shared returns the session that all callers on the control socket have for one of the configuration's ranks.
-func (b *Manager) Shared(rank uint32) *Session {
-	if at := slices.IndexFunc(b.sessions, func(s *Session) bool { return s.Channel == nil && s.Rank == rank }); at >= 0 {
-		return b.sessions[at]
+func (m *Manager) Shared(rank uint32) *Session {
+	at := slices.IndexFunc(m.sessions, func(s *Session) bool { return s.Channel == nil && s.Rank == rank })
+	if at >= 0 {
+		return m.sessions[at]
 	}
-	s, _ := b.Open(api.Runtime{Group: cluster.DefaultGroup, Rank: rank}, b.settings.DefaultGroup, nil) // no group can clash with itself
+	// Open cannot fail, since the default group's addresses match themselves.
+	s, _ := m.Open(api.Runtime{Group: cluster.DefaultGroup, Rank: rank}, m.settings.DefaultGroup, nil)
 	return s
 }
 
-// Report passes the engine's news on to the runtimes, and says whether any was concerned. It may be called at any time.
-func (b *Manager) Report(reports []failover.Report) (told bool) {
+// Report passes the engine's reports to the runtimes, and says whether any got one. It may be called at any time.
+func (m *Manager) Report(reports []failover.Report) (told bool) {
 	for _, report := range reports {
-		for _, s := range b.sessions {
+		for _, s := range m.sessions {
 			told = s.showLink(report) || told
 		}
 	}
@@ -126,16 +130,16 @@ func (s *Session) showLink(report failover.Report) (shown bool) {
 	return true
 }
 
-// showPending gives a switch that wants the rank's vote first, and then its own.
+// showPending tells the rank of one switch: one that awaits its vote, or else its own, or else the oldest.
 func (s *Session) showPending() {
 	var pending Pending
 	switch at := slices.IndexFunc(s.txns, func(txn *localTxn) bool { return txn.awaits(s) }); {
 	case at >= 0:
-		pending = Pending{s.txns[at].ballot, s.txns[at].intent.Changes, s.txns[at].moves}
+		pending = Pending{s.txns[at].ballot, s.txns[at].changeSet.Changes, s.txns[at].moves}
 	case s.run.isProvisional():
-		pending = Pending{0, s.run.intent.Changes, s.run.moves}
+		pending = Pending{0, s.run.changeSet.Changes, s.run.moves}
 	case len(s.txns) > 0:
-		pending = Pending{0, s.txns[0].intent.Changes, s.txns[0].moves}
+		pending = Pending{0, s.txns[0].changeSet.Changes, s.txns[0].moves}
 	}
 	if s.Channel != nil {
 		s.Channel.Pending(pending)
@@ -144,7 +148,7 @@ func (s *Session) showPending() {
 
 // Command takes a command, and calls reply once.
 func (s *Session) Command(c Command, reply func(commands.Reply)) {
-	b, x := s.manager, s.run
+	m, r := s.manager, s.run
 	switch {
 	case c.Command == commands.SetPorts:
 		s.setPorts(c, reply)
@@ -152,14 +156,16 @@ func (s *Session) Command(c Command, reply func(commands.Reply)) {
 		s.call.replies = append(s.call.replies, reply)
 		s.Withdraw()
 	default:
-		x.command(c.Order, func() {
-			x.intent = hold.ChangeSet{Claim: hold.Claim{Owner: s.group.Name, Since: b.queue.Now()}, Changes: c.changes}
-			x.invalid, x.deadline = c.invalid, b.queue.Now().Add(b.settings.Timeout)
+		r.command(c.Order, func() {
+			claim := hold.Claim{Owner: s.group.Name, Since: m.queue.Now()}
+			r.changeSet = hold.ChangeSet{Claim: claim, Changes: c.changes}
+			r.invalid = c.invalid
+			r.deadline = m.queue.Now().Add(m.settings.Timeout)
 		}, reply)
 	}
 }
 
-// Vote answers a ballot. It is ignored unless that is open.
+// Vote answers a ballot. A vote on a ballot that is not open is ignored.
 func (s *Session) Vote(ballot uint64, yes bool) {
 	for _, txn := range s.txns {
 		if txn.ballot == ballot && txn.awaits(s) {
@@ -192,22 +198,23 @@ func (s *Session) Closed() bool { return s.closed }
 
 // Close detaches the rank, and rolls back what it has left undecided.
 func (s *Session) Close() {
-	b := s.manager
+	m := s.manager
 	s.closed = true
-	b.sessions = slices.DeleteFunc(b.sessions, func(other *Session) bool { return other == s })
+	m.sessions = slices.DeleteFunc(m.sessions, func(other *Session) bool { return other == s })
 	if s.run.isProvisional() {
-		b.announcef(api.EventRefused, "%s left in mid-switch, which is rolled back", s)
+		m.announcef(api.EventRefused, "%s left in mid-switch, which is rolled back", s)
 	}
 	s.run.command(commands.Order{Command: commands.Fail}, nil, func(commands.Reply) {})
 	for remote := range s.active {
 		s.SetActive(remote, false)
 	}
-	if s.release(); s.request.Hint.Ports != nil {
+	s.removeLease()
+	if s.request.Hint.Ports != nil {
 		s.spreadHints()
 	}
 	s.group.sessions--
-	b.endIfEmpty(s.group)
-	b.reviewRDMADownHolds()
+	m.endIfEmpty(s.group)
+	m.reviewRDMADownHolds()
 }
 
 func (s *Session) String() string {

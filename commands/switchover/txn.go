@@ -12,7 +12,8 @@ import (
 	"github.com/nicd/nicd/internal/failover"
 )
 
-// A localTxn is this node's part in a switch that nicd leads. It stands where a runtime would, and gives the same four commands.
+// A localTxn is this node's work for a switch that nicd leads. It implements commit.Resource by giving its device the
+// same four commands that a runtime would.
 type localTxn struct {
 	*switchRun
 	proposal *commit.Proposal
@@ -25,71 +26,74 @@ type localTxn struct {
 	veto       *api.Refusal
 }
 
-// newLocalTxn's exchange has no timeout: after a yes, only the verdict may end it.
-func newLocalTxn(b *Manager, proposal *commit.Proposal) *localTxn {
-	txn := &localTxn{switchRun: newSwitchRun(b, 0), proposal: proposal}
+// newLocalTxn gives its device no timeout: after a yes, only the decision may end the switch.
+func newLocalTxn(m *Manager, proposal *commit.Proposal) *localTxn {
+	txn := &localTxn{switchRun: newSwitchRun(m, 0), proposal: proposal}
 	txn.changed = txn.tellRanks
 	return txn
 }
 
 func (txn *localTxn) give(command commands.Command, reply func(commands.Reply)) {
-	txn.command(commands.Order{Command: command}, func() { txn.intent = txn.proposal.ChangeSet }, reply)
+	txn.command(commands.Order{Command: command}, func() { txn.changeSet = txn.proposal.ChangeSet }, reply)
 }
 
 func (txn *localTxn) Call(deadline time.Time, answer func(commit.Answer)) {
-	b := txn.manager
+	m := txn.manager
 	if txn.proposal.Call != nil {
 		txn.gather(deadline, func(refusal *api.Refusal) { answer(commit.Answer{Refusal: refusal}) })
 		return
 	}
 	for _, change := range txn.proposal.Changes {
-		switch place, known := b.view.Place(change.Port); {
+		switch place, known := m.view.Place(change.Port); {
 		case !known:
 			answer(commit.Refuse(api.CodeMismatch, "its configuration lacks %s", change.Label))
 			return
-		case b.settings.Observe && place.Node == b.view.Self.Name:
-			answer(commit.Refuse(api.CodeObserving, "nicd is only observing, so it cannot move the links of %s", change.Label))
+		case m.settings.Observe && place.Node == m.view.Self.Name:
+			answer(commit.Refuse(api.CodeObserving,
+				"nicd is only observing, so it cannot move the links of %s", change.Label))
 			return
 		}
 	}
-	after := b.kept(txn.proposal.ChangeSet)
+	after := m.kept(txn.proposal.ChangeSet)
 	// While another switch is provisional, only the check can say what this one would change.
-	answer(commit.Answer{Changes: !after.Equal(b.records.Set) || len(b.provisional) > 0, Refusal: b.checkRoom(after)})
+	changes := !after.Equal(m.records.Set) || len(m.provisional) > 0
+	answer(commit.Answer{Changes: changes, Refusal: m.checkRoom(after)})
 }
 
 func (txn *localTxn) Check(deadline time.Time, answer func(commit.Answer)) {
-	b, intent := txn.manager, txn.proposal.ChangeSet
-	txn.checked = b.queue.Now()
-	plan := b.planSwitch(intent, txn.checked)
+	m, changeSet := txn.manager, txn.proposal.ChangeSet
+	txn.checked = m.queue.Now()
+	plan := m.planSwitch(changeSet, txn.checked)
 	counted := func() bool { return true }
-	if b.rdmaAtStake(intent) != nil {
-		counted = b.wantRDMAUsers(txn.checked)
+	if m.rdmaAtStake(changeSet) != nil {
+		counted = m.wantRDMAUsers(txn.checked)
 	}
-	b.queue.When(func() bool { return txn.over || plan.Finished() && counted() }, deadline, func() {
+	m.queue.When(func() bool { return txn.over || plan.Finished() && counted() }, deadline, func() {
 		moves, refusal := plan.End()
 		txn.pathsBefore = plan.Reserved()
-		stranded := b.unmovedRDMAUsers(b.rdmaAtStake(intent), txn.checked)
-		verdict := txn.applyForce(txn.withdrawal(), refusal, txn.overridable(stranded), txn.overridable(b.leftBehind(intent)))
-		verdict.Holds, verdict.Changes = b.stillHeld(intent), !b.kept(intent).Equal(b.records.Set)
-		for _, leg := range moves {
-			if leg.From != leg.To {
-				verdict.Moves = append(verdict.Moves, api.SwitchMove{
-					Link: b.ends(b.view.Home(leg.Link)), From: b.ends(leg.From), To: b.ends(leg.To),
-					MTU: leg.MTU, PrefixMTU: leg.PrefixMTU,
+		unmoved := txn.overridable(m.unmovedRDMAUsers(m.rdmaAtStake(changeSet), txn.checked))
+		result := txn.applyForce(txn.withdrawal(), refusal, unmoved, txn.overridable(m.leftBehind(changeSet)))
+		result.Holds = m.stillHeld(changeSet)
+		result.Changes = !m.kept(changeSet).Equal(m.records.Set)
+		for _, move := range moves {
+			if move.From != move.To {
+				result.Moves = append(result.Moves, api.SwitchMove{
+					Link: m.ends(m.view.Home(move.Link)), From: m.ends(move.From), To: m.ends(move.To),
+					MTU: move.MTU, PrefixMTU: move.PrefixMTU,
 				})
 			}
 		}
-		answer(verdict)
+		answer(result)
 	})
 }
 
-func (b *Manager) ends(path cluster.PathID) [2]string {
-	local, _ := b.view.Place(b.view.Local(path).Address)
-	remote, _ := b.view.Place(b.view.Remote(path).Address)
+func (m *Manager) ends(path cluster.PathID) [2]string {
+	local, _ := m.view.Place(m.view.Local(path).Address)
+	remote, _ := m.view.Place(m.view.Remote(path).Address)
 	return [2]string{local.String(), remote.String()}
 }
 
-// overridable tells an operator who has not used it of the way past an objection.
+// overridable adds a hint about --force to an objection, if the switch is an operator's and is not forced already.
 func (txn *localTxn) overridable(objection *api.Refusal) *api.Refusal {
 	if objection == nil || txn.proposal.Call != nil || txn.proposal.Force {
 		return objection
@@ -99,14 +103,16 @@ func (txn *localTxn) overridable(objection *api.Refusal) *api.Refusal {
 	return &told
 }
 
-// applyForce turns objections into an answer.
+// applyForce answers with the first objection. A forced switch gets a yes that lists the objections as overridden.
 func (txn *localTxn) applyForce(objections ...*api.Refusal) (answer commit.Answer) {
 	for _, objection := range objections {
-		if objection != nil && !txn.proposal.Force {
-			return commit.Answer{Refusal: objection}
-		} else if objection != nil {
-			answer.Overridden = append(answer.Overridden, objection.Message)
+		if objection == nil {
+			continue
 		}
+		if !txn.proposal.Force {
+			return commit.Answer{Refusal: objection}
+		}
+		answer.Overridden = append(answer.Overridden, objection.Message)
 	}
 	return answer
 }
@@ -132,14 +138,14 @@ func (txn *localTxn) Prepare(deadline time.Time, answer func(commit.Answer, []co
 }
 
 func (txn *localTxn) Resume(reserved []commands.ReservedLink) {
-	txn.intent = txn.proposal.ChangeSet
+	txn.changeSet = txn.proposal.ChangeSet
 	txn.resume(reserved)
 }
 
-func (txn *localTxn) Settle(verdict commit.Decision, why *api.Refusal, done func()) {
+func (txn *localTxn) Settle(decision commit.Decision, why *api.Refusal, done func()) {
 	txn.over = true
 	command := commands.AllSwitched
-	if verdict == commit.Abort {
+	if decision == commit.Abort {
 		command = commands.Fail
 		if why == nil {
 			why = api.Refusef(api.CodeRestarted, "the switch was given up")
@@ -157,10 +163,10 @@ func (txn *localTxn) Settle(verdict commit.Decision, why *api.Refusal, done func
 
 // tellRanks shows the switch to the ranks that it concerns while it is provisional, and lists the voters.
 func (txn *localTxn) tellRanks() {
-	b := txn.manager
-	b.ballots++
-	txn.ballot = uint64(b.settings.Salt>>1)<<32 | b.ballots // so that no vote outlives its daemon
-	for _, s := range b.sessions {
+	m := txn.manager
+	m.ballots++
+	txn.ballot = uint64(m.settings.Salt>>1)<<32 | m.ballots // so that no vote outlives its daemon
+	for _, s := range m.sessions {
 		if at := slices.Index(s.txns, txn); at >= 0 {
 			s.txns = slices.Delete(s.txns, at, at+1)
 		} else if txn.isProvisional() && txn.concerns(s) {
@@ -175,10 +181,12 @@ func (txn *localTxn) tellRanks() {
 	}
 }
 
-// concerns gives a group's switch to that group alone, so that no job has a say in another's.
+// concerns reports whether a rank is told of the switch. A group's switch concerns that group alone, so that no job
+// can veto another job's switch.
 func (txn *localTxn) concerns(s *Session) bool {
 	if !txn.proposal.ByOperator() {
 		return s.Group == txn.proposal.Owner
 	}
-	return slices.ContainsFunc(txn.moves, func(leg failover.PlannedMove) bool { return s.owns(leg.Link) }) || txn.manager.hasQueuePairsAtStake(s, txn.proposal.ChangeSet)
+	movesItsLink := slices.ContainsFunc(txn.moves, func(move failover.PlannedMove) bool { return s.owns(move.Link) })
+	return movesItsLink || txn.manager.hasQueuePairsAtStake(s, txn.proposal.ChangeSet)
 }

@@ -7,21 +7,21 @@ import (
 	"github.com/nicd/nicd/internal/failover/hold"
 )
 
-// SetUncovered reports the local ports' traffic that belongs to no link. It should come just before a switch's check.
-func (b *Manager) SetUncovered(byPort map[netip.Addr]api.Uncovered) { b.uncovered = byPort }
+// SetUncovered reports the local ports' traffic that belongs to no link. Call it just before a switch's check.
+func (m *Manager) SetUncovered(byPort map[netip.Addr]api.Uncovered) { m.uncovered = byPort }
 
-// leftBehind objects if a drain would leave traffic on a port, for whoever pulls the cable next to cut.
-func (b *Manager) leftBehind(intent hold.ChangeSet) *api.Refusal {
-	for _, change := range intent.Changes {
-		place, _ := b.view.Place(change.Port)
-		if !intent.ByOperator() || !change.Hold || place.Node != b.view.Self.Name {
+// leftBehind objects if a drain would leave traffic on a port, since pulling the cable would then cut that traffic.
+func (m *Manager) leftBehind(changeSet hold.ChangeSet) *api.Refusal {
+	for _, change := range changeSet.Changes {
+		place, _ := m.view.Place(change.Port)
+		if !changeSet.ByOperator() || !change.Hold || place.Node != m.view.Self.Name {
 			continue
 		}
 		var refusal *api.Refusal
-		if uncovered := b.uncovered[change.Port]; uncovered.Matters() {
+		if uncovered := m.uncovered[change.Port]; uncovered.Matters() {
 			refusal = api.Refusef(api.CodeUncovered, "%s carries %v", place, uncovered)
-		} else if address, found := b.engine.UnheldOnCable(change.Port, b.standing(intent)); found {
-			other, _ := b.view.Place(address)
+		} else if address, found := m.engine.UnheldOnCable(change.Port, m.standing(changeSet)); found {
+			other, _ := m.view.Place(address)
 			refusal = api.Refusef(api.CodeUncovered, "%s shares its cable with %s: drain both", place, other)
 		}
 		if refusal != nil {

@@ -12,38 +12,42 @@ import (
 	"github.com/nicd/nicd/linkstate"
 )
 
-// do has a caller come to a node, if its daemon runs. The caller is then owed one answer.
+// do runs a caller's request on a node, if its daemon runs. The node then owes the caller one answer.
 func (n *node) do(work func(answered func())) {
-	n.turn(func() {
+	n.handle(func() {
 		n.owed++
-		n.board.Do(func() { work(func() { n.owed-- }) })
+		n.manager.Do(func() { work(func() { n.owed-- }) })
 	})
 }
 
 func (n *node) lead(request api.SwitchRequest, done func()) {
 	request.Force, request.SkipDown = n.oneIn(4), n.oneIn(8)
 	n.do(func(answered func()) {
-		motion, _ := switchover.RequestBuilder{Directory: n.view.Directory, Settings: switchover.Settings{Timeout: switchTimeout}}.Switch(n.now, request)
-		n.logf("%s is asked to %s", n.name, motion.Proposal.Summary)
-		n.intents[motion.Proposal.Summary] = motion.Proposal.ChangeSet
-		n.board.Commit.Lead(motion, func(result api.SwitchResult, refusal *api.Refusal) {
+		builder := switchover.RequestBuilder{Directory: n.view.Directory}
+		builder.Timeout = switchTimeout
+		built, _ := builder.Switch(n.now, request)
+		n.logf("%s is asked to %s", n.name, built.Proposal.Summary)
+		n.changeSets[built.Proposal.Summary] = built.Proposal.ChangeSet
+		n.manager.Commit.Lead(built, func(result api.SwitchResult, refusal *api.Refusal) {
 			n.logf("%s answers on %s: %v", n.name, result.ID, refusal)
 			answered()
-			if n.noteAnswer(result, refusal); refusal == nil && result.Changed {
+			n.noteAnswer(result, refusal)
+			if refusal == nil && result.Changed {
 				done()
 			}
 		})
 	})
 }
 
-// drain has an owner of its own, so that its hold can be told from all others in the end. Most are undrained soon.
+// drain holds a port for a new owner, so that the checker can tell the hold from all others. Most are undrained soon.
 func (w *world) drain() {
 	owner := api.SwitchOptions{Owner: fmt.Sprint("operator", len(w.owners)+1)}
 	w.owners = append(w.owners, owner.Owner)
 	ports := []string{fmt.Sprintf("%s/eth%d", w.anyNode().name, w.random.IntN(rails))}
 	w.anyNode().lead(api.SwitchRequest{Drain: ports, SwitchOptions: owner}, func() {
 		if !w.oneIn(3) {
-			w.after(w.upTo(2*time.Second), func() { w.anyNode().lead(api.SwitchRequest{Undrain: ports, SwitchOptions: owner}, func() {}) })
+			undrain := api.SwitchRequest{Undrain: ports, SwitchOptions: owner}
+			w.after(w.upTo(2*time.Second), func() { w.anyNode().lead(undrain, func() {}) })
 		}
 	})
 }
@@ -54,8 +58,9 @@ func (w *world) anyRequest() commands.Request {
 
 func (n *node) command(command commands.Command, request commands.Request, then func(commands.Reply)) {
 	n.do(func(answered func()) {
-		order := switchover.NewCommand(commands.Order{Command: command, Request: request}, n.rank, n.ranks, n.view.Directory)
-		n.board.Shared(n.rank).Command(order, func(reply commands.Reply) {
+		order := commands.Order{Command: command, Request: request}
+		checked := switchover.NewCommand(order, n.rank, n.ranks, n.view.Directory)
+		n.manager.Shared(n.rank).Command(checked, func(reply commands.Reply) {
 			n.logf("rank %d: %v %v: %v", n.rank, command, request, reply)
 			n.seen[fmt.Sprintf("%v gave %v", command, reply.Status)]++
 			answered()
@@ -72,8 +77,8 @@ func (w *world) setPorts() {
 	}
 }
 
-// exchange has one rank lead a switch of its own, which it may give up or abandon.
-func (w *world) exchange() {
+// runtimeSwitch has one rank lead a switch of its own, which it may give up or abandon.
+func (w *world) runtimeSwitch() {
 	n, steps := w.anyNode(), []commands.Command{commands.Wait, commands.AllSwitched}
 	if w.oneIn(2) {
 		steps[w.random.IntN(2)] = commands.Fail
@@ -97,13 +102,13 @@ type voter struct {
 
 func (n *node) attachVoter() {
 	if v := (&voter{node: n}); n.oneIn(3) {
-		v.session, _ = n.board.Open(api.Runtime{Group: n.ranks.Name, Rank: n.rank, Votes: true}, n.ranks, v)
+		v.session, _ = n.manager.Open(api.Runtime{Group: n.ranks.Name, Rank: n.rank, Votes: true}, n.ranks, v)
 	}
 }
 
 func (v *voter) Pending(pending switchover.Pending) {
 	if n := v.node; pending.Ballot != 0 && !n.oneIn(20) {
-		n.onBoard(n.delay(), "before a runtime's vote", func() { v.session.Vote(pending.Ballot, !n.oneIn(10)) })
+		n.withManager(n.delay(), "before a runtime's vote", func() { v.session.Vote(pending.Ballot, !n.oneIn(10)) })
 	}
 }
 

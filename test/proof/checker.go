@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	// An idle link's fault is found within a few sweeps.
+	// outageAfter is a few poll intervals, which is enough to find an idle link's fault.
 	outageAfter = 4 * time.Second
 	lookEvery   = 500 * time.Millisecond
 )
@@ -22,26 +22,26 @@ const (
 // A checker watches from outside, by what the nodes say, store and steer.
 type checker struct {
 	violation string
-	// owners have one drain each, and at most one undrain. Their intents are found by the summary.
-	owners   []string
-	intents  map[string]hold.ChangeSet
-	switches map[string]*story
-	ids      []string // in order of birth
+	// owners have one drain each, and at most one undrain. Their change sets are found by the summary.
+	owners     []string
+	changeSets map[string]hold.ChangeSet
+	switches   map[string]*observedSwitch
+	ids        []string // in the order first seen
 }
 
-// A story is what has been seen of one switch that nicd leads.
-type story struct {
-	intent hold.ChangeSet
-	voters []*node
+// An observedSwitch is what has been seen of one switch that nicd leads.
+type observedSwitch struct {
+	changeSet hold.ChangeSet
+	voters    []*node
 	// bystanders have said that the switch changes nothing that they store.
 	bystanders []*node
-	// verdict is the first that any node applied or any caller was told, and witness says who that was.
-	verdict commit.Decision
-	witness string
+	// decision is the first that any node applied or any caller was told, and decidedFor says who that was.
+	decision   commit.Decision
+	decidedFor string
 }
 
 func newChecker() checker {
-	return checker{switches: map[string]*story{}, intents: map[string]hold.ChangeSet{}}
+	return checker{switches: map[string]*observedSwitch{}, changeSets: map[string]hold.ChangeSet{}}
 }
 
 func (c *checker) failf(format string, args ...any) {
@@ -50,43 +50,45 @@ func (c *checker) failf(format string, args ...any) {
 	}
 }
 
-func (c *checker) story(id string) *story {
+func (c *checker) observed(id string) *observedSwitch {
 	if c.switches[id] == nil {
-		c.switches[id], c.ids = &story{}, append(c.ids, id)
+		c.switches[id] = &observedSwitch{}
+		c.ids = append(c.ids, id)
 	}
 	return c.switches[id]
 }
 
-func (c *checker) noteLetter(from, to *node, m commit.Message) {
-	if s := c.story(m.ID); m.Step == commit.StepPrepare && m.Answer == nil {
+func (c *checker) noteMessage(from, to *node, m commit.Message) {
+	if s := c.observed(m.ID); m.Step == commit.StepPrepare && m.Answer == nil {
 		s.voters = append(s.voters, from, to)
 	} else if m.Step == commit.StepCheck && m.Answer != nil && !m.Answer.Changes {
 		s.bystanders = append(s.bystanders, from)
 	}
 }
 
-func (c *checker) noteVerdict(id string, verdict commit.Decision, witness string) {
-	if s := c.story(id); s.verdict == commit.Undecided {
-		s.verdict, s.witness = verdict, witness
-	} else if s.verdict != verdict {
-		c.failf("split: switch %s ended in %s for %s, and in %s for %s", id, s.verdict, s.witness, verdict, witness)
+func (c *checker) noteDecision(id string, decision commit.Decision, decidedFor string) {
+	if s := c.observed(id); s.decision == commit.Undecided {
+		s.decision, s.decidedFor = decision, decidedFor
+	} else if s.decision != decision {
+		c.failf("split: switch %s ended in %s for %s, and in %s for %s",
+			id, s.decision, s.decidedFor, decision, decidedFor)
 	}
 }
 
 func (w *world) noteAnswer(result api.SwitchResult, refusal *api.Refusal) {
 	switch {
 	case refusal == nil && result.Changed:
-		w.noteVerdict(result.ID, commit.Commit, "its caller")
+		w.noteDecision(result.ID, commit.Commit, "its caller")
 	case refusal != nil && refusal.Code != api.CodeInDoubt:
-		w.noteVerdict(result.ID, commit.Abort, "its caller")
+		w.noteDecision(result.ID, commit.Abort, "its caller")
 	}
 	w.seen["a caller heard "+cmp.Or(refusal, &api.Refusal{Code: api.CodeOK}).Code]++
 }
 
-// noteVerdicts takes a doubt that has ended with no word of a commit for an abort.
-func (n *node) noteVerdicts(events []api.Event) {
+// noteDecisions reads decisions from a node's events. A doubt that ends without a commit event counts as an abort.
+func (n *node) noteDecisions(events []api.Event) {
 	var doubts, done []string
-	for _, s := range n.board.Commit.Switches() {
+	for _, s := range n.manager.Commit.Switches() {
 		if s.State == api.SwitchInDoubt {
 			doubts = append(doubts, s.ID)
 		}
@@ -94,14 +96,16 @@ func (n *node) noteVerdicts(events []api.Event) {
 	for _, event := range events {
 		if event.Type == api.EventSwitched {
 			id, summary, _ := strings.Cut(strings.TrimPrefix(event.Message, "switch "), " is done: ")
-			s := n.story(id)
-			done, s.intent, s.voters = append(done, id), n.intents[summary], append(s.voters, n)
-			n.noteVerdict(id, commit.Commit, n.name)
+			s := n.observed(id)
+			done = append(done, id)
+			s.changeSet = n.changeSets[summary]
+			s.voters = append(s.voters, n)
+			n.noteDecision(id, commit.Commit, n.name)
 		}
 	}
 	for _, id := range n.doubts {
 		if !slices.Contains(doubts, id) && !slices.Contains(done, id) {
-			n.noteVerdict(id, commit.Abort, n.name)
+			n.noteDecision(id, commit.Abort, n.name)
 		}
 	}
 	n.doubts = doubts
@@ -114,7 +118,8 @@ func (w *world) watchLinks() {
 			own := n.view.Home(link)
 			peer := w.cables[n.view.Remote(own).Address].node
 			paths := slices.Collect(n.view.PathsOf(n.view.Paths[own].Peer))
-			steady := n.board != nil && peer.board != nil && min(w.now.Sub(n.disturbed), w.now.Sub(peer.disturbed)) >= outageAfter
+			undisturbed := min(w.now.Sub(n.disturbed), w.now.Sub(peer.disturbed))
+			steady := n.manager != nil && peer.manager != nil && undisturbed >= outageAfter
 			if steady && !n.carries(n.pathOf(link)) && slices.ContainsFunc(paths, n.carries) {
 				w.failf("outage: the link from %v to %v is on a dead path, and another works",
 					n.view.Local(own).Address, n.view.Remote(own).Address)
@@ -127,7 +132,7 @@ func (w *world) watchLinks() {
 // converge gives the nodes time until nothing is amiss.
 func (w *world) converge() {
 	amiss := "no time has passed"
-	for end := w.now.Add(longestCalm); amiss != "" && w.violation == "" && w.now.Before(end); {
+	for end := w.now.Add(longestRecovery); amiss != "" && w.violation == "" && w.now.Before(end); {
 		w.run(time.Second)
 		amiss = cmp.Or(w.unsettled(), w.forgotten(), w.misplaced())
 	}
@@ -138,8 +143,9 @@ func (w *world) converge() {
 
 func (w *world) unsettled() string {
 	for _, n := range w.nodes {
-		if n.board.Commit.Busy() || len(n.disk.Votes) > 0 || n.owed != 0 {
-			return fmt.Sprintf("no convergence: %s has the switches %v and owes %d answers", n.name, n.board.Commit.Switches(), n.owed)
+		if n.manager.Commit.Busy() || len(n.disk.Votes) > 0 || n.owed != 0 {
+			return fmt.Sprintf("no convergence: %s has the switches %v and owes %d answers",
+				n.name, n.manager.Commit.Switches(), n.owed)
 		}
 	}
 	return ""
@@ -151,20 +157,21 @@ func (w *world) forgotten() string {
 	want, stored := map[string]bool{}, map[string]bool{}
 	for _, id := range w.ids {
 		s := w.switches[id]
-		if s.verdict != commit.Commit {
+		if s.decision != commit.Commit {
 			continue
 		}
 		for _, n := range s.voters {
 			isStored := slices.Contains(n.disk.Outcomes, commit.Outcome{ID: id, Decision: commit.Commit})
-			// A leader's own answer crosses no wire, and its record of the verdict will do.
+			// A leader's own answer crosses no wire, and its record of the decision will do.
 			isCommit := func(d commit.CoordinatorRecord) bool { return d.ID == id && d.Decision == commit.Commit }
 			isStored = isStored || n == s.voters[0] && slices.ContainsFunc(n.disk.Decisions, isCommit)
 			if !isStored && !slices.Contains(s.bystanders, n) {
-				return fmt.Sprintf("forgotten: switch %s was committed for %s, and is not on the disk of %s", id, s.witness, n.name)
+				return fmt.Sprintf("forgotten: switch %s was committed for %s, and is not on the disk of %s",
+					id, s.decidedFor, n.name)
 			}
 		}
-		if s.intent.Changes != nil {
-			want[s.intent.Owner] = s.intent.Changes[0].Hold
+		if s.changeSet.Changes != nil {
+			want[s.changeSet.Owner] = s.changeSet.Changes[0].Hold
 		}
 	}
 	for _, n := range w.nodes {
@@ -180,7 +187,7 @@ func (w *world) forgotten() string {
 	return ""
 }
 
-// misplaced wants both ends of a link on one rail: its own, unless that is held and the other is not.
+// misplaced checks that both ends of a link are on one rail: the link's own, unless only that rail is held.
 func (w *world) misplaced() string {
 	for _, n := range w.nodes {
 		for link := range n.view.LinkIDs() {
@@ -190,14 +197,16 @@ func (w *world) misplaced() string {
 			back, _ := peer.view.FindLink(n.view.Remote(own).Address, n.view.Local(own).Address)
 			held := func(rail int) bool {
 				ends := []netip.Addr{n.view.Self.Ports[rail].Address, peer.view.Self.Ports[rail].Address}
-				return slices.ContainsFunc(append(n.board.Holds(), peer.board.Holds()...), func(h api.Hold) bool {
-					return slices.Contains(ends, h.Address) && (hold.Claim{Owner: h.Owner}.ByOperator() || pair.Local == 0)
+				return slices.ContainsFunc(append(n.manager.Holds(), peer.manager.Holds()...), func(h api.Hold) bool {
+					applies := hold.Claim{Owner: h.Owner}.ByOperator() || pair.Local == 0
+					return applies && slices.Contains(ends, h.Address)
 				})
 			}
 			home, rail := pair.Local, n.view.Paths[n.pathOf(link)].Local
 			if rail != peer.view.Paths[peer.pathOf(back)].Local ||
 				rail != home && !held(home) || held(rail) && !held(1-rail) {
-				return fmt.Sprintf("no convergence: %s has its link to %s/eth%d on eth%d", n.name, peer.name, home, rail)
+				return fmt.Sprintf("no convergence: %s has its link to %s/eth%d on eth%d",
+					n.name, peer.name, home, rail)
 			}
 		}
 	}

@@ -1,5 +1,6 @@
-// Command proof plays random schedules of faults against the daemon's own switchboard, agreement, commands and failover engine,
-// on a virtual clock, and checks that no switch splits. A seed decides everything, so a failure can be played again.
+// Command proof plays random schedules of faults against the daemon's own switchover, commit, commands and failover
+// packages, on a virtual clock. It checks that no switch splits, that is, commits on one node and aborts on another.
+// A seed decides everything, so a failure can be played again.
 package main
 
 import (
@@ -28,7 +29,8 @@ func main() {
 	if len(failed) > 0 {
 		seed := slices.Min(failed)
 		w := play(seed, true)
-		fmt.Printf("%sseed %d fails: %s\nto play it again: go run ./test/proof -seed %d -schedules 1\n", &w.transcript, seed, w.violation, seed)
+		fmt.Printf("%sseed %d fails: %s\n", &w.transcript, seed, w.violation)
+		fmt.Printf("to play it again: go run ./test/proof -seed %d -schedules 1\n", seed)
 		os.Exit(1)
 	}
 	for _, what := range slices.Sorted(maps.Keys(seen)) {
@@ -37,7 +39,7 @@ func main() {
 	fmt.Println(*schedules, "schedules passed")
 }
 
-// playAll stops at the first failure. It counts what the schedules came to, which shows what they have put to the test.
+// playAll plays schedules until one fails. It counts the situations that they reached, to show what has been tested.
 func playAll(first, schedules uint64) (seen map[string]int, failed []uint64) {
 	var (
 		mu      sync.Mutex

@@ -17,13 +17,13 @@ import (
 
 const switchTimeout = 2 * time.Second
 
-// A node does for its board and its engine what the daemon would.
+// A node does for its manager and its engine what the daemon would.
 type node struct {
 	*world
 	name string
 	rank uint32
 	view *cluster.View
-	// side is that of a partition, which parts the agreement's messages and leaves the links alone.
+	// side is the node's side of a partition. A partition stops the two-phase commit's messages, but not the links.
 	side int
 	// disturbed is when a cable or the daemon last changed.
 	disturbed time.Time
@@ -33,12 +33,12 @@ type node struct {
 	steered map[cluster.LinkID]cluster.Forwarding
 	run     int
 
-	board    *switchover.Manager // nil while the daemon is down
-	engine   *failover.Engine
-	evidence []linkstate.Evidence
-	tallies  []failover.SampleCounts
-	met      map[int]int // the latest run of each peer
-	wakes    time.Time
+	manager      *switchover.Manager // nil while the daemon is down
+	engine       *failover.Engine
+	evidence     []linkstate.Evidence
+	sampleCounts []failover.SampleCounts
+	met          map[int]int // the latest run of each peer
+	wakes        time.Time
 	// doubts are the switches that it has voted on, and owed counts the callers who wait for an answer.
 	doubts []string
 	owed   int
@@ -53,25 +53,36 @@ func newNode(w *world, view *cluster.View, rank uint32) *node {
 }
 
 func (n *node) start() {
-	if n.board != nil {
+	if n.manager != nil {
 		return
 	}
 	n.logf("%s starts", n.name)
-	n.run, n.disturbed, n.met, n.wakes, n.doubts, n.owed = n.run+1, n.now, map[int]int{}, time.Time{}, nil, 0
-	n.evidence, n.tallies = make([]linkstate.Evidence, len(n.view.Paths)), make([]failover.SampleCounts, len(n.view.Paths))
+	n.run++
+	n.disturbed = n.now
+	n.met = map[int]int{}
+	n.wakes = time.Time{}
+	n.doubts = nil
+	n.owed = 0
+	n.evidence = make([]linkstate.Evidence, len(n.view.Paths))
+	n.sampleCounts = make([]failover.SampleCounts, len(n.view.Paths))
 	n.engine = failover.New(n.now, n.view, failover.Settings{
 		Silence: 6 * time.Millisecond, HoldDown: 200 * time.Millisecond, AutoFailback: true,
-		Evidence:     func(path cluster.PathID) linkstate.Evidence { return take(&n.evidence[path]) },
-		SampleCounts: func(path cluster.PathID, _ time.Duration) failover.SampleCounts { return take(&n.tallies[path]) },
+		Evidence: func(path cluster.PathID) linkstate.Evidence { return take(&n.evidence[path]) },
+		SampleCounts: func(path cluster.PathID, _ time.Duration) failover.SampleCounts {
+			return take(&n.sampleCounts[path])
+		},
 	}, n.ports(), maps.Clone(n.steered))
-	settings := switchover.Settings{DefaultGroup: n.ranks, Timeout: switchTimeout, Salt: n.random.Uint32(), HasStore: n.etcd != nil}
-	n.board = switchover.New(n.now, n.view, n.engine, settings, throughJSON(n.disk))
-	n.turn(func() { n.board.Do(n.attachVoter) })
+	settings := switchover.Settings{
+		DefaultGroup: n.ranks, Timeout: switchTimeout, Salt: n.random.Uint32(), HasStore: n.etcd != nil,
+	}
+	n.manager = switchover.New(n.now, n.view, n.engine, settings, throughJSON(n.disk))
+	n.handle(func() { n.manager.Do(n.attachVoter) })
 }
 
 func (n *node) crash(when string) {
 	n.logf("%s crashes %s", n.name, when)
-	n.board, n.disturbed = nil, n.now
+	n.manager = nil
+	n.disturbed = n.now
 	n.seen["crash "+when]++
 	if !n.oneIn(4) { // otherwise it stays down until the faults stop
 		n.after(n.upTo(10*time.Second), n.start)
@@ -80,88 +91,94 @@ func (n *node) crash(when string) {
 
 // survives marks a step, at which the schedule may crash the node or break a cable.
 func (n *node) survives(step string) bool {
-	if n.board == nil {
+	if n.manager == nil {
 		return false
 	}
-	if n.cutIn--; n.cutIn == 0 {
+	n.cutIn--
+	if n.cutIn == 0 {
 		n.seen["link fault in mid-switch"]++
 		n.after(0, n.breakCable)
 	}
 	if n.etcd != nil && n.oneIn(200) {
 		n.etcd.takeBackup()
 	}
-	if n.crashIn--; n.crashIn == 0 {
-		if n.crash(step); n.etcd != nil && n.oneIn(2) { // while others are in doubt is the worst time for it
+	n.crashIn--
+	if n.crashIn == 0 {
+		n.crash(step)
+		if n.etcd != nil && n.oneIn(2) { // a restore does most harm while other nodes are in doubt
 			n.after(n.upTo(8*time.Second), n.etcd.restore)
 		}
 	}
-	return n.board != nil
+	return n.manager != nil
 }
 
-// later takes a turn after a while, unless the daemon has stopped meanwhile.
+// later handles an event after a delay, unless the daemon has stopped meanwhile.
 func (n *node) later(d time.Duration, event func()) {
 	run := n.run
 	n.after(d, func() {
 		if n.run == run {
-			n.turn(event)
+			n.handle(event)
 		}
 	})
 }
 
-// onBoard is later for an event that is a step of its own.
-func (n *node) onBoard(d time.Duration, step string, work func()) {
+// withManager gives the manager work after a delay. The schedule may crash the node just before, at the named step.
+func (n *node) withManager(d time.Duration, step string, work func()) {
 	n.later(d, func() {
 		if n.survives(step) {
-			n.board.Do(work)
+			n.manager.Do(work)
 		}
 	})
 }
 
-func (n *node) turn(event func()) {
-	if n.board == nil {
+func (n *node) handle(event func()) {
+	if n.manager == nil {
 		return
 	}
 	event()
-	for worked := true; worked && n.board != nil; {
+	for worked := true; worked && n.manager != nil; {
 		n.stepEngine()
-		if worked = n.board.Run(n.now); worked {
-			n.carryOut(n.board.Take())
+		worked = n.manager.Run(n.now)
+		if worked {
+			n.carryOut(n.manager.Take())
 		}
 	}
-	if n.board == nil {
+	if n.manager == nil {
 		return
 	}
-	if due := schedule.Earliest(n.engine.Due(), n.board.Due()); !due.IsZero() && (n.wakes.IsZero() || due.Before(n.wakes)) {
+	due := schedule.Earliest(n.engine.Due(), n.manager.Due())
+	if !due.IsZero() && (n.wakes.IsZero() || due.Before(n.wakes)) {
 		n.wakes = due
 		n.after(due.Sub(n.now), func() {
 			if n.wakes.Equal(due) {
 				n.wakes = time.Time{}
-				n.turn(func() {})
+				n.handle(func() {})
 			}
 		})
 	}
 }
 
 func (n *node) carryOut(work switchover.Work) {
-	n.hear(work.Events)
-	n.noteVerdicts(work.Events)
+	n.logEvents(work.Events)
+	n.noteDecisions(work.Events)
 	if work.Save != nil {
 		n.save(*work.Save)
 	}
-	for _, p := range work.StoreRequests {
-		n.etcd.petition(n, p)
+	for _, request := range work.StoreRequests {
+		n.etcd.ask(n, request)
 	}
-	for _, letter := range work.Messages {
-		if n.survives("before sending " + describe(letter.Message)) {
-			n.send(n.named(letter.To), letter.Message)
+	for _, message := range work.Messages {
+		if n.survives("before sending " + describe(message.Message)) {
+			n.send(n.named(message.To), message.Message)
 		}
 	}
 }
 
-func (n *node) hear(events []api.Event) {
+func (n *node) logEvents(events []api.Event) {
 	for _, event := range events {
 		n.logf("%s logs %s: %s", n.name, event.Type, event.Message)
-		if n.seen["logged "+string(event.Type)]++; event.Type == api.EventSplit {
+		n.seen["logged "+string(event.Type)]++
+		if event.Type == api.EventSplit {
 			n.failf("split: %s has logged one", n.name)
 		}
 	}
@@ -172,7 +189,7 @@ func (n *node) save(records switchover.Records) {
 	if n.etcd != nil {
 		n.etcd.publish(n, records.History)
 	}
-	n.onBoard(n.delay(), "before a write", func() {
+	n.withManager(n.delay(), "before a write", func() {
 		var err error
 		if n.unlucky() {
 			err = errors.New("disk full")
@@ -180,8 +197,9 @@ func (n *node) save(records switchover.Records) {
 		if err == nil || n.oneIn(3) {
 			n.disk = records
 		}
-		n.logf("%s writes %d votes, %d outcomes and %d decisions: error %v", n.name, len(records.Votes), len(records.Outcomes), len(records.Decisions), err)
-		n.onBoard(n.upTo(time.Millisecond), "after a write", func() { n.board.Saved(err) })
+		n.logf("%s writes %d votes, %d outcomes and %d decisions: error %v",
+			n.name, len(records.Votes), len(records.Outcomes), len(records.Decisions), err)
+		n.withManager(n.upTo(time.Millisecond), "after a write", func() { n.manager.Saved(err) })
 	})
 }
 
@@ -193,19 +211,21 @@ func describe(m commit.Message) string {
 }
 
 func (n *node) send(to *node, m commit.Message) {
-	n.noteLetter(n, to, m)
-	if to.board == nil || !n.reaches(to) {
+	n.noteMessage(n, to, m)
+	if to.manager == nil || !n.reaches(to) {
 		if n.oneIn(2) { // otherwise it is as silent as a machine without power
-			n.later(n.delay(), func() { n.board.Do(func() { n.board.Commit.Unreachable(to.name, "no connection") }) })
+			unreachable := func() { n.manager.Commit.Unreachable(to.name, "no connection") }
+			n.later(n.delay(), func() { n.manager.Do(unreachable) })
 		}
 		return
 	}
 	for again := !n.unlucky(); again; again = n.unlucky() {
-		to.onBoard(n.delay(), "before taking "+describe(m), func() {
+		to.withManager(n.delay(), "before taking "+describe(m), func() {
 			if n.verbose {
-				n.logf("%s -> %s: %s %s %s %+v", n.name, to.name, describe(m), m.ID, m.Decision, cmp.Or(m.Answer, &commit.Answer{}).Refusal)
+				refusal := cmp.Or(m.Answer, &commit.Answer{}).Refusal
+				n.logf("%s -> %s: %s %s %s %+v", n.name, to.name, describe(m), m.ID, m.Decision, refusal)
 			}
-			to.board.Commit.Receive(n.name, throughJSON(m))
+			to.manager.Commit.Receive(n.name, throughJSON(m))
 		})
 	}
 }

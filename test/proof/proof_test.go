@@ -6,26 +6,33 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 )
 
-// prove runs the command without the race detector, which a world's single thread has no use for.
+// prove runs the command without the race detector, since each world has a single goroutine.
 func prove(t *testing.T, buildFlags ...string) (string, error) {
 	t.Helper()
-	output, err := exec.CommandContext(t.Context(), "go", append(append([]string{"run"}, buildFlags...), ".", "-schedules", "10000")...).CombinedOutput()
+	args := slices.Concat([]string{"run"}, buildFlags, []string{".", "-schedules", "10000"})
+	output, err := exec.CommandContext(t.Context(), "go", args...).CombinedOutput()
 	return string(output), err
 }
 
 func TestNoScheduleSplitsASwitch(t *testing.T) {
+	if testing.Short() {
+		t.Skip("plays 10,000 schedules")
+	}
 	output, err := prove(t)
 	if err != nil {
 		t.Fatal(output)
 	}
 	wanted := []string{
 		"crash before a write", "crash after a write", "crash before asking etcd", "crash before taking etcd's answer",
-		"a caller heard busy", "a caller heard disk", "a caller heard ok", "link fault in mid-switch", "logged hold-yielded", "set-ports gave switch-success",
-		"a voter's abort with commit", "a voter's abort with abort", "a leader's commit with abort", "a leader's abort with commit", "etcd has lost a record",
+		"a caller heard busy", "a caller heard disk", "a caller heard ok",
+		"link fault in mid-switch", "logged hold-yielded", "set-ports gave switch-success",
+		"a voter's abort with commit", "a voter's abort with abort",
+		"a leader's commit with abort", "a leader's abort with commit", "etcd has lost a record",
 	}
 	for _, step := range []string{"call", "check", "prepare", "settle", "ask", "inquire"} {
 		for _, moment := range []string{"sending ", "taking ", "sending the answer to ", "taking the answer to "} {
@@ -41,31 +48,62 @@ func TestNoScheduleSplitsASwitch(t *testing.T) {
 
 func TestASeedDecidesEverything(t *testing.T) {
 	for seed := range uint64(10) {
-		if first, second := play(seed, true), play(seed, true); first.transcript.String() != second.transcript.String() {
+		first, second := play(seed, true), play(seed, true)
+		if first.transcript.String() != second.transcript.String() {
 			t.Errorf("seed %d has two transcripts", seed)
 		}
 	}
 }
 
+// plantedBugs each replace the first occurrence of sound in a file with broken. Keep them in step with the source.
+var plantedBugs = []struct{ name, file, sound, broken, caught string }{
+	{
+		"a commit is told before it is stored", "commands/commit/decide.go",
+		"n.saveForSure(announce)", "announce()", "split",
+	},
+	{
+		"a vote is given before it is stored", "commands/commit/participant.go",
+		"n.trySave(p.changesHolds, deadline, func(err error) {",
+		"func(then func(error)) { then(nil) }(func(err error) {", "forgotten",
+	},
+	{
+		"a voter in doubt aborts by itself", "commands/commit/participant.go",
+		"case !p.hasVoted():", "case true:", "split",
+	},
+	{
+		"a voter does not obey etcd", "commands/commit/store.go",
+		"n.decide(rec, ignoreAnnounced)", "n.settle(rec.ID, Abort, nil, func(Answer) {})", "split",
+	},
+	{
+		"a leader does not obey etcd", "commands/commit/store.go",
+		"rec.Decision, rec.Refusal = Decision(standing.Verdict), standing.Refusal", "", "split",
+	},
+	{"a leader that restarts does not ask etcd", "commands/commit/node.go", `rec.Revision != ""`, "false", "split"},
+	{
+		"a voter takes a lost record for an abort", "commands/commit/store.go",
+		`p.revision = ""`, "n.settle(rec.ID, Abort, nil, func(Answer) {})", "split",
+	},
+	{
+		"a leader takes a lost record for an abort", "commands/commit/store.go",
+		"cmp.Or(n.records.outcome(rec.ID), r.knownDecision())", "Abort", "split",
+	},
+	{"a commit leaves no hold", "commands/switchover/run.go", "m.records.Set = m.kept(r.changeSet)", "", "forgotten"},
+	{
+		"a rollback leaves the hold", "commands/switchover/run.go",
+		"r.setProvisional(false)\n\tisRestored", "isRestored", "no convergence",
+	},
+	{
+		"a hold never yields", "internal/failover/link.go",
+		"&& test(p) {", "&& test(p) && l.level(p) == free {", "outage",
+	},
+}
+
 // Each bug is planted in a copy of the real source, which the compiler takes in the original's place.
 func TestPlantedBugsAreCaught(t *testing.T) {
-	for _, bug := range []struct{ name, file, sound, broken, caught string }{
-		{"a commit is told before it is stored", "commands/commit/decide.go", "n.saveForSure(tell)", "tell()", "split"},
-		{
-			"a vote is given before it is stored", "commands/commit/participant.go",
-			"n.trySave(p.changesHolds, deadline, func(err error) {",
-			"func(then func(error)) { then(nil) }(func(err error) {", "forgotten",
-		},
-		{"a voter in doubt aborts by itself", "commands/commit/participant.go", "case !p.voted:", "case true:", "split"},
-		{"a voter does not obey etcd", "commands/commit/store.go", "n.decide(d, func(CoordinatorRecord, []string) {})", "n.settle(d.ID, Abort, nil, func(Answer) {})", "split"},
-		{"a leader does not obey etcd", "commands/commit/store.go", "d.Decision, d.Refusal = Decision(standing.Verdict), standing.Refusal", "", "split"},
-		{"a leader that restarts does not ask etcd", "commands/commit/node.go", `d.Revision != ""`, "false", "split"},
-		{"a voter takes a lost record for an abort", "commands/commit/store.go", `p.revision = ""`, "n.settle(d.ID, Abort, nil, func(Answer) {})", "split"},
-		{"a leader takes a lost record for an abort", "commands/commit/store.go", "cmp.Or(n.records.outcome(d.ID), p.knownDecision())", "Abort", "split"},
-		{"a commit leaves no hold", "commands/switchover/run.go", "b.records.Set = b.kept(x.intent)", "", "forgotten"},
-		{"a rollback leaves the hold", "commands/switchover/run.go", "x.setProvisional(false)\n\tx.await", "x.await", "no convergence"},
-		{"a hold never yields", "internal/failover/link.go", "&& test(p) {", "&& test(p) && l.level(p) == free {", "outage"},
-	} {
+	if testing.Short() {
+		t.Skip("builds and runs the command once for each bug")
+	}
+	for _, bug := range plantedBugs {
 		t.Run(bug.name, func(t *testing.T) {
 			original, _ := filepath.Abs("../../" + bug.file)
 			source, err := os.ReadFile(original)
@@ -74,7 +112,8 @@ func TestPlantedBugsAreCaught(t *testing.T) {
 			}
 			planted, overlay := filepath.Join(t.TempDir(), "planted.go"), filepath.Join(t.TempDir(), "overlay.json")
 			replacement, _ := json.Marshal(map[string]any{"Replace": map[string]string{original: planted}})
-			err = errors.Join(os.WriteFile(planted, []byte(strings.Replace(string(source), bug.sound, bug.broken, 1)), 0o600), os.WriteFile(overlay, replacement, 0o600))
+			broken := strings.Replace(string(source), bug.sound, bug.broken, 1)
+			err = errors.Join(os.WriteFile(planted, []byte(broken), 0o600), os.WriteFile(overlay, replacement, 0o600))
 			if err != nil {
 				t.Fatal(err)
 			}

@@ -9,11 +9,12 @@ const (
 	rounds = 4
 	// A switch of three nodes has about 40 steps.
 	stepsToPickFrom = 50
-	// longestCalm is time for the slowest message, and then for every timeout and reminder.
-	longestCalm = 2 * time.Minute
+	// longestRecovery is time for the slowest message, and then for every timeout and reminder.
+	longestRecovery = 2 * time.Minute
 )
 
-// play runs one schedule: some rounds of switches among faults, a spell in which the faults stay as they are, and then calm.
+// play runs one schedule: some rounds of switches among faults, a time in which the faults stay as they are, and then a
+// time without faults.
 func play(seed uint64, verbose bool) (w *world) {
 	w = newWorld(seed, verbose)
 	defer func() {
@@ -54,7 +55,7 @@ func (w *world) round() {
 	if w.oneIn(5) {
 		w.cutIn = 1 + w.random.IntN(stepsToPickFrom)
 	}
-	callers := []func(){w.drain, w.drain, w.drain, w.drain, w.setPorts, w.exchange}
+	callers := []func(){w.drain, w.drain, w.drain, w.drain, w.setPorts, w.runtimeSwitch}
 	for more := true; more; more = w.oneIn(4) {
 		w.after(w.upTo(50*time.Millisecond), callers[w.random.IntN(len(callers))])
 	}
@@ -81,7 +82,7 @@ func (w *world) breakCable() {
 }
 
 func (w *world) crashAnother() {
-	if n := w.anyNode(); n.board != nil {
+	if n := w.anyNode(); n.manager != nil {
 		n.crash("out of the blue")
 	}
 }

@@ -21,8 +21,9 @@ func (c *cable) works() bool { return !c.pulled && !c.silent }
 func (c *cable) set(pulled, silent bool) {
 	n := c.node
 	n.logf("%s/eth%d: pulled %t, silent %t", n.name, c.rail, pulled, silent)
-	c.pulled, c.silent, n.disturbed = pulled, silent, n.now
-	n.turn(func() { n.engine.SetPorts(n.now, n.ports()) })
+	c.pulled, c.silent = pulled, silent
+	n.disturbed = n.now
+	n.handle(func() { n.engine.SetPorts(n.now, n.ports()) })
 }
 
 func (n *node) ports() (ports []linkstate.Port) {
@@ -40,7 +41,7 @@ func (n *node) carries(path cluster.PathID) bool {
 	return n.cables[n.view.Local(path).Address].works() && n.cables[n.view.Remote(path).Address].works()
 }
 
-// pathOf is the one by which a link's packets leave, whether or not a daemon runs.
+// pathOf returns the path by which a link's packets leave, whether or not a daemon runs.
 func (n *node) pathOf(link cluster.LinkID) cluster.PathID {
 	if forwarding, steered := n.steered[link]; steered {
 		return forwarding.Active
@@ -57,9 +58,9 @@ func (n *node) stepEngine() {
 			delete(n.steered, s.Link)
 		}
 	}
-	n.board.Report(work.Reports)
-	for _, letter := range work.Messages {
-		n.post(letter)
+	n.manager.Report(work.Reports)
+	for _, message := range work.Messages {
+		n.sendToPeer(message)
 	}
 	for _, probe := range work.Probes {
 		if n.carries(probe.Path) {
@@ -68,20 +69,20 @@ func (n *node) stepEngine() {
 	}
 	for _, sample := range work.Samples {
 		if n.carries(sample.Path) {
-			n.tallies[sample.Path].Add(sample)
+			n.sampleCounts[sample.Path].Add(sample)
 		}
 	}
-	n.hear(n.engine.Done(n.now))
+	n.logEvents(n.engine.Done(n.now))
 }
 
-func (n *node) post(letter failover.Message) {
-	if !n.carries(letter.Path) || n.unlucky() && n.oneIn(4) {
+func (n *node) sendToPeer(message failover.Message) {
+	if !n.carries(message.Path) || n.unlucky() && n.oneIn(4) {
 		return
 	}
 	// A proof has its link's addresses, and the far end's ingress program hands it to the link's home device.
-	addressed := letter.Path
-	if letter.Message.Proof != nil {
-		addressed = n.view.Home(letter.Link)
+	addressed := message.Path
+	if message.Message.Proof != nil {
+		addressed = n.view.Home(message.Link)
 	}
 	at := failover.Arrival{Local: n.view.Remote(addressed).Address, Remote: n.view.Local(addressed).Address}
 	cable, run := n.cables[at.Local], n.run
@@ -89,7 +90,7 @@ func (n *node) post(letter failover.Message) {
 	to := cable.node
 	to.later(wireDelay, func() {
 		peer, _ := to.view.FindPeer(at.Remote)
-		to.engine.Receive(n.now, peer, at, letter.Message)
+		to.engine.Receive(n.now, peer, at, message.Message)
 		if to.met[peer] < run {
 			to.met[peer] = run
 			to.engine.Reconnected(n.now, peer)
@@ -97,7 +98,7 @@ func (n *node) post(letter failover.Message) {
 	})
 }
 
-// reaches is for the agreement's messages, which take any path that works.
+// reaches reports whether the two-phase commit's messages get to another node. They take any path that works.
 func (n *node) reaches(other *node) bool {
 	for rail, port := range n.view.Self.Ports {
 		if n.cables[port.Address].works() && n.cables[other.view.Self.Ports[rail].Address].works() {

@@ -26,7 +26,7 @@ type world struct {
 	cables map[netip.Addr]*cable
 	ranks  *cluster.Group
 	// etcd is nil in the built-in mode.
-	etcd *register
+	etcd *etcdModel
 
 	// trouble is the chance that a message is lost, repeated or held up, or that a write fails.
 	trouble float64
@@ -52,7 +52,7 @@ func newWorld(seed uint64, verbose bool) *world {
 		crashIn: -1, cutIn: -1, checker: newChecker(), verbose: verbose, seen: map[string]int{},
 	}
 	if seed%2 == 0 {
-		w.etcd = newRegister(w)
+		w.etcd = newEtcdModel(w)
 	}
 	var (
 		config []cluster.Node
@@ -62,9 +62,11 @@ func newWorld(seed uint64, verbose bool) *world {
 		entry := cluster.Node{Name: string(rune('a' + n))}
 		for rail := range rails {
 			address := netip.AddrFrom4([4]byte{10, byte(rail), 0, byte(n + 1)})
-			entry.Ports = append(entry.Ports, cluster.Port{Address: address, Device: fmt.Sprint("eth", rail), Rail: fmt.Sprint("r", rail)})
+			port := cluster.Port{Address: address, Device: fmt.Sprint("eth", rail), Rail: fmt.Sprint("r", rail)}
+			entry.Ports = append(entry.Ports, port)
 		}
-		config, ranks = append(config, entry), append(ranks, entry.Ports[0].Address)
+		config = append(config, entry)
+		ranks = append(ranks, entry.Ports[0].Address)
 	}
 	w.ranks = cluster.NewGroup(cluster.DefaultGroup, ranks)
 	for rank, entry := range config {
@@ -76,7 +78,8 @@ func newWorld(seed uint64, verbose bool) *world {
 
 func (w *world) after(d time.Duration, fire func()) {
 	at := w.now.Add(max(d, 0))
-	place, _ := slices.BinarySearchFunc(w.timers, at.Add(1), func(t timer, at time.Time) int { return t.at.Compare(at) })
+	compare := func(t timer, at time.Time) int { return t.at.Compare(at) }
+	place, _ := slices.BinarySearchFunc(w.timers, at.Add(1), compare)
 	w.timers = slices.Insert(w.timers, place, timer{at, fire})
 }
 
@@ -85,8 +88,10 @@ func (w *world) run(d time.Duration) {
 	end := w.now.Add(d)
 	for atOnce := 0; len(w.timers) > 0 && w.timers[0].at.Before(end) && w.violation == ""; atOnce++ {
 		next := w.timers[0]
-		if w.timers = slices.Delete(w.timers, 0, 1); next.at.After(w.now) {
-			w.now, atOnce = next.at, 0
+		w.timers = slices.Delete(w.timers, 0, 1)
+		if next.at.After(w.now) {
+			w.now = next.at
+			atOnce = 0
 		} else if atOnce > mostAtOnce {
 			w.failf("the nodes are spinning")
 		}
@@ -102,12 +107,12 @@ func (w *world) oneIn(n int) bool     { return w.random.IntN(n) == 0 }
 func (w *world) anyNode() *node       { return w.nodes[w.random.IntN(len(w.nodes))] }
 func (w *world) named(s string) *node { return w.nodes[s[0]-'a'] }
 
-// upTo favours no order of magnitude, within a factor of a thousand.
+// upTo returns a random time of at most most. Each order of magnitude is as likely, over a factor of a thousand.
 func (w *world) upTo(most time.Duration) time.Duration {
 	return 1 + time.Duration(w.random.Int64N(int64(most>>w.random.IntN(10))))
 }
 
-// delay is that of a message or a write.
+// delay returns how long a message or a write takes.
 func (w *world) delay() time.Duration {
 	if w.unlucky() && w.oneIn(2) {
 		return w.upTo(8 * time.Second)
@@ -121,7 +126,7 @@ func (w *world) logf(format string, args ...any) {
 	}
 }
 
-// throughJSON gives what the wire or the disk would.
+// throughJSON returns a value as it would come back from the wire or the disk.
 func throughJSON[T any](value T) (again T) {
 	content, _ := json.Marshal(value)
 	if err := json.Unmarshal(content, &again); err != nil {
