@@ -3,7 +3,6 @@ package etcd
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"math/rand/v2"
 	"reflect"
@@ -79,7 +78,7 @@ func (s *session) run(ctx context.Context, begun func()) error {
 		}
 	})
 
-	err = errors.Join(s.join(ctx), s.publish(ctx))
+	err = cmp.Or(s.join(ctx), s.publish(ctx))
 	if err == nil {
 		begun()
 	}
