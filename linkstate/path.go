@@ -74,7 +74,7 @@ type Path struct {
 
 // NewPath returns a path of unknown health that wants a probe at once.
 func NewPath(now time.Time, timing Timing) Path {
-	return Path{timing: timing, since: now, due: now, observed: now}
+	return Path{timing: timing, state: stateUntried, since: now, due: now, observed: now}
 }
 
 // SetTiming changes how eagerly the path is probed, from its next probe on.

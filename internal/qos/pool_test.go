@@ -271,7 +271,7 @@ func randomFixture(random *rand.Rand) *fixture {
 				Priority:   random.IntN(2), Preemptible: true, Leaf: parent != "" || random.IntN(3) > 0,
 			}
 			f.Queues = append(f.Queues, q)
-			left = left - guarantee
+			left -= guarantee
 			if !q.Leaf {
 				grow(q.Name+".", guarantee)
 			}

@@ -198,7 +198,7 @@ func (t *table) setTargets(parts []*part, share Amount) {
 	slices.SortStableFunc(chosen, func(a, b *part) int { return cmp.Compare(headroom(a), headroom(b)) })
 	for i, p := range chosen {
 		extra := min(headroom(p), share[Bandwidth]/int64(len(chosen)-i))
-		t.targets[p] = t.targets[p] + extra
-		share[Bandwidth] = share[Bandwidth] - extra
+		t.targets[p] += extra
+		share[Bandwidth] -= extra
 	}
 }
