@@ -55,7 +55,8 @@ type Step struct {
 	Reply  *Reply
 }
 
-// A Device is the state machine behind one channel. It runs one switch at a time.
+// A Device is nicd's side of the four commands, and is no network device. It runs one switch at a time, for a runtime's
+// channel or for a switch that nicd leads.
 type Device struct {
 	// Timeout limits each wait for the host. Zero means that it waits for ever.
 	Timeout time.Duration

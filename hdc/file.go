@@ -121,7 +121,7 @@ func (s *fileSession) end() {
 }
 
 // snapshotMapping replaces the shared mapping with a private copy at the same address, while readers may be using
-// it. The next daemon lays its channel out in the same part of the file, and until then readers must get the last
+// it. The next channel is laid out in the same part of the file, and until then readers must get the last
 // published table.
 func (a *attachment) snapshotMapping() {
 	size, page := shm.Size(a.memory.Ranks()), os.Getpagesize()

@@ -2,7 +2,7 @@ package linkstate
 
 import "time"
 
-// Health is the verdict on a path.
+// Health says whether a path is alive.
 type Health uint8
 
 // A path is Unknown until a probe is answered or many are not.

@@ -54,7 +54,7 @@ type coordinator struct {
 	// refusal is why the switch fails, or nil. It is set before deciding, aborting and finished.
 	refusal  *api.Refusal
 	deadline time.Time
-	revision string
+	storeID  string
 	result   api.SwitchResult
 	done     func(api.SwitchResult, *api.Refusal)
 }
@@ -97,7 +97,7 @@ func (c *coordinator) round(step Step) *round {
 		nodes:   c.Proposal.Nodes, deadline: c.deadline, failFast: step != StepCall,
 	}
 	if step == StepPrepare {
-		r.request.Revision = c.revision
+		r.request.StoreID = c.storeID
 		return r
 	}
 	r.request.Proposal = new(c.Proposal)
@@ -238,7 +238,7 @@ func (c *coordinator) conclude() {
 	switch {
 	case c.refusal != nil: // only the leader proposes Commit, so an abort need not wait for the store
 		c.decide(c.record(Abort, c.refusal), announced)
-	case c.revision != "":
+	case c.storeID != "":
 		outcome.Message = "etcd has not taken the verdict on switch " + c.Proposal.ID +
 			", which is in doubt until it answers"
 		c.proposeDecision(c.record(Undecided, nil), c.deadline.Add(replyTimeout), announced)
@@ -253,7 +253,7 @@ func (c *coordinator) conclude() {
 
 func (c *coordinator) record(decision Decision, refusal *api.Refusal) CoordinatorRecord {
 	return CoordinatorRecord{
-		ID: c.Proposal.ID, Heading: c.Proposal.heading(), Revision: c.revision, Decision: decision, Refusal: refusal,
+		ID: c.Proposal.ID, Heading: c.Proposal.heading(), StoreID: c.storeID, Decision: decision, Refusal: refusal,
 		Unconfirmed: c.Proposal.Nodes, isPause: c.Proposal.IsPause(),
 	}
 }

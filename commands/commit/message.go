@@ -47,8 +47,8 @@ type Message struct {
 	Proposal *Proposal `json:"proposal,omitempty"`
 	// Budget is how long the receiver has for its answer. Nodes share no clock.
 	Budget time.Duration `json:"budget_ns,omitempty"`
-	// Revision comes with StepPrepare if the decision store has the switch's record.
-	Revision string   `json:"stamp,omitempty"`
+	// StoreID is etcd's cluster id. It comes with StepPrepare if etcd has the switch's record.
+	StoreID  string   `json:"stamp,omitempty"`
 	Decision Decision `json:"verdict,omitempty"`
 	// Refusal is why the decision is Abort.
 	Refusal *api.Refusal `json:"refusal,omitempty"`

@@ -83,7 +83,7 @@ func (n *Node) SetStore(store DecisionStore) { n.store = store }
 func (n *Node) resumeLeading(rec CoordinatorRecord) {
 	if rec.Decision == Undecided {
 		rec.Refusal = api.Refusef(api.CodeRestarted, "nicd on %s stopped before it gave a verdict", n.name)
-		if rec.Revision != "" {
+		if rec.StoreID != "" {
 			n.proposeDecision(rec, n.queue.Now(), ignoreAnnounced)
 			return
 		}

@@ -47,13 +47,14 @@ type participant struct {
 
 	step   participantStep
 	answer *Answer // to the leader's latest message, once there is one
-	// giveUp is when a silent leader counts as gone. After a vote that leads to doubt, and never to an abort.
+	// giveUp is when a silent leader counts as gone. A node that has not voted then aborts, and one that has
+	// voted yes is in doubt.
 	giveUp time.Time
 	// changesHolds says that a commit would change this node's stored holds.
 	changesHolds bool
-	// revision is set while the store may still give this node the decision. The leader's own participant has none,
+	// storeID is set while the store may still give this node the decision. The leader's own participant has none,
 	// because its coordinator asks the store.
-	revision       string
+	storeID        string
 	proposingAbort bool
 
 	decision       Decision
@@ -90,14 +91,14 @@ func (n *Node) resume(vote Vote) {
 	p := n.join(vote.Proposal)
 	p.advance(voted)
 	p.answer = &Answer{}
-	n.noteRevision(p, vote.Revision)
+	n.noteStoreID(p, vote.StoreID)
 	p.resource.Resume(vote.Reserved)
 	n.send(p.proposal.Leader, Message{Step: StepAsk, ID: p.proposal.ID})
 }
 
-func (n *Node) noteRevision(p *participant, revision string) {
+func (n *Node) noteStoreID(p *participant, storeID string) {
 	if p.proposal.Leader != n.name {
-		p.revision = revision
+		p.storeID = storeID
 	}
 }
 
@@ -145,7 +146,7 @@ func (n *Node) beginStep(p *participant, m Message, answer func(Answer)) {
 			answer(result)
 		})
 	default:
-		n.noteRevision(p, m.Revision)
+		n.noteStoreID(p, m.StoreID)
 		p.resource.Prepare(deadline, func(vote Answer, reserved []commands.ReservedLink) {
 			n.vote(p, vote, reserved, deadline, answer)
 		})
@@ -158,7 +159,7 @@ func (n *Node) conflict(p *participant) *api.Refusal {
 		if other == p || !other.blocks() || other.proposal.lockScope() != p.proposal.lockScope() {
 			continue
 		}
-		if other.inDoubt && other.revision != "" {
+		if other.inDoubt && other.storeID != "" {
 			return api.Refusef(api.CodeInDoubt,
 				"switch %s is in doubt until etcd or its leader, %s, answers", other.proposal.ID, other.proposal.Leader)
 		}
@@ -184,7 +185,7 @@ func (n *Node) vote(
 	}
 	p.advance(voted)
 	p.since = n.queue.Now()
-	n.records.addVote(Vote{p.proposal, reserved, p.revision})
+	n.records.addVote(Vote{p.proposal, reserved, p.storeID})
 	// A forced switch may have used up its time for the proofs.
 	if least := n.queue.Now().Add(diskPatience); deadline.Before(least) {
 		deadline = least
@@ -221,18 +222,19 @@ func (n *Node) pollCoordinator(p *participant) {
 func (n *Node) doubt(p *participant) {
 	p.inDoubt = true
 	whom := "its leader, " + p.proposal.Leader + ", until it answers"
-	if p.revision != "" {
+	if p.storeID != "" {
 		whom = "etcd and its leader, " + p.proposal.Leader + ", until either answers"
 	}
 	n.announcef(api.EventInDoubt, "switch %s (%s) is in doubt: asking %s", p.proposal.ID, p.proposal.Summary, whom)
 	n.proposeAbort(p)
 }
 
-// unknownToCoordinator handles a leader that knows nothing of a switch. After a vote, that means the leader lost its
-// disk, and decides nothing. A pause is aborted anyway: its leader need not store it, and doubt would block all orders.
+// unknownToCoordinator handles a leader that knows nothing of a switch. If this node has voted yes, the leader must
+// have lost its disk, so the switch stays in doubt. A pause is aborted anyway: its leader need not store it, and doubt
+// would block all orders.
 func (n *Node) unknownToCoordinator(leader, id string) {
 	why := api.Refusef(api.CodeRestarted, "the leader, %s, has given the switch up", leader)
-	if p := n.participant(id); p != nil && p.proposal.IsPause() && p.revision == "" {
+	if p := n.participant(id); p != nil && p.proposal.IsPause() && p.storeID == "" {
 		n.settle(id, Abort, why, func(Answer) {})
 	} else if p != nil {
 		n.withdraw(p, why)

@@ -28,7 +28,7 @@ type Records struct {
 type CoordinatorRecord struct {
 	ID          string           `json:"id"`
 	Heading     api.HistoryEntry `json:"heading,omitzero"`
-	Revision    string           `json:"stamp,omitempty"`
+	StoreID     string           `json:"stamp,omitempty"`
 	Decision    Decision         `json:"verdict"`
 	Refusal     *api.Refusal     `json:"refusal,omitempty"`
 	Unconfirmed []string         `json:"unconfirmed,omitempty"`
@@ -40,7 +40,7 @@ type CoordinatorRecord struct {
 type Vote struct {
 	Proposal *Proposal               `json:"proposal"`
 	Reserved []commands.ReservedLink `json:"reserved,omitempty"`
-	Revision string                  `json:"stamp,omitempty"`
+	StoreID  string                  `json:"stamp,omitempty"`
 }
 
 // An Outcome is the decision that a node applied after its vote.
@@ -75,11 +75,11 @@ func (r *Records) outcome(id string) Decision {
 
 func (r *Records) addVote(vote Vote) { r.Votes = slices.Concat(r.Votes, []Vote{vote}) }
 
-func (r *Records) clearVoteRevision(id string) {
+func (r *Records) clearVoteStoreID(id string) {
 	r.Votes = slices.Clone(r.Votes)
 	for i, vote := range r.Votes {
 		if vote.Proposal.ID == id {
-			r.Votes[i].Revision = ""
+			r.Votes[i].StoreID = ""
 		}
 	}
 }

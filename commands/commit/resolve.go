@@ -24,7 +24,7 @@ func (n *Node) answerInquiry(id string) Answer {
 	case p == nil || p.decision != Undecided:
 	case !p.hasVoted():
 		n.settle(id, Abort, resolvedByHand, func(Answer) {})
-	case p.revision != "":
+	case p.storeID != "":
 		n.proposeAbort(p)
 		return Refuse(api.CodeEtcd, "awaits etcd's verdict on switch %s", id)
 	}

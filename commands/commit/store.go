@@ -11,19 +11,19 @@ import (
 
 const askStoreAgainAfter = 500 * time.Millisecond
 
-// voidRevision matches no store's revision, so that a leader that has given a record up cannot find it after a restart.
-const voidRevision = "void"
+// voidStoreID matches no store's id, so that a leader that has given a record up cannot find it after a restart.
+const voidStoreID = "void"
 
 // A DecisionStore keeps decisions where all nodes can reach them, so that participants can do without their leader.
 // It answers each request once.
 //
-// A request without a decision opens a switch's record, and the answer has the store's revision. A request with a
-// decision carries that revision. It closes the record if the record is open, and the answer has the entry that stands.
+// A request without a decision opens a switch's record, and the answer has the store's id. A request with a
+// decision carries that id. It closes the record if the record is open, and the answer has the entry that stands.
 type DecisionStore func(StoreRequest, func(StoreRequest, error))
 
 // A StoreRequest is a request to the decision store, or the store's answer.
 type StoreRequest struct {
-	Revision string
+	StoreID string
 	api.HistoryEntry
 }
 
@@ -59,7 +59,7 @@ func (c *coordinator) openRecord() {
 			c.abortEarly(api.Refusef(api.CodeEtcd, "node %s: cannot record the switch in etcd: %v", c.name, failure))
 			return
 		}
-		c.revision = opened.Revision
+		c.storeID = opened.StoreID
 		c.advance(recording)
 	})
 }
@@ -73,13 +73,13 @@ func (n *Node) proposeDecision(rec CoordinatorRecord, commitUntil time.Time, ann
 		late := api.Refusef(api.CodeEtcd, "node %s: etcd did not take the verdict in time", n.name)
 		rec.Decision, rec.Refusal = Abort, cmp.Or(rec.Refusal, late)
 	}
-	n.askStore(StoreRequest{rec.Revision, rec.historyEntry()}, func(standing StoreRequest, err error) {
+	n.askStore(StoreRequest{rec.StoreID, rec.historyEntry()}, func(standing StoreRequest, err error) {
 		switch {
 		case err == nil:
 			rec.Decision, rec.Refusal = Decision(standing.Verdict), standing.Refusal
 			n.decide(rec, announced)
 		case errors.Is(err, ErrNoRecord):
-			rec.Revision = voidRevision
+			rec.StoreID = voidStoreID
 			rec.Decision = Undecided
 			n.records.putRecord(rec)
 			n.saveForSure(func() { n.reconstruct(rec, announced) })
@@ -113,7 +113,7 @@ func (n *Node) reconstruct(rec CoordinatorRecord, announced announcedFunc) {
 // proposeAbort has a participant in doubt propose Abort to the store, and obey the decision that stands there.
 // A commit is stored before it is applied, so that the node can answer an inquiry about it even after a crash.
 func (n *Node) proposeAbort(p *participant) {
-	if p.revision == "" || p.proposingAbort {
+	if p.storeID == "" || p.proposingAbort {
 		return
 	}
 	p.proposingAbort = true
@@ -121,12 +121,12 @@ func (n *Node) proposeAbort(p *participant) {
 	rec := CoordinatorRecord{
 		ID: p.proposal.ID, Heading: p.proposal.heading(), Decision: Abort, Refusal: why, Unconfirmed: []string{n.name},
 	}
-	n.askStore(StoreRequest{p.revision, rec.historyEntry()}, func(standing StoreRequest, err error) {
+	n.askStore(StoreRequest{p.storeID, rec.historyEntry()}, func(standing StoreRequest, err error) {
 		switch {
 		case errors.Is(err, ErrNoRecord):
 			// Otherwise a restarted node could obey the store after it has answered an inquiry.
-			n.records.clearVoteRevision(rec.ID)
-			n.saveForSure(func() { p.revision = "" })
+			n.records.clearVoteStoreID(rec.ID)
+			n.saveForSure(func() { p.storeID = "" })
 		case err != nil:
 			p.proposingAbort = false
 		case p.decision == Undecided:

@@ -17,7 +17,7 @@ const (
 	freshFor = 250 * time.Millisecond
 )
 
-// A switchRun is one device's state machine, and the work on real links that the device asks for.
+// A switchRun is one commands.Device, and the work on real links that the Device asks for.
 type switchRun struct {
 	manager *Manager
 	device  commands.Device

@@ -67,15 +67,15 @@ func (e *Engine) checkNoPath(now time.Time, l *link) {
 		e.setCondition(now, l, linkUp)
 	case now.Before(deadline):
 		l.home.peer.wakeBy(deadline)
-	case l.awaitsVerdict():
+	case l.awaitsLastRound():
 		// Local repair may be using the control path, and would stop if the link's forwarding were withdrawn.
 	default:
 		e.setCondition(now, l, linkNoPath)
 	}
 }
 
-// awaitsVerdict reports whether another path has answered, and the link will move if its own misses one more round.
-func (l *link) awaitsVerdict() bool {
+// awaitsLastRound reports whether another path has answered, and the link will move if its own misses one more round.
+func (l *link) awaitsLastRound() bool {
 	return l.corroboration.control != nil && l.active.usable() && !l.paused() && !l.isBannedFrom(l.active)
 }
 

@@ -50,8 +50,8 @@ func (e *Engine) nextMove(now time.Time, l *link) pendingMove {
 	return e.failback(now, l)
 }
 
-// failback returns the move home or, until the home path is fit, a move off a last resort. Only the primary decides on
-// a failback.
+// failback returns the move home or, until the home path is fit, a move off a backup that lacks RDMA or is much
+// slower. Only the primary decides on a failback.
 func (e *Engine) failback(now time.Time, l *link) pendingMove {
 	if !e.settings.AutoFailback || !l.home.peer.weArePrimary || !l.onBackup() {
 		return pendingMove{}
@@ -65,7 +65,7 @@ func (e *Engine) failback(now time.Time, l *link) pendingMove {
 	return pendingMove{}
 }
 
-// isFarBetter reports whether the active backup is a last resort compared with p: the active backup lacks RDMA, or is
+// isFarBetter reports whether the link should leave its backup for p: the backup lacks RDMA, or is
 // much slower and no hint prefers it.
 func (l *link) isFarBetter(p *path) bool {
 	if p == l.home || l.level(p) > free || l.losesRDMA(p) || l.proofFailed(p) {

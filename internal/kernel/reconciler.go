@@ -31,8 +31,8 @@ const (
 	// restForEachResync is the least rest after a resync, as a multiple of the time that the resync took. In a large
 	// cluster a resync is long.
 	restForEachResync = 4
-	// failuresToReport is how many failures in a row are reported. A device that is coming or going makes a write fail
-	// once or twice.
+	// failuresToReport is how many failures in a row it takes before one is reported. A device that is coming or going
+	// makes a write fail once or twice.
 	failuresToReport = 5
 	// pollInterval is how often tcx programs and gateways are checked, since no event tells of a change to either.
 	pollInterval = 2 * time.Second

@@ -16,27 +16,27 @@ const oneMillisecond = "[detect]\nsilence = \"1ms\"\n"
 // A load starts traffic on a healthy path. It returns a check that the traffic did what it was meant to, or nil.
 type load func(ctx context.Context, l *lab.Lab, from, to *lab.Port) (check func() error, err error)
 
-// steadyFigures look for false moves. The figures of a group share the machine, which only makes each trial harder.
+// steadyFigures look for false moves. All the trials share the machine, so each is under CPU stress too.
 func (b *bench) steadyFigures() []figure {
-	row := func(group, name string, spec lab.Spec, start load) figure {
-		return figure{name: "false moves, " + name, runs: 1, group: group, spec: spec, trial: b.movesUnder(start)}
+	row := func(name string, spec lab.Spec, start load) figure {
+		return figure{name: "false moves, " + name, runs: 1, group: "steady", spec: spec, trial: b.movesUnder(start)}
 	}
 	figures := []figure{
-		row("CPU", "CPU stress", lab.Spec{}, stressCPU),
-		row("CPU", "CPU stress, silence 1 ms", lab.Spec{Settings: oneMillisecond}, mixedTraffic),
+		row("CPU stress", lab.Spec{}, stressCPU),
+		row("CPU stress, silence 1 ms", lab.Spec{Settings: oneMillisecond}, mixedTraffic),
 	}
 	for _, peer := range []bird{{interval: time.Millisecond}, {interval: 10 * time.Millisecond}} {
 		figures = append(figures, figure{
-			name: "false moves, CPU stress, " + peer.String(), target: noTarget, runs: 1, group: "CPU",
+			name: "false moves, CPU stress, " + peer.String(), target: noTarget, runs: 1, group: "steady",
 			trial: peer.movesWithin(b.steady),
 		})
 	}
 	return append(figures,
-		row("traffic", "a saturated link", lab.Spec{}, saturate),
-		row("traffic", "bursts in a 5 ms queue", lab.Spec{Nodes: 3}, fillQueue(false)),
-		row("traffic", "bursts in a 5 ms queue, one-way UDP", lab.Spec{Nodes: 3}, fillQueue(true)),
-		row("traffic", "one-way UDP", lab.Spec{}, stream(lab.UDPOptions{Interval: time.Millisecond, OneWay: true})),
-		row("traffic", "an application that pauses", lab.Spec{}, pausingApplication),
+		row("a saturated link", lab.Spec{}, saturate),
+		row("bursts in a 5 ms queue", lab.Spec{Nodes: 3}, fillQueue(false)),
+		row("bursts in a 5 ms queue, one-way UDP", lab.Spec{Nodes: 3}, fillQueue(true)),
+		row("one-way UDP", lab.Spec{}, stream(lab.UDPOptions{Interval: time.Millisecond, OneWay: true})),
+		row("an application that pauses", lab.Spec{}, pausingApplication),
 	)
 }
 

@@ -63,7 +63,7 @@ func (e *etcdModel) ask(n *node, request switchover.StoreRequest) {
 }
 
 func (e *etcdModel) apply(n *node, request commit.StoreRequest) (commit.StoreRequest, error) {
-	revision := fmt.Sprint("etcd", e.identity)
+	storeID := fmt.Sprint("etcd", e.identity)
 	record, known := e.records[request.ID]
 	if !known && request.Verdict == "" || known && record.Verdict == "" {
 		record = request.HistoryEntry
@@ -72,8 +72,8 @@ func (e *etcdModel) apply(n *node, request commit.StoreRequest) (commit.StoreReq
 	}
 	switch {
 	case request.Verdict == "":
-		return commit.StoreRequest{Revision: revision}, nil
-	case !known || request.Revision != revision:
+		return commit.StoreRequest{StoreID: storeID}, nil
+	case !known || request.StoreID != storeID:
 		e.seen["etcd has lost a record"]++
 		return commit.StoreRequest{}, commit.ErrNoRecord
 	}

@@ -78,10 +78,10 @@ var plantedBugs = []struct{ name, file, sound, broken, caught string }{
 		"a leader does not obey etcd", "commands/commit/store.go",
 		"rec.Decision, rec.Refusal = Decision(standing.Verdict), standing.Refusal", "", "split",
 	},
-	{"a leader that restarts does not ask etcd", "commands/commit/node.go", `rec.Revision != ""`, "false", "split"},
+	{"a leader that restarts does not ask etcd", "commands/commit/node.go", `rec.StoreID != ""`, "false", "split"},
 	{
 		"a voter takes a lost record for an abort", "commands/commit/store.go",
-		`p.revision = ""`, "n.settle(rec.ID, Abort, nil, func(Answer) {})", "split",
+		`p.storeID = ""`, "n.settle(rec.ID, Abort, nil, func(Answer) {})", "split",
 	},
 	{
 		"a leader takes a lost record for an abort", "commands/commit/store.go",

@@ -133,8 +133,8 @@ static bool poll_file(const struct nicd_channel *c, struct attachment *a)
 }
 
 /*
- * Replaces the shared mapping with a private copy at the same address, while readers may be using it. The next daemon
- * lays its channel out in the same part of the file, and until then readers must get the last published table.
+ * Replaces the shared mapping with a private copy at the same address, while readers may be using it. The next channel
+ * is laid out in the same part of the file, and until then readers must get the last published table.
  * If the replacement fails, reads still return NICD_STALE.
  */
 static void snapshot_mapping(struct attachment *a)

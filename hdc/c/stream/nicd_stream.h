@@ -26,8 +26,8 @@ struct nicd_stream_options {
 	struct nicd_options attach;
 	uint32_t peer;
 	/*
-	 * A TCP connection between the two ranks' own ports, so that nicd protects the connection. It is used only to
-	 * set queue pairs up: no message or move waits for it. The stream closes the socket, even if the open fails.
+	 * A TCP connection between the two ranks' own ports, so that nicd protects the connection. It carries only
+	 * control messages: no message or move waits for it. The stream closes the socket, even if the open fails.
 	 * The stream ends when the connection ends. To detect a peer that loses power while idle, set SO_KEEPALIVE.
 	 */
 	int socket;

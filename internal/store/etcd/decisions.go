@@ -16,8 +16,8 @@ import (
 // nameOf returns a switch's name in etcd. The names sort by time, which prune relies on.
 func nameOf(r api.HistoryEntry) string { return fmt.Sprintf("%020d-%s", r.Time.UnixNano(), r.ID) }
 
-// revisionOf returns etcd's cluster ID, which changes when etcd is restored under a new cluster token.
-func revisionOf(header *etcdserverpb.ResponseHeader) string {
+// storeIDOf returns etcd's cluster ID, which changes when etcd is restored under a new cluster token.
+func storeIDOf(header *etcdserverpb.ResponseHeader) string {
 	return fmt.Sprintf("%x", header.GetClusterId())
 }
 
@@ -37,7 +37,7 @@ func (c *Client) Send(ctx context.Context, p commit.StoreRequest) (commit.StoreR
 	if err != nil {
 		return p, err
 	}
-	return commit.StoreRequest{Revision: revisionOf(opened.Header)}, nil
+	return commit.StoreRequest{StoreID: storeIDOf(opened.Header)}, nil
 }
 
 func (c *Client) close(ctx context.Context, openKey string, p commit.StoreRequest) (commit.StoreRequest, error) {
@@ -48,7 +48,7 @@ func (c *Client) close(ctx context.Context, openKey string, p commit.StoreReques
 	if err != nil {
 		return p, err
 	}
-	if revisionOf(seen.Get().Header) != p.Revision {
+	if storeIDOf(seen.Get().Header) != p.StoreID {
 		return p, commit.ErrNoRecord
 	}
 	if err := c.dropRestored(ctx, seen.Get().Kvs); err != nil {
@@ -62,7 +62,7 @@ func (c *Client) close(ctx context.Context, openKey string, p commit.StoreReques
 	switch {
 	case err != nil:
 		return p, err
-	case revisionOf(closed.Header) != p.Revision:
+	case storeIDOf(closed.Header) != p.StoreID:
 		return p, commit.ErrNoRecord
 	case closed.Succeeded:
 		return p, nil
