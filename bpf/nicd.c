@@ -38,6 +38,25 @@ int nicd_egress(struct __sk_buff *skb)
 	return verdict == TC_ACT_UNSPEC && is_placeholder(packet.destination_mac) ? TC_ACT_SHOT : verdict;
 }
 
+/*
+ * A packet's control block says that it has been handed over to a device. While a daemon starts, an earlier daemon's
+ * program runs after this one, and would otherwise take a detoured packet for a sign that the home path works. The
+ * mark is in the second word, since GRO leaves a counter in the first that takes every value in time.
+ */
+enum handover_field { HANDOVER_DEVICE, HANDOVER_MARK };
+#define HANDED_OVER 0x6e696348
+
+static __always_inline void mark_handed_over(struct __sk_buff *skb)
+{
+	skb->cb[HANDOVER_DEVICE] = skb->ifindex;
+	skb->cb[HANDOVER_MARK] = HANDED_OVER;
+}
+
+static __always_inline bool is_handed_over(const struct __sk_buff *skb)
+{
+	return skb->cb[HANDOVER_MARK] == HANDED_OVER && skb->cb[HANDOVER_DEVICE] == skb->ifindex;
+}
+
 SEC("tc")
 int nicd_ingress(struct __sk_buff *skb)
 {
@@ -50,6 +69,8 @@ int nicd_ingress(struct __sk_buff *skb)
 	if (done)
 		skb->tc_index ^= done;
 	if (done & INGRESS_DONE)
+		mark_handed_over(skb);
+	if (is_handed_over(skb))
 		return TC_ACT_UNSPEC;
 	is_ip = parse(skb, &packet);
 	/* Such a frame is a stacked device's. */

@@ -8,7 +8,10 @@ import (
 	"testing"
 	"time"
 
+	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/link"
 	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
 
 	"github.com/nicd/nicd/internal/lab"
 	"github.com/nicd/nicd/test/internal/hosts"
@@ -55,6 +58,45 @@ func TestTheKernelRepairsWithNoDaemon(t *testing.T) {
 		s.must(s.a.StartDaemon())
 		s.awaitOutput(s.a, 0, "local repairs, 0 moves", "status")
 	})
+}
+
+// While a daemon starts, its ingress program runs in front of the earlier daemon's. The second program must not take a
+// detoured packet, which the first has handed to the home port, for a sign that the home path works.
+func TestARepairLastsWhileTwoIngressProgramsAreAttached(t *testing.T) {
+	t.Parallel()
+	s := newProtectedSite(t, rails4)
+	from, to := s.a.Ports[0], s.b.Ports[0]
+	paced := s.newPacer(from, to)
+	s.killDaemons()
+	s.must(to.Node.Do(func() error { return runIngressProgramTwice(to.Device) }))
+	s.must(from.Blackhole(lab.BothWays))
+	if lost := paced.send(100); lost > mostLostToARepair {
+		t.Errorf("lost %d datagrams", lost)
+	}
+}
+
+// runIngressProgramTwice adds a device's tcx ingress program as a clsact filter too, which runs after it.
+func runIngressProgramTwice(name string) error {
+	device, err := netlink.LinkByName(name)
+	if err != nil {
+		return err
+	}
+	index := device.Attrs().Index
+	attached, err := link.QueryPrograms(link.QueryOptions{Target: index, Attach: ebpf.AttachTCXIngress})
+	if err != nil {
+		return err
+	}
+	program, err := ebpf.NewProgramFromID(attached.Programs[0].ID)
+	if err != nil {
+		return err
+	}
+	defer program.Close()
+	qdisc := netlink.QdiscAttrs{LinkIndex: index, Handle: netlink.MakeHandle(0xffff, 0), Parent: netlink.HANDLE_CLSACT}
+	place := netlink.FilterAttrs{LinkIndex: index, Parent: netlink.HANDLE_MIN_INGRESS, Protocol: unix.ETH_P_ALL}
+	return errors.Join(
+		netlink.QdiscAdd(&netlink.Clsact{QdiscAttrs: qdisc}),
+		netlink.FilterAdd(&netlink.BpfFilter{FilterAttrs: place, Fd: program.FD(), DirectAction: true}),
+	)
 }
 
 // The first datagram goes unanswered, and the second draws the probes. A busy machine may take one more.
