@@ -43,8 +43,10 @@ func (c *cluster) awaitSent(what string, stream *lab.UDPStream, count int) {
 
 func (t *traffic) report() (lost int, socketErr error) {
 	t.c.t.Helper()
-	_, err := t.tcp.Report(t.c.ctx)
-	t.c.must(err)
+	if _, err := t.tcp.Report(t.c.ctx); err != nil {
+		t.logState()
+		t.c.t.Fatal(err)
+	}
 	for _, stream := range t.udp {
 		report, err := stream.Report(t.c.ctx)
 		t.c.must(err)
@@ -54,6 +56,21 @@ func (t *traffic) report() (lost int, socketErr error) {
 		}
 	}
 	return lost, socketErr
+}
+
+// logState logs what shows why a TCP stream has stalled: whether the datagrams still get through, and each node's
+// sockets, counters, neighbours and backlogs.
+func (t *traffic) logState() {
+	t.c.t.Helper()
+	for _, stream := range t.udp {
+		sent, newest := stream.Progress()
+		t.c.t.Logf("a UDP stream has sent %d datagrams, and the newest to arrive is number %d", sent, newest)
+	}
+	for _, node := range t.c.Nodes {
+		// The cluster's context has expired by now.
+		state, err := node.Shell(t.c.t.Context(), "ss -tnoim; nstat -as; ip neighbour; cat /proc/net/softnet_stat")
+		t.c.t.Logf("state of %s (%v):\n%s", node.Name, err, state)
+	}
 }
 
 // recovers waits until every stream gets through. It allows losses and socket errors.
