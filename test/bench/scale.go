@@ -33,7 +33,7 @@ func (b *bench) scaleFigures() []figure {
 			{name: "    nicd status", unit: " ms", target: target(200)},
 			{name: "    nicd status --json", unit: " ms", target: target(200)},
 			{name: "    cable pulled: last datagram lost after", unit: " ms", target: target(2)},
-			{name: "    cable pulled: last notice out after", unit: " ms", target: target(20)},
+			{name: "    cable pulled: last update sent after", unit: " ms", target: target(20)},
 			{name: "    memory at most", unit: " MiB", target: target(100)},
 			{name: "    repaired: all links home after", unit: " s", target: noTarget},
 			{name: "    port silent: last datagram lost after", unit: " ms", target: target(10)},
