@@ -35,7 +35,7 @@ func (b *bench) commitFigures() (figures []figure) {
 			{name: "    for each: its messages, in and out", target: noTarget},
 			{name: "    for each: their bytes", target: noTarget},
 			{name: "    for each: bytes stored", target: noTarget},
-			{name: "    for all: petitions to etcd", target: noTarget},
+			{name: "    for all: requests to etcd", target: noTarget},
 		}})
 	}
 	return figures

@@ -115,24 +115,9 @@ func (t *Traffic) AwaitRecovery(ctx context.Context) error {
 	})
 }
 
-// Lost counts the datagrams that later ones have overtaken.
-func (t *Traffic) Lost() (lost int) {
-	t.crowd.mu.Lock()
-	defer t.crowd.mu.Unlock()
-	overtaken := 0
-	for _, arrived := range slices.Backward(t.arrived) {
-		if arrived {
-			overtaken++
-		} else if overtaken > burst {
-			lost++
-		}
-	}
-	return lost
-}
-
-// Outage returns how long after since the last lost datagram was sent. A datagram counts as lost once more than a burst
+// losses returns when each lost datagram was sent, the latest first. A datagram counts as lost once more than a burst
 // of later datagrams has arrived.
-func (t *Traffic) Outage(since time.Time) (outage time.Duration) {
+func (t *Traffic) losses() (sent []time.Time) {
 	t.crowd.mu.Lock()
 	defer t.crowd.mu.Unlock()
 	overtaken := 0
@@ -140,8 +125,20 @@ func (t *Traffic) Outage(since time.Time) (outage time.Duration) {
 		if arrived {
 			overtaken++
 		} else if overtaken > burst {
-			return max(t.sent[number].Sub(since), 0)
+			sent = append(sent, t.sent[number])
 		}
 	}
-	return 0
+	return sent
+}
+
+// Lost counts the lost datagrams.
+func (t *Traffic) Lost() int { return len(t.losses()) }
+
+// Outage returns how long after since the last lost datagram was sent.
+func (t *Traffic) Outage(since time.Time) time.Duration {
+	losses := t.losses()
+	if len(losses) == 0 {
+		return 0
+	}
+	return max(losses[0].Sub(since), 0)
 }
