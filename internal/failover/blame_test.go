@@ -20,9 +20,7 @@ func TestALostCarrierIsTheSwitchesOnlyIfPeersShareIt(t *testing.T) {
 		"a whole rail, by and by":  {8, 10 * time.Second, true},
 	} {
 		w := newWorld(8, 2, 0)
-		for _, h := range w.hosts {
-			w.start(h)
-		}
+		w.startAll()
 		w.run(10 * time.Second)
 		for _, h := range w.hosts[:test.losers] {
 			w.setState(h.cables[0], linkstate.PortNoCarrier)

@@ -49,9 +49,7 @@ func TestAReloadNeitherMovesNorUnprotectsALinkThatRemains(t *testing.T) {
 			w.config[n].Ports[3].NeverBackup = true
 			w.config[n].Ports[4].NeverBackup = true
 		}
-		for _, h := range w.hosts {
-			w.start(h)
-		}
+		w.startAll()
 		w.run(time.Second)
 		w.setState(w.hosts[0].cables[0], linkstate.PortNoCarrier)
 		w.run(time.Second)
@@ -231,9 +229,7 @@ func TestAReloadKeepsAHoldDownAndWhatRuntimesAskedFor(t *testing.T) {
 func TestASwitchPlanOutlivesAReloadThatRemovesAPeer(t *testing.T) {
 	for _, provenFirst := range []bool{false, true} {
 		w := newWorld(3, 2, 0)
-		for _, h := range w.hosts {
-			w.start(h)
-		}
+		w.startAll()
 		w.run(time.Second)
 		a, port := w.hosts[0], w.hosts[0].view.Self.Ports[0].Address
 		changes := hold.ChangeSet{Changes: []hold.Change{{Port: port, Hold: true}}}

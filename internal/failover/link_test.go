@@ -50,9 +50,7 @@ func TestEndsThatDisagreeAboutLossMoveALinkOnlyNowAndThen(t *testing.T) {
 func TestAlarmsThatComeBeforeEachStepHideNoVerdict(t *testing.T) {
 	w := newWorld(2, 2, 0)
 	a := w.hosts[0]
-	for _, h := range w.hosts {
-		w.start(h)
-	}
+	w.startAll()
 	w.run(time.Second)
 	w.hosts[1].engine = nil
 	a.cables[0].dropsOut = true
@@ -71,9 +69,7 @@ func TestAlarmsThatComeBeforeEachStepHideNoVerdict(t *testing.T) {
 func TestALinkWhosePortsFailBeforeItsVerdictIsDown(t *testing.T) {
 	w := newWorld(2, 2, 0)
 	a := w.hosts[0]
-	for _, h := range w.hosts {
-		w.start(h)
-	}
+	w.startAll()
 	w.run(time.Second)
 	a.cables[0].dropsOut = true
 	a.engine.Alarm(w.now, 0)
@@ -91,9 +87,7 @@ func TestALinkWhosePortsFailBeforeItsVerdictIsDown(t *testing.T) {
 
 func TestABanOnDetoursUnprotectsBothEndsAtOnce(t *testing.T) {
 	w := newWorld(2, 2, 0)
-	for _, h := range w.hosts {
-		w.start(h)
-	}
+	w.startAll()
 	w.run(time.Second)
 	for _, ban := range []string{"has a filter", ""} {
 		w.hosts[0].engine.SetDetourBan(w.now, 0, ban)

@@ -159,9 +159,7 @@ func TestNoProofIsAskedForBeforeItsLabelIsHandedOut(t *testing.T) {
 				}
 			}
 		}
-		for _, h := range w.hosts {
-			w.start(h)
-		}
+		w.startAll()
 		w.run(2 * time.Second)
 		if asked == 0 {
 			t.Fatalf("seed %d: no proof was asked for", seed)

@@ -24,9 +24,7 @@ func (w *world) anyWait() time.Duration {
 
 func startedWorld(seed uint64) *world {
 	w := newWorld(3, 2+int(seed%3), seed)
-	for _, h := range w.hosts {
-		w.start(h)
-	}
+	w.startAll()
 	w.run(time.Second)
 	return w
 }

@@ -395,3 +395,9 @@ func take[T any](record *T) T {
 	*record = zero
 	return value
 }
+
+func (w *world) startAll() {
+	for _, h := range w.hosts {
+		w.start(h)
+	}
+}
