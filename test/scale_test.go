@@ -28,8 +28,13 @@ func TestEveryPeerOfACrowdHearsOfAFault(t *testing.T) {
 
 // If each link were repaired by itself, each would lose two datagrams or more.
 func TestASilentPortIsRepairedForAllItsLinksAtOnce(t *testing.T) {
+	t.Run("rails", func(t *testing.T) { repairSilentPort(t, lab.Switched) })
+	t.Run("flat", func(t *testing.T) { repairSilentPort(t, lab.Flat) })
+}
+
+func repairSilentPort(t *testing.T, topology lab.Topology) {
 	const peers = 200
-	c := newCluster(t, lab.Spec{})
+	c := newCluster(t, lab.Spec{Topology: topology})
 	others, err := crowd.Gather(c.Lab, peers)
 	c.must(err, c.a.StartDaemon(), c.a.AwaitProtected(c.ctx))
 	port := c.a.Ports[0]
@@ -38,11 +43,14 @@ func TestASilentPortIsRepairedForAllItsLinksAtOnce(t *testing.T) {
 	c.must(err)
 	c.must(traffic.AwaitAway(c.ctx, false), traffic.AwaitRecovery(c.ctx))
 	before := traffic.Lost()
-	c.must(port.Blackhole(lab.BothWays), traffic.AwaitAway(c.ctx, true), traffic.AwaitRecovery(c.ctx))
-	if lost := traffic.Lost() - before; lost >= 2*peers {
+	c.must(port.Blackhole(lab.BothWays), traffic.AwaitRecovery(c.ctx))
+	if lost := traffic.Lost() - before; lost == 0 || lost >= 2*peers {
 		t.Errorf("%d links lost %d datagrams", peers, lost)
 	}
-	c.must(port.Blackhole(lab.Neither), traffic.AwaitAway(c.ctx, false))
+	c.must(port.Blackhole(lab.Neither))
+	if topology != lab.Flat { // where the crowd has one device, and cannot see which port sent
+		c.must(traffic.AwaitAway(c.ctx, false))
+	}
 }
 
 // Of so many paths, only some are probed at a time. The one path that still works must be found all the same.

@@ -17,6 +17,9 @@ type member struct {
 	authenticator *wire.Authenticator
 	window        wire.ReplayWindow
 	state         wire.State // without its links
+	// decodings has the daemon's labels, which the peer gives as its own. Without labels it would pass for the first
+	// release, toward which a flat fabric has fewer alternates.
+	decodings map[wire.Ends]wire.Decoding
 	// noticed is when the peer first heard that a link had failed over.
 	noticed time.Time
 }
@@ -26,6 +29,7 @@ func newMember(node cluster.Node, keys []clusterkey.Key, digest [8]byte) (*membe
 	m := &member{
 		authenticator: authenticator,
 		window:        wire.NewReplayWindow(),
+		decodings:     map[wire.Ends]wire.Decoding{},
 		state:         wire.State{Hello: wire.Hello{BootID: [16]byte{1}, Version: "crowd", Config: digest}},
 	}
 	for _, port := range node.Ports {
@@ -74,8 +78,12 @@ func (c *Crowd) answer(a arrival) {
 func (m *member) agree(theirs *wire.State, at time.Time) *wire.State {
 	ours := m.state
 	for _, l := range theirs.Links {
-		link := wire.Link{Home: reversed(l.Home), Via: reversed(l.Via), Generation: l.Generation}
-		ours.Links = append(ours.Links, link)
+		if l.Decoding.Labels { // a triggered update has none
+			m.decodings[l.Home] = l.Decoding
+		}
+		ours.Links = append(ours.Links, wire.Link{
+			Home: reversed(l.Home), Via: reversed(l.Via), Generation: l.Generation, Decoding: m.decodings[l.Home],
+		})
 		if l.Failed && m.noticed.IsZero() {
 			m.noticed = at
 		}
