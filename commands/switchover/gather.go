@@ -47,7 +47,7 @@ func (txn *localTxn) unclaimed() *call {
 
 // missingRanks names the ranks on this node that have not called, or gives "".
 func (txn *localTxn) missingRanks() string {
-	g := txn.manager.groups[txn.proposal.Owner]
+	g := txn.manager.groups.byName[txn.proposal.Owner]
 	if g == nil || g.restored {
 		return "the ranks of " + txn.proposal.Owner + ", which are not attached,"
 	}

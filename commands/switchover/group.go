@@ -7,10 +7,8 @@ import (
 	"time"
 
 	"github.com/nicd/nicd/commands"
-	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/cluster"
 	"github.com/nicd/nicd/internal/failover/hold"
-	"github.com/nicd/nicd/internal/support/text"
 )
 
 // reattachWithin is how long a group's holds wait for its runtimes after the daemon has restarted.
@@ -29,21 +27,28 @@ type group struct {
 	graceUntil time.Time
 }
 
-func (m *Manager) restoreGroups() {
-	m.groups = map[string]*group{cluster.DefaultGroup: {Group: m.settings.DefaultGroup, permanent: true}}
-	for _, name := range slices.Sorted(maps.Keys(m.records.Groups)) {
-		ports := m.records.Groups[name]
-		g := &group{
-			Group: cluster.NewGroup(name, ports), ports: ports,
-			restored: true, graceUntil: m.queue.Now().Add(reattachWithin),
-		}
-		m.groups[name] = g
-		m.queue.After(reattachWithin, func() { m.endIfEmpty(g) })
+// groups has the groups that are attached, or are waited for.
+type groups struct {
+	*env
+	byName map[string]*group
+	// ended is called once a group has been removed.
+	ended func(name string)
+}
+
+// restore makes the configuration's group, and the stored groups.
+func (gs *groups) restore(stored map[string][]netip.Addr) {
+	gs.byName = map[string]*group{cluster.DefaultGroup: {Group: gs.settings.DefaultGroup, permanent: true}}
+	for _, name := range slices.Sorted(maps.Keys(stored)) {
+		ports := stored[name]
+		g := &group{Group: cluster.NewGroup(name, ports), ports: ports}
+		gs.byName[name] = g
+		gs.awaitReturn(g)
 	}
 }
 
-func (m *Manager) enter(joined *cluster.Group) (*group, *commands.Failure) {
-	g := m.groups[joined.Name]
+// enter counts a session into its group, and makes the group if it is new.
+func (gs *groups) enter(joined *cluster.Group) (*group, *commands.Failure) {
+	g := gs.byName[joined.Name]
 	switch {
 	case g == nil || g.restored:
 		if g == nil {
@@ -51,7 +56,7 @@ func (m *Manager) enter(joined *cluster.Group) (*group, *commands.Failure) {
 		}
 		g.Group, g.ports = joined, joined.Ports()
 		g.restored = false
-		m.groups[joined.Name] = g
+		gs.byName[joined.Name] = g
 	case g.Digest != joined.Digest:
 		return nil, commands.Failf(commands.Para, "%s is attached already, with other addresses", joined.Name)
 	}
@@ -59,27 +64,34 @@ func (m *Manager) enter(joined *cluster.Group) (*group, *commands.Failure) {
 	return g, nil
 }
 
-// endIfEmpty ends a group that has no session left, and lifts its holds.
-func (m *Manager) endIfEmpty(g *group) {
-	if g.sessions > 0 || g.permanent || m.queue.Now().Before(g.graceUntil) || m.groups[g.Name] != g {
+// leave counts a session out of its group.
+func (gs *groups) leave(g *group) {
+	g.sessions--
+	gs.endIfEmpty(g)
+}
+
+// awaitReturn keeps a group, and so its holds, for as long as after a restart.
+func (gs *groups) awaitReturn(g *group) {
+	g.restored = !g.permanent
+	g.graceUntil = gs.queue.Now().Add(reattachWithin)
+	gs.queue.After(reattachWithin, func() { gs.endIfEmpty(g) })
+}
+
+// endIfEmpty ends a group that has no session left.
+func (gs *groups) endIfEmpty(g *group) {
+	if g.sessions > 0 || g.permanent || gs.queue.Now().Before(g.graceUntil) || gs.byName[g.Name] != g {
 		return
 	}
-	delete(m.groups, g.Name)
-	before := m.records.Set
-	m.records.Set = before.Without(func(h hold.Hold) bool { return h.Owner == g.Name })
-	if lifted := len(before.Holds) - len(m.records.Holds); lifted > 0 {
-		m.announcef(api.EventHoldsEnded, "%s has ended, and with it %s", g.Name, text.Count(lifted, "hold"))
-		m.save(func(error) {}) // if it fails, the holds end again after a restart
-	}
-	m.Enforce()
+	delete(gs.byName, g.Name)
+	gs.ended(g.Name)
 }
 
 // scope returns the group whose links an owner's switch covers, or nil for all links.
-func (m *Manager) scope(claim hold.Claim) *cluster.Group {
+func (gs *groups) scope(claim hold.Claim) *cluster.Group {
 	if claim.ByOperator() {
 		return nil
 	}
-	if g := m.groups[claim.Owner]; g != nil {
+	if g := gs.byName[claim.Owner]; g != nil {
 		return g.Group
 	}
 	return cluster.NewGroup(claim.Owner, nil)

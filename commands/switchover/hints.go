@@ -10,7 +10,7 @@ import (
 func (s *Session) spreadHints() {
 	m := s.manager
 	hinting := slices.DeleteFunc(slices.Clone(m.sessions), func(other *Session) bool {
-		return other.home != s.home || other.request.Hint.Ports == nil
+		return other.home != s.home || other.hint.Ports == nil
 	})
 	for link := range m.view.LinkIDs() {
 		if !s.owns(link) {
@@ -19,7 +19,7 @@ func (s *Session) spreadHints() {
 		var hints []wire.Hint
 		for _, other := range hinting {
 			if other.owns(link) {
-				hints = append(hints, other.request.Hint)
+				hints = append(hints, other.hint)
 			}
 		}
 		m.engine.SetHints(m.queue.Now(), link, hints)

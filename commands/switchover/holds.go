@@ -7,93 +7,113 @@ import (
 	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/failover"
 	"github.com/nicd/nicd/internal/failover/hold"
+	"github.com/nicd/nicd/internal/support/text"
 )
 
 // maxHoldsPerPort bounds the operators' holds. Groups are bounded by their channels.
 const maxHoldsPerPort = 64
 
-// kept returns the holds that this node stores once a change set is committed. An operator's hold is stored by its
-// port's node alone, and a group's hold by every node that has the group.
-func (m *Manager) kept(changeSet hold.ChangeSet) hold.Set {
-	return m.records.Set.With(changeSet).Without(func(h hold.Hold) bool {
-		if h.Owner != changeSet.Owner {
-			return false
-		}
-		if !h.ByOperator() {
-			return m.groups[h.Owner] == nil
-		}
-		place, known := m.view.Place(h.Port)
-		return known && place.Node != m.view.Self.Name
-	})
+// holds works out which holds are in force, and gives them to the engine.
+type holds struct {
+	*env
+	// stored is the part of the manager's records that has the committed holds and the pause.
+	stored *hold.Set
+	disk   *disk
+	groups *groups
+	// rdmaDown returns the holds that RDMA faults call for. They are never stored.
+	rdmaDown func() []failover.Hold
+
+	// provisional are the switches whose changes apply on top of the stored holds, oldest first.
+	provisional []*switchRun
 }
 
 // standing returns the holds in force: the stored ones, then the provisional changes, then any further changes.
-func (m *Manager) standing(further ...hold.ChangeSet) []failover.Hold {
-	set := m.records.Set
-	for _, r := range m.provisional {
+func (hs *holds) standing(further ...hold.ChangeSet) []failover.Hold {
+	set := *hs.stored
+	for _, r := range hs.provisional {
 		set = set.With(r.changeSet)
 	}
 	for _, changeSet := range further {
 		set = set.With(changeSet)
 	}
-	holds := m.rdmaDownHolds()
+	inForce := hs.rdmaDown()
 	for _, h := range set.Holds {
 		words := "by " + h.Owner
 		if h.Reason != "" {
 			words += " (" + h.Reason + ")"
 		}
 		if h.ByOperator() {
-			holds = append(holds, failover.Hold{Port: h.Port, Words: words})
-		} else if g := m.groups[h.Owner]; g != nil {
-			holds = append(holds, failover.Hold{Port: h.Port, Group: g.Group, Words: words})
+			inForce = append(inForce, failover.Hold{Port: h.Port, Words: words})
+		} else if g := hs.groups.byName[h.Owner]; g != nil {
+			inForce = append(inForce, failover.Hold{Port: h.Port, Group: g.Group, Words: words})
 		}
 	}
-	return holds
+	return inForce
 }
 
-// Enforce gives the engine the holds in force, and the pause.
-func (m *Manager) Enforce() {
-	m.engine.SetHolds(m.queue.Now(), m.standing())
-	m.engine.SetPaused(m.queue.Now(), m.records.Pause != nil)
+// enforce gives the engine the holds in force, and the pause.
+func (hs *holds) enforce() {
+	hs.engine.SetHolds(hs.queue.Now(), hs.standing())
+	hs.engine.SetPaused(hs.queue.Now(), hs.stored.Pause != nil)
 }
 
-// Holds lists the stored holds and the pause. It omits the holds on a port that has left the configuration, although
+// list returns the stored holds and the pause. It omits the holds on a port that has left the configuration, although
 // they stay stored in case the port returns.
-func (m *Manager) Holds() []api.Hold {
+func (hs *holds) list() []api.Hold {
 	var list []api.Hold
-	for _, h := range m.records.Holds {
-		if place, known := m.view.Place(h.Port); known {
+	for _, h := range hs.stored.Holds {
+		if place, known := hs.view.Place(h.Port); known {
 			list = append(list, api.Hold{
 				Node: place.Node, Port: place.String(), Address: h.Port,
 				Owner: h.Owner, Reason: h.Reason, Since: h.Since,
 			})
 		}
 	}
-	if pause := m.records.Pause; pause != nil {
+	if pause := hs.stored.Pause; pause != nil {
 		list = append(list, api.Hold{
-			Node: m.view.Self.Name, Owner: pause.Owner, Reason: pause.Reason, Since: pause.Since,
+			Node: hs.view.Self.Name, Owner: pause.Owner, Reason: pause.Reason, Since: pause.Since,
 		})
 	}
 	return list
 }
 
 // stillHeld returns the other owners' holds on the ports that a change set releases.
-func (m *Manager) stillHeld(changeSet hold.ChangeSet) []api.Hold {
+func (hs *holds) stillHeld(changeSet hold.ChangeSet) []api.Hold {
 	released := map[netip.Addr]bool{}
 	for _, change := range changeSet.Changes {
 		released[change.Port] = !change.Hold
 	}
-	return slices.DeleteFunc(m.Holds(), func(h api.Hold) bool {
+	return slices.DeleteFunc(hs.list(), func(h api.Hold) bool {
 		return h.Owner == changeSet.Owner || !released[h.Address]
 	})
 }
 
-func (m *Manager) checkRoom(after hold.Set) *api.Refusal {
-	for _, port := range m.view.Self.Ports {
+func (hs *holds) checkRoom(after hold.Set) *api.Refusal {
+	for _, port := range hs.view.Self.Ports {
 		onPort := after.Without(func(h hold.Hold) bool { return h.Port != port.Address || !h.ByOperator() })
 		if len(onPort.Holds) > maxHoldsPerPort {
 			return api.Refusef(api.CodeTooLarge, "%s has %d owners' holds already", port.Name(), maxHoldsPerPort)
 		}
 	}
 	return nil
+}
+
+// setProvisional adds or removes a switch's provisional changes.
+func (hs *holds) setProvisional(r *switchRun, provisional bool) {
+	hs.provisional = slices.DeleteFunc(hs.provisional, func(other *switchRun) bool { return other == r })
+	if provisional {
+		hs.provisional = append(hs.provisional, r)
+	}
+	hs.enforce()
+}
+
+// endGroup lifts the holds of a group that has ended.
+func (hs *holds) endGroup(name string) {
+	before := *hs.stored
+	*hs.stored = before.Without(func(h hold.Hold) bool { return h.Owner == name })
+	if lifted := len(before.Holds) - len(hs.stored.Holds); lifted > 0 {
+		hs.announcef(api.EventHoldsEnded, "%s has ended, and with it %s", name, text.Count(lifted, "hold"))
+		hs.disk.save(func(error) {}) // if it fails, the holds end again after a restart
+	}
+	hs.enforce()
 }

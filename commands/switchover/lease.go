@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/nicd/nicd/internal/api"
-	"github.com/nicd/nicd/internal/cluster"
 	"github.com/nicd/nicd/internal/failover"
 	"github.com/nicd/nicd/internal/peer/wire"
 	"github.com/nicd/nicd/internal/qos"
@@ -38,9 +37,12 @@ type Grant struct {
 	Refusal error
 }
 
-// leaseState is the pool of leases, and the timing of the rounds that share the bandwidth among them.
-type leaseState struct {
+// leases is the pool of leases, and the timing of the rounds that share the bandwidth among them.
+type leases struct {
+	*env
 	pool qos.Pool
+	// tenants has one entry for each session, oldest first.
+	tenants []*tenant
 	// running says that a round is scheduled.
 	running bool
 	// wanted says that the next round should not wait for the pool's interval.
@@ -48,146 +50,160 @@ type leaseState struct {
 	firstRound time.Time
 }
 
-// RequestLease replaces the rank's lease if the serial is new, and its rate and hint.
-func (s *Session) RequestLease(request LeaseRequest) {
-	before := s.request
-	s.request = request
-	if before.Hint.Best != request.Hint.Best || !slices.Equal(before.Hint.Ports, request.Hint.Ports) {
-		s.spreadHints()
+// A tenant is one rank, as the leases know it.
+type tenant struct {
+	// name is the rank's name in events.
+	name    string
+	group   string
+	rank    uint32
+	channel Channel
+	// links returns the rank's links in the present view.
+	links func() *failover.LeaseLinks
+
+	request LeaseRequest
+	// lease is nil unless the pool has accepted the request.
+	lease    *qos.Lease
+	answered bool // the lease has had a grant
+}
+
+func (ls *leases) enter(t *tenant) { ls.tenants = append(ls.tenants, t) }
+
+func (ls *leases) leave(t *tenant) {
+	ls.tenants = slices.DeleteFunc(ls.tenants, func(other *tenant) bool { return other == t })
+	ls.remove(t)
+}
+
+// request replaces a tenant's lease if the serial is new, and sets the lease's rate.
+func (ls *leases) request(t *tenant, request LeaseRequest) {
+	isNew := request.Serial != t.request.Serial
+	t.request = request
+	if isNew {
+		ls.remove(t)
+		ls.ask(t)
 	}
-	if request.Serial != before.Serial {
-		s.removeLease()
-		s.askForLease()
-	}
-	if s.lease != nil {
-		s.lease.Rate = request.Rate
+	if t.lease != nil {
+		t.lease.Rate = request.Rate
 	}
 }
 
-// askForLease puts the rank's request to a pool that does not have it. Only a refusal is answered at once. A lease that
+// ask puts a tenant's request to a pool that does not have it. Only a refusal is answered at once. A lease that
 // an earlier pool has granted starts as granted, so that it gets a warning before any eviction.
-func (s *Session) askForLease() {
-	isHeld := s.lease != nil && (s.lease.Grant.State == qos.Granted || s.lease.Grant.State == qos.Warned)
-	s.lease = nil
-	if err := s.addLease(isHeld); err != nil || s.lease == nil {
-		s.Channel.Grant(Grant{Serial: s.request.Serial, Refusal: err})
+func (ls *leases) ask(t *tenant) {
+	isHeld := t.lease != nil && (t.lease.Grant.State == qos.Granted || t.lease.Grant.State == qos.Warned)
+	t.lease = nil
+	if err := ls.add(t, isHeld); err != nil || t.lease == nil {
+		t.channel.Grant(Grant{Serial: t.request.Serial, Refusal: err})
 	}
 }
 
-func (s *Session) addLease(isHeld bool) error {
-	if s.request.Queue == "" {
+func (ls *leases) add(t *tenant, isHeld bool) error {
+	if t.request.Queue == "" {
 		return nil
 	}
-	m := s.manager
-	queue, queueErr := m.leases.pool.Leaf(s.request.Queue)
-	amount, profileErr := m.leases.pool.Profile(s.request.Profile)
+	queue, queueErr := ls.pool.Leaf(t.request.Queue)
+	amount, profileErr := ls.pool.Profile(t.request.Profile)
 	if err := cmp.Or(queueErr, profileErr); err != nil {
 		return err
 	}
-	s.lease = &qos.Lease{
-		Owner: s.Group, Since: s.request.Since, Queue: queue, Want: amount,
-		Paces: s.request.Paces, Links: s.leaseLinks(), Rate: s.request.Rate,
+	t.lease = &qos.Lease{
+		Owner: t.group, Since: t.request.Since, Queue: queue, Want: amount,
+		Paces: t.request.Paces, Links: t.links(), Rate: t.request.Rate,
 	}
-	s.answered = false
-	m.leases.pool.Add(s.lease, m.engine.Capacities(), isHeld)
-	m.wantRound()
+	t.answered = false
+	ls.pool.Add(t.lease, ls.engine.Capacities(), isHeld)
+	ls.wantRound()
 	return nil
 }
 
-func (s *Session) leaseLinks() *failover.LeaseLinks {
-	home := slices.IndexFunc(s.manager.view.Self.Ports, func(p cluster.Port) bool { return p.Address == s.home })
-	return s.manager.engine.LeaseLinks(home, s.group.Group)
-}
-
-func (s *Session) removeLease() {
-	if s.lease != nil {
-		s.manager.leases.pool.Remove(s.lease)
-		s.manager.wantRound()
-		s.lease = nil
+func (ls *leases) remove(t *tenant) {
+	if t.lease != nil {
+		ls.pool.Remove(t.lease)
+		ls.wantRound()
+		t.lease = nil
 	}
 }
 
-func (m *Manager) wantRound() {
-	m.leases.wanted = true
-	if !m.leases.running {
-		m.leases.running = true
-		m.queue.After(m.leases.firstRound.Sub(m.queue.Now()), m.round)
+func (ls *leases) wantRound() {
+	ls.wanted = true
+	if !ls.running {
+		ls.running = true
+		ls.queue.After(ls.firstRound.Sub(ls.queue.Now()), ls.round)
 	}
 }
 
 // round shares the bandwidth among the leases. While there are any, it runs again at the pool's interval, or earlier
 // after a change of lease or a failover. An early round waits until the engine has sent its triggered updates.
-func (m *Manager) round() {
-	m.leases.wanted = false
+func (ls *leases) round() {
+	ls.wanted = false
 	before := map[*qos.Lease]qos.Grant{}
-	for _, change := range m.leases.pool.Round(m.queue.Now(), m.engine.Capacities()) {
+	for _, change := range ls.pool.Round(ls.queue.Now(), ls.engine.Capacities()) {
 		before[change.Lease] = change.Before
 	}
-	for _, s := range m.sessions {
-		if was, changed := before[s.lease]; changed || s.lease != nil && !s.answered {
-			s.showGrant(was.State)
+	for _, t := range ls.tenants {
+		if was, changed := before[t.lease]; changed || t.lease != nil && !t.answered {
+			ls.showGrant(t, was.State)
 		}
 	}
-	m.leases.running = len(m.leases.pool.Leases) > 0
-	if !m.leases.running {
+	ls.running = len(ls.pool.Leases) > 0
+	if !ls.running {
 		return
 	}
-	moves, due := m.engine.Moves(), m.queue.Now().Add(m.leases.pool.Interval)
-	m.queue.After(roundsApart, func() {
-		isNeeded := func() bool { return (m.leases.wanted || m.engine.Moves() != moves) && !m.engine.Behind() }
-		m.queue.When(isNeeded, due, m.round)
+	moves, due := ls.engine.Moves(), ls.queue.Now().Add(ls.pool.Interval)
+	ls.queue.After(roundsApart, func() {
+		isNeeded := func() bool { return (ls.wanted || ls.engine.Moves() != moves) && !ls.engine.Behind() }
+		ls.queue.When(isNeeded, due, ls.round)
 	})
 }
 
-func (s *Session) showGrant(was qos.State) {
-	m, grant := s.manager, s.lease.Grant
-	about := fmt.Sprintf("the lease of %s in queue %s", s, s.request.Queue)
+func (ls *leases) showGrant(t *tenant, was qos.State) {
+	grant := t.lease.Grant
+	about := fmt.Sprintf("the lease of %s in queue %s", t.name, t.request.Queue)
 	switch {
 	case grant.State == was:
-	case grant.State == qos.Warned && m.leases.pool.Observe:
-		m.announcef(api.EventWarned, "would have warned %s", about)
+	case grant.State == qos.Warned && ls.pool.Observe:
+		ls.announcef(api.EventWarned, "would have warned %s", about)
 	case grant.State == qos.Warned:
-		left := grant.Deadline.Sub(m.queue.Now()).Round(time.Millisecond)
-		m.announcef(api.EventWarned,
+		left := grant.Deadline.Sub(ls.queue.Now()).Round(time.Millisecond)
+		ls.announcef(api.EventWarned,
 			"warned %s: it is over its share, and is evicted in %v unless that ends", about, left)
 	case grant.State == qos.Evicted:
-		m.announcef(api.EventEvicted, "evicted %s: it waits for room", about)
-	case grant.State == qos.Granted && was != qos.Waiting && !m.leases.pool.Observe:
-		m.announcef(api.EventGranted, "%s has room again", about)
+		ls.announcef(api.EventEvicted, "evicted %s: it waits for room", about)
+	case grant.State == qos.Granted && was != qos.Waiting && !ls.pool.Observe:
+		ls.announcef(api.EventGranted, "%s has room again", about)
 	}
-	if m.leases.pool.Observe {
-		grant = qos.Grant{Amount: s.lease.Want}
+	if ls.pool.Observe {
+		grant = qos.Grant{Amount: t.lease.Want}
 	}
-	s.answered = true
-	s.Channel.Grant(Grant{Serial: s.request.Serial, Lease: &grant})
+	t.answered = true
+	t.channel.Grant(Grant{Serial: t.request.Serial, Lease: &grant})
 }
 
-func (m *Manager) describeLeases(status *api.Status) {
-	if m.leases.pool.Queues == nil {
+func (ls *leases) describe(status *api.Status) {
+	if ls.pool.Queues == nil {
 		return
 	}
-	ports := m.engine.Capacities()
-	pool := &m.leases.pool
-	if !m.leases.running || !pool.Ready() {
+	ports := ls.engine.Capacities()
+	pool := &ls.pool
+	if !ls.running || !pool.Ready() {
 		pool = &qos.Pool{Settings: pool.Settings}
-		pool.Round(m.queue.Now(), ports) // with no leases, it only measures the ports
+		pool.Round(ls.queue.Now(), ports) // with no leases, it only measures the ports
 	}
 	for port := range ports {
-		for queue := 0; queue < len(m.leases.pool.Queues) && ports[port].Device != ""; queue++ {
+		for queue := 0; queue < len(ls.pool.Queues) && ports[port].Device != ""; queue++ {
 			s := pool.Standing(port, queue)
 			status.Queues = append(status.Queues, api.Queue{
-				Name: m.leases.pool.Queues[queue].Name, Device: ports[port].Device,
+				Name: ls.pool.Queues[queue].Name, Device: ports[port].Device,
 				Guarantee: api.AmountOf(s.Guarantee), Max: api.AmountOf(s.Max),
 				Asked: api.AmountOf(s.Asked), Use: api.AmountOf(s.Used), Grant: api.AmountOf(s.Granted),
 			})
 		}
 	}
-	for _, s := range m.sessions {
-		if l := s.lease; l != nil {
+	for _, t := range ls.tenants {
+		if l := t.lease; l != nil {
 			status.Leases = append(status.Leases, api.Lease{
-				Group: s.Group, Rank: s.Rank, Queue: s.request.Queue, Profile: s.request.Profile,
+				Group: t.group, Rank: t.rank, Queue: t.request.Queue, Profile: t.request.Profile,
 				State: l.Grant.State.String(), Asked: api.AmountOf(l.Want), Grant: api.AmountOf(l.Grant.Amount),
-				Deadline: l.Grant.Deadline, Reason: l.Grant.Cause, Observed: m.leases.pool.Observe,
+				Deadline: l.Grant.Deadline, Reason: l.Grant.Cause, Observed: ls.pool.Observe,
 			})
 		}
 	}

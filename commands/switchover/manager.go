@@ -4,13 +4,14 @@
 // The caller hands in work with Do, calls Run after every event and at Due, and then does what Take returns.
 // Unless their comments say otherwise, the other methods must be called from that work.
 //
-// The Manager's jobs, by file:
+// The Manager runs the switches: run.go moves the links, and txn.go, gather.go and ballot.go serve a switch that nicd
+// leads. Each other job has a part with its own state:
 //
-//	switches  run.go moves the links. txn.go, gather.go and ballot.go serve a switch that nicd leads.
-//	holds     holds.go; records.go stores them.
-//	sessions  session.go and group.go; call.go has SetPorts, and hints.go the ranks' hints.
-//	leases    lease.go
-//	RDMA      rdma.go has the ports' state, and rdmausers.go the owners of queue pairs.
+//	holds      the holds in force, which the engine is given
+//	groups     the runtimes' groups, which own holds
+//	sessions   the attached ranks
+//	leases     the ranks' shares of bandwidth
+//	rdmaPorts  the RDMA side of the local ports, and who has queue pairs there
 package switchover
 
 import (
@@ -66,40 +67,49 @@ type StoreRequest struct {
 	Then func(commit.StoreRequest, error)
 }
 
-// A Manager is one node's switches, holds and runtimes.
-type Manager struct {
-	// Commit takes the other nodes' messages and the operators' requests.
-	Commit *commit.Node
-
+// An env is what a manager shares with all its parts: their inputs, their timers and their output.
+type env struct {
 	view     *cluster.View
 	engine   *failover.Engine
 	settings Settings
 	queue    schedule.Queue
 	work     Work
+}
 
+func (e *env) announcef(kind api.EventType, format string, args ...any) {
+	message := text.OneLine(fmt.Sprintf(format, args...))
+	e.work.Events = append(e.work.Events, api.Event{Time: e.queue.Now(), Type: kind, Message: message})
+}
+
+// A Manager runs one node's switches, and joins them to the holds, sessions, leases and RDMA ports.
+type Manager struct {
+	// Commit takes the other nodes' messages and the operators' requests.
+	Commit *commit.Node
+
+	env
 	records Records
 	disk    disk
 
-	// provisional are the switches whose changes apply on top of the stored holds, oldest first.
-	provisional []*switchRun
+	holds    holds
+	groups   groups
+	sessions sessions
+	leases   leases
+	rdma     rdmaPorts
+
 	// ballots counts the ballots made so far.
 	ballots   uint64
 	uncovered map[netip.Addr]api.Uncovered
-
-	groups   map[string]*group
-	sessions []*Session
-
-	leases leaseState
-	rdma   rdmaState
 }
 
 // New returns a manager that carries on from the stored records. It gives the engine their holds before it returns.
 func New(now time.Time, view *cluster.View, engine *failover.Engine, settings Settings, stored Records) *Manager {
-	m := &Manager{view: view, engine: engine, settings: settings, records: stored}
-	m.leases.pool.Settings = settings.Share
-	m.leases.firstRound = now.Add(gatherLeasesFor)
+	m := &Manager{env: env{view: view, engine: engine, settings: settings}, records: stored}
+	m.holds = holds{env: &m.env, stored: &m.records.Set, disk: &m.disk, groups: &m.groups, rdmaDown: m.rdma.downHolds}
+	m.groups = groups{env: &m.env, ended: m.holds.endGroup}
+	m.leases = leases{env: &m.env, pool: qos.Pool{Settings: settings.Share}, firstRound: now.Add(gatherLeasesFor)}
+	m.rdma = rdmaPorts{env: &m.env, sessions: &m.sessions}
 	m.queue.Run(now)
-	m.restoreGroups()
+	m.groups.restore(stored.Groups)
 	m.Commit = commit.NewNode(view.Self.Name, host{m}, &m.queue, &m.records.Records, m.decisionStore(), settings.Salt)
 	m.Enforce()
 	return m
@@ -137,11 +147,38 @@ func (m *Manager) Take() Work {
 	return work
 }
 
+// Enforce gives the engine the holds in force, and the pause.
+func (m *Manager) Enforce() { m.holds.enforce() }
+
+// Holds lists the stored holds and the pause, on the ports that the configuration has.
+func (m *Manager) Holds() []api.Hold { return m.holds.list() }
+
+// SetRDMA reports the RDMA side of the local ports.
+func (m *Manager) SetRDMA(ports []linkstate.RDMA) {
+	hasChanged := m.rdma.set(ports)
+	m.sessions.showRDMA(ports)
+	if hasChanged {
+		m.holds.enforce()
+	}
+}
+
+// SetRDMAUsers answers Work.RDMAUsers.
+func (m *Manager) SetRDMAUsers(users RDMAUsers) { m.rdma.users = users }
+
+// AfterCountingRDMAUsers calls then with each local port's RDMA side, once there is a count that began no earlier than
+// since, or at the deadline.
+func (m *Manager) AfterCountingRDMAUsers(since, deadline time.Time, then func(map[netip.Addr]*api.RDMA)) {
+	m.queue.When(m.rdma.wantUsers(since), deadline, func() { then(m.rdma.describeAll(since)) })
+}
+
+// Report passes the engine's reports to the runtimes, and says whether any got one. It may be called at any time.
+func (m *Manager) Report(reports []failover.Report) (told bool) { return m.sessions.showLinks(reports) }
+
 // Describe adds the switches, the runtimes and the queues to a status. It may be called at any time.
 func (m *Manager) Describe(status *api.Status) {
 	status.Switches = m.Commit.Switches()
 	status.Runtimes = []api.Runtime{}
-	m.describeLeases(status)
+	m.leases.describe(status)
 	for i, port := range m.rdma.ports {
 		status.Ports[i].RDMA = api.RDMAOf(port)
 	}
@@ -152,16 +189,11 @@ func (m *Manager) Describe(status *api.Status) {
 	}
 }
 
-func (m *Manager) announcef(kind api.EventType, format string, args ...any) {
-	message := text.OneLine(fmt.Sprintf(format, args...))
-	m.work.Events = append(m.work.Events, api.Event{Time: m.queue.Now(), Type: kind, Message: message})
-}
-
 // host adapts a Manager to commit.Host.
 type host struct{ *Manager }
 
 func (h host) Join(p *commit.Proposal) commit.Resource     { return newLocalTxn(h.Manager, p) }
-func (h host) Save(then func(error))                       { h.save(then) }
+func (h host) Save(then func(error))                       { h.disk.save(then) }
 func (h host) Announce(kind api.EventType, message string) { h.announcef(kind, "%s", message) }
 func (h host) Brief() api.NodeSummary                      { return h.settings.Brief() }
 

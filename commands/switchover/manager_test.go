@@ -126,12 +126,12 @@ func TestSavesDuringAWriteShareTheNextWrite(t *testing.T) {
 	m := newManager(t, Records{})
 	saved := 0
 	count := func(error) { saved++ }
-	m.save(count)
+	m.disk.save(count)
 	if m.Take().Save == nil {
 		t.Fatal("the first write did not start")
 	}
-	m.save(count)
-	m.save(count)
+	m.disk.save(count)
+	m.disk.save(count)
 	if m.Take().Save != nil {
 		t.Fatal("a second write started during the first")
 	}

@@ -30,12 +30,12 @@ func (m *Manager) Reconfigure(now time.Time, view *cluster.View, settings Settin
 	m.view = view
 	settings.Salt = m.settings.Salt
 	m.settings = settings
-	m.groups[cluster.DefaultGroup].Group = settings.DefaultGroup
+	m.groups.byName[cluster.DefaultGroup].Group = settings.DefaultGroup
 	m.Commit.SetStore(m.decisionStore())
 	if newPorts {
-		m.rdma = rdmaState{}
+		m.rdma.forget()
 	}
-	for _, r := range m.provisional {
+	for _, r := range m.holds.provisional {
 		r.moves = translateMoves(r.moves, before, view)
 	}
 	for _, s := range m.sessions {
@@ -52,8 +52,8 @@ func (m *Manager) Reconfigure(now time.Time, view *cluster.View, settings Settin
 	}
 	for _, s := range m.sessions {
 		s.resume()
-		if newSharing && s.request.Queue != "" {
-			s.askForLease()
+		if newSharing && s.tenant.request.Queue != "" {
+			m.leases.ask(s.tenant)
 		}
 	}
 	m.Enforce()
@@ -103,10 +103,7 @@ func (s *Session) takeView(view *cluster.View) {
 
 // detach closes a session, and keeps its group's holds for as long as after a restart.
 func (s *Session) detach() {
-	m, g := s.manager, s.group
-	g.restored = !g.permanent
-	g.graceUntil = m.queue.Now().Add(reattachWithin)
-	m.queue.After(reattachWithin, func() { m.endIfEmpty(g) })
+	s.manager.groups.awaitReturn(s.group)
 	s.Close()
 	if s.Channel != nil {
 		s.Channel.Detach()
@@ -115,10 +112,10 @@ func (s *Session) detach() {
 
 // resume renews what depends on the view, for a session that stays. The engine reports each link again by itself.
 func (s *Session) resume() {
-	if s.lease != nil {
-		s.lease.Links = s.leaseLinks()
+	if lease := s.tenant.lease; lease != nil {
+		lease.Links = s.leaseLinks()
 	}
-	if s.request.Hint.Ports != nil {
+	if s.hint.Ports != nil {
 		s.spreadHints()
 	}
 	s.showPending()

@@ -16,12 +16,27 @@ type Records struct {
 	commit.Records
 }
 
+// kept returns the holds that this node stores once a change set is committed. An operator's hold is stored by its
+// port's node alone, and a group's hold by every node that has the group.
+func (m *Manager) kept(changeSet hold.ChangeSet) hold.Set {
+	return m.records.Set.With(changeSet).Without(func(h hold.Hold) bool {
+		if h.Owner != changeSet.Owner {
+			return false
+		}
+		if !h.ByOperator() {
+			return m.groups.byName[h.Owner] == nil
+		}
+		place, known := m.view.Place(h.Port)
+		return known && place.Node != m.view.Self.Name
+	})
+}
+
 // disk batches saves: all that are asked for during one write share the next write.
 type disk struct {
 	next, writing []func(error)
 }
 
-func (m *Manager) save(then func(error)) { m.disk.next = append(m.disk.next, then) }
+func (d *disk) save(then func(error)) { d.next = append(d.next, then) }
 
 func (m *Manager) takeSave() *Records {
 	if m.disk.writing != nil || m.disk.next == nil {
@@ -36,7 +51,7 @@ func (m *Manager) Records() Records {
 	snapshot := m.records
 	snapshot.Groups = map[string][]netip.Addr{}
 	keep := func(owner string) {
-		if g := m.groups[owner]; g != nil && !g.permanent {
+		if g := m.groups.byName[owner]; g != nil && !g.permanent {
 			snapshot.Groups[owner] = g.ports
 		}
 	}

@@ -149,7 +149,7 @@ func (m *Manager) planSwitch(changeSet hold.ChangeSet, since time.Time) *failove
 	if now.Sub(since) > freshFor {
 		since = now
 	}
-	return m.engine.PlanSwitch(now, since, changeSet, m.scope(changeSet.Claim), m.standing(changeSet))
+	return m.engine.PlanSwitch(now, since, changeSet, m.groups.scope(changeSet.Claim), m.holds.standing(changeSet))
 }
 
 // refuse ends the move if there is a refusal and the switch is not forced. It reports whether the move has ended.
@@ -187,7 +187,7 @@ func (r *switchRun) keep() {
 		r.done(nil)
 		return
 	}
-	m.save(func(error) { r.done(nil) })
+	m.disk.save(func(error) { r.done(nil) })
 }
 
 func (r *switchRun) restore() {
@@ -197,19 +197,13 @@ func (r *switchRun) restore() {
 	r.await(isRestored, m.queue.Now().Add(restoreWithin), func(bool) { r.done(nil) })
 }
 
-func (r *switchRun) isProvisional() bool { return slices.Contains(r.manager.provisional, r) }
+func (r *switchRun) isProvisional() bool { return slices.Contains(r.manager.holds.provisional, r) }
 
 func (r *switchRun) setProvisional(provisional bool) {
-	m := r.manager
-	if provisional == r.isProvisional() {
-		return
+	if provisional != r.isProvisional() {
+		r.manager.holds.setProvisional(r, provisional)
+		r.changed()
 	}
-	m.provisional = slices.DeleteFunc(m.provisional, func(other *switchRun) bool { return other == r })
-	if provisional {
-		m.provisional = append(m.provisional, r)
-	}
-	m.Enforce()
-	r.changed()
 }
 
 // resume replays the commands of a switch that an earlier daemon had brought as far as wait.

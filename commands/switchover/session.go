@@ -10,7 +10,7 @@ import (
 	"github.com/nicd/nicd/internal/cluster"
 	"github.com/nicd/nicd/internal/failover"
 	"github.com/nicd/nicd/internal/failover/hold"
-	"github.com/nicd/nicd/internal/qos"
+	"github.com/nicd/nicd/internal/peer/wire"
 	"github.com/nicd/nicd/linkstate"
 )
 
@@ -57,14 +57,13 @@ type Session struct {
 	shown  map[cluster.LinkID]failover.Report
 	closed bool
 
-	request  LeaseRequest
-	lease    *qos.Lease
-	answered bool // the lease has had a grant
+	hint   wire.Hint
+	tenant *tenant
 }
 
 // Open attaches a rank whose port is on this node, and gives its channel the state of its links.
 func (m *Manager) Open(runtime api.Runtime, joined *cluster.Group, channel Channel) (*Session, *commands.Failure) {
-	g, failure := m.enter(joined)
+	g, failure := m.groups.enter(joined)
 	if failure != nil {
 		return nil, failure
 	}
@@ -74,7 +73,9 @@ func (m *Manager) Open(runtime api.Runtime, joined *cluster.Group, channel Chann
 		shown: map[cluster.LinkID]failover.Report{},
 	}
 	s.home, _ = g.Address(runtime.Rank)
+	s.tenant = &tenant{name: s.String(), group: s.Group, rank: s.Rank, channel: channel, links: s.leaseLinks}
 	m.sessions = append(m.sessions, s)
+	m.leases.enter(s.tenant)
 	if channel != nil {
 		s.run.unasked = channel.Unasked
 		s.run.changed = s.showPending
@@ -85,6 +86,13 @@ func (m *Manager) Open(runtime api.Runtime, joined *cluster.Group, channel Chann
 		m.reviewRDMADownHolds()
 	}
 	return s, nil
+}
+
+// reviewRDMADownHolds must be called when a runtime attaches or leaves, since the holds depend on there being one.
+func (m *Manager) reviewRDMADownHolds() {
+	if m.rdma.hasLapsed() {
+		m.holds.enforce()
+	}
 }
 
 // Shared returns the session that all callers on the control socket have for one of the configuration's ranks.
@@ -98,21 +106,13 @@ func (m *Manager) Shared(rank uint32) *Session {
 	return s
 }
 
-// Report passes the engine's reports to the runtimes, and says whether any got one. It may be called at any time.
-func (m *Manager) Report(reports []failover.Report) (told bool) {
-	for _, report := range reports {
-		for _, s := range m.sessions {
-			told = s.showLink(report) || told
-		}
-	}
-	return told
-}
-
 func (s *Session) owns(link cluster.LinkID) bool {
 	view := s.manager.view
 	home := view.Home(link)
 	return view.Local(home).Address == s.home && s.group.RanksAt(view.Remote(home).Address) != nil
 }
+
+func (s *Session) isProcess(user api.RDMAUser) bool { return user.PID != 0 && user.PID == s.PID }
 
 func (s *Session) showLink(report failover.Report) (shown bool) {
 	if s.Channel == nil || !s.owns(report.Link) {
@@ -193,6 +193,21 @@ func (s *Session) Suspect(remote netip.Addr) {
 	}
 }
 
+// RequestLease replaces the rank's lease if the serial is new, and its rate and hint.
+func (s *Session) RequestLease(request LeaseRequest) {
+	before := s.hint
+	s.hint = request.Hint
+	if before.Best != s.hint.Best || !slices.Equal(before.Ports, s.hint.Ports) {
+		s.spreadHints()
+	}
+	s.manager.leases.request(s.tenant, request)
+}
+
+func (s *Session) leaseLinks() *failover.LeaseLinks {
+	home := slices.IndexFunc(s.manager.view.Self.Ports, func(p cluster.Port) bool { return p.Address == s.home })
+	return s.manager.engine.LeaseLinks(home, s.group.Group)
+}
+
 // Closed reports whether the session has ended. Nothing may be asked of it then.
 func (s *Session) Closed() bool { return s.closed }
 
@@ -200,7 +215,7 @@ func (s *Session) Closed() bool { return s.closed }
 func (s *Session) Close() {
 	m := s.manager
 	s.closed = true
-	m.sessions = slices.DeleteFunc(m.sessions, func(other *Session) bool { return other == s })
+	m.sessions.remove(s)
 	if s.run.isProvisional() {
 		m.announcef(api.EventRefused, "%s left in mid-switch, which is rolled back", s)
 	}
@@ -208,12 +223,11 @@ func (s *Session) Close() {
 	for remote := range s.active {
 		s.SetActive(remote, false)
 	}
-	s.removeLease()
-	if s.request.Hint.Ports != nil {
+	m.leases.leave(s.tenant)
+	if s.hint.Ports != nil {
 		s.spreadHints()
 	}
-	s.group.sessions--
-	m.endIfEmpty(s.group)
+	m.groups.leave(s.group)
 	m.reviewRDMADownHolds()
 }
 

@@ -56,8 +56,8 @@ func (txn *localTxn) Call(deadline time.Time, answer func(commit.Answer)) {
 	}
 	after := m.kept(txn.proposal.ChangeSet)
 	// While another switch is provisional, only the check can say what this one would change.
-	changes := !after.Equal(m.records.Set) || len(m.provisional) > 0
-	answer(commit.Answer{Changes: changes, Refusal: m.checkRoom(after)})
+	changes := !after.Equal(m.records.Set) || len(m.holds.provisional) > 0
+	answer(commit.Answer{Changes: changes, Refusal: m.holds.checkRoom(after)})
 }
 
 func (txn *localTxn) Check(deadline time.Time, answer func(commit.Answer)) {
@@ -65,15 +65,15 @@ func (txn *localTxn) Check(deadline time.Time, answer func(commit.Answer)) {
 	txn.checked = m.queue.Now()
 	plan := m.planSwitch(changeSet, txn.checked)
 	counted := func() bool { return true }
-	if m.rdmaAtStake(changeSet) != nil {
-		counted = m.wantRDMAUsers(txn.checked)
+	if m.rdma.atStake(changeSet) != nil {
+		counted = m.rdma.wantUsers(txn.checked)
 	}
 	m.queue.When(func() bool { return txn.over || plan.Finished() && counted() }, deadline, func() {
 		moves, refusal := plan.End()
 		txn.pathsBefore = plan.Reserved()
-		unmoved := txn.overridable(m.unmovedRDMAUsers(m.rdmaAtStake(changeSet), txn.checked))
+		unmoved := txn.overridable(m.rdma.unmovedUsers(m.rdma.atStake(changeSet), txn.checked))
 		result := txn.applyForce(txn.withdrawal(), refusal, unmoved, txn.overridable(m.leftBehind(changeSet)))
-		result.Holds = m.stillHeld(changeSet)
+		result.Holds = m.holds.stillHeld(changeSet)
 		result.Changes = !m.kept(changeSet).Equal(m.records.Set)
 		for _, move := range moves {
 			if move.From != move.To {
@@ -188,5 +188,5 @@ func (txn *localTxn) concerns(s *Session) bool {
 		return s.Group == txn.proposal.Owner
 	}
 	movesItsLink := slices.ContainsFunc(txn.moves, func(move failover.PlannedMove) bool { return s.owns(move.Link) })
-	return movesItsLink || txn.manager.hasQueuePairsAtStake(s, txn.proposal.ChangeSet)
+	return movesItsLink || txn.manager.rdma.hasQueuePairsAtStake(s, txn.proposal.ChangeSet)
 }

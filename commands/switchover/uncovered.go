@@ -20,7 +20,7 @@ func (m *Manager) leftBehind(changeSet hold.ChangeSet) *api.Refusal {
 		var refusal *api.Refusal
 		if uncovered := m.uncovered[change.Port]; uncovered.Matters() {
 			refusal = api.Refusef(api.CodeUncovered, "%s carries %v", place, uncovered)
-		} else if address, found := m.engine.UnheldOnCable(change.Port, m.standing(changeSet)); found {
+		} else if address, found := m.engine.UnheldOnCable(change.Port, m.holds.standing(changeSet)); found {
 			other, _ := m.view.Place(address)
 			refusal = api.Refusef(api.CodeUncovered, "%s shares its cable with %s: drain both", place, other)
 		}
