@@ -1,4 +1,6 @@
 // Package ethtool asks a driver how fast its link is, and why it is down.
+//
+// The package avoids mdlayher/ethtool, whose v0.7.0 omits why a link is down and panics on 800 Gbit/s link modes.
 package ethtool
 
 import (

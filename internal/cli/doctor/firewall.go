@@ -1,52 +1,47 @@
 package doctor
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
 
-	"github.com/vishvananda/netlink/nl"
+	"github.com/google/nftables"
 	"golang.org/x/sys/unix"
 
 	"github.com/nicd/nicd/internal/api"
-	"github.com/nicd/nicd/internal/kernel/rtnl"
 )
 
 // A chain is an nftables chain that filters what the host receives or sends.
 type chain struct {
 	family, table, name string
-	hook                uint32
+	hook                nftables.ChainHook
 	drops               bool // the chain's policy is to drop
 }
 
-var nftFamilies = map[byte]string{unix.NFPROTO_INET: "inet", unix.NFPROTO_IPV4: "ip", unix.NFPROTO_IPV6: "ip6"}
+var nftFamilies = map[nftables.TableFamily]string{
+	nftables.TableFamilyINet: "inet",
+	nftables.TableFamilyIPv4: "ip",
+	nftables.TableFamilyIPv6: "ip6",
+}
 
+// filterChains lists the filter chains on the prerouting, input and output hooks.
 func filterChains() (chains []chain, _ error) {
-	request := nl.NewNetlinkRequest(unix.NFNL_SUBSYS_NFTABLES<<8|unix.NFT_MSG_GETCHAIN, unix.NLM_F_DUMP)
-	request.AddData(&nl.Nfgenmsg{})
-	messages, err := request.Execute(unix.NETLINK_NETFILTER, 0)
+	all, err := new(nftables.Conn).ListChains()
 	if errors.Is(err, unix.EPROTONOSUPPORT) || errors.Is(err, unix.EINVAL) { // the kernel has no nftables
 		return nil, nil
 	}
-	for _, message := range messages {
-		attributes, _ := rtnl.Attributes(message, nl.SizeofNfgenmsg)
-		hook, _ := rtnl.Attributes(attributes[unix.NFTA_CHAIN_HOOK], 0)
-		word := func(kind uint16) string { return unix.ByteSliceToString(attributes[kind]) }
-		number, policy := hook[unix.NFTA_HOOK_HOOKNUM], attributes[unix.NFTA_CHAIN_POLICY]
-		if nftFamilies[message[0]] == "" || word(unix.NFTA_CHAIN_TYPE) != "filter" || len(number) != 4 ||
-			len(policy) != 4 {
+	for _, ch := range all {
+		family := nftFamilies[ch.Table.Family]
+		if family == "" || ch.Type != nftables.ChainTypeFilter || ch.Hooknum == nil || ch.Policy == nil {
 			continue
 		}
-		const drop = 0
-		ch := chain{
-			family: nftFamilies[message[0]], table: word(unix.NFTA_CHAIN_TABLE), name: word(unix.NFTA_CHAIN_NAME),
-			hook: binary.BigEndian.Uint32(number), drops: binary.BigEndian.Uint32(policy) == drop,
-		}
-		switch ch.hook {
+		switch *ch.Hooknum {
 		case unix.NF_INET_PRE_ROUTING, unix.NF_INET_LOCAL_IN, unix.NF_INET_LOCAL_OUT:
-			chains = append(chains, ch)
+			chains = append(chains, chain{
+				family: family, table: ch.Table.Name, name: ch.Name,
+				hook: *ch.Hooknum, drops: *ch.Policy == nftables.ChainPolicyDrop,
+			})
 		}
 	}
 	return chains, err
