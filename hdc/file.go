@@ -73,14 +73,10 @@ func beginFileSession(f File) (*fileSession, *commands.Failure) {
 
 // requestAttach sends the attach request, waits for the reply, and returns the memory's offset and size.
 func (s *fileSession) requestAttach(ctx context.Context, request []byte) (at, size int, _ *commands.Failure) {
-	at, size, err := s.header.RequestSession(s.sessionID, request)
-	if err != nil {
+	at, size, failure := s.header.RequestSession(s.sessionID, request)
+	if failure != nil {
 		s.sessionID = 0
-		result := commands.Para
-		if errors.Is(err, shm.ErrUnclaimed) {
-			result = commands.NoDaemon
-		}
-		return 0, 0, commands.Failf(result, "%v", err)
+		return 0, 0, failure
 	}
 	deadline := time.Now().Add(attachTimeout)
 	for ; ctx.Err() == nil && time.Now().Before(deadline); time.Sleep(shm.PollInterval) {

@@ -2,11 +2,13 @@ package test
 
 import (
 	"bytes"
+	"errors"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
 
+	"github.com/nicd/nicd/commands"
 	"github.com/nicd/nicd/hdc"
 	"github.com/nicd/nicd/internal/lab"
 )
@@ -69,6 +71,23 @@ func TestChannelsInAFile(t *testing.T) {
 
 	c.must(c.AwaitHome(c.ctx), c.a.Ports[0].Cut())
 	c.awaitRow(channel, 1, hdc.Ready, hdc.BackupPort, hdc.LocalPortDown)
+}
+
+func TestBothLibrariesRefuseAFileOfAnotherVersion(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, lab.Spec{})
+	path := filepath.Join(c.Dir, "bar")
+	content := make([]byte, channelSize)
+	copy(content, "nicd-bar\x02") // the magic, and version 2
+	c.must(os.WriteFile(path, content, 0o600))
+
+	_, err := hdc.Attach(c.ctx, hdc.Options{File: hdc.File{Path: path}})
+	if failure, ok := errors.AsType[*commands.Failure](err); !ok || failure.Result != commands.NotSupport {
+		t.Errorf("the Go library returned %#v, want not-support", err)
+	}
+	binary := c.compile("gcc", "-std=c11", "../hdc/c/example/tour.c")
+	tour := c.start(c.a, "env", "NICD_HDC_FILE="+path, binary, "0")
+	tour.until("attach: result 5: the channel has another version")
 }
 
 func TestAChannelsFileThatMisbehaves(t *testing.T) {

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/nicd/nicd/commands"
 )
 
 // FileMagic is "nicd-bar".
@@ -173,25 +175,25 @@ func (h *FileHeader) watch(sessionID uint64, sessionWord, ownHeartbeat, otherHea
 	}
 }
 
-// ErrUnclaimed says that no daemon has served a file yet.
-var ErrUnclaimed = errors.New("no daemon serves the file (is nicd running, with a [[channel]] for it?)")
-
 // RequestSession asks the device for a channel, and returns where the memory will be. The session id must be
 // neither zero nor the previous session's id.
-func (h *FileHeader) RequestSession(sessionID uint64, request []byte) (at, size int, _ error) {
+func (h *FileHeader) RequestSession(sessionID uint64, request []byte) (at, size int, _ *commands.Failure) {
 	if h.words[wordMagic].Load() != FileMagic {
-		return 0, 0, ErrUnclaimed
+		return 0, 0, commands.Failf(commands.NoDaemon,
+			"no daemon serves the file (is nicd running, with a [[channel]] for it?)")
 	}
 	if version := h.words[wordVersion].Load(); version != Version {
-		return 0, 0, fmt.Errorf("the channel has version %d, and this library knows %d", version, Version)
+		return 0, 0, commands.Failf(commands.NotSupport,
+			"the channel has version %d, and this library knows %d", version, Version)
 	}
 	deviceSize := h.words[wordFileSize].Load()
 	if deviceSize < MinFileSize || deviceSize > uint64(len(h.mapped)) {
-		return 0, 0, fmt.Errorf("the daemon uses %d bytes of the file, and this side has %d", deviceSize, len(h.mapped))
+		return 0, 0, commands.Failf(commands.Para,
+			"the daemon uses %d bytes of the file, and this side has %d", deviceSize, len(h.mapped))
 	}
 	at = memoryAt(int(deviceSize))
 	if 8*wordAttachRequest+len(request) > at {
-		return 0, 0, errors.New("the file is too small for so many ranks")
+		return 0, 0, commands.Failf(commands.Para, "the file is too small for so many ranks")
 	}
 	storeBytes(h.words[wordAttachRequest:], request)
 	h.words[wordAttachRequestSize].Store(uint64(len(request)))
