@@ -13,7 +13,20 @@ func (c *cluster) keepsOnLoopback(port *lab.Port) bool {
 	return strings.Contains(c.shell(port.Node, "ip address show dev lo"), " "+port.Address.String()+"/")
 }
 
-func TestAnAddressThatAnotherHostTakesIsLetGo(t *testing.T) {
+// giveAddressToNewHost adds a host that has a port's address, and returns the new host's port. It waits until the old
+// port's node has released the address, and the client's node leaves the link alone.
+func (c *cluster) giveAddressToNewHost(old, client *lab.Port) *lab.Port {
+	c.t.Helper()
+	host, err := c.AddHost("other")
+	c.must(err)
+	port := host.NewPort(0, "eth0", old.Prefix().String())
+	c.must(port.Install())
+	c.await("the address gone from lo", func() bool { return !c.keepsOnLoopback(old) })
+	c.await("the peer leaving the link alone", func() bool { return c.link(client, old).State == api.StateAbsent })
+	return port
+}
+
+func TestAnAddressThatAnotherHostTakesIsReleased(t *testing.T) {
 	bothVersions(t, func(t *testing.T, ipv6 bool) {
 		c := newProtectedCluster(t, lab.Spec{IPv6: ipv6, Settings: quickFailback})
 		old, client := c.a.Ports[0], c.b.Ports[0]
@@ -21,18 +34,13 @@ func TestAnAddressThatAnotherHostTakesIsLetGo(t *testing.T) {
 		c.awaitVia(old, client, "eth1")
 		c.await("the address on lo", func() bool { return c.keepsOnLoopback(old) })
 
-		host, err := c.AddHost("heir")
-		c.must(err)
-		heir := host.NewPort(0, "eth0", old.Prefix().String())
-		c.must(heir.Install())
-		c.await("the address gone from lo", func() bool { return !c.keepsOnLoopback(old) })
-		c.await("the peer leaving the link alone", func() bool { return c.link(client, old).State == api.StateAbsent })
+		newOwner := c.giveAddressToNewHost(old, client)
 		c.wantExit(c.b, 0, "a/eth0 has given up its address", "status")
 		// Without nicd too, a client keeps the old MAC address until its entry expires.
 		c.shell(c.b, "ip neighbour flush dev eth0")
-		c.startTraffic(client, heir).flows()
+		c.startTraffic(client, newOwner).flows()
 
-		c.must(heir.Remove(), old.SetUp())
+		c.must(newOwner.Remove(), old.SetUp())
 		c.shell(c.b, "ip neighbour flush dev eth0")
 		c.must(c.a.AwaitProtected(c.ctx), c.b.AwaitProtected(c.ctx))
 		c.startTraffic(client, old).flows()
@@ -50,20 +58,15 @@ func TestAnotherPortAsksForAnAddressWhileItsOwnIsDown(t *testing.T) {
 			c.shell(c.a, "ip address delete %s dev eth0", old.Prefix())
 			c.await("the address on lo", func() bool { return c.keepsOnLoopback(old) })
 
-			host, err := c.AddHost("heir")
-			c.must(err)
-			heir := host.NewPort(0, "eth0", old.Prefix().String())
-			c.must(heir.Install())
-			c.await("the address gone from lo", func() bool { return !c.keepsOnLoopback(old) })
-			c.await("the link left alone", func() bool { return c.link(client, old).State == api.StateAbsent })
+			newOwner := c.giveAddressToNewHost(old, client)
 			c.shell(c.b, "ip neighbour flush all")
-			c.startTraffic(client, heir).flows()
+			c.startTraffic(client, newOwner).flows()
 		})
 	}
 }
 
 // keepalived's addresses are secondary addresses, which keepalived gives up when their port loses its carrier.
-func TestAPortThatKeepsOnlyOtherAddressesLetsItsOwnGo(t *testing.T) {
+func TestAPortThatKeepsOnlyOtherAddressesReleasesItsOwn(t *testing.T) {
 	t.Parallel()
 	for name, hasCarrier := range map[string]bool{"with a carrier": true, "with none": false} {
 		t.Run(name, func(t *testing.T) {

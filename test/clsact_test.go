@@ -18,9 +18,8 @@ const (
 	verdictDrop   = 2
 )
 
-// addVerdictFilters puts a filter that gives every packet one verdict on both hooks of all the node's ports.
-// The kernel puts a filter in front of those that have its priority already.
-func (c *cluster) addVerdictFilters(node *lab.Node, priority uint16, verdict int32) {
+// newVerdictProgram loads a tc program that gives every packet one verdict.
+func (c *cluster) newVerdictProgram(verdict int32) *ebpf.Program {
 	c.t.Helper()
 	program, err := ebpf.NewProgram(&ebpf.ProgramSpec{
 		Type:         ebpf.SchedCLS,
@@ -28,6 +27,14 @@ func (c *cluster) addVerdictFilters(node *lab.Node, priority uint16, verdict int
 		Instructions: asm.Instructions{asm.Mov.Imm(asm.R0, verdict), asm.Return()},
 	})
 	c.must(err)
+	return program
+}
+
+// addVerdictFilters puts a filter that gives every packet one verdict on both hooks of all the node's ports.
+// The kernel puts a filter in front of those that have its priority already.
+func (c *cluster) addVerdictFilters(node *lab.Node, priority uint16, verdict int32) {
+	c.t.Helper()
+	program := c.newVerdictProgram(verdict)
 	defer program.Close()
 	for _, port := range node.Ports {
 		c.shell(node, "tc qdisc replace dev %s clsact", port.Device)

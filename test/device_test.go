@@ -5,7 +5,6 @@ import (
 	"testing"
 
 	"github.com/cilium/ebpf"
-	"github.com/cilium/ebpf/asm"
 	"github.com/cilium/ebpf/link"
 	"github.com/vishvananda/netlink"
 
@@ -69,12 +68,7 @@ func TestAProgramThatEndsTheChainDoesNotBlindNicd(t *testing.T) {
 	from, to := c.a.Ports[0], c.b.Ports[0]
 	const endChain, passOn = 0, -1
 	goFirst := func(port *lab.Port, verdict int32) {
-		other, err := ebpf.NewProgram(&ebpf.ProgramSpec{
-			Type:         ebpf.SchedCLS,
-			License:      "MIT",
-			Instructions: asm.Instructions{asm.Mov.Imm(asm.R0, verdict), asm.Return()},
-		})
-		c.must(err)
+		other := c.newVerdictProgram(verdict)
 		defer other.Close()
 		c.onDevice(port, func(ifindex int) error {
 			return link.RawAttachProgram(link.RawAttachProgramOptions{
