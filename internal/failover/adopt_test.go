@@ -1,10 +1,11 @@
-package failover
+package failover_test
 
 import (
 	"testing"
 	"time"
 
 	"github.com/nicd/nicd/internal/cluster"
+	"github.com/nicd/nicd/internal/failover"
 	"github.com/nicd/nicd/linkstate"
 )
 
@@ -23,9 +24,9 @@ func TestAnAdoptedStandbyStaysInForce(t *testing.T) {
 			b.cables[1].firewalled = true
 			w.start(b)
 		}, home, none, false},
-		{"moves are paused", func(w *world, a, _ *host) { a.engine.SetPaused(w.now, true) }, home, none, false},
-		{"the home port fails", func(w *world, a, _ *host) {
-			w.setState(a.cables[0], linkstate.PortNoCarrier)
+		{"moves are paused", func(w *world, a, _ *host) { a.Engine.SetPaused(w.Now(), true) }, home, none, false},
+		{"the home port fails", func(_ *world, a, _ *host) {
+			a.cables[0].SetState(linkstate.PortNoCarrier)
 		}, backup, none, false},
 		{"the home path goes silent", func(w *world, a, _ *host) {
 			w.run(time.Second)
@@ -33,11 +34,11 @@ func TestAnAdoptedStandbyStaysInForce(t *testing.T) {
 		}, backup, none, false},
 	} {
 		w, a, b := startedPair(asConfigured)
-		b.engine = nil
+		b.Stop()
 		w.start(a)
 		adopted := cluster.Forwarding{Active: home, Standby: backup}
 		want := cluster.Forwarding{Active: c.active, Standby: c.standby}
-		w.onWork = func(h *host, work Work) {
+		w.onWork = func(h *host, work failover.Work) {
 			for _, update := range work.Updates {
 				got := update.Forwarding
 				if h == a && update.Link == 0 && got != want && got != adopted {
@@ -47,9 +48,9 @@ func TestAnAdoptedStandbyStaysInForce(t *testing.T) {
 		}
 		c.happen(w, a, b)
 		w.run(3 * time.Second)
-		protected := a.engine.Status(w.now).Links[0].Protected
-		if a.forwardings[0] != want || protected != c.protected {
-			t.Errorf("%s: got %+v, protected: %t", c.name, a.forwardings[0], protected)
+		protected := a.Engine.Status(w.Now()).Links[0].Protected
+		if a.Forwarding(0) != want || protected != c.protected {
+			t.Errorf("%s: got %+v, protected: %t", c.name, a.Forwarding(0), protected)
 		}
 	}
 }
@@ -57,16 +58,16 @@ func TestAnAdoptedStandbyStaysInForce(t *testing.T) {
 func TestALinkThatTheKernelMovedIsAdoptedOnItsStandby(t *testing.T) {
 	w, a, b := startedPair(asConfigured)
 	// After a failover and a failback, the peer's generation of the link outranks a new daemon's.
-	w.setState(a.cables[0], linkstate.PortNoCarrier)
+	a.cables[0].SetState(linkstate.PortNoCarrier)
 	w.run(time.Second)
-	w.setState(a.cables[0], linkstate.PortUp)
+	a.cables[0].SetState(linkstate.PortUp)
 	w.run(5 * time.Second)
 	if a.rail(0) != 0 {
 		t.Fatal("the link has not come home")
 	}
-	a.engine = nil
-	w.setState(a.cables[0], linkstate.PortNoCarrier)
-	w.onWork = func(h *host, work Work) {
+	a.Stop()
+	a.cables[0].SetState(linkstate.PortNoCarrier)
+	w.onWork = func(h *host, work failover.Work) {
 		for _, update := range work.Updates {
 			if h == a && update.Link == 0 && update.Forwarding.Active != 1 {
 				t.Errorf("handed out %+v", update.Forwarding)

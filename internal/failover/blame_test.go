@@ -1,4 +1,4 @@
-package failover
+package failover_test
 
 import (
 	"testing"
@@ -23,12 +23,13 @@ func TestALostCarrierIsTheSwitchesOnlyIfPeersShareIt(t *testing.T) {
 		w.startAll()
 		w.run(10 * time.Second)
 		for _, h := range w.hosts[:test.losers] {
-			w.setState(h.cables[0], linkstate.PortNoCarrier)
+			h.cables[0].SetState(linkstate.PortNoCarrier)
 			w.run(test.apart)
 		}
 		w.run(time.Second)
 		for i, h := range w.hosts {
-			if health := h.engine.Status(w.now).Health(false); health.Healthy != (test.isHealthy || i >= test.losers) {
+			health := h.Engine.Status(w.Now()).Health(false)
+			if health.Healthy != (test.isHealthy || i >= test.losers) {
 				t.Errorf("%s: node %d is %v", name, i, health)
 			}
 		}
@@ -37,9 +38,9 @@ func TestALostCarrierIsTheSwitchesOnlyIfPeersShareIt(t *testing.T) {
 
 func TestAnAddressThatAStoppedPeerWasKeepingIsLetGo(t *testing.T) {
 	w, a, b := startedPair(asConfigured)
-	w.setState(b.cables[0], linkstate.PortNoAddress)
+	b.cables[0].SetState(linkstate.PortNoAddress)
 	w.run(time.Second)
-	b.engine = nil
+	b.Stop()
 	w.run(linkstate.KeptAddressLifetime / 2)
 	before := a.rail(0)
 	w.run(linkstate.KeptAddressLifetime)

@@ -1,4 +1,4 @@
-package failover
+package failover_test
 
 import (
 	"maps"
@@ -9,6 +9,7 @@ import (
 
 	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/cluster"
+	"github.com/nicd/nicd/internal/failover"
 	"github.com/nicd/nicd/internal/failover/hold"
 	"github.com/nicd/nicd/internal/peer/wire"
 	"github.com/nicd/nicd/linkstate"
@@ -33,7 +34,7 @@ func (w *world) anyFile(self *host, firstNode, firstRail int) (nodes []cluster.N
 
 func (h *host) linkStatuses(now time.Time) map[[2]netip.Addr]api.Link {
 	links := map[[2]netip.Addr]api.Link{}
-	for _, link := range h.engine.Status(now).Links {
+	for _, link := range h.Engine.Status(now).Links {
 		links[[2]netip.Addr{link.Local, link.Remote}] = link
 	}
 	return links
@@ -43,7 +44,7 @@ func (h *host) linkStatuses(now time.Time) map[[2]netip.Addr]api.Link {
 func TestAReloadNeitherMovesNorUnprotectsALinkThatRemains(t *testing.T) {
 	t.Parallel()
 	const stableNodes, stableRails = 3, 3
-	for seed := range *seeds / 3 {
+	for seed := range seeds() / 3 {
 		w := newWorld(5, 5, seed)
 		for n := range w.config { // so that no stable link relies on a rail that comes and goes
 			w.config[n].Ports[3].NeverBackup = true
@@ -51,17 +52,17 @@ func TestAReloadNeitherMovesNorUnprotectsALinkThatRemains(t *testing.T) {
 		}
 		w.startAll()
 		w.run(time.Second)
-		w.setState(w.hosts[0].cables[0], linkstate.PortNoCarrier)
+		w.hosts[0].cables[0].SetState(linkstate.PortNoCarrier)
 		w.run(time.Second)
 		want := map[*host]map[[2]netip.Addr]api.Link{}
 		for _, h := range w.hosts[:stableNodes] {
-			want[h] = h.linkStatuses(w.now)
+			want[h] = h.linkStatuses(w.Now())
 		}
-		w.onWork = func(h *host, work Work) {
+		w.onWork = func(h *host, work failover.Work) {
 			if len(work.Updates)+len(work.Reports) == 0 {
 				return
 			}
-			got := h.linkStatuses(w.now)
+			got := h.linkStatuses(w.Now())
 			for ends, before := range want[h] {
 				if before.Peer >= w.config[stableNodes].Name || railOf(before.Local) >= stableRails {
 					continue
@@ -74,7 +75,7 @@ func TestAReloadNeitherMovesNorUnprotectsALinkThatRemains(t *testing.T) {
 		}
 		for range 20 {
 			h := w.hosts[w.random.IntN(len(w.hosts))]
-			w.reload(h, w.anyFile(h, stableNodes, stableRails))
+			h.reload(w.anyFile(h, stableNodes, stableRails))
 			w.run(w.anyWait())
 		}
 	}
@@ -87,15 +88,15 @@ func TestNodesThatJoinChangeNoStandbyAndSpreadEvenly(t *testing.T) {
 	a := w.hosts[0]
 	for _, h := range w.hosts {
 		w.start(h)
-		w.reload(h, slices.CompactFunc([]cluster.Node{w.config[0], h.view.Self}, func(x, y cluster.Node) bool {
+		h.reload(slices.CompactFunc([]cluster.Node{w.config[0], h.View.Self}, func(x, y cluster.Node) bool {
 			return x.Name == y.Name
 		}))
 	}
 	var standbys map[[2]netip.Addr]api.Link
 	for count := 2; count <= nodes; count++ {
-		w.reload(a, w.config[:count])
+		a.reload(w.config[:count])
 		w.run(time.Second)
-		now := a.linkStatuses(w.now)
+		now := a.linkStatuses(w.Now())
 		for ends, before := range standbys {
 			if now[ends].Standby != before.Standby {
 				t.Fatalf("with %d nodes, %+v has the standby %s", count, before, now[ends].Standby)
@@ -116,15 +117,15 @@ func TestNodesThatJoinChangeNoStandbyAndSpreadEvenly(t *testing.T) {
 
 func TestBothEndsSettleAfterReloadsAmongFaults(t *testing.T) {
 	t.Parallel()
-	for seed := range *seeds {
+	for seed := range seeds() {
 		w := startedWorld(seed)
 		w.messageLoss = 0.2
 		for range 40 {
 			switch c := w.anyCable(); {
 			case w.random.IntN(8) == 0:
 				w.setHeld(c, true, nil)
-			case w.random.IntN(2) == 0 && c.host.engine != nil:
-				w.reload(c.host, w.anyFile(c.host, 0, 1))
+			case w.random.IntN(2) == 0 && c.host.Engine != nil:
+				c.host.reload(w.anyFile(c.host, 0, 1))
 			default:
 				w.disturb()
 			}
@@ -132,21 +133,21 @@ func TestBothEndsSettleAfterReloadsAmongFaults(t *testing.T) {
 		}
 		w.messageLoss = 0
 		for _, h := range w.hosts {
-			if h.engine == nil {
+			if h.Engine == nil {
 				w.start(h)
 			}
-			w.reload(h, w.config)
+			h.reload(w.config)
 		}
 		w.run(40 * time.Second)
 		for _, h := range w.hosts {
 			unprotected := 0
-			for link := range h.view.LinkIDs() {
+			for link := range h.View.LinkIDs() {
 				w.checkLeastHeld(t, seed, h, link)
-				if l := h.engine.links[link]; l.exists() && !l.protected() {
+				if h.Engine.HasLink(link) && !h.Engine.IsProtected(link) {
 					unprotected++
 				}
 			}
-			if counted := h.engine.events.unprotected; counted != unprotected {
+			if counted := h.Engine.CountedUnprotected(); counted != unprotected {
 				t.Errorf("seed %d: %d links are unprotected, and %d are counted", seed, unprotected, counted)
 			}
 		}
@@ -160,14 +161,14 @@ func TestAReloadHandsOutEveryLinkAgain(t *testing.T) {
 	w.start(w.hosts[1])
 	w.run(time.Second)
 	var updates, reports, peerings int
-	w.onWork = func(h *host, work Work) {
+	w.onWork = func(h *host, work failover.Work) {
 		if h == a {
 			updates += len(work.Updates)
 			reports += len(work.Reports)
 			peerings += len(work.Peerings)
 		}
 	}
-	w.reload(a, w.config)
+	a.reload(w.config)
 	w.run(time.Second)
 	if updates != 4 || reports != 4 || peerings != 2 { // nothing is known of the third node
 		t.Errorf("%d updates, %d reports and %d peerings", updates, reports, peerings)
@@ -190,8 +191,8 @@ func TestALinkWhosePathIsLostInAReloadReturnsHome(t *testing.T) {
 		}
 		nodes := slices.Clone(w.config)
 		nodes[0].Ports = change(slices.Clone(nodes[0].Ports))
-		a.engine.SetHolds(w.now, nil)
-		w.reload(a, nodes)
+		a.Engine.SetHolds(w.Now(), nil)
+		a.reload(nodes)
 		w.run(time.Millisecond)
 		if a.rail(0) != 0 || b.rail(0) != 0 {
 			t.Errorf("%s: the link leaves by rail %d and returns by rail %d", name, a.rail(0), b.rail(0))
@@ -202,27 +203,26 @@ func TestALinkWhosePathIsLostInAReloadReturnsHome(t *testing.T) {
 func TestAReloadKeepsAHoldDownAndWhatRuntimesAskedFor(t *testing.T) {
 	w, a, _ := startedPair(asConfigured)
 	for range 2 { // two flaps earn a hold-down of 4 s
-		w.setState(a.cables[0], linkstate.PortNoCarrier)
+		a.cables[0].SetState(linkstate.PortNoCarrier)
 		w.run(500 * time.Millisecond)
-		w.setState(a.cables[0], linkstate.PortUp)
+		a.cables[0].SetState(linkstate.PortUp)
 		w.run(500 * time.Millisecond)
 	}
-	port := a.view.Self.Ports[1].Address
-	a.engine.SetActive(w.now, 0, true)
-	a.engine.SetHints(w.now, 0, []wire.Hint{{Ports: []netip.Addr{port}, Best: 1}})
-	a.engine.PlanSwitch(w.now, w.now, hold.ChangeSet{Changes: []hold.Change{{Port: port, Hold: true}}}, nil, nil)
-	w.reload(a, w.config)
-	l := a.engine.links[0]
-	if l.activeUsers != 1 || a.engine.activeLinks != 1 || l.ourHints == nil || l.linkPlans == nil {
-		t.Errorf("the link has %+v", l.persistent)
+	port := a.View.Self.Ports[1].Address
+	a.Engine.SetActive(w.Now(), 0, true)
+	a.Engine.SetHints(w.Now(), 0, []wire.Hint{{Ports: []netip.Addr{port}, Best: 1}})
+	a.Engine.PlanSwitch(w.Now(), w.Now(), hold.ChangeSet{Changes: []hold.Change{{Port: port, Hold: true}}}, nil, nil)
+	a.reload(w.config)
+	if isActive, hasHints, hasPlans := a.Engine.Requests(0); !isActive || !hasHints || !hasPlans {
+		t.Errorf("the link is active: %t, has hints: %t, has plans: %t", isActive, hasHints, hasPlans)
 	}
 	w.run(3 * time.Second)
 	if a.rail(0) != 1 {
 		t.Error("the link came home before its hold-down had ended")
 	}
 	w.run(2 * time.Second)
-	if a.rail(0) != 0 || a.engine.Moves() != 2 {
-		t.Errorf("the link is on rail %d after %d moves", a.rail(0), a.engine.Moves())
+	if a.rail(0) != 0 || a.Engine.Moves() != 2 {
+		t.Errorf("the link is on rail %d after %d moves", a.rail(0), a.Engine.Moves())
 	}
 }
 
@@ -231,17 +231,17 @@ func TestASwitchPlanOutlivesAReloadThatRemovesAPeer(t *testing.T) {
 		w := newWorld(3, 2, 0)
 		w.startAll()
 		w.run(time.Second)
-		a, port := w.hosts[0], w.hosts[0].view.Self.Ports[0].Address
+		a, port := w.hosts[0], w.hosts[0].View.Self.Ports[0].Address
 		changes := hold.ChangeSet{Changes: []hold.Change{{Port: port, Hold: true}}}
-		plan := a.engine.PlanSwitch(w.now, w.now, changes, nil, []Hold{{Port: port}})
+		plan := a.Engine.PlanSwitch(w.Now(), w.Now(), changes, nil, []failover.Hold{{Port: port}})
 		if provenFirst {
 			w.run(100 * time.Millisecond)
 		}
-		w.reload(a, slices.Delete(slices.Clone(w.config), 1, 2))
+		a.reload(slices.Delete(slices.Clone(w.config), 1, 2))
 		w.run(100 * time.Millisecond)
 		isFinished := plan.Finished()
 		moves, refusal := plan.End()
-		if !isFinished || refusal != nil || len(moves) != 1 || a.view.Paths[moves[0].To].Local != 1 {
+		if !isFinished || refusal != nil || len(moves) != 1 || a.View.Paths[moves[0].To].Local != 1 {
 			t.Errorf("finished: %t, with the moves %v and the refusal %v", isFinished, moves, refusal)
 		}
 	}

@@ -1,9 +1,11 @@
-package failover
+package failover_test
 
 import (
 	"testing"
 	"time"
 
+	"github.com/nicd/nicd/internal/cluster"
+	"github.com/nicd/nicd/internal/failover"
 	"github.com/nicd/nicd/linkstate"
 )
 
@@ -12,14 +14,14 @@ func TestNoCauseMovesALinkWithoutABound(t *testing.T) {
 	w, a, _ := startedPair(asConfigured)
 	const length = 4 * time.Second
 	for i := range int(length / (10 * time.Millisecond)) {
-		w.setState(a.cables[i%2], linkstate.PortNoCarrier)
+		a.cables[i%2].SetState(linkstate.PortNoCarrier)
 		w.run(time.Millisecond)
-		w.setState(a.cables[i%2], linkstate.PortUp)
+		a.cables[i%2].SetState(linkstate.PortUp)
 		w.run(9 * time.Millisecond)
 	}
 	const ends = 2
-	bound := ends * len(a.engine.links) * (moveBurst + int(length/moveCost))
-	if moves := a.engine.Moves(); moves < moveBurst || moves > bound {
+	bound := ends * len(a.View.Links) * (failover.MoveBurst + int(length/failover.MoveCost))
+	if moves := a.Engine.Moves(); moves < failover.MoveBurst || moves > bound {
 		t.Errorf("%d moves in %v, and the bound is %d", moves, length, bound)
 	}
 }
@@ -28,21 +30,12 @@ func TestNoCauseMovesALinkWithoutABound(t *testing.T) {
 func TestEndsThatDisagreeAboutLossMoveALinkOnlyNowAndThen(t *testing.T) {
 	w, a, b := startedPair(asConfigured)
 	for i, h := range []*host{a, b} {
-		for rail, p := range h.engine.paths {
-			p.monitor.lossy = true
-			p.monitor.lossHistory = 1
-			p.monitor.testRounds = roundsRemembered
-			p.monitor.testedAt = w.now
-			p.monitor.smallLoss = 0.01
-			if rail == i {
-				p.monitor.smallLoss = 0.3
-			}
-		}
-		h.engine.wake(w.now, h.engine.peers[0])
+		h.Engine.SetLossy(w.Now(), cluster.PathID(i), 0.3)
+		h.Engine.SetLossy(w.Now(), cluster.PathID(1-i), 0.01)
 	}
-	w.run(testAgainAfter / 2)
-	if moves := a.engine.Moves(); moves == 0 || moves > 2*len(a.engine.links) {
-		t.Errorf("%d moves in %v", moves, testAgainAfter/2)
+	w.run(failover.TestAgainAfter / 2)
+	if moves := a.Engine.Moves(); moves == 0 || moves > 2*len(a.View.Links) {
+		t.Errorf("%d moves in %v", moves, failover.TestAgainAfter/2)
 	}
 }
 
@@ -52,12 +45,13 @@ func TestAlarmsThatComeBeforeEachStepHideNoVerdict(t *testing.T) {
 	a := w.hosts[0]
 	w.startAll()
 	w.run(time.Second)
-	w.hosts[1].engine = nil
+	w.hosts[1].Stop()
 	a.cables[0].dropsOut = true
 	var alarm func()
 	alarm = func() {
-		a.engine.Alarm(w.now, 0)
-		w.after(time.Nanosecond, func() { w.after(a.engine.paths[0].Due().Sub(w.now), alarm) })
+		a.Engine.Alarm(w.Now(), 0)
+		a.Wake()
+		w.After(time.Nanosecond, func() { w.After(a.Engine.Detector(0).Due().Sub(w.Now()), alarm) })
 	}
 	alarm()
 	w.run(50 * time.Millisecond)
@@ -72,15 +66,15 @@ func TestALinkWhosePortsFailBeforeItsVerdictIsDown(t *testing.T) {
 	w.startAll()
 	w.run(time.Second)
 	a.cables[0].dropsOut = true
-	a.engine.Alarm(w.now, 0)
-	for a.engine.links[0].corroboration.control == nil {
+	a.Engine.Alarm(w.Now(), 0)
+	for !a.Engine.HasControlPath(0) {
 		w.run(100 * time.Microsecond)
 	}
 	for _, c := range a.cables {
-		w.setState(c, linkstate.PortNoCarrier)
+		c.SetState(linkstate.PortNoCarrier)
 	}
 	w.run(time.Second)
-	if report := a.engine.Report(0); !report.NoPath {
+	if report := a.Engine.Report(0); !report.NoPath {
 		t.Errorf("got %+v", report)
 	}
 }
@@ -90,10 +84,10 @@ func TestABanOnDetoursUnprotectsBothEndsAtOnce(t *testing.T) {
 	w.startAll()
 	w.run(time.Second)
 	for _, ban := range []string{"has a filter", ""} {
-		w.hosts[0].engine.SetDetourBan(w.now, 0, ban)
+		w.hosts[0].Engine.SetDetourBan(w.Now(), 0, ban)
 		w.run(10 * time.Millisecond)
 		for _, h := range w.hosts {
-			if link := h.engine.Status(w.now).Links[0]; link.Protected != (ban == "") {
+			if link := h.Engine.Status(w.Now()).Links[0]; link.Protected != (ban == "") {
 				t.Errorf("with the ban %q: %+v", ban, link)
 			}
 		}

@@ -15,7 +15,7 @@ type fakeWire func(sample Sample) (passes bool)
 // runTestRounds runs some test rounds over a wire, and reports whether the path was ever found lossy.
 func runTestRounds(m *lossMonitor, testRounds int, wire fakeWire, delays SampleCounts) bool {
 	for i := range testRounds {
-		now := epoch.Add(time.Duration(i) * 110 * time.Millisecond)
+		now := Epoch.Add(time.Duration(i) * 110 * time.Millisecond)
 		m.begin(now, testRoundSize, true)
 		counts := delays
 		for m.round.sent < m.round.size {

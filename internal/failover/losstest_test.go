@@ -1,4 +1,4 @@
-package failover
+package failover_test
 
 import (
 	"testing"
@@ -15,47 +15,19 @@ func TestEachOfAPortsPathsGetsItsTurnAtTheLossTest(t *testing.T) {
 	w.start(a)
 	for i, h := range w.hosts[1:] {
 		w.start(h)
-		w.reload(h, []cluster.Node{w.config[0], w.config[1+i]})
+		h.reload([]cluster.Node{w.config[0], w.config[1+i]})
 	}
 	w.run(3 * time.Second)
-	w.setState(a.cables[0], linkstate.PortNoCarrier)
+	a.cables[0].SetState(linkstate.PortNoCarrier)
 	w.run(time.Second)
 	for _, h := range w.hosts[1+clean:] {
 		h.cables[0].loss = 0.05
 	}
-	w.setState(a.cables[0], linkstate.PortUp)
+	a.cables[0].SetState(linkstate.PortUp)
 	w.run(12 * time.Second)
 	for peer := range peers {
 		if isHome := a.rail(cluster.LinkID(2*peer)) == 0; isHome != (peer < clean) {
 			t.Errorf("peer %d: at home is %v", peer, isHome)
-		}
-	}
-}
-
-func TestOnlyPathsBeyondTheMostThatCanWaitSkipTheLossTest(t *testing.T) {
-	for name, test := range map[string]struct{ paths, lossEvery, leastSkipped, mostSkipped int }{
-		"few enough":   {paths: mostWaiting, lossEvery: 1e6},
-		"too many":     {paths: 5000, lossEvery: 1e6, leastSkipped: 3800, mostSkipped: 5000 - mostWaiting},
-		"with a fault": {paths: 5000, lossEvery: passesToSkip},
-	} {
-		tests := lossTests{testRounds: testsAtOnce}
-		for range test.paths {
-			tests.admit(&path{needsLossTest: true})
-		}
-		tested, skipped := &path{monitor: lossMonitor{cleanRounds: cleanRoundsToPass}}, 0
-		for round := 1; len(tests.waiting) > 0; round++ {
-			lost := 0
-			if round%test.lossEvery == 0 {
-				lost = 1
-			}
-			for _, ready := range tests.noteTestRound(tested, lost) {
-				if !ready.needsLossTest {
-					skipped++
-				}
-			}
-		}
-		if skipped < test.leastSkipped || skipped > test.mostSkipped {
-			t.Errorf("%s: %d paths skipped the test", name, skipped)
 		}
 	}
 }

@@ -1,4 +1,4 @@
-package failover
+package failover_test
 
 import (
 	"fmt"
@@ -8,8 +8,9 @@ import (
 	"time"
 
 	"github.com/nicd/nicd/internal/api"
-	"github.com/nicd/nicd/internal/cluster"
+	"github.com/nicd/nicd/internal/failover"
 	"github.com/nicd/nicd/internal/failover/hold"
+	"github.com/nicd/nicd/internal/sim/simtest"
 )
 
 func TestADetoursMTU(t *testing.T) {
@@ -29,33 +30,34 @@ func TestADetoursMTU(t *testing.T) {
 		{traits: "routed shared small prefixes", mtu: 1380, prefix: 1380, smallBackup: true},
 	} {
 		has := func(trait string) bool { return strings.Contains(c.traits, trait) }
-		w, a, _ := startedPair(func(w *world, _, b *host) {
-			for _, end := range w.wires {
-				end.routed = has("routed")
-			}
+		fabric := simtest.Rails
+		if has("routed") {
+			fabric = simtest.Routed
+		}
+		w, a, _ := startedPairOn(fabric, func(w *world, _, b *host) {
 			b.predatesLabels = has("old")
 			if has("shared") {
-				b.labels = func(cluster.LinkID) uint8 { return 1 }
+				b.onlyLabel = 1
 			}
 			if has("small") {
-				b.cables[1].mtu = 1400
+				b.cables[1].MTU = 1400
 			}
 			if has("prefixes") {
 				w.config[1].Ports[0].Prefixes = []netip.Prefix{netip.MustParsePrefix("10.244.2.0/24")}
 			}
 		})
 		if has("measured") {
-			a.engine.SetPathMTU(w.now, 1, 1300)
+			a.Engine.SetPathMTU(w.Now(), 1, 1300)
 		}
-		status := a.engine.Status(w.now).Links[0]
+		status := a.Engine.Status(w.Now()).Links[0]
 		figure := strings.Contains(status.Reason, fmt.Sprintf("is %d, not 1500", c.mtu))
 		if (status.Code == api.CodeSmallBackup) != c.smallBackup || figure != c.smallBackup {
 			t.Errorf("%q: the status is %+v", c.traits, status.Why)
 		}
 
-		port := a.view.Self.Ports[0].Address
+		port := a.View.Self.Ports[0].Address
 		changes := hold.ChangeSet{Changes: []hold.Change{{Port: port, Hold: true}}}
-		plan := a.engine.PlanSwitch(w.now, w.now, changes, nil, []Hold{{Port: port}})
+		plan := a.Engine.PlanSwitch(w.Now(), w.Now(), changes, nil, []failover.Hold{{Port: port}})
 		w.run(10 * time.Millisecond)
 		moves, refusal := plan.End()
 		if refusal != nil || len(moves) != 1 || moves[0].MTU.To != c.mtu || moves[0].PrefixMTU.To != c.prefix {

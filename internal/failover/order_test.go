@@ -1,4 +1,4 @@
-package failover
+package failover_test
 
 import (
 	"slices"
@@ -18,12 +18,12 @@ func TestALinkWithRDMATakesAPortWithoutItLast(t *testing.T) {
 				if i == lacking {
 					ports[bare] = linkstate.RDMA{}
 				}
-				h.engine.SetRDMA(w.now, ports)
+				h.Engine.SetRDMA(w.Now(), ports)
 			}
 			a, b := w.hosts[0], w.hosts[1]
 			for _, step := range [][2]int{{0, 3 - bare}, {3 - bare, bare}} {
 				w.run(time.Second)
-				w.setState(a.cables[step[0]], linkstate.PortNoCarrier)
+				a.cables[step[0]].SetState(linkstate.PortNoCarrier)
 				w.run(time.Second)
 				if a.rail(0) != step[1] || b.rail(0) != step[1] {
 					t.Errorf("node %d lacks RDMA on rail %d: got rails %d and %d", lacking, bare, a.rail(0), b.rail(0))

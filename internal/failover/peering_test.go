@@ -1,4 +1,4 @@
-package failover
+package failover_test
 
 import (
 	"net/netip"
@@ -7,13 +7,19 @@ import (
 	"time"
 
 	"github.com/nicd/nicd/internal/cluster"
+	"github.com/nicd/nicd/internal/failover"
 	"github.com/nicd/nicd/internal/peer/wire"
+	"github.com/nicd/nicd/internal/sim/simtest"
 	"github.com/nicd/nicd/linkstate"
 )
 
 // startedPair calls prepare on two nodes with two rails, and then starts both.
 func startedPair(prepare func(w *world, a, b *host)) (w *world, a, b *host) {
-	w = newWorld(2, 2, 0)
+	return startedPairOn(simtest.Rails, prepare)
+}
+
+func startedPairOn(fabric simtest.Fabric, prepare func(w *world, a, b *host)) (w *world, a, b *host) {
+	w = newWorldOn(fabric, 2, 2, 0)
 	a, b = w.hosts[0], w.hosts[1]
 	prepare(w, a, b)
 	w.start(a)
@@ -27,7 +33,7 @@ func asConfigured(*world, *host, *host) {}
 // recordPeerings gathers the values that a host's engine hands out for its first link from now on.
 func (w *world) recordPeerings(of *host) *[]cluster.Peering {
 	var values []cluster.Peering
-	w.onWork = func(h *host, work Work) {
+	w.onWork = func(h *host, work failover.Work) {
 		for _, update := range work.Peerings {
 			if h == of && update.Link == 0 {
 				values = append(values, update.Peering)
@@ -46,7 +52,7 @@ var (
 
 func TestAPeeringSaysWhatThePeerReported(t *testing.T) {
 	labelAll := func(label uint8) func(*world, *host, *host) {
-		return func(_ *world, _, b *host) { b.labels = func(cluster.LinkID) uint8 { return label } }
+		return func(_ *world, _, b *host) { b.onlyLabel = label }
 	}
 	for _, c := range []struct {
 		name    string
@@ -54,18 +60,18 @@ func TestAPeeringSaysWhatThePeerReported(t *testing.T) {
 		want    cluster.Peering
 	}{
 		{"a label", asConfigured, labelOne},
-		{"no label", labelAll(0), noLabel},
+		{"no label", func(_ *world, _, b *host) { b.givesNoLabels = true }, noLabel},
 		{"a later version's label", labelAll(14), noLabel},
 		{"a shared label", labelAll(7), sharedLabel},
 		{"an older version", func(_ *world, _, b *host) { b.predatesLabels = true }, olderVersion},
 		{"ports that never answered each other", func(w *world, a, b *host) {
 			w.config[0].Ports[0].Rail = ""
-			a.cables[0].routed = true
-			b.cables[0].routed = true
+			a.cables[0].Subnet = netip.PrefixFrom(a.cables[0].Address, 32)
+			b.cables[0].Subnet = netip.PrefixFrom(b.cables[0].Address, 32)
 		}, cluster.Peering{Accepts: true}},
 	} {
-		if _, a, _ := startedPair(c.prepare); a.peerings[0] != c.want {
-			t.Errorf("%s: got %+v", c.name, a.peerings[0])
+		if _, a, _ := startedPair(c.prepare); a.Peering(0) != c.want {
+			t.Errorf("%s: got %+v", c.name, a.Peering(0))
 		}
 	}
 }
@@ -74,45 +80,44 @@ func TestPrefixesCountOnlyWhileTheFilesAgree(t *testing.T) {
 	w, a, b := startedPair(func(w *world, _, _ *host) {
 		w.config[0].Ports[0].Prefixes = []netip.Prefix{netip.MustParsePrefix("10.244.1.0/24")}
 	})
-	if !a.peerings[0].Prefixes || !b.peerings[0].Prefixes || a.peerings[1].Prefixes {
-		t.Errorf("with one file: %+v and %+v", a.peerings, b.peerings)
+	if !a.Peering(0).Prefixes || !b.Peering(0).Prefixes || a.Peering(1).Prefixes {
+		t.Errorf("with one file: %+v and %+v", a.Peering(0), b.Peering(0))
 	}
 	w.config[0].Ports = slices.Clone(w.config[0].Ports)
 	w.config[0].Ports[0].Prefixes = []netip.Prefix{netip.MustParsePrefix("10.244.2.0/24")}
-	b.view, _ = cluster.NewView(w.config, "b")
-	w.start(b)
+	w.startWith(b, w.config)
 	w.run(time.Second)
-	if a.peerings[0].Prefixes || b.peerings[0].Prefixes {
-		t.Errorf("with two files: %+v and %+v", a.peerings, b.peerings)
+	if a.Peering(0).Prefixes || b.Peering(0).Prefixes {
+		t.Errorf("with two files: %+v and %+v", a.Peering(0), b.Peering(0))
 	}
 }
 
 func TestWhatClearsAPeering(t *testing.T) {
 	// linkless hands a the state of a daemon on b that has confirmed no link yet.
 	linkless := func(w *world, a, b *host, role wire.Role) {
-		state := b.engine.stateFor(b.engine.peers[0], false)
+		state := b.Engine.StateFor(0)
 		state.Links = nil
 		state.Role = role
-		b.engine = nil
-		a.engine.receiveState(w.now, a.engine.peers[0], state)
+		b.Stop()
+		a.Engine.ReceiveState(w.Now(), 0, state)
 	}
 	for _, c := range []struct {
 		name   string
 		happen func(w *world, a, b *host)
 		want   []cluster.Peering
 	}{
-		{"the peer restarts", func(w *world, _, b *host) { w.start(b) }, nil},
-		{"the peer's daemon stops", func(_ *world, _, b *host) { b.engine = nil }, nil},
+		{"the peer restarts", func(w *world, _, b *host) { w.start(b) }, []cluster.Peering{labelOne}},
+		{"the peer's daemon stops", func(_ *world, _, b *host) { b.Stop() }, nil},
 		{"the peer's state lacks the link", func(w *world, a, b *host) { linkless(w, a, b, wire.Steering) }, nil},
-		{"the link moves", func(w *world, _, b *host) { w.setState(b.cables[0], linkstate.PortNoCarrier) }, nil},
+		{"the link moves", func(_ *world, _, b *host) { b.cables[0].SetState(linkstate.PortNoCarrier) }, nil},
 		{"this node restarts", func(w *world, a, _ *host) { w.start(a) }, []cluster.Peering{labelOne}},
 		{"both restart", func(w *world, a, b *host) {
 			w.start(a)
 			linkless(w, a, b, wire.Steering)
 		}, nil},
 		{"this node reboots and hears nothing", func(w *world, a, b *host) {
-			b.engine = nil
-			a.view = nil
+			b.Stop()
+			a.Reboot()
 			w.start(a)
 		}, nil},
 		{"the peer is downgraded", func(w *world, _, b *host) {
@@ -120,14 +125,14 @@ func TestWhatClearsAPeering(t *testing.T) {
 			w.start(b)
 		}, []cluster.Peering{olderVersion}},
 		{"the peer reboots", func(w *world, _, b *host) {
-			b.view = nil
+			b.Reboot()
 			w.start(b)
 		}, []cluster.Peering{{Accepts: true}, {Accepts: true, Decodes: true, Label: 1}, labelOne}},
 		{"the peer leaves", func(w *world, a, b *host) { linkless(w, a, b, wire.Leaving) }, []cluster.Peering{{}}},
 		{"the peer's file loses the port", func(w *world, _, b *host) {
 			nodes := slices.Clone(w.config)
 			nodes[1].Ports = nodes[1].Ports[1:]
-			w.reload(b, nodes)
+			b.reload(nodes)
 		}, []cluster.Peering{{}}},
 	} {
 		w, a, b := startedPair(asConfigured)
@@ -141,21 +146,18 @@ func TestWhatClearsAPeering(t *testing.T) {
 }
 
 func TestNoProofIsAskedForBeforeItsLabelIsHandedOut(t *testing.T) {
-	for seed := range *seeds {
+	for seed := range seeds() {
 		w := newWorld(3, 2, seed)
 		w.messageLoss = 0.3
 		asked := 0
-		w.onWork = func(h *host, work Work) {
-			for _, update := range work.Peerings {
-				h.peerings[update.Link] = update.Peering
-			}
+		w.onWork = func(h *host, work failover.Work) {
 			for _, message := range work.Messages {
 				if proof := message.Message.Proof; proof == nil || proof.IsAnswer {
 					continue
 				}
 				asked++
-				if h.peerings[message.Link].Label == 0 {
-					t.Fatalf("seed %d: %s asks for a proof without a label", seed, h.view.Self.Name)
+				if h.Peering(message.Link).Label == 0 {
+					t.Fatalf("seed %d: %s asks for a proof without a label", seed, h.View.Self.Name)
 				}
 			}
 		}
@@ -170,15 +172,15 @@ func TestNoProofIsAskedForBeforeItsLabelIsHandedOut(t *testing.T) {
 func TestANewLabelIsProvenAtOnceAndTheLinkStaysProtected(t *testing.T) {
 	w, a, b := startedPair(func(_ *world, _, b *host) { b.predatesLabels = true })
 	proven := false
-	w.onWork = func(h *host, work Work) {
+	w.onWork = func(h *host, work failover.Work) {
 		if h != a {
 			return
 		}
-		if !a.engine.links[0].protected() {
+		if !a.Engine.IsProtected(0) {
 			t.Error("the link is not protected")
 		}
 		if len(work.Peerings) > 0 {
-			proven = slices.ContainsFunc(work.Messages, func(message Message) bool {
+			proven = slices.ContainsFunc(work.Messages, func(message failover.Message) bool {
 				return message.Message.Proof != nil && !message.Message.Proof.IsAnswer && message.Link == 0
 			})
 		}

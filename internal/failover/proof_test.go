@@ -1,9 +1,10 @@
-package failover
+package failover_test
 
 import (
 	"net/netip"
 	"testing"
 
+	"github.com/nicd/nicd/internal/failover"
 	"github.com/nicd/nicd/internal/peer/wire"
 	"github.com/nicd/nicd/linkstate"
 )
@@ -38,14 +39,14 @@ func TestAProofCountsOnlyIfItArrivesAsTrafficMust(t *testing.T) {
 		{name: "the peer observes", peers: wire.Observing, device: backupDevice, addresses: link, counts: true},
 	} {
 		w, a, _ := startedPair(asConfigured)
-		w.setState(a.cables[0], c.home)
-		a.engine.settings.Role = c.own
+		a.cables[0].SetState(c.home)
+		a.Engine.Settings().Role = c.own
 		if c.peers == wire.Observing {
-			a.engine.peers[0].state = peerObserving
+			a.Engine.SetObserving(0)
 		}
-		at := Arrival{Ifindex: c.device, Local: c.addresses.Receiver, Remote: c.addresses.Sender}
-		a.engine.Receive(w.now, 0, at, wire.Message{Proof: &wire.Proof{Link: link, Path: backup}})
-		if answered := len(a.engine.peers[0].replies) > 0; answered != c.counts {
+		at := failover.Arrival{Ifindex: c.device, Local: c.addresses.Receiver, Remote: c.addresses.Sender}
+		a.Engine.Receive(w.Now(), 0, at, wire.Message{Proof: &wire.Proof{Link: link, Path: backup}})
+		if answered := a.Engine.HasReplies(0); answered != c.counts {
 			t.Errorf("%s: answered: %t", c.name, answered)
 		}
 	}

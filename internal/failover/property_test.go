@@ -1,4 +1,4 @@
-package failover
+package failover_test
 
 import (
 	"flag"
@@ -7,10 +7,18 @@ import (
 	"time"
 
 	"github.com/nicd/nicd/internal/cluster"
+	"github.com/nicd/nicd/internal/sim/simtest"
 	"github.com/nicd/nicd/linkstate"
 )
 
-var seeds = flag.Uint64("seeds", 150, "how many random histories each property test tries")
+var seedCount = flag.Uint64("seeds", 150, "how many random histories each property test tries; a third with -short")
+
+func seeds() uint64 {
+	if testing.Short() {
+		return *seedCount / 3
+	}
+	return *seedCount
+}
 
 func (w *world) anyCable() *cable {
 	h := w.hosts[w.random.IntN(len(w.hosts))]
@@ -22,8 +30,17 @@ func (w *world) anyWait() time.Duration {
 	return time.Duration(w.random.Int64N(int64(50*time.Microsecond) << w.random.IntN(16)))
 }
 
+// startedWorld has three nodes. The seed picks the fabric and the number of ports.
 func startedWorld(seed uint64) *world {
-	w := newWorld(3, 2+int(seed%3), seed)
+	layouts := []struct {
+		fabric simtest.Fabric
+		ports  int
+	}{
+		{simtest.Rails, 2}, {simtest.Rails, 3}, {simtest.Rails, 4},
+		{simtest.Flat, 2}, {simtest.Flat, 3}, {simtest.Routed, 2}, {simtest.Routed, 3},
+	}
+	layout := layouts[seed%uint64(len(layouts))]
+	w := newWorldOn(layout.fabric, 3, layout.ports, seed)
 	w.startAll()
 	w.run(time.Second)
 	return w
@@ -32,29 +49,29 @@ func startedWorld(seed uint64) *world {
 func (w *world) disturb() {
 	switch c := w.anyCable(); w.random.IntN(10) {
 	case 0:
-		w.setState(c, linkstate.PortNoCarrier)
+		c.SetState(linkstate.PortNoCarrier)
 	case 1:
-		w.setState(c, linkstate.PortAdminDown)
+		c.SetState(linkstate.PortAdminDown)
 	case 2:
 		c.dropsIn = true
 	case 3:
 		c.dropsOut = true
 	case 4:
-		c.host.engine = nil
+		c.host.Stop()
 	case 5:
 		w.start(c.host)
 	case 6: // a reboot
-		c.host.view = nil
+		c.host.Reboot()
 		w.start(c.host)
 	default:
 		c.dropsIn, c.dropsOut = false, false
-		w.setState(c, linkstate.PortUp)
+		c.SetState(linkstate.PortUp)
 	}
 }
 
 func TestBothEndsSettleOnAPathThatWorks(t *testing.T) {
 	t.Parallel()
-	for seed := range *seeds {
+	for seed := range seeds() {
 		w := startedWorld(seed)
 		w.messageLoss = 0.2
 		for range 25 {
@@ -63,35 +80,16 @@ func TestBothEndsSettleOnAPathThatWorks(t *testing.T) {
 		}
 		w.messageLoss = 0
 		for _, h := range w.hosts {
-			if h.engine == nil {
+			if h.Engine == nil {
 				w.start(h)
 			}
 		}
 		w.run(40 * time.Second) // beyond the longest hold-down
 		for _, h := range w.hosts {
-			for link := range h.view.LinkIDs() {
-				w.checkSettled(t, seed, h, link)
+			for link := range h.View.LinkIDs() {
+				w.checkLeastHeld(t, seed, h, link)
 			}
 		}
-	}
-}
-
-func (w *world) checkSettled(t *testing.T, seed uint64, h *host, link cluster.LinkID) {
-	t.Helper()
-	home := h.view.Home(link)
-	local, remote := w.ends(h, home)
-	works := func(c *cable) bool {
-		return passes(c, remote.host.cables[c.rail]) && passes(remote.host.cables[c.rail], c)
-	}
-	back, _ := remote.host.view.FindLink(h.view.Remote(home).Address, h.view.Local(home).Address)
-	ours, theirs := h.rail(link), remote.host.rail(back)
-	switch {
-	case !slices.ContainsFunc(h.cables, works):
-		if h.engine.links[link].protected() {
-			t.Errorf("seed %d: %s has no path and is called protected", seed, h.engine.paths[home])
-		}
-	case ours != theirs || !works(h.cables[ours]) || works(local) && ours != local.rail:
-		t.Errorf("seed %d: %s leaves by rail %d and returns by rail %d", seed, h.engine.paths[home], ours, theirs)
 	}
 }
 
@@ -102,7 +100,7 @@ func TestASlowBackupDelaysAMoveOnlyByItsRoundTrips(t *testing.T) {
 		a, b := w.hosts[0], w.hosts[1]
 		b.cables[1].queue = queue
 		w.run(time.Second)
-		w.keepSending(a, 0)
+		w.send(a, 0, fastStream)
 		b.cables[0].dropsIn = true
 		w.run(15*time.Millisecond + 3*queue)
 		if a.rail(0) != 1 {
@@ -113,32 +111,32 @@ func TestASlowBackupDelaysAMoveOnlyByItsRoundTrips(t *testing.T) {
 
 func TestNothingButADeadPathMovesALink(t *testing.T) {
 	t.Parallel()
-	for seed := range *seeds / 5 {
+	for seed := range seeds() / 5 {
 		w := startedWorld(seed)
 		w.messageLoss = 0.2
-		w.keepSending(w.hosts[0], 0)
-		w.keepSending(w.hosts[1], 1)
+		w.send(w.hosts[0], 0, fastStream)
+		w.send(w.hosts[1], 1, fastStream)
 		for range 20 {
 			// No freeze moves a link, nor do 5 ms of queues in a round trip. The two together may, so a seed has one
 			// kind.
 			switch c, kind := w.anyCable(), w.random.IntN(4); {
 			case kind < 2 && seed%2 == 0:
-				c.host.thaws = latest(c.host.thaws, w.now.Add(w.anyWait()))
+				c.host.thaws = w.Now().Add(max(c.host.thaws.Sub(w.Now()), w.anyWait()))
 			case kind < 2:
-				for _, other := range w.wires {
+				for _, other := range w.cables {
 					other.queue = 0
 				}
 				w.run(10 * time.Millisecond)
 				c.queue = 5 * time.Millisecond
 			case kind == 2:
-				c.host.engine = nil
+				c.host.Stop()
 			default:
 				w.start(c.host)
 			}
 			w.run(w.anyWait())
 			for _, h := range w.hosts {
-				if h.engine != nil && h.engine.Moves() > 0 {
-					t.Fatalf("seed %d: node %s moved a link at %v", seed, h.view.Self.Name, w.now.Sub(epoch))
+				if h.Engine != nil && h.Engine.Moves() > 0 {
+					t.Fatalf("seed %d: node %s moved a link at %v", seed, h.View.Self.Name, w.Now().Sub(epoch))
 				}
 			}
 		}
@@ -147,7 +145,7 @@ func TestNothingButADeadPathMovesALink(t *testing.T) {
 
 func TestALinkEndsOnTheLeastHeldPathThatWorks(t *testing.T) {
 	t.Parallel()
-	for seed := range *seeds {
+	for seed := range seeds() {
 		w := startedWorld(seed)
 		w.messageLoss = 0.2
 		for range 25 {
@@ -160,54 +158,84 @@ func TestALinkEndsOnTheLeastHeldPathThatWorks(t *testing.T) {
 		}
 		w.messageLoss = 0
 		for _, h := range w.hosts {
-			if h.engine == nil {
+			if h.Engine == nil {
 				w.start(h)
 			}
 		}
 		w.run(40 * time.Second)
 		for _, h := range w.hosts {
-			for link := range h.view.LinkIDs() {
+			for link := range h.View.LinkIDs() {
 				w.checkLeastHeld(t, seed, h, link)
 			}
 		}
 	}
 }
 
+// What a path costs a link, from best to worst.
+const (
+	free = iota
+	heldByJob
+	heldByOperator
+	broken
+)
+
+func (w *world) cost(h *host, path cluster.PathID) int {
+	near, far := w.ends(h, path)
+	if !passes(near, far) || !passes(far, near) {
+		return broken
+	}
+	cost := free
+	for _, held := range slices.Concat(h.holds, far.host.holds) {
+		switch {
+		case held.Port != near.Address && held.Port != far.Address:
+		case held.Group == nil:
+			return heldByOperator
+		default:
+			cost = heldByJob
+		}
+	}
+	return cost
+}
+
+// checkLeastHeld checks that both ends have a link on one path, which costs the least and is the home if that is free.
 func (w *world) checkLeastHeld(t *testing.T, seed uint64, h *host, link cluster.LinkID) {
 	t.Helper()
-	home := h.view.Home(link)
-	_, remote := w.ends(h, home)
-	const broken = operatorHold + 1
-	var costs []level
-	for rail, near := range h.cables {
-		far, cost := remote.host.cables[rail], free
-		for _, held := range slices.Concat(h.holds, remote.host.holds) {
-			if w.wires[held.Port].rail == rail {
-				cost = max(cost, levelOf(held.Group))
-			}
-		}
-		if !passes(near, far) || !passes(far, near) {
-			cost = broken
-		}
-		costs = append(costs, cost)
+	home := h.View.Home(link)
+	var costs []int
+	for path := range h.View.PathsOf(h.View.Paths[home].Peer) {
+		costs = append(costs, w.cost(h, path))
 	}
-	back, _ := remote.host.view.FindLink(h.view.Remote(home).Address, h.view.Local(home).Address)
-	ours, theirs, least := h.rail(link), remote.host.rail(back), slices.Min(costs)
-	isAwayNeedlessly := costs[remote.rail] == free && ours != remote.rail
-	if least != broken && (ours != theirs || costs[ours] != least || isAwayNeedlessly) {
-		t.Errorf("seed %d: %s leaves by rail %d and returns by rail %d, and the rails cost %v",
-			seed, h.engine.paths[home], ours, theirs, costs)
+	name := h.name + ": " + h.Engine.PathName(home)
+	if slices.Min(costs) == broken {
+		if h.Engine.IsProtected(link) {
+			t.Errorf("seed %d: %s has no path and is called protected", seed, name)
+		}
+		return
+	}
+	peer, back := w.otherEnd(h, link)
+	// Two ports without a rail form a link only once they have answered each other.
+	isUndiscovered := h.View.Local(home).Rail == "" && !h.Engine.HasLink(link) && !peer.Engine.HasLink(back)
+	if isUndiscovered && w.cost(h, home) == broken {
+		return
+	}
+	ours, theirs := h.PathOf(link), peer.PathOf(back)
+	agree := h.View.Local(ours).Address == peer.View.Remote(theirs).Address &&
+		h.View.Remote(ours).Address == peer.View.Local(theirs).Address
+	isAwayNeedlessly := w.cost(h, home) == free && ours != home
+	if !agree || w.cost(h, ours) != slices.Min(costs) || isAwayNeedlessly {
+		t.Errorf("seed %d: %s leaves by %s and returns by %s, and the paths cost %v",
+			seed, name, h.Engine.PathName(ours), peer.Engine.PathName(theirs), costs)
 	}
 }
 
 func TestNoLinkMovesBetweenPortsThatFailTogether(t *testing.T) {
 	w := startedWorld(0)
 	a := w.hosts[0]
-	a.cables[0].state = linkstate.PortNoCarrier
-	w.setState(a.cables[1], linkstate.PortNoCarrier)
+	a.cables[0].State = linkstate.PortNoCarrier
+	a.cables[1].SetState(linkstate.PortNoCarrier)
 	w.run(time.Second)
-	if a.engine.Moves() != 0 {
-		t.Errorf("%d moves", a.engine.Moves())
+	if a.Engine.Moves() != 0 {
+		t.Errorf("%d moves", a.Engine.Moves())
 	}
 }
 

@@ -1,20 +1,22 @@
-package failover
+package failover_test
 
 import (
 	"testing"
 	"time"
 
+	"github.com/nicd/nicd/internal/failover"
 	"github.com/nicd/nicd/internal/peer/wire"
 )
 
 // Fast repeats to every peer would bury a node that starts in a large cluster.
 func TestHellosAreRepeatedFastOnlyIfALinkIsOnABackup(t *testing.T) {
 	meet := func(w *world, a *host) {
-		a.engine.Receive(w.now, 0, Arrival{Ifindex: 1}, wire.Message{State: &wire.State{Role: wire.Steering}})
-		a.engine.Reconnected(w.now, 0)
+		hello := wire.Message{State: &wire.State{Role: wire.Steering}}
+		a.Engine.Receive(w.Now(), 0, failover.Arrival{Ifindex: 1}, hello)
+		a.Engine.Reconnected(w.Now(), 0)
 	}
 	firstStart := func(w *world, a *host) {
-		a.view = nil
+		a.Reboot()
 		w.start(a)
 		meet(w, a)
 	}
@@ -38,8 +40,8 @@ func TestHellosAreRepeatedFastOnlyIfALinkIsOnABackup(t *testing.T) {
 			}
 			w.messageLoss = 1
 			c.happen(w, a)
-			w.run(3 * firstUpdateWait / 2)
-			if hellos := a.engine.peers[0].unanswered; hellos != map[bool]int{false: 1, true: 2}[c.onBackup] {
+			w.run(3 * failover.FirstUpdateWait / 2)
+			if hellos := a.Engine.Unanswered(0); hellos != map[bool]int{false: 1, true: 2}[c.onBackup] {
 				t.Errorf("%d hellos", hellos)
 			}
 		})

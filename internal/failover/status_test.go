@@ -25,9 +25,9 @@ func largeEngine() *Engine {
 		}
 	}
 	view, _ := cluster.NewView(nodes, nodes[0].Name)
-	e := New(epoch, view, Settings{Silence: time.Millisecond}, make([]linkstate.Port, rails), nil)
+	e := New(Epoch, view, Settings{Silence: time.Millisecond}, make([]linkstate.Port, rails), nil)
 	for _, p := range e.peers {
-		p.enter(epoch, peerPresent)
+		p.enter(Epoch, peerPresent)
 	}
 	return e
 }
@@ -35,7 +35,7 @@ func largeEngine() *Engine {
 func TestAStatusInPartsHasEveryLinkOnce(t *testing.T) {
 	e := largeEngine()
 	status, parts := e.BeginStatus(), 1
-	for !e.AddPeers(epoch, &status) {
+	for !e.AddPeers(Epoch, &status) {
 		parts++
 	}
 	isSame := func(described api.Link, l *link) bool { return described.Remote == l.home.remote.config.Address }
@@ -56,7 +56,7 @@ func BenchmarkStatus(b *testing.B) {
 		status.Links = slices.Grow(status.Links, len(e.links))
 		for isComplete := false; !isComplete; {
 			began = time.Now()
-			isComplete = e.AddPeers(epoch, &status)
+			isComplete = e.AddPeers(Epoch, &status)
 			parts = append(parts, time.Since(began))
 		}
 		longest = append(longest, slices.Max(parts))

@@ -1,4 +1,4 @@
-package failover
+package failover_test
 
 import (
 	"fmt"
@@ -12,7 +12,9 @@ import (
 
 	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/cluster"
+	"github.com/nicd/nicd/internal/failover"
 	"github.com/nicd/nicd/internal/failover/hold"
+	"github.com/nicd/nicd/internal/sim/simtest"
 	"github.com/nicd/nicd/internal/support/transcript"
 	"github.com/nicd/nicd/linkstate"
 )
@@ -25,14 +27,17 @@ type script struct {
 	*world
 	t   *testing.T
 	out io.Writer
+	// stream is the latest that "send" has started.
+	stream *stream
+	sender *host
 }
 
 func (s *script) play(words []string) {
 	switch verb, args := words[0], words[1:]; verb {
-	case "cluster":
-		s.world = newWorld(s.number(args[0]), s.number(args[2]), 1)
+	case "cluster": // "cluster 2 nodes 3 rails", or "flat" or "routed" for the last word
+		s.world = newWorldOn(simtest.Fabric(args[3]), s.number(args[0]), s.number(args[2]), 1)
 		s.onEvent = func(h *host, event api.Event) {
-			fmt.Fprintf(s.out, "  %7.3fs %s: %s\n", event.Time.Sub(epoch).Seconds(), h.view.Self.Name, event.Message)
+			fmt.Fprintf(s.out, "  %7.3fs %s: %s\n", event.Time.Sub(epoch).Seconds(), h.View.Self.Name, event.Message)
 		}
 	case "run":
 		s.run(s.duration(args[0]))
@@ -41,13 +46,15 @@ func (s *script) play(words []string) {
 			s.start(s.host(name))
 		}
 	case "kill":
-		s.host(args[0]).engine = nil
+		s.host(args[0]).Stop()
 	case "freeze":
-		s.host(args[0]).thaws = s.now.Add(s.duration(args[1]))
+		s.host(args[0]).thaws = s.Now().Add(s.duration(args[1]))
 	case "pause", "resume":
-		s.host(args[0]).engine.SetPaused(s.now, verb == "pause")
+		s.host(args[0]).Engine.SetPaused(s.Now(), verb == "pause")
 	case "status":
 		s.status(s.host(args[0]))
+	case "traffic":
+		s.traffic()
 	default:
 		s.playOnPort(verb, args)
 	}
@@ -58,26 +65,33 @@ func (s *script) playOnPort(verb string, args []string) {
 	c := s.hosts[node].cables[rail]
 	switch verb {
 	case "cut":
-		s.setState(c, linkstate.PortNoCarrier)
+		c.SetState(linkstate.PortNoCarrier)
+	case "down":
+		c.SetState(linkstate.PortAdminDown)
 	case "repair":
-		*c = cable{host: c.host, rail: rail}
-		s.setState(c, linkstate.PortUp)
+		c.faults = faults{}
+		c.SetState(linkstate.PortUp)
 	case "blackhole":
 		c.dropsIn, c.dropsOut = true, true
 	case "lose":
 		c.loss = float64(s.number(strings.TrimSuffix(args[1], "%"))) / 100
 	case "lose-large":
 		c.dropsLarge = true
+	case "lose-probes":
+		c.dropsProbes = true
 	case "busy":
-		s.keepBusy(c.host, cluster.LinkID(rail))
+		peer, back := s.otherEnd(c.host, cluster.LinkID(rail))
+		s.send(c.host, cluster.LinkID(rail), slowStream)
+		s.send(peer, back, slowStream)
 	case "firewall":
 		c.firewalled = true
 	case "queue":
 		c.queue = s.duration(args[1])
 	case "send":
-		peer, _ := s.port(args[1])
-		link, _ := c.host.view.FindLink(s.config[node].Ports[rail].Address, s.config[peer].Ports[rail].Address)
-		s.keepSending(c.host, link)
+		peer, far := s.port(args[1])
+		link, _ := c.host.View.FindLink(c.Address, s.hosts[peer].cables[far].Address)
+		s.stream = s.send(c.host, link, fastStream)
+		s.sender = c.host
 	case "hold", "release":
 		s.setHeld(c, verb == "hold", nil)
 	case "job-holds":
@@ -85,7 +99,7 @@ func (s *script) playOnPort(verb string, args []string) {
 	case "plan":
 		s.planDrain(c.host, s.config[node].Ports[rail].Address, args[0])
 	case "active":
-		c.host.engine.SetActive(s.now, cluster.LinkID(rail), true)
+		c.host.Engine.SetActive(s.Now(), cluster.LinkID(rail), true)
 	case "hint":
 		_, backup := s.port(args[1])
 		ports := s.config[node].Ports
@@ -100,27 +114,37 @@ func (s *script) playOnPort(verb string, args []string) {
 // planDrain plans an operator's drain of a port, as its own node sees it.
 func (s *script) planDrain(h *host, port netip.Addr, name string) {
 	changes := hold.ChangeSet{Changes: []hold.Change{{Port: port, Hold: true, Label: name}}}
-	began := s.now
-	plan := h.engine.PlanSwitch(s.now, s.now, changes, nil, append(slices.Clone(h.holds), Hold{Port: port}))
-	for !plan.Finished() && s.now.Sub(began) < 2*time.Second {
+	began := s.Now()
+	holds := append(slices.Clone(h.holds), failover.Hold{Port: port})
+	plan := h.Engine.PlanSwitch(s.Now(), s.Now(), changes, nil, holds)
+	for !plan.Finished() && s.Now().Sub(began) < 2*time.Second {
 		s.run(100 * time.Microsecond)
 	}
 	moves, refusal := plan.End()
 	for _, planned := range moves {
-		fmt.Fprintf(s.out, "  %s would take %s\n", h.engine.links[planned.Link].home, h.engine.paths[planned.To])
+		fmt.Fprintf(s.out, "  %s would take %s\n",
+			h.Engine.PathName(h.View.Home(planned.Link)), h.Engine.PathName(planned.To))
 	}
 	if refusal != nil {
 		fmt.Fprintf(s.out, "  %s: %s\n", refusal.Code, refusal.Message)
 	}
-	fmt.Fprintf(s.out, "  known after %v\n", s.now.Sub(began))
+	fmt.Fprintf(s.out, "  known after %v\n", s.Now().Sub(began))
+}
+
+// traffic prints what has become of the stream so far. A packet that is under way counts as missing.
+func (s *script) traffic() {
+	near, far := s.ends(s.sender, s.stream.by)
+	fmt.Fprintf(s.out, "  %d of %d packets are missing, and the last went from %s/eth%d to %s/eth%d\n",
+		s.stream.sent-s.stream.delivered, s.stream.sent,
+		near.host.name, railOf(near.Address), far.host.name, railOf(far.Address))
 }
 
 func (s *script) status(h *host) {
-	status := h.engine.Status(s.now)
+	status := h.Engine.Status(s.Now())
 	fmt.Fprintf(s.out, "  %s\n", status.Summary())
 	for i, link := range status.Links {
 		steered := "steered"
-		if h.forwardings[i].Active == cluster.NoPath {
+		if h.Forwarding(cluster.LinkID(i)).Active == cluster.NoPath {
 			steered = "left to the kernel"
 		}
 		line := fmt.Sprintf("  %s via %s, %s, standby %q %s", link.Remote, link.Via, steered, link.Standby, link.Reason)

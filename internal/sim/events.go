@@ -5,9 +5,11 @@ import (
 	"slices"
 	"time"
 
+	"github.com/nicd/nicd/internal/cluster"
 	"github.com/nicd/nicd/internal/config"
 	"github.com/nicd/nicd/internal/failover"
 	"github.com/nicd/nicd/internal/failover/hold"
+	"github.com/nicd/nicd/internal/sim/network"
 	"github.com/nicd/nicd/linkstate"
 )
 
@@ -18,37 +20,46 @@ func (r *run) play(event config.Event) {
 		return
 	}
 	for _, place := range event.Ports {
-		c := r.cables[place.Address]
-		n := c.node
-		c.silent = event.Verb == "silence"
-		n.ports[c.port].State = linkstate.PortUp
+		port, state := r.Port(place.Address), linkstate.PortUp
 		if event.Verb == "fail" {
-			n.ports[c.port].State = linkstate.PortNoCarrier
+			state = linkstate.PortNoCarrier
 		}
-		n.engine.SetPorts(r.now, n.ports)
-		r.wake(n)
-		if c.silent {
-			r.after(alarmDelay, func() { r.raiseAlarms(c) })
+		port.Silent = event.Verb == "silence"
+		port.SetState(state)
+		if port.Silent {
+			r.sendTraffic(port)
 		}
 	}
 }
 
-// alarmDelay is how long the programs take to report a path whose traffic goes unanswered.
-const alarmDelay = time.Millisecond
+// A silenced port's links send this many packets, which last until the programs have raised their alarms.
+const (
+	packets        = 8
+	packetInterval = 200 * time.Microsecond
+)
 
-// raiseAlarms reports silence on all of a port's paths, at both ends, as if each path had traffic.
-func (r *run) raiseAlarms(c *cable) {
-	n := c.node
-	for path := range n.view.PathIDs() {
-		if n.view.Paths[path].Local == c.port {
-			far := r.cables[n.view.Remote(path).Address].node
-			back, _ := far.view.FindPath(n.view.Remote(path).Address, n.view.Local(path).Address)
-			n.engine.Alarm(r.now, path)
-			far.engine.Alarm(r.now, back)
-			r.wake(far)
+// sendTraffic has both ends send on each link that a port carries.
+func (r *run) sendTraffic(port *network.Port) {
+	type end struct {
+		node *network.Node
+		link cluster.LinkID
+	}
+	var ends []end
+	n := port.Node
+	for link := range n.View.LinkIDs() {
+		if local, _ := n.Ends(n.PathOf(link)); local == port {
+			local, remote := n.Ends(n.View.Home(link))
+			back, _ := remote.Node.View.FindLink(remote.Address, local.Address)
+			ends = append(ends, end{n, link}, end{remote.Node, back})
 		}
 	}
-	r.wake(n)
+	for i := range time.Duration(packets) {
+		r.After(i*packetInterval, func() {
+			for _, e := range ends {
+				e.node.Send(e.link, nil)
+			}
+		})
+	}
 }
 
 // drain has each port's node plan the switch, and then all of those nodes move or none. The peers follow.
@@ -57,7 +68,7 @@ func (r *run) drain(event config.Event) {
 	var nodes []*node
 	holds := map[*node][]failover.Hold{}
 	for _, place := range event.Ports {
-		n := r.cables[place.Address].node
+		n, _ := r.locate(place.Address)
 		if !slices.Contains(nodes, n) {
 			nodes = append(nodes, n)
 			holds[n] = n.holds
@@ -68,21 +79,21 @@ func (r *run) drain(event config.Event) {
 	}
 	var plans []*failover.SwitchPlan
 	for _, n := range nodes {
-		plans = append(plans, n.engine.PlanSwitch(r.now, r.now, changes, nil, holds[n]))
-		r.wake(n)
+		plans = append(plans, n.Engine.PlanSwitch(r.Now(), r.Now(), changes, nil, holds[n]))
+		n.Wake()
 	}
-	deadline := r.now.Add(r.SwitchTimeout)
+	deadline := r.Now().Add(r.SwitchTimeout)
 	var await func()
 	await = func() {
 		isPlanning := slices.ContainsFunc(plans, func(p *failover.SwitchPlan) bool { return !p.Finished() })
-		if r.now.Before(deadline) && isPlanning {
-			r.after(time.Millisecond, await)
+		if r.Now().Before(deadline) && isPlanning {
+			r.After(time.Millisecond, await)
 		} else if r.allAgree(event, plans) {
 			for i, n := range nodes {
 				n.holds = holds[n]
-				n.engine.SetHolds(r.now, n.holds)
-				plans[i].Apply(r.now)
-				r.wake(n)
+				n.Engine.SetHolds(r.Now(), n.holds)
+				plans[i].Apply(r.Now())
+				n.Wake()
 			}
 		}
 	}

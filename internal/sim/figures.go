@@ -14,18 +14,18 @@ import (
 
 // linksOn counts the links that each of a node's ports carries. A link that is not simulated counts as at home.
 func (r *run) linksOn(n *node) []int64 {
-	counts, simulated := make([]int64, len(n.ports)), map[string]bool{n.view.Self.Name: true}
-	for link := range n.view.LinkIDs() {
-		home := n.view.Paths[n.view.Home(link)]
-		simulated[n.view.Peers[home.Peer].Name] = true
-		if report := n.engine.Report(link); !report.NoPath && report.Code != api.CodeNoLinks {
-			counts[n.view.Paths[report.Active].Local]++
+	counts, simulated := make([]int64, len(n.Ports)), map[string]bool{n.View.Self.Name: true}
+	for link := range n.View.LinkIDs() {
+		home := n.View.Paths[n.View.Home(link)]
+		simulated[n.View.Peers[home.Peer].Name] = true
+		if report := n.Engine.Report(link); !report.NoPath && report.Code != api.CodeNoLinks {
+			counts[n.View.Paths[report.Active].Local]++
 		}
 	}
 	for _, other := range r.Nodes {
 		for i := 0; i < len(counts) && !simulated[other.Name]; i++ {
 			for _, remote := range other.Ports {
-				if n.view.Self.Ports[i].MayReach(remote) {
+				if n.View.Self.Ports[i].MayReach(remote) {
 					counts[i]++
 				}
 			}
@@ -43,11 +43,12 @@ func (n *node) load(port int) qos.Amount {
 
 func (r *run) figures(e config.Expectation) (subject string, figures map[string]int64) {
 	figures = map[string]int64{}
-	if c := r.cables[e.Port]; c != nil {
+	if r.Port(e.Port) != nil {
+		n, port := r.locate(e.Port)
 		place, _ := r.Place(e.Port)
 		return place.String(), map[string]int64{
-			"links": r.linksOn(c.node)[c.port],
-			"load":  c.node.load(c.port)[qos.Bandwidth],
+			"links": r.linksOn(n)[port],
+			"load":  n.load(port)[qos.Bandwidth],
 		}
 	}
 	for _, n := range r.nodes {
@@ -57,14 +58,14 @@ func (r *run) figures(e config.Expectation) (subject string, figures map[string]
 				figures["rate"] += l.Grant.Amount[qos.Bandwidth]
 			}
 		}
-		for link := range n.view.LinkIDs() {
-			home := n.view.Paths[n.view.Home(link)]
+		for link := range n.View.LinkIDs() {
+			home := n.View.Paths[n.View.Home(link)]
 			// Each link is counted at one end.
-			if report := n.engine.Report(link); n.view.Self.Name > n.view.Peers[home.Peer].Name {
+			if report := n.Engine.Report(link); n.View.Self.Name > n.View.Peers[home.Peer].Name {
 				continue
 			} else if report.NoPath {
 				figures["cut_off"]++
-			} else if report.Active != n.view.Home(link) {
+			} else if report.Active != n.View.Home(link) {
 				figures["on_backup"]++
 			}
 		}
@@ -101,14 +102,14 @@ func (r *run) reportPorts() {
 		if !n.featured && len(r.nodes) > small {
 			continue
 		}
-		links, status := r.linksOn(n), n.engine.Status(r.now)
-		for i, port := range n.view.Self.Ports {
-			name := n.view.Self.Name + "/" + port.Name()
+		links, status := r.linksOn(n), n.Engine.Status(r.Now())
+		for i, port := range n.View.Self.Ports {
+			name := n.View.Self.Name + "/" + port.Name()
 			load, speed := n.load(i), speedOf(port)
 			state := status.Ports[i].State
 			if status.Ports[i].Held {
 				state = "drained"
-			} else if r.cables[port.Address].silent {
+			} else if n.Ports[i].Silent {
 				state = "silent"
 			}
 			words := fmt.Sprintf("%s is %s, with %s", name, state, text.Count(int(links[i]), "link"))

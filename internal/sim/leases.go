@@ -22,15 +22,15 @@ func (c *countedLinks) ByPort() []int { return c.counts }
 func (r *run) startSharing() {
 	counted := map[*node]map[int]*countedLinks{}
 	for _, typed := range r.Leases {
-		c := r.cables[typed.Port.Address]
-		n, ports := c.node, c.node.engine.Capacities()
+		n, port := r.locate(typed.Port.Address)
+		ports := n.Engine.Capacities()
 		if counted[n] == nil {
 			counted[n] = map[int]*countedLinks{}
 			r.shareOn(n, counted[n])
 		}
-		if counted[n][c.port] == nil {
-			links := n.engine.LeaseLinks(c.port, nil)
-			counted[n][c.port] = &countedLinks{links, links.ByPort()}
+		if counted[n][port] == nil {
+			links := n.Engine.LeaseLinks(port, nil)
+			counted[n][port] = &countedLinks{links, links.ByPort()}
 		}
 		for range typed.Count {
 			lease := &qos.Lease{
@@ -38,7 +38,7 @@ func (r *run) startSharing() {
 				Queue: typed.Queue,
 				Want:  typed.Amount,
 				Paces: typed.Paces,
-				Links: counted[n][c.port],
+				Links: counted[n][port],
 			}
 			n.pool.Add(lease, ports, !typed.Waiting)
 		}
@@ -51,19 +51,19 @@ func (r *run) shareOn(n *node, counted map[int]*countedLinks) {
 		for _, c := range counted {
 			c.counts = c.LeaseLinks.ByPort()
 		}
-		r.reportChanges(n, n.pool.Round(r.now, n.engine.Capacities()))
-		r.wake(n)
+		r.reportChanges(n, n.pool.Round(r.Now(), n.Engine.Capacities()))
+		n.Wake()
 	}
 	var regular func()
 	regular = func() {
 		round()
-		r.after(r.Share.Interval, regular)
+		r.After(r.Share.Interval, regular)
 	}
-	r.after(0, regular)
+	r.After(0, regular)
 	scheduled := false
 	n.moved = func() {
 		if !scheduled {
-			r.after(wireDelay, func() {
+			r.After(wireDelay, func() {
 				scheduled = false
 				round()
 			})
@@ -117,12 +117,12 @@ func (r *run) reportChanges(n *node, changes []qos.Change) {
 		}
 		line := Line{
 			"event":     k.name,
-			"node":      n.view.Self.Name,
+			"node":      n.View.Self.Name,
 			"owner":     k.owner,
 			"count":     counts[k],
 			"bandwidth": rates[k],
 		}
 		leases := text.Count(counts[k], "lease")
-		r.say(line, "%s: %s %s of %s%s", n.view.Self.Name, changeWords[k.name], leases, k.owner, rate)
+		r.say(line, "%s: %s %s of %s%s", n.View.Self.Name, changeWords[k.name], leases, k.owner, rate)
 	}
 }

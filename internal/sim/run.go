@@ -31,11 +31,11 @@ func Run(s *config.Scenario) (lines []Line, failed int, _ error) {
 		return nil, 0, err
 	}
 	r := &run{world: w}
-	w.runTo(zero)
+	w.RunUntil(zero)
 	w.onEvent = r.record
 	r.startSharing()
 	for _, event := range s.Events {
-		w.at(zero.Add(event.At), func() { r.play(event) })
+		w.At(zero.Add(event.At), func() { r.play(event) })
 	}
 	for _, expectation := range s.Expectations {
 		w.runTo(zero.Add(expectation.At))
@@ -43,7 +43,7 @@ func Run(s *config.Scenario) (lines []Line, failed int, _ error) {
 	}
 	w.runTo(zero.Add(cmp.Or(s.Until, r.settled())))
 	for _, n := range w.nodes {
-		for _, event := range n.engine.Flush(w.now) {
+		for _, event := range n.Engine.Flush(w.Now()) {
 			r.record(n, event)
 		}
 	}
@@ -67,11 +67,11 @@ func (r *run) settled() time.Duration {
 	if r.Leases != nil {
 		wait += r.Share.Grace + 2*r.Share.Interval
 	}
-	return max(last+wait+spare, r.now.Sub(zero))
+	return max(last+wait+spare, r.Now().Sub(zero))
 }
 
 func (r *run) say(line Line, format string, args ...any) {
-	line["at_ms"] = float64(r.now.Sub(zero).Microseconds()) / 1000
+	line["at_ms"] = float64(r.Now().Sub(zero).Microseconds()) / 1000
 	line["message"] = text.OneLine(fmt.Sprintf(format, args...))
 	r.lines = append(r.lines, line)
 }
@@ -82,7 +82,7 @@ func (r *run) record(n *node, event api.Event) {
 	if !n.featured || event.Time.Before(zero) {
 		return
 	}
-	line := Line{"event": event.Type, "node": n.view.Self.Name, "moves": len(event.Moves)}
-	r.say(line, "%s: %s", n.view.Self.Name, event.Message)
+	line := Line{"event": event.Type, "node": n.View.Self.Name, "moves": len(event.Moves)}
+	r.say(line, "%s: %s", n.View.Self.Name, event.Message)
 	line["at_ms"] = float64(event.Time.Sub(zero).Microseconds()) / 1000
 }

@@ -149,19 +149,19 @@ func TestBothEndsAgreeAndNeitherTakesADeadPort(t *testing.T) {
 		}
 		r := &run{world: w}
 		for _, event := range w.Events {
-			w.at(zero.Add(event.At), func() { r.play(event) })
+			w.At(zero.Add(event.At), func() { r.play(event) })
 		}
 		w.runTo(zero.Add(4 * time.Second))
 		for _, n := range w.nodes {
-			for link := range n.view.LinkIDs() {
-				home := n.view.Home(link)
-				far := w.cables[n.view.Remote(home).Address].node
-				back, _ := far.view.FindLink(n.view.Remote(home).Address, n.view.Local(home).Address)
-				ours, theirs := n.engine.Report(link), far.engine.Report(back)
-				agree := n.view.Remote(ours.Active).Address == far.view.Local(theirs.Active).Address
-				if !ours.NoPath && (!w.carries(n.view, ours.Active) || !agree) {
+			for link := range n.View.LinkIDs() {
+				home := n.View.Home(link)
+				far := w.Port(n.View.Remote(home).Address).Node
+				back, _ := far.View.FindLink(n.View.Remote(home).Address, n.View.Local(home).Address)
+				ours, theirs := n.Engine.Report(link), far.Engine.Report(back)
+				agree := n.View.Remote(ours.Active).Address == far.View.Local(theirs.Active).Address
+				if !ours.NoPath && (!n.Carries(ours.Active) || !agree) {
 					t.Errorf("seed %d: %s has %+v and %s has %+v",
-						seed, n.view.Self.Name, ours, far.view.Self.Name, theirs)
+						seed, n.View.Self.Name, ours, far.View.Self.Name, theirs)
 				}
 			}
 		}

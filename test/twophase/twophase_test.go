@@ -11,8 +11,8 @@ import (
 	"testing"
 )
 
-// prove runs the command without the race detector, since each world has a single goroutine.
-func prove(t *testing.T, buildFlags ...string) (string, error) {
+// runCommand runs the command without the race detector, since each world has a single goroutine.
+func runCommand(t *testing.T, buildFlags ...string) (string, error) {
 	t.Helper()
 	args := slices.Concat([]string{"run"}, buildFlags, []string{".", "-schedules", "10000"})
 	output, err := exec.CommandContext(t.Context(), "go", args...).CombinedOutput()
@@ -23,7 +23,7 @@ func TestNoScheduleSplitsASwitch(t *testing.T) {
 	if testing.Short() {
 		t.Skip("plays 10,000 schedules")
 	}
-	output, err := prove(t)
+	output, err := runCommand(t)
 	if err != nil {
 		t.Fatal(output)
 	}
@@ -117,7 +117,7 @@ func TestPlantedBugsAreCaught(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			output, _ := prove(t, "-overlay", overlay)
+			output, _ := runCommand(t, "-overlay", overlay)
 			if !strings.Contains(output, " fails: "+bug.caught) || !strings.Contains(output, "a starts\n") {
 				t.Errorf("want a transcript and %q, got:\n%s", bug.caught, output[max(len(output)-1000, 0):])
 			}

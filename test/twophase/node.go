@@ -3,7 +3,6 @@ package main
 import (
 	"cmp"
 	"errors"
-	"maps"
 	"time"
 
 	"github.com/nicd/nicd/commands/commit"
@@ -11,8 +10,8 @@ import (
 	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/cluster"
 	"github.com/nicd/nicd/internal/failover"
+	"github.com/nicd/nicd/internal/sim/network"
 	"github.com/nicd/nicd/internal/support/schedule"
-	"github.com/nicd/nicd/linkstate"
 )
 
 const switchTimeout = 2 * time.Second
@@ -20,35 +19,30 @@ const switchTimeout = 2 * time.Second
 // A node does for its manager and its engine what the daemon would.
 type node struct {
 	*world
-	name string
-	rank uint32
-	view *cluster.View
+	*network.Node
+	name   string
+	rank   uint32
+	config *cluster.View
 	// side is the node's side of a partition. A partition stops the two-phase commit's messages, but not the links.
 	side int
 	// disturbed is when a cable or the daemon last changed.
 	disturbed time.Time
 
 	// These outlive a crash.
-	disk    switchover.Records
-	steered map[cluster.LinkID]cluster.Forwarding
-	run     int
+	disk switchover.Records
+	run  int
 
-	manager      *switchover.Manager // nil while the daemon is down
-	engine       *failover.Engine
-	evidence     []linkstate.Evidence
-	sampleCounts []failover.SampleCounts
-	met          map[int]int // the latest run of each peer
-	wakes        time.Time
+	manager *switchover.Manager // nil while the daemon is down
 	// doubts are the switches that it has voted on, and owed counts the callers who wait for an answer.
 	doubts []string
 	owed   int
 }
 
-func newNode(w *world, view *cluster.View, rank uint32) *node {
-	n := &node{world: w, name: view.Self.Name, rank: rank, view: view, steered: map[cluster.LinkID]cluster.Forwarding{}}
-	for rail, port := range view.Self.Ports {
-		w.cables[port.Address] = &cable{node: n, rail: rail}
-	}
+func newNode(w *world, host *network.Node, name string, rank uint32) *node {
+	n := &node{world: w, Node: host, name: name, rank: rank}
+	n.OnWork = func(work failover.Work) { n.manager.Report(work.Reports) }
+	n.OnDone = n.logEvents
+	n.Loop = n.finishEvent
 	return n
 }
 
@@ -58,34 +52,27 @@ func (n *node) start() {
 	}
 	n.logf("%s starts", n.name)
 	n.run++
-	n.disturbed = n.now
-	n.met = map[int]int{}
-	n.wakes = time.Time{}
+	n.disturbed = n.Now()
 	n.doubts = nil
 	n.owed = 0
-	n.evidence = make([]linkstate.Evidence, len(n.view.Paths))
-	n.sampleCounts = make([]failover.SampleCounts, len(n.view.Paths))
-	n.engine = failover.New(n.now, n.view, failover.Settings{
+	n.Start(n.config, failover.Settings{
 		Silence: 6 * time.Millisecond, HoldDown: 200 * time.Millisecond, AutoFailback: true,
-		Evidence: func(path cluster.PathID) linkstate.Evidence { return take(&n.evidence[path]) },
-		SampleCounts: func(path cluster.PathID, _ time.Duration) failover.SampleCounts {
-			return take(&n.sampleCounts[path])
-		},
-	}, n.ports(), maps.Clone(n.steered))
+	})
 	settings := switchover.Settings{
 		DefaultGroup: n.ranks, Timeout: switchTimeout, Salt: n.random.Uint32(), HasStore: n.etcd != nil,
 	}
-	n.manager = switchover.New(n.now, n.view, n.engine, settings, throughJSON(n.disk))
+	n.manager = switchover.New(n.Now(), n.View, n.Engine, settings, throughJSON(n.disk))
 	n.handle(func() { n.manager.Do(n.attachVoter) })
 }
 
 func (n *node) crash(when string) {
 	n.logf("%s crashes %s", n.name, when)
 	n.manager = nil
-	n.disturbed = n.now
+	n.Stop()
+	n.disturbed = n.Now()
 	n.seen["crash "+when]++
 	if !n.oneIn(4) { // otherwise it stays down until the faults stop
-		n.after(n.upTo(10*time.Second), n.start)
+		n.After(n.upTo(10*time.Second), n.start)
 	}
 }
 
@@ -97,7 +84,7 @@ func (n *node) survives(step string) bool {
 	n.cutIn--
 	if n.cutIn == 0 {
 		n.seen["link fault in mid-switch"]++
-		n.after(0, n.breakCable)
+		n.After(0, n.breakCable)
 	}
 	if n.etcd != nil && n.oneIn(200) {
 		n.etcd.takeBackup()
@@ -106,7 +93,7 @@ func (n *node) survives(step string) bool {
 	if n.crashIn == 0 {
 		n.crash(step)
 		if n.etcd != nil && n.oneIn(2) { // a restore does most harm while other nodes are in doubt
-			n.after(n.upTo(8*time.Second), n.etcd.restore)
+			n.After(n.upTo(8*time.Second), n.etcd.restore)
 		}
 	}
 	return n.manager != nil
@@ -115,7 +102,7 @@ func (n *node) survives(step string) bool {
 // later handles an event after a delay, unless the daemon has stopped meanwhile.
 func (n *node) later(d time.Duration, event func()) {
 	run := n.run
-	n.after(d, func() {
+	n.After(d, func() {
 		if n.run == run {
 			n.handle(event)
 		}
@@ -136,25 +123,20 @@ func (n *node) handle(event func()) {
 		return
 	}
 	event()
+	n.finishEvent()
+}
+
+// finishEvent runs the engine and the manager until neither has work.
+func (n *node) finishEvent() {
 	for worked := true; worked && n.manager != nil; {
-		n.stepEngine()
-		worked = n.manager.Run(n.now)
+		n.Step()
+		worked = n.manager.Run(n.Now())
 		if worked {
 			n.carryOut(n.manager.Take())
 		}
 	}
-	if n.manager == nil {
-		return
-	}
-	due := schedule.Earliest(n.engine.Due(), n.manager.Due())
-	if !due.IsZero() && (n.wakes.IsZero() || due.Before(n.wakes)) {
-		n.wakes = due
-		n.after(due.Sub(n.now), func() {
-			if n.wakes.Equal(due) {
-				n.wakes = time.Time{}
-				n.handle(func() {})
-			}
-		})
+	if n.manager != nil {
+		n.WakeBy(schedule.Earliest(n.Engine.Due(), n.manager.Due()))
 	}
 }
 
@@ -228,12 +210,4 @@ func (n *node) send(to *node, m commit.Message) {
 			to.manager.Commit.Receive(n.name, throughJSON(m))
 		})
 	}
-}
-
-// take returns a value and clears it, as the kernel's records are cleared when they are read.
-func take[T any](record *T) T {
-	var zero T
-	value := *record
-	*record = zero
-	return value
 }

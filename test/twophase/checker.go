@@ -114,25 +114,25 @@ func (n *node) noteDecisions(events []api.Event) {
 // watchLinks looks for a link that stays on a dead path while another works, whatever is held, provisional or in doubt.
 func (w *world) watchLinks() {
 	for _, n := range w.nodes {
-		for link := range n.view.LinkIDs() {
-			own := n.view.Home(link)
-			peer := w.cables[n.view.Remote(own).Address].node
-			paths := slices.Collect(n.view.PathsOf(n.view.Paths[own].Peer))
-			undisturbed := min(w.now.Sub(n.disturbed), w.now.Sub(peer.disturbed))
+		for link := range n.View.LinkIDs() {
+			own := n.View.Home(link)
+			peer := n.peerOn(own)
+			paths := slices.Collect(n.View.PathsOf(n.View.Paths[own].Peer))
+			undisturbed := min(w.Now().Sub(n.disturbed), w.Now().Sub(peer.disturbed))
 			steady := n.manager != nil && peer.manager != nil && undisturbed >= outageAfter
-			if steady && !n.carries(n.pathOf(link)) && slices.ContainsFunc(paths, n.carries) {
+			if steady && !n.Carries(n.PathOf(link)) && slices.ContainsFunc(paths, n.Carries) {
 				w.failf("outage: the link from %v to %v is on a dead path, and another works",
-					n.view.Local(own).Address, n.view.Remote(own).Address)
+					n.View.Local(own).Address, n.View.Remote(own).Address)
 			}
 		}
 	}
-	w.after(lookEvery, w.watchLinks)
+	w.After(lookEvery, w.watchLinks)
 }
 
 // converge gives the nodes time until nothing is amiss.
 func (w *world) converge() {
 	amiss := "no time has passed"
-	for end := w.now.Add(longestRecovery); amiss != "" && w.violation == "" && w.now.Before(end); {
+	for end := w.Now().Add(longestRecovery); amiss != "" && w.violation == "" && w.Now().Before(end); {
 		w.run(time.Second)
 		amiss = cmp.Or(w.unsettled(), w.forgotten(), w.misplaced())
 	}
@@ -190,20 +190,20 @@ func (w *world) forgotten() string {
 // misplaced checks that both ends of a link are on one rail: the link's own, unless only that rail is held.
 func (w *world) misplaced() string {
 	for _, n := range w.nodes {
-		for link := range n.view.LinkIDs() {
-			own := n.view.Home(link)
-			pair := n.view.Paths[own]
-			peer := w.cables[n.view.Remote(own).Address].node
-			back, _ := peer.view.FindLink(n.view.Remote(own).Address, n.view.Local(own).Address)
+		for link := range n.View.LinkIDs() {
+			own := n.View.Home(link)
+			pair := n.View.Paths[own]
+			peer := n.peerOn(own)
+			back, _ := peer.View.FindLink(n.View.Remote(own).Address, n.View.Local(own).Address)
 			held := func(rail int) bool {
-				ends := []netip.Addr{n.view.Self.Ports[rail].Address, peer.view.Self.Ports[rail].Address}
+				ends := []netip.Addr{n.View.Self.Ports[rail].Address, peer.View.Self.Ports[rail].Address}
 				return slices.ContainsFunc(append(n.manager.Holds(), peer.manager.Holds()...), func(h api.Hold) bool {
 					applies := hold.Claim{Owner: h.Owner}.ByOperator() || pair.Local == 0
 					return applies && slices.Contains(ends, h.Address)
 				})
 			}
-			home, rail := pair.Local, n.view.Paths[n.pathOf(link)].Local
-			if rail != peer.view.Paths[peer.pathOf(back)].Local ||
+			home, rail := pair.Local, n.View.Paths[n.PathOf(link)].Local
+			if rail != peer.View.Paths[peer.PathOf(back)].Local ||
 				rail != home && !held(home) || held(rail) && !held(1-rail) {
 				return fmt.Sprintf("no convergence: %s has its link to %s/eth%d on eth%d",
 					n.name, peer.name, home, rail)

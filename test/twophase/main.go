@@ -1,6 +1,6 @@
-// Command proof plays random schedules of faults against the daemon's own switchover, commit, commands and failover
-// packages, on a virtual clock. It checks that no switch splits, that is, commits on one node and aborts on another.
-// A seed decides everything, so a failure can be played again.
+// Command twophase plays random schedules of faults against the daemon's own switchover, commit, commands and
+// failover packages, on a virtual network. It checks that no switch splits, that is, commits on one node and aborts on
+// another. A seed decides everything, so a failure can be played again.
 package main
 
 import (
@@ -30,7 +30,7 @@ func main() {
 		seed := slices.Min(failed)
 		w := play(seed, true)
 		fmt.Printf("%sseed %d fails: %s\n", &w.transcript, seed, w.violation)
-		fmt.Printf("to play it again: go run ./test/proof -seed %d -schedules 1\n", seed)
+		fmt.Printf("to play it again: go run ./test/twophase -seed %d -schedules 1\n", seed)
 		os.Exit(1)
 	}
 	for _, what := range slices.Sorted(maps.Keys(seen)) {

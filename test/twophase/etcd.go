@@ -30,7 +30,7 @@ func newEtcdModel(w *world) *etcdModel {
 func (e *etcdModel) deliver(n *node, work func()) {
 	restores := e.restores
 	if !e.down && n.side == 0 && !e.unlucky() {
-		e.after(e.delay(), func() {
+		e.After(e.delay(), func() {
 			if e.restores == restores {
 				work()
 			}
@@ -53,7 +53,7 @@ func (e *etcdModel) ask(n *node, request switchover.StoreRequest) {
 		}
 	}
 	timeout := e.upTo(time.Second) + 100*time.Millisecond
-	e.after(timeout, func() { answer(commit.StoreRequest{}, errors.New("it does not answer")) })
+	e.After(timeout, func() { answer(commit.StoreRequest{}, errors.New("it does not answer")) })
 	e.deliver(n, func() {
 		standing, err := e.apply(n, request.StoreRequest)
 		if !e.unlucky() {

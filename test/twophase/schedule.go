@@ -57,14 +57,14 @@ func (w *world) round() {
 	}
 	callers := []func(){w.drain, w.drain, w.drain, w.drain, w.setPorts, w.runtimeSwitch}
 	for more := true; more; more = w.oneIn(4) {
-		w.after(w.upTo(50*time.Millisecond), callers[w.random.IntN(len(callers))])
+		w.After(w.upTo(50*time.Millisecond), callers[w.random.IntN(len(callers))])
 	}
 	faults := []func(){w.partition, w.crashAnother}
 	if w.etcd != nil {
 		faults = append(faults, w.stopEtcd, w.etcd.takeBackup, w.etcd.restore)
 	}
 	for w.oneIn(2) {
-		w.after(w.upTo(200*time.Millisecond)+w.upTo(100*time.Millisecond), faults[w.random.IntN(len(faults))])
+		w.After(w.upTo(200*time.Millisecond)+w.upTo(100*time.Millisecond), faults[w.random.IntN(len(faults))])
 	}
 	w.run(200*time.Millisecond + w.upTo(20*time.Second))
 	if !w.oneIn(3) {
@@ -78,7 +78,7 @@ func (w *world) round() {
 
 func (w *world) breakCable() {
 	pulled := w.oneIn(2)
-	w.cables[w.anyNode().view.Self.Ports[w.random.IntN(rails)].Address].set(pulled, !pulled)
+	w.anyNode().setCable(w.random.IntN(rails), pulled, !pulled)
 }
 
 func (w *world) crashAnother() {
@@ -103,9 +103,9 @@ func (w *world) heal() {
 	w.logf("the network heals")
 	for _, n := range w.nodes {
 		n.side = 0
-		for _, port := range n.view.Self.Ports {
-			if c := w.cables[port.Address]; !c.works() {
-				c.set(false, false)
+		for rail, port := range n.Ports {
+			if !port.Works() {
+				n.setCable(rail, false, false)
 			}
 		}
 	}

@@ -5,26 +5,28 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net/netip"
-	"slices"
 	"strings"
 	"time"
 
 	"github.com/nicd/nicd/internal/cluster"
+	"github.com/nicd/nicd/internal/sim/network"
+	"github.com/nicd/nicd/internal/sim/simtest"
 )
 
-const rails = 2
+const (
+	rails     = 2
+	wireDelay = 50 * time.Microsecond
+)
 
 var epoch = time.Unix(1<<30, 0).UTC()
 
 // A world is a few nodes, and a model of all that lies outside their deciding code.
 type world struct {
+	*network.Network
 	random *rand.Rand
-	now    time.Time
-	timers []timer // in order of time
 
-	nodes  []*node
-	cables map[netip.Addr]*cable
-	ranks  *cluster.Group
+	nodes []*node
+	ranks *cluster.Group
 	// etcd is nil in the built-in mode.
 	etcd *etcdModel
 
@@ -41,64 +43,47 @@ type world struct {
 	seen       map[string]int
 }
 
-type timer struct {
-	at   time.Time
-	fire func()
-}
-
 func newWorld(seed uint64, verbose bool) *world {
 	w := &world{
-		random: rand.New(rand.NewPCG(seed, 0)), now: epoch, cables: map[netip.Addr]*cable{},
+		Network: network.New(epoch, wireDelay), random: rand.New(rand.NewPCG(seed, 0)),
 		crashIn: -1, cutIn: -1, checker: newChecker(), verbose: verbose, seen: map[string]int{},
 	}
 	if seed%2 == 0 {
 		w.etcd = newEtcdModel(w)
 	}
+	w.Transit = func(frame network.Frame) (time.Duration, bool) {
+		isLost := frame.Kind == network.Message && w.unlucky() && w.oneIn(4)
+		return 0, !isLost
+	}
 	var (
 		config []cluster.Node
 		ranks  []netip.Addr
 	)
-	for n := range 3 + w.random.IntN(4)/3 {
-		entry := cluster.Node{Name: string(rune('a' + n))}
-		for rail := range rails {
-			address := netip.AddrFrom4([4]byte{10, byte(rail), 0, byte(n + 1)})
-			port := cluster.Port{Address: address, Device: fmt.Sprint("eth", rail), Rail: fmt.Sprint("r", rail)}
-			entry.Ports = append(entry.Ports, port)
-		}
+	fabric := []simtest.Fabric{simtest.Rails, simtest.Routed}[w.random.IntN(2)]
+	for rank := range 3 + w.random.IntN(4)/3 {
+		entry, host := simtest.Add(w.Network, fabric, rank, rails)
 		config = append(config, entry)
 		ranks = append(ranks, entry.Ports[0].Address)
+		w.nodes = append(w.nodes, newNode(w, host, entry.Name, uint32(rank)))
 	}
 	w.ranks = cluster.NewGroup(cluster.DefaultGroup, ranks)
-	for rank, entry := range config {
-		view, _ := cluster.NewView(config, entry.Name)
-		w.nodes = append(w.nodes, newNode(w, view, uint32(rank)))
+	for _, n := range w.nodes {
+		n.config, _ = cluster.NewView(config, n.name)
 	}
 	return w
 }
 
-func (w *world) after(d time.Duration, fire func()) {
-	at := w.now.Add(max(d, 0))
-	compare := func(t timer, at time.Time) int { return t.at.Compare(at) }
-	place, _ := slices.BinarySearchFunc(w.timers, at.Add(1), compare)
-	w.timers = slices.Insert(w.timers, place, timer{at, fire})
-}
-
+// run lets time pass, and stops at the first violation.
 func (w *world) run(d time.Duration) {
 	const mostAtOnce = 100_000
-	end := w.now.Add(d)
-	for atOnce := 0; len(w.timers) > 0 && w.timers[0].at.Before(end) && w.violation == ""; atOnce++ {
-		next := w.timers[0]
-		w.timers = slices.Delete(w.timers, 0, 1)
-		if next.at.After(w.now) {
-			w.now = next.at
+	end := w.Now().Add(d)
+	for atOnce, last := 0, w.Now(); w.violation == "" && w.Advance(end); atOnce++ {
+		if w.Now().After(last) {
+			last = w.Now()
 			atOnce = 0
 		} else if atOnce > mostAtOnce {
 			w.failf("the nodes are spinning")
 		}
-		next.fire()
-	}
-	if w.violation == "" {
-		w.now = end
 	}
 }
 
@@ -122,7 +107,7 @@ func (w *world) delay() time.Duration {
 
 func (w *world) logf(format string, args ...any) {
 	if w.verbose {
-		fmt.Fprintf(&w.transcript, "%10.4f  %s\n", w.now.Sub(epoch).Seconds(), fmt.Sprintf(format, args...))
+		fmt.Fprintf(&w.transcript, "%10.4f  %s\n", w.Now().Sub(epoch).Seconds(), fmt.Sprintf(format, args...))
 	}
 }
 

@@ -23,9 +23,9 @@ func (n *node) do(work func(answered func())) {
 func (n *node) lead(request api.SwitchRequest, done func()) {
 	request.Force, request.SkipDown = n.oneIn(4), n.oneIn(8)
 	n.do(func(answered func()) {
-		builder := switchover.RequestBuilder{Directory: n.view.Directory}
+		builder := switchover.RequestBuilder{Directory: n.View.Directory}
 		builder.Timeout = switchTimeout
-		built, _ := builder.Switch(n.now, request)
+		built, _ := builder.Switch(n.Now(), request)
 		n.logf("%s is asked to %s", n.name, built.Proposal.Summary)
 		n.changeSets[built.Proposal.Summary] = built.Proposal.ChangeSet
 		n.manager.Commit.Lead(built, func(result api.SwitchResult, refusal *api.Refusal) {
@@ -47,7 +47,7 @@ func (w *world) drain() {
 	w.anyNode().lead(api.SwitchRequest{Drain: ports, SwitchOptions: owner}, func() {
 		if !w.oneIn(3) {
 			undrain := api.SwitchRequest{Undrain: ports, SwitchOptions: owner}
-			w.after(w.upTo(2*time.Second), func() { w.anyNode().lead(undrain, func() {}) })
+			w.After(w.upTo(2*time.Second), func() { w.anyNode().lead(undrain, func() {}) })
 		}
 	})
 }
@@ -59,7 +59,7 @@ func (w *world) anyRequest() commands.Request {
 func (n *node) command(command commands.Command, request commands.Request, then func(commands.Reply)) {
 	n.do(func(answered func()) {
 		order := commands.Order{Command: command, Request: request}
-		checked := switchover.NewCommand(order, n.rank, n.ranks, n.view.Directory)
+		checked := switchover.NewCommand(order, n.rank, n.ranks, n.View.Directory)
 		n.manager.Shared(n.rank).Command(checked, func(reply commands.Reply) {
 			n.logf("rank %d: %v %v: %v", n.rank, command, request, reply)
 			n.seen[fmt.Sprintf("%v gave %v", command, reply.Status)]++
@@ -73,7 +73,7 @@ func (n *node) command(command commands.Command, request commands.Request, then 
 func (w *world) setPorts() {
 	request := w.anyRequest()
 	for _, n := range w.nodes {
-		w.after(w.delay(), func() { n.command(commands.SetPorts, request, func(commands.Reply) {}) })
+		w.After(w.delay(), func() { n.command(commands.SetPorts, request, func(commands.Reply) {}) })
 	}
 }
 
@@ -88,7 +88,7 @@ func (w *world) runtimeSwitch() {
 		if len(steps) > 0 && !w.oneIn(8) {
 			step := steps[0]
 			steps = steps[1:]
-			w.after(w.delay(), func() { n.command(step, nil, next) })
+			w.After(w.delay(), func() { n.command(step, nil, next) })
 		}
 	}
 	n.command(commands.Switch, w.anyRequest(), next)
