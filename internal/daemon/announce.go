@@ -6,40 +6,62 @@ import (
 	"time"
 
 	"github.com/nicd/nicd/internal/api"
+	"github.com/nicd/nicd/internal/control"
+	"github.com/nicd/nicd/internal/daemon/logging"
+	"github.com/nicd/nicd/internal/daemon/metrics"
+	"github.com/nicd/nicd/internal/kernel"
 	"github.com/nicd/nicd/internal/support/text"
 )
 
+// An announcer passes events to the log, the control socket's watchers, the metrics and systemd.
+type announcer struct {
+	observe  bool
+	log      *logging.Logger
+	entries  logging.Sequencer
+	feed     control.Feed
+	metrics  *metrics.Metrics
+	notifier *notifier
+}
+
 // announce counts events, logs them and publishes them to watchers. It never blocks.
-func (d *daemon) announce(events ...api.Event) {
+func (a *announcer) announce(events ...api.Event) {
 	for _, event := range events {
-		if d.Observe && len(event.Moves) > 0 {
+		if a.observe && len(event.Moves) > 0 {
 			event.Message = strings.Replace(event.Message, "moved", "would have moved", 1)
 		} else {
-			d.metrics.CountMoves(event)
+			a.metrics.CountMoves(event)
 		}
-		d.metrics.Count(event)
-		d.notifier.changed()
-		d.entries.Add(event.Time, func(at time.Time) {
+		a.metrics.Count(event)
+		a.notifier.changed()
+		a.entries.Add(event.Time, func(at time.Time) {
 			event.Time = at
-			d.Log.Event(event)
-			d.feed.Publish(event)
+			a.log.Event(event)
+			a.feed.Publish(event)
 		})
 	}
 }
 
-// announceSettled announces the events that the engine has finished. The log holds later entries back until the engine
-// has finished the rest.
-func (d *daemon) announceSettled(events []api.Event) {
-	d.announce(events...)
-	d.entries.HoldFrom(d.engine.OldestUnsettled())
-}
-
-func (d *daemon) announcef(kind api.EventType, format string, args ...any) {
-	d.announce(api.Event{Time: time.Now(), Type: kind, Message: text.OneLine(fmt.Sprintf(format, args...))})
+func (a *announcer) announcef(kind api.EventType, format string, args ...any) {
+	a.announce(api.Event{Time: time.Now(), Type: kind, Message: text.OneLine(fmt.Sprintf(format, args...))})
 }
 
 // warnf logs a warning that is not an event.
-func (d *daemon) warnf(format string, args ...any) {
+func (a *announcer) warnf(format string, args ...any) {
 	message := text.OneLine(fmt.Sprintf(format, args...))
-	d.entries.Add(time.Now(), func(at time.Time) { d.Log.WithTime(at).Warn(message) })
+	a.entries.Add(time.Now(), func(at time.Time) { a.log.WithTime(at).Warn(message) })
+}
+
+// holdFrom holds back the entries from a time on, since an earlier event is yet to be announced. Zero holds none.
+func (a *announcer) holdFrom(t time.Time) { a.entries.HoldFrom(t) }
+
+func (a *announcer) reportKernelError(err error) {
+	a.announcef(api.EventKernelError, "cannot update the kernel, and will keep trying: %v", err)
+}
+
+func (a *announcer) reportMetricsError(err error) {
+	a.announcef(api.EventMetricsError, "cannot serve metrics, and will keep trying: %v", err)
+}
+
+func (a *announcer) reportRepair(drift kernel.Drift) {
+	a.announcef(api.EventRepaired, "%v", drift)
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/nicd/nicd/internal/cluster/clusterkey"
 	"github.com/nicd/nicd/internal/cluster/members"
 	"github.com/nicd/nicd/internal/config"
+	"github.com/nicd/nicd/internal/control/localsock"
 	"github.com/nicd/nicd/internal/kernel/rtnl"
 	"github.com/nicd/nicd/internal/store"
 	"github.com/nicd/nicd/internal/store/etcd"
@@ -61,6 +62,10 @@ func (loaded *loadedConfig) clusterIDs() []string {
 		return nil
 	}
 	return etcd.ClusterIDs(loaded.file.Etcd, loaded.keys)
+}
+
+func (loaded *loadedConfig) rights() localsock.Rights {
+	return localsock.Rights{AdminGroup: loaded.config.AdminGroup, AttachGroup: loaded.config.AttachGroup}
 }
 
 func (loaded *loadedConfig) sameAs(other *loadedConfig) bool {

@@ -14,9 +14,11 @@ import (
 const coverageServesFor = 250 * time.Millisecond
 
 // coverage reads the traffic that belongs to no link. A reading takes a system call for each address, so it is never
-// made under the daemon's lock.
+// made under the loop's lock.
 type coverage struct {
-	counts *bpf.Coverage
+	loop      *loop
+	counts    *bpf.Coverage
+	ifindexes *ifindexTable
 
 	mu    sync.Mutex // guards the rest
 	read  time.Time
@@ -24,30 +26,24 @@ type coverage struct {
 }
 
 // uncovered returns the traffic of no link by local port, from a reading that is newer than maxAge.
-func (d *daemon) uncovered(maxAge time.Duration) map[netip.Addr]api.Uncovered {
-	d.coverage.mu.Lock()
-	if time.Since(d.coverage.read) >= maxAge {
-		d.coverage.rates, _ = d.coverage.counts.Rates() // it fails only once the map is closed
-		d.coverage.read = time.Now()
+func (c *coverage) uncovered(maxAge time.Duration) map[netip.Addr]api.Uncovered {
+	c.mu.Lock()
+	if time.Since(c.read) >= maxAge {
+		c.rates, _ = c.counts.Rates() // it fails only once the map is closed
+		c.read = time.Now()
 	}
-	rates := d.coverage.rates
-	d.coverage.mu.Unlock()
+	rates := c.rates
+	c.mu.Unlock()
 
 	byPort := map[netip.Addr]api.Uncovered{}
-	for address, ifindex := range d.ifindexes() {
+	for address, ifindex := range c.ifindexes.get() {
 		byPort[address] = api.UncoveredOf(rates[ifindex])
 	}
 	return byPort
 }
 
-func (d *daemon) ifindexes() map[netip.Addr]int {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	return d.devices
-}
-
 // refreshUncovered gives the switchover manager a fresh reading.
-func (d *daemon) refreshUncovered() {
-	uncovered := d.uncovered(0)
-	d.withManager(func(manager *switchover.Manager) { manager.SetUncovered(uncovered) })
+func (c *coverage) refreshUncovered() {
+	uncovered := c.uncovered(0)
+	c.loop.withManager(func(manager *switchover.Manager) { manager.SetUncovered(uncovered) })
 }

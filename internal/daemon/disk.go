@@ -7,24 +7,32 @@ import (
 	"github.com/nicd/nicd/internal/store"
 )
 
-func (d *daemon) reportDisk(err error) {
-	if err == nil {
-		d.announcef(api.EventDiskWorks, "%s is up to date again", d.StateDir)
-		return
-	}
-	d.announcef(api.EventDiskError, "cannot write to %s, and will keep trying; failover goes on: %v", d.StateDir, err)
+// A disk writes the daemon's files in the background.
+type disk struct {
+	runDir, stateDir string
+	writer           *store.Writer
+	events           *announcer
 }
 
-func (d *daemon) storeRecords(records switchover.Records, done ...func(error)) {
-	d.disk.Put("switches", func() error { return store.Save(d.StateDir, records) }, done...)
+func (d *disk) report(err error) {
+	if err == nil {
+		d.events.announcef(api.EventDiskWorks, "%s is up to date again", d.stateDir)
+		return
+	}
+	d.events.announcef(api.EventDiskError,
+		"cannot write to %s, and will keep trying; failover goes on: %v", d.stateDir, err)
+}
+
+func (d *disk) storeRecords(records switchover.Records, done ...func(error)) {
+	d.writer.Put("switches", func() error { return store.Save(d.stateDir, records) }, done...)
 }
 
 // storeMembers must be given only members that are known to work, since the next start depends on them.
-func (d *daemon) storeMembers(loaded *loadedConfig) {
-	d.disk.Put("members", func() error { return store.SaveMembers(d.StateDir, loaded.clusterIDs(), loaded.members) })
+func (d *disk) storeMembers(loaded *loadedConfig) {
+	d.writer.Put("members", func() error { return store.SaveMembers(d.stateDir, loaded.clusterIDs(), loaded.members) })
 }
 
-func (d *daemon) kernelDirs() kernel.Dirs {
-	storeLater := func(write func() error) { d.disk.Put("kernel", write) }
-	return kernel.Dirs{Run: d.RunDir, State: d.StateDir, Store: storeLater}
+func (d *disk) kernelDirs() kernel.Dirs {
+	storeLater := func(write func() error) { d.writer.Put("kernel", write) }
+	return kernel.Dirs{Run: d.runDir, State: d.stateDir, Store: storeLater}
 }

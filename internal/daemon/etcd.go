@@ -11,6 +11,7 @@ import (
 	"github.com/nicd/nicd/internal/config"
 	"github.com/nicd/nicd/internal/control/localsock"
 	"github.com/nicd/nicd/internal/store/etcd"
+	"github.com/nicd/nicd/internal/support/wake"
 )
 
 // An etcdRunner runs the syncer for one version of the configuration file. The runner outlives the instances that a
@@ -33,7 +34,7 @@ func (d *daemon) newEtcdRunner(ctx context.Context, loaded *loadedConfig) (etcdR
 	}
 	isSelf := func(e config.NodeEntry) bool { return e.Name == loaded.view.Self.Name }
 	self := settings.Entries[slices.IndexFunc(settings.Entries, isSelf)]
-	announce := func(kind api.EventType, message string) { d.announcef(kind, "%s", message) }
+	announce := func(kind api.EventType, message string) { d.events.announcef(kind, "%s", message) }
 	syncer := etcd.NewSyncer(client, self, loaded.members, announce)
 	// The members are stored under cluster IDs that follow from the keys, and the keys may be new.
 	syncer.Changed.Send()
@@ -54,44 +55,44 @@ type storeRequest struct {
 	syncer *etcd.Syncer
 }
 
-// queueStoreRequest queues a request for sendStoreRequests. Each switch has at most one request at a time. The caller
-// holds the lock.
-func (in *instance) queueStoreRequest(request switchover.StoreRequest) {
-	in.storeRequests = append(in.storeRequests, storeRequest{request, in.syncer})
-	in.storeRequested.Send()
+// A storeSender sends the switches' requests to etcd, each on its own goroutine.
+type storeSender struct {
+	loop      *loop
+	requested wake.Signal
+	// waiting is guarded by the loop's lock.
+	waiting []storeRequest
 }
 
-func (d *daemon) sendStoreRequests(ctx context.Context) error {
+// queue leaves a request for run. Each switch has at most one request at a time. The caller holds the lock.
+func (s *storeSender) queue(request storeRequest) {
+	s.waiting = append(s.waiting, request)
+	s.requested.Send()
+}
+
+func (s *storeSender) run(ctx context.Context) error {
 	var sending sync.WaitGroup
 	defer sending.Wait()
 	for {
 		select {
 		case <-ctx.Done():
 			return nil
-		case <-d.storeRequested:
+		case <-s.requested:
 		}
-		d.handle(func() {
-			for _, request := range d.storeRequests {
+		s.loop.handle(func() {
+			for _, request := range s.waiting {
 				sending.Go(func() {
 					answer, err := request.syncer.Send(ctx, request.StoreRequest.StoreRequest)
-					d.withManager(func(*switchover.Manager) { request.Then(answer, err) })
+					s.loop.withManager(func(*switchover.Manager) { request.Then(answer, err) })
 				})
 			}
-			d.storeRequests = nil
+			s.waiting = nil
 		})
 	}
 }
 
-// reportToEtcd gives the syncer the node's holds and history. The caller holds the lock.
-func (in *instance) reportToEtcd() {
-	if in.syncer != nil {
-		in.syncer.Report(in.manager.Holds(), in.manager.Commit.HistoryEntries())
-	}
-}
-
 // History reads the history from etcd and from this node. If etcd does not answer, History asks every node.
-func (d *daemon) History(ctx context.Context) (history api.History, err error) {
-	in, err := d.running(ctx)
+func (c *controller) History(ctx context.Context) (history api.History, err error) {
+	in, err := c.queries.running(ctx)
 	if err != nil {
 		return history, err
 	}
@@ -103,7 +104,7 @@ func (d *daemon) History(ctx context.Context) (history api.History, err error) {
 			history.Gaps = []string{fmt.Sprintf("cannot read etcd (%v)", err)}
 		}
 	}
-	fromNodes, err := ask(ctx, d, func(manager *switchover.Manager, done func(api.History, *api.Refusal)) {
+	fromNodes, err := ask(ctx, c.daemon, func(manager *switchover.Manager, done func(api.History, *api.Refusal)) {
 		manager.Commit.History(nodes, func(history api.History) { done(history, nil) })
 	})
 	history.Add(fromNodes.Switches)
@@ -112,11 +113,11 @@ func (d *daemon) History(ctx context.Context) (history api.History, err error) {
 }
 
 // Forget takes a node out of the members. It refuses a node whose daemon runs, which would publish itself again.
-func (d *daemon) Forget(
+func (c *controller) Forget(
 	ctx context.Context, caller localsock.Caller, request api.ForgetRequest,
 ) (api.Forgotten, error) {
 	result := api.Forgotten{Node: request.Node}
-	in, err := d.permitted(ctx, caller, localsock.Rights.CheckAdmin)
+	in, err := c.queries.permitted(ctx, caller, localsock.Rights.CheckAdmin)
 	if err != nil {
 		return result, err
 	}
@@ -128,7 +129,7 @@ func (d *daemon) Forget(
 	if !known {
 		return result, api.Refusef(api.CodeBadRequest, "%.80q is not a member", request.Node)
 	}
-	if holds, err := in.holdsOf(ctx, []string{request.Node}); err != nil {
+	if holds, err := c.holdsOf(ctx, []string{request.Node}); err != nil {
 		return result, err
 	} else if len(holds.Unreachable) == 0 {
 		return result, api.Refusef(api.CodeBusy, `nicd still runs on %s: use "nicd leave" there first`, request.Node)

@@ -31,15 +31,15 @@ type leaveRequest struct {
 	answered <-chan struct{}
 }
 
-func (d *daemon) Leave(ctx context.Context, caller localsock.Caller, request api.LeaveRequest) (api.Left, error) {
-	in, err := d.permitted(ctx, caller, localsock.Rights.CheckAdmin)
+func (c *controller) Leave(ctx context.Context, caller localsock.Caller, request api.LeaveRequest) (api.Left, error) {
+	in, err := c.queries.permitted(ctx, caller, localsock.Rights.CheckAdmin)
 	if err != nil {
 		return api.Left{}, err
 	}
 	left := api.Left{Node: in.view.Self.Name}
 	leaving := leaveRequest{request.Force, make(chan error, 1), &left.Warning, ctx.Done()}
 	select {
-	case d.leaveRequests <- leaving:
+	case c.leaveRequests <- leaving:
 		err := <-leaving.outcome
 		return left, err
 	case <-ctx.Done():
@@ -48,40 +48,40 @@ func (d *daemon) Leave(ctx context.Context, caller localsock.Caller, request api
 }
 
 // leave takes the node out of the cluster. It returns nil if it refuses, and the daemon then goes on.
-func (d *daemon) leave(in *instance, leaving leaveRequest) error {
+func (s *supervisor) leave(in *instance, leaving leaveRequest) error {
 	linksOnBackup := func(afterRevert bool) (reasons []string) {
-		if !leaving.force && !d.Observe {
-			in.handle(func() { reasons = in.engine.LinksOnBackup(afterRevert) })
+		if !leaving.force && !s.Observe {
+			s.loop.handle(func() { reasons = s.loop.engine.LinksOnBackup(afterRevert) })
 		}
 		return reasons
 	}
 	reasons := linksOnBackup(false)
 	if reasons == nil {
-		in.await(in.engine.RevertAll)
+		s.await(s.loop.engine.RevertAll)
 		reasons = linksOnBackup(true)
 	}
 	if reasons != nil {
-		in.withManager((*switchover.Manager).Enforce)
+		s.loop.withManager((*switchover.Manager).Enforce)
 		leaving.outcome <- api.Refusef(api.CodeNoPath,
 			"links would lose the backup that they need: %s; mend that first, or use --force", text.List(reasons))
 		return nil
 	}
 
-	d.notifier.stopping()
-	in.await(in.engine.AnnounceLeave)
+	s.notifier.stopping()
+	s.await(s.loop.engine.AnnounceLeave)
 	in.stop()
-	err := d.removeAll()
+	err := s.removeAll()
 	if in.syncer != nil {
 		ctx, cancel := context.WithTimeout(context.Background(), peersWithin)
 		defer cancel()
 		// If this fails, the stale copy misleads only "nicd holds", until "nicd forget".
 		_ = in.syncer.PutHolds(ctx, in.view.Self.Name, nil)
 	}
-	if diskErr := d.disk.Flush(); diskErr != nil {
+	if diskErr := s.disk.writer.Flush(); diskErr != nil {
 		*leaving.warning = fmt.Sprintf("%s is out of date, so any holds there return with nicd: %v",
-			d.StateDir, diskErr)
+			s.StateDir, diskErr)
 	}
-	d.announcef(api.EventStopped, "left the cluster")
+	s.events.announcef(api.EventStopped, "left the cluster")
 	leaving.outcome <- err
 	select {
 	case <-leaving.answered:
@@ -93,31 +93,31 @@ func (d *daemon) leave(in *instance, leaving leaveRequest) error {
 	return errLeft
 }
 
-func (d *daemon) removeAll() error {
-	unrecorded, err := kernel.Cleanup(d.kernelDirs(), true)
+func (s *supervisor) removeAll() error {
+	unrecorded, err := kernel.Cleanup(s.disk.kernelDirs(), true)
 	if err == nil && unrecorded != nil {
 		err = fmt.Errorf("nicd has left, but %s has lost its record of %s, so their qdiscs stay as they are",
-			d.StateDir, text.List(unrecorded))
+			s.StateDir, text.List(unrecorded))
 	}
 	// The holds and the pause go. The decisions stay, since other nodes may yet ask for them.
-	d.handle(func() {
-		if records := d.manager.Records(); len(records.Holds) > 0 || records.Pause != nil {
-			d.storeRecords(switchover.Records{Records: records.Records})
+	s.loop.handle(func() {
+		if records := s.loop.manager.Records(); len(records.Holds) > 0 || records.Pause != nil {
+			s.disk.storeRecords(switchover.Records{Records: records.Records})
 		}
 	})
 	return err
 }
 
 // await starts a step of leaving in the engine. It waits for the step to end, and for packets under way to arrive.
-func (in *instance) await(start func(time.Time) (done func() bool)) {
+func (s *supervisor) await(start func(time.Time) (done func() bool)) {
 	over := make(chan struct{})
-	in.withManager(func(manager *switchover.Manager) {
+	s.loop.withManager(func(manager *switchover.Manager) {
 		now := time.Now()
 		manager.When(start(now), now.Add(peersWithin), func() { close(over) })
 	})
 	select {
 	case <-over:
 		time.Sleep(packetsWithin)
-	case <-in.stopping:
+	case <-s.stopping:
 	}
 }

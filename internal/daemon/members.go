@@ -10,7 +10,9 @@ import (
 	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/cluster"
 	"github.com/nicd/nicd/internal/kernel/host"
+	"github.com/nicd/nicd/internal/store/etcd"
 	"github.com/nicd/nicd/internal/support/text"
+	"github.com/nicd/nicd/internal/support/wake"
 )
 
 // A change of members is a reload, so changes are spaced out. The rest between two grows with the number of paths, as
@@ -24,27 +26,27 @@ const (
 const retryMembersAfter = 30 * time.Second
 
 // awaitMembers tells the supervisor when a change of members is due.
-func (in *instance) awaitMembers(ctx context.Context) error {
-	rest := leastRest + time.Duration(len(in.view.Paths))*restForEachPath
+func awaitMembers(ctx context.Context, syncer *etcd.Syncer, paths int, due wake.Signal) error {
+	rest := leastRest + time.Duration(paths)*restForEachPath
 	for {
 		rested := time.After(rest)
 		select {
 		case <-ctx.Done():
 			return nil
-		case <-in.syncer.Changed:
+		case <-syncer.Changed:
 		}
 		select {
 		case <-ctx.Done():
-			in.syncer.Changed.Send() // for the next instance
+			syncer.Changed.Send() // for the next instance
 			return nil
 		case <-rested:
-			in.membersDue.Send()
+			due.Send()
 		}
 	}
 }
 
 // takeMembers reloads if the members give another configuration. It fails only if no instance is left running.
-func (d *daemon) takeMembers(ctx context.Context, old *instance) (*instance, error) {
+func (s *supervisor) takeMembers(ctx context.Context, old *instance) (*instance, error) {
 	if old.syncer == nil {
 		return old, nil
 	}
@@ -52,27 +54,27 @@ func (d *daemon) takeMembers(ctx context.Context, old *instance) (*instance, err
 	members := old.syncer.Members()
 	next, err := old.withMembers(members)
 	if err != nil {
-		d.announcef(api.EventMemberRefused, "keeping the old members: %v", err)
+		s.events.announcef(api.EventMemberRefused, "keeping the old members: %v", err)
 		return old, nil
 	}
 	for _, why := range next.leftOut {
-		if !slices.Contains(d.leftOut, why) {
-			d.announcef(api.EventMemberRefused, "%s", why)
+		if !slices.Contains(s.leftOut, why) {
+			s.events.announcef(api.EventMemberRefused, "%s", why)
 		}
 	}
-	d.leftOut = next.leftOut
+	s.leftOut = next.leftOut
 	if reflect.DeepEqual(next.config, old.config) {
-		d.storeMembers(next)
+		s.disk.storeMembers(next)
 		return old, nil
 	}
-	running, refusal, err := d.replace(ctx, old, next, old.syncer)
+	running, refusal, err := s.replace(ctx, old, next, old.syncer)
 	if refusal != nil {
-		d.refusedMembers = d.refusedReload.Load()
-		d.membersRetry = time.After(retryMembersAfter)
+		s.refusedMembers = s.status.refusedReload.Load()
+		s.membersRetry = time.After(retryMembersAfter)
 	} else if err == nil {
-		d.refusedReload.CompareAndSwap(d.refusedMembers, nil)
-		d.storeMembers(next)
-		d.announcef(api.EventMembers, "the members have changed (%s): going on as %s",
+		s.status.refusedReload.CompareAndSwap(s.refusedMembers, nil)
+		s.disk.storeMembers(next)
+		s.events.announcef(api.EventMembers, "the members have changed (%s): going on as %s",
 			describeChange(old.view, next.view), running.describe())
 	}
 	return running, err

@@ -13,7 +13,7 @@ import (
 
 // A notifier keeps systemd informed. Outside systemd it does nothing.
 type notifier struct {
-	// watchdog ticks when alive is due to be called under the daemon's lock. It is nil if systemd's watchdog is off.
+	// watchdog ticks when alive is due to be called under the loop's lock. It is nil if systemd's watchdog is off.
 	watchdog <-chan time.Time
 
 	heartbeats, changes wake.Signal
@@ -36,7 +36,7 @@ func (*notifier) reloading() {
 	notify(systemd.SdNotifyReloading + "\n" + systemd.SdNotifyMonotonicUsec())
 }
 
-// alive and changed do not wait for systemd, so they may be called under the daemon's lock.
+// alive and changed do not wait for systemd, so they may be called under the loop's lock.
 func (n *notifier) alive()   { n.heartbeats.Send() }
 func (n *notifier) changed() { n.changes.Send() }
 

@@ -27,7 +27,7 @@ func ask[T any](
 		refusal *api.Refusal
 	}
 	over := make(chan outcome, 1)
-	d.withManager(func(manager *switchover.Manager) {
+	d.loop.withManager(func(manager *switchover.Manager) {
 		start(manager, func(result T, refusal *api.Refusal) { over <- outcome{result, refusal} })
 	})
 	select {
@@ -43,55 +43,41 @@ func ask[T any](
 	}
 }
 
-// permitted returns the running instance, if the caller passes check under that instance's configuration.
-func (d *daemon) permitted(
-	ctx context.Context, caller localsock.Caller, check func(localsock.Rights, localsock.Caller) error,
-) (*instance, error) {
-	in, err := d.running(ctx)
-	if err != nil {
-		return nil, err
-	}
-	if err := check(in.rights(), caller); err != nil {
-		return nil, api.Refusef(api.CodeDenied, "%v", err)
-	}
-	return in, nil
-}
-
-func (d *daemon) Switch(
+func (c *controller) Switch(
 	ctx context.Context, caller localsock.Caller, request api.SwitchRequest,
 ) (api.SwitchResult, error) {
-	return d.lead(ctx, caller, func(builder switchover.RequestBuilder) (commit.Request, error) {
+	return c.lead(ctx, caller, func(builder switchover.RequestBuilder) (commit.Request, error) {
 		return builder.Switch(time.Now(), request)
 	})
 }
 
-func (d *daemon) Pause(
+func (c *controller) Pause(
 	ctx context.Context, caller localsock.Caller, options api.SwitchOptions,
 ) (api.SwitchResult, error) {
-	return d.lead(ctx, caller, func(builder switchover.RequestBuilder) (commit.Request, error) {
+	return c.lead(ctx, caller, func(builder switchover.RequestBuilder) (commit.Request, error) {
 		return builder.Pause(time.Now(), true, options)
 	})
 }
 
-func (d *daemon) Resume(
+func (c *controller) Resume(
 	ctx context.Context, caller localsock.Caller, options api.SwitchOptions,
 ) (api.SwitchResult, error) {
-	return d.lead(ctx, caller, func(builder switchover.RequestBuilder) (commit.Request, error) {
+	return c.lead(ctx, caller, func(builder switchover.RequestBuilder) (commit.Request, error) {
 		return builder.Pause(time.Now(), false, options)
 	})
 }
 
 // lead leads a switch, and tries again while other switches are in the way. The waits are random, so that two leaders
 // do not refuse each other for ever.
-func (d *daemon) lead(
+func (c *controller) lead(
 	ctx context.Context, caller localsock.Caller, build func(switchover.RequestBuilder) (commit.Request, error),
 ) (api.SwitchResult, error) {
-	in, err := d.permitted(ctx, caller, localsock.Rights.CheckAdmin)
+	in, err := c.queries.permitted(ctx, caller, localsock.Rights.CheckAdmin)
 	if err != nil {
 		return api.SwitchResult{}, err
 	}
 	devices, _ := rtnl.Devices() // on an error, only the configured names of ports count
-	ifindexes := d.ifindexes()
+	ifindexes := c.ifindexes.get()
 	isAlias := func(port netip.Addr, name string) bool {
 		device, isLocal := devices[ifindexes[port]]
 		return isLocal && device.HasName(name)
@@ -105,8 +91,8 @@ func (d *daemon) lead(
 	deadline := time.Now().Add(request.Timeout)
 	leastTimeout := request.Timeout / 4
 	for spread := 20 * time.Millisecond; ; spread = min(2*spread, 500*time.Millisecond) {
-		d.refreshUncovered()
-		result, err := ask(ctx, d, func(manager *switchover.Manager, done func(api.SwitchResult, *api.Refusal)) {
+		c.coverage.refreshUncovered()
+		result, err := ask(ctx, c.daemon, func(manager *switchover.Manager, done func(api.SwitchResult, *api.Refusal)) {
 			manager.Commit.Lead(request, done)
 		})
 		wait := rand.N(spread)
@@ -124,10 +110,10 @@ func (d *daemon) lead(
 	}
 }
 
-func (d *daemon) Resolve(
+func (c *controller) Resolve(
 	ctx context.Context, caller localsock.Caller, options api.SwitchOptions,
 ) ([]api.Resolution, error) {
-	in, err := d.permitted(ctx, caller, localsock.Rights.CheckAdmin)
+	in, err := c.queries.permitted(ctx, caller, localsock.Rights.CheckAdmin)
 	if err != nil {
 		return nil, err
 	}
@@ -135,13 +121,15 @@ func (d *daemon) Resolve(
 		return nil, api.Refusef(api.CodeBadRequest, "resolving takes no option but skip-down")
 	}
 	nodes := in.view.NodeNames()
-	return ask(ctx, d, func(manager *switchover.Manager, done func([]api.Resolution, *api.Refusal)) {
+	return ask(ctx, c.daemon, func(manager *switchover.Manager, done func([]api.Resolution, *api.Refusal)) {
 		manager.Commit.Resolve(nodes, options.SkipDown, done)
 	})
 }
 
-func (d *daemon) Command(ctx context.Context, caller localsock.Caller, request api.Command) (api.CommandReply, error) {
-	in, err := d.permitted(ctx, caller, localsock.Rights.CheckAttach)
+func (c *controller) Command(
+	ctx context.Context, caller localsock.Caller, request api.Command,
+) (api.CommandReply, error) {
+	in, err := c.queries.permitted(ctx, caller, localsock.Rights.CheckAttach)
 	if err != nil {
 		return api.CommandReply{}, err
 	}
@@ -160,15 +148,15 @@ func (d *daemon) Command(ctx context.Context, caller localsock.Caller, request a
 	ports := switchover.RequestOf(request.Backup, request.Default)
 	order := commands.Order{Command: name, Number: request.Number, Request: ports}
 	command := switchover.NewCommand(order, rank, group, in.view.Directory)
-	answered := false // the daemon's lock guards this
-	reply, err := ask(ctx, d, func(manager *switchover.Manager, done func(api.CommandReply, *api.Refusal)) {
+	answered := false // the loop's lock guards this
+	reply, err := ask(ctx, c.daemon, func(manager *switchover.Manager, done func(api.CommandReply, *api.Refusal)) {
 		manager.Shared(rank).Command(command, func(reply commands.Reply) {
 			answered = true
 			done(api.ReplyOf(reply), nil)
 		})
 	})
 	if err != nil && name == commands.SetPorts {
-		in.withManager(func(manager *switchover.Manager) {
+		c.loop.withManager(func(manager *switchover.Manager) {
 			if !answered {
 				manager.Shared(rank).Withdraw()
 			}

@@ -2,6 +2,7 @@ package daemon
 
 import (
 	"context"
+	"net/netip"
 	"slices"
 	"time"
 
@@ -18,9 +19,11 @@ type portWatch struct {
 	rdma    *rdma.Watcher
 	tasks   *tasks
 
-	// The daemon's lock guards these.
+	// The loop's lock guards the rest.
 	ports     []linkstate.Port
 	rdmaPorts []linkstate.RDMA
+	// changed takes each change of ports. It is nil unless the instance that is handling events uses this watch.
+	changed func([]linkstate.Port)
 }
 
 // watchPorts starts to watch a node's ports. It reuses the earlier watch, which may be nil, if the ports are the same.
@@ -37,24 +40,23 @@ func (d *daemon) watchPorts(ctx context.Context, self cluster.Node, earlier *por
 		return nil, err
 	}
 	w.rdma, w.rdmaPorts = rdma.Open(d.Sysfs, self.Addresses(), w.ports)
-	isInUse := func() bool { return d.current != nil && d.current.watch == w }
 	takePorts := func(ports []linkstate.Port) {
 		w.ports = ports
 		w.rdma.SetPorts(ports)
-		if isInUse() {
-			d.current.handlePorts(ports)
+		if w.changed != nil {
+			w.changed(ports)
 		}
 	}
 	takeRDMA := func(ports []linkstate.RDMA) {
 		w.rdmaPorts = ports
-		if isInUse() {
-			d.engine.SetRDMA(time.Now(), ports)
-			d.manager.Do(func() { d.manager.SetRDMA(ports) })
+		if w.changed != nil {
+			d.loop.engine.SetRDMA(time.Now(), ports)
+			d.loop.manager.Do(func() { d.loop.manager.SetRDMA(ports) })
 		}
 	}
 	w.tasks = d.newTasks(ctx)
-	w.tasks.Go(func(ctx context.Context) error { return w.devices.Run(ctx, locked(d, takePorts)) })
-	w.tasks.Go(func(ctx context.Context) error { return w.rdma.Run(ctx, locked(d, takeRDMA)) })
+	w.tasks.Go(func(ctx context.Context) error { return w.devices.Run(ctx, locked(d.loop, takePorts)) })
+	w.tasks.Go(func(ctx context.Context) error { return w.rdma.Run(ctx, locked(d.loop, takeRDMA)) })
 	return w, nil
 }
 
@@ -63,8 +65,22 @@ func (w *portWatch) close() {
 	w.devices.Close()
 }
 
-func (in *instance) latestPorts() []linkstate.Port {
-	in.mu.Lock()
-	defer in.mu.Unlock()
-	return in.watch.ports
+// An ifindexTable has the ifindex of each local port. It outlives a reload.
+type ifindexTable struct {
+	loop *loop
+	// byAddress is guarded by the loop's lock. The map is replaced, and never changed.
+	byAddress map[netip.Addr]int
+}
+
+// set takes the state of a node's ports. The caller holds the lock.
+func (t *ifindexTable) set(self cluster.Node, ports []linkstate.Port) {
+	t.byAddress = map[netip.Addr]int{}
+	for i, port := range ports {
+		t.byAddress[self.Ports[i].Address] = port.Index
+	}
+}
+
+func (t *ifindexTable) get() (byAddress map[netip.Addr]int) {
+	t.loop.withLock(func() { byAddress = t.byAddress })
+	return byAddress
 }

@@ -17,40 +17,42 @@ const (
 	readingsInRate = 4
 )
 
-// sharing returns the QoS settings, with Observe set if the whole daemon only observes.
-func (in *instance) sharing() qos.Settings {
-	settings := in.config.Share
-	settings.Observe = settings.Observe || in.Observe
-	return settings
+// A queueMeter measures the ports' queues: their lengths for the order of backups, and their rates for the status.
+type queueMeter struct {
+	loop    *loop
+	peers   *peerIO
+	byQueue bool
+	sharing qos.Settings
+	// kernelRates are by device, and then by queue. The loop's lock guards them.
+	kernelRates map[string][]int64
 }
 
-// watchQueues reads the ports' qdiscs, if the ranking or the status needs them. A read can block, so it is made outside
-// the lock.
-func (in *instance) watchQueues(ctx context.Context) error {
-	byQueue, shapes := in.config.Ranking.ByQueue, in.sharing().Shapes()
+// run reads the ports' qdiscs, if anything needs them. A read can block, so it is made outside the lock.
+func (m *queueMeter) run(ctx context.Context) error {
+	byQueue, shapes := m.byQueue, m.sharing.Shapes()
 	if !byQueue && !shapes {
 		return nil
 	}
-	meters := make([]shaping.Meter, len(in.view.Self.Ports))
+	meters := make([]shaping.Meter, len(m.peers.view.Self.Ports))
 	ticker := time.NewTicker(readQueuesEvery)
 	defer ticker.Stop()
 	for tick := 0; ; tick++ {
 		var ports []linkstate.Port
-		in.handle(func() { ports = in.ports })
+		m.loop.handle(func() { ports = m.peers.ports })
 		lengths, rates := make([]int, len(ports)), map[string][]int64{}
 		for i, port := range ports {
 			if byQueue && port.Index != 0 {
 				lengths[i] = shaping.ReadBacklogs(port.Index).Total()
 			}
 			if shapes && port.Index != 0 && tick%readingsInRate == 0 {
-				name := cmp.Or(in.view.Self.Ports[i].Device, port.Device)
-				rates[name] = meters[i].Rates(port.Index, len(in.config.Share.Queues))
+				name := cmp.Or(m.peers.view.Self.Ports[i].Device, port.Device)
+				rates[name] = meters[i].Rates(port.Index, len(m.sharing.Queues))
 			}
 		}
-		in.handle(func() {
-			in.engine.SetQueues(time.Now(), lengths)
+		m.loop.handle(func() {
+			m.loop.engine.SetQueues(time.Now(), lengths)
 			if len(rates) > 0 {
-				in.kernelRates = rates
+				m.kernelRates = rates
 			}
 		})
 		select {
@@ -61,29 +63,10 @@ func (in *instance) watchQueues(ctx context.Context) error {
 	}
 }
 
-func (in *instance) addKernelRates(queues []api.Queue) {
+func (m *queueMeter) addKernelRates(queues []api.Queue) {
 	for i, q := range queues {
-		if rates := in.kernelRates[q.Device]; rates != nil {
-			queues[i].Use.Bandwidth += rates[in.config.Share.Find(q.Name)]
+		if rates := m.kernelRates[q.Device]; rates != nil {
+			queues[i].Use.Bandwidth += rates[m.sharing.Find(q.Name)]
 		}
 	}
-}
-
-func (d *daemon) Profiles(ctx context.Context) ([]api.Profile, error) {
-	in, err := d.running(ctx)
-	if err != nil {
-		return nil, err
-	}
-	return ListProfiles(in.config.Share)
-}
-
-// ListProfiles returns the profiles in some settings. It refuses if profiles are off.
-func ListProfiles(settings qos.Settings) (profiles []api.Profile, _ error) {
-	if _, err := settings.Profile("default"); err != nil {
-		return nil, api.Refusef(api.CodeProfilesOff, "%v", err)
-	}
-	for _, p := range settings.Profiles {
-		profiles = append(profiles, api.Profile{Name: p.Name, Amount: api.AmountOf(p.Amount)})
-	}
-	return profiles, nil
 }

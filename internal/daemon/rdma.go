@@ -19,22 +19,28 @@ const (
 	rdmaCountWithin    = time.Second
 )
 
-// orderRDMACount asks for a count of RDMA users, unless a request is waiting already. The caller holds the lock.
-func (d *daemon) orderRDMACount(ports []linkstate.RDMA) {
+// An rdmaCounter counts the RDMA users for the manager. A count can block, so it has its own goroutine.
+type rdmaCounter struct {
+	loop   *loop
+	orders chan []linkstate.RDMA
+}
+
+// order asks for a count of RDMA users, unless a request is waiting already. The caller holds the lock.
+func (r *rdmaCounter) order(ports []linkstate.RDMA) {
 	select {
-	case d.rdmaCounts <- ports:
+	case r.orders <- ports:
 	default:
 	}
 }
 
-func (d *daemon) runRDMACounts(ctx context.Context) error {
+func (r *rdmaCounter) run(ctx context.Context) error {
 	for {
 		select {
 		case <-ctx.Done():
 			return nil
-		case ports := <-d.rdmaCounts:
+		case ports := <-r.orders:
 			count := countRDMAUsers(ports)
-			d.withManager(func(manager *switchover.Manager) { manager.SetRDMAUsers(count) })
+			r.loop.withManager(func(manager *switchover.Manager) { manager.SetRDMAUsers(count) })
 		}
 	}
 }
@@ -56,12 +62,12 @@ func countRDMAUsers(ports []linkstate.RDMA) switchover.RDMAUsers {
 	return count
 }
 
-func (d *daemon) addRDMAUsers(ctx context.Context, ports []api.Port) {
+func (c *controller) addRDMAUsers(ctx context.Context, ports []api.Port) {
 	if !slices.ContainsFunc(ports, func(port api.Port) bool { return port.RDMA != nil }) {
 		return
 	}
 	type byPort = map[netip.Addr]*api.RDMA
-	described, _ := ask(ctx, d, func(manager *switchover.Manager, done func(byPort, *api.Refusal)) {
+	described, _ := ask(ctx, c.daemon, func(manager *switchover.Manager, done func(byPort, *api.Refusal)) {
 		now := time.Now()
 		oldest, deadline := now.Add(-rdmaCountServesFor), now.Add(rdmaCountWithin)
 		manager.AfterCountingRDMAUsers(oldest, deadline, func(all byPort) { done(all, nil) })

@@ -21,13 +21,13 @@ type reloadResult struct {
 }
 
 // Reload has the supervisor reload, and waits for the result.
-func (d *daemon) Reload(ctx context.Context, caller localsock.Caller, _ struct{}) (api.Reloaded, error) {
-	if _, err := d.permitted(ctx, caller, localsock.Rights.CheckAdmin); err != nil {
+func (c *controller) Reload(ctx context.Context, caller localsock.Caller, _ struct{}) (api.Reloaded, error) {
+	if _, err := c.queries.permitted(ctx, caller, localsock.Rights.CheckAdmin); err != nil {
 		return api.Reloaded{}, err
 	}
 	results := make(chan reloadResult, 1)
 	select {
-	case d.reloads <- results:
+	case c.reloads <- results:
 	case <-ctx.Done():
 		return api.Reloaded{}, ctx.Err()
 	}
@@ -45,10 +45,10 @@ func (d *daemon) Reload(ctx context.Context, caller localsock.Caller, _ struct{}
 const reloadFailed = "reload failed, keeping the old configuration"
 
 // reload reads the files again, and sends one result. It fails only if no instance is left running.
-func (d *daemon) reload(ctx context.Context, old *instance, results chan<- reloadResult) (*instance, error) {
-	d.notifier.reloading()
+func (s *supervisor) reload(ctx context.Context, old *instance, results chan<- reloadResult) (*instance, error) {
+	s.notifier.reloading()
 	host.DelayCollector()
-	running, refusal, err := d.takeFiles(ctx, old)
+	running, refusal, err := s.takeFiles(ctx, old)
 	if refusal != nil || err != nil {
 		results <- reloadResult{err: cmp.Or(refusal, err)}
 		return running, err
@@ -57,39 +57,39 @@ func (d *daemon) reload(ctx context.Context, old *instance, results chan<- reloa
 	if running != old {
 		reloaded = api.Reloaded{Changed: true, Message: "reloaded as " + running.describe()}
 	}
-	d.refusedReload.Store(nil)
-	d.announcef(api.EventReloaded, "%s", reloaded.Message)
+	s.status.refusedReload.Store(nil)
+	s.events.announcef(api.EventReloaded, "%s", reloaded.Message)
 	results <- reloadResult{Reloaded: reloaded}
 	return running, nil
 }
 
 // takeFiles returns the instance that runs afterwards. If the new files were refused, refusal says why.
-func (d *daemon) takeFiles(ctx context.Context, old *instance) (running *instance, refusal, err error) {
-	next, refusal := old.reread()
+func (s *supervisor) takeFiles(ctx context.Context, old *instance) (running *instance, refusal, err error) {
+	next, refusal := s.reread(old)
 	if refusal == nil && next.sameAs(old.loadedConfig) {
 		return old, nil, nil
 	}
 	var spare etcdRunner
 	if refusal == nil {
-		spare, refusal = d.newEtcdRunner(ctx, next)
+		spare, refusal = s.newEtcdRunner(ctx, next)
 	}
 	if refusal != nil {
-		d.refuseReload(refusal)
+		s.refuseReload(refusal)
 		return old, refusal, nil
 	}
-	running, refusal, err = d.replace(ctx, old, next, spare.syncer)
+	running, refusal, err = s.replace(ctx, old, next, spare.syncer)
 	if refusal != nil || err != nil {
 		spare.stop()
 		return running, refusal, err
 	}
-	d.etcdRunner.stop()
-	d.etcdRunner = spare
-	d.etcdRunner.start()
+	s.etcdRunner.stop()
+	s.etcdRunner = spare
+	s.etcdRunner.start()
 	return running, nil, nil
 }
 
-func (in *instance) reread() (*loadedConfig, error) {
-	next, err := loadConfig(in.ConfigPath, in.view.Self.Name, in.StateDir)
+func (s *supervisor) reread(in *instance) (*loadedConfig, error) {
+	next, err := loadConfig(s.ConfigPath, in.view.Self.Name, s.StateDir)
 	switch {
 	case err != nil:
 		return nil, err
@@ -106,20 +106,20 @@ func (in *instance) reread() (*loadedConfig, error) {
 
 // replace has a new instance take over. If that fails, the old configuration stays or returns, and refusal says why.
 // After an error, running is the instance that remains to be stopped.
-func (d *daemon) replace(ctx context.Context, old *instance, next *loadedConfig, syncer *etcd.Syncer) (
+func (s *supervisor) replace(ctx context.Context, old *instance, next *loadedConfig, syncer *etcd.Syncer) (
 	running *instance, refusal, err error,
 ) {
-	tried, refusal := d.prepareChecked(ctx, next, syncer, old)
+	tried, refusal := s.prepareChecked(ctx, next, syncer, old)
 	if refusal != nil {
-		d.refuseReload(refusal)
+		s.refuseReload(refusal)
 		return old, refusal, nil
 	}
 	refusal = tried.takeOver(old)
 	if refusal == nil {
 		return tried, nil, nil
 	}
-	d.refuseReload(refusal)
-	running, err = d.prepare(ctx, old.loadedConfig, old.syncer, tried)
+	s.refuseReload(refusal)
+	running, err = s.prepare(ctx, old.loadedConfig, old.syncer, tried)
 	if err != nil {
 		return tried, refusal, err
 	}
@@ -127,7 +127,7 @@ func (d *daemon) replace(ctx context.Context, old *instance, next *loadedConfig,
 	return running, refusal, running.takeOver(tried)
 }
 
-func (d *daemon) refuseReload(err error) {
-	d.refusedReload.Store(&api.Why{Code: api.CodeReload, Reason: text.OneLine(err.Error()), Since: time.Now()})
-	d.announcef(api.EventReloadFailed, "%s: %v", reloadFailed, err)
+func (s *supervisor) refuseReload(err error) {
+	s.status.refusedReload.Store(&api.Why{Code: api.CodeReload, Reason: text.OneLine(err.Error()), Since: time.Now()})
+	s.events.announcef(api.EventReloadFailed, "%s: %v", reloadFailed, err)
 }

@@ -11,18 +11,36 @@ import (
 	"github.com/nicd/nicd/internal/support/text"
 )
 
+// A statusReader builds the node's status, and the summary that answers "status --cluster".
+type statusReader struct {
+	queries  queryQueue
+	coverage *coverage
+	disk     *disk
+	// refusedReload is nil unless the last reload failed.
+	refusedReload atomic.Pointer[api.Why]
+	summary       cachedSummary
+}
+
+// A cachedSummary is the node's latest summary. It is cached because any user of any node may ask.
+type cachedSummary struct {
+	latest atomic.Pointer[api.NodeSummary]
+
+	mu      sync.Mutex // is held while the summary is renewed
+	expires time.Time
+}
+
 // snapshot builds a status. A large status is built in many short holds of the lock, so that no failover waits for it.
-func (d *daemon) snapshot(ctx context.Context) (api.Status, error) {
+func (r *statusReader) snapshot(ctx context.Context) (api.Status, error) {
 	var status api.Status
 	var builder *instance
 	for isComplete := false; !isComplete; {
 		var err error
-		isComplete, err = query(ctx, d, func(in *instance) bool {
+		isComplete, err = query(ctx, r.queries, func(in *instance) bool {
 			if in != builder { // the first part, or the first after a reload
 				builder = in
-				status = in.beginStatus()
+				status = r.begin(in)
 			}
-			return in.addPeers(&status)
+			return addPeers(in, &status)
 		})
 		if err != nil {
 			return api.Status{}, err
@@ -30,25 +48,26 @@ func (d *daemon) snapshot(ctx context.Context) (api.Status, error) {
 		status.Peers = slices.Grow(status.Peers, len(builder.view.Peers)-len(status.Peers))
 		status.Links = slices.Grow(status.Links, len(builder.view.Links)-len(status.Links))
 	}
-	uncovered := d.uncovered(coverageServesFor)
+	uncovered := r.coverage.uncovered(coverageServesFor)
 	for i, port := range status.Ports {
 		status.Ports[i].Uncovered = uncovered[port.Address]
 	}
 	return status, nil
 }
 
-// beginStatus returns a status without peers or links. The caller holds the lock.
-func (in *instance) beginStatus() api.Status {
-	status := in.engine.BeginStatus()
-	in.manager.Describe(&status)
-	in.addKernelRates(status.Queues)
-	in.addPortCauses(status.Ports)
+// begin returns a status without peers or links. The caller holds the lock.
+func (r *statusReader) begin(in *instance) api.Status {
+	status := in.loop.engine.BeginStatus()
+	in.loop.manager.Describe(&status)
+	in.queues.addKernelRates(status.Queues)
+	in.stuck.addPortCauses(status.Ports)
 	for i := range status.Ports {
-		status.Ports[i].Repairs = in.datapath.Repairs(i)
+		status.Ports[i].Probes.Refused = in.peers.sockets.Refused(i)
+		status.Ports[i].Repairs = in.plane.datapath.Repairs(i)
 		status.Repairs += status.Ports[i].Repairs
 	}
-	status.RefusedReload = in.refusedReload.Load()
-	if err := in.disk.Err(); err != nil {
+	status.RefusedReload = r.refusedReload.Load()
+	if err := r.disk.writer.Err(); err != nil {
 		status.DiskError = text.OneLine(err.Error())
 	}
 	if in.syncer != nil {
@@ -59,33 +78,25 @@ func (in *instance) beginStatus() api.Status {
 }
 
 // addPeers adds the next few peers and their links to a status. The caller holds the lock.
-func (in *instance) addPeers(status *api.Status) (isComplete bool) {
+func addPeers(in *instance, status *api.Status) (isComplete bool) {
 	before := len(status.Links)
-	isComplete = in.engine.AddPeers(time.Now(), status)
-	in.addLinkCauses(status.Links[before:])
+	isComplete = in.loop.engine.AddPeers(time.Now(), status)
+	in.peers.addLinkCauses(status.Links[before:])
 	return isComplete
 }
 
-// A cachedSummary is the node's answer to "status --cluster". It is cached because any user of any node may ask.
-type cachedSummary struct {
-	latest atomic.Pointer[api.NodeSummary]
-
-	mu      sync.Mutex // is held while the answer is renewed
-	expires time.Time
-}
-
 // renewSummary renews the summary if it has expired. It must succeed before the manager is asked for the summary.
-func (d *daemon) renewSummary(ctx context.Context) error {
-	d.summary.mu.Lock()
-	defer d.summary.mu.Unlock()
-	if time.Now().Before(d.summary.expires) {
+func (r *statusReader) renewSummary(ctx context.Context) error {
+	r.summary.mu.Lock()
+	defer r.summary.mu.Unlock()
+	if time.Now().Before(r.summary.expires) {
 		return nil
 	}
-	status, err := d.snapshot(ctx)
+	status, err := r.snapshot(ctx)
 	if err != nil {
 		return err
 	}
-	d.summary.latest.Store(new(status.NodeSummary(time.Now())))
-	d.summary.expires = time.Now().Add(status.CacheTTL())
+	r.summary.latest.Store(new(status.NodeSummary(time.Now())))
+	r.summary.expires = time.Now().Add(status.CacheTTL())
 	return nil
 }

@@ -2,7 +2,6 @@ package daemon
 
 import (
 	"context"
-	"math/rand/v2"
 	"time"
 
 	"github.com/nicd/nicd/commands/commit"
@@ -10,95 +9,86 @@ import (
 	"github.com/nicd/nicd/hdc"
 	"github.com/nicd/nicd/hdc/server"
 	"github.com/nicd/nicd/internal/api"
-	"github.com/nicd/nicd/internal/cluster"
 	"github.com/nicd/nicd/internal/control/localsock"
 	"github.com/nicd/nicd/internal/peer/rpc"
+	"github.com/nicd/nicd/internal/store/etcd"
 	"github.com/nicd/nicd/internal/support/wake"
 	"github.com/nicd/nicd/linkstate"
 )
 
 // switching is the part of the daemon that serves planned switches and runtimes. It outlives a reload.
 type switching struct {
-	rpc      *rpc.Endpoint
-	runtimes *server.Server
+	loop      *loop
+	hdcSocket *localsock.Listener
+	rpc       *rpc.Endpoint
+	runtimes  *server.Server
+	rdma      rdmaCounter
+	etcd      storeSender
 	// stored are the records that the manager starts from.
-	stored         switchover.Records
-	summary        cachedSummary
-	rdmaCounts     chan []linkstate.RDMA
-	storeRequested wake.Signal
-
-	// The daemon's lock guards the rest. manager is nil until the first instance has started.
-	manager       *switchover.Manager
-	storeRequests []storeRequest
-	// attachRights are the rights under which the runtimes have attached.
+	stored switchover.Records
+	// attachRights are the rights under which the runtimes have attached. The loop's lock guards them.
 	attachRights localsock.Rights
 }
 
-func (d *daemon) openSwitching(ctx context.Context, port uint16) (err error) {
-	d.storeRequested = wake.New()
-	d.rdmaCounts = make(chan []linkstate.RDMA, 1)
+func newSwitching(l *loop, hdcSocket *localsock.Listener, stored switchover.Records) *switching {
+	return &switching{
+		loop: l, hdcSocket: hdcSocket, stored: stored,
+		rdma: rdmaCounter{loop: l, orders: make(chan []linkstate.RDMA, 1)},
+		etcd: storeSender{loop: l, requested: wake.New()},
+	}
+}
+
+// open makes the servers for runtimes and for other nodes. Neither serves until start.
+func (s *switching) open(ctx context.Context, port uint16, events *announcer) (err error) {
 	unlessStopping := func(work func(*switchover.Manager)) {
 		if ctx.Err() == nil {
-			d.withManager(work)
+			s.loop.withManager(work)
 		}
 	}
-	report := func(trouble string) { d.announcef(api.EventChannelError, "%s", trouble) }
-	d.runtimes = server.NewServer(unlessStopping, report)
-	d.rpc, err = rpc.Open(port)
+	report := func(trouble string) { events.announcef(api.EventChannelError, "%s", trouble) }
+	s.runtimes = server.NewServer(unlessStopping, report)
+	s.rpc, err = rpc.Open(port)
 	return err
 }
 
-func (d *daemon) runRPC(ctx context.Context) error {
-	return d.rpc.Run(ctx, rpc.Handlers{
+// start serves switches and runtimes until t stops. The first instance must have made the manager.
+func (s *switching) start(t *tasks, status *statusReader) {
+	t.Go(func(ctx context.Context) error { return s.runRPC(ctx, status) })
+	t.Go(s.rdma.run)
+	t.Go(func(ctx context.Context) error { return s.runtimes.Serve(ctx, s.hdcSocket) })
+	t.Go(s.etcd.run)
+}
+
+func (s *switching) runRPC(ctx context.Context, status *statusReader) error {
+	return s.rpc.Run(ctx, rpc.Handlers{
 		Received: func(node string, message commit.Message) {
 			if message.Step == commit.StepCheck && message.Answer == nil {
-				d.refreshUncovered()
+				status.coverage.refreshUncovered()
 			}
-			if message.Step == commit.StepBrief && message.Answer == nil && d.renewSummary(ctx) != nil {
+			if message.Step == commit.StepBrief && message.Answer == nil && status.renewSummary(ctx) != nil {
 				return
 			}
-			d.withManager(func(manager *switchover.Manager) { manager.Commit.Receive(node, message) })
+			s.loop.withManager(func(manager *switchover.Manager) { manager.Commit.Receive(node, message) })
 		},
 		Unreachable: func(node, why string) {
-			d.withManager(func(manager *switchover.Manager) { manager.Commit.Unreachable(node, why) })
+			s.loop.withManager(func(manager *switchover.Manager) { manager.Commit.Unreachable(node, why) })
 		},
 	})
 }
 
-// startSwitching starts the tasks that serve switches and runtimes. The first instance must have made the manager.
-func (d *daemon) startSwitching(ctx context.Context) *tasks {
-	t := d.newTasks(ctx)
-	t.Go(d.runRPC)
-	t.Go(d.runRDMACounts)
-	t.Go(func(ctx context.Context) error { return d.runtimes.Serve(ctx, d.hdcSocket) })
-	t.Go(d.sendStoreRequests)
-	return t
-}
-
-func (in *instance) newManagerSettings() switchover.Settings {
-	return switchover.Settings{
-		DefaultGroup: cluster.NewGroup(cluster.DefaultGroup, in.config.Ranks),
-		Timeout:      in.config.SwitchTimeout,
-		Salt:         rand.Uint32(),
-		Observe:      in.Observe,
-		Share:        in.sharing(),
-		HasStore:     in.syncer != nil,
-		Brief:        func() api.NodeSummary { return *in.summary.latest.Load() },
-	}
-}
-
-// configureManager gives this instance's settings to the manager and its servers. The caller holds the lock, and has
-// given the engine this instance's view.
-func (in *instance) configureManager() {
-	if in.manager == nil {
-		in.manager = switchover.New(time.Now(), in.view, in.engine, in.managerSettings, in.stored)
+// configure gives an instance's settings to the manager and its servers. The caller holds the lock, and has given the
+// engine that instance's view.
+func (s *switching) configure(in *instance) {
+	l := s.loop
+	if l.manager == nil {
+		l.manager = switchover.New(time.Now(), in.view, l.engine, in.managerSettings, s.stored)
 	} else {
-		in.manager.Reconfigure(time.Now(), in.view, in.managerSettings, in.rights() != in.attachRights)
+		l.manager.Reconfigure(time.Now(), in.view, in.managerSettings, in.rights() != s.attachRights)
 	}
-	in.attachRights = in.rights()
-	in.manager.SetRDMA(in.watch.rdmaPorts)
-	in.reportToEtcd()
-	in.rpc.Configure(in.rpcConfig)
+	s.attachRights = in.rights()
+	l.manager.SetRDMA(in.watch.rdmaPorts)
+	s.reportTo(in.syncer)
+	s.rpc.Configure(in.rpcConfig)
 	settings := server.Settings{
 		View: in.view, DefaultGroup: in.managerSettings.DefaultGroup, Rights: in.rights(),
 		Profiles: in.config.Share.Profiles,
@@ -106,37 +96,38 @@ func (in *instance) configureManager() {
 	for _, file := range in.config.Channels {
 		settings.Files = append(settings.Files, hdc.File(file))
 	}
-	in.runtimes.Configure(settings)
+	s.runtimes.Configure(settings)
 }
 
-func (in *instance) rights() localsock.Rights {
-	return localsock.Rights{AdminGroup: in.config.AdminGroup, AttachGroup: in.config.AttachGroup}
+// reportTo gives a syncer, which may be nil, the node's holds and history. The caller holds the lock.
+func (s *switching) reportTo(syncer *etcd.Syncer) {
+	if syncer != nil {
+		syncer.Report(s.loop.manager.Holds(), s.loop.manager.Commit.HistoryEntries())
+	}
 }
 
-// withManager calls work as an event. During a reload, work waits for the next instance's first event.
-func (d *daemon) withManager(work func(*switchover.Manager)) {
-	d.handle(func() { d.manager.Do(func() { work(d.manager) }) })
+// A switchOutput carries out the manager's work for one instance.
+type switchOutput struct {
+	*switching
+	disk *disk
+	// syncer is nil without etcd.
+	syncer *etcd.Syncer
 }
 
-// runManager runs the manager and carries out its work. It reports whether the manager did anything.
-func (in *instance) runManager() bool {
-	worked := in.manager.Run(time.Now())
-	work := in.manager.Take()
+func (o *switchOutput) carryOut(work switchover.Work) {
 	for _, out := range work.Messages {
-		in.rpc.Send(out.To, out.Message)
+		o.rpc.Send(out.To, out.Message)
 	}
 	if work.Save != nil {
-		in.storeRecords(*work.Save, func(err error) {
-			in.withManager(func(manager *switchover.Manager) { manager.Saved(err) })
+		o.disk.storeRecords(*work.Save, func(err error) {
+			o.loop.withManager(func(manager *switchover.Manager) { manager.Saved(err) })
 		})
-		in.reportToEtcd()
+		o.reportTo(o.syncer)
 	}
 	for _, request := range work.StoreRequests {
-		in.queueStoreRequest(request)
+		o.etcd.queue(storeRequest{request, o.syncer})
 	}
 	if work.RDMAUsers != nil {
-		in.orderRDMACount(work.RDMAUsers)
+		o.rdma.order(work.RDMAUsers)
 	}
-	in.announce(work.Events...)
-	return worked
 }

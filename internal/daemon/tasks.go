@@ -5,6 +5,14 @@ import (
 	"sync"
 )
 
+// A lifetime is the daemon's means to stop, and to learn that it is stopping.
+type lifetime struct {
+	// fail stops the daemon with an error.
+	fail context.CancelCauseFunc
+	// stopping is closed once the daemon is to stop.
+	stopping <-chan struct{}
+}
+
 // tasks are goroutines that stop together. If one fails, the daemon stops.
 type tasks struct {
 	Go     func(task func(context.Context) error)
@@ -15,13 +23,13 @@ type tasks struct {
 // A taskFailure is the cause of a stop that was not requested.
 type taskFailure struct{ error }
 
-func (d *daemon) newTasks(ctx context.Context) *tasks {
+func (l lifetime) newTasks(ctx context.Context) *tasks {
 	t := &tasks{}
 	ctx, t.cancel = context.WithCancel(ctx)
 	t.Go = func(task func(context.Context) error) {
 		t.group.Go(func() {
 			if err := task(ctx); err != nil {
-				d.fail(taskFailure{err})
+				l.fail(taskFailure{err})
 			}
 		})
 	}

@@ -8,8 +8,8 @@ import (
 )
 
 func TestStopWaitsForEveryTask(t *testing.T) {
-	d := &daemon{fail: func(cause error) { t.Errorf("the daemon was stopped: %v", cause) }}
-	group := d.newTasks(t.Context())
+	life := lifetime{fail: func(cause error) { t.Errorf("the daemon was stopped: %v", cause) }}
+	group := life.newTasks(t.Context())
 	var ended atomic.Int32
 	for range 3 {
 		group.Go(func(ctx context.Context) error {
@@ -28,7 +28,7 @@ func TestStopWaitsForEveryTask(t *testing.T) {
 func TestAFailedTaskStopsTheDaemon(t *testing.T) {
 	ctx, fail := context.WithCancelCause(t.Context())
 	defer fail(nil)
-	group := (&daemon{fail: fail}).newTasks(ctx)
+	group := lifetime{fail: fail}.newTasks(ctx)
 	errBroken := errors.New("broken")
 	group.Go(func(context.Context) error { return errBroken })
 	group.stop()

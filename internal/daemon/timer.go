@@ -41,10 +41,9 @@ func (t *timer) set(due time.Time) {
 // expired notes that a tick was taken, so that the next set arms the timer whatever its time.
 func (t *timer) expired() { t.due = time.Time{} }
 
-// run calls tick once at the start and then at each expiry, until ctx ends.
+// run calls tick once at the start and then at each expiry, until ctx ends. It may then be called again.
 func (t *timer) run(ctx context.Context, tick func()) error {
-	// End the read by a deadline and not by Close, since an event may still call set.
-	defer context.AfterFunc(ctx, func() { _ = t.file.SetReadDeadline(time.Now()) })()
+	defer t.endReadWith(ctx)()
 	poller, err := t.file.SyscallConn()
 	if err == nil {
 		// The poller wakes at each expiry, so there is no need to read the count.
@@ -54,4 +53,20 @@ func (t *timer) run(ctx context.Context, tick func()) error {
 		return nil
 	}
 	return err
+}
+
+// endReadWith ends a read when ctx ends. It uses a deadline and not Close, since an event may still call set. The
+// result removes that deadline, so that the deadline cannot end a later read.
+func (t *timer) endReadWith(ctx context.Context) (undo func()) {
+	isSet := make(chan struct{})
+	cancel := context.AfterFunc(ctx, func() {
+		_ = t.file.SetReadDeadline(time.Now())
+		close(isSet)
+	})
+	return func() {
+		if !cancel() {
+			<-isSet
+			_ = t.file.SetReadDeadline(time.Time{})
+		}
+	}
 }

@@ -1,6 +1,7 @@
 package daemon
 
 import (
+	"context"
 	"testing"
 	"time"
 )
@@ -53,5 +54,30 @@ func TestAPastTimeTicksAgainAfterExpired(t *testing.T) {
 		tm.set(past)
 		awaitTick()
 		tm.expired()
+	}
+}
+
+func TestTheTimerRunsAgainAfterAReload(t *testing.T) {
+	tm, err := newTimer()
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer tm.close()
+	for run := range 100 {
+		ctx, cancel := context.WithCancel(t.Context())
+		ticks := 0
+		err := tm.run(ctx, func() {
+			ticks++
+			tm.expired()
+			if ticks == 1 {
+				tm.set(time.Now())
+			} else {
+				cancel()
+			}
+		})
+		cancel()
+		if err != nil || ticks != 2 {
+			t.Fatalf("run %d ended after %d ticks, with the error %v", run, ticks, err)
+		}
 	}
 }
