@@ -36,8 +36,13 @@ func startedWorld(seed uint64) *world {
 		fabric simtest.Fabric
 		ports  int
 	}{
-		{simtest.Rails, 2}, {simtest.Rails, 3}, {simtest.Rails, 4},
-		{simtest.Flat, 2}, {simtest.Flat, 3}, {simtest.Routed, 2}, {simtest.Routed, 3},
+		{simtest.Rails, 2},
+		{simtest.Rails, 3},
+		{simtest.Rails, 4},
+		{simtest.Flat, 2},
+		{simtest.Flat, 3},
+		{simtest.Routed, 2},
+		{simtest.Routed, 3},
 	}
 	layout := layouts[seed%uint64(len(layouts))]
 	w := newWorldOn(layout.fabric, 3, layout.ports, seed)

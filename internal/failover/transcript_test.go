@@ -64,29 +64,10 @@ func (s *script) playOnPort(verb string, args []string) {
 	node, rail := s.port(args[0])
 	c := s.hosts[node].cables[rail]
 	switch verb {
-	case "cut":
-		c.SetState(linkstate.PortNoCarrier)
-	case "down":
-		c.SetState(linkstate.PortAdminDown)
-	case "repair":
-		c.faults = faults{}
-		c.SetState(linkstate.PortUp)
-	case "blackhole":
-		c.dropsIn, c.dropsOut = true, true
-	case "lose":
-		c.loss = float64(s.number(strings.TrimSuffix(args[1], "%"))) / 100
-	case "lose-large":
-		c.dropsLarge = true
-	case "lose-probes":
-		c.dropsProbes = true
 	case "busy":
 		peer, back := s.otherEnd(c.host, cluster.LinkID(rail))
 		s.send(c.host, cluster.LinkID(rail), slowStream)
 		s.send(peer, back, slowStream)
-	case "firewall":
-		c.firewalled = true
-	case "queue":
-		c.queue = s.duration(args[1])
 	case "send":
 		peer, far := s.port(args[1])
 		link, _ := c.host.View.FindLink(c.Address, s.hosts[peer].cables[far].Address)
@@ -106,6 +87,32 @@ func (s *script) playOnPort(verb string, args []string) {
 		ports[rail].Backups = append(ports[rail].Backups, ports[backup].Address)
 	case "never-backup":
 		s.config[node].Ports[rail].NeverBackup = true
+	default:
+		s.playFault(c, verb, args[1:])
+	}
+}
+
+func (s *script) playFault(c *cable, verb string, args []string) {
+	switch verb {
+	case "cut":
+		c.SetState(linkstate.PortNoCarrier)
+	case "down":
+		c.SetState(linkstate.PortAdminDown)
+	case "repair":
+		c.faults = faults{}
+		c.SetState(linkstate.PortUp)
+	case "blackhole":
+		c.dropsIn, c.dropsOut = true, true
+	case "lose":
+		c.loss = float64(s.number(strings.TrimSuffix(args[0], "%"))) / 100
+	case "lose-large":
+		c.dropsLarge = true
+	case "lose-probes":
+		c.dropsProbes = true
+	case "firewall":
+		c.firewalled = true
+	case "queue":
+		c.queue = s.duration(args[0])
 	default:
 		s.t.Fatalf("unknown command %q", verb)
 	}
