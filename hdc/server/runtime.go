@@ -10,6 +10,7 @@ import (
 	"github.com/nicd/nicd/commands"
 	"github.com/nicd/nicd/commands/switchover"
 	"github.com/nicd/nicd/hdc/server/device"
+	"github.com/nicd/nicd/hdc/shm"
 	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/cluster"
 	"github.com/nicd/nicd/internal/peer/wire"
@@ -33,7 +34,7 @@ type runtime struct {
 }
 
 func newRuntime(
-	s *Server, c client, request device.AttachRequest, group *cluster.Group, channel *device.Channel,
+	s *Server, c client, request shm.AttachRequest, group *cluster.Group, channel *device.Channel,
 ) *runtime {
 	return &runtime{
 		Server: s, client: c, group: group, channel: channel, active: map[netip.Addr]int{},

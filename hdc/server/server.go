@@ -16,6 +16,7 @@ import (
 	"github.com/nicd/nicd/commands/switchover"
 	"github.com/nicd/nicd/hdc"
 	"github.com/nicd/nicd/hdc/server/device"
+	"github.com/nicd/nicd/hdc/shm"
 	"github.com/nicd/nicd/internal/cluster"
 	"github.com/nicd/nicd/internal/control/localsock"
 	"github.com/nicd/nicd/internal/control/rundir"
@@ -174,7 +175,7 @@ func (s *Server) charge(uid uint32, ranks int) (total int) {
 	return s.ranks[uid]
 }
 
-func (s *Settings) groupOf(caller localsock.Caller, request device.AttachRequest) (*cluster.Group, *commands.Failure) {
+func (s *Settings) groupOf(caller localsock.Caller, request shm.AttachRequest) (*cluster.Group, *commands.Failure) {
 	group := s.DefaultGroup
 	if request.Group != "" {
 		if text.Printable(request.Group) != request.Group {

@@ -5,7 +5,6 @@ package device
 
 import (
 	"context"
-	"net/netip"
 	"unsafe"
 
 	"github.com/nicd/nicd/commands"
@@ -13,19 +12,10 @@ import (
 	"github.com/nicd/nicd/hdc/shm"
 )
 
-// An AttachRequest is what a runtime sends when it connects. Group is empty for the configuration's own group.
-type AttachRequest struct {
-	Rank      uint32
-	Votes     bool
-	Doubts    bool
-	Group     string
-	Addresses []netip.Addr
-}
-
 // A Client is a runtime that wants to attach, by a socket or through a file. The caller reads the AttachRequest,
 // and then calls either Refuse, or NewChannel and Admit.
 type Client interface {
-	AttachRequest() (AttachRequest, *commands.Failure)
+	AttachRequest() (shm.AttachRequest, *commands.Failure)
 	Refuse(why *commands.Failure)
 	// NewChannel makes the channel for a group of some size. The client cannot see the channel yet.
 	NewChannel(ranks int) (*Channel, error)

@@ -75,9 +75,8 @@ type fileClient struct {
 	mailbox   *shm.PolledDoorbell
 }
 
-func (c *fileClient) AttachRequest() (AttachRequest, *commands.Failure) {
-	request, failure := shm.ReadAttachRequest(bytes.NewReader(c.request))
-	return AttachRequest(request), failure
+func (c *fileClient) AttachRequest() (shm.AttachRequest, *commands.Failure) {
+	return shm.ReadAttachRequest(bytes.NewReader(c.request))
 }
 
 func (c *fileClient) Refuse(why *commands.Failure) {

@@ -24,11 +24,11 @@ type socketClient struct {
 // OverSocket returns the client on a new connection. The caller closes the connection.
 func OverSocket(conn *net.UnixConn) Client { return &socketClient{conn: conn} }
 
-func (c *socketClient) AttachRequest() (AttachRequest, *commands.Failure) {
+func (c *socketClient) AttachRequest() (shm.AttachRequest, *commands.Failure) {
 	_ = c.conn.SetDeadline(time.Now().Add(attachTimeout)) // on a closed connection the read fails too
 	request, failure := shm.ReadAttachRequest(c.conn)
 	_ = c.conn.SetDeadline(time.Time{})
-	return AttachRequest(request), failure
+	return request, failure
 }
 
 func (c *socketClient) Refuse(why *commands.Failure) {
