@@ -30,7 +30,7 @@ linters:
           files:
             - "**/commands/**/*.go"
             - "**/commands/*.go"
-            - "**/internal/{failover,failover/hold,failover/policy,cluster/members,support/schedule,qos}/*.go"
+            - "**/internal/{failover,failover/hold,failover/policy,failover/report,cluster/members,support/schedule,qos}/*.go"
             - "**/linkstate/*.go"
             - "!$test"
           list-mode: strict
@@ -58,6 +58,12 @@ linters:
             - github.com/nicd/nicd/internal/qos
             - github.com/nicd/nicd/internal/support/schedule
             - github.com/nicd/nicd/internal/support/text
+        the-engine-has-no-words:
+          files: ["**/internal/{failover,failover/hold,failover/policy}/*.go", "!$test"]
+          deny:
+            - { pkg: github.com/nicd/nicd/internal/api, desc: package report words the engine's values }
+            - { pkg: github.com/nicd/nicd/internal/support/text, desc: package report has the words }
+            - { pkg: github.com/nicd/nicd/internal/qos, desc: the switchover manager joins the two }
         kernel-code-decides-nothing:
           files: ["**/bpf/**/*.go", "**/bpf/*.go", "**/internal/kernel/**/*.go", "**/internal/kernel/*.go"]
           deny:
@@ -86,7 +92,7 @@ linters:
     presets: [std-error-handling]
     rules:
       - linters: [forbidigo]
-        path: ^internal/failover/status_test\.go$ # its benchmark times the parts of a status
+        path: ^internal/failover/snapshot_test\.go$ # its benchmark times the parts of a status
       - linters: [forbidigo]
         path-except: ^((commands|internal/(failover|cluster/members|support/schedule|qos|sim))/.+|linkstate/[^/]+)$
 

@@ -110,9 +110,17 @@ func (ls *leases) add(t *tenant, isHeld bool) error {
 		Paces: t.request.Paces, Links: t.links(), Rate: t.request.Rate,
 	}
 	t.answered = false
-	ls.pool.Add(t.lease, ls.engine.Capacities(), isHeld)
+	ls.pool.Add(t.lease, PoolPorts(ls.engine), isHeld)
 	ls.wantRound()
 	return nil
+}
+
+// PoolPorts returns an engine's local ports as a pool of leases needs them.
+func PoolPorts(engine *failover.Engine) (ports []qos.Port) {
+	for _, c := range engine.Capacities() {
+		ports = append(ports, qos.Port{Device: c.Device, Capacity: qos.Amount{int64(c.Speed), c.QueuePairs}})
+	}
+	return ports
 }
 
 func (ls *leases) remove(t *tenant) {
@@ -136,7 +144,7 @@ func (ls *leases) wantRound() {
 func (ls *leases) round() {
 	ls.wanted = false
 	before := map[*qos.Lease]qos.Grant{}
-	for _, change := range ls.pool.Round(ls.queue.Now(), ls.engine.Capacities()) {
+	for _, change := range ls.pool.Round(ls.queue.Now(), PoolPorts(ls.engine)) {
 		before[change.Lease] = change.Before
 	}
 	for _, t := range ls.tenants {
@@ -182,7 +190,7 @@ func (ls *leases) describe(status *api.Status) {
 	if ls.pool.Queues == nil {
 		return
 	}
-	ports := ls.engine.Capacities()
+	ports := PoolPorts(ls.engine)
 	pool := &ls.pool
 	if !ls.running || !pool.Ready() {
 		pool = &qos.Pool{Settings: pool.Settings}

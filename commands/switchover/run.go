@@ -8,6 +8,7 @@ import (
 	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/failover"
 	"github.com/nicd/nicd/internal/failover/hold"
+	"github.com/nicd/nicd/internal/failover/report"
 )
 
 const (
@@ -129,7 +130,7 @@ func (r *switchRun) move() {
 	plan := m.planSwitch(r.changeSet, r.checked)
 	r.await(plan.Finished, r.deadline, func(overtaken bool) {
 		moves, refusal := plan.End()
-		if overtaken || r.refuse(refusal) {
+		if overtaken || r.refuse(report.Refusal(refusal)) {
 			return
 		}
 		r.moves, r.plan = moves, plan
@@ -137,7 +138,7 @@ func (r *switchRun) move() {
 		r.device.Reserve(slices.Concat(plan.Reserved(), r.pathsBefore))
 		plan.Apply(m.queue.Now())
 		r.await(func() bool { return plan.Settled(m.queue.Now()) }, r.deadline, func(overtaken bool) {
-			if !overtaken && !r.refuse(plan.Err()) {
+			if !overtaken && !r.refuse(report.Refusal(plan.Err())) {
 				r.done(nil)
 			}
 		})

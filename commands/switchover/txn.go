@@ -10,6 +10,7 @@ import (
 	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/cluster"
 	"github.com/nicd/nicd/internal/failover"
+	"github.com/nicd/nicd/internal/failover/report"
 )
 
 // A localTxn is this node's work for a switch that nicd leads. It implements commit.Resource by giving its device the
@@ -72,14 +73,15 @@ func (txn *localTxn) Check(deadline time.Time, answer func(commit.Answer)) {
 		moves, refusal := plan.End()
 		txn.pathsBefore = plan.Reserved()
 		unmoved := txn.overridable(m.rdma.unmovedUsers(m.rdma.atStake(changeSet), txn.checked))
-		result := txn.applyForce(txn.withdrawal(), refusal, unmoved, txn.overridable(m.leftBehind(changeSet)))
+		leftBehind := txn.overridable(m.leftBehind(changeSet))
+		result := txn.applyForce(txn.withdrawal(), report.Refusal(refusal), unmoved, leftBehind)
 		result.Holds = m.holds.stillHeld(changeSet)
 		result.Changes = !m.kept(changeSet).Equal(m.records.Set)
 		for _, move := range moves {
 			if move.From != move.To {
 				result.Moves = append(result.Moves, api.SwitchMove{
 					Link: m.ends(m.view.Home(move.Link)), From: m.ends(move.From), To: m.ends(move.To),
-					MTU: move.MTU, PrefixMTU: move.PrefixMTU,
+					MTU: api.MTUDrop(move.MTU), PrefixMTU: api.MTUDrop(move.PrefixMTU),
 				})
 			}
 		}
@@ -132,7 +134,8 @@ func (txn *localTxn) Prepare(deadline time.Time, answer func(commit.Answer, []co
 		queue := &txn.manager.queue
 		isReady := func() bool { return txn.over || txn.plan.Settled(queue.Now()) && txn.ballotDecided() }
 		queue.When(isReady, deadline, func() {
-			answer(txn.applyForce(cmp.Or(txn.refusal, txn.plan.Err()), txn.closeBallot()), txn.device.Reserved())
+			refusal := cmp.Or(txn.refusal, report.Refusal(txn.plan.Err()))
+			answer(txn.applyForce(refusal, txn.closeBallot()), txn.device.Reserved())
 		})
 	})
 }

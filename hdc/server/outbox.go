@@ -9,7 +9,6 @@ import (
 	"github.com/nicd/nicd/commands/switchover"
 	"github.com/nicd/nicd/hdc"
 	"github.com/nicd/nicd/hdc/server/device"
-	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/cluster"
 	"github.com/nicd/nicd/internal/failover"
 	"github.com/nicd/nicd/internal/qos"
@@ -156,28 +155,26 @@ func grantOf(grant switchover.Grant) hdc.Grant {
 	}
 }
 
-var causes = map[string]hdc.Cause{
-	api.CodeOK:           hdc.NoCause,
-	api.CodeNoHello:      hdc.PeerAbsent,
-	api.CodePeerPortDown: hdc.PeerPortDown,
-	api.CodeSilent:       hdc.PathSilent,
-	api.CodeHeld:         hdc.Held,
-	api.CodeProving:      hdc.Returning,
-	api.CodeHoldYielded:  hdc.HoldYielded,
-	api.CodeLossy:        hdc.PathLossy,
+var causes = map[failover.Cause]hdc.Cause{
+	failover.NoCause:      hdc.NoCause,
+	failover.NoHello:      hdc.PeerAbsent,
+	failover.PortDown:     hdc.LocalPortDown,
+	failover.PeerPortDown: hdc.PeerPortDown,
+	failover.Silent:       hdc.PathSilent,
+	failover.Held:         hdc.Held,
+	failover.Proving:      hdc.Returning,
+	failover.HoldYielded:  hdc.HoldYielded,
+	failover.Lossy:        hdc.PathLossy,
 }
 
 func (o *outbox) row(report failover.Report) hdc.Link {
-	if report.Code == api.CodeNoLinks {
+	if report.Cause == failover.NoLink {
 		return hdc.Link{}
 	}
 	link := hdc.Link{
 		Generation: report.Generation, Port: o.portOf(report.Link, report.Active),
 		Current: o.path(report.Active), Standby: o.path(report.Standby), InDoubt: report.InDoubt,
-	}
-	var listed bool
-	if link.Cause, listed = causes[report.Code]; !listed { // the other codes are the states of a local port
-		link.Cause = hdc.LocalPortDown
+		Cause: causes[report.Cause],
 	}
 	if report.Confirmed && report.NoPath {
 		link.State = hdc.Stop

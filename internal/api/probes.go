@@ -19,16 +19,3 @@ type Probes struct {
 	Timed uint64        `json:"timed"`
 	Delay time.Duration `json:"delay_ns"`
 }
-
-// Count adds probes that are known to be answered or lost.
-func (p *Probes) Count(sent, answered int) {
-	p.Sent += uint64(sent)
-	p.Lost += uint64(max(sent-answered, 0))
-}
-
-// Time adds one answered probe and its round trip.
-func (p *Probes) Time(roundTrip time.Duration) {
-	p.Sent++
-	p.Timed++
-	p.Delay += roundTrip
-}

@@ -2,7 +2,6 @@ package daemon
 
 import (
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/nicd/nicd/internal/api"
@@ -26,9 +25,7 @@ type announcer struct {
 // announce counts events, logs them and publishes them to watchers. It never blocks.
 func (a *announcer) announce(events ...api.Event) {
 	for _, event := range events {
-		if a.observe && len(event.Moves) > 0 {
-			event.Message = strings.Replace(event.Message, "moved", "would have moved", 1)
-		} else {
+		if !a.observe {
 			a.metrics.CountMoves(event)
 		}
 		a.metrics.Count(event)

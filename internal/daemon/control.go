@@ -6,6 +6,8 @@ import (
 
 	"github.com/nicd/nicd/commands/switchover"
 	"github.com/nicd/nicd/internal/api"
+	"github.com/nicd/nicd/internal/failover"
+	"github.com/nicd/nicd/internal/failover/report"
 	"github.com/nicd/nicd/internal/kernel/rtnl"
 	"github.com/nicd/nicd/internal/qos"
 	"github.com/nicd/nicd/linkstate"
@@ -39,14 +41,14 @@ func (c *controller) Status(ctx context.Context) (api.Status, error) {
 
 func (c *controller) Explain(ctx context.Context, peer string) (api.Explanation, error) {
 	known := false
-	explanation, err := query(ctx, c.queries, func(in *instance) (explanation api.Explanation) {
+	explanation, err := query(ctx, c.queries, func(in *instance) (explanation failover.Explanation) {
 		explanation, known = in.loop.engine.Explain(time.Now(), peer)
 		return explanation
 	})
 	if err == nil && !known {
 		err = api.Refusef(api.CodeBadRequest, "%.80q is not a peer of this node", peer)
 	}
-	return explanation, err
+	return report.Explanation(explanation), err
 }
 
 func (c *controller) Cluster(ctx context.Context) (api.Cluster, error) {

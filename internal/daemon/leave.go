@@ -9,6 +9,8 @@ import (
 	"github.com/nicd/nicd/commands/switchover"
 	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/control/localsock"
+	"github.com/nicd/nicd/internal/failover"
+	"github.com/nicd/nicd/internal/failover/report"
 	"github.com/nicd/nicd/internal/kernel"
 	"github.com/nicd/nicd/internal/support/text"
 )
@@ -49,11 +51,12 @@ func (c *controller) Leave(ctx context.Context, caller localsock.Caller, request
 
 // leave takes the node out of the cluster. It returns nil if it refuses, and the daemon then goes on.
 func (s *supervisor) leave(in *instance, leaving leaveRequest) error {
-	linksOnBackup := func(afterRevert bool) (reasons []string) {
+	linksOnBackup := func(afterRevert bool) []string {
+		var faults []failover.Fault
 		if !leaving.force && !s.Observe {
-			s.loop.handle(func() { reasons = s.loop.engine.LinksOnBackup(afterRevert) })
+			s.loop.handle(func() { faults = s.loop.engine.LinksOnBackup(afterRevert) })
 		}
-		return reasons
+		return report.Faults(faults)
 	}
 	reasons := linksOnBackup(false)
 	if reasons == nil {

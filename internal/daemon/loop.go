@@ -9,6 +9,7 @@ import (
 	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/cluster"
 	"github.com/nicd/nicd/internal/failover"
+	"github.com/nicd/nicd/internal/failover/report"
 	"github.com/nicd/nicd/internal/support/schedule"
 )
 
@@ -170,7 +171,7 @@ func (l *loop) runManager() bool {
 
 // announceSettled announces the events that the engine has finished. The log holds later entries back until the engine
 // has finished the rest.
-func (l *loop) announceSettled(events []api.Event) {
-	l.events.announce(events...)
+func (l *loop) announceSettled(events []failover.Event) {
+	l.events.announce(report.Events(events, l.observe)...)
 	l.events.holdFrom(l.engine.OldestUnsettled())
 }

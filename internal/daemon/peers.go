@@ -126,15 +126,24 @@ func (p *peerIO) sampleCounts(path cluster.PathID, slowAfter time.Duration) (cou
 	return counts
 }
 
-// addLinkCauses adds this host's send errors to the links' status. The caller holds the lock.
-func (p *peerIO) addLinkCauses(links []api.Link) {
+// sendErrors returns, for each link, why this host refuses to send on the link's home path, or nil. The caller holds
+// the lock.
+func (p *peerIO) sendErrors(links []failover.LinkSnapshot) []error {
+	errs := make([]error, len(links))
 	for i := range links {
+		errs[i] = p.sockets.SendError(links[i].Home.ID)
+	}
+	return errs
+}
+
+// addSendErrors adds the result of sendErrors to the status of each link whose fault the error may explain.
+func addSendErrors(links []api.Link, errs []error) {
+	for i, err := range errs {
 		link := &links[i]
-		home, _ := p.view.FindPath(link.Local, link.Remote)
 		if link.Code != api.CodeSilent && link.Code != api.CodeNoPath && link.Code != api.CodeNoHello {
 			continue
 		}
-		if err := p.sockets.SendError(home); errors.Is(err, unix.EPERM) {
+		if errors.Is(err, unix.EPERM) {
 			link.Reason += "; this host's firewall drops nicd's packets as they leave"
 		} else if err != nil {
 			link.Reason += "; this host refuses to send nicd's packets: " + err.Error()

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/nicd/nicd/internal/api"
+	"github.com/nicd/nicd/internal/failover"
+	"github.com/nicd/nicd/internal/failover/report"
 	"github.com/nicd/nicd/internal/support/text"
 )
 
@@ -29,24 +31,43 @@ type cachedSummary struct {
 	expires time.Time
 }
 
-// snapshot builds a status. A large status is built in many short holds of the lock, so that no failover waits for it.
+// A statusCopy is what one hold of the lock copies for a status.
+type statusCopy struct {
+	from *instance
+	// node is nil except in the first copy from an instance.
+	node       *nodeCopy
+	part       failover.Part
+	sendErrors []error
+}
+
+// A nodeCopy is the node's state without its peers and links.
+type nodeCopy struct {
+	engine failover.NodeSnapshot
+	// others has the fields of the status that the engine does not know.
+	others api.Status
+	stuck  map[int]string
+}
+
+// snapshot builds a status. The lock is held only to copy, and a large status is copied in many parts, so that no
+// failover waits for it.
 func (r *statusReader) snapshot(ctx context.Context) (api.Status, error) {
 	var status api.Status
-	var builder *instance
-	for isComplete := false; !isComplete; {
+	var copied statusCopy
+	for !copied.part.IsLast {
+		last, peers := copied.from, len(status.Peers)
 		var err error
-		isComplete, err = query(ctx, r.queries, func(in *instance) bool {
-			if in != builder { // the first part, or the first after a reload
-				builder = in
-				status = r.begin(in)
-			}
-			return addPeers(in, &status)
-		})
+		copied, err = query(ctx, r.queries, func(in *instance) statusCopy { return copyStatus(in, last, peers) })
 		if err != nil {
 			return api.Status{}, err
 		}
-		status.Peers = slices.Grow(status.Peers, len(builder.view.Peers)-len(status.Peers))
-		status.Links = slices.Grow(status.Links, len(builder.view.Links)-len(status.Links))
+		if copied.node != nil {
+			status = r.begin(copied.node)
+			status.Peers = slices.Grow(status.Peers, len(copied.from.view.Peers))
+			status.Links = slices.Grow(status.Links, len(copied.from.view.Links))
+		}
+		before := len(status.Links)
+		report.AddPart(&status, copied.part)
+		addSendErrors(status.Links[before:], copied.sendErrors)
 	}
 	uncovered := r.coverage.uncovered(coverageServesFor)
 	for i, port := range status.Ports {
@@ -55,34 +76,47 @@ func (r *statusReader) snapshot(ctx context.Context) (api.Status, error) {
 	return status, nil
 }
 
-// begin returns a status without peers or links. The caller holds the lock.
-func (r *statusReader) begin(in *instance) api.Status {
-	status := in.loop.engine.BeginStatus()
-	in.loop.manager.Describe(&status)
+// copyStatus copies the next part of a status that has some peers from the instance last. After a reload, the status
+// starts again. The caller holds the lock.
+func copyStatus(in, last *instance, peers int) statusCopy {
+	copied := statusCopy{from: in}
+	if in != last {
+		copied.node = copyNode(in)
+		peers = 0
+	}
+	copied.part = in.loop.engine.SnapshotPeers(time.Now(), peers)
+	copied.sendErrors = in.peers.sendErrors(copied.part.Links)
+	return copied
+}
+
+func copyNode(in *instance) *nodeCopy {
+	node := &nodeCopy{engine: in.loop.engine.SnapshotNode(), stuck: in.stuck.stuckDevices()}
+	status := &node.others
+	status.Ports = make([]api.Port, len(node.engine.Ports))
+	in.loop.manager.Describe(status)
 	in.queues.addKernelRates(status.Queues)
-	in.stuck.addPortCauses(status.Ports)
 	for i := range status.Ports {
 		status.Ports[i].Probes.Refused = in.peers.sockets.Refused(i)
 		status.Ports[i].Repairs = in.plane.datapath.Repairs(i)
 		status.Repairs += status.Ports[i].Repairs
 	}
-	status.RefusedReload = r.refusedReload.Load()
-	if err := r.disk.writer.Err(); err != nil {
-		status.DiskError = text.OneLine(err.Error())
-	}
 	if in.syncer != nil {
 		status.Etcd = new(in.syncer.State())
 		status.Etcd.LearnsPeers = in.file.LearnsPeers()
 	}
-	return status
+	return node
 }
 
-// addPeers adds the next few peers and their links to a status. The caller holds the lock.
-func addPeers(in *instance, status *api.Status) (isComplete bool) {
-	before := len(status.Links)
-	isComplete = in.loop.engine.AddPeers(time.Now(), status)
-	in.peers.addLinkCauses(status.Links[before:])
-	return isComplete
+// begin returns a status without peers or links.
+func (r *statusReader) begin(node *nodeCopy) api.Status {
+	status := node.others
+	report.SetNode(&status, node.engine)
+	addStuckQueues(status.Ports, node.stuck)
+	status.RefusedReload = r.refusedReload.Load()
+	if err := r.disk.writer.Err(); err != nil {
+		status.DiskError = text.OneLine(err.Error())
+	}
+	return status
 }
 
 // renewSummary renews the summary if it has expired. It must succeed before the manager is asked for the summary.

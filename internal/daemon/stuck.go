@@ -68,12 +68,23 @@ func stuckReason(device string) string {
 		`look at "tc -s qdisc show dev %[1]s", or set the port down and up`, device)
 }
 
-// addPortCauses adds the stuck queues to the ports' status. The caller holds the lock.
-func (w *stuckQueueWatch) addPortCauses(ports []api.Port) {
-	for i := range ports {
-		if port := &ports[i]; w.stuck[i] && port.State == api.StateUp {
+// stuckDevices returns the device of each stuck port, by port. The caller holds the lock.
+func (w *stuckQueueWatch) stuckDevices() map[int]string {
+	devices := map[int]string{}
+	for port, isStuck := range w.stuck {
+		if isStuck {
+			devices[port] = w.peers.ports[port].Device
+		}
+	}
+	return devices
+}
+
+// addStuckQueues adds the result of stuckDevices to the ports' status.
+func addStuckQueues(ports []api.Port, stuck map[int]string) {
+	for i, device := range stuck {
+		if port := &ports[i]; port.State == api.StateUp {
 			port.Code = api.CodeStuckQueue
-			port.Reason = stuckReason(w.peers.ports[i].Device)
+			port.Reason = stuckReason(device)
 		}
 	}
 }

@@ -18,7 +18,7 @@ func (e *Engine) adopt(now time.Time, l *link, left cluster.Forwarding) {
 	l.active = e.paths[left.Active]
 	l.active.confirmed = true
 	l.home.confirmed = true
-	l.home.peer.enter(now, peerPresent)
+	l.home.peer.enter(now, PeerPresent)
 	l.peering.state = peeringInherited
 	l.peering.proved = true
 	if left.Standby != cluster.NoPath && slices.Contains(l.preferred, e.paths[left.Standby]) {

@@ -6,6 +6,7 @@ import (
 
 	"github.com/nicd/nicd/internal/cluster"
 	"github.com/nicd/nicd/internal/failover"
+	"github.com/nicd/nicd/internal/failover/report"
 	"github.com/nicd/nicd/linkstate"
 )
 
@@ -48,7 +49,7 @@ func TestAnAdoptedStandbyStaysInForce(t *testing.T) {
 		}
 		c.happen(w, a, b)
 		w.run(3 * time.Second)
-		protected := a.Engine.Status(w.Now()).Links[0].Protected
+		protected := report.Status(a.Engine, w.Now()).Links[0].Protected
 		if a.Forwarding(0) != want || protected != c.protected {
 			t.Errorf("%s: got %+v, protected: %t", c.name, a.Forwarding(0), protected)
 		}

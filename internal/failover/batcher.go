@@ -1,13 +1,10 @@
 package failover
 
 import (
-	"fmt"
 	"slices"
 	"time"
 
-	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/support/schedule"
-	"github.com/nicd/nicd/internal/support/text"
 	"github.com/nicd/nicd/linkstate"
 )
 
@@ -31,27 +28,27 @@ type eventBatcher struct {
 }
 
 // pendingEvent returns the open event of a kind, and opens one if need be. About is a local port, or nil.
-func (b *eventBatcher) pendingEvent(now time.Time, kind api.EventType, about *port) *pendingEvent {
+func (b *eventBatcher) pendingEvent(now time.Time, kind EventKind, about *port) *pendingEvent {
 	at := b.find(kind, about)
 	if at < 0 {
 		at = len(b.open)
-		b.open = append(b.open, &pendingEvent{kind: kind, port: about, began: now})
+		b.open = append(b.open, &pendingEvent{Event: Event{Kind: kind, Time: now}, port: about})
 	}
 	pending := b.open[at]
-	pending.due = schedule.Earliest(now.Add(settleAfter), pending.began.Add(longestBatch))
+	pending.due = schedule.Earliest(now.Add(settleAfter), pending.Time.Add(longestBatch))
 	return pending
 }
 
 func (b *eventBatcher) notePort(now time.Time, local *port, before linkstate.PortState) {
 	if local.up() {
-		b.pendingEvent(now, api.EventPortUp, local)
-	} else if before == linkstate.PortUp || b.find(api.EventFailure, local) >= 0 {
-		b.pendingEvent(now, api.EventFailure, local).addCause(portFault(local.name(), local.State), api.SeenByNetlink)
+		b.pendingEvent(now, EventPortUp, local)
+	} else if before == linkstate.PortUp || b.find(EventFailure, local) >= 0 {
+		b.pendingEvent(now, EventFailure, local).addCause(local.faultOf(PortDown), SeenByNetlink)
 	}
 }
 
-func (b *eventBatcher) find(kind api.EventType, about *port) int {
-	isMatch := func(pending *pendingEvent) bool { return pending.kind == kind && pending.port == about }
+func (b *eventBatcher) find(kind EventKind, about *port) int {
+	isMatch := func(pending *pendingEvent) bool { return pending.Kind == kind && pending.port == about }
 	return slices.IndexFunc(b.open, isMatch)
 }
 
@@ -62,57 +59,57 @@ func (b *eventBatcher) noteMove(now time.Time, m move) {
 	var pending *pendingEvent
 	switch {
 	case m.recovered:
-		pending = b.pendingEvent(now, api.EventRecovered, nil)
-	case m.fault != fault{}:
-		pending = b.pendingEvent(now, api.EventFailure, m.from.local)
+		pending = b.pendingEvent(now, EventRecovered, nil)
+	case m.fault.Cause != NoCause:
+		pending = b.pendingEvent(now, EventFailure, m.from.local)
 		pending.addCause(m.fault, m.seenBy)
 		pending.paths = append(pending.paths, m.from)
-		pending.took = max(pending.took, now.Sub(m.began))
-	case m.to == m.link.home || m.seenBy == api.SeenByProbes && !m.planned: // home, or off a last resort
-		pending = b.pendingEvent(now, api.EventFailback, m.to.local)
+		pending.Took = max(pending.Took, now.Sub(m.began))
+	case m.to == m.link.home || m.seenBy == SeenByProbes && !m.planned: // home, or off a last resort
+		pending = b.pendingEvent(now, EventFailback, m.to.local)
 	case m.planned:
-		pending = b.pendingEvent(now, api.EventMoved, nil)
+		pending = b.pendingEvent(now, EventMoved, nil)
 	default:
-		pending = b.pendingEvent(now, api.EventFollowed, nil)
+		pending = b.pendingEvent(now, EventFollowed, nil)
 	}
 	if !m.recovered { // noteNoPath counts the links that recover
-		pending.peers = append(pending.peers, m.link.home.peer.name)
+		pending.Peers = append(pending.Peers, m.link.home.peer.name)
 	}
-	pending.moves = append(pending.moves, m.describe())
+	pending.Moves = append(pending.Moves, m.snapshot(now))
 }
 
 func (b *eventBatcher) noteNoPath(now time.Time, l *link) {
-	kind := api.EventRecovered
+	kind := EventRecovered
 	if l.hasNoPath() {
-		kind = api.EventNoPath
+		kind = EventNoPath
 	}
 	pending := b.pendingEvent(now, kind, nil)
-	pending.peers = append(pending.peers, l.home.peer.name)
+	pending.Peers = append(pending.Peers, l.home.peer.name)
 	if l.hasNoPath() {
-		pending.faults = append(pending.faults, l.home.fault(), l.active.fault())
+		pending.Faults = append(pending.Faults, l.home.fault(), l.active.fault())
 	}
 	if l.hasNoPath() && l.paused() {
-		pending.faults = append(pending.faults, fault{api.CodePaused, "failover", "is paused"})
+		pending.Faults = append(pending.Faults, Fault{Cause: Paused})
 	}
 }
 
-func (b *eventBatcher) noteYield(now time.Time, l *link, held fault) {
-	pending := b.pendingEvent(now, api.EventHoldYielded, nil)
-	pending.peers = append(pending.peers, l.home.peer.name)
-	pending.faults = append(pending.faults, held)
+func (b *eventBatcher) noteYield(now time.Time, l *link, held Fault) {
+	pending := b.pendingEvent(now, EventHoldYielded, nil)
+	pending.Peers = append(pending.Peers, l.home.peer.name)
+	pending.Faults = append(pending.Faults, held)
 }
 
 func (b *eventBatcher) noteLoss(now time.Time, p *path) {
 	if p.confirmed {
-		pending := b.pendingEvent(now, api.EventFailure, p.local)
-		pending.addCause(p.lossFault(), api.SeenByProbes)
+		pending := b.pendingEvent(now, EventFailure, p.local)
+		pending.addCause(p.lossFault(), SeenByProbes)
 		pending.paths = append(pending.paths, p)
 	}
 }
 
-func (b *eventBatcher) notePeer(now time.Time, kind api.EventType, p *peer) {
+func (b *eventBatcher) notePeer(now time.Time, kind EventKind, p *peer) {
 	pending := b.pendingEvent(now, kind, nil)
-	pending.peers = append(pending.peers, p.name)
+	pending.Peers = append(pending.Peers, p.name)
 }
 
 func (b *eventBatcher) noteProtection(now time.Time, l *link) {
@@ -149,15 +146,15 @@ func (b *eventBatcher) due() time.Time {
 
 // publish returns the events that have settled. A change in the number of unprotected links follows as an event of its
 // own, unless one of the settled events gave the number.
-func (b *eventBatcher) publish(now time.Time, whyUnprotected func() api.Why) []api.Event {
-	var events []api.Event
+func (b *eventBatcher) publish(now time.Time, whyUnprotected func() Unprotected) []Event {
+	var events []Event
 	b.open = slices.DeleteFunc(b.open, func(pending *pendingEvent) bool {
 		if now.Before(pending.due) {
 			return false
 		}
-		event := pending.event()
-		if (pending.kind == api.EventFailure || pending.kind == api.EventNoPath) && b.unprotected > 0 {
-			event.Message += fmt.Sprintf("; %s now unprotected", text.Count(b.unprotected, "link"))
+		event := pending.finish()
+		if (pending.Kind == EventFailure || pending.Kind == EventNoPath) && b.unprotected > 0 {
+			event.Unprotected = b.unprotected
 			b.markReported()
 		}
 		events = append(events, event)
@@ -168,11 +165,9 @@ func (b *eventBatcher) publish(now time.Time, whyUnprotected func() api.Why) []a
 	}
 	b.markReported()
 	if b.unprotected == 0 {
-		return append(events, api.Event{Time: now, Type: api.EventProtected, Message: "no link is unprotected"})
+		return append(events, Event{Time: now, Kind: EventProtected})
 	}
-	why := whyUnprotected()
-	message := fmt.Sprintf("%s unprotected: %s", text.Count(b.unprotected, "link"), why.Reason)
-	return append(events, api.Event{Time: now, Type: api.EventUnprotected, Code: why.Code, Message: message})
+	return append(events, Event{Time: now, Kind: EventUnprotected, Unprotected: b.unprotected, Why: whyUnprotected()})
 }
 
 func (b *eventBatcher) markReported() {

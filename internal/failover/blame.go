@@ -4,7 +4,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/linkstate"
 )
 
@@ -22,35 +21,35 @@ func (p *path) updateHealthyCount() {
 }
 
 // locateFault says where a path's fault lies, judging by the other paths of its two ports. A path without a fault gives
-// "".
-func (p *path) locateFault() string {
+// NoBlame.
+func (p *path) locateFault() Blame {
 	switch {
 	case !p.local.up():
 		return p.locateFaultWhileDown()
 	case !p.remote.up():
-		return api.BlamePeerPort
-	case !p.peer.isPresent() || !p.is(linkstate.Dead) && !p.monitor.lossy:
-		return ""
+		return BlamePeerPort
+	case !p.peer.can().reflectProbes || !p.is(linkstate.Dead) && !p.monitor.lossy:
+		return NoBlame
 	case !p.monitor.lossy && p.peerIsCutOff():
-		return api.BlamePeer
+		return BlamePeer
 	case p.local.healthyPaths == 0 && p.remote.healthyPaths > 0:
-		return api.BlameOwnPort
+		return BlameOwnPort
 	case p.local.healthyPaths > 0 && p.remote.healthyPaths == 0:
-		return api.BlamePeerPort
+		return BlamePeerPort
 	default: // both ports reach others, or neither does
-		return api.BlameFabric
+		return BlameFabric
 	}
 }
 
 // locateFaultWhileDown is locateFault for a path whose local port is down.
-func (p *path) locateFaultWhileDown() string {
+func (p *path) locateFaultWhileDown() Blame {
 	switch {
 	case p.peer.isUnresponsive() && p.peerIsCutOff():
-		return api.BlamePeer
+		return BlamePeer
 	case p.local.State == linkstate.PortNoCarrier && p.remote.State == linkstate.PortNoCarrier:
-		return api.BlameFabric
+		return BlameFabric
 	default:
-		return api.BlameOwnPort
+		return BlameOwnPort
 	}
 }
 
@@ -90,11 +89,4 @@ func (p *port) hasLostItsSwitch() bool {
 		}
 	}
 	return len(lost) >= several && (2*len(lost) > len(linked) || len(lostTogether) >= several)
-}
-
-var blameWords = map[string]string{
-	api.BlameOwnPort:  "the fault is at this node's port",
-	api.BlamePeerPort: "the fault is at the peer's port",
-	api.BlameFabric:   "the fault is in the fabric between",
-	api.BlamePeer:     "the peer is dead or cut off, or nicd was removed from it",
 }

@@ -4,6 +4,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nicd/nicd/internal/failover/report"
 	"github.com/nicd/nicd/linkstate"
 )
 
@@ -28,7 +29,7 @@ func TestALostCarrierIsTheSwitchesOnlyIfPeersShareIt(t *testing.T) {
 		}
 		w.run(time.Second)
 		for i, h := range w.hosts {
-			health := h.Engine.Status(w.Now()).Health(false)
+			health := report.Status(h.Engine, w.Now()).Health(false)
 			if health.Healthy != (test.isHealthy || i >= test.losers) {
 				t.Errorf("%s: node %d is %v", name, i, health)
 			}
@@ -36,7 +37,7 @@ func TestALostCarrierIsTheSwitchesOnlyIfPeersShareIt(t *testing.T) {
 	}
 }
 
-func TestAnAddressThatAStoppedPeerWasKeepingIsLetGo(t *testing.T) {
+func TestALinkReturnsHomeWhenAStoppedPeersKeptAddressExpires(t *testing.T) {
 	w, a, b := startedPair(asConfigured)
 	b.cables[0].SetState(linkstate.PortNoAddress)
 	w.run(time.Second)

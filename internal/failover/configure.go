@@ -25,7 +25,7 @@ func New(
 		e.adopt(now, e.links[id], forwarding)
 	}
 	for _, p := range e.paths {
-		if p.peer.isPresent() && settings.Damping != nil {
+		if p.peer.can().reflectProbes && settings.Damping != nil {
 			p.keptDamping = settings.Damping(p.id)
 			p.Adopt(now, p.keptDamping)
 		}
@@ -170,7 +170,7 @@ func (e *Engine) addPath(now time.Time, id cluster.PathID, p *path) {
 	p.id = id
 	p.SetTiming(e.intervals.probes)
 	sharesRail := local.config.Rail != "" && local.config.Rail == p.remote.config.Rail
-	p.confirmed = sharesRail || p.confirmed && peer.isPresent()
+	p.confirmed = sharesRail || p.confirmed && peer.can().reflectProbes
 	p.controlFor = nil
 	p.monitor.abandonRound()
 	p.countedHealthy = false

@@ -11,6 +11,7 @@ import (
 	"github.com/nicd/nicd/internal/cluster"
 	"github.com/nicd/nicd/internal/failover"
 	"github.com/nicd/nicd/internal/failover/hold"
+	"github.com/nicd/nicd/internal/failover/report"
 	"github.com/nicd/nicd/internal/peer/wire"
 	"github.com/nicd/nicd/linkstate"
 )
@@ -34,7 +35,7 @@ func (w *world) anyFile(self *host, firstNode, firstRail int) (nodes []cluster.N
 
 func (h *host) linkStatuses(now time.Time) map[[2]netip.Addr]api.Link {
 	links := map[[2]netip.Addr]api.Link{}
-	for _, link := range h.Engine.Status(now).Links {
+	for _, link := range report.Status(h.Engine, now).Links {
 		links[[2]netip.Addr{link.Local, link.Remote}] = link
 	}
 	return links

@@ -2,14 +2,13 @@
 // events and the time go in, and Work comes out for the caller to do.
 //
 // The caller reports events as they come. After each event, and at Due, the caller calls Step, does the Work, and calls
-// Done.
+// Done. Causes, events and snapshots are typed values, which package report puts into words.
 package failover
 
 import (
 	"container/heap"
 	"time"
 
-	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/cluster"
 	"github.com/nicd/nicd/internal/failover/policy"
 	"github.com/nicd/nicd/internal/peer/wire"
@@ -150,7 +149,7 @@ func (e *Engine) stepPeer(now time.Time, p *peer) {
 	if e.failOverPort(now, p) {
 		return
 	}
-	if p.isPresent() {
+	if p.can().reflectProbes {
 		for _, path := range p.paths {
 			e.observe(now, path)
 		}
@@ -194,7 +193,7 @@ func (e *Engine) stepPath(now time.Time, p *path) {
 func (e *Engine) failOverPort(now time.Time, p *peer) bool {
 	before := len(e.moved)
 	for _, path := range p.paths {
-		if p.isPresent() && !path.usable() {
+		if p.can().reflectProbes && !path.usable() {
 			e.observe(now, path)
 		}
 	}
@@ -208,7 +207,7 @@ func (e *Engine) failOverPort(now time.Time, p *peer) bool {
 }
 
 // Done tells the engine when the last step's work was finished, and returns the events that are ready.
-func (e *Engine) Done(now time.Time) []api.Event {
+func (e *Engine) Done(now time.Time) []Event {
 	for _, probe := range e.work.Probes {
 		e.paths[probe.Path].Probed(e.stepAt, now)
 	}
@@ -227,7 +226,7 @@ func (e *Engine) Done(now time.Time) []api.Event {
 	for _, m := range e.moved {
 		e.events.noteMove(now, m)
 		m.link.home.peer.remember(now, m)
-		if m.fault.code == api.CodeSilent {
+		if m.fault.Cause.isSilence() {
 			e.suspectSiblings(now, m.from.local)
 		}
 	}
@@ -240,7 +239,7 @@ func (e *Engine) Done(now time.Time) []api.Event {
 func (e *Engine) Behind() bool { return len(e.timers) > 0 && e.timers[0].due.Before(e.stepAt) }
 
 // Flush returns the events that were still settling, when the engine is about to be dropped.
-func (e *Engine) Flush(now time.Time) []api.Event {
+func (e *Engine) Flush(now time.Time) []Event {
 	e.events.protectionDue = time.Time{}
 	for _, s := range e.events.open {
 		s.due = now
@@ -253,7 +252,7 @@ func (e *Engine) OldestUnsettled() time.Time {
 	if len(e.events.open) == 0 {
 		return time.Time{}
 	}
-	return e.events.open[0].began
+	return e.events.open[0].Time
 }
 
 // Alarm tells the engine that a path has sent traffic and heard nothing.

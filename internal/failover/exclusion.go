@@ -5,7 +5,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/cluster"
 	"github.com/nicd/nicd/internal/peer/wire"
 )
@@ -168,26 +167,26 @@ func (e *Engine) receiveExclusions(now time.Time, l *link, theirs []wire.Exclusi
 }
 
 // heldFault names the port with the strongest hold on an excluded path.
-func (e *Engine) heldFault(p *path, lists ...exclusions) fault {
+func (e *Engine) heldFault(p *path, lists ...exclusions) Fault {
 	var worst exclusion
 	for _, x := range slices.Concat(lists...) {
 		if (exclusions{x}).on(p) > worst.level {
 			worst = x
 		}
 	}
-	f := fault{api.CodeHeld, e.placeOf(p, worst.port), "is held"}
+	f := Fault{Cause: Held, Port: e.placeOf(p, worst.port)}
 	for _, h := range e.holds[worst.port.config.Address] {
 		if levelOf(h.Group) == worst.level {
-			f.condition = "is held " + h.Words
+			f.Detail = h.Words
 		}
 	}
 	return f
 }
 
-// placeOf gives one of a path's ports as "node/device".
-func (e *Engine) placeOf(p *path, end *port) string {
+// placeOf names one of a path's ports, with its node.
+func (e *Engine) placeOf(p *path, end *port) PortName {
 	if end == p.local {
-		return e.view.Self.Name + "/" + end.name()
+		return PortName{e.view.Self.Name, end.name()}
 	}
-	return p.peer.name + "/" + end.name()
+	return PortName{p.peer.name, end.name()}
 }

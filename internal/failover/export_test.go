@@ -21,7 +21,7 @@ const (
 )
 
 func (e *Engine) Settings() *Settings                        { return &e.settings }
-func (e *Engine) PathName(id cluster.PathID) string          { return e.paths[id].String() }
+func (e *Engine) PathName(id cluster.PathID) PathName        { return e.paths[id].name() }
 func (e *Engine) Detector(id cluster.PathID) *linkstate.Path { return &e.paths[id].Path }
 func (e *Engine) IsProtected(id cluster.LinkID) bool         { return e.links[id].protected() }
 func (e *Engine) HasLink(id cluster.LinkID) bool             { return e.links[id].exists() }
@@ -31,7 +31,7 @@ func (e *Engine) HasControlPath(id cluster.LinkID) bool {
 func (e *Engine) CountedUnprotected() int       { return e.events.unprotected }
 func (e *Engine) Unanswered(peer int) int       { return e.peers[peer].unanswered }
 func (e *Engine) HasReplies(peer int) bool      { return len(e.peers[peer].replies) > 0 }
-func (e *Engine) SetObserving(peer int)         { e.peers[peer].state = peerObserving }
+func (e *Engine) SetObserving(peer int)         { e.peers[peer].state = PeerObserving }
 func (e *Engine) StateFor(peer int) *wire.State { return e.stateFor(e.peers[peer], false) }
 
 func (e *Engine) ReceiveState(now time.Time, peer int, state *wire.State) {

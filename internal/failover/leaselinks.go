@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	"github.com/nicd/nicd/internal/cluster"
-	"github.com/nicd/nicd/internal/qos"
 )
 
 // LeaseLinks are the links that carry one lease: those from one local port to a group.
@@ -26,14 +25,20 @@ func (e *Engine) LeaseLinks(home int, group *cluster.Group) *LeaseLinks {
 	return ll
 }
 
+// A Capacity is what a local device can carry.
+type Capacity struct {
+	Device     string
+	Speed      cluster.Speed
+	QueuePairs int64
+}
+
 // Capacities returns the capacity of each local port. Where a device has several addresses, the first port stands for
 // the device and the others have no capacity.
-func (e *Engine) Capacities() []qos.Port {
-	ports := make([]qos.Port, len(e.ports))
+func (e *Engine) Capacities() []Capacity {
+	ports := make([]Capacity, len(e.ports))
 	for _, local := range slices.Backward(e.ports) {
 		speed := cmp.Or(local.config.Speed, cluster.Speed(local.Megabits)*cluster.Mbit)
-		capacity := qos.Amount{int64(speed), int64(local.config.QueuePairs)}
-		ports[local.nic] = qos.Port{Device: local.name(), Capacity: capacity}
+		ports[local.nic] = Capacity{Device: local.name(), Speed: speed, QueuePairs: int64(local.config.QueuePairs)}
 	}
 	return ports
 }

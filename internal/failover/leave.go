@@ -11,7 +11,7 @@ import (
 // confirmLeave records that the peer has heard this node's goodbye. A passive peer stays passive.
 func (p *peer) confirmLeave(now time.Time) {
 	if p.isPresent() {
-		p.enter(now, peerAbsent)
+		p.enter(now, PeerAbsent)
 		return
 	}
 	p.since = now
@@ -32,25 +32,25 @@ func (e *Engine) RevertAll(now time.Time) (settled func() bool) {
 
 // LinksOnBackup explains each link that is away from home and would suffer without nicd. Before RevertAll, those are
 // the links that could not come home. After RevertAll, every link that is still away counts.
-func (e *Engine) LinksOnBackup(afterRevert bool) (reasons []string) {
+func (e *Engine) LinksOnBackup(afterRevert bool) (reasons []Fault) {
 	for _, l := range e.links {
 		switch f := l.home.fault(); {
 		case !l.exists() || l.hasNoPath() || !l.onBackup() && !l.unacked:
-		case f != fault{}:
-			reasons = append(reasons, f.String())
+		case f.Cause != NoCause:
+			reasons = append(reasons, f)
 		case l.theirs.on(l.home) > free:
-			reasons = append(reasons, e.heldFault(l.home, l.theirs).String())
-		case afterRevert || l.home.peer.isUnresponsive():
-			reasons = append(reasons, "nicd on "+l.home.peer.name+" does not bring its end home")
+			reasons = append(reasons, e.heldFault(l.home, l.theirs))
+		case afterRevert || !l.home.peer.can().followMoves:
+			reasons = append(reasons, l.home.peer.faultOf(StaysAway))
 		}
 	}
-	return distinct(reasons)
+	return reasons
 }
 
 // isReachable reports whether the peer's daemon answers, and some path to the peer is alive.
 func (p *peer) isReachable() bool {
 	isAlive := func(path *path) bool { return path.is(linkstate.Alive) }
-	return p.state == peerPresent && slices.ContainsFunc(p.paths, isAlive)
+	return p.state == PeerPresent && slices.ContainsFunc(p.paths, isAlive)
 }
 
 // AnnounceLeave tells the peers that this node is leaving. The returned function reports whether every peer that can be

@@ -5,7 +5,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/cluster"
 	"github.com/nicd/nicd/internal/peer/wire"
 	"github.com/nicd/nicd/internal/support/schedule"
@@ -82,11 +81,11 @@ const (
 	lossyPath
 )
 
-func causeOf(f fault) moveCause {
+func causeOf(f Fault) moveCause {
 	switch {
-	case f.code == api.CodeLossy:
+	case f.Cause.isLoss():
 		return lossyPath
-	case f != fault{}:
+	case f.Cause != NoCause:
 		return deadPath
 	default:
 		return noFault
@@ -97,22 +96,22 @@ func causeOf(f fault) moveCause {
 type move struct {
 	link      *link
 	from, to  *path
-	fault     fault // zero for a failback
-	seenBy    string
+	fault     Fault // zero for a failback
+	seenBy    SeenBy
 	began     time.Time
 	recovered bool // the link had no path
 	planned   bool
 }
 
-// exists reports whether the link is steered: both nodes have its ports, and the peer is present.
+// exists reports whether the link is steered: both nodes have its ports, and the peer accepts detours.
 func (l *link) exists() bool {
-	return l.home.confirmed && !l.home.unknownToPeer && !l.home.removed && l.home.peer.isPresent()
+	return l.home.confirmed && !l.home.unknownToPeer && !l.home.removed && l.home.peer.can().acceptDetours
 }
 
 func (l *link) onBackup() bool { return l.active != l.home }
 
 func (l *link) protected() bool {
-	if !l.exists() || l.paused() || l.home.peer.isUnresponsive() {
+	if !l.exists() || l.paused() || !l.home.peer.can().answerProofs {
 		return false
 	}
 	if l.active.is(linkstate.Dead) || l.isBannedFrom(l.active) {
@@ -248,17 +247,17 @@ func (l *link) firstTarget(test func(*path) bool) *path {
 
 // decide makes a move of this node's own choosing, and tells the peer.
 func (e *Engine) decide(now time.Time, l *link, to *path) {
-	m := move{link: l, from: l.active, to: to, fault: l.active.fault(), seenBy: api.SeenByProbes}
+	m := move{link: l, from: l.active, to: to, fault: l.active.fault(), seenBy: SeenByProbes}
 	m.began, _ = l.active.Doubt()
-	if m.fault.code == api.CodeLossy {
+	if m.fault.Cause.isLoss() {
 		_, m.began = l.active.Health()
 	}
 	switch {
 	case !l.active.local.up():
-		m.seenBy = api.SeenByNetlink
+		m.seenBy = SeenByNetlink
 		m.began = schedule.Earliest(m.began, latest(l.active.local.since, l.since))
 	case !l.active.remote.up():
-		m.seenBy = api.SeenByPeer
+		m.seenBy = SeenByPeer
 	}
 	l.generation++
 	l.unacked = true

@@ -6,6 +6,7 @@ import (
 
 	"github.com/nicd/nicd/internal/cluster"
 	"github.com/nicd/nicd/internal/failover"
+	"github.com/nicd/nicd/internal/failover/report"
 	"github.com/nicd/nicd/linkstate"
 )
 
@@ -87,7 +88,7 @@ func TestABanOnDetoursUnprotectsBothEndsAtOnce(t *testing.T) {
 		w.hosts[0].Engine.SetDetourBan(w.Now(), 0, ban)
 		w.run(10 * time.Millisecond)
 		for _, h := range w.hosts {
-			if link := h.Engine.Status(w.Now()).Links[0]; link.Protected != (ban == "") {
+			if link := report.Status(h.Engine, w.Now()).Links[0]; link.Protected != (ban == "") {
 				t.Errorf("with the ban %q: %+v", ban, link)
 			}
 		}

@@ -2,13 +2,10 @@ package failover
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 	"time"
 
-	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/failover/hold"
-	"github.com/nicd/nicd/internal/support/text"
 	"github.com/nicd/nicd/linkstate"
 )
 
@@ -27,7 +24,7 @@ type linkPlan struct {
 	finished bool
 	// to is the proven path. A finished plan with neither a path nor obstacles means that the link need not move.
 	to        *path
-	obstacles []fault
+	obstacles []Fault
 }
 
 // theirs returns the peer's exclusions as they will be once the peer has made the same switch.
@@ -66,12 +63,12 @@ func (e *Engine) advancePlans(now time.Time, l *link) {
 		p := l.home.peer
 		deadline := lp.plan.began.Add(helloPatience)
 		switch {
-		case l.peerReported && !p.isUnresponsive():
+		case l.peerReported && p.can().answerProofs:
 			e.tryCandidates(now, lp)
 		case now.Before(deadline):
 			p.wakeBy(deadline)
 		default:
-			lp.finish(nil, fault{api.CodeNodeDown, "nicd on " + p.name, "does not answer"})
+			lp.finish(nil, p.faultOf(PeerDown))
 		}
 	}
 }
@@ -79,10 +76,10 @@ func (e *Engine) advancePlans(now time.Time, l *link) {
 // tryCandidates works on the best candidate that has not failed, and finishes the plan on a proof or when none is left.
 func (e *Engine) tryCandidates(now time.Time, lp *linkPlan) {
 	l, began := lp.link, lp.plan.began
-	var obstacles []fault
+	var obstacles []Fault
 	for _, p := range lp.candidates() {
 		if p != l.active && l.leavesRuntimeNoPath(p) {
-			obstacles = append(obstacles, e.qualified(noRDMAFault(p)))
+			obstacles = append(obstacles, p.faultOf(NoRDMA))
 			continue
 		}
 		if p.usable() && !l.provenSince(p, began) {
@@ -90,7 +87,7 @@ func (e *Engine) tryCandidates(now time.Time, lp *linkPlan) {
 		}
 		switch {
 		case !p.usable() || p.SilentThrough(began) || l.proofFailed(p) || p.monitor.lossy && p != l.active:
-			obstacles = append(obstacles, e.qualified(l.whyUnusable(p)))
+			obstacles = append(obstacles, l.whyUnusable(p))
 			continue
 		case p.is(linkstate.Alive):
 			e.refresh(now, l, p, began)
@@ -125,7 +122,7 @@ func (lp *linkPlan) test(now time.Time, p *path) {
 
 // otherObstacles names the holds that kept other paths from being candidates. If there are none and a reason is needed,
 // the reason is that the port has no backup.
-func (e *Engine) otherObstacles(lp *linkPlan, needed bool) (obstacles []fault) {
+func (e *Engine) otherObstacles(lp *linkPlan, needed bool) (obstacles []Fault) {
 	for _, p := range lp.link.preferred {
 		usesHeldPort := p.local.config.Address == lp.change.Port || p.remote.config.Address == lp.change.Port
 		if p.confirmed && !lp.allows(p) && !usesHeldPort {
@@ -133,20 +130,12 @@ func (e *Engine) otherObstacles(lp *linkPlan, needed bool) (obstacles []fault) {
 		}
 	}
 	if obstacles == nil && needed {
-		return []fault{{api.CodeNoBackup, lp.change.Label, "has no backup port"}}
+		return []Fault{{Cause: NoBackupPort, Detail: lp.change.Label}}
 	}
 	return obstacles
 }
 
-// qualified prefixes a fault's local port with this node's name, for a reader on another node.
-func (e *Engine) qualified(f fault) fault {
-	if f.code != api.CodePeerPortDown {
-		f.subject = e.view.Self.Name + "/" + f.subject
-	}
-	return f
-}
-
-func (lp *linkPlan) finish(to *path, obstacles ...fault) {
+func (lp *linkPlan) finish(to *path, obstacles ...Fault) {
 	lp.finished = true
 	lp.to = to
 	lp.obstacles = obstacles
@@ -154,21 +143,11 @@ func (lp *linkPlan) finish(to *path, obstacles ...fault) {
 	lp.link.linkPlans = slices.DeleteFunc(lp.link.linkPlans, func(other *linkPlan) bool { return other == lp })
 }
 
-func (lp *linkPlan) refusal() *api.Refusal {
+func (lp *linkPlan) refusal() *Refusal {
 	e, home := lp.plan.engine, lp.link.home
-	var causes []string
-	for _, f := range lp.obstacles {
-		causes = append(causes, f.String())
-	}
-	direction := "back to"
-	if lp.change.Hold {
-		direction = "off"
-	}
 	place, _ := e.view.Place(lp.change.Port)
-	from, to := e.placeOf(home, home.local), e.placeOf(home, home.remote)
-	return &api.Refusal{
-		Code: lp.obstacles[0].code, Port: place.String(),
-		Message: fmt.Sprintf("the link from %s to %s cannot move %s %s: %s",
-			from, to, direction, lp.change.Label, text.List(distinct(causes))),
+	return &Refusal{
+		From: e.placeOf(home, home.local), To: e.placeOf(home, home.remote),
+		Change: lp.change, Place: place, Obstacles: lp.obstacles,
 	}
 }

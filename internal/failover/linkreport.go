@@ -3,7 +3,6 @@ package failover
 import (
 	"time"
 
-	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/cluster"
 	"github.com/nicd/nicd/linkstate"
 )
@@ -24,8 +23,8 @@ type Report struct {
 	InDoubt bool
 	// ActiveLacksRDMA and StandbyLacksRDMA say that the link's queue pairs could not use that path.
 	ActiveLacksRDMA, StandbyLacksRDMA bool
-	// Code is CodeOK for a link that works on its home path, and otherwise says why the link does not.
-	Code string
+	// Cause is NoCause for a link that works on its home path, and otherwise says why the link does not.
+	Cause Cause
 }
 
 // Report returns a link as the latest step left it.
@@ -34,7 +33,7 @@ func (e *Engine) Report(link cluster.LinkID) Report { return e.links[link].repor
 func (l *link) report() Report {
 	return Report{
 		Link: l.id, Active: l.active.id, Standby: idOf(l.standby), Generation: l.generation,
-		Confirmed: l.peerReported, NoPath: l.hasNoPath(), Code: l.code(),
+		Confirmed: l.peerReported, NoPath: l.hasNoPath(), Cause: l.cause(),
 		InDoubt: l.activeUsers > 0 && l.active.IsInSeriousDoubt() && l.corroboration.control != nil,
 
 		ActiveLacksRDMA:  l.losesRDMA(l.active),
@@ -54,29 +53,29 @@ func (r Report) ForQueuePairs(home cluster.PathID) Report {
 	return r
 }
 
-// code is the link's status code. Unlike linkStatus, code formats no text, so every step can afford it.
-func (l *link) code() string {
+// cause is the Cause of the link's report. Every kind of silence is given as Silent, and of loss as Lossy.
+func (l *link) cause() Cause {
 	switch home := l.home; {
 	case !home.confirmed || home.unknownToPeer:
-		return api.CodeNoLinks
+		return NoLink
 	case !l.peerReported:
-		return api.CodeNoHello
+		return NoHello
 	case l.condition == linkYielded:
-		return api.CodeHoldYielded
+		return HoldYielded
 	case !l.onBackup() && !l.hasNoPath():
-		return api.CodeOK
+		return NoCause
 	case !home.local.up():
-		return home.local.State.String()
+		return PortDown
 	case !home.remote.up():
-		return api.CodePeerPortDown
+		return PeerPortDown
 	case home.is(linkstate.Dead):
-		return api.CodeSilent
+		return Silent
 	case home.monitor.lossy:
-		return api.CodeLossy
+		return Lossy
 	case l.level(home) > free:
-		return api.CodeHeld
+		return Held
 	default:
-		return api.CodeProving
+		return Proving
 	}
 }
 

@@ -100,7 +100,7 @@ func (l *link) checkPlannedMove() {
 
 // settled reports whether the link has no move left to make, or to agree with the peer.
 func (l *link) settled() bool {
-	return !l.exists() || l.home.peer.isUnresponsive() || !l.hasPlannedMove() && !l.unacked
+	return !l.exists() || !l.home.peer.can().followMoves || !l.hasPlannedMove() && !l.unacked
 }
 
 // Restore sends links back to the paths that they had before a switch, each once its path is proven afresh. The

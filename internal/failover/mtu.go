@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"time"
 
-	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/cluster"
 )
 
@@ -46,9 +45,12 @@ func (l *link) plannedMoveTo(to *path) PlannedMove {
 	return planned
 }
 
-func mtuDrop(from, to int) api.MTUDrop {
+// An MTUDrop is a fall in MTU. The zero value means that the MTU does not fall.
+type MTUDrop struct{ From, To int }
+
+func mtuDrop(from, to int) MTUDrop {
 	if to >= from {
-		return api.MTUDrop{}
+		return MTUDrop{}
 	}
-	return api.MTUDrop{From: from, To: to}
+	return MTUDrop{From: from, To: to}
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/failover"
 	"github.com/nicd/nicd/internal/failover/hold"
+	"github.com/nicd/nicd/internal/failover/report"
 	"github.com/nicd/nicd/internal/sim/simtest"
 )
 
@@ -49,7 +50,7 @@ func TestADetoursMTU(t *testing.T) {
 		if has("measured") {
 			a.Engine.SetPathMTU(w.Now(), 1, 1300)
 		}
-		status := a.Engine.Status(w.Now()).Links[0]
+		status := report.Status(a.Engine, w.Now()).Links[0]
 		figure := strings.Contains(status.Reason, fmt.Sprintf("is %d, not 1500", c.mtu))
 		if (status.Code == api.CodeSmallBackup) != c.smallBackup || figure != c.smallBackup {
 			t.Errorf("%q: the status is %+v", c.traits, status.Why)

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"time"
 
-	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/cluster"
 	"github.com/nicd/nicd/internal/failover/policy"
 	"github.com/nicd/nicd/internal/peer/wire"
@@ -28,7 +27,7 @@ type port struct {
 	nic         int // the index of the first port on the same device
 	paths       []*path
 	nextSibling int // where suspectSiblings goes on
-	probes      api.Probes
+	probes      ProbeCounts
 	tests       lossTests
 }
 
@@ -102,7 +101,7 @@ func (p *path) known() *policy.Path { return &p.peer.known[p.id-p.peer.paths[0].
 func (p *path) usable() bool { return p.isCandidate() && p.local.up() && p.remote.up() }
 
 // watched reports whether the path is probed.
-func (p *path) watched() bool { return p.peer.isPresent() && p.usable() }
+func (p *path) watched() bool { return p.peer.can().reflectProbes && p.usable() }
 
 // stable reports whether the path needs nothing but routine probes.
 func (p *path) stable() bool {
@@ -176,13 +175,13 @@ func (e *Engine) observe(now time.Time, p *path) {
 	if p.usable() {
 		missed := p.Observe(now, evidence)
 		if missed && p.watched() && p.confirmed {
-			p.local.probes.Count(1, 0)
+			p.local.probes.count(1, 0)
 		}
 		if evidence.Heard {
 			p.busy = now
 		}
 		if evidence.Answered {
-			p.local.probes.Time(evidence.RTT)
+			p.local.probes.addRTT(evidence.RTT)
 			p.latestDelay = evidence.RTT
 			p.monitor.noteRoundTrip(evidence.RTT)
 			p.delay.Add(int64(evidence.RTT), int64(leastDelay))

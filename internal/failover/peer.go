@@ -3,7 +3,6 @@ package failover
 import (
 	"time"
 
-	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/failover/policy"
 	"github.com/nicd/nicd/internal/peer/wire"
 	"github.com/nicd/nicd/internal/support/schedule"
@@ -30,7 +29,7 @@ type peer struct {
 	due, nextPoll time.Time
 	slot          int // in the timer heap
 
-	state       peerState
+	state       PeerState
 	since       time.Time // when the state, or the peer's hello, last changed
 	hello       wire.Hello
 	keyMismatch bool
@@ -66,15 +65,15 @@ func (p *peer) countMissWithTraffic(now time.Time, evidence linkstate.Evidence, 
 // Unauthentic tells the engine of a message from a peer's address that the cluster key did not sign. Anyone can send
 // such a message, so only the reason shown for a peer that is not heard changes.
 func (e *Engine) Unauthentic(now time.Time, id int) {
-	if p := e.peers[id]; !p.keyMismatch && p.state != peerPresent {
+	if p := e.peers[id]; !p.keyMismatch && p.state != PeerPresent {
 		p.keyMismatch = true
-		e.events.notePeer(now, api.EventKeyMismatch, p)
+		e.events.notePeer(now, EventKeyMismatch, p)
 	}
 }
 
 // peerUp handles the hello in a state message from a peer that takes part in failover.
 func (e *Engine) peerUp(now time.Time, p *peer, hello wire.Hello) {
-	if !p.isPresent() {
+	if !p.can().reflectProbes {
 		for _, path := range p.paths {
 			e.settings.Evidence(path.id) // discards stale evidence
 			path.Path = linkstate.NewPath(now, e.intervals.probes)
@@ -97,20 +96,20 @@ func (e *Engine) peerUp(now time.Time, p *peer, hello wire.Hello) {
 			e.retry(now, l.home)
 		}
 	}
-	if p.state != peerPresent || p.hello != hello {
+	if p.state != PeerPresent || p.hello != hello {
 		p.since = now
-		e.events.notePeer(now, api.EventPeerHello, p)
+		e.events.notePeer(now, EventPeerHello, p)
 	}
-	p.enter(now, peerPresent)
+	p.enter(now, PeerPresent)
 	p.keyMismatch = false
 	p.hello = hello
 }
 
 // peerPassive handles a state message from a peer that is only observing, or is leaving.
 func (e *Engine) peerPassive(now time.Time, p *peer, state *wire.State) {
-	next, event := peerObserving, api.EventPeerObserving
+	next, event := PeerObserving, EventPeerObserving
 	if state.Role == wire.Leaving {
-		next, event = peerLeft, api.EventPeerLeft
+		next, event = PeerLeft, EventPeerLeft
 	}
 	if p.state != next {
 		e.events.notePeer(now, event, p)
@@ -139,13 +138,13 @@ func (e *Engine) releaseKeptAddresses(now time.Time, p *peer) {
 // checkPeerTimeout notices that a peer's daemon has stopped answering, or that nicd has been removed from it.
 func (e *Engine) checkPeerTimeout(now time.Time, p *peer) {
 	if !p.isUnresponsive() && p.unanswered >= asksToUnresponsive && now.Sub(p.askedSince) >= unresponsiveAfter {
-		p.enter(now, peerUnresponsive)
+		p.enter(now, PeerUnresponsive)
 	}
 	if p.isUnresponsive() && now.Sub(p.since) >= linkstate.KeptAddressLifetime {
 		e.releaseKeptAddresses(now, p)
 	}
 	if p.isUnresponsive() && p.missedWithTraffic >= missesToGone {
-		p.enter(now, peerAbsent)
-		e.events.notePeer(now, api.EventPeerGone, p)
+		p.enter(now, PeerAbsent)
+		e.events.notePeer(now, EventPeerGone, p)
 	}
 }

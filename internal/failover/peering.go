@@ -101,7 +101,7 @@ func (e *Engine) awaitsLabel(l *link) bool {
 }
 
 func (e *Engine) wantedPeering(l *link) cluster.Peering {
-	if !l.home.peer.isPresent() || l.home.unknownToPeer || e.settings.Role == wire.Observing {
+	if !l.home.peer.can().acceptDetours || l.home.unknownToPeer || e.settings.Role == wire.Observing {
 		return cluster.Peering{}
 	}
 	theirs := l.peering.theirs

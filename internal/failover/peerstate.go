@@ -6,7 +6,7 @@ import (
 	"github.com/nicd/nicd/linkstate"
 )
 
-// A peerState says whether a peer's daemon takes part in failover. Only peer.enter changes the state.
+// A PeerState says whether a peer's daemon takes part in failover. Only peer.enter changes the state.
 //
 //	             hello, or adoption               no reply for 2 s
 //	+--------+ ---------------------> +---------+ ---------------> +--------------+
@@ -20,42 +20,43 @@ import (
 //	    +-- confirms our goodbye, or has traffic but reflects no probe ---+
 //
 // A hello is any state message from a daemon that steers. A node that only observes also counts another observer's.
-type peerState uint8
+type PeerState uint8
 
 const (
-	// peerAbsent: no daemon is known there. The peer's traffic is left to the kernel.
-	peerAbsent peerState = iota
-	// peerObserving: the daemon runs but does not steer. It gets replies, and otherwise counts as absent.
-	peerObserving
-	// peerLeft: the daemon has said goodbye. It gets replies, and otherwise counts as absent.
-	peerLeft
-	// peerPresent: the daemon answers, and the peer's links are steered.
-	peerPresent
-	// peerUnresponsive: the daemon has stopped answering. The links are still steered, since the peer's kernel
-	// reflects probes and accepts detours without a daemon.
-	peerUnresponsive
+	// PeerAbsent means that no daemon is known there. The peer's traffic is left to the kernel.
+	PeerAbsent PeerState = iota
+	// PeerObserving means that the daemon runs but does not steer. It gets replies, and otherwise counts as
+	// absent.
+	PeerObserving
+	// PeerLeft means that the daemon has said goodbye. It gets replies, and otherwise counts as absent.
+	PeerLeft
+	// PeerPresent means that the daemon answers, and the peer's links are steered.
+	PeerPresent
+	// PeerUnresponsive means that the daemon has stopped answering. The links are still steered, since the
+	// peer's kernel reflects probes and accepts detours without a daemon.
+	PeerUnresponsive
 )
 
-// isPresent reports whether the peer's links are steered, whether or not its daemon answers.
-func (p *peer) isPresent() bool { return p.state == peerPresent || p.state == peerUnresponsive }
+// isPresent reports whether this node has a session with the peer's daemon, whether or not the daemon answers.
+func (p *peer) isPresent() bool { return p.state == PeerPresent || p.state == PeerUnresponsive }
 
-func (p *peer) isUnresponsive() bool { return p.state == peerUnresponsive }
+func (p *peer) isUnresponsive() bool { return p.state == PeerUnresponsive }
 
 // isPassive reports whether the peer's daemon has said that it does not steer.
-func (p *peer) isPassive() bool { return p.state == peerObserving || p.state == peerLeft }
+func (p *peer) isPassive() bool { return p.state == PeerObserving || p.state == PeerLeft }
 
 // enter changes the peer's state, and does what the change entails.
-func (p *peer) enter(now time.Time, next peerState) {
+func (p *peer) enter(now time.Time, next PeerState) {
 	if next == p.state {
 		return
 	}
-	wasPresent := p.isPresent()
+	wasSteered := p.can().acceptDetours
 	p.state = next
 	p.since = now
 	switch {
-	case next == peerUnresponsive:
+	case next == PeerUnresponsive:
 		p.assumePortsUp()
-	case wasPresent && !p.isPresent():
+	case wasSteered && !p.can().acceptDetours:
 		p.resetLinks(now)
 	}
 }

@@ -199,7 +199,7 @@ func (e *Engine) arrivedAsTraffic(home *path, at Arrival) bool {
 	if at.Local != home.local.config.Address || at.Remote != home.remote.config.Address {
 		return false
 	}
-	observing := e.settings.Role == wire.Observing || home.peer.state == peerObserving
+	observing := e.settings.Role == wire.Observing || home.peer.state == PeerObserving
 	if home.local.takesDetours() && !observing {
 		return at.Ifindex == home.local.Index
 	}

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/nicd/nicd/internal/cluster"
+	"github.com/nicd/nicd/internal/failover/report"
 	"github.com/nicd/nicd/internal/sim/simtest"
 	"github.com/nicd/nicd/linkstate"
 )
@@ -210,7 +211,7 @@ func (w *world) checkLeastHeld(t *testing.T, seed uint64, h *host, link cluster.
 	for path := range h.View.PathsOf(h.View.Paths[home].Peer) {
 		costs = append(costs, w.cost(h, path))
 	}
-	name := h.name + ": " + h.Engine.PathName(home)
+	name := h.name + ": " + report.Path(h.Engine.PathName(home))
 	if slices.Min(costs) == broken {
 		if h.Engine.IsProtected(link) {
 			t.Errorf("seed %d: %s has no path and is called protected", seed, name)
@@ -229,7 +230,7 @@ func (w *world) checkLeastHeld(t *testing.T, seed uint64, h *host, link cluster.
 	isAwayNeedlessly := w.cost(h, home) == free && ours != home
 	if !agree || w.cost(h, ours) != slices.Min(costs) || isAwayNeedlessly {
 		t.Errorf("seed %d: %s leaves by %s and returns by %s, and the paths cost %v",
-			seed, name, h.Engine.PathName(ours), peer.Engine.PathName(theirs), costs)
+			seed, name, report.Path(h.Engine.PathName(ours)), report.Path(peer.Engine.PathName(theirs)), costs)
 	}
 }
 

@@ -5,7 +5,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/peer/wire"
 	"github.com/nicd/nicd/internal/support/schedule"
 	"github.com/nicd/nicd/linkstate"
@@ -168,7 +167,7 @@ func (e *Engine) reconcile(now time.Time, p *peer, theirs wire.Link) {
 
 // follow makes the move that the peer has made. Failed and lossy give the peer's verdict on the old path.
 func (e *Engine) follow(now time.Time, l *link, to *path, failed, lossy bool) {
-	m := move{link: l, from: l.active, to: to, seenBy: api.SeenByPeer, began: now}
+	m := move{link: l, from: l.active, to: to, seenBy: SeenByPeer, began: now}
 	e.observe(now, m.from)
 	e.observe(now, to)
 	if doubted, _ := m.from.Doubt(); !doubted.IsZero() {

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/nicd/nicd/internal/cluster"
+	"github.com/nicd/nicd/internal/failover/report"
 	"github.com/nicd/nicd/linkstate"
 )
 
@@ -70,7 +71,7 @@ func TestALinkWhoseTrafficArrivesStaysThoughItsProbesAreLost(t *testing.T) {
 			w.run(time.Millisecond)
 			if home := h.View.Home(link); h.PathOf(link) != home || s.by != home {
 				t.Fatalf("seed %d: the link is on %s, and its packets take %s",
-					seed, h.Engine.PathName(h.PathOf(link)), h.Engine.PathName(s.by))
+					seed, report.Path(h.Engine.PathName(h.PathOf(link))), report.Path(h.Engine.PathName(s.by)))
 			}
 		}
 	}

@@ -1,10 +1,8 @@
 package failover
 
 import (
-	"fmt"
 	"time"
 
-	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/linkstate"
 )
 
@@ -103,7 +101,7 @@ func (e *Engine) concludeRound(now time.Time, p *path) {
 		m.forgetTests()
 	}
 	o := m.conclude(now, e.settings.SampleCounts(p.id, m.slowAfter()))
-	p.local.probes.Count(size, size-o.lost())
+	p.local.probes.count(size, size-o.lost())
 	if size == testRoundSize {
 		for _, ready := range p.local.tests.noteTestRound(p, o.lost()) {
 			e.woken = append(e.woken, ready.peer)
@@ -148,18 +146,17 @@ func (l *link) cleanerPath() *path {
 	return nil
 }
 
-func (p *path) lossFault() fault {
+func (p *path) lossFault() Fault {
 	m := &p.monitor
 	switch {
 	case m.testRounds == 0: // the peer measured the loss
-		return fault{api.CodeLossy, p.String(), "loses packets"}
+		return p.faultOf(LossyAtPeer)
 	case m.dropsFlows:
-		return fault{api.CodeLossy, p.String(), "drops whole flows (a dead member of a trunk or an ECMP group?)"}
+		return p.faultOf(LossyForFlows)
 	case m.congestionAt.Equal(m.testedAt):
-		return fault{api.CodeLossy, p.String(), "lost packets, and is too congested to be cleared"}
+		return p.faultOf(LossyAndCongested)
 	case m.largeLoss > 0.5 && m.smallLoss < m.largeLoss/10:
-		return fault{api.CodeLossy, p.String(), "loses large packets (MTU?)"}
+		return p.faultOf(LossyForLarge)
 	}
-	percent := min(99, 100*(3*m.smallLoss+m.largeLoss)/largeEvery)
-	return fault{api.CodeLossy, p.String(), fmt.Sprintf("loses %.2g%% of round trips", percent)}
+	return Fault{Cause: Lossy, Path: p.name(), LossPercent: 100 * (3*m.smallLoss + m.largeLoss) / largeEvery}
 }

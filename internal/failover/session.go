@@ -134,11 +134,11 @@ func (p *peer) sendPaths() []*path {
 		}
 		usable = append(usable, path)
 		// A path that a link has just failed over to is in doubt, but counts as working until a probe misses.
-		if _, misses := path.Doubt(); p.isPresent() && path.is(linkstate.Alive) && misses == 0 {
+		if _, misses := path.Doubt(); p.can().reflectProbes && path.is(linkstate.Alive) && misses == 0 {
 			working = append(working, path)
 		}
 	}
-	if p.state == peerAbsent && p.tries >= eagerHellos {
+	if p.state == PeerAbsent && p.tries >= eagerHellos {
 		working = usable
 	} else if p.tries > 0 && p.urgent {
 		return p.disjointPaths(usable)

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/nicd/nicd/commands"
-	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/cluster"
 	"github.com/nicd/nicd/internal/failover/hold"
 	"github.com/nicd/nicd/internal/peer/wire"
@@ -31,8 +30,19 @@ type SwitchPlan struct {
 type PlannedMove struct {
 	Link     cluster.LinkID
 	From, To cluster.PathID
-	// MTU and PrefixMTU are as in api.SwitchMove.
-	MTU, PrefixMTU api.MTUDrop
+	// MTU is for the link's own addresses, and PrefixMTU for the further addresses that its ports carry.
+	MTU, PrefixMTU MTUDrop
+}
+
+// A Refusal says why one link cannot take part in a switch.
+type Refusal struct {
+	// From and To are the link's home ports.
+	From, To PortName
+	// Change is the part of the switch that concerns the link, and Place is where the change's port is.
+	Change hold.Change
+	Place  cluster.Place
+	// Obstacles is never empty.
+	Obstacles []Fault
 }
 
 // PlanSwitch begins a plan for a group's links or, with a nil group, for all links. After is this node's holds once the
@@ -84,14 +94,14 @@ func (sp *SwitchPlan) Finished() bool { return sp.unfinished == 0 }
 
 // End stops the proving. It returns the moves of the links that have a path, and a refusal for the first link that has
 // none.
-func (sp *SwitchPlan) End() (moves []PlannedMove, refusal *api.Refusal) {
+func (sp *SwitchPlan) End() (moves []PlannedMove, refusal *Refusal) {
 	for _, lp := range sp.linkPlans {
 		if !lp.finished {
-			lp.finish(nil, fault{api.CodeTimeout, "nicd on " + lp.link.home.peer.name, "did not answer in time"})
+			lp.finish(nil, lp.link.home.peer.faultOf(PlanTimedOut))
 		}
 		if lp.to != nil && lp.to.removed {
 			lp.to = nil
-			lp.obstacles = []fault{{api.CodeMismatch, "its path", "has left the configuration"}}
+			lp.obstacles = []Fault{{Cause: PathRemoved}}
 		}
 		if lp.link.home.removed {
 			lp.to = nil
@@ -159,21 +169,21 @@ func (lp *linkPlan) isOffPlan() bool {
 	if !l.exists() || l.plannedMove.path != nil || lp.allows(l.active) {
 		return false
 	}
-	return lp.allows(lp.to) && l.whyUnusable(lp.to).code == api.CodeProving
+	return lp.allows(lp.to) && l.whyUnusable(lp.to).Cause == Proving
 }
 
 // Err returns, after Apply, a refusal for the first link that is not on an allowed path, or nil.
-func (sp *SwitchPlan) Err() *api.Refusal {
+func (sp *SwitchPlan) Err() *Refusal {
 	for i, lp := range sp.linkPlans {
 		switch l := lp.link; {
 		case i == sp.arrived:
-			lp.obstacles = []fault{{api.CodeTimeout, "nicd on " + l.home.peer.name, "did not follow in time"}}
+			lp.obstacles = []Fault{l.home.peer.faultOf(FollowTimedOut)}
 		case l.plannedMove.path != nil || l.home.removed || lp.allows(l.active):
 			continue
 		case lp.level(lp.to) > free && !lp.allows(lp.to):
-			lp.obstacles = []fault{sp.engine.heldFault(lp.to, lp.ours, lp.theirs())}
+			lp.obstacles = []Fault{sp.engine.heldFault(lp.to, lp.ours, lp.theirs())}
 		default:
-			lp.obstacles = []fault{sp.engine.qualified(l.whyUnusable(lp.to))}
+			lp.obstacles = []Fault{l.whyUnusable(lp.to)}
 		}
 		return lp.refusal()
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/nicd/nicd/internal/cluster"
 	"github.com/nicd/nicd/internal/failover"
 	"github.com/nicd/nicd/internal/failover/hold"
+	"github.com/nicd/nicd/internal/failover/report"
 	"github.com/nicd/nicd/internal/sim/simtest"
 	"github.com/nicd/nicd/internal/support/transcript"
 	"github.com/nicd/nicd/linkstate"
@@ -130,9 +131,9 @@ func (s *script) planDrain(h *host, port netip.Addr, name string) {
 	moves, refusal := plan.End()
 	for _, planned := range moves {
 		fmt.Fprintf(s.out, "  %s would take %s\n",
-			h.Engine.PathName(h.View.Home(planned.Link)), h.Engine.PathName(planned.To))
+			report.Path(h.Engine.PathName(h.View.Home(planned.Link))), report.Path(h.Engine.PathName(planned.To)))
 	}
-	if refusal != nil {
+	if refusal := report.Refusal(refusal); refusal != nil {
 		fmt.Fprintf(s.out, "  %s: %s\n", refusal.Code, refusal.Message)
 	}
 	fmt.Fprintf(s.out, "  known after %v\n", s.Now().Sub(began))
@@ -147,7 +148,7 @@ func (s *script) traffic() {
 }
 
 func (s *script) status(h *host) {
-	status := h.Engine.Status(s.Now())
+	status := report.Status(h.Engine, s.Now())
 	fmt.Fprintf(s.out, "  %s\n", status.Summary())
 	for i, link := range status.Links {
 		steered := "steered"

@@ -9,6 +9,7 @@ import (
 	"github.com/nicd/nicd/internal/config"
 	"github.com/nicd/nicd/internal/failover"
 	"github.com/nicd/nicd/internal/failover/hold"
+	"github.com/nicd/nicd/internal/failover/report"
 	"github.com/nicd/nicd/internal/sim/network"
 	"github.com/nicd/nicd/linkstate"
 )
@@ -105,8 +106,9 @@ func (r *run) allAgree(event config.Event, plans []*failover.SwitchPlan) bool {
 	for _, plan := range plans {
 		if _, refusal := plan.End(); refusal != nil && agreed {
 			agreed = false
-			r.say(Line{"event": "switch-refused", "code": refusal.Code},
-				"%s %s is refused: %s", event.Verb, event.Words, refusal.Message)
+			worded := report.Refusal(refusal)
+			r.say(Line{"event": "switch-refused", "code": worded.Code},
+				"%s %s is refused: %s", event.Verb, event.Words, worded.Message)
 		}
 	}
 	return agreed

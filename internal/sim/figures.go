@@ -5,9 +5,10 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/cluster"
 	"github.com/nicd/nicd/internal/config"
+	"github.com/nicd/nicd/internal/failover"
+	"github.com/nicd/nicd/internal/failover/report"
 	"github.com/nicd/nicd/internal/qos"
 	"github.com/nicd/nicd/internal/support/text"
 )
@@ -18,8 +19,8 @@ func (r *run) linksOn(n *node) []int64 {
 	for link := range n.View.LinkIDs() {
 		home := n.View.Paths[n.View.Home(link)]
 		simulated[n.View.Peers[home.Peer].Name] = true
-		if report := n.Engine.Report(link); !report.NoPath && report.Code != api.CodeNoLinks {
-			counts[n.View.Paths[report.Active].Local]++
+		if state := n.Engine.Report(link); !state.NoPath && state.Cause != failover.NoLink {
+			counts[n.View.Paths[state.Active].Local]++
 		}
 	}
 	for _, other := range r.Nodes {
@@ -61,11 +62,11 @@ func (r *run) figures(e config.Expectation) (subject string, figures map[string]
 		for link := range n.View.LinkIDs() {
 			home := n.View.Paths[n.View.Home(link)]
 			// Each link is counted at one end.
-			if report := n.Engine.Report(link); n.View.Self.Name > n.View.Peers[home.Peer].Name {
+			if state := n.Engine.Report(link); n.View.Self.Name > n.View.Peers[home.Peer].Name {
 				continue
-			} else if report.NoPath {
+			} else if state.NoPath {
 				figures["cut_off"]++
-			} else if report.Active != n.View.Home(link) {
+			} else if state.Active != n.View.Home(link) {
 				figures["on_backup"]++
 			}
 		}
@@ -102,7 +103,7 @@ func (r *run) reportPorts() {
 		if !n.featured && len(r.nodes) > small {
 			continue
 		}
-		links, status := r.linksOn(n), n.Engine.Status(r.Now())
+		links, status := r.linksOn(n), report.Status(n.Engine, r.Now())
 		for i, port := range n.View.Self.Ports {
 			name := n.View.Self.Name + "/" + port.Name()
 			load, speed := n.load(i), speedOf(port)

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/nicd/nicd/commands/switchover"
 	"github.com/nicd/nicd/internal/cluster"
 	"github.com/nicd/nicd/internal/failover"
 	"github.com/nicd/nicd/internal/qos"
@@ -23,7 +24,7 @@ func (r *run) startSharing() {
 	counted := map[*node]map[int]*countedLinks{}
 	for _, typed := range r.Leases {
 		n, port := r.locate(typed.Port.Address)
-		ports := n.Engine.Capacities()
+		ports := switchover.PoolPorts(n.Engine)
 		if counted[n] == nil {
 			counted[n] = map[int]*countedLinks{}
 			r.shareOn(n, counted[n])
@@ -51,7 +52,7 @@ func (r *run) shareOn(n *node, counted map[int]*countedLinks) {
 		for _, c := range counted {
 			c.counts = c.LeaseLinks.ByPort()
 		}
-		r.reportChanges(n, n.pool.Round(r.Now(), n.Engine.Capacities()))
+		r.reportChanges(n, n.pool.Round(r.Now(), switchover.PoolPorts(n.Engine)))
 		n.Wake()
 	}
 	var regular func()

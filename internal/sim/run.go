@@ -8,6 +8,7 @@ import (
 
 	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/config"
+	"github.com/nicd/nicd/internal/failover/report"
 	"github.com/nicd/nicd/internal/support/text"
 )
 
@@ -43,7 +44,7 @@ func Run(s *config.Scenario) (lines []Line, failed int, _ error) {
 	}
 	w.runTo(zero.Add(cmp.Or(s.Until, r.settled())))
 	for _, n := range w.nodes {
-		for _, event := range n.Engine.Flush(w.Now()) {
+		for _, event := range report.Events(n.Engine.Flush(w.Now()), false) {
 			r.record(n, event)
 		}
 	}

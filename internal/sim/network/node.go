@@ -6,6 +6,7 @@ import (
 	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/cluster"
 	"github.com/nicd/nicd/internal/failover"
+	"github.com/nicd/nicd/internal/failover/report"
 	"github.com/nicd/nicd/linkstate"
 )
 
@@ -182,7 +183,7 @@ func (n *Node) Step() {
 	}
 	events := n.Engine.Done(n.network.now)
 	if n.OnDone != nil {
-		n.OnDone(events)
+		n.OnDone(report.Events(events, false))
 	}
 	n.Wake()
 }

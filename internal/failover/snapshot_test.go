@@ -7,12 +7,11 @@ import (
 	"testing"
 	"time"
 
-	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/cluster"
 	"github.com/nicd/nicd/linkstate"
 )
 
-// largeEngine has 1,024 peers on 8 rails. No link has a backup, which is the dearest state to put in words.
+// largeEngine has 1,024 peers on 8 rails. No link has a backup, which is the dearest state to copy.
 func largeEngine() *Engine {
 	const peers, rails = 1024, 8
 	nodes := make([]cluster.Node, 1+peers)
@@ -27,20 +26,24 @@ func largeEngine() *Engine {
 	view, _ := cluster.NewView(nodes, nodes[0].Name)
 	e := New(Epoch, view, Settings{Silence: time.Millisecond}, make([]linkstate.Port, rails), nil)
 	for _, p := range e.peers {
-		p.enter(Epoch, peerPresent)
+		p.enter(Epoch, PeerPresent)
 	}
 	return e
 }
 
 func TestAStatusInPartsHasEveryLinkOnce(t *testing.T) {
 	e := largeEngine()
-	status, parts := e.BeginStatus(), 1
-	for !e.AddPeers(Epoch, &status) {
-		parts++
+	var links []LinkSnapshot
+	peers, parts := 0, 0
+	for isComplete := false; !isComplete; parts++ {
+		part := e.SnapshotPeers(Epoch, peers)
+		peers += len(part.Peers)
+		links = append(links, part.Links...)
+		isComplete = part.IsLast
 	}
-	isSame := func(described api.Link, l *link) bool { return described.Remote == l.home.remote.config.Address }
-	if parts != len(e.links)/linksInPart || !slices.EqualFunc(status.Links, e.links, isSame) {
-		t.Errorf("got %d links in %d parts", len(status.Links), parts)
+	isSame := func(copied LinkSnapshot, l *link) bool { return copied.Home.ID == l.home.id }
+	if parts != len(e.links)/linksInPart || !slices.EqualFunc(links, e.links, isSame) {
+		t.Errorf("got %d links in %d parts", len(links), parts)
 	}
 }
 
@@ -50,14 +53,15 @@ func BenchmarkStatus(b *testing.B) {
 	var longest []time.Duration
 	for b.Loop() {
 		began := time.Now()
-		status := e.BeginStatus()
+		e.SnapshotNode()
 		parts := []time.Duration{time.Since(began)}
-		status.Peers = slices.Grow(status.Peers, len(e.peers))
-		status.Links = slices.Grow(status.Links, len(e.links))
+		peers := 0
 		for isComplete := false; !isComplete; {
 			began = time.Now()
-			isComplete = e.AddPeers(Epoch, &status)
+			part := e.SnapshotPeers(Epoch, peers)
 			parts = append(parts, time.Since(began))
+			peers += len(part.Peers)
+			isComplete = part.IsLast
 		}
 		longest = append(longest, slices.Max(parts))
 	}
