@@ -73,7 +73,7 @@ func message(e failover.Event, peers, moved string) string {
 	causes := text.List(Faults(e.Faults))
 	switch e.Kind {
 	case failover.EventFailback:
-		return fmt.Sprintf("%s %s back to %s", moved, links, e.Port)
+		return fmt.Sprintf("%s %s back to %s%s", moved, links, e.Port, toward(e.Moves))
 	case failover.EventFollowed:
 		return fmt.Sprintf("%s %s to agree with %s", moved, destinations(e.Moves), peers)
 	case failover.EventMoved:
@@ -104,7 +104,7 @@ func message(e failover.Event, peers, moved string) string {
 func failure(e failover.Event, moved string) string {
 	cause := text.List(Faults(e.Faults))
 	if code(e.Faults[0]) == api.CodeSilent {
-		cause = fmt.Sprintf("%s is silent toward %s", e.Port, text.List(distinct(e.Peers)))
+		cause = fmt.Sprintf("%s is silent toward %s", e.Port, text.List(silentEnds(e)))
 	}
 	outcome := "moved no link"
 	if len(e.Moves) > 0 {
@@ -120,17 +120,58 @@ func nowUnprotected(e failover.Event) string {
 	return fmt.Sprintf("; %s now unprotected", text.Count(e.Unprotected, "link"))
 }
 
-// destinations counts moves by their new local port.
+// silentEnds names the peers toward which a port is silent. If only the far ends of a peer's links moved, the far ports
+// that they left stand for the peer.
+func silentEnds(e failover.Event) (ends []string) {
+	byPeer := map[string][]failover.MoveSnapshot{}
+	for _, m := range e.Moves {
+		byPeer[m.From.Peer] = append(byPeer[m.From.Peer], m)
+	}
+	for name, moves := range byPeer {
+		if slices.ContainsFunc(moves, changesLocalPort) {
+			ends = append(ends, name)
+			continue
+		}
+		for _, m := range moves {
+			ends = append(ends, farPort(m.From))
+		}
+	}
+	return distinct(ends)
+}
+
+func changesLocalPort(m failover.MoveSnapshot) bool { return m.From.Local != m.To.Local }
+
+// destinations counts moves by their new local port. Moves that keep their local port are counted apart.
 func destinations(moves []failover.MoveSnapshot) string {
-	byDevice := map[string][]failover.MoveSnapshot{}
+	changed, kept := map[string][]failover.MoveSnapshot{}, map[string][]failover.MoveSnapshot{}
 	for _, m := range moves {
+		byDevice := kept
+		if changesLocalPort(m) {
+			byDevice = changed
+		}
 		byDevice[m.To.Local] = append(byDevice[m.To.Local], m)
 	}
 	var parts []string
-	for _, device := range slices.Sorted(maps.Keys(byDevice)) {
-		parts = append(parts, text.Count(len(byDevice[device]), "link")+" to "+device)
+	for _, byDevice := range []map[string][]failover.MoveSnapshot{changed, kept} {
+		for _, device := range slices.Sorted(maps.Keys(byDevice)) {
+			group := byDevice[device]
+			parts = append(parts, text.Count(len(group), "link")+" to "+device+toward(group))
+		}
 	}
 	return strings.Join(parts, ", ")
+}
+
+// toward names the new far ports of moves that all keep their local port, since the local port does not show such a
+// move. Other moves give "".
+func toward(moves []failover.MoveSnapshot) string {
+	if slices.ContainsFunc(moves, changesLocalPort) {
+		return ""
+	}
+	var ports []string
+	for _, m := range moves {
+		ports = append(ports, farPort(m.To))
+	}
+	return " toward " + text.List(distinct(ports))
 }
 
 func move(m failover.MoveSnapshot) api.Move {
