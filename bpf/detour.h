@@ -136,6 +136,7 @@ GLOBAL int send_detour(struct __sk_buff *skb, struct packet *packet, const struc
 	if (!is_placeholder(packet->destination_mac)) {
 		skb->tc_index |= EGRESS_DONE;
 		bpf_clone_redirect(skb, skb->ifindex, 0);
+		packet->is_duplicated = true;
 	}
 	return reply_too_big(skb, packet, mtu);
 }

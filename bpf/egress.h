@@ -146,7 +146,7 @@ static __always_inline int forward(struct __sk_buff *skb, struct packet *packet,
 	if (other == NONE && ONCE(port->is_silent))
 		other = way_off_port(skb, link);
 	if (other == NONE && has_timed_out(skb, packet))
-		send_by_alternate_too(skb, link);
+		send_by_alternate_too(skb, packet, link);
 	if (packet->class != CLASS_BARE_ACK)
 		note_sent(active, skb->len > LARGEST_FRAME);
 	if (other == link->home)

@@ -14,6 +14,19 @@ char licence[] SEC("license") = "Dual MIT/GPL";
 
 #define PACKET_HOST 0
 #define PACKET_OTHERHOST 3
+#define NO_DEVICE 0
+
+/*
+ * report_as_sent keeps a packet's drop from its sender, since the kernel reports every redirected packet as sent. TCP
+ * takes a refused packet for unsent, and ignores every acknowledgement of unsent data. So a connection would hang if
+ * it learnt of the drop of a packet whose copy has arrived.
+ */
+static __always_inline int report_as_sent(struct __sk_buff *skb, int verdict)
+{
+	if (verdict == TC_ACT_UNSPEC)
+		return transmit(skb, skb->ifindex);
+	return verdict == TC_ACT_SHOT ? bpf_redirect(NO_DEVICE, 0) : verdict;
+}
 
 SEC("tc")
 int nicd_egress(struct __sk_buff *skb)
@@ -35,7 +48,9 @@ int nicd_egress(struct __sk_buff *skb)
 		verdict = send_own_packet(skb, &packet);
 	else if (is_ip && packet.class != CLASS_RDMA)
 		verdict = send_data(skb, &packet);
-	return verdict == TC_ACT_UNSPEC && is_placeholder(packet.destination_mac) ? TC_ACT_SHOT : verdict;
+	if (verdict == TC_ACT_UNSPEC && is_placeholder(packet.destination_mac))
+		verdict = TC_ACT_SHOT;
+	return packet.is_duplicated ? report_as_sent(skb, verdict) : verdict;
 }
 
 /*

@@ -139,6 +139,7 @@ struct packet {
 	__u8 class, ttl, dscp;
 	bool ipv4;
 	bool fragment;
+	bool is_duplicated; /* a copy is on its way to the peer */
 };
 
 /* bounded masks a value where the compiler sees no need to. Older verifiers forget the bounds of a spilled register. */

@@ -187,13 +187,13 @@ static __always_inline __u64 least_age(const struct path *active)
 }
 
 /* pursue_doubt returns the path of the link's repair, or NONE. */
-GLOBAL __u32 pursue_doubt(struct __sk_buff *skb, const struct packet *packet, struct link *link, __u64 now)
+GLOBAL __u32 pursue_doubt(struct __sk_buff *skb, struct packet *packet, struct link *link, __u64 now)
 {
 	struct path *active = link ? path_at(link->doubted_path) : NULL;
 	__u64 age, since;
 	bool is_due, is_late;
 
-	if (!active)
+	if (!packet || !active)
 		return NONE;
 	age = later(now, link->doubted_at) - link->doubted_at;
 	since = ONCE(active->waiting_since);
@@ -215,7 +215,8 @@ GLOBAL __u32 pursue_doubt(struct __sk_buff *skb, const struct packet *packet, st
 			link->rounds = ROUNDS_TO_REPAIR - 1;
 		link->is_long = age > last_resort_delay;
 		link->probed_at = now;
-		send_round(skb, link, is_late && link->repair == NONE && carries_tcp(skb, packet));
+		packet->is_duplicated = is_late && link->repair == NONE && carries_tcp(skb, packet);
+		send_round(skb, link, packet->is_duplicated);
 	}
 	return link->repair;
 }
@@ -236,7 +237,7 @@ static __always_inline void begin_doubt(struct link *link, __u32 index, __u64 no
 }
 
 /* repair_path returns the path that a packet takes in place of the active one, or NONE. It precedes note_sent. */
-static __always_inline __u32 repair_path(struct __sk_buff *skb, const struct packet *packet, struct link *link,
+static __always_inline __u32 repair_path(struct __sk_buff *skb, struct packet *packet, struct link *link,
 					 const struct path *active, __u32 index)
 {
 	__u64 since = ONCE(active->waiting_since), now;
@@ -275,11 +276,13 @@ static __always_inline bool has_timed_out(struct __sk_buff *skb, const struct pa
 	return tcp && tcp->icsk_retransmits;
 }
 
-static __always_inline void send_by_alternate_too(struct __sk_buff *skb, const struct link *link)
+static __always_inline void send_by_alternate_too(struct __sk_buff *skb, struct packet *packet, const struct link *link)
 {
 	struct path *home = path_at(link->home);
 	__u32 index = ONCE(link->alternates[0]);
 
-	if (home && index != NONE && !(ONCE(link->last_resorts) & 1))
-		request_copy(skb, COPY_AS_DETOUR, index, home->link);
+	if (!home || index == NONE || ONCE(link->last_resorts) & 1)
+		return;
+	request_copy(skb, COPY_AS_DETOUR, index, home->link);
+	packet->is_duplicated = true;
 }

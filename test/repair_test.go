@@ -3,6 +3,7 @@ package test
 import (
 	"bytes"
 	"errors"
+	"io"
 	"net/netip"
 	"os/exec"
 	"testing"
@@ -109,6 +110,32 @@ func TestASparseStreamLosesTwoDatagrams(t *testing.T) {
 	if lost := paced.send(10); lost == 0 || lost > 3 {
 		t.Errorf("lost %d datagrams", lost)
 	}
+}
+
+// TCP takes a packet that its device refuses for unsent, and ignores every acknowledgement of unsent data. So the
+// connection would hang if it were told of the refusal of a packet whose copy has arrived.
+func TestTCPSurvivesTheRefusalOfAPacketThatWasSentTwice(t *testing.T) {
+	onFabrics(t, []lab.Spec{rails4, routed6}, func(t *testing.T, spec lab.Spec) {
+		s := newProtectedSite(t, spec)
+		from, to := s.a.Ports[0], s.b.Ports[0]
+		paced := s.newPacer(from, to)
+		client, server := s.newConnection(from, to)
+		s.killDaemons()
+		s.shell(s.a, "tc qdisc add dev eth0 root pfifo limit 0")
+		if paced.send(1) == 0 {
+			t.Fatal("the queue took a datagram")
+		}
+
+		segments := make([]byte, 8000)
+		_, err := client.Write(segments)
+		s.must(err)
+		_, err = io.ReadFull(server, segments)
+		s.must(err)
+		_, err = server.Write(segments)
+		s.must(err)
+		_, err = io.ReadFull(client, segments)
+		s.must(err)
+	})
 }
 
 func TestARepairCarriesAllOfALinksTraffic(t *testing.T) {

@@ -114,6 +114,28 @@ func (t *traffic) dwell(seconds int) {
 	t.c.awaitSent("some seconds of traffic", t.udp[0], start+1000*seconds)
 }
 
+// newConnection returns both ends of an idle TCP connection. Their reads and writes fail once the lab's time is up.
+func (c *cluster) newConnection(from, to *lab.Port) (client, server net.Conn) {
+	c.t.Helper()
+	var listener net.Listener
+	c.must(to.Node.Do(func() (err error) {
+		listener, err = net.Listen("tcp", netip.AddrPortFrom(to.Address, 0).String())
+		return err
+	}))
+	defer listener.Close()
+	c.must(from.Node.Do(func() (err error) {
+		client, err = net.Dial("tcp", listener.Addr().String())
+		return err
+	}))
+	c.OnClose(func() { client.Close() })
+	server, err := listener.Accept()
+	c.must(err)
+	c.OnClose(func() { server.Close() })
+	deadline, _ := c.ctx.Deadline()
+	c.must(client.SetDeadline(deadline), server.SetDeadline(deadline))
+	return client, server
+}
+
 // A pacer sends a datagram only once the last has arrived or has been given up, so its losses do not depend on speed.
 type pacer struct {
 	*cluster

@@ -37,6 +37,7 @@ var namespaceTests = []string{
 	"ARepairCarriesAllOfALinksTraffic/an_overlay",
 	"ProbesFromTrafficAreSoundPackets/rails-IPv6",
 	"CarrierEventThatTheKernelHoldsBack",
+	"TCPSurvivesTheRefusalOfAPacketThatWasSentTwice/rails-IPv4",
 	"AFlowOnADeadTrunkMemberIsRepaired",
 }
 
