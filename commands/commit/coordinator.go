@@ -133,6 +133,7 @@ func (c *coordinator) afterCall(r *round) {
 	for _, answer := range r.answers {
 		c.result.Changed = c.result.Changed || answer.Changes
 	}
+	liftsHold := slices.ContainsFunc(c.Proposal.Changes, func(change hold.Change) bool { return !change.Hold })
 	switch refusal := r.refusal(); {
 	case refusal != nil && c.Proposal.Call == nil && isDown(refusal):
 		refusal.Message += "; --skip-down goes on without " + text.List(r.refusers())
@@ -142,15 +143,15 @@ func (c *coordinator) afterCall(r *round) {
 	case named > 0 && len(c.Proposal.Changes) == 0:
 		c.abortEarly(api.Refusef(api.CodeNodeDown,
 			"only a port's own node can change its holds, and %s is down", text.List(c.result.Skipped)))
-	case c.idle() && !slices.ContainsFunc(c.Proposal.Changes, func(change hold.Change) bool { return !change.Hold }):
+	case c.isNoOp() && !liftsHold:
 		c.abortEarly(nil) // a repeated request succeeds, even if the paths have failed since
 	default:
 		c.advance(checking)
 	}
 }
 
-// idle reports whether the switch is known to change nothing. A group's switch is never idle: its ranks need an answer.
-func (c *coordinator) idle() bool { return !c.result.Changed && c.Proposal.Call == nil }
+// isNoOp reports whether the switch is known to change nothing. A group's switch always runs: its ranks need an answer.
+func (c *coordinator) isNoOp() bool { return !c.result.Changed && c.Proposal.Call == nil }
 
 func isDown(r *api.Refusal) bool {
 	return r != nil && (r.Code == api.CodeNodeDown || r.Code == api.CodeTimeout)
@@ -170,7 +171,7 @@ func (c *coordinator) check() {
 	r := c.round(StepCheck)
 	c.run(r, func() {
 		c.collectMoves(r)
-		if refusal := r.refusal(); refusal != nil || c.Proposal.DryRun || c.idle() {
+		if refusal := r.refusal(); refusal != nil || c.Proposal.DryRun || c.isNoOp() {
 			c.abortEarly(refusal)
 			return
 		}

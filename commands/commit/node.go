@@ -33,8 +33,11 @@ type Host interface {
 // A Resource is one node's work for one switch. Each method calls its function once, by the deadline.
 // Settle may come at any time, and cuts the others short.
 type Resource interface {
+	// Call answers whether this node can take part. For a group's switch, it waits for the calls of this node's ranks.
 	Call(deadline time.Time, answer func(Answer))
+	// Check proves the new paths, and moves no link.
 	Check(deadline time.Time, answer func(Answer))
+	// Prepare moves the links provisionally. It answers with this node's vote, and the paths that a rollback restores.
 	Prepare(deadline time.Time, answer func(Answer, []commands.ReservedLink))
 	// Resume puts back the state in which an earlier daemon voted yes.
 	Resume([]commands.ReservedLink)

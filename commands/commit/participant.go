@@ -57,9 +57,10 @@ type participant struct {
 	storeID        string
 	proposingAbort bool
 
-	decision       Decision
-	placed, stored bool
-	inDoubt        bool
+	decision Decision
+	applied  bool // the resource has carried the decision out
+	stored   bool // the decision is on disk, or need not be
+	inDoubt  bool
 }
 
 func (p *participant) advance(next participantStep) { p.step = next }
@@ -258,7 +259,7 @@ func (n *Node) settle(id string, decision Decision, why *api.Refusal, done func(
 		done(Answer{Decision: n.records.outcome(id)})
 		return
 	}
-	n.queue.When(func() bool { return p.placed }, schedule.Forever, func() {
+	n.queue.When(func() bool { return p.applied }, schedule.Forever, func() {
 		done(Answer{Decision: p.decision, Storing: !p.stored})
 	})
 	if p.decision != Undecided {
@@ -275,11 +276,11 @@ func (n *Node) settle(id string, decision Decision, why *api.Refusal, done func(
 		p.decision = Abort
 		p.stored = true // there is nothing to store
 	}
-	p.resource.Settle(p.decision, why, func() { p.placed = true })
+	p.resource.Settle(p.decision, why, func() { p.applied = true })
 	if p.hasVoted() {
 		n.saveForSure(func() { p.stored = true })
 	}
-	n.queue.When(func() bool { return p.stored && p.placed }, schedule.Forever, func() {
+	n.queue.When(func() bool { return p.stored && p.applied }, schedule.Forever, func() {
 		n.participants = slices.DeleteFunc(n.participants, func(other *participant) bool { return other == p })
 	})
 }

@@ -14,7 +14,7 @@ import (
 const (
 	// restoreWithin bounds a rollback's wait for its links. A slower link still moves back, later.
 	restoreWithin = time.Second
-	// freshFor is how long the proofs of a switch's check serve for its move.
+	// freshFor is the longest time after a switch's check for which its move may reuse the check's proofs.
 	freshFor = 250 * time.Millisecond
 )
 
@@ -60,7 +60,7 @@ func (r *switchRun) command(order commands.Order, begin func(), reply func(comma
 	if step.Reply != nil {
 		reply(*step.Reply)
 		if !r.device.Due().Equal(due) {
-			r.watchHost()
+			r.armTimeout()
 		}
 		return
 	}
@@ -92,7 +92,7 @@ func (r *switchRun) done(failure *commands.Failure) {
 		r.carryOut(step)
 		return
 	}
-	r.watchHost()
+	r.armTimeout()
 	waiting := r.waiting
 	r.waiting = nil
 	if waiting == nil {
@@ -103,8 +103,8 @@ func (r *switchRun) done(failure *commands.Failure) {
 	}
 }
 
-// watchHost rolls the switch back if the host's next command does not come in time.
-func (r *switchRun) watchHost() {
+// armTimeout rolls the switch back if the runtime's next command does not come in time.
+func (r *switchRun) armTimeout() {
 	if due := r.device.Due(); !due.IsZero() {
 		queue := &r.manager.queue
 		isRearmed := func() bool { return !r.device.Due().Equal(due) }

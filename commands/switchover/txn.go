@@ -27,7 +27,7 @@ type localTxn struct {
 	veto       *api.Refusal
 }
 
-// newLocalTxn gives its device no timeout: after a yes, only the decision may end the switch.
+// newLocalTxn returns a transaction whose device has no timeout: after a yes, only the decision may end the switch.
 func newLocalTxn(m *Manager, proposal *commit.Proposal) *localTxn {
 	txn := &localTxn{switchRun: newSwitchRun(m, 0), proposal: proposal}
 	txn.changed = txn.tellRanks
@@ -65,11 +65,11 @@ func (txn *localTxn) Check(deadline time.Time, answer func(commit.Answer)) {
 	m, changeSet := txn.manager, txn.proposal.ChangeSet
 	txn.checked = m.queue.Now()
 	plan := m.planSwitch(changeSet, txn.checked)
-	counted := func() bool { return true }
+	usersListed := func() bool { return true }
 	if m.rdma.atStake(changeSet) != nil {
-		counted = m.rdma.wantUsers(txn.checked)
+		usersListed = m.rdma.wantUsers(txn.checked)
 	}
-	m.queue.When(func() bool { return txn.over || plan.Finished() && counted() }, deadline, func() {
+	m.queue.When(func() bool { return txn.over || plan.Finished() && usersListed() }, deadline, func() {
 		moves, refusal := plan.End()
 		txn.pathsBefore = plan.Reserved()
 		unmoved := txn.overridable(m.rdma.unmovedUsers(m.rdma.atStake(changeSet), txn.checked))
@@ -135,7 +135,8 @@ func (txn *localTxn) Prepare(deadline time.Time, answer func(commit.Answer, []co
 		isReady := func() bool { return txn.over || txn.plan.Settled(queue.Now()) && txn.ballotDecided() }
 		queue.When(isReady, deadline, func() {
 			refusal := cmp.Or(txn.refusal, report.Refusal(txn.plan.Err()))
-			answer(txn.applyForce(refusal, txn.closeBallot()), txn.device.Reserved())
+			veto := txn.closeBallot()
+			answer(txn.applyForce(refusal, veto), txn.device.Reserved())
 		})
 	})
 }

@@ -9,7 +9,8 @@ import (
 // A Cause says why a link does not, or cannot, take a path.
 type Cause uint8
 
-// The causes. Each comment names the fields of a Fault that go with the cause.
+// The causes. Each comment names the fields of a Fault that go with the cause. The causes of loss must stay together,
+// for isLoss. NoBackupPort must stay last, since the test of package report checks the wordings up to there.
 const (
 	NoCause Cause = iota
 

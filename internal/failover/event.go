@@ -52,40 +52,40 @@ type pendingEvent struct {
 	paths []*path // that failed
 }
 
-// addCause adds a fault to the event, and keeps only the faults with the highest insight.
+// addCause adds a fault to the event, and keeps only the faults with the highest specificity.
 func (pe *pendingEvent) addCause(f Fault, seenBy SeenBy) {
 	switch {
-	case len(pe.Faults) == 0 || f.insight() > pe.Faults[0].insight():
+	case len(pe.Faults) == 0 || f.specificity() > pe.Faults[0].specificity():
 		pe.Faults = []Fault{f}
 		pe.SeenBy = seenBy
-	case f.insight() == ownPort: // only the port's latest state matters
+	case f.specificity() == atLocalPort: // only the port's latest state matters
 		pe.Faults = []Fault{f}
-	case f.insight() == pe.Faults[0].insight():
+	case f.specificity() == pe.Faults[0].specificity():
 		pe.Faults = append(pe.Faults, f)
 	}
 }
 
-// An insight ranks faults by how exactly they name the cause.
-type insight int
+// A specificity ranks faults by how exactly they locate the cause: on a path, at the peer's port, or at a local port.
+type specificity int
 
 const (
-	silence insight = iota
-	peersPort
-	ownPort
+	onPath specificity = iota
+	atPeerPort
+	atLocalPort
 )
 
-func (f Fault) insight() insight {
+func (f Fault) specificity() specificity {
 	switch {
 	case f.Cause.isSilence() || f.Cause.isLoss():
-		return silence
+		return onPath
 	case f.Cause == PeerPortDown:
-		return peersPort
+		return atPeerPort
 	default:
-		return ownPort
+		return atLocalPort
 	}
 }
 
-// finish returns the event, with the facts that are best known last.
+// finish returns the event. The fault is located only now, since the port's other paths have been probed meanwhile.
 func (pe *pendingEvent) finish() Event {
 	event := pe.Event
 	if pe.port != nil {

@@ -17,7 +17,7 @@ const (
 	moveCost  = 500 * time.Millisecond
 )
 
-// A link is all that a local port sends to one port of a peer. The link uses one path at a time.
+// A link is all the traffic between a local port and one port of a peer. The link uses one path at a time.
 type link struct {
 	home, active *path
 	// standby is the first proven path in the link's order, or nil.
@@ -43,7 +43,7 @@ type link struct {
 
 	// peerReported says that the peer has given its side of the link since this daemon started.
 	peerReported      bool
-	theirs            exclusions
+	theirs            exclusions // from the peer's holds
 	theirHints        []wire.Hint
 	exclusionsChanged time.Time
 	plannedMove       pendingMove
@@ -57,7 +57,7 @@ type persistent struct {
 	id          cluster.LinkID
 	preferred   []*path // in the policy's order, with the home path first
 	ourHints    []wire.Hint
-	ours        exclusions
+	ours        exclusions // from this node's holds
 	linkPlans   []*linkPlan
 	activeUsers int
 	// movesSpentUntil is the time up to which the budget for automatic moves is spent.
@@ -72,7 +72,8 @@ type persistent struct {
 	forwardingStale bool
 }
 
-// A moveCause is the kind of fault that forced a move.
+// A moveCause is the kind of fault that forced a move, as the peer is told of it. On deadPath, the peer declares the
+// old path dead too, so a Cause that leaves a path alive needs its own case in causeOf.
 type moveCause uint8
 
 const (
@@ -179,9 +180,12 @@ func (e *Engine) steer(now time.Time, l *link) {
 	next := e.nextMove(now, l)
 	to := l.choose(now, next)
 	isPlanned := next.planned && to == next.path
-	mustWait := to != nil && !isPlanned && !l.takeMove(now)
+	mustWait := false
+	if to != nil && !isPlanned {
+		mustWait = !l.chargeMove(now)
+	}
 	if to != nil && !mustWait {
-		e.decide(now, l, to)
+		e.initiateMove(now, l, to)
 		l.rank(now)
 		l.home.peer.wakeBy(now) // the next proofs wait until every peer has had its triggered update
 	} else {
@@ -196,10 +200,10 @@ func (e *Engine) steer(now time.Time, l *link) {
 	l.publish(now)
 }
 
-// takeMove charges an automatic move to the link's budget, or reports false if the move must wait. Local repair carries
-// the traffic meanwhile. A link whose path works may spend only half the budget, so that a failback never delays a
-// failover.
-func (l *link) takeMove(now time.Time) bool {
+// chargeMove charges an automatic move to the link's budget, or reports false if the move must wait. Local repair
+// carries the traffic meanwhile. A link whose path works may spend only half the budget, so that a failback never
+// delays a failover.
+func (l *link) chargeMove(now time.Time) bool {
 	burst := moveBurst
 	if l.active.usable() && !l.active.is(linkstate.Dead) {
 		burst /= 2
@@ -215,7 +219,8 @@ func (l *link) takeMove(now time.Time) bool {
 
 // choose returns the path that a link should move to now, or nil.
 func (l *link) choose(now time.Time, next pendingMove) *path {
-	switch doubted, _ := l.active.Doubt(); {
+	doubted, _ := l.active.Doubt()
+	switch {
 	case next.planned && next.isReady(now, l):
 		return next.path
 	case l.paused(): // a link with no path may still return home, where its packets are already
@@ -245,8 +250,8 @@ func (l *link) firstTarget(test func(*path) bool) *path {
 	return nil
 }
 
-// decide makes a move of this node's own choosing, and tells the peer.
-func (e *Engine) decide(now time.Time, l *link, to *path) {
+// initiateMove makes a move that this node has chosen, and schedules the update that tells the peer.
+func (e *Engine) initiateMove(now time.Time, l *link, to *path) {
 	m := move{link: l, from: l.active, to: to, fault: l.active.fault(), seenBy: SeenByProbes}
 	m.began, _ = l.active.Doubt()
 	if m.fault.Cause.isLoss() {

@@ -54,7 +54,7 @@ func (lp *linkPlan) candidates() []*path {
 			paths = append(paths, p)
 		}
 	}
-	slices.SortStableFunc(paths, func(a, x *path) int { return cmp.Compare(lp.level(a), lp.level(x)) })
+	slices.SortStableFunc(paths, func(a, b *path) int { return cmp.Compare(lp.level(a), lp.level(b)) })
 	return paths
 }
 

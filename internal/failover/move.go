@@ -51,7 +51,7 @@ func (e *Engine) nextMove(now time.Time, l *link) pendingMove {
 }
 
 // failback returns the move home or, until the home path is fit, a move off a backup that lacks RDMA or is much
-// slower. Only the primary decides on a failback.
+// slower. Only the primary decides on a failback. The loss test is what keeps a link from returning to a lossy path.
 func (e *Engine) failback(now time.Time, l *link) pendingMove {
 	if !e.settings.AutoFailback || !l.home.peer.weArePrimary || !l.onBackup() {
 		return pendingMove{}

@@ -19,9 +19,9 @@ func (l *link) rank(now time.Time) {
 	costly := false
 	add := func(paths []*path, shaky bool) {
 		for _, p := range paths {
-			if !p.listed && p != l.active && p.is(linkstate.Alive) && (shaky || !p.Shaky(now)) {
+			if !p.inOrder && p != l.active && p.is(linkstate.Alive) && (shaky || !p.Shaky(now)) {
 				l.order = append(l.order, p)
-				p.listed = true
+				p.inOrder = true
 				costly = costly || p.monitor.lossy || l.losesRDMA(p)
 			}
 		}
@@ -32,7 +32,7 @@ func (l *link) rank(now time.Time) {
 	add(l.preferred, false)
 	add(l.preferred, true)
 	for _, p := range l.order {
-		p.listed = false
+		p.inOrder = false
 	}
 	if costly || len(l.ours)+len(l.theirs) > 0 {
 		slices.SortStableFunc(l.order, func(a, b *path) int { return cmp.Compare(l.cost(a), l.cost(b)) })

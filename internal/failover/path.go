@@ -90,8 +90,8 @@ type path struct {
 	countedHealthy bool
 	// awaitsTest says that the path is among those that wait for their port's loss tests.
 	awaitsTest bool
-	// listed is scratch space for rank.
-	listed bool
+	// inOrder says that rank has added the path to a link's order. It is false outside rank.
+	inOrder bool
 }
 
 // known returns the facts by which the policy last ranked the path.

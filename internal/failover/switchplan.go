@@ -45,16 +45,16 @@ type Refusal struct {
 	Obstacles []Fault
 }
 
-// PlanSwitch begins a plan for a group's links or, with a nil group, for all links. After is this node's holds once the
-// switch is made. Only proofs from since or later count.
+// PlanSwitch begins a plan for a group's links or, with a nil group, for all links. The plan counts only the proofs
+// that pass at proofsSince or later. holdsAfter lists this node's holds once the switch is made.
 func (e *Engine) PlanSwitch(
-	now, since time.Time, changeSet hold.ChangeSet, group *cluster.Group, after []Hold,
+	now, proofsSince time.Time, changeSet hold.ChangeSet, group *cluster.Group, holdsAfter []Hold,
 ) *SwitchPlan {
-	sp := &SwitchPlan{engine: e, began: since, level: levelOf(group), changes: map[netip.Addr]hold.Change{}}
+	sp := &SwitchPlan{engine: e, began: proofsSince, level: levelOf(group), changes: map[netip.Addr]hold.Change{}}
 	for _, change := range changeSet.Changes {
 		sp.changes[change.Port] = change
 	}
-	holds := byPort(after)
+	holds := byPort(holdsAfter)
 	for _, p := range e.peers {
 		if slices.Contains(changeSet.Skipped, p.name) || p.isPassive() || e.settings.Role != wire.Steering {
 			continue
@@ -116,7 +116,7 @@ func (sp *SwitchPlan) End() (moves []PlannedMove, refusal *Refusal) {
 	return moves, refusal
 }
 
-// Reserved returns the present paths of the links that must move. Call it after End.
+// Reserved returns the present paths of the links that must move, for a rollback to restore. Call it after End.
 func (sp *SwitchPlan) Reserved() (reserved []commands.ReservedLink) {
 	for _, lp := range sp.linkPlans {
 		if lp.to != nil && !lp.allows(lp.link.active) {
