@@ -141,7 +141,7 @@ static __always_inline int forward(struct __sk_buff *skb, struct packet *packet,
 	if (other == NONE) {
 		other = repair_path(skb, packet, link, active, index);
 		/* A repair that may prove needless must not lower the sender's MTU. */
-		flags = other != NONE && link->is_long ? 0 : DETOUR_IS_OPTIONAL;
+		flags = other != NONE && link->takes_last_resorts ? 0 : DETOUR_IS_OPTIONAL;
 	}
 	if (other == NONE && ONCE(port->is_silent))
 		other = way_off_port(skb, link);

@@ -1,7 +1,7 @@
 /* Notes what each path sent and heard, and wakes the daemon for a path that has a fault. */
 #pragma once
 
-#include "silence.h"
+#include "silent_port.h"
 
 /* alarm_holdoff is the least nanoseconds between two alarms for one path's silence. */
 volatile const __u64 alarm_holdoff;

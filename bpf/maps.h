@@ -106,7 +106,7 @@ struct link {
 	__u64 heard_at;                                        /* when the peer's traffic last came by an alternate */
 	__u32 heard_by; /* that alternate, until the next packet leaves; then NONE */
 	__u32 doubted_path, repair;
-	__u8 rounds, is_long, is_counted;
+	__u8 rounds, takes_last_resorts, is_counted;
 };
 
 /*

@@ -54,30 +54,30 @@ type nicdLabelKey struct {
 }
 
 type nicdLink struct {
-	_            structs.HostLayout
-	Home         uint32
-	Active       uint32
-	Standby      uint32
-	Label        uint32
-	Peering      nicdPeering
-	RoutedBy     uint32
-	Rerouted     uint32
-	UntilUp      uint32
-	AskedBy      uint32
-	Alternates   [3]uint32
-	LastResorts  uint32
-	_            [12]byte
-	DoubtedAt    uint64
-	ProbedAt     uint64
-	HoldoffUntil uint64
-	HeardAt      uint64
-	HeardBy      uint32
-	DoubtedPath  uint32
-	Repair       uint32
-	Rounds       uint8
-	IsLong       uint8
-	IsCounted    uint8
-	_            [17]byte
+	_                structs.HostLayout
+	Home             uint32
+	Active           uint32
+	Standby          uint32
+	Label            uint32
+	Peering          nicdPeering
+	RoutedBy         uint32
+	Rerouted         uint32
+	UntilUp          uint32
+	AskedBy          uint32
+	Alternates       [3]uint32
+	LastResorts      uint32
+	_                [12]byte
+	DoubtedAt        uint64
+	ProbedAt         uint64
+	HoldoffUntil     uint64
+	HeardAt          uint64
+	HeardBy          uint32
+	DoubtedPath      uint32
+	Repair           uint32
+	Rounds           uint8
+	TakesLastResorts uint8
+	IsCounted        uint8
+	_                [17]byte
 }
 
 type nicdMacKey struct {

@@ -1,6 +1,6 @@
 /*
  * Local repair sends a link's packets by an alternate path while its active path is in doubt. It needs no daemon and no
- * timer: the link's own packets drive it, and are the material for its probes.
+ * timer: the link's own packets drive it, and its probes are made from copies of them.
  *
  *   no doubt -> doubt    traffic goes unanswered, or the peer's comes by another path
  *   doubt -> no doubt    anything is heard on the active path
@@ -19,9 +19,10 @@
 #define LEAST_INTERVAL_NS 200000
 #define LONGEST_INTERVAL_NS 20000000
 /*
- * The first round probes the active path alone. The second asks by the alternates too, but the far end's record may be
- * from before the fault, so only the third's answer counts. After a long silence, one round does for all three, and a
- * stale "yes" then costs one more.
+ * A repair needs three rounds. The first probes the active path alone. The second also sends a path query by each
+ * alternate, which clears the far end's record of traffic from before the fault. The third asks again, and its answer
+ * counts. After a long silence the first two are skipped. If the old record then says that traffic arrives, the doubt
+ * ends, and a later packet begins another.
  */
 #define ROUNDS_TO_REPAIR 3
 /* The daemon hears of a doubt that has lasted this long. */
@@ -74,7 +75,7 @@ static __always_inline __u32 usable_alternate(const struct link *link, const int
 {
 	__u32 index = ONCE(link->alternates[i]);
 
-	if (index == link->doubted_path || (ONCE(link->last_resorts) >> i & 1 && !link->is_long))
+	if (index == link->doubted_path || (ONCE(link->last_resorts) >> i & 1 && !link->takes_last_resorts))
 		return NONE;
 	return index;
 }
@@ -145,7 +146,7 @@ GLOBAL int note_repair(struct link *link, __u64 now)
 	return 0;
 }
 
-/* carries_tcp reports whether the far end would bear two of a packet. */
+/* carries_tcp reports whether a packet is a TCP segment, bare or in a tunnel. TCP discards a duplicate. */
 GLOBAL int carries_tcp(struct __sk_buff *skb, const struct packet *packet)
 {
 	struct packet inner = {};
@@ -186,7 +187,21 @@ static __always_inline __u64 least_age(const struct path *active)
 	return later(2 * ONCE(active->rtt), (ROUNDS_TO_REPAIR - 1) * LEAST_INTERVAL_NS);
 }
 
-/* pursue_doubt returns the path of the link's repair, or NONE. */
+/* update_repair ends, starts or moves a link's repair, by what the probes and the peer's traffic have shown. */
+static __always_inline void update_repair(struct link *link, const struct path *active, __u64 now, __u64 age,
+					  bool is_due)
+{
+	if (has_lapsed(link))
+		ONCE(link->repair) = NONE;
+	follow_peer(link, active, now);
+	if (link->rounds >= ROUNDS_TO_REPAIR && age > least_age(active) && (link->repair == NONE || is_due))
+		pick_repair(link);
+	/* Following the peer counts only if this end's first probe goes unanswered too. */
+	if (link->repair != NONE && link->rounds > 1 && (is_due || !link->is_counted))
+		note_repair(link, now);
+}
+
+/* pursue_doubt updates a link's repair, and sends a round of probes if one is due. It returns the repair, or NONE. */
 GLOBAL __u32 pursue_doubt(struct __sk_buff *skb, struct packet *packet, struct link *link, __u64 now)
 {
 	struct path *active = link ? path_at(link->doubted_path) : NULL;
@@ -198,22 +213,15 @@ GLOBAL __u32 pursue_doubt(struct __sk_buff *skb, struct packet *packet, struct l
 	age = later(now, link->doubted_at) - link->doubted_at;
 	since = ONCE(active->waiting_since);
 	is_late = since && now > since + LONG_SILENCE_NS;
-	/* The kernel copies the whole of a packet to make a probe of it, which is dear for a large one. */
+	/* The kernel copies the whole of a packet to make a probe of it, which is costly for a large one. */
 	is_due = now >= link->probed_at + round_interval(age) && (skb->len <= LARGEST_FRAME || is_late);
-	if (has_lapsed(link))
-		ONCE(link->repair) = NONE;
-	follow_peer(link, active, now);
-	if (link->rounds >= ROUNDS_TO_REPAIR && age > least_age(active) && (link->repair == NONE || is_due))
-		pick_repair(link);
-	/* Following the peer counts only if this end's first probe goes unanswered too. */
-	if (link->repair != NONE && link->rounds > 1 && (is_due || !link->is_counted))
-		note_repair(link, now);
+	update_repair(link, active, now, age, is_due);
 	if (is_due) {
 		if (link->rounds > 0 && age > ALARM_AFTER_NS)
 			report_silence(link->doubted_path, now);
 		if (is_late && link->rounds < ROUNDS_TO_REPAIR)
 			link->rounds = ROUNDS_TO_REPAIR - 1;
-		link->is_long = age > last_resort_delay;
+		link->takes_last_resorts = age > last_resort_delay;
 		link->probed_at = now;
 		packet->is_duplicated = is_late && link->repair == NONE && carries_tcp(skb, packet);
 		send_round(skb, link, packet->is_duplicated);
@@ -231,7 +239,7 @@ static __always_inline void begin_doubt(struct link *link, __u32 index, __u64 no
 	link->doubted_path = index;
 	link->repair = NONE;
 	link->rounds = 0;
-	link->is_long = false;
+	link->takes_last_resorts = false;
 	link->is_counted = false;
 	link->doubted_at = now;
 }

@@ -24,15 +24,15 @@ func (p *Path) TrustedAt() time.Time {
 	return p.since.Add(p.timing.HoldDown * time.Duration(max(p.flaps, 1)))
 }
 
-// Shaky reports whether the path has failed and has not yet served its hold-down.
-func (p *Path) Shaky(now time.Time) bool {
+// InHoldDown reports whether the path has failed and has not yet served its hold-down.
+func (p *Path) InHoldDown(now time.Time) bool {
 	return p.flaps > 0 && now.Before(p.TrustedAt())
 }
 
-// Relapse records the beginning or the end of a fault, such as loss, that leaves a path alive. The beginning counts as
-// a flap, and the end starts the hold-down.
-func (p *Path) Relapse(now time.Time, begins bool) {
-	if begins {
+// SetDegraded records the beginning or the end of a fault, such as loss, that leaves a path alive. The beginning counts
+// as a flap, and the end starts the hold-down.
+func (p *Path) SetDegraded(now time.Time, degraded bool) {
+	if degraded {
 		p.flaps.add(now.Sub(p.since), p.timing.HoldDown)
 	}
 	p.since = now

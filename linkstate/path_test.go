@@ -155,7 +155,7 @@ func TestHoldDownGrowsWithFlapsAndDecaysWithQuiet(t *testing.T) {
 	if got := flapAfter(20 * time.Second); got != 8*time.Second {
 		t.Errorf("after 20 s of quiet: %v, want 8s", got)
 	}
-	if got := flapAfter(time.Hour); got != time.Second || !d.Shaky(d.now) || d.Shaky(d.now.Add(got)) {
+	if got := flapAfter(time.Hour); got != time.Second || !d.InHoldDown(d.now) || d.InHoldDown(d.now.Add(got)) {
 		t.Errorf("after an hour of quiet: %v, want 1s of shakiness", got)
 	}
 }

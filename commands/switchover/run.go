@@ -137,7 +137,7 @@ func (r *switchRun) move() {
 		r.setProvisional(true)
 		r.device.Reserve(slices.Concat(plan.Reserved(), r.pathsBefore))
 		plan.Apply(m.queue.Now())
-		r.await(func() bool { return plan.Settled(m.queue.Now()) }, r.deadline, func(overtaken bool) {
+		r.await(func() bool { return plan.Settle(m.queue.Now()) }, r.deadline, func(overtaken bool) {
 			if !overtaken && !r.refuse(report.Refusal(plan.Err())) {
 				r.done(nil)
 			}

@@ -48,8 +48,8 @@ func (a *announcer) warnf(format string, args ...any) {
 	a.entries.Add(time.Now(), func(at time.Time) { a.log.WithTime(at).Warn(message) })
 }
 
-// holdFrom holds back the entries from a time on, since an earlier event is yet to be announced. Zero holds none.
-func (a *announcer) holdFrom(t time.Time) { a.entries.HoldFrom(t) }
+// delayFrom delays the entries from a time on, since an earlier event is yet to be announced. Zero delays none.
+func (a *announcer) delayFrom(t time.Time) { a.entries.DelayFrom(t) }
 
 func (a *announcer) reportKernelError(err error) {
 	a.announcef(api.EventKernelError, "cannot update the kernel, and will keep trying: %v", err)
@@ -59,6 +59,6 @@ func (a *announcer) reportMetricsError(err error) {
 	a.announcef(api.EventMetricsError, "cannot serve metrics, and will keep trying: %v", err)
 }
 
-func (a *announcer) reportRepair(drift kernel.Drift) {
+func (a *announcer) reportDrift(drift kernel.Drift) {
 	a.announcef(api.EventRepaired, "%v", drift)
 }

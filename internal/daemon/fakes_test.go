@@ -50,7 +50,7 @@ func (f fakeLog) announce(events ...api.Event) {
 
 func (f fakeLog) announcef(kind api.EventType, _ string, _ ...any) { f[kind]++ }
 
-func (fakeLog) holdFrom(time.Time) {}
+func (fakeLog) delayFrom(time.Time) {}
 
 // A fakeTimer keeps its deadline. Each run sleeps until that deadline, and ticks once.
 type fakeTimer struct{ due time.Time }

@@ -113,7 +113,7 @@ func (in *instance) startEvents() error {
 
 func (in *instance) startRoutine() {
 	in.routine.Go(func(ctx context.Context) error {
-		reporters := kernel.Reporters{Failing: in.events.reportKernelError, Repaired: in.events.reportRepair}
+		reporters := kernel.Reporters{Failing: in.events.reportKernelError, Repaired: in.events.reportDrift}
 		return in.links.reconciler.Run(ctx, reporters)
 	})
 	in.routine.Go(in.runSlowEvents)

@@ -60,7 +60,7 @@ type switchWorker interface {
 type eventLog interface {
 	announce(...api.Event)
 	announcef(kind api.EventType, format string, args ...any)
-	holdFrom(time.Time)
+	delayFrom(time.Time)
 }
 
 type deadlineTimer interface {
@@ -173,5 +173,5 @@ func (l *loop) runManager() bool {
 // has finished the rest.
 func (l *loop) announceSettled(events []failover.Event) {
 	l.events.announce(report.Events(events, l.observe)...)
-	l.events.holdFrom(l.engine.OldestUnsettled())
+	l.events.delayFrom(l.engine.OldestUnsettled())
 }

@@ -127,7 +127,7 @@ func (e *Engine) candidate(now time.Time, l *link, p *path) Candidate {
 	case c.IsHome && !c.IsActive:
 		c.Fault = e.whyAway(now, l)
 	case c.IsHome:
-	case p.Shaky(now):
+	case p.InHoldDown(now):
 		c.Fault = Fault{Cause: FailedLately}
 	case c.Role == Spare:
 		c.Rank = e.rankOf(l, p)

@@ -77,7 +77,7 @@ func (ll *LeaseLinks) Move(from, to int) bool {
 			continue
 		}
 		at := slices.IndexFunc(l.order, func(p *path) bool {
-			return p.local.nic == to && p.healthy() && !p.Shaky(now) && !l.proofFailed(p) && l.level(p) == free
+			return p.local.nic == to && p.healthy() && !p.InHoldDown(now) && !l.proofFailed(p) && l.level(p) == free
 		})
 		if at < 0 || l.paused() || l.plannedMove.path != nil {
 			return false

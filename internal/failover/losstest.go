@@ -76,10 +76,10 @@ func (t *lossTests) pick() *path {
 	return picked
 }
 
-// lossTestPassed reports whether a path has passed the loss test that it needs, and asks for test rounds if not.
+// requireLossTest asks for test rounds until a path has passed the loss test that it needs, and reports whether it has.
 // Congestion never causes a failover, so it must not block a failback: a congested path passes 10 s after its
 // hold-down, even if queues still spoil the test.
-func (p *path) lossTestPassed(now time.Time) bool {
+func (p *path) requireLossTest(now time.Time) bool {
 	if !p.monitor.lossy && (p.monitor.cleanRounds >= cleanRoundsToPass || !p.needsLossTest) {
 		p.needsLossTest = false
 		return true

@@ -34,7 +34,7 @@ func (e *Engine) nextMove(now time.Time, l *link) pendingMove {
 		isLessHeld := func(p *path) bool { return l.level(p) < held && !l.proofFailed(p) && !p.monitor.severe() }
 		if at := slices.IndexFunc(l.order, isLessHeld); at >= 0 {
 			to := l.order[at]
-			if to.Shaky(now) {
+			if to.InHoldDown(now) {
 				return pendingMove{to, to.TrustedAt(), true}
 			}
 			return pendingMove{to, l.exclusionsChanged, true}
@@ -43,7 +43,7 @@ func (e *Engine) nextMove(now time.Time, l *link) pendingMove {
 	if l.paused() {
 		return pendingMove{}
 	}
-	if cleaner := l.cleanerPath(); cleaner != nil {
+	if cleaner := l.seekCleanerPath(); cleaner != nil {
 		_, since := l.active.Health()
 		return pendingMove{cleaner, since, false}
 	}
@@ -56,10 +56,10 @@ func (e *Engine) failback(now time.Time, l *link) pendingMove {
 	if !e.settings.AutoFailback || !l.home.peer.weArePrimary || !l.onBackup() {
 		return pendingMove{}
 	}
-	if l.home.is(linkstate.Alive) && l.level(l.home) == free && l.home.lossTestPassed(now) {
+	if l.home.is(linkstate.Alive) && l.level(l.home) == free && l.home.requireLossTest(now) {
 		return pendingMove{l.home, latest(l.home.TrustedAt(), l.exclusionsChanged), false}
 	}
-	if at := slices.IndexFunc(l.order, l.isFarBetter); at >= 0 && l.order[at].lossTestPassed(now) {
+	if at := slices.IndexFunc(l.order, l.isFarBetter); at >= 0 && l.order[at].requireLossTest(now) {
 		return pendingMove{l.order[at], latest(l.order[at].TrustedAt(), l.since), false}
 	}
 	return pendingMove{}

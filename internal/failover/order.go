@@ -17,9 +17,9 @@ const maxPublished = 3
 func (l *link) rank(now time.Time) {
 	l.order = l.order[:0]
 	costly := false
-	add := func(paths []*path, shaky bool) {
+	add := func(paths []*path, inHoldDown bool) {
 		for _, p := range paths {
-			if !p.inOrder && p != l.active && p.is(linkstate.Alive) && (shaky || !p.Shaky(now)) {
+			if !p.inOrder && p != l.active && p.is(linkstate.Alive) && (inHoldDown || !p.InHoldDown(now)) {
 				l.order = append(l.order, p)
 				p.inOrder = true
 				costly = costly || p.monitor.lossy || l.losesRDMA(p)

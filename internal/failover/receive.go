@@ -180,7 +180,7 @@ func (e *Engine) follow(now time.Time, l *link, to *path, failed, lossy bool) {
 		m.from.monitor.lossy = true
 		m.from.monitor.cleanRounds = 0
 		m.from.monitor.testRounds = 0
-		m.from.Relapse(now, true)
+		m.from.SetDegraded(now, true)
 	}
 	m.fault = m.from.fault()
 	e.applyMove(now, m)

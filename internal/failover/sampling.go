@@ -110,15 +110,15 @@ func (e *Engine) concludeRound(now time.Time, p *path) {
 	if m.lossy == wasLossy {
 		return
 	}
-	p.Relapse(now, m.lossy)
+	p.SetDegraded(now, m.lossy)
 	if m.lossy {
 		e.events.noteLoss(now, p)
 	}
 }
 
-// cleanerPath returns the path to which a link should move from its lossy one, or nil. Meanwhile the candidates get
-// test rounds.
-func (l *link) cleanerPath() *path {
+// seekCleanerPath asks for test rounds on the paths to which a link could move from its lossy one. It returns the path
+// to move to, or nil.
+func (l *link) seekCleanerPath() *path {
 	if !l.active.monitor.lossy && !l.active.monitor.suspicious() {
 		l.testing = false
 		return nil

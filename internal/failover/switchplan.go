@@ -141,9 +141,9 @@ func (sp *SwitchPlan) Apply(now time.Time) {
 	}
 }
 
-// Settled reports, after Apply, whether both ends of every link have finished moving. A move by the peer may cross with
-// the switch and take a link off its planned path. Settled then sends the link there again.
-func (sp *SwitchPlan) Settled(now time.Time) bool {
+// Settle sends links to their planned paths again after Apply, and reports whether both ends of every link have
+// finished moving. A move by the peer may cross with the switch and take a link off its planned path.
+func (sp *SwitchPlan) Settle(now time.Time) bool {
 	for {
 		for ; sp.arrived < len(sp.linkPlans); sp.arrived++ {
 			lp := sp.linkPlans[sp.arrived]

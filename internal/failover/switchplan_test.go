@@ -30,12 +30,12 @@ func TestASwitchOutlastsAMoveThatCrossesIt(t *testing.T) {
 	}
 	w.setHeld(a.cables[0], true, job)
 	plan.Apply(w.Now())
-	plan.Settled(w.Now())
+	plan.Settle(w.Now())
 	for a.Engine.Report(0).Active != 0 {
 		w.run(time.Microsecond)
 	}
 
-	for deadline := w.Now().Add(time.Second); !plan.Settled(w.Now()) && w.Now().Before(deadline); {
+	for deadline := w.Now().Add(time.Second); !plan.Settle(w.Now()) && w.Now().Before(deadline); {
 		w.run(10 * time.Microsecond)
 	}
 	if refusal := plan.Err(); refusal != nil || a.rail(0) != 1 || b.rail(0) != 1 {

@@ -33,8 +33,8 @@ func (s *Sequencer) Add(at time.Time, write func(at time.Time)) {
 	s.release()
 }
 
-// HoldFrom holds back the entries from time t on, up to the length of the log's queue. The zero time holds none.
-func (s *Sequencer) HoldFrom(t time.Time) {
+// DelayFrom delays the entries from time t on, up to the length of the log's queue. The zero time delays none.
+func (s *Sequencer) DelayFrom(t time.Time) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.heldFrom = t
