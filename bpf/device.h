@@ -16,6 +16,7 @@ struct net_device {
 	unsigned long state;
 	int ifindex;
 	unsigned int flags;
+	void *rx_handler;
 	struct bpf_mprog_entry *tcx_egress; /* from Linux 6.6 */
 	struct mini_Qdisc *miniq_egress;    /* before it */
 } __attribute__((preserve_access_index));
@@ -93,6 +94,12 @@ static __always_inline bool has_carrier(struct __sk_buff *skb, const struct port
 	else
 		state = BPF_CORE_READ((struct sk_buff *)skb, dev, state);
 	return (state & (LINK_STATE_START | LINK_STATE_NOCARRIER)) == LINK_STATE_START;
+}
+
+/* has_upper_device reports whether a macvlan, a bridge or the like takes frames from the device that one came by. */
+static __always_inline bool has_upper_device(struct __sk_buff *skb)
+{
+	return BPF_CORE_READ((struct sk_buff *)skb, dev, rx_handler);
 }
 
 /* is_tunnelled reports whether a tunnel on this host, such as VXLAN, has put an outer header on the packet. */

@@ -88,7 +88,9 @@ int nicd_ingress(struct __sk_buff *skb)
 	if (is_handed_over(skb))
 		return TC_ACT_UNSPEC;
 	is_ip = parse(skb, &packet);
-	/* Such a frame is a stacked device's. */
+	/* A frame for another MAC address is one that the switch has flooded, unless a stacked device may take it. */
+	if (skb->pkt_type == PACKET_OTHERHOST && !is_tagged(skb) && !has_upper_device(skb))
+		return TC_ACT_UNSPEC;
 	if (skb->pkt_type == PACKET_OTHERHOST || is_tagged(skb))
 		return is_ip ? count_received(skb, &packet) : TC_ACT_UNSPEC;
 	if (skb->protocol == bpf_htons(ETH_P_RELAY))

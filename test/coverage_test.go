@@ -59,6 +59,19 @@ func TestADrainRefusesToLeaveTrafficBehind(t *testing.T) {
 	}
 }
 
+func TestFloodedFramesStopADrainOnlyIfAStackedDeviceMayTakeThem(t *testing.T) {
+	t.Parallel()
+	c := newProtectedCluster(t, rails4)
+	const flood = `ip neighbour replace 10.0.0.77 lladdr 02:00:00:00:00:77 dev eth0
+		bash -c 'dd if=/dev/zero bs=1200 count=2000 >/dev/udp/10.0.0.77/9'`
+	c.shell(c.b, flood)
+	c.wantExit(c.a, 0, "would move 1 link", "drain", "a/eth0", "--dry-run")
+
+	c.shell(c.a, "ip link add pod up link eth0 address 02:00:00:00:00:77 type macvlan")
+	c.shell(c.b, flood)
+	c.wantExit(c.a, 1, "that nicd cannot move, with "+c.b.Ports[0].Address.String(), "drain", "a/eth0", "--dry-run")
+}
+
 func TestADrainTakesThePortsOfOneCableTogether(t *testing.T) {
 	t.Parallel()
 	s := newProtectedSite(t, rails4, hosts.ListedMacvlan)

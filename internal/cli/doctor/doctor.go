@@ -130,7 +130,10 @@ func (c *Checker) checkPeers() {
 			api.CodeNoHello, api.LevelWarning, "peers", "start nicd there, and let its UDP port through",
 			"no nicd on %s has said hello",
 		},
-		{api.CodePeerQuiet, api.LevelWarning, "peers", "look at the daemon there", "nicd on %s has stopped answering"},
+		{
+			api.CodePeerQuiet, api.LevelWarning, "peers", "look at the daemon there, and at both ends' firewalls",
+			"nicd on %s has stopped answering",
+		},
 	} {
 		if peers := names[kind.code]; peers != nil {
 			c.found(kind.level, kind.check, kind.fix, kind.format, list(peers))
