@@ -16,16 +16,22 @@ char licence[] SEC("license") = "Dual MIT/GPL";
 #define PACKET_OTHERHOST 3
 #define NO_DEVICE 0
 
+/* lose drops a packet as a network would, without telling its sender. The kernel reports every redirect as sent. */
+static __always_inline int lose(void)
+{
+	return bpf_redirect(NO_DEVICE, 0);
+}
+
 /*
- * report_as_sent keeps a packet's drop from its sender, since the kernel reports every redirected packet as sent. TCP
- * takes a refused packet for unsent, and ignores every acknowledgement of unsent data. So a connection would hang if
- * it learnt of the drop of a packet whose copy has arrived.
+ * report_as_sent keeps a packet's drop from its sender. TCP takes a refused packet for unsent, and ignores every
+ * acknowledgement of unsent data. So a connection would hang if it learnt of the drop of a packet whose copy has
+ * arrived.
  */
 static __always_inline int report_as_sent(struct __sk_buff *skb, int verdict)
 {
 	if (verdict == TC_ACT_UNSPEC)
 		return transmit(skb, skb->ifindex);
-	return verdict == TC_ACT_SHOT ? bpf_redirect(NO_DEVICE, 0) : verdict;
+	return verdict == TC_ACT_SHOT ? lose() : verdict;
 }
 
 SEC("tc")
@@ -48,8 +54,9 @@ int nicd_egress(struct __sk_buff *skb)
 		verdict = send_own_packet(skb, &packet);
 	else if (is_ip && packet.class != CLASS_RDMA)
 		verdict = send_data(skb, &packet);
+	/* Traffic that has no way out is lost and not refused, since TCP gives up after 8 s of refusals. */
 	if (verdict == TC_ACT_UNSPEC && is_placeholder(packet.destination_mac))
-		verdict = TC_ACT_SHOT;
+		verdict = packet.class == CLASS_NICD ? TC_ACT_SHOT : lose();
 	return packet.is_duplicated ? report_as_sent(skb, verdict) : verdict;
 }
 
