@@ -158,13 +158,20 @@ GLOBAL int carries_tcp(struct __sk_buff *skb, const struct packet *packet)
 	return is_tunnelled(skb) && parse_inner(skb, inner_offset(skb), &inner) && inner.protocol == IPPROTO_TCP;
 }
 
+/* duplicate sends a copy of a link's packet along a path. */
+static __always_inline void duplicate(struct __sk_buff *skb, struct packet *packet, __u32 path, __u32 link)
+{
+	request_copy(skb, COPY_AS_DETOUR, path, link);
+	packet->is_duplicated = true;
+}
+
 /* send_round probes the active path and, from the second round on, the alternates. It may send them the packet too. */
-GLOBAL int send_round(struct __sk_buff *skb, struct link *link, __u32 with_packet)
+GLOBAL int send_round(struct __sk_buff *skb, struct packet *packet, struct link *link, __u32 with_packet)
 {
 	struct path *home = link ? path_at(link->home) : NULL;
 	enum copy_kind query;
 
-	if (!home)
+	if (!packet || !home)
 		return 0;
 	query = link->rounds == 1 ? COPY_AS_FIRST_PATH_QUERY : COPY_AS_PATH_QUERY;
 	for (int i = 0; i < ALTERNATES; i++) {
@@ -173,7 +180,7 @@ GLOBAL int send_round(struct __sk_buff *skb, struct link *link, __u32 with_packe
 		if (index != NONE && link->rounds > 0)
 			request_copy(skb, query, index, link->doubted_path);
 		if (index != NONE && with_packet)
-			request_copy(skb, COPY_AS_DETOUR, index, home->link);
+			duplicate(skb, packet, index, home->link);
 	}
 	request_copy(skb, COPY_AS_PROBE, link->doubted_path, NONE);
 	if (link->rounds < ROUNDS_TO_REPAIR)
@@ -223,8 +230,7 @@ GLOBAL __u32 pursue_doubt(struct __sk_buff *skb, struct packet *packet, struct l
 			link->rounds = ROUNDS_TO_REPAIR - 1;
 		link->takes_last_resorts = age > last_resort_delay;
 		link->probed_at = now;
-		packet->is_duplicated = is_late && link->repair == NONE && carries_tcp(skb, packet);
-		send_round(skb, link, packet->is_duplicated);
+		send_round(skb, packet, link, is_late && link->repair == NONE && carries_tcp(skb, packet));
 	}
 	return link->repair;
 }
@@ -291,6 +297,5 @@ static __always_inline void send_by_alternate_too(struct __sk_buff *skb, struct 
 
 	if (!home || index == NONE || ONCE(link->last_resorts) & 1)
 		return;
-	request_copy(skb, COPY_AS_DETOUR, index, home->link);
-	packet->is_duplicated = true;
+	duplicate(skb, packet, index, home->link);
 }
