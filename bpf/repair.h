@@ -146,16 +146,26 @@ GLOBAL int note_repair(struct link *link, __u64 now)
 	return 0;
 }
 
-/* carries_tcp reports whether a packet is a TCP segment, bare or in a tunnel. TCP discards a duplicate. */
-GLOBAL int carries_tcp(struct __sk_buff *skb, const struct packet *packet)
+/*
+ * most_copies returns how many alternates may carry a copy of a packet. Only TCP, bare or in a tunnel, discards
+ * duplicates. A SYN gets one copy, since older kernels may reset a connection whose SYN reaches two CPUs at once.
+ */
+GLOBAL __u32 most_copies(struct __sk_buff *skb, const struct packet *packet)
 {
 	struct packet inner = {};
+	__u32 transport;
+	__u8 flags = 0;
 
 	if (!packet)
-		return false;
+		return 0;
 	if (packet->class == CLASS_SEGMENT)
-		return true;
-	return is_tunnelled(skb) && parse_inner(skb, inner_offset(skb), &inner) && inner.protocol == IPPROTO_TCP;
+		transport = packet->transport;
+	else if (is_tunnelled(skb) && parse_inner(skb, inner_offset(skb), &inner) && inner.protocol == IPPROTO_TCP)
+		transport = inner.transport;
+	else
+		return 0;
+	bpf_skb_load_bytes(skb, transport + TCP_OFFSET_AND_FLAGS + 1, &flags, sizeof(flags));
+	return flags & TCP_SYN ? 1 : ALTERNATES;
 }
 
 /* duplicate sends a copy of a link's packet along a path. */
@@ -165,8 +175,8 @@ static __always_inline void duplicate(struct __sk_buff *skb, struct packet *pack
 	packet->is_duplicated = true;
 }
 
-/* send_round probes the active path and, from the second round on, the alternates. It may send them the packet too. */
-GLOBAL int send_round(struct __sk_buff *skb, struct packet *packet, struct link *link, __u32 with_packet)
+/* send_round probes the active path and, from the second round on, the alternates. Some of those may get a copy too. */
+GLOBAL int send_round(struct __sk_buff *skb, struct packet *packet, struct link *link, __u32 copies)
 {
 	struct path *home = link ? path_at(link->home) : NULL;
 	enum copy_kind query;
@@ -179,8 +189,10 @@ GLOBAL int send_round(struct __sk_buff *skb, struct packet *packet, struct link 
 
 		if (index != NONE && link->rounds > 0)
 			request_copy(skb, query, index, link->doubted_path);
-		if (index != NONE && with_packet)
+		if (index != NONE && copies > 0) {
 			duplicate(skb, packet, index, home->link);
+			copies--;
+		}
 	}
 	request_copy(skb, COPY_AS_PROBE, link->doubted_path, NONE);
 	if (link->rounds < ROUNDS_TO_REPAIR)
@@ -230,7 +242,7 @@ GLOBAL __u32 pursue_doubt(struct __sk_buff *skb, struct packet *packet, struct l
 			link->rounds = ROUNDS_TO_REPAIR - 1;
 		link->takes_last_resorts = age > last_resort_delay;
 		link->probed_at = now;
-		send_round(skb, packet, link, is_late && link->repair == NONE && carries_tcp(skb, packet));
+		send_round(skb, packet, link, is_late && link->repair == NONE ? most_copies(skb, packet) : 0);
 	}
 	return link->repair;
 }

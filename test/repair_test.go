@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"io"
+	"net"
 	"net/netip"
 	"os/exec"
 	"testing"
@@ -136,6 +137,29 @@ func TestTCPSurvivesTheRefusalOfAPacketThatWasSentTwice(t *testing.T) {
 		_, err = io.ReadFull(client, segments)
 		s.must(err)
 	})
+}
+
+// On a flat fabric a link has two alternates, and both work if only the way between its two ports fails.
+func TestALateSYNArrivesOnce(t *testing.T) {
+	t.Parallel()
+	s := newProtectedSite(t, flat4)
+	from, to := s.a.Ports[0], s.b.Ports[0]
+	paced := s.newPacer(from, to)
+	s.killDaemons()
+	s.shell(s.b, `nft "table ip count { chain input { type filter hook input priority 0; tcp flags syn counter; }; }"`)
+	for _, port := range []*lab.Port{from, to} {
+		s.inFabric("bridge link set dev %s isolated on", port.SwitchPort())
+	}
+	paced.send(1)
+	// With no listener the answer is a reset, so that no SYN is repeated.
+	err := from.Node.Do(func() error {
+		_, err := net.Dial("tcp", netip.AddrPortFrom(to.Address, 9).String())
+		return err
+	})
+	if !errors.Is(err, unix.ECONNREFUSED) {
+		t.Fatalf("got %v, want a refusal", err)
+	}
+	s.shell(s.b, "nft list table ip count | tee /dev/stderr | grep -q 'packets 1 '")
 }
 
 func TestARepairCarriesAllOfALinksTraffic(t *testing.T) {

@@ -43,6 +43,9 @@ var namespaceTests = []string{
 
 var furtherNamespaceTests = []string{
 	"AcrossRouters/IPv6",
+	"TCPOutlastsAnOutageThatNoDetourCovers",
+	"ALateSYNArrivesOnce",
+	"FloodedFramesStopADrainOnlyIfAStackedDeviceMayTakeThem",
 	"TheKernelRepairsWithNoDaemon/routed-IPv4",
 	"ALinkLeavesADeadBackupWithNoDaemon/rails-IPv4",
 	"TheHostTurnsToItsOtherRouterDuringADetour/IPv4_multipath",
