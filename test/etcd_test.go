@@ -139,6 +139,37 @@ func TestEtcdLosesItsQuorum(t *testing.T) {
 	c.awaitVia(from, to, map[string]string{"commit": "eth1", "abort": "eth0"}[history.Switches[1].Verdict])
 }
 
+func TestTheEmergencyStopNeedsNoEtcd(t *testing.T) {
+	c, q := newEtcdCluster(t, false, "")
+	wantPauses := func(want int) {
+		t.Helper()
+		holds, err := c.a.Client().Holds(c.ctx)
+		c.must(err)
+		if len(holds.Pauses) != want {
+			t.Fatalf("the pauses are %+v, want %d", holds.Pauses, want)
+		}
+	}
+	c.must(q.Start(c.ctx), c.Protect(c.ctx))
+	c.awaitInEtcd(q, "/nicd/holds/a", "body")
+
+	// etcd's copy of the holds has no pause, and must not undo this one.
+	q.Kill()
+	c.wantExit(c.a, 0, "paused", "pause", "--skip-down", "--reason", "emergency")
+	wantPauses(3)
+	c.must(q.Start(c.ctx))
+	c.awaitInEtcd(q, "/nicd/verdicts/", `"verdict":"commit"`)
+	for _, node := range c.Nodes {
+		c.awaitInEtcd(q, "/nicd/holds/"+node.Name, "emergency")
+	}
+	wantPauses(3)
+
+	q.Kill()
+	c.wantExit(c.b, 1, "cannot record the switch in etcd", "resume")
+	c.wantExit(c.b, 1, "cannot record the switch in etcd", "drain", "a/eth0", "--skip-down")
+	c.wantExit(c.b, 0, "resumed", "resume", "--skip-down")
+	wantPauses(0)
+}
+
 // The commit is in etcd and on two nodes when etcd loses it. The third node must not conclude that the switch aborted.
 func TestEtcdGoesBackToABackup(t *testing.T) {
 	t.Parallel()

@@ -1,6 +1,7 @@
 // Package commit makes a switch happen on all of its nodes or on none, by a two-phase commit that follows a call step
 // and a check step. The node that was asked is the leader and runs the coordinator; every node runs a participant.
-// The decision is written once: to the DecisionStore if there is one, and otherwise to the leader's disk.
+// The decision is written once: to the DecisionStore if the switch has a record there, and otherwise to the leader's
+// disk.
 //
 // The package has no I/O and no clock. docs/switching.md explains the steps, and docs/protocol.md the messages.
 package commit

@@ -43,7 +43,7 @@ func (n *Node) askStore(request StoreRequest, then func(StoreRequest, error)) {
 // openRecord opens the switch's record in the store. That precedes every vote, so that a store which is down makes the
 // switch fail and leaves no node in doubt.
 func (c *coordinator) openRecord() {
-	if c.store == nil {
+	if c.store == nil || c.isEmergencyStop() {
 		c.advance(recording)
 		return
 	}
@@ -63,6 +63,10 @@ func (c *coordinator) openRecord() {
 		c.advance(recording)
 	})
 }
+
+// isEmergencyStop reports whether the switch is a pause or a resume that skips the nodes that are down. Such a switch
+// never uses the store, because it must work while the store is down. It has no store id, so no voter asks the store.
+func (c *coordinator) isEmergencyStop() bool { return c.SkipDown && c.Proposal.IsPause() }
 
 // proposeDecision has the store decide a switch that this node leads. It proposes Commit before commitUntil, and Abort
 // from then on, until the store answers.

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/nicd/nicd/commands"
+	"github.com/nicd/nicd/commands/commit"
 	"github.com/nicd/nicd/commands/switchover"
 	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/cluster"
@@ -22,16 +23,34 @@ func (n *node) do(work func(answered func())) {
 
 func (n *node) lead(request api.SwitchRequest, done func()) {
 	request.Force, request.SkipDown = n.oneIn(4), n.oneIn(8)
+	build := func(builder switchover.RequestBuilder) (commit.Request, error) {
+		return builder.Switch(n.Now(), request)
+	}
+	n.leadBuilt(build, done)
+}
+
+// leadPause has the node lead a pause or a resume with --skip-down.
+func (n *node) leadPause(pause bool, done func()) {
+	build := func(builder switchover.RequestBuilder) (commit.Request, error) {
+		return builder.Pause(n.Now(), pause, api.SwitchOptions{SkipDown: true})
+	}
+	n.leadBuilt(build, done)
+}
+
+func (n *node) leadBuilt(build func(switchover.RequestBuilder) (commit.Request, error), done func()) {
 	n.do(func(answered func()) {
 		builder := switchover.RequestBuilder{Directory: n.View.Directory}
 		builder.Timeout = switchTimeout
-		built, _ := builder.Switch(n.Now(), request)
+		built, _ := build(builder)
 		n.logf("%s is asked to %s", n.name, built.Proposal.Summary)
 		n.changeSets[built.Proposal.Summary] = built.Proposal.ChangeSet
 		n.manager.Commit.Lead(built, func(result api.SwitchResult, refusal *api.Refusal) {
 			n.logf("%s answers on %s: %v", n.name, result.ID, refusal)
 			answered()
 			n.noteAnswer(result, refusal)
+			if built.Proposal.IsPause() {
+				n.notePauseAnswer(result, refusal)
+			}
 			if refusal == nil && result.Changed {
 				done()
 			}
@@ -49,6 +68,13 @@ func (w *world) drain() {
 			undrain := api.SwitchRequest{Undrain: ports, SwitchOptions: owner}
 			w.After(w.upTo(2*time.Second), func() { w.anyNode().lead(undrain, func() {}) })
 		}
+	})
+}
+
+// emergencyStop pauses the cluster, and soon resumes it.
+func (w *world) emergencyStop() {
+	w.anyNode().leadPause(true, func() {
+		w.After(w.upTo(2*time.Second), func() { w.anyNode().leadPause(false, func() {}) })
 	})
 }
 

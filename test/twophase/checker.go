@@ -38,6 +38,8 @@ type observedSwitch struct {
 	// decision is the first that any node applied or any caller was told, and decidedFor says who that was.
 	decision   commit.Decision
 	decidedFor string
+	// isLostPause says that the switch is a pause whose leader announced a commit, and crashed before it was stored.
+	isLostPause bool
 }
 
 func newChecker() checker {
@@ -69,7 +71,7 @@ func (c *checker) noteMessage(from, to *node, m commit.Message) {
 func (c *checker) noteDecision(id string, decision commit.Decision, decidedFor string) {
 	if s := c.observed(id); s.decision == commit.Undecided {
 		s.decision, s.decidedFor = decision, decidedFor
-	} else if s.decision != decision {
+	} else if s.decision != decision && !s.isLostPause {
 		c.failf("split: switch %s ended in %s for %s, and in %s for %s",
 			id, s.decision, s.decidedFor, decision, decidedFor)
 	}
@@ -114,6 +116,11 @@ func (n *node) noteDecisions(events []api.Event) {
 // watchLinks looks for a link that stays on a dead path while another works, whatever is held, provisional or in doubt.
 func (w *world) watchLinks() {
 	for _, n := range w.nodes {
+		if n.isPaused() { // a paused link is not protected
+			n.disturbed = w.Now()
+		}
+	}
+	for _, n := range w.nodes {
 		for link := range n.View.LinkIDs() {
 			own := n.View.Home(link)
 			peer := n.peerOn(own)
@@ -133,8 +140,11 @@ func (w *world) watchLinks() {
 func (w *world) converge() {
 	amiss := "no time has passed"
 	for end := w.Now().Add(longestRecovery); amiss != "" && w.violation == "" && w.Now().Before(end); {
+		if slices.ContainsFunc(w.nodes, (*node).isPaused) {
+			w.anyNode().leadPause(false, func() {})
+		}
 		w.run(time.Second)
-		amiss = cmp.Or(w.unsettled(), w.forgotten(), w.misplaced())
+		amiss = cmp.Or(w.unsettled(), w.stillPaused(), w.forgotten(), w.misplaced())
 	}
 	if amiss != "" {
 		w.failf("%s", amiss)
@@ -157,7 +167,7 @@ func (w *world) forgotten() string {
 	want, stored := map[string]bool{}, map[string]bool{}
 	for _, id := range w.ids {
 		s := w.switches[id]
-		if s.decision != commit.Commit {
+		if s.decision != commit.Commit || s.changeSet.IsPause() { // a pause goes on without the disks
 			continue
 		}
 		for _, n := range s.voters {

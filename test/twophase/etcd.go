@@ -39,6 +39,9 @@ func (e *etcdModel) deliver(n *node, work func()) {
 }
 
 func (e *etcdModel) ask(n *node, request switchover.StoreRequest) {
+	if e.changeSets[request.Summary].IsPause() {
+		e.failf("emergency stop: %s has asked etcd about switch %s", n.name, request.ID)
+	}
 	if !n.survives("before asking etcd") {
 		return
 	}

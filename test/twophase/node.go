@@ -67,6 +67,7 @@ func (n *node) start() {
 
 func (n *node) crash(when string) {
 	n.logf("%s crashes %s", n.name, when)
+	n.noteLostPauses()
 	n.manager = nil
 	n.Stop()
 	n.disturbed = n.Now()
@@ -160,7 +161,7 @@ func (n *node) logEvents(events []api.Event) {
 	for _, event := range events {
 		n.logf("%s logs %s: %s", n.name, event.Type, event.Message)
 		n.seen["logged "+string(event.Type)]++
-		if event.Type == api.EventSplit {
+		if event.Type == api.EventSplit && !n.isAboutLostPause(event) {
 			n.failf("split: %s has logged one", n.name)
 		}
 	}

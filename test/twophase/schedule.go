@@ -55,7 +55,7 @@ func (w *world) round() {
 	if w.oneIn(5) {
 		w.cutIn = 1 + w.random.IntN(stepsToPickFrom)
 	}
-	callers := []func(){w.drain, w.drain, w.drain, w.drain, w.setPorts, w.runtimeSwitch}
+	callers := []func(){w.drain, w.drain, w.drain, w.drain, w.setPorts, w.runtimeSwitch, w.emergencyStop}
 	for more := true; more; more = w.oneIn(4) {
 		w.After(w.upTo(50*time.Millisecond), callers[w.random.IntN(len(callers))])
 	}

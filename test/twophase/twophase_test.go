@@ -33,6 +33,7 @@ func TestNoScheduleSplitsASwitch(t *testing.T) {
 		"link fault in mid-switch", "logged hold-yielded", "set-ports gave switch-success",
 		"a voter's abort with commit", "a voter's abort with abort",
 		"a leader's commit with abort", "a leader's abort with commit", "etcd has lost a record",
+		"an emergency stop while etcd is down",
 	}
 	for _, step := range []string{"call", "check", "prepare", "settle", "ask", "inquire"} {
 		for _, moment := range []string{"sending ", "taking ", "sending the answer to ", "taking the answer to "} {
