@@ -9,6 +9,7 @@ import (
 	"net/netip"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/nicd/nicd/internal/cluster"
@@ -112,6 +113,9 @@ func (c *Config) Warnings() []string {
 	}
 	users := map[string][]string{}
 	for _, node := range c.Nodes {
+		if strings.Contains(node.Name, "[") {
+			warnings = append(warnings, fmt.Sprintf("%q is one node, because its addresses have no range", node.Name))
+		}
 		for _, port := range node.Ports {
 			users[port.Rail] = append(users[port.Rail], node.Name)
 		}
@@ -161,7 +165,7 @@ func (f *file) check(dir string) (*Config, error) {
 	switch {
 	case c.err != nil:
 	case f.RankTable == "":
-		c.err = config.setNodes(f.Nodes)
+		c.err = setNodes(config, f.Nodes)
 	case f.Nodes != nil:
 		c.failf("rank_table", "it takes the place of [[node]] entries, and the file has both")
 	default:
@@ -185,7 +189,7 @@ func (c *Config) readRankTable(path string) error {
 	if err != nil {
 		return err
 	}
-	return c.setNodes(typed)
+	return setNodes(c, typed)
 }
 
 // Digest hashes what all nodes of a cluster must agree on: the nodes, ports, rails, ranks and prefixes.

@@ -220,6 +220,7 @@ func TestThePackagedFileIsValidWithItsExamplesInForce(t *testing.T) {
 
 func FuzzParse(f *testing.F) {
 	f.Add([]byte(sample))
+	f.Add([]byte(ranged))
 	f.Fuzz(func(t *testing.T, content []byte) {
 		c, err := parse(content, "")
 		if err != nil {

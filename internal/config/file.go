@@ -15,10 +15,10 @@ import (
 // file is the configuration as typed. Durations have the type any, so that the error for a bare number can name the
 // missing unit.
 type file struct {
-	KeyFile     string      `toml:"key_file"`
-	AdminGroup  string      `toml:"admin_group"`
-	AttachGroup string      `toml:"attach_group"`
-	Nodes       []NodeEntry `toml:"node"`
+	KeyFile     string     `toml:"key_file"`
+	AdminGroup  string     `toml:"admin_group"`
+	AttachGroup string     `toml:"attach_group"`
+	Nodes       []fileNode `toml:"node"`
 
 	Network struct {
 		Port         *int `toml:"port"`
@@ -54,10 +54,10 @@ type file struct {
 	Channels []fileChannel `toml:"channel"`
 }
 
-// A NodeEntry is a node as it is typed, and as it is published in etcd.
+// A NodeEntry is one node, with no ranges and not yet checked. It is what a node publishes in etcd.
 type NodeEntry struct {
-	Name  string      `json:"name" toml:"name"`
-	Ports []PortEntry `json:"ports" toml:"port"`
+	Name  string      `json:"name"`
+	Ports []PortEntry `json:"ports"`
 }
 
 // A PortEntry is one port of a NodeEntry.
@@ -65,7 +65,7 @@ type PortEntry struct {
 	Address    string   `json:"address" toml:"address"`
 	Device     string   `json:"device,omitempty" toml:"device"`
 	Rail       string   `json:"rail,omitempty" toml:"rail"`
-	Rank       *int     `json:"rank,omitempty" toml:"rank"`
+	Rank       *int     `json:"rank,omitempty" toml:"-"`
 	Backup     []string `json:"backup,omitzero" toml:"backup"`
 	Weight     *int     `json:"weight,omitempty" toml:"weight"`
 	Speed      string   `json:"speed,omitempty" toml:"speed"`

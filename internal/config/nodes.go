@@ -58,7 +58,10 @@ type NodeSet struct {
 }
 
 // Add adds a node. If the node is invalid or clashes with another, Add returns why and changes nothing.
-func (s *NodeSet) Add(node NodeEntry) error {
+func (s *NodeSet) Add(node NodeEntry) error { return s.add(node, len(s.Nodes)+1) }
+
+// add is Add for a node that comes from the entry with the given number.
+func (s *NodeSet) add(node NodeEntry, number int) error {
 	if s.names == nil {
 		s.names = claims[string]{}
 		s.addresses = claims[netip.Addr]{}
@@ -66,7 +69,7 @@ func (s *NodeSet) Add(node NodeEntry) error {
 		s.prefixes = claims[netip.Prefix]{}
 	}
 	var c checker
-	nameKey := fmt.Sprintf("node %d: name", len(s.Nodes)+1)
+	nameKey := fmt.Sprintf("node %d: name", number)
 	c.name(nameKey, node.Name)
 	s.names.check(&c, nameKey, node.Name)
 	if len(node.Ports) == 0 || len(node.Ports) > maxPorts {
@@ -74,7 +77,7 @@ func (s *NodeSet) Add(node NodeEntry) error {
 			"want between 1 and %d ports, found %d", maxPorts, len(node.Ports))
 	}
 	if len(s.Nodes) == MaxNodes {
-		c.failf("node", "want at most %d", MaxNodes)
+		c.failf(fmt.Sprintf("node %q", node.Name), "a cluster may have at most %d nodes", MaxNodes)
 	}
 	if c.err != nil {
 		return c.err
@@ -118,21 +121,32 @@ func (s *NodeSet) Add(node NodeEntry) error {
 	return nil
 }
 
-func (c *Config) setNodes(typed []NodeEntry) error {
+// A nodeSource describes one node or more. expand calls add for each, and stops at the first error. number is the
+// source's place in its file.
+type nodeSource interface {
+	expand(number int, add func(NodeEntry) error) error
+}
+
+func (n NodeEntry) expand(_ int, add func(NodeEntry) error) error { return add(n) }
+
+func setNodes[S nodeSource](c *Config, typed []S) error {
 	if len(typed) == 0 || len(typed) > MaxNodes {
 		return fmt.Errorf("node: want between 1 and %d [[node]] entries, found %d", MaxNodes, len(typed))
 	}
 	var set NodeSet
-	for _, node := range typed {
-		if err := set.Add(node); err != nil {
+	for i, entry := range typed {
+		err := entry.expand(i+1, func(node NodeEntry) error {
+			if c.Etcd != nil {
+				c.Etcd.Entries = append(c.Etcd.Entries, node)
+			}
+			return set.add(node, i+1)
+		})
+		if err != nil {
 			return err
 		}
 	}
 	c.Nodes = set.Nodes
 	c.Ranks = set.Ranks
-	if c.Etcd != nil {
-		c.Etcd.Entries = typed
-	}
 	return nil
 }
 

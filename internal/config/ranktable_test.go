@@ -76,7 +76,7 @@ func FuzzRankTable(f *testing.F) {
 			return
 		}
 		var c Config
-		if c.setNodes(typed) == nil && c.RankCount() != len(c.Ranks) {
+		if setNodes(&c, typed) == nil && c.RankCount() != len(c.Ranks) {
 			t.Errorf("the ranks have a gap: %v", c.Ranks)
 		}
 	})
