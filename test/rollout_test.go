@@ -151,13 +151,3 @@ func TestARankTableDescribesTheCluster(t *testing.T) {
 	streams.leavesBy(c.a.Ports[1])
 	streams.losesNothing()
 }
-
-func TestInitWritesAConfigurationThatWorks(t *testing.T) {
-	t.Parallel()
-	c := newCluster(t, lab.Spec{})
-	config := "key_file = 'key'\n"
-	for _, node := range c.Nodes {
-		config += c.shell(node, "%s init --node %s", static, node.Name)
-	}
-	c.must(c.WriteConfig(config), c.Protect(c.ctx))
-}

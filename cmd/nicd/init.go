@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/nicd/nicd/internal/cli/doctor"
+	"github.com/nicd/nicd/internal/cli/propose"
 )
 
 func initCommand() *cobra.Command {
@@ -22,7 +22,11 @@ func initCommand() *cobra.Command {
 				return err
 			}
 		}
-		entry, err := doctor.NewEntry(*name)
+		host, err := propose.ReadHost()
+		if err != nil {
+			return err
+		}
+		entry, err := host.Entry(*name)
 		if err != nil {
 			return err
 		}

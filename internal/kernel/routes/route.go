@@ -15,6 +15,9 @@ import (
 // protocol marks nicd's routes and rules as its own. No routing daemon is known to use the number.
 const protocol = 74
 
+// IsOwnProtocol reports whether a route's protocol number is one of nicd's.
+func IsOwnProtocol(number int) bool { return number == protocol || number == substituteProtocol }
+
 // rtaNextHopObject is RTA_NH_ID.
 const rtaNextHopObject = 30
 

@@ -17,6 +17,8 @@ type Address struct {
 	Index  int
 	// Tentative addresses have not passed duplicate detection, and cannot be used.
 	Tentative bool
+	// Secondary marks a later IPv4 address in a subnet, or a temporary IPv6 address.
+	Secondary bool
 	Metric    uint32
 }
 
@@ -36,6 +38,7 @@ func ParseAddress(message []byte) (Address, error) {
 		Prefix:    netip.PrefixFrom(Addr(local), int(header.Prefixlen)),
 		Index:     int(header.Index),
 		Tentative: header.Flags&(unix.IFA_F_TENTATIVE|unix.IFA_F_DADFAILED) != 0,
+		Secondary: header.Flags&unix.IFA_F_SECONDARY != 0,
 		Metric:    Uint32(attributes[unix.IFA_RT_PRIORITY]),
 	}, nil
 }
