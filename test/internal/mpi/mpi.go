@@ -21,6 +21,7 @@ var source string
 
 // agentScript stands in for ssh. Each node gets its own host name, or the ranks would talk through shared memory.
 const agentScript = `host=$1; shift
+export NICD_RUN_DIR="$TMPDIR/${host#node-}/run"
 exec nsenter --net="$TMPDIR/$host" unshare --uts sh -c "hostname $host; $*"
 `
 
@@ -38,13 +39,24 @@ type Job struct {
 
 // Start starts a job, which runs until Finish or until the lab is closed.
 func Start(ctx context.Context, l *lab.Lab) (*Job, error) {
-	program, agent := filepath.Join(l.Dir, "allreduce"), filepath.Join(l.Dir, "agent.sh")
+	program := filepath.Join(l.Dir, "allreduce")
 	compile := exec.CommandContext(ctx, "mpicc", "-O2", "-o", program, "-x", "c", "-")
 	compile.Stdin = strings.NewReader(source)
 	if output, err := compile.CombinedOutput(); err != nil {
 		return nil, fmt.Errorf("mpicc: %w\n%s", err, output)
 	}
 
+	j := &Job{stopFile: filepath.Join(l.Dir, "stop")}
+	var err error
+	if j.command, err = Command(ctx, l, program, j.stopFile); err != nil {
+		return nil, err
+	}
+	j.command.Stdout, j.command.Stderr = j, &j.stderr
+	return j, l.StartUntilClose(l.Nodes[0].Namespace, j.command)
+}
+
+// Command returns an mpirun, to be started on the first node, that runs a program on each node over TCP on rail 0.
+func Command(ctx context.Context, l *lab.Lab, program ...string) (*exec.Cmd, error) {
 	var hosts []string
 	for _, node := range l.Nodes {
 		hosts = append(hosts, "node-"+node.Name)
@@ -52,22 +64,21 @@ func Start(ctx context.Context, l *lab.Lab) (*Job, error) {
 			return nil, err
 		}
 	}
+	agent := filepath.Join(l.Dir, "agent.sh")
 	if err := os.WriteFile(agent, []byte(agentScript), 0o600); err != nil {
 		return nil, err
 	}
 
-	j := &Job{stopFile: filepath.Join(l.Dir, "stop")}
 	// In a PID namespace of its own, the whole job ends with this one process.
-	j.command = exec.CommandContext(ctx,
+	command := exec.CommandContext(ctx,
 		"unshare", "--pid", "--kill-child", "--uts", "sh", "-c", `hostname node-a; exec "$@"`, "sh",
 		"mpirun", "--allow-run-as-root", "--host", strings.Join(hosts, ","), "--bind-to", "none",
 		"--mca", "plm_rsh_agent", "sh "+agent, "--mca", "plm_rsh_no_tree_spawn", "1",
 		"--mca", "mpi_yield_when_idle", "1", "--mca", "pml", "ob1", "--mca", "btl", "tcp,self",
-		"--mca", "btl_tcp_if_include", "eth0", "--mca", "oob_tcp_if_include", "eth0",
-		program, j.stopFile)
-	j.command.Env = append(os.Environ(), "TMPDIR="+l.Dir)
-	j.command.Stdout, j.command.Stderr = j, &j.stderr
-	return j, l.StartUntilClose(l.Nodes[0].Namespace, j.command)
+		"--mca", "btl_tcp_if_include", "eth0", "--mca", "oob_tcp_if_include", "eth0")
+	command.Args = append(command.Args, program...)
+	command.Env = append(os.Environ(), "TMPDIR="+l.Dir, "NICD_RUN_DIR="+l.Nodes[0].RunDir())
+	return command, nil
 }
 
 // Write takes the job's output.
