@@ -40,6 +40,7 @@ func TestPackages(t *testing.T) {
 		bin/nicd version
 		zcat share/man/man8/nicd-drain.8.gz share/man/man5/nicd.toml.5.gz
 		bash -c '. share/bash-completion/completions/nicd; complete -p nicd'
+		share/nicd/slurm/maintenance || true
 		cd share/nicd/c; gcc -I. -o $0/tour example/tour.c nicd_hdc.c -pthread
 
 		cd $0; rpm --dbpath $0/db -qpl libnicd-1.2.3-1.x86_64.rpm
@@ -49,5 +50,5 @@ func TestPackages(t *testing.T) {
 		gcc -o tour root/usr/share/nicd/c/example/tour.c $(pkg-config --cflags --libs nicd)
 		! NICD_RUN_DIR=$0 /usr/bin/python3 -c 'import nicd; nicd.attach(0)'`,
 		"aarch64\nx86_64\n", "AArch64", "nicd 1.2.3 (go", "skip-down", "hold_down", "__start_nicd nicd",
-		"/usr/lib64/libnicd.so.1\n", "Error: no-daemon")
+		"/usr/lib64/libnicd.so.1\n", "Error: no-daemon", "maintenance start NODES/DEVICE")
 }

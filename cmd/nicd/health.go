@@ -25,11 +25,21 @@ does not make a scheduler drain the whole cluster.`,
 	}
 	out := newReporter(command)
 	strict := command.Flags().Bool("strict", false, "count any link that is not protected, whoever is to blame")
+	ports := command.Flags().Bool("ports", false,
+		"count only faults of this node's ports, and give no verdict if the daemon does not answer")
+	command.MarkFlagsMutuallyExclusive("strict", "ports")
 	command.RunE = func(*cobra.Command, []string) error {
 		status, err := control.NewClient(*runDir).Status(command.Context())
-		health := status.Health(*strict)
-		if err != nil {
+		var health api.Health
+		switch {
+		case err != nil && *ports:
+			return err
+		case err != nil:
 			health = api.Health{Message: err.Error()}
+		case *ports:
+			health = status.PortHealth()
+		default:
+			health = status.Health(*strict)
 		}
 		if err := out.report(health, text.Printable(health.String())+"\n"); err != nil || health.Healthy {
 			return err

@@ -23,20 +23,15 @@ func (h Health) String() string {
 // Health judges the node. Only faults that may be the node's own count. If strict is set, every unprotected link and
 // every warning counts too.
 func (s Status) Health(strict bool) Health {
-	var faults []string
-	for _, port := range s.Ports {
-		if fault := s.portFault(port); fault != "" {
-			faults = append(faults, fault)
-		}
-	}
+	ports := s.PortHealth()
 	unprotected := slices.IndexFunc(s.Links, func(l Link) bool { return !l.Protected })
 	excused := func(l Link) bool {
 		return l.Protected || slices.Contains(deliberateCodes, l.Code) || s.faultIsElsewhere(l)
 	}
 	shouldAnswer := func(p Peer) bool { return !slices.Contains(deliberateCodes, p.Code) }
 	switch {
-	case faults != nil:
-		return Health{Message: text.List(faults)}
+	case !ports.Healthy:
+		return ports
 	case len(s.Links) == 0 && slices.ContainsFunc(s.Peers, shouldAnswer):
 		return Health{Message: "no peer answers"}
 	case unprotected >= 0 && (strict || !slices.ContainsFunc(s.Links, excused)):
@@ -45,6 +40,21 @@ func (s Status) Health(strict bool) Health {
 	warnings := s.Warnings()
 	message := strings.Join(slices.Insert(warnings, 0, s.Summary()), "; ")
 	return Health{Healthy: !strict || warnings == nil, Message: message}
+}
+
+// PortHealth judges the node by its own ports alone. A cause that all nodes may share, such as a wrong key or a
+// rollout that is half done, therefore fails none.
+func (s Status) PortHealth() Health {
+	var faults []string
+	for _, port := range s.Ports {
+		if fault := s.portFault(port); fault != "" {
+			faults = append(faults, fault)
+		}
+	}
+	if faults != nil {
+		return Health{Message: text.List(faults)}
+	}
+	return Health{Healthy: true, Message: s.Summary()}
 }
 
 // deliberateCodes are the codes of links that an operator has chosen to leave unprotected.

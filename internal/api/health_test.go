@@ -52,6 +52,25 @@ func loseAllPeers(code string) func(*Status) {
 	}
 }
 
+func TestPortHealthCountsOnlyTheNodesOwnPorts(t *testing.T) {
+	for name, test := range map[string]struct {
+		change  func(*Status)
+		healthy bool
+	}{
+		"own cable":       {cutEth0(BlameOwnPort), false},
+		"own silent port": {unprotect(CodeSilent, BlameOwnPort, 0, 1), false},
+		"dead switch":     {cutEth0(BlameFabric), true},
+		"no peer":         {loseAllPeers(CodeNoHello), true},
+		"no backup":       {unprotect(CodeNoBackup, "", 0, 1, 2, 3), true},
+	} {
+		s := healthyStatus()
+		test.change(&s)
+		if got := s.PortHealth(); got.Healthy != test.healthy {
+			t.Errorf("%s: got %v", name, got)
+		}
+	}
+}
+
 func TestHealth(t *testing.T) {
 	const (
 		all  = "node a: 4 of 4 links protected, 0 moves"

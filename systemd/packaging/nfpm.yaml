@@ -37,6 +37,7 @@ contents:
   - { src: systemd/network.d, dst: /usr/share/nicd/network.d, type: tree }
   - { src: deploy/prometheus/alerts.yml, dst: /usr/share/nicd/alerts.yml }
   - { src: deploy/grafana/dashboard.json, dst: /usr/share/nicd/dashboard.json }
+  - { src: deploy/slurm, dst: /usr/share/nicd/slurm, type: tree }
   - { src: hdc/c, dst: /usr/share/nicd/c, type: tree }
   - { src: hdc/c/nicd_hdc.h, dst: /usr/include/nicd_hdc.h }
 
