@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [vm, manual]
+  build-tags: [vm, manual, e2e]
 
 linters:
   default: standard

@@ -24,21 +24,27 @@ type Host struct {
 	Speeds map[int]cluster.Speed
 }
 
-// ReadHost describes this network namespace. It needs no privilege.
-func ReadHost() (Host, error) {
+// ReadDevices is ReadHost without the routes and the speeds, which can be slow to read.
+func ReadDevices() (Host, error) {
 	devices, devicesErr := rtnl.Devices()
 	addresses, addressesErr := rtnl.Addresses()
-	destinations, routesErr := readRoutes()
-	if err := errors.Join(devicesErr, addressesErr, routesErr); err != nil {
+	return Host{Devices: devices, Addresses: addresses}, errors.Join(devicesErr, addressesErr)
+}
+
+// ReadHost describes this network namespace. It needs no privilege.
+func ReadHost() (Host, error) {
+	h, err := ReadDevices()
+	if err != nil {
 		return Host{}, err
 	}
-	speeds := map[int]cluster.Speed{}
-	for _, address := range addresses {
-		if _, isKnown := speeds[address.Index]; !isKnown && address.Prefix.Addr().IsGlobalUnicast() {
-			speeds[address.Index] = cluster.Speed(ethtool.Megabits(devices[address.Index].Name)) * cluster.Mbit
+	h.Speeds = map[int]cluster.Speed{}
+	for _, address := range h.Addresses {
+		if _, isKnown := h.Speeds[address.Index]; !isKnown && address.Prefix.Addr().IsGlobalUnicast() {
+			h.Speeds[address.Index] = cluster.Speed(ethtool.Megabits(h.Devices[address.Index].Name)) * cluster.Mbit
 		}
 	}
-	return Host{Devices: devices, Addresses: addresses, Routes: destinations, Speeds: speeds}, nil
+	h.Routes, err = readRoutes()
+	return h, err
 }
 
 // readRoutes leaves nicd's own routes out, so that a running daemon does not change the proposal.
