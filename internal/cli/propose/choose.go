@@ -114,12 +114,15 @@ func hasNoCable(c candidate, _ []candidate) string {
 	}
 }
 
-// isChild rules out a device that is stacked on a port, since the port's links carry the device's traffic, or on a
-// device without a cable.
+// isChild rules out a device that is stacked on a port, since the two share a cable and cannot protect each other. It
+// also rules out a device that is stacked on one without a cable.
 func (h Host) isChild(c candidate, all []candidate) string {
 	for parent, ok := h.Devices[c.device.Parent]; ok; parent, ok = h.Devices[parent.Parent] {
 		isListed := slices.ContainsFunc(all, func(other candidate) bool { return other.device.Index == parent.Index })
-		if isListed || !slices.Contains(cabledKinds, parent.Kind) {
+		if isListed {
+			return fmt.Sprintf("stacked on %s; add it if the cluster's traffic uses it", parent.Name)
+		}
+		if !slices.Contains(cabledKinds, parent.Kind) {
 			return "stacked on " + parent.Name
 		}
 	}

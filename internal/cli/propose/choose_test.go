@@ -72,7 +72,7 @@ func TestProposals(t *testing.T) {
 # Left out 10.8.0.1 on ib0: not Ethernet
 # Left out 10.6.0.1 on wg0: a tunnel or other virtual device (wireguard)
 # Left out 172.18.0.1 on docker0.5: stacked on docker0
-# Left out 10.7.0.1 on mv0: stacked on eth1
+# Left out 10.7.0.1 on mv0: stacked on eth1; add it if the cluster's traffic uses it
 # Left out 10.245.0.9 on cilium_host: a container's device (veth)
 # Left out 2001:db8::5 on eno1: no other port has this IP version, so it would have no backup
 `,
