@@ -75,25 +75,16 @@ func (c slurmCluster) wantNodes(want ...string) {
 	}
 }
 
-// startChecks starts the health check on every node, and returns a function that waits for the checks to end.
-func (c slurmCluster) startChecks() (wait func()) {
-	var checks []*program
-	for _, node := range c.Nodes {
-		checks = append(checks, c.start(node, "env", c.command(node, "exec health-check")...))
-	}
-	return func() {
-		c.t.Helper()
-		for _, check := range checks {
-			if status := check.wait(); status != 0 {
-				c.t.Fatalf("the health check exited with %d: %s", status, check.unread())
-			}
-		}
-	}
+func (c slurmCluster) startCheck(node *lab.Node) *program {
+	return c.start(node, "env", c.command(node, "exec health-check")...)
 }
 
+// checkAll runs the health check on every node.
 func (c slurmCluster) checkAll() {
 	c.t.Helper()
-	c.startChecks()()
+	for _, node := range c.Nodes {
+		c.finish(c.startCheck(node))
+	}
 }
 
 // startEcho starts a job on node b that echoes its input, which srun carries there and back by TCP on rail 0.
@@ -104,11 +95,11 @@ func (c slurmCluster) startEcho() *program {
 	return job
 }
 
-func (c slurmCluster) finish(job *program) {
+func (c slurmCluster) finish(p *program) {
 	c.t.Helper()
-	c.must(job.input.Close())
-	if status := job.wait(); status != 0 {
-		c.t.Fatalf("the job exited with %d: %s", status, job.unread())
+	c.must(p.input.Close())
+	if status := p.wait(); status != 0 {
+		c.t.Fatalf("%v exited with %d: %s", p.command.Args, status, p.unread())
 	}
 }
 
@@ -168,13 +159,16 @@ func TestSlurmDrainsNobodyForAFaultThatIsNotANodesOwn(t *testing.T) {
 	job := c.startEcho()
 	inService := []string{"a idle none", "b allocated none", "c idle none"}
 
-	// The switch's ports die one by one, and the checks begin when only the first has.
+	// The switch's ports die one by one, and a check sees the first before the others have.
 	c.must(c.b.Ports[0].Cut())
 	c.awaitOutput(c.b, 1, "no carrier", "health", "--ports")
-	wait := c.startChecks()
-	job.say("one port", "one port")
+	check := c.startCheck(c.b)
+	c.await("the check waiting", func() bool {
+		return c.run(c.b, "pgrep", "--parent", fmt.Sprint(check.command.Process.Pid), "sleep").status == 0
+	})
 	c.must(c.a.Ports[0].Cut(), c.c.Ports[0].Cut())
-	wait()
+	c.finish(check)
+	c.checkAll()
 	job.say("no switch", "no switch")
 	c.wantNodes(inService...)
 	c.do(0, "srun --nodes 2 true")
