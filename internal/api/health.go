@@ -23,15 +23,15 @@ func (h Health) String() string {
 // Health judges the node. Only faults that may be the node's own count. If strict is set, every unprotected link and
 // every warning counts too.
 func (s Status) Health(strict bool) Health {
-	ports := s.PortHealth()
+	faults := s.portFaults(s.Ports)
 	unprotected := slices.IndexFunc(s.Links, func(l Link) bool { return !l.Protected })
 	excused := func(l Link) bool {
 		return l.Protected || slices.Contains(deliberateCodes, l.Code) || s.faultIsElsewhere(l)
 	}
 	shouldAnswer := func(p Peer) bool { return !slices.Contains(deliberateCodes, p.Code) }
 	switch {
-	case !ports.Healthy:
-		return ports
+	case faults != nil:
+		return Health{Message: text.List(faults)}
 	case len(s.Links) == 0 && slices.ContainsFunc(s.Peers, shouldAnswer):
 		return Health{Message: "no peer answers"}
 	case unprotected >= 0 && (strict || !slices.ContainsFunc(s.Links, excused)):
@@ -42,19 +42,23 @@ func (s Status) Health(strict bool) Health {
 	return Health{Healthy: !strict || warnings == nil, Message: message}
 }
 
-// PortHealth judges the node by its own ports alone. A cause that all nodes may share, such as a wrong key or a
-// rollout that is half done, therefore fails none.
+// PortHealth judges the node by its own ports alone. A cause that all nodes may share, such as a wrong key, a wrong
+// device name or a rollout that is half done, therefore fails none.
 func (s Status) PortHealth() Health {
-	var faults []string
-	for _, port := range s.Ports {
+	own := slices.DeleteFunc(slices.Clone(s.Ports), func(p Port) bool { return p.CommonFault })
+	if faults := s.portFaults(own); faults != nil {
+		return Health{Message: text.List(faults)}
+	}
+	return Health{Healthy: true, Message: s.Summary()}
+}
+
+func (s Status) portFaults(ports []Port) (faults []string) {
+	for _, port := range ports {
 		if fault := s.portFault(port); fault != "" {
 			faults = append(faults, fault)
 		}
 	}
-	if faults != nil {
-		return Health{Message: text.List(faults)}
-	}
-	return Health{Healthy: true, Message: s.Summary()}
+	return faults
 }
 
 // deliberateCodes are the codes of links that an operator has chosen to leave unprotected.

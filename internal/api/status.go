@@ -107,6 +107,8 @@ type Port struct {
 	Probes  Probes     `json:"probes"`
 	// Blame is BlameFabric for a port that has lost its carrier together with other nodes' ports.
 	Blame string `json:"blame,omitempty"`
+	// CommonFault is set if the port is down, and most peers have a port that is down in the same way.
+	CommonFault bool `json:"common_fault,omitempty"`
 	// Repairs counts the local repairs of the links whose home is this port.
 	Repairs   uint64    `json:"repairs"`
 	Uncovered Uncovered `json:"uncovered"`

@@ -90,3 +90,25 @@ func (p *port) hasLostItsSwitch() bool {
 	}
 	return len(lost) >= several && (2*len(lost) > len(linked) || len(lostTogether) >= several)
 }
+
+// hasCommonFault reports whether a local port is down, and most peers have a port that is down in the same way. Only
+// the far ends of the port's links count, unless it has none, as when it has never been up.
+func (p *port) hasCommonFault() bool {
+	const several = 2
+	if p.up() {
+		return false
+	}
+	hasLinks := slices.ContainsFunc(p.paths, func(path *path) bool { return path.link.exists() })
+	heard, alike := map[*peer]bool{}, map[*peer]bool{}
+	for _, path := range p.paths {
+		isHeard := path.peer.state == PeerPresent || path.peer.state == PeerObserving
+		if !isHeard || hasLinks && !path.link.exists() {
+			continue
+		}
+		heard[path.peer] = true
+		if path.remote.State == p.State {
+			alike[path.peer] = true
+		}
+	}
+	return len(alike) >= several && 2*len(alike) > len(heard)
+}

@@ -31,6 +31,8 @@ type PortSnapshot struct {
 	// Fault is zero if the port is up.
 	Fault Fault
 	Blame Blame
+	// HasCommonFault is set if most peers have a port that is down in the same way.
+	HasCommonFault bool
 	// Holds has the Words of each hold on the port.
 	Holds    []string
 	HasLinks bool
@@ -108,6 +110,7 @@ func (p *port) snapshot(holds []Hold) PortSnapshot {
 	if !p.up() {
 		s.Fault = p.faultOf(PortDown)
 	}
+	s.HasCommonFault = p.hasCommonFault()
 	if p.hasLostItsSwitch() {
 		s.Blame = BlameFabric
 	}

@@ -62,6 +62,7 @@ func setPort(status *api.Port, p failover.PortSnapshot) {
 	status.State = api.StateUp
 	status.Held = len(p.Holds) > 0
 	status.Blame = blames[p.Blame].name
+	status.CommonFault = p.HasCommonFault
 	status.Paths = api.Paths(p.Paths)
 	status.Probes = api.Probes{
 		Sent: p.Probes.Sent, Lost: p.Probes.Lost, Timed: p.Probes.Timed, Delay: p.Probes.Delay,
