@@ -2,6 +2,7 @@ package test
 
 import (
 	"fmt"
+	"os"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -73,6 +74,15 @@ func (c slurmCluster) wantNodes(want ...string) {
 	if got := c.nodes(); got != strings.Join(want, "\n")+"\n" {
 		c.t.Fatalf("want %q, got\n%s", want, got)
 	}
+}
+
+// awaitFile waits until a job has made a file.
+func (c slurmCluster) awaitFile(name string) {
+	c.t.Helper()
+	c.await("the file "+name, func() bool {
+		_, err := os.Stat(filepath.Join(c.Dir, name))
+		return err == nil
+	})
 }
 
 func (c slurmCluster) startCheck(node *lab.Node) *program {
@@ -181,6 +191,14 @@ func TestSlurmDrainsNobodyForAFaultThatIsNotANodesOwn(t *testing.T) {
 	c.awaitNodes(inService...)
 	c.must(c.BlackholeRail(0, lab.Neither), c.AwaitHome(c.ctx))
 
+	// One mistake, such as in a file that all nodes get, takes a port from every node.
+	c.must(c.a.Ports[1].SetDown(), c.b.Ports[1].SetDown(), c.c.Ports[1].SetDown())
+	for _, node := range c.Nodes {
+		c.awaitOutput(node, 1, "eth1", "health")
+		c.awaitOutput(node, 0, "healthy", "health", "--ports")
+	}
+	c.must(c.a.Ports[1].SetUp(), c.b.Ports[1].SetUp(), c.c.Ports[1].SetUp(), c.AwaitHome(c.ctx))
+
 	// Node a is now the first of a rollout, and the others run no nicd.
 	c.must(c.b.Stop(), c.c.Stop())
 	c.awaitOutput(c.a, 1, "UNHEALTHY", "health", "--strict")
@@ -193,6 +211,19 @@ func TestSlurmDrainsNobodyForAFaultThatIsNotANodesOwn(t *testing.T) {
 	}
 }
 
+// A job may hold a node for a long time before its first step there, and a failed prolog would then end the job.
+func TestSlurmsPrologSparesAJobThatIsRunning(t *testing.T) {
+	t.Parallel()
+	c := newSlurmCluster(t, 2, slurm.Spec{})
+	script := "touch began; until test -e go; do sleep 0.1; done; srun --nodes 1 --nodelist b touch ran"
+	c.do(0, fmt.Sprintf("sbatch --no-requeue --nodelist a,b --wrap '%s'", script))
+	c.awaitFile("began")
+	c.must(c.b.Ports[1].Cut())
+	c.awaitOutput(c.b, 1, "no carrier", "health", "--ports")
+	c.do(0, "touch go")
+	c.awaitFile("ran")
+}
+
 func TestSlurmMaintenanceAndOperatorsDrains(t *testing.T) {
 	t.Parallel()
 	c := newSlurmCluster(t, 3, slurm.Spec{})
@@ -201,7 +232,9 @@ func TestSlurmMaintenanceAndOperatorsDrains(t *testing.T) {
 	c.do(2, "maintenance start b/eth0")
 	c.do(2, "maintenance start z/eth0 typo")
 	c.do(2, "maintenance start b/eth7 typo")
-	c.do(2, "maintenance start b/eth0 trial --dry-run")
+	for _, rest := range []string{"--force", "why --dry-run", "why --help", "why --rail r1", "why a/eth0"} {
+		c.do(2, "maintenance start b/eth0 "+rest)
+	}
 	c.wantNodes("a idle none", "b allocated none", "c drained bad GPU")
 
 	c.do(0, `maintenance start b,c/eth0 'new "cable" | $x *'`)
@@ -210,7 +243,7 @@ func TestSlurmMaintenanceAndOperatorsDrains(t *testing.T) {
 	c.wantNodes(underway...)
 	c.do(0, "maintenance start b/eth1 'a second port'")
 	c.do(1, "maintenance start a/eth2 'the last path'")
-	c.do(0, "maintenance finish b/eth1")
+	c.do(0, "maintenance finish b/eth1 --timeout=1m")
 	c.wantNodes(underway...)
 	c.must(c.b.Ports[0].Cut(), c.c.Ports[0].Cut())
 	c.awaitOutput(c.c, 1, "no carrier", "health", "--ports")
@@ -225,4 +258,18 @@ func TestSlurmMaintenanceAndOperatorsDrains(t *testing.T) {
 	c.wantVia(c.a.Ports[0], c.b.Ports[0], "eth0")
 	c.wantNodes("a idle none", "b allocated none", "c drained bad GPU")
 	c.finish(job)
+}
+
+// A wrong device name in an entry of many nodes gives each of them a port that has never been up, and so has no link.
+func TestAPortThatEveryNodeLacksIsNoNodesOwnFault(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, lab.Spec{Nodes: 3, Rails: 3})
+	c.must(c.a.Ports[1].Remove(), c.b.Ports[1].Remove(), c.c.Ports[1].Remove())
+	c.must(c.a.StartDaemon(), c.b.StartDaemon(), c.c.StartDaemon())
+	for _, node := range c.Nodes {
+		c.awaitOutput(node, 1, "eth1", "health")
+		c.awaitOutput(node, 0, "healthy", "health", "--ports")
+	}
+	c.must(c.b.Ports[2].SetDown())
+	c.awaitOutput(c.b, 1, "eth2", "health", "--ports")
 }
