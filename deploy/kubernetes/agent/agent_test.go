@@ -125,6 +125,17 @@ func TestMembers(t *testing.T) {
 	}
 }
 
+func TestAnOlderNodeCannotTakeAPeersAddress(t *testing.T) {
+	before := []node{nodeAt("a", "10.0.0.1"), nodeAt("newer", "10.0.0.3"), nodeAt("older", "10.0.0.2")}
+	records := []record{recordAt("older", "10.0.0.3", 1), recordAt("newer", "10.0.0.3", 2)}
+	members := before
+	for range 2 {
+		if members, _ = chooseMembers(before[0], members, records, nil); !reflect.DeepEqual(members, before[:2]) {
+			t.Fatalf("got %+v", members)
+		}
+	}
+}
+
 func write(f configFile, settings string, nodes ...node) error {
 	content, err := render([]byte(settings), nodes)
 	return errors.Join(err, f.replace(content, nodes[0].Name, len(nodes)))
@@ -150,6 +161,16 @@ func TestBadSettingsNeverReplaceTheFile(t *testing.T) {
 	files, _ := os.ReadDir(dir)
 	if _, got := f.read(); !reflect.DeepEqual(got, nodes) || len(files) != 1 {
 		t.Errorf("got %+v in %v", got, files)
+	}
+}
+
+// The command leave may run while the agent is about to write, and a new file would let the daemon start again.
+func TestAFileThatIsSetAsideDoesNotReturn(t *testing.T) {
+	f := configFile(filepath.Join(t.TempDir(), "nicd.toml"))
+	self := nodeAt("a", "10.0.0.1")
+	err := errors.Join(write(f, "key_file = '/key'", self), f.setAside(), write(f, "key_file = '/key'", self))
+	if err != nil || f.isValid() {
+		t.Errorf("the daemon has a file, or the error is %v", err)
 	}
 }
 

@@ -85,5 +85,12 @@ func (f configFile) replace(content []byte, self string, nodes int) error {
 	if _, err := cluster.NewView(c.Nodes, self); err != nil {
 		return err
 	}
-	return pending.CloseAtomicallyReplace()
+	if err := pending.CloseAtomicallyReplace(); err != nil {
+		return err
+	}
+	// The check comes after the write, because leave runs in another process and may come at any time.
+	if f.isSetAside() {
+		return os.Remove(string(f))
+	}
+	return nil
 }

@@ -22,7 +22,7 @@ import (
 	"github.com/nicd/nicd/internal/support/text"
 )
 
-// These paths are those of the volumes in nicd.yaml.
+// These paths are those of the volumes in daemonset.yaml.
 const (
 	settingsDir = "/etc/nicd/settings"
 	runDir      = "/run/nicd"

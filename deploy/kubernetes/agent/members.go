@@ -28,6 +28,8 @@ type port struct {
 	Weight  *int       `json:"weight,omitempty" toml:"weight"`
 }
 
+func haveSameAddress(a, b port) bool { return a.Address == b.Address }
+
 func (n node) entry() config.NodeEntry {
 	entry := config.NodeEntry{Name: n.Name}
 	for _, p := range n.Ports {
@@ -61,12 +63,17 @@ func (r record) node() (node, error) {
 // chooseMembers returns the nodes for the configuration, in order of name, and why any other is left out.
 //
 // A peer that has no valid record stays unless isGone says otherwise, so a loss of records costs no protection. Of two
-// nodes that clash, the one with the newer record is left out.
+// nodes that clash, a peer whose addresses have not changed stays, so one node's mistake costs no other its place.
+// Otherwise the one with the older record stays.
 func chooseMembers(self node, before []node, records []record, isGone func(string) bool) (_ []node, leftOut []string) {
 	slices.SortFunc(records, func(a, b record) int {
 		return cmp.Or(a.created.Compare(b.created), cmp.Compare(a.name, b.name))
 	})
-	var published []node
+	known := map[string]node{}
+	for _, n := range before {
+		known[n.Name] = n
+	}
+	var unchanged, changed []node
 	isPublished := map[string]bool{self.Name: true}
 	for _, r := range records {
 		n, err := r.node()
@@ -74,8 +81,11 @@ func chooseMembers(self node, before []node, records []record, isGone func(strin
 		case r.name == self.Name:
 		case err != nil:
 			leftOut = append(leftOut, fmt.Sprintf("ignoring the record of %q: %v", r.name, err))
+		case slices.EqualFunc(n.Ports, known[n.Name].Ports, haveSameAddress):
+			unchanged = append(unchanged, n)
+			isPublished[n.Name] = true
 		default:
-			published = append(published, n)
+			changed = append(changed, n)
 			isPublished[n.Name] = true
 		}
 	}
@@ -83,7 +93,7 @@ func chooseMembers(self node, before []node, records []record, isGone func(strin
 
 	var set config.NodeSet
 	var members []node
-	for _, n := range slices.Concat([]node{self}, kept, published) {
+	for _, n := range slices.Concat([]node{self}, kept, unchanged, changed) {
 		if err := set.Add(n.entry()); err != nil {
 			leftOut = append(leftOut, fmt.Sprintf("leaving out %q: %v", n.Name, err))
 		} else {
