@@ -1,0 +1,93 @@
+/*
+ * The exchange of state between a queue pair's two ends. The daemons relay the messages, and may lose them, so an end
+ * repeats its state until the other has acknowledged it. Callers hold both locks.
+ */
+#include "state.h"
+
+#define FIRST_REPEAT (20 * MILLISECOND)
+#define LONGEST_REPEAT SECOND
+/* A far end without the library never answers. One with the library announces itself, so this interval can be long. */
+#define LONGEST_UNPAIRED_REPEAT (30 * SECOND)
+
+static bool is_valid(const struct message *message)
+{
+	const struct end_state *state = &message->state;
+	const struct offer *offer = &state->standby;
+	bool has_mtu = offer->mtu >= IBV_MTU_256 && offer->mtu <= IBV_MTU_4096;
+
+	return message->version == WIRE_VERSION && message->nonce != 0 && state->question_count <= KEYS_PER_MESSAGE &&
+	       state->answer_count <= KEYS_PER_MESSAGE && offer->stage <= STAGE_FAILED &&
+	       (!offer->lane || offer->stage == STAGE_FAILED || has_mtu);
+}
+
+void exchange_hear(struct qp *qp, const struct message *message)
+{
+	struct connection *c = &qp->c;
+
+	if (!is_valid(message) || (c->paired && message->nonce != c->heard.nonce))
+		return;
+	if (!c->paired)
+		c->sent.peer_nonce = message->nonce;
+	/* Only a message that repeats this end's nonce is known to come from this connection's peer. */
+	if (message->peer_nonce != c->sent.nonce) {
+		c->owes_ack = true;
+		return;
+	}
+	c->paired = true;
+	c->owes_ack = c->owes_ack || message->wants_ack;
+	c->heard.nonce = message->nonce;
+	c->heard.acked = MAX(c->heard.acked, message->acked);
+	if (c->heard.acked == c->sent.serial && SAME(c->sent.state.patch, c->patch))
+		c->patch_unacked = false;
+	if (message->serial < c->heard.serial)
+		return;
+	keys_learn(qp, message);
+	c->heard.serial = message->serial;
+	c->heard.state = message->state;
+}
+
+static struct end_state describe(struct qp *qp)
+{
+	const struct connection *c = &qp->c;
+	bool has_ended = c->mode == MODE_PLAIN || c->mode == MODE_FAILED;
+	struct end_state state = {
+		.position = c->position, .patch = c->patch, .resumed = c->resumed, .proposed = c->proposed,
+		/* A closed lane stays in the state, since the peer may still need the position that goes with it. */
+		.active = MAX(active_lane(qp), c->sent.state.active),
+		.broken = c->fault == FAULT_RETRIES || c->unborn, .home_mtu = c->attr.path_mtu,
+		.refuses = has_ended || (c->reason && !is_moving(qp)),
+	};
+
+	if (c->standby)
+		state.standby = c->standby->offer;
+	else if (c->refused_lane)
+		state.standby = (struct offer){ .lane = c->refused_lane, .stage = STAGE_FAILED };
+	keys_describe(qp, &state);
+	return state;
+}
+
+/* exchange_tell sends this end's state if the peer needs it, and returns when to send it again. */
+uint64_t exchange_tell(struct qp *qp, uint64_t now)
+{
+	struct connection *c = &qp->c;
+	struct end_state state = describe(qp);
+
+	if (!SAME(state, c->sent.state)) {
+		c->sent.state = state;
+		c->sent.serial++;
+		c->repeat_at = 0;
+		c->repeat_interval = FIRST_REPEAT;
+	}
+	c->sent.version = WIRE_VERSION;
+	c->sent.acked = c->heard.serial;
+	c->sent.wants_ack = c->heard.acked != c->sent.serial;
+	bool repeats = c->sent.wants_ack && now >= c->repeat_at;
+	if (repeats || c->owes_ack)
+		daemon_send(FRAME_MESSAGE, c->id, &c->sent, sizeof(c->sent));
+	c->owes_ack = false;
+	if (repeats) {
+		c->repeat_at = now + c->repeat_interval;
+		c->repeat_interval = MIN(c->repeat_interval * 2, c->paired ? LONGEST_REPEAT : LONGEST_UNPAIRED_REPEAT);
+	}
+	return c->sent.wants_ack ? c->repeat_at : NEVER;
+}

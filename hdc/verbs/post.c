@@ -1,0 +1,97 @@
+/* The program's posts. On lane 0 the provider gets each request unchanged. */
+#include "state.h"
+
+static void log_posted_sends(struct qp *qp, const struct ibv_send_wr *wr, const struct ibv_send_wr *end)
+{
+	for (; wr && wr != end && qp->c.mode == MODE_HOME; wr = wr->next) {
+		/* Some providers accept a request before RTS, when its packets cannot be numbered. */
+		bool can_log = !is_atomic(wr->opcode) && qp->c.attr.qp_state == IBV_QPS_RTS;
+		int error = can_log ? log_send(&qp->log[SEND_QUEUE], wr, qp->signal_all) : EINVAL;
+		if (error)
+			become_plain(qp, error == ENOMEM ? REASON_RESOURCES : REASON_OPERATION);
+		else
+			log_mark_posted(&qp->log[SEND_QUEUE]);
+	}
+}
+
+static void log_posted_receives(struct qp *qp, const struct ibv_recv_wr *wr, const struct ibv_recv_wr *end)
+{
+	for (; wr && wr != end && qp->c.mode == MODE_HOME; wr = wr->next) {
+		if (log_receive(&qp->log[RECEIVE_QUEUE], wr))
+			become_plain(qp, REASON_RESOURCES);
+		else
+			qp->log[RECEIVE_QUEUE].posted++;
+	}
+}
+
+static int queue_sends(struct qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad)
+{
+	int error = 0;
+
+	for (; wr && !error; wr = wr->next) {
+		bool is_valid = qp->c.attr.qp_state != IBV_QPS_RTR && (uint32_t)wr->num_sge <= qp->cap.max_send_sge;
+		error = is_valid ? log_send(&qp->log[SEND_QUEUE], wr, qp->signal_all) : EINVAL;
+		if (error)
+			*bad = wr;
+	}
+	replay(qp);
+	return error;
+}
+
+static int queue_receives(struct qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
+{
+	int error = 0;
+
+	for (; wr && !error; wr = wr->next) {
+		bool is_valid = (uint32_t)wr->num_sge <= qp->cap.max_recv_sge;
+		error = is_valid ? log_receive(&qp->log[RECEIVE_QUEUE], wr) : EINVAL;
+		if (error)
+			*bad = wr;
+	}
+	replay(qp);
+	return error;
+}
+
+int post_send(struct ibv_qp *real_qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad)
+{
+	struct context *context = context_of(real_qp->context);
+	struct ibv_send_wr *refused = wr;
+	int error;
+
+	lock_data(context);
+	struct qp *qp = table_get(&context->objects, (uintptr_t)real_qp);
+	if (qp && !is_direct(qp)) {
+		error = queue_sends(qp, wr, &refused);
+	} else if (qp && qp->c.is_loopback && !flush_twins(qp, wr)) {
+		error = EIO;
+	} else {
+		error = context->ops.post_send(real_qp, wr, &refused);
+		if (qp)
+			log_posted_sends(qp, wr, error ? refused : NULL);
+	}
+	unlock_data(context);
+	if (error && bad)
+		*bad = refused;
+	return error;
+}
+
+int post_receive(struct ibv_qp *real_qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
+{
+	struct context *context = context_of(real_qp->context);
+	struct ibv_recv_wr *refused = wr;
+	int error;
+
+	lock_data(context);
+	struct qp *qp = table_get(&context->objects, (uintptr_t)real_qp);
+	if (qp && !is_direct(qp)) {
+		error = queue_receives(qp, wr, &refused);
+	} else {
+		error = context->ops.post_recv(real_qp, wr, &refused);
+		if (qp)
+			log_posted_receives(qp, wr, error ? refused : NULL);
+	}
+	unlock_data(context);
+	if (error && bad)
+		*bad = refused;
+	return error;
+}

@@ -1,0 +1,159 @@
+/* Making and destroying the program's queue pairs. */
+#include "state.h"
+
+void qp_wake(struct qp *qp)
+{
+	qp->due = 0;
+	worker_wake();
+}
+
+/* A queue pair that the library cannot move gets no state, and every call on it goes straight to the provider. */
+static bool is_movable(struct ibv_pd *pd, const struct ibv_qp_init_attr *init)
+{
+	const struct ibv_qp_cap *cap = &init->cap;
+
+	return init->qp_type == IBV_QPT_RC && !init->srq && pd && object_of(pd->context, pd) &&
+	       object_of(pd->context, init->send_cq) && object_of(pd->context, init->recv_cq) &&
+	       MAX(cap->max_send_wr, cap->max_recv_wr) <= MAX_DEPTH &&
+	       MAX(cap->max_send_sge, cap->max_recv_sge) <= MAX_SGE;
+}
+
+/* A fence posts a marker on each queue, so neither may be empty. */
+static void leave_room_for_markers(struct ibv_qp_cap *cap)
+{
+	cap->max_send_wr = MAX(cap->max_send_wr, 1);
+	cap->max_recv_wr = MAX(cap->max_recv_wr, 1);
+	cap->max_send_sge = MAX(cap->max_send_sge, 1);
+	cap->max_recv_sge = MAX(cap->max_recv_sge, 1);
+}
+
+static void qp_free(struct qp *qp)
+{
+	log_free(&qp->log[SEND_QUEUE]);
+	log_free(&qp->log[RECEIVE_QUEUE]);
+	batch_free(qp);
+	free(qp);
+}
+
+static bool enter(struct qp *qp)
+{
+	struct context *context = qp->context;
+
+	lock_data(context);
+	bool entered = table_put(&context->objects, (uintptr_t)qp->real, qp) &&
+		       table_put(&context->numbers, qp->real->qp_num, qp);
+	if (!entered)
+		table_remove(&context->objects, (uintptr_t)qp->real);
+	unlock_data(context);
+	if (entered)
+		LIST_INSERT_HEAD(&library.qps, qp, entry);
+	return entered;
+}
+
+static void leave(struct qp *qp)
+{
+	lock_data(qp->context);
+	table_remove(&qp->context->objects, (uintptr_t)qp->real);
+	table_remove(&qp->context->numbers, qp->real->qp_num);
+	unlock_data(qp->context);
+	LIST_REMOVE(qp, entry);
+}
+
+/* track gives a new queue pair its state. Its init has the capacities that the provider has granted. */
+static void track(struct ibv_qp *real_qp, struct ibv_pd *pd, const struct ibv_qp_init_attr *init, bool has_builders)
+{
+	struct qp *qp = is_movable(pd, init) ? calloc(1, sizeof(*qp)) : NULL;
+	const struct ibv_qp_cap *cap = &init->cap;
+
+	if (!qp)
+		return;
+	*qp = (struct qp){
+		.context = context_of(pd->context), .domain = object_of(pd->context, pd), .real = real_qp, .cap = *cap,
+		.cq = { object_of(pd->context, init->send_cq), object_of(pd->context, init->recv_cq) },
+		.signal_all = init->sq_sig_all, .due = NEVER,
+	};
+	lock_control();
+	bool entered = log_init(&qp->log[SEND_QUEUE], cap->max_send_wr, cap->max_send_sge, cap->max_inline_data) &&
+		       log_init(&qp->log[RECEIVE_QUEUE], cap->max_recv_wr, cap->max_recv_sge, 0) && enter(qp);
+	if (entered && has_builders) {
+		batch_attach(qp);
+		if (!qp->batch)
+			leave(qp);
+		entered = qp->batch != NULL;
+	}
+	unlock_control();
+	if (!entered) {
+		qp_free(qp);
+	} else if (!worker_start()) {
+		lock_data(qp->context);
+		become_plain(qp, REASON_RESOURCES);
+		unlock_data(qp->context);
+	}
+}
+
+struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *init)
+{
+	real_load();
+	if (is_movable(pd, init))
+		leave_room_for_markers(&init->cap);
+	struct ibv_qp *real_qp = real.create_qp(pd, init);
+	if (real_qp)
+		track(real_qp, pd, init, false);
+	return real_qp;
+}
+
+struct ibv_qp *qp_create_ex(struct ibv_context *real_context, struct ibv_qp_init_attr_ex *init)
+{
+	struct ibv_qp_init_attr *common = (struct ibv_qp_init_attr *)init; /* verbs.h makes the same cast */
+	bool has_builders = init->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
+	bool is_known = (init->comp_mask & ~IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) == IBV_QP_INIT_ATTR_PD &&
+			(!has_builders || batch_supports(init->send_ops_flags));
+
+	if (is_known && is_movable(init->pd, common))
+		leave_room_for_markers(&init->cap);
+	struct ibv_qp *real_qp = context_of(real_context)->extended.create_qp_ex(real_context, init);
+	if (real_qp && is_known)
+		track(real_qp, init->pd, common, has_builders);
+	return real_qp;
+}
+
+/* qp_disconnect ends a connection with no completions, as a reset does. The caller holds only the control lock. */
+void qp_disconnect(struct qp *qp)
+{
+	lock_data(qp->context);
+	bool was_direct = is_direct(qp);
+	qp->c.mode = MODE_FAILED;
+	log_reset(&qp->log[SEND_QUEUE]);
+	log_reset(&qp->log[RECEIVE_QUEUE]);
+	fence_release(qp);
+	lane_close(qp, &qp->c.standby);
+	lane_close(qp, &qp->c.active);
+	for (int i = 0; i < 2; i++) {
+		if (!was_direct)
+			cq_drain(qp->cq[i]);
+		ring_purge(&qp->cq[i]->ready, qp->real->qp_num);
+		ring_free(&qp->c.withheld[i]);
+	}
+	if (qp->c.claimed) {
+		exchange_tell(qp, 0);
+		daemon_send(FRAME_RELEASE, qp->c.id, "", 0);
+	}
+	table_remove(&library.claims, qp->c.id);
+	table_clear(&qp->c.keys);
+	qp->c = (struct connection){ 0 };
+	unlock_data(qp->context);
+}
+
+int ibv_destroy_qp(struct ibv_qp *real_qp)
+{
+	real_load();
+	struct qp *qp = object_of(real_qp->context, real_qp);
+	if (qp) {
+		lock_control();
+		qp_disconnect(qp);
+		leave(qp);
+		unlock_control();
+		qp_free(qp);
+	}
+	return real.destroy_qp(real_qp); /* with no lock, since it waits for the program to acknowledge events */
+}
