@@ -1,6 +1,7 @@
 package commit
 
 import (
+	"net/netip"
 	"time"
 
 	"github.com/nicd/nicd/internal/api"
@@ -27,6 +28,9 @@ const (
 	StepList    Step = "list"
 	StepHistory Step = "history"
 	StepBrief   Step = "brief"
+
+	// StepRelay is no part of a switch, and only shares its connections. An older nicd refuses it, which is harmless.
+	StepRelay Step = "relay"
 )
 
 // A Decision ends a switch.
@@ -54,6 +58,16 @@ type Message struct {
 	Refusal *api.Refusal `json:"refusal,omitempty"`
 
 	Answer *Answer `json:"answer,omitempty"`
+	Relay  *Relay  `json:"relay,omitempty"`
+}
+
+// A Relay is a message from the owner of a queue pair to the owner of its far end.
+type Relay struct {
+	From       netip.Addr `json:"from"`
+	FromNumber uint32     `json:"from_qp"`
+	To         netip.Addr `json:"to"`
+	ToNumber   uint32     `json:"to_qp"`
+	Payload    []byte     `json:"payload"`
 }
 
 // A Proposal is a switch that nicd leads.

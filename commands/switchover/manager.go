@@ -10,6 +10,7 @@
 //	holds      the holds in force, which the engine is given
 //	groups     the runtimes' groups, which own holds
 //	sessions   the attached ranks
+//	programs   the processes that run with the verbs library
 //	leases     the ranks' shares of bandwidth
 //	rdmaPorts  the RDMA side of the local ports, and who has queue pairs there
 package switchover
@@ -93,6 +94,7 @@ type Manager struct {
 	holds    holds
 	groups   groups
 	sessions sessions
+	programs programs
 	leases   leases
 	rdma     rdmaPorts
 
@@ -107,7 +109,7 @@ func New(now time.Time, view *cluster.View, engine *failover.Engine, settings Se
 	m.holds = holds{env: &m.env, stored: &m.records.Set, disk: &m.disk, groups: &m.groups, rdmaDown: m.rdma.downHolds}
 	m.groups = groups{env: &m.env, ended: m.holds.endGroup}
 	m.leases = leases{env: &m.env, pool: qos.Pool{Settings: settings.Share}, firstRound: now.Add(gatherLeasesFor)}
-	m.rdma = rdmaPorts{env: &m.env, sessions: &m.sessions}
+	m.rdma = rdmaPorts{env: &m.env, sessions: &m.sessions, programs: &m.programs}
 	m.queue.Run(now)
 	m.groups.restore(stored.Groups)
 	m.Commit = commit.NewNode(view.Self.Name, host{m}, &m.queue, &m.records.Records, m.decisionStore(), settings.Salt)
@@ -157,6 +159,7 @@ func (m *Manager) Holds() []api.Hold { return m.holds.list() }
 func (m *Manager) SetRDMA(ports []linkstate.RDMA) {
 	hasChanged := m.rdma.set(ports)
 	m.sessions.showRDMA(ports)
+	m.programs.showRDMA(ports)
 	if hasChanged {
 		m.holds.enforce()
 	}
@@ -172,7 +175,10 @@ func (m *Manager) AfterCountingRDMAUsers(since, deadline time.Time, then func(ma
 }
 
 // Report passes the engine's reports to the runtimes, and says whether any got one. It may be called at any time.
-func (m *Manager) Report(reports []failover.Report) (told bool) { return m.sessions.showLinks(reports) }
+func (m *Manager) Report(reports []failover.Report) (told bool) {
+	told = m.sessions.showLinks(reports)
+	return m.programs.showLinks(reports) || told
+}
 
 // Describe adds the switches, the runtimes and the queues to a status. It may be called at any time.
 func (m *Manager) Describe(status *api.Status) {

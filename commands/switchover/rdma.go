@@ -17,6 +17,7 @@ const errorLogInterval = 10 * time.Minute
 type rdmaPorts struct {
 	*env
 	sessions *sessions
+	programs *programs
 
 	ports          []linkstate.RDMA
 	errorsLoggedAt []time.Time
@@ -24,7 +25,7 @@ type rdmaPorts struct {
 }
 
 // forget drops all that is known, for a view with other ports.
-func (r *rdmaPorts) forget() { *r = rdmaPorts{env: r.env, sessions: r.sessions} }
+func (r *rdmaPorts) forget() { *r = rdmaPorts{env: r.env, sessions: r.sessions, programs: r.programs} }
 
 // set takes the ports' latest state, and reports whether the holds may need to change.
 func (r *rdmaPorts) set(ports []linkstate.RDMA) (hasChanged bool) {
@@ -63,7 +64,7 @@ func (r *rdmaPorts) announceChange(i int, before, after linkstate.RDMA) {
 // downHolds keep links off the ports whose RDMA side cannot be used, while any runtime might need it.
 // Holds suit this job: they lose none of the kernel's traffic, bind both ends, and yield if there is no other path.
 func (r *rdmaPorts) downHolds() (holds []failover.Hold) {
-	if !r.sessions.hasChannel() {
+	if !r.sessions.hasChannel() && len(*r.programs) == 0 {
 		return nil
 	}
 	for i, port := range r.ports {

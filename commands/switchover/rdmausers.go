@@ -15,7 +15,7 @@ import (
 // index. A port that could not be counted has a failure.
 type RDMAUsers struct {
 	Began    time.Time
-	Users    map[int][]api.RDMAUser
+	Users    map[int][]RDMAUser
 	Failures map[int]string
 }
 
@@ -41,7 +41,13 @@ func (r *rdmaPorts) describe(port int, since time.Time) *api.RDMA {
 	if described == nil {
 		return nil
 	}
-	described.Unprotected = slices.DeleteFunc(slices.Clone(r.users.Users[port]), r.sessions.hasProcess)
+	for _, user := range r.users.Users[port] {
+		unprotected, protected := r.sortOut(user, port)
+		described.Protected += protected
+		if unprotected.QueuePairs > 0 && !r.sessions.hasProcess(user) {
+			described.Unprotected = append(described.Unprotected, unprotected)
+		}
+	}
 	described.Unlisted = r.users.Failures[port]
 	if r.users.Began.Before(since) {
 		described.Unlisted = "the device is slow to list its queue pairs"

@@ -19,8 +19,9 @@ func (m *Manager) Reconfigure(now time.Time, view *cluster.View, settings Settin
 	newSharing := !reflect.DeepEqual(m.settings.Share, settings.Share)
 	newProfiles := !reflect.DeepEqual(m.settings.Share.Profiles, settings.Share.Profiles)
 	newRanks := m.settings.DefaultGroup.Digest != settings.DefaultGroup.Digest
+	isAllOutdated := detachAll || newPorts
 	outdated := slices.DeleteFunc(slices.Clone(m.sessions), func(s *Session) bool {
-		if detachAll || newPorts || newProfiles {
+		if isAllOutdated || newProfiles {
 			return false
 		}
 		return (!newRanks || !s.group.permanent) && s.group.fits(before, view)
@@ -44,6 +45,7 @@ func (m *Manager) Reconfigure(now time.Time, view *cluster.View, settings Settin
 	for _, s := range outdated {
 		s.detach()
 	}
+	m.programs.takeView(isAllOutdated)
 	if newSharing || newPorts {
 		m.leases.pool = qos.Pool{Settings: settings.Share}
 	}

@@ -112,7 +112,7 @@ func (s *Session) owns(link cluster.LinkID) bool {
 	return view.Local(home).Address == s.home && s.group.RanksAt(view.Remote(home).Address) != nil
 }
 
-func (s *Session) isProcess(user api.RDMAUser) bool { return user.PID != 0 && user.PID == s.PID }
+func (s *Session) isProcess(user RDMAUser) bool { return user.PID != 0 && user.PID == s.PID }
 
 func (s *Session) showLink(report failover.Report) (shown bool) {
 	if s.Channel == nil || !s.owns(report.Link) {

@@ -3,7 +3,6 @@ package switchover
 import (
 	"slices"
 
-	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/failover"
 	"github.com/nicd/nicd/linkstate"
 )
@@ -21,7 +20,7 @@ func (ss *sessions) hasChannel() bool {
 }
 
 // hasProcess reports whether an RDMA user is the process of any rank.
-func (ss *sessions) hasProcess(user api.RDMAUser) bool {
+func (ss *sessions) hasProcess(user RDMAUser) bool {
 	return slices.ContainsFunc(*ss, func(s *Session) bool { return s.isProcess(user) })
 }
 

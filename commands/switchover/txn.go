@@ -132,11 +132,14 @@ func (txn *localTxn) Prepare(deadline time.Time, answer func(commit.Answer, []co
 		txn.give(commands.Wait, func(commands.Reply) {})
 		txn.openBallot()
 		queue := &txn.manager.queue
-		isReady := func() bool { return txn.over || txn.plan.Settle(queue.Now()) && txn.ballotDecided() }
+		isReady := func() bool {
+			return txn.over || txn.plan.Settle(queue.Now()) && txn.ballotDecided() && txn.programsDecided()
+		}
 		queue.When(isReady, deadline, func() {
 			refusal := cmp.Or(txn.refusal, report.Refusal(txn.plan.Err()))
 			veto := txn.closeBallot()
-			answer(txn.applyForce(refusal, veto), txn.device.Reserved())
+			unmoved, _ := txn.programsObjection()
+			answer(txn.applyForce(refusal, veto, txn.overridable(unmoved)), txn.device.Reserved())
 		})
 	})
 }

@@ -18,7 +18,9 @@ type RDMA struct {
 	GIDIndex *int   `json:"gid_index,omitempty"`
 	// Errors is how much the error counters have grown since the daemon started, or loaded another configuration.
 	Errors map[string]uint64 `json:"errors,omitempty"`
-	// Unprotected lists the users that have queue pairs on the port and have not attached. Nothing will move them.
+	// Protected counts the port's queue pairs that the verbs library would move.
+	Protected int `json:"protected_queue_pairs,omitempty"`
+	// Unprotected lists the users that have queue pairs on the port that nothing will move.
 	Unprotected []RDMAUser `json:"unprotected,omitempty"`
 	// Unlisted says why Unprotected may be incomplete.
 	Unlisted string `json:"unlisted,omitempty"`
@@ -29,6 +31,8 @@ type RDMAUser struct {
 	PID        int32  `json:"pid,omitempty"`
 	Name       string `json:"name"`
 	QueuePairs int    `json:"queue_pairs"`
+	// Reasons names each of those queue pairs, if the process runs with the verbs library.
+	Reasons []QueuePairs `json:"reasons,omitempty"`
 }
 
 // RDMAOf returns nil for a port without RDMA.
@@ -74,6 +78,9 @@ func (r *RDMA) UserList() string {
 		pairs := text.Count(user.QueuePairs, "queue pair")
 		if user.PID != 0 {
 			pairs = fmt.Sprintf("process %d, %s", user.PID, pairs)
+		}
+		for _, reason := range user.Reasons {
+			pairs += "; " + reason.String()
 		}
 		words = append(words, fmt.Sprintf("%s (%s)", text.Printable(user.Name), pairs))
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/nicd/nicd/bpf"
 	"github.com/nicd/nicd/bpf/rto"
 	"github.com/nicd/nicd/hdc/server"
+	"github.com/nicd/nicd/hdc/server/verbs"
 	"github.com/nicd/nicd/internal/control"
 	"github.com/nicd/nicd/internal/control/localsock"
 	"github.com/nicd/nicd/internal/daemon/logging"
@@ -80,6 +81,11 @@ func Run(ctx context.Context, options Options) error {
 		return err
 	}
 	defer hdcSocket.Close()
+	verbsSocket, err := verbs.Listen(options.RunDir)
+	if err != nil {
+		return err
+	}
+	defer verbsSocket.Close()
 
 	tuner, err := rto.Open()
 	if err != nil {
@@ -91,7 +97,7 @@ func Run(ctx context.Context, options Options) error {
 	if err != nil {
 		return err
 	}
-	d.switching = newSwitching(d.loop, hdcSocket, stored)
+	d.switching = newSwitching(d.loop, hdcSocket, verbsSocket, stored)
 	d.coverage.counts, err = bpf.NewCoverage()
 	if err != nil {
 		return err

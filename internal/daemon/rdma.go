@@ -46,7 +46,9 @@ func (r *rdmaCounter) run(ctx context.Context) error {
 }
 
 func countRDMAUsers(ports []linkstate.RDMA) switchover.RDMAUsers {
-	count := switchover.RDMAUsers{Began: time.Now(), Users: map[int][]api.RDMAUser{}, Failures: map[int]string{}}
+	count := switchover.RDMAUsers{
+		Began: time.Now(), Users: map[int][]switchover.RDMAUser{}, Failures: map[int]string{},
+	}
 	for i, port := range ports {
 		if port.State == linkstate.NoRDMA {
 			continue
@@ -56,7 +58,7 @@ func countRDMAUsers(ports []linkstate.RDMA) switchover.RDMAUsers {
 			count.Failures[i] = err.Error()
 		}
 		for _, user := range users {
-			count.Users[i] = append(count.Users[i], api.RDMAUser(user))
+			count.Users[i] = append(count.Users[i], switchover.RDMAUser(user))
 		}
 	}
 	return count

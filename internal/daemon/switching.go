@@ -8,31 +8,35 @@ import (
 	"github.com/nicd/nicd/commands/switchover"
 	"github.com/nicd/nicd/hdc"
 	"github.com/nicd/nicd/hdc/server"
+	"github.com/nicd/nicd/hdc/server/verbs"
 	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/control/localsock"
 	"github.com/nicd/nicd/internal/peer/rpc"
 	"github.com/nicd/nicd/internal/store/etcd"
 	"github.com/nicd/nicd/internal/support/wake"
 	"github.com/nicd/nicd/linkstate"
+	"github.com/nicd/nicd/linkstate/rdma"
 )
 
 // switching is the part of the daemon that serves planned switches and runtimes. It outlives a reload.
 type switching struct {
-	loop      *loop
-	hdcSocket *localsock.Listener
-	rpc       *rpc.Endpoint
-	runtimes  *server.Server
-	rdma      rdmaCounter
-	etcd      storeSender
+	loop        *loop
+	hdcSocket   *localsock.Listener
+	verbsSocket *localsock.Listener
+	rpc         *rpc.Endpoint
+	runtimes    *server.Server
+	programs    *verbs.Server
+	rdma        rdmaCounter
+	etcd        storeSender
 	// stored are the records that the manager starts from.
 	stored switchover.Records
 	// attachRights are the rights under which the runtimes have attached. The loop's lock guards them.
 	attachRights localsock.Rights
 }
 
-func newSwitching(l *loop, hdcSocket *localsock.Listener, stored switchover.Records) *switching {
+func newSwitching(l *loop, hdcSocket, verbsSocket *localsock.Listener, stored switchover.Records) *switching {
 	return &switching{
-		loop: l, hdcSocket: hdcSocket, stored: stored,
+		loop: l, hdcSocket: hdcSocket, verbsSocket: verbsSocket, stored: stored,
 		rdma: rdmaCounter{loop: l, orders: make(chan []linkstate.RDMA, 1)},
 		etcd: storeSender{loop: l, requested: wake.New()},
 	}
@@ -48,6 +52,7 @@ func (s *switching) open(ctx context.Context, port uint16, events *announcer) (e
 	report := func(trouble string) { events.announcef(api.EventChannelError, "%s", trouble) }
 	s.runtimes = server.NewServer(unlessStopping, report)
 	s.rpc, err = rpc.Open(port)
+	s.programs = verbs.NewServer(verbs.Node{Do: unlessStopping, Send: s.rpc.Send, Owners: rdma.Owners})
 	return err
 }
 
@@ -56,12 +61,17 @@ func (s *switching) start(t *tasks, status *statusReader) {
 	t.Go(func(ctx context.Context) error { return s.runRPC(ctx, status) })
 	t.Go(s.rdma.run)
 	t.Go(func(ctx context.Context) error { return s.runtimes.Serve(ctx, s.hdcSocket) })
+	t.Go(func(ctx context.Context) error { return s.programs.Serve(ctx, s.verbsSocket) })
 	t.Go(s.etcd.run)
 }
 
 func (s *switching) runRPC(ctx context.Context, status *statusReader) error {
 	return s.rpc.Run(ctx, rpc.Handlers{
 		Received: func(node string, message commit.Message) {
+			if message.Step == commit.StepRelay {
+				s.programs.Receive(node, message.Relay)
+				return
+			}
 			if message.Step == commit.StepCheck && message.Answer == nil {
 				status.coverage.refreshUncovered()
 			}
@@ -97,6 +107,7 @@ func (s *switching) configure(in *instance) {
 		settings.Files = append(settings.Files, hdc.File(file))
 	}
 	s.runtimes.Configure(settings)
+	s.programs.Configure(in.view, in.rights())
 }
 
 // reportTo gives a syncer, which may be nil, the node's holds and history. The caller holds the lock.

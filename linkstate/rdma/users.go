@@ -2,121 +2,106 @@ package rdma
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
-	"maps"
 	"os"
 	"regexp"
 	"slices"
 	"strconv"
 
-	"github.com/vishvananda/netlink"
-	"github.com/vishvananda/netlink/nl"
-	"golang.org/x/sys/unix"
-
-	"github.com/nicd/nicd/internal/kernel/rtnl"
 	"github.com/nicd/nicd/linkstate"
 )
 
-// These constants are from the kernel's rdma_netlink.h and ib_verbs.h. The netlink library lacks them.
+// These constants are from the kernel's ib_verbs.h.
 const (
-	commandQueuePairs = 10
-	attrQueuePairs    = 19
-	attrType          = 26
-	attrState         = 27
-	attrThread        = 28
-	attrModule        = 29
-
 	typeReliable = 2
 	stateReset   = 0
 	stateError   = 6
 )
 
-// A User is a process, or with no PID a kernel module, that has queue pairs on a port.
+// A queuePair is an entry in the kernel's list. It has the thread that made it, or else the kernel module.
+type queuePair struct {
+	number, thread uint32
+	module         string
+	kind, state    byte
+}
+
+// A process has no pid if it is a kernel module, or is unknown.
+type process struct {
+	pid  int32
+	name string
+}
+
+// A User is a process, or with no PID a kernel module, and the numbers of its queue pairs on a port.
 type User struct {
 	PID        int32
 	Name       string
-	QueuePairs int
+	QueuePairs []uint32
 }
 
 // Users lists the users of an RDMA port. The kernel asks the device about each queue pair, so the call can take long.
-func Users(port linkstate.RDMA) ([]User, error) {
-	entries, err := dumpQueuePairs(port)
+func Users(port linkstate.RDMA) (users []User, _ error) {
+	numbers, err := numbersByProcess(port, func(qp queuePair) bool {
+		// Of the kernel's queue pairs, only reliable ones count. The others serve the port itself, and no connection
+		// depends on them.
+		return qp.state != stateReset && qp.state != stateError && (qp.module == "" || qp.kind == typeReliable)
+	})
+	for p, owned := range numbers {
+		slices.Sort(owned)
+		users = append(users, User{p.pid, p.name, owned})
+	}
+	slices.SortFunc(users, func(a, b User) int {
+		return cmp.Or(cmp.Compare(a.PID, b.PID), cmp.Compare(a.Name, b.Name))
+	})
+	return users, err
+}
+
+// Owners returns the process of each reliable queue pair on a port, in any state, by number. It can take long too.
+func Owners(port linkstate.RDMA) (map[uint32]int32, error) {
+	numbers, err := numbersByProcess(port, func(qp queuePair) bool { return qp.kind == typeReliable })
+	if err != nil {
+		return nil, err
+	}
+	owners := map[uint32]int32{}
+	for p, owned := range numbers {
+		for _, number := range owned {
+			owners[number] = p.pid
+		}
+	}
+	return owners, nil
+}
+
+func numbersByProcess(port linkstate.RDMA, counts func(queuePair) bool) (map[process][]uint32, error) {
+	pairs, err := listQueuePairs(port)
 	if err != nil {
 		return nil, fmt.Errorf("list the queue pairs of %s: %w", port.Device, err)
 	}
-	type opener struct {
-		thread uint32
-		module string
-	}
-	opened := map[opener]int{}
-	for _, qp := range entries {
-		is := func(attribute uint16, value byte) bool { return slices.Equal(qp[attribute], []byte{value}) }
-		// Of the kernel's queue pairs, only reliable ones count. The others serve the port itself, and no connection
-		// depends on them.
-		module := qp[attrModule]
-		isActive := !is(attrState, stateReset) && !is(attrState, stateError)
-		if isActive && (module == nil || is(attrType, typeReliable)) {
-			opened[opener{rtnl.Uint32(qp[attrThread]), unix.ByteSliceToString(module)}]++
+	numbers, threads := map[process][]uint32{}, map[uint32]process{}
+	for _, qp := range pairs {
+		if !counts(qp) {
+			continue
 		}
-	}
-	counts := map[User]int{}
-	for by, count := range opened {
-		user := User{Name: "[" + by.module + "]"}
-		if by.module == "" {
-			user = processOf(by.thread)
+		p, known := threads[qp.thread]
+		if qp.module != "" {
+			p = process{name: "[" + qp.module + "]"}
+		} else if !known {
+			p = processOf(qp.thread)
+			threads[qp.thread] = p
 		}
-		counts[user] += count
+		numbers[p] = append(numbers[p], qp.number)
 	}
-	users := slices.SortedFunc(maps.Keys(counts), func(a, b User) int {
-		return cmp.Or(cmp.Compare(a.PID, b.PID), cmp.Compare(a.Name, b.Name))
-	})
-	for i, user := range users {
-		users[i].QueuePairs = counts[user]
-	}
-	return users, nil
-}
-
-func dumpQueuePairs(port linkstate.RDMA) (entries []map[uint16][]byte, _ error) {
-	device, err := netlink.RdmaLinkByName(port.Device)
-	if err != nil {
-		return nil, err
-	}
-	const messageType = nl.RDMA_NL_NLDEV<<nl.RDMA_NL_GET_CLIENT_SHIFT | commandQueuePairs
-	request := nl.NewNetlinkRequest(messageType, unix.NLM_F_ACK|unix.NLM_F_DUMP)
-	request.AddData(nl.NewRtAttr(nl.RDMA_NLDEV_ATTR_DEV_INDEX, nl.Uint32Attr(device.Attrs.Index)))
-	request.AddData(nl.NewRtAttr(nl.RDMA_NLDEV_ATTR_PORT_INDEX, nl.Uint32Attr(uint32(port.Port))))
-	messages, err := request.Execute(unix.NETLINK_RDMA, 0)
-	if err != nil {
-		return nil, err
-	}
-	for _, message := range messages {
-		attributes, err := rtnl.Attributes(message, 0)
-		table, tableErr := nl.ParseRouteAttr(attributes[attrQueuePairs])
-		if err := errors.Join(err, tableErr); err != nil {
-			return nil, err
-		}
-		for _, entry := range table {
-			qp, err := rtnl.Attributes(entry.Value, 0)
-			if err != nil {
-				return nil, err
-			}
-			entries = append(entries, qp)
-		}
-	}
-	return entries, nil
+	return numbers, nil
 }
 
 var groupLine = regexp.MustCompile(`(?m)^Tgid:\s*(\d+)$`)
 
 // processOf returns a thread's process. The process is "unknown" if the thread has ended, or lies outside the daemon's
 // PID namespace.
-func processOf(thread uint32) User {
+func processOf(thread uint32) process {
 	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", thread))
 	match := groupLine.FindSubmatch(status)
 	if match == nil {
-		return User{Name: "unknown"}
+		return process{name: "unknown"}
 	}
 	pid, _ := strconv.ParseInt(string(match[1]), 10, 32)
-	return User{PID: int32(pid), Name: readLine("/proc", string(match[1]), "comm")}
+	return process{int32(pid), readLine("/proc", string(match[1]), "comm")}
 }

@@ -8,7 +8,7 @@ import (
 )
 
 func rdma(status api.Status) string {
-	rows := [][]string{{"RDMA", "ADDRESS", "STATE", "GID", "ERRORS", "UNPROTECTED"}}
+	rows := [][]string{{"RDMA", "ADDRESS", "STATE", "GID", "ERRORS", "PROTECTED", "UNPROTECTED"}}
 	for _, port := range status.Ports {
 		if r := port.RDMA; r != nil {
 			gid := "-"
@@ -20,7 +20,8 @@ func rdma(status api.Status) string {
 				users = cmp.Or(users, "unknown") + ": " + r.Unlisted
 			}
 			rows = append(rows, []string{
-				r.Name(), port.Address.String(), r.State, gid, cmp.Or(r.ErrorList(), "-"), cmp.Or(users, "-"),
+				r.Name(), port.Address.String(), r.State, gid, cmp.Or(r.ErrorList(), "-"),
+				strconv.Itoa(r.Protected), cmp.Or(users, "-"),
 			})
 		}
 	}

@@ -10,6 +10,7 @@ import (
 const (
 	Control = "control.sock"
 	HDC     = "hdc.sock"
+	Verbs   = "verbs.sock"
 )
 
 // Default returns the run directory to use when no flag names one.

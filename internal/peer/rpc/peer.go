@@ -75,7 +75,7 @@ func (p *peer) admit(conn net.Conn) bool {
 func (p *peer) enqueue(message commit.Message) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if len(p.queue) < backlog {
+	if hasRoom(message, len(p.queue), backlog) {
 		p.queue = append(p.queue, message)
 	}
 	if !p.writing {

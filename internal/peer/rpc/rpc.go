@@ -87,10 +87,21 @@ func (e *Endpoint) Close() { e.listener.Close() }
 
 // Send queues a message for a node, and never blocks. The message may be lost.
 func (e *Endpoint) Send(node string, message commit.Message) {
+	if !hasRoom(message, len(e.outbox), outboxSize) {
+		return
+	}
 	select {
 	case e.outbox <- outgoing{node, &message}:
 	default:
 	}
+}
+
+// hasRoom keeps half of a queue from relayed messages, so that no program can crowd out a switch.
+func hasRoom(message commit.Message, queued, size int) bool {
+	if message.Step == commit.StepRelay {
+		size /= 2
+	}
+	return queued < size
 }
 
 // Run carries messages until ctx ends.

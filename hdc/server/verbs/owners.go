@@ -1,0 +1,108 @@
+package verbs
+
+import (
+	"context"
+	"time"
+
+	"github.com/nicd/nicd/linkstate"
+)
+
+// leastCheckInterval separates two rounds of checks. A slow round also earns a pause as long as itself, because the
+// kernel asks the device about every queue pair.
+const leastCheckInterval = 10 * time.Millisecond
+
+// A check asks whether a claim's process owns its queue pair.
+type check struct {
+	claim *claim
+	port  linkstate.RDMA
+	// message is the far end's message that waits for this check, or nil.
+	message *payload
+}
+
+// wantCheck puts a claim in the next round of checks. The caller holds the lock.
+func (s *Server) wantCheck(cl *claim) {
+	s.unchecked[cl] = true
+	s.checkDue.Send()
+}
+
+func (s *Server) checkOwners(ctx context.Context) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-s.checkDue:
+		}
+		began := time.Now()
+		s.runChecks(s.takeChecks())
+		pause(ctx, max(time.Since(began), leastCheckInterval))
+	}
+}
+
+func (s *Server) takeChecks() (checks []check) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for cl := range s.unchecked {
+		if port := cl.client.ports[cl.local.address]; port.State != linkstate.NoRDMA {
+			checks = append(checks, check{cl, port, cl.unchecked})
+		}
+		cl.unchecked = nil
+	}
+	clear(s.unchecked)
+	return checks
+}
+
+// runChecks lists each port's queue pairs once. If a listing fails, the programs' next messages ask for another.
+func (s *Server) runChecks(checks []check) {
+	type portName struct {
+		device string
+		number int
+	}
+	listings := map[portName]map[uint32]int32{}
+	for _, c := range checks {
+		name := portName{c.port.Device, c.port.Port}
+		if _, asked := listings[name]; !asked {
+			listings[name], _ = s.node.Owners(c.port)
+		}
+		if listings[name] == nil {
+			continue
+		}
+		owner := listings[name][c.claim.local.number]
+		for _, changed := range s.settle(c, owner != 0 && owner == c.claim.client.caller.PID) {
+			changed.client.tellManager(changed.id)
+		}
+	}
+}
+
+// settle applies the result of a check, and returns the claims whose standing has changed.
+func (s *Server) settle(c check, isOwner bool) (changed []*claim) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	cl, before := c.claim, s.owned[c.claim.local]
+	if cl.client.claims[cl.id] != cl {
+		return nil
+	}
+	if !isOwner {
+		if before != cl {
+			return nil
+		}
+		delete(s.owned, cl.local)
+		return []*claim{cl}
+	}
+	s.owned[cl.local] = cl
+	if cl.unsent != nil {
+		s.relay(cl, cl.unsent)
+		cl.unsent = nil
+	}
+	if c.message != nil {
+		cl.nonce = c.message.nonce()
+		cl.deliver(c.message)
+	}
+	switch before {
+	case cl:
+		return nil
+	case nil:
+		return []*claim{cl}
+	default:
+		return []*claim{before, cl}
+	}
+}
