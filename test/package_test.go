@@ -36,10 +36,12 @@ func TestPackages(t *testing.T) {
 		for rpm in *.rpm; do rpm --dbpath $0/db -qp --qf '%{ARCH} [%{FILENAMES} ]\n' $rpm | `+
 		`grep /usr/lib/systemd/system/nicd.service | cut -d ' ' -f 1; done
 		dpkg-deb -x nicd_1.2.3_arm64.deb arm; readelf -h arm/usr/bin/nicd
+		readelf -h arm/usr/lib/nicd/libnicd-verbs.so | grep -q AArch64
 		dpkg-deb -x nicd_1.2.3_amd64.deb root; cd root/usr
-		bin/nicd version
+		bin/nicd version; bin/nicd exec -- printenv LD_PRELOAD
 		zcat share/man/man8/nicd-drain.8.gz share/man/man5/nicd.toml.5.gz
 		bash -c '. share/bash-completion/completions/nicd; complete -p nicd'
 		cd share/nicd/c; gcc -I. -o $0/tour example/tour.c nicd_hdc.c -pthread`,
-		"aarch64\nx86_64\n", "AArch64", "nicd 1.2.3 (go", "skip-down", "hold_down", "__start_nicd nicd")
+		"aarch64\nx86_64\n", "AArch64", "nicd 1.2.3 (go", "usr/lib/nicd/libnicd-verbs.so",
+		"skip-down", "hold_down", "__start_nicd nicd")
 }

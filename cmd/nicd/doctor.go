@@ -28,6 +28,7 @@ func doctorCommand(runDir *string) *cobra.Command {
 	command.Flags().StringVar(&node, "node", "", "this node's name (default: found by its addresses)")
 	plan := command.Flags().Bool("plan", false,
 		"list every kernel change that nicd would make, and every firewall opening that it needs")
+	selfTest := command.Flags().Bool("rdma", false, "also run the self-test that nicd exec requires of an RDMA device")
 	command.RunE = func(*cobra.Command, []string) error {
 		c, view, err := daemon.LoadView(path, node, stateDir)
 		if err != nil {
@@ -50,6 +51,9 @@ func doctorCommand(runDir *string) *cobra.Command {
 			checker.Unreachable = unreachableNodes(command.Context(), control.NewClient(*runDir))
 		}
 		findings := checker.Findings()
+		if *selfTest {
+			findings = append(findings, checker.SelfTest(command.Context())...)
+		}
 		err = out.report(map[string]any{"node": view.Self.Name, "findings": findings}, render.Findings(findings))
 		if slices.ContainsFunc(findings, func(f api.Finding) bool { return f.Level == api.LevelProblem }) {
 			return errors.Join(err, errors.New("found problems"))

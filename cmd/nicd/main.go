@@ -61,6 +61,7 @@ Exit status: 0 done, 1 refused or failed, 2 bad usage or configuration, 3 timed 
 		explainCommand(runDir), doctorCommand(runDir), leaveCommand(runDir), profilesCommand(runDir),
 		topCommand(runDir), reloadCommand(runDir), versionCommand(), historyCommand(runDir), forgetCommand(runDir),
 		initCommand(), keygenCommand(), checkCommand(), cleanupCommand(runDir), demoCommand(), simulateCommand(),
+		execCommand(runDir),
 	)
 	root.AddCommand(buildCommands...)
 	root.SetArgs(args)

@@ -24,6 +24,9 @@ scripts:
 
 contents:
   - { src: "${STAGE}/nicd", dst: /usr/bin/nicd, expand: true }
+  - { dst: /usr/lib/nicd, type: dir }
+  - { src: "${VERBS}/libnicd-verbs.so", dst: /usr/lib/nicd/libnicd-verbs.so, expand: true }
+  - { src: "${VERBS}/nicd-verbs-selftest", dst: /usr/lib/nicd/nicd-verbs-selftest, expand: true }
   - { dst: /etc/nicd, type: dir }
   - { src: systemd/packaging/nicd.toml, dst: /etc/nicd/nicd.toml, type: config|noreplace }
 

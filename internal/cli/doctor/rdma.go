@@ -39,7 +39,7 @@ func (c *Checker) checkRDMAUse() {
 				"%s counts errors: %s", r.Name(), r.ErrorList())
 		}
 		if r := port.RDMA; r != nil && len(r.Unprotected) > 0 {
-			c.found(api.LevelWarning, "rdma", "only a program that attaches to nicd can be told to move",
+			c.found(api.LevelWarning, "rdma", `start both ends with "nicd exec", or attach them as runtimes`,
 				"a fault of %s would break %s", port.Device, r.UserList())
 		}
 	}

@@ -1,0 +1,192 @@
+package verbs
+
+import (
+	"flag"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/nicd/nicd/internal/api"
+	"github.com/nicd/nicd/internal/lab"
+	"github.com/nicd/nicd/test/internal/nccl"
+)
+
+var ncclPrefix = flag.String("nccl", "", "a conda prefix with NCCL 2.32, whose IB transport is then tested too")
+
+const pingpong = "ibv_rc_pingpong -d model0 -g 0 -n 1000000000 -c -e"
+
+// startPair starts a server on b and its client on a, each with or without the library.
+func (c *cluster) startPair(command string, protectServer, protectClient bool) (server, client *process) {
+	start := func(node *lab.Node, protects bool, words []string) *process {
+		if protects {
+			return c.nicd(node, slices.Concat([]string{"exec", "--"}, words)...)
+		}
+		return c.start(node, words...)
+	}
+	server = start(c.b, protectServer, strings.Fields(command))
+	c.await("a listener", []*process{server}, func() bool {
+		listeners, _ := c.b.Shell(c.ctx, "ss -Hltn sport = 18515")
+		return listeners != ""
+	})
+	return server, start(c.a, protectClient, strings.Fields(command+" "+c.b.Ports[0].Address.String()))
+}
+
+func TestOthersProgramsOutliveFaults(t *testing.T) {
+	const perftest = " -d model0 -x 0 -F -s 16384 -t 16 --run_infinitely"
+	for name, command := range map[string]string{
+		"pingpong": pingpong, "pingpong with ibv_wr": pingpong + " -N",
+		"write on many queue pairs": "ib_write_bw -q 64" + perftest + " -s 2048 -t 4",
+		"write":                     "ib_write_bw -q 4" + perftest, "read": "ib_read_bw" + perftest, "send": "ib_send_bw" + perftest,
+	} {
+		t.Run(name, func(t *testing.T) {
+			c := newCluster(t)
+			server, client := c.startPair(command, true, true)
+			c.disturb(server, client)
+		})
+	}
+}
+
+func TestWithoutTheLibraryAFaultIsFatal(t *testing.T) {
+	c := newCluster(t)
+	server, client := c.startPair(pingpong, false, false)
+	c.awaitTraffic([]*process{server, client}, 0)
+	c.wantEnd(c.nicd(c.a, "drain", "a/eth0"), false, "ibv_rc_pingpong (process")
+	c.setCable(c.a.Ports[0], false)
+	c.wantEitherToFail(server, client)
+}
+
+// Only an end that is sending can run out of retries.
+func (c *cluster) wantEitherToFail(server, client *process) {
+	c.t.Helper()
+	select {
+	case <-server.ended:
+		c.wantEnd(server, false, "Failed status retries")
+	case <-client.ended:
+		c.wantEnd(client, false, "Failed status retries")
+	}
+}
+
+func (c *cluster) awaitReason(running []*process, port *lab.Port, code string) {
+	c.t.Helper()
+	c.await(code, running, func() bool {
+		r := c.rdma(port)
+		return r.Protected == 0 && len(r.Unprotected) == 1 && len(r.Unprotected[0].Reasons) == 1 &&
+			r.Unprotected[0].Reasons[0].Code == code
+	})
+}
+
+func TestWithoutTheLibraryAtTheFarEndItRunsAsBefore(t *testing.T) {
+	c := newCluster(t)
+	server, client := c.startPair(pingpong, false, true)
+	running := []*process{server, client}
+	c.awaitTraffic(running, 0)
+	c.awaitReason(running, c.a.Ports[0], api.CodeRDMAUnpaired)
+	c.wantEnd(c.nicd(c.a, "status"), true, "may not run under nicd exec")
+	c.wantEnd(c.nicd(c.a, "drain", "a/eth0"), false, "may not run under nicd exec")
+	c.wantEnd(c.nicd(c.a, "drain", "--force", "a/eth0"), true, "moved 1 link")
+	c.awaitTraffic(running, 0)
+}
+
+func TestWithoutADaemonItRunsAsBefore(t *testing.T) {
+	c := newCluster(t)
+	c.must(c.a.Stop(), c.b.Stop())
+	server, client := c.startPair("ibv_rc_pingpong -d model0 -g 0 -n 100 -c -e", true, true)
+	c.wantEnd(server, true, "100 iters")
+	c.wantEnd(client, true, "100 iters")
+}
+
+func TestADrainRollsBackIfTheProgramDoesNotMove(t *testing.T) {
+	c := newCluster(t)
+	server, client := c.startPair(pingpong, true, true)
+	running := []*process{server, client}
+	c.awaitProtected(running, 0)
+	c.must(server.Process.Signal(syscall.SIGSTOP))
+	c.wantEnd(c.nicd(c.a, "drain", "--timeout", "2s", "a/eth0"), false, "did not move in time")
+	c.must(server.Process.Signal(syscall.SIGCONT), c.AwaitHome(c.ctx))
+	c.awaitTraffic(running, 0)
+}
+
+func TestADeviceThatMisreportsIsNotUsed(t *testing.T) {
+	c := newCluster(t)
+	doctor := func() *process {
+		return c.nicd(c.a, slices.Concat([]string{"doctor", "--rdma", "--config", c.ConfigPath()}, c.a.Flags)...)
+	}
+	healthy := doctor()
+	<-healthy.ended
+	if strings.Count(healthy.output.String(), "/1 passed the self-test") != 2 {
+		t.Fatal("want two devices that pass")
+	}
+	c.control(c.a.Ports[0], lie, 1)
+	c.wantEnd(doctor(), false, "model0/1 has not passed the self-test: the PSN")
+	server, client := c.startPair(pingpong, true, true)
+	running := []*process{server, client}
+	c.awaitTraffic(running, 0)
+	c.awaitReason(running, c.a.Ports[0], api.CodeRDMASelfTest)
+	c.awaitReason(running, c.b.Ports[0], api.CodeRDMAPeer)
+}
+
+func TestExecEndsAsTheProgramDoes(t *testing.T) {
+	c := newCluster(t)
+	p := c.nicd(c.a, "exec", "sh", "-c", "echo $LD_PRELOAD; exit 7")
+	c.wantEnd(p, false, "libnicd-verbs.so")
+	if p.ProcessState.ExitCode() != 7 {
+		t.Errorf("got %v", p.ProcessState)
+	}
+}
+
+var needThreadSanitizer = builtOnce(`export CFLAGS="-O1 -g -fsanitize=thread"
+test/verbs/model/build $0/tsan
+hdc/verbs/build $0/tsan
+cc $CFLAGS -o $0/tsan/threads test/verbs/testdata/threads.c -libverbs -pthread`)
+
+func TestThreadsUnderTheThreadSanitizer(t *testing.T) {
+	needThreadSanitizer(t)
+	c := newCluster(t)
+	c.model = filepath.Join(scratch, "tsan")
+	start := func(node *lab.Node, end string, peer *lab.Node) *process {
+		// The sanitizer needs a fixed address space on recent kernels.
+		return c.start(node, "setarch", "-R", "env", "TSAN_OPTIONS=halt_on_error=1",
+			"LD_PRELOAD="+filepath.Join(c.model, "libnicd-verbs.so"), filepath.Join(c.model, "threads"),
+			end, peer.Ports[0].Address.String())
+	}
+	a, b := start(c.a, "0", c.b), start(c.b, "1", c.a)
+	c.disturb(a, b)
+	c.must(os.WriteFile(filepath.Join(c.Dir, "stop"), nil, 0o600))
+	c.wantEnd(a, true, "done")
+	c.wantEnd(b, true, "done")
+}
+
+// The test has no subtest without -nccl, because the library is too large to fetch for every run.
+func TestNCCLsTransportOutlivesFaults(t *testing.T) {
+	for prefix := range strings.FieldsSeq(*ncclPrefix) {
+		t.Run(filepath.Base(prefix), func(t *testing.T) { testNCCL(t, prefix) })
+	}
+}
+
+func testNCCL(t *testing.T, prefix string) {
+	c := newCluster(t)
+	driver := filepath.Join(c.Dir, "driver")
+	offset, err := nccl.Build(c.ctx, prefix, driver)
+	c.must(err)
+	command := []string{
+		"exec", "--", "env", "NCCL_SOCKET_IFNAME=eth0", "NCCL_IB_HCA=model0", "NCCL_IB_GID_INDEX=0",
+		"NCCL_IB_TIMEOUT=14", "NCCL_DEBUG=WARN", driver, filepath.Join(prefix, nccl.Library), offset,
+	}
+	receiver := c.nicd(c.b, command...)
+	var handle []string
+	c.await("a handle", []*process{receiver}, func() bool {
+		handle = regexp.MustCompile(`handle (\w+)\n`).FindStringSubmatch(receiver.output.String())
+		return handle != nil
+	})
+	sender := c.nicd(c.a, append(command, handle[1])...)
+	c.disturb(sender, receiver)
+	c.must(sender.Process.Signal(syscall.SIGTERM))
+	c.wantEnd(sender, true, "done")
+	count := regexp.MustCompile(`done: \d+ messages`).FindString(sender.output.String())
+	c.wantEnd(receiver, true, count)
+	t.Log(count)
+}
