@@ -24,7 +24,7 @@ import (
 const trialTimeout = 5 * time.Minute
 
 type bench struct {
-	binary       string
+	binary, nccl string
 	runs, faults int
 	// steady is how long the trials that look for false moves last.
 	steady   time.Duration
@@ -37,6 +37,7 @@ func main() {
 	flag.IntVar(&b.runs, "runs", 15, "trials for each figure")
 	flag.IntVar(&b.faults, "faults", 200, "faults of each kind in the search for long TCP stalls")
 	flag.DurationVar(&b.steady, "steady", 10*time.Minute, "length of each search for false moves")
+	flag.StringVar(&b.nccl, "nccl", "", "a conda prefix with NCCL 2.32, for the figure of its transport")
 	only := flag.String("only", "", "run only the figures whose names match this regular expression")
 	chart := flag.String("chart", "", "where to draw the race, as SVG")
 	inside := flag.String("inside", "", "take one trial, as the benchmark has its guests do")
@@ -65,7 +66,7 @@ func (b *bench) run(ctx context.Context, only, chart string) error {
 	figures := slices.Concat(raceFigures(), b.faultFigures(), costFigures(), b.scaleFigures(), restartFigures(),
 		reloadFigures(), switchFigures(),
 		b.commitFigures(), channelFigures(), fabricFigures(), hostFigures(), sharingFigures(), b.steadyFigures(),
-		b.congestionFigures(), b.guestFigures())
+		b.congestionFigures(), b.stockFigures(), b.guestFigures())
 	figures = slices.DeleteFunc(figures, func(f figure) bool { return !wanted.MatchString(f.name) })
 	if len(figures) == 0 {
 		return fmt.Errorf("no figure's name matches %q", only)

@@ -16,7 +16,7 @@ import (
 )
 
 var (
-	long   = flag.Bool("long", false, "run VLANs, more tunnels and many more of the namespace tests on Linux 6.1")
+	long   = flag.Bool("long", false, "run VLANs, more tunnels, more RDMA programs and more namespace tests")
 	chosen = flag.String("namespace-tests", "", "the namespace tests to run on Linux 6.1, separated by spaces")
 )
 
