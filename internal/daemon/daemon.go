@@ -130,7 +130,9 @@ func newDaemon(options Options, tuner *rto.Tuner) *daemon {
 }
 
 // run runs the goroutines that last as long as the daemon, and waits for them.
-func (d *daemon) run(ctx context.Context, listener *localsock.Listener, first *loadedConfig) error {
+func (d *daemon) run(asked context.Context, listener *localsock.Listener, first *loadedConfig) error {
+	ctx, stop := context.WithCancel(context.WithoutCancel(asked))
+	defer stop()
 	group, ctx := errgroup.WithContext(ctx)
 	ctx, d.fail = context.WithCancelCause(ctx)
 	defer d.fail(nil)
@@ -148,6 +150,15 @@ func (d *daemon) run(ctx context.Context, listener *localsock.Listener, first *l
 		return nil
 	})
 	group.Go(func() error { return s.run(ctx, first) })
+	group.Go(func() error {
+		select {
+		case <-asked.Done():
+			d.switching.programActivity.AwaitQuiet()
+			stop()
+		case <-ctx.Done():
+		}
+		return nil
+	})
 	if err := group.Wait(); !errors.Is(err, errLeft) {
 		return err
 	}

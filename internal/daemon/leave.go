@@ -71,6 +71,7 @@ func (s *supervisor) leave(in *instance, leaving leaveRequest) error {
 	}
 
 	s.notifier.stopping()
+	s.switching.programActivity.AwaitQuiet()
 	s.await(s.loop.engine.AnnounceLeave)
 	in.stop()
 	err := s.removeAll()

@@ -28,6 +28,8 @@ type switching struct {
 	programs    *verbs.Server
 	rdma        rdmaCounter
 	etcd        storeSender
+	// programActivity exists before the server does, so any goroutine may wait on it.
+	programActivity verbs.Activity
 	// stored are the records that the manager starts from.
 	stored switchover.Records
 	// attachRights are the rights under which the runtimes have attached. The loop's lock guards them.
@@ -52,7 +54,9 @@ func (s *switching) open(ctx context.Context, port uint16, events *announcer) (e
 	report := func(trouble string) { events.announcef(api.EventChannelError, "%s", trouble) }
 	s.runtimes = server.NewServer(unlessStopping, report)
 	s.rpc, err = rpc.Open(port)
-	s.programs = verbs.NewServer(verbs.Node{Do: unlessStopping, Send: s.rpc.Send, Owners: rdma.Owners})
+	s.programs = verbs.NewServer(verbs.Node{
+		Do: unlessStopping, Send: s.rpc.Send, Owners: rdma.Owners, Activity: &s.programActivity,
+	})
 	return err
 }
 

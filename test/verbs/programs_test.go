@@ -110,6 +110,19 @@ func TestADrainRollsBackIfTheProgramDoesNotMove(t *testing.T) {
 	c.awaitTraffic(running, 0)
 }
 
+// The daemon is asked to stop just as the queue pairs start to fail back.
+func TestStoppingADaemonLetsMovesEnd(t *testing.T) {
+	c := newCluster(t)
+	const command = "ib_write_bw -q 16 -d model0 -x 0 -F -s 4096 -t 4 --run_infinitely"
+	server, client := c.startPair(command, true, true)
+	running := []*process{server, client}
+	c.awaitProtected(running, 0)
+	c.wantEnd(c.nicd(c.a, "drain", "a/eth0"), true, "moved 1 link")
+	c.wantEnd(c.nicd(c.a, "undrain", "a/eth0"), true, "moved 1 link")
+	c.must(c.a.Stop())
+	c.awaitTraffic(running, 0)
+}
+
 func TestADeviceThatMisreportsIsNotUsed(t *testing.T) {
 	c := newCluster(t)
 	doctor := func() *process {

@@ -75,6 +75,8 @@ func (s *Server) serve(ctx context.Context, conn *localsock.Conn) {
 		}
 	})
 	defer c.close()
+	s.node.Activity.programs.Add(1)
+	defer s.node.Activity.programs.Add(-1)
 
 	var writer sync.WaitGroup
 	defer writer.Wait()

@@ -12,6 +12,7 @@ func (s *Server) relay(cl *claim, message *payload) {
 	if _, isLink := s.view.FindLink(cl.local.address, cl.remote.address); !isLink {
 		return
 	}
+	s.node.Activity.messages.Add(1)
 	place, _ := s.view.Place(cl.remote.address)
 	s.node.Send(place.Node, commit.Message{Step: commit.StepRelay, Relay: &commit.Relay{
 		From: cl.local.address, FromNumber: cl.local.number, To: cl.remote.address, ToNumber: cl.remote.number,
@@ -42,6 +43,7 @@ func (s *Server) Receive(node string, relayed *commit.Relay) {
 }
 
 func (cl *claim) deliver(message *payload) {
+	cl.client.node.Activity.messages.Add(1)
 	cl.inbound = message
 	cl.client.newClaims[cl] = true
 	cl.client.filled.Send()

@@ -44,6 +44,8 @@ type Node struct {
 	Send func(node string, message commit.Message)
 	// Owners returns the process of each queue pair on a port, by number. It may block.
 	Owners func(linkstate.RDMA) (map[uint32]int32, error)
+	// Activity gets the count of programs and messages.
+	Activity *Activity
 }
 
 // An endpoint is one real queue pair in the cluster.

@@ -32,9 +32,10 @@ func newRig(t testing.TB) *rig {
 	}
 	r := &rig{owners: map[uint32]int32{near: 100}}
 	r.Server = NewServer(Node{
-		Do:     func(func(*switchover.Manager)) {},
-		Send:   func(_ string, message commit.Message) { r.sent = append(r.sent, message) },
-		Owners: func(linkstate.RDMA) (map[uint32]int32, error) { return r.owners, nil },
+		Do:       func(func(*switchover.Manager)) {},
+		Send:     func(_ string, message commit.Message) { r.sent = append(r.sent, message) },
+		Owners:   func(linkstate.RDMA) (map[uint32]int32, error) { return r.owners, nil },
+		Activity: &Activity{},
 	})
 	r.Configure(view, localsock.Rights{})
 	return r
