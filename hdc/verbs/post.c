@@ -52,6 +52,14 @@ static int queue_receives(struct qp *qp, struct ibv_recv_wr *wr, struct ibv_recv
 	return error;
 }
 
+/* A device frees the slots of flushed requests. While their errors are withheld, the slots must still count as full. */
+static bool is_held_full(const struct qp *qp, enum queue queue)
+{
+	uint32_t depth = queue == SEND_QUEUE ? qp->cap.max_send_wr : qp->cap.max_recv_wr;
+
+	return qp->c.fault && qp->c.mode == MODE_HOME && qp->log[queue].tail - qp->log[queue].head >= depth;
+}
+
 int post_send(struct ibv_qp *real_qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad)
 {
 	struct context *context = context_of(real_qp->context);
@@ -62,6 +70,8 @@ int post_send(struct ibv_qp *real_qp, struct ibv_send_wr *wr, struct ibv_send_wr
 	struct qp *qp = table_get(&context->objects, (uintptr_t)real_qp);
 	if (qp && !is_direct(qp)) {
 		error = queue_sends(qp, wr, &refused);
+	} else if (qp && is_held_full(qp, SEND_QUEUE)) {
+		error = ENOMEM;
 	} else if (qp && qp->c.is_loopback && !flush_twins(qp, wr)) {
 		error = EIO;
 	} else {
@@ -85,6 +95,8 @@ int post_receive(struct ibv_qp *real_qp, struct ibv_recv_wr *wr, struct ibv_recv
 	struct qp *qp = table_get(&context->objects, (uintptr_t)real_qp);
 	if (qp && !is_direct(qp)) {
 		error = queue_receives(qp, wr, &refused);
+	} else if (qp && is_held_full(qp, RECEIVE_QUEUE)) {
+		error = ENOMEM;
 	} else {
 		error = context->ops.post_recv(real_qp, wr, &refused);
 		if (qp)

@@ -218,6 +218,26 @@ static void a_fence_does_not_overrun_the_cq(void)
 	CHECK(await(a) == IBV_WC_SUCCESS);
 }
 
+/* A program may post until the queue refuses, even while the queue pair waits for a move. */
+static void a_full_queue_stays_full_during_a_fault(void)
+{
+	struct ibv_send_wr *bad, wr = { .wr_id = 42, .opcode = IBV_WR_RDMA_WRITE, .send_flags = IBV_SEND_SIGNALED };
+	struct ibv_wc wc;
+	int posted = 0;
+
+	sim_attach(false);
+	sim_cut(0, true);
+	for (int round = 0; round < 500; round++) {
+		posted += ibv_post_send(a->qp, &wr, &bad) == 0;
+		sim_run(MILLISECOND);
+		CHECK(ibv_poll_cq(a->host.cq[0], 1, &wc) == 0);
+	}
+	CHECK(posted == DEPTH);
+	sim_attach(true);
+	while (posted-- > 0)
+		CHECK(await(a) == IBV_WC_SUCCESS);
+}
+
 /* A program may take one completion for each event, and never poll its CQ to the end. */
 static void events_go_on_without_an_empty_poll(void)
 {
@@ -304,7 +324,7 @@ int main(int argc, char **argv)
 		CASE(a_deregistered_key_is_refused_on_a_backup), CASE(a_cached_key_is_not_reused),
 		CASE(the_program_can_flush_and_reuse_it), CASE(a_fence_does_not_overrun_the_cq),
 		CASE(a_gpu_flush_covers_the_backup), CASE(events_go_on_without_an_empty_poll),
-		CASE(damaged_frames_do_no_harm),
+		CASE(a_full_queue_stays_full_during_a_fault), CASE(damaged_frames_do_no_harm),
 	};
 	int runs = 0;
 
