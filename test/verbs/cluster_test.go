@@ -19,11 +19,11 @@ import (
 // patience is far beyond what any test needs. It only turns a hang into a failure.
 const patience = 2 * time.Minute
 
-// This nicd differs from the released one only in where it lists queue pairs.
+// This nicd has the race detector, and lists the model's queue pairs in place of the kernel's.
 var needPrograms = builtOnce(`CFLAGS="-O2 -Werror" test/verbs/model/build $0/model
 CFLAGS="-O2 -flto -Werror" hdc/verbs/build $0/bin
 echo "{\"Replace\": {\"$PWD/linkstate/rdma/netlink.go\": \"$PWD/test/verbs/testdata/listing.go.txt\"}}" >$0/overlay
-go build -overlay $0/overlay -o $0/bin/ ./cmd/nicd`)
+go build -race -overlay $0/overlay -o $0/bin/ ./cmd/nicd`)
 
 // A cluster is two nodes with real daemons, on two rails. Each port has one of the model's devices.
 type cluster struct {
@@ -92,7 +92,7 @@ func (c *cluster) addDevices(node *lab.Node) {
 
 func (c *cluster) modelSettings(node *lab.Node) []string {
 	devices := fmt.Sprintf("MODEL_DEVICES=%s,%s", node.Ports[0].Address, node.Ports[1].Address)
-	return []string{"MODEL_DIR=" + c.Dir, devices}
+	return []string{"MODEL_DIR=" + c.Dir, devices, "GORACE=halt_on_error=1 atexit_sleep_ms=0"}
 }
 
 func (c *cluster) controls(port *lab.Port) string { return filepath.Join(c.Dir, port.Address.String()) }

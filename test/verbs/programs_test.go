@@ -38,9 +38,12 @@ func (c *cluster) startPair(command string, protectServer, protectClient bool) (
 func TestOthersProgramsOutliveFaults(t *testing.T) {
 	const perftest = " -d model0 -x 0 -F -s 16384 -t 16 --run_infinitely"
 	for name, command := range map[string]string{
-		"pingpong": pingpong, "pingpong with ibv_wr": pingpong + " -N",
+		"pingpong":                  pingpong,
+		"pingpong with ibv_wr":      pingpong + " -N",
+		"write":                     "ib_write_bw -q 4" + perftest,
 		"write on many queue pairs": "ib_write_bw -q 64" + perftest + " -s 2048 -t 4",
-		"write":                     "ib_write_bw -q 4" + perftest, "read": "ib_read_bw" + perftest, "send": "ib_send_bw" + perftest,
+		"read":                      "ib_read_bw" + perftest,
+		"send":                      "ib_send_bw" + perftest,
 	} {
 		t.Run(name, func(t *testing.T) {
 			c := newCluster(t)
@@ -110,17 +113,26 @@ func TestADrainRollsBackIfTheProgramDoesNotMove(t *testing.T) {
 	c.awaitTraffic(running, 0)
 }
 
-// The daemon is asked to stop just as the queue pairs start to fail back.
-func TestStoppingADaemonLetsMovesEnd(t *testing.T) {
-	c := newCluster(t)
-	const command = "ib_write_bw -q 16 -d model0 -x 0 -F -s 4096 -t 4 --run_infinitely"
-	server, client := c.startPair(command, true, true)
-	running := []*process{server, client}
-	c.awaitProtected(running, 0)
-	c.wantEnd(c.nicd(c.a, "drain", "a/eth0"), true, "moved 1 link")
-	c.wantEnd(c.nicd(c.a, "undrain", "a/eth0"), true, "moved 1 link")
-	c.must(c.a.Stop())
-	c.awaitTraffic(running, 0)
+// The daemon is asked to go just as the queue pairs start to fail back.
+func TestADaemonLetsMovesEndBeforeItGoes(t *testing.T) {
+	for name, goAway := range map[string]func(*cluster){
+		"stop": func(c *cluster) {
+			c.wantEnd(c.nicd(c.a, "undrain", "a/eth0"), true, "moved 1 link")
+			c.must(c.a.Stop())
+		},
+		"leave": func(c *cluster) { c.wantEnd(c.nicd(c.a, "leave"), true, "") },
+	} {
+		t.Run(name, func(t *testing.T) {
+			c := newCluster(t)
+			const command = "ib_write_bw -q 16 -d model0 -x 0 -F -s 4096 -t 4 --run_infinitely"
+			server, client := c.startPair(command, true, true)
+			running := []*process{server, client}
+			c.awaitProtected(running, 0)
+			c.wantEnd(c.nicd(c.a, "drain", "a/eth0"), true, "moved 1 link")
+			goAway(c)
+			c.awaitTraffic(running, 0)
+		})
+	}
 }
 
 func TestADeviceThatMisreportsIsNotUsed(t *testing.T) {
