@@ -27,7 +27,8 @@ static void serve_read(struct qp *qp, const struct packet *packet)
 	struct region *region = target(qp, packet, is_atomic ? IBV_ACCESS_REMOTE_ATOMIC : IBV_ACCESS_REMOTE_READ);
 	uint32_t psn = packet->psn, offset = packet->offset;
 
-	if (is_atomic && psn_distance(psn, qp->expected_psn) < 0)
+	/* A repeat can arrive after the read has completed and its region has gone. */
+	if ((is_atomic || (!region && packet->total)) && psn_distance(psn, qp->expected_psn) < 0)
 		return;
 	if (!region && packet->total) {
 		refuse_access(qp, packet);
