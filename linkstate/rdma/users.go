@@ -28,7 +28,14 @@ type queuePair struct {
 // A process has no pid if it is a kernel module, or is unknown.
 type process struct {
 	pid  int32
+	uid  uint32
 	name string
+}
+
+// An Owner is the process that has a queue pair, and its effective user. It has no PID if it is the kernel, or unknown.
+type Owner struct {
+	PID int32
+	UID uint32
 }
 
 // A User is a process, or with no PID a kernel module, and the numbers of its queue pairs on a port.
@@ -55,16 +62,16 @@ func Users(port linkstate.RDMA) (users []User, _ error) {
 	return users, err
 }
 
-// Owners returns the process of each reliable queue pair on a port, in any state, by number. It can take long too.
-func Owners(port linkstate.RDMA) (map[uint32]int32, error) {
+// Owners returns the owner of each reliable queue pair on a port, in any state, by number. It can take long too.
+func Owners(port linkstate.RDMA) (map[uint32]Owner, error) {
 	numbers, err := numbersByProcess(port, func(qp queuePair) bool { return qp.kind == typeReliable })
 	if err != nil {
 		return nil, err
 	}
-	owners := map[uint32]int32{}
+	owners := map[uint32]Owner{}
 	for p, owned := range numbers {
 		for _, number := range owned {
-			owners[number] = p.pid
+			owners[number] = Owner{p.pid, p.uid}
 		}
 	}
 	return owners, nil
@@ -92,16 +99,18 @@ func numbersByProcess(port linkstate.RDMA, counts func(queuePair) bool) (map[pro
 	return numbers, nil
 }
 
-var groupLine = regexp.MustCompile(`(?m)^Tgid:\s*(\d+)$`)
+// statusLines finds the process and the effective user in a thread's status.
+var statusLines = regexp.MustCompile(`(?ms)^Tgid:\s*(\d+)$.*?^Uid:\s*\d+\s+(\d+)`)
 
 // processOf returns a thread's process. The process is "unknown" if the thread has ended, or lies outside the daemon's
 // PID namespace.
 func processOf(thread uint32) process {
 	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", thread))
-	match := groupLine.FindSubmatch(status)
+	match := statusLines.FindSubmatch(status)
 	if match == nil {
 		return process{name: "unknown"}
 	}
 	pid, _ := strconv.ParseInt(string(match[1]), 10, 32)
-	return process{int32(pid), readLine("/proc", string(match[1]), "comm")}
+	uid, _ := strconv.ParseUint(string(match[2]), 10, 32)
+	return process{int32(pid), uint32(uid), readLine("/proc", string(match[1]), "comm")}
 }

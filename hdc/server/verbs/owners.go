@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/nicd/nicd/linkstate"
+	"github.com/nicd/nicd/linkstate/rdma"
 )
 
 // leastCheckInterval separates two rounds of checks. A slow round also earns a pause as long as itself, because the
@@ -57,7 +58,7 @@ func (s *Server) runChecks(checks []check) {
 		device string
 		number int
 	}
-	listings := map[portName]map[uint32]int32{}
+	listings := map[portName]map[uint32]rdma.Owner{}
 	for _, c := range checks {
 		name := portName{c.port.Device, c.port.Port}
 		if _, asked := listings[name]; !asked {
@@ -67,10 +68,16 @@ func (s *Server) runChecks(checks []check) {
 			continue
 		}
 		owner := listings[name][c.claim.local.number]
-		for _, changed := range s.settle(c, owner != 0 && owner == c.claim.client.caller.PID) {
+		for _, changed := range s.settle(c, c.claim.client.is(owner)) {
 			changed.client.tellManager(changed.id)
 		}
 	}
+}
+
+// is reports whether a program is a queue pair's owner. The user must match too, because a socket can outlive the
+// process that connected it, whose id then goes to another. A program that connected as root may have changed its user.
+func (c *client) is(owner rdma.Owner) bool {
+	return owner.PID != 0 && owner.PID == c.caller.PID && (owner.UID == c.caller.UID || c.caller.UID == 0)
 }
 
 // settle applies the result of a check, and returns the claims whose standing has changed.

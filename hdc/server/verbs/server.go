@@ -18,6 +18,7 @@ import (
 	"github.com/nicd/nicd/internal/control/rundir"
 	"github.com/nicd/nicd/internal/support/wake"
 	"github.com/nicd/nicd/linkstate"
+	"github.com/nicd/nicd/linkstate/rdma"
 )
 
 const (
@@ -42,8 +43,8 @@ type Node struct {
 	Do func(func(*switchover.Manager))
 	// Send queues a message for another node, and never blocks.
 	Send func(node string, message commit.Message)
-	// Owners returns the process of each queue pair on a port, by number. It may block.
-	Owners func(linkstate.RDMA) (map[uint32]int32, error)
+	// Owners returns the owner of each queue pair on a port, by number. It may block.
+	Owners func(linkstate.RDMA) (map[uint32]rdma.Owner, error)
 	// Activity gets the count of programs and messages.
 	Activity *Activity
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/nicd/nicd/internal/cluster"
 	"github.com/nicd/nicd/internal/control/localsock"
 	"github.com/nicd/nicd/linkstate"
+	"github.com/nicd/nicd/linkstate/rdma"
 )
 
 var here, there = netip.MustParseAddr("10.0.0.1"), netip.MustParseAddr("10.0.0.2")
@@ -19,7 +20,7 @@ const near, far = 17, 18
 // A rig is node a's server with no goroutines. The test says who owns each queue pair, and when the checks run.
 type rig struct {
 	*Server
-	owners map[uint32]int32
+	owners map[uint32]rdma.Owner
 	sent   []commit.Message
 }
 
@@ -30,11 +31,11 @@ func newRig(t testing.TB) *rig {
 	if err != nil {
 		t.Fatal(err)
 	}
-	r := &rig{owners: map[uint32]int32{near: 100}}
+	r := &rig{owners: map[uint32]rdma.Owner{near: {PID: 100, UID: 100}}}
 	r.Server = NewServer(Node{
 		Do:       func(func(*switchover.Manager)) {},
 		Send:     func(_ string, message commit.Message) { r.sent = append(r.sent, message) },
-		Owners:   func(linkstate.RDMA) (map[uint32]int32, error) { return r.owners, nil },
+		Owners:   func(linkstate.RDMA) (map[uint32]rdma.Owner, error) { return r.owners, nil },
 		Activity: &Activity{},
 	})
 	r.Configure(view, localsock.Rights{})
@@ -93,11 +94,22 @@ func TestAClaimEndsWhenItsNumberGoesToAnotherProcess(t *testing.T) {
 	r := newRig(t)
 	c := r.attach(100)
 	r.speak(c)
-	r.owners[near] = 200
+	r.owners[near] = rdma.Owner{PID: 200, UID: 100}
 	r.hear("b", far, 1)
 	r.speak(c)
 	if messagesOf(c) != 0 || len(r.sent) != 1 {
 		t.Errorf("the earlier owner still takes part: %d messages sent", len(r.sent))
+	}
+}
+
+func TestAProgramCannotClaimForAnotherUserWhoHasGotItsProcessID(t *testing.T) {
+	r := newRig(t)
+	c := r.attach(100)
+	r.owners[near] = rdma.Owner{PID: 100, UID: 200}
+	r.speak(c)
+	r.hear("b", far, 1)
+	if messagesOf(c) != 0 || len(r.sent) != 0 {
+		t.Error("the program took part")
 	}
 }
 
