@@ -49,6 +49,8 @@ type claim struct {
 	shown                      linkBody
 }
 
+func (cl *claim) isReleased() bool { return cl.client.claims[cl.id] != cl }
+
 func (s *Server) newClient(caller localsock.Caller, detach func()) *client {
 	return &client{
 		Server: s, caller: caller, detach: detach, filled: wake.New(), claims: map[uint32]*claim{},

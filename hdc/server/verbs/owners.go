@@ -8,9 +8,13 @@ import (
 	"github.com/nicd/nicd/linkstate/rdma"
 )
 
-// leastCheckInterval separates two rounds of checks. A slow round also earns a pause as long as itself, because the
-// kernel asks the device about every queue pair.
-const leastCheckInterval = 10 * time.Millisecond
+const (
+	// leastCheckInterval separates two rounds of checks. A slow round also earns a pause as long as itself, because the
+	// kernel asks the device about every queue pair.
+	leastCheckInterval = 10 * time.Millisecond
+	// failedCheckInterval takes its place after a round in which a listing failed.
+	failedCheckInterval = 200 * time.Millisecond
+)
 
 // A check asks whether a claim's process owns its queue pair.
 type check struct {
@@ -33,9 +37,11 @@ func (s *Server) checkOwners(ctx context.Context) {
 			return
 		case <-s.checkDue:
 		}
-		began := time.Now()
-		s.runChecks(s.takeChecks())
-		pause(ctx, max(time.Since(began), leastCheckInterval))
+		began, interval := time.Now(), leastCheckInterval
+		if !s.runChecks(s.takeChecks()) {
+			interval = failedCheckInterval
+		}
+		pause(ctx, max(time.Since(began), interval))
 	}
 }
 
@@ -52,25 +58,39 @@ func (s *Server) takeChecks() (checks []check) {
 	return checks
 }
 
-// runChecks lists each port's queue pairs once. If a listing fails, the programs' next messages ask for another.
-func (s *Server) runChecks(checks []check) {
+// runChecks lists each port's queue pairs once, and reports whether every listing worked.
+func (s *Server) runChecks(checks []check) (worked bool) {
 	type portName struct {
 		device string
 		number int
 	}
 	listings := map[portName]map[uint32]rdma.Owner{}
+	worked = true
 	for _, c := range checks {
 		name := portName{c.port.Device, c.port.Port}
 		if _, asked := listings[name]; !asked {
 			listings[name], _ = s.node.Owners(c.port)
 		}
 		if listings[name] == nil {
+			s.checkAgain(c.claim)
+			worked = false
 			continue
 		}
 		owner := listings[name][c.claim.local.number]
 		for _, changed := range s.settle(c, c.claim.client.is(owner)) {
 			changed.client.tellManager(changed.id)
 		}
+	}
+	return worked
+}
+
+// checkAgain repeats a check that could not be made. Nothing else would ask for it: a queue pair that was paired under
+// an earlier daemon sends no message.
+func (s *Server) checkAgain(cl *claim) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !cl.isReleased() {
+		s.wantCheck(cl)
 	}
 }
 
@@ -85,7 +105,7 @@ func (s *Server) settle(c check, isOwner bool) (changed []*claim) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	cl, before := c.claim, s.owned[c.claim.local]
-	if cl.client.claims[cl.id] != cl {
+	if cl.isReleased() {
 		return nil
 	}
 	if !isOwner {

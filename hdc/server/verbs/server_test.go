@@ -113,6 +113,20 @@ func TestAProgramCannotClaimForAnotherUserWhoHasGotItsProcessID(t *testing.T) {
 	}
 }
 
+func TestASilentClaimIsCheckedAgainAfterAListingFails(t *testing.T) {
+	r := newRig(t)
+	c, owners := r.attach(100), r.owners
+	c.take(claimOf(1, near))
+	r.owners = nil
+	r.runChecks(r.takeChecks())
+	r.owners = owners
+	r.runChecks(r.takeChecks())
+	r.hear("b", far, 1)
+	if messagesOf(c) != 1 {
+		t.Error("the far end is not heard")
+	}
+}
+
 func TestOnlyTheNamedFarEndIsHeard(t *testing.T) {
 	r := newRig(t)
 	c := r.attach(100)
