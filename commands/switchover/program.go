@@ -74,16 +74,17 @@ func (m *Manager) OpenProgram(pid int32, channel ProgramChannel) *Program {
 	return p
 }
 
-// Set adds a queue pair under an id of the program's, or replaces what is known of it. Its home must not change.
+// Set adds a queue pair under an id of the program's, or replaces what is known of it.
 func (p *Program) Set(id uint32, pair QueuePair) {
 	if p.closed {
 		return
 	}
-	_, known := p.pairs[id]
-	p.pairs[id] = pair
-	if known {
+	if before, known := p.pairs[id]; known && before.Home == pair.Home {
+		p.pairs[id] = pair
 		return
 	}
+	p.Remove(id) // the program may have given the id to another queue pair
+	p.pairs[id] = pair
 	if p.links[pair.Home] == nil {
 		p.links[pair.Home] = &programLink{}
 	}
@@ -135,9 +136,10 @@ func (e *env) endsOf(path cluster.PathID) Ends {
 }
 
 // showLink leaves out a link that the peer has not confirmed, so that a daemon's restart moves no queue pair.
+// A daemon that is only observing shows no link, because the program would act on it.
 func (p *Program) showLink(report failover.Report) (shown bool) {
 	home := p.view.Home(report.Link)
-	if p.links[p.endsOf(home)] == nil || !report.Confirmed {
+	if p.links[p.endsOf(home)] == nil || !report.Confirmed || p.settings.Observe {
 		return false
 	}
 	report = report.ForQueuePairs(home)
@@ -165,9 +167,13 @@ func (ps *programs) showRDMA(ports []linkstate.RDMA) {
 }
 
 // takeView follows a reload. A link that is new in the view is marked active, and the engine reports each link again.
-func (ps *programs) takeView(detachAll bool) {
+func (ps *programs) takeView(before *cluster.View, detachAll bool) {
 	for _, p := range slices.Clone(*ps) {
-		for home := range p.links {
+		for home, link := range p.links {
+			was, _ := before.Place(home.Remote)
+			if is, _ := p.view.Place(home.Remote); is.Node != was.Node {
+				link.active = false // the engine keeps nothing of a link whose peer has another name
+			}
 			p.setActive(home, true)
 		}
 		if detachAll {
