@@ -55,7 +55,7 @@ func (s *switching) open(ctx context.Context, port uint16, events *announcer) (e
 	s.runtimes = server.NewServer(unlessStopping, report)
 	s.rpc, err = rpc.Open(port)
 	s.programs = verbs.NewServer(verbs.Node{
-		Do: unlessStopping, Send: s.rpc.Send, Owners: rdma.Owners, Activity: &s.programActivity,
+		Do: unlessStopping, Send: s.rpc.Send, Owners: rdma.Owners, Report: report, Activity: &s.programActivity,
 	})
 	return err
 }

@@ -3,6 +3,7 @@ package verbs
 import (
 	"bufio"
 	"context"
+	"fmt"
 	"io"
 	"net/netip"
 	"sync"
@@ -64,8 +65,14 @@ func (s *Server) serve(ctx context.Context, conn *localsock.Conn) {
 	defer detach()
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
 	const framesPerAttach = 20
+	if conn.Limiter.WaitN(ctx, framesPerAttach) != nil {
+		return
+	}
 	rights := s.currentRights()
-	if conn.Limiter.WaitN(ctx, framesPerAttach) != nil || rights.CheckAttach(conn.Caller) != nil {
+	if err := rights.CheckAttach(conn.Caller); err != nil {
+		s.refusals.Do(func() {
+			s.node.Report(fmt.Sprintf("refused process %d, which runs under nicd exec: %v", conn.Caller.PID, err))
+		})
 		return
 	}
 	c := s.newClient(conn.Caller, detach)

@@ -11,6 +11,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"github.com/nicd/nicd/commands/commit"
 	"github.com/nicd/nicd/commands/switchover"
 	"github.com/nicd/nicd/internal/cluster"
@@ -45,6 +47,8 @@ type Node struct {
 	Send func(node string, message commit.Message)
 	// Owners returns the owner of each queue pair on a port, by number. It may block.
 	Owners func(linkstate.RDMA) (map[uint32]rdma.Owner, error)
+	// Report logs some of the programs that are refused.
+	Report func(string)
 	// Activity gets the count of programs and messages.
 	Activity *Activity
 }
@@ -59,6 +63,7 @@ type endpoint struct {
 type Server struct {
 	node     Node
 	checkDue wake.Signal
+	refusals rate.Sometimes
 
 	// mu guards the rest, and the clients and their claims. The manager takes it, so never call Node.Do under it.
 	mu     sync.Mutex
@@ -75,6 +80,8 @@ func NewServer(node Node) *Server {
 	return &Server{
 		node: node, checkDue: wake.New(),
 		owned: map[endpoint]*claim{}, unchecked: map[*claim]bool{}, claimsOf: map[uint32]int{},
+		// Any user can be refused, and the library tries again and again.
+		refusals: rate.Sometimes{First: 1, Interval: time.Minute},
 	}
 }
 
