@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"os/signal"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -23,6 +24,7 @@ this way. "nicd status" lists the queue pairs that are not protected, and why.`,
 	}
 	command.Flags().SetInterspersed(false)
 	command.RunE = func(_ *cobra.Command, args []string) error {
+		signal.Reset() // so that the program ignores SIGINT if nicd was started that way
 		library, err := preload.Find(preload.Library)
 		if err != nil {
 			return err

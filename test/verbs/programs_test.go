@@ -156,7 +156,9 @@ func TestADeviceThatMisreportsIsNotUsed(t *testing.T) {
 
 func TestExecEndsAsTheProgramDoes(t *testing.T) {
 	c := newCluster(t)
-	p := c.nicd(c.a, "exec", "sh", "-c", "echo $LD_PRELOAD; exit 7")
+	// An ignored SIGINT, as in a script's background job, must stay ignored.
+	const program = "echo $LD_PRELOAD; kill -INT $$; exit 7"
+	p := c.start(c.a, "env", "--ignore-signal=INT", c.Binary, "exec", "sh", "-c", program)
 	c.wantEnd(p, false, "libnicd-verbs.so")
 	if p.ProcessState.ExitCode() != 7 {
 		t.Errorf("got %v", p.ProcessState)
