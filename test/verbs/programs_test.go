@@ -15,7 +15,10 @@ import (
 	"github.com/nicd/nicd/test/internal/nccl"
 )
 
-var ncclPrefix = flag.String("nccl", "", "a conda prefix with NCCL 2.32, whose IB transport is then tested too")
+var (
+	long       = flag.Bool("long", false, "take more of others' programs through the faults")
+	ncclPrefix = flag.String("nccl", "", "a conda prefix with NCCL 2.32, whose IB transport is then tested too")
+)
 
 const pingpong = "ibv_rc_pingpong -d model0 -g 0 -n 1000000000 -c -e"
 
@@ -37,14 +40,14 @@ func (c *cluster) startPair(command string, protectServer, protectClient bool) (
 
 func TestOthersProgramsOutliveFaults(t *testing.T) {
 	const perftest = " -d model0 -x 0 -F -s 16384 -t 16 --run_infinitely"
-	for name, command := range map[string]string{
-		"pingpong":                  pingpong,
-		"pingpong with ibv_wr":      pingpong + " -N",
-		"write":                     "ib_write_bw -q 4" + perftest,
-		"write on many queue pairs": "ib_write_bw -q 64" + perftest + " -s 2048 -t 4",
-		"read":                      "ib_read_bw" + perftest,
-		"send":                      "ib_send_bw" + perftest,
-	} {
+	commands := map[string]string{"pingpong with ibv_wr": pingpong + " -N", "write": "ib_write_bw -q 4" + perftest}
+	if *long {
+		commands["pingpong"] = pingpong
+		commands["write on many queue pairs"] = "ib_write_bw -q 64" + perftest + " -s 2048 -t 4"
+		commands["read"] = "ib_read_bw" + perftest
+		commands["send"] = "ib_send_bw" + perftest
+	}
+	for name, command := range commands {
 		t.Run(name, func(t *testing.T) {
 			c := newCluster(t)
 			server, client := c.startPair(command, true, true)
