@@ -36,8 +36,9 @@ func TestPackages(t *testing.T) {
 		for rpm in *.rpm; do rpm --dbpath $0/db -qp --qf '%{ARCH} [%{FILENAMES} ]\n' $rpm | `+
 		`grep /usr/lib/systemd/system/nicd.service | cut -d ' ' -f 1; done
 		dpkg-deb -x nicd_1.2.3_arm64.deb arm; readelf -h arm/usr/bin/nicd
+		readelf -h arm/usr/lib/nicd/libnicd-verbs.so | grep -q AArch64
 		dpkg-deb -x nicd_1.2.3_amd64.deb root; cd root/usr
-		bin/nicd version
+		bin/nicd version; bin/nicd exec -- printenv LD_PRELOAD
 		zcat share/man/man8/nicd-drain.8.gz share/man/man5/nicd.toml.5.gz
 		bash -c '. share/bash-completion/completions/nicd; complete -p nicd'
 		share/nicd/slurm/maintenance || true
@@ -50,5 +51,6 @@ func TestPackages(t *testing.T) {
 		gcc -o tour root/usr/share/nicd/c/example/tour.c $(pkg-config --cflags --libs nicd)
 		! NICD_RUN_DIR=$0 /usr/bin/python3 -c 'import nicd; nicd.attach(0)'`,
 		"aarch64\nx86_64\n", "AArch64", "nicd 1.2.3 (go", "skip-down", "hold_down", "__start_nicd nicd",
-		"/usr/lib64/libnicd.so.1\n", "Error: no-daemon", "maintenance start NODES/DEVICE")
+		"usr/lib/nicd/libnicd-verbs.so", "/usr/lib64/libnicd.so.1\n",
+		"Error: no-daemon", "maintenance start NODES/DEVICE")
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/nicd/nicd/bpf"
 	"github.com/nicd/nicd/bpf/rto"
 	"github.com/nicd/nicd/hdc/server"
+	"github.com/nicd/nicd/hdc/server/verbs"
 	"github.com/nicd/nicd/internal/control"
 	"github.com/nicd/nicd/internal/control/localsock"
 	"github.com/nicd/nicd/internal/daemon/logging"
@@ -80,6 +81,11 @@ func Run(ctx context.Context, options Options) error {
 		return err
 	}
 	defer hdcSocket.Close()
+	verbsSocket, err := verbs.Listen(options.RunDir)
+	if err != nil {
+		return err
+	}
+	defer verbsSocket.Close()
 
 	tuner, err := rto.Open()
 	if err != nil {
@@ -91,7 +97,7 @@ func Run(ctx context.Context, options Options) error {
 	if err != nil {
 		return err
 	}
-	d.switching = newSwitching(d.loop, hdcSocket, stored)
+	d.switching = newSwitching(d.loop, hdcSocket, verbsSocket, stored)
 	d.coverage.counts, err = bpf.NewCoverage()
 	if err != nil {
 		return err
@@ -124,7 +130,9 @@ func newDaemon(options Options, tuner *rto.Tuner) *daemon {
 }
 
 // run runs the goroutines that last as long as the daemon, and waits for them.
-func (d *daemon) run(ctx context.Context, listener *localsock.Listener, first *loadedConfig) error {
+func (d *daemon) run(asked context.Context, listener *localsock.Listener, first *loadedConfig) error {
+	ctx, stop := context.WithCancel(context.WithoutCancel(asked))
+	defer stop()
 	group, ctx := errgroup.WithContext(ctx)
 	ctx, d.fail = context.WithCancelCause(ctx)
 	defer d.fail(nil)
@@ -142,6 +150,15 @@ func (d *daemon) run(ctx context.Context, listener *localsock.Listener, first *l
 		return nil
 	})
 	group.Go(func() error { return s.run(ctx, first) })
+	group.Go(func() error {
+		select {
+		case <-asked.Done():
+			d.switching.programActivity.AwaitQuiet()
+			stop()
+		case <-ctx.Done():
+		}
+		return nil
+	})
 	if err := group.Wait(); !errors.Is(err, errLeft) {
 		return err
 	}
