@@ -46,6 +46,7 @@ void object_remove(struct context *context, const void *object)
 /* contexts_forget runs in the child of a fork, which has no worker and must leave its parent's lanes alone. */
 void contexts_forget(void)
 {
+	pthread_setcancelstate(library.cancel_state, NULL); /* the fork was made with the control lock */
 	library = (struct library){ .lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP };
 	for (int i = 0; i < MAX_CONTEXTS; i++)
 		if (contexts[i])
@@ -71,6 +72,14 @@ static struct ibv_mr *alloc_null_mr(struct ibv_pd *pd)
 	return context_of(pd->context)->extended.alloc_null_mr(pd);
 }
 
+/* Memory that is registered on a parent domain belongs to the domain beneath, and the library does not see it. */
+static struct ibv_pd *alloc_parent_domain(struct ibv_context *real_context, struct ibv_parent_domain_init_attr *attr)
+{
+	if (attr->pd)
+		domain_refuse(attr->pd, REASON_MEMORY);
+	return context_of(real_context)->extended.alloc_parent_domain(real_context, attr);
+}
+
 #define REPLACE_EXTENDED(name, replacement) \
 	do { \
 		struct verbs_context *extended = verbs_get_ctx_op(real_context, name); \
@@ -94,13 +103,22 @@ static void take_over(struct context *context, struct ibv_context *real_context)
 	REPLACE_EXTENDED(create_qp_ex, qp_create_ex);
 	REPLACE_EXTENDED(reg_dm_mr, reg_dm_mr);
 	REPLACE_EXTENDED(alloc_null_mr, alloc_null_mr);
+	REPLACE_EXTENDED(alloc_parent_domain, alloc_parent_domain);
+}
+
+/* A provider that was promised one thread aborts the program when it meets the worker. */
+static bool forbids_threads(void)
+{
+	const char *promise = getenv("MLX5_SINGLE_THREADED");
+
+	return promise && strcmp(promise, "1") == 0;
 }
 
 struct ibv_context *ibv_open_device(struct ibv_device *device)
 {
 	real_load();
 	struct ibv_context *real_context = real.open_device(device);
-	if (!real_context || device->transport_type != IBV_TRANSPORT_IB)
+	if (!real_context || device->transport_type != IBV_TRANSPORT_IB || forbids_threads())
 		return real_context;
 
 	lock_control();

@@ -14,7 +14,7 @@ static struct ibv_qp *old_qp(const struct qp *qp)
 	return qp->c.active ? qp->c.active->qp : qp->real;
 }
 
-static void stop(struct qp *qp)
+void fence_stop(struct qp *qp)
 {
 	unlock_data(qp->context);
 	int error = real_set_error(old_qp(qp));
@@ -37,7 +37,7 @@ bool fence_begin(struct qp *qp)
 		qp->c.marker_seen[i] = false;
 	}
 	qp->c.mode = MODE_FENCING;
-	stop(qp);
+	fence_stop(qp);
 	return true;
 }
 
@@ -62,7 +62,7 @@ static bool post_marker(struct qp *qp, enum queue queue)
 	return ops->post_recv(old_qp(qp), &receive, &bad_receive) == 0;
 }
 
-static void drain(struct qp *qp)
+void fence_drain(struct qp *qp)
 {
 	if (qp->c.active) {
 		lane_drain(qp->c.active);
@@ -76,8 +76,8 @@ static bool has_flushed(struct qp *qp, enum queue queue)
 {
 	if (!qp->c.marker_posted[queue] && post_marker(qp, queue)) {
 		qp->c.marker_posted[queue] = true;
-		stop(qp);
-		drain(qp);
+		fence_stop(qp);
+		fence_drain(qp);
 	}
 	return qp->c.marker_seen[queue];
 }
@@ -104,7 +104,7 @@ static bool read_position(struct qp *qp)
 /* fence_advance reports whether the lane has stopped. qp->c.position is then set. */
 bool fence_advance(struct qp *qp)
 {
-	drain(qp);
+	fence_drain(qp);
 	if (!has_flushed(qp, SEND_QUEUE) || !has_flushed(qp, RECEIVE_QUEUE) || qp->c.fault == FAULT_FATAL)
 		return false;
 	fence_release(qp);

@@ -36,7 +36,7 @@ uint32_t flusher_number(const struct twin *twin)
 static bool flusher_open(struct twin *twin)
 {
 	const struct port *port = &twin->port;
-	struct flusher *f = calloc(1, sizeof(*f));
+	struct flusher *f = real_pages(sizeof(*f));
 
 	twin->flusher = f;
 	if (!f)

@@ -30,13 +30,14 @@ void give_up(struct qp *qp, enum ibv_wc_status status)
 	if (qp->c.mode == MODE_PLAIN || qp->c.mode == MODE_FAILED)
 		return;
 	qp->c.mode = MODE_FENCING; /* which holds new requests while the data lock is released */
-	if (qp->c.active)
-		lane_drain(qp->c.active);
+	fence_drain(qp);
 	if (qp->c.fault == FAULT_FATAL) {
 		first[SEND_QUEUE] = IBV_WC_WR_FLUSH_ERR;
 		first[qp->c.fatal_queue] = qp->c.fatal_status;
 	}
+	fence_stop(qp);
 	lane_close(qp, &qp->c.standby);
+	fence_drain(qp); /* for the messages that the lane acknowledged before it stopped */
 	lane_close(qp, &qp->c.active);
 	real_set_error(qp->real);
 	fence_release(qp);

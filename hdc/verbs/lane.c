@@ -29,7 +29,7 @@ static bool create_objects(struct lane *lane, struct adapter *adapter, struct ib
 	const int own_requests = 4;
 	int depth = qp->cap.max_send_wr + qp->cap.max_recv_wr + own_requests;
 
-	lane->proof = calloc(2, MAX_MTU);
+	lane->proof = real_pages(2 * MAX_MTU);
 	if (!lane->proof || !adapter_listen(adapter))
 		return false;
 	lane->proof_mr =

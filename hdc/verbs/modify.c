@@ -69,7 +69,10 @@ static int start_receiving(struct qp *qp, struct ibv_qp_attr *attr, int mask)
 {
 	struct claim claim;
 	bool is_named = mask & IBV_QP_AV && name_ends(qp, attr, &claim);
+	/* RTR takes a second on a dead path, and other queue pairs must move meanwhile. The worker ignores this one. */
+	unlock_control();
 	int error = real.modify_qp(qp->real, attr, mask);
+	lock_control();
 	bool is_unborn = is_named && is_path_error(error) && !SAME(claim.home.local, claim.home.remote) &&
 			 daemon_is_attached() && doorbell_open(qp->cq[SEND_QUEUE], qp->c.attr.port_num) &&
 			 doorbell_open(qp->cq[RECEIVE_QUEUE], qp->c.attr.port_num);

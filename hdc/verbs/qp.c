@@ -123,12 +123,12 @@ void qp_disconnect(struct qp *qp)
 	lock_data(qp->context);
 	bool was_direct = is_direct(qp);
 	qp->c.mode = MODE_FAILED;
-	log_reset(&qp->log[SEND_QUEUE]);
-	log_reset(&qp->log[RECEIVE_QUEUE]);
 	fence_release(qp);
-	lane_close(qp, &qp->c.standby);
+	/* The active lane goes before its logs, because another thread may poll it while the data lock is released. */
 	lane_close(qp, &qp->c.active);
+	lane_close(qp, &qp->c.standby);
 	for (int i = 0; i < 2; i++) {
+		log_reset(&qp->log[i]);
 		if (!was_direct)
 			cq_drain(qp->cq[i]);
 		ring_purge(&qp->cq[i]->ready, qp->real->qp_num);

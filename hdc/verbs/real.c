@@ -2,8 +2,11 @@
 
 #include <dlfcn.h>
 #include <sched.h>
+#include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 #include <time.h>
+#include <unistd.h>
 
 struct real real;
 
@@ -34,6 +37,14 @@ struct ibv_context *real_open(const char *name)
 			context = real.open_device(list[i]);
 	real.free_device_list(list);
 	return context;
+}
+
+void *real_pages(size_t size)
+{
+	size_t page = sysconf(_SC_PAGESIZE), whole = roundup(size, page);
+	void *memory = aligned_alloc(page, whole);
+
+	return memory ? memset(memory, 0, whole) : NULL;
 }
 
 int real_set_error(struct ibv_qp *qp)

@@ -26,6 +26,11 @@ extern struct real {
 void real_load(void);
 /* real_open opens a device by name, for the library's own use. */
 struct ibv_context *real_open(const char *name);
+/*
+ * real_pages allocates zeroed memory for the library to register. The memory has pages of its own, because after
+ * ibv_fork_init a registered page is missing from the child of a fork.
+ */
+void *real_pages(size_t size);
 /* real_set_error puts a queue pair in the error state. */
 int real_set_error(struct ibv_qp *qp);
 int real_set_init(struct ibv_qp *qp, uint8_t port, unsigned access);

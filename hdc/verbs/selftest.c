@@ -33,7 +33,7 @@ static bool set_up(struct rig *rig, const char *device, uint8_t port, uint8_t gi
 	const unsigned access = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE;
 	union ibv_gid gid;
 
-	rig->memory = calloc(2, LENGTH);
+	rig->memory = real_pages(2 * LENGTH);
 	rig->context = real_open(device);
 	if (!rig->memory || !rig->context || real.query_gid(rig->context, port, gid_index, &gid))
 		return false;

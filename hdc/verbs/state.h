@@ -6,6 +6,7 @@
  *
  * Locks. The control lock covers the making and ending of objects, and all that the worker does. Each context's data
  * lock covers what posting and polling touch. Take the control lock first. Slow verbs run without the data lock.
+ * A thread cannot be cancelled while it holds either lock, because it would keep the lock for ever.
  */
 #pragma once
 
@@ -51,6 +52,7 @@ struct context {
 	struct ibv_context_ops ops;    /* the provider's */
 	struct verbs_context extended; /* likewise */
 	pthread_mutex_t lock;
+	int cancel_state;     /* of the lock's holder */
 	struct table objects; /* domains, CQs and queue pairs, by the real object's address */
 	struct table numbers; /* queue pairs by number */
 };
@@ -190,6 +192,7 @@ struct qp {
 /* The control lock guards the library. */
 extern struct library {
 	pthread_mutex_t lock;
+	int lock_depth, cancel_state; /* of the lock's holder */
 	LIST_HEAD(, qp) qps;
 	LIST_HEAD(, adapter) adapters;
 	struct table claims; /* queue pairs by id */
@@ -205,13 +208,15 @@ extern const char fence_marker[2], doorbell_marker;
 #define SAME(a, b) (memcmp(&(a), &(b), sizeof(a)) == 0)
 #define IS_SET(a) (!SAME(a, (__typeof__(a)){ 0 }))
 
-static inline void lock_control(void) { pthread_mutex_lock(&library.lock); }
-static inline void unlock_control(void) { pthread_mutex_unlock(&library.lock); }
-static inline void lock_data(struct context *context) { pthread_mutex_lock(&context->lock); }
-static inline void unlock_data(struct context *context) { pthread_mutex_unlock(&context->lock); }
 static inline uint32_t mtu_bytes(enum ibv_mtu mtu) { return 128u << mtu; }
 static inline uint32_t active_lane(const struct qp *qp) { return qp->c.active ? qp->c.active->offer.lane : 0; }
 static inline bool is_direct(const struct qp *qp) { return qp->c.mode == MODE_HOME || qp->c.mode == MODE_PLAIN; }
+
+/* lock.c */
+void lock_control(void);
+void unlock_control(void);
+void lock_data(struct context *context);
+void unlock_data(struct context *context);
 
 /* context.c */
 struct context *context_of(const struct ibv_context *real_context);
@@ -302,6 +307,8 @@ void lanes_take_events(void);
 bool fence_begin(struct qp *qp);
 bool fence_advance(struct qp *qp);
 void fence_release(struct qp *qp);
+void fence_stop(struct qp *qp);
+void fence_drain(struct qp *qp);
 
 /* giveup.c */
 void become_plain(struct qp *qp, enum reason reason);
