@@ -30,7 +30,8 @@ func (b *bench) stockFigures() []figure {
 	if b.nccl == "" {
 		return figures
 	}
-	own := b.inGuests(b.ncclStall("env NCCL_IB_RESILIENCY_PORT_FAILOVER=1 "))
+	// Soft-RoCE takes NCCL's default of 7 retries to mean no limit.
+	own := b.inGuests(b.ncclStall("env NCCL_IB_RESILIENCY_PORT_FAILOVER=1 NCCL_IB_RETRY_CNT=6 "))
 	return append(figures, figure{
 		name: "emulated, stall of NCCL's transport, cable pulled", unit: " ms", target: noTarget, runs: min(runs, 3),
 		trial:  b.inGuests(b.ncclStall(underNicd + "env NCCL_IB_HCA=rxe0 ")),
