@@ -24,22 +24,24 @@ const (
 )
 
 // A stockProgram has its server's command, and its client's, in which %s is the server's address.
-type stockProgram struct {
-	name, server, client string
-	quick                bool
-}
+type stockProgram struct{ name, server, client string }
 
-var stockPrograms = []stockProgram{
-	{"ibv_rc_pingpong", pingpong, pingpong + " %s", true},
-	{"rping", "rping -s -V -S 4000", "rping -c -V -S 4000 -a %s", true},
-	{"ib_write_bw", "ib_write_bw" + perftest, "ib_write_bw" + perftest + " %s", true},
-	{"ibv_rc_pingpong with ibv_wr", pingpong + " -N", pingpong + " -N %s", false},
-	{"ib_read_bw", "ib_read_bw" + perftest, "ib_read_bw" + perftest + " %s", false},
-	{"ib_send_bw", "ib_send_bw" + perftest, "ib_send_bw" + perftest + " %s", false},
-	{
-		"fi_pingpong", "fi_pingpong -p verbs -d rxe0 -e msg -c -S 4096 -I 1000000000",
-		"fi_pingpong -p verbs -d rxe0 -e msg -c -S 4096 -I 1000000000 %s", false,
-	},
+// stockPrograms returns only rping unless -long is set, because each program takes a minute. rping checks its data, and
+// uses rdma_cm, completion events, sends, reads and writes.
+func stockPrograms() []stockProgram {
+	const libfabric = "fi_pingpong -p verbs -d rxe0 -e msg -c -S 4096 -I 1000000000"
+	programs := []stockProgram{{"rping", "rping -s -V -S 4000", "rping -c -V -S 4000 -a %s"}}
+	if !*long {
+		return programs
+	}
+	return append(programs, []stockProgram{
+		{"ibv_rc_pingpong", pingpong, pingpong + " %s"},
+		{"fi_pingpong", libfabric, libfabric + " %s"},
+		{"ib_write_bw", "ib_write_bw" + perftest, "ib_write_bw" + perftest + " %s"},
+		{"ib_send_bw", "ib_send_bw" + perftest, "ib_send_bw" + perftest + " %s"},
+		{"ib_read_bw", "ib_read_bw" + perftest, "ib_read_bw" + perftest + " %s"},
+		{"ibv_rc_pingpong with ibv_wr", pingpong + " -N", pingpong + " -N %s"},
+	}...)
 }
 
 func newStockPair(t *testing.T) *pair {
@@ -139,10 +141,7 @@ func (p *pair) wantStall() {
 }
 
 func TestStockRDMAProgramsOutliveFaults(t *testing.T) {
-	for _, program := range stockPrograms {
-		if !program.quick && !*long {
-			continue
-		}
+	for _, program := range stockPrograms() {
 		t.Run(program.name, func(t *testing.T) {
 			p := newStockPair(t)
 			p.startStock(protect, program)
@@ -152,10 +151,7 @@ func TestStockRDMAProgramsOutliveFaults(t *testing.T) {
 }
 
 func TestStockRDMAProgramsStallWithoutTheLibrary(t *testing.T) {
-	for i, program := range stockPrograms {
-		if i > 0 && !*long {
-			continue
-		}
+	for _, program := range stockPrograms() {
 		t.Run(program.name, func(t *testing.T) {
 			p := newStockPair(t)
 			p.startStock("", program)
