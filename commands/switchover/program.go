@@ -167,13 +167,9 @@ func (ps *programs) showRDMA(ports []linkstate.RDMA) {
 }
 
 // takeView follows a reload. A link that is new in the view is marked active, and the engine reports each link again.
-func (ps *programs) takeView(before *cluster.View, detachAll bool) {
+func (ps *programs) takeView(detachAll bool) {
 	for _, p := range slices.Clone(*ps) {
-		for home, link := range p.links {
-			was, _ := before.Place(home.Remote)
-			if is, _ := p.view.Place(home.Remote); is.Node != was.Node {
-				link.active = false // the engine keeps nothing of a link whose peer has another name
-			}
+		for home := range p.links {
 			p.setActive(home, true)
 		}
 		if detachAll {

@@ -45,7 +45,7 @@ func (m *Manager) Reconfigure(now time.Time, view *cluster.View, settings Settin
 	for _, s := range outdated {
 		s.detach()
 	}
-	m.programs.takeView(before, isAllOutdated)
+	m.programs.takeView(isAllOutdated)
 	if newSharing || newPorts {
 		m.leases.pool = qos.Pool{Settings: settings.Share}
 	}

@@ -47,6 +47,7 @@ func (e *Engine) Reconfigure(now time.Time, view *cluster.View, settings Setting
 	for _, l := range links {
 		if l.home.removed {
 			e.removeLink(now, l)
+			e.passOnMarks(l)
 		} else {
 			e.carryOver(now, l)
 		}
@@ -195,6 +196,16 @@ func (e *Engine) addLink(now time.Time, id cluster.LinkID) {
 	home.peer.links = append(home.peer.links, l)
 	if home.local.isReleased() {
 		e.reviewOwnership(now, home)
+	}
+}
+
+// passOnMarks gives a removed link's active marks to the link that now has its addresses, as after a peer is renamed.
+// Runtimes know a link by its addresses, so they will not mark it again.
+func (e *Engine) passOnMarks(removed *link) {
+	id, found := e.view.FindLink(removed.home.local.config.Address, removed.home.remote.config.Address)
+	if found && removed.activeUsers > 0 {
+		e.links[id].activeUsers = removed.activeUsers
+		e.activeLinks++
 	}
 }
 

@@ -201,6 +201,17 @@ func TestALinkWhosePathIsLostInAReloadReturnsHome(t *testing.T) {
 	}
 }
 
+func TestALinkStaysMarkedActiveWhenItsPeerIsRenamed(t *testing.T) {
+	w, a, _ := startedPair(asConfigured)
+	a.Engine.SetActive(w.Now(), 0, true)
+	nodes := slices.Clone(w.config)
+	nodes[1].Name = "renamed"
+	a.reload(nodes)
+	if isActive, _, _ := a.Engine.Requests(0); !isActive {
+		t.Error("the link has lost its mark")
+	}
+}
+
 func TestAReloadKeepsAHoldDownAndWhatRuntimesAskedFor(t *testing.T) {
 	w, a, _ := startedPair(asConfigured)
 	for range 2 { // two flaps earn a hold-down of 4 s
