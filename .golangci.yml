@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [vm, manual, e2e]
+  build-tags: [vm, manual, e2e, nccl]
 
 linters:
   default: standard

@@ -4,7 +4,6 @@ import (
 	"flag"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"syscall"
@@ -12,13 +11,9 @@ import (
 
 	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/lab"
-	"github.com/nicd/nicd/test/internal/nccl"
 )
 
-var (
-	long       = flag.Bool("long", false, "take more of others' programs through the faults")
-	ncclPrefix = flag.String("nccl", "", "a conda prefix with NCCL 2.32, whose IB transport is then tested too")
-)
+var long = flag.Bool("long", false, "take more of others' programs through the faults")
 
 const pingpong = "ibv_rc_pingpong -d model0 -g 0 -n 1000000000 -c -e"
 
@@ -188,35 +183,4 @@ func TestThreadsUnderTheThreadSanitizer(t *testing.T) {
 	c.must(os.WriteFile(filepath.Join(c.Dir, "stop"), nil, 0o600))
 	c.wantEnd(a, true, "done")
 	c.wantEnd(b, true, "done")
-}
-
-// The test has no subtest without -nccl, because the library is too large to fetch for every run.
-func TestNCCLsTransportOutlivesFaults(t *testing.T) {
-	for prefix := range strings.FieldsSeq(*ncclPrefix) {
-		t.Run(filepath.Base(prefix), func(t *testing.T) { testNCCL(t, prefix) })
-	}
-}
-
-func testNCCL(t *testing.T, prefix string) {
-	c := newCluster(t)
-	driver := filepath.Join(c.Dir, "driver")
-	offset, err := nccl.Build(c.ctx, prefix, driver)
-	c.must(err)
-	command := []string{
-		"exec", "--", "env", "NCCL_SOCKET_IFNAME=eth0", "NCCL_IB_HCA=model0", "NCCL_IB_GID_INDEX=0",
-		"NCCL_IB_TIMEOUT=14", "NCCL_DEBUG=WARN", driver, filepath.Join(prefix, nccl.Library), offset,
-	}
-	receiver := c.nicd(c.b, command...)
-	var handle []string
-	c.await("a handle", []*process{receiver}, func() bool {
-		handle = regexp.MustCompile(`handle (\w+)\n`).FindStringSubmatch(receiver.output.String())
-		return handle != nil
-	})
-	sender := c.nicd(c.a, append(command, handle[1])...)
-	c.disturb(sender, receiver)
-	c.must(sender.Process.Signal(syscall.SIGTERM))
-	c.wantEnd(sender, true, "done")
-	count := regexp.MustCompile(`done: \d+ messages`).FindString(sender.output.String())
-	c.wantEnd(receiver, true, count)
-	t.Log(count)
 }

@@ -4,17 +4,13 @@ package vm
 
 import (
 	"context"
-	"flag"
 	"fmt"
-	"regexp"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/nicd/nicd/test/vm/guest"
 )
-
-var ncclPrefix = flag.String("nccl", "", "a conda prefix with NCCL 2.32, whose IB transport is then tested too")
 
 const (
 	protect  = "nicd exec -- "
@@ -172,24 +168,4 @@ func TestStockRDMAWithAtomicsIsNamedAndLeftAlone(t *testing.T) {
 	p.await(p.A, "nicd status", "such as an atomic")
 	p.want(p.on(p.A, "! nicd drain a/port0"), "carries RDMA that nicd cannot move")
 	p.awaitCarrier(0)
-}
-
-func TestStockRDMAOfNCCLsTransport(t *testing.T) {
-	for prefix := range strings.FieldsSeq(*ncclPrefix) {
-		p := newStockPair(t)
-		driver, err := p.AddNCCL(p.ctx, prefix)
-		p.must(err)
-		driver = "env NCCL_IB_HCA=rxe0 NCCL_IB_TIMEOUT=26 " + driver
-		p.must(p.StartNCCL(p.ctx, protect+driver))
-		p.disturb()
-		p.on(p.A, "kill $(cat /run/job.pid)")
-		sent, sendErr := p.A.AwaitJob(p.ctx, "exit 0")
-		received, receiveErr := p.B.AwaitJob(p.ctx, "exit 0")
-		p.must(sendErr, receiveErr)
-		p.want(sent, "done: ", "exit 0")
-		p.want(received, regexp.MustCompile(`done: \d+ messages`).FindString(sent), "exit 0")
-
-		p.must(p.StartNCCL(p.ctx, driver))
-		p.wantStall()
-	}
 }
