@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/netip"
 	"os/exec"
+	"strings"
 	"testing"
 	"time"
 
@@ -146,12 +147,13 @@ func TestALateSYNArrivesOnce(t *testing.T) {
 	from, to := s.a.Ports[0], s.b.Ports[0]
 	paced := s.newPacer(from, to)
 	s.killDaemons()
-	s.shell(s.b, `nft "table ip count { chain input { type filter hook input priority 0; tcp flags syn counter; }; }"`)
+	const countSYNs = `nft "table ip count { chain syn { type filter hook %s priority 0; tcp flags syn counter; }; }"`
+	s.shell(s.a, countSYNs, "output")
+	s.shell(s.b, countSYNs, "input")
 	for _, port := range []*lab.Port{from, to} {
 		s.inFabric("bridge link set dev %s isolated on", port.SwitchPort())
 	}
 	paced.send(1)
-	// With no listener the answer is a reset, so that no SYN is repeated.
 	err := from.Node.Do(func() error {
 		_, err := net.Dial("tcp", netip.AddrPortFrom(to.Address, 9).String())
 		return err
@@ -159,7 +161,11 @@ func TestALateSYNArrivesOnce(t *testing.T) {
 	if !errors.Is(err, unix.ECONNREFUSED) {
 		t.Fatalf("got %v, want a refusal", err)
 	}
-	s.shell(s.b, "nft list table ip count | tee /dev/stderr | grep -q 'packets 1 '")
+	// The stack repeats the SYN if the reset is lost.
+	const readCount = "nft list table ip count | grep -o 'packets [0-9]*'"
+	if sent, received := s.shell(s.a, readCount), s.shell(s.b, readCount); sent != received {
+		t.Errorf("sent %s, and received %s", strings.TrimSpace(sent), received)
+	}
 }
 
 func TestARepairCarriesAllOfALinksTraffic(t *testing.T) {
