@@ -34,8 +34,6 @@ const (
 	ringsPerUser    = 20000
 	// Reading choicesPerRing choices counts as one more ring.
 	choicesPerRing = 256
-
-	acceptRetryInterval = 100 * time.Millisecond
 )
 
 // Listen creates the socket.
@@ -85,17 +83,8 @@ func (s *Server) Configure(settings Settings) {
 func (s *Server) Serve(ctx context.Context, listener *localsock.Listener) error {
 	var tasks sync.WaitGroup
 	defer tasks.Wait()
-	tasks.Go(func() {
-		s.serveFiles(ctx)
-		_ = listener.SetDeadline(time.Now())
-	})
-	for ctx.Err() == nil {
-		if conn, err := listener.Accept(); err == nil {
-			tasks.Go(func() { s.serve(ctx, conn.(*localsock.Conn)) })
-		} else {
-			pause(ctx, acceptRetryInterval) // an error such as running out of descriptors must not stop the daemon
-		}
-	}
+	tasks.Go(func() { s.serveFiles(ctx) })
+	listener.Serve(ctx, s.serve)
 	return nil
 }
 

@@ -29,8 +29,6 @@ const (
 	claimsPerUser = 16384
 	// Above framesPerUser a second, a user's frames are read late.
 	framesPerUser = 20000
-
-	acceptRetryInterval = 100 * time.Millisecond
 )
 
 // Listen creates the socket.
@@ -97,17 +95,8 @@ func (s *Server) Configure(view *cluster.View, rights localsock.Rights) {
 func (s *Server) Serve(ctx context.Context, listener *localsock.Listener) error {
 	var tasks sync.WaitGroup
 	defer tasks.Wait()
-	tasks.Go(func() {
-		s.checkOwners(ctx)
-		_ = listener.SetDeadline(time.Now())
-	})
-	for ctx.Err() == nil {
-		if conn, err := listener.Accept(); err == nil {
-			tasks.Go(func() { s.serve(ctx, conn.(*localsock.Conn)) })
-		} else {
-			pause(ctx, acceptRetryInterval) // an error such as running out of descriptors must not stop the daemon
-		}
-	}
+	tasks.Go(func() { s.checkOwners(ctx) })
+	listener.Serve(ctx, s.serve)
 	return nil
 }
 
