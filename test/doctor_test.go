@@ -141,3 +141,17 @@ func TestTheDoctorComparesTheNodes(t *testing.T) {
 	c.reload(c.b)
 	c.finding(c.a, api.LevelProblem, "key")
 }
+
+func TestDoctorAndExplainNameWhatIsAmiss(t *testing.T) {
+	t.Parallel()
+	c := newProtectedCluster(t, lab.Spec{Nodes: 3})
+	whole := c.Config()
+	c.must(c.WriteConfig(whole[:strings.LastIndex(whole, "[[node]]")]))
+	c.reload(c.a)
+	c.awaitOutput(c.a, 0, `"config_differs":true`, "explain", "b", "--json")
+	c.must(c.a.Ports[1].SetDown())
+	r := c.run(c.a, static, "doctor", "--config", c.ConfigPath())
+	if !strings.Contains(r.stdout, "eth1 is administratively down") {
+		t.Errorf("the doctor says %+v", r)
+	}
+}

@@ -178,6 +178,9 @@ func TestReload(t *testing.T) {
 	c.shell(c.b, "ip rule add priority 500 lookup 500")
 	reload(withoutC+"[network]\ntable_base = 450", "keeping the old configuration: network.table_base")
 	reload(whole+"[network]\ntable_base = 9000\nrule_priority = 200", "reloaded as node")
+	if log := c.a.Log(); strings.Contains(log, "taking over") {
+		t.Errorf("a reload takes over from no other daemon:\n%s", log)
+	}
 	c.awaitVia(from, to, "eth1")
 	streams.losesNothing()
 	c.wantMoves(1)

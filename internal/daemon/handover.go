@@ -86,10 +86,10 @@ func (in *instance) startEvents() error {
 	if err != nil {
 		return err
 	}
-	steered := in.links.steeredLinks()
-	in.adopted = len(steered)
 	in.loop.handle(func() {
 		if in.loop.engine == nil {
+			steered := in.links.steeredLinks()
+			in.adopted = len(steered)
 			in.loop.engine = failover.New(time.Now(), in.view, settings, in.peers.ports, steered)
 		} else {
 			in.loop.engine.Reconfigure(time.Now(), in.view, settings, in.peers.ports)

@@ -38,7 +38,7 @@ type instance struct {
 
 	// hasAttached says that the ports have this instance's programs.
 	hasAttached bool
-	// adopted counts the links that the programs were steering when this instance started.
+	// adopted counts the links that the programs were steering when the daemon started. It is zero after a reload.
 	adopted int
 	// isRollback says that no other configuration is left to try, so a fault in the kernel is retried and is no error.
 	isRollback bool

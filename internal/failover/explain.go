@@ -78,7 +78,7 @@ func (e *Engine) Explain(now time.Time, name string) (Explanation, bool) {
 		return Explanation{}, false
 	}
 	p := e.peers[at]
-	explanation := Explanation{Peer: p.snapshot(), Observing: e.settings.Role == wire.Observing}
+	explanation := Explanation{Peer: e.snapshotPeer(p), Observing: e.settings.Role == wire.Observing}
 	for _, l := range p.links {
 		if !l.exists() {
 			continue

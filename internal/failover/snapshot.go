@@ -51,7 +51,7 @@ type PeerSnapshot struct {
 	// Version is as the peer sent it, and may not be printable.
 	Version     string
 	KeyMismatch bool
-	// ConfigDiffers is set only in a Part.
+	// ConfigDiffers is not set in an Unprotected.
 	ConfigDiffers bool
 }
 
@@ -86,9 +86,7 @@ func (e *Engine) SnapshotPeers(now time.Time, first int) Part {
 		if links >= linksInPart {
 			return part
 		}
-		copied := p.snapshot()
-		copied.ConfigDiffers = p.hello.Config != [8]byte{} && p.hello.Config != e.settings.Hello.Config
-		part.Peers = append(part.Peers, copied)
+		part.Peers = append(part.Peers, e.snapshotPeer(p))
 		links += len(p.links)
 		for _, l := range p.links {
 			if l.home.confirmed && !l.home.unlisted {
@@ -134,6 +132,12 @@ func (p *port) countPaths() (count PathCounts) {
 		}
 	}
 	return count
+}
+
+func (e *Engine) snapshotPeer(p *peer) PeerSnapshot {
+	copied := p.snapshot()
+	copied.ConfigDiffers = p.hello.Config != [8]byte{} && p.hello.Config != e.settings.Hello.Config
+	return copied
 }
 
 func (p *peer) snapshot() PeerSnapshot {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/nicd/nicd/bpf"
 	"github.com/nicd/nicd/internal/api"
+	"github.com/nicd/nicd/internal/failover/report"
 	"github.com/nicd/nicd/internal/kernel"
 	"github.com/nicd/nicd/internal/kernel/routes"
 	"github.com/nicd/nicd/internal/kernel/shaping"
@@ -42,9 +43,9 @@ func (c *Checker) checkPorts() {
 	for i, port := range c.ports {
 		name := cmp.Or(port.Device, c.view.Self.Ports[i].Name())
 		if port.State != linkstate.PortUp {
-			why := strings.TrimSuffix(port.State.String()+", "+ethtool.WhyDown(port.Device), ", ")
+			why := strings.TrimSuffix(report.PortState(port.State)+": "+ethtool.WhyDown(port.Device), ": ")
 			fix := fmt.Sprintf("bring %s up, cabled and with the address %s", name, c.view.Self.Ports[i].Address)
-			c.found(api.LevelProblem, "port", fix, "%s cannot be used: %s", name, why)
+			c.found(api.LevelProblem, "port", fix, "%s %s", name, why)
 		}
 		if kernel.Sysctl(port.Device, "ipv4/arp_ignore") == "8" && c.view.Self.Ports[i].Address.Is4() {
 			c.found(api.LevelWarning, "arp", "set arp_ignore to 1, or give the peers static neighbour entries",

@@ -118,9 +118,10 @@ var portStates = map[linkstate.PortState]string{
 	linkstate.PortNotEthernet: "is not an Ethernet device",
 }
 
-func portState(f failover.Fault) string {
-	return port(f.Port) + " " + cmp.Or(portStates[f.State], "is down")
-}
+// PortState words the state of a port that is not up, to follow the port's name.
+func PortState(state linkstate.PortState) string { return cmp.Or(portStates[state], "is down") }
+
+func portState(f failover.Fault) string { return port(f.Port) + " " + PortState(f.State) }
 
 func lossRate(f failover.Fault) string {
 	return fmt.Sprintf("%s loses %.2g%% of round trips", Path(f.Path), min(99, f.LossPercent))
