@@ -150,11 +150,13 @@ func TestResolvingASwitchWhoseLeaderIsGone(t *testing.T) {
 			c.awaitLog(c.b, "is in doubt")
 			release()
 
-			// The switch stays in doubt across a restart. It blocks other switches, and does not stop failovers.
+			// The switch stays in doubt across a restart. It blocks other switches, but no pause or failover.
 			c.b.Kill()
 			c.must(c.b.StartDaemon())
 			c.awaitSwitch(c.b, api.SwitchInDoubt)
-			c.wantExit(c.c, 1, "nicd switch --resolve", "pause", "--skip-down")
+			c.wantExit(c.b, 1, "nicd switch --resolve", "drain", "b/eth0", "--owner", "other", "--skip-down")
+			c.wantExit(c.c, 0, "paused", "pause", "--skip-down")
+			c.wantExit(c.c, 0, "resumed", "resume", "--skip-down")
 			c.wantExit(c.b, 0, "", "wait", "--peers", "c")
 			c.must(c.b.Ports[1].Cut())
 			c.awaitVia(from, to, "eth0")

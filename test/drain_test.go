@@ -138,6 +138,22 @@ func TestPause(t *testing.T) {
 	traffic.recovers()
 }
 
+func TestANodeCatchesUpOnAPauseThatItForgotOrMissed(t *testing.T) {
+	t.Parallel()
+	c := newProtectedCluster(t, lab.Spec{})
+	c.wantExit(c.a, 0, "paused", "pause")
+	c.a.Kill()
+	c.must(os.RemoveAll(c.a.StateDir()), c.a.StartDaemon())
+	c.awaitLog(c.a, "caught up with b: automatic moves are paused by operator")
+	c.wantExit(c.a, 0, "paused on a, b, by operator", "holds")
+
+	c.b.Kill()
+	c.wantExit(c.a, 0, "resumed", "resume", "--skip-down")
+	c.must(c.b.StartDaemon())
+	c.awaitLog(c.b, "caught up with a: automatic moves are resumed")
+	c.wantExit(c.a, 0, "", "wait")
+}
+
 func TestANodeThatIsDownDoesNotStopMaintenance(t *testing.T) {
 	t.Parallel()
 	for name, fault := range map[string]func(*cluster){

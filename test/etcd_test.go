@@ -194,7 +194,8 @@ func TestEtcdGoesBackToABackup(t *testing.T) {
 			c.a.Kill()
 			c.must(q.Restore(c.ctx, test.token), c.b.StartDaemon())
 			c.await("b giving etcd up", func() bool {
-				return strings.Contains(c.run(c.c, static, "pause", "--skip-down").stderr, "--resolve")
+				refusal := c.run(c.b, static, "drain", "b/eth0", "--owner", "other", "--skip-down", "--dry-run").stderr
+				return strings.Contains(refusal, "--resolve")
 			})
 
 			c.must(c.a.StartDaemon())

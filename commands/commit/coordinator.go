@@ -151,7 +151,10 @@ func (c *coordinator) afterCall(r *round) {
 }
 
 // isNoOp reports whether the switch is known to change nothing. A group's switch always runs: its ranks need an answer.
-func (c *coordinator) isNoOp() bool { return !c.result.Changed && c.Proposal.Call == nil }
+// So does an emergency stop, which must supersede the orders that are in doubt, or known only to a node that is down.
+func (c *coordinator) isNoOp() bool {
+	return !c.result.Changed && c.Proposal.Call == nil && !c.isEmergencyStop()
+}
 
 func isDown(r *api.Refusal) bool {
 	return r != nil && (r.Code == api.CodeNodeDown || r.Code == api.CodeTimeout)

@@ -28,6 +28,8 @@ const (
 	StepList    Step = "list"
 	StepHistory Step = "history"
 	StepBrief   Step = "brief"
+	// StepPause asks for a node's latest pause or resume. An older nicd refuses it, and so never supersedes one.
+	StepPause Step = "pause"
 
 	// StepRelay is no part of a switch, and only shares its connections. An older nicd refuses it, which is harmless.
 	StepRelay Step = "relay"
@@ -114,6 +116,7 @@ type Answer struct {
 	// Storing says that the decision is applied but not on disk yet, so the leader must keep its record.
 	Storing bool               `json:"storing,omitempty"`
 	Holds   []api.Hold         `json:"holds,omitempty"`
+	Pause   hold.PauseOrder    `json:"pause,omitzero"`
 	Doubts  []*Proposal        `json:"doubts,omitempty"`
 	Brief   *api.NodeSummary   `json:"brief,omitempty"`
 	History []api.HistoryEntry `json:"history,omitempty"`

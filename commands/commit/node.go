@@ -13,6 +13,7 @@ import (
 
 	"github.com/nicd/nicd/commands"
 	"github.com/nicd/nicd/internal/api"
+	"github.com/nicd/nicd/internal/failover/hold"
 	"github.com/nicd/nicd/internal/support/schedule"
 )
 
@@ -22,6 +23,7 @@ type Host interface {
 	Join(*Proposal) Resource
 	// Holds lists the node's holds and its pause.
 	Holds() []api.Hold
+	Pause() hold.PauseOrder
 	Brief() api.NodeSummary
 	// Knows reports whether a node is in the configuration.
 	Knows(node string) bool

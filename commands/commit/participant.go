@@ -70,7 +70,7 @@ func (p *participant) hasVoted() bool { return p.step == voted || p.step == deci
 // blocks reports whether p keeps another switch in its lock scope from passing the check.
 func (p *participant) blocks() bool {
 	refused := p.answer != nil && p.answer.Refusal != nil
-	return p.step != called && p.decision == Undecided && !refused && !p.proposal.DryRun
+	return p.step != called && p.decision == Undecided && !refused && !p.proposal.DryRun && !p.proposal.IsPause()
 }
 
 func (n *Node) participant(id string) *participant {
@@ -154,8 +154,12 @@ func (n *Node) beginStep(p *participant, m Message, answer func(Answer)) {
 	}
 }
 
-// conflict refuses a switch while another in the same lock scope has reached its check.
+// conflict refuses a switch while another in the same lock scope has reached its check. A pause conflicts with
+// nothing: it changes no hold, and of two pauses or resumes the later wins.
 func (n *Node) conflict(p *participant) *api.Refusal {
+	if p.proposal.IsPause() {
+		return nil
+	}
 	for _, other := range n.participants {
 		if other == p || !other.blocks() || other.proposal.lockScope() != p.proposal.lockScope() {
 			continue
@@ -231,8 +235,8 @@ func (n *Node) doubt(p *participant) {
 }
 
 // unknownToCoordinator handles a leader that knows nothing of a switch. If this node has voted yes, the leader must
-// have lost its disk, so the switch stays in doubt. A pause is aborted anyway: its leader need not store it, and doubt
-// would block all orders.
+// have lost its disk, so the switch stays in doubt. A pause is aborted anyway: its leader need not store it, and a
+// node that has applied it passes it on.
 func (n *Node) unknownToCoordinator(leader, id string) {
 	why := api.Refusef(api.CodeRestarted, "the leader, %s, has given the switch up", leader)
 	if p := n.participant(id); p != nil && p.proposal.IsPause() && p.storeID == "" {

@@ -2,6 +2,7 @@ package commit
 
 import (
 	"github.com/nicd/nicd/internal/api"
+	"github.com/nicd/nicd/internal/failover/hold"
 	"github.com/nicd/nicd/internal/support/text"
 )
 
@@ -13,6 +14,8 @@ func (n *Node) answerQuestion(m Message) Answer {
 		return Answer{Holds: n.host.Holds(), Doubts: n.doubts()}
 	case StepHistory:
 		return Answer{History: n.records.History}
+	case StepPause:
+		return Answer{Pause: n.host.Pause()}
 	case StepBrief:
 		return Answer{Brief: new(n.host.Brief())}
 	default:
@@ -38,6 +41,11 @@ func (r *round) holds() api.Holds {
 	}
 	all.Add(listed)
 	return all
+}
+
+// Pause asks a node for its latest pause or resume. The order is zero if the node does not say.
+func (n *Node) Pause(node string, done func(hold.PauseOrder)) {
+	n.queryAll(StepPause, []string{node}, func(r *round) { done(r.answers[node].Pause) })
 }
 
 // History gathers the nodes' histories. The caller merges them, because that is too slow for the queue's work.

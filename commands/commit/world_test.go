@@ -9,6 +9,7 @@ import (
 
 	"github.com/nicd/nicd/commands"
 	"github.com/nicd/nicd/internal/api"
+	"github.com/nicd/nicd/internal/failover/hold"
 	"github.com/nicd/nicd/internal/support/schedule"
 )
 
@@ -135,6 +136,7 @@ func (h *host) Announce(kind api.EventType, _ string) {
 
 func (*host) Knows(string) bool           { return true }
 func (*host) Brief() api.NodeSummary      { return api.NodeSummary{} }
+func (*host) Pause() hold.PauseOrder      { return hold.PauseOrder{} }
 func (*host) Holds() []api.Hold           { return nil }
 func (h *host) Join(p *Proposal) Resource { return resource{h, p.ID} }
 

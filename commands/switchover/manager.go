@@ -24,6 +24,7 @@ import (
 	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/cluster"
 	"github.com/nicd/nicd/internal/failover"
+	"github.com/nicd/nicd/internal/failover/hold"
 	"github.com/nicd/nicd/internal/qos"
 	"github.com/nicd/nicd/internal/support/schedule"
 	"github.com/nicd/nicd/internal/support/text"
@@ -114,6 +115,7 @@ func New(now time.Time, view *cluster.View, engine *failover.Engine, settings Se
 	m.groups.restore(stored.Groups)
 	m.Commit = commit.NewNode(view.Self.Name, host{m}, &m.queue, &m.records.Records, m.decisionStore(), settings.Salt)
 	m.Enforce()
+	m.catchUpOnPauses()
 	return m
 }
 
@@ -201,6 +203,7 @@ type host struct{ *Manager }
 func (h host) Join(p *commit.Proposal) commit.Resource     { return newLocalTxn(h.Manager, p) }
 func (h host) Save(then func(error))                       { h.disk.save(then) }
 func (h host) Announce(kind api.EventType, message string) { h.announcef(kind, "%s", message) }
+func (h host) Pause() hold.PauseOrder                      { return h.records.PauseOrder }
 func (h host) Brief() api.NodeSummary                      { return h.settings.Brief() }
 
 func (h host) Knows(node string) bool {

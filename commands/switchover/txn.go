@@ -55,13 +55,22 @@ func (txn *localTxn) Call(deadline time.Time, answer func(commit.Answer)) {
 			return
 		}
 	}
+	txn.orderPause()
 	after := m.kept(txn.proposal.ChangeSet)
 	// While another switch is provisional, only the check can say what this one would change.
 	changes := !after.Equal(m.records.Set) || len(m.holds.provisional) > 0
 	answer(commit.Answer{Changes: changes, Refusal: m.holds.checkRoom(after)})
 }
 
+// orderPause makes a pause or a resume later than the order that this node has, whatever the leaders' clocks say.
+func (txn *localTxn) orderPause() {
+	if txn.proposal.IsPause() {
+		txn.proposal.Since = txn.manager.records.Next(txn.proposal.Since)
+	}
+}
+
 func (txn *localTxn) Check(deadline time.Time, answer func(commit.Answer)) {
+	txn.orderPause()
 	m, changeSet := txn.manager, txn.proposal.ChangeSet
 	txn.checked = m.queue.Now()
 	plan := m.planSwitch(changeSet, txn.checked)

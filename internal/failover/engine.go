@@ -103,6 +103,8 @@ type Engine struct {
 	activeLinks int
 	peersMet    int         // in all views so far
 	rounds      map[int]int // how many rounds of samples are under way, by their size
+	// disagreesOnPause is the name of the latest peer to do so, or "".
+	disagreesOnPause string
 
 	timers  timerHeap
 	stepped []*peer // taken off the timer heap by Step, until Done

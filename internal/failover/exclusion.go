@@ -130,10 +130,27 @@ func (e *Engine) SetPaused(now time.Time, paused bool) {
 		return
 	}
 	e.paused = paused
+	e.disagreesOnPause = ""
 	for _, p := range e.peers {
 		p.pausedHere = paused
 		p.scheduleUpdate(now)
 		e.wake(now, p)
+	}
+}
+
+// DisagreesOnPause names a peer that has said that it is paused while this node is not, or the reverse. It returns ""
+// if there is none.
+func (e *Engine) DisagreesOnPause() string { return e.disagreesOnPause }
+
+// ForgetDisagreement clears DisagreesOnPause, until the next message that disagrees.
+func (e *Engine) ForgetDisagreement() { e.disagreesOnPause = "" }
+
+func (e *Engine) receivePause(p *peer, paused bool) {
+	p.pausedThere = paused
+	if paused != e.paused {
+		e.disagreesOnPause = p.name
+	} else if e.disagreesOnPause == p.name {
+		e.disagreesOnPause = ""
 	}
 }
 

@@ -58,7 +58,7 @@ func (e *Engine) receiveState(now time.Time, p *peer, state *wire.State) {
 		return
 	}
 	e.peerUp(now, p, state.Hello)
-	p.pausedThere = state.Paused
+	e.receivePause(p, state.Paused)
 	e.receiveDecodings(p, state)
 	for _, theirs := range state.Links {
 		if e.settings.Role == wire.Steering {

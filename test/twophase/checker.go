@@ -96,7 +96,9 @@ func (n *node) noteDecisions(events []api.Event) {
 		}
 	}
 	for _, event := range events {
-		if event.Type == api.EventSwitched {
+		if strings.HasPrefix(event.Message, "caught up") {
+			n.seen["a node has caught up on a pause"]++
+		} else if event.Type == api.EventSwitched {
 			id, summary, _ := strings.Cut(strings.TrimPrefix(event.Message, "switch "), " is done: ")
 			s := n.observed(id)
 			done = append(done, id)
@@ -140,11 +142,11 @@ func (w *world) watchLinks() {
 func (w *world) converge() {
 	amiss := "no time has passed"
 	for end := w.Now().Add(longestRecovery); amiss != "" && w.violation == "" && w.Now().Before(end); {
-		if slices.ContainsFunc(w.nodes, (*node).isPaused) {
+		if w.splitPause() == "" && w.stillPaused() != "" {
 			w.anyNode().leadPause(false, func() {})
 		}
 		w.run(time.Second)
-		amiss = cmp.Or(w.unsettled(), w.stillPaused(), w.forgotten(), w.misplaced())
+		amiss = cmp.Or(w.unsettled(), w.splitPause(), w.stillPaused(), w.forgotten(), w.misplaced())
 	}
 	if amiss != "" {
 		w.failf("%s", amiss)

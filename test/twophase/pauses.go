@@ -17,14 +17,24 @@ func (w *world) stillPaused() string {
 	return ""
 }
 
+func (w *world) splitPause() string {
+	if slices.ContainsFunc(w.nodes, func(n *node) bool { return n.isPaused() != w.nodes[0].isPaused() }) {
+		return "split: only some nodes are paused"
+	}
+	return ""
+}
+
 func (w *world) notePauseAnswer(result api.SwitchResult, refusal *api.Refusal) {
+	if refusal != nil && (refusal.Code == api.CodeBusy || strings.Contains(refusal.Message, "is in doubt")) {
+		w.failf("blocked: an emergency stop was refused: %s", refusal.Message)
+	}
 	if refusal == nil && result.Changed && w.etcd != nil && w.etcd.down {
 		w.seen["an emergency stop while etcd is down"]++
 	}
 }
 
 // noteLostPauses marks the pauses whose commit a crashing leader has announced and has not stored. Only those may
-// split, because a pause goes on when its leader's disk fails or is slow.
+// get two verdicts, because a pause goes on when its leader's disk fails or is slow.
 func (n *node) noteLostPauses() {
 	for _, rec := range n.manager.Records().Decisions {
 		isCommit := func(d commit.CoordinatorRecord) bool { return d.ID == rec.ID && d.Decision == commit.Commit }

@@ -33,7 +33,7 @@ func TestNoScheduleSplitsASwitch(t *testing.T) {
 		"link fault in mid-switch", "logged hold-yielded", "set-ports gave switch-success",
 		"a voter's abort with commit", "a voter's abort with abort",
 		"a leader's commit with abort", "a leader's abort with commit", "etcd has lost a record",
-		"an emergency stop while etcd is down",
+		"an emergency stop while etcd is down", "a node has caught up on a pause",
 	}
 	for _, step := range []string{"call", "check", "prepare", "settle", "ask", "inquire"} {
 		for _, moment := range []string{"sending ", "taking ", "sending the answer to ", "taking the answer to "} {
@@ -93,6 +93,7 @@ var plantedBugs = []struct{ name, file, sound, broken, caught string }{
 		"a rollback leaves the hold", "commands/switchover/run.go",
 		"r.setProvisional(false)\n\tisRestored", "isRestored", "no convergence",
 	},
+	{"a node does not catch up on a pause", "commands/switchover/manager.go", "m.catchUpOnPauses()", "", "split"},
 	{
 		"a hold never yields", "internal/failover/link.go",
 		"&& test(p) {", "&& test(p) && l.level(p) == free {", "outage",

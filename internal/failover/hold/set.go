@@ -25,7 +25,7 @@ type Hold struct {
 // A Set is the holds and the pause that are in force on one node. Its methods never change the receiver.
 type Set struct {
 	Holds []Hold `json:"holds"`
-	Pause *Claim `json:"pause,omitempty"`
+	PauseOrder
 }
 
 // With returns the set after some changes. A hold that is already in force keeps its reason and its age.
@@ -47,10 +47,8 @@ func (s Set) With(changes ChangeSet) Set {
 			s.Holds = append(s.Holds, Hold{change.Port, changes.Claim})
 		}
 	}
-	if changes.Resume {
-		s.Pause = nil
-	} else if changes.Pause && s.Pause == nil {
-		s.Pause = &changes.Claim
+	if changes.IsPause() {
+		s.PauseOrder = s.with(changes)
 	}
 	return s
 }
