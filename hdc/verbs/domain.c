@@ -52,7 +52,7 @@ int ibv_dealloc_pd(struct ibv_pd *pd)
 	return error;
 }
 
-/* domain_refuse keeps a domain's queue pairs where they are from now on. */
+/* domain_refuse keeps a domain's queue pairs at home from now on. */
 void domain_refuse(struct ibv_pd *pd, enum reason reason)
 {
 	struct domain *domain = object_of(pd->context, pd);
@@ -102,6 +102,7 @@ bool region_add(struct domain *domain, const struct region *registered)
 		return false;
 	}
 	LIST_INSERT_HEAD(&domain->regions, region, entry);
+	unseen_add_key(domain, region->mr->rkey);
 	for (int i = 0; i < MAX_DEVICES; i++)
 		if (domain->twins[i].pd)
 			register_twin(domain, region, i);

@@ -16,8 +16,8 @@ static bool is_valid(const struct message *message)
 	bool has_mtu = offer->mtu >= IBV_MTU_256 && offer->mtu <= IBV_MTU_4096;
 
 	return message->version == WIRE_VERSION && message->nonce != 0 && state->question_count <= KEYS_PER_MESSAGE &&
-	       state->answer_count <= KEYS_PER_MESSAGE && offer->stage <= STAGE_FAILED &&
-	       (!offer->lane || offer->stage == STAGE_FAILED || has_mtu);
+	       state->answer_count <= KEYS_PER_MESSAGE && state->used.count <= KEYS_PER_MESSAGE &&
+	       offer->stage <= STAGE_FAILED && (!offer->lane || offer->stage == STAGE_FAILED || has_mtu);
 }
 
 void exchange_hear(struct qp *qp, const struct message *message)
@@ -42,6 +42,7 @@ void exchange_hear(struct qp *qp, const struct message *message)
 	if (message->serial < c->heard.serial)
 		return;
 	keys_learn(qp, message);
+	unseen_check_announced(qp, &message->state.used);
 	c->heard.serial = message->serial;
 	c->heard.state = message->state;
 }
@@ -55,7 +56,8 @@ static struct end_state describe(struct qp *qp)
 		/* A closed lane stays in the state, since the peer may still need the position that goes with it. */
 		.active = MAX(active_lane(qp), c->sent.state.active),
 		.broken = c->fault == FAULT_RETRIES || c->unborn, .home_mtu = c->attr.path_mtu,
-		.refuses = has_ended || (c->reason && !is_moving(qp)),
+		.refuses = has_ended || (c->reason && !is_moving(qp)), .needs_home = c->needs_home != PROTECTED,
+		.used = c->announced,
 	};
 
 	if (c->standby)

@@ -24,7 +24,7 @@ bool keys_to_local(const struct qp *qp, struct ibv_sge *list, int count)
 	return true;
 }
 
-/* keys_cover_log reports whether all the memory of the logged requests was registered through the library. */
+/* keys_cover_log reports whether all the memory of the logged requests is still registered. */
 bool keys_cover_log(const struct qp *qp)
 {
 	for (const struct log *log = qp->log; log < qp->log + 2; log++) {

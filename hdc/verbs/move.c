@@ -62,8 +62,10 @@ static void review_reasons(struct qp *qp)
 
 	if (c->heard.state.refuses && !peer_has_fenced(qp) && c->mode != MODE_FENCING)
 		c->proposed = 0;
-	if (!c->reason)
-		c->reason = qp->domain->reason;
+	if (!c->needs_home)
+		c->needs_home = qp->domain->reason;
+	if (!c->reason && is_home(qp) && !is_moving(qp))
+		c->reason = c->needs_home ?: c->heard.state.needs_home ? REASON_PEER : PROTECTED;
 	if (!c->reason && c->paired && c->heard.state.home_mtu != c->attr.path_mtu)
 		c->reason = REASON_MTU;
 	if (!c->reason && c->heard.state.refuses)
@@ -75,10 +77,10 @@ static void review_reasons(struct qp *qp)
 /* may_fence makes the checks that must pass before anything stops, since a lane's own retries may outlast a fault. */
 static bool may_fence(struct qp *qp)
 {
-	if (!qp->c.reason && !keys_cover_log(qp)) {
-		qp->c.reason = REASON_MEMORY;
-		qp_wake(qp);
-	}
+	if (!keys_cover_log(qp))
+		require_home(qp, REASON_MEMORY);
+	if (qp->c.needs_home && is_home(qp))
+		return false;
 	return !qp->c.reason && !has_ended(qp) && !log_is_ambiguous(&qp->log[SEND_QUEUE]);
 }
 
@@ -87,7 +89,7 @@ static bool wants_move(const struct qp *qp)
 	if (!standby_is_proven(qp) || qp->c.heard.state.resumed != active_lane(qp))
 		return false;
 	struct path active = active_path(qp);
-	return is_broken(qp) ||
+	return is_broken(qp) || must_return(qp) ||
 	       (SAME(qp->c.standby->offer.path, qp->c.link.current) && !SAME(active, qp->c.link.current));
 }
 
@@ -127,6 +129,7 @@ static void start_receiving(struct qp *qp)
 	c->failed_lanes = 0;
 	c->open_at = 0;
 	c->wants_keys = false;
+	c->is_held = false;
 	table_clear(&c->keys);
 	qp->log[RECEIVE_QUEUE].posted = qp->log[RECEIVE_QUEUE].head;
 	lane_activate(qp);
@@ -177,12 +180,12 @@ static uint64_t watch_fault(struct qp *qp, uint64_t now)
 	return NEVER;
 }
 
-/* watch_wait gives up on a peer that does not answer. */
+/* watch_wait gives up on a peer that does not answer, and on a lane that does not come. */
 static uint64_t watch_wait(struct qp *qp, uint64_t now)
 {
 	struct connection *c = &qp->c;
 
-	if (c->mode != MODE_FENCING && c->mode != MODE_FENCED && !c->wants_keys && !c->patch_unacked) {
+	if (c->mode != MODE_FENCING && c->mode != MODE_FENCED && !c->wants_keys && !c->patch_unacked && !c->is_held) {
 		c->waiting_since = 0;
 		return NEVER;
 	}

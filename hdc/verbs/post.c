@@ -1,12 +1,36 @@
 /* The program's posts. On lane 0 the provider gets each request unchanged. */
 #include "state.h"
 
+/* append_send and append_receive log a request, and note what it needs of a lane. They return what the log does. */
+static int append_send(struct qp *qp, const struct ibv_send_wr *wr)
+{
+	struct log *log = &qp->log[SEND_QUEUE];
+	int error = log_send(log, wr, qp->signal_all);
+
+	if (error)
+		return error;
+	const struct request *r = log_at(log, log->tail - 1);
+	unseen_check_local(qp, r);
+	unseen_note_remote(qp, r);
+	return 0;
+}
+
+static int append_receive(struct qp *qp, const struct ibv_recv_wr *wr)
+{
+	struct log *log = &qp->log[RECEIVE_QUEUE];
+	int error = log_receive(log, wr);
+
+	if (!error)
+		unseen_check_local(qp, log_at(log, log->tail - 1));
+	return error;
+}
+
 static void log_posted_sends(struct qp *qp, const struct ibv_send_wr *wr, const struct ibv_send_wr *end)
 {
 	for (; wr && wr != end && qp->c.mode == MODE_HOME; wr = wr->next) {
 		/* Some providers accept a request before RTS, when its packets cannot be numbered. */
 		bool can_log = !is_atomic(wr->opcode) && qp->c.attr.qp_state == IBV_QPS_RTS;
-		int error = can_log ? log_send(&qp->log[SEND_QUEUE], wr, qp->signal_all) : EINVAL;
+		int error = can_log ? append_send(qp, wr) : EINVAL;
 		if (error)
 			become_plain(qp, error == ENOMEM ? REASON_RESOURCES : REASON_OPERATION);
 		else
@@ -17,7 +41,7 @@ static void log_posted_sends(struct qp *qp, const struct ibv_send_wr *wr, const 
 static void log_posted_receives(struct qp *qp, const struct ibv_recv_wr *wr, const struct ibv_recv_wr *end)
 {
 	for (; wr && wr != end && qp->c.mode == MODE_HOME; wr = wr->next) {
-		if (log_receive(&qp->log[RECEIVE_QUEUE], wr))
+		if (append_receive(qp, wr))
 			become_plain(qp, REASON_RESOURCES);
 		else
 			qp->log[RECEIVE_QUEUE].posted++;
@@ -30,7 +54,7 @@ static int queue_sends(struct qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr
 
 	for (; wr && !error; wr = wr->next) {
 		bool is_valid = qp->c.attr.qp_state != IBV_QPS_RTR && (uint32_t)wr->num_sge <= qp->cap.max_send_sge;
-		error = is_valid ? log_send(&qp->log[SEND_QUEUE], wr, qp->signal_all) : EINVAL;
+		error = is_valid ? append_send(qp, wr) : EINVAL;
 		if (error)
 			*bad = wr;
 	}
@@ -44,7 +68,7 @@ static int queue_receives(struct qp *qp, struct ibv_recv_wr *wr, struct ibv_recv
 
 	for (; wr && !error; wr = wr->next) {
 		bool is_valid = (uint32_t)wr->num_sge <= qp->cap.max_recv_sge;
-		error = is_valid ? log_receive(&qp->log[RECEIVE_QUEUE], wr) : EINVAL;
+		error = is_valid ? append_receive(qp, wr) : EINVAL;
 		if (error)
 			*bad = wr;
 	}

@@ -140,6 +140,7 @@ void qp_disconnect(struct qp *qp)
 	}
 	table_remove(&library.claims, qp->c.id);
 	table_clear(&qp->c.keys);
+	table_clear(&qp->c.used_keys);
 	qp->c = (struct connection){ 0 };
 	unlock_data(qp->context);
 }

@@ -1,6 +1,21 @@
 /* Posting logged requests on one of the library's lanes, in order. Every caller holds the data lock. */
 #include "state.h"
 
+/* hold makes a request wait for another lane, and starts the deadline. It returns false, for "not posted". */
+static bool hold(struct qp *qp)
+{
+	if (!qp->c.is_held)
+		qp_wake(qp);
+	qp->c.is_held = true;
+	return false;
+}
+
+static bool hold_for_home(struct qp *qp, enum reason reason)
+{
+	require_home(qp, reason);
+	return hold(qp);
+}
+
 static bool replay_receive(struct qp *qp, struct lane *lane)
 {
 	struct log *log = &qp->log[RECEIVE_QUEUE];
@@ -10,7 +25,9 @@ static bool replay_receive(struct qp *qp, struct lane *lane)
 	if (log->posted == log->tail || log->posted - log->head >= qp->cap.max_recv_wr)
 		return false;
 	wr.num_sge = request_remainder(log_at(log, log->posted), list);
-	if (!keys_to_local(qp, list, wr.num_sge) || lane->ops->post_recv(lane->qp, &wr, &bad)) {
+	if (!keys_to_local(qp, list, wr.num_sge))
+		return hold_for_home(qp, REASON_MEMORY);
+	if (lane->ops->post_recv(lane->qp, &wr, &bad)) {
 		note_fault(qp, IBV_WC_LOC_PROT_ERR, RECEIVE_QUEUE);
 		return false;
 	}
@@ -18,7 +35,7 @@ static bool replay_receive(struct qp *qp, struct lane *lane)
 	return true;
 }
 
-/* address_remote fills in a request's target. It returns false if the request must wait, or has failed. */
+/* address_remote fills in a request's target. It returns false if the request must wait. */
 static bool address_remote(struct qp *qp, const struct request *r, struct ibv_send_wr *wr)
 {
 	uint32_t key;
@@ -30,8 +47,7 @@ static bool address_remote(struct qp *qp, const struct request *r, struct ibv_se
 		qp->c.wants_keys = true;
 		return false;
 	case KEY_INVALID:
-		note_fault(qp, IBV_WC_REM_ACCESS_ERR, SEND_QUEUE);
-		return false;
+		return hold_for_home(qp, REASON_MEMORY);
 	case KEY_FOUND:
 		break;
 	}
@@ -44,10 +60,8 @@ static bool address_remote(struct qp *qp, const struct request *r, struct ibv_se
 /* An atomic runs only between the two home devices, because two devices' atomics do not exclude each other. */
 static bool address_atomic(struct qp *qp, const struct request *r, struct ibv_send_wr *wr)
 {
-	if (!qp->c.active->offer.home_keys || !qp->c.active->peer_home_keys) {
-		note_fault(qp, IBV_WC_LOC_QP_OP_ERR, SEND_QUEUE);
-		return false;
-	}
+	if (!is_home(qp))
+		return hold_for_home(qp, REASON_OPERATION);
 	if (!qp->c.reason) {
 		qp->c.reason = REASON_OPERATION;
 		qp_wake(qp);
@@ -85,8 +99,9 @@ static bool replay_send(struct qp *qp, struct lane *lane)
 		return false;
 	if (r->placed && qp->c.patch_unacked)
 		return false;
-	bool has_keys = r->flags & IBV_SEND_INLINE || keys_to_local(qp, list, wr.num_sge);
-	if (!has_keys || lane->ops->post_send(lane->qp, &wr, &bad)) {
+	if (!(r->flags & IBV_SEND_INLINE) && !keys_to_local(qp, list, wr.num_sge))
+		return hold_for_home(qp, REASON_MEMORY);
+	if (lane->ops->post_send(lane->qp, &wr, &bad)) {
 		note_fault(qp, IBV_WC_LOC_PROT_ERR, SEND_QUEUE);
 		return false;
 	}

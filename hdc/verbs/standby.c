@@ -17,6 +17,12 @@ bool is_broken(const struct qp *qp)
 	return qp->c.fault == FAULT_RETRIES || qp->c.unborn || (peer->broken && peer->active == active_lane(qp));
 }
 
+/* must_return reports whether the queue pair is away from home, and either end needs it there. */
+bool must_return(const struct qp *qp)
+{
+	return (qp->c.needs_home || qp->c.heard.state.needs_home) && !is_home(qp);
+}
+
 bool standby_is_proven(const struct qp *qp)
 {
 	const struct offer *peer = &qp->c.heard.state.standby;
@@ -33,6 +39,8 @@ static struct path wanted_path(const struct qp *qp)
 	struct path active = active_path(qp);
 	bool prefers_current = IS_SET(link->current) && !SAME(link->current, active);
 
+	if (must_return(qp))
+		return qp->c.claim.home;
 	if (is_broken(qp) && !IS_SET(link->standby))
 		return link->current;
 	if (is_broken(qp) && qp->c.failed_lanes % 2 == 1)

@@ -25,6 +25,8 @@
 /* Past these limits an object is the program's alone, and unprotected. */
 enum { MAX_CONTEXTS = 256, MAX_DEVICES = 32, MAX_PORTS = 64, MAX_SGE = 64, MAX_DEPTH = 1 << 16 };
 
+enum { KEY_FILTER_BITS = 19 };
+
 /* Times are in microseconds. */
 #define MILLISECOND 1000ull
 #define SECOND (1000 * MILLISECOND)
@@ -87,6 +89,7 @@ struct domain {
 	enum reason reason; /* why no queue pair of the domain may move */
 	uint32_t key_epoch;
 	struct table retired_keys;
+	uint8_t seen_keys[(1 << KEY_FILTER_BITS) / 8]; /* a bit for the hash of each remote key that a region has had */
 };
 
 /* A ring is a growing queue of completions. */
@@ -141,7 +144,9 @@ enum queue { SEND_QUEUE, RECEIVE_QUEUE };
 /* A connection is the part of a queue pair that begins again when the program resets it. */
 struct connection {
 	enum mode mode;
-	enum reason reason; /* why the queue pair will never move */
+	enum reason reason;     /* why the queue pair will never move */
+	enum reason needs_home; /* why it must return to the program's own devices, and then stay */
+	bool is_held;           /* a request waits for another lane */
 	struct ibv_qp_attr attr;
 	bool unborn;
 	struct ring withheld[2]; /* lane 0's errors, by CQ, which the program gets unless the queue pair moves */
@@ -167,6 +172,9 @@ struct connection {
 
 	struct table keys; /* the peer's twin keys on the active lane */
 	bool wants_keys, told_keys;
+	struct table used_keys; /* the peer's keys that have been in either list below */
+	struct key_list unannounced, announced;
+	uint64_t announce_at;
 
 	struct message sent, heard;
 	bool paired, owes_ack;
@@ -212,6 +220,12 @@ static inline uint32_t mtu_bytes(enum ibv_mtu mtu) { return 128u << mtu; }
 static inline uint32_t active_lane(const struct qp *qp) { return qp->c.active ? qp->c.active->offer.lane : 0; }
 static inline bool is_direct(const struct qp *qp) { return qp->c.mode == MODE_HOME || qp->c.mode == MODE_PLAIN; }
 
+/* is_home reports whether the active lane joins the two devices that the programs opened. */
+static inline bool is_home(const struct qp *qp)
+{
+	return !qp->c.active || (qp->c.active->offer.home_keys && qp->c.active->peer_home_keys);
+}
+
 /* lock.c */
 void lock_control(void);
 void unlock_control(void);
@@ -249,6 +263,14 @@ void keys_describe(struct qp *qp, struct end_state *state);
 void keys_learn(struct qp *qp, const struct message *message);
 void key_retire(struct domain *domain, uint32_t key);
 bool key_is_cached(struct domain *domain, uint32_t key);
+
+/* unseen.c */
+void require_home(struct qp *qp, enum reason reason);
+void unseen_add_key(struct domain *domain, uint32_t key);
+void unseen_check_local(struct qp *qp, const struct request *r);
+void unseen_note_remote(struct qp *qp, const struct request *r);
+uint64_t unseen_announce(struct qp *qp, uint64_t now);
+void unseen_check_announced(struct qp *qp, const struct key_list *used);
 
 /* ring.c */
 void ring_push(struct ring *ring, const struct ibv_wc *wc);
@@ -319,6 +341,7 @@ uint64_t standby_step(struct qp *qp, uint64_t now);
 bool standby_is_proven(const struct qp *qp);
 struct path active_path(const struct qp *qp);
 bool is_broken(const struct qp *qp);
+bool must_return(const struct qp *qp);
 
 /* move.c */
 uint64_t move_step(struct qp *qp, uint64_t now);

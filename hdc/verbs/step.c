@@ -43,6 +43,10 @@ static enum reason reason_now(const struct qp *qp)
 {
 	if (qp->c.reason)
 		return qp->c.reason;
+	if (qp->c.needs_home)
+		return qp->c.needs_home;
+	if (qp->c.heard.state.needs_home)
+		return REASON_PEER;
 	if (!qp->c.paired)
 		return REASON_UNPAIRED;
 	if (standby_is_proven(qp) || is_moving(qp))
@@ -97,8 +101,9 @@ static uint64_t step(struct qp *qp, uint64_t now)
 	if (!tell_daemon(qp))
 		due = MIN(due, now + SEND_RETRY);
 	if (qp->c.claimed && !qp->c.is_loopback) {
+		uint64_t announce_at = unseen_announce(qp, now);
 		uint64_t repeat_at = exchange_tell(qp, now);
-		due = MIN(due, repeat_at);
+		due = MIN(due, MIN(announce_at, repeat_at));
 	}
 	return due;
 }

@@ -55,6 +55,10 @@ struct key_answer {
 	uint32_t key, twin, found;
 };
 
+struct key_list {
+	uint32_t count, keys[KEYS_PER_MESSAGE];
+};
+
 /* An end's state is sent whole, so a message may be lost or repeated. */
 struct end_state {
 	struct offer standby;
@@ -65,11 +69,13 @@ struct end_state {
 	uint32_t proposed; /* the lane that the leader asks to move to, or 0 */
 	uint32_t broken;   /* 1 if the active lane has run out of retries */
 	uint32_t refuses;  /* 1 if this end will never move again */
+	uint32_t needs_home; /* 1 if only the program's own devices can serve this end */
 	uint32_t home_mtu;
 	uint32_t key_epoch, seen_key_epoch;
 	uint32_t question_count, answer_count, answer_lane, spare;
 	uint32_t questions[KEYS_PER_MESSAGE];
 	struct key_answer answers[KEYS_PER_MESSAGE];
+	struct key_list used; /* some of the peer's keys, which this end's requests have named */
 };
 
 struct message {
@@ -129,4 +135,4 @@ struct frame {
 	};
 };
 
-static_assert(sizeof(struct message) == 312 && sizeof(struct frame) == 384, "the sizes are fixed");
+static_assert(sizeof(struct message) == 352 && sizeof(struct frame) == 384, "the sizes are fixed");

@@ -87,6 +87,7 @@ var bugs = []bug{
 	{"no event is raised", "cq.c", "doorbell_ring(cq);", "", "unseen"},
 	{"the CQ is not enlarged", "cq.c", "cq->real->cqe >= needed", "needed", ""},
 	{"only the home device is flushed", "lane.c", "twin->unflushed = true;", "", ""},
+	{"remote keys are not announced", "post.c", "unseen_note_remote(qp, r);", "", ""},
 	{"an atomic is logged like a write", "post.c", "!is_atomic(wr->opcode) && ", "", ""},
 }
 

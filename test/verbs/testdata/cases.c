@@ -140,10 +140,19 @@ static void an_atomic_keeps_it_at_home(void)
 	CHECK(run(IBV_WR_RDMA_WRITE) == IBV_WC_RETRY_EXC_ERR);
 }
 
-static void an_atomic_fails_on_a_backup(void)
+static void an_atomic_brings_it_home(void)
 {
 	drain_to(1);
-	CHECK(run(IBV_WR_ATOMIC_FETCH_AND_ADD) == IBV_WC_LOC_QP_OP_ERR && b->memory[0] == 0);
+	CHECK(run(IBV_WR_ATOMIC_FETCH_AND_ADD) == IBV_WC_SUCCESS && b->memory[0] == 1);
+	sim_run(SECOND);
+	CHECK(sim.moves == 2 && sim.reports[0].reason == REASON_OPERATION && sim.reports[1].reason == REASON_PEER);
+}
+
+static void an_atomic_fails_while_home_is_dead(void)
+{
+	drain_to(1);
+	sim_cut(0, true);
+	CHECK(run(IBV_WR_ATOMIC_FETCH_AND_ADD) == IBV_WC_RETRY_EXC_ERR && b->memory[0] == 0);
 	CHECK(state_of(a->qp) == IBV_QPS_ERR);
 }
 
@@ -155,6 +164,49 @@ static void an_atomic_runs_after_a_failback(void)
 	drain_to(1);
 	CHECK(sim.moves == 2 && sim.reports[0].reason == REASON_OPERATION);
 	CHECK(run(IBV_WR_RDMA_WRITE) == IBV_WC_SUCCESS);
+}
+
+/* write_unseen writes from one end to the other, with memory at the owner's end that the library has not seen. */
+static void write_unseen(struct end *from, struct end *owner)
+{
+	struct end *to = from == a ? b : a;
+	struct ibv_mr *mr = real.reg_mr_iova2(owner->host.pd, owner->memory, SIZE, (uintptr_t)owner->memory, ALL_ACCESS);
+
+	memset(from->memory, 1 + to->memory[0], SIZE);
+	post(from->qp, from == owner ? mr : from->mr, IBV_WR_RDMA_WRITE, (uintptr_t)to->memory,
+	     (to == owner ? mr : to->mr)->rkey, IBV_SEND_SIGNALED);
+	CHECK(await(from) == IBV_WC_SUCCESS && memcmp(a->memory, b->memory, SIZE) == 0);
+	sim_run(100 * MILLISECOND);
+	CHECK(real.dereg_mr(mr) == 0);
+}
+
+static void start_again(void)
+{
+	tear_down();
+	sim_start(sim.seed + 1);
+	set_up();
+}
+
+static void unseen_memory_keeps_it_at_home(void)
+{
+	for (int i = 0; i < 4; i++, start_again()) {
+		int owner = i / 2;
+		write_unseen(&ends[i % 2], &ends[owner]);
+		CHECK(sim.reports[owner].reason == REASON_MEMORY && sim.reports[!owner].reason == REASON_PEER);
+		drain_to(1);
+		write_unseen(&ends[i % 2], &ends[owner]);
+		CHECK(sim.moves == 0);
+	}
+}
+
+static void unseen_memory_brings_it_home(void)
+{
+	for (int i = 0; i < 4; i++, start_again()) {
+		drain_to(1);
+		write_unseen(&ends[i % 2], &ends[i / 2]);
+		sim_run(SECOND);
+		CHECK(sim.moves == 2 && sim.reports[0].reason != PROTECTED && sim.reports[1].reason != PROTECTED);
+	}
 }
 
 static void an_access_error_is_the_programs(void)
@@ -319,7 +371,9 @@ int main(int argc, char **argv)
 		void (*run)(void);
 	} cases[] = {
 		CASE(traffic_follows_the_link), CASE(failback_never_gives_up), CASE(an_atomic_keeps_it_at_home),
-		CASE(an_atomic_fails_on_a_backup), CASE(an_atomic_runs_after_a_failback),
+		CASE(an_atomic_brings_it_home), CASE(an_atomic_fails_while_home_is_dead),
+		CASE(an_atomic_runs_after_a_failback), CASE(unseen_memory_keeps_it_at_home),
+		CASE(unseen_memory_brings_it_home),
 		CASE(an_access_error_is_the_programs), CASE(an_access_error_on_a_backup_is_too),
 		CASE(a_deregistered_key_is_refused_on_a_backup), CASE(a_cached_key_is_not_reused),
 		CASE(the_program_can_flush_and_reuse_it), CASE(a_fence_does_not_overrun_the_cq),
