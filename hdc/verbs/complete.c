@@ -52,9 +52,54 @@ static void retire_at_home(struct qp *qp, const struct ibv_wc *wc)
 	}
 }
 
+/*
+ * may_mistake_send reports whether the flush of a send with some wr_id would look like that of an SRQ's receive.
+ * An error completion has no valid opcode.
+ */
+bool may_mistake_send(const struct qp *qp, uint64_t wr_id)
+{
+	return qp->srq && qp->cq[SEND_QUEUE] == qp->cq[RECEIVE_QUEUE] && srq_has(qp->srq, wr_id);
+}
+
+static bool is_shared_receive(const struct qp *qp, const struct cq *cq, const struct ibv_wc *wc)
+{
+	const struct log *sends = &qp->log[SEND_QUEUE];
+
+	if (wc->status == IBV_WC_SUCCESS)
+		return wc->opcode & IBV_WC_RECV;
+	if (!may_mistake_send(qp, wc->wr_id))
+		return cq != qp->cq[SEND_QUEUE];
+	for (uint64_t i = sends->head; i < sends->tail && !qp->c.active; i++)
+		if (log_at(sends, i)->wr_id == wc->wr_id)
+			return false;
+	return true;
+}
+
+/* A receive returns to the SRQ if a fence has flushed it, or if the fence did not count it. The peer sends again. */
+static bool complete_shared_receive(struct qp *qp, const struct ibv_wc *wc)
+{
+	bool has_ended = qp->c.mode == MODE_PLAIN || qp->c.mode == MODE_FAILED;
+
+	if (wc->status == IBV_WC_SUCCESS && !qp->c.active && qp->c.mode != MODE_FAILED) {
+		srq_forget(qp->srq, wc->wr_id);
+		log_count_receive(&qp->log[RECEIVE_QUEUE]);
+		return true;
+	}
+	if (wc->status != IBV_WC_SUCCESS && !qp->c.active && !has_ended)
+		note_fault(qp, wc->status, RECEIVE_QUEUE);
+	if (wc->status != IBV_WC_SUCCESS && (wc->status != IBV_WC_WR_FLUSH_ERR || has_ended))
+		return true;
+	if (srq_post_again(qp->srq, wc->wr_id))
+		return false;
+	note_fault(qp, IBV_WC_GENERAL_ERR, RECEIVE_QUEUE);
+	return wc->status != IBV_WC_SUCCESS;
+}
+
 /* complete_at_home takes a completion of lane 0, and reports whether the program gets it as it is. */
 bool complete_at_home(struct qp *qp, const struct cq *cq, const struct ibv_wc *wc)
 {
+	if (qp->srq && is_shared_receive(qp, cq, wc))
+		return complete_shared_receive(qp, wc);
 	if (qp->c.mode == MODE_PLAIN)
 		return true;
 	if (qp->c.active || qp->c.mode == MODE_FAILED)
@@ -117,17 +162,23 @@ void complete_with_errors(struct qp *qp, enum queue queue, enum ibv_wc_status fi
 	log->posted = log->head;
 }
 
-static void complete_receive(struct qp *qp, struct ibv_wc *wc)
+static void complete_receive(struct lane *lane, struct ibv_wc *wc)
 {
+	struct qp *qp = lane->owner;
 	const struct patch *patch = &qp->c.heard.state.patch;
 	struct log *log = &qp->log[RECEIVE_QUEUE];
 
 	if (patch->length && patch->receive == log->head)
 		wc->byte_len = patch->length;
-	wc->wr_id = log_at(log, log->head++)->wr_id;
 	wc->qp_num = qp->real->qp_num;
 	wc->src_qp = qp->c.claim.remote_qp_num;
-	cq_deliver(qp->cq[RECEIVE_QUEUE], wc);
+	if (qp->srq) {
+		log_count_receive(log);
+		inbox_receive(lane->inbox, wc);
+	} else {
+		wc->wr_id = log_at(log, log->head++)->wr_id;
+		cq_deliver(qp->cq[RECEIVE_QUEUE], wc);
+	}
 }
 
 /* complete_sends completes the requests before an index, and frees their slots on the lane. */
@@ -178,6 +229,6 @@ void complete_on_lane(struct lane *lane, struct ibv_wc *wc)
 		if (queue == SEND_QUEUE)
 			complete_sends(lane, index + 1);
 		else
-			complete_receive(qp, wc);
+			complete_receive(lane, wc);
 	}
 }

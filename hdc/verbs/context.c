@@ -96,6 +96,7 @@ static void take_over(struct context *context, struct ibv_context *real_context)
 	context->ops = real_context->ops;
 	real_context->ops.post_send = post_send;
 	real_context->ops.post_recv = post_receive;
+	real_context->ops.post_srq_recv = srq_post;
 	real_context->ops.poll_cq = cq_poll;
 	real_context->ops.req_notify_cq = cq_arm;
 	if (real_context->ops.alloc_mw)

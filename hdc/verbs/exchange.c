@@ -57,7 +57,7 @@ static struct end_state describe(struct qp *qp)
 		.active = MAX(active_lane(qp), c->sent.state.active),
 		.broken = c->fault == FAULT_RETRIES || c->unborn, .home_mtu = c->attr.path_mtu,
 		.refuses = has_ended || (c->reason && !is_moving(qp)), .needs_home = c->needs_home != PROTECTED,
-		.used = c->announced,
+		.used = c->announced, .longest_send = c->longest_send,
 	};
 
 	if (c->standby)

@@ -7,6 +7,8 @@
  */
 #include "state.h"
 
+#define SETTLING_TIME (2 * MILLISECOND)
+
 const char fence_marker[2];
 
 static struct ibv_qp *old_qp(const struct qp *qp)
@@ -36,6 +38,7 @@ bool fence_begin(struct qp *qp)
 		qp->c.marker_posted[i] = false;
 		qp->c.marker_seen[i] = false;
 	}
+	qp->c.settled_at = 0;
 	qp->c.mode = MODE_FENCING;
 	fence_stop(qp);
 	return true;
@@ -101,12 +104,31 @@ static bool read_position(struct qp *qp)
 	return error == 0;
 }
 
-/* fence_advance reports whether the lane has stopped. qp->c.position is then set. */
-bool fence_advance(struct qp *qp)
+/* A queue pair with an SRQ takes no receive marker, so its position must be the same in two readings, some time apart. */
+static bool has_settled(struct qp *qp, uint64_t now)
 {
+	struct connection *c = &qp->c;
+	struct position before = c->position;
+
+	/* The time counts from the round after the first reading, since this round may have begun long before it. */
+	if (c->settled_at == NEVER)
+		c->settled_at = now + SETTLING_TIME;
+	if (now < c->settled_at || !read_position(qp))
+		return false;
+	if (c->settled_at && SAME(before, c->position))
+		return true;
+	c->settled_at = NEVER;
+	return false;
+}
+
+/* fence_advance reports whether the lane has stopped. qp->c.position is then set. */
+bool fence_advance(struct qp *qp, uint64_t now)
+{
+	bool uses_srq = qp->srq && !qp->c.active;
+
 	fence_drain(qp);
-	if (!has_flushed(qp, SEND_QUEUE) || !has_flushed(qp, RECEIVE_QUEUE) || qp->c.fault == FAULT_FATAL)
+	if (!has_flushed(qp, SEND_QUEUE) || (!uses_srq && !has_flushed(qp, RECEIVE_QUEUE)) || qp->c.fault == FAULT_FATAL)
 		return false;
 	fence_release(qp);
-	return read_position(qp);
+	return uses_srq ? has_settled(qp, now) : read_position(qp);
 }

@@ -40,6 +40,8 @@ void give_up(struct qp *qp, enum ibv_wc_status status)
 	fence_drain(qp); /* for the messages that the lane acknowledged before it stopped */
 	lane_close(qp, &qp->c.active);
 	real_set_error(qp->real);
+	if (qp->c.forwarder)
+		forwarder_stop(qp);
 	fence_release(qp);
 	qp->c.mode = MODE_FAILED;
 	qp->c.reason = REASON_ERROR;

@@ -19,6 +19,8 @@ static void lane_free(struct lane *lane)
 		real.destroy_cq(lane->cq);
 	if (lane->proof_mr)
 		real.dereg_mr(lane->proof_mr);
+	if (lane->inbox)
+		inbox_close(lane);
 	free(lane->proof);
 	free(lane);
 }
@@ -34,7 +36,7 @@ static bool create_objects(struct lane *lane, struct adapter *adapter, struct ib
 		return false;
 	lane->proof_mr =
 		real.reg_mr_iova2(pd, lane->proof, 2 * MAX_MTU, (uintptr_t)lane->proof, IBV_ACCESS_LOCAL_WRITE);
-	lane->cq = real.create_cq(adapter->context, depth, lane, adapter->channel, 0);
+	lane->cq = real.create_cq(adapter->context, depth, qp, adapter->channel, 0);
 	if (!lane->proof_mr || !lane->cq)
 		return false;
 	struct ibv_qp_init_attr init = {
@@ -89,6 +91,8 @@ static bool build(struct lane *lane)
 	for (int i = 0; i < 2; i++)
 		if (!cq_make_room(qp->cq[i], &qp->cap) || !doorbell_open(qp->cq[i], qp->c.attr.port_num))
 			return false;
+	if (qp->srq && !inbox_open(lane, pd))
+		return false;
 	return create_objects(lane, adapter, pd) && make_offer(lane) && await_proof(lane);
 }
 
@@ -122,6 +126,11 @@ static bool connect_to(struct lane *lane, const struct offer *peer)
 	library.builds_left--;
 	lane->offer.mtu = MIN(lane->offer.mtu, peer->mtu);
 	lane->peer_home_keys = peer->home_keys;
+	lane->peer_room = peer->room;
+	if (lane->peer_room)
+		attr.rnr_retry = ENDLESS_RNR_RETRIES;
+	if (lane->inbox)
+		attr.min_rnr_timer = INBOX_RNR_TIMER;
 	attr.path_mtu = lane->offer.mtu;
 	attr.dest_qp_num = peer->qp_num;
 	attr.rq_psn = peer->psn;
@@ -195,6 +204,8 @@ void lane_activate(struct qp *qp)
 	if (old && old->device >= 0)
 		qp->domain->twins[old->device].receivers--;
 	lane_arm(lane);
+	if (qp->c.forwarder)
+		forwarder_arm(qp);
 	replay(qp);
 	lane_close(qp, &old);
 }
@@ -218,6 +229,8 @@ void lane_drain(struct lane *lane)
 		return;
 	if (taken < 0)
 		note_fault(lane->owner, IBV_WC_GENERAL_ERR, SEND_QUEUE);
+	if (lane->inbox)
+		forwarder_step(lane->owner);
 	replay(lane->owner);
 }
 
@@ -240,35 +253,45 @@ void lane_close(struct qp *qp, struct lane **pointer)
 	lock_data(qp->context);
 }
 
-static void take_event(struct lane *lane)
+/* The active lane needs the worker while the program waits for an event, requests wait for slots, or it has an inbox. */
+static bool needs_worker(const struct qp *qp)
 {
-	struct qp *qp = lane->owner;
+	const struct log *sends = &qp->log[SEND_QUEUE];
+
+	return qp->cq[SEND_QUEUE]->armed || qp->cq[RECEIVE_QUEUE]->armed || sends->posted < sends->tail || qp->srq;
+}
+
+static void take_event(struct qp *qp, const struct ibv_cq *cq)
+{
+	struct lane *active = qp->c.active;
 
 	lock_data(qp->context);
-	if (lane != qp->c.active) {
+	if (qp->c.standby && cq == qp->c.standby->cq) {
 		qp->due = 0;
-	} else {
-		/* The lane stays armed while the program waits for an event, or while requests wait for slots. */
-		const struct log *sends = &qp->log[SEND_QUEUE];
-		if (qp->cq[SEND_QUEUE]->armed || qp->cq[RECEIVE_QUEUE]->armed || sends->posted < sends->tail)
-			lane_arm(lane);
-		lane_drain(lane);
+	} else if (active && cq == active->cq) {
+		if (needs_worker(qp))
+			lane_arm(active);
+		lane_drain(active);
+	} else if (qp->c.forwarder) {
+		forwarder_arm(qp);
+		forwarder_step(qp);
+		replay(qp);
 	}
 	unlock_data(qp->context);
 }
 
-/* lanes_take_events serves the lanes whose CQs have raised an event. The caller holds only the control lock. */
+/* lanes_take_events serves the library's CQs that have raised an event. The caller holds only the control lock. */
 void lanes_take_events(void)
 {
 	const int most = 256; /* so that a busy lane cannot keep the worker from a move */
 	struct adapter *adapter;
 	struct ibv_cq *cq;
-	void *lane;
+	void *qp;
 
 	LIST_FOREACH(adapter, &library.adapters, entry) {
-		for (int i = 0; i < most && real.get_cq_event(adapter->channel, &cq, &lane) == 0; i++) {
+		for (int i = 0; i < most && real.get_cq_event(adapter->channel, &cq, &qp) == 0; i++) {
 			real.ack_cq_events(cq, 1);
-			take_event(lane);
+			take_event(qp, cq);
 		}
 	}
 }

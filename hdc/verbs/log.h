@@ -64,6 +64,14 @@ static inline bool is_atomic(enum ibv_wr_opcode opcode)
 int log_send(struct log *log, const struct ibv_send_wr *wr, bool signal_all);
 int log_receive(struct log *log, const struct ibv_recv_wr *wr);
 
+/* log_count_receive counts a completed receive of a shared receive queue, which has no entry in the log. */
+static inline void log_count_receive(struct log *log)
+{
+	log->head++;
+	log->posted++;
+	log->tail++;
+}
+
 /* log_start begins the numbering of packets on a new lane. */
 void log_start(struct log *log, uint32_t psn, uint32_t mtu);
 /* log_mark_posted numbers the packets of the request at log->posted, and passes that request. */

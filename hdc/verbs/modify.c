@@ -110,7 +110,7 @@ static int modify_lanes(struct qp *qp, struct ibv_qp_attr *attr, int mask)
 {
 	struct lane *lanes[] = { qp->c.active, qp->c.standby };
 
-	mask &= IBV_QP_ACCESS_FLAGS | IBV_QP_MIN_RNR_TIMER;
+	mask &= IBV_QP_ACCESS_FLAGS | (qp->srq ? 0 : IBV_QP_MIN_RNR_TIMER);
 	for (int i = 0; i < 2 && mask; i++) {
 		if (!lanes[i])
 			continue;

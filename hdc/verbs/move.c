@@ -64,6 +64,8 @@ static void review_reasons(struct qp *qp)
 		c->proposed = 0;
 	if (!c->needs_home)
 		c->needs_home = qp->domain->reason;
+	if (!c->needs_home && !c->active && !is_moving(qp) && qp->srq && qp->srq->is_ambiguous)
+		c->needs_home = REASON_SHARED;
 	if (!c->reason && is_home(qp) && !is_moving(qp))
 		c->reason = c->needs_home ?: c->heard.state.needs_home ? REASON_PEER : PROTECTED;
 	if (!c->reason && c->paired && c->heard.state.home_mtu != c->attr.path_mtu)
@@ -74,11 +76,23 @@ static void review_reasons(struct qp *qp)
 		become_plain(qp, c->reason);
 }
 
+static bool may_mistake_log(const struct qp *qp)
+{
+	const struct log *sends = &qp->log[SEND_QUEUE];
+
+	for (uint64_t i = sends->head; i < sends->tail; i++)
+		if (may_mistake_send(qp, log_at(sends, i)->wr_id))
+			return true;
+	return false;
+}
+
 /* may_fence makes the checks that must pass before anything stops, since a lane's own retries may outlast a fault. */
 static bool may_fence(struct qp *qp)
 {
 	if (!keys_cover_log(qp))
 		require_home(qp, REASON_MEMORY);
+	if (!qp->c.active && may_mistake_log(qp))
+		require_home(qp, REASON_SHARED);
 	if (qp->c.needs_home && is_home(qp))
 		return false;
 	return !qp->c.reason && !has_ended(qp) && !log_is_ambiguous(&qp->log[SEND_QUEUE]);
@@ -89,7 +103,7 @@ static bool wants_move(const struct qp *qp)
 	if (!standby_is_proven(qp) || qp->c.heard.state.resumed != active_lane(qp))
 		return false;
 	struct path active = active_path(qp);
-	return is_broken(qp) || must_return(qp) ||
+	return is_broken(qp) || must_return(qp) || is_outgrown(qp, qp->c.active) ||
 	       (SAME(qp->c.standby->offer.path, qp->c.link.current) && !SAME(active, qp->c.link.current));
 }
 
@@ -98,7 +112,8 @@ static uint64_t prepare(struct qp *qp, uint64_t now)
 {
 	struct connection *c = &qp->c;
 
-	if (!c->paired || c->reason)
+	/* A program that fills its SRQ through mlx5dv posts its sends that way too, and the library sees neither. */
+	if (!c->paired || c->reason || (qp->srq && !qp->srq->is_fed))
 		return NEVER;
 	if (!home_is_trusted(qp, now))
 		return now + RECHECK;
@@ -210,7 +225,7 @@ static uint64_t advance(struct qp *qp, uint64_t now)
 	if (peer_has_fenced(qp) && c->mode != MODE_FENCING && !fence_begin(qp))
 		return now + FENCE_POLL;
 	if (c->mode == MODE_FENCING) {
-		if (!fence_advance(qp))
+		if (!fence_advance(qp, now))
 			return now + FENCE_POLL;
 		start_receiving(qp);
 	}
@@ -219,6 +234,18 @@ static uint64_t advance(struct qp *qp, uint64_t now)
 	if (c->active)
 		lane_drain(c->active);
 	return due;
+}
+
+/* A queue pair that stays on lane 0 keeps its forwarder only to raise the event that the program has missed. */
+static void review_forwarder(struct qp *qp)
+{
+	inboxes_sweep(qp);
+	if (qp->c.mode != MODE_PLAIN || qp->c.standby)
+		return;
+	if (qp->c.hid_last_wqe)
+		forwarder_stop(qp);
+	else
+		forwarder_close(qp);
 }
 
 /* move_step does what a queue pair's state calls for, and returns when it next needs to run. */
@@ -237,5 +264,7 @@ uint64_t move_step(struct qp *qp, uint64_t now)
 		qp->c.proposed = 0;
 	if (qp->c.reason && !is_moving(qp))
 		lane_close(qp, &qp->c.standby);
+	if (qp->c.forwarder)
+		review_forwarder(qp);
 	return MIN(due[0], MIN(due[1], due[2]));
 }

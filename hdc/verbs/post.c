@@ -1,6 +1,15 @@
 /* The program's posts. On lane 0 the provider gets each request unchanged. */
 #include "state.h"
 
+/* The peer may need a larger inbox. Rounding up keeps such changes few. */
+static void note_longer_send(struct qp *qp, uint32_t length)
+{
+	qp->c.longest_send = 1;
+	while (qp->c.longest_send < length)
+		qp->c.longest_send *= 2;
+	qp_wake(qp);
+}
+
 /* append_send and append_receive log a request, and note what it needs of a lane. They return what the log does. */
 static int append_send(struct qp *qp, const struct ibv_send_wr *wr)
 {
@@ -12,6 +21,10 @@ static int append_send(struct qp *qp, const struct ibv_send_wr *wr)
 	const struct request *r = log_at(log, log->tail - 1);
 	unseen_check_local(qp, r);
 	unseen_note_remote(qp, r);
+	if (is_send(r) && r->length > qp->c.longest_send)
+		note_longer_send(qp, r->length);
+	if (qp->c.mode == MODE_HOME && may_mistake_send(qp, r->wr_id))
+		require_home(qp, REASON_SHARED);
 	return 0;
 }
 
@@ -117,7 +130,9 @@ int post_receive(struct ibv_qp *real_qp, struct ibv_recv_wr *wr, struct ibv_recv
 
 	lock_data(context);
 	struct qp *qp = table_get(&context->objects, (uintptr_t)real_qp);
-	if (qp && !is_direct(qp)) {
+	if (qp && qp->srq) {
+		error = EINVAL;
+	} else if (qp && !is_direct(qp)) {
 		error = queue_receives(qp, wr, &refused);
 	} else if (qp && is_held_full(qp, RECEIVE_QUEUE)) {
 		error = ENOMEM;

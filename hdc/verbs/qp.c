@@ -12,18 +12,23 @@ static bool is_movable(struct ibv_pd *pd, const struct ibv_qp_init_attr *init)
 {
 	const struct ibv_qp_cap *cap = &init->cap;
 
-	return init->qp_type == IBV_QPT_RC && !init->srq && pd && object_of(pd->context, pd) &&
+	return init->qp_type == IBV_QPT_RC && pd && object_of(pd->context, pd) &&
+	       (!init->srq || object_of(pd->context, init->srq)) &&
 	       object_of(pd->context, init->send_cq) && object_of(pd->context, init->recv_cq) &&
-	       MAX(cap->max_send_wr, cap->max_recv_wr) <= MAX_DEPTH &&
-	       MAX(cap->max_send_sge, cap->max_recv_sge) <= MAX_SGE;
+	       cap->max_send_wr <= MAX_DEPTH && cap->max_send_sge <= MAX_SGE &&
+	       (init->srq || (cap->max_recv_wr <= MAX_DEPTH && cap->max_recv_sge <= MAX_SGE));
 }
 
 /* A fence posts a marker on each queue, so neither may be empty. */
-static void leave_room_for_markers(struct ibv_qp_cap *cap)
+static void leave_room_for_markers(struct ibv_qp_init_attr *init)
 {
+	struct ibv_qp_cap *cap = &init->cap;
+
 	cap->max_send_wr = MAX(cap->max_send_wr, 1);
-	cap->max_recv_wr = MAX(cap->max_recv_wr, 1);
 	cap->max_send_sge = MAX(cap->max_send_sge, 1);
+	if (init->srq)
+		return;
+	cap->max_recv_wr = MAX(cap->max_recv_wr, 1);
 	cap->max_recv_sge = MAX(cap->max_recv_sge, 1);
 }
 
@@ -63,15 +68,20 @@ static void leave(struct qp *qp)
 static void track(struct ibv_qp *real_qp, struct ibv_pd *pd, const struct ibv_qp_init_attr *init, bool has_builders)
 {
 	struct qp *qp = is_movable(pd, init) ? calloc(1, sizeof(*qp)) : NULL;
-	const struct ibv_qp_cap *cap = &init->cap;
 
 	if (!qp)
 		return;
 	*qp = (struct qp){
-		.context = context_of(pd->context), .domain = object_of(pd->context, pd), .real = real_qp, .cap = *cap,
+		.context = context_of(pd->context), .domain = object_of(pd->context, pd), .real = real_qp,
 		.cq = { object_of(pd->context, init->send_cq), object_of(pd->context, init->recv_cq) },
-		.signal_all = init->sq_sig_all, .due = NEVER,
+		.cap = init->cap, .signal_all = init->sq_sig_all, .due = NEVER,
 	};
+	struct ibv_qp_cap *cap = &qp->cap;
+	if (init->srq) {
+		qp->srq = object_of(pd->context, init->srq);
+		cap->max_recv_wr = INBOX_SLOTS;
+		cap->max_recv_sge = 1;
+	}
 	lock_control();
 	bool entered = log_init(&qp->log[SEND_QUEUE], cap->max_send_wr, cap->max_send_sge, cap->max_inline_data) &&
 		       log_init(&qp->log[RECEIVE_QUEUE], cap->max_recv_wr, cap->max_recv_sge, 0) && enter(qp);
@@ -95,7 +105,7 @@ struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *init)
 {
 	real_load();
 	if (is_movable(pd, init))
-		leave_room_for_markers(&init->cap);
+		leave_room_for_markers(init);
 	struct ibv_qp *real_qp = real.create_qp(pd, init);
 	if (real_qp)
 		track(real_qp, pd, init, false);
@@ -110,7 +120,7 @@ struct ibv_qp *qp_create_ex(struct ibv_context *real_context, struct ibv_qp_init
 			(!has_builders || batch_supports(init->send_ops_flags));
 
 	if (is_known && is_movable(init->pd, common))
-		leave_room_for_markers(&init->cap);
+		leave_room_for_markers(common);
 	struct ibv_qp *real_qp = context_of(real_context)->extended.create_qp_ex(real_context, init);
 	if (real_qp && is_known)
 		track(real_qp, init->pd, common, has_builders);
@@ -127,6 +137,7 @@ void qp_disconnect(struct qp *qp)
 	/* The active lane goes before its logs, because another thread may poll it while the data lock is released. */
 	lane_close(qp, &qp->c.active);
 	lane_close(qp, &qp->c.standby);
+	forwarder_close(qp);
 	for (int i = 0; i < 2; i++) {
 		log_reset(&qp->log[i]);
 		if (!was_direct)

@@ -86,19 +86,25 @@ struct ibv_qp_attr real_loopback(const void *gid, uint8_t port, uint8_t gid_inde
 	return attr;
 }
 
+uint64_t real_milliseconds(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	return now.tv_sec * 1000ull + now.tv_nsec / 1000000;
+}
+
 int real_await(struct ibv_cq *cq)
 {
-	struct timespec began, now;
+	uint64_t deadline = real_milliseconds() + 1000;
 	struct ibv_wc wc;
 
-	clock_gettime(CLOCK_MONOTONIC, &began);
 	for (bool late = false;; sched_yield()) {
 		int count = ibv_poll_cq(cq, 1, &wc);
 		if (count > 0)
 			return wc.status;
 		if (count < 0 || late)
 			return -1;
-		clock_gettime(CLOCK_MONOTONIC, &now);
-		late = (now.tv_sec - began.tv_sec) * 1000 + (now.tv_nsec - began.tv_nsec) / 1000000 >= 1000;
+		late = real_milliseconds() >= deadline;
 	}
 }

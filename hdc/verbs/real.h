@@ -15,7 +15,7 @@
 	X(reg_dmabuf_mr, "1.12") X(rereg_mr, "1.1") X(dereg_mr, "1.1") X(create_comp_channel, "1.0") \
 	X(destroy_comp_channel, "1.0") X(create_cq, "1.1") X(resize_cq, "1.1") X(destroy_cq, "1.1") \
 	X(get_cq_event, "1.1") X(ack_cq_events, "1.1") X(create_qp, "1.1") X(modify_qp, "1.1") X(query_qp, "1.1") \
-	X(destroy_qp, "1.1") X(qp_to_qp_ex, "1.6")
+	X(destroy_qp, "1.1") X(qp_to_qp_ex, "1.6") X(create_srq, "1.1") X(destroy_srq, "1.1")
 
 #define DECLARE_REAL(name, version) __typeof__(ibv_##name) *name;
 extern struct real {
@@ -38,5 +38,7 @@ int real_set_init(struct ibv_qp *qp, uint8_t port, unsigned access);
 int real_connect(struct ibv_qp *qp, struct ibv_qp_attr attr);
 /* real_loopback returns the attributes for connecting to a queue pair on the same port. */
 struct ibv_qp_attr real_loopback(const void *gid, uint8_t port, uint8_t gid_index, uint32_t qp_num);
+/* real_milliseconds reads a monotonic clock, for a wait on a device within one call. */
+uint64_t real_milliseconds(void);
 /* real_await polls for one completion for a second at most, and returns its status, or -1. */
 int real_await(struct ibv_cq *cq);

@@ -35,6 +35,19 @@ static bool replay_receive(struct qp *qp, struct lane *lane)
 	return true;
 }
 
+static bool replay_inbox(struct qp *qp, struct lane *lane)
+{
+	struct ibv_sge slot;
+	struct ibv_recv_wr *bad, wr = { .wr_id = RECEIVE_QUEUE, .sg_list = &slot, .num_sge = 1 };
+
+	if (!inbox_next_slot(lane, &slot))
+		return false;
+	int error = lane->ops->post_recv(lane->qp, &wr, &bad);
+	if (error)
+		note_fault(qp, IBV_WC_GENERAL_ERR, RECEIVE_QUEUE);
+	return !error;
+}
+
 /* address_remote fills in a request's target. It returns false if the request must wait. */
 static bool address_remote(struct qp *qp, const struct request *r, struct ibv_send_wr *wr)
 {
@@ -97,6 +110,8 @@ static bool replay_send(struct qp *qp, struct lane *lane)
 	};
 	if (!(is_atomic(r->opcode) ? address_atomic(qp, r, &wr) : address_remote(qp, r, &wr)))
 		return false;
+	if (is_send(r) && lane->peer_room && r->length > lane->peer_room)
+		return hold(qp);
 	if (r->placed && qp->c.patch_unacked)
 		return false;
 	if (!(r->flags & IBV_SEND_INLINE) && !keys_to_local(qp, list, wr.num_sge))
@@ -121,7 +136,7 @@ void replay(struct qp *qp)
 	}
 	if (qp->c.fault || (qp->c.mode != MODE_FENCED && qp->c.mode != MODE_MOVED))
 		return;
-	while (replay_receive(qp, qp->c.active))
+	while (qp->srq ? replay_inbox(qp, qp->c.active) : replay_receive(qp, qp->c.active))
 		continue;
 	while (qp->c.mode == MODE_MOVED && replay_send(qp, qp->c.active))
 		continue;

@@ -23,6 +23,13 @@ bool must_return(const struct qp *qp)
 	return (qp->c.needs_home || qp->c.heard.state.needs_home) && !is_home(qp);
 }
 
+/* is_outgrown reports whether a lane has an inbox that is too small for a send that the other end has posted. */
+bool is_outgrown(const struct qp *qp, const struct lane *lane)
+{
+	return lane && ((lane->inbox && lane->offer.room < qp->c.heard.state.longest_send) ||
+			(lane->peer_room && lane->peer_room < qp->c.longest_send));
+}
+
 bool standby_is_proven(const struct qp *qp)
 {
 	const struct offer *peer = &qp->c.heard.state.standby;
@@ -41,6 +48,8 @@ static struct path wanted_path(const struct qp *qp)
 
 	if (must_return(qp))
 		return qp->c.claim.home;
+	if (!is_broken(qp) && is_outgrown(qp, qp->c.active))
+		return active;
 	if (is_broken(qp) && !IS_SET(link->standby))
 		return link->current;
 	if (is_broken(qp) && qp->c.failed_lanes % 2 == 1)
@@ -71,7 +80,7 @@ static uint64_t lead(struct qp *qp, uint64_t now)
 		back_off(qp, now);
 	}
 	struct path wanted = wanted_path(qp);
-	if (c->standby && !SAME(c->standby->offer.path, wanted))
+	if (c->standby && (!SAME(c->standby->offer.path, wanted) || is_outgrown(qp, c->standby)))
 		lane_close(qp, &c->standby);
 	if (c->standby || !IS_SET(wanted))
 		return due;

@@ -25,7 +25,10 @@
 /* Past these limits an object is the program's alone, and unprotected. */
 enum { MAX_CONTEXTS = 256, MAX_DEVICES = 32, MAX_PORTS = 64, MAX_SGE = 64, MAX_DEPTH = 1 << 16 };
 
-enum { KEY_FILTER_BITS = 19 };
+enum { KEY_FILTER_BITS = 19, ENDLESS_RNR_RETRIES = 7 };
+
+/* An inbox may be full while the SRQ is not, so its sender retries soon: the timer's code means 0.32 ms. */
+enum { INBOX_SLOTS = 16, INBOX_RNR_TIMER = 10 };
 
 /* Times are in microseconds. */
 #define MILLISECOND 1000ull
@@ -55,7 +58,7 @@ struct context {
 	struct verbs_context extended; /* likewise */
 	pthread_mutex_t lock;
 	int cancel_state;     /* of the lock's holder */
-	struct table objects; /* domains, CQs and queue pairs, by the real object's address */
+	struct table objects; /* domains, CQs, SRQs and queue pairs, by the real object's address */
 	struct table numbers; /* queue pairs by number */
 };
 
@@ -111,6 +114,16 @@ struct cq {
 	int rings; /* the doorbell's flushes that are still in the real CQ */
 };
 
+/* An SRQ is a shared receive queue. */
+struct srq {
+	struct context *context;
+	struct ibv_srq *real;
+	struct table receives; /* the unfinished ones, by wr_id */
+	size_t most_receives;
+	bool is_fed;       /* the program posts its receives through the library */
+	bool is_ambiguous; /* a wr_id may not name one buffer */
+};
+
 struct lane {
 	struct qp *owner;
 	const struct ibv_context_ops *ops; /* the provider's, even on the program's context */
@@ -118,6 +131,9 @@ struct lane {
 	struct ibv_cq *cq;
 	struct ibv_mr *proof_mr;
 	char *proof;
+	struct inbox *inbox; /* if the queue pair has an SRQ */
+	struct ibv_mr *inbox_mr;
+	uint32_t peer_room;
 	struct port port;
 	int device;         /* the index of the twin, or -1 on the program's own context */
 	struct offer offer; /* this end */
@@ -166,9 +182,14 @@ struct connection {
 	uint32_t moves, fruitless_moves, failed_lanes;
 	uint64_t open_at; /* the earliest time for the next standby */
 	bool marker_posted[2], marker_seen[2];
+	uint64_t settled_at; /* or 0 before the first reading of the position */
 	struct position position;
 	struct patch patch;
 	bool patch_unacked;
+
+	struct forwarder *forwarder; /* if the queue pair has an SRQ, from its first standby on */
+	bool hid_last_wqe;           /* the program has not been given lane 0's IBV_EVENT_QP_LAST_WQE_REACHED */
+	uint32_t longest_send;
 
 	struct table keys; /* the peer's twin keys on the active lane */
 	bool wants_keys, told_keys;
@@ -188,6 +209,7 @@ struct qp {
 	struct domain *domain;
 	struct ibv_qp *real;
 	struct cq *cq[2];
+	struct srq *srq;
 	struct ibv_qp_cap cap;
 	bool signal_all;
 	struct log log[2];
@@ -292,6 +314,7 @@ void doorbell_close(struct cq *cq);
 
 /* complete.c */
 bool complete_at_home(struct qp *qp, const struct cq *cq, const struct ibv_wc *wc);
+bool may_mistake_send(const struct qp *qp, uint64_t wr_id);
 void complete_on_lane(struct lane *lane, struct ibv_wc *wc);
 void complete_marker(struct qp *qp, enum queue queue, enum ibv_wc_status status);
 void complete_done_sends(struct qp *qp);
@@ -305,6 +328,24 @@ int post_receive(struct ibv_qp *real_qp, struct ibv_recv_wr *wr, struct ibv_recv
 /* replay.c. The wr_id of a request on one of the library's lanes has its kind, and its index in the log. */
 enum { KIND_PROOF = 2, KIND_MARKER = 4, KIND_BITS = 3 }; /* the lowest bit is the queue */
 void replay(struct qp *qp);
+
+/* srq.c */
+int srq_post(struct ibv_srq *real_srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad);
+bool srq_has(const struct srq *srq, uint64_t wr_id);
+void srq_forget(struct srq *srq, uint64_t wr_id);
+bool srq_post_again(struct srq *srq, uint64_t wr_id);
+
+/* forward.c */
+bool inbox_open(struct lane *lane, struct ibv_pd *pd);
+void inbox_close(struct lane *lane);
+bool inbox_next_slot(struct lane *lane, struct ibv_sge *slot);
+void inbox_receive(struct inbox *inbox, const struct ibv_wc *wc);
+void inboxes_sweep(struct qp *qp);
+struct ibv_qp *forwarder_qp(const struct qp *qp);
+void forwarder_arm(struct qp *qp);
+void forwarder_step(struct qp *qp);
+void forwarder_stop(struct qp *qp);
+void forwarder_close(struct qp *qp);
 
 /* batch.c */
 bool batch_supports(uint64_t send_ops_flags);
@@ -327,7 +368,7 @@ void lanes_take_events(void);
 
 /* fence.c */
 bool fence_begin(struct qp *qp);
-bool fence_advance(struct qp *qp);
+bool fence_advance(struct qp *qp, uint64_t now);
 void fence_release(struct qp *qp);
 void fence_stop(struct qp *qp);
 void fence_drain(struct qp *qp);
@@ -342,6 +383,7 @@ bool standby_is_proven(const struct qp *qp);
 struct path active_path(const struct qp *qp);
 bool is_broken(const struct qp *qp);
 bool must_return(const struct qp *qp);
+bool is_outgrown(const struct qp *qp, const struct lane *lane);
 
 /* move.c */
 uint64_t move_step(struct qp *qp, uint64_t now);

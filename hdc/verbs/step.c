@@ -68,6 +68,8 @@ static struct report make_report(const struct qp *qp)
 		report.path = active_path(qp);
 	if (c->standby)
 		report.helpers[count++] = (struct lane_name){ c->standby->offer.path.local, c->standby->offer.qp_num };
+	if (c->forwarder)
+		report.helpers[count++] = (struct lane_name){ c->claim.home.local, forwarder_qp(qp)->qp_num };
 	for (int i = 0; c->is_loopback && i < MAX_DEVICES && count < HELPERS_PER_REPORT; i++) {
 		const struct twin *twin = &qp->domain->twins[i];
 		if (twin->flusher)

@@ -37,6 +37,7 @@ enum reason {
 	REASON_RESOURCES,
 	REASON_MTU,
 	REASON_LOOPBACK, /* connected to itself, so it needs no path */
+	REASON_SHARED,   /* a wr_id does not tell one receive of its SRQ from all other requests */
 };
 
 enum stage { STAGE_OPEN, STAGE_CONNECTED, STAGE_PROVEN, STAGE_FAILED };
@@ -48,7 +49,7 @@ struct offer {
 	uint32_t stage, qp_num, psn, mtu;
 	uint32_t reads;     /* how many reads at once this end serves */
 	uint32_t home_keys; /* 1 if the program's own keys are valid at this end */
-	uint32_t spare;
+	uint32_t room;      /* the longest send that this end's inbox takes, or 0 if it has no inbox */
 };
 
 struct key_answer {
@@ -71,8 +72,9 @@ struct end_state {
 	uint32_t refuses;  /* 1 if this end will never move again */
 	uint32_t needs_home; /* 1 if only the program's own devices can serve this end */
 	uint32_t home_mtu;
+	uint32_t longest_send; /* that this end has posted, rounded up to a power of two */
 	uint32_t key_epoch, seen_key_epoch;
-	uint32_t question_count, answer_count, answer_lane, spare;
+	uint32_t question_count, answer_count, answer_lane;
 	uint32_t questions[KEYS_PER_MESSAGE];
 	struct key_answer answers[KEYS_PER_MESSAGE];
 	struct key_list used; /* some of the peer's keys, which this end's requests have named */

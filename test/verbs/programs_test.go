@@ -35,7 +35,10 @@ func (c *cluster) startPair(command string, protectServer, protectClient bool) (
 
 func TestOthersProgramsOutliveFaults(t *testing.T) {
 	const perftest = " -d model0 -x 0 -F -s 16384 -t 16 --run_infinitely"
-	commands := map[string]string{"pingpong with ibv_wr": pingpong + " -N", "write": "ib_write_bw -q 4" + perftest}
+	commands := map[string]string{
+		"pingpong with ibv_wr": pingpong + " -N", "write": "ib_write_bw -q 4" + perftest,
+		"shared receive queue": "ibv_srq_pingpong -d model0 -g 0 -n 1000000000 -q 4 -c -e",
+	}
 	if *long {
 		commands["pingpong"] = pingpong
 		commands["write on many queue pairs"] = "ib_write_bw -q 64" + perftest + " -s 2048 -t 4"

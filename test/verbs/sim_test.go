@@ -35,6 +35,8 @@ $compile -o cases $(ls *.o | grep -v faults.o) $model`)
 var scenarios = map[string]int{
 	"every-packet": 6, "every-step": 4, "chaos": 200, "unseen": 30, "born-in-a-fault": 30, "liar": 16,
 	"late-liar": 10, "hopeless": 6, "no-daemon": 10,
+	"shared-every-packet": 3, "shared-one-stays": 3, "shared-every-step": 1, "shared-chaos": 60, "shared-unseen": 9,
+	"shared-born-in-a-fault": 9,
 }
 
 func runScenario(t *testing.T, program, scenario string) (string, error) {
@@ -88,6 +90,9 @@ var bugs = []bug{
 	{"the CQ is not enlarged", "cq.c", "cq->real->cqe >= needed", "needed", ""},
 	{"only the home device is flushed", "lane.c", "twin->unflushed = true;", "", ""},
 	{"remote keys are not announced", "post.c", "unseen_note_remote(qp, r);", "", ""},
+	{"a flushed receive is lost", "complete.c", "srq_post_again(qp->srq, wc->wr_id)", "true", "shared-one-stays"},
+	{"an SRQ's fence does not wait", "fence.c", "uses_srq ? has_settled", "false ? has_settled", "shared-chaos"},
+	{"an inbox's slot is reused early", "forward.c", "posted - finished(inbox)", "posted - inbox->arrived", ""},
 	{"an atomic is logged like a write", "post.c", "!is_atomic(wr->opcode) && ", "", ""},
 }
 

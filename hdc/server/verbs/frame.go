@@ -121,6 +121,7 @@ var reasons = []api.Why{
 	{Code: api.CodeRDMANoStandby, Reason: "a device or the process lacks the resources for a standby"},
 	{Code: api.CodeRDMAUnsupported, Reason: "its two ends have different MTUs"},
 	{Code: api.CodeRDMALoopback, Reason: "it is connected to itself"},
+	{Code: api.CodeRDMAUnsupported, Reason: "a receive of its shared receive queue has another request's wr_id"},
 }
 
 func (r reportBody) parse(home switchover.Ends) switchover.QueuePair {

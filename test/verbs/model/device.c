@@ -58,15 +58,6 @@ const char *ibv_wc_status_str(enum ibv_wc_status status)
 	return status == IBV_WC_RETRY_EXC_ERR ? "retries" : "other";
 }
 const char *ibv_event_type_str(enum ibv_event_type event) { return event ? "event" : "CQ error"; }
-void ibv_ack_async_event(struct ibv_async_event *event) { (void)event; }
-
-int ibv_get_async_event(struct ibv_context *context, struct ibv_async_event *event)
-{
-	eventfd_t never;
-
-	(void)event;
-	return eventfd_read(context->async_fd, &never);
-}
 
 struct ibv_context *ibv_open_device(struct ibv_device *device)
 {
@@ -77,13 +68,14 @@ struct ibv_context *ibv_open_device(struct ibv_device *device)
 	extended->create_qp_ex = create_qp_ex;
 	extended->context = (struct ibv_context){
 		.device = device,
-		.async_fd = eventfd(0, EFD_CLOEXEC),
+		.async_fd = eventfd(0, EFD_SEMAPHORE | EFD_CLOEXEC),
 		.num_comp_vectors = 1,
 		.abi_compat = __VERBS_ABI_IS_EXTENDED,
 		.ops = { .poll_cq = poll_cq,
 			 .req_notify_cq = req_notify_cq,
 			 .post_send = post_send,
-			 .post_recv = post_recv },
+			 .post_recv = post_recv,
+			 .post_srq_recv = post_srq_recv },
 	};
 	model.objects++;
 	return &extended->context;
@@ -111,6 +103,9 @@ int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attr)
 		.max_cq = MOST_QPS,
 		.max_cqe = 1 << 20,
 		.max_mr = MOST_KEYS,
+		.max_srq = MOST_QPS,
+		.max_srq_wr = 1 << 15,
+		.max_srq_sge = MOST_SGE,
 		.max_qp_rd_atom = 16,
 		.max_qp_init_rd_atom = 16,
 		.atomic_cap = IBV_ATOMIC_HCA,
@@ -149,7 +144,7 @@ struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
 	return pd;
 }
 
-/* A domain's handle counts its regions and queue pairs. So does a CQ's. */
+/* A domain's handle counts its regions and queue pairs. So do a CQ's and an SRQ's. */
 int ibv_dealloc_pd(struct ibv_pd *pd)
 {
 	LOCKED;

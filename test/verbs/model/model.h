@@ -24,11 +24,13 @@ struct controls {
 };
 
 struct controls *model_controls(int device);
+/* model_deafen makes one queue pair lose all the packets that reach it. */
+void model_deafen(uint32_t qp_num);
 /* model_deliver carries the oldest packet, and returns false if there is none. */
 bool model_deliver(void);
 /* model_lose drops the oldest packet. */
 void model_lose(void);
 /* model_tick passes one millisecond. */
 void model_tick(void);
-/* model_objects counts the contexts, domains, regions, CQs, channels and queue pairs that exist. */
+/* model_objects counts the contexts, domains, regions, CQs, SRQs, channels and queue pairs that exist. */
 int model_objects(void);

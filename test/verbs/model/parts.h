@@ -64,6 +64,12 @@ struct queue {
 	uint32_t size;
 };
 
+struct srq {
+	struct ibv_srq public;
+	struct queue receives;
+	uint32_t limit;
+};
+
 struct qp {
 	struct ibv_qp_ex public;
 	struct device *device;
@@ -71,7 +77,9 @@ struct qp {
 	struct ibv_qp_attr attr;
 	uint32_t remote;
 	struct queue sends, receives;
-	bool is_stopping, flushes_receives;
+	bool is_stopping, flushes_receives, is_deaf;
+	bool has_flushed_sends, has_left_srq;
+	uint32_t events_reported;
 
 	uint64_t acked_psn, send_psn, end_psn;
 	int idle, pause, retries, rnr_retries;
@@ -133,8 +141,17 @@ int req_notify_cq(struct ibv_cq *cq, int solicited_only);
 struct ibv_qp *create_qp_ex(struct ibv_context *context, struct ibv_qp_init_attr_ex *init);
 int post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad);
 int post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad);
+int append_receives(struct queue *queue, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad);
 void enter_error(struct qp *qp);
 void flush(struct qp *qp);
+
+/* srq.c */
+int post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad);
+void take_shared_receive(struct qp *qp);
+
+/* events.c */
+void raise_event(struct ibv_context *context, enum ibv_event_type type, void *object);
+void drop_events(struct ibv_context *context, const void *object);
 
 /* requester.c and responder.c */
 void request(struct qp *qp);

@@ -19,13 +19,16 @@ struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *init)
 	qp->public.qp_base = (struct ibv_qp){
 		.context = pd->context, .qp_context = init->qp_context, .pd = pd, .send_cq = init->send_cq,
 		.recv_cq = init->recv_cq, .qp_num = model.first_qp_num + last, .qp_type = IBV_QPT_RC,
+		.srq = init->srq,
 	};
 	qp->device = device_of(pd->context);
 	qp->init = *init;
 	qp->sends =
 		(struct queue){ .ring = calloc(cap->max_send_wr + 1, sizeof(struct wqe)), .size = cap->max_send_wr };
-	qp->receives =
-		(struct queue){ .ring = calloc(cap->max_recv_wr + 1, sizeof(struct wqe)), .size = cap->max_recv_wr };
+	uint32_t receives = init->srq ? 1 : cap->max_recv_wr;
+	qp->receives = (struct queue){ .ring = calloc(receives + 1, sizeof(struct wqe)), .size = receives };
+	if (init->srq)
+		init->srq->handle++;
 	model.numbered[last] = qp;
 	LIST_INSERT_HEAD(&model.qps, qp, entry);
 	pd->handle++;
@@ -49,6 +52,11 @@ int ibv_destroy_qp(struct ibv_qp *public)
 	struct qp *qp = (struct qp *)public;
 	LOCKED;
 
+	if (public->events_completed != qp->events_reported)
+		return EBUSY; /* libibverbs would wait for the acknowledgements */
+	drop_events(public->context, qp);
+	if (public->srq)
+		public->srq->handle--;
 	fabric_unlist(qp);
 	model.numbered[public->qp_num % MOST_QPS] = NULL;
 	LIST_REMOVE(qp, entry);
@@ -82,16 +90,27 @@ static void flush_queue(struct qp *qp, struct queue *queue, struct ibv_cq *cq)
 	}
 }
 
-/* As on Soft-RoCE, receives are flushed only after a change to the error state. */
+/*
+ * As on Soft-RoCE, receives are flushed only after a change to the error state. A queue pair with an SRQ goes on
+ * receiving for one more tick after it has flushed a send.
+ */
 void flush(struct qp *qp)
 {
 	if (qp->attr.qp_state != IBV_QPS_ERR)
 		return;
+	if (qp->init.srq && qp->is_stopping && !qp->has_flushed_sends) {
+		qp->has_flushed_sends = true;
+		flush_queue(qp, &qp->sends, qp->init.send_cq);
+		return;
+	}
 	qp->is_stopping = false;
 	if (qp->flushes_receives)
 		flush_queue(qp, &qp->receives, qp->init.recv_cq);
 	qp->flushes_receives = false;
 	flush_queue(qp, &qp->sends, qp->init.send_cq);
+	if (qp->init.srq && !qp->has_left_srq)
+		raise_event(qp->public.qp_base.context, IBV_EVENT_QP_LAST_WQE_REACHED, qp);
+	qp->has_left_srq = true;
 }
 
 static int start_receiving(struct qp *qp, const struct ibv_qp_attr *attr)
@@ -148,6 +167,8 @@ int ibv_modify_qp(struct ibv_qp *public, struct ibv_qp_attr *attr, int mask)
 		qp->sends.head = qp->sends.tail;
 		qp->receives.head = qp->receives.tail;
 		qp->is_stopping = false;
+		qp->has_flushed_sends = false;
+		qp->has_left_srq = false;
 	}
 	qp->attr.qp_state = to;
 	public->state = to;
@@ -212,18 +233,22 @@ int post_send(struct ibv_qp *public, struct ibv_send_wr *wr, struct ibv_send_wr 
 	return error;
 }
 
-int post_recv(struct ibv_qp *public, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
+int append_receives(struct queue *queue, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
 {
-	struct qp *qp = (struct qp *)public;
-	LOCKED;
-
 	for (; wr; wr = wr->next) {
-		if (qp->receives.tail - qp->receives.head == qp->receives.size) {
+		if (queue->tail - queue->head == queue->size) {
 			*bad = wr;
 			return ENOMEM;
 		}
-		append(&qp->receives,
-		       &(struct ibv_send_wr){ .wr_id = wr->wr_id, .sg_list = wr->sg_list, .num_sge = wr->num_sge });
+		append(queue, &(struct ibv_send_wr){ .wr_id = wr->wr_id, .sg_list = wr->sg_list, .num_sge = wr->num_sge });
 	}
 	return 0;
+}
+
+int post_recv(struct ibv_qp *public, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
+{
+	LOCKED;
+
+	*bad = wr;
+	return public->srq ? EINVAL : append_receives(&((struct qp *)public)->receives, wr, bad);
 }

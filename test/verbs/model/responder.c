@@ -11,6 +11,7 @@ static void refuse_access(struct qp *qp, const struct packet *packet)
 	reply(qp, NAK_ACCESS, packet->psn);
 	qp->is_stopping = false;
 	enter_error(qp);
+	raise_event(qp->public.qp_base.context, IBV_EVENT_QP_ACCESS_ERR, qp);
 }
 
 static struct region *target(struct qp *qp, const struct packet *packet, unsigned access)
@@ -84,6 +85,8 @@ static void execute(struct qp *qp, struct packet *packet)
 	bool is_last = packet->offset + packet->length == packet->total;
 	bool needs_receive = is_send || (is_last && packet->opcode == IBV_WR_RDMA_WRITE_WITH_IMM);
 
+	if (needs_receive && qp->init.srq && qp->receives.head == qp->receives.tail)
+		take_shared_receive(qp);
 	if (needs_receive && qp->receives.head == qp->receives.tail) {
 		qp->has_refused = true;
 		reply(qp, NAK_NOT_READY, packet->psn);

@@ -29,7 +29,7 @@ void arrive(struct packet *packet)
 	struct qp *qp = model.numbered[packet->qp_num % MOST_QPS];
 	bool is_loopback = packet->from == packet->to;
 
-	if (!qp || qp->device->address != packet->to || qp->remote != packet->from)
+	if (!qp || qp->is_deaf || qp->device->address != packet->to || qp->remote != packet->from)
 		return;
 	if (qp->device->controls->drops_in && !is_loopback)
 		return;
@@ -39,7 +39,7 @@ void arrive(struct packet *packet)
 		qp->device->controls->bytes += packet->length;
 	if (packet->kind == REQUEST)
 		respond(qp, packet);
-	else
+	else if (!qp->has_flushed_sends)
 		take_response(qp, packet);
 }
 
@@ -77,6 +77,12 @@ void tick(void)
 		flush(qp);
 		requester_tick(qp);
 	}
+}
+
+void model_deafen(uint32_t qp_num)
+{
+	LOCKED;
+	model.numbered[qp_num % MOST_QPS]->is_deaf = true;
 }
 
 bool model_deliver(void)

@@ -333,6 +333,197 @@ static void a_gpu_flush_covers_the_backup(void)
 	munmap(gpu, SIZE);
 }
 
+/* share replaces the queue pairs with two that use shared receive queues. */
+static void share(void)
+{
+	for (struct end *end = ends; end < ends + HOSTS; end++) {
+		CHECK(ibv_destroy_qp(end->qp) == 0);
+		host_share(&end->host);
+		end->qp = host_create_qp(&end->host, false);
+	}
+	connect_ends();
+}
+
+static void post_shared(struct end *end, uint64_t wr_id, struct ibv_mr *mr, uint32_t length)
+{
+	struct ibv_sge sge = { (uintptr_t)mr->addr, length, mr->lkey };
+	struct ibv_recv_wr *bad, wr = { .wr_id = wr_id, .sg_list = &sge, .num_sge = 1 };
+
+	CHECK(ibv_post_srq_recv(end->host.srq, &wr, &bad) == 0);
+}
+
+/* share_with_receives gives each SRQ some receives with the wr_id 7. */
+static void share_with_receives(int count)
+{
+	share();
+	for (int i = 0; i < HOSTS * count; i++)
+		post_shared(&ends[i % HOSTS], 7, ends[i % HOSTS].mr, SIZE);
+	sim_run(30 * MILLISECOND);
+	CHECK(sim.reports[0].reason == PROTECTED && sim.reports[1].reason == PROTECTED);
+}
+
+static uint32_t await_receive(struct end *end)
+{
+	struct ibv_wc wc;
+
+	sim_run(50 * MILLISECOND);
+	CHECK(ibv_poll_cq(end->host.cq[0], 1, &wc) == 1 && wc.status == IBV_WC_SUCCESS && wc.qp_num == end->qp->qp_num);
+	return wc.byte_len;
+}
+
+/* count_events takes all of an end's asynchronous events, which must have one type and name one object. */
+static int count_events(struct end *end, enum ibv_event_type type, const void *object)
+{
+	struct ibv_async_event event;
+	int count = 0;
+
+	for (int round = 0; round < 3; round++) {
+		sim_run(10 * MILLISECOND);
+		for (; ibv_get_async_event(end->host.context, &event) == 0; count++) {
+			CHECK(event.event_type == type && event.element.qp == object);
+			ibv_ack_async_event(&event);
+		}
+	}
+	return count;
+}
+
+static void an_srq_raises_its_limit_event_on_a_backup(void)
+{
+	share_with_receives(3);
+	CHECK(ibv_modify_srq(b->host.srq, &(struct ibv_srq_attr){ .srq_limit = 2 }, IBV_SRQ_LIMIT) == 0);
+	drain_to(1);
+	for (int round = 0; round < 3; round++) {
+		CHECK(run(IBV_WR_SEND) == IBV_WC_SUCCESS && await_receive(b) == SIZE);
+		CHECK(count_events(b, IBV_EVENT_SRQ_LIMIT_REACHED, b->host.srq) == (round == 1));
+	}
+	CHECK(sim.moves == 1);
+}
+
+static void the_last_wqe_event_waits_for_the_end(void)
+{
+	share_with_receives(1);
+	drain_to(1);
+	CHECK(count_events(b, IBV_EVENT_QP_LAST_WQE_REACHED, b->qp) == 0);
+	set_state(b->qp, IBV_QPS_ERR);
+	CHECK(count_events(b, IBV_EVENT_QP_LAST_WQE_REACHED, b->qp) == 1);
+}
+
+static void the_last_wqe_event_comes_if_nothing_can_move(void)
+{
+	share_with_receives(1);
+	sim_cut(0, true);
+	sim_cut(1, true);
+	sim_steer(0, 1);
+	sim.is_mute[0] = true;
+	post(a->qp, a->mr, IBV_WR_SEND, 0, 0, IBV_SEND_SIGNALED);
+	sim_run(SECOND);
+	CHECK(count_events(a, IBV_EVENT_QP_LAST_WQE_REACHED, a->qp) == 0);
+	CHECK(await(a) == IBV_WC_RETRY_EXC_ERR);
+	CHECK(count_events(a, IBV_EVENT_QP_LAST_WQE_REACHED, a->qp) == 1);
+}
+
+static void a_lanes_event_names_the_programs_queue_pair(void)
+{
+	drain_to(1);
+	drain_to(0);
+	an_access_error_is_the_programs();
+	CHECK(count_events(b, IBV_EVENT_QP_ACCESS_ERR, b->qp) == 1);
+}
+
+/* The peer takes a message as delivered once it is in an inbox, so it must outlast moves while the SRQ is empty. */
+static void messages_wait_for_an_empty_srq_across_moves(void)
+{
+	share_with_receives(1);
+	for (int round = 1; round <= 4; round++) {
+		drain_to(round % 2);
+		memset(a->memory, round, SIZE);
+		CHECK(run(IBV_WR_SEND) == IBV_WC_SUCCESS);
+	}
+	for (int round = 1; round <= 4; round++) {
+		CHECK(await_receive(b) == SIZE && b->memory[SIZE - 1] == round);
+		post_shared(b, 7, b->mr, SIZE);
+	}
+	CHECK(sim.moves == 4);
+}
+
+static void a_full_inbox_makes_the_sender_wait(void)
+{
+	enum { MESSAGES = 1 + INBOX_SLOTS + 4 };
+	struct ibv_wc wc;
+
+	share_with_receives(1);
+	drain_to(1);
+	for (int round = 0; round < MESSAGES; round++) {
+		a->memory[0] = round;
+		struct ibv_sge sge = { (uintptr_t)a->memory, 1, 0 };
+		struct ibv_send_wr *bad, wr = {
+			.sg_list = &sge, .num_sge = 1, .opcode = IBV_WR_SEND, .send_flags = IBV_SEND_SIGNALED | IBV_SEND_INLINE,
+		};
+		CHECK(ibv_post_send(a->qp, &wr, &bad) == 0);
+		sim_run(10 * MILLISECOND);
+		CHECK(ibv_poll_cq(a->host.cq[0], 1, &wc) == (round <= INBOX_SLOTS));
+	}
+	for (int round = 0; round < MESSAGES; round++) {
+		CHECK(await_receive(b) == 1 && b->memory[0] == round);
+		post_shared(b, 7, b->mr, SIZE);
+	}
+}
+
+static void an_inbox_grows_for_a_longer_send(void)
+{
+	enum { LONG = 300000 };
+	static char memory[HOSTS][LONG];
+
+	share_with_receives(1);
+	drain_to(1);
+	for (int from = 0; from < HOSTS; from++) {
+		struct end *sender = &ends[from], *receiver = &ends[!from];
+		struct ibv_mr *out = ibv_reg_mr(sender->host.pd, memory[from], LONG, ALL_ACCESS);
+		struct ibv_mr *in = ibv_reg_mr(receiver->host.pd, memory[!from], LONG, ALL_ACCESS);
+		struct ibv_sge sge = { (uintptr_t)out->addr, LONG, out->lkey };
+		struct ibv_send_wr *bad, wr = {
+			.wr_id = 42, .sg_list = &sge, .num_sge = 1, .opcode = IBV_WR_SEND, .send_flags = IBV_SEND_SIGNALED,
+		};
+		uint64_t at_home = model_controls(!from * RAILS)->bytes;
+
+		memset(out->addr, 1 + from, LONG);
+		post_shared(receiver, 8, in, LONG);
+		post(sender->qp, sender->mr, IBV_WR_SEND, 0, 0, 0);
+		CHECK(ibv_post_send(sender->qp, &wr, &bad) == 0 && await(sender) == IBV_WC_SUCCESS);
+		CHECK(await_receive(receiver) == SIZE && await_receive(receiver) == LONG);
+		CHECK(memcmp(memory[0], memory[1], LONG) == 0 && model_controls(!from * RAILS)->bytes < at_home + SIZE);
+		CHECK(ibv_dereg_mr(out) == 0 && ibv_dereg_mr(in) == 0);
+	}
+}
+
+static void want_srq_at_home(void)
+{
+	drain_to(1);
+	CHECK(sim.moves == 0 && sim.reports[0].reason == REASON_SHARED && run(IBV_WR_RDMA_WRITE) == IBV_WC_SUCCESS);
+}
+
+static void one_wr_id_for_two_buffers_keeps_it_at_home(void)
+{
+	share_with_receives(1);
+	post_shared(a, 7, a->mr, SIZE / 2);
+	want_srq_at_home();
+}
+
+static void one_wr_id_for_a_send_and_a_receive_does_too(void)
+{
+	share_with_receives(1);
+	post_shared(a, 42, a->mr, SIZE);
+	CHECK(run(IBV_WR_RDMA_WRITE) == IBV_WC_SUCCESS);
+	want_srq_at_home();
+}
+
+static void an_srq_that_bypasses_the_library_is_not_protected(void)
+{
+	share();
+	drain_to(1);
+	CHECK(sim.moves == 0 && sim.reports[0].reason != PROTECTED && sim.reports[1].reason != PROTECTED);
+}
+
 /* The frames are a peer's real messages with a few fields changed. They may end the connection, and nothing worse. */
 static void damaged_frames_do_no_harm(void)
 {
@@ -379,6 +570,11 @@ int main(int argc, char **argv)
 		CASE(the_program_can_flush_and_reuse_it), CASE(a_fence_does_not_overrun_the_cq),
 		CASE(a_gpu_flush_covers_the_backup), CASE(events_go_on_without_an_empty_poll),
 		CASE(a_full_queue_stays_full_during_a_fault), CASE(damaged_frames_do_no_harm),
+		CASE(an_srq_raises_its_limit_event_on_a_backup), CASE(the_last_wqe_event_waits_for_the_end),
+		CASE(the_last_wqe_event_comes_if_nothing_can_move), CASE(a_lanes_event_names_the_programs_queue_pair),
+		CASE(messages_wait_for_an_empty_srq_across_moves), CASE(an_inbox_grows_for_a_longer_send),
+		CASE(one_wr_id_for_two_buffers_keeps_it_at_home), CASE(one_wr_id_for_a_send_and_a_receive_does_too),
+		CASE(an_srq_that_bypasses_the_library_is_not_protected), CASE(a_full_inbox_makes_the_sender_wait),
 	};
 	int runs = 0;
 

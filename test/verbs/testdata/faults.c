@@ -1,7 +1,9 @@
 /*
  * Faults under a checked workload.
  *
- *	faults SCENARIO FIRST-SEED SEEDS
+ *	faults [shared-]SCENARIO FIRST-SEED SEEDS
+ *
+ * With the prefix, the workload uses shared receive queues.
  */
 #include "workload.h"
 
@@ -71,6 +73,20 @@ static void every_packet(uint64_t seed)
 		break_rail(0, seed % 3);
 		run_steps(sim_random(200));
 		sim.is_dead[0] = true;
+		steer(1);
+		finish_whole();
+	}
+}
+
+/* One queue pair is cut at each packet and moves, while the other carries on at home. */
+static void one_stays(uint64_t seed)
+{
+	for (int cut = 0, is_over = false; !is_over; cut++) {
+		start_protected(seed, 12, LONG_TIMEOUT);
+		snprintf(sim.label, sizeof(sim.label), "cut after %d steps", cut);
+		run_steps(cut);
+		is_over = workload_is_done();
+		workload_break_one();
 		steer(1);
 		finish_whole();
 	}
@@ -226,6 +242,7 @@ int main(int argc, char **argv)
 		void (*run)(uint64_t seed);
 	} scenarios[] = {
 		{ "every-packet", every_packet },
+		{ "one-stays", one_stays },
 		{ "every-step", every_step },
 		{ "chaos", chaos },
 		{ "unseen", unseen },
@@ -236,8 +253,12 @@ int main(int argc, char **argv)
 		{ "no-daemon", no_daemon },
 	};
 
-	for (size_t i = 0; argc == 4 && i < sizeof(scenarios) / sizeof(*scenarios); i++)
-		for (int seed = 0; strcmp(argv[1], scenarios[i].name) == 0 && seed < atoi(argv[3]); seed++)
+	if (argc != 4)
+		return 2;
+	workload_shares = strncmp(argv[1], "shared-", strlen("shared-")) == 0;
+	const char *name = argv[1] + (workload_shares ? strlen("shared-") : 0);
+	for (size_t i = 0; i < sizeof(scenarios) / sizeof(*scenarios); i++)
+		for (int seed = 0; strcmp(name, scenarios[i].name) == 0 && seed < atoi(argv[3]); seed++)
 			scenarios[i].run(atoi(argv[2]) + seed);
 	printf("%u runs, %u moves, %u failed\n", runs, moves, failures);
 	return runs == 0;

@@ -65,7 +65,7 @@ static void push(struct frame frame)
 
 static void push_link(const struct claimed *claimed)
 {
-	int host = host_of(&claimed->claim), rail = sim.rail[host];
+	int host = host_of(&claimed->claim), rail = claimed->claim.qp_num == sim.stays[host] ? 0 : sim.rail[host];
 	struct link link = { .current = { address_of(host, rail), address_of(!host, rail) } };
 
 	if (!sim.is_dead[!rail])
@@ -192,6 +192,7 @@ void host_open(struct host *host, int index, int cq_depth, bool splits_cqs, bool
 
 	*host = (struct host){ .index = index, .context = ibv_open_device(list[index * RAILS]) };
 	ibv_free_device_list(list);
+	fcntl(host->context->async_fd, F_SETFL, O_NONBLOCK);
 	host->pd = ibv_alloc_pd(host->context);
 	if (has_channel) {
 		host->channel = ibv_create_comp_channel(host->context);
@@ -201,8 +202,18 @@ void host_open(struct host *host, int index, int cq_depth, bool splits_cqs, bool
 	host->cq[1] = splits_cqs ? ibv_create_cq(host->context, cq_depth, NULL, host->channel, 0) : host->cq[0];
 }
 
+void host_share(struct host *host)
+{
+	struct ibv_srq_init_attr_ex init = {
+		.attr = { DEPTH, 3, 0 }, .comp_mask = IBV_SRQ_INIT_ATTR_PD | IBV_SRQ_INIT_ATTR_TYPE, .pd = host->pd,
+	};
+
+	host->srq = ibv_create_srq_ex(host->context, &init);
+}
+
 void host_close(struct host *host)
 {
+	CHECK(!host->srq || ibv_destroy_srq(host->srq) == 0);
 	CHECK(host->cq[1] == host->cq[0] || ibv_destroy_cq(host->cq[1]) == 0);
 	CHECK(ibv_destroy_cq(host->cq[0]) == 0);
 	CHECK(!host->channel || ibv_destroy_comp_channel(host->channel) == 0);
@@ -214,7 +225,7 @@ struct ibv_qp *host_create_qp(struct host *host, bool has_builders)
 {
 	struct ibv_qp_init_attr_ex init = {
 		.send_cq = host->cq[0], .recv_cq = host->cq[1], .cap = { DEPTH, DEPTH, 3, 3, INLINE_SIZE },
-		.qp_type = IBV_QPT_RC, .pd = host->pd, .send_ops_flags = 31,
+		.qp_type = IBV_QPT_RC, .srq = host->srq, .pd = host->pd, .send_ops_flags = 31,
 		.comp_mask = IBV_QP_INIT_ATTR_PD | (has_builders ? IBV_QP_INIT_ATTR_SEND_OPS_FLAGS : 0),
 	};
 	struct ibv_qp *qp = ibv_create_qp_ex(host->context, &init);

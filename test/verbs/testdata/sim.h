@@ -24,6 +24,7 @@ extern struct sim {
 	unsigned loss;          /* one in this many messages and packets is lost, or none for 0 */
 	struct report reports[HOSTS]; /* the latest from each host */
 	unsigned moves;
+	uint32_t stays[HOSTS]; /* the numbers of two queue pairs that are never steered away from home */
 } sim;
 
 _Noreturn void sim_fail(const char *file, int line, const char *what);
@@ -47,11 +48,14 @@ struct host {
 	struct ibv_pd *pd;
 	struct ibv_comp_channel *channel;
 	struct ibv_cq *cq[2];
+	struct ibv_srq *srq; /* or NULL */
 };
 
 enum { DEPTH = 8, INLINE_SIZE = 200, ALL_ACCESS = 15 };
 
 void host_open(struct host *host, int index, int cq_depth, bool splits_cqs, bool has_channel);
+/* host_share gives the host's later queue pairs a shared receive queue. */
+void host_share(struct host *host);
 void host_close(struct host *host);
 struct ibv_qp *host_create_qp(struct host *host, bool has_builders);
 int host_connect(struct ibv_qp *qp, int peer_host, uint32_t peer_qp_num, uint32_t psn, uint8_t timeout);

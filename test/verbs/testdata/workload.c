@@ -22,6 +22,15 @@ static struct flow {
 	bool send_failed, receive_failed;
 } flows[PAIRS * HOSTS];
 
+/* A pool is the buffers of a host's shared receive queue. */
+static struct pool {
+	uint8_t buffers[DEPTH][LONGEST];
+	bool is_posted[DEPTH];
+	struct ibv_mr *mr;
+	int needed; /* how many more receives the messages will take */
+} pools[HOSTS];
+
+bool workload_shares;
 static struct host hosts[HOSTS];
 static int count, errors;
 static bool uses_builders;
@@ -134,10 +143,30 @@ static void send_next(struct flow *flow)
 	flow->posted++;
 }
 
+static void share_next(struct host *host, int slot)
+{
+	struct pool *pool = &pools[host->index];
+	struct ibv_sge list[3];
+
+	if (pool->is_posted[slot] || pool->needed <= 0)
+		return;
+	struct ibv_recv_wr *bad, wr = {
+		.wr_id = RECEIVE_BIT | slot, .sg_list = list,
+		.num_sge = scatter(list, pool->buffers[slot], LONGEST, pool->mr->lkey),
+	};
+	CHECK(ibv_post_srq_recv(host->srq, &wr, &bad) == 0);
+	pool->is_posted[slot] = true;
+	pool->needed--;
+}
+
 static void receive_next(struct flow *flow)
 {
 	struct ibv_sge list[3];
 
+	if (flow->to->srq) {
+		share_next(flow->to, sim_random(DEPTH));
+		return;
+	}
 	while (flow->receives_posted < count && !takes_receive(&flow->operations[flow->receives_posted]))
 		flow->receives_posted++;
 	if (flow->receives_posted == count || flow->receives_pending == DEPTH || errors)
@@ -177,6 +206,18 @@ static void consume_writes(struct flow *flow)
 	}
 }
 
+/* take_buffer moves a message out of the pool, to where a receive of its own would have put it. */
+static void take_buffer(struct pool *pool, const struct operation *op, const struct ibv_wc *wc)
+{
+	uint32_t slot = wc->wr_id;
+
+	CHECK(slot < DEPTH && pool->is_posted[slot]);
+	pool->is_posted[slot] = false;
+	if (!wc->status && !writes(op))
+		memcpy(op->remote, pool->buffers[slot], op->length);
+	memset(pool->buffers[slot], CONSUMED, LONGEST);
+}
+
 static void take_receive(struct flow *flow, const struct ibv_wc *wc)
 {
 	while (flow->received < count && !takes_receive(&flow->operations[flow->received]))
@@ -184,7 +225,9 @@ static void take_receive(struct flow *flow, const struct ibv_wc *wc)
 	int index = flow->received++;
 	struct operation *op = &flow->operations[index];
 
-	CHECK(wc->wr_id == (RECEIVE_BIT | index));
+	CHECK(index < count && (flow->to->srq || wc->wr_id == (RECEIVE_BIT | index)));
+	if (flow->to->srq)
+		take_buffer(&pools[flow->to->index], op, wc);
 	flow->receives_pending--;
 	flow->receive_failed = flow->receive_failed || wc->status;
 	if (wc->status)
@@ -285,6 +328,26 @@ void workload_step(void)
 	}
 }
 
+static void expect_shared(struct flow *flow)
+{
+	flow->receives_posted = count;
+	for (int i = 0; i < count; i++)
+		flow->receives_pending += takes_receive(&flow->operations[i]);
+	pools[flow->to->index].needed += flow->receives_pending;
+}
+
+static void open_pool(struct host *host)
+{
+	struct pool *pool = &pools[host->index];
+
+	host_share(host);
+	memset(pool->is_posted, 0, sizeof(pool->is_posted));
+	pool->mr = ibv_reg_mr(host->pd, pool->buffers, sizeof(pool->buffers), IBV_ACCESS_LOCAL_WRITE);
+	pool->needed = 1;
+	share_next(host, 0);
+	pool->needed = -1; /* that receive counts, unless no message needs one */
+}
+
 void workload_start(int requests, uint8_t timeout)
 {
 	count = requests;
@@ -294,6 +357,8 @@ void workload_start(int requests, uint8_t timeout)
 		host_open(&hosts[h], h, 2 * PAIRS * DEPTH, sim_random(2), sim_random(3) == 0);
 		for (int i = 0; hosts[h].channel && i < 2; i++)
 			CHECK(ibv_req_notify_cq(hosts[h].cq[i], 0) == 0);
+		if (workload_shares && sim.seed / 3 % 3 != (unsigned)h + 1)
+			open_pool(&hosts[h]);
 	}
 	for (int pair = 0; pair < PAIRS; pair++) {
 		struct ibv_qp *qp[HOSTS] = { host_create_qp(&hosts[0], uses_builders),
@@ -307,7 +372,17 @@ void workload_start(int requests, uint8_t timeout)
 			CHECK(host_connect(qp[h], !h, qp[!h]->qp_num, psn, timeout) == 0);
 			for (int i = 0; i < count; i++)
 				plan(flow, i);
+			if (flow->to->srq)
+				expect_shared(flow);
 		}
+	}
+}
+
+void workload_break_one(void)
+{
+	for (int h = 0; h < HOSTS; h++) {
+		model_deafen(flows[h].sender->qp_num);
+		sim.stays[h] = flows[HOSTS + h].sender->qp_num;
 	}
 }
 
@@ -346,7 +421,9 @@ void workload_finish(void)
 			free(op->remote);
 		}
 	}
-	for (int h = 0; h < HOSTS; h++)
+	for (int h = 0; h < HOSTS; h++) {
+		deregister(&pools[h].mr);
 		host_close(&hosts[h]);
+	}
 	sim_finish();
 }
