@@ -14,6 +14,7 @@ import (
 
 	"github.com/nicd/nicd/hdc"
 	"github.com/nicd/nicd/hdc/server/device"
+	"github.com/nicd/nicd/internal/support/wake"
 )
 
 const reopenInterval = time.Second
@@ -58,7 +59,7 @@ func (s *Server) startFile(ctx context.Context, f hdc.File) (stop func()) {
 // keepServingFile attaches one runtime after another through a file, until ctx ends. It keeps trying if the file is
 // missing or goes away. Anyone who can write to the file counts as root.
 func (s *Server) keepServingFile(ctx context.Context, f hdc.File) {
-	for reported := ""; ; pause(ctx, reopenInterval) {
+	for reported := ""; ; wake.Sleep(ctx, reopenInterval) {
 		err := s.serveFile(ctx, f)
 		if ctx.Err() != nil {
 			return

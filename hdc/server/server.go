@@ -88,13 +88,6 @@ func (s *Server) Serve(ctx context.Context, listener *localsock.Listener) error 
 	return nil
 }
 
-func pause(ctx context.Context, d time.Duration) {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
-	}
-}
-
 func (s *Server) serve(ctx context.Context, conn *localsock.Conn) {
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { conn.Close() })()

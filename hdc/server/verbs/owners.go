@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/nicd/nicd/internal/support/wake"
 	"github.com/nicd/nicd/linkstate"
 	"github.com/nicd/nicd/linkstate/rdma"
 )
@@ -41,7 +42,7 @@ func (s *Server) checkOwners(ctx context.Context) {
 		if !s.runChecks(s.takeChecks()) {
 			interval = failedCheckInterval
 		}
-		pause(ctx, max(time.Since(began), interval))
+		wake.Sleep(ctx, max(time.Since(began), interval))
 	}
 }
 

@@ -100,13 +100,6 @@ func (s *Server) Serve(ctx context.Context, listener *localsock.Listener) error 
 	return nil
 }
 
-func pause(ctx context.Context, d time.Duration) {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
-	}
-}
-
 func (s *Server) currentRights() localsock.Rights {
 	s.mu.Lock()
 	defer s.mu.Unlock()
