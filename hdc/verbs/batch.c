@@ -11,15 +11,28 @@ struct batch {
 	int error;
 };
 
-static struct batch *batch_of(struct ibv_qp_ex *qp)
+/* The batch that this thread last started spares the builders a lookup under the data lock. */
+static __thread struct {
+	struct ibv_qp_ex *qp;
+	struct batch *batch;
+} started;
+
+static struct batch *look_up(struct ibv_qp_ex *qp)
 {
 	return ((struct qp *)object_of(qp->qp_base.context, &qp->qp_base))->batch;
 }
 
+static struct batch *batch_of(struct ibv_qp_ex *qp)
+{
+	return started.qp == qp ? started.batch : look_up(qp);
+}
+
 static void start(struct ibv_qp_ex *qp)
 {
-	struct batch *batch = batch_of(qp);
+	struct batch *batch = look_up(qp);
 
+	started.qp = qp;
+	started.batch = batch;
 	pthread_mutex_lock(&batch->lock);
 	batch->count = 0;
 	batch->error = 0;

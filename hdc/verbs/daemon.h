@@ -1,4 +1,4 @@
-/* The worker's side of the connection to the daemon. Callers hold the control lock. */
+/* The worker's side of the connection to the daemon, and of the UDP socket. Callers hold the control lock. */
 #pragma once
 
 #include <poll.h>
@@ -9,3 +9,7 @@ void daemon_detach(void);
 /* daemon_transfer writes and reads as much as the socket allows. */
 void daemon_transfer(void);
 struct pollfd daemon_pollfd(void);
+
+void direct_receive(void);
+void direct_close(void);
+struct pollfd direct_pollfd(void);

@@ -20,13 +20,60 @@ struct ibv_pd *ibv_alloc_pd(struct ibv_context *real_context)
 	return pd;
 }
 
+/* twin_close needs a twin with no lane. The caller holds only the control lock. */
+static void twin_close(struct domain *domain, int device)
+{
+	struct twin *twin = &domain->twins[device];
+	struct region *region;
+
+	if (!twin->pd)
+		return;
+	lock_data(domain->context);
+	twin->unflushed = false; /* so that posting no longer touches the twin */
+	unlock_data(domain->context);
+	flusher_close(twin);
+	LIST_FOREACH(region, &domain->regions, entry) {
+		if (region->twins[device])
+			real.dereg_mr(region->twins[device]);
+		region->twins[device] = NULL;
+	}
+	real.dealloc_pd(twin->pd);
+	twin->pd = NULL;
+}
+
+/* A queue pair that may still move keeps every twin, so that memory is not registered again for each new standby. */
+static bool needs_twin(const struct qp *qp, int device)
+{
+	const struct connection *c = &qp->c;
+
+	if (c->is_loopback)
+		return qp->domain->twins[device].unflushed;
+	return (c->paired && !c->reason) || c->standby || (c->active && c->active->device == device);
+}
+
+static bool is_needed(const struct domain *domain, int device)
+{
+	bool needed = false;
+
+	lock_data(domain->context);
+	for (const struct qp *qp = LIST_FIRST(&library.qps); qp && !needed; qp = LIST_NEXT(qp, entry))
+		needed = qp->domain == domain && needs_twin(qp, device);
+	unlock_data(domain->context);
+	return needed;
+}
+
+/* twins_trim unpins a domain's memory on the devices that no queue pair needs. The caller holds only the control lock. */
+void twins_trim(struct domain *domain)
+{
+	for (int i = 0; i < MAX_DEVICES; i++)
+		if (domain->twins[i].pd && !is_needed(domain, i))
+			twin_close(domain, i);
+}
+
 static void domain_free(struct domain *domain)
 {
-	for (struct twin *twin = domain->twins; twin < domain->twins + MAX_DEVICES; twin++) {
-		flusher_close(twin);
-		if (twin->pd)
-			real.dealloc_pd(twin->pd);
-	}
+	for (int i = 0; i < MAX_DEVICES; i++)
+		twin_close(domain, i);
 	table_clear(&domain->by_lkey);
 	table_clear(&domain->by_rkey);
 	table_clear(&domain->retired_keys);

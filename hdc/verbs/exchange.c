@@ -1,6 +1,9 @@
 /*
- * The exchange of state between a queue pair's two ends. The daemons relay the messages, and may lose them, so an end
- * repeats its state until the other has acknowledged it. Callers hold both locks.
+ * The exchange of state between a queue pair's two ends. An end repeats its state until the other has acknowledged it.
+ * Callers hold both locks.
+ *
+ * The daemons relay each message, and only they can pair two ends. Paired ends also send each message directly, by UDP
+ * on the paths of their lanes. So neither a daemon that is down nor a firewall stops them, unless both do at once.
  */
 #include "state.h"
 
@@ -8,6 +11,8 @@
 #define LONGEST_REPEAT SECOND
 /* A far end without the library never answers. One with the library announces itself, so this interval can be long. */
 #define LONGEST_UNPAIRED_REPEAT (30 * SECOND)
+/* KEEPALIVE keeps a stateful firewall open to the peer, for a queue pair that may need a key on a backup. */
+#define KEEPALIVE (10 * SECOND)
 
 static bool is_valid(const struct message *message)
 {
@@ -33,18 +38,58 @@ void exchange_hear(struct qp *qp, const struct message *message)
 		c->owes_ack = true;
 		return;
 	}
+	if (message->sequence <= c->heard.sequence)
+		return;
+	c->heard.sequence = message->sequence;
 	c->paired = true;
 	c->owes_ack = c->owes_ack || message->wants_ack;
 	c->heard.nonce = message->nonce;
-	c->heard.acked = MAX(c->heard.acked, message->acked);
+	c->heard.acked = message->acked;
 	if (c->heard.acked == c->sent.serial && SAME(c->sent.state.patch, c->patch))
 		c->patch_unacked = false;
-	if (message->serial < c->heard.serial)
-		return;
 	keys_learn(qp, message);
 	unseen_check_announced(qp, &message->state.used);
 	c->heard.serial = message->serial;
 	c->heard.state = message->state;
+}
+
+/*
+ * A direct message proves its sender by the receiver's nonce, which only the daemons have carried. It lacks the sender's
+ * own nonce, because a stranger may get the port of a peer that has ended.
+ */
+void exchange_hear_directly(struct qp *qp, struct message message)
+{
+	if (!qp->c.paired || message.peer_nonce != qp->c.sent.nonce)
+		return;
+	message.nonce = qp->c.heard.nonce;
+	exchange_hear(qp, &message);
+}
+
+static void tell_directly(struct qp *qp, uint64_t now)
+{
+	struct connection *c = &qp->c;
+	const struct end_state *peer = &c->heard.state;
+	struct frame frame = { .version = WIRE_VERSION, .type = FRAME_MESSAGE, .id = peer->claim_id, .bytes = { 0 } };
+	struct path active = active_path(qp);
+	struct path standby = { peer->standby.path.remote, peer->standby.path.local };
+
+	c->keepalive_at = now + KEEPALIVE;
+	if (!c->paired || !peer->udp_port)
+		return;
+	frame.message = c->sent;
+	frame.message.nonce = 0;
+	if (c->standby)
+		standby = c->standby->offer.path;
+	direct_send(active, peer->udp_port, &frame);
+	if (IS_SET(standby) && !SAME(standby, active))
+		direct_send(standby, peer->udp_port, &frame);
+}
+
+static uint32_t shown_proposal(const struct connection *c)
+{
+	if (c->leads)
+		return c->is_withdrawn ? 0 : c->proposed;
+	return c->mode == MODE_FENCING && c->standby ? c->standby->offer.lane : 0;
 }
 
 static struct end_state describe(struct qp *qp)
@@ -52,12 +97,13 @@ static struct end_state describe(struct qp *qp)
 	const struct connection *c = &qp->c;
 	bool has_ended = c->mode == MODE_PLAIN || c->mode == MODE_FAILED;
 	struct end_state state = {
-		.position = c->position, .patch = c->patch, .resumed = c->resumed, .proposed = c->proposed,
+		.position = c->position, .patch = c->patch, .resumed = c->resumed, .proposed = shown_proposal(c),
 		/* A closed lane stays in the state, since the peer may still need the position that goes with it. */
 		.active = MAX(active_lane(qp), c->sent.state.active),
 		.broken = c->fault == FAULT_RETRIES || c->unborn, .home_mtu = c->attr.path_mtu,
 		.refuses = has_ended || (c->reason && !is_moving(qp)), .needs_home = c->needs_home != PROTECTED,
 		.used = c->announced, .longest_send = c->longest_send,
+		.udp_port = c->paired ? direct_port() : 0, .claim_id = c->id,
 	};
 
 	if (c->standby)
@@ -84,12 +130,18 @@ uint64_t exchange_tell(struct qp *qp, uint64_t now)
 	c->sent.acked = c->heard.serial;
 	c->sent.wants_ack = c->heard.acked != c->sent.serial;
 	bool repeats = c->sent.wants_ack && now >= c->repeat_at;
-	if (repeats || c->owes_ack)
+	bool is_needed = repeats || c->owes_ack;
+	c->sent.sequence++;
+	if (is_needed && c->claimed)
 		daemon_send(FRAME_MESSAGE, c->id, &c->sent, sizeof(c->sent));
+	if (is_needed || (!is_home(qp) && now >= c->keepalive_at))
+		tell_directly(qp, now);
 	c->owes_ack = false;
 	if (repeats) {
 		c->repeat_at = now + c->repeat_interval;
 		c->repeat_interval = MIN(c->repeat_interval * 2, c->paired ? LONGEST_REPEAT : LONGEST_UNPAIRED_REPEAT);
 	}
-	return c->sent.wants_ack ? c->repeat_at : NEVER;
+	if (c->sent.wants_ack)
+		return c->repeat_at;
+	return is_home(qp) ? NEVER : c->keepalive_at;
 }

@@ -85,6 +85,7 @@ static bool flush_twin(struct qp *qp, int device, const struct ibv_send_wr *list
 	if (has_read && twin->receivers == 0) {
 		twin->unflushed = false;
 		flusher_close(twin);
+		qp_wake(qp); /* since the twin may now be needless */
 	}
 	return true;
 }

@@ -14,6 +14,8 @@
 #define FLUSH_GRACE (20 * MILLISECOND)
 /* REPAIR_DEADLINE is how long a broken lane waits for a move to begin. */
 #define REPAIR_DEADLINE (10 * SECOND)
+/* PROPOSAL_DEADLINE is how long a proposal waits for the follower. */
+#define PROPOSAL_DEADLINE (10 * SECOND)
 /* ANSWER_DEADLINE is how long requests wait for the peer. It outlasts the restart of a daemon. */
 #define ANSWER_DEADLINE (30 * SECOND)
 #define FENCE_POLL 100
@@ -122,6 +124,7 @@ static uint64_t prepare(struct qp *qp, uint64_t now)
 		if (!may_fence(qp))
 			return now + RECHECK;
 		c->proposed = c->standby->offer.lane;
+		c->proposed_at = now;
 	} else if (!c->leads && standby_is_proven(qp) && c->heard.state.proposed == c->standby->offer.lane) {
 		if (!may_fence(qp))
 			return now + RECHECK;
@@ -141,6 +144,7 @@ static void start_receiving(struct qp *qp)
 	c->fault_at = 0;
 	c->unborn = false;
 	c->proposed = 0;
+	c->is_withdrawn = false;
 	c->failed_lanes = 0;
 	c->open_at = 0;
 	c->wants_keys = false;
@@ -213,6 +217,26 @@ static uint64_t watch_wait(struct qp *qp, uint64_t now)
 	return NEVER;
 }
 
+/*
+ * watch_proposal withdraws a proposal that has no answer. The follower may have fenced already, so the standby stays
+ * until the follower has heard of the withdrawal and shown that it has not.
+ */
+static uint64_t watch_proposal(struct qp *qp, uint64_t now)
+{
+	struct connection *c = &qp->c;
+
+	if (!c->proposed || peer_has_fenced(qp))
+		return NEVER;
+	if (now < c->proposed_at + PROPOSAL_DEADLINE)
+		return c->proposed_at + PROPOSAL_DEADLINE;
+	c->is_withdrawn = true;
+	if (c->sent.state.proposed || c->heard.acked != c->sent.serial || c->heard.state.proposed)
+		return NEVER;
+	c->proposed = 0;
+	c->is_withdrawn = false;
+	return now;
+}
+
 static uint64_t advance(struct qp *qp, uint64_t now)
 {
 	struct connection *c = &qp->c;
@@ -251,7 +275,7 @@ static void review_forwarder(struct qp *qp)
 /* move_step does what a queue pair's state calls for, and returns when it next needs to run. */
 uint64_t move_step(struct qp *qp, uint64_t now)
 {
-	uint64_t due[3] = { NEVER, NEVER, NEVER };
+	uint64_t due[4] = { NEVER, NEVER, NEVER, NEVER };
 
 	review_reasons(qp);
 	if (!has_ended(qp))
@@ -262,9 +286,10 @@ uint64_t move_step(struct qp *qp, uint64_t now)
 		due[2] = watch_wait(qp, now);
 	if (has_ended(qp))
 		qp->c.proposed = 0;
+	due[3] = watch_proposal(qp, now);
 	if (qp->c.reason && !is_moving(qp))
 		lane_close(qp, &qp->c.standby);
 	if (qp->c.forwarder)
 		review_forwarder(qp);
-	return MIN(due[0], MIN(due[1], due[2]));
+	return MIN(MIN(due[0], due[1]), MIN(due[2], due[3]));
 }

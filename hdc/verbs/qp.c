@@ -92,39 +92,65 @@ static void track(struct ibv_qp *real_qp, struct ibv_pd *pd, const struct ibv_qp
 		entered = qp->batch != NULL;
 	}
 	unlock_control();
-	if (!entered) {
+	if (!entered)
 		qp_free(qp);
-	} else if (!worker_start()) {
-		lock_data(qp->context);
-		become_plain(qp, REASON_RESOURCES);
-		unlock_data(qp->context);
-	}
+}
+
+/* A creation is a call of the program's that makes a queue pair, and its result. */
+struct creation {
+	struct ibv_pd *pd;
+	struct ibv_qp_init_attr *init;
+	struct ibv_qp_init_attr_ex *extended; /* or NULL */
+	struct ibv_qp *real_qp;
+	int error;
+};
+
+static void create_and_track(void *argument)
+{
+	struct creation *c = argument;
+	struct ibv_context *real_context = c->pd->context;
+
+	leave_room_for_markers(c->init);
+	if (c->extended)
+		c->real_qp = context_of(real_context)->extended.create_qp_ex(real_context, c->extended);
+	else
+		c->real_qp = real.create_qp(c->pd, c->init);
+	c->error = errno;
+	if (c->real_qp)
+		track(c->real_qp, c->pd, c->init, c->extended && c->extended->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS);
+}
+
+/*
+ * create_movable returns false, and makes nothing, if the library cannot move the queue pair. The kernel names the
+ * creating thread as the owner, and names nobody once that thread has ended. So the thread must be one that lasts.
+ */
+static bool create_movable(struct creation *creation)
+{
+	if (!is_movable(creation->pd, creation->init) || !worker_call(create_and_track, creation))
+		return false;
+	errno = creation->error;
+	return true;
 }
 
 struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *init)
 {
+	struct creation creation = { .pd = pd, .init = init };
+
 	real_load();
-	if (is_movable(pd, init))
-		leave_room_for_markers(init);
-	struct ibv_qp *real_qp = real.create_qp(pd, init);
-	if (real_qp)
-		track(real_qp, pd, init, false);
-	return real_qp;
+	return create_movable(&creation) ? creation.real_qp : real.create_qp(pd, init);
 }
 
 struct ibv_qp *qp_create_ex(struct ibv_context *real_context, struct ibv_qp_init_attr_ex *init)
 {
-	struct ibv_qp_init_attr *common = (struct ibv_qp_init_attr *)init; /* verbs.h makes the same cast */
+	/* verbs.h makes the same cast. */
+	struct creation creation = { .pd = init->pd, .init = (struct ibv_qp_init_attr *)init, .extended = init };
 	bool has_builders = init->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
 	bool is_known = (init->comp_mask & ~IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) == IBV_QP_INIT_ATTR_PD &&
 			(!has_builders || batch_supports(init->send_ops_flags));
 
-	if (is_known && is_movable(init->pd, common))
-		leave_room_for_markers(common);
-	struct ibv_qp *real_qp = context_of(real_context)->extended.create_qp_ex(real_context, init);
-	if (real_qp && is_known)
-		track(real_qp, init->pd, common, has_builders);
-	return real_qp;
+	if (is_known && create_movable(&creation))
+		return creation.real_qp;
+	return context_of(real_context)->extended.create_qp_ex(real_context, init);
 }
 
 /* qp_disconnect ends a connection with no completions, as a reset does. The caller holds only the control lock. */
@@ -145,15 +171,16 @@ void qp_disconnect(struct qp *qp)
 		ring_purge(&qp->cq[i]->ready, qp->real->qp_num);
 		ring_free(&qp->c.withheld[i]);
 	}
-	if (qp->c.claimed) {
+	if (qp->c.claimed || qp->c.paired)
 		exchange_tell(qp, 0);
+	if (qp->c.claimed)
 		daemon_send(FRAME_RELEASE, qp->c.id, "", 0);
-	}
 	table_remove(&library.claims, qp->c.id);
 	table_clear(&qp->c.keys);
 	table_clear(&qp->c.used_keys);
 	qp->c = (struct connection){ 0 };
 	unlock_data(qp->context);
+	twins_trim(qp->domain);
 }
 
 int ibv_destroy_qp(struct ibv_qp *real_qp)

@@ -179,6 +179,8 @@ struct connection {
 	struct lane *active, *standby; /* active is NULL on lane 0 */
 	enum reason no_standby;
 	uint32_t last_lane, refused_lane, proposed, resumed;
+	uint64_t proposed_at;
+	bool is_withdrawn; /* the proposal is past its deadline, but the follower may have taken it */
 	uint32_t moves, fruitless_moves, failed_lanes;
 	uint64_t open_at; /* the earliest time for the next standby */
 	bool marker_posted[2], marker_seen[2];
@@ -199,7 +201,7 @@ struct connection {
 
 	struct message sent, heard;
 	bool paired, owes_ack;
-	uint64_t repeat_at, repeat_interval;
+	uint64_t repeat_at, repeat_interval, keepalive_at;
 	struct report reported;
 	bool claimed;
 };
@@ -272,6 +274,7 @@ void devices_close(void);
 
 /* domain.c */
 bool twin_open(struct domain *domain, int device);
+void twins_trim(struct domain *domain);
 void domain_refuse(struct ibv_pd *pd, enum reason reason);
 bool region_add(struct domain *domain, const struct region *registered);
 struct ibv_mr *region_register(const struct region *region, struct ibv_pd *pd);
@@ -391,6 +394,7 @@ bool is_moving(const struct qp *qp);
 
 /* exchange.c */
 void exchange_hear(struct qp *qp, const struct message *message);
+void exchange_hear_directly(struct qp *qp, struct message message);
 uint64_t exchange_tell(struct qp *qp, uint64_t now);
 
 /* flush.c */
@@ -400,14 +404,19 @@ uint32_t flusher_number(const struct twin *twin);
 
 /* step.c. The worker calls these with the control lock. */
 void step_frame(const struct frame *frame);
+void step_direct_frame(const struct frame *frame);
 void step_reattached(void);
 uint64_t step_all(uint64_t now);
 
 /* worker.c */
-bool worker_start(void);
+bool worker_call(void (*work)(void *), void *argument);
 void worker_stop(void);
 void worker_wake(void);
 
 /* daemon.c */
 bool daemon_is_attached(void);
 bool daemon_send(enum frame_type type, uint32_t id, const void *body, size_t size);
+
+/* direct.c */
+uint16_t direct_port(void);
+void direct_send(struct path path, uint16_t to_port, const struct frame *frame);

@@ -28,6 +28,18 @@ void step_frame(const struct frame *frame)
 	unlock_data(qp->context);
 }
 
+void step_direct_frame(const struct frame *frame)
+{
+	struct qp *qp = table_get(&library.claims, frame->id);
+
+	if (!qp || frame->version != WIRE_VERSION || frame->type != FRAME_MESSAGE)
+		return;
+	lock_data(qp->context);
+	exchange_hear_directly(qp, frame->message);
+	qp->due = 0;
+	unlock_data(qp->context);
+}
+
 /* step_reattached has every queue pair claimed again, since a new daemon knows of none. */
 void step_reattached(void)
 {
@@ -47,7 +59,7 @@ static enum reason reason_now(const struct qp *qp)
 		return qp->c.needs_home;
 	if (qp->c.heard.state.needs_home)
 		return REASON_PEER;
-	if (!qp->c.paired)
+	if (!qp->c.paired || qp->c.is_withdrawn)
 		return REASON_UNPAIRED;
 	if (standby_is_proven(qp) || is_moving(qp))
 		return PROTECTED;
@@ -98,11 +110,9 @@ static uint64_t step(struct qp *qp, uint64_t now)
 {
 	uint64_t due = move_step(qp, now);
 
-	if (!daemon_is_attached())
-		return due;
-	if (!tell_daemon(qp))
+	if (daemon_is_attached() && !tell_daemon(qp))
 		due = MIN(due, now + SEND_RETRY);
-	if (qp->c.claimed && !qp->c.is_loopback) {
+	if ((qp->c.claimed || qp->c.paired) && !qp->c.is_loopback) {
 		uint64_t announce_at = unseen_announce(qp, now);
 		uint64_t repeat_at = exchange_tell(qp, now);
 		due = MIN(due, MIN(announce_at, repeat_at));
@@ -125,7 +135,10 @@ uint64_t step_all(uint64_t now)
 			uint64_t due = qp->c.id ? step(qp, now) : NEVER;
 			if (due < qp->due)
 				qp->due = due;
+			bool stays = qp->c.reason != PROTECTED;
 			unlock_data(qp->context);
+			if (stays)
+				twins_trim(qp->domain);
 		}
 		uint64_t due = qp->due;
 		next = MIN(next, due);

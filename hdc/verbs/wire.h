@@ -1,5 +1,5 @@
 /*
- * The frames on verbs.sock, and the message that a queue pair's two ends exchange through their daemons.
+ * The frames on verbs.sock, and the message that a queue pair's two ends exchange.
  * Numbers are little-endian, and no structure has padding. hdc/server/verbs/frame.go is the daemon's copy.
  */
 #pragma once
@@ -67,11 +67,12 @@ struct end_state {
 	struct patch patch;
 	uint32_t active;   /* the lane that receives; 0 is the program's own queue pair */
 	uint32_t resumed;  /* the lane that sends */
-	uint32_t proposed; /* the lane that the leader asks to move to, or 0 */
+	uint32_t proposed; /* the lane that the leader asks to move to, or that the follower is fencing for, or 0 */
 	uint32_t broken;   /* 1 if the active lane has run out of retries */
 	uint32_t refuses;  /* 1 if this end will never move again */
 	uint32_t needs_home; /* 1 if only the program's own devices can serve this end */
 	uint32_t home_mtu;
+	uint32_t udp_port, claim_id; /* where this end takes direct messages; the port is 0 if it takes none */
 	uint32_t longest_send; /* that this end has posted, rounded up to a power of two */
 	uint32_t key_epoch, seen_key_epoch;
 	uint32_t question_count, answer_count, answer_lane;
@@ -83,6 +84,7 @@ struct end_state {
 struct message {
 	uint64_t nonce, peer_nonce; /* these tell a connection from an earlier one with the same numbers */
 	uint64_t serial, acked;     /* of this state, and of the last state heard */
+	uint64_t sequence;          /* orders the messages, each of which may come by several routes */
 	uint32_t version, wants_ack;
 	struct end_state state;
 };
@@ -137,4 +139,4 @@ struct frame {
 	};
 };
 
-static_assert(sizeof(struct message) == 352 && sizeof(struct frame) == 384, "the sizes are fixed");
+static_assert(sizeof(struct message) == 368 && sizeof(struct frame) == 384, "the sizes are fixed");

@@ -15,7 +15,10 @@ import (
 
 var long = flag.Bool("long", false, "take more of others' programs through the faults")
 
-const pingpong = "ibv_rc_pingpong -d model0 -g 0 -n 1000000000 -c -e"
+const (
+	pingpong = "ibv_rc_pingpong -d model0 -g 0 -n 1000000000 -c -e"
+	perftest = " -d model0 -x 0 -F -s 16384 -t 16 --run_infinitely"
+)
 
 // startPair starts a server on b and its client on a, each with or without the library.
 func (c *cluster) startPair(command string, protectServer, protectClient bool) (server, client *process) {
@@ -34,7 +37,6 @@ func (c *cluster) startPair(command string, protectServer, protectClient bool) (
 }
 
 func TestOthersProgramsOutliveFaults(t *testing.T) {
-	const perftest = " -d model0 -x 0 -F -s 16384 -t 16 --run_infinitely"
 	commands := map[string]string{
 		"pingpong with ibv_wr": pingpong + " -N", "write": "ib_write_bw -q 4" + perftest,
 		"shared receive queue": "ibv_srq_pingpong -d model0 -g 0 -n 1000000000 -q 4 -c -e",
@@ -103,6 +105,19 @@ func TestWithoutADaemonItRunsAsBefore(t *testing.T) {
 	c.wantEnd(client, true, "100 iters")
 }
 
+func TestOncePairedItMovesWithNoDaemon(t *testing.T) {
+	c := newCluster(t)
+	server, client := c.startPair("ib_write_bw -q 2"+perftest, true, true)
+	running := []*process{server, client}
+	c.awaitProtected(running, 0)
+	c.a.Kill()
+	c.b.Kill()
+	c.setCable(c.a.Ports[0], false)
+	c.awaitTraffic(running, 1)
+	c.setCable(c.a.Ports[0], true)
+	c.awaitTraffic(running, 0)
+}
+
 func TestADrainRollsBackIfTheProgramDoesNotMove(t *testing.T) {
 	c := newCluster(t)
 	server, client := c.startPair(pingpong, true, true)
@@ -163,6 +178,15 @@ func TestExecEndsAsTheProgramDoes(t *testing.T) {
 	c.wantEnd(p, false, "libnicd-verbs.so")
 	if p.ProcessState.ExitCode() != 7 {
 		t.Errorf("got %v", p.ProcessState)
+	}
+}
+
+func TestTeardownCancellationAndFork(t *testing.T) {
+	needPrograms(t)
+	const script = `cc -O2 -Werror -o $0/lifecycle test/verbs/testdata/lifecycle.c -libverbs -pthread
+NICD_RUN_DIR=$0 LD_LIBRARY_PATH=$0/model LD_PRELOAD=$0/bin/libnicd-verbs.so $0/lifecycle`
+	if err := shell(t.Context(), script); err != nil {
+		t.Fatal(err)
 	}
 }
 

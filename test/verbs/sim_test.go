@@ -22,11 +22,11 @@ compile="cc -std=gnu11 -D_GNU_SOURCE -Wall -Wextra -pthread $flags -I$PWD/hdc/ve
 model="$0/sim/libibverbs.so.1 -Wl,-rpath,$0/sim,--disable-new-dtags"
 `
 
-// The simulation takes the place of worker.c and daemon.c.
+// The simulation takes the place of worker.c, daemon.c and direct.c.
 var needSimulation = builtOnce(compile + `CFLAGS=$flags test/verbs/model/build $0/sim
 top=$PWD
 cd $0/sim
-$compile -c $(ls $top/hdc/verbs/*.c | grep -v -e _main.c -e /worker.c -e /daemon.c) \
+$compile -c $(ls $top/hdc/verbs/*.c | grep -v -e _main.c -e /worker.c -e /daemon.c -e /direct.c) \
 	$top/test/verbs/testdata/{sim,workload,faults,cases}.c
 $compile -o faults $(ls *.o | grep -v cases.o) $model
 $compile -o cases $(ls *.o | grep -v faults.o) $model`)
@@ -34,7 +34,7 @@ $compile -o cases $(ls *.o | grep -v faults.o) $model`)
 // scenarios are those of testdata/faults.c, with their usual numbers of seeds.
 var scenarios = map[string]int{
 	"every-packet": 6, "every-step": 4, "chaos": 200, "unseen": 30, "born-in-a-fault": 30, "liar": 16,
-	"late-liar": 10, "hopeless": 6, "no-daemon": 10,
+	"late-liar": 10, "hopeless": 6, "no-daemon": 10, "daemons-die": 30,
 	"shared-every-packet": 3, "shared-one-stays": 3, "shared-every-step": 1, "shared-chaos": 60, "shared-unseen": 9,
 	"shared-born-in-a-fault": 9,
 }
@@ -93,6 +93,7 @@ var bugs = []bug{
 	{"a flushed receive is lost", "complete.c", "srq_post_again(qp->srq, wc->wr_id)", "true", "shared-one-stays"},
 	{"an SRQ's fence does not wait", "fence.c", "uses_srq ? has_settled", "false ? has_settled", "shared-chaos"},
 	{"an inbox's slot is reused early", "forward.c", "posted - finished(inbox)", "posted - inbox->arrived", ""},
+	{"only the daemons carry messages", "exchange.c", "!c->paired || !peer->udp_port", "true", "daemons-die"},
 	{"an atomic is logged like a write", "post.c", "!is_atomic(wr->opcode) && ", "", ""},
 }
 

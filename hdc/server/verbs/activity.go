@@ -11,8 +11,8 @@ const (
 	quietWithin = 3 * time.Second
 )
 
-// An Activity lets a daemon wait for moves to end before it stops. A queue pair that is left fenced fails, unless a
-// daemon returns in time. The zero Activity is ready to use.
+// An Activity lets a daemon wait for moves to end before it stops, since a firewall may keep the programs from
+// ending a move by themselves. The zero Activity is ready to use.
 type Activity struct {
 	programs, messages atomic.Int64
 }

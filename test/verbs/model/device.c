@@ -13,6 +13,14 @@ struct model model = {
 	.loopback = STAILQ_HEAD_INITIALIZER(model.loopback),
 };
 
+static void lock(void) { pthread_mutex_lock(&model.lock); }
+static void unlock(void) { pthread_mutex_unlock(&model.lock); }
+
+__attribute__((constructor)) static void watch_forks(void)
+{
+	pthread_atfork(lock, unlock, unlock);
+}
+
 static void find_devices(void)
 {
 	static struct controls controls[MOST_DEVICES];

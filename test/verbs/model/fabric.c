@@ -1,6 +1,6 @@
 /*
  * The model between processes. In MODEL_DIR each process has a datagram socket, each device has its controls, and each
- * queue pair has a file with its process and state, in place of the kernel's list. The thread lasts until exit.
+ * queue pair has a file with its creator and state, in place of the kernel's list. The thread lasts until exit.
  */
 #include <arpa/inet.h>
 #include <fcntl.h>
@@ -98,7 +98,7 @@ void fabric_list(const struct qp *qp)
 		return;
 	int fd = open(path_of(qp->device, "%s/qp-%s-%u", qp->public.qp_base.qp_num), O_WRONLY | O_CREAT | O_CLOEXEC,
 		      0600);
-	dprintf(fd, "%d %d\n", getpid(), qp->attr.qp_state);
+	dprintf(fd, "%d %d\n", qp->creator, qp->attr.qp_state);
 	close(fd);
 }
 

@@ -62,6 +62,16 @@ int ibv_dereg_mr(struct ibv_mr *mr)
 	return 0;
 }
 
+int model_regions(int device)
+{
+	int count = 0;
+	LOCKED;
+
+	for (int key = 0; key < MOST_KEYS; key++)
+		count += model.devices[device].regions[key] != NULL;
+	return count;
+}
+
 struct region *region_at(struct ibv_pd *pd, uint32_t key, uint64_t address, uint64_t length, unsigned access)
 {
 	struct region *region = key < MOST_KEYS ? device_of(pd->context)->regions[key] : NULL;

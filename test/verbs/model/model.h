@@ -32,5 +32,7 @@ bool model_deliver(void);
 void model_lose(void);
 /* model_tick passes one millisecond. */
 void model_tick(void);
+/* model_regions counts the regions of one device. */
+int model_regions(int device);
 /* model_objects counts the contexts, domains, regions, CQs, SRQs, channels and queue pairs that exist. */
 int model_objects(void);

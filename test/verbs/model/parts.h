@@ -76,6 +76,7 @@ struct qp {
 	struct ibv_qp_init_attr init;
 	struct ibv_qp_attr attr;
 	uint32_t remote;
+	pid_t creator; /* a thread */
 	struct queue sends, receives;
 	bool is_stopping, flushes_receives, is_deaf;
 	bool has_flushed_sends, has_left_srq;

@@ -1,4 +1,6 @@
 /* The model's queue pairs: their states, posting and flushing. */
+#include <unistd.h>
+
 #include "parts.h"
 
 struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *init)
@@ -23,6 +25,7 @@ struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *init)
 	};
 	qp->device = device_of(pd->context);
 	qp->init = *init;
+	qp->creator = gettid();
 	qp->sends =
 		(struct queue){ .ring = calloc(cap->max_send_wr + 1, sizeof(struct wqe)), .size = cap->max_send_wr };
 	uint32_t receives = init->srq ? 1 : cap->max_recv_wr;

@@ -277,6 +277,7 @@ static void a_full_queue_stays_full_during_a_fault(void)
 	struct ibv_wc wc;
 	int posted = 0;
 
+	sim.is_firewalled = true;
 	sim_attach(false);
 	sim_cut(0, true);
 	for (int round = 0; round < 500; round++) {
@@ -331,6 +332,44 @@ static void a_gpu_flush_covers_the_backup(void)
 	}
 	CHECK(ibv_destroy_qp(flusher) == 0 && ibv_dereg_mr(mr) == 0);
 	munmap(gpu, SIZE);
+}
+
+static void a_stranger_cannot_send_a_direct_message(void)
+{
+	struct qp *qp = object_of(b->qp->context, b->qp);
+	struct frame frame = { WIRE_VERSION, FRAME_MESSAGE, qp->c.id, .message = qp->c.heard };
+
+	frame.message.version = WIRE_VERSION;
+	frame.message.sequence += 100;
+	frame.message.state.refuses = 1;
+	for (int is_peer = 0; is_peer < 2; is_peer++) {
+		frame.message.peer_nonce = qp->c.sent.nonce + !is_peer;
+		step_direct_frame(&frame);
+		sim_run(10 * MILLISECOND);
+		CHECK(sim.reports[1].reason == (is_peer ? REASON_PEER : PROTECTED));
+	}
+}
+
+static void a_proposal_is_withdrawn_at_its_deadline(void)
+{
+	sim.is_mute[0] = true;
+	drain_to(1);
+	drain_to(0);
+	sim_run(11 * SECOND);
+	CHECK(sim.reports[0].reason == REASON_UNPAIRED && run(IBV_WR_RDMA_WRITE) == IBV_WC_SUCCESS);
+	sim.is_mute[0] = false;
+	sim_run(2 * SECOND);
+	CHECK(sim.moves == 0 && sim.reports[0].reason == PROTECTED && IS_SET(sim.reports[0].path));
+}
+
+static void a_withdrawn_proposal_stands_if_the_follower_took_it(void)
+{
+	sim.is_mute[1] = true;
+	drain_to(1);
+	sim_run(11 * SECOND);
+	sim.is_mute[1] = false;
+	sim_run(2 * SECOND);
+	CHECK(sim.moves == 1 && sim.reports[0].reason == PROTECTED && run(IBV_WR_RDMA_WRITE) == IBV_WC_SUCCESS);
 }
 
 /* share replaces the queue pairs with two that use shared receive queues. */
@@ -524,6 +563,19 @@ static void an_srq_that_bypasses_the_library_is_not_protected(void)
 	CHECK(sim.moves == 0 && sim.reports[0].reason != PROTECTED && sim.reports[1].reason != PROTECTED);
 }
 
+static void memory_is_unpinned_when_nothing_can_move(void)
+{
+	CHECK(model_regions(1) > 0 && model_regions(RAILS + 1) > 0);
+	CHECK(run(IBV_WR_ATOMIC_FETCH_AND_ADD) == IBV_WC_SUCCESS);
+	sim_run(10 * MILLISECOND);
+	CHECK(model_regions(1) == 0 && model_regions(RAILS + 1) == 0);
+	share_with_receives(1);
+	drain_to(1);
+	CHECK(run(IBV_WR_RDMA_WRITE) == IBV_WC_SUCCESS && sim.moves == 1);
+	set_state(a->qp, IBV_QPS_RESET);
+	CHECK(model_regions(1) == 0);
+}
+
 /* The frames are a peer's real messages with a few fields changed. They may end the connection, and nothing worse. */
 static void damaged_frames_do_no_harm(void)
 {
@@ -538,6 +590,7 @@ static void damaged_frames_do_no_harm(void)
 			frame.message = to->c.heard;
 			frame.message.version = WIRE_VERSION;
 			frame.message.peer_nonce = to->c.sent.nonce;
+			frame.message.sequence++;
 			for (int j = sim_random(4); j > 0; j--)
 				frame.bytes[sim_random(sizeof(struct message) / 4) * 4] =
 					sim_random(sim_random(2) ? 4 : 256);
@@ -575,6 +628,9 @@ int main(int argc, char **argv)
 		CASE(messages_wait_for_an_empty_srq_across_moves), CASE(an_inbox_grows_for_a_longer_send),
 		CASE(one_wr_id_for_two_buffers_keeps_it_at_home), CASE(one_wr_id_for_a_send_and_a_receive_does_too),
 		CASE(an_srq_that_bypasses_the_library_is_not_protected), CASE(a_full_inbox_makes_the_sender_wait),
+		CASE(a_stranger_cannot_send_a_direct_message), CASE(a_proposal_is_withdrawn_at_its_deadline),
+		CASE(a_withdrawn_proposal_stands_if_the_follower_took_it),
+		CASE(memory_is_unpinned_when_nothing_can_move),
 	};
 	int runs = 0;
 

@@ -48,6 +48,7 @@ static void steer(int rail)
 static void start_protected(uint64_t seed, int requests, uint8_t timeout)
 {
 	sim_start(seed);
+	sim.is_firewalled = sim_random(2);
 	workload_start(requests, timeout);
 	sim_run(30 * MILLISECOND);
 	CHECK(sim.reports[0].reason == PROTECTED && sim.reports[1].reason == PROTECTED);
@@ -222,9 +223,25 @@ static void hopeless(uint64_t seed)
 		sim_attach(false);
 	else
 		sim.is_mute[seed / 3 % 2] = true;
+	sim.is_firewalled = true;
 	steer(1);
 	finish();
 	CHECK(workload_errors() > 0);
+}
+
+/* The daemons go for good, at home or during a drain, and then the rail in use dies. */
+static void daemons_die(uint64_t seed)
+{
+	int rail = seed % 2;
+
+	start_protected(seed, 64, SHORT_TIMEOUT);
+	sim.is_firewalled = false;
+	steer(rail);
+	run_steps(100 + sim_random(300));
+	sim_attach(false);
+	run_steps(sim_random(600));
+	break_rail(rail, seed % 3);
+	finish_whole();
 }
 
 static void no_daemon(uint64_t seed)
@@ -250,6 +267,7 @@ int main(int argc, char **argv)
 		{ "liar", liar },
 		{ "late-liar", late_liar },
 		{ "hopeless", hopeless },
+		{ "daemons-die", daemons_die },
 		{ "no-daemon", no_daemon },
 	};
 

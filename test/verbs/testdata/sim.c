@@ -11,9 +11,11 @@ static struct claimed {
 	struct claim claim;
 } claims[MOST_CLAIMS];
 
-/* These are the frames on their way to the library. */
-static struct frame frames[MOST_FRAMES];
-static uint32_t first_frame, end_frame;
+/* These are the frames on their way to the library, from the daemons and from its peers. */
+static struct frames {
+	struct frame ring[MOST_FRAMES];
+	uint32_t first, end;
+} relayed, direct;
 
 void sim_fail(const char *file, int line, const char *what)
 {
@@ -41,7 +43,12 @@ ssize_t getrandom(void *buffer, size_t size, unsigned flags)
 /* The simulated program may pin memory twice, whoever runs the test. */
 uid_t geteuid(void) { return 0; }
 
-bool worker_start(void) { return true; }
+bool worker_call(void (*work)(void *), void *argument)
+{
+	work(argument);
+	return true;
+}
+
 void worker_stop(void) {}
 void worker_wake(void) {}
 bool daemon_is_attached(void) { return !sim.is_detached; }
@@ -56,11 +63,41 @@ static int host_of(const struct claim *claim)
 	return claim->home.local.bytes[15] - 1;
 }
 
+static void append(struct frames *frames, const struct frame *frame)
+{
+	CHECK(frames->end - frames->first < MOST_FRAMES);
+	frames->ring[frames->end++ % MOST_FRAMES] = *frame;
+}
+
+static void pass_oldest(struct frames *frames, void (*take)(const struct frame *))
+{
+	if (frames->first != frames->end)
+		take(&frames->ring[frames->first++ % MOST_FRAMES]);
+}
+
 static void push(struct frame frame)
 {
-	CHECK(end_frame - first_frame < MOST_FRAMES);
 	frame.version = WIRE_VERSION;
-	frames[end_frame++ % MOST_FRAMES] = frame;
+	append(&relayed, &frame);
+}
+
+static bool loses_message(int host)
+{
+	return sim.is_mute[host] || (sim.loss && sim_random(sim.loss / 8) == 0);
+}
+
+uint16_t direct_port(void) { return 1; }
+
+void direct_send(struct path path, uint16_t to_port, const struct frame *frame)
+{
+	int host = path.local.bytes[15] - 1, rail = path.local.bytes[13];
+
+	(void)to_port;
+	CHECK(frame->message.nonce == 0);
+	if (host < 0 || host >= HOSTS || rail >= RAILS || sim.is_firewalled || loses_message(host))
+		return;
+	if (!model_controls(host * RAILS + rail)->drops_out && !model_controls(!host * RAILS + rail)->drops_in)
+		append(&direct, frame);
 }
 
 static void push_link(const struct claimed *claimed)
@@ -84,7 +121,7 @@ static struct claimed *claim_with(uint32_t id)
 
 static void relay(const struct claimed *from, const struct message *message)
 {
-	if (sim.is_mute[host_of(&from->claim)] || (sim.loss && sim_random(sim.loss / 8) == 0))
+	if (loses_message(host_of(&from->claim)))
 		return;
 	for (struct claimed *to = claims; to < claims + MOST_CLAIMS; to++)
 		if (to->id && to->claim.qp_num == from->claim.remote_qp_num)
@@ -125,7 +162,7 @@ void sim_attach(bool is_attached)
 {
 	sim.is_detached = !is_attached;
 	memset(claims, 0, sizeof(claims));
-	first_frame = end_frame;
+	relayed.first = relayed.end;
 	step_reattached();
 	for (int device = 0; is_attached && device < HOSTS * RAILS; device++) {
 		struct port port = { .address = address_of(device / RAILS, device % RAILS), .ready = 1, .number = 1 };
@@ -149,6 +186,7 @@ void sim_start(uint64_t seed)
 	for (int device = 0; device < HOSTS * RAILS; device++)
 		*model_controls(device) = (struct controls){ 0 };
 	sim = (struct sim){ .seed = seed, .random = seed * 0x9e3779b97f4a7c15u, .now = SECOND };
+	direct.first = direct.end;
 	sim_attach(true);
 }
 
@@ -162,8 +200,9 @@ void sim_step(void)
 			model_lose();
 		model_deliver();
 	} else if (choice < 50) {
-		if (first_frame != end_frame)
-			step_frame(&frames[first_frame++ % MOST_FRAMES]);
+		pass_oldest(&relayed, step_frame);
+		while (sim_random(4) && direct.first != direct.end)
+			pass_oldest(&direct, step_direct_frame);
 	} else if (choice < 62) {
 		step_all(sim.now);
 	} else {

@@ -1,6 +1,6 @@
 /*
  * The simulation runs the library's own code for both ends of some queue pairs, over the device model, on one thread
- * and a virtual clock. It stands in for the worker thread and for the two daemons. A seed decides everything.
+ * and a virtual clock. It stands in for the worker thread, its sockets and the two daemons. A seed decides everything.
  */
 #pragma once
 
@@ -20,6 +20,7 @@ extern struct sim {
 	int rail[HOSTS];        /* where each daemon has the link */
 	bool is_dead[RAILS];    /* as the daemons believe */
 	bool is_detached;       /* no daemon runs */
+	bool is_firewalled;     /* direct messages are lost */
 	bool is_mute[HOSTS];    /* the host's messages are lost */
 	unsigned loss;          /* one in this many messages and packets is lost, or none for 0 */
 	struct report reports[HOSTS]; /* the latest from each host */

@@ -1,7 +1,8 @@
 /*
  * Several threads exchange checked messages, each on its own queue pair, through one context. Each also registers
  * memory and remakes a second queue pair all the while, so that the thread sanitizer sees every kind of call beside
- * the library's worker. The ends meet by files in MODEL_DIR. They stop once the file "stop" is there.
+ * the library's worker. Each queue pair comes from a thread that has ended, and the main thread forks throughout.
+ * The ends meet by files in MODEL_DIR. They stop once the file "stop" is there.
  *
  *	threads END PEER-ADDRESS
  */
@@ -9,6 +10,8 @@
 #include <infiniband/verbs.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #define MUST(condition) ((condition) ? (void)0 : (printf("failed: %s\n", #condition), exit(1)))
@@ -32,7 +35,7 @@ static uint32_t meet(long thread, uint32_t mine)
 	return atoi(number);
 }
 
-static struct ibv_qp *create_qp(struct ibv_cq *cq)
+static void *create_qp(void *cq)
 {
 	struct ibv_qp_init_attr init = {
 		.send_cq = cq, .recv_cq = cq, .cap = { 2, 2, 1, 1, 0 }, .qp_type = IBV_QPT_RC
@@ -99,8 +102,11 @@ static void *run(void *thread)
 {
 	struct ibv_comp_channel *channel = ibv_create_comp_channel(pd->context);
 	struct ibv_cq *cq = ibv_create_cq(pd->context, 4, NULL, channel, 0);
-	struct ibv_qp *qp = create_qp(cq);
+	pthread_t creator;
+	void *created;
 
+	MUST(pthread_create(&creator, NULL, create_qp, cq) == 0 && pthread_join(creator, &created) == 0);
+	struct ibv_qp *qp = created;
 	connect_qp(qp, meet((long)thread, qp->qp_num));
 	for (uint32_t round = 0; !exchange(qp, round); round++) {
 		struct ibv_qp_init_attr init = { .send_cq = cq, .recv_cq = cq, .qp_type = IBV_QPT_RC };
@@ -112,6 +118,21 @@ static void *run(void *thread)
 	meet((long)thread + THREADS, 0);
 	MUST(ibv_destroy_qp(qp) == 0 && ibv_destroy_cq(cq) == 0 && ibv_destroy_comp_channel(channel) == 0);
 	return NULL;
+}
+
+/* A child that kept the library's sockets would keep its parent attached. The one socket left is the model's. */
+static void fork_once(void)
+{
+	int status, sockets = 0;
+	struct stat file;
+	pid_t child = fork();
+
+	if (child == 0) {
+		for (int fd = 3; fd < 256; fd++)
+			sockets += fstat(fd, &file) == 0 && S_ISSOCK(file.st_mode);
+		_exit(sockets != 1);
+	}
+	MUST(waitpid(child, &status, 0) == child && status == 0);
 }
 
 int main(int argc, char **argv)
@@ -126,6 +147,8 @@ int main(int argc, char **argv)
 	pd = ibv_alloc_pd(context);
 	for (long i = 0; i < THREADS; i++)
 		MUST(pthread_create(&threads[i], NULL, run, (void *)i) == 0);
+	for (; access("stop", F_OK) != 0; usleep(200000))
+		fork_once();
 	for (int i = 0; i < THREADS; i++)
 		pthread_join(threads[i], NULL);
 	MUST(ibv_dealloc_pd(pd) == 0 && ibv_close_device(context) == 0);
