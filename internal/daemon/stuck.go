@@ -7,6 +7,7 @@ import (
 
 	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/kernel/shaping"
+	"github.com/nicd/nicd/internal/support/wake"
 )
 
 const checkQueuesEvery = time.Second
@@ -27,7 +28,7 @@ func (w *stuckQueueWatch) run(ctx context.Context) error {
 		select {
 		case <-ctx.Done():
 			return nil
-		case <-time.After(checkQueuesEvery):
+		case <-wake.Aligned(checkQueuesEvery):
 		}
 		latest, stuck := map[int]shaping.Backlogs{}, map[int]bool{}
 		for port, ifindex := range w.portsWithLoss() {

@@ -295,8 +295,7 @@ func (r *Reconciler) Run(ctx context.Context, report Reporters) error {
 
 // reconcile is the loop that makes all of Run's writes.
 func (r *Reconciler) reconcile(ctx context.Context, report Reporters) {
-	poll := time.NewTicker(pollInterval)
-	defer poll.Stop()
+	poll := wake.Aligned(pollInterval)
 	var resync, settled <-chan time.Time
 	var resynced time.Time
 	var took time.Duration
@@ -308,7 +307,8 @@ func (r *Reconciler) reconcile(ctx context.Context, report Reporters) {
 			return
 		case <-r.changed:
 			err = r.Flush()
-		case <-poll.C:
+		case <-poll:
+			poll = wake.Aligned(pollInterval)
 			err = errors.Join(r.devices.configure(), r.routes.CheckGateways(r.drifted.Send), r.routes.RenewAddresses())
 		case <-r.neighboursChanged:
 			r.takeUpdates()

@@ -1,6 +1,7 @@
 package peer
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,12 +12,9 @@ import (
 	"syscall"
 	"time"
 
-	"golang.org/x/net/ipv4"
-	"golang.org/x/net/ipv6"
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
-	"github.com/nicd/nicd/internal/kernel/rtnl"
 	"github.com/nicd/nicd/internal/peer/wire"
 )
 
@@ -106,28 +104,6 @@ func openRXSocket(is4 bool, options Options) (rxSocket, error) {
 	return rxSocket{conn.(*net.UDPConn), is4}, nil
 }
 
-// destination returns the device and the address that a datagram came to. Both are zero if the kernel did not say.
-func (rx rxSocket) destination(control []byte) (ifindex int, _ netip.Addr) {
-	if rx.is4 {
-		var info ipv4.ControlMessage
-		_ = info.Parse(control)
-		return info.IfIndex, rtnl.Addr(info.Dst)
-	}
-	var info ipv6.ControlMessage
-	_ = info.Parse(control)
-	return info.IfIndex, rtnl.Addr(info.Dst)
-}
-
-// hasMore reports whether a read would return at once.
-func (rx rxSocket) hasMore() (more bool) {
-	raw, _ := rx.SyscallConn() // it fails only for a nil connection
-	_ = raw.Control(func(fd uintptr) {
-		size, _ := unix.IoctlGetInt(int(fd), unix.SIOCINQ)
-		more = size > 0
-	})
-	return more
-}
-
 // Receive calls arrived with batches of datagrams until ctx ends, from one goroutine for each IP version. Receive
 // checks the signatures itself, so that a flood of forgeries never occupies the caller.
 func (s *Sockets) Receive(ctx context.Context, arrived func([]Datagram)) error {
@@ -140,25 +116,40 @@ func (s *Sockets) Receive(ctx context.Context, arrived func([]Datagram)) error {
 
 func (s *Sockets) receive(ctx context.Context, rx rxSocket, arrived func([]Datagram)) error {
 	defer context.AfterFunc(ctx, func() { _ = rx.SetReadDeadline(time.Now()) })()
-	datagram, control := make([]byte, 1<<16), make([]byte, 128)
-	for batch := make([]Datagram, 0, longestBatch); ; batch = batch[:0] {
-		for read := 0; read == 0 || read < longestBatch && rx.hasMore(); read++ {
-			size, controlSize, _, from, err := rx.ReadMsgUDPAddrPort(datagram, control)
-			if err != nil && ctx.Err() != nil {
+	poller, err := rx.SyscallConn()
+	r := new(reader)
+	batch := make([]Datagram, 0, longestBatch)
+	var errno unix.Errno
+	// The poller calls readAll whenever datagrams have arrived, until readAll returns true.
+	readAll := func(fd uintptr) bool {
+		for errno = 0; errno == 0 && ctx.Err() == nil; {
+			if batch, errno = s.readBatch(fd, r, batch[:0]); len(batch) > 0 {
 				arrived(batch)
-				return nil
-			} else if err != nil {
-				return fmt.Errorf("receive from peers: %w", err)
-			}
-			if verified, counts := s.verify(from.Addr(), datagram[:size]); counts {
-				verified.Ifindex, verified.To = rx.destination(control[:controlSize])
-				batch = append(batch, verified)
 			}
 		}
-		if len(batch) > 0 {
-			arrived(batch)
+		return errno != unix.EAGAIN
+	}
+	if err == nil {
+		err = poller.Read(readAll)
+	}
+	if ctx.Err() != nil {
+		return nil
+	}
+	return fmt.Errorf("receive from peers: %w", cmp.Or(err, error(errno)))
+}
+
+// readBatch appends the datagrams that count, of the next longestBatch. It gives EAGAIN if none is left.
+func (s *Sockets) readBatch(fd uintptr, r *reader, batch []Datagram) ([]Datagram, unix.Errno) {
+	for range longestBatch {
+		if errno := r.read(fd); errno != 0 {
+			return batch, errno
+		}
+		if verified, counts := s.verify(r.source(), r.payload()); counts {
+			verified.Ifindex, verified.To = r.destination()
+			batch = append(batch, verified)
 		}
 	}
+	return batch, 0
 }
 
 // verify checks and parses a datagram. Only authentic datagrams count, and a limited rate of forgeries.

@@ -93,29 +93,38 @@ func (tx *txSocket) send(packet []byte, hop nextHop) unix.Errno {
 	if tx.ifindex == 0 {
 		return unix.ENODEV
 	}
-	to := unsafe.Pointer(&unix.RawSockaddrInet6{Family: unix.AF_INET6, Addr: hop.address.As16()})
-	size := unix.SizeofSockaddrInet6
-	if hop.address.Is4() {
-		to = unsafe.Pointer(&unix.RawSockaddrInet4{Family: unix.AF_INET, Addr: hop.address.As4()})
-		size = unix.SizeofSockaddrInet4
-	}
+	to := rawSockaddr(hop.address)
 	_, _, errno := unix.RawSyscall6(unix.SYS_SENDTO, uintptr(tx.fd),
-		uintptr(unsafe.Pointer(&packet[0])), uintptr(len(packet)), uintptr(hop.flags), uintptr(to), uintptr(size))
+		uintptr(unsafe.Pointer(&packet[0])), uintptr(len(packet)), uintptr(hop.flags),
+		uintptr(unsafe.Pointer(&to)), unsafe.Sizeof(to))
 	return errno
 }
 
 // mtu asks the kernel for the largest packet that it would send to a neighbour, and gives zero if there is no route.
-// A route may allow less than the device does.
+// A route may allow less than the device does. Neither call can block, so both are raw.
 func (tx *txSocket) mtu(neighbour netip.Addr) int {
 	level, option := unix.IPPROTO_IP, unix.IP_MTU
 	if neighbour.Is6() {
 		level, option = unix.IPPROTO_IPV6, unix.IPV6_MTU
 	}
-	if unix.Connect(tx.mtuSocket, sockaddr(neighbour)) != nil {
+	fd, to := uintptr(tx.mtuSocket), rawSockaddr(neighbour)
+	if _, _, errno := unix.RawSyscall(unix.SYS_CONNECT, fd, uintptr(unsafe.Pointer(&to)), unsafe.Sizeof(to)); errno != 0 {
 		return 0
 	}
-	mtu, _ := unix.GetsockoptInt(tx.mtuSocket, level, option)
-	return mtu
+	var mtu int32
+	size := uint32(unsafe.Sizeof(mtu))
+	_, _, _ = unix.RawSyscall6(unix.SYS_GETSOCKOPT, fd, uintptr(level), uintptr(option),
+		uintptr(unsafe.Pointer(&mtu)), uintptr(unsafe.Pointer(&size)), 0)
+	return int(mtu)
+}
+
+// rawSockaddr returns a socket address of either IP version, in a structure that is large enough for both.
+func rawSockaddr(address netip.Addr) (raw unix.RawSockaddrInet6) {
+	if address.Is6() {
+		return unix.RawSockaddrInet6{Family: unix.AF_INET6, Addr: address.As16()}
+	}
+	*(*unix.RawSockaddrInet4)(unsafe.Pointer(&raw)) = unix.RawSockaddrInet4{Family: unix.AF_INET, Addr: address.As4()}
+	return raw
 }
 
 func sockaddr(address netip.Addr) unix.Sockaddr {

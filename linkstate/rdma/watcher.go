@@ -73,7 +73,7 @@ func (w *Watcher) Run(ctx context.Context, changed func([]linkstate.RDMA)) error
 		case <-w.changed:
 			fastUntil = time.Now().Add(fastFor)
 			w.searched = time.Time{}
-		case <-time.After(interval):
+		case <-wake.Aligned(interval):
 		}
 		if w.refresh() {
 			changed(w.found)
