@@ -126,17 +126,16 @@ func (p *peerIO) sampleCounts(path cluster.PathID, slowAfter time.Duration) (cou
 	return counts
 }
 
-// sendErrors returns, for each link, why this host refuses to send on the link's home path, or nil. The caller holds
-// the lock.
-func (p *peerIO) sendErrors(links []failover.LinkSnapshot) []error {
-	errs := make([]error, len(links))
+// appendSendErrors appends, for each link, why this host refuses to send on the link's home path, or nil. The caller
+// holds the lock.
+func (p *peerIO) appendSendErrors(errs []error, links []failover.LinkSnapshot) []error {
 	for i := range links {
-		errs[i] = p.sockets.SendError(links[i].Home.ID)
+		errs = append(errs, p.sockets.SendError(links[i].Home.ID))
 	}
 	return errs
 }
 
-// addSendErrors adds the result of sendErrors to the status of each link whose fault the error may explain.
+// addSendErrors adds the result of appendSendErrors to the status of each link whose fault the error may explain.
 func addSendErrors(links []api.Link, errs []error) {
 	for i, err := range errs {
 		link := &links[i]

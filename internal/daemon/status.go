@@ -54,7 +54,7 @@ func (r *statusReader) snapshot(ctx context.Context) (api.Status, error) {
 	var status api.Status
 	var copied statusCopy
 	for !copied.part.IsLast {
-		last, peers := copied.from, len(status.Peers)
+		last, peers := copied, len(status.Peers)
 		var err error
 		copied, err = query(ctx, r.queries, func(in *instance) statusCopy { return copyStatus(in, last, peers) })
 		if err != nil {
@@ -76,16 +76,16 @@ func (r *statusReader) snapshot(ctx context.Context) (api.Status, error) {
 	return status, nil
 }
 
-// copyStatus copies the next part of a status that has some peers from the instance last. After a reload, the status
-// starts again. The caller holds the lock.
-func copyStatus(in, last *instance, peers int) statusCopy {
+// copyStatus copies the next part of a status that has some peers already, into the memory of the last part. After a
+// reload, the status starts again. The caller holds the lock.
+func copyStatus(in *instance, last statusCopy, peers int) statusCopy {
 	copied := statusCopy{from: in}
-	if in != last {
+	if in != last.from {
 		copied.node = copyNode(in)
 		peers = 0
 	}
-	copied.part = in.loop.engine.SnapshotPeers(time.Now(), peers)
-	copied.sendErrors = in.peers.sendErrors(copied.part.Links)
+	copied.part = in.loop.engine.SnapshotPeers(time.Now(), peers, last.part)
+	copied.sendErrors = in.peers.appendSendErrors(last.sendErrors[:0], copied.part.Links)
 	return copied
 }
 

@@ -83,7 +83,7 @@ func (e *Engine) Explain(now time.Time, name string) (Explanation, bool) {
 		if !l.exists() {
 			continue
 		}
-		explained := ExplainedLink{Link: e.snapshotLink(now, l)}
+		explained := ExplainedLink{Link: e.snapshotLink(now, l, new(faultStore))}
 		paths := slices.Concat([]*path{l.active}, l.order, l.preferred, p.paths)
 		for i, candidate := range paths {
 			isSameFamily := candidate.local.config.Address.Is4() == l.home.local.config.Address.Is4()

@@ -1,6 +1,7 @@
 package failover
 
 import (
+	"slices"
 	"time"
 
 	"github.com/nicd/nicd/linkstate"
@@ -75,16 +76,21 @@ func (l *link) whyUnusable(p *path) Fault {
 	}
 }
 
+// A faultStore is the memory for many lists of faults, so that a snapshot can reuse it.
+type faultStore []Fault
+
 // obstacles says what is wrong with each path that the link cannot take, other than except. On a flat fabric, only the
 // fewPaths most preferred are listed.
-func (l *link) obstacles(except *path) (obstacles []Fault) {
+func (l *link) obstacles(except *path, store *faultStore) (obstacles []Fault) {
+	first := len(*store)
 	for _, p := range l.preferred {
 		if len(obstacles) == fewPaths {
 			break
 		}
 		isUnusable := p.is(linkstate.Dead) || l.isBannedFrom(p) || p != l.active && !l.proven(p)
 		if p.confirmed && !p.unknownToPeer && p != except && isUnusable {
-			obstacles = append(obstacles, l.whyUnusable(p))
+			*store = append(*store, l.whyUnusable(p))
+			obstacles = slices.Clip((*store)[first:])
 		}
 	}
 	return obstacles

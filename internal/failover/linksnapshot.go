@@ -59,7 +59,7 @@ func (p *path) snapshot() PathSnapshot {
 	return PathSnapshot{ID: p.id, Name: p.name(), Local: p.local.config.Address, Remote: p.remote.config.Address}
 }
 
-func (e *Engine) snapshotLink(now time.Time, l *link) LinkSnapshot {
+func (e *Engine) snapshotLink(now time.Time, l *link, store *faultStore) LinkSnapshot {
 	s := LinkSnapshot{
 		Peer: l.home.peer.snapshot(), Home: l.home.snapshot(), Active: l.active.snapshot(),
 		Generation: l.generation, Since: l.since, OnBackup: l.onBackup(), Protected: l.protected(),
@@ -76,13 +76,13 @@ func (e *Engine) snapshotLink(now time.Time, l *link) LinkSnapshot {
 		}
 	}
 	if l.exists() && (!s.Protected || l.hasNoPath()) {
-		s.Unprotected = l.whyUnprotected()
+		s.Unprotected = l.whyUnprotected(store)
 	}
-	e.addSituation(now, l, &s)
+	e.addSituation(now, l, &s, store)
 	return s
 }
 
-func (e *Engine) addSituation(now time.Time, l *link, s *LinkSnapshot) {
+func (e *Engine) addSituation(now time.Time, l *link, s *LinkSnapshot, store *faultStore) {
 	switch {
 	case !l.home.peer.can().acceptDetours:
 		s.Situation = LinkWithoutPeer
@@ -94,12 +94,12 @@ func (e *Engine) addSituation(now time.Time, l *link, s *LinkSnapshot) {
 	case l.condition == linkYielded:
 		s.Situation = LinkOnHeldPort
 		s.Fault = e.heldFault(l.active, l.ours, l.theirs)
-		s.Obstacles = l.obstacles(l.active)
+		s.Obstacles = l.obstacles(l.active, store)
 	case s.OnBackup:
 		s.Situation = LinkOnBackup
 		s.Fault = e.whyAway(now, l)
 		if !s.Protected {
-			s.Obstacles = l.obstacles(l.home)
+			s.Obstacles = l.obstacles(l.home, store)
 		}
 	case l.active.monitor.lossy:
 		s.Situation = LinkLossy

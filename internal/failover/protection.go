@@ -38,9 +38,9 @@ type SharedCable struct {
 }
 
 // whyUnprotected says why a link that exists is not protected.
-func (l *link) whyUnprotected() Unprotected {
+func (l *link) whyUnprotected(store *faultStore) Unprotected {
 	p := l.home.peer
-	why := Unprotected{Lack: LacksBackup, Peer: p.snapshot(), Obstacles: l.obstacles(nil)}
+	why := Unprotected{Lack: LacksBackup, Peer: p.snapshot(), Obstacles: l.obstacles(nil, store)}
 	switch cable := cmp.Or(l.sharedCable("", localEnd), l.sharedCable(p.name, remoteEnd)); {
 	case p.pausedHere:
 		why.Lack = LacksResumeHere
@@ -74,5 +74,6 @@ func (l *link) sharedCable(node string, end func(*path) *port) *SharedCable {
 
 // firstUnprotected says why one of the unprotected links is so.
 func (e *Engine) firstUnprotected() Unprotected {
-	return e.links[slices.IndexFunc(e.links, func(l *link) bool { return l.unprotected })].whyUnprotected()
+	first := slices.IndexFunc(e.links, func(l *link) bool { return l.unprotected })
+	return e.links[first].whyUnprotected(new(faultStore))
 }

@@ -62,6 +62,8 @@ type Part struct {
 	// HasUnprotected says that one of the links counts against the node's protection.
 	HasUnprotected bool
 	IsLast         bool
+
+	faults faultStore
 }
 
 // SnapshotNode copies the node's state, without its peers and links.
@@ -79,8 +81,11 @@ func (e *Engine) SnapshotNode() NodeSnapshot {
 
 // SnapshotPeers copies the state of a few peers and their links, from the peer with the index first on. The engine may
 // do any work but Reconfigure between the parts of one status.
-func (e *Engine) SnapshotPeers(now time.Time, first int) Part {
-	part := Part{Links: make([]LinkSnapshot, 0, linksInPart)}
+//
+// The copy overwrites the memory of spare, which may be zero. Allocating can make the caller help the garbage collector
+// for milliseconds.
+func (e *Engine) SnapshotPeers(now time.Time, first int, spare Part) Part {
+	part := Part{Peers: spare.Peers[:0], Links: spare.Links[:0], faults: spare.faults[:0]}
 	links := 0
 	for _, p := range e.peers[first:] {
 		if links >= linksInPart {
@@ -90,7 +95,7 @@ func (e *Engine) SnapshotPeers(now time.Time, first int) Part {
 		links += len(p.links)
 		for _, l := range p.links {
 			if l.home.confirmed && !l.home.unlisted {
-				part.Links = append(part.Links, e.snapshotLink(now, l))
+				part.Links = append(part.Links, e.snapshotLink(now, l, &part.faults))
 				part.HasUnprotected = part.HasUnprotected || l.unprotected
 			}
 		}

@@ -36,7 +36,7 @@ func TestAStatusInPartsHasEveryLinkOnce(t *testing.T) {
 	var links []LinkSnapshot
 	peers, parts := 0, 0
 	for isComplete := false; !isComplete; parts++ {
-		part := e.SnapshotPeers(Epoch, peers)
+		part := e.SnapshotPeers(Epoch, peers, Part{})
 		peers += len(part.Peers)
 		links = append(links, part.Links...)
 		isComplete = part.IsLast
@@ -44,6 +44,14 @@ func TestAStatusInPartsHasEveryLinkOnce(t *testing.T) {
 	isSame := func(copied LinkSnapshot, l *link) bool { return copied.Home.ID == l.home.id }
 	if parts != len(e.links)/linksInPart || !slices.EqualFunc(links, e.links, isSame) {
 		t.Errorf("got %d links in %d parts", len(links), parts)
+	}
+}
+
+func TestALaterPartOfAStatusAllocatesNothing(t *testing.T) {
+	e := largeEngine()
+	part := e.SnapshotPeers(Epoch, 0, Part{})
+	if count := testing.AllocsPerRun(10, func() { part = e.SnapshotPeers(Epoch, 100, part) }); count > 0 {
+		t.Errorf("got %v allocations", count)
 	}
 }
 
@@ -56,12 +64,11 @@ func BenchmarkStatus(b *testing.B) {
 		e.SnapshotNode()
 		parts := []time.Duration{time.Since(began)}
 		peers := 0
-		for isComplete := false; !isComplete; {
+		for part := (Part{}); !part.IsLast; {
 			began = time.Now()
-			part := e.SnapshotPeers(Epoch, peers)
+			part = e.SnapshotPeers(Epoch, peers, part)
 			parts = append(parts, time.Since(began))
 			peers += len(part.Peers)
-			isComplete = part.IsLast
 		}
 		longest = append(longest, slices.Max(parts))
 	}

@@ -14,10 +14,9 @@ func Status(engine *failover.Engine, now time.Time) api.Status {
 	node := engine.SnapshotNode()
 	status := api.Status{Ports: make([]api.Port, len(node.Ports))}
 	SetNode(&status, node)
-	for isComplete := false; !isComplete; {
-		part := engine.SnapshotPeers(now, len(status.Peers))
+	for part := (failover.Part{}); !part.IsLast; {
+		part = engine.SnapshotPeers(now, len(status.Peers), part)
 		AddPart(&status, part)
-		isComplete = part.IsLast
 	}
 	return status
 }
