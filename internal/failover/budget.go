@@ -16,7 +16,7 @@ var (
 	// Beyond messageRate an unanswered message is more likely queued than lost, and a repeat would lengthen the queue.
 	messageRate = rate{cost: time.Second / 5000, burst: 10 * time.Millisecond}
 	// A port that comes up makes thousands of proofs due at once, and their answers would overflow the socket.
-	proofRate = rate{cost: time.Second / 3200, burst: 100 * time.Millisecond}
+	proofRate = rate{cost: time.Second / 4000, burst: 100 * time.Millisecond}
 )
 
 const (

@@ -69,6 +69,7 @@ func (e *Engine) build(now time.Time, view *cluster.View, settings Settings, por
 	e.intervals = intervalsFor(view, settings)
 	e.rounds = map[int]int{}
 	e.activeLinks = 0
+	e.greeter.proving = 0
 	kept := e.keptPaths()
 	e.buildPorts(now, ports)
 	e.buildPeers(now, kept)
@@ -189,6 +190,7 @@ func (e *Engine) addLink(now time.Time, id cluster.LinkID) {
 	}
 	l := home.link
 	l.id = id
+	l.countedProving = false // until the link's next step
 	if l.activeUsers > 0 {
 		e.activeLinks++
 	}

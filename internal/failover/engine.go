@@ -112,6 +112,7 @@ type Engine struct {
 	stepAt  time.Time
 
 	messages, hellos, proofs budget
+	greeter                  greeter
 
 	work   Work
 	moved  []move // in this step
@@ -121,7 +122,7 @@ type Engine struct {
 
 // Due is when the engine next wants a step, if nothing happens before. The zero time means never.
 func (e *Engine) Due() time.Time {
-	due := e.events.due()
+	due := schedule.Earliest(e.events.due(), e.greeter.due())
 	if len(e.timers) > 0 {
 		due = schedule.Earliest(due, e.timers[0].due)
 	}
@@ -136,6 +137,7 @@ const peersInStep, linksInStep = 32, 256
 func (e *Engine) Step(now time.Time) Work {
 	e.stepAt = now
 	e.work.reset()
+	e.greet(now)
 	links := 0
 	for len(e.stepped) < peersInStep && links < linksInStep && e.timers.hasDue(now) {
 		p := heap.Pop(&e.timers).(*peer)

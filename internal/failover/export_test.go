@@ -42,6 +42,9 @@ func (e *Engine) PlanMove(now time.Time, link cluster.LinkID, to cluster.PathID)
 	e.planMove(now, now, e.links[link], e.paths[to])
 }
 
+// AddSampleRounds has the engine share its budget with more rounds than it runs.
+func (e *Engine) AddSampleRounds(count int) { e.rounds[sampleRoundSize] += count }
+
 // Requests returns what runtimes and switches have asked of a link.
 func (e *Engine) Requests(id cluster.LinkID) (isActive, hasHints, hasPlans bool) {
 	l := e.links[id]

@@ -68,6 +68,8 @@ type persistent struct {
 	forwarding  cluster.Forwarding // as last handed out
 	alternates  cluster.Alternates // as last handed out
 	unprotected bool               // as last counted
+	// countedProving says that the greeter's count includes the link.
+	countedProving bool
 	// forwardingStale makes the next step hand out the forwarding and the alternates, changed or not.
 	forwardingStale bool
 }
@@ -171,6 +173,7 @@ func (e *Engine) stepLink(now time.Time, l *link) {
 		e.work.Updates = append(e.work.Updates, ForwardingUpdate{l.id, forwarding})
 	}
 	e.events.noteProtection(now, l)
+	e.countProving(l)
 }
 
 // steer makes the link's next move, or works on the proofs for one, and updates the link's condition.

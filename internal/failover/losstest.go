@@ -6,9 +6,9 @@ import "time"
 const (
 	// testsAtOnce bounds the tests on one local port, so that each ends soon.
 	testsAtOnce = 16
-	// mostWaiting is how many paths one port can test in well under a minute. Any further paths skip the test once
+	// mostWaiting is how many paths one port can test in about 10 s. Any further paths skip the test once
 	// passesToSkip paths, picked from all over the cluster, have passed in a row.
-	mostWaiting  = 1024
+	mostWaiting  = 256
 	passesToSkip = 64
 )
 

@@ -26,11 +26,8 @@ func (e *Engine) sample(now time.Time, p *path) {
 	wanted := p.testWanted
 	p.testWanted = false
 	if !p.watched() || !p.is(linkstate.Alive) {
-		if m.round.size > 0 {
-			e.countRound(p, -1)
-		}
+		e.abandonRound(p)
 		p.awaitsTest = false
-		m.abandonRound()
 		m.lossHistory = 0
 		m.fastest = 0 // the path may come back by another route, with another round-trip time
 		m.forgetTests()
@@ -44,6 +41,10 @@ func (e *Engine) sample(now time.Time, p *path) {
 			p.peer.wakeBy(now) // so that the links see the result, and ask for the next round
 			return
 		}
+	}
+	// A sample round lasts a minute if thousands of paths share the budget, and a link is waiting for the test.
+	if wanted && m.round.size == sampleRoundSize && !m.isResting(now) {
+		e.abandonRound(p)
 	}
 	if m.round.size == 0 {
 		e.beginRound(now, p, wanted)
@@ -83,6 +84,13 @@ func (e *Engine) beginRound(now time.Time, p *path, testWanted bool) {
 	}
 	e.countRound(p, 1)
 	e.settings.SampleCounts(p.id, m.slowAfter()) // discards the late samples of the previous round
+}
+
+func (e *Engine) abandonRound(p *path) {
+	if p.monitor.round.size > 0 {
+		e.countRound(p, -1)
+	}
+	p.monitor.abandonRound()
 }
 
 // countRound notes that a path's round has begun, or has ended.

@@ -2,7 +2,6 @@ package failover
 
 import (
 	"math"
-	"slices"
 	"time"
 
 	"github.com/nicd/nicd/internal/cluster"
@@ -45,24 +44,6 @@ func (e *Engine) planPolls(now time.Time) {
 	batches := len(e.paths)/pathsInBatch + 1
 	for i, p := range e.peers {
 		p.nextPoll = now.Add(e.intervals.poll * time.Duration(i*batches/len(e.peers)) / time.Duration(batches))
-	}
-}
-
-// planHellos spreads out the first hellos of a large cluster, with the peers that are present already last. Meeting a
-// peer costs dozens of packets and routes, and the answers of thousands of peers at once would overflow the socket.
-func (e *Engine) planHellos(now time.Time) {
-	const atOnce, perSecond, linksOfOne = 64, 400, 8
-	met := 0
-	for _, arePresent := range []bool{false, true} {
-		for _, p := range e.peers {
-			if p.isPresent() != arePresent {
-				continue
-			}
-			p.helloBy(now.Add(rateLimited(perSecond, met-atOnce, 0)))
-			p.tries = 0
-			links := slices.DeleteFunc(slices.Clone(p.paths), func(path *path) bool { return !path.isCandidate() })
-			met += max(len(links)/linksOfOne, 1)
-		}
 	}
 }
 
