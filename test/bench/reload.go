@@ -5,14 +5,15 @@ import (
 	"errors"
 	"math/rand/v2"
 	"net/netip"
-	"slices"
+	"os"
+	"strconv"
 	"sync"
 	"syscall"
 	"time"
 
 	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
 
-	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/kernel/rtnl"
 	"github.com/nicd/nicd/internal/lab"
 	"github.com/nicd/nicd/test/internal/crowd"
@@ -28,11 +29,11 @@ func reloadFigures() []figure {
 	return []figure{
 		{
 			name: "reload, UDP outage, silent", unit: " ms", target: 10, trial: faultDuringReload,
-			rivals: []rival{{name: "with no reload", trial: silent.trial(withNicd, udpOutage)}},
+			rivals: []rival{{name: "with no reload", trial: silent.trial(withNicd, punctualOutage)}},
 		},
 		{
 			name: "restart, UDP outage, silent", unit: " ms", target: 10, trial: faultDuringRestart,
-			rivals: []rival{{name: "with no restart", trial: silent.trial(withNicd, udpOutage)}},
+			rivals: []rival{{name: "with no restart", trial: silent.trial(withNicd, punctualOutage)}},
 		},
 		{
 			name: "reload, one more peer among 1024", runs: 3, spec: lab.Spec{Rails: 8},
@@ -49,6 +50,27 @@ func reloadFigures() []figure {
 	}
 }
 
+// punctualOutage is udpOutage with this process at real-time priority, until the lab is closed. Two busy daemons would
+// otherwise starve the stream's ends. Those then catch up in a burst, and lost datagrams no longer stand for time.
+func punctualOutage(ctx context.Context, l *lab.Lab, from, to *lab.Port) (func() (time.Duration, error), error) {
+	read, err := udpOutage(ctx, l, from, to)
+	l.OnClose(func() { _ = scheduleThreads(unix.SchedAttr{Policy: unix.SCHED_NORMAL}) })
+	realTime := unix.SchedAttr{Policy: unix.SCHED_RR, Priority: 1, Flags: unix.SCHED_FLAG_RESET_ON_FORK}
+	// New threads do not inherit the priority, so the stream must have started those that it needs.
+	return read, errors.Join(err, lab.Pause(ctx, 20*time.Millisecond), scheduleThreads(realTime))
+}
+
+func scheduleThreads(attributes unix.SchedAttr) error {
+	threads, err := os.ReadDir("/proc/self/task")
+	for _, thread := range threads {
+		id, _ := strconv.Atoi(thread.Name())
+		if setErr := unix.SchedSetAttr(id, &attributes, 0); !errors.Is(setErr, unix.ESRCH) {
+			err = errors.Join(err, setErr)
+		}
+	}
+	return err
+}
+
 // faultDuringReload has both daemons reload, and breaks the path up to 5 ms later. A reload takes about that long.
 func faultDuringReload(ctx context.Context, l *lab.Lab) (float64, error) {
 	f := silent
@@ -60,7 +82,7 @@ func faultDuringReload(ctx context.Context, l *lab.Lab) (float64, error) {
 		lab.Nap(rand.N(5 * time.Millisecond))
 		return errors.Join(err, silent.inject(port))
 	}
-	return f.trial(withNicd, udpOutage)(ctx, l)
+	return f.trial(withNicd, punctualOutage)(ctx, l)
 }
 
 // faultDuringRestart restarts both daemons, and breaks the path up to 300 ms later. It watches until they are back.
@@ -73,7 +95,7 @@ func faultDuringRestart(ctx context.Context, l *lab.Lab) (float64, error) {
 		}
 		return errors.Join(err, lab.Pause(ctx, rand.N(startWithin)), silent.inject(port), lab.Pause(ctx, 2*startWithin))
 	}
-	return f.trial(withNicd, udpOutage)(ctx, l)
+	return f.trial(withNicd, punctualOutage)(ctx, l)
 }
 
 // addPeer takes the crowd's last peer out of the configuration, and times its return.
@@ -83,18 +105,14 @@ func addPeer(ctx context.Context, c crowded) ([]float64, error) {
 		_, err := client.Reload(ctx)
 		return err
 	}
-	err := errors.Join(c.WriteConfig(crowd.Config(c.Lab, c.peers-1)), reload(), lab.Pause(ctx, 10*time.Second))
+	err := errors.Join(c.WriteConfig(crowd.Config(c.Lab, c.peers-1)), reload(), lab.Pause(ctx, 5*time.Second))
 	if err := errors.Join(err, c.WriteConfig(crowd.Config(c.Lab, c.peers))); err != nil {
 		return nil, err
 	}
 	began := time.Now()
 	reloadErr := reload()
 	takenUp := time.Since(began)
-	awaitErr := lab.Await(ctx, func() bool {
-		explanation, _ := client.Explain(ctx, newcomer)
-		isUnprotected := func(link api.ExplainedLink) bool { return !link.Protected }
-		return len(explanation.Links) > 0 && !slices.ContainsFunc(explanation.Links, isUnprotected)
-	})
+	awaitErr := awaitPeer(ctx, c.Nodes[0], newcomer)
 	protected := time.Since(began)
 	status, err := client.Status(ctx)
 	disturbed := status.Moves

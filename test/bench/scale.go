@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/lab"
 	"github.com/nicd/nicd/test/internal/crowd"
 )
@@ -103,11 +104,27 @@ func withCrowd(peers int, take func(context.Context, crowded) ([]float64, error)
 			return nil, err
 		}
 		began := time.Now()
-		if err := errors.Join(l.Nodes[0].StartDaemon(), l.Nodes[0].AwaitProtected(ctx)); err != nil {
+		// A large status takes a second, and "nicd wait" rests between two. So first watch the peer that is met last.
+		node := l.Nodes[0]
+		err = errors.Join(node.StartDaemon(), awaitPeer(ctx, node, crowd.Name(peers-1)), node.AwaitProtected(ctx))
+		if err != nil {
 			return nil, err
 		}
 		return take(ctx, crowded{l, others, peers, time.Since(began)})
 	}
+}
+
+// awaitPeer waits until a node's links to one peer are protected.
+func awaitPeer(ctx context.Context, node *lab.Node, peer string) error {
+	isUnprotected := func(link api.ExplainedLink) bool { return !link.Protected }
+	return lab.Await(ctx, func() bool {
+		explanation, _ := node.Client().Explain(ctx, peer)
+		if len(explanation.Links) > 0 && !slices.ContainsFunc(explanation.Links, isUnprotected) {
+			return true
+		}
+		time.Sleep(20 * time.Millisecond)
+		return false
+	})
 }
 
 // atRest waits out the first poll interval, which is not typical. It then measures over one proof interval, or most of
@@ -162,8 +179,9 @@ func inFaults(ctx context.Context, c crowded) ([]float64, error) {
 	notices := c.others.Notices()[c.peers-1].Sub(began)
 	values := []float64{c.startUp.Seconds(), status, statusJSON, milliseconds(pulled), milliseconds(notices)}
 	began = time.Now()
-	repairErr := errors.Join(port.Plug(), lab.Pause(ctx, time.Second), c.AwaitHome(ctx))
+	repairErr := errors.Join(port.Plug(), traffic.AwaitAway(ctx, false))
 	repaired := time.Since(began)
+	repairErr = errors.Join(repairErr, c.AwaitHome(ctx))
 	silent, silentErr := suffer(func() error { return port.Blackhole(lab.BothWays) })
 	memory, memoryErr := peakMemory(node)
 	values = append(values, memory, repaired.Seconds(), milliseconds(silent))

@@ -25,8 +25,9 @@ type Traffic struct {
 	crowd   *Crowd
 	sent    []time.Time
 	arrived []bool
-	// devices holds, by link, the device by which its latest datagram came.
-	devices map[netip.Addr]int
+	// isAway says, by link, that its latest datagram did not come by the first rail. counts tallies its values.
+	isAway map[netip.Addr]bool
+	counts map[bool]int
 }
 
 // StartTraffic sends until the lab is closed.
@@ -43,10 +44,14 @@ func (c *Crowd) StartTraffic() (*Traffic, error) {
 	if err := errors.Join(sinkErr, sourceErr); err != nil {
 		return nil, err
 	}
-	t := &Traffic{crowd: c, devices: map[netip.Addr]int{}}
+	t := &Traffic{crowd: c, isAway: map[netip.Addr]bool{}, counts: map[bool]int{}}
 	c.serve(sink, func(a arrival) {
 		t.arrived[binary.BigEndian.Uint64(a.payload)] = true
-		t.devices[a.to] = a.device
+		if wasAway, isKnown := t.isAway[a.to]; isKnown {
+			t.counts[wasAway]--
+		}
+		t.isAway[a.to] = a.device != c.devices[0]
+		t.counts[t.isAway[a.to]]++
 	})
 	var task sync.WaitGroup
 	task.Go(func() { t.send(source) })
@@ -81,12 +86,7 @@ func (t *Traffic) AwaitAway(ctx context.Context, away bool) error {
 	err := lab.Await(ctx, func() bool {
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		count = 0
-		for _, device := range t.devices {
-			if (device != c.devices[0]) == away {
-				count++
-			}
-		}
+		count = t.counts[away]
 		return count == len(c.peers)
 	})
 	if err != nil {
