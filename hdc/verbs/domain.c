@@ -62,7 +62,7 @@ static bool is_needed(const struct domain *domain, int device)
 	return needed;
 }
 
-/* twins_trim unpins a domain's memory on the devices that no queue pair needs. The caller holds only the control lock. */
+/* twins_trim unpins a domain's memory where no queue pair needs it. The caller holds only the control lock. */
 void twins_trim(struct domain *domain)
 {
 	for (int i = 0; i < MAX_DEVICES; i++)

@@ -54,8 +54,8 @@ void exchange_hear(struct qp *qp, const struct message *message)
 }
 
 /*
- * A direct message proves its sender by the receiver's nonce, which only the daemons have carried. It lacks the sender's
- * own nonce, because a stranger may get the port of a peer that has ended.
+ * A direct message proves its sender by the receiver's nonce, which the daemons gave only to the peer. It lacks the
+ * sender's own nonce, because a stranger may get the port of a peer that has ended.
  */
 void exchange_hear_directly(struct qp *qp, struct message message)
 {

@@ -104,7 +104,7 @@ static bool read_position(struct qp *qp)
 	return error == 0;
 }
 
-/* A queue pair with an SRQ takes no receive marker, so its position must be the same in two readings, some time apart. */
+/* A queue pair with an SRQ takes no receive marker. Its position must be the same in two readings, some time apart. */
 static bool has_settled(struct qp *qp, uint64_t now)
 {
 	struct connection *c = &qp->c;
@@ -127,8 +127,9 @@ bool fence_advance(struct qp *qp, uint64_t now)
 	bool uses_srq = qp->srq && !qp->c.active;
 
 	fence_drain(qp);
-	if (!has_flushed(qp, SEND_QUEUE) || (!uses_srq && !has_flushed(qp, RECEIVE_QUEUE)) || qp->c.fault == FAULT_FATAL)
+	if (!has_flushed(qp, SEND_QUEUE) || (!uses_srq && !has_flushed(qp, RECEIVE_QUEUE)))
 		return false;
 	fence_release(qp);
-	return uses_srq ? has_settled(qp, now) : read_position(qp);
+	bool has_position = uses_srq ? has_settled(qp, now) : read_position(qp);
+	return has_position && qp->c.fault != FAULT_FATAL;
 }

@@ -11,7 +11,10 @@
 #include "state.h"
 
 /* An inbox has as many slots as fit in INBOX_BYTES, and at least two. */
-enum { LEAST_ROOM = 16 << 10, MOST_ROOM = 64 << 20, INBOX_BYTES = INBOX_SLOTS * LEAST_ROOM };
+enum { LEAST_ROOM = 16 << 10, INBOX_BYTES = INBOX_SLOTS * LEAST_ROOM };
+
+/* A standby's inbox is pinned while all is well, so a process's inboxes have a limit together. */
+enum { MOST_INBOX_BYTES = 1 << 30 };
 
 /* The address of this byte is the wr_id of a forwarder's sends. */
 static const char send_marker;
@@ -59,6 +62,7 @@ static void inbox_free(struct inbox *inbox)
 {
 	if (inbox->home_mr)
 		real.dereg_mr(inbox->home_mr);
+	library.inbox_bytes -= (size_t)inbox->slots * inbox->room;
 	free(inbox->memory);
 	free(inbox);
 }
@@ -123,15 +127,17 @@ bool inbox_open(struct lane *lane, struct ibv_pd *pd)
 {
 	struct qp *qp = lane->owner;
 	uint32_t room = MAX(qp->c.heard.state.longest_send, LEAST_ROOM);
-	struct inbox *inbox = room <= MOST_ROOM && forwarder_open(qp) ? calloc(1, sizeof(*inbox)) : NULL;
+	uint32_t slots = MAX(INBOX_BYTES / room, 2);
+	size_t size = (size_t)slots * room;
 
+	if (library.inbox_bytes + size > MOST_INBOX_BYTES || !forwarder_open(qp))
+		return false;
+	struct inbox *inbox = malloc(sizeof(*inbox));
 	if (!inbox)
 		return false;
-	inbox->room = room;
-	inbox->slots = MAX(INBOX_BYTES / room, 2);
-	size_t size = (size_t)inbox->slots * room;
 	char *memory = real_pages(size);
-	inbox->memory = memory;
+	*inbox = (struct inbox){ .memory = memory, .room = room, .slots = slots };
+	library.inbox_bytes += size;
 	if (memory)
 		inbox->home_mr = real.reg_mr_iova2(qp->domain->pd, memory, size, (uintptr_t)memory, 0);
 	if (inbox->home_mr)

@@ -253,7 +253,7 @@ void lane_close(struct qp *qp, struct lane **pointer)
 	lock_data(qp->context);
 }
 
-/* The active lane needs the worker while the program waits for an event, requests wait for slots, or it has an inbox. */
+/* The active lane needs the worker while the program awaits an event, requests await slots, or it has an inbox. */
 static bool needs_worker(const struct qp *qp)
 {
 	const struct log *sends = &qp->log[SEND_QUEUE];

@@ -64,12 +64,12 @@ static void review_reasons(struct qp *qp)
 
 	if (c->heard.state.refuses && !peer_has_fenced(qp) && c->mode != MODE_FENCING)
 		c->proposed = 0;
-	if (!c->needs_home)
-		c->needs_home = qp->domain->reason;
-	if (!c->needs_home && !c->active && !is_moving(qp) && qp->srq && qp->srq->is_ambiguous)
-		c->needs_home = REASON_SHARED;
+	if (qp->domain->reason)
+		require_home(qp, qp->domain->reason);
+	if (qp->srq && qp->srq->is_ambiguous && !c->active && !is_moving(qp))
+		require_home(qp, REASON_SHARED);
 	if (!c->reason && is_home(qp) && !is_moving(qp))
-		c->reason = c->needs_home ?: c->heard.state.needs_home ? REASON_PEER : PROTECTED;
+		c->reason = home_reason(qp);
 	if (!c->reason && c->paired && c->heard.state.home_mtu != c->attr.path_mtu)
 		c->reason = REASON_MTU;
 	if (!c->reason && c->heard.state.refuses)

@@ -109,6 +109,7 @@ static void create_and_track(void *argument)
 {
 	struct creation *c = argument;
 	struct ibv_context *real_context = c->pd->context;
+	bool has_builders = c->extended && c->extended->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
 
 	leave_room_for_markers(c->init);
 	if (c->extended)
@@ -117,7 +118,7 @@ static void create_and_track(void *argument)
 		c->real_qp = real.create_qp(c->pd, c->init);
 	c->error = errno;
 	if (c->real_qp)
-		track(c->real_qp, c->pd, c->init, c->extended && c->extended->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS);
+		track(c->real_qp, c->pd, c->init, has_builders);
 }
 
 /*

@@ -20,8 +20,9 @@ struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *init
 	struct srq *srq = real_srq && context ? calloc(1, sizeof(*srq)) : NULL;
 	if (!srq)
 		return real_srq;
+	*srq = (struct srq){ .context = context, .real = real_srq };
 	/* The limit is far above the depth, because a receive that fails or bypasses the library is never forgotten. */
-	*srq = (struct srq){ .context = context, .real = real_srq, .most_receives = 2ul * init->attr.max_wr + MAX_DEPTH };
+	srq->most_receives = 2ul * init->attr.max_wr + MAX_DEPTH;
 	if (!object_add(context, real_srq, srq))
 		free(srq);
 	return real_srq;

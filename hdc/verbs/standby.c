@@ -20,7 +20,7 @@ bool is_broken(const struct qp *qp)
 /* must_return reports whether the queue pair is away from home, and either end needs it there. */
 bool must_return(const struct qp *qp)
 {
-	return (qp->c.needs_home || qp->c.heard.state.needs_home) && !is_home(qp);
+	return home_reason(qp) && !is_home(qp);
 }
 
 /* is_outgrown reports whether a lane has an inbox that is too small for a send that the other end has posted. */

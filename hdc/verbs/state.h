@@ -230,6 +230,7 @@ extern struct library {
 	struct table claims; /* queue pairs by id */
 	uint32_t last_id;
 	int builds_left; /* how many more lanes the worker's round may open or connect */
+	size_t inbox_bytes;
 	struct device devices[MAX_DEVICES];
 	struct port ports[MAX_PORTS];
 } library;
@@ -291,6 +292,7 @@ bool key_is_cached(struct domain *domain, uint32_t key);
 
 /* unseen.c */
 void require_home(struct qp *qp, enum reason reason);
+enum reason home_reason(const struct qp *qp);
 void unseen_add_key(struct domain *domain, uint32_t key);
 void unseen_check_local(struct qp *qp, const struct request *r);
 void unseen_note_remote(struct qp *qp, const struct request *r);

@@ -55,10 +55,8 @@ static enum reason reason_now(const struct qp *qp)
 {
 	if (qp->c.reason)
 		return qp->c.reason;
-	if (qp->c.needs_home)
-		return qp->c.needs_home;
-	if (qp->c.heard.state.needs_home)
-		return REASON_PEER;
+	if (home_reason(qp))
+		return home_reason(qp);
 	if (!qp->c.paired || qp->c.is_withdrawn)
 		return REASON_UNPAIRED;
 	if (standby_is_proven(qp) || is_moving(qp))

@@ -19,6 +19,14 @@ void require_home(struct qp *qp, enum reason reason)
 	qp_wake(qp);
 }
 
+/* home_reason says why either end needs the queue pair at home, if one does. */
+enum reason home_reason(const struct qp *qp)
+{
+	if (qp->c.needs_home)
+		return qp->c.needs_home;
+	return qp->c.heard.state.needs_home ? REASON_PEER : PROTECTED;
+}
+
 static uint32_t bit_of(uint32_t key)
 {
 	return key * 0x9e3779b9u >> (32 - KEY_FILTER_BITS);
@@ -40,7 +48,7 @@ void unseen_check_local(struct qp *qp, const struct request *r)
 			require_home(qp, REASON_MEMORY);
 }
 
-/* unseen_note_remote lists a request's remote key for the peer. A key that finds the list full waits for its next use. */
+/* unseen_note_remote lists a request's remote key for the peer. If the list is full, the key's next use does. */
 void unseen_note_remote(struct qp *qp, const struct request *r)
 {
 	struct connection *c = &qp->c;

@@ -75,7 +75,8 @@ static void serve_call(void)
 
 	if (!call)
 		return;
-	bool has_moved = sched_getaffinity(0, sizeof(own), &own) == 0 && sched_setaffinity(0, sizeof(own), &call->cpus) == 0;
+	bool has_moved = sched_getaffinity(0, sizeof(own), &own) == 0 &&
+			 sched_setaffinity(0, sizeof(own), &call->cpus) == 0;
 	call->work(call->argument);
 	if (has_moved)
 		sched_setaffinity(0, sizeof(own), &own);
@@ -166,8 +167,8 @@ static void await_call(void (*work)(void *), void *argument)
 }
 
 /*
- * worker_call starts the worker, and does some work on a thread that outlasts every queue pair: the main thread if it is
- * the caller, or else the worker. It returns false, and does no work, if the worker cannot start.
+ * worker_call starts the worker, and does some work on a thread that outlasts every queue pair: the main thread if it
+ * is the caller, or else the worker. It returns false, and does no work, if the worker cannot start.
  */
 bool worker_call(void (*work)(void *), void *argument)
 {

@@ -243,7 +243,8 @@ int append_receives(struct queue *queue, struct ibv_recv_wr *wr, struct ibv_recv
 			*bad = wr;
 			return ENOMEM;
 		}
-		append(queue, &(struct ibv_send_wr){ .wr_id = wr->wr_id, .sg_list = wr->sg_list, .num_sge = wr->num_sge });
+		append(queue,
+		       &(struct ibv_send_wr){ .wr_id = wr->wr_id, .sg_list = wr->sg_list, .num_sge = wr->num_sge });
 	}
 	return 0;
 }

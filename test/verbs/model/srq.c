@@ -7,7 +7,8 @@ struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *init
 	LOCKED;
 
 	srq->public = (struct ibv_srq){ .context = pd->context, .srq_context = init->srq_context, .pd = pd };
-	srq->receives = (struct queue){ .ring = calloc(init->attr.max_wr, sizeof(struct wqe)), .size = init->attr.max_wr };
+	srq->receives.size = init->attr.max_wr;
+	srq->receives.ring = calloc(init->attr.max_wr, sizeof(struct wqe));
 	pd->handle++;
 	model.objects++;
 	return &srq->public;

@@ -170,7 +170,8 @@ static void an_atomic_runs_after_a_failback(void)
 static void write_unseen(struct end *from, struct end *owner)
 {
 	struct end *to = from == a ? b : a;
-	struct ibv_mr *mr = real.reg_mr_iova2(owner->host.pd, owner->memory, SIZE, (uintptr_t)owner->memory, ALL_ACCESS);
+	struct ibv_mr *mr =
+		real.reg_mr_iova2(owner->host.pd, owner->memory, SIZE, (uintptr_t)owner->memory, ALL_ACCESS);
 
 	memset(from->memory, 1 + to->memory[0], SIZE);
 	post(from->qp, from == owner ? mr : from->mr, IBV_WR_RDMA_WRITE, (uintptr_t)to->memory,
@@ -451,8 +452,6 @@ static void the_last_wqe_event_comes_if_nothing_can_move(void)
 {
 	share_with_receives(1);
 	sim_cut(0, true);
-	sim_cut(1, true);
-	sim_steer(0, 1);
 	sim.is_mute[0] = true;
 	post(a->qp, a->mr, IBV_WR_SEND, 0, 0, IBV_SEND_SIGNALED);
 	sim_run(SECOND);
@@ -496,7 +495,8 @@ static void a_full_inbox_makes_the_sender_wait(void)
 		a->memory[0] = round;
 		struct ibv_sge sge = { (uintptr_t)a->memory, 1, 0 };
 		struct ibv_send_wr *bad, wr = {
-			.sg_list = &sge, .num_sge = 1, .opcode = IBV_WR_SEND, .send_flags = IBV_SEND_SIGNALED | IBV_SEND_INLINE,
+			.sg_list = &sge, .num_sge = 1, .opcode = IBV_WR_SEND,
+			.send_flags = IBV_SEND_SIGNALED | IBV_SEND_INLINE,
 		};
 		CHECK(ibv_post_send(a->qp, &wr, &bad) == 0);
 		sim_run(10 * MILLISECOND);
@@ -521,7 +521,8 @@ static void an_inbox_grows_for_a_longer_send(void)
 		struct ibv_mr *in = ibv_reg_mr(receiver->host.pd, memory[!from], LONG, ALL_ACCESS);
 		struct ibv_sge sge = { (uintptr_t)out->addr, LONG, out->lkey };
 		struct ibv_send_wr *bad, wr = {
-			.wr_id = 42, .sg_list = &sge, .num_sge = 1, .opcode = IBV_WR_SEND, .send_flags = IBV_SEND_SIGNALED,
+			.wr_id = 42, .sg_list = &sge, .num_sge = 1, .opcode = IBV_WR_SEND,
+			.send_flags = IBV_SEND_SIGNALED,
 		};
 		uint64_t at_home = model_controls(!from * RAILS)->bytes;
 
@@ -533,6 +534,15 @@ static void an_inbox_grows_for_a_longer_send(void)
 		CHECK(memcmp(memory[0], memory[1], LONG) == 0 && model_controls(!from * RAILS)->bytes < at_home + SIZE);
 		CHECK(ibv_dereg_mr(out) == 0 && ibv_dereg_mr(in) == 0);
 	}
+}
+
+static void inboxes_have_a_limit(void)
+{
+	share_with_receives(1);
+	library.inbox_bytes += 1 << 30;
+	drain_to(1);
+	CHECK(sim.moves == 1 && sim.reports[0].reason == REASON_RESOURCES && run(IBV_WR_SEND) == IBV_WC_SUCCESS);
+	library.inbox_bytes -= 1 << 30;
 }
 
 static void want_srq_at_home(void)
@@ -630,7 +640,7 @@ int main(int argc, char **argv)
 		CASE(an_srq_that_bypasses_the_library_is_not_protected), CASE(a_full_inbox_makes_the_sender_wait),
 		CASE(a_stranger_cannot_send_a_direct_message), CASE(a_proposal_is_withdrawn_at_its_deadline),
 		CASE(a_withdrawn_proposal_stands_if_the_follower_took_it),
-		CASE(memory_is_unpinned_when_nothing_can_move),
+		CASE(memory_is_unpinned_when_nothing_can_move), CASE(inboxes_have_a_limit),
 	};
 	int runs = 0;
 

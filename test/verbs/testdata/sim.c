@@ -222,7 +222,7 @@ void sim_finish(void)
 	while (model_deliver())
 		continue;
 	model_tick();
-	CHECK(model_objects() == 0);
+	CHECK(model_objects() == 0 && library.inbox_bytes == 0);
 }
 
 void host_open(struct host *host, int index, int cq_depth, bool splits_cqs, bool has_channel)

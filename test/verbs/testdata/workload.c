@@ -345,7 +345,7 @@ static void open_pool(struct host *host)
 	pool->mr = ibv_reg_mr(host->pd, pool->buffers, sizeof(pool->buffers), IBV_ACCESS_LOCAL_WRITE);
 	pool->needed = 1;
 	share_next(host, 0);
-	pool->needed = -1; /* that receive counts, unless no message needs one */
+	pool->needed = -1; /* a queue pair gets no standby before a first receive, which counts towards the total */
 }
 
 void workload_start(int requests, uint8_t timeout)
