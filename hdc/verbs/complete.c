@@ -29,27 +29,36 @@ void complete_marker(struct qp *qp, enum queue queue, enum ibv_wc_status status)
 		note_fault(qp, IBV_WC_GENERAL_ERR, queue);
 }
 
-/* A successful completion on lane 0 is of the oldest receive, or of the oldest signaled send. */
-static void retire_at_home(struct qp *qp, const struct ibv_wc *wc)
+/*
+ * retire_at_home takes a successful completion on lane 0, which is of the oldest receive or of the oldest signaled
+ * send. If it is not, retire_at_home changes nothing and returns false.
+ */
+bool retire_at_home(struct qp *qp, const struct ibv_wc *wc)
 {
 	struct log *log = &qp->log[wc->opcode & IBV_WC_RECV ? RECEIVE_QUEUE : SEND_QUEUE];
 	uint64_t index = log->head;
 
 	while (log == &qp->log[SEND_QUEUE] && index < log->posted && !(log_at(log, index)->flags & IBV_SEND_SIGNALED))
 		index++;
-	if (index == log->posted || log_at(log, index)->wr_id != wc->wr_id) {
-		/* A request has bypassed the library, so the log cannot be trusted. */
-		if (qp->c.mode == MODE_HOME)
-			become_plain(qp, REASON_OPERATION);
-		else
-			note_fault(qp, IBV_WC_GENERAL_ERR, SEND_QUEUE);
-	} else if (log == &qp->log[RECEIVE_QUEUE]) {
+	if (index == log->posted || log_at(log, index)->wr_id != wc->wr_id)
+		return false;
+	if (log == &qp->log[RECEIVE_QUEUE]) {
 		log->head++;
 	} else {
 		log_acknowledge(log, index);
 		while (log_retire(log))
 			continue;
 	}
+	return true;
+}
+
+/* A request has bypassed the library, so the log cannot be trusted. */
+static void distrust_log(struct qp *qp)
+{
+	if (qp->c.mode == MODE_HOME)
+		become_plain(qp, REASON_OPERATION);
+	else
+		note_fault(qp, IBV_WC_GENERAL_ERR, SEND_QUEUE);
 }
 
 /*
@@ -105,7 +114,8 @@ bool complete_at_home(struct qp *qp, const struct cq *cq, const struct ibv_wc *w
 	if (qp->c.active || qp->c.mode == MODE_FAILED)
 		return false;
 	if (wc->status == IBV_WC_SUCCESS) {
-		retire_at_home(qp, wc);
+		if (!retire_at_home(qp, wc))
+			distrust_log(qp);
 		return true;
 	}
 

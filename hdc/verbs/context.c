@@ -22,7 +22,7 @@ void *object_of(const struct ibv_context *real_context, const void *object)
 
 	if (!context)
 		return NULL;
-	lock_data(context);
+	lock_data_briefly(context);
 	void *state = table_get(&context->objects, (uintptr_t)object);
 	unlock_data(context);
 	return state;

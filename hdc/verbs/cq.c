@@ -92,14 +92,10 @@ void cq_deliver(struct cq *cq, const struct ibv_wc *wc)
 	}
 }
 
-/* take polls the real CQ once, and reports whether the CQ may have more. */
-static bool take(struct cq *cq, int count)
+/* sort_out takes completions of the real CQ, and puts those that are the program's in the ring. */
+static void sort_out(struct cq *cq, const struct ibv_wc *batch, int count)
 {
-	struct ibv_wc batch[POLL_BATCH];
-	int taken = cq->context->ops.poll_cq(cq->real, count, batch);
-
-	cq->failed = taken < 0;
-	for (struct ibv_wc *wc = batch; wc < batch + MAX(taken, 0); wc++) {
+	for (const struct ibv_wc *wc = batch; wc < batch + count; wc++) {
 		struct qp *qp = table_get(&cq->context->numbers, wc->qp_num);
 		uint64_t marked_queue = wc->wr_id - (uintptr_t)fence_marker;
 		if (wc->wr_id == (uintptr_t)&doorbell_marker) {
@@ -111,6 +107,16 @@ static bool take(struct cq *cq, int count)
 			ring_push(&cq->ready, wc);
 		}
 	}
+}
+
+/* take polls the real CQ once, and reports whether the CQ may have more. */
+static bool take(struct cq *cq, int count)
+{
+	struct ibv_wc batch[POLL_BATCH];
+	int taken = cq->context->ops.poll_cq(cq->real, count, batch);
+
+	cq->failed = taken < 0;
+	sort_out(cq, batch, MAX(taken, 0));
 	return taken == count;
 }
 
@@ -142,13 +148,43 @@ static int poll_all(struct cq *cq, int count, struct ibv_wc *wc)
 	return given == 0 && (cq->failed || cq->ready.overrun) ? -1 : given;
 }
 
+static bool retire_if_ordinary(struct cq *cq, const struct ibv_wc *wc)
+{
+	struct qp *qp = table_get(&cq->context->numbers, wc->qp_num);
+
+	return wc->status == IBV_WC_SUCCESS && qp && qp->c.mode == MODE_HOME && !qp->srq && retire_at_home(qp, wc);
+}
+
+/* poll_directly serves a CQ whose only source is the real CQ. Ordinary completions stay where the provider put them. */
+static int poll_directly(struct cq *cq, int count, struct ibv_wc *wc)
+{
+	int taken = cq->context->ops.poll_cq(cq->real, count, wc), given = 0;
+
+	while (given < taken && retire_if_ordinary(cq, &wc[given]))
+		given++;
+	if (given >= taken)
+		return taken;
+	defer_cancellation(cq->context);
+	sort_out(cq, wc + given, taken - given);
+	int rest = poll_all(cq, count - given, wc + given);
+	return given > 0 ? given + MAX(rest, 0) : rest;
+}
+
 int cq_poll(struct ibv_cq *real_cq, int count, struct ibv_wc *wc)
 {
 	struct context *context = context_of(real_cq->context);
+	int given;
 
-	lock_data(context);
+	lock_data_briefly(context);
 	struct cq *cq = table_get(&context->objects, (uintptr_t)real_cq);
-	int given = cq ? poll_all(cq, count, wc) : context->ops.poll_cq(real_cq, count, wc);
+	if (!cq) {
+		given = context->ops.poll_cq(real_cq, count, wc);
+	} else if (cq->ready.head == cq->ready.tail && !cq->ready.overrun && cq->moved.count == 0) {
+		given = poll_directly(cq, count, wc);
+	} else {
+		defer_cancellation(context);
+		given = poll_all(cq, count, wc);
+	}
 	unlock_data(context);
 	return given;
 }

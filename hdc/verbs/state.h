@@ -57,6 +57,7 @@ struct context {
 	struct ibv_context_ops ops;    /* the provider's */
 	struct verbs_context extended; /* likewise */
 	pthread_mutex_t lock;
+	bool defers_cancellation;
 	int cancel_state;     /* of the lock's holder */
 	struct table objects; /* domains, CQs, SRQs and queue pairs, by the real object's address */
 	struct table numbers; /* queue pairs by number */
@@ -254,6 +255,8 @@ static inline bool is_home(const struct qp *qp)
 /* lock.c */
 void lock_control(void);
 void unlock_control(void);
+void lock_data_briefly(struct context *context);
+void defer_cancellation(struct context *context);
 void lock_data(struct context *context);
 void unlock_data(struct context *context);
 
@@ -318,6 +321,7 @@ void doorbell_ring(struct cq *cq);
 void doorbell_close(struct cq *cq);
 
 /* complete.c */
+bool retire_at_home(struct qp *qp, const struct ibv_wc *wc);
 bool complete_at_home(struct qp *qp, const struct cq *cq, const struct ibv_wc *wc);
 bool may_mistake_send(const struct qp *qp, uint64_t wr_id);
 void complete_on_lane(struct lane *lane, struct ibv_wc *wc);

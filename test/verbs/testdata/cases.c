@@ -119,6 +119,22 @@ static void traffic_follows_the_link(void)
 	}
 }
 
+static void only_a_backup_costs_messages(void)
+{
+	for (int rail = 0; rail < RAILS; rail++) {
+		drain_to(rail);
+		CHECK(run(IBV_WR_RDMA_WRITE) == IBV_WC_SUCCESS);
+		sim_run(SECOND);
+		unsigned wakes = sim.wakes, frames = sim.frames_sent;
+		for (int round = 0; round < 25; round++) {
+			CHECK(run(IBV_WR_RDMA_WRITE) == IBV_WC_SUCCESS);
+			sim_run(SECOND);
+		}
+		const unsigned keepalives = 2 * HOSTS * RAILS;
+		CHECK(sim.wakes == wakes && sim.frames_sent == frames + rail * keepalives);
+	}
+}
+
 static void failback_never_gives_up(void)
 {
 	sim_cut(0, true);
@@ -641,6 +657,7 @@ int main(int argc, char **argv)
 		CASE(a_stranger_cannot_send_a_direct_message), CASE(a_proposal_is_withdrawn_at_its_deadline),
 		CASE(a_withdrawn_proposal_stands_if_the_follower_took_it),
 		CASE(memory_is_unpinned_when_nothing_can_move), CASE(inboxes_have_a_limit),
+		CASE(only_a_backup_costs_messages),
 	};
 	int runs = 0;
 

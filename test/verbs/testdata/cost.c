@@ -6,7 +6,8 @@
 
 #define MUST(condition) ((condition) ? (void)0 : (fprintf(stderr, "failed: %s\n", #condition), exit(1)))
 
-enum { ROUNDS = 20, POSTS = 50000 };
+/* Rounds are short, so that some meet no other load. The fastest counts. */
+enum { ROUNDS = 1000, POSTS = 1000 };
 
 static void connect_qp(struct ibv_qp *qp, uint32_t peer)
 {

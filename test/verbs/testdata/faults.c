@@ -32,7 +32,7 @@ static void finish_whole(void)
 {
 	for (uint64_t deadline = sim.now + 60 * SECOND; !workload_is_done(); workload_step())
 		CHECK(sim.now < deadline);
-	CHECK(workload_errors() == 0);
+	CHECK(workload_errors() == 0 && !sim.saw_unseen_memory);
 	finish();
 }
 

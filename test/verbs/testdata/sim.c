@@ -50,7 +50,7 @@ bool worker_call(void (*work)(void *), void *argument)
 }
 
 void worker_stop(void) {}
-void worker_wake(void) {}
+void worker_wake(void) { sim.wakes++; }
 bool daemon_is_attached(void) { return !sim.is_detached; }
 
 static struct address address_of(int host, int rail)
@@ -93,6 +93,7 @@ void direct_send(struct path path, uint16_t to_port, const struct frame *frame)
 	int host = path.local.bytes[15] - 1, rail = path.local.bytes[13];
 
 	(void)to_port;
+	sim.frames_sent++;
 	CHECK(frame->message.nonce == 0);
 	if (host < 0 || host >= HOSTS || rail >= RAILS || sim.is_firewalled || loses_message(host))
 		return;
@@ -131,6 +132,7 @@ static void relay(const struct claimed *from, const struct message *message)
 bool daemon_send(enum frame_type type, uint32_t id, const void *body, size_t size)
 {
 	(void)size;
+	sim.frames_sent++;
 	if (sim.is_detached)
 		return false;
 	struct claimed *claimed = claim_with(type == FRAME_CLAIM ? 0 : id);
@@ -143,6 +145,7 @@ bool daemon_send(enum frame_type type, uint32_t id, const void *body, size_t siz
 		const struct report *report = body;
 		if (report->reason != REASON_LOOPBACK)
 			sim.reports[host_of(&claimed->claim)] = *report;
+		sim.saw_unseen_memory |= report->reason == REASON_MEMORY;
 		sim.moves = MAX(sim.moves, report->moves);
 	} else {
 		relay(claimed, body);

@@ -25,6 +25,8 @@ extern struct sim {
 	unsigned loss;          /* one in this many messages and packets is lost, or none for 0 */
 	struct report reports[HOSTS]; /* the latest from each host */
 	unsigned moves;
+	unsigned wakes, frames_sent; /* by the library */
+	bool saw_unseen_memory; /* some report has given that reason */
 	uint32_t stays[HOSTS]; /* the numbers of two queue pairs that are never steered away from home */
 } sim;
 
