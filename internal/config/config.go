@@ -9,6 +9,7 @@ import (
 	"net/netip"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -197,16 +198,27 @@ func (c *Config) Digest() [8]byte {
 	lines := []string{fmt.Sprint(c.Ranks)}
 	for _, node := range c.Nodes {
 		for _, port := range node.Ports {
-			line := fmt.Sprintf("%q %v %q %v %v", node.Name, port.Address, port.Rail, port.Backups, port.NeverBackup)
-			lines = append(lines, line)
+			lines = append(lines, digestLine(node.Name, port))
 			if len(port.Prefixes) > 0 { // without prefixes, the digest must equal that of older releases
 				lines = append(lines, fmt.Sprint(port.Address, port.Prefixes))
 			}
 		}
 	}
 	slices.Sort(lines)
-	digest := sha256.Sum256(fmt.Append(nil, lines))
+	digest := sha256.Sum256([]byte("[" + strings.Join(lines, " ") + "]"))
 	return [8]byte(digest[:])
+}
+
+// digestLine avoids package fmt where it can, since failover waits for the digest in a reload.
+func digestLine(node string, port cluster.Port) string {
+	backups := "[]"
+	if len(port.Backups) > 0 {
+		backups = fmt.Sprint(port.Backups)
+	}
+	return strings.Join([]string{
+		strconv.Quote(node), port.Address.String(), strconv.Quote(port.Rail), backups,
+		strconv.FormatBool(port.NeverBackup),
+	}, " ")
 }
 
 // LoadKeys reads the key file, which Load does not open.

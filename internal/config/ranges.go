@@ -33,8 +33,10 @@ func (n fileNode) hasRanges() bool {
 	isNameList := strings.Contains(n.Name, "[")
 	return strings.Contains(n.Name, ",") || slices.ContainsFunc(n.Ports, func(p filePort) bool {
 		var c checker
-		c.address("", p.Address)
-		return strings.Contains(p.Address, "[") || isNameList && c.err != nil
+		if isNameList {
+			c.address("", p.Address)
+		}
+		return strings.Contains(p.Address, "[") || c.err != nil
 	})
 }
 
@@ -46,7 +48,7 @@ func (n fileNode) expand(number int, add func(NodeEntry) error) error {
 	}
 	var ports []func(int) PortEntry
 	for p := 0; p < len(n.Ports) && e.err == nil; p++ {
-		ports = append(ports, e.port(fmt.Sprintf("node %.80q, port %d: ", n.Name, p+1), n.Ports[p]))
+		ports = append(ports, e.port(n.Name, p+1, n.Ports[p]))
 	}
 	for i := 0; i < e.count && e.err == nil; i++ {
 		node := NodeEntry{Name: name(i)}
@@ -197,7 +199,11 @@ func (e *expander) rank(key string, typed any) func(int) *int {
 	}
 }
 
-func (e *expander) port(prefix string, typed filePort) func(int) PortEntry {
+func (e *expander) port(node string, number int, typed filePort) func(int) PortEntry {
+	if !e.hasRanges && typed.TypedRank == nil { // a large file has thousands of such ports
+		return func(int) PortEntry { return typed.PortEntry }
+	}
+	prefix := fmt.Sprintf("node %.80q, port %d: ", node, number)
 	address := e.unique(prefix+"address", unpadded(typed.Address))
 	device := e.shared(prefix+"device", typed.Device)
 	rail := e.shared(prefix+"rail", typed.Rail)
