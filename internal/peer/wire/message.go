@@ -96,7 +96,7 @@ func (m *Message) parseRecord(kind uint8, r reader) bool {
 // some of the links.
 func (m Message) Split() []Message {
 	const room = 1280 - 40 - 8 - Overhead
-	if m.State == nil || len(m.appendTo(make([]byte, 0, room))) <= room {
+	if m.State == nil || m.State.isLeast() || len(m.appendTo(make([]byte, 0, room))) <= room {
 		return []Message{m}
 	}
 	if len(m.State.Links) < 2 {
@@ -112,6 +112,9 @@ func (m Message) Split() []Message {
 	first.WantsReply = false
 	return append(Message{State: &first}.Split(), Message{State: &second}.Split()...)
 }
+
+// isLeast reports whether Split could take nothing out of a state, which holds for most triggered updates.
+func (s *State) isLeast() bool { return len(s.Links) < 2 && s.Up == nil && s.Known == nil }
 
 // withoutMACs shortens the state of a node with very many ports. The receiver then learns the addresses from ARP.
 func (s State) withoutMACs() *State {
