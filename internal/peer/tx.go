@@ -108,7 +108,8 @@ func (tx *txSocket) mtu(neighbour netip.Addr) int {
 		level, option = unix.IPPROTO_IPV6, unix.IPV6_MTU
 	}
 	fd, to := uintptr(tx.mtuSocket), rawSockaddr(neighbour)
-	if _, _, errno := unix.RawSyscall(unix.SYS_CONNECT, fd, uintptr(unsafe.Pointer(&to)), unsafe.Sizeof(to)); errno != 0 {
+	_, _, errno := unix.RawSyscall(unix.SYS_CONNECT, fd, uintptr(unsafe.Pointer(&to)), unsafe.Sizeof(to))
+	if errno != 0 {
 		return 0
 	}
 	var mtu int32

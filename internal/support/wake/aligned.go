@@ -4,8 +4,9 @@ import "time"
 
 var epoch = time.Now()
 
-// Aligned returns a channel that delivers once, within an interval, at a time that all routine polls share. Waking the
-// process costs more than a poll.
+// Aligned returns a channel that delivers once, at a time that all routine polls share, since waking the process costs
+// more than a poll. The wait is within half an interval of the interval.
 func Aligned(interval time.Duration) <-chan time.Time {
-	return time.After(interval - time.Since(epoch)%interval)
+	elapsed := time.Since(epoch)
+	return time.After(elapsed.Round(interval) + interval - elapsed)
 }
