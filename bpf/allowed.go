@@ -11,6 +11,10 @@ import (
 
 // CheckAllowed returns the reason why the kernel would not let this process load the programs, or nil.
 func CheckAllowed() error {
+	// The kernel's age comes first, because an old kernel refuses nicd's maps as if a capability were missing.
+	if _, err := host.NamespaceCookie(); err != nil {
+		return err
+	}
 	if err := host.CheckCapabilities(); err != nil {
 		return err
 	}

@@ -2,6 +2,7 @@ package doctor
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -11,6 +12,7 @@ import (
 	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/failover/report"
 	"github.com/nicd/nicd/internal/kernel"
+	"github.com/nicd/nicd/internal/kernel/host"
 	"github.com/nicd/nicd/internal/kernel/routes"
 	"github.com/nicd/nicd/internal/kernel/shaping"
 	"github.com/nicd/nicd/internal/support/text"
@@ -33,7 +35,10 @@ func (c *Checker) checkPrivilege() {
 	if os.Geteuid() != 0 || c.status != nil {
 		return
 	}
-	if err := bpf.CheckAllowed(); err != nil {
+	switch err := bpf.CheckAllowed(); {
+	case errors.Is(err, host.ErrOldKernel):
+		c.found(api.LevelProblem, "kernel", "boot a later kernel", "nicd would not start: %v", err)
+	case err != nil:
 		c.found(api.LevelProblem, "privilege", "give nicd the capabilities that its systemd unit lists",
 			"nicd would not start: %v", err)
 	}

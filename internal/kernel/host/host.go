@@ -15,6 +15,9 @@ import (
 
 const claimName = "@nicd"
 
+// ErrOldKernel says that the kernel lacks a feature that nicd cannot do without.
+var ErrOldKernel = errors.New("this kernel is too old: nicd needs Linux 5.15 or later")
+
 // BootID returns the random number that the kernel chose when it started.
 func BootID() (id [16]byte, err error) {
 	content, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
@@ -35,8 +38,11 @@ func NamespaceCookie() (uint64, error) {
 	}
 	defer unix.Close(fd)
 	cookie, err := unix.GetsockoptUint64(fd, unix.SOL_SOCKET, unix.SO_NETNS_COOKIE)
+	if errors.Is(err, unix.ENOPROTOOPT) {
+		return 0, ErrOldKernel
+	}
 	if err != nil {
-		return 0, fmt.Errorf("identify the network namespace (nicd needs Linux 5.15): %w", err)
+		return 0, fmt.Errorf("identify the network namespace: %w", err)
 	}
 	return cookie, nil
 }
