@@ -129,7 +129,7 @@ func TestADrainRollsBackIfTheProgramDoesNotMove(t *testing.T) {
 	c.awaitTraffic(running, 0)
 }
 
-// The daemon is asked to go just as the queue pairs start to fail back.
+// The daemon is asked to go just as the queue pairs start to fail back, and their direct messages are dropped.
 func TestADaemonLetsMovesEndBeforeItGoes(t *testing.T) {
 	for name, goAway := range map[string]func(*cluster){
 		"stop": func(c *cluster) {
@@ -140,6 +140,10 @@ func TestADaemonLetsMovesEndBeforeItGoes(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			c := newCluster(t)
+			for _, node := range c.Nodes {
+				_, err := node.Shell(c.ctx, "ip rule add ipproto udp dport 32768-60999 blackhole")
+				c.must(err)
+			}
 			const command = "ib_write_bw -q 16 -d model0 -x 0 -F -s 4096 -t 4 --run_infinitely"
 			server, client := c.startPair(command, true, true)
 			running := []*process{server, client}

@@ -2,7 +2,7 @@
  * Several threads exchange checked messages, each on its own queue pair, through one context. Each also registers
  * memory and remakes a second queue pair all the while, so that the thread sanitizer sees every kind of call beside
  * the library's worker. Each queue pair comes from a thread that has ended, and the main thread forks throughout.
- * The ends meet by files in MODEL_DIR. They stop once the file "stop" is there.
+ * The first thread uses an SRQ. The ends meet by files in MODEL_DIR. They stop once the file "stop" is there.
  *
  *	threads END PEER-ADDRESS
  */
@@ -35,10 +35,12 @@ static uint32_t meet(long thread, uint32_t mine)
 	return atoi(number);
 }
 
-static void *create_qp(void *cq)
+/* A CQ's context is the SRQ for its queue pair, or NULL. */
+static void *create_qp(void *argument)
 {
+	struct ibv_cq *cq = argument;
 	struct ibv_qp_init_attr init = {
-		.send_cq = cq, .recv_cq = cq, .cap = { 2, 2, 1, 1, 0 }, .qp_type = IBV_QPT_RC
+		.send_cq = cq, .recv_cq = cq, .srq = cq->cq_context, .cap = { 2, 2, 1, 1, 0 }, .qp_type = IBV_QPT_RC
 	};
 	struct ibv_qp *qp = ibv_create_qp(pd, &init);
 	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_INIT, .port_num = 1 };
@@ -86,12 +88,16 @@ static int exchange(struct ibv_qp *qp, uint32_t round)
 		       in = { (uintptr_t)words[1], WORDS * 4, mr->lkey };
 	struct ibv_send_wr *bad_send,
 		send = { .sg_list = &out, .num_sge = 1, .opcode = IBV_WR_SEND, .send_flags = IBV_SEND_SIGNALED };
-	struct ibv_recv_wr *bad_receive, receive = { .sg_list = &in, .num_sge = 1 };
+	struct ibv_recv_wr *bad_receive, receive = { .wr_id = 1, .sg_list = &in, .num_sge = 1 };
 
 	for (uint32_t i = 0; i < WORDS; i++)
 		words[0][i] = round * WORDS + i;
 	words[0][0] = access("stop", F_OK) == 0;
-	MUST(ibv_post_recv(qp, &receive, &bad_receive) == 0 && ibv_post_send(qp, &send, &bad_send) == 0);
+	if (qp->srq)
+		MUST(ibv_post_srq_recv(qp->srq, &receive, &bad_receive) == 0);
+	else
+		MUST(ibv_post_recv(qp, &receive, &bad_receive) == 0);
+	MUST(ibv_post_send(qp, &send, &bad_send) == 0);
 	await(qp->send_cq);
 	await(qp->send_cq);
 	MUST(memcmp(words[0] + 1, words[1] + 1, (WORDS - 1) * 4) == 0 && ibv_dereg_mr(mr) == 0);
@@ -101,7 +107,8 @@ static int exchange(struct ibv_qp *qp, uint32_t round)
 static void *run(void *thread)
 {
 	struct ibv_comp_channel *channel = ibv_create_comp_channel(pd->context);
-	struct ibv_cq *cq = ibv_create_cq(pd->context, 4, NULL, channel, 0);
+	struct ibv_srq *srq = thread ? NULL : ibv_create_srq(pd, &(struct ibv_srq_init_attr){ .attr = { 2, 1, 0 } });
+	struct ibv_cq *cq = ibv_create_cq(pd->context, 4, srq, channel, 0);
 	pthread_t creator;
 	void *created;
 
@@ -117,6 +124,7 @@ static void *run(void *thread)
 	}
 	meet((long)thread + THREADS, 0);
 	MUST(ibv_destroy_qp(qp) == 0 && ibv_destroy_cq(cq) == 0 && ibv_destroy_comp_channel(channel) == 0);
+	MUST(!srq || ibv_destroy_srq(srq) == 0);
 	return NULL;
 }
 
@@ -147,7 +155,7 @@ int main(int argc, char **argv)
 	pd = ibv_alloc_pd(context);
 	for (long i = 0; i < THREADS; i++)
 		MUST(pthread_create(&threads[i], NULL, run, (void *)i) == 0);
-	for (; access("stop", F_OK) != 0; usleep(200000))
+	for (; access("stop", F_OK) != 0; sleep(1))
 		fork_once();
 	for (int i = 0; i < THREADS; i++)
 		pthread_join(threads[i], NULL);
