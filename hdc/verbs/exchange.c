@@ -3,7 +3,7 @@
  * Callers hold both locks.
  *
  * The daemons relay each message, and only they can pair two ends. Paired ends also send each message directly, by UDP
- * on the paths of their lanes. So neither a daemon that is down nor a firewall stops them, unless both do at once.
+ * on each path that they know. So only a firewall and a daemon that is down, both at once, can stop them.
  */
 #include "state.h"
 
@@ -65,24 +65,31 @@ void exchange_hear_directly(struct qp *qp, struct message message)
 	exchange_hear(qp, &message);
 }
 
+static bool is_listed(struct path path, const struct path *list, size_t count)
+{
+	for (size_t i = 0; i < count; i++)
+		if (SAME(list[i], path))
+			return true;
+	return false;
+}
+
+/* Any path may be the one that still works, even the one that a move is leaving. */
 static void tell_directly(struct qp *qp, uint64_t now)
 {
 	struct connection *c = &qp->c;
 	const struct end_state *peer = &c->heard.state;
 	struct frame frame = { .version = WIRE_VERSION, .type = FRAME_MESSAGE, .id = peer->claim_id, .bytes = { 0 } };
-	struct path active = active_path(qp);
-	struct path standby = { peer->standby.path.remote, peer->standby.path.local };
+	struct path standby = c->standby ? c->standby->offer.path : c->link.standby;
+	struct path paths[] = { active_path(qp), standby, c->claim.home, c->link.current };
 
 	c->keepalive_at = now + KEEPALIVE;
 	if (!c->paired || !peer->udp_port)
 		return;
 	frame.message = c->sent;
 	frame.message.nonce = 0;
-	if (c->standby)
-		standby = c->standby->offer.path;
-	direct_send(active, peer->udp_port, &frame);
-	if (IS_SET(standby) && !SAME(standby, active))
-		direct_send(standby, peer->udp_port, &frame);
+	for (size_t i = 0; i < sizeof(paths) / sizeof(*paths); i++)
+		if (IS_SET(paths[i]) && !is_listed(paths[i], paths, i))
+			direct_send(paths[i], peer->udp_port, &frame);
 }
 
 static uint32_t shown_proposal(const struct connection *c)

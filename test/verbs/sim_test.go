@@ -36,7 +36,7 @@ var scenarios = map[string]int{
 	"every-packet": 6, "every-step": 4, "chaos": 200, "unseen": 30, "born-in-a-fault": 30, "liar": 16,
 	"late-liar": 10, "hopeless": 6, "no-daemon": 10, "daemons-die": 30,
 	"shared-every-packet": 1, "shared-one-stays": 1, "shared-every-step": 1, "shared-chaos": 60, "shared-unseen": 9,
-	"shared-born-in-a-fault": 9,
+	"shared-born-in-a-fault": 9, "every-step-alone": 1,
 }
 
 func runScenario(t *testing.T, program, scenario string) (string, error) {

@@ -244,6 +244,23 @@ static void daemons_die(uint64_t seed)
 	finish_whole();
 }
 
+/* With no daemon, the new rail dies at each step of a move. */
+static void every_step_alone(uint64_t seed)
+{
+	for (int cut = 0; cut < 300; cut += 3) {
+		start_protected(seed, 24, SHORT_TIMEOUT);
+		snprintf(sim.label, sizeof(sim.label), "fault after %d steps", cut);
+		sim.is_firewalled = false;
+		sim_steer(0, 1);
+		sim_steer(1, 1);
+		run_steps(50);
+		sim_attach(false);
+		run_steps(cut);
+		break_rail(1, seed % 3);
+		finish_whole();
+	}
+}
+
 static void no_daemon(uint64_t seed)
 {
 	sim_start(seed);
@@ -268,6 +285,7 @@ int main(int argc, char **argv)
 		{ "late-liar", late_liar },
 		{ "hopeless", hopeless },
 		{ "daemons-die", daemons_die },
+		{ "every-step-alone", every_step_alone },
 		{ "no-daemon", no_daemon },
 	};
 

@@ -95,6 +95,8 @@ void direct_send(struct path path, uint16_t to_port, const struct frame *frame)
 	(void)to_port;
 	sim.frames_sent++;
 	CHECK(frame->message.nonce == 0);
+	if (frame->message.state.resumed)
+		sim.moves = MAX(sim.moves, 1); /* with no daemon, no report counts the move */
 	if (host < 0 || host >= HOSTS || rail >= RAILS || sim.is_firewalled || loses_message(host))
 		return;
 	if (!model_controls(host * RAILS + rail)->drops_out && !model_controls(!host * RAILS + rail)->drops_in)
