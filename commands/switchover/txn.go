@@ -65,7 +65,7 @@ func (txn *localTxn) Call(deadline time.Time, answer func(commit.Answer)) {
 // orderPause makes a pause or a resume later than the order that this node has, whatever the leaders' clocks say.
 func (txn *localTxn) orderPause() {
 	if txn.proposal.IsPause() {
-		txn.proposal.Since = txn.manager.records.Next(txn.proposal.Since)
+		txn.proposal.Ordered = txn.manager.records.Next(txn.proposal.Since)
 	}
 }
 

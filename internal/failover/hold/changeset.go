@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"time"
 
 	"github.com/nicd/nicd/commands"
 	"github.com/nicd/nicd/internal/cluster"
@@ -15,6 +16,9 @@ type ChangeSet struct {
 	Changes []Change `json:"changes,omitempty"`
 	Pause   bool     `json:"pause,omitempty"`
 	Resume  bool     `json:"resume,omitempty"`
+	// Ordered is the time by which one node ranks a pause or a resume. It may be later than Since, which must be the
+	// same on all nodes, because it names the switch's record in etcd. It is zero in a vote of the first release.
+	Ordered time.Time `json:"ordered,omitzero"`
 	// Force lets the switch go on despite links that cannot move and runtimes that object.
 	Force bool `json:"force,omitempty"`
 	// Skipped names the nodes that the switch leaves out, along with the links to those nodes.

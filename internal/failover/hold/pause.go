@@ -32,7 +32,7 @@ func (o PauseOrder) Next(given time.Time) time.Time {
 
 // with returns the order after a pause or a resume. A pause that is already in force keeps its reason and its age.
 func (o PauseOrder) with(changes ChangeSet) PauseOrder {
-	next := PauseOrder{Ordered: changes.Since.Round(0)}
+	next := PauseOrder{Ordered: cmp.Or(changes.Ordered, changes.Since).Round(0)}
 	if changes.Pause {
 		next.Pause = cmp.Or(o.Pause, &changes.Claim)
 	}

@@ -1,0 +1,82 @@
+package switchover
+
+import (
+	"encoding/json"
+	"testing"
+	"time"
+
+	"github.com/nicd/nicd/commands/commit"
+	"github.com/nicd/nicd/internal/failover/hold"
+)
+
+// A follower is node a, which takes part in the pauses and resumes that b leads.
+type follower struct {
+	*Manager
+	t *testing.T
+}
+
+func newFollower(t *testing.T, stored Records) follower {
+	t.Helper()
+	return follower{newManager(t, stored), t}
+}
+
+// restart returns the node's next daemon, which has only what was stored.
+func (f follower) restart() follower {
+	var stored Records
+	content, _ := json.Marshal(f.Records())
+	if err := json.Unmarshal(content, &stored); err != nil {
+		f.t.Fatal(err)
+	}
+	return newFollower(f.t, stored)
+}
+
+// ask gives the node a message from b, and returns the node's yes.
+func (f follower) ask(message commit.Message) commit.Answer {
+	message.Budget = time.Second
+	f.Do(func() { f.Commit.Receive("b", message) })
+	for f.Run(epoch) {
+		work := f.Take()
+		if work.Save != nil {
+			f.Do(func() { f.Saved(nil) })
+		}
+		for _, sent := range work.Messages {
+			if answer := sent.Message.Answer; answer != nil && answer.Refusal == nil {
+				return *answer
+			}
+		}
+	}
+	f.t.Fatalf("no yes to the step %s of %s", message.Step, message.ID)
+	return commit.Answer{}
+}
+
+// vote takes an order, "pause" or "resume", as far as the node's yes. It returns the answer to the check.
+func (f follower) vote(order string, leadersClock time.Time) commit.Answer {
+	changeSet := hold.ChangeSet{Pause: order == "pause", Resume: order == "resume"}
+	changeSet.Claim = hold.Claim{Owner: "operator", Since: leadersClock}
+	proposal := &commit.Proposal{ID: order, Leader: "b", ChangeSet: changeSet}
+	f.ask(commit.Message{Step: commit.StepCall, ID: order, Proposal: proposal})
+	checked := f.ask(commit.Message{Step: commit.StepCheck, ID: order, Proposal: proposal})
+	f.ask(commit.Message{Step: commit.StepPrepare, ID: order})
+	return checked
+}
+
+func (f follower) commit(order string) {
+	f.ask(commit.Message{Step: commit.StepSettle, ID: order, Decision: commit.Commit})
+}
+
+func TestAPauseShowsItsLeadersTimeAfterAnOrderFromAFastClock(t *testing.T) {
+	f := newFollower(t, Records{})
+	f.vote("resume", epoch.AddDate(10, 0, 0))
+	f.commit("resume")
+	f.vote("pause", epoch)
+	f = f.restart()
+	f.commit("pause")
+	if holds := f.Holds(); len(holds) != 1 || !holds[0].Since.Equal(epoch) {
+		t.Errorf("want a pause since %v, got %v", epoch, holds)
+	}
+	for _, entry := range f.Records().History {
+		if entry.ID == "pause" && !entry.Time.Equal(epoch) {
+			t.Errorf("the history has the pause at %v, want %v", entry.Time, epoch)
+		}
+	}
+}
