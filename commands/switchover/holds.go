@@ -27,12 +27,25 @@ type holds struct {
 	provisional []*switchRun
 }
 
-// standing returns the holds in force: the stored ones, then the provisional changes, then any further changes.
-func (hs *holds) standing(further ...hold.ChangeSet) []failover.Hold {
+// ifAllCommit returns the stored set with the provisional changes.
+func (hs *holds) ifAllCommit() hold.Set {
 	set := *hs.stored
 	for _, r := range hs.provisional {
 		set = set.With(r.changeSet)
 	}
+	return set
+}
+
+// hasOpposite reports whether a resume is provisional, if the change set is a pause, or the reverse.
+func (hs *holds) hasOpposite(changeSet hold.ChangeSet) bool {
+	return slices.ContainsFunc(hs.provisional, func(r *switchRun) bool {
+		return changeSet.Pause && r.changeSet.Resume || changeSet.Resume && r.changeSet.Pause
+	})
+}
+
+// standing returns the holds in force: the stored ones, then the provisional changes, then any further changes.
+func (hs *holds) standing(further ...hold.ChangeSet) []failover.Hold {
+	set := hs.ifAllCommit()
 	for _, changeSet := range further {
 		set = set.With(changeSet)
 	}

@@ -80,3 +80,23 @@ func TestAPauseShowsItsLeadersTimeAfterAnOrderFromAFastClock(t *testing.T) {
 		}
 	}
 }
+
+func TestAPauseWinsOverAnEarlierResumeThatIsInDoubt(t *testing.T) {
+	f := newFollower(t, Records{})
+	f.vote("resume", epoch.Add(time.Minute))
+	f.vote("pause", epoch)
+	f.commit("pause")
+	f.commit("resume")
+	if f.Records().Pause == nil {
+		t.Error("the resume has won, because its leader's clock is ahead")
+	}
+}
+
+// A leader gives up a switch that changes nothing, and the resume could then still commit.
+func TestRepeatingAPauseIsAChangeWhileAResumeIsInDoubt(t *testing.T) {
+	f := newFollower(t, Records{Set: hold.Set{}.With(hold.ChangeSet{Pause: true, Claim: hold.Claim{Since: epoch}})})
+	f.vote("resume", epoch.Add(time.Second))
+	if checked := f.vote("pause", epoch.Add(time.Minute)); !checked.Changes {
+		t.Error("the node says that the pause changes nothing")
+	}
+}

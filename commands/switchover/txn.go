@@ -62,10 +62,11 @@ func (txn *localTxn) Call(deadline time.Time, answer func(commit.Answer)) {
 	answer(commit.Answer{Changes: changes, Refusal: m.holds.checkRoom(after)})
 }
 
-// orderPause makes a pause or a resume later than the order that this node has, whatever the leaders' clocks say.
+// orderPause makes a pause or a resume later than the orders that this node has or has voted for, whatever the
+// leaders' clocks say.
 func (txn *localTxn) orderPause() {
 	if txn.proposal.IsPause() {
-		txn.proposal.Ordered = txn.manager.records.Next(txn.proposal.Since)
+		txn.proposal.Ordered = txn.manager.holds.ifAllCommit().Next(txn.proposal.Since)
 	}
 }
 
@@ -85,7 +86,8 @@ func (txn *localTxn) Check(deadline time.Time, answer func(commit.Answer)) {
 		leftBehind := txn.overridable(m.leftBehind(changeSet))
 		result := txn.applyForce(txn.withdrawal(), report.Refusal(refusal), unmoved, leftBehind)
 		result.Holds = m.holds.stillHeld(changeSet)
-		result.Changes = !m.kept(changeSet).Equal(m.records.Set)
+		// A repeated pause must run while a resume is in doubt, or the resume could still win.
+		result.Changes = !m.kept(changeSet).Equal(m.records.Set) || m.holds.hasOpposite(changeSet)
 		for _, move := range moves {
 			if move.From != move.To {
 				result.Moves = append(result.Moves, api.SwitchMove{
