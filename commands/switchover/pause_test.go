@@ -100,3 +100,42 @@ func TestRepeatingAPauseIsAChangeWhileAResumeIsInDoubt(t *testing.T) {
 		t.Error("the node says that the pause changes nothing")
 	}
 }
+
+// firstReleasePause returns the records of a node that the first release paused at the epoch.
+func firstReleasePause() (stored Records) {
+	stored.Pause = &hold.Claim{Owner: "operator", Since: epoch}
+	return stored
+}
+
+func TestAPauseThatTheFirstReleaseStoredCountsFromItsStart(t *testing.T) {
+	paused := firstReleasePause().PauseOrder
+	earlier := hold.PauseOrder{Ordered: epoch.Add(-time.Hour)}
+	later := hold.PauseOrder{Ordered: epoch.Add(time.Hour)}
+	for _, test := range []struct {
+		name         string
+		ours, theirs hold.PauseOrder
+		wantPaused   bool
+	}{
+		{"it stays after an earlier resume", paused, earlier, true},
+		{"it ends an earlier resume", earlier, paused, true},
+		{"a later resume ends it", paused, later, false},
+		{"it does not end a resume that the first release stored", hold.PauseOrder{}, paused, false},
+	} {
+		m := newManager(t, Records{Set: hold.Set{PauseOrder: test.ours}})
+		m.obey("b", test.theirs)
+		if isPaused := m.Records().Pause != nil; isPaused != test.wantPaused {
+			t.Errorf("%s: paused is %t", test.name, isPaused)
+		}
+	}
+}
+
+func TestAResumeThatTheFirstReleaseVotedForEndsItsPause(t *testing.T) {
+	resume := hold.ChangeSet{Resume: true, Claim: hold.Claim{Owner: "operator", Since: epoch.Add(-time.Minute)}}
+	stored := firstReleasePause()
+	stored.Votes = []commit.Vote{{Proposal: &commit.Proposal{ID: "resume", Leader: "b", ChangeSet: resume}}}
+	f := newFollower(t, stored)
+	f.commit("resume")
+	if f.Records().Pause != nil {
+		t.Error("the node is still paused")
+	}
+}

@@ -14,20 +14,32 @@ type PauseOrder struct {
 	Ordered time.Time `json:"pause_ordered,omitzero"`
 }
 
-// Supersedes reports whether an order wins over another. A pause wins a tie, and an order without a time never wins.
-func (o PauseOrder) Supersedes(other PauseOrder) bool {
-	if o.Ordered.Equal(other.Ordered) {
-		return !o.Ordered.IsZero() && o.Pause != nil && other.Pause == nil
+// given returns when the order was given. A pause that the first release stored counts from its start.
+func (o PauseOrder) given() time.Time {
+	if o.Ordered.IsZero() && o.Pause != nil {
+		return o.Pause.Since
 	}
-	return o.Ordered.After(other.Ordered)
+	return o.Ordered
+}
+
+// Supersedes reports whether an order wins over another. A pause wins a tie. Of two orders that the first release
+// stored, neither wins, because that release kept no time for a resume.
+func (o PauseOrder) Supersedes(other PauseOrder) bool {
+	if o.Ordered.IsZero() && other.Ordered.IsZero() {
+		return false
+	}
+	if o.given().Equal(other.given()) {
+		return o.Pause != nil && other.Pause == nil
+	}
+	return o.given().After(other.given())
 }
 
 // Next returns the time for an order that follows this one, which is later even if its leader's clock is behind.
-func (o PauseOrder) Next(given time.Time) time.Time {
-	if given.After(o.Ordered) {
-		return given
+func (o PauseOrder) Next(leadersTime time.Time) time.Time {
+	if leadersTime.After(o.given()) {
+		return leadersTime
 	}
-	return o.Ordered.Add(time.Nanosecond)
+	return o.given().Add(time.Nanosecond)
 }
 
 // with returns the order after a pause or a resume. A pause that is already in force keeps its reason and its age.
@@ -36,7 +48,7 @@ func (o PauseOrder) with(changes ChangeSet) PauseOrder {
 	if changes.Pause {
 		next.Pause = cmp.Or(o.Pause, &changes.Claim)
 	}
-	if next.Supersedes(o) {
+	if o.Ordered.IsZero() || next.Supersedes(o) { // any commit follows what the first release stored
 		return next
 	}
 	return o
