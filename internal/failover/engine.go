@@ -103,7 +103,7 @@ type Engine struct {
 	activeLinks int
 	peersMet    int         // in all views so far
 	rounds      map[int]int // how many rounds of samples are under way, by their size
-	// disagreesOnPause is the name of the latest peer to do so, or "".
+	// disagreesOnPause names the latest peer whose pause has differed from this node's, or is "".
 	disagreesOnPause string
 
 	timers  timerHeap

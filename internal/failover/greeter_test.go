@@ -11,7 +11,7 @@ import (
 )
 
 func TestFirstHellosWaitForTheProofs(t *testing.T) {
-	// greeted counts the peers that get a hello in half a second. Those that answer give no label, so nothing is proven.
+	// greeted counts the peers that get a hello in half a second. An answer has no label, so nothing is proven.
 	greeted := func(doAnswer bool) int {
 		up := slices.Repeat([]linkstate.Port{{State: linkstate.PortUp}}, 8)
 		settings := Settings{Silence: time.Millisecond, Role: wire.Steering}

@@ -51,7 +51,7 @@ type PeerSnapshot struct {
 	// Version is as the peer sent it, and may not be printable.
 	Version     string
 	KeyMismatch bool
-	// ConfigDiffers is not set in an Unprotected.
+	// ConfigDiffers is set only in the Peers of a Part and the Peer of an Explanation.
 	ConfigDiffers bool
 }
 
