@@ -21,7 +21,7 @@ func (m *Manager) catchUpOnPauses() {
 				m.catchUpOnPauses()
 				return
 			}
-			m.engine.ForgetDisagreement()
+			m.engine.ForgetDisagreement(m.queue.Now())
 			m.Commit.Pause(node, func(theirs hold.PauseOrder) {
 				m.obey(node, theirs)
 				m.catchUpOnPauses()

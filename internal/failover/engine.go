@@ -103,8 +103,8 @@ type Engine struct {
 	activeLinks int
 	peersMet    int         // in all views so far
 	rounds      map[int]int // how many rounds of samples are under way, by their size
-	// disagreesOnPause names the latest peer whose pause has differed from this node's, or is "".
-	disagreesOnPause string
+	// disagreesOnPause is a peer whose pause has differed from this node's, or nil.
+	disagreesOnPause *peer
 
 	timers  timerHeap
 	stepped []*peer // taken off the timer heap by Step, until Done

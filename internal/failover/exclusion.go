@@ -130,7 +130,7 @@ func (e *Engine) SetPaused(now time.Time, paused bool) {
 		return
 	}
 	e.paused = paused
-	e.disagreesOnPause = ""
+	e.disagreesOnPause = nil
 	for _, p := range e.peers {
 		p.pausedHere = paused
 		p.scheduleUpdate(now)
@@ -139,18 +139,29 @@ func (e *Engine) SetPaused(now time.Time, paused bool) {
 }
 
 // DisagreesOnPause names a peer that has said that it is paused while this node is not, or the reverse. It returns ""
-// if there is none.
-func (e *Engine) DisagreesOnPause() string { return e.disagreesOnPause }
+// if there is none. Such peers are named in turn, because one of the first release cannot say why it disagrees.
+func (e *Engine) DisagreesOnPause() string {
+	if e.disagreesOnPause == nil {
+		return ""
+	}
+	return e.disagreesOnPause.name
+}
 
-// ForgetDisagreement clears DisagreesOnPause, until the next message that disagrees.
-func (e *Engine) ForgetDisagreement() { e.disagreesOnPause = "" }
+// ForgetDisagreement ends the named peer's turn, and clears DisagreesOnPause until the next message that disagrees.
+func (e *Engine) ForgetDisagreement(now time.Time) {
+	if p := e.disagreesOnPause; p != nil {
+		p.askedOfPause = now
+	}
+	e.disagreesOnPause = nil
+}
 
 func (e *Engine) receivePause(p *peer, paused bool) {
 	p.pausedThere = paused
-	if paused != e.paused {
-		e.disagreesOnPause = p.name
-	} else if e.disagreesOnPause == p.name {
-		e.disagreesOnPause = ""
+	switch named := e.disagreesOnPause; {
+	case paused == e.paused && named == p:
+		e.disagreesOnPause = nil
+	case paused != e.paused && (named == nil || p.askedOfPause.Before(named.askedOfPause)):
+		e.disagreesOnPause = p
 	}
 }
 

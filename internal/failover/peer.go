@@ -35,6 +35,8 @@ type peer struct {
 	keyMismatch bool
 
 	pausedHere, pausedThere bool
+	// askedOfPause is when this node last asked the peer for its latest pause or resume.
+	askedOfPause time.Time
 
 	heard             time.Time // when the latest message came from the peer's daemon
 	missedWithTraffic int
