@@ -39,20 +39,27 @@ bool standby_is_proven(const struct qp *qp)
 	       peer->stage == STAGE_PROVEN;
 }
 
-/* wanted_path is where the next move would go. A broken queue pair tries the link's two paths in turn. */
+/*
+ * wanted_path is where the next move would go. A broken queue pair tries the link's two paths in turn. An outgrown one
+ * tries its own path and the other in turn, because a send that waits for room cannot show that a path is dead.
+ */
 static struct path wanted_path(const struct qp *qp)
 {
 	const struct link *link = &qp->c.link;
 	struct path active = active_path(qp);
 	bool prefers_current = IS_SET(link->current) && !SAME(link->current, active);
+	bool takes_second_choice = qp->c.failed_lanes % 2 == 1;
 
 	if (must_return(qp))
 		return qp->c.claim.home;
-	if (!is_broken(qp) && is_outgrown(qp, qp->c.active))
-		return active;
+	if (!is_broken(qp) && is_outgrown(qp, qp->c.active)) {
+		if (prefers_current)
+			return takes_second_choice ? active : link->current;
+		return takes_second_choice && IS_SET(link->standby) ? link->standby : active;
+	}
 	if (is_broken(qp) && !IS_SET(link->standby))
 		return link->current;
-	if (is_broken(qp) && qp->c.failed_lanes % 2 == 1)
+	if (is_broken(qp) && takes_second_choice)
 		prefers_current = !prefers_current;
 	return prefers_current ? link->current : link->standby;
 }

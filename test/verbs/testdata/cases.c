@@ -524,31 +524,59 @@ static void a_full_inbox_makes_the_sender_wait(void)
 	}
 }
 
-static void an_inbox_grows_for_a_longer_send(void)
+/* use_first_receive empties an SRQ that has one receive, by a send from the other end. */
+static void use_first_receive(struct end *receiver)
+{
+	struct end *sender = receiver == a ? b : a;
+
+	post(sender->qp, sender->mr, IBV_WR_SEND, 0, 0, IBV_SEND_SIGNALED);
+	CHECK(await(sender) == IBV_WC_SUCCESS && await_receive(receiver) == SIZE);
+}
+
+/* send_long_to sends a message that is too long for a first inbox. The receiver's SRQ must be empty. */
+static void send_long_to(struct end *receiver)
 {
 	enum { LONG = 300000 };
-	static char memory[HOSTS][LONG];
+	static char from[LONG], to[LONG];
+	struct end *sender = receiver == a ? b : a;
+	struct ibv_mr *out = ibv_reg_mr(sender->host.pd, from, LONG, ALL_ACCESS);
+	struct ibv_mr *in = ibv_reg_mr(receiver->host.pd, to, LONG, ALL_ACCESS);
+	struct ibv_sge sge = { (uintptr_t)from, LONG, out->lkey };
+	struct ibv_send_wr *bad, wr = {
+		.wr_id = 42, .sg_list = &sge, .num_sge = 1, .opcode = IBV_WR_SEND, .send_flags = IBV_SEND_SIGNALED,
+	};
 
+	memset(from, 1 + to[0], LONG);
+	post_shared(receiver, 8, in, LONG);
+	CHECK(ibv_post_send(sender->qp, &wr, &bad) == 0 && await(sender) == IBV_WC_SUCCESS);
+	CHECK(await_receive(receiver) == LONG && memcmp(from, to, LONG) == 0);
+	CHECK(ibv_dereg_mr(out) == 0 && ibv_dereg_mr(in) == 0);
+}
+
+static void an_inbox_grows_for_a_longer_send(void)
+{
 	share_with_receives(1);
 	drain_to(1);
-	for (int from = 0; from < HOSTS; from++) {
-		struct end *sender = &ends[from], *receiver = &ends[!from];
-		struct ibv_mr *out = ibv_reg_mr(sender->host.pd, memory[from], LONG, ALL_ACCESS);
-		struct ibv_mr *in = ibv_reg_mr(receiver->host.pd, memory[!from], LONG, ALL_ACCESS);
-		struct ibv_sge sge = { (uintptr_t)out->addr, LONG, out->lkey };
-		struct ibv_send_wr *bad, wr = {
-			.wr_id = 42, .sg_list = &sge, .num_sge = 1, .opcode = IBV_WR_SEND,
-			.send_flags = IBV_SEND_SIGNALED,
-		};
-		uint64_t at_home = model_controls(!from * RAILS)->bytes;
+	for (int to = 0; to < HOSTS; to++) {
+		uint64_t at_home = model_controls(to * RAILS)->bytes;
+		use_first_receive(&ends[to]);
+		send_long_to(&ends[to]);
+		CHECK(model_controls(to * RAILS)->bytes < at_home + SIZE);
+	}
+}
 
-		memset(out->addr, 1 + from, LONG);
-		post_shared(receiver, 8, in, LONG);
-		post(sender->qp, sender->mr, IBV_WR_SEND, 0, 0, 0);
-		CHECK(ibv_post_send(sender->qp, &wr, &bad) == 0 && await(sender) == IBV_WC_SUCCESS);
-		CHECK(await_receive(receiver) == SIZE && await_receive(receiver) == LONG);
-		CHECK(memcmp(memory[0], memory[1], LONG) == 0 && model_controls(!from * RAILS)->bytes < at_home + SIZE);
-		CHECK(ibv_dereg_mr(out) == 0 && ibv_dereg_mr(in) == 0);
+/* A send that waits for a larger inbox uses no retries, so the lane cannot show that its path has died. */
+static void an_inbox_grows_on_another_path_if_its_own_is_dead(void)
+{
+	for (int i = 0; i < 4; i++, start_again()) {
+		bool daemons_know = i / 2;
+		share_with_receives(1);
+		drain_to(1);
+		use_first_receive(&ends[i % 2]);
+		sim_cut(1, true);
+		for (int h = 0; daemons_know && h < HOSTS; h++)
+			sim_steer(h, 0);
+		send_long_to(&ends[i % 2]);
 	}
 }
 
@@ -658,6 +686,7 @@ int main(int argc, char **argv)
 		CASE(a_withdrawn_proposal_stands_if_the_follower_took_it),
 		CASE(memory_is_unpinned_when_nothing_can_move), CASE(inboxes_have_a_limit),
 		CASE(only_a_backup_costs_messages),
+		CASE(an_inbox_grows_on_another_path_if_its_own_is_dead),
 	};
 	int runs = 0;
 
