@@ -45,10 +45,11 @@ static void twin_close(struct domain *domain, int device)
 static bool needs_twin(const struct qp *qp, int device)
 {
 	const struct connection *c = &qp->c;
+	bool may_leave_home = c->paired && !c->reason && !home_reason(qp);
 
 	if (c->is_loopback)
 		return qp->domain->twins[device].unflushed;
-	return (c->paired && !c->reason) || c->standby || (c->active && c->active->device == device);
+	return may_leave_home || c->standby || (c->active && c->active->device == device);
 }
 
 static bool is_needed(const struct domain *domain, int device)

@@ -131,9 +131,14 @@ const struct request *log_retire(struct log *log)
 	return r;
 }
 
-bool log_is_ambiguous(const struct log *log)
+bool log_can_cut(const struct log *log)
 {
-	return log->next_psn - log->acked_psn > PSN_MASK / 2;
+	for (uint64_t i = log->head; i < log->tail; i++) {
+		const struct request *r = log_at(log, i);
+		if (is_atomic(r->opcode) && r->packets && !r->done)
+			return false; /* the result of an atomic is lost with its lane */
+	}
+	return log->next_psn - log->acked_psn <= PSN_MASK / 2; /* or a 24-bit PSN could name two packets */
 }
 
 static bool is_before(const struct request *r, uint64_t cut)
@@ -152,11 +157,9 @@ static bool agrees(const struct log *log, uint64_t cut, uint64_t receives)
 
 	for (uint64_t i = log->head; i < log->tail; i++) {
 		const struct request *r = log_at(log, i);
-		if (is_atomic(r->opcode) && r->packets && !r->done)
-			return false; /* the result of an atomic is lost with its lane */
 		used += uses_receive(r) && is_before(r, cut);
 	}
-	return !log_is_ambiguous(log) && cut <= log->next_psn && used == receives;
+	return log_can_cut(log) && cut <= log->next_psn && used == receives;
 }
 
 /*

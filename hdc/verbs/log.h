@@ -80,8 +80,8 @@ void log_mark_posted(struct log *log);
 void log_acknowledge(struct log *log, uint64_t index);
 /* log_retire removes and returns the oldest request if it is done. The result is valid until the next append. */
 const struct request *log_retire(struct log *log);
-/* log_is_ambiguous reports whether a 24-bit PSN could name two packets of the log. */
-bool log_is_ambiguous(const struct log *log);
+/* log_can_cut reports whether a position would settle the fate of every request. */
+bool log_can_cut(const struct log *log);
 
 /* A position is how far a fenced receiver got. */
 struct position {

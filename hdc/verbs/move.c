@@ -57,6 +57,12 @@ static bool home_is_trusted(struct qp *qp, uint64_t now)
 	return verdict == PASSED;
 }
 
+/* may_outgrow reports whether either end of the active lane has an inbox, which only a move can enlarge. */
+static bool may_outgrow(const struct qp *qp)
+{
+	return qp->c.active && (qp->c.active->inbox || qp->c.active->peer_room);
+}
+
 /* review_reasons finds whether the queue pair can never move again. */
 static void review_reasons(struct qp *qp)
 {
@@ -68,7 +74,7 @@ static void review_reasons(struct qp *qp)
 		require_home(qp, qp->domain->reason);
 	if (qp->srq && qp->srq->is_ambiguous && !c->active && !is_moving(qp))
 		require_home(qp, REASON_SHARED);
-	if (!c->reason && is_home(qp) && !is_moving(qp))
+	if (!c->reason && is_home(qp) && !is_moving(qp) && !may_outgrow(qp))
 		c->reason = home_reason(qp);
 	if (!c->reason && c->paired && c->heard.state.home_mtu != c->attr.path_mtu)
 		c->reason = REASON_MTU;
@@ -95,9 +101,10 @@ static bool may_fence(struct qp *qp)
 		require_home(qp, REASON_MEMORY);
 	if (!qp->c.active && may_mistake_log(qp))
 		require_home(qp, REASON_SHARED);
-	if (qp->c.needs_home && is_home(qp))
+	bool stays_home = may_outgrow(qp) && is_home_lane(qp->c.standby);
+	if (qp->c.needs_home && is_home(qp) && !stays_home)
 		return false;
-	return !qp->c.reason && !has_ended(qp) && !log_is_ambiguous(&qp->log[SEND_QUEUE]);
+	return !qp->c.reason && !has_ended(qp) && log_can_cut(&qp->log[SEND_QUEUE]);
 }
 
 static bool wants_move(const struct qp *qp)

@@ -70,15 +70,15 @@ static bool address_remote(struct qp *qp, const struct request *r, struct ibv_se
 	return true;
 }
 
-/* An atomic runs only between the two home devices, because two devices' atomics do not exclude each other. */
+/*
+ * An atomic runs only between the two home devices, because two devices' atomics do not exclude each other.
+ * It also waits for an outgrown lane to be replaced, because no fence can begin while an atomic is unfinished.
+ */
 static bool address_atomic(struct qp *qp, const struct request *r, struct ibv_send_wr *wr)
 {
-	if (!is_home(qp))
-		return hold_for_home(qp, REASON_OPERATION);
-	if (!qp->c.reason) {
-		qp->c.reason = REASON_OPERATION;
-		qp_wake(qp);
-	}
+	require_home(qp, REASON_OPERATION);
+	if (!is_home(qp) || is_outgrown(qp, qp->c.active))
+		return hold(qp);
 	wr->wr.atomic.remote_addr = r->remote_addr;
 	wr->wr.atomic.rkey = r->rkey;
 	wr->wr.atomic.compare_add = r->compare_add;
@@ -86,10 +86,14 @@ static bool address_atomic(struct qp *qp, const struct request *r, struct ibv_se
 	return true;
 }
 
-/* A read is always signaled, since finished requests may wait for it. So are enough others to free the lane's slots. */
+/*
+ * A read is always signaled, since finished requests may wait for it. So is an atomic, since a fence may wait for it.
+ * So are enough others to free the lane's slots.
+ */
 static bool needs_signal(const struct qp *qp, const struct lane *lane, const struct request *r)
 {
-	return r->opcode == IBV_WR_RDMA_READ || lane->sends_posted + 1 - lane->last_signaled >= qp->cap.max_send_wr;
+	return r->opcode == IBV_WR_RDMA_READ || is_atomic(r->opcode) ||
+	       lane->sends_posted + 1 - lane->last_signaled >= qp->cap.max_send_wr;
 }
 
 static bool replay_send(struct qp *qp, struct lane *lane)

@@ -52,6 +52,8 @@ static struct path wanted_path(const struct qp *qp)
 
 	if (must_return(qp))
 		return qp->c.claim.home;
+	if (home_reason(qp))
+		return is_outgrown(qp, qp->c.active) ? active : (struct path){ 0 };
 	if (!is_broken(qp) && is_outgrown(qp, qp->c.active)) {
 		if (prefers_current)
 			return takes_second_choice ? active : link->current;

@@ -246,11 +246,9 @@ static inline uint32_t mtu_bytes(enum ibv_mtu mtu) { return 128u << mtu; }
 static inline uint32_t active_lane(const struct qp *qp) { return qp->c.active ? qp->c.active->offer.lane : 0; }
 static inline bool is_direct(const struct qp *qp) { return qp->c.mode == MODE_HOME || qp->c.mode == MODE_PLAIN; }
 
-/* is_home reports whether the active lane joins the two devices that the programs opened. */
-static inline bool is_home(const struct qp *qp)
-{
-	return !qp->c.active || (qp->c.active->offer.home_keys && qp->c.active->peer_home_keys);
-}
+/* is_home_lane reports whether a lane joins the two devices that the programs opened. */
+static inline bool is_home_lane(const struct lane *lane) { return lane->offer.home_keys && lane->peer_home_keys; }
+static inline bool is_home(const struct qp *qp) { return !qp->c.active || is_home_lane(qp->c.active); }
 
 /* lock.c */
 void lock_control(void);

@@ -133,7 +133,7 @@ uint64_t step_all(uint64_t now)
 			uint64_t due = qp->c.id ? step(qp, now) : NEVER;
 			if (due < qp->due)
 				qp->due = due;
-			bool stays = qp->c.reason != PROTECTED;
+			bool stays = qp->c.reason || home_reason(qp);
 			unlock_data(qp->context);
 			if (stays)
 				twins_trim(qp->domain);

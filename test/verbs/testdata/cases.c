@@ -580,6 +580,65 @@ static void an_inbox_grows_on_another_path_if_its_own_is_dead(void)
 	}
 }
 
+static void an_inbox_grows_for_a_queue_pair_that_stays_at_home(void)
+{
+	for (int i = 0; i < 8; i++, start_again()) {
+		struct end *receiver = &ends[i % 2], *cause = &ends[i / 2 % 2], *other = &ends[!(i / 2 % 2)];
+		share_with_receives(1);
+		drain_to(1);
+		if (i / 4)
+			post(cause->qp, cause->mr, IBV_WR_ATOMIC_FETCH_AND_ADD, (uintptr_t)other->memory,
+			     other->mr->rkey, 0);
+		else
+			write_unseen(cause, cause);
+		sim_run(SECOND);
+		CHECK(sim.moves == 2 && model_regions(1) == 0 && model_regions(RAILS + 1) == 0);
+		use_first_receive(receiver);
+		uint64_t on_backup = model_controls(1)->bytes + model_controls(RAILS + 1)->bytes;
+		send_long_to(receiver);
+		sim_run(SECOND);
+		CHECK(sim.moves == 3 && sim.reports[0].reason != PROTECTED && sim.reports[1].reason != PROTECTED);
+		CHECK(model_controls(1)->bytes + model_controls(RAILS + 1)->bytes == on_backup);
+	}
+}
+
+/* claim_longer_send outgrows the other end's inbox, as a long send does, but takes no receive. */
+static void claim_longer_send(struct end *sender)
+{
+	struct qp *qp = object_of(sender->qp->context, sender->qp);
+
+	qp->c.longest_send = 1 << 16;
+	qp_wake(qp);
+}
+
+/* The program keeps its send queue full of atomics, so one is unfinished whenever the library looks. */
+static void atomics_run_once_while_an_inbox_grows(void)
+{
+	for (int i = 0; i < 8; i++, start_again()) {
+		struct end *adder = &ends[i % 2], *sender = &ends[!(i % 2)];
+		uint64_t *counter = (uint64_t *)sender->memory, added = 0, completed = 0;
+		struct ibv_wc wc;
+
+		share_with_receives(1);
+		drain_to(1);
+		drain_to(0);
+		*counter = 0;
+		for (uint64_t start = sim.now; sim.moves < 3 || completed < added; sim_step()) {
+			CHECK(sim.now < start + 10 * SECOND);
+			for (; sim.moves < 3 && added - completed < DEPTH; added++)
+				post(adder->qp, adder->mr, IBV_WR_ATOMIC_FETCH_AND_ADD, (uintptr_t)counter,
+				     sender->mr->rkey, IBV_SEND_SIGNALED);
+			if (ibv_poll_cq(adder->host.cq[0], 1, &wc) == 0)
+				continue;
+			CHECK(wc.status == IBV_WC_SUCCESS);
+			completed++;
+			if (completed == 20)
+				claim_longer_send(sender);
+		}
+		CHECK(*counter == added);
+	}
+}
+
 static void inboxes_have_a_limit(void)
 {
 	share_with_receives(1);
@@ -687,6 +746,8 @@ int main(int argc, char **argv)
 		CASE(memory_is_unpinned_when_nothing_can_move), CASE(inboxes_have_a_limit),
 		CASE(only_a_backup_costs_messages),
 		CASE(an_inbox_grows_on_another_path_if_its_own_is_dead),
+		CASE(an_inbox_grows_for_a_queue_pair_that_stays_at_home),
+		CASE(atomics_run_once_while_an_inbox_grows),
 	};
 	int runs = 0;
 
