@@ -13,7 +13,10 @@
 /* An inbox has as many slots as fit in INBOX_BYTES, and at least two. */
 enum { LEAST_ROOM = 16 << 10, INBOX_BYTES = INBOX_SLOTS * LEAST_ROOM };
 
-/* A standby's inbox is pinned while all is well, so a process's inboxes have a limit together. */
+/*
+ * A process's inboxes have a limit together, because a standby's is pinned while all is well. An urgent lane may pass
+ * the limit, because its queue pair would otherwise fail on a healthy path.
+ */
 enum { MOST_INBOX_BYTES = 1 << 30 };
 
 /* The address of this byte is the wr_id of a forwarder's sends. */
@@ -129,8 +132,9 @@ bool inbox_open(struct lane *lane, struct ibv_pd *pd)
 	uint32_t room = MAX(qp->c.heard.state.longest_send, LEAST_ROOM);
 	uint32_t slots = MAX(INBOX_BYTES / room, 2);
 	size_t size = (size_t)slots * room;
+	bool fits = lane->is_urgent || library.inbox_bytes + size <= MOST_INBOX_BYTES;
 
-	if (library.inbox_bytes + size > MOST_INBOX_BYTES || !forwarder_open(qp))
+	if (!fits || !forwarder_open(qp))
 		return false;
 	struct inbox *inbox = malloc(sizeof(*inbox));
 	if (!inbox)

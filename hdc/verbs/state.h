@@ -135,6 +135,7 @@ struct lane {
 	struct inbox *inbox; /* if the queue pair has an SRQ */
 	struct ibv_mr *inbox_mr;
 	uint32_t peer_room;
+	bool is_urgent; /* some request may run only on this lane */
 	struct port port;
 	int device;         /* the index of the twin, or -1 on the program's own context */
 	struct offer offer; /* this end */

@@ -648,6 +648,19 @@ static void inboxes_have_a_limit(void)
 	library.inbox_bytes -= 1 << 30;
 }
 
+static void the_limit_does_not_fail_a_waiting_request(void)
+{
+	share_with_receives(1);
+	library.inbox_bytes += 1 << 30;
+	drain_to(1);
+	for (struct end *end = ends; end < ends + HOSTS; end++) {
+		use_first_receive(end);
+		send_long_to(end);
+	}
+	CHECK(run(IBV_WR_ATOMIC_FETCH_AND_ADD) == IBV_WC_SUCCESS);
+	library.inbox_bytes -= 1 << 30;
+}
+
 static void want_srq_at_home(void)
 {
 	drain_to(1);
@@ -748,6 +761,7 @@ int main(int argc, char **argv)
 		CASE(an_inbox_grows_on_another_path_if_its_own_is_dead),
 		CASE(an_inbox_grows_for_a_queue_pair_that_stays_at_home),
 		CASE(atomics_run_once_while_an_inbox_grows),
+		CASE(the_limit_does_not_fail_a_waiting_request),
 	};
 	int runs = 0;
 
