@@ -146,6 +146,27 @@ static int modify_other(struct qp *qp, struct ibv_qp_attr *attr, int mask, enum 
 	return direct ? 0 : error;
 }
 
+/* Soft-RoCE's CQs keep their completions at a reset. An SRQ's must not count as receives of the next connection. */
+static void discount_old_receives(struct qp *qp)
+{
+	lock_data(qp->context);
+	cq_drain(qp->cq[RECEIVE_QUEUE]);
+	log_reset(&qp->log[RECEIVE_QUEUE]);
+	unlock_data(qp->context);
+}
+
+static int reset(struct qp *qp, struct ibv_qp_attr *attr, int mask)
+{
+	int error = real.modify_qp(qp->real, attr, mask);
+
+	if (error)
+		return error;
+	qp_disconnect(qp);
+	if (qp->srq)
+		discount_old_receives(qp);
+	return 0;
+}
+
 static int modify(struct qp *qp, struct ibv_qp_attr *attr, int mask)
 {
 	enum ibv_qp_state state = mask & IBV_QP_STATE ? attr->qp_state : qp->c.attr.qp_state;
@@ -154,12 +175,9 @@ static int modify(struct qp *qp, struct ibv_qp_attr *attr, int mask)
 		return start_receiving(qp, attr, mask);
 	if (state == IBV_QPS_ERR && mask & IBV_QP_STATE)
 		return set_error(qp);
-	if (state != IBV_QPS_RESET)
-		return modify_other(qp, attr, mask, state);
-	int error = real.modify_qp(qp->real, attr, mask);
-	if (!error)
-		qp_disconnect(qp);
-	return error;
+	if (state == IBV_QPS_RESET)
+		return reset(qp, attr, mask);
+	return modify_other(qp, attr, mask, state);
 }
 
 int ibv_modify_qp(struct ibv_qp *real_qp, struct ibv_qp_attr *attr, int mask)

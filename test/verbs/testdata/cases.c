@@ -661,6 +661,21 @@ static void the_limit_does_not_fail_a_waiting_request(void)
 	library.inbox_bytes -= 1 << 30;
 }
 
+/* A reset leaves the earlier completions in the CQ, as on Soft-RoCE. */
+static void a_receive_before_a_reset_is_not_counted_after_it(void)
+{
+	share_with_receives(2);
+	CHECK(run(IBV_WR_SEND) == IBV_WC_SUCCESS);
+	for (struct end *end = ends; end < ends + HOSTS; end++) {
+		set_state(end->qp, IBV_QPS_RESET);
+		set_state(end->qp, IBV_QPS_INIT);
+	}
+	connect_ends();
+	CHECK(await_receive(b) == SIZE);
+	drain_to(1);
+	CHECK(run(IBV_WR_SEND) == IBV_WC_SUCCESS && await_receive(b) == SIZE && sim.moves == 1);
+}
+
 static void want_srq_at_home(void)
 {
 	drain_to(1);
@@ -762,6 +777,7 @@ int main(int argc, char **argv)
 		CASE(an_inbox_grows_for_a_queue_pair_that_stays_at_home),
 		CASE(atomics_run_once_while_an_inbox_grows),
 		CASE(the_limit_does_not_fail_a_waiting_request),
+		CASE(a_receive_before_a_reset_is_not_counted_after_it),
 	};
 	int runs = 0;
 
