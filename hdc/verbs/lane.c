@@ -106,7 +106,7 @@ struct lane *lane_open(struct qp *qp, uint32_t id, struct path path, uint64_t no
 	if (!lane)
 		return NULL;
 	*lane = (struct lane){ .owner = qp, .port = *port, .offer = { .path = path, .lane = id } };
-	lane->is_urgent = must_return(qp) || is_outgrown(qp, qp->c.active);
+	lane->is_urgent = needs_other_lane(qp);
 	library.builds_left--;
 	unlock_data(qp->context);
 	bool is_trusted = port_verdict(port, now) == PASSED;

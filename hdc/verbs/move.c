@@ -112,7 +112,7 @@ static bool wants_move(const struct qp *qp)
 	if (!standby_is_proven(qp) || qp->c.heard.state.resumed != active_lane(qp))
 		return false;
 	struct path active = active_path(qp);
-	return is_broken(qp) || must_return(qp) || is_outgrown(qp, qp->c.active) ||
+	return is_broken(qp) || needs_other_lane(qp) ||
 	       (SAME(qp->c.standby->offer.path, qp->c.link.current) && !SAME(active, qp->c.link.current));
 }
 

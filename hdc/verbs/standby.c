@@ -30,6 +30,12 @@ bool is_outgrown(const struct qp *qp, const struct lane *lane)
 			(lane->peer_room && lane->peer_room < qp->c.longest_send));
 }
 
+/* needs_other_lane reports whether either end has a request that the active lane cannot carry. */
+bool needs_other_lane(const struct qp *qp)
+{
+	return must_return(qp) || is_outgrown(qp, qp->c.active);
+}
+
 bool standby_is_proven(const struct qp *qp)
 {
 	const struct offer *peer = &qp->c.heard.state.standby;
@@ -72,6 +78,18 @@ static void back_off(struct qp *qp, uint64_t now)
 	qp->c.failed_lanes++;
 }
 
+/* A request that needs another lane does not wait out the back-off of earlier standbys, which may last seconds. */
+static void review_back_off(struct qp *qp)
+{
+	struct connection *c = &qp->c;
+
+	if (needs_other_lane(qp) && !c->needed_other_lane) {
+		c->failed_lanes = 0;
+		c->open_at = 0;
+	}
+	c->needed_other_lane = needs_other_lane(qp);
+}
+
 static bool has_failed(const struct qp *qp)
 {
 	const struct offer *own = &qp->c.standby->offer, *peer = &qp->c.heard.state.standby;
@@ -88,6 +106,7 @@ static uint64_t lead(struct qp *qp, uint64_t now)
 		lane_close(qp, &c->standby);
 		back_off(qp, now);
 	}
+	review_back_off(qp);
 	struct path wanted = wanted_path(qp);
 	if (c->standby && (!SAME(c->standby->offer.path, wanted) || is_outgrown(qp, c->standby)))
 		lane_close(qp, &c->standby);

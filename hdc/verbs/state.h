@@ -185,6 +185,7 @@ struct connection {
 	bool is_withdrawn; /* the proposal is past its deadline, but the follower may have taken it */
 	uint32_t moves, fruitless_moves, failed_lanes;
 	uint64_t open_at; /* the earliest time for the next standby */
+	bool needed_other_lane;
 	bool marker_posted[2], marker_seen[2];
 	uint64_t settled_at; /* or 0 before the first reading of the position */
 	struct position position;
@@ -392,6 +393,7 @@ struct path active_path(const struct qp *qp);
 bool is_broken(const struct qp *qp);
 bool must_return(const struct qp *qp);
 bool is_outgrown(const struct qp *qp, const struct lane *lane);
+bool needs_other_lane(const struct qp *qp);
 
 /* move.c */
 uint64_t move_step(struct qp *qp, uint64_t now);

@@ -580,6 +580,17 @@ static void an_inbox_grows_on_another_path_if_its_own_is_dead(void)
 	}
 }
 
+static void a_longer_send_does_not_wait_for_the_next_failback(void)
+{
+	share_with_receives(1);
+	sim_cut(0, true);
+	use_first_receive(b);
+	sim_run(11 * SECOND);
+	uint64_t start = sim.now;
+	send_long_to(b);
+	CHECK(sim.now < start + SECOND);
+}
+
 static void an_inbox_grows_for_a_queue_pair_that_stays_at_home(void)
 {
 	for (int i = 0; i < 8; i++, start_again()) {
@@ -778,6 +789,7 @@ int main(int argc, char **argv)
 		CASE(atomics_run_once_while_an_inbox_grows),
 		CASE(the_limit_does_not_fail_a_waiting_request),
 		CASE(a_receive_before_a_reset_is_not_counted_after_it),
+		CASE(a_longer_send_does_not_wait_for_the_next_failback),
 	};
 	int runs = 0;
 
