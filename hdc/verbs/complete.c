@@ -46,8 +46,8 @@ bool retire_at_home(struct qp *qp, const struct ibv_wc *wc)
 		log->head++;
 	} else {
 		log_acknowledge(log, index);
-		while (log_retire(log))
-			continue;
+		for (const struct request *r; (r = log_retire(log));)
+			check_send_id(qp, r->wr_id); /* a receive may have taken the wr_id since the post */
 	}
 	return true;
 }
@@ -68,6 +68,13 @@ static void distrust_log(struct qp *qp)
 bool may_mistake_send(const struct qp *qp, uint64_t wr_id)
 {
 	return qp->srq && qp->cq[SEND_QUEUE] == qp->cq[RECEIVE_QUEUE] && srq_has(qp->srq, wr_id);
+}
+
+/* check_send_id keeps a queue pair at home once one of its sends has had the wr_id of an unfinished receive. */
+void check_send_id(struct qp *qp, uint64_t wr_id)
+{
+	if (may_mistake_send(qp, wr_id) && qp->c.mode == MODE_HOME)
+		require_home(qp, REASON_SHARED);
 }
 
 static bool is_shared_receive(const struct qp *qp, const struct cq *cq, const struct ibv_wc *wc)

@@ -23,8 +23,7 @@ static int append_send(struct qp *qp, const struct ibv_send_wr *wr)
 	unseen_note_remote(qp, r);
 	if (is_send(r) && r->length > qp->c.longest_send)
 		note_longer_send(qp, r->length);
-	if (qp->c.mode == MODE_HOME && may_mistake_send(qp, r->wr_id))
-		require_home(qp, REASON_SHARED);
+	check_send_id(qp, r->wr_id);
 	return 0;
 }
 

@@ -324,6 +324,7 @@ void doorbell_close(struct cq *cq);
 bool retire_at_home(struct qp *qp, const struct ibv_wc *wc);
 bool complete_at_home(struct qp *qp, const struct cq *cq, const struct ibv_wc *wc);
 bool may_mistake_send(const struct qp *qp, uint64_t wr_id);
+void check_send_id(struct qp *qp, uint64_t wr_id);
 void complete_on_lane(struct lane *lane, struct ibv_wc *wc);
 void complete_marker(struct qp *qp, enum queue queue, enum ibv_wc_status status);
 void complete_done_sends(struct qp *qp);

@@ -708,6 +708,19 @@ static void one_wr_id_for_a_send_and_a_receive_does_too(void)
 	want_srq_at_home();
 }
 
+/* A program may post a buffer as a receive as soon as it has sent from it inline, with no completion. */
+static void so_does_a_receive_with_the_wr_id_of_an_unsignaled_send(void)
+{
+	struct ibv_send_wr *bad, wr = { .wr_id = 8, .opcode = IBV_WR_RDMA_WRITE };
+
+	share_with_receives(1);
+	CHECK(ibv_post_send(a->qp, &wr, &bad) == 0);
+	post_shared(a, 8, a->mr, SIZE);
+	CHECK(run(IBV_WR_RDMA_WRITE) == IBV_WC_SUCCESS);
+	sim_run(10 * MILLISECOND);
+	CHECK(sim.reports[0].reason == REASON_SHARED);
+}
+
 static void an_srq_that_bypasses_the_library_is_not_protected(void)
 {
 	share();
@@ -790,6 +803,7 @@ int main(int argc, char **argv)
 		CASE(the_limit_does_not_fail_a_waiting_request),
 		CASE(a_receive_before_a_reset_is_not_counted_after_it),
 		CASE(a_longer_send_does_not_wait_for_the_next_failback),
+		CASE(so_does_a_receive_with_the_wr_id_of_an_unsignaled_send),
 	};
 	int runs = 0;
 
