@@ -155,10 +155,8 @@ static bool agrees(const struct log *log, uint64_t cut, uint64_t receives)
 {
 	uint64_t used = log->receives_used;
 
-	for (uint64_t i = log->head; i < log->tail; i++) {
-		const struct request *r = log_at(log, i);
-		used += uses_receive(r) && is_before(r, cut);
-	}
+	for (uint64_t i = log->head; i < log->tail; i++)
+		used += uses_receive(log_at(log, i)) && is_before(log_at(log, i), cut);
 	return log_can_cut(log) && cut <= log->next_psn && used == receives;
 }
 

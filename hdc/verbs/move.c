@@ -63,7 +63,10 @@ static bool may_outgrow(const struct qp *qp)
 	return qp->c.active && (qp->c.active->inbox || qp->c.active->peer_room);
 }
 
-/* review_reasons finds whether the queue pair can never move again. */
+/*
+ * review_reasons finds whether the queue pair can never move again. One that must stay at home may still move to a
+ * lane between the same two devices, for a larger inbox.
+ */
 static void review_reasons(struct qp *qp)
 {
 	struct connection *c = &qp->c;

@@ -135,7 +135,7 @@ struct lane {
 	struct inbox *inbox; /* if the queue pair has an SRQ */
 	struct ibv_mr *inbox_mr;
 	uint32_t peer_room;
-	bool is_urgent; /* some request may run only on this lane */
+	bool is_urgent; /* a request cannot run until this lane replaces the active one */
 	struct port port;
 	int device;         /* the index of the twin, or -1 on the program's own context */
 	struct offer offer; /* this end */
@@ -185,7 +185,7 @@ struct connection {
 	bool is_withdrawn; /* the proposal is past its deadline, but the follower may have taken it */
 	uint32_t moves, fruitless_moves, failed_lanes;
 	uint64_t open_at; /* the earliest time for the next standby */
-	bool needed_other_lane;
+	bool needed_other_lane; /* at the leader's last step */
 	bool marker_posted[2], marker_seen[2];
 	uint64_t settled_at; /* or 0 before the first reading of the position */
 	struct position position;
