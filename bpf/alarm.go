@@ -11,11 +11,14 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/nicd/nicd/internal/cluster"
+	"github.com/nicd/nicd/internal/outside"
 )
 
 // An Alarm reports that a path has sent traffic and received nothing, or that the path's device has no carrier.
 type Alarm struct {
+	// Path is NoPath if the alarm is about all the frames of Device.
 	Path      cluster.PathID
+	Device    outside.ID
 	NoCarrier bool
 }
 
@@ -53,9 +56,12 @@ func (d *Datapath) watch(ctx context.Context, raised func(Alarm)) error {
 		if err := d.alarms.ReadInto(&record); err != nil {
 			return err
 		}
-		// A path may have been removed since its alarm.
-		if path := d.slots.pathIn(binary.NativeEndian.Uint32(record.RawSample)); path != cluster.NoPath {
-			raised(Alarm{Path: path, NoCarrier: binary.NativeEndian.Uint32(record.RawSample[4:]) != 0})
+		subject := binary.NativeEndian.Uint32(record.RawSample)
+		noCarrier := binary.NativeEndian.Uint32(record.RawSample[4:]) != 0
+		if subject&alarmOfNIC != 0 {
+			raised(Alarm{Path: cluster.NoPath, Device: outside.ID(subject ^ alarmOfNIC), NoCarrier: noCarrier})
+		} else if path := d.slots.pathIn(subject); path != cluster.NoPath { // a path may have gone since its alarm
+			raised(Alarm{Path: path, NoCarrier: noCarrier})
 		}
 	}
 }

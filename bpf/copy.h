@@ -3,6 +3,7 @@
 
 #include "class.h"
 #include "detour.h"
+#include "nic.h"
 #include "note.h"
 #include "probe.h"
 
@@ -145,8 +146,11 @@ static __always_inline int send_noted(struct __sk_buff *skb, struct packet *pack
 	if (!parse(skb, packet))
 		return TC_ACT_SHOT;
 	/* The switch discards a frame that is addressed to the port that it came by. */
-	if (kind == COPY_FOR_FILTERS || kind == COPY_FOR_QUEUE)
-		set_macs(skb, packet->source_mac, packet->source_mac);
+	if (kind == COPY_FOR_FILTERS || kind == COPY_FOR_QUEUE) {
+		__u64 own = mac_for_own_cable(skb, packet->source_mac);
+
+		set_macs(skb, own, own);
+	}
 	if (kind == COPY_FOR_FILTERS)
 		return TC_ACT_UNSPEC;
 	if (has_work_for_nic(skb) || awaits_encryption(skb))

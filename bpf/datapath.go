@@ -30,6 +30,8 @@ type Options struct {
 	// LastResortDelay is how long a path must be in doubt before a repair takes a last resort.
 	LastResortDelay time.Duration
 	Classes         Classes
+	// ProtectsOutside lets one port take another over.
+	ProtectsOutside bool
 	// Handshakes is the map in which the egress program notes TCP handshakes for package rto. It may be nil.
 	Handshakes *ebpf.Map
 	// Coverage is where the programs count the traffic that belongs to no link. It may be nil.
@@ -129,6 +131,9 @@ func (d *Datapath) maps() map[string]*ebpf.Map {
 		nicdMapNicdLabels1:    m.NicdLabels1,
 		nicdMapNicdGateways1:  m.NicdGateways1,
 		nicdMapNicdPrefixes1:  m.NicdPrefixes1,
+		nicdMapNicdNics1:      m.NicdNics1,
+		nicdMapNicdWatched1:   m.NicdWatched1,
+		nicdMapNicdOwners1:    m.NicdOwners1,
 		nicdMapNicdAlarms:     m.NicdAlarms,
 		nicdMapNicdHandshakes: m.NicdHandshakes,
 		nicdMapNicdUncovered:  m.NicdUncovered,
@@ -150,6 +155,9 @@ func (d *Datapath) tailoredSpec(capacity uint32) (*ebpf.CollectionSpec, error) {
 		nicdMapNicdGateways1: capacity,
 		nicdMapNicdMacs1:     4 * capacity, // a path has three entries, and a fourth while its address changes
 		nicdMapNicdPrefixes1: maxPrefixes,
+		nicdMapNicdNics1:     maxPorts,
+		nicdMapNicdWatched1:  maxWatched,
+		nicdMapNicdOwners1:   maxOwnedMACs,
 		nicdMapNicdAlarms:    256 << 10, // 16,384 alarms, and a multiple of every page size
 	} {
 		spec.Maps[name].MaxEntries = entries
@@ -167,6 +175,7 @@ func (d *Datapath) tailoredSpec(capacity uint32) (*ebpf.CollectionSpec, error) {
 		nicdVarAlarmHoldoff:    uint64(d.options.AlarmHoldoff),
 		nicdVarLastResortDelay: uint64(d.options.LastResortDelay),
 		nicdVarReadsDirectly:   !d.clsact,
+		nicdVarProtectsOutside: d.options.ProtectsOutside,
 		nicdVarQdiscHandle:     d.options.Classes.Qdisc,
 		nicdVarOwnMark:         d.options.Classes.Mark,
 		nicdVarClassesByDscp:   d.options.Classes.ByDSCP,

@@ -160,6 +160,14 @@ static __always_inline int transmit(struct __sk_buff *skb, __u32 ifindex)
 	return bpf_redirect(ifindex, 0);
 }
 
+#define NO_DEVICE 0
+
+/* lose drops a packet as a network would, without telling its sender. The kernel reports every redirect as sent. */
+static __always_inline int lose(void)
+{
+	return bpf_redirect(NO_DEVICE, 0);
+}
+
 /* inject gives a packet to the stack as if it had arrived on a device. */
 static __always_inline int inject(struct __sk_buff *skb, __u32 ifindex)
 {

@@ -8,19 +8,13 @@
 #include "egress.h"
 #include "ingress.h"
 #include "proof.h"
+#include "takeover.h"
 
 /* The kernel lends bpf_probe_read_kernel to GPL-compatible programs only. */
 char licence[] SEC("license") = "Dual MIT/GPL";
 
 #define PACKET_HOST 0
 #define PACKET_OTHERHOST 3
-#define NO_DEVICE 0
-
-/* lose drops a packet as a network would, without telling its sender. The kernel reports every redirect as sent. */
-static __always_inline int lose(void)
-{
-	return bpf_redirect(NO_DEVICE, 0);
-}
 
 /*
  * report_as_sent keeps a packet's drop from its sender. TCP takes a refused packet for unsent, and ignores every
@@ -42,8 +36,11 @@ int nicd_egress(struct __sk_buff *skb)
 	bool is_ip;
 
 	/* The flag stays set, since an earlier daemon's program may come next. */
-	if (skb->tc_index & EGRESS_DONE)
-		return skb->tc_index & HAS_NOTE ? send_noted(skb, &packet) : TC_ACT_UNSPEC;
+	if (skb->tc_index & EGRESS_DONE) {
+		if (skb->tc_index & HAS_NOTE)
+			return send_noted(skb, &packet);
+		return protects_outside ? send_by_cable(skb, &packet, parse(skb, &packet)) : TC_ACT_UNSPEC;
+	}
 	is_ip = parse(skb, &packet);
 	classify(skb, &packet, is_ip);
 	if (is_tagged(skb))
@@ -57,7 +54,9 @@ int nicd_egress(struct __sk_buff *skb)
 	/* Traffic that has no way out is lost and not refused, since TCP gives up after 8 s of refusals. */
 	if (verdict == TC_ACT_UNSPEC && is_placeholder(packet.destination_mac))
 		verdict = packet.class == CLASS_NICD ? TC_ACT_SHOT : lose();
-	return packet.is_duplicated ? report_as_sent(skb, verdict) : verdict;
+	if (packet.is_duplicated)
+		return report_as_sent(skb, verdict);
+	return protects_outside && verdict == TC_ACT_UNSPEC ? send_by_cable(skb, &packet, is_ip) : verdict;
 }
 
 /*
@@ -82,7 +81,7 @@ static __always_inline bool is_handed_over(const struct __sk_buff *skb)
 SEC("tc")
 int nicd_ingress(struct __sk_buff *skb)
 {
-	__u32 done = skb->tc_index & (EGRESS_DONE | INGRESS_DONE), addressed;
+	__u32 done = skb->tc_index & (EGRESS_DONE | INGRESS_DONE | ON_ITS_CABLE | FROM_BACKUP), addressed;
 	struct packet packet = {};
 	int verdict;
 	bool is_ip;
@@ -95,6 +94,9 @@ int nicd_ingress(struct __sk_buff *skb)
 	if (is_handed_over(skb))
 		return TC_ACT_UNSPEC;
 	is_ip = parse(skb, &packet);
+	verdict = protects_outside && !(done & FROM_BACKUP) ? receive_by_cable(skb, &packet, is_ip) : TC_ACT_UNSPEC;
+	if (verdict != TC_ACT_UNSPEC)
+		return verdict;
 	/* A frame for another MAC address is one that the switch has flooded, unless a stacked device may take it. */
 	if (skb->pkt_type == PACKET_OTHERHOST && !is_tagged(skb) && !has_upper_device(skb))
 		return TC_ACT_UNSPEC;

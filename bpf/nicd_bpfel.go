@@ -87,6 +87,25 @@ type nicdMacKey struct {
 	Port uint64
 }
 
+type nicdNic struct {
+	_             structs.HostLayout
+	TestMac       uint64
+	Ifindex       uint32
+	Cables        uint32
+	Previous      uint32
+	CarriesOthers uint32
+	IsCovered     uint32
+	HasFault      uint32
+	IsWatched     uint32
+	Segment       uint32
+	_             [24]byte
+	Heard         uint32
+	_             [4]byte
+	WaitingSince  uint64
+	HoldoffUntil  uint64
+	_             [40]byte
+}
+
 type nicdPath struct {
 	_               structs.HostLayout
 	Local           nicdAddress
@@ -178,6 +197,17 @@ type nicdUncoveredKey struct {
 	Ifindex uint32
 }
 
+type nicdWatched struct {
+	_       structs.HostLayout
+	Address nicdAddress
+	ByNic   [32]struct {
+		_         structs.HostLayout
+		Mac       uint64
+		ToOwnMac  uint32
+		ToTestMac uint32
+	}
+}
+
 // Names of all BPF objects in the ELF.
 //
 // Used for safe lookups in a Collection or CollectionSpec.
@@ -189,11 +219,14 @@ const (
 	nicdMapNicdLabels1      = "nicd_labels_1"
 	nicdMapNicdLinks1       = "nicd_links_1"
 	nicdMapNicdMacs1        = "nicd_macs_1"
+	nicdMapNicdNics1        = "nicd_nics_1"
+	nicdMapNicdOwners1      = "nicd_owners_1"
 	nicdMapNicdPassed       = "nicd_passed"
 	nicdMapNicdPaths1       = "nicd_paths_1"
 	nicdMapNicdPorts1       = "nicd_ports_1"
 	nicdMapNicdPrefixes1    = "nicd_prefixes_1"
 	nicdMapNicdUncovered    = "nicd_uncovered"
+	nicdMapNicdWatched1     = "nicd_watched_1"
 	nicdProgNicdEgress      = "nicd_egress"
 	nicdProgNicdIngress     = "nicd_ingress"
 	nicdVarAlarmHoldoff     = "alarm_holdoff"
@@ -205,6 +238,7 @@ const (
 	nicdVarOwnMark          = "own_mark"
 	nicdVarPathHints        = "path_hints"
 	nicdVarPortDoubts       = "port_doubts"
+	nicdVarProtectsOutside  = "protects_outside"
 	nicdVarQdiscHandle      = "qdisc_handle"
 	nicdVarReadsDirectly    = "reads_directly"
 )
@@ -266,11 +300,14 @@ type nicdMapSpecs struct {
 	NicdLabels1    *ebpf.MapSpec `ebpf:"nicd_labels_1"`
 	NicdLinks1     *ebpf.MapSpec `ebpf:"nicd_links_1"`
 	NicdMacs1      *ebpf.MapSpec `ebpf:"nicd_macs_1"`
+	NicdNics1      *ebpf.MapSpec `ebpf:"nicd_nics_1"`
+	NicdOwners1    *ebpf.MapSpec `ebpf:"nicd_owners_1"`
 	NicdPassed     *ebpf.MapSpec `ebpf:"nicd_passed"`
 	NicdPaths1     *ebpf.MapSpec `ebpf:"nicd_paths_1"`
 	NicdPorts1     *ebpf.MapSpec `ebpf:"nicd_ports_1"`
 	NicdPrefixes1  *ebpf.MapSpec `ebpf:"nicd_prefixes_1"`
 	NicdUncovered  *ebpf.MapSpec `ebpf:"nicd_uncovered"`
+	NicdWatched1   *ebpf.MapSpec `ebpf:"nicd_watched_1"`
 }
 
 // nicdVariableSpecs contains global variables before they are loaded into the kernel.
@@ -286,6 +323,7 @@ type nicdVariableSpecs struct {
 	OwnMark          *ebpf.VariableSpec `ebpf:"own_mark"`
 	PathHints        *ebpf.VariableSpec `ebpf:"path_hints"`
 	PortDoubts       *ebpf.VariableSpec `ebpf:"port_doubts"`
+	ProtectsOutside  *ebpf.VariableSpec `ebpf:"protects_outside"`
 	QdiscHandle      *ebpf.VariableSpec `ebpf:"qdisc_handle"`
 	ReadsDirectly    *ebpf.VariableSpec `ebpf:"reads_directly"`
 }
@@ -317,11 +355,14 @@ type nicdMaps struct {
 	NicdLabels1    *ebpf.Map `ebpf:"nicd_labels_1"`
 	NicdLinks1     *ebpf.Map `ebpf:"nicd_links_1"`
 	NicdMacs1      *ebpf.Map `ebpf:"nicd_macs_1"`
+	NicdNics1      *ebpf.Map `ebpf:"nicd_nics_1"`
+	NicdOwners1    *ebpf.Map `ebpf:"nicd_owners_1"`
 	NicdPassed     *ebpf.Map `ebpf:"nicd_passed"`
 	NicdPaths1     *ebpf.Map `ebpf:"nicd_paths_1"`
 	NicdPorts1     *ebpf.Map `ebpf:"nicd_ports_1"`
 	NicdPrefixes1  *ebpf.Map `ebpf:"nicd_prefixes_1"`
 	NicdUncovered  *ebpf.Map `ebpf:"nicd_uncovered"`
+	NicdWatched1   *ebpf.Map `ebpf:"nicd_watched_1"`
 }
 
 func (m *nicdMaps) Close() error {
@@ -333,11 +374,14 @@ func (m *nicdMaps) Close() error {
 		m.NicdLabels1,
 		m.NicdLinks1,
 		m.NicdMacs1,
+		m.NicdNics1,
+		m.NicdOwners1,
 		m.NicdPassed,
 		m.NicdPaths1,
 		m.NicdPorts1,
 		m.NicdPrefixes1,
 		m.NicdUncovered,
+		m.NicdWatched1,
 	)
 }
 
@@ -354,6 +398,7 @@ type nicdVariables struct {
 	OwnMark          *ebpf.Variable `ebpf:"own_mark"`
 	PathHints        *ebpf.Variable `ebpf:"path_hints"`
 	PortDoubts       *ebpf.Variable `ebpf:"port_doubts"`
+	ProtectsOutside  *ebpf.Variable `ebpf:"protects_outside"`
 	QdiscHandle      *ebpf.Variable `ebpf:"qdisc_handle"`
 	ReadsDirectly    *ebpf.Variable `ebpf:"reads_directly"`
 }

@@ -38,6 +38,9 @@
 #define INGRESS_DONE 0x4000
 /* This flag, with EGRESS_DONE, marks a copy that the egress program has yet to edit. */
 #define HAS_NOTE 0x2000
+/* These flags mark a frame that a takeover has sent to another device: on its way out, and on its way in. */
+#define ON_ITS_CABLE 0x1000
+#define FROM_BACKUP 0x0800
 
 volatile const __u16 nicd_port;
 

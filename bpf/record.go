@@ -20,9 +20,12 @@ const (
 )
 
 var (
-	recordArrays = []string{nicdMapNicdPorts1, nicdMapNicdPaths1, nicdMapNicdLinks1}
+	recordArrays = []string{
+		nicdMapNicdPorts1, nicdMapNicdPaths1, nicdMapNicdLinks1, nicdMapNicdNics1, nicdMapNicdWatched1,
+	}
 	recordTables = []string{
 		nicdMapNicdEnds1, nicdMapNicdMacs1, nicdMapNicdLabels1, nicdMapNicdGateways1, nicdMapNicdPrefixes1,
+		nicdMapNicdOwners1,
 	}
 )
 
@@ -32,9 +35,11 @@ type Record struct {
 	mappings [][]byte
 
 	// The arrays are mapped into memory, and the programs write them too.
-	ports []nicdPort
-	paths []nicdPath
-	links []nicdLink
+	ports   []nicdPort
+	paths   []nicdPath
+	links   []nicdLink
+	nics    []nicdNic
+	watched []nicdWatched
 }
 
 // openRecord opens each of the record's maps with open. The Record owns the maps.
@@ -51,6 +56,8 @@ func openRecord(open func(name string) (*ebpf.Map, error)) (*Record, error) {
 		mapArray(r, nicdMapNicdPorts1, &r.ports),
 		mapArray(r, nicdMapNicdPaths1, &r.paths),
 		mapArray(r, nicdMapNicdLinks1, &r.links),
+		mapArray(r, nicdMapNicdNics1, &r.nics),
+		mapArray(r, nicdMapNicdWatched1, &r.watched),
 	)
 	if err != nil {
 		return nil, errors.Join(err, r.Close())
@@ -105,6 +112,8 @@ func (r *Record) copyFrom(earlier *Record) error {
 	copy(r.ports, earlier.ports)
 	copy(r.paths, earlier.paths)
 	copy(r.links, earlier.links)
+	copy(r.nics, earlier.nics)
+	copy(r.watched, earlier.watched)
 	for _, name := range recordTables {
 		var key, value []byte
 		entries := earlier.byName[name].Iterate()

@@ -1,7 +1,7 @@
 /* Counts the traffic on a port that belongs to no link, and so could not be moved. */
 #pragma once
 
-#include "maps.h"
+#include "nic.h"
 
 #define NSEC_PER_SEC 1000000000ULL
 
@@ -58,7 +58,7 @@ GLOBAL int count_uncovered(struct __sk_buff *skb, const struct address *local, c
 	struct path *path;
 	struct link *link;
 
-	if (!local || !remote)
+	if (!local || !remote || is_covered_by_takeover(skb))
 		return 0;
 	path = path_at(path_between(local, remote));
 	link = path ? link_at(path->link) : NULL;

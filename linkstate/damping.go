@@ -8,13 +8,13 @@ const (
 	holdDownsToForget = 4
 )
 
-// flapCount is how many recent failures count against a path.
-type flapCount int
+// FlapCount is how many recent failures count against a path.
+type FlapCount int
 
-// add counts one failure, after forgetting the flaps that healthyFor has paid off.
-func (f *flapCount) add(healthyFor, holdDown time.Duration) {
+// Add counts one failure, after forgetting the flaps that healthyFor has paid off.
+func (f *FlapCount) Add(healthyFor, holdDown time.Duration) {
 	if holdDown > 0 {
-		*f -= flapCount(min(healthyFor/(holdDownsToForget*holdDown), time.Duration(*f)))
+		*f -= FlapCount(min(healthyFor/(holdDownsToForget*holdDown), time.Duration(*f)))
 	}
 	*f = min(*f+1, maxFlaps)
 }
@@ -33,7 +33,7 @@ func (p *Path) InHoldDown(now time.Time) bool {
 // as a flap, and the end starts the hold-down.
 func (p *Path) SetDegraded(now time.Time, degraded bool) {
 	if degraded {
-		p.flaps.add(now.Sub(p.since), p.timing.HoldDown)
+		p.flaps.Add(now.Sub(p.since), p.timing.HoldDown)
 	}
 	p.since = now
 }
@@ -57,7 +57,7 @@ func (p *Path) Damping() Damping {
 // Adopt gives a new path an earlier daemon's record. An AliveSince in the future is taken as now, since the clock may
 // have been set back.
 func (p *Path) Adopt(now time.Time, damping Damping) {
-	p.flaps = flapCount(min(damping.Flaps, maxFlaps))
+	p.flaps = FlapCount(min(damping.Flaps, maxFlaps))
 	if !damping.AliveSince.IsZero() {
 		aliveFor := max(now.Sub(damping.AliveSince), 0)
 		p.enter(now.Add(-aliveFor), stateInherited)

@@ -57,7 +57,7 @@ type Path struct {
 	timing Timing
 	state  pathState
 	since  time.Time // when the state began, or the hold-down last began again
-	flaps  flapCount
+	flaps  FlapCount
 
 	doubt        doubt
 	doubtedSince time.Time

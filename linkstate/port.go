@@ -62,6 +62,8 @@ type Port struct {
 	MAC    [6]byte
 	// VLAN is the id of a VLAN device, or zero.
 	VLAN int
+	// IsBridge says that the device is a bridge.
+	IsBridge bool
 	// Megabits is the port's last known speed, or zero.
 	Megabits int
 	// NUMA is the port's NUMA node plus one, or zero.

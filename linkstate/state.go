@@ -54,7 +54,7 @@ func (p *Path) enter(at time.Time, next pathState) {
 	before := p.state
 	p.state = next
 	if next == stateDead && before.wasLastAlive() {
-		p.flaps.add(at.Sub(p.since), p.timing.HoldDown)
+		p.flaps.Add(at.Sub(p.since), p.timing.HoldDown)
 	}
 	// An inherited path that answers has been alive all along, so its hold-down goes on.
 	if next != before && (before != stateInherited || next != stateAlive) {

@@ -27,11 +27,14 @@ type holds struct {
 	provisional []*switchRun
 }
 
-// ifAllCommit returns the stored set with the provisional changes.
-func (hs *holds) ifAllCommit() hold.Set {
+// inForce applies the provisional changes to the stored holds, and then any further changes.
+func (hs *holds) inForce(further ...hold.ChangeSet) hold.Set {
 	set := *hs.stored
 	for _, r := range hs.provisional {
 		set = set.With(r.changeSet)
+	}
+	for _, changeSet := range further {
+		set = set.With(changeSet)
 	}
 	return set
 }
@@ -43,14 +46,10 @@ func (hs *holds) hasOpposite(changeSet hold.ChangeSet) bool {
 	})
 }
 
-// standing returns the holds in force: the stored ones, then the provisional changes, then any further changes.
+// standing returns the holds of inForce for the engine, with those that faults call for.
 func (hs *holds) standing(further ...hold.ChangeSet) []failover.Hold {
-	set := hs.ifAllCommit()
-	for _, changeSet := range further {
-		set = set.With(changeSet)
-	}
-	inForce := hs.rdmaDown()
-	for _, h := range set.Holds {
+	inForce := slices.Concat(hs.rdmaDown(), hs.takeoverHolds())
+	for _, h := range hs.inForce(further...).Holds {
 		words := "by " + h.Owner
 		if h.Reason != "" {
 			words += " (" + h.Reason + ")"
@@ -68,6 +67,9 @@ func (hs *holds) standing(further ...hold.ChangeSet) []failover.Hold {
 func (hs *holds) enforce() {
 	hs.engine.SetHolds(hs.queue.Now(), hs.standing())
 	hs.engine.SetPaused(hs.queue.Now(), hs.stored.Pause != nil)
+	if takeovers := hs.settings.Takeovers; takeovers != nil {
+		takeovers.SetHolds(drained(hs.inForce()), hs.stored.Pause != nil)
+	}
 }
 
 // list returns the stored holds and the pause. It omits the holds on a port that has left the configuration, although

@@ -25,6 +25,7 @@ import (
 	"github.com/nicd/nicd/internal/cluster"
 	"github.com/nicd/nicd/internal/failover"
 	"github.com/nicd/nicd/internal/failover/hold"
+	"github.com/nicd/nicd/internal/outside"
 	"github.com/nicd/nicd/internal/qos"
 	"github.com/nicd/nicd/internal/support/schedule"
 	"github.com/nicd/nicd/internal/support/text"
@@ -42,6 +43,8 @@ type Settings struct {
 	// HasStore says that etcd keeps the decisions.
 	HasStore bool
 	Share    qos.Settings
+	// Takeovers moves whole ports for the drains. It may be nil.
+	Takeovers *outside.Monitor
 	// Brief returns this node's summary, for another node that asks.
 	Brief func() api.NodeSummary
 }

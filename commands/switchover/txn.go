@@ -66,7 +66,7 @@ func (txn *localTxn) Call(deadline time.Time, answer func(commit.Answer)) {
 // leaders' clocks say.
 func (txn *localTxn) orderPause() {
 	if txn.proposal.IsPause() {
-		txn.proposal.Ordered = txn.manager.holds.ifAllCommit().Next(txn.proposal.Since)
+		txn.proposal.Ordered = txn.manager.holds.inForce().Next(txn.proposal.Since)
 	}
 }
 
@@ -83,7 +83,7 @@ func (txn *localTxn) Check(deadline time.Time, answer func(commit.Answer)) {
 		moves, refusal := plan.End()
 		txn.pathsBefore = plan.Reserved()
 		unmoved := txn.overridable(m.rdma.unmovedUsers(m.rdma.atStake(changeSet), txn.checked))
-		leftBehind := txn.overridable(m.leftBehind(changeSet))
+		leftBehind := txn.overridable(cmp.Or(m.stranded(changeSet), m.leftBehind(changeSet)))
 		result := txn.applyForce(txn.withdrawal(), report.Refusal(refusal), unmoved, leftBehind)
 		result.Holds = m.holds.stillHeld(changeSet)
 		// A repeated pause must run while a resume is in doubt, or the resume could still win.

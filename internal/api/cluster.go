@@ -62,6 +62,9 @@ func (s Status) troubleBesidesLinks(now time.Time) string {
 			return "switch " + sw.ID + " is in doubt"
 		}
 	}
+	if reason := s.Outside.Unprotected(); reason != "" {
+		return "toward hosts without nicd: " + reason
+	}
 	if s.Etcd != nil && s.Etcd.State != StateUp {
 		return "etcd is unreachable: " + s.Etcd.Reason
 	}

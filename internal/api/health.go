@@ -34,6 +34,8 @@ func (s Status) Health(strict bool) Health {
 		return Health{Message: text.List(faults)}
 	case len(s.Links) == 0 && slices.ContainsFunc(s.Peers, shouldAnswer):
 		return Health{Message: "no peer answers"}
+	case strict && s.Outside.Unprotected() != "":
+		return Health{Message: s.Summary() + "; " + s.Outside.Unprotected()}
 	case unprotected >= 0 && (strict || !slices.ContainsFunc(s.Links, excused)):
 		return Health{Message: s.Summary() + "; " + s.Links[unprotected].Reason}
 	}
@@ -81,6 +83,9 @@ func (s Status) portFault(port Port) (fault string) {
 	}
 	if port.State != StateUp || port.Code == CodeStuckQueue {
 		return port.Reason
+	}
+	if reason := s.Outside.silentPort(port.Device); reason != "" {
+		return reason
 	}
 	for _, link := range s.Links {
 		switch {

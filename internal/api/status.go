@@ -13,6 +13,7 @@ type Status struct {
 	// Config is a hash of the nodes, their ports and their ranks, which all nodes should share.
 	Config string `json:"config"`
 	// Protected is set if some peer has said hello, and every link to such a peer is up and has a proven backup.
+	// With Outside, its ports must be protected too, and a node without peers needs no more.
 	Protected bool `json:"protected"`
 	// Moves counts the changes of a link's path since the daemon started.
 	Moves int `json:"moves"`
@@ -29,7 +30,9 @@ type Status struct {
 	Runtimes  []Runtime `json:"runtimes"`
 	Queues    []Queue   `json:"queues,omitempty"`
 	Leases    []Lease   `json:"leases,omitempty"`
-	Etcd      *Etcd     `json:"etcd,omitempty"`
+	// Outside is nil unless traffic with hosts without nicd is to be protected.
+	Outside *Outside `json:"outside,omitempty"`
+	Etcd    *Etcd    `json:"etcd,omitempty"`
 	// DiskError says why the state directory cannot be written.
 	DiskError string `json:"disk_error,omitempty"`
 	// RefusedReload is set from a reload that failed until one works.

@@ -42,8 +42,13 @@ func (s Status) Summary() string {
 	if absent > 0 {
 		parts = append(parts, text.Count(absent, "peer")+" absent")
 	}
+	moves := s.Moves
+	if s.Outside != nil {
+		parts = append(parts, s.Outside.summary()...)
+		moves += s.Outside.Moves
+	}
 	parts = append(parts, s.remarks()...)
-	return fmt.Sprintf("node %s: %s, %s", s.Node, strings.Join(parts, ", "), text.Count(s.Moves, "move"))
+	return fmt.Sprintf("node %s: %s, %s", s.Node, strings.Join(parts, ", "), text.Count(moves, "move"))
 }
 
 // remarks are the parts of the summary that do not count links.

@@ -54,6 +54,8 @@ type Config struct {
 	AutoFailback bool
 	HoldDown     time.Duration
 
+	Outside Outside
+
 	Ranking policy.Ranking
 	Share   qos.Settings
 
@@ -112,6 +114,9 @@ func (c *Config) Warnings() []string {
 	if c.KeyFile == "" {
 		warnings = append(warnings, "key_file is missing, and the daemon needs it")
 	}
+	if len(c.Outside.Watch) > 0 && !c.Outside.Protect {
+		warnings = append(warnings, "outside.watch has no effect without outside.protect = true")
+	}
 	users := map[string][]string{}
 	for _, node := range c.Nodes {
 		if strings.Contains(node.Name, "[") {
@@ -162,6 +167,7 @@ func (f *file) check(dir string) (*Config, error) {
 		},
 	}
 	config.Channels = c.channels(f.Channels, dir)
+	config.Outside = c.outside(f.Outside)
 	config.Etcd = c.etcd(f.Etcd, dir)
 	switch {
 	case c.err != nil:

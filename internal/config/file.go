@@ -41,6 +41,8 @@ type file struct {
 		Listen string `toml:"listen"`
 	} `toml:"metrics"`
 
+	Outside fileOutside `toml:"outside"`
+
 	RankTable string    `toml:"rank_table"`
 	Etcd      *fileEtcd `toml:"etcd"`
 

@@ -16,6 +16,8 @@ import (
 var ErrUnknownPeer = errors.New("not a peer of this node")
 
 // Wait returns once every link to the named peers, or to all peers if none is named, is up and has a proven backup.
+// With no name, it also waits for the protection toward hosts without nicd, if that is configured.
+//
 // Wait also waits for the daemon to start. When ctx ends, the error wraps ctx's error and says what was missing.
 func (c *Client) Wait(ctx context.Context, peers []string) (api.Status, error) {
 	missing := errors.New("the daemon does not answer")
@@ -83,6 +85,9 @@ func checkProtected(status api.Status, names []string) error {
 		if reason, ok := reasons[peer.Name]; ok && (len(names) == 0 || slices.Contains(names, peer.Name)) {
 			missing = append(missing, fmt.Sprintf("%s (%s)", peer.Name, reason))
 		}
+	}
+	if reason := status.Outside.Unprotected(); reason != "" && len(names) == 0 {
+		missing = append(missing, fmt.Sprintf("hosts without nicd (%s)", reason))
 	}
 	if len(missing) > 0 {
 		return fmt.Errorf("not protected: %s", text.List(missing))

@@ -46,6 +46,7 @@ type daemon struct {
 	notifier  *notifier
 	plane     *dataPlane
 	switching *switching
+	takeovers *takeoverIO
 	disk      *disk
 	ifindexes *ifindexTable
 	coverage  *coverage
@@ -93,6 +94,7 @@ func Run(ctx context.Context, options Options) error {
 	}
 	d := newDaemon(options, tuner)
 	defer d.plane.close()
+	defer d.takeovers.close()
 	stored, err := store.Load(options.StateDir)
 	if err != nil {
 		return err
@@ -120,6 +122,7 @@ func newDaemon(options Options, tuner *rto.Tuner) *daemon {
 	d.events = &announcer{observe: options.Observe, log: options.Log, notifier: d.notifier}
 	d.loop = &loop{events: d.events, observe: options.Observe}
 	d.plane = &dataPlane{tuner: tuner, events: d.events}
+	d.takeovers = newTakeoverIO(d.plane, d.events)
 	d.disk = &disk{runDir: options.RunDir, stateDir: options.StateDir, events: d.events}
 	d.ifindexes = &ifindexTable{loop: d.loop}
 	d.coverage = &coverage{loop: d.loop, ifindexes: d.ifindexes}
@@ -145,6 +148,7 @@ func (d *daemon) run(asked context.Context, listener *localsock.Listener, first 
 	group.Go(func() error { return controlServer.Serve(ctx, listener) })
 	group.Go(func() error { return d.notifier.run(ctx, d.status.snapshot) })
 	group.Go(func() error { return c.drivers.Run(ctx) })
+	group.Go(func() error { return d.takeovers.restoreCarriers(ctx) })
 	group.Go(func() error {
 		d.plane.tuner.Run(ctx, func(err error) { d.events.warnf("%v", err) })
 		return nil

@@ -14,7 +14,7 @@ import (
 type fakeOutputs struct{ calls []string }
 
 func (f *fakeOutputs) outputs() *outputs {
-	return &outputs{links: f, peers: f, switches: f, routes: routeQueue{route: f.route}}
+	return &outputs{links: f, peers: f, switches: f, takeovers: &takeoverIO{}, routes: routeQueue{route: f.route}}
 }
 
 func (f *fakeOutputs) note(call string, items int) {

@@ -95,6 +95,7 @@ func (in *instance) startEvents() error {
 			in.loop.engine.Reconfigure(time.Now(), in.view, settings, in.peers.ports)
 		}
 		in.loop.engine.SetRDMA(time.Now(), in.watch.rdmaPorts)
+		in.loop.takeovers.Configure(in.takeoverSettings(), in.plane.datapath)
 		in.switching.configure(in)
 		in.loop.connect(in.outputs)
 		in.watch.changed = in.handlePorts

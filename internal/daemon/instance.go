@@ -53,10 +53,11 @@ func (d *daemon) newInstance(ctx context.Context, loaded *loadedConfig, syncer *
 	in.queues = &queueMeter{loop: d.loop, peers: in.peers, byQueue: in.config.Ranking.ByQueue, sharing: in.sharing()}
 	in.stuck = &stuckQueueWatch{loop: d.loop, events: d.events, peers: in.peers}
 	in.outputs = &outputs{
-		links:    in.links,
-		peers:    in.peers,
-		switches: &switchOutput{switching: d.switching, disk: d.disk, syncer: syncer},
-		routes:   routeQueue{route: in.links.route},
+		links:     in.links,
+		peers:     in.peers,
+		takeovers: d.takeovers,
+		switches:  &switchOutput{switching: d.switching, disk: d.disk, syncer: syncer},
+		routes:    routeQueue{route: in.links.route},
 	}
 	return in
 }

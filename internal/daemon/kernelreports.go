@@ -2,16 +2,20 @@ package daemon
 
 import (
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/nicd/nicd/internal/cluster"
 	"github.com/nicd/nicd/internal/failover"
+	"github.com/nicd/nicd/internal/outside"
 	"github.com/nicd/nicd/internal/support/wake"
 )
 
 // kernelReports holds the reconciler's reports on paths and ports, until the engine takes them.
 type kernelReports struct {
 	arrived wake.Signal
+	// devices is nil unless the monitor of hosts without nicd has yet to take them.
+	devices atomic.Pointer[[]outside.Device]
 
 	mu sync.Mutex // guards the rest
 	// newRoutes says whether the host has a route for a routed path. It holds only what the engine has not yet taken.
@@ -40,6 +44,12 @@ func (r *kernelReports) noteDetourBan(port int, reason string) {
 		r.detourBans[port] = reason
 		r.arrived.Send()
 	}
+}
+
+// noteDevices records the devices that take part in takeovers. The reconciler calls it.
+func (r *kernelReports) noteDevices(devices []outside.Device) {
+	r.devices.Store(&devices)
+	r.arrived.Send()
 }
 
 func (r *kernelReports) passTo(engine *failover.Engine) {

@@ -53,26 +53,37 @@ func (c *controller) Leave(ctx context.Context, caller localsock.Caller, request
 func (s *supervisor) leave(in *instance, leaving leaveRequest) error {
 	linksOnBackup := func(afterRevert bool) []string {
 		var faults []failover.Fault
+		var takeovers []string
 		if !leaving.force && !s.Observe {
-			s.loop.handle(func() { faults = s.loop.engine.LinksOnBackup(afterRevert) })
+			s.loop.handle(func() {
+				faults = s.loop.engine.LinksOnBackup(afterRevert)
+				takeovers = s.loop.takeovers.Needed()
+			})
+		}
+		if faults == nil {
+			return takeovers
 		}
 		return report.Faults(faults)
 	}
 	reasons := linksOnBackup(false)
 	if reasons == nil {
-		s.await(s.loop.engine.RevertAll)
+		s.await(func(now time.Time) func() bool {
+			s.loop.takeovers.SetHolds(nil, false)
+			return s.loop.engine.RevertAll(now)
+		})
 		reasons = linksOnBackup(true)
 	}
 	if reasons != nil {
 		s.loop.withManager((*switchover.Manager).Enforce)
 		leaving.outcome <- api.Refusef(api.CodeNoPath,
-			"links would lose the backup that they need: %s; mend that first, or use --force", text.List(reasons))
+			"traffic would lose the backup that it needs: %s; mend that first, or use --force", text.List(reasons))
 		return nil
 	}
 
 	s.notifier.stopping()
 	s.switching.programActivity.AwaitQuiet()
 	s.await(s.loop.engine.AnnounceLeave)
+	s.loop.handle(func() { s.takeovers.setDevices(&s.loop.takeovers, nil) })
 	in.stop()
 	err := s.removeAll()
 	if in.syncer != nil {

@@ -59,6 +59,9 @@ func (f *forwarder) steeredLinks() map[cluster.LinkID]cluster.Forwarding {
 
 // stopSteering leaves every link to the host's routes, for a daemon that only observes.
 func (f *forwarder) stopSteering() error {
+	if len(f.plane.datapath.TakenOver()) > 0 {
+		return errors.New("an earlier nicd has a port taken over, which would end if this one only observed")
+	}
 	for link, forwarding := range f.steeredLinks() {
 		if forwarding.Active != cluster.NoPath && forwarding.Active != f.view.Home(link) {
 			return errors.New("an earlier nicd has links on a backup, which they would lose if this one only observed")

@@ -10,6 +10,7 @@ import (
 	"github.com/nicd/nicd/internal/cluster"
 	"github.com/nicd/nicd/internal/failover"
 	"github.com/nicd/nicd/internal/failover/report"
+	"github.com/nicd/nicd/internal/outside"
 	"github.com/nicd/nicd/internal/support/schedule"
 )
 
@@ -27,8 +28,9 @@ type loop struct {
 	// mu is held while an event is handled. It guards the rest, and the state of every part that events use.
 	mu sync.Mutex
 	// engine and manager are nil until the first instance has started.
-	engine  *failover.Engine
-	manager *switchover.Manager
+	engine    *failover.Engine
+	manager   *switchover.Manager
+	takeovers outside.Monitor
 	// out is nil while one instance hands over to the next.
 	out *outputs
 	// due is when the next event must come at the latest, or zero.
@@ -37,10 +39,11 @@ type loop struct {
 
 // outputs carry out the loop's work for one instance. The loop calls them under its lock, so they must not block.
 type outputs struct {
-	links    linkWriter
-	peers    peerSender
-	switches switchWorker
-	routes   routeQueue
+	links     linkWriter
+	peers     peerSender
+	switches  switchWorker
+	takeovers takeoverWorker
+	routes    routeQueue
 }
 
 type linkWriter interface {
@@ -55,6 +58,10 @@ type peerSender interface {
 
 type switchWorker interface {
 	carryOut(switchover.Work)
+}
+
+type takeoverWorker interface {
+	carryOut(outside.Work)
 }
 
 type eventLog interface {
@@ -126,13 +133,14 @@ func (l *loop) checkStall() {
 	}
 }
 
-// finishEvent runs the engine and the manager until neither has work, and sets the timer for the next deadline.
+// finishEvent runs the deciding code until none of it has work, and sets the timer for the next deadline.
 func (l *loop) finishEvent() {
 	l.runEngine()
-	for l.runManager() {
+	for l.runTakeovers() || l.runManager() {
 		l.runEngine()
 	}
 	l.due = schedule.Earliest(l.out.routes.due, schedule.Earliest(l.engine.Due(), l.manager.Due()))
+	l.due = schedule.Earliest(l.due, l.takeovers.Due())
 	l.timer.set(l.due)
 	if now := time.Now(); !l.due.IsZero() && l.due.Before(now) { // a backlog of work does not count as a stall
 		l.due = now
@@ -158,6 +166,20 @@ func (l *loop) carryOut(work failover.Work) {
 	l.announceSettled(l.engine.Done(now))
 	l.out.routes.add(now, work.Updates, toldRuntime)
 	l.out.routes.flushIfDue(now, l.engine.Behind())
+}
+
+// runTakeovers runs the monitor of hosts without nicd, and carries out its work. It reports whether the holds changed.
+func (l *loop) runTakeovers() bool {
+	if !l.takeovers.NeedsStep(time.Now()) {
+		return false
+	}
+	work := l.takeovers.Step(time.Now())
+	l.out.takeovers.carryOut(work)
+	l.events.announce(work.Events...)
+	if work.HoldsChanged {
+		l.manager.Do(l.manager.Enforce)
+	}
+	return work.HoldsChanged
 }
 
 // runManager runs the manager and carries out its work. It reports whether the manager did anything.

@@ -14,6 +14,7 @@ import (
 	"github.com/nicd/nicd/internal/kernel/host"
 	"github.com/nicd/nicd/internal/kernel/routes"
 	"github.com/nicd/nicd/internal/kernel/shaping"
+	"github.com/nicd/nicd/internal/outside"
 	"github.com/nicd/nicd/internal/peer/wire"
 	"github.com/nicd/nicd/internal/qos"
 )
@@ -47,6 +48,7 @@ func (in *instance) newManagerSettings() switchover.Settings {
 		Observe:      in.Observe,
 		Share:        in.sharing(),
 		HasStore:     in.syncer != nil,
+		Takeovers:    &in.loop.takeovers,
 		Brief:        func() api.NodeSummary { return *in.status.summary.latest.Load() },
 	}
 }
@@ -58,6 +60,7 @@ func (in *instance) datapathOptions() bpf.Options {
 		LastResortDelay: 2 * in.config.Silence,
 		Classes:         shaping.Classes(in.sharing(), routes.OwnMark),
 		Handshakes:      in.plane.tuner.Handshakes(),
+		ProtectsOutside: in.protectsOutside(),
 		Coverage:        in.coverage.counts,
 	}
 }
@@ -77,9 +80,24 @@ func (in *instance) sharing() qos.Settings {
 }
 
 func (in *instance) kernelOptions() kernel.Options {
+	takeovers := kernel.TakeoverOptions{
+		Protect: in.protectsOutside(), Watch: in.config.Outside.Watch, Report: in.reports.noteDevices,
+	}
+	in.loop.withLock(func() { takeovers.Earlier = in.takeovers.devices })
 	return kernel.Options{
 		TableBase: in.config.TableBase, Dirs: in.disk.kernelDirs(), Share: in.sharing(),
 		Observe: in.Observe, Routed: in.reports.noteRoute, DetourBan: in.reports.noteDetourBan,
+		Takeovers: takeovers,
+	}
+}
+
+// protectsOutside is false for a daemon that only observes, since even a probe from a test address may shut a port.
+func (in *instance) protectsOutside() bool { return in.config.Outside.Protect && !in.Observe }
+
+func (in *instance) takeoverSettings() outside.Settings {
+	return outside.Settings{
+		Protect: in.protectsOutside(), Silence: in.config.Silence,
+		HoldDown: in.config.HoldDown, AutoFailback: in.config.AutoFailback,
 	}
 }
 

@@ -69,6 +69,9 @@ func (r *statusReader) snapshot(ctx context.Context) (api.Status, error) {
 		report.AddPart(&status, copied.part)
 		addSendErrors(status.Links[before:], copied.sendErrors)
 	}
+	if status.Outside != nil {
+		status.Protected = (status.Protected || len(status.Peers) == 0) && status.Outside.Unprotected() == ""
+	}
 	uncovered := r.coverage.uncovered(coverageServesFor)
 	for i, port := range status.Ports {
 		status.Ports[i].Uncovered = uncovered[port.Address]
@@ -94,6 +97,7 @@ func copyNode(in *instance) *nodeCopy {
 	status := &node.others
 	status.Ports = make([]api.Port, len(node.engine.Ports))
 	in.loop.manager.Describe(status)
+	in.loop.takeovers.Describe(time.Now(), status)
 	in.queues.addKernelRates(status.Queues)
 	for i := range status.Ports {
 		status.Ports[i].Probes.Refused = in.peers.sockets.Refused(i)

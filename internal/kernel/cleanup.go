@@ -61,6 +61,10 @@ func refuseDetours(devices map[int]rtnl.Device) error {
 		err = fmt.Errorf("%s on a backup would lose that path: with nicd running, repair or undrain the port first; "+
 			"or use --force", text.Count(detours, "link"))
 	}
+	if record != nil && len(record.TakenOver()) > 0 && err == nil {
+		err = fmt.Errorf("%s is taken over by another port: with nicd running, repair or undrain it first; "+
+			"or use --force", devices[record.TakenOver()[0]].Name)
+	}
 	return errors.Join(err, record.Close())
 }
 

@@ -20,7 +20,7 @@ func (d *devices) banDetours() error {
 		if port.Index == 0 {
 			continue
 		}
-		effects[i], err = skippedEffects(port.Index)
+		effects[i], err = skippedEffects(port.Index, d.takeovers.Protect)
 		if err != nil {
 			return err
 		}
@@ -41,6 +41,7 @@ func (d *devices) banDetours() error {
 			reason = "has IPsec policies in its NIC, which no backup would apply"
 		}
 		d.datapath.SetDetourBans(i, bans)
+		d.bans[i] = reason
 		d.reportBan(i, reason)
 	}
 	return nil

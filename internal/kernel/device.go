@@ -24,6 +24,9 @@ type devices struct {
 	undo     *undoLog
 	// reportBan is Options.DetourBan.
 	reportBan func(port int, reason string)
+	// bans has the last reason that each port was reported with.
+	bans      map[int]string
+	takeovers takeovers
 
 	// attached marks the devices that have had the programs. reattached counts the times that a device needed the
 	// programs again.
@@ -42,7 +45,7 @@ func (d *devices) configure() (err error) {
 		d.datapath.SetFiltersByRoute(i, filtersByRoute(port.Device))
 		err = errors.Join(err, d.configureDevice(port))
 	}
-	return errors.Join(err, d.undo.releaseExcept(kept))
+	return errors.Join(err, d.undo.releaseExcept(kept), d.prepareTakeovers())
 }
 
 // resync renews the detour bans and calls configure. Call it when filters or IPsec policies may have changed.
@@ -146,6 +149,9 @@ func (r *deviceRecord) undo(ifindex int, programs []uint32) error {
 		return err
 	}
 	err = r.restoreSysctls(device.Name)
+	for _, mac := range r.addedMACs() {
+		err = errors.Join(err, removeMAC(ifindex, mac))
+	}
 	if r.Qdisc != nil {
 		err = errors.Join(err, r.Qdisc.Restore(device.Name, ifindex))
 	}

@@ -27,8 +27,8 @@ var classifiers = map[string]struct{ actions, policer uint16 }{
 var harmlessActions = []string{"gact", "skbedit", "connmark", "sample", "csum", "bpf"}
 
 // skippedEffects returns the effects of a device's egress filters that a detour would skip. Each effect completes the
-// words "a filter that".
-func skippedEffects(ifindex int) ([]string, error) {
+// words "a filter that". In a takeover, a copy differs from its packet in the source MAC address too.
+func skippedEffects(ifindex int, inTakeover bool) ([]string, error) {
 	filters, err := rtnl.Filters(ifindex, netlink.HANDLE_MIN_EGRESS)
 	if err != nil {
 		return nil, err
@@ -36,6 +36,9 @@ func skippedEffects(ifindex int) ([]string, error) {
 	var effects []string
 	for _, filter := range filters {
 		effects = append(effects, effectsOf(filter)...)
+		if inTakeover && matchesMAC(filter, nl.TCA_FLOWER_KEY_ETH_SRC, 0) {
+			effects = append(effects, "goes by a MAC address")
+		}
 	}
 	slices.Sort(effects)
 	return slices.Compact(effects), nil
@@ -46,7 +49,7 @@ func effectsOf(filter rtnl.Filter) (effects []string) {
 	if !isKnown {
 		return []string{"is of the kind " + filter.Kind}
 	}
-	if matchesDestinationMAC(filter) {
+	if matchesMAC(filter, nl.TCA_FLOWER_KEY_ETH_DST, sourceMACOffset) {
 		effects = append(effects, "goes by the destination MAC address")
 	}
 	if options.policer != 0 && filter.Options[options.policer] != nil {
@@ -63,18 +66,20 @@ func effectsOf(filter rtnl.Filter) (effects []string) {
 	return effects
 }
 
-// matchesDestinationMAC reports whether a filter matches on the one field in which a copy differs from its packet.
-func matchesDestinationMAC(filter rtnl.Filter) bool {
-	const sourceMACOffset = -8 // u32 counts from the IP header
+// sourceMACOffset is counted from the IP header, as u32 counts.
+const sourceMACOffset = -8
+
+// matchesMAC reports whether a flower filter has some key, or a u32 filter reads what lies before some offset.
+func matchesMAC(filter rtnl.Filter, flowerKey uint16, before int32) bool {
 	if filter.Kind == "flower" {
-		return filter.Options[nl.TCA_FLOWER_KEY_ETH_DST] != nil
+		return filter.Options[flowerKey] != nil
 	}
 	selector := filter.Options[nl.TCA_U32_SEL]
 	if filter.Kind != "u32" || selector == nil {
 		return false
 	}
 	keys := nl.DeserializeTcU32Sel(selector).Keys
-	return slices.ContainsFunc(keys, func(key nl.TcU32Key) bool { return key.Off < sourceMACOffset })
+	return slices.ContainsFunc(keys, func(key nl.TcU32Key) bool { return key.Off < before })
 }
 
 func isMirror(kind string, options []byte) bool {

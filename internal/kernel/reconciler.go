@@ -51,6 +51,7 @@ type Options struct {
 	Routed func(path cluster.PathID, exists bool)
 	// DetourBan is told why a port's traffic must not take a detour, or "" if it may. DetourBan must not block.
 	DetourBan func(port int, reason string)
+	Takeovers TakeoverOptions
 }
 
 // Reporters are called from Run.
@@ -93,7 +94,7 @@ func New(view *cluster.View, ports []linkstate.Port, datapath *bpf.Datapath, opt
 		options: options,
 		devices: &devices{
 			view: view, datapath: datapath, share: options.Share, reportBan: options.DetourBan,
-			attached: map[int]bool{},
+			attached: map[int]bool{}, bans: map[int]string{}, takeovers: takeovers{TakeoverOptions: options.Takeovers},
 		},
 		ports:       ports,
 		forwardings: map[cluster.LinkID]cluster.Forwarding{},
@@ -204,13 +205,24 @@ func (r *Reconciler) Start() error {
 // that replaces them is in place.
 func (r *Reconciler) resync() error {
 	r.takeUpdates()
-	if err := errors.Join(r.routes.Resync(), r.devices.resync()); err != nil {
+	if err := errors.Join(r.routes.Resync(), r.findGateways(), r.devices.resync()); err != nil {
 		return err
 	}
 	if err := r.routes.RemoveVersion1(); err != nil {
 		return err
 	}
 	return r.devices.restoreSysctls()
+}
+
+func (r *Reconciler) findGateways() error {
+	if !r.options.Takeovers.Protect || len(r.options.Takeovers.Watch) > 0 {
+		return nil
+	}
+	gateways, err := r.routes.DefaultGateways()
+	if err == nil {
+		r.devices.takeovers.gateways = gateways
+	}
+	return err
 }
 
 // Flush writes whatever has been set and not yet written. It may not be called while Run runs.

@@ -18,8 +18,8 @@ import (
 
 const undoVersion = 1
 
-// An undoLog records the changes that cannot be told from other programs' changes afterwards: qdiscs and BPF programs.
-// Each change is recorded before it is made.
+// An undoLog records the changes that cannot be told from other programs' changes afterwards: qdiscs, MAC filters and
+// BPF programs. Each change is recorded before it is made.
 type undoLog struct {
 	dirs    Dirs
 	name    string
@@ -39,6 +39,8 @@ type deviceRecord struct {
 	Sysctls map[string]string `json:"sysctls"`
 	// Qdisc is the root qdisc that nicd replaced, or nil.
 	Qdisc *shaping.Original `json:"qdisc,omitempty"`
+	// AddedMACs are the addresses that nicd has put in the device's MAC filter.
+	AddedMACs []string `json:"added_macs,omitempty"`
 }
 
 // Dirs say where the undo log is. The run directory has the latest version. That directory is in memory on most hosts,
@@ -139,6 +141,7 @@ func (l *undoLog) amend(ifindex int, change func(*deviceRecord)) error {
 	if before != nil {
 		after.MadeClsact = before.MadeClsact
 		after.Qdisc = before.Qdisc
+		after.AddedMACs = before.AddedMACs
 		maps.Copy(after.Sysctls, before.Sysctls)
 	}
 	change(after)

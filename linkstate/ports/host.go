@@ -77,6 +77,7 @@ func (h *host) locate(spec Spec, last linkstate.Port) linkstate.Port {
 		port.MTU = device.MTU
 		port.MAC = device.MAC
 		port.VLAN = device.VLAN
+		port.IsBridge = device.Kind == "bridge"
 	}
 	switch {
 	case !found:

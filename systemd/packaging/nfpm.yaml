@@ -38,6 +38,7 @@ contents:
 
   - { dst: /usr/share/nicd, type: dir }
   - { src: systemd/network.d, dst: /usr/share/nicd/network.d, type: tree }
+  - { src: systemd/macvlan.conf, dst: /usr/share/nicd/macvlan.conf }
   - { src: deploy/prometheus/alerts.yml, dst: /usr/share/nicd/alerts.yml }
   - { src: deploy/grafana/dashboard.json, dst: /usr/share/nicd/dashboard.json }
   - { src: deploy/slurm, dst: /usr/share/nicd/slurm, type: tree }

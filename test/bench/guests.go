@@ -31,12 +31,13 @@ func (b *bench) guestFigures() []figure {
 			rivals: []rival{{name: "its own retries, timeout 14", trial: b.inGuests(set.stall(false)), share: 0.25}},
 		}
 	}
-	bonded := func(f fault, bonds ...bond) figure {
+	bonded := func(f fault, toward string, bonds ...bond) figure {
 		made := figure{
-			name: "emulated, UDP outage, " + f.name, unit: " ms", target: noTarget, runs: runs, trial: inside(f.name),
+			name: "emulated, UDP outage, " + f.name + toward, unit: " ms", target: noTarget, runs: runs,
+			trial: inside(f.name + toward),
 		}
 		for _, with := range bonds {
-			withBond := rival{name: "bond, " + string(with), trial: inside(f.name + string(with)), share: 1}
+			withBond := rival{name: "bond, " + string(with), trial: inside(f.name + string(with) + toward), share: 1}
 			made.rivals = append(made.rivals, withBond)
 		}
 		return made
@@ -44,7 +45,8 @@ func (b *bench) guestFigures() []figure {
 	pullCable := func(ctx context.Context, g *guest.Guest, on bool) error { return g.SetCable(ctx, 0, !on) }
 	silence := func(ctx context.Context, g *guest.Guest, on bool) error { return g.SetSilent(ctx, 0, on) }
 	return []figure{
-		bonded(cut, byCarrier, byARP), bonded(silent, byARP),
+		bonded(cut, "", byCarrier, byARP), bonded(silent, "", byARP),
+		bonded(cut, towardAHostWithoutNicd, byCarrier), bonded(silent, towardAHostWithoutNicd, byARP),
 		rdma("cable pulled", pullCable), rdma("silent", silence),
 	}
 }

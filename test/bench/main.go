@@ -64,7 +64,7 @@ func (b *bench) run(ctx context.Context, only, chart string) error {
 		return err
 	}
 	figures := slices.Concat(raceFigures(), b.faultFigures(), costFigures(), b.scaleFigures(), restartFigures(),
-		reloadFigures(), switchFigures(),
+		reloadFigures(), switchFigures(), takeoverFigures(),
 		b.commitFigures(), channelFigures(), fabricFigures(), hostFigures(), sharingFigures(), b.steadyFigures(),
 		b.congestionFigures(), b.stockFigures(), b.guestFigures())
 	figures = slices.DeleteFunc(figures, func(f figure) bool { return !wanted.MatchString(f.name) })

@@ -37,6 +37,10 @@ func (b *bench) steadyFigures() []figure {
 		row("bursts in a 5 ms queue, one-way UDP", lab.Spec{Nodes: 3}, fillQueue(true)),
 		row("one-way UDP", lab.Spec{}, stream(lab.UDPOptions{Interval: time.Millisecond, OneWay: true})),
 		row("an application that pauses", lab.Spec{}, pausingApplication),
+		figure{
+			name: "false moves, CPU stress" + towardAHostWithoutNicd, runs: 1, group: "steady",
+			spec: lab.Spec{Topology: lab.Flat}, trial: b.falseTakeovers,
+		},
 	)
 }
 

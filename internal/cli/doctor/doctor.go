@@ -55,6 +55,7 @@ func (c *Checker) Findings() []api.Finding {
 	c.checkRules()
 	c.checkManagers("/")
 	c.checkPeers()
+	c.checkOutside()
 	c.checkRDMA()
 	err := errors.Join(c.checkOtherPrograms(), c.checkOtherDevices(), c.checkNeighbours(), c.checkFirewall())
 	if err != nil {
@@ -106,7 +107,7 @@ func (c *Checker) checkPeers() {
 	}
 	for _, uncovered := range c.status.UncoveredPorts() {
 		c.found(api.LevelWarning, "coverage",
-			"run nicd at the far end; list a VLAN as a port, or a routed subnet in prefixes",
+			"run nicd at the far end, or set outside.protect; list a VLAN as a port, or a routed subnet in prefixes",
 			"%s", uncovered)
 	}
 	names := map[string][]string{}

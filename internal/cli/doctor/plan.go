@@ -37,6 +37,9 @@ func (c *Checker) Plan() (api.Plan, error) {
 		if c.config.Share.Shapes() {
 			add(&plan.Changes, "%s: an HTB qdisc, 4a:, in place of its root qdisc", name)
 		}
+		if c.config.Outside.Protect {
+			add(&plan.Changes, "%s: a test address and the other ports' MAC addresses, in its MAC filter", name)
+		}
 		add(&plan.Changes, "lo: the address %s, only while %s lacks it", c.view.Self.Ports[i].Address, name)
 	}
 	for path := range c.view.PathIDs() {
@@ -52,6 +55,9 @@ func (c *Checker) Plan() (api.Plan, error) {
 		"UDP port %d (probes and messages) and TCP port %[1]d (switches), from the peers, on every port", c.config.Port)
 	if routed {
 		add(&plan.Openings, "in the routers: IP protocol 4 (for IPv6, 41) between the ports, and ICMP's \"too big\"")
+	}
+	if c.config.Outside.Protect {
+		add(&plan.Openings, "in the switches: several MAC addresses on each port, which may move between the ports")
 	}
 	return plan, err
 }

@@ -43,6 +43,25 @@ func Status(status api.Status, now time.Time, allLinks bool) string {
 		warnings.WriteString(line("%s", warning))
 	}
 	heading += warnings.String()
-	return heading + table(ports) + rdma(status) + table(links) + footer +
+	return heading + table(ports) + outside(status, now) + rdma(status) + table(links) + footer +
 		switches(status, now) + sharing(status, allLinks)
+}
+
+// outside returns the table of the protection toward hosts without nicd.
+func outside(status api.Status, now time.Time) string {
+	if status.Outside == nil {
+		return ""
+	}
+	rows := [][]string{{"OUTSIDE", "VIA", "STANDBY", "WATCH", "STATE", "FOR", "WHY"}}
+	for _, p := range status.Outside.Ports {
+		state := "UNPROTECTED"
+		if p.IsTakenOver() {
+			state = "TAKEN OVER"
+		} else if p.Protected {
+			state = "protected"
+		}
+		watch := cmp.Or(strings.Trim(fmt.Sprint(p.Watch), "[]"), "-")
+		rows = append(rows, []string{p.Device, p.Via, cmp.Or(p.Standby, "-"), watch, state, age(now, p.Since), p.Reason})
+	}
+	return table(rows)
 }

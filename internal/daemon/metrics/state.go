@@ -41,6 +41,7 @@ func (s *state) Collect(to chan<- prometheus.Metric) {
 		s.stale = time.Now().Add(status.CacheTTL())
 		s.samples.addNode(status)
 		s.samples.addPorts(status)
+		s.samples.addOutside(status.Outside)
 	}
 	for _, sample := range s.samples {
 		to <- sample
@@ -129,5 +130,18 @@ func (s *samples) addPorts(status api.Status) {
 		s.add("nicd_probes_lost_total", "Probes that did not come back.", float64(port.Probes.Lost), labels...)
 		delay := describe("nicd_probe_delay_seconds", "Probes' round trips.", labels)
 		*s = append(*s, prometheus.MustNewConstSummary(delay, port.Probes.Timed, port.Probes.Delay.Seconds(), nil))
+	}
+}
+
+func (s *samples) addOutside(outside *api.Outside) {
+	if outside == nil {
+		return
+	}
+	s.add("nicd_outside_protected", "Whether traffic with hosts without nicd would survive a fault.",
+		oneIf[outside.Unprotected() == ""])
+	s.add("nicd_outside_moves_total", "Changes of the cable that carries a port's frames.", float64(outside.Moves))
+	for _, port := range outside.Ports {
+		s.add("nicd_port_taken_over", "Whether a port's frames go by another port's cable.",
+			oneIf[port.IsTakenOver()], "device", port.Device)
 	}
 }

@@ -105,6 +105,9 @@ func CheckCapabilities() error {
 // MayOpenPrograms reports whether this process may open another's BPF programs and maps by their ids.
 func MayOpenPrograms() bool { return hasCapability(unix.CAP_SYS_ADMIN) }
 
+// MayEnterNamespaces reports whether this process may enter another network namespace.
+func MayEnterNamespaces() bool { return hasCapability(unix.CAP_SYS_ADMIN) }
+
 func hasCapability(capability int) bool {
 	var sets [2]unix.CapUserData
 	err := unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &sets[0])

@@ -28,6 +28,8 @@ type Device struct {
 	VLAN int
 	// Kind is the type of a virtual device, such as "vlan".
 	Kind string
+	// IsProtoDown says that a program has taken the device's carrier away.
+	IsProtoDown bool
 	Traffic
 }
 
@@ -69,17 +71,18 @@ func ParseDevice(message []byte) (Device, error) {
 	var mac [6]byte
 	copy(mac[:], attributes[unix.IFLA_ADDRESS])
 	return Device{
-		MAC:      mac,
-		Traffic:  stats.Traffic,
-		Index:    int(header.Index),
-		Name:     unix.ByteSliceToString(attributes[unix.IFLA_IFNAME]),
-		Flags:    header.Flags,
-		MTU:      int(Uint32(attributes[unix.IFLA_MTU])),
-		Ethernet: header.Type == unix.ARPHRD_ETHER,
-		Kind:     kind,
-		VLAN:     int(vlan),
-		AltNames: altNames,
-		Parent:   parentOf(kind, attributes),
+		MAC:         mac,
+		Traffic:     stats.Traffic,
+		Index:       int(header.Index),
+		Name:        unix.ByteSliceToString(attributes[unix.IFLA_IFNAME]),
+		Flags:       header.Flags,
+		MTU:         int(Uint32(attributes[unix.IFLA_MTU])),
+		Ethernet:    header.Type == unix.ARPHRD_ETHER,
+		Kind:        kind,
+		VLAN:        int(vlan),
+		AltNames:    altNames,
+		IsProtoDown: slices.Contains(attributes[unix.IFLA_PROTO_DOWN], 1),
+		Parent:      parentOf(kind, attributes),
 	}, nil
 }
 
