@@ -31,6 +31,7 @@ linters:
             - "**/commands/**/*.go"
             - "**/commands/*.go"
             - "**/internal/{failover,failover/hold,failover/policy,failover/report,cluster/members,support/schedule,qos}/*.go"
+            - "**/internal/outside/{choice,device,monitor,probe,report}.go" # frames.go uses the encoders' libraries
             - "**/linkstate/*.go"
             - "!$test"
           list-mode: strict
@@ -54,6 +55,7 @@ linters:
             - github.com/nicd/nicd/internal/cluster
             - github.com/nicd/nicd/internal/config
             - github.com/nicd/nicd/internal/failover
+            - github.com/nicd/nicd/internal/outside
             - github.com/nicd/nicd/internal/peer/wire
             - github.com/nicd/nicd/internal/qos
             - github.com/nicd/nicd/internal/support/schedule
@@ -94,7 +96,7 @@ linters:
       - linters: [forbidigo]
         path: ^internal/failover/snapshot_test\.go$ # its benchmark times the parts of a status
       - linters: [forbidigo]
-        path-except: ^((commands|internal/(failover|cluster/members|support/schedule|qos|sim))/.+|linkstate/[^/]+)$
+        path-except: ^((commands|internal/(failover|cluster/members|support/schedule|qos|outside|sim))/.+|linkstate/[^/]+)$
 
 formatters:
   enable: [gofumpt, goimports]

@@ -164,10 +164,11 @@ func (d *Datapath) tailoredSpec(capacity uint32) (*ebpf.CollectionSpec, error) {
 	}
 	// A kernel without tcx may lack the kfunc too. The ebpf package would then search the kernel's modules, which takes
 	// CAP_SYS_ADMIN, so the call is replaced.
-	instructions := spec.Programs[nicdProgNicdEgress].Instructions
-	for i, instruction := range instructions {
-		if d.clsact && instruction.IsKfuncCall() {
-			instructions[i] = asm.Mov.Imm(asm.R0, 0)
+	for _, program := range spec.Programs {
+		for i, instruction := range program.Instructions {
+			if d.clsact && instruction.IsKfuncCall() {
+				program.Instructions[i] = asm.Mov.Imm(asm.R0, 0)
+			}
 		}
 	}
 	for name, value := range map[string]any{

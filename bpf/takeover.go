@@ -16,6 +16,9 @@ const (
 	alarmOfNIC = 1 << 31
 )
 
+// OwnCableMark is the mark of takeover.h for a frame that is to leave by its device's own cable.
+const OwnCableMark = 0x6e696374
+
 // maxOwnedMACs is far beyond the macvlan devices of any one host.
 const maxOwnedMACs = 16384
 

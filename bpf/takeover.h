@@ -9,6 +9,8 @@
 #include "nic.h"
 
 #define ETH_P_ANNOUNCEMENT ETH_P_RARP
+/* The daemon's probes and announcements have this mark. They leave by the cable of the device that they are sent by. */
+#define OWN_CABLE_MARK 0x6e696374
 /* The daemon is woken when traffic has gone unanswered for this long. */
 #define UNANSWERED_NS 2000000
 
@@ -128,7 +130,7 @@ GLOBAL int send_by_cable(struct __sk_buff *skb, const struct packet *packet, __u
 		return TC_ACT_UNSPEC;
 	if (!ONCE(port->device))
 		note_device(skb, port);
-	if (packet->source_mac == nic->test_mac || (is_ip && packet->class == CLASS_RDMA))
+	if (skb->mark == OWN_CABLE_MARK || (is_ip && packet->class == CLASS_RDMA))
 		return TC_ACT_UNSPEC;
 	if (!(skb->tc_index & ON_ITS_CABLE)) {
 		cable = cable_of(skb, index);
@@ -203,7 +205,7 @@ static __always_inline int receive_multicast(struct __sk_buff *skb, const struct
 /* receive_by_cable is the ingress program's first step, for a frame that has come by the device's own cable. */
 GLOBAL int receive_by_cable(struct __sk_buff *skb, const struct packet *packet, __u32 is_ip)
 {
-	__u32 cable = nic_on(skb->ifindex), owners = 1U << (cable & (MAX_PORTS - 1)), receiver;
+	__u32 cable = nic_on(skb->ifindex), own = 1U << (cable & (MAX_PORTS - 1)), owners = own, receiver;
 	struct port *port = port_at(cable);
 	struct nic *nic = nic_at(cable);
 	bool is_resolution;
@@ -229,7 +231,8 @@ GLOBAL int receive_by_cable(struct __sk_buff *skb, const struct packet *packet, 
 		nic->waiting_since = 0;
 	if (!nic->heard)
 		nic->heard = 1;
-	if (owners >> cable & 1 || (is_ip && packet->class == CLASS_RDMA))
+	owners &= ~own;
+	if (!owners || (is_ip && packet->class == CLASS_RDMA))
 		return TC_ACT_UNSPEC;
 	receiver = receiver_among(skb, owners, cable);
 	return receiver == NONE ? TC_ACT_UNSPEC : give_to_nic(skb, packet, receiver, cable);

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/nicd/nicd/internal/api"
 	"github.com/nicd/nicd/internal/lab"
@@ -279,6 +280,30 @@ func TestAPortBehindPortSecurityIsNoBackup(t *testing.T) {
 	n.wantExit(n.a, 1, "that nicd cannot move", "drain", "a/eth0")
 	n.wantExit(n.a, 0, "drained", "drain", "a/eth0", "--force")
 	streams.losesNothing()
+
+	// The port itself can be taken over, and must come back although its test address gets no answer.
+	n.wantExit(n.a, 0, "undrained", "undrain", "a/eth0")
+	n.must(n.backup.Cut())
+	n.awaitCable(n.backup, n.home)
+	n.must(n.backup.Plug())
+	n.awaitCable(n.backup, n.backup)
+}
+
+func TestAPortComesBackWhenItsBackupIsSilentToo(t *testing.T) {
+	t.Parallel()
+	n := newLoneNode(t, flat4)
+	n.protect()
+	streams := n.startTraffic(n.home, n.gateway)
+	n.must(n.home.Blackhole(lab.BothWays))
+	n.awaitCable(n.home, n.backup)
+	n.must(n.backup.Blackhole(lab.BothWays))
+	n.awaitOutsideCode(n.backup, api.CodeNoBackup)
+	sent, _ := streams.udp[0].Progress()
+	n.awaitSent("the gateway's last answer grow old", streams.udp[0], sent+int(2*time.Second/trafficInterval))
+	n.must(n.home.Blackhole(lab.Neither))
+	n.awaitCable(n.backup, n.home)
+	_, _ = streams.report() // the gateway may have been unreachable for a socket
+	streams.flows()
 }
 
 func (c *cluster) portMAC(port *lab.Port) net.HardwareAddr {
@@ -309,7 +334,7 @@ func TestPortsInTwoSubnetsOfOneSegmentAreBackups(t *testing.T) {
 	n.backup = n.a.NewPort(1, "eth1", "10.1.0.1/16")
 	n.a.Ports[1] = n.backup
 	n.shell(n.a, "ip address flush eth1; ip address add 10.1.0.1/16 dev eth1")
-	n.shell(n.b, "ip address add 10.1.0.2/16 dev eth0")
+	n.shell(n.b, "ip address add 10.1.0.2/16 dev eth0; sysctl -qw net.ipv4.conf.all.arp_ignore=2")
 	const settings = "key_file = 'key'\n[outside]\nprotect = true\nwatch = ['%s', '10.1.0.2']\n"
 	n.must(n.WriteConfig(fmt.Sprintf(settings, n.gateway.Address) + n.Entry(n.a)))
 	n.protect()

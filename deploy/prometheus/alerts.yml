@@ -45,6 +45,13 @@ groups:
         annotations:
           summary: "{{ $value }} nodes have had links on a backup for half an hour: see nicd status --cluster"
 
+      - alert: NicdOutsideUnprotected
+        expr: count by (job) (nicd_outside_protected == 0)
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $value }} nodes have no backup toward hosts without nicd: see nicd status --cluster"
+
       - alert: NicdHoldYielded
         expr: sum without (device, address, rail, state) (nicd_links{state="on-held-port"}) > 0
         labels: { severity: critical }

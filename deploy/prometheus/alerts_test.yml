@@ -103,3 +103,16 @@ tests:
     alert_rule_test:
       - { eval_time: 35m, alertname: NicdRedundancyLost }
       - { eval_time: 35m, alertname: NicdLongOnBackup }
+
+  - interval: 1m
+    input_series:
+      - { series: 'nicd_outside_protected{job="nicd", instance="a"}', values: "1 0x5" }
+      - { series: 'nicd_outside_protected{job="nicd", instance="b"}', values: "1x6" }
+    alert_rule_test:
+      - { eval_time: 2m, alertname: NicdOutsideUnprotected }
+      - eval_time: 3m
+        alertname: NicdOutsideUnprotected
+        exp_alerts:
+          - exp_labels: { job: nicd, severity: warning }
+            exp_annotations:
+              summary: "1 nodes have no backup toward hosts without nicd: see nicd status --cluster"

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/nicd/nicd/bpf"
 	"github.com/nicd/nicd/internal/kernel"
 	"github.com/nicd/nicd/internal/outside"
 	"github.com/nicd/nicd/internal/support/wake"
@@ -85,7 +86,11 @@ func (t *takeoverIO) send(frame outside.Frame) (err error) {
 		}
 		t.sockets[frame.Device] = socket
 		const controlPriority = 7
-		if err := unix.SetsockoptInt(socket, unix.SOL_SOCKET, unix.SO_PRIORITY, controlPriority); err != nil {
+		err = errors.Join(
+			unix.SetsockoptInt(socket, unix.SOL_SOCKET, unix.SO_PRIORITY, controlPriority),
+			unix.SetsockoptInt(socket, unix.SOL_SOCKET, unix.SO_MARK, bpf.OwnCableMark),
+		)
+		if err != nil {
 			return err
 		}
 	}

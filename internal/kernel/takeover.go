@@ -54,7 +54,7 @@ func (d *devices) prepareTakeovers() error {
 		}
 	}
 	for i := range found {
-		d.addChildren(&found[i], filters[found[i].Index])
+		d.addChildren(&found[i], filters[found[i].Index], found)
 	}
 	if err := d.datapath.SetOwners(found); err != nil {
 		return err
@@ -124,8 +124,9 @@ func (d *devices) addPort(device *outside.Device, index int) {
 	if configured.NeverBackup {
 		device.NoBackup = "has weight 0"
 	}
-	// A bridge would drop its own frames to any address that it had been told to accept.
+	// A bridge has frames for its other ports too, and drops those to any address that it has been told to accept.
 	if port.IsBridge {
+		device.Ban = "is a bridge"
 		device.NoBackup = "is a bridge"
 	}
 }
@@ -162,8 +163,15 @@ func (t *takeovers) hostsOf(device outside.Device, all []outside.Device) (hosts 
 }
 
 // addChildren adds what others have put in a device's MAC filter. What nicd adds to a device shows on its parent too.
-func (d *devices) addChildren(device *outside.Device, filter []outside.MAC) {
+func (d *devices) addChildren(device *outside.Device, filter []outside.MAC, all []outside.Device) {
 	var added []outside.MAC
+	// These are known even if the undo log is lost.
+	for _, other := range all {
+		added = append(added, other.TestMAC())
+		if other.Cable != device.Cable {
+			added = append(added, other.MAC)
+		}
+	}
 	for _, port := range d.ports {
 		if port.Cable == device.Cable {
 			added = append(added, d.undo.addedMACs(port.Index)...)

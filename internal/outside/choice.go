@@ -25,15 +25,16 @@ func (d *device) obstacle(backup *device) string {
 		return fmt.Sprintf("%s has an MTU of %d, not %d", name, backup.MTU, d.MTU)
 	case !backup.works():
 		return backup.fault()
-	case backup.missedProofs > proofsToMiss:
+	case backup.testMACFails():
 		return name + " gets no answer to a second MAC address, as under port security or a spoof check"
 	}
 	return ""
 }
 
-// isProvenFor reports whether a host that a device watches has lately answered a backup's test address.
+// isProvenFor reports whether a backup is known to share a device's segment, and one of that device's watched hosts
+// has lately answered the backup's test address.
 func (d *device) isProvenFor(now time.Time, home *device) bool {
-	return slices.ContainsFunc(home.Watch, func(host netip.Addr) bool {
+	return slices.Contains(d.seen, home) && slices.ContainsFunc(home.Watch, func(host netip.Addr) bool {
 		return d.targets[host] != nil && now.Sub(d.targets[host].provedAt) < freshFor
 	})
 }
@@ -57,8 +58,7 @@ func (m *Monitor) cablesFor(now time.Time, d *device, isHeld func(*device) bool)
 	oneIf := map[bool]int{true: 1}
 	rank := func(cable *device) []int {
 		if cable == d {
-			isWaiting := d.hasFailed && !(m.settings.AutoFailback && m.isTrusted(now, d))
-			return []int{0, oneIf[isHeld(d)], oneIf[isWaiting]}
+			return []int{0, oneIf[isHeld(d)], oneIf[d.hasFailed]}
 		}
 		isNew := cable != d.via
 		return []int{
@@ -79,16 +79,14 @@ func (m *Monitor) cablesFor(now time.Time, d *device, isHeld func(*device) bool)
 
 func (m *Monitor) chooseCables(now time.Time) {
 	for _, d := range m.devices {
+		m.renewFailure(now, d)
 		cables := m.cablesFor(now, d, func(cable *device) bool { return cable.isHeld })
 		best := d
 		if len(cables) > 0 {
 			best = cables[0]
 		}
-		if best != d.via && (!m.isPaused || m.hasNewHolds || !d.mayMove()) {
+		if best != d.via && (!m.isPaused || d.hasNewHold || d.via.hasNewHold || !d.mayMove()) {
 			m.move(now, d, best)
-		}
-		if d.hasFailed && m.settings.AutoFailback && m.isTrusted(now, d) {
-			d.hasFailed = false
 		}
 		d.standby = nil
 		others := slices.DeleteFunc(cables, func(cable *device) bool { return cable == d.via })
@@ -96,7 +94,19 @@ func (m *Monitor) chooseCables(now time.Time) {
 			d.standby = others[0]
 		}
 	}
-	m.hasNewHolds = false
+}
+
+// renewFailure decides whether a device that is taken over must wait before it returns. After an undrain it need not,
+// if its cable has been seen to work.
+func (m *Monitor) renewFailure(now time.Time, d *device) {
+	isUndrained := d.hasNewHold && !d.isHeld
+	switch {
+	case !d.isTakenOver():
+	case !d.works():
+		d.hasFailed = true
+	case isUndrained && d.isVerified, m.settings.AutoFailback && m.isTrusted(now, d):
+		d.hasFailed = false
+	}
 }
 
 func (m *Monitor) move(now time.Time, d, to *device) {
@@ -111,7 +121,7 @@ func (m *Monitor) move(now time.Time, d, to *device) {
 	case to == d && !from.isHeld && d.obstacle(from) == "":
 		event = api.Event{Type: api.EventFailback, Code: api.CodeOK}
 		why = "its hold-down is over"
-		if !d.hasFailed && d.worksSince.Before(d.movedAt) {
+		if d.hasNewHold {
 			why = "its hold has ended"
 		}
 	case !from.isHeld:
@@ -164,7 +174,10 @@ func (m *Monitor) isCovered(now time.Time, d *device) bool {
 }
 
 func (m *Monitor) hasProvenStandby(now time.Time, d *device) bool {
-	return d.standby != nil && !d.standby.isHeld && d.standby.isProvenFor(now, d)
+	if d.standby == nil || d.standby.isHeld {
+		return false
+	}
+	return d.standby == d || d.standby.isProvenFor(now, d)
 }
 
 // Stranded returns a device whose traffic is covered now, and would be left on a held cable if some ports were held.

@@ -89,11 +89,14 @@ func (d Device) sourceFor(host netip.Addr) (source netip.Addr) {
 // A device is a Device with all that the monitor knows of it.
 type device struct {
 	Device
-	// segment lists the other devices that share its Ethernet segment.
-	segment []*device
+	// seen lists the other devices that are known to share its Ethernet segment. segment also has those that should,
+	// since they share a subnet with it.
+	seen, segment []*device
 	// targets are the hosts that it watches, and those that the others on its segment watch.
 	targets map[netip.Addr]*target
 	isHeld  bool
+	// hasNewHold says that it has gained or lost a hold in this step.
+	hasNewHold bool
 
 	doubt
 	// isSilent says that no watched host answers by its cable, although one does by another.
@@ -104,7 +107,7 @@ type device struct {
 	isVerified bool
 	// missedProofs counts the probes from its test address since one was answered.
 	missedProofs int
-	// roundTrip is the slowest of the recent answers.
+	// roundTrip is the slowest of the recent answers that took more than one round.
 	roundTrip time.Duration
 
 	// via is the device whose cable carries its frames, and previous is the one that did until movedAt.
@@ -128,6 +131,7 @@ type target struct {
 	Answers
 	// answeredAt and provedAt are when an answer to the device's own address, and to its test address, was last seen.
 	answeredAt, provedAt time.Time
+	isMACInDoubt         bool
 }
 
 func (t *target) heardAt() time.Time {

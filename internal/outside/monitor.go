@@ -70,8 +70,6 @@ type Monitor struct {
 
 	held     []netip.Addr
 	isPaused bool
-	// hasNewHolds lets the next step move devices even during a pause.
-	hasNewHolds bool
 
 	polls      int
 	nextPoll   time.Time
@@ -116,7 +114,7 @@ func (m *Monitor) SetDevices(now time.Time, devices []Device) {
 	}
 	for _, d := range before {
 		if !slices.Contains(m.devices, d) {
-			m.remove(d)
+			m.remove(now, d)
 		}
 	}
 	m.hasChanged = true
@@ -126,20 +124,22 @@ func (m *Monitor) SetDevices(now time.Time, devices []Device) {
 func (m *Monitor) adopt(now time.Time, d *device) {
 	via, standby := m.programs.Cables(d.ID)
 	d.via = d
+	d.isHeld = m.isAmongHeld(d)
 	d.standby = m.find(standby)
 	d.steered = Steering{Device: None, Via: via, Standby: standby}
 	if backup := m.find(via); backup != nil && backup != d {
 		d.via = backup
-		d.hasFailed = !m.isAmongHeld(d)
+		d.hasFailed = !d.isHeld
 		d.worksSince = now
 	}
 	m.nextPoll = now
 	m.polls = 0
 }
 
-func (m *Monitor) remove(gone *device) {
+func (m *Monitor) remove(now time.Time, gone *device) {
 	if gone.isTakenOver() && m.ports[gone.Index].MAC == gone.MAC {
-		gone.via = gone
+		event := api.Event{Type: api.EventUnprotected, Code: api.CodeNoBackup}
+		m.changeCable(now, gone, gone, event, "it is no longer to be protected")
 		m.announce(gone)
 	}
 	for _, d := range m.devices {
@@ -173,8 +173,7 @@ func (m *Monitor) SetPorts(ports []linkstate.Port) {
 
 // SetHolds takes the ports that operators hold, and whether automatic moves are paused.
 func (m *Monitor) SetHolds(held []netip.Addr, isPaused bool) {
-	m.hasNewHolds = m.hasNewHolds || !slices.Equal(held, m.held)
-	m.hasChanged = m.hasChanged || m.hasNewHolds || isPaused != m.isPaused
+	m.hasChanged = m.hasChanged || !slices.Equal(held, m.held) || isPaused != m.isPaused
 	m.held = held
 	m.isPaused = isPaused
 }
@@ -239,6 +238,7 @@ func (m *Monitor) refresh(now time.Time, d *device) {
 		d.Port.Device = port.Device
 		d.Port.MTU = port.MTU
 	}
+	d.hasNewHold = d.isHeld != m.isAmongHeld(d)
 	d.isHeld = m.isAmongHeld(d)
 	if d.State != linkstate.PortUp {
 		d.isSilent = false
@@ -253,9 +253,14 @@ func (m *Monitor) refresh(now time.Time, d *device) {
 
 func (m *Monitor) findSegments() {
 	for _, d := range m.devices {
+		d.seen = d.seen[:0]
 		d.segment = d.segment[:0]
 		for _, other := range m.devices {
-			if other != d && (d.SharesSubnetWith(other.Device) || m.hasSeen(d, other) || m.hasSeen(other, d)) {
+			isSeen := m.hasSeen(d, other) || m.hasSeen(other, d)
+			if isSeen {
+				d.seen = append(d.seen, other)
+			}
+			if other != d && (isSeen || d.SharesSubnetWith(other.Device)) {
 				d.segment = append(d.segment, other)
 			}
 		}

@@ -60,8 +60,16 @@ func (n *fakeNetwork) Cables(id ID) (via, standby ID) {
 	return n.steerings[id].Via, n.steerings[id].Standby
 }
 func (n *fakeNetwork) TakeHeard(ID) bool                   { return false }
-func (n *fakeNetwork) SeenOnSegment(ID) []ID               { return nil }
 func (n *fakeNetwork) Answers(by ID, _ netip.Addr) Answers { return n.answers[by] }
+
+func (n *fakeNetwork) SeenOnSegment(by ID) (seen []ID) {
+	for _, device := range n.devices {
+		if device.ID != by {
+			seen = append(seen, device.ID)
+		}
+	}
+	return seen
+}
 
 func (n *fakeNetwork) works(id ID) bool {
 	return n.ports[id].State == linkstate.PortUp && !n.isSilent[id]
@@ -98,7 +106,7 @@ func (n *fakeNetwork) step() {
 		source, isARP := MAC(frame.Bytes[6:]), frame.Bytes[13] == 0x06
 		for _, device := range n.devices {
 			via := n.steerings[device.ID].Via
-			if source == device.MAC && via != frame.Device && !n.monitor.find(via).hostsAreDown {
+			if source == device.MAC && via != frame.Device && n.monitor.find(device.ID).announcements == 0 {
 				n.t.Fatalf("%s's address leaves by eth%d, which would undo its takeover", device.Device, frame.Device)
 			}
 		}
@@ -209,5 +217,31 @@ func TestAPauseStopsTakeovers(t *testing.T) {
 	n.run(time.Millisecond)
 	if n.steerings[0].Via != 1 {
 		t.Fatal("no takeover after the pause")
+	}
+}
+
+func TestAnUndrainWaitsOnlyForACableThatHasNotBeenSeenToWork(t *testing.T) {
+	n := newFakeNetwork(t, 2)
+	setCarrier := func(state linkstate.PortState) {
+		n.ports[0].State = state
+		n.monitor.SetPorts(n.ports)
+	}
+	drain := func(held ...netip.Addr) {
+		n.monitor.SetHolds(held, false)
+		n.run(3 * pollInterval)
+	}
+	drain(n.devices[0].Addresses[0].Addr())
+	setCarrier(linkstate.PortNoCarrier)
+	drain()
+	setCarrier(linkstate.PortUp)
+	n.run(3 * pollInterval)
+	if n.steerings[0].Via != 1 {
+		t.Fatal("back with no hold-down, after a fault that began in a drain")
+	}
+	n.monitor.settings.AutoFailback = false
+	drain(n.devices[0].Addresses[0].Addr())
+	drain()
+	if n.steerings[0].Via != 0 {
+		t.Fatal("not back after an undrain")
 	}
 }

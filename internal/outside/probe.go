@@ -21,6 +21,8 @@ const (
 	proofsToMiss = 3
 	// freshFor is how long an answer to a proof counts.
 	freshFor = (proofsToMiss + 1) * slowPolls * pollInterval
+	// upFor is how long a host counts as up after an answer.
+	upFor = (slowPolls + 1) * pollInterval
 	// confirmationsNeeded is how many rounds other cables must get an answer in, while a cable in doubt gets none.
 	confirmationsNeeded = 3
 )
@@ -39,8 +41,11 @@ type doubt struct {
 }
 
 func (d *device) mayDoubt() bool {
-	return d.works() && !d.hostsAreDown && len(d.Watch) > 0 && len(d.segment) > 0
+	canAsk := len(d.Watch) > 0 && len(d.segment) > 0 && !(d.isTakenOver() && d.testMACFails())
+	return canAsk && d.works() && !d.hostsAreDown
 }
+
+func (d *device) testMACFails() bool { return d.missedProofs > proofsToMiss }
 
 // collectAnswers notes which hosts have answered since the last step.
 func (m *Monitor) collectAnswers(now time.Time) {
@@ -64,6 +69,7 @@ func (m *Monitor) collectAnswers(now time.Time) {
 				t.provedAt = now
 				d.missedProofs = 0
 			}
+			t.isMACInDoubt = t.isMACInDoubt && answers == t.Answers
 			t.Answers = answers
 		}
 	}
@@ -81,8 +87,9 @@ func (m *Monitor) judge(now time.Time, d *device) {
 	justBefore := now.Add(-time.Nanosecond)
 	switch {
 	case d.hasHeard(d.Watch, justBefore):
-		if took := now.Sub(d.askedAt); took < m.settings.Silence {
-			d.roundTrip = max(took, d.roundTrip-d.roundTrip/8)
+		d.roundTrip -= d.roundTrip / 8
+		if took := now.Sub(d.askedAt); d.lastRound.After(d.askedAt) && took < m.settings.Silence {
+			d.roundTrip = max(took, d.roundTrip)
 		}
 		d.doubt = doubt{}
 		d.isSilent = false
@@ -129,8 +136,8 @@ func (m *Monitor) patience(d *device) time.Duration {
 	return min(max(m.settings.Silence/8, 2*d.roundTrip), m.settings.Silence)
 }
 
-// firstWait is how long a probe's answer is waited for, before more probes are sent.
-func (m *Monitor) firstWait() time.Duration { return max(m.settings.Silence/32, time.Millisecond) }
+// shortestRound is the least time that a probe's answer is waited for, before more probes are sent.
+func (m *Monitor) shortestRound() time.Duration { return max(m.settings.Silence/32, time.Millisecond) }
 
 func (m *Monitor) sendProbes(now time.Time) {
 	isPoll := !now.Before(m.nextPoll)
@@ -143,7 +150,7 @@ func (m *Monitor) sendProbes(now time.Time) {
 		case d.mayDoubt() && (isPoll || d.isAlarmed):
 			m.programs.TakeHeard(d.ID)
 			m.ask(now, d, d.Watch)
-			d.doubt = doubt{askedAt: now, lastRound: now, nextRound: now.Add(m.firstWait())}
+			d.doubt = doubt{askedAt: now, lastRound: now, nextRound: now.Add(max(m.shortestRound(), d.roundTrip))}
 		case isPoll && (!d.hostsAreDown || m.polls%slowPolls == 0):
 			m.ask(now, d, d.Watch)
 		}
@@ -166,6 +173,12 @@ func (m *Monitor) sendProbes(now time.Time) {
 // that limits its answers is unlikely to drop only those probes. The rounds slow down as the doubt lasts.
 func (m *Monitor) beginRound(now time.Time, d *device) {
 	m.ask(now, d, d.Watch)
+	// A host with several NICs may have lost the one that this cable knows.
+	if d.lastRound.After(d.askedAt) {
+		for _, host := range d.Watch {
+			d.targets[host].isMACInDoubt = true
+		}
+	}
 	m.ask(now, d, d.Watch)
 	for _, other := range d.segment {
 		if other.works() && other.Cable != d.Cable {
@@ -173,38 +186,53 @@ func (m *Monitor) beginRound(now time.Time, d *device) {
 		}
 	}
 	d.lastRound = now
-	d.nextRound = now.Add(max(m.firstWait(), now.Sub(d.askedAt)/4))
+	d.nextRound = now.Add(max(m.shortestRound(), now.Sub(d.askedAt)/4))
 }
 
-// poll does a device's routine work besides its probe: it proves its test address, and looks for its segment.
+// poll does a device's routine work besides its probe.
 func (m *Monitor) poll(now time.Time, d *device) {
+	isSlowPoll := m.polls%slowPolls == 0
+	// What still leaves by the device's own cable, such as LLDP, shows the switches that cable again.
+	if isSlowPoll && d.isTakenOver() && d.via.State == linkstate.PortUp {
+		m.send(d.via, announcement(d.MAC))
+	}
 	if d.State != linkstate.PortUp {
 		return
 	}
-	if len(d.segment) < len(m.devices)-1 && (m.polls < slowPolls || m.polls%pollsPerSearch == 0) {
+	if m.isSearching(d) {
 		m.send(d, announcement(d.TestMAC()))
 	}
-	if d.isTakenOver() && d.via.hostsAreDown && m.polls%pollsPerTrial == 0 {
+	isUnseen := d.testMACFails() || !d.anyHasHeard(d.Watch, now.Add(-upFor))
+	if d.isTakenOver() && isUnseen && m.polls%pollsPerTrial == 0 && (!d.isVerified || !d.testMACFails()) {
 		m.tryOwnCable(d)
 	}
-	isDue := m.polls%slowPolls == 0
 	isSent := false
 	for _, host := range slices.SortedFunc(maps.Keys(d.targets), netip.Addr.Compare) {
-		if isDue && !slices.Contains(d.Watch, host) {
-			m.ask(now, d, []netip.Addr{host})
-		}
 		isProven := now.Sub(d.targets[host].provedAt) < freshFor
-		if isDue || !isProven && d.missedProofs <= proofsToMiss {
+		if isSlowPoll || !isProven && !d.testMACFails() {
 			isSent = m.askFromTestMAC(now, d, host) || isSent
 		}
 	}
-	if isSent {
+	if isSent && d.works() && !d.isTakenOver() {
 		d.missedProofs++
 	}
 }
 
-// tryOwnCable probes from a device's own address although the device is taken over. While no host answers, that is the
-// only way to find that the fault is now the backup's. The switches are put right at the next poll.
+// isSearching reports whether a device is to announce its test address at this poll, for the devices that are not yet
+// known to share its segment. Those in other subnets seldom do.
+func (m *Monitor) isSearching(d *device) bool {
+	return slices.ContainsFunc(m.devices, func(other *device) bool {
+		interval := pollsPerSearch
+		if d.SharesSubnetWith(other.Device) {
+			interval = slowPolls
+		}
+		isUnknown := other.Cable != d.Cable && !slices.Contains(d.seen, other)
+		return isUnknown && (m.polls < slowPolls || m.polls%interval == 0)
+	})
+}
+
+// tryOwnCable probes from a device's own address although the device is taken over. While its test address cannot be
+// used, that is the only way to find that its cable works. The switches are put right at the next poll.
 func (m *Monitor) tryOwnCable(d *device) {
 	for _, host := range d.Watch {
 		m.send(d, probe(d.MAC, d.sourceFor(host), MAC{}, host))
@@ -212,16 +240,16 @@ func (m *Monitor) tryOwnCable(d *device) {
 	d.announcements = max(d.announcements, 1)
 }
 
-// ask probes some hosts by a device's own cable.
+// ask probes some hosts by a device's own cable. A router may ignore a probe from an address in another subnet.
 func (m *Monitor) ask(now time.Time, d *device, hosts []netip.Addr) {
 	if d.State != linkstate.PortUp || len(d.segment) == 0 {
 		return
 	}
 	for _, host := range hosts {
-		if source := d.sourceFor(host); d.isTakenOver() || !source.IsValid() {
+		if d.isTakenOver() || !slices.Contains(d.Watch, host) {
 			m.askFromTestMAC(now, d, host)
 		} else {
-			m.send(d, probe(d.MAC, source, d.targets[host].knownMAC(now), host))
+			m.send(d, probe(d.MAC, d.sourceFor(host), d.targets[host].knownMAC(now), host))
 		}
 	}
 }
@@ -229,19 +257,22 @@ func (m *Monitor) ask(now time.Time, d *device, hosts []netip.Addr) {
 // askFromTestMAC reports whether it has sent a probe. For IPv4 that probe has no source address, and a host that is
 // checking its address at boot would take it for a rival's. So it goes only to a host that has just answered.
 func (m *Monitor) askFromTestMAC(now time.Time, d *device, host netip.Addr) bool {
-	isUp := slices.ContainsFunc(d.segment, func(other *device) bool {
-		return other.hasHeard([]netip.Addr{host}, now.Add(-(slowPolls+1)*pollInterval))
-	})
-	if !isUp && !d.hasHeard([]netip.Addr{host}, now.Add(-2*pollInterval)) {
+	if !d.anyHasHeard([]netip.Addr{host}, now.Add(-upFor)) {
 		return false
 	}
 	m.send(d, probe(d.TestMAC(), anonymousSource(d.TestMAC(), host), d.targets[host].knownMAC(now), host))
 	return true
 }
 
-// knownMAC returns the host's address, or zero if the host has not answered lately and so may have another.
+// anyHasHeard reports whether one of some hosts has answered by any cable on a device's segment after some time.
+func (d *device) anyHasHeard(hosts []netip.Addr, after time.Time) bool {
+	hasHeard := func(cable *device) bool { return cable.hasHeard(hosts, after) }
+	return hasHeard(d) || slices.ContainsFunc(d.segment, hasHeard)
+}
+
+// knownMAC returns the host's address, or zero if the host may have another by now.
 func (t *target) knownMAC(now time.Time) MAC {
-	if now.Sub(t.heardAt()) > (slowPolls+1)*pollInterval {
+	if t.isMACInDoubt || now.Sub(t.heardAt()) > upFor {
 		return MAC{}
 	}
 	return t.MAC

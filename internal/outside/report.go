@@ -56,6 +56,8 @@ func (m *Monitor) whyUnprotected(now time.Time, d *device) (code, reason string)
 		return api.CodeNoWatch, name + " has no host to watch, so only a lost carrier would be seen"
 	case d.via.hostsAreDown:
 		return api.CodeWatchDown, "no port gets an answer from " + d.watchList() + ", so only a lost carrier would be seen"
+	case !slices.Contains(d.seen, d.standby) && d.standby != d:
+		return api.CodeProving, "no broadcast has yet shown that " + name + " and " + d.standby.Port.Device + " share a segment"
 	case !m.hasProvenStandby(now, d):
 		return api.CodeProving, d.standby.Port.Device + " has yet to get an answer from " + d.watchList()
 	case d.ChildrenAreOutOfReach:
@@ -129,7 +131,7 @@ func (m *Monitor) report(now time.Time) {
 	var holds []Hold
 	for _, d := range m.devices {
 		for _, own := range d.Addresses {
-			if d.isTakenOver() && (d.hasFailed || !d.works()) {
+			if d.hasFailed && d.isTakenOver() {
 				holds = append(holds, Hold{own.Addr(), "while " + d.via.Port.Device + " has taken it over"})
 			}
 		}

@@ -18,7 +18,9 @@ const oneSegment = `[ $me = 1 ] || {
 // serveNFS exports a directory of b to a. It fills the kernel's tables by hand, in place of exportfs and mountd.
 const serveNFS = `modprobe nfsd; mountpoint -q /proc/fs/nfsd || mount -t nfsd nfsd /proc/fs/nfsd
 mkdir -p /srv/export; mount -t tmpfs export /srv/export
-echo 'tcp 2049' >/proc/fs/nfsd/portlist; echo 2 >/proc/fs/nfsd/threads; echo Y >/proc/fs/nfsd/v4_end_grace
+echo '-3 +4' >/proc/fs/nfsd/versions
+echo 2 >/proc/fs/nfsd/threads
+echo Y >/proc/fs/nfsd/v4_end_grace
 for client in 10.50.0.1 10.50.0.11; do echo "nfsd $client 2147483647 a" >/proc/net/rpc/auth.unix.ip/channel; done
 echo 'a /srv/export 2147483647 9218 65534 65534 0' >/proc/net/rpc/nfsd.export/channel
 echo 'a 1 \x00000000 2147483647 /srv/export' >/proc/net/rpc/nfsd.fh/channel`
@@ -66,7 +68,7 @@ func TestAnNFSMountWritesThroughACut(t *testing.T) {
 	p.must(p.A.SetCable(p.ctx, 0, true))
 
 	p.protectAlone("port0", "port1")
-	p.throughFaults("port0", writesMore)
+	p.throughTakeovers("port0", writesMore)
 	p.on(p.A, "touch /run/stop")
 	output, err := p.A.AwaitJob(p.ctx, "^exit")
 	p.must(err)
@@ -74,8 +76,8 @@ func TestAnNFSMountWritesThroughACut(t *testing.T) {
 	p.on(p.B, "cd /srv/export; md5sum --quiet -c <<'END'\n%sEND", p.on(p.A, "cat /run/sums"))
 }
 
-// throughFaults pulls a's first cable and then silences it, and calls check during and after each fault.
-func (p *pair) throughFaults(home string, check func()) {
+// throughTakeovers pulls a's first cable and then silences it, and calls check during and after each fault.
+func (p *pair) throughTakeovers(home string, check func()) {
 	p.t.Helper()
 	for _, set := range []func(present bool) error{
 		func(present bool) error { return p.A.SetCable(p.ctx, 0, !present) },
@@ -113,7 +115,7 @@ func testTakeoversOfStackedDevices(t *testing.T) {
 					"systemctl restart systemd-networkd systemd-networkd-wait-online")
 			p.joinSegment(setup.home, setup.backup, setup.far)
 			p.protectAlone(setup.home, setup.backup)
-			p.throughFaults(setup.home, func() { p.pingsAfresh(p.B, "10.50.0.1") })
+			p.throughTakeovers(setup.home, func() { p.pingsAfresh(p.B, "10.50.0.1") })
 		})
 	}
 }
@@ -135,5 +137,5 @@ func testMacvlanPodsUnderTheUnit(t *testing.T) {
 	p.await(p.A, "nicd doctor", "macvlan.conf")
 	p.on(p.A, "install -D -t /etc/systemd/system/nicd.service.d /usr/share/nicd/macvlan.conf; systemctl daemon-reload")
 	p.protectAlone("port0", "port1")
-	p.throughFaults("port0", func() { p.pingsAfresh(p.B, "10.50.0.9") })
+	p.throughTakeovers("port0", func() { p.pingsAfresh(p.B, "10.50.0.9") })
 }

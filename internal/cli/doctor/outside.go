@@ -18,7 +18,7 @@ var outsideFixes = map[string]string{
 	api.CodeWatchDown: "start that host, or add another to outside.watch",
 	api.CodeNoBackup: "another port on the segment needs a cable of its own and the same MTU, " +
 		"and its NIC and switch port must allow several MAC addresses",
-	api.CodeChildren: "give the daemon CAP_SYS_ADMIN, as the drop-in macvlan.conf does",
+	api.CodeChildren: "give the daemon CAP_SYS_ADMIN and CAP_SYS_PTRACE, as the drop-in macvlan.conf does",
 }
 
 // checkOutside finds what keeps the traffic with hosts without nicd from being protected.

@@ -105,8 +105,10 @@ func CheckCapabilities() error {
 // MayOpenPrograms reports whether this process may open another's BPF programs and maps by their ids.
 func MayOpenPrograms() bool { return hasCapability(unix.CAP_SYS_ADMIN) }
 
-// MayEnterNamespaces reports whether this process may enter another network namespace.
-func MayEnterNamespaces() bool { return hasCapability(unix.CAP_SYS_ADMIN) }
+// MayEnterNamespaces reports whether this process may find and enter other processes' network namespaces.
+func MayEnterNamespaces() bool {
+	return hasCapability(unix.CAP_SYS_ADMIN) && hasCapability(unix.CAP_SYS_PTRACE)
+}
 
 func hasCapability(capability int) bool {
 	var sets [2]unix.CapUserData
