@@ -274,19 +274,13 @@ func TestAPortBehindPortSecurityIsNoBackup(t *testing.T) {
 		n.portMAC(n.backup))
 	n.must(n.a.StartDaemon())
 	n.awaitOutsideCode(n.home, api.CodeNoBackup)
+	n.awaitOutsideCode(n.backup, api.CodeNoBackup)
 	n.awaitOutput(n.a, 1, "eth1 gets no answer to a second MAC address", "doctor", "--config", n.ConfigPath())
 	streams := n.startTraffic(n.home, n.gateway)
 	n.awaitOutput(n.a, 0, "NOT COVERED", "status")
 	n.wantExit(n.a, 1, "that nicd cannot move", "drain", "a/eth0")
 	n.wantExit(n.a, 0, "drained", "drain", "a/eth0", "--force")
 	streams.losesNothing()
-
-	// The port itself can be taken over, and must come back although its test address gets no answer.
-	n.wantExit(n.a, 0, "undrained", "undrain", "a/eth0")
-	n.must(n.backup.Cut())
-	n.awaitCable(n.backup, n.home)
-	n.must(n.backup.Plug())
-	n.awaitCable(n.backup, n.backup)
 }
 
 func TestAPortComesBackWhenItsBackupIsSilentToo(t *testing.T) {

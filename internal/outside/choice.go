@@ -13,6 +13,8 @@ import (
 // announcementsOfAMove is how often the switches are told of a move: at once, and then at each poll.
 const announcementsOfAMove = 3
 
+const testMACFailure = " gets no answer to a second MAC address, as under port security or a spoof check"
+
 // obstacle says why a backup's cable cannot carry a device's frames, or returns "" if it can.
 func (d *device) obstacle(backup *device) string {
 	name := backup.Port.Device
@@ -26,7 +28,7 @@ func (d *device) obstacle(backup *device) string {
 	case !backup.works():
 		return backup.fault()
 	case backup.testMACFails():
-		return name + " gets no answer to a second MAC address, as under port security or a spoof check"
+		return name + testMACFailure
 	}
 	return ""
 }
@@ -34,7 +36,11 @@ func (d *device) obstacle(backup *device) string {
 // isProvenFor reports whether a backup is known to share a device's segment, and one of that device's watched hosts
 // has lately answered the backup's test address.
 func (d *device) isProvenFor(now time.Time, home *device) bool {
-	return slices.Contains(d.seen, home) && slices.ContainsFunc(home.Watch, func(host netip.Addr) bool {
+	return slices.Contains(d.seen, home) && d.hasProofFrom(now, home.Watch)
+}
+
+func (d *device) hasProofFrom(now time.Time, hosts []netip.Addr) bool {
+	return slices.ContainsFunc(hosts, func(host netip.Addr) bool {
 		return d.targets[host] != nil && now.Sub(d.targets[host].provedAt) < freshFor
 	})
 }
@@ -175,6 +181,9 @@ func (m *Monitor) isCovered(now time.Time, d *device) bool {
 
 func (m *Monitor) hasProvenStandby(now time.Time, d *device) bool {
 	if d.standby == nil || d.standby.isHeld {
+		return false
+	}
+	if !d.isTakenOver() && !d.hasProofFrom(now, d.Watch) {
 		return false
 	}
 	return d.standby == d || d.standby.isProvenFor(now, d)

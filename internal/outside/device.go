@@ -145,10 +145,11 @@ func (d *device) works() bool       { return d.State == linkstate.PortUp && !d.i
 func (d *device) isTakenOver() bool { return d.via != d }
 
 // mayMove reports whether the device's frames may go by another cable. A device that has left the host, or has lost
-// its address, may have taken its MAC address elsewhere.
+// its address, may have taken its MAC address elsewhere. A switch that allows a port only one address may also
+// allow that address on no other port.
 func (d *device) mayMove() bool {
 	states := []linkstate.PortState{linkstate.PortUp, linkstate.PortNoCarrier, linkstate.PortAdminDown}
-	return d.Ban == "" && slices.Contains(states, d.State)
+	return d.Ban == "" && !d.testMACFails() && slices.Contains(states, d.State)
 }
 
 // hasHeard reports whether one of some hosts has answered by the device's cable after some time.

@@ -41,8 +41,7 @@ type doubt struct {
 }
 
 func (d *device) mayDoubt() bool {
-	canAsk := len(d.Watch) > 0 && len(d.segment) > 0 && !(d.isTakenOver() && d.testMACFails())
-	return canAsk && d.works() && !d.hostsAreDown
+	return d.works() && !d.hostsAreDown && len(d.Watch) > 0 && len(d.segment) > 0
 }
 
 func (d *device) testMACFails() bool { return d.missedProofs > proofsToMiss }
@@ -202,8 +201,7 @@ func (m *Monitor) poll(now time.Time, d *device) {
 	if m.isSearching(d) {
 		m.send(d, announcement(d.TestMAC()))
 	}
-	isUnseen := d.testMACFails() || !d.anyHasHeard(d.Watch, now.Add(-upFor))
-	if d.isTakenOver() && isUnseen && m.polls%pollsPerTrial == 0 && (!d.isVerified || !d.testMACFails()) {
+	if d.isTakenOver() && m.polls%pollsPerTrial == 0 && !d.anyHasHeard(d.Watch, now.Add(-upFor)) {
 		m.tryOwnCable(d)
 	}
 	isSent := false
@@ -213,7 +211,7 @@ func (m *Monitor) poll(now time.Time, d *device) {
 			isSent = m.askFromTestMAC(now, d, host) || isSent
 		}
 	}
-	if isSent && d.works() && !d.isTakenOver() {
+	if isSent && !d.isTakenOver() && d.hasHeard(d.Watch, now.Add(-pollInterval)) {
 		d.missedProofs++
 	}
 }

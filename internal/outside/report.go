@@ -46,6 +46,8 @@ func (m *Monitor) whyUnprotected(now time.Time, d *device) (code, reason string)
 		return api.CodeNoSegment, name + " shares its Ethernet segment with no other port"
 	case d.Ban != "":
 		return api.CodeNoBackup, name + " " + d.Ban
+	case d.testMACFails():
+		return api.CodeNoBackup, name + testMACFailure
 	case m.isPaused:
 		return api.CodePaused, "automatic moves are paused"
 	case !d.via.works():
@@ -59,7 +61,7 @@ func (m *Monitor) whyUnprotected(now time.Time, d *device) (code, reason string)
 	case !slices.Contains(d.seen, d.standby) && d.standby != d:
 		return api.CodeProving, "no broadcast has yet shown that " + name + " and " + d.standby.Port.Device + " share a segment"
 	case !m.hasProvenStandby(now, d):
-		return api.CodeProving, d.standby.Port.Device + " has yet to get an answer from " + d.watchList()
+		return api.CodeProving, "a test address has yet to get an answer from " + d.watchList()
 	case d.ChildrenAreOutOfReach:
 		return api.CodeChildren, "the macvlans on " + name + " would lose their carrier with it, " +
 			"and nicd may not enter their namespaces to restore it"

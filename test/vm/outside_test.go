@@ -19,8 +19,8 @@ const oneSegment = `[ $me = 1 ] || {
 const serveNFS = `modprobe nfsd; mountpoint -q /proc/fs/nfsd || mount -t nfsd nfsd /proc/fs/nfsd
 mkdir -p /srv/export; mount -t tmpfs export /srv/export
 echo '-3 +4' >/proc/fs/nfsd/versions
+mkdir -p /var/lib/nfs/v4recovery; echo 10 >/proc/fs/nfsd/nfsv4gracetime
 echo 2 >/proc/fs/nfsd/threads
-echo Y >/proc/fs/nfsd/v4_end_grace
 for client in 10.50.0.1 10.50.0.11; do echo "nfsd $client 2147483647 a" >/proc/net/rpc/auth.unix.ip/channel; done
 echo 'a /srv/export 2147483647 9218 65534 65534 0' >/proc/net/rpc/nfsd.export/channel
 echo 'a 1 \x00000000 2147483647 /srv/export' >/proc/net/rpc/nfsd.fh/channel`
