@@ -40,7 +40,7 @@ type OutsidePort struct {
 // IsTakenOver reports whether the port's frames go by another port's cable.
 func (p OutsidePort) IsTakenOver() bool { return p.Via != p.Device }
 
-// counted lists the ports that are expected to be protected. A port that is alone on its segment is not, unless all are.
+// counted lists the ports that should be protected. It leaves out those that are alone on a segment, unless all are.
 func (o *Outside) counted() []OutsidePort {
 	if o == nil {
 		return nil

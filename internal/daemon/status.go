@@ -69,14 +69,27 @@ func (r *statusReader) snapshot(ctx context.Context) (api.Status, error) {
 		report.AddPart(&status, copied.part)
 		addSendErrors(status.Links[before:], copied.sendErrors)
 	}
-	if status.Outside != nil {
-		status.Protected = (status.Protected || len(status.Peers) == 0) && status.Outside.Unprotected() == ""
-	}
+	addOutside(&status)
 	uncovered := r.coverage.uncovered(coverageServesFor)
 	for i, port := range status.Ports {
 		status.Ports[i].Uncovered = uncovered[port.Address]
 	}
 	return status, nil
+}
+
+// addOutside counts the protection toward hosts without nicd in a whole status. With that, a node needs no peer.
+func addOutside(status *api.Status) {
+	if status.Outside == nil {
+		return
+	}
+	isAlone := len(status.Peers) == 0
+	status.Protected = (status.Protected || isAlone) && status.Outside.Unprotected() == ""
+	for i := range status.Ports {
+		if port := &status.Ports[i]; isAlone && port.Code == api.CodeNoLinks {
+			port.Code = api.CodeOK
+			port.Reason = ""
+		}
+	}
 }
 
 // copyStatus copies the next part of a status that has some peers already, into the memory of the last part. After a

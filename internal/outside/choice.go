@@ -180,7 +180,7 @@ func (m *Monitor) isCovered(now time.Time, d *device) bool {
 }
 
 func (m *Monitor) hasProvenStandby(now time.Time, d *device) bool {
-	if d.standby == nil || d.standby.isHeld {
+	if d.standby == nil || !d.standby.isVerified {
 		return false
 	}
 	if !d.isTakenOver() && !d.hasProofFrom(now, d.Watch) {

@@ -234,9 +234,9 @@ func (m *Monitor) Step(now time.Time) Work {
 func (m *Monitor) refresh(now time.Time, d *device) {
 	d.State = linkstate.PortMissing
 	if port, exists := m.ports[d.Index]; exists {
-		d.Port.State = port.State
+		d.State = port.State
 		d.Port.Device = port.Device
-		d.Port.MTU = port.MTU
+		d.MTU = port.MTU
 	}
 	d.hasNewHold = d.isHeld != m.isAmongHeld(d)
 	d.isHeld = m.isAmongHeld(d)

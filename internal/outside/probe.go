@@ -17,7 +17,7 @@ const (
 	pollsPerSearch = 50
 	// pollsPerTrial is the number of polls between two calls of tryOwnCable.
 	pollsPerTrial = 25
-	// proofsToMiss is how many probes from the test address must go unanswered in a row for that address to have failed.
+	// proofsToMiss is how many probes in a row from the test address must go unanswered for it to have failed.
 	proofsToMiss = 3
 	// freshFor is how long an answer to a proof counts.
 	freshFor = (proofsToMiss + 1) * slowPolls * pollInterval
@@ -204,10 +204,15 @@ func (m *Monitor) poll(now time.Time, d *device) {
 	if d.isTakenOver() && m.polls%pollsPerTrial == 0 && !d.anyHasHeard(d.Watch, now.Add(-upFor)) {
 		m.tryOwnCable(d)
 	}
+	m.prove(now, d, isSlowPoll)
+}
+
+// prove probes from a device's test address: each host if that is due, and otherwise those that have yet to answer.
+func (m *Monitor) prove(now time.Time, d *device, isDue bool) {
 	isSent := false
 	for _, host := range slices.SortedFunc(maps.Keys(d.targets), netip.Addr.Compare) {
 		isProven := now.Sub(d.targets[host].provedAt) < freshFor
-		if isSlowPoll || !isProven && !d.testMACFails() {
+		if isDue || !isProven && !d.testMACFails() {
 			isSent = m.askFromTestMAC(now, d, host) || isSent
 		}
 	}

@@ -40,6 +40,7 @@ func (d *device) watchList() string {
 
 // whyUnprotected returns the code and the reason of a device that would not survive a fault of its present cable.
 func (m *Monitor) whyUnprotected(now time.Time, d *device) (code, reason string) {
+	const carrierOnly = ", so only a lost carrier would be seen"
 	name := d.Port.Device
 	switch {
 	case len(d.segment) == 0:
@@ -52,16 +53,16 @@ func (m *Monitor) whyUnprotected(now time.Time, d *device) (code, reason string)
 		return api.CodePaused, "automatic moves are paused"
 	case !d.via.works():
 		return api.CodeNoPath, d.via.fault() + ", and no other port can take it over"
-	case d.standby == nil || d.standby.isHeld:
+	case d.standby == nil:
 		return api.CodeNoBackup, "no backup: " + d.obstacles()
 	case len(d.Watch) == 0:
-		return api.CodeNoWatch, name + " has no host to watch, so only a lost carrier would be seen"
+		return api.CodeNoWatch, name + " has no host to watch" + carrierOnly
 	case d.via.hostsAreDown:
-		return api.CodeWatchDown, "no port gets an answer from " + d.watchList() + ", so only a lost carrier would be seen"
+		return api.CodeWatchDown, "no port gets an answer from " + d.watchList() + carrierOnly
 	case !slices.Contains(d.seen, d.standby) && d.standby != d:
-		return api.CodeProving, "no broadcast has yet shown that " + name + " and " + d.standby.Port.Device + " share a segment"
+		return api.CodeProving, name + " has yet to hear a broadcast from " + d.standby.Port.Device
 	case !m.hasProvenStandby(now, d):
-		return api.CodeProving, "a test address has yet to get an answer from " + d.watchList()
+		return api.CodeProving, "a proof has yet to be answered by " + d.watchList()
 	case d.ChildrenAreOutOfReach:
 		return api.CodeChildren, "the macvlans on " + name + " would lose their carrier with it, " +
 			"and nicd may not enter their namespaces to restore it"
@@ -71,15 +72,12 @@ func (m *Monitor) whyUnprotected(now time.Time, d *device) (code, reason string)
 
 func (d *device) obstacles() string {
 	var obstacles []string
-	for _, cable := range append([]*device{d}, d.segment...) {
-		switch {
-		case cable == d.via:
-		case cable == d && !d.works():
-			obstacles = append(obstacles, d.fault())
-		case cable != d && d.obstacle(cable) != "":
-			obstacles = append(obstacles, d.obstacle(cable))
-		default:
-			obstacles = append(obstacles, cable.Port.Device+" is held")
+	if !d.works() {
+		obstacles = append(obstacles, d.fault())
+	}
+	for _, backup := range d.segment {
+		if obstacle := d.obstacle(backup); obstacle != "" {
+			obstacles = append(obstacles, obstacle)
 		}
 	}
 	return strings.Join(obstacles, "; ")
@@ -137,27 +135,34 @@ func (m *Monitor) report(now time.Time) {
 				holds = append(holds, Hold{own.Addr(), "while " + d.via.Port.Device + " has taken it over"})
 			}
 		}
-		port := m.describe(now, d)
-		if port.Code == d.code {
-			continue
-		}
-		// A move has had its own event, and a device's first second is spent on finding its segment and its hosts.
-		isNews := !d.isTakenOver() && (port.Protected || m.polls > slowPolls && port.Code != api.CodeProving)
-		if port.Protected && isNews {
-			message := fmt.Sprintf("%s is protected toward hosts without nicd, by %s", port.Device, port.Standby)
-			m.emit(now, d, api.Event{Type: api.EventProtected, Code: port.Code}, message)
-		} else if isNews {
-			message := fmt.Sprintf("%s is not protected toward hosts without nicd: %s", port.Device, port.Reason)
-			m.emit(now, d, api.Event{Type: api.EventUnprotected, Code: port.Code}, message)
-		} else if m.polls <= slowPolls && !d.isTakenOver() {
-			d.codeFrom = now
-			continue
-		}
-		d.code = port.Code
-		d.codeFrom = now
+		m.logProtection(now, d)
 	}
 	m.work.HoldsChanged = !slices.Equal(holds, m.holds)
 	m.holds = holds
+}
+
+// logProtection logs that a device on its own cable has gained or lost its protection. A move has an event of its own.
+func (m *Monitor) logProtection(now time.Time, d *device) {
+	port := m.describe(now, d)
+	// A device's first second is spent on finding its segment and its hosts.
+	isSettling := m.polls <= slowPolls && !port.Protected && !d.isTakenOver()
+	if port.Code == d.code {
+		return
+	}
+	d.codeFrom = now
+	if isSettling {
+		return
+	}
+	d.code = port.Code
+	switch {
+	case d.isTakenOver() || port.Code == api.CodeProving:
+	case port.Protected:
+		message := fmt.Sprintf("%s is protected toward hosts without nicd, by %s", port.Device, port.Standby)
+		m.emit(now, d, api.Event{Type: api.EventProtected, Code: port.Code}, message)
+	default:
+		message := fmt.Sprintf("%s is not protected toward hosts without nicd: %s", port.Device, port.Reason)
+		m.emit(now, d, api.Event{Type: api.EventUnprotected, Code: port.Code}, message)
+	}
 }
 
 func (m *Monitor) emit(now time.Time, d *device, event api.Event, message string) {

@@ -16,8 +16,8 @@ var outsideFixes = map[string]string{
 	api.CodeNoSegment: segmentFix,
 	api.CodeNoWatch:   "name a host in the port's subnet that is always up, in outside.watch",
 	api.CodeWatchDown: "start that host, or add another to outside.watch",
-	api.CodeNoBackup: "another port on the segment needs a cable of its own and the same MTU, " +
-		"and its NIC and switch port must allow several MAC addresses",
+	api.CodeNoBackup: "a takeover needs two working ports with a cable each and the same MTU, " +
+		"whose NICs and switch ports allow several MAC addresses",
 	api.CodeChildren: "give the daemon CAP_SYS_ADMIN and CAP_SYS_PTRACE, as the drop-in macvlan.conf does",
 }
 
