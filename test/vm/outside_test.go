@@ -52,7 +52,9 @@ ip address flush to 10.50.0.0/24; sysctl -qw net.ipv4.conf.all.arp_ignore=0`
 func TestAnNFSMountWritesThroughACut(t *testing.T) {
 	p := newPair(t)
 	p.removeNicd()
-	p.setUp(oneSegment, "umount -fl /mnt; echo 0 >/proc/fs/nfsd/threads; umount -l /srv/export\n"+leaveSegment)
+	p.setUp(oneSegment, "echo 0 >/proc/fs/nfsd/threads; umount -l /srv/export\n"+leaveSegment)
+	// Unmounting waits for the server, so it comes before the server stops.
+	p.setUp("", "timeout -s KILL 20 umount -fl /mnt")
 	p.joinSegment("port0", "port1", "switch")
 	p.on(p.B, "%s", serveNFS)
 	p.on(p.A, "rm -f /run/stop; : >/run/sums; modprobe nfsv4; "+
