@@ -78,7 +78,7 @@ func moveWhenRetriesRunOut(p *pair) {
 	p.setUp(`nft 'add table inet roce; add chain inet roce in { type filter hook input priority 0; }
 		add rule inet roce in iifname port0 udp dport 4791 drop'`, "nft delete table inet roce")
 	p.awaitCarrier(1)
-	p.want(p.on(p.A, "nicd status"), " 0 on a backup")
+	p.on(p.A, "nicd status >/run/status; ! grep 'on a backup' /run/status")
 	if p.on(p.A, exceeded) == before {
 		p.t.Error("the queue pair moved before its retries ran out")
 	}
