@@ -1,5 +1,5 @@
 // Command bench measures nicd beside BIRD and MPTCP, and against its targets. It needs root.
-// docs/performance.md gives the method. It exits with 1 if a target is missed.
+// docs/performance.md gives the method. It exits with 1 if a target is missed or a figure fails.
 package main
 
 import (
@@ -11,10 +11,9 @@ import (
 	"os/signal"
 	"regexp"
 	"slices"
+	"sync"
 	"syscall"
 	"time"
-
-	"golang.org/x/sync/errgroup"
 
 	"github.com/nicd/nicd/internal/lab"
 	"github.com/nicd/nicd/test/vm/guest"
@@ -91,12 +90,12 @@ func (b *bench) run(ctx context.Context, only, chart string) error {
 		err = writeChart(chart, results)
 	}
 	if err == nil && !met {
-		return errors.New("a target was missed")
+		return errors.New("a target was missed, or a figure failed")
 	}
 	return err
 }
 
-// measureAll prints each result as it comes.
+// measureAll prints each result as it comes. A figure that fails counts as missed, and does not end the long run.
 func (b *bench) measureAll(ctx context.Context, figures []figure) (all []result, met bool, _ error) {
 	printHeading()
 	b.progress.began = time.Now()
@@ -108,17 +107,20 @@ func (b *bench) measureAll(ctx context.Context, figures []figure) (all []result,
 			count++
 		}
 		results := make([][]result, count)
-		tasks, ctx := errgroup.WithContext(ctx)
+		failures := make([]error, count)
+		var tasks sync.WaitGroup
 		for i, f := range figures[:count] {
-			tasks.Go(func() (err error) {
-				results[i], err = b.measure(ctx, f)
-				return err
-			})
+			tasks.Go(func() { results[i], failures[i] = b.measure(ctx, f) })
 		}
-		if err := tasks.Wait(); err != nil {
+		tasks.Wait()
+		if err := ctx.Err(); err != nil {
 			return nil, false, err
 		}
 		b.progress.clear()
+		if err := errors.Join(failures...); err != nil {
+			fmt.Println("FAILED:", err)
+			met = false
+		}
 		for _, r := range slices.Concat(results...) {
 			all = append(all, r)
 			if !r.print() {
