@@ -22,8 +22,7 @@ func TestStockRDMACases(t *testing.T) {
 	}
 	if *long {
 		cases = append(cases, []stockCase{
-			{"Open MPI by libfabric", protectMPIByLibfabric},
-			{"Open MPI by UCX", protectMPIByUCX},
+			{"Open MPI", protectMPI},
 			{"retries run out", moveWhenRetriesRunOut},
 			{"connecting during a fault", connectDuringFault},
 			{"a second fault", outliveSecondFault},

@@ -2,11 +2,7 @@
 
 package vm
 
-import (
-	"strings"
-
-	"github.com/nicd/nicd/test/vm/guest"
-)
+import "strings"
 
 // shareMPI packs the host's Open MPI, with the libraries that it loads, and builds the all-reduce that checks its sums.
 const shareMPI = `../install openmpi-bin libopenmpi-dev
@@ -25,46 +21,17 @@ const mpirun = "orterun --allow-run-as-root --host a,b --bind-to none --leave-se
 	"--mca plm_rsh_agent 'sh /usr/local/bin/agent' --mca plm_rsh_no_tree_spawn 1 --mca oob_tcp_if_include port2 " +
 	"--mca mpi_yield_when_idle 1 "
 
-// Debian's openib is not among these transports, because it is built without rdma_cm and so cannot connect on RoCE.
-const (
-	// libfabric sizes its CQ for 1,024 peers by default, which is more than Soft-RoCE allows.
-	byLibfabric = "--mca pml cm --mca mtl ofi --mca btl self --mca mtl_ofi_provider_include 'verbs;ofi_rxm' " +
-		"-x FI_VERBS_IFACE=port0 -x FI_UNIVERSE_SIZE=2 "
-	byUCX = "--mca pml ucx --mca btl self --mca pml_ucx_tls any --mca pml_ucx_devices any " +
-		"-x UCX_TLS=rc_v,self -x UCX_NET_DEVICES=rxe0:1 -x UCX_IB_GID_INDEX=" + guest.GIDIndex + " "
-)
+// byLibfabric selects the only transport of Debian's Open MPI that runs on Soft-RoCE. libfabric sizes its CQ for 1,024
+// peers by default, which is more than Soft-RoCE allows.
+const byLibfabric = "--mca pml cm --mca mtl ofi --mca btl self --mca mtl_ofi_provider_include 'verbs;ofi_rxm' " +
+	"-x FI_VERBS_IFACE=port0 -x FI_UNIVERSE_SIZE=2 "
 
-func protectMPIByLibfabric(p *pair) {
+func protectMPI(p *pair) {
 	p.startMPI(byLibfabric + protect)
 	p.disturb()
 	p.finishMPI()
 
 	p.startMPI(byLibfabric)
-	p.wantStall()
-}
-
-// UCX connects through a UD queue pair, which cannot move. So a drain must be forced.
-func protectMPIByUCX(p *pair) {
-	p.startMPI(byUCX + protect)
-	drain := map[bool]string{true: "drain --force", false: "undrain"}
-	for _, set := range []func(on bool){
-		func(on bool) { p.must(p.A.SetCable(p.ctx, 0, !on)) },
-		func(on bool) { p.must(p.B.SetSilent(p.ctx, 0, on)) },
-		func(on bool) { p.on(p.A, "nicd %s b/port0", drain[on]) },
-	} {
-		p.awaitCarrier(0)
-		p.must(p.AwaitHome(p.ctx))
-		for _, g := range []*guest.Guest{p.A, p.B} {
-			p.await(g, "nicd status | grep -E '^rxe0/1 .* - +[1-9]' && echo counted", "counted")
-		}
-		set(true)
-		p.awaitCarrier(1)
-		set(false)
-	}
-	p.awaitCarrier(0)
-	p.finishMPI()
-
-	p.startMPI(byUCX)
 	p.wantStall()
 }
 
