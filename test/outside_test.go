@@ -223,6 +223,8 @@ func TestTheKernelTakesOverForALostCarrierWithNoDaemon(t *testing.T) {
 	n := newLoneNode(t, flat4)
 	filters := func() string { return n.shell(n.a, "bridge fdb show | grep -v 33:33:ff | sort") }
 	before := filters()
+	// Before Linux 6.6, leaving would remove a clsact qdisc that nicd had added, and the kernel drops packets then.
+	n.shell(n.a, "tc qdisc add dev eth0 clsact; tc qdisc add dev eth1 clsact")
 	n.protect()
 	streams := n.startTraffic(n.home, n.gateway)
 	n.a.Kill()

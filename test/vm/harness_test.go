@@ -41,6 +41,8 @@ type pair struct {
 	*guest.Pair
 	t   *testing.T
 	ctx context.Context
+	// usesSRQ is set while the RDMA jobs have a shared receive queue.
+	usesSRQ bool
 }
 
 func newPair(t *testing.T) *pair {
@@ -62,7 +64,7 @@ func newPair(t *testing.T) *pair {
 			return errors.Join(g.SetCable(ctx, 0, true), g.SetSilent(ctx, 0, false))
 		})
 	})
-	return &pair{guests, t, ctx}
+	return &pair{Pair: guests, t: t, ctx: ctx}
 }
 
 // newProtectedPair has nicd on the first two rails, with further settings.

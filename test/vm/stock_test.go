@@ -111,6 +111,7 @@ func newStockPair(t *testing.T) *pair {
 
 func (p *pair) startStock(prefix string, program stockProgram) {
 	p.t.Helper()
+	p.usesSRQ = strings.Contains(program.server, "srq")
 	p.must(p.StartPair(p.ctx, prefix+program.server, prefix+fmt.Sprintf(program.client, p.B.Address(0))))
 }
 
@@ -139,6 +140,10 @@ func (p *pair) awaitCarrier(devices ...int) int {
 			if now[device] != before[device] {
 				busy = append(busy, device)
 			}
+		}
+		// With an SRQ, the first device also sends itself each message that a backup has received.
+		if p.usesSRQ && len(busy) > 1 && busy[0] == 0 {
+			busy = busy[1:]
 		}
 		switch {
 		case hasEnded:
