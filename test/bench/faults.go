@@ -150,7 +150,7 @@ func (b *bench) faultFigures() (figures []figure) {
 			figure{name: "UDP outage, IPv4, " + f.name, unit: " ms", target: f.udpTarget, spec: v4, trial: udp},
 			figure{name: "UDP outage, IPv6, " + f.name, unit: " ms", target: f.udpTarget, spec: v6, trial: udp},
 			figure{
-				name: "TCP stall, IPv4, " + f.name, unit: " ms", target: 50, rare: 1.0 / 200, runs: b.faults,
+				name: "TCP stall, IPv4, " + f.name, unit: " ms", target: 50, always: true, runs: b.faults,
 				spec: v4, trial: tcp,
 			},
 			figure{name: "TCP stall, IPv6, " + f.name, unit: " ms", target: 35, spec: v6, trial: tcp},

@@ -26,8 +26,6 @@ type figure struct {
 	// target bounds the median or, if it is zero or always is set, every trial. With floor it is a lower bound.
 	target        float64
 	always, floor bool
-	// rare is the share of trials that may be over the target, whatever the median.
-	rare float64
 	// interval asks for the confidence interval of the mean.
 	interval bool
 

@@ -38,8 +38,8 @@ var verdicts = map[bool]string{false: "MISSED"}
 func (r result) print() bool {
 	beyond := len(slices.DeleteFunc(slices.Clone(r.ours), func(value float64) bool { return !r.breaks(value) }))
 	met := !r.breaks(r.ours.median())
-	if r.target == 0 || r.always || r.rare > 0 {
-		met = float64(beyond) <= r.rare*float64(len(r.ours))
+	if r.target == 0 || r.always {
+		met = beyond == 0
 	}
 	remark := verdicts[met]
 	if r.interval && len(r.ours) > 1 {
