@@ -18,12 +18,16 @@ func TestAPortFailureIsOneEntry(t *testing.T) {
 	t.Parallel()
 	c := newProtectedCluster(t, lab.Spec{Nodes: 4, Settings: quickFailback})
 	c.awaitLog(c.a, "no link is unprotected")
+	// A slow peer's hello may be logged later than that, but with the time at which it came.
+	time.Sleep(time.Millisecond)
+	cutAt := time.Now().Format("2006-01-02 15:04:05.000")
 	c.must(c.a.Ports[0].Cut())
 	c.awaitLog(c.a, "has no carrier")
 	c.awaitLog(c.b, "a/eth0 has no carrier (told by the peer): moved 1 link to eth1")
 	c.must(c.a.Stop())
 
-	_, since, _ := strings.Cut(c.a.Log(), "no link is unprotected\n")
+	entries := slices.Collect(strings.Lines(c.a.Log()))
+	since := strings.Join(slices.DeleteFunc(entries, func(entry string) bool { return entry < cutAt }), "")
 	want := regexp.MustCompile(`^\S+ \S+ warning eth0 has no carrier \(seen by netlink\): ` +
 		`moved 3 links to eth1 in [\d.]+ ms; 6 links now unprotected\n.* stopped.*\n$`)
 	if !want.MatchString(since) {

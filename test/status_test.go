@@ -49,7 +49,8 @@ func TestMetrics(t *testing.T) {
 	rules, err := os.ReadFile("../deploy/prometheus/alerts.yml")
 	c.must(err)
 	for _, used := range regexp.MustCompile(`nicd_\w+|state="[^"]+"`).FindAllString(string(rules), -1) {
-		if !strings.Contains(metrics, used) {
+		// TestATakeoverCarriesAHostAndItsPodThroughEachFault checks the series that needs takeovers.
+		if !strings.Contains(metrics, used) && used != "nicd_outside_protected" {
 			t.Errorf("an alert uses %s, which no series has", used)
 		}
 	}
