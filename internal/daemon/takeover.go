@@ -28,18 +28,18 @@ type takeoverIO struct {
 	// refusals has the last error of each device that has refused a frame, so that each error is logged once.
 	refusals map[int]error
 
-	// withoutCarrier are the devices whose macvlans need their carrier restored. Any goroutine may read it.
-	withoutCarrier atomic.Pointer[[]outside.Device]
-	carrierLost    wake.Signal
+	// withoutCarrier are the devices whose macvlans need a bypass. It is nil until the monitor has had the devices, so
+	// that an earlier daemon's bypasses stay until then. Any goroutine may read it.
+	withoutCarrier  atomic.Pointer[[]outside.Device]
+	carriersChanged wake.Signal
+	hasDevices      bool
 }
 
 func newTakeoverIO(plane *dataPlane, events *announcer) *takeoverIO {
-	t := &takeoverIO{
+	return &takeoverIO{
 		plane: plane, events: events, sockets: map[outside.ID]int{}, refusals: map[int]error{},
-		carrierLost: wake.New(),
+		carriersChanged: wake.New(),
 	}
-	t.withoutCarrier.Store(new([]outside.Device))
-	return t
 }
 
 // setDevices gives the host's devices to the programs, and then to the monitor.
@@ -52,6 +52,7 @@ func (t *takeoverIO) setDevices(monitor *outside.Monitor, devices []outside.Devi
 	t.plane.datapath.SetNICs(devices)
 	t.plane.datapath.SetWatched(slices.Compact(hosts))
 	t.devices = devices
+	t.hasDevices = true
 	monitor.SetDevices(time.Now(), devices)
 }
 
@@ -68,9 +69,12 @@ func (t *takeoverIO) carryOut(work outside.Work) {
 			t.events.warnf("cannot probe the watched hosts by device %d: %v", frame.Index, err)
 		}
 	}
+	if !t.hasDevices {
+		return
+	}
 	before := t.withoutCarrier.Swap(&work.WithoutCarrier)
-	if !slices.EqualFunc(work.WithoutCarrier, *before, isSameDevice) {
-		t.carrierLost.Send()
+	if before == nil || !slices.EqualFunc(work.WithoutCarrier, *before, isSameDevice) {
+		t.carriersChanged.Send()
 	}
 }
 
@@ -105,34 +109,28 @@ func (t *takeoverIO) close() {
 	}
 }
 
-// restoreCarriers keeps the macvlans of a device that has lost its carrier in use, until ctx ends. The kernel may take
-// their carrier up to a second after the device's, so they are checked often at first.
-func (t *takeoverIO) restoreCarriers(ctx context.Context) error {
-	const quickly, quickFor, slowly = 50 * time.Millisecond, 1500 * time.Millisecond, time.Second
-	var lostAt time.Time
+// bypassMacvlans keeps the macvlans of a device that has lost its carrier in use, until ctx ends. While there is such a
+// device, it checks them every second, since pods come and go.
+func (t *takeoverIO) bypassMacvlans(ctx context.Context) error {
 	var next <-chan time.Time
 	hasWarned := false
 	for {
 		select {
 		case <-ctx.Done():
 			return nil
-		case <-t.carrierLost:
-			lostAt = time.Now()
+		case <-t.carriersChanged:
 			hasWarned = false
 		case <-next:
 		}
-		next = nil
 		parents := *t.withoutCarrier.Load()
-		if len(parents) == 0 {
-			continue
-		}
-		if err := kernel.RestoreCarriers(parents); err != nil && !hasWarned {
+		err := kernel.BypassMacvlans(parents)
+		if err != nil && !hasWarned {
 			hasWarned = true
-			t.events.warnf("cannot restore the carrier of a macvlan: %v", err)
+			t.events.warnf("cannot add or remove the bypass of a macvlan: %v", err)
 		}
-		next = time.After(slowly)
-		if time.Since(lostAt) < quickFor {
-			next = time.After(quickly)
+		next = nil
+		if len(parents) > 0 {
+			next = time.After(time.Second)
 		}
 	}
 }

@@ -35,7 +35,7 @@ func Cleanup(dirs Dirs, force bool) (unrecorded []string, err error) {
 		known = undo.Programs
 	}
 	ports, err := detachAll(devices, known)
-	err = errors.Join(err, bpf.DropRecord(), routes.RemoveAll())
+	err = errors.Join(err, bpf.DropRecord(), routes.RemoveAll(), BypassMacvlans(nil))
 	if undoErr != nil {
 		return nil, errors.Join(err, undoErr)
 	}

@@ -1,66 +1,232 @@
 package kernel
 
 import (
+	"crypto/sha256"
 	"errors"
-	"os"
-	"path/filepath"
-	"runtime"
+	"fmt"
+	"math"
+	"regexp"
 	"slices"
-	"syscall"
 
-	"github.com/vishvananda/netlink/nl"
-	"github.com/vishvananda/netns"
-	"golang.org/x/sync/errgroup"
+	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/btf"
+	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
-	"github.com/nicd/nicd/internal/kernel/host"
+	"github.com/nicd/nicd/bpf/bypass"
 	"github.com/nicd/nicd/internal/kernel/rtnl"
 	"github.com/nicd/nicd/internal/outside"
 )
 
 // A macvlan loses its carrier with its parent, and then drops its frames before any program on the parent sees them.
-// Setting its protodown flag to off gives it a carrier again, until its parent's state next changes.
+// A bypass takes them to the parent's egress by another way: a tc filter on the macvlan, and a veth pair out of the
+// macvlan's namespace. The names and handles below identify its parts, so it needs no record.
+const (
+	hostEndPrefix = "nicdh"
+	podEndPrefix  = "nicdp"
+	// The filter's handle says whether the macvlan had a clsact qdisc already.
+	handleOnOthersQdisc = 0x6e696370
+	handleOnOwnQdisc    = 0x6e696371
+	// The filter has the last priority, so that the macvlan's own filters still apply.
+	bypassPriority = math.MaxUint16
+)
 
-// RestoreCarriers gives a carrier to the macvlans of some devices, in each network namespace that the daemon may enter.
-func RestoreCarriers(parents []outside.Device) error {
-	var children []outside.MAC
-	for _, parent := range parents {
-		children = append(children, parent.Children...)
-	}
-	restore := func() error { return restoreCarriersHere(children) }
-	err := restore()
-	if !host.MayEnterNamespaces() {
+var hostEndName = regexp.MustCompile("^" + hostEndPrefix + "[0-9a-f]{10}$")
+
+// BypassMacvlans gives a bypass to each macvlan of some parents, and removes every other bypass. It covers the network
+// namespaces that the daemon may enter.
+func BypassMacvlans(parents []outside.Device) error {
+	devices, err := rtnl.Devices()
+	if err != nil {
 		return err
 	}
-	for _, path := range namespaces() {
-		// A namespace may have ended since it was listed.
-		if visitErr := visit(path, restore); !errors.Is(visitErr, os.ErrNotExist) {
-			err = errors.Join(err, visitErr)
-		}
-	}
-	return err
-}
-
-func restoreCarriersHere(macs []outside.MAC) error {
-	devices, err := rtnl.Devices()
+	b := bypasses{parents: parents, unclaimed: map[string]int{}, kernelTypes: btf.NewCache()}
 	for _, device := range devices {
-		isMacvlan := device.Kind == "macvlan" || device.Kind == "macvtap"
-		lacksCarrier := device.Flags&(unix.IFF_UP|unix.IFF_LOWER_UP) == unix.IFF_UP
-		if isMacvlan && lacksCarrier && !device.IsProtoDown && slices.Contains(macs, device.MAC) {
-			err = errors.Join(err, clearProtoDown(device.Index))
+		if device.Kind == "veth" && hostEndName.MatchString(device.Name) {
+			b.unclaimed[device.Name] = device.Index
+		}
+	}
+	if len(parents) == 0 && len(b.unclaimed) == 0 {
+		return nil
+	}
+	err = eachNamespace(b.reconcile)
+	for _, ifindex := range b.unclaimed {
+		err = errors.Join(err, removeVeth(ifindex))
+	}
+	return err
+}
+
+// bypasses is the state of one call of BypassMacvlans.
+type bypasses struct {
+	parents []outside.Device
+	// unclaimed has the ifindex of each host end whose macvlan has yet to be found, by its name.
+	unclaimed   map[string]int
+	kernelTypes *btf.Cache
+}
+
+type macvlan struct {
+	rtnl.Device
+	in namespace
+	// filter is the handle of its bypass's filter, or zero.
+	filter uint32
+}
+
+func (b *bypasses) reconcile(in namespace) error {
+	macvlans, err := macvlansIn(in)
+	for _, m := range macvlans {
+		if updateErr := b.update(m); updateErr != nil && !errors.Is(updateErr, unix.ENODEV) {
+			err = errors.Join(err, fmt.Errorf("%s: %w", m.Name, updateErr))
 		}
 	}
 	return err
 }
 
-func clearProtoDown(ifindex int) error {
-	header := nl.NewIfInfomsg(unix.AF_UNSPEC)
-	header.Index = int32(ifindex)
-	request := nl.NewNetlinkRequest(unix.RTM_SETLINK, unix.NLM_F_ACK)
-	request.AddData(header)
-	request.AddData(nl.NewRtAttr(unix.IFLA_PROTO_DOWN, []byte{0}))
-	_, err := request.Execute(unix.NETLINK_ROUTE, 0)
-	return err
+func macvlansIn(in namespace) (found []macvlan, err error) {
+	isOwn := func(f rtnl.Filter) bool { return f.Handle == handleOnOthersQdisc || f.Handle == handleOnOwnQdisc }
+	err = in.do(func() error {
+		devices, err := rtnl.Devices()
+		for _, device := range devices {
+			if device.Kind != "macvlan" && device.Kind != "macvtap" {
+				continue
+			}
+			filters, err := rtnl.Filters(device.Index, netlink.HANDLE_MIN_EGRESS)
+			if err != nil {
+				return err
+			}
+			m := macvlan{Device: device, in: in}
+			if at := slices.IndexFunc(filters, isOwn); at >= 0 {
+				m.filter = filters[at].Handle
+			}
+			found = append(found, m)
+		}
+		return err
+	})
+	return found, err
+}
+
+// update leaves a whole bypass as it is, so that a restart of the daemon loses no frame.
+func (b *bypasses) update(m macvlan) error {
+	at := slices.IndexFunc(b.parents, m.isChildOf)
+	if at < 0 || m.IsProtoDown {
+		return b.removeUnlessForeign(m)
+	}
+	parent := b.parents[at].Index
+	suffix := m.vethSuffix()
+	hostEnd, hasVeth := b.unclaimed[hostEndPrefix+suffix]
+	delete(b.unclaimed, hostEndPrefix+suffix)
+	if hasVeth && m.filter != 0 {
+		return nil
+	}
+	err := m.removeFilter()
+	if hasVeth {
+		err = errors.Join(err, removeVeth(hostEnd))
+	}
+	if err != nil {
+		return err
+	}
+	return b.add(m, parent)
+}
+
+// removeUnlessForeign removes a macvlan's filter if its veth is in this namespace. Another daemon may own any other.
+func (b *bypasses) removeUnlessForeign(m macvlan) error {
+	if _, isOwn := b.unclaimed[hostEndPrefix+m.vethSuffix()]; !isOwn {
+		return nil
+	}
+	return m.removeFilter()
+}
+
+func (m macvlan) isChildOf(parent outside.Device) bool {
+	return m.ParentIndex() == parent.Index && slices.Contains(parent.Children, m.MAC)
+}
+
+func (m macvlan) vethSuffix() string {
+	sum := sha256.Sum256(fmt.Append(nil, m.ParentIndex(), m.MAC))
+	return fmt.Sprintf("%x", sum[:5])
+}
+
+// add attaches the macvlan's filter last, because that filter marks a bypass as whole.
+func (b *bypasses) add(m macvlan, parent int) error {
+	veth := &netlink.Veth{LinkAttrs: netlink.NewLinkAttrs(), PeerName: podEndPrefix + m.vethSuffix()}
+	veth.Name = hostEndPrefix + m.vethSuffix()
+	veth.MTU = m.MTU
+	if m.in.IsOpen() {
+		veth.PeerNamespace = netlink.NsFd(m.in.NsHandle)
+	}
+	if err := netlink.LinkAdd(veth); err != nil {
+		return fmt.Errorf("add a veth pair: %w", err)
+	}
+	var podEnd netlink.Link
+	err := m.in.do(func() (err error) {
+		if podEnd, err = netlink.LinkByName(veth.PeerName); err != nil {
+			return err
+		}
+		return setUpSilently(podEnd)
+	})
+	if err != nil {
+		return err
+	}
+	programs, err := bypass.Load(podEnd.Attrs().Index, parent, b.kernelTypes)
+	if err != nil {
+		return err
+	}
+	defer programs.Close()
+	if err := attachBypass(veth.Index, veth.Name, netlink.HANDLE_MIN_INGRESS, programs.ToParent); err != nil {
+		return err
+	}
+	if err := setUpSilently(veth); err != nil {
+		return err
+	}
+	return m.in.do(func() error { return attachBypass(m.Index, m.Name, netlink.HANDLE_MIN_EGRESS, programs.ToVeth) })
+}
+
+// setUpSilently sets a device up with no ARP and no IPv6 address, so that its stack sends nothing by it.
+func setUpSilently(device netlink.Link) error {
+	const addressModeNone = 1
+	_ = netlink.LinkSetIP6AddrGenMode(device, addressModeNone) // it fails on a host without IPv6
+	return errors.Join(netlink.LinkSetARPOff(device), netlink.LinkSetUp(device))
+}
+
+func attachBypass(ifindex int, name string, hook uint32, program *ebpf.Program) error {
+	hasQdisc, err := hasClsact(ifindex, name)
+	handle := uint32(handleOnOthersQdisc)
+	if err == nil && !hasQdisc {
+		handle = handleOnOwnQdisc
+		err = netlink.QdiscAdd(clsact(ifindex))
+	}
+	if err != nil {
+		return err
+	}
+	attributes := bypassFilter(ifindex, hook, handle)
+	return netlink.FilterAdd(
+		&netlink.BpfFilter{FilterAttrs: attributes, Fd: program.FD(), Name: "nicd_bypass", DirectAction: true})
+}
+
+func bypassFilter(ifindex int, hook, handle uint32) netlink.FilterAttrs {
+	return netlink.FilterAttrs{
+		LinkIndex: ifindex, Parent: hook, Handle: handle, Protocol: unix.ETH_P_ALL, Priority: bypassPriority,
+	}
+}
+
+func (m macvlan) removeFilter() error {
+	if m.filter == 0 {
+		return nil
+	}
+	attributes := bypassFilter(m.Index, netlink.HANDLE_MIN_EGRESS, m.filter)
+	return m.in.do(func() error {
+		err := netlink.FilterDel(&netlink.GenericFilter{FilterAttrs: attributes, FilterType: "bpf"})
+		if err != nil || m.filter == handleOnOthersQdisc {
+			return err
+		}
+		return removeUnusedClsact(m.Device)
+	})
+}
+
+// removeVeth allows for a pair that has gone with its pod.
+func removeVeth(ifindex int) error {
+	if err := netlink.LinkDel(rtnl.Link(ifindex)); !errors.Is(err, unix.ENODEV) {
+		return err
+	}
+	return nil
 }
 
 // hasChildrenElsewhere reports whether a device has a child that is not in this namespace.
@@ -71,47 +237,4 @@ func hasChildrenElsewhere(parent outside.Device) bool {
 		children = slices.DeleteFunc(children, func(mac outside.MAC) bool { return mac == device.MAC })
 	}
 	return len(children) > 0
-}
-
-// namespaces returns a path for each network namespace that has a name or a process.
-func namespaces() (paths []string) {
-	seen := map[uint64]bool{}
-	for _, pattern := range []string{"/run/netns/*", "/run/docker/netns/*", "/proc/[0-9]*/ns/net"} {
-		matches, _ := filepath.Glob(pattern) // the patterns are valid
-		for _, path := range matches {
-			var file syscall.Stat_t
-			if syscall.Stat(path, &file) == nil && !seen[file.Ino] {
-				seen[file.Ino] = true
-				paths = append(paths, path)
-			}
-		}
-	}
-	return paths
-}
-
-// visit calls work in a network namespace. A thread that cannot return from there stays locked, and ends.
-func visit(path string, work func() error) error {
-	namespace, err := netns.GetFromPath(path)
-	if err != nil {
-		return err
-	}
-	defer namespace.Close()
-	var visitor errgroup.Group
-	visitor.Go(func() error {
-		runtime.LockOSThread()
-		origin, err := netns.Get()
-		if err != nil {
-			return err
-		}
-		defer origin.Close()
-		if err = netns.Set(namespace); err == nil {
-			err = work()
-		}
-		if err := netns.Set(origin); err != nil {
-			return err
-		}
-		runtime.UnlockOSThread()
-		return err
-	})
-	return visitor.Wait()
 }

@@ -157,7 +157,8 @@ func (t *takeovers) hostsOf(device outside.Device, all []outside.Device) (hosts 
 	}
 	slices.SortFunc(hosts, netip.Addr.Compare)
 	hosts = slices.DeleteFunc(slices.Compact(hosts), func(host netip.Addr) bool {
-		return !slices.ContainsFunc(device.Addresses, func(own netip.Prefix) bool { return own.Addr().Is4() == host.Is4() })
+		hasItsVersion := func(own netip.Prefix) bool { return own.Addr().Is4() == host.Is4() }
+		return !slices.ContainsFunc(device.Addresses, hasItsVersion)
 	})
 	return hosts[:min(len(hosts), max(outside.MaxWatched/len(all), 1))]
 }
@@ -186,7 +187,9 @@ func (d *devices) addChildren(device *outside.Device, filter []outside.MAC, all 
 			device.Children = append(device.Children, mac)
 		}
 	}
-	device.ChildrenAreOutOfReach = len(device.Children) > 0 && !host.MayEnterNamespaces() && hasChildrenElsewhere(*device)
+	if len(device.Children) > 0 && !host.MayEnterNamespaces() {
+		device.ChildrenAreOutOfReach = hasChildrenElsewhere(*device)
+	}
 }
 
 // wantedMACs lists what a device must accept to take any other over.

@@ -46,7 +46,7 @@ type Device struct {
 	// Ban says why the device's frames must not leave by another cable, and NoBackup why its cable must not carry
 	// another device's. Both follow the device's name, and are empty if nothing is in the way.
 	Ban, NoBackup string
-	// ChildrenAreOutOfReach says that the daemon could not restore the children's carrier.
+	// ChildrenAreOutOfReach says that the daemon could not give each child a bypass.
 	ChildrenAreOutOfReach bool
 }
 

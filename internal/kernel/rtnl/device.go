@@ -101,6 +101,9 @@ func parentOf(kind string, attributes map[uint16][]byte) int {
 	return parent
 }
 
+// ParentIndex returns the ifindex that the device's parent has in its own namespace, or zero.
+func (d Device) ParentIndex() int { return int(uint32(max(d.Parent, -d.Parent))) }
+
 // HasName reports whether "ip" would take a name for the device: its own, an alternative one, either with an alias's
 // suffix such as ":1", or "if" and its index.
 func (d Device) HasName(name string) bool {
