@@ -202,13 +202,13 @@ func (c *cluster) rdma(port *lab.Port) *api.RDMA {
 	return &api.RDMA{}
 }
 
-// awaitProtected waits until both nodes have all their queue pairs on a rail, and protected.
-func (c *cluster) awaitProtected(running []*process, rail int) {
+// awaitProtected waits until both nodes have all their queue pairs at home, and protected.
+func (c *cluster) awaitProtected(running []*process) {
 	c.t.Helper()
 	for _, node := range c.Nodes {
-		c.await(fmt.Sprint("protection on rail ", rail), running, func() bool {
-			r := c.rdma(node.Ports[rail])
-			return r.Protected > 0 && r.Unprotected == nil && c.rdma(node.Ports[1-rail]).Protected == 0
+		c.await("protection at home", running, func() bool {
+			r := c.rdma(node.Ports[0])
+			return r.Protected > 0 && r.Unprotected == nil && c.rdma(node.Ports[1]).Protected == 0
 		})
 	}
 }
@@ -233,7 +233,7 @@ func (c *cluster) disturb(running ...*process) {
 		c.t.Helper()
 		c.awaitTraffic(running, 0)
 		c.must(c.AwaitHome(c.ctx))
-		c.awaitProtected(running, 0)
+		c.awaitProtected(running)
 	}
 	awaitHome()
 	c.setCable(c.a.Ports[0], false)

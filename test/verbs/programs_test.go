@@ -109,7 +109,7 @@ func TestOncePairedItMovesWithNoDaemon(t *testing.T) {
 	c := newCluster(t)
 	server, client := c.startPair("ib_write_bw -q 2"+perftest, true, true)
 	running := []*process{server, client}
-	c.awaitProtected(running, 0)
+	c.awaitProtected(running)
 	c.a.Kill()
 	c.b.Kill()
 	c.setCable(c.a.Ports[0], false)
@@ -122,7 +122,7 @@ func TestADrainRollsBackIfTheProgramDoesNotMove(t *testing.T) {
 	c := newCluster(t)
 	server, client := c.startPair(pingpong, true, true)
 	running := []*process{server, client}
-	c.awaitProtected(running, 0)
+	c.awaitProtected(running)
 	c.must(server.Process.Signal(syscall.SIGSTOP))
 	c.wantEnd(c.nicd(c.a, "drain", "--timeout", "2s", "a/eth0"), false, "did not move in time")
 	c.must(server.Process.Signal(syscall.SIGCONT), c.AwaitHome(c.ctx))
@@ -147,7 +147,7 @@ func TestADaemonLetsMovesEndBeforeItGoes(t *testing.T) {
 			const command = "ib_write_bw -q 16 -d model0 -x 0 -F -s 4096 -t 4 --run_infinitely"
 			server, client := c.startPair(command, true, true)
 			running := []*process{server, client}
-			c.awaitProtected(running, 0)
+			c.awaitProtected(running)
 			c.wantEnd(c.nicd(c.a, "drain", "a/eth0"), true, "moved 1 link")
 			goAway(c)
 			c.awaitTraffic(running, 0)

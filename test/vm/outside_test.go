@@ -15,7 +15,7 @@ const oneSegment = `[ $me = 1 ] || {
 	ip link set port0 master switch; ip link set port1 master switch
 }`
 
-// serveNFS exports a directory of b to a. It fills the kernel's tables by hand, in place of exportfs and mountd.
+// serveNFS exports a directory of b to a. It fills the kernel's tables itself, since the guests have no mountd.
 const serveNFS = `modprobe nfsd; mountpoint -q /proc/fs/nfsd || mount -t nfsd nfsd /proc/fs/nfsd
 mkdir -p /srv/export; mount -t tmpfs export /srv/export
 echo '-3 +4' >/proc/fs/nfsd/versions
@@ -99,20 +99,24 @@ func TestTakeoversOfOtherDevices(t *testing.T) {
 	testTakeoversOfStackedDevices(t)
 }
 
+const portsOnVLANs = `if [ $me = 1 ]; then parents="port0 port1"; else parents=switch; fi
+for parent in $parents; do ip link add link $parent name $parent.50 up type vlan id 50; done`
+
+const portsInBonds = `[ $me = 2 ] || for n in 0 1; do
+	ip link add bond1$n type bond mode active-backup miimon 10; ip link set port$n down
+	ip link set port$n master bond1$n; ip link set bond1$n up
+done`
+
 func testTakeoversOfStackedDevices(t *testing.T) {
 	for name, setup := range map[string]struct{ script, home, backup, far string }{
-		"VLANs": {`if [ $me = 1 ]; then parents="port0 port1"; else parents=switch; fi
-			for parent in $parents; do ip link add link $parent name $parent.50 up type vlan id 50; done`,
-			"port0.50", "port1.50", "switch.50"},
-		"bonds": {`[ $me = 2 ] || for n in 0 1; do
-				ip link add bond1$n type bond mode active-backup miimon 10; ip link set port$n down
-				ip link set port$n master bond1$n; ip link set bond1$n up
-			done`, "bond10", "bond11", "switch"},
+		"VLANs": {portsOnVLANs, "port0.50", "port1.50", "switch.50"},
+		"bonds": {portsInBonds, "bond10", "bond11", "switch"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			p := newPair(t)
 			p.removeNicd()
-			p.setUp("[ $me = 2 ] || systemctl stop systemd-networkd.socket systemd-networkd\n"+oneSegment+"\n"+setup.script,
+			const stopNetworkd = "[ $me = 2 ] || systemctl stop systemd-networkd.socket systemd-networkd\n"
+			p.setUp(stopNetworkd+oneSegment+"\n"+setup.script,
 				leaveSegment+"\nfor device in port0.50 port1.50 bond10 bond11; do ip link delete $device; done\n"+
 					"systemctl restart systemd-networkd systemd-networkd-wait-online")
 			p.joinSegment(setup.home, setup.backup, setup.far)

@@ -51,16 +51,14 @@ func (p *pair) wantLeftAlone(reason string) {
 	p.awaitCarrier(0)
 }
 
-// wantSuccess waits until both jobs have ended well, and returns the output of a's.
-func (p *pair) wantSuccess() (output string) {
+// wantSuccess waits until both jobs have ended well.
+func (p *pair) wantSuccess() {
 	p.t.Helper()
 	for _, g := range []*guest.Guest{p.B, p.A} {
-		var err error
-		output, err = g.AwaitJob(p.ctx, "exit 0")
+		output, err := g.AwaitJob(p.ctx, "exit 0")
 		p.must(err)
 		p.want(output, "exit 0")
 	}
-	return output
 }
 
 func leaveAtomicsAlone(p *pair) {

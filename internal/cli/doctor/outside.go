@@ -45,7 +45,8 @@ func (c *Checker) checkOutside() {
 			level = api.LevelNote
 		}
 		if fix := outsideFixes[port.Code]; fix != "" {
-			c.found(level, "outside", fix, "%s is not protected toward hosts without nicd: %s", port.Device, port.Reason)
+			const format = "%s is not protected toward hosts without nicd: %s"
+			c.found(level, "outside", fix, format, port.Device, port.Reason)
 		} else if port.Silent {
 			c.found(api.LevelProblem, "outside", "look at its cable and its switch port", "%s", port.Reason)
 		}

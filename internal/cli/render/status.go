@@ -61,7 +61,8 @@ func outside(status api.Status, now time.Time) string {
 			state = "protected"
 		}
 		watch := cmp.Or(strings.Trim(fmt.Sprint(p.Watch), "[]"), "-")
-		rows = append(rows, []string{p.Device, p.Via, cmp.Or(p.Standby, "-"), watch, state, age(now, p.Since), p.Reason})
+		standby := cmp.Or(p.Standby, "-")
+		rows = append(rows, []string{p.Device, p.Via, standby, watch, state, age(now, p.Since), p.Reason})
 	}
 	return table(rows)
 }
