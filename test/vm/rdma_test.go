@@ -104,9 +104,9 @@ func TestAnRDMAStreamTakesPartInSwitches(t *testing.T) {
 	p.must(p.StartStream(p.ctx, endlessRetries))
 	p.want(p.on(p.A, "nicd status | grep -E '^group:default +0 '"), "yes")
 	// A message that is slow on the old lane is sent again by the new lane. It arrives twice, unless b first hears that
-	// the old lane is closed.
+	// the old lane is closed. The delay outlasts the start of the drain, since no message is slow just after it ends.
 	p.on(p.B, `nft 'table inet guard { chain input { type filter hook input priority 0; tcp sport 7480 drop; }; }'`)
-	p.on(p.A, `tc qdisc add dev port0 root handle 1: prio; tc qdisc add dev port0 parent 1:3 netem delay 1s
+	p.on(p.A, `tc qdisc add dev port0 root handle 1: prio; tc qdisc add dev port0 parent 1:3 netem delay 6s
 		tc filter add dev port0 parent 1: u32 match ip dport 4791 0xffff flowid 1:3`)
 	p.await(p.A, "tc -s qdisc show dev port0 parent 1:3 | grep -E 'backlog [0-9]+K?b [1-9][0-9]+p'", "backlog")
 	p.want(p.on(p.B, "nicd drain a/port0"), "moved 2 links", "(2 links)")
@@ -114,6 +114,7 @@ func TestAnRDMAStreamTakesPartInSwitches(t *testing.T) {
 	p.await(p.A, "tc -s qdisc show dev port0 parent 1:3", "backlog 0b")
 	p.on(p.A, "tc qdisc del dev port0 root")
 	p.on(p.B, "nft delete table inet guard")
+	p.await(p.A, `ss -Htn 'sport = :7480' | awk '{ print "unsent", $3 }'`, "unsent 0")
 	p.want(p.on(p.B, "nicd undrain a/port0"), "moved 2 links")
 	p.runsBy(0, true)
 
