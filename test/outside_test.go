@@ -129,10 +129,10 @@ func TestATakeoverCarriesAHostAndItsPodThroughEachFault(t *testing.T) {
 			n.must(fault.begin(n.home))
 			n.awaitCable(n.home, n.backup)
 			n.awaitOutsideCode(n.home, fault.code)
-			own.flows()
 			pods.flows()
 			n.connectAfresh(n.gateway, n.home)
 			n.connectAfresh(n.gateway, pod)
+			own.flows() // flushing the neighbours may lose a datagram too
 			n.shell(n.a, "curl -sf --unix-socket $NICD_RUN_DIR/control.sock http://nicd/metrics | "+
 				"grep -x 'nicd_outside_protected 0'")
 			if health := n.status(n.a).Health(false); health.Healthy || !strings.HasPrefix(health.Message, "eth0 ") {

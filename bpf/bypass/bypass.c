@@ -10,7 +10,7 @@
 #include <bpf/bpf_core_read.h>
 #include <bpf/bpf_helpers.h>
 
-/* The kernel lends bpf_probe_read_kernel to GPL-compatible programs only. */
+/* Only GPL-compatible programs may call bpf_probe_read_kernel. */
 char licence[] SEC("license") = "Dual MIT/GPL";
 
 #define LINK_STATE_NOCARRIER (1 << 2)
@@ -26,7 +26,7 @@ struct sk_buff {
 /* Each ifindex is in the namespace of the program that uses it. */
 volatile const __u32 veth_index, parent_index;
 
-/* nicd_to_veth acts only while the macvlan has no carrier, so a bypass that a dead daemon has left does no harm. */
+/* nicd_to_veth acts only while the macvlan has no carrier, so that a bypass may outlast its daemon. */
 SEC("tc")
 int nicd_to_veth(struct __sk_buff *skb)
 {

@@ -32,7 +32,8 @@ type takeoverIO struct {
 	// that an earlier daemon's bypasses stay until then. Any goroutine may read it.
 	withoutCarrier  atomic.Pointer[[]outside.Device]
 	carriersChanged wake.Signal
-	hasDevices      bool
+	// hasHeardOfDevices says that setDevices has been called.
+	hasHeardOfDevices bool
 }
 
 func newTakeoverIO(plane *dataPlane, events *announcer) *takeoverIO {
@@ -52,7 +53,7 @@ func (t *takeoverIO) setDevices(monitor *outside.Monitor, devices []outside.Devi
 	t.plane.datapath.SetNICs(devices)
 	t.plane.datapath.SetWatched(slices.Compact(hosts))
 	t.devices = devices
-	t.hasDevices = true
+	t.hasHeardOfDevices = true
 	monitor.SetDevices(time.Now(), devices)
 }
 
@@ -69,7 +70,7 @@ func (t *takeoverIO) carryOut(work outside.Work) {
 			t.events.warnf("cannot probe the watched hosts by device %d: %v", frame.Index, err)
 		}
 	}
-	if !t.hasDevices {
+	if !t.hasHeardOfDevices {
 		return
 	}
 	before := t.withoutCarrier.Swap(&work.WithoutCarrier)
@@ -110,7 +111,7 @@ func (t *takeoverIO) close() {
 }
 
 // bypassMacvlans keeps the macvlans of a device that has lost its carrier in use, until ctx ends. While there is such a
-// device, it checks them every second, since pods come and go.
+// device, it checks them every second, since pods come and go. So it does after a failure.
 func (t *takeoverIO) bypassMacvlans(ctx context.Context) error {
 	var next <-chan time.Time
 	hasWarned := false
@@ -129,7 +130,7 @@ func (t *takeoverIO) bypassMacvlans(ctx context.Context) error {
 			t.events.warnf("cannot add or remove the bypass of a macvlan: %v", err)
 		}
 		next = nil
-		if len(parents) > 0 {
+		if len(parents) > 0 || err != nil {
 			next = time.After(time.Second)
 		}
 	}

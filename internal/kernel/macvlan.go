@@ -7,6 +7,7 @@ import (
 	"math"
 	"regexp"
 	"slices"
+	"sync"
 
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/btf"
@@ -20,7 +21,7 @@ import (
 
 // A macvlan loses its carrier with its parent, and then drops its frames before any program on the parent sees them.
 // A bypass takes them to the parent's egress by another way: a tc filter on the macvlan, and a veth pair out of the
-// macvlan's namespace. The names and handles below identify its parts, so it needs no record.
+// macvlan's namespace. The names and handles below identify its parts, so nicd keeps no record of it.
 const (
 	hostEndPrefix = "nicdh"
 	podEndPrefix  = "nicdp"
@@ -33,9 +34,14 @@ const (
 
 var hostEndName = regexp.MustCompile("^" + hostEndPrefix + "[0-9a-f]{10}$")
 
+// changingBypasses keeps the daemon's own changes apart from those of Cleanup, which it runs as it leaves.
+var changingBypasses sync.Mutex
+
 // BypassMacvlans gives a bypass to each macvlan of some parents, and removes every other bypass. It covers the network
 // namespaces that the daemon may enter.
 func BypassMacvlans(parents []outside.Device) error {
+	changingBypasses.Lock()
+	defer changingBypasses.Unlock()
 	devices, err := rtnl.Devices()
 	if err != nil {
 		return err
@@ -49,11 +55,14 @@ func BypassMacvlans(parents []outside.Device) error {
 	if len(parents) == 0 && len(b.unclaimed) == 0 {
 		return nil
 	}
-	err = eachNamespace(b.reconcile)
-	for _, ifindex := range b.unclaimed {
-		err = errors.Join(err, removeVeth(ifindex))
+	// A namespace that could not be read may have a bypass that is in use.
+	if err := eachNamespace(b.reconcile); err != nil {
+		return errors.Join(b.failures, err)
 	}
-	return err
+	for _, ifindex := range b.unclaimed {
+		b.failures = errors.Join(b.failures, removeVeth(ifindex))
+	}
+	return b.failures
 }
 
 // bypasses is the state of one call of BypassMacvlans.
@@ -62,6 +71,7 @@ type bypasses struct {
 	// unclaimed has the ifindex of each host end whose macvlan has yet to be found, by its name.
 	unclaimed   map[string]int
 	kernelTypes *btf.Cache
+	failures    error
 }
 
 type macvlan struct {
@@ -71,11 +81,12 @@ type macvlan struct {
 	filter uint32
 }
 
+// reconcile returns an error only if it could not read the namespace.
 func (b *bypasses) reconcile(in namespace) error {
 	macvlans, err := macvlansIn(in)
 	for _, m := range macvlans {
 		if updateErr := b.update(m); updateErr != nil && !errors.Is(updateErr, unix.ENODEV) {
-			err = errors.Join(err, fmt.Errorf("%s: %w", m.Name, updateErr))
+			b.failures = errors.Join(b.failures, fmt.Errorf("%s: %w", m.Name, updateErr))
 		}
 	}
 	return err
@@ -104,10 +115,11 @@ func macvlansIn(in namespace) (found []macvlan, err error) {
 	return found, err
 }
 
-// update leaves a whole bypass as it is, so that a restart of the daemon loses no frame.
+// update leaves a complete bypass as it is, so that a restart of the daemon loses no frame. A macvlan that its owner
+// has turned off gets none.
 func (b *bypasses) update(m macvlan) error {
 	at := slices.IndexFunc(b.parents, m.isChildOf)
-	if at < 0 || m.IsProtoDown {
+	if at < 0 || m.IsProtoDown || m.Flags&unix.IFF_UP == 0 {
 		return b.removeUnlessForeign(m)
 	}
 	parent := b.parents[at].Index
@@ -127,7 +139,8 @@ func (b *bypasses) update(m macvlan) error {
 	return b.add(m, parent)
 }
 
-// removeUnlessForeign removes a macvlan's filter if its veth is in this namespace. Another daemon may own any other.
+// removeUnlessForeign removes a macvlan's filter if its veth is in this namespace. Any other filter may belong to a
+// daemon in another namespace.
 func (b *bypasses) removeUnlessForeign(m macvlan) error {
 	if _, isOwn := b.unclaimed[hostEndPrefix+m.vethSuffix()]; !isOwn {
 		return nil
@@ -144,8 +157,16 @@ func (m macvlan) vethSuffix() string {
 	return fmt.Sprintf("%x", sum[:5])
 }
 
-// add attaches the macvlan's filter last, because that filter marks a bypass as whole.
+// add attaches the macvlan's filter last, because that filter marks a bypass as complete. It first checks that the
+// macvlan can take the filter, so that a lasting failure does not make a new veth pair every second.
 func (b *bypasses) add(m macvlan, parent int) error {
+	err := m.in.do(func() error {
+		_, err := hasClsact(m.Index, m.Name)
+		return err
+	})
+	if err != nil {
+		return err
+	}
 	veth := &netlink.Veth{LinkAttrs: netlink.NewLinkAttrs(), PeerName: podEndPrefix + m.vethSuffix()}
 	veth.Name = hostEndPrefix + m.vethSuffix()
 	veth.MTU = m.MTU
@@ -156,11 +177,11 @@ func (b *bypasses) add(m macvlan, parent int) error {
 		return fmt.Errorf("add a veth pair: %w", err)
 	}
 	var podEnd netlink.Link
-	err := m.in.do(func() (err error) {
+	err = m.in.do(func() (err error) {
 		if podEnd, err = netlink.LinkByName(veth.PeerName); err != nil {
 			return err
 		}
-		return setUpSilently(podEnd)
+		return bringUpWithoutAddresses(podEnd)
 	})
 	if err != nil {
 		return err
@@ -173,14 +194,14 @@ func (b *bypasses) add(m macvlan, parent int) error {
 	if err := attachBypass(veth.Index, veth.Name, netlink.HANDLE_MIN_INGRESS, programs.ToParent); err != nil {
 		return err
 	}
-	if err := setUpSilently(veth); err != nil {
+	if err := bringUpWithoutAddresses(veth); err != nil {
 		return err
 	}
 	return m.in.do(func() error { return attachBypass(m.Index, m.Name, netlink.HANDLE_MIN_EGRESS, programs.ToVeth) })
 }
 
-// setUpSilently sets a device up with no ARP and no IPv6 address, so that its stack sends nothing by it.
-func setUpSilently(device netlink.Link) error {
+// bringUpWithoutAddresses also turns ARP off, so that the stack sends nothing by the device.
+func bringUpWithoutAddresses(device netlink.Link) error {
 	const addressModeNone = 1
 	_ = netlink.LinkSetIP6AddrGenMode(device, addressModeNone) // it fails on a host without IPv6
 	return errors.Join(netlink.LinkSetARPOff(device), netlink.LinkSetUp(device))

@@ -13,16 +13,13 @@ import (
 	"github.com/nicd/nicd/internal/kernel/host"
 )
 
-// A namespace is an open network namespace. The daemon's own is not opened, since entering it would need a capability.
+// A namespace is a network namespace. The daemon's own has no open handle, since entering it would need a capability.
 type namespace struct{ netns.NsHandle }
 
 // eachNamespace calls work for the daemon's namespace, and then for each other that it may enter.
 func eachNamespace(work func(namespace) error) error {
 	err := work(namespace{netns.None()})
-	if !host.MayEnterNamespaces() {
-		return err
-	}
-	for _, path := range otherNamespaces() {
+	for path := range otherNamespaces {
 		handle, openErr := netns.GetFromPath(path)
 		if openErr == nil {
 			err = errors.Join(err, work(namespace{handle}), handle.Close())
@@ -33,21 +30,38 @@ func eachNamespace(work func(namespace) error) error {
 	return err
 }
 
-// otherNamespaces returns a path for each other network namespace that has a name or a process.
-func otherNamespaces() (paths []string) {
-	var file syscall.Stat_t
-	_ = syscall.Stat("/proc/thread-self/ns/net", &file) // without /proc, only the named ones are found
-	seen := map[uint64]bool{file.Ino: true}
-	for _, pattern := range []string{"/run/netns/*", "/run/docker/netns/*", "/proc/[0-9]*/ns/net"} {
-		matches, _ := filepath.Glob(pattern) // the patterns are valid
-		for _, path := range matches {
-			if syscall.Stat(path, &file) == nil && !seen[file.Ino] {
-				seen[file.Ino] = true
-				paths = append(paths, path)
+// otherNamespaces yields a path for each other network namespace that has a name or a process, if the daemon may enter
+// namespaces.
+func otherNamespaces(yield func(path string) bool) {
+	var own, file syscall.Stat_t
+	if !host.MayEnterNamespaces() || syscall.Stat("/proc/thread-self/ns/net", &own) != nil {
+		return
+	}
+	seen := map[uint64]bool{own.Ino: true}
+	// The suffix is no part of the pattern, since only its owner may list a process's directory ns.
+	for _, place := range []struct{ pattern, suffix string }{
+		{"/run/netns/*", ""}, {"/run/docker/netns/*", ""}, {"/proc/[0-9]*", "/ns/net"},
+	} {
+		matches, _ := filepath.Glob(place.pattern) // the patterns are valid
+		for _, match := range matches {
+			// A name whose namespace has been unmounted is a file on another device.
+			if syscall.Stat(match+place.suffix, &file) != nil || file.Dev != own.Dev || seen[file.Ino] {
+				continue
+			}
+			seen[file.Ino] = true
+			if !yield(match + place.suffix) {
+				return
 			}
 		}
 	}
-	return paths
+}
+
+// seesOtherNamespaces is false without the capabilities, and in a container that sees only its own processes.
+func seesOtherNamespaces() bool {
+	for range otherNamespaces {
+		return true
+	}
+	return false
 }
 
 // do calls work in the namespace. A thread that cannot return from there stays locked, and ends.

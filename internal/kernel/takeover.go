@@ -10,7 +10,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/nicd/nicd/internal/kernel/host"
 	"github.com/nicd/nicd/internal/kernel/rtnl"
 	"github.com/nicd/nicd/internal/outside"
 	"github.com/nicd/nicd/linkstate"
@@ -187,7 +186,7 @@ func (d *devices) addChildren(device *outside.Device, filter []outside.MAC, all 
 			device.Children = append(device.Children, mac)
 		}
 	}
-	if len(device.Children) > 0 && !host.MayEnterNamespaces() {
+	if len(device.Children) > 0 && !seesOtherNamespaces() {
 		device.ChildrenAreOutOfReach = hasChildrenElsewhere(*device)
 	}
 }

@@ -65,7 +65,7 @@ func (m *Monitor) whyUnprotected(now time.Time, d *device) (code, reason string)
 		return api.CodeProving, "a proof has yet to be answered by " + d.watchList()
 	case d.ChildrenAreOutOfReach:
 		return api.CodeChildren, "the macvlans on " + name + " would lose their carrier with it, " +
-			"and nicd may not enter their namespaces to restore it"
+			"and nicd may not enter their namespaces to give them a bypass"
 	}
 	return "", ""
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os/exec"
 	"time"
 
 	"github.com/nicd/nicd/internal/lab"
@@ -22,16 +23,29 @@ func withTakeovers(ctx context.Context, l *lab.Lab) (from, to *lab.Port, err err
 	return from, to, from.Node.AwaitProtected(ctx)
 }
 
+// withTakeoversOfAPod gives the pod a process, by which the daemon finds its namespace.
+func withTakeoversOfAPod(ctx context.Context, l *lab.Lab) (pod, to *lab.Port, err error) {
+	pod, err = hosts.AddPod(ctx, l, l.Nodes[0].Ports[0], "10.0.9.1/16")
+	if err == nil {
+		err = l.StartUntilClose(pod.Node.Namespace, exec.Command("sleep", "infinity"))
+	}
+	if err == nil {
+		_, to, err = withTakeovers(ctx, l)
+	}
+	return pod, to, err
+}
+
 func takeoverFigures() (figures []figure) {
-	row := func(kind string, f fault, start meter) figure {
+	row := func(kind string, f fault, protect protector, start meter) figure {
 		return figure{
 			name: kind + ", " + f.name + towardAHostWithoutNicd, unit: " ms", target: noTarget, runs: 5,
-			spec: lab.Spec{Topology: lab.Flat}, trial: f.trial(withTakeovers, start),
+			spec: lab.Spec{Topology: lab.Flat}, trial: f.trial(protect, start),
 		}
 	}
 	return []figure{
-		row("UDP outage", cut, udpOutage), row("UDP outage", silent, udpOutage),
-		row("one-way UDP outage", silent, oneWayOutage),
+		row("UDP outage", cut, withTakeovers, udpOutage), row("UDP outage", silent, withTakeovers, udpOutage),
+		row("one-way UDP outage", silent, withTakeovers, oneWayOutage),
+		row("a macvlan pod's UDP outage", cut, withTakeoversOfAPod, udpOutage),
 	}
 }
 

@@ -134,12 +134,16 @@ func (p *pair) pingsAfresh(from *guest.Guest, address string) {
 func testMacvlanPodsUnderTheUnit(t *testing.T) {
 	p := newPair(t)
 	p.removeNicd()
-	p.setUp(oneSegment, leaveSegment+"\nip netns delete pod; rm -r /etc/systemd/system/nicd.service.d/macvlan.conf\n"+
+	p.setUp(oneSegment, leaveSegment+"\nrm /run/netns/pod /etc/systemd/system/nicd.service.d/macvlan.conf\n"+
 		"systemctl daemon-reload")
 	p.joinSegment("port0", "port1", "switch")
 	p.protectAlone("port0", "port1")
 	p.on(p.A, `ip netns add pod; ip link add link port0 name eth0 netns pod type macvlan
 		ip -n pod address add 10.50.0.9/24 dev eth0; ip -n pod link set eth0 up`)
+	// The pod keeps only a process of another user than root, and its name becomes a stale file.
+	p.must(p.A.StartJob(p.ctx, "nsenter --net=/run/netns/pod setpriv --reuid nobody sleep infinity"))
+	defer func() { p.must(p.KillJobs(p.ctx)) }()
+	p.on(p.A, "until pgrep -u nobody -x sleep; do sleep 0.2; done; umount /run/netns/pod")
 	p.await(p.A, "nicd doctor", "macvlan.conf")
 	p.on(p.A, "install -D -t /etc/systemd/system/nicd.service.d /usr/share/nicd/macvlan.conf; systemctl daemon-reload")
 	p.protectAlone("port0", "port1")
