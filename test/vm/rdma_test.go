@@ -119,7 +119,7 @@ func TestAnRDMAStreamTakesPartInSwitches(t *testing.T) {
 	p.runsBy(0, true)
 
 	// Another runtime leads a switch, and then gives it up.
-	p.on(p.A, "mkfifo /run/orders; nicd hdc --rank 0 0<>/run/orders >/run/hdc 2>&1 &")
+	p.on(p.A, "rm -f /run/orders; mkfifo /run/orders; nicd hdc --rank 0 0<>/run/orders >/run/hdc 2>&1 &")
 	p.on(p.A, "echo 'switch 0=backup' >/run/orders")
 	p.must(p.AwaitStream(p.ctx, "rxe1", false))
 	p.on(p.A, "echo fail >/run/orders")
