@@ -160,6 +160,8 @@ func TestABypassOutlivesItsDaemonAndLeavesNothing(t *testing.T) {
 	}
 	before := state()
 	n.protect()
+	// The pod will repeat a lost ARP request only because nicd has it do so.
+	n.shell(pod.Node, "sysctl -qw net.ipv4.neigh.eth0.retrans_time_ms=1000000")
 	streams := n.startTraffic(pod, n.gateway)
 	cut := func() {
 		n.must(n.home.Cut())

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/nicd/nicd/bpf/bypass"
+	"github.com/nicd/nicd/internal/kernel/routes"
 	"github.com/nicd/nicd/internal/kernel/rtnl"
 	"github.com/nicd/nicd/internal/outside"
 )
@@ -178,10 +179,8 @@ func (b *bypasses) add(m macvlan, parent int) error {
 	}
 	var podEnd netlink.Link
 	err = m.in.do(func() (err error) {
-		if podEnd, err = netlink.LinkByName(veth.PeerName); err != nil {
-			return err
-		}
-		return bringUpWithoutAddresses(podEnd)
+		podEnd, err = netlink.LinkByName(veth.PeerName)
+		return err
 	})
 	if err != nil {
 		return err
@@ -197,7 +196,19 @@ func (b *bypasses) add(m macvlan, parent int) error {
 	if err := bringUpWithoutAddresses(veth); err != nil {
 		return err
 	}
-	return m.in.do(func() error { return attachBypass(m.Index, m.Name, netlink.HANDLE_MIN_EGRESS, programs.ToVeth) })
+	return m.in.do(func() error { return m.divertTo(podEnd, programs.ToVeth) })
+}
+
+// divertTo runs in the macvlan's namespace, once the veth's other end is up. The veth then has a carrier from the
+// start, and can send at once. The macvlan has lost its neighbours with its carrier, and its requests for them too.
+func (m macvlan) divertTo(podEnd netlink.Link, program *ebpf.Program) error {
+	if err := bringUpWithoutAddresses(podEnd); err != nil {
+		return err
+	}
+	if err := attachBypass(m.Index, m.Name, netlink.HANDLE_MIN_EGRESS, program); err != nil {
+		return err
+	}
+	return routes.RetryNeighbours(m.Index)
 }
 
 // bringUpWithoutAddresses also turns ARP off, so that the stack sends nothing by the device.
