@@ -119,11 +119,11 @@ func (p *Program) Close() {
 	p.manager.reviewRDMADownHolds()
 }
 
-// setActive has a link probed fast, since the kernel does not see its RDMA traffic.
+// setActive has a link probed often, since the kernel does not see its RDMA traffic.
 func (p *Program) setActive(home Ends, active bool) {
 	link, found := p.view.FindLink(home.Local, home.Remote)
 	if found && p.links[home].active != active {
-		p.engine.SetActive(p.queue.Now(), link, active)
+		p.engine.SetHasQueuePairs(p.queue.Now(), link, active)
 	}
 	p.links[home].active = found && active
 }

@@ -43,6 +43,8 @@ type host struct {
 	// thaws is when a host that is frozen, kernel and all, runs again.
 	thaws time.Time
 	holds []failover.Hold
+	// silence, if not zero, replaces the short setting of the other hosts.
+	silence time.Duration
 	// onlyLabel, if not zero, is the label of all links.
 	onlyLabel     uint8
 	givesNoLabels bool
@@ -150,7 +152,7 @@ func (h *host) settings(view *cluster.View) failover.Settings {
 	return failover.Settings{
 		Hello:   wire.Hello{Config: [8]byte(digest[:])},
 		Labels:  labels,
-		Silence: 6 * time.Millisecond, HoldDown: 2 * time.Second, AutoFailback: true,
+		Silence: cmp.Or(h.silence, 6*time.Millisecond), HoldDown: 2 * time.Second, AutoFailback: true,
 	}
 }
 

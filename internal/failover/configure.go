@@ -207,6 +207,7 @@ func (e *Engine) passOnMarks(removed *link) {
 	id, found := e.view.FindLink(removed.home.local.config.Address, removed.home.remote.config.Address)
 	if found && removed.activeUsers > 0 {
 		e.links[id].activeUsers = removed.activeUsers
+		e.links[id].runtimeUsers = removed.runtimeUsers
 		e.activeLinks++
 	}
 }

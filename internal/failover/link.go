@@ -54,12 +54,13 @@ type link struct {
 
 // persistent is the part of a link that is kept when the link is reset, as when its peer becomes absent.
 type persistent struct {
-	id          cluster.LinkID
-	preferred   []*path // in the policy's order, with the home path first
-	ourHints    []wire.Hint
-	ours        exclusions // from this node's holds
-	linkPlans   []*linkPlan
-	activeUsers int
+	id        cluster.LinkID
+	preferred []*path // in the policy's order, with the home path first
+	ourHints  []wire.Hint
+	ours      exclusions // from this node's holds
+	linkPlans []*linkPlan
+	// activeUsers counts the link's active marks. Of those, runtimeUsers counts the ones from SetActive.
+	activeUsers, runtimeUsers int
 	// movesSpentUntil is the time up to which the budget for automatic moves is spent.
 	movesSpentUntil time.Time
 	peering         peering

@@ -85,10 +85,21 @@ func (e *Engine) Suspect(now time.Time, link cluster.LinkID) { e.suspect(now, e.
 // SetActive has a link's path probed fast for as long as any caller marks the link active. Each call with true is
 // undone by one with false.
 func (e *Engine) SetActive(now time.Time, link cluster.LinkID, active bool) {
-	l, change := e.links[link], -1
+	e.links[link].runtimeUsers += changeOfMarks(active)
+	e.SetHasQueuePairs(now, link, active)
+}
+
+func changeOfMarks(active bool) int {
 	if active {
-		change = 1
+		return 1
 	}
+	return -1
+}
+
+// SetHasQueuePairs is SetActive for a program that moves only when the link does. Such a program cannot use doubt, so
+// its probes need only be frequent beside the silence setting.
+func (e *Engine) SetHasQueuePairs(now time.Time, link cluster.LinkID, active bool) {
+	l, change := e.links[link], changeOfMarks(active)
 	l.activeUsers += change
 	if l.activeUsers == 0 || l.activeUsers == 1 && active {
 		e.activeLinks += change
@@ -96,7 +107,7 @@ func (e *Engine) SetActive(now time.Time, link cluster.LinkID, active bool) {
 	}
 }
 
-// watchActive starts rounds of probes on a link that a runtime has marked active, within the node's budget.
+// watchActive starts rounds of probes on a link that is marked active, within the node's budget.
 func (e *Engine) watchActive(now time.Time, l *link) {
 	if l.activeUsers == 0 || !l.active.is(linkstate.Alive) {
 		return
@@ -104,6 +115,9 @@ func (e *Engine) watchActive(now time.Time, l *link) {
 	if !now.Before(l.activeDue) {
 		l.active.reprobe = true
 		interval := min(e.settings.Silence, linkstate.QuickRound) / 4
+		if l.runtimeUsers == 0 {
+			interval = max(interval, e.settings.Silence/4)
+		}
 		l.activeDue = now.Add(rateLimited(activeProbesPerSecond, e.activeLinks, interval))
 	}
 	l.home.peer.wakeBy(l.activeDue)

@@ -192,3 +192,29 @@ func TestANewLabelIsProvenAtOnceAndTheLinkStaysProtected(t *testing.T) {
 		t.Error("the step that handed out the label asked for no proof")
 	}
 }
+
+func TestALinkWithQueuePairsIsProbedOnlyAsOftenAsItsMoveNeeds(t *testing.T) {
+	const silence = 80 * time.Millisecond
+	w, a, _ := startedPair(func(_ *world, a, _ *host) { a.silence = silence })
+	a.Engine.SetHasQueuePairs(w.Now(), 0, true)
+	probesInASecond := func() (probes int) {
+		w.onWork = func(h *host, work failover.Work) {
+			if h == a {
+				probes += len(work.Probes)
+			}
+		}
+		w.run(time.Second)
+		return probes
+	}
+	a.Engine.SetActive(w.Now(), 0, true)
+	withRuntime := probesInASecond()
+	a.Engine.SetActive(w.Now(), 0, false)
+	if without := probesInASecond(); without > 70 || withRuntime < 600 {
+		t.Errorf("%d probes a second, and %d with a runtime", without, withRuntime)
+	}
+	a.cables[0].Silent = true
+	w.run(silence * 3 / 2)
+	if a.rail(0) != 1 {
+		t.Error("the link is still on its silent path")
+	}
+}
