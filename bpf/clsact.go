@@ -70,9 +70,7 @@ func detachClsact(ifindex int, h hook) (found bool, _ error) {
 
 func deleteFilters(filters []*netlink.BpfFilter) error {
 	for _, filter := range filters {
-		// Given a BpfFilter, the netlink package would send a file descriptor, which a listed filter does not have.
-		attributes := &netlink.GenericFilter{FilterAttrs: filter.FilterAttrs, FilterType: filter.Type()}
-		if err := netlink.FilterDel(attributes); err != nil {
+		if err := rtnl.DeleteBPFFilter(filter.FilterAttrs); err != nil {
 			return fmt.Errorf("detach %s: %w", filter.Name, err)
 		}
 	}

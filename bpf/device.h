@@ -1,40 +1,8 @@
 /* Reads what only the kernel's own structures say of a device or a packet. */
 #pragma once
 
+#include "kernel.h"
 #include "maps.h"
-
-#include <bpf/bpf_core_read.h>
-
-#define LINK_STATE_START (1 << 0)
-#define LINK_STATE_NOCARRIER (1 << 2)
-#define DEVICE_IS_UP (1 << 0)
-#define CHECKSUM_PARTIAL 3
-#define DST_METADATA 0x80
-#define SKB_DST_NOREF 1UL
-
-struct net_device {
-	unsigned long state;
-	int ifindex;
-	unsigned int flags;
-	void *rx_handler;
-	struct bpf_mprog_entry *tcx_egress; /* from Linux 6.6 */
-	struct mini_Qdisc *miniq_egress;    /* before it */
-} __attribute__((preserve_access_index));
-
-struct dst_entry {
-	unsigned short flags;
-} __attribute__((preserve_access_index));
-
-struct sk_buff {
-	struct net_device *dev;
-	unsigned long _skb_refdst;
-	unsigned char *head, *data;
-	__u16 csum_start, inner_network_header;
-	__u8 ip_summed : 2, encapsulation : 1, decrypted : 1;
-	__u8 active_extensions;
-} __attribute__((preserve_access_index));
-
-enum skb_ext_id { SKB_EXT_SEC_PATH };
 
 /* reads_directly is set where the kernel has this function, which spares a helper call for each packet. */
 volatile const bool reads_directly;

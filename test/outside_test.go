@@ -3,7 +3,6 @@ package test
 import (
 	"fmt"
 	"net"
-	"os/exec"
 	"slices"
 	"strings"
 	"syscall"
@@ -33,21 +32,6 @@ func newLoneNode(t *testing.T, spec lab.Spec) *loneNode {
 func (n *loneNode) protect() {
 	n.t.Helper()
 	n.must(n.a.StartDaemon(), n.a.AwaitProtected(n.ctx))
-}
-
-// addPod gives a port a macvlan pod, which has a process as a real pod has.
-func (n *loneNode) addPod(parent *lab.Port) *lab.Port {
-	n.t.Helper()
-	return n.addPodNumbered(parent, parent.Rail+1)
-}
-
-func (n *loneNode) addPodNumbered(parent *lab.Port, number int) *lab.Port {
-	n.t.Helper()
-	address := map[bool]string{false: "10.0.9.%d/16", true: "fd00::9:%d/64"}[n.IPv6]
-	pod, err := hosts.AddPod(n.ctx, n.Lab, parent, fmt.Sprintf(address, number))
-	n.must(err)
-	n.must(n.StartUntilClose(pod.Node.Namespace, exec.Command("sleep", "infinity")))
-	return pod
 }
 
 func (c *cluster) awaitOutside(port *lab.Port, what string, holds func(api.OutsidePort) bool) (found api.OutsidePort) {
@@ -129,10 +113,10 @@ func TestATakeoverCarriesAHostAndItsPodThroughEachFault(t *testing.T) {
 			n.must(fault.begin(n.home))
 			n.awaitCable(n.home, n.backup)
 			n.awaitOutsideCode(n.home, fault.code)
-			pods.flows()
 			n.connectAfresh(n.gateway, n.home)
 			n.connectAfresh(n.gateway, pod)
 			own.flows() // flushing the neighbours may lose a datagram too
+			pods.flows()
 			n.shell(n.a, "curl -sf --unix-socket $NICD_RUN_DIR/control.sock http://nicd/metrics | "+
 				"grep -x 'nicd_outside_protected 0'")
 			if health := n.status(n.a).Health(false); health.Healthy || !strings.HasPrefix(health.Message, "eth0 ") {
@@ -140,69 +124,10 @@ func TestATakeoverCarriesAHostAndItsPodThroughEachFault(t *testing.T) {
 			}
 			n.must(fault.end(n.home))
 			n.awaitCable(n.home, n.home)
-			// A macvlan drops what it sends at the moment when its parent's carrier returns.
 			own.losesNothing()
-			pods.flows()
+			pods.losesNothing()
 			n.wantTakeoverMoves(n.a, 2*(i+1))
 		}
-	})
-}
-
-func TestABypassOutlivesItsDaemonAndLeavesNothing(t *testing.T) {
-	t.Parallel()
-	n := newLoneNode(t, flat4)
-	pod, neighbour := n.addPod(n.home), n.addPodNumbered(n.home, 9)
-	n.shell(neighbour.Node, "tc qdisc add dev eth0 clsact")
-	state := func() string {
-		const script = "ip -o link | cut -d: -f2; tc qdisc | grep -e clsact; tc filter show dev eth0 egress"
-		return n.shell(n.a, "ip -o link | cut -d: -f2") + n.shell(pod.Node, "set +e; "+script) +
-			n.shell(neighbour.Node, "set +e; "+script)
-	}
-	before := state()
-	n.protect()
-	// The pod will repeat a lost ARP request only because nicd has it do so.
-	n.shell(pod.Node, "sysctl -qw net.ipv4.neigh.eth0.retrans_time_ms=1000000")
-	streams := n.startTraffic(pod, n.gateway)
-	cut := func() {
-		n.must(n.home.Cut())
-		n.await("two bypasses", func() bool { return strings.Count(state(), "nicd_bypass") == 2 })
-		streams.flows()
-	}
-	cut()
-	n.a.Kill()
-	n.must(n.a.StartDaemon())
-	n.awaitCable(n.home, n.backup)
-	streams.dwell(2)
-	streams.losesNothing()
-	n.must(n.home.Plug())
-	n.awaitCable(n.home, n.home)
-	n.await("the bypasses to go", func() bool { return state() == before })
-
-	// A bypass that is left behind does nothing while the macvlan has its carrier. It would keep the two pods apart.
-	cut()
-	n.a.Kill()
-	n.must(n.home.Plug())
-	streams.flows()
-	n.connectAfresh(pod, neighbour)
-	n.wantExit(n.a, 0, "removed", "cleanup", "--force", "--config", n.ConfigPath(), "--state-dir", n.a.StateDir())
-	if after := state(); after != before {
-		t.Fatalf("the devices were\n%sand are\n%s", before, after)
-	}
-}
-
-// Nothing that such a pod sends would show the switch its new port.
-func TestATakeoverAnnouncesAPodThatOnlyReceives(t *testing.T) {
-	t.Parallel()
-	n := newLoneNode(t, flat4)
-	pod := n.addPod(n.home)
-	n.protect()
-	n.shell(pod.Node, "sysctl -qw net.ipv6.conf.eth0.disable_ipv6=1")
-	mac := n.portMAC(pod).String()
-	n.inFabric("bridge fdb replace %s dev a-eth0 master dynamic", mac)
-	n.wantExit(n.a, 0, "drained", "drain", "a/eth0")
-	n.await("the pod's address on the backup's switch port", func() bool {
-		table := n.shell(n.a, "nsenter --net=%s bridge fdb show brport a-eth1", n.Fabric.Path())
-		return strings.Contains(table, mac)
 	})
 }
 

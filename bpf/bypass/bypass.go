@@ -14,7 +14,8 @@ import (
 // Programs are those of one bypass.
 type Programs struct {
 	// ToVeth is for the macvlan's egress. ToParent is for the ingress of the veth in the parent's namespace.
-	ToVeth, ToParent *ebpf.Program
+	ToVeth   *ebpf.Program `ebpf:"nicdbypass_veth"`
+	ToParent *ebpf.Program `ebpf:"nicdbypass_port"`
 }
 
 // Load takes the ifindex of the veth in the macvlan's namespace, and that of the macvlan's parent.
@@ -30,11 +31,11 @@ func Load(veth, parent int, kernelTypes *btf.Cache) (*Programs, error) {
 	if err != nil {
 		return nil, err
 	}
-	var loaded bypassPrograms
+	var loaded Programs
 	if err := spec.LoadAndAssign(&loaded, &ebpf.CollectionOptions{Cache: kernelTypes}); err != nil {
 		return nil, fmt.Errorf("load BPF programs: %w", err)
 	}
-	return &Programs{ToVeth: loaded.NicdToVeth, ToParent: loaded.NicdToParent}, nil
+	return &loaded, nil
 }
 
 // Close releases this process's references to the programs. Attached programs stay attached.

@@ -31,17 +31,21 @@ func drained(set hold.Set) (ports []netip.Addr) {
 	return slices.Compact(ports)
 }
 
-// stranded objects if a drain would leave a port's traffic with hosts without nicd on a drained cable.
-func (m *Manager) stranded(changeSet hold.ChangeSet) *api.Refusal {
-	if m.settings.Takeovers == nil {
+// stranded objects if a drain would leave a port's traffic with hosts without nicd dependent on a drained cable.
+func (m *Manager) stranded(changeSet hold.ChangeSet) (refusal *api.Refusal) {
+	takeovers := m.settings.Takeovers
+	if takeovers == nil {
 		return nil
 	}
-	device, address, found := m.settings.Takeovers.Stranded(m.queue.Now(), drained(m.holds.inForce(changeSet)))
-	if !found {
-		return nil
+	held := drained(m.holds.inForce(changeSet))
+	if device, address, found := takeovers.Stranded(m.queue.Now(), held); found {
+		place, _ := m.view.Place(address)
+		refusal = api.Refusef(api.CodeUncovered, "no port would be left to take %s over from %s", device, place)
+		refusal.Port = place.String()
+	} else if reason, address, found := takeovers.NeedsCable(held); found {
+		place, _ := m.view.Place(address)
+		refusal = api.Refusef(api.CodeUncovered, "the cable of %s could not be pulled, since %s", place, reason)
+		refusal.Port = place.String()
 	}
-	place, _ := m.view.Place(address)
-	refusal := api.Refusef(api.CodeUncovered, "no port would be left to take %s over from %s", device, place)
-	refusal.Port = place.String()
 	return refusal
 }

@@ -14,6 +14,7 @@ const (
 	CodeNoWatch   = "no-watch"
 	CodeWatchDown = "watch-down"
 	CodeChildren  = "macvlans-out-of-reach"
+	CodeNeedsCarrier = "needs-carrier"
 )
 
 // Outside is the protection of a node's traffic with hosts that run no nicd.

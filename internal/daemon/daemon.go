@@ -148,7 +148,6 @@ func (d *daemon) run(asked context.Context, listener *localsock.Listener, first 
 	group.Go(func() error { return controlServer.Serve(ctx, listener) })
 	group.Go(func() error { return d.notifier.run(ctx, d.status.snapshot) })
 	group.Go(func() error { return c.drivers.Run(ctx) })
-	group.Go(func() error { return d.takeovers.bypassMacvlans(ctx) })
 	group.Go(func() error {
 		d.plane.tuner.Run(ctx, func(err error) { d.events.warnf("%v", err) })
 		return nil

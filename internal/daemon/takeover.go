@@ -1,20 +1,16 @@
 package daemon
 
 import (
-	"context"
 	"encoding/binary"
 	"errors"
 	"net/netip"
 	"slices"
-	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/nicd/nicd/bpf"
-	"github.com/nicd/nicd/internal/kernel"
 	"github.com/nicd/nicd/internal/outside"
-	"github.com/nicd/nicd/internal/support/wake"
 )
 
 // takeoverIO does the work of the monitor of hosts without nicd. It outlives a reload. The loop's lock guards it.
@@ -27,20 +23,10 @@ type takeoverIO struct {
 	sockets map[outside.ID]int
 	// refusals has the last error of each device that has refused a frame, so that each error is logged once.
 	refusals map[int]error
-
-	// withoutCarrier are the devices whose macvlans need a bypass. It is nil until the monitor has had the devices, so
-	// that an earlier daemon's bypasses stay until then. Any goroutine may read it.
-	withoutCarrier  atomic.Pointer[[]outside.Device]
-	carriersChanged wake.Signal
-	// hasHeardOfDevices says that setDevices has been called.
-	hasHeardOfDevices bool
 }
 
 func newTakeoverIO(plane *dataPlane, events *announcer) *takeoverIO {
-	return &takeoverIO{
-		plane: plane, events: events, sockets: map[outside.ID]int{}, refusals: map[int]error{},
-		carriersChanged: wake.New(),
-	}
+	return &takeoverIO{plane: plane, events: events, sockets: map[outside.ID]int{}, refusals: map[int]error{}}
 }
 
 // setDevices gives the host's devices to the programs, and then to the monitor.
@@ -53,7 +39,6 @@ func (t *takeoverIO) setDevices(monitor *outside.Monitor, devices []outside.Devi
 	t.plane.datapath.SetNICs(devices)
 	t.plane.datapath.SetWatched(slices.Compact(hosts))
 	t.devices = devices
-	t.hasHeardOfDevices = true
 	monitor.SetDevices(time.Now(), devices)
 }
 
@@ -70,16 +55,7 @@ func (t *takeoverIO) carryOut(work outside.Work) {
 			t.events.warnf("cannot probe the watched hosts by device %d: %v", frame.Index, err)
 		}
 	}
-	if !t.hasHeardOfDevices {
-		return
-	}
-	before := t.withoutCarrier.Swap(&work.WithoutCarrier)
-	if before == nil || !slices.EqualFunc(work.WithoutCarrier, *before, isSameDevice) {
-		t.carriersChanged.Send()
-	}
 }
-
-func isSameDevice(a, b outside.Device) bool { return a.Index == b.Index }
 
 func (t *takeoverIO) send(frame outside.Frame) (err error) {
 	socket, isOpen := t.sockets[frame.Device]
@@ -107,31 +83,5 @@ func (t *takeoverIO) send(frame outside.Frame) (err error) {
 func (t *takeoverIO) close() {
 	for _, socket := range t.sockets {
 		unix.Close(socket)
-	}
-}
-
-// bypassMacvlans keeps the macvlans of a device that has lost its carrier in use, until ctx ends. While there is such a
-// device, it checks them every second, since pods come and go. So it does after a failure.
-func (t *takeoverIO) bypassMacvlans(ctx context.Context) error {
-	var next <-chan time.Time
-	hasWarned := false
-	for {
-		select {
-		case <-ctx.Done():
-			return nil
-		case <-t.carriersChanged:
-			hasWarned = false
-		case <-next:
-		}
-		parents := *t.withoutCarrier.Load()
-		err := kernel.BypassMacvlans(parents)
-		if err != nil && !hasWarned {
-			hasWarned = true
-			t.events.warnf("cannot add or remove the bypass of a macvlan: %v", err)
-		}
-		next = nil
-		if len(parents) > 0 || err != nil {
-			next = time.After(time.Second)
-		}
 	}
 }

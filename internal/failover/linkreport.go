@@ -85,8 +85,14 @@ func (e *Engine) Suspect(now time.Time, link cluster.LinkID) { e.suspect(now, e.
 // SetActive has a link's path probed fast for as long as any caller marks the link active. Each call with true is
 // undone by one with false.
 func (e *Engine) SetActive(now time.Time, link cluster.LinkID, active bool) {
-	e.links[link].runtimeUsers += changeOfMarks(active)
-	e.SetHasQueuePairs(now, link, active)
+	l := e.links[link]
+	l.runtimeUsers += changeOfMarks(active)
+	e.markActive(now, l, active)
+	// The next round may have been set at the slower pace for queue pairs.
+	if active && l.runtimeUsers == 1 {
+		l.activeDue = now
+		e.wake(now, l.home.peer)
+	}
 }
 
 func changeOfMarks(active bool) int {
@@ -99,7 +105,11 @@ func changeOfMarks(active bool) int {
 // SetHasQueuePairs is SetActive for a program that moves only when the link does. Such a program cannot use doubt, so
 // its probes need only be frequent beside the silence setting.
 func (e *Engine) SetHasQueuePairs(now time.Time, link cluster.LinkID, active bool) {
-	l, change := e.links[link], changeOfMarks(active)
+	e.markActive(now, e.links[link], active)
+}
+
+func (e *Engine) markActive(now time.Time, l *link, active bool) {
+	change := changeOfMarks(active)
 	l.activeUsers += change
 	if l.activeUsers == 0 || l.activeUsers == 1 && active {
 		e.activeLinks += change
@@ -116,7 +126,7 @@ func (e *Engine) watchActive(now time.Time, l *link) {
 		l.active.reprobe = true
 		interval := min(e.settings.Silence, linkstate.QuickRound) / 4
 		if l.runtimeUsers == 0 {
-			interval = max(interval, e.settings.Silence/4)
+			interval = e.settings.Silence / 4
 		}
 		l.activeDue = now.Add(rateLimited(activeProbesPerSecond, e.activeLinks, interval))
 	}

@@ -1,6 +1,7 @@
 package kernel
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -35,7 +36,8 @@ func Cleanup(dirs Dirs, force bool) (unrecorded []string, err error) {
 		known = undo.Programs
 	}
 	ports, err := detachAll(devices, known)
-	err = errors.Join(err, bpf.DropRecord(), routes.RemoveAll(), BypassMacvlans(nil))
+	_, bypassErr := setBypasses(context.Background(), nil, nil)
+	err = errors.Join(err, bypassErr, bpf.DropRecord(), routes.RemoveAll())
 	if undoErr != nil {
 		return nil, errors.Join(err, undoErr)
 	}

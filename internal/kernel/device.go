@@ -110,6 +110,8 @@ func clsact(ifindex int) netlink.Qdisc {
 	}
 }
 
+var errIngressQdisc = errors.New("has an ingress qdisc, which has no egress hook: replace it with clsact")
+
 func hasClsact(ifindex int, device string) (bool, error) {
 	qdiscs, err := rtnl.Whole(func() ([]netlink.Qdisc, error) { return netlink.QdiscList(rtnl.Link(ifindex)) })
 	if err != nil {
@@ -117,7 +119,7 @@ func hasClsact(ifindex int, device string) (bool, error) {
 	}
 	at := slices.IndexFunc(qdiscs, func(q netlink.Qdisc) bool { return q.Attrs().Parent == netlink.HANDLE_CLSACT })
 	if at >= 0 && qdiscs[at].Type() != "clsact" {
-		return false, fmt.Errorf("%s has an ingress qdisc, which has no egress hook: replace it with clsact", device)
+		return false, fmt.Errorf("%s %w", device, errIngressQdisc)
 	}
 	return at >= 0, nil
 }

@@ -90,11 +90,13 @@ func Check(view *cluster.View, ports []linkstate.Port, options Options) error {
 
 // New returns a Reconciler that accepts updates at once, but does no I/O until Open.
 func New(view *cluster.View, ports []linkstate.Port, datapath *bpf.Datapath, options Options) *Reconciler {
+	children := newChildKeeper(options.Takeovers.Earlier)
 	return &Reconciler{
 		options: options,
 		devices: &devices{
 			view: view, datapath: datapath, share: options.Share, reportBan: options.DetourBan,
-			attached: map[int]bool{}, bans: map[int]string{}, takeovers: takeovers{TakeoverOptions: options.Takeovers},
+			attached: map[int]bool{}, bans: map[int]string{},
+			takeovers: takeovers{TakeoverOptions: options.Takeovers, children: children},
 		},
 		ports:       ports,
 		forwardings: map[cluster.LinkID]cluster.Forwarding{},
@@ -297,6 +299,7 @@ func (r *Reconciler) Run(ctx context.Context, report Reporters) error {
 	group.Go(func() error { return r.routes.WatchRoutes(ctx, r.drifted.Send) })
 	group.Go(func() error { return r.routes.WatchNeighbours(ctx, r.neighboursChanged.Send) })
 	group.Go(func() error { return watchIPsec(ctx, r.ipsecChanged.Send) })
+	group.Go(func() error { return r.devices.takeovers.children.run(ctx, report.Failing) })
 	r.neighboursChanged.Send()
 	group.Go(func() error {
 		r.reconcile(ctx, report)
@@ -325,6 +328,9 @@ func (r *Reconciler) reconcile(ctx context.Context, report Reporters) {
 		case <-r.neighboursChanged:
 			r.takeUpdates()
 			err = r.routes.SyncNeighbours()
+		case <-r.devices.takeovers.children.surveysChanged:
+			r.takeUpdates()
+			err = r.devices.prepareTakeovers()
 		case <-r.ipsecChanged:
 			r.takeUpdates()
 			err = r.devices.resync()

@@ -31,6 +31,7 @@ type takeovers struct {
 	TakeoverOptions
 	// gateways are by ifindex.
 	gateways    map[int][]netip.Addr
+	children    *childKeeper
 	hasReported bool
 }
 
@@ -55,6 +56,7 @@ func (d *devices) prepareTakeovers() error {
 	for i := range found {
 		d.addChildren(&found[i], filters[found[i].Index], found)
 	}
+	t.children.exchange(found)
 	if err := d.datapath.SetOwners(found); err != nil {
 		return err
 	}
@@ -185,9 +187,6 @@ func (d *devices) addChildren(device *outside.Device, filter []outside.MAC, all 
 		default:
 			device.Children = append(device.Children, mac)
 		}
-	}
-	if len(device.Children) > 0 && !seesOtherNamespaces() {
-		device.ChildrenAreOutOfReach = hasChildrenElsewhere(*device)
 	}
 }
 

@@ -198,10 +198,19 @@ func (m *Monitor) Stranded(now time.Time, held []netip.Addr) (name string, on ne
 		if !m.isCovered(now, d) || len(cables) == 0 || !isHeld(cables[0]) || d.via.isHeld {
 			continue
 		}
-		at := slices.IndexFunc(cables[0].Addresses, func(own netip.Prefix) bool {
-			return slices.Contains(held, own.Addr())
-		})
-		return d.Port.Device, cables[0].Addresses[at].Addr(), true
+		return d.Port.Device, cables[0].firstOf(held), true
+	}
+	return "", netip.Addr{}, false
+}
+
+// NeedsCable returns a port among some that are to be held, whose traffic would move but would stop if its cable were
+// then pulled.
+func (m *Monitor) NeedsCable(held []netip.Addr) (reason string, port netip.Addr, found bool) {
+	for _, d := range m.devices {
+		isNewlyHeld := !d.isHeld && d.hasAny(held)
+		if isNewlyHeld && d.Gap != (Gap{}) && d.State == linkstate.PortUp && len(d.segment) > 0 {
+			return d.Gap.Reason, d.firstOf(held), true
+		}
 	}
 	return "", netip.Addr{}, false
 }

@@ -46,9 +46,21 @@ type Device struct {
 	// Ban says why the device's frames must not leave by another cable, and NoBackup why its cable must not carry
 	// another device's. Both follow the device's name, and are empty if nothing is in the way.
 	Ban, NoBackup string
-	// ChildrenAreOutOfReach says that the daemon could not give each child a bypass.
-	ChildrenAreOutOfReach bool
+
+	Survey
 }
+
+// A Survey is what a search for a device's children has found.
+type Survey struct {
+	Gap Gap
+	// Announced are the children that a takeover tells the switches of. A macvlan that is turned off, such as that of
+	// a backup router in VRRP, must stay silent.
+	Announced []MAC
+}
+
+// A Gap is traffic that would stop with a device's carrier in spite of a takeover, such as that of a macvlan without a
+// bypass. The zero Gap is none.
+type Gap struct{ Code, Reason string }
 
 // MACs lists the unicast addresses that a takeover of the device moves.
 func (d Device) MACs() []MAC { return append([]MAC{d.MAC}, d.Children...) }

@@ -56,8 +56,6 @@ type Work struct {
 	// HoldsChanged says that Holds has another result.
 	HoldsChanged bool
 	Events       []api.Event
-	// WithoutCarrier are the devices that are taken over, have children and have no carrier.
-	WithoutCarrier []Device
 }
 
 // A Monitor watches a node's devices, and chooses a cable for each. The zero Monitor protects nothing.
@@ -103,7 +101,7 @@ func (m *Monitor) SetDevices(now time.Time, devices []Device) {
 		} else {
 			added = append(added, d)
 		}
-		if at >= 0 && d.isTakenOver() && !slices.Equal(d.Children, found.Children) {
+		if at >= 0 && d.isTakenOver() && !slices.Equal(d.Announced, found.Announced) {
 			d.announcements = max(d.announcements, 1)
 		}
 		d.Device = found
@@ -180,10 +178,16 @@ func (m *Monitor) SetHolds(held []netip.Addr, isPaused bool) {
 
 func (m *Monitor) isAmongHeld(d *device) bool { return d.hasAny(m.held) }
 
-func (d *device) hasAny(addresses []netip.Addr) bool {
-	return slices.ContainsFunc(d.Addresses, func(own netip.Prefix) bool {
-		return slices.Contains(addresses, own.Addr())
-	})
+func (d *device) hasAny(addresses []netip.Addr) bool { return d.firstOf(addresses).IsValid() }
+
+// firstOf returns the device's first address that is among some, or the invalid address.
+func (d *device) firstOf(addresses []netip.Addr) netip.Addr {
+	for _, own := range d.Addresses {
+		if slices.Contains(addresses, own.Addr()) {
+			return own.Addr()
+		}
+	}
+	return netip.Addr{}
 }
 
 // Alarm reports that a device's traffic gets no answer, or that the programs have changed the device's cable.
@@ -221,9 +225,6 @@ func (m *Monitor) Step(now time.Time) Work {
 	m.due = time.Time{}
 	for _, d := range m.devices {
 		m.due = schedule.Earliest(m.due, schedule.Earliest(m.nextPoll, d.nextRound))
-		if d.isTakenOver() && d.State == linkstate.PortNoCarrier && len(d.Children) > 0 {
-			m.work.WithoutCarrier = append(m.work.WithoutCarrier, d.Device)
-		}
 	}
 	work := m.work
 	m.work = Work{}

@@ -286,7 +286,7 @@ func (m *Monitor) announce(d *device) {
 	if d.via.State != linkstate.PortUp {
 		return
 	}
-	for _, mac := range d.MACs() {
+	for _, mac := range append([]MAC{d.MAC}, d.Announced...) {
 		m.send(d.via, announcement(mac))
 	}
 	for _, group := range d.Groups {

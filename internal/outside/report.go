@@ -63,11 +63,8 @@ func (m *Monitor) whyUnprotected(now time.Time, d *device) (code, reason string)
 		return api.CodeProving, name + " has yet to hear a broadcast from " + d.standby.Port.Device
 	case !m.hasProvenStandby(now, d):
 		return api.CodeProving, "a proof has yet to be answered by " + d.watchList()
-	case d.ChildrenAreOutOfReach:
-		return api.CodeChildren, "the macvlans on " + name + " would lose their carrier with it, " +
-			"and nicd may not enter their namespaces to give them a bypass"
 	}
-	return "", ""
+	return d.Gap.Code, d.Gap.Reason
 }
 
 func (d *device) obstacles() string {
@@ -109,6 +106,13 @@ func (m *Monitor) describe(now time.Time, d *device) api.OutsidePort {
 	}
 	if d.isTakenOver() && d.via.works() {
 		port.Code, port.Reason = m.whyTakenOver(d)
+		if d.Gap != (Gap{}) {
+			port.Reason += "; " + d.Gap.Reason
+		}
+		// An operator who has drained the port must learn that its cable is still needed.
+		if d.works() {
+			port.Code = cmp.Or(d.Gap.Code, port.Code)
+		}
 	}
 	port.Code = cmp.Or(port.Code, api.CodeOK)
 	port.Since = d.codeFrom
@@ -155,7 +159,7 @@ func (m *Monitor) logProtection(now time.Time, d *device) {
 	}
 	d.code = port.Code
 	switch {
-	case d.isTakenOver() || port.Code == api.CodeProving:
+	case d.isTakenOver() && port.Code != d.Gap.Code, port.Code == api.CodeProving:
 	case port.Protected:
 		message := fmt.Sprintf("%s is protected toward hosts without nicd, by %s", port.Device, port.Standby)
 		m.emit(now, d, api.Event{Type: api.EventProtected, Code: port.Code}, message)

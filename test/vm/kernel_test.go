@@ -39,6 +39,7 @@ var namespaceTests = []string{
 	"CarrierEventThatTheKernelHoldsBack",
 	"TCPSurvivesTheRefusalOfAPacketThatWasSentTwice/rails-IPv4",
 	"AFlowOnADeadTrunkMemberIsRepaired",
+	"ABypassNeedsNoDaemonAndLeavesNothing",
 }
 
 var furtherNamespaceTests = []string{
@@ -67,6 +68,8 @@ var furtherNamespaceTests = []string{
 	"HostSocketsGetTheShortRTO/IPv6",
 	"ContainersGetTheShortRTO/IPv4",
 	"AHostThatIsNoPeerSeesNoChange",
+	"APortIsProtectedOnlyIfItsPodIs/egress_filter",
+	"AMacvlanWithAnIngressQdiscNeedsTCX",
 	"UpgradeFromTheFirstRelease/rolling,routed,IPv4,down",
 	"UpgradeFromTheFirstRelease/cleanup,rails,IPv4",
 }

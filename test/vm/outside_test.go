@@ -148,4 +148,8 @@ func testMacvlanPodsUnderTheUnit(t *testing.T) {
 	p.on(p.A, "install -D -t /etc/systemd/system/nicd.service.d /usr/share/nicd/macvlan.conf; systemctl daemon-reload")
 	p.protectAlone("port0", "port1")
 	p.throughTakeovers("port0", func() { p.pingsAfresh(p.B, "10.50.0.9") })
+	p.on(p.A, "nsenter -n -t $(pgrep -u nobody -x sleep) ip link delete eth0; "+
+		"ip link add link port0 name child up type ipvlan")
+	defer p.on(p.A, "ip link delete child")
+	p.await(p.A, "nicd status", "the ipvlan child needs the carrier of port0")
 }

@@ -18,7 +18,9 @@ var outsideFixes = map[string]string{
 	api.CodeWatchDown: "start that host, or add another to outside.watch",
 	api.CodeNoBackup: "a takeover needs two working ports with a cable each and the same MTU, " +
 		"whose NICs and switch ports allow several MAC addresses",
-	api.CodeChildren: "give the daemon CAP_SYS_ADMIN and CAP_SYS_PTRACE, as the drop-in macvlan.conf does",
+	api.CodeChildren: "the daemon needs CAP_SYS_ADMIN and CAP_SYS_PTRACE, which the drop-in macvlan.conf gives, " +
+		"and each pod's namespace needs a name or a process",
+	api.CodeNeedsCarrier: "remove the cause, or move what needs the carrier to a device that is no port",
 }
 
 // checkOutside finds what keeps the traffic with hosts without nicd from being protected.

@@ -79,25 +79,6 @@ func listNeighbours() (map[neighbourKey]neighbour, error) {
 	return neighbours, nil
 }
 
-// RetryNeighbours has the stack repeat at once each of a device's unanswered requests, which would otherwise wait for
-// a second. The packets that wait for an answer are kept.
-func RetryNeighbours(ifindex int) error {
-	s, err := openSocket()
-	if err != nil {
-		return err
-	}
-	defer s.Close()
-	neighbours, err := listNeighbours()
-	for key, n := range neighbours {
-		if key.ifindex == ifindex && n.state == unix.NUD_INCOMPLETE {
-			// The entry may have gone, and then needs no request.
-			_, _ = s.execute(unix.RTM_NEWNEIGH, unix.NLM_F_REPLACE|unix.NLM_F_ACK, key.parts(unix.NUD_NONE)...)
-			s.solicit(key)
-		}
-	}
-	return err
-}
-
 // removePlaceholders deletes the neighbour entries that have a placeholder for their MAC address, if unwanted says so.
 func (s socket) removePlaceholders(unwanted func(neighbourKey, neighbour) bool) error {
 	neighbours, err := listNeighbours()

@@ -28,6 +28,8 @@ type Device struct {
 	VLAN int
 	// Kind is the type of a virtual device, such as "vlan".
 	Kind string
+	// Master is the ifindex of the bridge or bond that the device is in, or zero.
+	Master int
 	// IsProtoDown says that a program has taken the device's carrier away.
 	IsProtoDown bool
 	Traffic
@@ -81,6 +83,7 @@ func ParseDevice(message []byte) (Device, error) {
 		Kind:        kind,
 		VLAN:        int(vlan),
 		AltNames:    altNames,
+		Master: int(Uint32(attributes[unix.IFLA_MASTER])),
 		IsProtoDown: slices.Contains(attributes[unix.IFLA_PROTO_DOWN], 1),
 		Parent:      parentOf(kind, attributes),
 	}, nil
@@ -101,8 +104,20 @@ func parentOf(kind string, attributes map[uint16][]byte) int {
 	return parent
 }
 
-// ParentIndex returns the ifindex that the device's parent has in its own namespace, or zero.
-func (d Device) ParentIndex() int { return int(uint32(max(d.Parent, -d.Parent))) }
+// SameNamespace stands for a device's own namespace, in place of an ID.
+const SameNamespace = -2
+
+// ParentIn returns the ifindex of the device's parent if that is in some namespace, and otherwise zero. It takes the ID
+// that the namespace has in the device's.
+func (d Device) ParentIn(namespace int) int {
+	switch {
+	case namespace == SameNamespace:
+		return max(d.Parent, 0)
+	case d.Parent < 0 && -d.Parent>>32 == namespace:
+		return int(uint32(-d.Parent))
+	}
+	return 0
+}
 
 // HasName reports whether "ip" would take a name for the device: its own, an alternative one, either with an alias's
 // suffix such as ":1", or "if" and its index.

@@ -3,6 +3,7 @@ package rtnl
 import (
 	"fmt"
 
+	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 )
@@ -35,4 +36,9 @@ func Filters(ifindex int, hook uint32) ([]Filter, error) {
 		filters[i] = Filter{nl.DeserializeTcMsg(message).Handle, kind, options}
 	}
 	return filters, nil
+}
+
+// DeleteBPFFilter needs no program. Given a BpfFilter, the netlink library would send a file descriptor.
+func DeleteBPFFilter(attributes netlink.FilterAttrs) error {
+	return netlink.FilterDel(&netlink.GenericFilter{FilterAttrs: attributes, FilterType: "bpf"})
 }
