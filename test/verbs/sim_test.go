@@ -27,8 +27,8 @@ var needSimulation = builtOnce(compile + `CFLAGS=$flags test/verbs/model/build $
 top=$PWD
 cd $0/sim
 $compile -c $(ls $top/hdc/verbs/*.c | grep -v -e _main.c -e /worker.c -e /daemon.c -e /direct.c) \
-	$top/test/verbs/testdata/{sim,workload,faults,cases}.c
-$compile -o faults $(ls *.o | grep -v cases.o) $model
+	$top/test/verbs/testdata/{sim,workload,faults,cases*}.c
+$compile -o faults $(ls *.o | grep -v cases) $model
 $compile -o cases $(ls *.o | grep -v faults.o) $model`)
 
 // scenarios are those of testdata/faults.c, with their usual numbers of seeds.
@@ -123,7 +123,7 @@ func plant(t *testing.T, b bug) (program string) {
 	if err != nil || strings.Count(string(source), b.right) != 1 {
 		t.Fatalf("%s must have %q once: %v", b.file, b.right, err)
 	}
-	program, otherMain := filepath.Join(t.TempDir(), "planted"), "cases.o"
+	program, otherMain := filepath.Join(t.TempDir(), "planted"), "cases"
 	if b.scenario == "" {
 		otherMain = "faults.o"
 	}
