@@ -123,8 +123,12 @@ static __always_inline bool leaves_by_home(struct __sk_buff *skb, const struct l
 	return home && leaves_by(home, skb->ifindex);
 }
 
-/* forward returns TC_ACT_UNSPEC for a packet that is to go on as the stack sent it. */
-static __always_inline int forward(struct __sk_buff *skb, struct packet *packet, struct link *link, __u32 addressed)
+/*
+ * forward returns TC_ACT_UNSPEC for a packet that is to go on as the stack sent it. A packet that is ready needs no
+ * change for its home path.
+ */
+static __always_inline int forward(struct __sk_buff *skb, struct packet *packet, struct link *link, __u32 addressed,
+				   bool is_ready)
 {
 	__u32 index = ONCE(link->active), other, flags = 0;
 	struct path *active = path_at(index);
@@ -145,7 +149,7 @@ static __always_inline int forward(struct __sk_buff *skb, struct packet *packet,
 	}
 	if (other == NONE && ONCE(port->is_silent))
 		other = way_off_port(skb, link);
-	if (other == NONE && has_timed_out(skb, packet))
+	if (other == NONE && !packet->is_duplicated && has_timed_out(skb, packet))
 		send_by_alternate_too(skb, packet, link);
 	if (packet->class != CLASS_BARE_ACK)
 		note_sent(active, skb->len > LARGEST_FRAME);
@@ -157,7 +161,7 @@ static __always_inline int forward(struct __sk_buff *skb, struct packet *packet,
 			return verdict;
 	}
 	if (index == link->home)
-		return send_home(skb, packet, link, addressed);
+		return is_ready ? TC_ACT_UNSPEC : send_home(skb, packet, link, addressed);
 	return send_detour(skb, packet, link, index, 0);
 }
 
@@ -177,15 +181,18 @@ GLOBAL int send_data(struct __sk_buff *skb, struct packet *packet)
 	struct path *path;
 	struct link *link;
 	__u32 addressed;
+	bool is_ready = false;
 
 	if (!packet)
 		return TC_ACT_UNSPEC;
 	addressed = hinted_path_between(&packet->source, &packet->destination);
 	path = path_at(addressed);
-	if (path && is_first_hop(skb, packet, path))
+	if (path && is_first_hop(skb, packet, path)) {
 		link = link_at(path->link);
-	else
+		is_ready = packet->class != CLASS_IP_IN_IP && !is_placeholder(packet->destination_mac);
+	} else {
 		link = link_at(link_by_next_hop(skb, packet, addressed));
+	}
 	if (!link)
 		return count_sent(skb, packet);
 	if (link->active == NONE)
@@ -194,5 +201,5 @@ GLOBAL int send_data(struct __sk_buff *skb, struct packet *packet)
 		set_ttl(skb, packet, FIRST_BAND);
 	if (link->peering & PEER_ACCEPTED && !packet->fragment)
 		note_handshake(skb, packet->protocol, packet->transport);
-	return forward(skb, packet, link, addressed);
+	return forward(skb, packet, link, addressed, is_ready);
 }

@@ -210,7 +210,8 @@ static __always_inline __u64 least_age(const struct path *active)
 static __always_inline void update_repair(struct link *link, const struct path *active, __u64 now, __u64 age,
 					  bool is_due)
 {
-	if (has_lapsed(link))
+	/* The last round's answer may be on its way until the next round is due. */
+	if (is_due && has_lapsed(link))
 		ONCE(link->repair) = NONE;
 	follow_peer(link, active, now);
 	if (link->rounds >= ROUNDS_TO_REPAIR && age > least_age(active) && (link->repair == NONE || is_due))
@@ -225,7 +226,7 @@ GLOBAL __u32 pursue_doubt(struct __sk_buff *skb, struct packet *packet, struct l
 {
 	struct path *active = link ? path_at(link->doubted_path) : NULL;
 	__u64 age, since;
-	bool is_due, is_late;
+	bool is_due, is_late, is_worth_a_copy;
 
 	if (!packet || !active)
 		return NONE;
@@ -233,7 +234,8 @@ GLOBAL __u32 pursue_doubt(struct __sk_buff *skb, struct packet *packet, struct l
 	since = ONCE(active->waiting_since);
 	is_late = since && now > since + LONG_SILENCE_NS;
 	/* The kernel copies the whole of a packet to make a probe of it, which is costly for a large one. */
-	is_due = now >= link->probed_at + round_interval(age) && (skb->len <= LARGEST_FRAME || is_late);
+	is_worth_a_copy = skb->len <= LARGEST_FRAME || is_late || link->repair != NONE;
+	is_due = is_worth_a_copy && now >= link->probed_at + round_interval(age);
 	update_repair(link, active, now, age, is_due);
 	if (is_due) {
 		if (link->rounds > 0 && age > ALARM_AFTER_NS)
@@ -247,7 +249,7 @@ GLOBAL __u32 pursue_doubt(struct __sk_buff *skb, struct packet *packet, struct l
 	return link->repair;
 }
 
-/* begin_doubt charges the budget for the next doubt, so that no link's first is delayed, however many fail. */
+/* begin_doubt charges the budget for the next doubt, so a link that seldom doubts is never delayed. */
 static __always_inline void begin_doubt(struct link *link, __u32 index, __u64 now)
 {
 	if (now < link->probed_at + OFTEN_NS) {
@@ -297,8 +299,7 @@ static __always_inline bool has_timed_out(struct __sk_buff *skb, const struct pa
 
 	if (!socket || skb->len > LARGEST_FRAME || packet->class == CLASS_BARE_ACK)
 		return false;
-	socket = bpf_sk_fullsock(socket);
-	tcp = socket ? bpf_tcp_sock(socket) : NULL;
+	tcp = bpf_tcp_sock(socket);
 	return tcp && tcp->icsk_retransmits;
 }
 

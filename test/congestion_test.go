@@ -62,7 +62,7 @@ func TestNothingMovesForAnotherHostsBursts(t *testing.T) {
 // Other traffic keeps the path from falling silent, and no daemon moves the link.
 func TestAFlowOnADeadTrunkMemberIsRepaired(t *testing.T) {
 	t.Parallel()
-	start := func(c *cluster) *lab.TCPStream {
+	start := func(c *cluster, isReply bool) *lab.TCPStream {
 		from, to := c.a.Ports[0], c.b.Ports[0]
 		_, udpErr := c.StartUDP(from, to, lab.UDPOptions{Interval: trafficInterval / 2})
 		stream, err := c.StartTCPFrom(c.ctx, c.a, &net.TCPAddr{Port: 30000}, to, trafficInterval)
@@ -70,11 +70,15 @@ func TestAFlowOnADeadTrunkMemberIsRepaired(t *testing.T) {
 		_, err = stream.Report(c.ctx)
 		c.must(err)
 		c.killDaemons()
-		c.dropInRouter(from, "tcp sport 30000")
+		if isReply {
+			c.dropInRouter(to, "tcp dport 30000")
+		} else {
+			c.dropInRouter(from, "tcp sport 30000")
+		}
 		return stream
 	}
 	control := newCluster(t, routed4)
-	stream := start(control)
+	stream := start(control, false)
 	ctx, cancel := context.WithTimeout(control.ctx, time.Second)
 	defer cancel()
 	if _, err := stream.Report(ctx); err == nil {
@@ -82,9 +86,12 @@ func TestAFlowOnADeadTrunkMemberIsRepaired(t *testing.T) {
 	}
 	control.Close()
 
-	c := newProtectedCluster(t, routed4)
-	_, err := start(c).Report(c.ctx)
-	c.must(err)
+	for _, isReply := range []bool{false, true} {
+		c := newProtectedCluster(t, routed4)
+		_, err := start(c, isReply).Report(c.ctx)
+		c.must(err)
+		c.Close()
+	}
 }
 
 func TestALinkLeavesATrunkWithADeadMember(t *testing.T) {

@@ -44,6 +44,7 @@ func TestDemo(t *testing.T) {
 	for _, pattern := range []string{
 		`rail 0  .*[▁-█]+·+[▁-█]`, `rail 1  ·+[▁-█]`,
 		`Pull the same cable +[\d.]+ ms +[\d.]+ ms`, `links go home +0.00 ms`,
+		`Kill every daemon; blackhole rail 0 +[\d.]+ ms +[\d.]+ ms`,
 		`drained: moved 2 links`, `cannot move off b/eth1: a/eth0 is held`, `as for maintenance +0.00 ms`,
 	} {
 		if !regexp.MustCompile(pattern).Match(output) {

@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/netip"
 	"os/exec"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -20,8 +21,8 @@ import (
 	"github.com/nicd/nicd/test/internal/hosts"
 )
 
-// mostLostToARepair allows for one datagram that goes unanswered, and three that each start a round of probes. A busy
-// machine may take one round more.
+// mostLostToARepair allows for one datagram that goes unanswered, and one that starts a round of probes. On a busy
+// machine, the answers may miss a few rounds.
 const mostLostToARepair = 6
 
 func TestTheKernelRepairsWithNoDaemon(t *testing.T) {
@@ -60,6 +61,50 @@ func TestTheKernelRepairsWithNoDaemon(t *testing.T) {
 		}
 		s.must(s.a.StartDaemon())
 		s.awaitOutput(s.a, 0, "local repairs, 0 moves", "status")
+		s.shell(s.a, "curl -sf --unix-socket $NICD_RUN_DIR/control.sock http://nicd/metrics | "+
+			"grep '^nicd_repairs_total.* [1-9]'")
+	})
+}
+
+// The datagrams are at least 0.1 ms apart, so a slower machine loses fewer. Without the quick rounds of probes, the
+// repair would begin only after 2 ms.
+func TestAFastStreamLosesAboutAMillisecond(t *testing.T) {
+	t.Parallel()
+	s := newProtectedSite(t, rails4)
+	from, to := s.a.Ports[0], s.b.Ports[0]
+	paced := s.newPacer(from, to)
+	s.killDaemons()
+	var losses []int
+	for range 5 {
+		s.must(from.Blackhole(lab.Neither))
+		s.await("the way back", func() bool {
+			before := s.receivedBytes(to)
+			return paced.send(10) == 0 && s.receivedBytes(to)-before >= 10*pacedSize
+		})
+		s.must(from.Blackhole(lab.BothWays))
+		losses = append(losses, paced.sendAtOnce(40, 100*time.Microsecond))
+	}
+	slices.Sort(losses)
+	if losses[len(losses)/2] > 10 || losses[len(losses)-1] == 0 {
+		t.Errorf("five faults lost %v datagrams", losses)
+	}
+}
+
+// The router drops the standby's probes during the burst, as if their answers were still on their way.
+func TestARepairOutlastsAnIdleTime(t *testing.T) {
+	t.Parallel()
+	s := newProtectedSite(t, routed4)
+	from, to := s.a.Ports[0], s.b.Ports[0]
+	paced := s.newPacer(from, to)
+	s.killDaemons()
+	s.must(from.Blackhole(lab.BothWays))
+	// A stall in the middle of a burst rightly ends the repair, so one whole burst is enough.
+	s.await("a whole burst", func() bool {
+		s.await("the repair", func() bool { return paced.send(1) == 0 })
+		s.dropInRouter(s.a.Ports[1], "udp dport 7471")
+		defer s.inFabric("nft delete table inet faults")
+		s.must(lab.Pause(s.ctx, 150*time.Millisecond))
+		return paced.sendAtOnce(5, 0) == 0
 	})
 }
 

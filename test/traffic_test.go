@@ -165,6 +165,31 @@ func padded(number uint64) []byte {
 	return datagram
 }
 
+// sendAtOnce sends some datagrams without waiting for them, at least a gap apart. It returns how many did not arrive.
+func (p *pacer) sendAtOnce(count int, gap time.Duration) (lost int) {
+	p.t.Helper()
+	first := p.number
+	for range count {
+		_, err := p.client.WriteTo(padded(p.number), p.server.LocalAddr())
+		p.must(err)
+		p.number++
+		for sent := time.Now(); time.Since(sent) < gap; { // a sleep would last too long
+			continue
+		}
+	}
+	lost = count
+	p.must(p.server.SetReadDeadline(time.Now().Add(100 * time.Millisecond)))
+	for datagram := make([]byte, 8); lost > 0; {
+		if _, err := p.server.Read(datagram); err != nil {
+			break
+		}
+		if binary.BigEndian.Uint64(datagram) >= first {
+			lost--
+		}
+	}
+	return lost
+}
+
 // send returns how many of some datagrams did not arrive. It fails if one arrives twice.
 func (p *pacer) send(count int) (lost int) {
 	p.t.Helper()

@@ -79,7 +79,7 @@ func (l *link) pursueDoubt(now time.Time) {
 	r := &l.repair
 	age := now.Sub(r.doubtedAt)
 	isDue := now.Sub(r.probedAt) >= min(max(age/4, leastInterval), longestInterval)
-	if r.by != nil && r.probedAt.After(latest(r.by.answeredAt, r.heardAt).Add(lapseAfter)) {
+	if isDue && r.by != nil && r.probedAt.After(latest(r.by.answeredAt, r.heardAt).Add(lapseAfter)) {
 		r.by = nil
 	}
 	l.followPeer(now)
