@@ -182,6 +182,10 @@ func inFaults(ctx context.Context, c crowded) ([]float64, error) {
 	repairErr := errors.Join(port.Plug(), traffic.AwaitAway(ctx, false))
 	repaired := time.Since(began)
 	repairErr = errors.Join(repairErr, c.AwaitHome(ctx))
+	// On a flat fabric a detour ends at the peer's same port, so only the status shows where the links are.
+	if c.Topology == lab.Flat {
+		repaired = time.Since(began)
+	}
 	silent, silentErr := suffer(func() error { return port.Blackhole(lab.BothWays) })
 	memory, memoryErr := peakMemory(node)
 	values = append(values, memory, repaired.Seconds(), milliseconds(silent))
