@@ -16,10 +16,11 @@ import (
 //
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
-	bypassProgNicdToParent = "nicd_to_parent"
-	bypassProgNicdToVeth   = "nicd_to_veth"
-	bypassVarParentIndex   = "parent_index"
-	bypassVarVethIndex     = "veth_index"
+	bypassProgNicdbypassFind = "nicdbypass_find"
+	bypassProgNicdbypassPort = "nicdbypass_port"
+	bypassProgNicdbypassVeth = "nicdbypass_veth"
+	bypassVarParentIndex     = "parent_index"
+	bypassVarVethIndex       = "veth_index"
 )
 
 // loadBypass returns the embedded CollectionSpec for bypass.
@@ -64,8 +65,9 @@ type bypassSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type bypassProgramSpecs struct {
-	NicdToParent *ebpf.ProgramSpec `ebpf:"nicd_to_parent"`
-	NicdToVeth   *ebpf.ProgramSpec `ebpf:"nicd_to_veth"`
+	NicdbypassFind *ebpf.ProgramSpec `ebpf:"nicdbypass_find"`
+	NicdbypassPort *ebpf.ProgramSpec `ebpf:"nicdbypass_port"`
+	NicdbypassVeth *ebpf.ProgramSpec `ebpf:"nicdbypass_veth"`
 }
 
 // bypassMapSpecs contains maps before they are loaded into the kernel.
@@ -120,14 +122,16 @@ type bypassVariables struct {
 //
 // It can be passed to loadBypassObjects or ebpf.CollectionSpec.LoadAndAssign.
 type bypassPrograms struct {
-	NicdToParent *ebpf.Program `ebpf:"nicd_to_parent"`
-	NicdToVeth   *ebpf.Program `ebpf:"nicd_to_veth"`
+	NicdbypassFind *ebpf.Program `ebpf:"nicdbypass_find"`
+	NicdbypassPort *ebpf.Program `ebpf:"nicdbypass_port"`
+	NicdbypassVeth *ebpf.Program `ebpf:"nicdbypass_veth"`
 }
 
 func (p *bypassPrograms) Close() error {
 	return _BypassClose(
-		p.NicdToParent,
-		p.NicdToVeth,
+		p.NicdbypassFind,
+		p.NicdbypassPort,
+		p.NicdbypassVeth,
 	)
 }
 

@@ -10,10 +10,10 @@ import (
 
 // The codes of an OutsidePort, besides those of a link.
 const (
-	CodeNoSegment = "no-segment"
-	CodeNoWatch   = "no-watch"
-	CodeWatchDown = "watch-down"
-	CodeChildren  = "macvlans-out-of-reach"
+	CodeNoSegment    = "no-segment"
+	CodeNoWatch      = "no-watch"
+	CodeWatchDown    = "watch-down"
+	CodeChildren     = "macvlans-out-of-reach"
 	CodeNeedsCarrier = "needs-carrier"
 )
 

@@ -83,7 +83,7 @@ func ParseDevice(message []byte) (Device, error) {
 		Kind:        kind,
 		VLAN:        int(vlan),
 		AltNames:    altNames,
-		Master: int(Uint32(attributes[unix.IFLA_MASTER])),
+		Master:      int(Uint32(attributes[unix.IFLA_MASTER])),
 		IsProtoDown: slices.Contains(attributes[unix.IFLA_PROTO_DOWN], 1),
 		Parent:      parentOf(kind, attributes),
 	}, nil
