@@ -21,7 +21,7 @@ func (n *loneNode) addPod(parent *lab.Port) *lab.Port {
 func (n *loneNode) addPodNumbered(parent *lab.Port, number int) *lab.Port {
 	n.t.Helper()
 	address := map[bool]string{false: "10.0.9.%d/16", true: "fd00::9:%d/64"}[n.IPv6]
-	pod, err := hosts.AddPod(n.ctx, n.Lab, parent, fmt.Sprintf(address, number))
+	pod, err := hosts.AddPod(n.ctx, n.Lab, parent, fmt.Sprintf(address, number), "bridge")
 	n.must(err)
 	n.must(n.StartUntilClose(pod.Node.Namespace, exec.Command("sleep", "infinity")))
 	return pod
@@ -172,10 +172,9 @@ func (n *loneNode) wantPodToOutlastACut(pod *lab.Port) {
 func TestAPassthruMacvlanOutlastsACut(t *testing.T) {
 	t.Parallel()
 	n := newLoneNode(t, flat4)
-	pod := n.addPod(n.home)
-	n.shell(pod.Node, "ip link delete eth0")
-	n.shell(n.a, "ip link add link eth0 name eth0 netns %s type macvlan mode passthru", pod.Node.Path())
-	n.must(pod.SetUp(), n.a.StartDaemon())
+	pod, err := hosts.AddPod(n.ctx, n.Lab, n.home, "10.0.9.1/16", "passthru")
+	n.must(err)
+	n.must(n.StartUntilClose(pod.Node.Namespace, exec.Command("sleep", "infinity")), n.a.StartDaemon())
 	n.wantPodToOutlastACut(pod)
 }
 
@@ -199,11 +198,8 @@ func TestAPodThatNicdCannotFindLeavesItsPortUnprotected(t *testing.T) {
 			t.Parallel()
 			n := newLoneNode(t, flat4)
 			// This pod has neither a name nor a process.
-			pod, err := hosts.AddPod(n.ctx, n.Lab, n.home, "10.0.9.1/16")
-			n.must(err)
-			n.shell(pod.Node, "ip link delete eth0")
-			n.shell(n.a, "ip link add link eth0 name eth0 netns %s up type macvlan mode %s", pod.Node.Path(), mode)
-			n.must(n.a.StartDaemon())
+			pod, err := hosts.AddPod(n.ctx, n.Lab, n.home, "10.0.9.1/16", mode)
+			n.must(err, n.a.StartDaemon())
 			n.awaitOutsideCode(n.home, api.CodeChildren)
 			n.must(n.StartUntilClose(pod.Node.Namespace, exec.Command("sleep", "infinity")), n.a.AwaitProtected(n.ctx))
 		})

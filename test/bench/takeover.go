@@ -25,7 +25,7 @@ func withTakeovers(ctx context.Context, l *lab.Lab) (from, to *lab.Port, err err
 
 // withTakeoversOfAPod gives the pod a process, by which the daemon finds its namespace.
 func withTakeoversOfAPod(ctx context.Context, l *lab.Lab) (pod, to *lab.Port, err error) {
-	pod, err = hosts.AddPod(ctx, l, l.Nodes[0].Ports[0], "10.0.9.1/16")
+	pod, err = hosts.AddPod(ctx, l, l.Nodes[0].Ports[0], "10.0.9.1/16", "bridge")
 	if err == nil {
 		err = l.StartUntilClose(pod.Node.Namespace, exec.Command("sleep", "infinity"))
 	}

@@ -39,7 +39,6 @@ var namespaceTests = []string{
 	"CarrierEventThatTheKernelHoldsBack",
 	"TCPSurvivesTheRefusalOfAPacketThatWasSentTwice/rails-IPv4",
 	"AFlowOnADeadTrunkMemberIsRepaired",
-	"ABypassNeedsNoDaemonAndLeavesNothing",
 }
 
 var furtherNamespaceTests = []string{
@@ -70,6 +69,7 @@ var furtherNamespaceTests = []string{
 	"AHostThatIsNoPeerSeesNoChange",
 	"APortIsProtectedOnlyIfItsPodIs/egress_filter",
 	"AMacvlanWithAnIngressQdiscNeedsTCX",
+	"ABypassNeedsNoDaemonAndLeavesNothing",
 	"UpgradeFromTheFirstRelease/rolling,routed,IPv4,down",
 	"UpgradeFromTheFirstRelease/cleanup,rails,IPv4",
 }

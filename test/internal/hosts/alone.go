@@ -22,14 +22,16 @@ func StandAlone(ctx context.Context, l *lab.Lab) (home, gateway *lab.Port, err e
 	return home, gateway, errors.Join(err, routeErr, l.WriteConfig(config))
 }
 
-// AddPod makes a host whose eth0 is a macvlan on a port, with an address in the port's subnet.
-func AddPod(ctx context.Context, l *lab.Lab, parent *lab.Port, address string) (*lab.Port, error) {
+// AddPod makes a host whose eth0 is a macvlan of some mode on a port, with an address in the port's subnet.
+func AddPod(ctx context.Context, l *lab.Lab, parent *lab.Port, address, mode string) (*lab.Port, error) {
 	pod, err := l.AddHost("pod")
 	if err != nil {
 		return nil, err
 	}
-	const create = "ip link add link %s name eth0 netns %s type macvlan mode bridge"
-	if _, err := parent.Node.Shell(ctx, fmt.Sprintf(create, parent.Device, pod.Path())); err != nil {
+	// Linux 6.1 would refuse a name that the parent's namespace has too.
+	const create = "ip link add link %s name new netns %s type macvlan mode %s; " +
+		"nsenter --net=%[2]s ip link set new name eth0"
+	if _, err := parent.Node.Shell(ctx, fmt.Sprintf(create, parent.Device, pod.Path(), mode)); err != nil {
 		return nil, err
 	}
 	port := pod.NewPort(parent.Rail, "eth0", address)
