@@ -92,7 +92,9 @@ static void a_lanes_event_names_the_programs_queue_pair(void)
 {
 	drain_to(1);
 	drain_to(0);
-	an_access_error_is_the_programs();
+	post(a->qp, a->mr, IBV_WR_RDMA_WRITE, (uintptr_t)b->memory + 1, b->mr->rkey, 0);
+	CHECK(await(a) == IBV_WC_REM_ACCESS_ERR);
+	CHECK(run(IBV_WR_RDMA_WRITE) == IBV_WC_WR_FLUSH_ERR);
 	CHECK(count_events(b, IBV_EVENT_QP_ACCESS_ERR, b->qp) == 1);
 }
 
