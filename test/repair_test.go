@@ -61,8 +61,6 @@ func TestTheKernelRepairsWithNoDaemon(t *testing.T) {
 		}
 		s.must(s.a.StartDaemon())
 		s.awaitOutput(s.a, 0, "local repairs, 0 moves", "status")
-		s.shell(s.a, "curl -sf --unix-socket $NICD_RUN_DIR/control.sock http://nicd/metrics | "+
-			"grep '^nicd_repairs_total.* [1-9]'")
 	})
 }
 
@@ -88,6 +86,10 @@ func TestAFastStreamLosesAboutAMillisecond(t *testing.T) {
 	if losses[len(losses)/2] > 10 || losses[len(losses)-1] == 0 {
 		t.Errorf("five faults lost %v datagrams", losses)
 	}
+	s.must(s.a.StartDaemon())
+	s.awaitOutput(s.a, 0, "local repairs", "status")
+	s.shell(s.a, "curl -sf --unix-socket $NICD_RUN_DIR/control.sock http://nicd/metrics | "+
+		"grep '^nicd_repairs_total.* [1-9]'")
 }
 
 // The router drops the standby's probes during the burst, as if their answers were still on their way.
