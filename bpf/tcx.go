@@ -80,13 +80,21 @@ func detachTCX(ifindex int, h hook, except uint32, known []uint32) (found bool, 
 // namedAsOurs reports whether a program has one of nicd's names. It needs CAP_SYS_ADMIN, and lets root clean up when
 // the record of the IDs is lost.
 func namedAsOurs(id uint32) bool {
-	program, err := ebpf.NewProgramFromID(ebpf.ProgramID(id))
+	return strings.HasPrefix(ProgramName(ebpf.ProgramID(id)), programPrefix)
+}
+
+// ProgramName returns "" if the program has gone, or if this process lacks CAP_SYS_ADMIN.
+func ProgramName(id ebpf.ProgramID) string {
+	program, err := ebpf.NewProgramFromID(id)
 	if err != nil {
-		return false
+		return ""
 	}
 	defer program.Close()
 	info, err := program.Info()
-	return err == nil && strings.HasPrefix(info.Name, programPrefix)
+	if err != nil {
+		return ""
+	}
+	return info.Name
 }
 
 // detachAt detaches a program by its position. The ebpf package's call would need a file descriptor for the program.

@@ -27,8 +27,8 @@ func (n *loneNode) addPodNumbered(parent *lab.Port, number int) *lab.Port {
 	return pod
 }
 
-// cutBelow pulls the home's cable, and waits until the kernel has taken a pod's carrier too.
-func (n *loneNode) cutBelow(pod *lab.Port) {
+// cutParentOf pulls the home's cable, and waits until the kernel has taken a pod's carrier too.
+func (n *loneNode) cutParentOf(pod *lab.Port) {
 	n.t.Helper()
 	n.must(n.home.Cut())
 	n.awaitNoCarrier(pod)
@@ -86,7 +86,7 @@ func TestABypassNeedsNoDaemonAndLeavesNothing(t *testing.T) {
 	streams, between := n.startTraffic(pod, n.gateway), n.startTraffic(pod, neighbour)
 	n.a.Kill()
 	between.losesNothing()
-	n.cutBelow(pod)
+	n.cutParentOf(pod)
 	streams.flows()
 	n.must(n.a.StartDaemon())
 	n.awaitCable(n.home, n.backup)
@@ -98,7 +98,7 @@ func TestABypassNeedsNoDaemonAndLeavesNothing(t *testing.T) {
 
 	n.shell(pod.Node, "ip link delete $(ip -o link | grep -o 'nicdp[0-9a-f]*')")
 	n.awaitBypass(pod)
-	n.cutBelow(pod)
+	n.cutParentOf(pod)
 	streams.flows()
 	n.must(n.home.Plug())
 	n.awaitCable(n.home, n.home)
@@ -116,7 +116,7 @@ func TestAPodLosesNothingWhenADrainedCableIsPulled(t *testing.T) {
 	streams := n.startTraffic(pod, n.gateway)
 	n.wantExit(n.a, 0, "drained", "drain", "a/eth0")
 	for range 3 {
-		n.cutBelow(pod)
+		n.cutParentOf(pod)
 		n.awaitOutsideCode(n.home, "no-carrier")
 		streams.losesNothing()
 		n.must(n.home.Plug())
@@ -152,7 +152,7 @@ func TestAPortIsProtectedOnlyIfItsPodIs(t *testing.T) {
 			n.awaitOutsideCode(n.home, api.CodeNeedsCarrier)
 			n.awaitOutput(n.a, 1, test.reason, "doctor", "--config", n.ConfigPath())
 			n.wantExit(n.a, 1, test.reason, "drain", "a/eth0")
-			n.cutBelow(pod)
+			n.cutParentOf(pod)
 			n.awaitOutput(n.a, 0, "eth0 has no carrier; the macvlan eth0 in /proc/", "status")
 			n.wantCutOff(streams.udp[0])
 		})
@@ -163,7 +163,7 @@ func (n *loneNode) wantPodToOutlastACut(pod *lab.Port) {
 	n.t.Helper()
 	n.must(n.a.AwaitProtected(n.ctx))
 	streams := n.startTraffic(pod, n.gateway)
-	n.cutBelow(pod)
+	n.cutParentOf(pod)
 	n.awaitCable(n.home, n.backup)
 	n.connectAfresh(n.gateway, pod)
 	streams.flows()

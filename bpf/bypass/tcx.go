@@ -3,6 +3,8 @@ package bypass
 import (
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/link"
+
+	"github.com/nicd/nicd/bpf"
 )
 
 // AttachTCX puts ToVeth on a macvlan, where it stays when the process ends. Unlike a new clsact qdisc, tcx drops
@@ -20,23 +22,13 @@ func FindInTCX(macvlan int) (own ebpf.ProgramID, hasOthers bool) {
 		return 0, false // the kernel has no tcx, or the macvlan has gone
 	}
 	for _, program := range result.Programs {
-		if isToVeth(program.ID) {
+		if bpf.ProgramName(program.ID) == bypassProgNicdbypassVeth {
 			own = program.ID
 		} else {
 			hasOthers = true
 		}
 	}
 	return own, hasOthers
-}
-
-func isToVeth(id ebpf.ProgramID) bool {
-	program, err := ebpf.NewProgramFromID(id)
-	if err != nil {
-		return false
-	}
-	defer program.Close()
-	info, err := program.Info()
-	return err == nil && info.Name == bypassProgNicdbypassVeth
 }
 
 // DetachTCX removes a program that FindInTCX has found.

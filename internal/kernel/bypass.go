@@ -93,9 +93,9 @@ func (b *bypasses) reconcile(in namespace) error {
 	}
 	for _, c := range children {
 		if b.wants(c) {
-			c.obstacle = cmp.Or(unlessGone(b.cover(c)), c.checkUsers(devices))
+			c.obstacle = cmp.Or(unlessGone(b.cover(c)), c.checkUpperDevices(devices))
 		} else if c.isMacvlan() {
-			err = errors.Join(err, unlessGone(c.removeProgram()))
+			err = errors.Join(err, unlessGone(c.removeAnyProgram()))
 		}
 		b.children = append(b.children, c)
 	}
@@ -130,7 +130,7 @@ func (b *bypasses) cover(c child) error {
 	}
 	egress, err := c.readEgress()
 	if egress.hasOthers {
-		return errors.Join(errors.New("a bypass would skip its tc egress filters or programs"), c.removeProgram())
+		return errors.Join(errors.New("a bypass would skip its tc egress filters or programs"), c.removeProgram(egress))
 	}
 	hostEnd, hasVeth := b.unclaimed[hostEndPrefix+c.vethSuffix()]
 	delete(b.unclaimed, hostEnd.Name)
@@ -138,7 +138,7 @@ func (b *bypasses) cover(c child) error {
 		return err
 	}
 	if !egress.hasBypass() || hostEnd.Flags&unix.IFF_LOWER_UP == 0 {
-		if err := b.complete(c, hasVeth); err != nil {
+		if err := b.complete(c, egress, hasVeth); err != nil {
 			return fmt.Errorf("cannot make its bypass: %w", err)
 		}
 	}
@@ -146,8 +146,8 @@ func (b *bypasses) cover(c child) error {
 }
 
 // complete attaches the macvlan's program last, because that program marks a bypass as complete.
-func (b *bypasses) complete(c child, hasVeth bool) error {
-	err := c.removeProgram()
+func (b *bypasses) complete(c child, egress macvlanEgress, hasVeth bool) error {
+	err := c.removeProgram(egress)
 	if err == nil && !hasVeth {
 		err = c.addVeth()
 	}

@@ -56,16 +56,22 @@ func (c child) readEgress() (egress macvlanEgress, err error) {
 	return egress, err
 }
 
-// removeProgram takes a bypass's program off a macvlan, if it has one.
-func (c child) removeProgram() error {
-	egress, err := c.readEgress()
+// removeProgram takes a bypass's program off a macvlan, if its egress has one.
+func (c child) removeProgram(egress macvlanEgress) error {
 	switch {
 	case egress.program != 0:
 		return c.in.do(func() error { return bypass.DetachTCX(c.Index, egress.program) })
 	case egress.filter != 0:
 		return c.in.do(func() error { return removeBypassFilter(c.Device, egress.filter) })
-	case errors.Is(err, errIngressQdisc):
-		return nil
+	}
+	return nil
+}
+
+// removeAnyProgram is removeProgram for a macvlan whose egress has not been read.
+func (c child) removeAnyProgram() error {
+	egress, err := c.readEgress()
+	if egress.hasBypass() || errors.Is(err, errIngressQdisc) {
+		return c.removeProgram(egress)
 	}
 	return err
 }

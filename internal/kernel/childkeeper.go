@@ -27,7 +27,8 @@ const mayHideFor = pollInterval * 3 / 2
 // A childKeeper gives the devices' macvlans their bypasses, and finds what a lost carrier would stop even so. It has a
 // goroutine of its own, since a search of many pods is slow.
 type childKeeper struct {
-	mu      sync.Mutex // guards the rest of this group
+	mu sync.Mutex // guards the rest of this group
+	// devices is nil until the first exchange, which must start a survey even if it has no device.
 	devices []outside.Device
 	// surveys are by ifindex.
 	surveys map[int]outside.Survey

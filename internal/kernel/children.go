@@ -29,31 +29,31 @@ func (c child) String() string {
 
 func (c child) isMacvlan() bool { return c.Kind == "macvlan" || c.Kind == "macvtap" }
 
-// childrenAmong takes the devices of a namespace.
+// childrenAmong returns those of a namespace's devices whose parents are in the daemon's namespace.
 func childrenAmong(devices map[int]rtnl.Device, in namespace) (children []child, _ error) {
 	stacked := slices.DeleteFunc(slices.Sorted(maps.Keys(devices)), func(i int) bool { return devices[i].Parent == 0 })
 	if len(stacked) == 0 {
 		return nil, nil
 	}
-	daemons, err := in.idOfDaemons()
+	parentsID, err := in.daemonNamespaceID()
 	if err != nil {
 		return nil, err
 	}
 	for _, ifindex := range stacked {
-		if parent := devices[ifindex].ParentIn(daemons); parent != 0 {
+		if parent := devices[ifindex].ParentIn(parentsID); parent != 0 {
 			children = append(children, child{Device: devices[ifindex], in: in, parent: parent})
 		}
 	}
 	return children, nil
 }
 
-// checkUsers looks for a device on top of a macvlan, which would stop sending before the bypass saw its frames. A VLAN
-// does not count, since no takeover moves tagged frames.
-func (c child) checkUsers(devices map[int]rtnl.Device) error {
+// checkUpperDevices looks for a device on top of a macvlan, which would stop sending before the bypass saw its frames.
+// A VLAN does not count, since no takeover moves tagged frames.
+func (c child) checkUpperDevices(devices map[int]rtnl.Device) error {
 	for _, ifindex := range slices.Sorted(maps.Keys(devices)) {
-		user := devices[ifindex]
-		if user.Parent == c.Index && user.Kind != "vlan" || user.Index == c.Master && user.Kind == "bridge" {
-			return fmt.Errorf("the %s %s on it can have no bypass", user.Kind, user.Name)
+		upper := devices[ifindex]
+		if upper.Parent == c.Index && upper.Kind != "vlan" || upper.Index == c.Master && upper.Kind == "bridge" {
+			return fmt.Errorf("the %s %s on it can have no bypass", upper.Kind, upper.Name)
 		}
 	}
 	return nil

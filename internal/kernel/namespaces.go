@@ -67,8 +67,8 @@ func namespacePaths() []string {
 	return slices.Concat(named, dockers, processes)
 }
 
-// idOfDaemons returns the ID that the daemon's namespace has in this one.
-func (n namespace) idOfDaemons() (id int, _ error) {
+// daemonNamespaceID returns the ID that the daemon's namespace has in this one.
+func (n namespace) daemonNamespaceID() (id int, _ error) {
 	if !n.IsOpen() {
 		return rtnl.SameNamespace, nil
 	}
