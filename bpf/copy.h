@@ -6,6 +6,7 @@
 #include "nic.h"
 #include "note.h"
 #include "probe.h"
+#include "split.h"
 
 /* A copy is first cut or padded to this length, which lies beyond the transport header of any packet but a tunnel's. */
 #define ROOMY_LENGTH 256
@@ -159,8 +160,12 @@ static __always_inline int send_noted(struct __sk_buff *skb, struct packet *pack
 		return make_blank(skb, packet, ETH_ZLEN, packet->ipv4) ? TC_ACT_OK : TC_ACT_SHOT;
 	if (kind == COPY_AS_PROBE || kind == COPY_AS_PATH_QUERY || kind == COPY_AS_FIRST_PATH_QUERY)
 		return send_as_probe(skb, packet, index, subject, kind == COPY_AS_PATH_QUERY ? PATH_QUERY_MARK : 0);
-	if (kind != COPY_AS_DETOUR)
+	if (kind == COPY_AS_HEAD || kind == COPY_AS_TAIL) {
+		if (!keep_part(skb, packet, kind == COPY_AS_TAIL))
+			return TC_ACT_SHOT;
+	} else if (kind != COPY_AS_DETOUR) {
 		return TC_ACT_SHOT;
+	}
 	verdict = send_detour(skb, packet, link_at(subject), index, DETOUR_IS_OPTIONAL | DETOUR_IS_REPAIR);
 	return verdict == TC_ACT_UNSPEC ? TC_ACT_SHOT : verdict;
 }

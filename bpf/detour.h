@@ -99,6 +99,28 @@ static __always_inline bool hides_repair(const struct packet *packet, const stru
 }
 
 /*
+ * send_in_smaller_segments fits TCP's full-size segments into IP in IP without telling their sender. A single segment
+ * goes as two copies, and is itself left to take the active path.
+ */
+static __always_inline int send_in_smaller_segments(struct __sk_buff *skb, struct packet *packet,
+						    const struct link *link, __u32 index, __u32 link_index)
+{
+	if (skb->gso_size) {
+		/* Before Linux 6.11, a smaller segment size can crash the segmentation of chained buffers. */
+		if (has_frag_list(skb))
+			return TC_ACT_UNSPEC;
+		packet->shrinks_segments = true;
+		return encode_and_send(skb, packet, link, index, FORM_ENCAP);
+	}
+	if (skb->len <= LARGEST_FRAME) {
+		request_copy(skb, COPY_AS_HEAD, index, link_index);
+		request_copy(skb, COPY_AS_TAIL, index, link_index);
+		packet->is_duplicated = true;
+	}
+	return TC_ACT_UNSPEC;
+}
+
+/*
  * send_detour returns TC_ACT_UNSPEC for a packet that the path cannot carry. For one that is too big, it does so only
  * if the detour is optional. Otherwise the sender is told, and a copy tries the home path, which in a planned switch
  * still works.
@@ -109,7 +131,7 @@ GLOBAL int send_detour(struct __sk_buff *skb, struct packet *packet, const struc
 	struct path *home, *path = path_at(index);
 	struct port *home_port, *port;
 	enum form form;
-	__u32 mtu;
+	__u32 mtu, length;
 	bool fits;
 
 	if (!packet || !link || !path)
@@ -128,11 +150,15 @@ GLOBAL int send_detour(struct __sk_buff *skb, struct packet *packet, const struc
 		return TC_ACT_SHOT;
 	mtu = detour_mtu(path, port, form);
 	fits = skb->len - ETH_HLEN <= mtu || (mtu >= home_port->mtu && home_port->ifindex == skb->ifindex);
-	if (form == FORM_NONE || fits || segment_length(skb, packet) <= mtu)
+	length = fits ? 0 : segment_length(skb, packet);
+	if (form == FORM_NONE || length <= mtu)
 		return encode_and_send(skb, packet, link, index, form);
 
-	if (flags & DETOUR_IS_OPTIONAL)
-		return TC_ACT_UNSPEC;
+	if (flags & DETOUR_IS_OPTIONAL) {
+		if (packet->class != CLASS_SEGMENT || length > detour_mtu(path, port, FORM_PLAIN))
+			return TC_ACT_UNSPEC;
+		return send_in_smaller_segments(skb, packet, link, index, home->link);
+	}
 	if (!is_placeholder(packet->destination_mac)) {
 		skb->tc_index |= EGRESS_DONE;
 		bpf_clone_redirect(skb, skb->ifindex, 0);

@@ -110,6 +110,14 @@ static __always_inline __u32 headroom(struct __sk_buff *skb)
 	return BPF_CORE_READ((struct sk_buff *)skb, data) - BPF_CORE_READ((struct sk_buff *)skb, head);
 }
 
+/* has_frag_list reports whether GRO has chained other packets' buffers to a packet. */
+static __always_inline bool has_frag_list(struct __sk_buff *skb)
+{
+	void *end = BPF_CORE_READ((struct sk_buff *)skb, head) + BPF_CORE_READ((struct sk_buff *)skb, end);
+
+	return BPF_CORE_READ((struct skb_shared_info *)end, frag_list);
+}
+
 /* inner_offset returns where the inner IP header of a tunnel's packet lies. */
 static __always_inline __u32 inner_offset(struct __sk_buff *skb)
 {

@@ -36,9 +36,14 @@ struct sk_buff {
 	struct net_device *dev;
 	unsigned long _skb_refdst;
 	unsigned char *head, *data;
+	unsigned int end;
 	__u16 csum_start, inner_network_header;
 	__u8 ip_summed : 2, encapsulation : 1, decrypted : 1;
 	__u8 active_extensions;
+} __attribute__((preserve_access_index));
+
+struct skb_shared_info {
+	struct sk_buff *frag_list;
 } __attribute__((preserve_access_index));
 
 enum skb_ext_id { SKB_EXT_SEC_PATH };

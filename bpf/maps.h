@@ -107,6 +107,7 @@ struct link {
 	__u32 heard_by; /* that alternate, until the next packet leaves; then NONE */
 	__u32 doubted_path, repair;
 	__u8 rounds, takes_last_resorts, is_counted;
+	__u8 sent_in_holdoff; /* packets */
 };
 
 /*

@@ -77,7 +77,8 @@ type nicdLink struct {
 	Rounds           uint8
 	TakesLastResorts uint8
 	IsCounted        uint8
-	_                [17]byte
+	SentInHoldoff    uint8
+	_                [16]byte
 }
 
 type nicdMacKey struct {

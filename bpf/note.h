@@ -17,6 +17,8 @@ enum copy_kind {
 	COPY_AS_FIRST_PATH_QUERY,    /* the same, but it only clears the far end's record */
 	COPY_FOR_FILTERS,            /* the packet, addressed to its own port */
 	COPY_FOR_QUEUE,              /* a blank frame to its own port, which skips the filters */
+	COPY_AS_HEAD,                /* a detour for the first part of a TCP segment */
+	COPY_AS_TAIL,                /* a detour for the rest */
 };
 
 /* request_copy returns what the device's transmit function gave for the copy, or a negative error. */

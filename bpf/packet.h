@@ -15,10 +15,11 @@
 
 #define IP_FRAGMENT_OFFSET 0x1fff
 #define IP_MORE_FRAGMENTS 0x2000
+#define TCP_SEQUENCE 4
 #define TCP_OFFSET_AND_FLAGS 12
 #define TCP_CHECKSUM 16
+#define TCP_FIN 0x01
 #define TCP_SYN 0x02
-#define TCP_SYN_OR_FIN 0x03
 #define ND_SOLICITATION 135
 #define ND_ADVERTISEMENT 136
 #define ROCE_PORT 4791
@@ -143,7 +144,8 @@ struct packet {
 	__u8 class, ttl, dscp;
 	bool ipv4;
 	bool fragment;
-	bool is_duplicated; /* a copy is on its way to the peer */
+	bool is_duplicated;    /* a copy is on its way to the peer */
+	bool shrinks_segments; /* an outer header is to come out of each segment's payload */
 };
 
 /* bounded masks a value where the compiler sees no need to. Older verifiers forget the bounds of a spilled register. */
@@ -173,7 +175,7 @@ static __always_inline enum packet_class class_of(struct __sk_buff *skb, const s
 	switch (packet->protocol) {
 	case IPPROTO_TCP:
 		bytes = header_at(skb, packet->transport + TCP_OFFSET_AND_FLAGS, copy, 2);
-		if (bytes && skb->len <= packet->transport + (bytes[0] >> 4) * 4 && !(bytes[1] & TCP_SYN_OR_FIN))
+		if (bytes && skb->len <= packet->transport + (bytes[0] >> 4) * 4 && !(bytes[1] & (TCP_SYN | TCP_FIN)))
 			return CLASS_BARE_ACK;
 		return CLASS_SEGMENT;
 	case IPPROTO_UDP:

@@ -46,6 +46,8 @@ volatile const __u64 last_resort_delay;
 /* Links that raise more than a doubt a second share a budget of 20,000 a second, which is spent up to this time. */
 #define DOUBT_COST_NS 50000
 __u64 doubt_budget_until;
+/* A link waits for the budget for at most this many packets, so a busy link is not held up by many quiet ones. */
+#define MOST_SENT_IN_HOLDOFF 64
 
 /* note_arrival notes a link's traffic that has come by another path than the active one. */
 static __always_inline void note_arrival(struct link *link, __u32 index)
@@ -249,10 +251,22 @@ GLOBAL __u32 pursue_doubt(struct __sk_buff *skb, struct packet *packet, struct l
 	return link->repair;
 }
 
-/* begin_doubt charges the budget for the next doubt, so a link that seldom doubts is never delayed. */
+/* waits_for_budget counts a packet that would otherwise begin a doubt. */
+static __always_inline bool waits_for_budget(struct link *link, __u64 now)
+{
+	if (now >= link->holdoff_until || link->sent_in_holdoff >= MOST_SENT_IN_HOLDOFF)
+		return false;
+	link->sent_in_holdoff++;
+	return true;
+}
+
+/*
+ * begin_doubt charges the budget for the next doubt, so a link that seldom doubts is never delayed. A doubt within the
+ * holdoff is free, since busy links would otherwise delay the others without limit.
+ */
 static __always_inline void begin_doubt(struct link *link, __u32 index, __u64 now)
 {
-	if (now < link->probed_at + OFTEN_NS) {
+	if (now >= link->holdoff_until && now < link->probed_at + OFTEN_NS) {
 		doubt_budget_until = later(doubt_budget_until, now) + DOUBT_COST_NS;
 		link->holdoff_until = doubt_budget_until;
 	}
@@ -261,6 +275,7 @@ static __always_inline void begin_doubt(struct link *link, __u32 index, __u64 no
 	link->rounds = 0;
 	link->takes_last_resorts = false;
 	link->is_counted = false;
+	link->sent_in_holdoff = 0;
 	link->doubted_at = now;
 }
 
@@ -279,7 +294,7 @@ static __always_inline __u32 repair_path(struct __sk_buff *skb, struct packet *p
 		return NONE;
 	now = bpf_ktime_get_ns();
 	if (!link->doubted_at) {
-		if (!is_peer_away && now < later(since + LEAST_INTERVAL_NS, link->holdoff_until))
+		if (!is_peer_away && (now < since + LEAST_INTERVAL_NS || waits_for_budget(link, now)))
 			return NONE;
 		if (is_peer_away && now < link->probed_at + LEAST_INTERVAL_NS)
 			return NONE;

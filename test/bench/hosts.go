@@ -27,6 +27,7 @@ func hostStallFigures() (figures []figure) {
 		{setup: hosts.Containers},
 		{hosts.Containers, ", routed", routed},
 		{setup: hosts.Pods},
+		{hosts.Pods, ", routed", routed},
 		{setup: hosts.SecondAddresses},
 		{setup: hosts.Overlay},
 	} {

@@ -1,0 +1,27 @@
+package bpf
+
+import (
+	"math"
+	"testing"
+)
+
+// The link's state is set as if other links had spent the budget for doubts for ever.
+func TestABusyLinkDoesNotWaitForTheBudget(t *testing.T) {
+	const mostSentInHoldoff = 64
+	withPair(t, false, func(a, _ *node) {
+		a.steer(0, 1)
+		a.path(0).WaitingSince = 1
+		a.link(0).HoldoffUntil = math.MaxInt64
+		data := a.udp(9, []byte("data")).frame()
+		for range mostSentInHoldoff {
+			a.send(pass, "in the holdoff", data)
+		}
+		if a.link(0).DoubtedAt != 0 {
+			a.t.Fatal("the link did not wait")
+		}
+		a.send(pass, "one more", data)
+		if link := a.link(0); link.DoubtedAt == 0 || link.HoldoffUntil != math.MaxInt64 {
+			a.t.Errorf("the link's state is %+v", *link)
+		}
+	})
+}
