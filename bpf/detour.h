@@ -106,8 +106,8 @@ static __always_inline int send_in_smaller_segments(struct __sk_buff *skb, struc
 						    const struct link *link, __u32 index, __u32 link_index)
 {
 	if (skb->gso_size) {
-		/* Before Linux 6.11, a smaller segment size can crash the segmentation of chained buffers. */
-		if (has_frag_list(skb))
+		/* The kernel lets the size wrap. Before Linux 6.11, a smaller size can crash it for chained buffers. */
+		if (skb->gso_size <= sizeof(struct ipv6hdr) || has_frag_list(skb))
 			return TC_ACT_UNSPEC;
 		packet->shrinks_segments = true;
 		return encode_and_send(skb, packet, link, index, FORM_ENCAP);
@@ -121,9 +121,9 @@ static __always_inline int send_in_smaller_segments(struct __sk_buff *skb, struc
 }
 
 /*
- * send_detour returns TC_ACT_UNSPEC for a packet that the path cannot carry. For one that is too big, it does so only
- * if the detour is optional. Otherwise the sender is told, and a copy tries the home path, which in a planned switch
- * still works.
+ * send_detour returns TC_ACT_UNSPEC for a packet that it has not taken. An optional detour takes a packet that is too
+ * big only if smaller segments will do. In any other detour the sender of such a packet is told, and a copy tries the
+ * home path, which in a planned switch still works.
  */
 GLOBAL int send_detour(struct __sk_buff *skb, struct packet *packet, const struct link *link, __u32 index,
 		       __u32 flags)
@@ -131,7 +131,7 @@ GLOBAL int send_detour(struct __sk_buff *skb, struct packet *packet, const struc
 	struct path *home, *path = path_at(index);
 	struct port *home_port, *port;
 	enum form form;
-	__u32 mtu, length;
+	__u32 mtu;
 	bool fits;
 
 	if (!packet || !link || !path)
@@ -150,12 +150,11 @@ GLOBAL int send_detour(struct __sk_buff *skb, struct packet *packet, const struc
 		return TC_ACT_SHOT;
 	mtu = detour_mtu(path, port, form);
 	fits = skb->len - ETH_HLEN <= mtu || (mtu >= home_port->mtu && home_port->ifindex == skb->ifindex);
-	length = fits ? 0 : segment_length(skb, packet);
-	if (form == FORM_NONE || length <= mtu)
+	if (form == FORM_NONE || fits || segment_length(skb, packet) <= mtu)
 		return encode_and_send(skb, packet, link, index, form);
 
 	if (flags & DETOUR_IS_OPTIONAL) {
-		if (packet->class != CLASS_SEGMENT || length > detour_mtu(path, port, FORM_PLAIN))
+		if (packet->class != CLASS_SEGMENT || segment_length(skb, packet) > detour_mtu(path, port, FORM_PLAIN))
 			return TC_ACT_UNSPEC;
 		return send_in_smaller_segments(skb, packet, link, index, home->link);
 	}

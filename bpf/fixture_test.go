@@ -4,17 +4,20 @@ import (
 	"encoding/binary"
 	"errors"
 	"net/netip"
+	"runtime"
 	"slices"
 	"testing"
 	"time"
 
 	"github.com/cilium/ebpf/btf"
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
 
 	"github.com/nicd/nicd/internal/cluster"
 	"github.com/nicd/nicd/linkstate"
 )
 
-// The kernel runs the programs on made-up frames, as if on lo. Nothing is attached and nothing is sent.
+// The kernel runs the programs on made-up frames, as if on lo. Nothing is attached, and only their copies are sent.
 const (
 	here, elsewhere = 1, 2 // ifindexes
 	nicdPortNumber  = 7471
@@ -73,11 +76,21 @@ func newNode(t testing.TB, nodes []cluster.Node, name string) *node {
 	return &node{Datapath: d, t: t}
 }
 
+// enterNamespace gives the test a lo of its own. The thread stays locked, so that it ends with the test.
+func enterNamespace(t *testing.T) {
+	t.Helper()
+	skipIfShort(t)
+	runtime.LockOSThread()
+	must(t, unix.Unshare(unix.CLONE_NEWNET))
+	must(t, netlink.LinkSetUp(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: here}}))
+}
+
 // withPair gives a test two nodes that accept each other's detours, on rails that are switched or routed.
 func withPair(t *testing.T, routed bool, test func(a, b *node)) {
 	t.Helper()
 	for _, prefix := range []string{"192.0.2.", "2001:db8::"} {
 		t.Run(prefix, func(t *testing.T) {
+			enterNamespace(t)
 			a, b := newNode(t, nodesOn(prefix), "a"), newNode(t, nodesOn(prefix), "b")
 			a.peer, b.peer = b, a
 			for _, n := range []*node{a, b} {

@@ -20,6 +20,8 @@
 #define TCP_CHECKSUM 16
 #define TCP_FIN 0x01
 #define TCP_SYN 0x02
+#define TCP_RST 0x04
+#define TCP_URG 0x20
 #define ND_SOLICITATION 135
 #define ND_ADVERTISEMENT 136
 #define ROCE_PORT 4791
@@ -145,7 +147,7 @@ struct packet {
 	bool ipv4;
 	bool fragment;
 	bool is_duplicated;    /* a copy is on its way to the peer */
-	bool shrinks_segments; /* an outer header is to come out of each segment's payload */
+	bool shrinks_segments; /* each segment is to shrink by the size of the outer header */
 };
 
 /* bounded masks a value where the compiler sees no need to. Older verifiers forget the bounds of a spilled register. */

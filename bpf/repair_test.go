@@ -5,13 +5,14 @@ import (
 	"testing"
 )
 
-// The link's state is set as if other links had spent the budget for doubts for ever.
+// The link's state is set as if other links had spent the budget for ever, and no round of probes were ever due.
 func TestABusyLinkDoesNotWaitForTheBudget(t *testing.T) {
 	const mostSentInHoldoff = 64
 	withPair(t, false, func(a, _ *node) {
 		a.steer(0, 1)
 		a.path(0).WaitingSince = 1
 		a.link(0).HoldoffUntil = math.MaxInt64
+		a.link(0).ProbedAt = math.MaxInt64
 		data := a.udp(9, []byte("data")).frame()
 		for range mostSentInHoldoff {
 			a.send(pass, "in the holdoff", data)
@@ -20,7 +21,7 @@ func TestABusyLinkDoesNotWaitForTheBudget(t *testing.T) {
 			a.t.Fatal("the link did not wait")
 		}
 		a.send(pass, "one more", data)
-		if link := a.link(0); link.DoubtedAt == 0 || link.HoldoffUntil != math.MaxInt64 {
+		if link := a.link(0); link.DoubtedAt == 0 || link.SentInHoldoff != 0 || link.HoldoffUntil != math.MaxInt64 {
 			a.t.Errorf("the link's state is %+v", *link)
 		}
 	})

@@ -6,7 +6,7 @@
 
 #include "packet.h"
 
-/* The tail has the size of the larger outer header. It takes one more byte of an odd payload, for the checksums. */
+/* The tail's payload has at least the size of the larger outer header. */
 #define LEAST_TAIL 40
 #define SUM_CHUNK 128
 
@@ -36,8 +36,9 @@ static __always_inline bool shorten(struct __sk_buff *skb, const struct packet *
 		return false;
 	if (bpf_l4_csum_replace(skb, packet->transport + TCP_CHECKSUM, before, after, BPF_F_PSEUDO_HDR | 2))
 		return false;
-	return !bpf_skb_store_bytes(skb, ETH_HLEN + field, &after, sizeof(after), 0) &&
-	       !bpf_skb_change_tail(skb, end, 0);
+	if (bpf_skb_store_bytes(skb, ETH_HLEN + field, &after, sizeof(after), 0))
+		return false;
+	return !bpf_skb_change_tail(skb, end, 0);
 }
 
 /* The kernel leaves a checksum that is still to be offloaded as it is, unless the change is to the pseudo-header. */
@@ -54,31 +55,60 @@ static __always_inline bool replace_tcp_word(struct __sk_buff *skb, const struct
 	       !bpf_skb_store_bytes(skb, packet->transport + field, &after, sizeof(after), 0);
 }
 
-/* keep_part turns a copy of a segment into its head or its tail. It returns false if it could not. */
+struct tcp_start {
+	__be32 ports, sequence, acknowledgement, flags_and_window;
+};
+
+static __always_inline __be32 tcp_flags(__u8 flags)
+{
+	return bpf_htonl(flags << 16);
+}
+
+static __always_inline bool keep_head(struct __sk_buff *skb, const struct packet *packet, const struct tcp_start *tcp,
+				      __u32 cut)
+{
+	__be32 without_fin = tcp->flags_and_window & ~tcp_flags(TCP_FIN);
+
+	if (!replace_tcp_word(skb, packet, TCP_OFFSET_AND_FLAGS, tcp->flags_and_window, without_fin))
+		return false;
+	if (!remove_from_checksum(skb, packet, cut, skb->len))
+		return false;
+	return shorten(skb, packet, cut);
+}
+
+static __always_inline bool keep_tail(struct __sk_buff *skb, const struct packet *packet, const struct tcp_start *tcp,
+				      __u32 payload, __u32 size)
+{
+	__u32 cut = skb->len - size;
+	__be32 sequence = bpf_htonl(bpf_ntohl(tcp->sequence) + cut - payload);
+	__u8 tail[LEAST_TAIL + 1] = {};
+
+	if (!replace_tcp_word(skb, packet, TCP_SEQUENCE, tcp->sequence, sequence))
+		return false;
+	if (!remove_from_checksum(skb, packet, payload, cut))
+		return false;
+	if (bpf_skb_load_bytes(skb, cut, tail, size) || bpf_skb_store_bytes(skb, payload, tail, size, 0))
+		return false;
+	return shorten(skb, packet, payload + size);
+}
+
+/*
+ * keep_part turns a copy of a segment into its head or its tail. It refuses a segment with SYN, RST or URG, since the
+ * meaning of those flags depends on the sequence number.
+ */
 GLOBAL int keep_part(struct __sk_buff *skb, const struct packet *packet, __u32 is_tail)
 {
-	struct {
-		__be32 ports, sequence, acknowledgement, flags_and_window;
-	} tcp;
-	__u32 tail_size = LEAST_TAIL + bounded(skb->len, 1), cut = skb->len - tail_size, payload;
-	__u8 tail[LEAST_TAIL + 1] = {};
-	__be32 tail_sequence;
+	/* The cut lies at an even offset, since a checksum adds 16-bit words. */
+	__u32 tail_size = LEAST_TAIL + bounded(skb->len, 1);
+	struct tcp_start tcp;
+	__u32 payload;
 
 	if (!packet || bpf_skb_load_bytes(skb, packet->transport, &tcp, sizeof(tcp)))
 		return false;
 	payload = packet->transport + (bpf_ntohl(tcp.flags_and_window) >> 28) * 4;
-	if (cut <= payload)
+	if (tcp.flags_and_window & tcp_flags(TCP_SYN | TCP_RST | TCP_URG) || skb->len <= payload + tail_size)
 		return false;
-	if (!is_tail) {
-		__be32 without_fin = tcp.flags_and_window & ~bpf_htonl(TCP_FIN << 16);
-
-		return replace_tcp_word(skb, packet, TCP_OFFSET_AND_FLAGS, tcp.flags_and_window, without_fin) &&
-		       remove_from_checksum(skb, packet, cut, skb->len) && shorten(skb, packet, cut);
-	}
-	tail_sequence = bpf_htonl(bpf_ntohl(tcp.sequence) + cut - payload);
-	if (!replace_tcp_word(skb, packet, TCP_SEQUENCE, tcp.sequence, tail_sequence))
-		return false;
-	if (!remove_from_checksum(skb, packet, payload, cut) || bpf_skb_load_bytes(skb, cut, tail, tail_size))
-		return false;
-	return !bpf_skb_store_bytes(skb, payload, tail, tail_size, 0) && shorten(skb, packet, payload + tail_size);
+	if (is_tail)
+		return keep_tail(skb, packet, &tcp, payload, tail_size);
+	return keep_head(skb, packet, &tcp, skb->len - tail_size);
 }

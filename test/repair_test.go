@@ -247,57 +247,6 @@ func TestARepairCarriesAllOfALinksTraffic(t *testing.T) {
 	}
 }
 
-// Pods' packets cross routers as IP in IP, for which a full-size segment has no room. The long silence keeps the repair
-// from lowering the sender's MTU, as it does in the end.
-func TestARepairCarriesFullSizeSegmentsInIPInIP(t *testing.T) {
-	onFabrics(t, []lab.Spec{routed4, routed6}, func(t *testing.T, spec lab.Spec) {
-		spec.Settings = "[detect]\nsilence = \"10s\"\n"
-		s := newProtectedSite(t, spec, hosts.Pods, hosts.WireLike)
-		connections := s.connectAll()
-		pods := connections[slices.IndexFunc(connections, func(c lastingConnection) bool {
-			return c.service.Name == "between pods"
-		})]
-		inPods := func(script string) {
-			for _, end := range []hosts.Endpoint{pods.service.Client, pods.service.Server} {
-				command := exec.CommandContext(s.ctx, "sh", "-ec", script)
-				s.must(end.In.Start(command))
-				if err := command.Wait(); err != nil {
-					t.Fatalf("%s: %v", script, err)
-				}
-			}
-		}
-		s.killDaemons()
-		s.must(s.a.Ports[0].Blackhole(lab.BothWays))
-		for _, offload := range []string{"on", "off"} {
-			inPods("ethtool -K pod0 tx " + offload)
-			for size := 1380; size < 1460; size += 7 {
-				s.check("in a repair", pods.service, pods.Exchange(s.ctx, size))
-			}
-			s.check("in a repair", pods.service, pods.Exchange(s.ctx, 1<<20))
-		}
-
-		// Each size is a few bytes short of a full segment.
-		last := bytes.Repeat([]byte("z"), map[bool]int{false: 1441, true: 1421}[spec.IPv6])
-		s.must(sendWithFIN(pods.TCPConn, last))
-		if echo, err := io.ReadAll(pods); err != nil || !bytes.Equal(echo, last) {
-			t.Errorf("the last %d bytes came back as %d: %v", len(last), len(echo), err)
-		}
-		inPods(`test -z "$(ip -4 route show cache; ip -6 route show cache)"`)
-		inPods(`nstat -asz TcpInCsumErrors | grep -q 'TcpInCsumErrors  *0 '`)
-	})
-}
-
-// sendWithFIN ends a stream in the segment that has its last bytes.
-func sendWithFIN(conn *net.TCPConn, data []byte) error {
-	raw, err := conn.SyscallConn()
-	if err != nil {
-		return err
-	}
-	var sendErr error
-	err = raw.Control(func(fd uintptr) { sendErr = unix.Send(int(fd), data, unix.MSG_MORE) })
-	return errors.Join(err, sendErr, conn.CloseWrite())
-}
-
 // A probe is made from a packet that still awaits its checksum, which the device must not write into the probe.
 func TestProbesFromTrafficAreSoundPackets(t *testing.T) {
 	onFabrics(t, []lab.Spec{rails4, rails6}, func(t *testing.T, spec lab.Spec) {

@@ -1,0 +1,113 @@
+package test
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"net"
+	"os/exec"
+	"slices"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/nicd/nicd/internal/lab"
+	"github.com/nicd/nicd/test/internal/hosts"
+)
+
+// newRoutedPods returns a site with no daemons, and a connection between its pods. Their packets cross the routers as
+// IP in IP in a repair. The long silence keeps a repair from lowering the sender's MTU, as it does in the end.
+func newRoutedPods(t *testing.T, spec lab.Spec) (*site, lastingConnection) {
+	t.Helper()
+	spec.Settings = "[detect]\nsilence = \"10s\"\n"
+	s := newProtectedSite(t, spec, hosts.Pods, hosts.WireLike)
+	at := slices.IndexFunc(s.services, func(service *hosts.Service) bool { return service.Name == "between pods" })
+	pods := lastingConnection{s.connect("healthy", s.services[at]), s.services[at]}
+	s.killDaemons()
+	return s, pods
+}
+
+func (s *site) atBothEnds(service *hosts.Service, script string) {
+	s.t.Helper()
+	for _, end := range []hosts.Endpoint{service.Client, service.Server} {
+		command := exec.CommandContext(s.ctx, "sh", "-ec", script)
+		s.must(end.In.Start(command))
+		if err := command.Wait(); err != nil {
+			s.t.Fatalf("%s: %v", script, err)
+		}
+	}
+}
+
+func TestARepairCarriesFullSizeSegmentsInIPInIP(t *testing.T) {
+	onFabrics(t, []lab.Spec{routed4, routed6}, func(t *testing.T, spec lab.Spec) {
+		s, pods := newRoutedPods(t, spec)
+		s.must(s.a.Ports[0].Blackhole(lab.BothWays))
+		for _, offload := range []string{"on", "off"} {
+			s.atBothEnds(pods.service, "ethtool -K pod0 tx "+offload)
+			for size := 1380; size < 1460; size += 7 {
+				s.check("in a repair", pods.service, pods.Exchange(s.ctx, size))
+			}
+			s.check("in a repair", pods.service, pods.Exchange(s.ctx, 256<<10))
+		}
+
+		// Each size is a few bytes short of a full segment.
+		last := bytes.Repeat([]byte("z"), map[bool]int{false: 1441, true: 1421}[spec.IPv6])
+		s.must(sendWithFIN(pods.TCPConn, last))
+		if echo, err := io.ReadAll(pods); err != nil || !bytes.Equal(echo, last) {
+			t.Errorf("the last %d bytes came back as %d: %v", len(last), len(echo), err)
+		}
+		s.atBothEnds(pods.service, `test -z "$(ip -4 route show cache; ip -6 route show cache)"`)
+		s.atBothEnds(pods.service, `nstat -asz TcpInCsumErrors | grep -q 'TcpInCsumErrors  *0 '`)
+	})
+}
+
+// sendWithFIN ends a stream in the segment that has its last bytes.
+func sendWithFIN(conn *net.TCPConn, data []byte) error {
+	raw, err := conn.SyscallConn()
+	if err != nil {
+		return err
+	}
+	var sendErr error
+	err = raw.Control(func(fd uintptr) { sendErr = unix.Send(int(fd), data, unix.MSG_MORE) })
+	return errors.Join(err, sendErr, conn.CloseWrite())
+}
+
+// The tail of a SYN with data would open another connection, and the tail of urgent data would move the urgent byte.
+func TestARepairCutsNoSegmentWithSYNOrRSTOrURG(t *testing.T) {
+	t.Parallel()
+	const syn, rst, ack, urg = 0x02, 0x04, 0x10, 0x20
+	const headerSize, flagsAt = 20, 13
+	s, pods := newRoutedPods(t, routed4)
+	open := func(end hosts.Endpoint) (conn *net.IPConn) {
+		s.must(end.In.Do(func() (err error) {
+			conn, err = net.ListenIP("ip4:tcp", nil)
+			return err
+		}))
+		t.Cleanup(func() { conn.Close() })
+		return conn
+	}
+	sender, receiver := open(pods.service.Client), open(pods.service.Server)
+	s.must(s.a.Ports[0].Blackhole(lab.BothWays))
+	segment := make([]byte, 1480)
+	segment[flagsAt-1] = headerSize / 4 << 4
+	arrived := make([]byte, 1500)
+	parts := 0
+	s.await("the parts of plain segments", func() bool {
+		for _, flags := range []byte{syn, rst, ack | urg, ack} {
+			segment[flagsAt] = flags
+			_, err := sender.WriteTo(segment, &net.IPAddr{IP: pods.service.To.Addr().AsSlice()})
+			s.must(err)
+		}
+		s.must(receiver.SetReadDeadline(time.Now().Add(10 * time.Millisecond)))
+		for {
+			if _, _, err := receiver.ReadFrom(arrived); err != nil {
+				return parts >= 10
+			}
+			if arrived[flagsAt] != ack {
+				t.Fatalf("a part arrived with the flags %#x", arrived[flagsAt])
+			}
+			parts++
+		}
+	})
+}
