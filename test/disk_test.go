@@ -16,6 +16,9 @@ type diskFault struct{ begin, end, cause string }
 // fillDisk takes several passes, because the file system frees some blocks once the first data is on the disk.
 const fillDisk = "for pass in 1 2 3; do dd if=/dev/zero bs=512 >>$state/filler || sync -f $state; done"
 
+// makeReadOnly tries again, because the kernel refuses while the daemon has a file open for writing.
+const makeReadOnly = "until mount -o remount,ro $state; do sleep 0.05; done"
+
 // withOwnDisk mounts a file system on a node's state directory. It returns a function that runs a script with that
 // directory as $state.
 func (c *cluster) withOwnDisk(node *lab.Node) (run func(script string)) {
@@ -41,7 +44,7 @@ func TestProtectionNeedsNoDisk(t *testing.T) {
 	t.Parallel()
 	for name, fault := range map[string]diskFault{
 		"full":      {fillDisk, "rm $state/filler", "no space left"},
-		"read-only": {"mount -o remount,ro $state", "mount -o remount,rw $state", "read-only"},
+		"read-only": {makeReadOnly, "mount -o remount,rw $state", "read-only"},
 		"frozen":    {"fsfreeze -f $state", "fsfreeze -u $state", "too slow"},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -90,7 +93,7 @@ func TestProtectionNeedsNoDisk(t *testing.T) {
 func TestTheRunDirectoryHasTheRecordThatTheDiskLacks(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t, lab.Spec{})
-	c.withOwnDisk(c.a)("mount -o remount,ro $state")
+	c.withOwnDisk(c.a)(makeReadOnly)
 	before := c.kernelState(c.a)
 	c.must(c.Protect(c.ctx), c.a.Stop())
 	c.wantExit(c.a, 0, "removed", "cleanup", "--state-dir", c.a.StateDir())
