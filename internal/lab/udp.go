@@ -31,6 +31,8 @@ type UDPOptions struct {
 	Rest  time.Duration
 	// Size is the size of a datagram. The least is 64 bytes.
 	Size int
+	// MTUMayFall makes a report of a lower MTU no error.
+	MTUMayFall bool
 }
 
 // A UDPStream is numbered datagrams from one port's address to another's, and their echoes.
@@ -166,7 +168,8 @@ func (s *UDPStream) arrive(number int) error {
 }
 
 func (s *UDPStream) fail(err error) {
-	if err != nil {
+	isExpected := s.options.MTUMayFall && errors.Is(err, unix.EMSGSIZE)
+	if err != nil && !isExpected {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		s.failure = cmp.Or(s.failure, err)

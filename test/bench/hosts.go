@@ -41,7 +41,36 @@ func hostStallFigures() (figures []figure) {
 			})
 		}
 	}
+	for _, size := range []int{1452, 1472} { // the largest with room for IP in IP, and the largest of all
+		figures = append(figures, figure{
+			name:   fmt.Sprintf("hosts, UDP outage, routed pods, %d bytes, silent", size),
+			unit:   " ms",
+			target: silent.udpTarget,
+			spec:   routed,
+			trial:  outageBetweenPods(size),
+		})
+	}
 	return figures
+}
+
+// portsOf lets a flow's ends stand in for ports, since streams and iperf3 need only a namespace and an address.
+func portsOf(flow hosts.Flow) (from, to *lab.Port) {
+	from = &lab.Port{Node: &lab.Node{Namespace: flow.Client.In}}
+	to = &lab.Port{Node: &lab.Node{Namespace: flow.Server.In}, Address: flow.To.Addr()}
+	return from, to
+}
+
+func outageBetweenPods(size int) trial {
+	protect := func(ctx context.Context, l *lab.Lab) (from, to *lab.Port, err error) {
+		site := hosts.New(ctx, l)
+		if err := site.Protect(hosts.Pods); err != nil {
+			return nil, nil, err
+		}
+		from, to = portsOf(site.Flows[0])
+		return from, to, nil
+	}
+	options := lab.UDPOptions{Interval: udpInterval, Unbound: true, Size: size, MTUMayFall: true}
+	return silent.trial(protect, udpOutageOf(options))
 }
 
 // stallOnHosts measures a set-up's first flow.
@@ -108,10 +137,7 @@ func detourShare(setups []hosts.Setup) trial {
 		if err := site.Protect(setups...); err != nil {
 			return 0, err
 		}
-		flow := site.Flows[0]
-		// The iperf3 helpers need only a port's namespace and address, so a pod can stand in for a node.
-		from := &lab.Port{Node: &lab.Node{Namespace: flow.Client.In}}
-		to := &lab.Port{Node: &lab.Node{Namespace: flow.Server.In}, Address: flow.To.Addr()}
+		from, to := portsOf(site.Flows[0])
 		if err := startIperfServer(ctx, l, to); err != nil {
 			return 0, err
 		}
