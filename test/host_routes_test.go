@@ -111,6 +111,15 @@ func (s *site) wantSources(when string, hostHasRoute bool) {
 	}
 }
 
+// awaitHomeAddress waits until a has its home's address. If the device has lost that, the daemon moves the link first,
+// and only then puts the address on lo.
+func (s *site) awaitHomeAddress() {
+	s.t.Helper()
+	s.await("the home's address", func() bool {
+		return s.shell(s.a, "ip -oneline address show to %s", s.a.Ports[0].Address) != ""
+	})
+}
+
 func TestAHomeThatIsGoneStillFailsOver(t *testing.T) {
 	t.Parallel()
 	for name, test := range map[string]struct {
@@ -221,6 +230,7 @@ func TestTheHostsRoutesWinOverALostHomesDetour(t *testing.T) {
 				test.lose(s, s.a.Ports[0])
 				s.awaitDetour()
 			}
+			s.awaitHomeAddress()
 			for _, route := range routes {
 				s.wantSources("before the route "+s.words(route), false)
 				s.shell(s.a, "ip route add %s", s.words(route))
