@@ -111,3 +111,28 @@ func TestARepairCutsNoSegmentWithSYNOrRSTOrURG(t *testing.T) {
 		}
 	})
 }
+
+// Each write is one large packet, of which a healthy link makes no probe. Only an answered probe ends a repair.
+func TestABulkSenderComesHomeWithNoDaemon(t *testing.T) {
+	t.Parallel()
+	const size = 12 << 10
+	s := newProtectedSite(t, rails4)
+	from, to := s.a.Ports[0], s.b.Ports[0]
+	client, server := s.newConnection(from, to)
+	s.killDaemons()
+	block := make([]byte, size)
+	sendsBy := func(port *lab.Port) bool {
+		before := s.sentBytes(port)
+		for range 100 {
+			_, err := client.Write(block)
+			s.must(err)
+			_, err = io.ReadFull(server, block)
+			s.must(err)
+		}
+		return s.sentBytes(port)-before >= 100*size
+	}
+	s.must(from.Blackhole(lab.BothWays))
+	s.await("the repair", func() bool { return sendsBy(s.a.Ports[1]) })
+	s.must(from.Blackhole(lab.Neither))
+	s.await("the way back", func() bool { return sendsBy(from) })
+}

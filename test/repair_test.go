@@ -3,12 +3,12 @@ package test
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"io"
 	"net"
 	"net/netip"
 	"os/exec"
 	"slices"
-	"strings"
 	"testing"
 	"time"
 
@@ -187,6 +187,20 @@ func TestTCPSurvivesTheRefusalOfAPacketThatWasSentTwice(t *testing.T) {
 	})
 }
 
+// countSYNs returns a function that gives the SYNs that a has sent since, and those that b has received.
+func (s *site) countSYNs() func() (sent, received int) {
+	s.t.Helper()
+	const addCounter = `nft "table ip count { chain syn { type filter hook %s priority 0; tcp flags syn counter; }; }"`
+	s.shell(s.a, addCounter, "output")
+	s.shell(s.b, addCounter, "input")
+	read := func(node *lab.Node) (count int) {
+		_, err := fmt.Sscanf(s.shell(node, "nft list table ip count | grep -o 'packets [0-9]*'"), "packets %d", &count)
+		s.must(err)
+		return count
+	}
+	return func() (int, int) { return read(s.a), read(s.b) }
+}
+
 // On a flat fabric a link has two alternates, and both work if only the way between its two ports fails.
 func TestALateSYNArrivesOnce(t *testing.T) {
 	t.Parallel()
@@ -194,9 +208,7 @@ func TestALateSYNArrivesOnce(t *testing.T) {
 	from, to := s.a.Ports[0], s.b.Ports[0]
 	paced := s.newPacer(from, to)
 	s.killDaemons()
-	const countSYNs = `nft "table ip count { chain syn { type filter hook %s priority 0; tcp flags syn counter; }; }"`
-	s.shell(s.a, countSYNs, "output")
-	s.shell(s.b, countSYNs, "input")
+	counts := s.countSYNs()
 	for _, port := range []*lab.Port{from, to} {
 		s.inFabric("bridge link set dev %s isolated on", port.SwitchPort())
 	}
@@ -209,9 +221,27 @@ func TestALateSYNArrivesOnce(t *testing.T) {
 		t.Fatalf("got %v, want a refusal", err)
 	}
 	// The stack repeats the SYN if the reset is lost.
-	const readCount = "nft list table ip count | grep -o 'packets [0-9]*'"
-	if sent, received := s.shell(s.a, readCount), s.shell(s.b, readCount); sent != received {
-		t.Errorf("sent %s, and received %s", strings.TrimSpace(sent), received)
+	if sent, received := counts(); sent != received {
+		t.Errorf("sent %d, and received %d", sent, received)
+	}
+}
+
+// No answer comes back, so the repeated SYN both follows a timeout and finds a long silence. Each calls for a copy.
+func TestARetransmissionIsCopiedOnce(t *testing.T) {
+	t.Parallel()
+	s := newProtectedSite(t, rails4)
+	from, to := s.a.Ports[0], s.b.Ports[0]
+	paced := s.newPacer(from, to)
+	s.killDaemons()
+	counts := s.countSYNs()
+	s.must(from.Blackhole(lab.BothWays), s.a.Ports[1].Blackhole(lab.Inbound))
+	paced.send(1)
+	err := from.Node.Do(func() error {
+		_, err := net.DialTimeout("tcp", netip.AddrPortFrom(to.Address, 9).String(), 2500*time.Millisecond)
+		return err
+	})
+	if sent, received := counts(); received == 0 || received > sent {
+		t.Errorf("sent %d, and received %d: %v", sent, received, err)
 	}
 }
 
