@@ -106,7 +106,10 @@ static __always_inline int send_in_smaller_segments(struct __sk_buff *skb, struc
 						    const struct link *link, __u32 index, __u32 link_index)
 {
 	if (skb->gso_size) {
-		/* The kernel lets the size wrap. Before Linux 6.11, a smaller size can crash it for chained buffers. */
+		/*
+		 * Tiny segments keep their size, since the kernel would let it wrap. So do chained buffers, whose
+		 * segmentation could then crash a kernel before 6.11.
+		 */
 		if (skb->gso_size <= sizeof(struct ipv6hdr) || has_frag_list(skb))
 			return TC_ACT_UNSPEC;
 		packet->shrinks_segments = true;

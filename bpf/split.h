@@ -41,7 +41,7 @@ static __always_inline bool shorten(struct __sk_buff *skb, const struct packet *
 	return !bpf_skb_change_tail(skb, end, 0);
 }
 
-/* The kernel leaves a checksum that is still to be offloaded as it is, unless the change is to the pseudo-header. */
+/* remove_from_checksum takes some bytes out of TCP's checksum. The kernel leaves an offloaded checksum as it is. */
 static __always_inline bool remove_from_checksum(struct __sk_buff *skb, const struct packet *packet, __u32 from,
 						 __u32 to)
 {
@@ -51,8 +51,9 @@ static __always_inline bool remove_from_checksum(struct __sk_buff *skb, const st
 static __always_inline bool replace_tcp_word(struct __sk_buff *skb, const struct packet *packet, __u32 field,
 					     __be32 before, __be32 after)
 {
-	return !bpf_l4_csum_replace(skb, packet->transport + TCP_CHECKSUM, before, after, sizeof(after)) &&
-	       !bpf_skb_store_bytes(skb, packet->transport + field, &after, sizeof(after), 0);
+	if (bpf_l4_csum_replace(skb, packet->transport + TCP_CHECKSUM, before, after, sizeof(after)))
+		return false;
+	return !bpf_skb_store_bytes(skb, packet->transport + field, &after, sizeof(after), 0);
 }
 
 struct tcp_start {
@@ -87,7 +88,9 @@ static __always_inline bool keep_tail(struct __sk_buff *skb, const struct packet
 		return false;
 	if (!remove_from_checksum(skb, packet, payload, cut))
 		return false;
-	if (bpf_skb_load_bytes(skb, cut, tail, size) || bpf_skb_store_bytes(skb, payload, tail, size, 0))
+	if (bpf_skb_load_bytes(skb, cut, tail, size))
+		return false;
+	if (bpf_skb_store_bytes(skb, payload, tail, size, 0))
 		return false;
 	return shorten(skb, packet, payload + size);
 }

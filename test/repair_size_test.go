@@ -5,7 +5,6 @@ import (
 	"errors"
 	"io"
 	"net"
-	"os/exec"
 	"slices"
 	"testing"
 	"time"
@@ -16,8 +15,11 @@ import (
 	"github.com/nicd/nicd/test/internal/hosts"
 )
 
+// wantFullMTU is a script that fails if a host has been told of a lower MTU.
+const wantFullMTU = `! { ip -4 route show cache; ip -6 route show cache; } | grep mtu`
+
 // newRoutedPods returns a site with no daemons, and a connection between its pods. Their packets cross the routers as
-// IP in IP in a repair. The long silence keeps a repair from lowering the sender's MTU, as it does in the end.
+// IP in IP in a repair. A repair lowers the sender's MTU after twice the silence, so the silence is long.
 func newRoutedPods(t *testing.T, spec lab.Spec) (*site, lastingConnection) {
 	t.Helper()
 	spec.Settings = "[detect]\nsilence = \"10s\"\n"
@@ -31,34 +33,47 @@ func newRoutedPods(t *testing.T, spec lab.Spec) (*site, lastingConnection) {
 func (s *site) atBothEnds(service *hosts.Service, script string) {
 	s.t.Helper()
 	for _, end := range []hosts.Endpoint{service.Client, service.Server} {
-		command := exec.CommandContext(s.ctx, "sh", "-ec", script)
-		s.must(end.In.Start(command))
-		if err := command.Wait(); err != nil {
-			s.t.Fatalf("%s: %v", script, err)
-		}
+		_, err := end.In.Shell(s.ctx, script)
+		s.must(err)
 	}
 }
 
 func TestARepairCarriesFullSizeSegmentsInIPInIP(t *testing.T) {
 	onFabrics(t, []lab.Spec{routed4, routed6}, func(t *testing.T, spec lab.Spec) {
-		s, pods := newRoutedPods(t, spec)
-		s.must(s.a.Ports[0].Blackhole(lab.BothWays))
+		fullSize := 1448
+		if spec.IPv6 {
+			fullSize = 1428
+		}
 		for _, offload := range []string{"on", "off"} {
+			s, pods := newRoutedPods(t, spec)
 			s.atBothEnds(pods.service, "ethtool -K pod0 tx "+offload)
-			for size := 1380; size < 1460; size += 7 {
+			deadline, _ := s.ctx.Deadline()
+			s.must(pods.SetDeadline(deadline), s.a.Ports[0].Blackhole(lab.BothWays))
+			for _, size := range []int{fullSize, fullSize - 1, fullSize - 19, fullSize + 1, 64 << 10} {
 				s.check("in a repair", pods.service, pods.Exchange(s.ctx, size))
 			}
-			s.check("in a repair", pods.service, pods.Exchange(s.ctx, 256<<10))
+			last := bytes.Repeat([]byte("z"), fullSize-1)
+			s.must(sendWithFIN(pods.TCPConn, last))
+			if echo, err := io.ReadAll(pods); err != nil || !bytes.Equal(echo, last) {
+				t.Errorf("the last %d bytes came back as %d: %v", len(last), len(echo), err)
+			}
+			s.atBothEnds(pods.service, wantFullMTU)
+			s.atBothEnds(pods.service, `nstat -asz TcpInCsumErrors | grep 'TcpInCsumErrors  *0 '`)
 		}
+	})
+}
 
-		// Each size is a few bytes short of a full segment.
-		last := bytes.Repeat([]byte("z"), map[bool]int{false: 1441, true: 1421}[spec.IPv6])
-		s.must(sendWithFIN(pods.TCPConn, last))
-		if echo, err := io.ReadAll(pods); err != nil || !bytes.Equal(echo, last) {
-			t.Errorf("the last %d bytes came back as %d: %v", len(last), len(echo), err)
-		}
-		s.atBothEnds(pods.service, `test -z "$(ip -4 route show cache; ip -6 route show cache)"`)
-		s.atBothEnds(pods.service, `nstat -asz TcpInCsumErrors | grep -q 'TcpInCsumErrors  *0 '`)
+// A sender whose large packets were lost would still get through, by retransmitting each segment.
+func TestARepairCarriesUnsegmentedPacketsInIPInIP(t *testing.T) {
+	onFabrics(t, []lab.Spec{routed4, routed6}, func(t *testing.T, spec lab.Spec) {
+		s, pods := newRoutedPods(t, spec)
+		tap, err := s.OpenTap(s.Fabric, s.a.Ports[1].SwitchPort())
+		s.must(err, s.a.Ports[0].Blackhole(lab.BothWays))
+		s.await("a packet of several segments on the backup", func() bool {
+			s.check("in a repair", pods.service, pods.Exchange(s.ctx, 64<<10))
+			return slices.ContainsFunc(tap.Frames(), func(frame lab.Frame) bool { return frame.Size > 2000 })
+		})
+		s.atBothEnds(pods.service, wantFullMTU)
 	})
 }
 

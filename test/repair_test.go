@@ -240,7 +240,7 @@ func TestARetransmissionIsCopiedOnce(t *testing.T) {
 		_, err := net.DialTimeout("tcp", netip.AddrPortFrom(to.Address, 9).String(), 2500*time.Millisecond)
 		return err
 	})
-	if sent, received := counts(); received == 0 || received > sent {
+	if sent, received := counts(); sent < 2 || received != sent {
 		t.Errorf("sent %d, and received %d: %v", sent, received, err)
 	}
 }

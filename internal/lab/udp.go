@@ -31,8 +31,6 @@ type UDPOptions struct {
 	Rest  time.Duration
 	// Size is the size of a datagram. The least is 64 bytes.
 	Size int
-	// MTUMayFall makes a report of a lower MTU no error.
-	MTUMayFall bool
 }
 
 // A UDPStream is numbered datagrams from one port's address to another's, and their echoes.
@@ -168,8 +166,7 @@ func (s *UDPStream) arrive(number int) error {
 }
 
 func (s *UDPStream) fail(err error) {
-	isExpected := s.options.MTUMayFall && errors.Is(err, unix.EMSGSIZE)
-	if err != nil && !isExpected {
+	if err != nil {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		s.failure = cmp.Or(s.failure, err)

@@ -69,7 +69,7 @@ func outageBetweenPods(size int) trial {
 		from, to = portsOf(site.Flows[0])
 		return from, to, nil
 	}
-	options := lab.UDPOptions{Interval: udpInterval, Unbound: true, Size: size, MTUMayFall: true}
+	options := lab.UDPOptions{Interval: udpInterval, Unbound: true, Size: size}
 	return silent.trial(protect, udpOutageOf(options))
 }
 

@@ -36,6 +36,7 @@ var namespaceTests = []string{
 	"OpenConnectionsGetTheShortRTOAndKeepIt/IPv6",
 	"ARepairCarriesAllOfALinksTraffic/an_overlay",
 	"ARepairCarriesFullSizeSegmentsInIPInIP/routed-IPv4",
+	"ARepairCarriesUnsegmentedPacketsInIPInIP/routed-IPv6",
 	"ProbesFromTrafficAreSoundPackets/rails-IPv6",
 	"CarrierEventThatTheKernelHoldsBack",
 	"TCPSurvivesTheRefusalOfAPacketThatWasSentTwice/rails-IPv4",
