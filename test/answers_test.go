@@ -19,6 +19,26 @@ func TestWaitDoesNotCountAPausedLink(t *testing.T) {
 	c.wantExit(c.a, 0, "2 of 2 links protected", "wait")
 }
 
+// A large main table makes the daemon slow to write routes after a reload, so a new peer's backups are proven first.
+func TestWaitReturnsOnlyOnceTheFallbackRoutesExist(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, lab.Spec{Nodes: 3})
+	whole := c.Config()
+	c.shell(c.a, `for i in $(seq 0 239); do seq -f "route add 100.64.$i.%%g dev eth0" 250; done | ip -batch -`)
+	c.must(c.WriteConfig(whole[:strings.LastIndex(whole, "[[node]]")]), c.a.StartDaemon(), c.b.StartDaemon())
+	c.must(c.a.AwaitProtected(c.ctx), c.WriteConfig(whole), c.c.StartDaemon())
+	c.awaitLog(c.c, "started as")
+
+	c.wantExit(c.a, 0, "reloaded as", "reload")
+	c.must(c.a.AwaitProtected(c.ctx))
+	routes := c.shell(c.a, "ip route show table 7499")
+	for _, port := range c.c.Ports {
+		if !strings.Contains(routes, port.Address.String()+" via ") {
+			t.Errorf("no fallback route to %s in:\n%s", port, routes)
+		}
+	}
+}
+
 func TestIdleClientsDoNotKeepOthersOut(t *testing.T) {
 	t.Parallel()
 	c := newProtectedCluster(t, lab.Spec{})

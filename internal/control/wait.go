@@ -18,7 +18,8 @@ var ErrUnknownPeer = errors.New("not a peer of this node")
 // Wait returns once every link to the named peers, or to all peers if none is named, is up and has a proven backup.
 // With no name, it also waits for the protection toward hosts without nicd, if that is configured.
 //
-// Wait also waits for the daemon to start. When ctx ends, the error wraps ctx's error and says what was missing.
+// Wait also waits for the daemon to start, and to write the links' fallback routes. When ctx ends, the error wraps
+// ctx's error and says what was missing.
 func (c *Client) Wait(ctx context.Context, peers []string) (api.Status, error) {
 	missing := errors.New("the daemon does not answer")
 	for {
@@ -91,6 +92,9 @@ func checkProtected(status api.Status, names []string) error {
 	}
 	if len(missing) > 0 {
 		return fmt.Errorf("not protected: %s", text.List(missing))
+	}
+	if status.RoutesPending {
+		return errors.New("the daemon is still writing the fallback routes")
 	}
 	return nil
 }

@@ -38,6 +38,8 @@ type statusCopy struct {
 	node       *nodeCopy
 	part       failover.Part
 	sendErrors []error
+	// routesPending covers the links of this part and of all earlier parts.
+	routesPending bool
 }
 
 // A nodeCopy is the node's state without its peers and links.
@@ -69,6 +71,7 @@ func (r *statusReader) snapshot(ctx context.Context) (api.Status, error) {
 		report.AddPart(&status, copied.part)
 		addSendErrors(status.Links[before:], copied.sendErrors)
 	}
+	status.RoutesPending = copied.routesPending
 	addOutside(&status)
 	uncovered := r.coverage.uncovered(coverageServesFor)
 	for i, port := range status.Ports {
@@ -102,6 +105,7 @@ func copyStatus(in *instance, last statusCopy, peers int) statusCopy {
 	}
 	copied.part = in.loop.engine.SnapshotPeers(time.Now(), peers, last.part)
 	copied.sendErrors = in.peers.appendSendErrors(last.sendErrors[:0], copied.part.Links)
+	copied.routesPending = len(in.outputs.routes.waiting) > 0 || in.links.reconciler.RoutesPending()
 	return copied
 }
 

@@ -75,6 +75,8 @@ type Reconciler struct {
 	newMACs      map[bpf.MAC]bpf.MAC // the new address, by the old address
 	portsChanged time.Time
 	replan       bool
+	// routesPending is set from a SetForwarding until a Flush has tried to write its routes.
+	routesPending bool
 
 	changed, drifted, neighboursChanged, ipsecChanged wake.Signal
 }
@@ -167,8 +169,16 @@ func sameButForALostCarrier(before, after linkstate.Port) bool {
 func (r *Reconciler) SetForwarding(link cluster.LinkID, forwarding cluster.Forwarding) {
 	r.mu.Lock()
 	r.forwardings[link] = forwarding
+	r.routesPending = true
 	r.mu.Unlock()
 	r.changed.Send()
+}
+
+// RoutesPending reports whether the routes have yet to follow some link's paths. It does not block.
+func (r *Reconciler) RoutesPending() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.routesPending
 }
 
 // ProbeNeighbour has the MAC address of a silent path's next hop checked. It does not block.
@@ -233,7 +243,11 @@ func (r *Reconciler) Flush() error {
 		return nil
 	}
 	r.takeUpdates()
-	return r.routes.Apply()
+	err := r.routes.Apply()
+	r.mu.Lock()
+	r.routesPending = len(r.forwardings) > 0
+	r.mu.Unlock()
+	return err
 }
 
 func (r *Reconciler) takeUpdates() {
