@@ -20,9 +20,10 @@ func TestWaitDoesNotCountAPausedLink(t *testing.T) {
 }
 
 // A large main table makes the daemon slow to write routes after a reload, so a new peer's backups are proven first.
+// The table's 60,000 routes are nearly the most that the daemon reads.
 func TestWaitReturnsOnlyOnceTheFallbackRoutesExist(t *testing.T) {
 	t.Parallel()
-	c := newCluster(t, lab.Spec{Nodes: 3})
+	c := newCluster(t, lab.Spec{Nodes: 3, Settings: "[detect]\nsilence = \"5s\"\n"})
 	whole := c.Config()
 	c.shell(c.a, `for i in $(seq 0 239); do seq -f "route add 100.64.$i.%%g dev eth0" 250; done | ip -batch -`)
 	c.must(c.WriteConfig(whole[:strings.LastIndex(whole, "[[node]]")]), c.a.StartDaemon(), c.b.StartDaemon())

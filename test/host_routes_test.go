@@ -145,6 +145,7 @@ func TestAHomeThatIsGoneStillFailsOver(t *testing.T) {
 					when := fmt.Sprintf("after %s was %s", node.Ports[0], name)
 					s.awaitDetour()
 					s.wantAlive(when, connections)
+					s.await("the routes written", func() bool { return !s.status(node).RoutesPending })
 					s.flushNeighbours()
 					// A flat fabric has the subnet on eth1 too, and IPv6 keeps a route whose device has no address.
 					s.wantSources(when, spec.Topology == lab.Flat || spec.IPv6 && name == "stripped")

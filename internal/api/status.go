@@ -15,8 +15,8 @@ type Status struct {
 	// Protected is set if some peer has said hello, and every link to such a peer is up and has a proven backup.
 	// With Outside, its ports must be protected too, and a node without peers needs no more.
 	Protected bool `json:"protected"`
-	// RoutesPending is set while the fallback routes have yet to follow some link's paths. A link that has just got its
-	// first backup needs them if its home port is set down or removed.
+	// RoutesPending is set while some link's fallback routes may not be written yet. A link needs them if its home port
+	// is set down or removed.
 	RoutesPending bool `json:"routes_pending,omitempty"`
 	// Moves counts the changes of a link's path since the daemon started.
 	Moves int `json:"moves"`

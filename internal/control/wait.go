@@ -94,7 +94,7 @@ func checkProtected(status api.Status, names []string) error {
 		return fmt.Errorf("not protected: %s", text.List(missing))
 	}
 	if status.RoutesPending {
-		return errors.New("the daemon is still writing the fallback routes")
+		return errors.New("the daemon has not yet written the fallback routes")
 	}
 	return nil
 }

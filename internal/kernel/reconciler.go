@@ -75,8 +75,10 @@ type Reconciler struct {
 	newMACs      map[bpf.MAC]bpf.MAC // the new address, by the old address
 	portsChanged time.Time
 	replan       bool
-	// routesPending is set from a SetForwarding until a Flush has tried to write its routes.
-	routesPending bool
+	// needsFlush is set from a SetForwarding until the end of the Flush that takes it.
+	needsFlush bool
+	// routesFailed is set from a failed write of routes until a resync has written them all.
+	routesFailed bool
 
 	changed, drifted, neighboursChanged, ipsecChanged wake.Signal
 }
@@ -169,16 +171,16 @@ func sameButForALostCarrier(before, after linkstate.Port) bool {
 func (r *Reconciler) SetForwarding(link cluster.LinkID, forwarding cluster.Forwarding) {
 	r.mu.Lock()
 	r.forwardings[link] = forwarding
-	r.routesPending = true
+	r.needsFlush = true
 	r.mu.Unlock()
 	r.changed.Send()
 }
 
-// RoutesPending reports whether the routes have yet to follow some link's paths. It does not block.
+// RoutesPending reports whether some link's fallback routes may not be written yet. It does not block.
 func (r *Reconciler) RoutesPending() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.routesPending
+	return r.needsFlush || r.routesFailed
 }
 
 // ProbeNeighbour has the MAC address of a silent path's next hop checked. It does not block.
@@ -217,7 +219,11 @@ func (r *Reconciler) Start() error {
 // that replaces them is in place.
 func (r *Reconciler) resync() error {
 	r.takeUpdates()
-	if err := errors.Join(r.routes.Resync(), r.findGateways(), r.devices.resync()); err != nil {
+	routesErr := r.routes.Resync()
+	r.mu.Lock()
+	r.routesFailed = routesErr != nil
+	r.mu.Unlock()
+	if err := errors.Join(routesErr, r.findGateways(), r.devices.resync()); err != nil {
 		return err
 	}
 	if err := r.routes.RemoveVersion1(); err != nil {
@@ -245,7 +251,8 @@ func (r *Reconciler) Flush() error {
 	r.takeUpdates()
 	err := r.routes.Apply()
 	r.mu.Lock()
-	r.routesPending = len(r.forwardings) > 0
+	r.needsFlush = len(r.forwardings) > 0
+	r.routesFailed = r.routesFailed || err != nil
 	r.mu.Unlock()
 	return err
 }

@@ -107,7 +107,8 @@ func (l *Lab) AwaitHome(ctx context.Context) error {
 			}
 			status, err := n.Client().Status(ctx)
 			time.Sleep(time.Duration(len(status.Links)) * 50 * time.Microsecond) // a large status is costly
-			return err != nil || !status.Protected || slices.ContainsFunc(status.Links, isOnBackup)
+			isReady := status.Protected && !status.RoutesPending
+			return err != nil || !isReady || slices.ContainsFunc(status.Links, isOnBackup)
 		})
 	})
 }

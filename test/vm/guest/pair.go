@@ -149,7 +149,8 @@ func (p *Pair) Protect(ctx context.Context, config string) error {
 	return p.AwaitHome(ctx)
 }
 
-// AwaitHome waits until both daemons have all their links at home and protected.
+// AwaitHome waits until both daemons have all their links at home and protected. The pattern also fails while the
+// status has routes_pending, which stands between its two keys.
 func (p *Pair) AwaitHome(ctx context.Context) error {
 	return p.Run(ctx, `until nicd status --json | grep -v '"on_backup":true' | grep -q '"protected":true,"moves'; `+
 		`do sleep 0.2; done`)
