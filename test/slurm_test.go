@@ -212,6 +212,7 @@ func TestSlurmDrainsNobodyForAFaultThatIsNotANodesOwn(t *testing.T) {
 }
 
 // A job may hold a node for a long time before its first step there, and a failed prolog would then end the job.
+// So every node's prolog must have ended before the script begins.
 func TestSlurmsPrologSparesAJobThatIsRunning(t *testing.T) {
 	t.Parallel()
 	c := newSlurmCluster(t, 2, slurm.Spec{})

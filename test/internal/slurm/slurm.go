@@ -33,7 +33,7 @@ SchedulerParameters=nohold_on_prolog_fail,batch_sched_delay=0,sched_interval=1
 HealthCheckProgram=%[2]s/health-check
 HealthCheckInterval=%[4]d
 Prolog=%[2]s/prolog
-PrologFlags=Alloc
+PrologFlags=Alloc,DeferBatch
 Epilog=%[2]s/epilog
 PartitionName=all Nodes=ALL Default=YES
 PartitionName=second Nodes=ALL
