@@ -26,7 +26,7 @@ func TestWaitReturnsOnlyOnceTheFallbackRoutesExist(t *testing.T) {
 	c := newCluster(t, lab.Spec{Nodes: 3, Settings: "[detect]\nsilence = \"5s\"\n"})
 	whole := c.Config()
 	c.shell(c.a, `for i in $(seq 0 239); do seq -f "route add 100.64.$i.%%g dev eth0" 250; done | ip -batch -`)
-	c.must(c.WriteConfig(whole[:strings.LastIndex(whole, "[[node]]")]), c.a.StartDaemon(), c.b.StartDaemon())
+	c.must(c.WriteConfig(withoutLastNode(whole)), c.a.StartDaemon(), c.b.StartDaemon())
 	c.must(c.a.AwaitProtected(c.ctx), c.WriteConfig(whole), c.c.StartDaemon())
 	c.awaitLog(c.c, "started as")
 

@@ -146,7 +146,7 @@ func TestDoctorAndExplainNameWhatIsAmiss(t *testing.T) {
 	t.Parallel()
 	c := newProtectedCluster(t, lab.Spec{Nodes: 3})
 	whole := c.Config()
-	c.must(c.WriteConfig(whole[:strings.LastIndex(whole, "[[node]]")]))
+	c.must(c.WriteConfig(withoutLastNode(whole)))
 	c.reload(c.a)
 	c.awaitOutput(c.a, 0, `"config_differs":true`, "explain", "b", "--json")
 	c.must(c.a.Ports[1].SetDown())

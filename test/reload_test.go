@@ -22,6 +22,9 @@ name = "0"
 port = [{ address = "10.0.9.9", rail = "r0" }, { address = "10.1.9.9", rail = "r1" }]
 `
 
+// withoutLastNode returns a configuration without its last node's entry.
+func withoutLastNode(config string) string { return config[:strings.LastIndex(config, "[[node]]")] }
+
 // reloadWith has the nodes reload with some more nodes at the start of the file.
 func (c *cluster) reloadWith(entries string, nodes ...*lab.Node) {
 	c.t.Helper()
@@ -153,7 +156,7 @@ func TestReload(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t, lab.Spec{Nodes: 3, Settings: "[failback]\nhold_down = \"1h\""})
 	whole := c.Config()
-	withoutC := whole[:strings.LastIndex(whole, "[[node]]")]
+	withoutC := withoutLastNode(whole)
 	reload := func(config, words string) {
 		t.Helper()
 		c.must(c.WriteConfig(config))
