@@ -26,11 +26,18 @@ var hooks = [2]hook{
 	{"egress", ebpf.AttachTCXEgress, netlink.HANDLE_MIN_EGRESS},
 }
 
+// A programSet holds the ingress and egress programs, at their hooks' indexes, and then the program for lo.
+type programSet [3]attachable
+
+const forLoopback = 2
+
+// Loopback is the ifindex of lo in every network namespace.
+const Loopback = 1
+
 // NeedsClsact reports whether the kernel lacks tcx, which came with Linux 6.6. The programs then go on a clsact qdisc.
 // The qdisc is second best: adding one drops what the device sends at that instant, and tcx programs run before it.
 func NeedsClsact() bool {
-	const loopback = 1
-	_, _, err := queryTCX(loopback, hooks[0])
+	_, _, err := queryTCX(Loopback, hooks[0])
 	return err != nil
 }
 
@@ -40,16 +47,16 @@ type attachable struct {
 }
 
 func (d *Datapath) addCopy(programs nicdPrograms) error {
-	both := [2]attachable{{Program: programs.NicdIngress}, {Program: programs.NicdEgress}}
-	for i := range both {
-		info, err := both[i].Info()
+	set := programSet{{Program: programs.NicdIngress}, {Program: programs.NicdEgress}, {Program: programs.NicdLoopback}}
+	for i := range set {
+		info, err := set[i].Info()
 		if err != nil {
 			return err
 		}
 		id, _ := info.ID()
-		both[i].id = uint32(id)
+		set[i].id = uint32(id)
 	}
-	d.copies = append(d.copies, both)
+	d.copies = append(d.copies, set)
 	return nil
 }
 
@@ -64,8 +71,10 @@ func (d *Datapath) loadCopy() error {
 // IDs returns the kernel's IDs of the programs. A process without CAP_SYS_ADMIN has no other way to recognise the
 // programs that an earlier process attached.
 func (d *Datapath) IDs() (ids []uint32) {
-	for _, both := range d.copies {
-		ids = append(ids, both[0].id, both[1].id)
+	for _, set := range d.copies {
+		for _, program := range set {
+			ids = append(ids, program.id)
+		}
 	}
 	return ids
 }
@@ -74,19 +83,30 @@ func (d *Datapath) IDs() (ids []uint32) {
 // No packet passes unseen meanwhile. Attach reports whether the programs were missing, or were not first.
 func (d *Datapath) Attach(ifindex int, earlier []uint32) (changed bool, err error) {
 	for i, h := range hooks {
-		var placed bool
-		var hookErr error
-		if d.clsact {
-			placed, hookErr = attachClsact(ifindex, h, d.copies[0][i])
-		} else {
-			placed, hookErr = d.attachTCX(ifindex, i, earlier)
-		}
+		placed, hookErr := d.attach(ifindex, h, i, earlier)
 		changed = changed || placed
 		if hookErr != nil {
 			err = errors.Join(err, fmt.Errorf("attach the %s program: %w", h.name, hookErr))
 		}
 	}
 	return changed, err
+}
+
+// AttachLoopback puts a program on lo's ingress, as Attach would. From then on the egress program sends a packet
+// through lo when it needs the kernel to segment it.
+func (d *Datapath) AttachLoopback(earlier []uint32) error {
+	if _, err := d.attach(Loopback, hooks[0], forLoopback, earlier); err != nil {
+		return fmt.Errorf("attach the program for lo: %w", err)
+	}
+	return d.objects.NicdLoReady.Put(uint32(0), uint32(1))
+}
+
+// attach puts one program of a programSet first on a hook.
+func (d *Datapath) attach(ifindex int, h hook, which int, earlier []uint32) (placed bool, _ error) {
+	if d.clsact {
+		return attachClsact(ifindex, h, d.copies[0][which])
+	}
+	return d.attachTCX(ifindex, h, which, earlier)
 }
 
 // HasOtherEgressPrograms reports whether a device's egress has BPF programs besides nicd's, in tcx or in clsact.

@@ -1,47 +1,12 @@
 /* Edits the copies of an outgoing packet, and sends them: along another path, or made into a probe. */
 #pragma once
 
+#include "blank.h"
 #include "class.h"
 #include "detour.h"
 #include "nic.h"
 #include "note.h"
 #include "probe.h"
-#include "split.h"
-
-/* A copy is first cut or padded to this length, which lies beyond the transport header of any packet but a tunnel's. */
-#define ROOMY_LENGTH 256
-#define LONGEST_ADJUSTMENT 0xfff
-
-static __always_inline bool resize(struct __sk_buff *skb, int change)
-{
-	return !bpf_skb_adjust_room(skb, change, BPF_ADJ_ROOM_MAC, 0);
-}
-
-/*
- * make_blank turns a copy into a frame of some length and IP version, with no work left for the NIC. The kernel drops a
- * request for a checksum when the header that it is for is removed. That fails for a tunnel's packet if it is very
- * short, or is still to be segmented.
- */
-GLOBAL int make_blank(struct __sk_buff *skb, const struct packet *packet, __u32 length, __u32 ipv4)
-{
-	/* The last byte goes by itself, since older kernels see only at the next removal that the header has gone. */
-	__u32 least = ETH_HLEN + (ipv4 ? sizeof(struct iphdr) : sizeof(struct ipv6hdr)) + 1;
-
-	if (!packet || (is_tunnelled(skb) ? ONCE(skb->gso_size) : bpf_skb_change_tail(skb, ROOMY_LENGTH, 0)))
-		return false;
-	/* With the IP header gone first, the kernel keeps the transport header's offset within the frame. */
-	if (!resize(skb, ETH_HLEN - packet->transport))
-		return false;
-	if (packet->ipv4 != ipv4 && bpf_skb_change_proto(skb, bpf_htons(ipv4 ? ETH_P_IP : ETH_P_IPV6), 0))
-		return false;
-	for (int step = 0; step < 3 && skb->len > least; step++) {
-		int excess = skb->len - least;
-
-		if (!resize(skb, excess < LONGEST_ADJUSTMENT ? -excess : -LONGEST_ADJUSTMENT))
-			return false;
-	}
-	return skb->len == least && resize(skb, -1) && !offloads_checksum(skb) && resize(skb, length - skb->len);
-}
 
 static __always_inline bool store_ip_header(struct __sk_buff *skb, const struct path *path, __u16 payload, __u8 dscp)
 {
@@ -137,11 +102,22 @@ GLOBAL int send_as_probe(struct __sk_buff *skb, const struct packet *packet, __u
 	return transmit(skb, port->ifindex);
 }
 
+/* send_noted_probe first has the kernel finish a tunnel's packet that could not be made into a probe as it is. */
+static __always_inline int send_noted_probe(struct __sk_buff *skb, const struct packet *packet, __u32 kind, __u32 index,
+					    __u32 subject)
+{
+	int verdict = resists_blanking(skb) ? send_through_loopback(skb, packet, kind, index, subject) : TC_ACT_UNSPEC;
+
+	if (verdict != TC_ACT_UNSPEC)
+		return verdict;
+	return send_as_probe(skb, packet, index, subject, kind == COPY_AS_PATH_QUERY ? PATH_QUERY_MARK : 0);
+}
+
 /* send_noted is the egress program's work for a copy. */
 static __always_inline int send_noted(struct __sk_buff *skb, struct packet *packet)
 {
 	__u32 kind = skb->cb[NOTE_KIND], index = skb->cb[NOTE_PATH], subject = skb->cb[NOTE_SUBJECT];
-	int verdict;
+	int verdict = TC_ACT_UNSPEC;
 
 	skb->tc_index ^= HAS_NOTE;
 	if (!parse(skb, packet))
@@ -159,13 +135,10 @@ static __always_inline int send_noted(struct __sk_buff *skb, struct packet *pack
 	if (kind == COPY_FOR_QUEUE)
 		return make_blank(skb, packet, ETH_ZLEN, packet->ipv4) ? TC_ACT_OK : TC_ACT_SHOT;
 	if (kind == COPY_AS_PROBE || kind == COPY_AS_PATH_QUERY || kind == COPY_AS_FIRST_PATH_QUERY)
-		return send_as_probe(skb, packet, index, subject, kind == COPY_AS_PATH_QUERY ? PATH_QUERY_MARK : 0);
-	if (kind == COPY_AS_HEAD || kind == COPY_AS_TAIL) {
-		if (!keep_part(skb, packet, kind == COPY_AS_TAIL))
-			return TC_ACT_SHOT;
-	} else if (kind != COPY_AS_DETOUR) {
-		return TC_ACT_SHOT;
-	}
-	verdict = send_detour(skb, packet, link_at(subject), index, DETOUR_IS_OPTIONAL | DETOUR_IS_REPAIR);
+		return send_noted_probe(skb, packet, kind, index, subject);
+	if (kind == COPY_AS_DETOUR)
+		verdict = send_detour(skb, packet, link_at(subject), index, DETOUR_IS_OPTIONAL | DETOUR_IS_REPAIR);
+	else if (kind == COPY_AS_FIRST_PART && keep_first_part(skb, packet, skb->cb[NOTE_PART_ID]))
+		verdict = encode_and_send(skb, packet, link_at(subject), index, FORM_ENCAP);
 	return verdict == TC_ACT_UNSPEC ? TC_ACT_SHOT : verdict;
 }

@@ -48,17 +48,17 @@ type Classes struct {
 // A Datapath is one loaded set of programs and their maps. Its methods number ports, paths and links as the last
 // applied view does.
 //
-// Apply and Close must run alone. Steer must be called by one goroutine at a time, and so must Attach and IDs together.
-// The other methods may be called concurrently.
+// Apply and Close must run alone. Steer must be called by one goroutine at a time, and so must Attach,
+// AttachLoopback and IDs together. The other methods may be called concurrently.
 type Datapath struct {
 	*Record
 	options Options
 	spec    *ebpf.CollectionSpec
 	objects nicdObjects
 	alarms  *ringbuf.Reader
-	// copies holds each loaded pair of programs. A program cannot be attached twice to one hook, so getting back in
+	// copies holds each loaded set of programs. A program cannot be attached twice to one hook, so getting back in
 	// front of another program takes a further copy.
-	copies [][2]attachable
+	copies []programSet
 	clsact bool
 
 	view  *cluster.View
@@ -138,6 +138,8 @@ func (d *Datapath) maps() map[string]*ebpf.Map {
 		nicdMapNicdHandshakes: m.NicdHandshakes,
 		nicdMapNicdUncovered:  m.NicdUncovered,
 		nicdMapNicdPassed:     m.NicdPassed,
+		nicdMapNicdFronts:     m.NicdFronts,
+		nicdMapNicdLoReady:    m.NicdLoReady,
 	}
 }
 
@@ -198,7 +200,9 @@ func (d *Datapath) Close() error {
 		err = d.alarms.Close()
 	}
 	for _, spare := range d.copies[min(1, len(d.copies)):] {
-		err = errors.Join(err, spare[0].Close(), spare[1].Close())
+		for _, program := range spare {
+			err = errors.Join(err, program.Close())
+		}
 	}
 	return errors.Join(err, d.Record.Close(), d.objects.Close())
 }

@@ -3,9 +3,12 @@
 
 #include "encap.h"
 #include "filters.h"
+#include "fitting.h"
 #include "label.h"
+#include "loopback.h"
 #include "mac.h"
 #include "mtu.h"
+#include "parts.h"
 
 enum form {
 	FORM_NONE,       /* the path cannot carry the packet */
@@ -52,7 +55,7 @@ static __always_inline __u8 outer_ttl(const struct path *path)
 /* detour_mtu returns the largest packet of a link that a path takes in some form. */
 static __always_inline __u32 detour_mtu(const struct path *path, const struct port *port, enum form form)
 {
-	return (ONCE(path->mtu) ?: port->mtu) - (form == FORM_ENCAP ? encap_size(path) : 0);
+	return path_mtu(path, port) - (form == FORM_ENCAP ? encap_size(path) : 0);
 }
 
 /* encode_and_send returns TC_ACT_UNSPEC, with the packet unchanged, if it cannot send it. */
@@ -98,35 +101,49 @@ static __always_inline bool hides_repair(const struct packet *packet, const stru
 	       !(link->peering & PEER_SHARES_LABEL) && takes_label(packet->ttl, path);
 }
 
-/*
- * send_in_smaller_segments fits TCP's full-size segments into IP in IP without telling their sender. A single segment
- * goes as two copies, and is itself left to take the active path.
- */
-static __always_inline int send_in_smaller_segments(struct __sk_buff *skb, struct packet *packet,
-						    const struct link *link, __u32 index, __u32 link_index)
+static __always_inline int send_in_parts(struct __sk_buff *skb, struct packet *packet, const struct link *link,
+					 __u32 index, const struct path *home)
 {
-	if (skb->gso_size) {
-		/*
-		 * Tiny segments keep their size, since the kernel would let it wrap. So do chained buffers, whose
-		 * segmentation could then crash a kernel before 6.11.
-		 */
-		if (skb->gso_size <= sizeof(struct ipv6hdr) || has_frag_list(skb))
-			return TC_ACT_UNSPEC;
-		packet->shrinks_segments = true;
-		return encode_and_send(skb, packet, link, index, FORM_ENCAP);
-	}
-	if (skb->len <= LARGEST_FRAME) {
-		request_copy(skb, COPY_AS_HEAD, index, link_index);
-		request_copy(skb, COPY_AS_TAIL, index, link_index);
+	int verdict;
+
+	skb->cb[NOTE_PART_ID] = bpf_get_prandom_u32();
+	request_copy(skb, COPY_AS_FIRST_PART, index, home->link);
+	if (!keep_second_part(skb, packet, skb->cb[NOTE_PART_ID]))
+		return TC_ACT_SHOT;
+	verdict = encode_and_send(skb, packet, link, index, FORM_ENCAP);
+	return verdict == TC_ACT_UNSPEC ? TC_ACT_SHOT : verdict;
+}
+
+/* send_ip_in_ip returns TC_ACT_UNSPEC, with the packet unchanged, if it cannot send it. */
+static __always_inline int send_ip_in_ip(struct __sk_buff *skb, struct packet *packet, const struct link *link,
+					 __u32 index, const struct path *home)
+{
+	enum fitting fitting = fitting_of(skb, packet, link, index, segment_length(skb, packet));
+
+	if (fitting == FIT_NONE)
+		return TC_ACT_UNSPEC;
+	if (fitting == FIT_AFTER_LOOPBACK)
+		return send_through_loopback(skb, packet, COPY_AS_DETOUR, index, home->link);
+	if (fitting == FIT_IN_PARTS)
+		return send_in_parts(skb, packet, link, index, home);
+	packet->shrinks_segments = fitting == FIT_IN_SMALLER_SEGMENTS;
+	return encode_and_send(skb, packet, link, index, FORM_ENCAP);
+}
+
+/* refuse_too_big tells a packet's sender the MTU. A copy tries the home path, which in a planned switch still works. */
+static __always_inline int refuse_too_big(struct __sk_buff *skb, struct packet *packet, __u32 mtu)
+{
+	if (!is_placeholder(packet->destination_mac)) {
+		skb->tc_index |= EGRESS_DONE;
+		bpf_clone_redirect(skb, skb->ifindex, 0);
 		packet->is_duplicated = true;
 	}
-	return TC_ACT_UNSPEC;
+	return reply_too_big(skb, packet, mtu);
 }
 
 /*
- * send_detour returns TC_ACT_UNSPEC for a packet that it has not taken. An optional detour takes a packet that is too
- * big only if smaller segments will do. In any other detour the sender of such a packet is told, and a copy tries the
- * home path, which in a planned switch still works.
+ * send_detour returns TC_ACT_UNSPEC for a packet that it has not taken. An optional detour leaves a packet that is too
+ * big, and any other detour refuses it.
  */
 GLOBAL int send_detour(struct __sk_buff *skb, struct packet *packet, const struct link *link, __u32 index,
 		       __u32 flags)
@@ -136,6 +153,7 @@ GLOBAL int send_detour(struct __sk_buff *skb, struct packet *packet, const struc
 	enum form form;
 	__u32 mtu;
 	bool fits;
+	int verdict;
 
 	if (!packet || !link || !path)
 		return TC_ACT_UNSPEC;
@@ -149,22 +167,20 @@ GLOBAL int send_detour(struct __sk_buff *skb, struct packet *packet, const struc
 		form = FORM_LABELLED;
 	if (path == home)
 		form = FORM_PLAIN;
-	if (form != FORM_NONE && port->ifindex != skb->ifindex && !passes_filters(skb, packet))
+	if (form == FORM_NONE)
+		return TC_ACT_UNSPEC;
+	if (port->ifindex != skb->ifindex && !passes_filters(skb, packet))
 		return TC_ACT_SHOT;
-	mtu = detour_mtu(path, port, form);
-	fits = skb->len - ETH_HLEN <= mtu || (mtu >= home_port->mtu && home_port->ifindex == skb->ifindex);
-	if (form == FORM_NONE || fits || segment_length(skb, packet) <= mtu)
+	mtu = detour_mtu(path, port, FORM_PLAIN);
+	fits = skb->len - ETH_HLEN <= mtu || (mtu >= home_port->mtu && home_port->ifindex == skb->ifindex) ||
+	       segment_length(skb, packet) <= mtu;
+	if (fits && form != FORM_ENCAP)
 		return encode_and_send(skb, packet, link, index, form);
-
-	if (flags & DETOUR_IS_OPTIONAL) {
-		if (packet->class != CLASS_SEGMENT || segment_length(skb, packet) > detour_mtu(path, port, FORM_PLAIN))
-			return TC_ACT_UNSPEC;
-		return send_in_smaller_segments(skb, packet, link, index, home->link);
-	}
-	if (!is_placeholder(packet->destination_mac)) {
-		skb->tc_index |= EGRESS_DONE;
-		bpf_clone_redirect(skb, skb->ifindex, 0);
-		packet->is_duplicated = true;
-	}
-	return reply_too_big(skb, packet, mtu);
+	verdict = fits ? send_ip_in_ip(skb, packet, link, index, home) : TC_ACT_UNSPEC;
+	if (verdict != TC_ACT_UNSPEC || flags & DETOUR_IS_OPTIONAL)
+		return verdict;
+	/* Where no room can be made for the outer header, the sender must leave it. */
+	if (fits || !(link->peering & PEER_DECODES))
+		mtu = detour_mtu(path, port, form);
+	return segment_length(skb, packet) > mtu ? refuse_too_big(skb, packet, mtu) : TC_ACT_UNSPEC;
 }

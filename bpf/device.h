@@ -124,10 +124,16 @@ static __always_inline __u32 inner_offset(struct __sk_buff *skb)
 	return BPF_CORE_READ((struct sk_buff *)skb, inner_network_header) - headroom(skb);
 }
 
+/* checksum_start returns where the bytes begin that the NIC is to add up. */
+static __always_inline __u32 checksum_start(struct __sk_buff *skb)
+{
+	return BPF_CORE_READ((struct sk_buff *)skb, csum_start) - headroom(skb);
+}
+
 /* offloads_inner_checksum reports whether the checksum that the NIC is to fill in lies beyond a transport header. */
 static __always_inline bool offloads_inner_checksum(struct __sk_buff *skb, __u32 transport)
 {
-	return offloads_checksum(skb) && BPF_CORE_READ((struct sk_buff *)skb, csum_start) - headroom(skb) != transport;
+	return offloads_checksum(skb) && checksum_start(skb) != transport;
 }
 
 static __always_inline int transmit(struct __sk_buff *skb, __u32 ifindex)

@@ -29,6 +29,36 @@ static __always_inline __be16 length_field(__u32 length)
 	return length <= 0xffff ? bpf_htons(length) : 0;
 }
 
+union ip_header {
+	struct iphdr v4;
+	struct ipv6hdr v6;
+};
+
+/* fixed_header_size returns the size of a packet's IP header without options. */
+static __always_inline __u32 fixed_header_size(const struct packet *packet)
+{
+	return packet->ipv4 ? sizeof(struct iphdr) : sizeof(struct ipv6hdr);
+}
+
+/* reuse_header writes an IP header at the start of a packet, with no options, another protocol and the right length. */
+GLOBAL int reuse_header(struct __sk_buff *skb, union ip_header *ip, __u32 protocol)
+{
+	if (!ip)
+		return false;
+	if (ip->v6.version == 6) {
+		ip->v6.nexthdr = protocol;
+		ip->v6.payload_len = length_field(skb->len - ETH_HLEN - sizeof(ip->v6));
+		return !bpf_skb_store_bytes(skb, ETH_HLEN, ip, sizeof(ip->v6), 0);
+	}
+	ip->v4.ihl = sizeof(ip->v4) / 4;
+	ip->v4.protocol = protocol;
+	ip->v4.tot_len = length_field(skb->len - ETH_HLEN);
+	ip->v4.frag_off = bpf_htons(IP_DONT_FRAGMENT);
+	ip->v4.check = 0;
+	ip->v4.check = checksum_of(bpf_csum_diff(NULL, 0, (__be32 *)ip, sizeof(ip->v4), 0));
+	return !bpf_skb_store_bytes(skb, ETH_HLEN, ip, sizeof(ip->v4), 0);
+}
+
 static __always_inline __u8 ecn_of(struct __sk_buff *skb, bool ipv4)
 {
 	__u8 byte = 0;
@@ -104,6 +134,13 @@ GLOBAL int encap(struct __sk_buff *skb, const struct packet *inner, __u32 index,
 	return encap_ipv6(skb, inner, outer, ttl, ecn);
 }
 
+/* mark_congested pulls the IP header first, since the kernel marks only a header in the packet's linear data. */
+static __always_inline void mark_congested(struct __sk_buff *skb, const struct packet *packet)
+{
+	if (!bpf_skb_pull_data(skb, ETH_HLEN + fixed_header_size(packet)))
+		bpf_skb_ecn_set_ce(skb);
+}
+
 static __always_inline bool decap(struct __sk_buff *skb, const struct packet *outer)
 {
 	bool is_marked = ecn_of(skb, outer->ipv4) == ECN_CONGESTED;
@@ -111,9 +148,8 @@ static __always_inline bool decap(struct __sk_buff *skb, const struct packet *ou
 	if (bpf_skb_adjust_room(skb, ETH_HLEN - outer->transport, BPF_ADJ_ROOM_MAC, BPF_F_ADJ_ROOM_FIXED_GSO))
 		return false;
 	set_ethertype(skb, outer->protocol == IPPROTO_IPIP ? ETH_P_IP : ETH_P_IPV6);
-	/* The kernel marks only a header that is in the packet's linear data. */
-	if (is_marked && outer->ipv4 == (outer->protocol == IPPROTO_IPIP) && !bpf_skb_pull_data(skb, outer->transport))
-		bpf_skb_ecn_set_ce(skb);
+	if (is_marked && outer->ipv4 == (outer->protocol == IPPROTO_IPIP))
+		mark_congested(skb, outer);
 	return true;
 }
 

@@ -47,9 +47,10 @@ func openPinned(name string) (*ebpf.Map, error) {
 	return ebpf.LoadPinnedMap(filepath.Join(dir, name), nil)
 }
 
-// attachedMaps returns the maps of nicd's newest programs on any device, by name.
+// attachedMaps returns the maps of nicd's newest programs on any port, by name.
 func attachedMaps() (map[string]ebpf.MapID, error) {
 	devices, err := rtnl.Devices()
+	delete(devices, Loopback)
 	byName := map[string]ebpf.MapID{}
 	for _, h := range hooks {
 		var newest uint32

@@ -4,6 +4,7 @@
 #include "encap.h"
 #include "label.h"
 #include "liveness.h"
+#include "parts.h"
 #include "relay.h"
 #include "repair.h"
 #include "uncovered.h"
@@ -123,7 +124,7 @@ static __always_inline bool may_be_detoured(struct __sk_buff *skb, const struct 
 	return is_own_packet(skb, packet, path) || (link->active != link->home && link->active != NONE);
 }
 
-/* decode undoes what encode_and_send did. It returns false if it could not. */
+/* decode undoes what encode_and_send did. It returns false if that leaves no packet for the stack. */
 GLOBAL int decode(struct __sk_buff *skb, struct packet *packet, const struct path *home, const struct path *path)
 {
 	if (!packet || !home || !path)
@@ -132,7 +133,7 @@ GLOBAL int decode(struct __sk_buff *skb, struct packet *packet, const struct pat
 		/* The routers that the outer header has crossed count against the inner TTL. */
 		__u8 hops = path->routed && packet->ttl < USUAL_TTL ? USUAL_TTL - packet->ttl : 0;
 
-		if (!decap(skb, packet) || !parse_inner(skb, ETH_HLEN, packet))
+		if (!decap(skb, packet) || !parse_inner(skb, ETH_HLEN, packet) || !join_parts(skb, packet))
 			return false;
 		return !hops || (packet->ttl > hops && set_ttl(skb, packet, packet->ttl - hops));
 	}

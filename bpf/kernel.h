@@ -17,12 +17,19 @@ struct netdev_queue {
 	struct Qdisc *qdisc, *qdisc_sleeping;
 } __attribute__((preserve_access_index));
 
+struct net {
+	struct net_device *loopback_dev;
+} __attribute__((preserve_access_index));
+
 struct net_device {
 	unsigned long state;
 	int ifindex;
 	unsigned int flags;
 	_Bool proto_down;
 	void *rx_handler;
+	struct {
+		struct net *net;
+	} nd_net;
 	struct netdev_queue *_tx;
 	struct bpf_mprog_entry *tcx_egress; /* from Linux 6.6 */
 	struct mini_Qdisc *miniq_egress;    /* before it */

@@ -1,8 +1,8 @@
 //go:build ignore
 
 /*
- * The two tc programs on each port. They return TC_ACT_UNSPEC for all that they do not take, so that other programs
- * and filters still see it.
+ * The two tc programs on each port, and the one on lo. They return TC_ACT_UNSPEC for all that they do not take, so that
+ * other programs and filters still see it.
  */
 #include "class.h"
 #include "egress.h"
@@ -118,4 +118,14 @@ int nicd_ingress(struct __sk_buff *skb)
 	if (verdict != TC_ACT_UNSPEC)
 		return verdict;
 	return receive_data(skb, &packet, addressed);
+}
+
+SEC("tc")
+int nicd_loopback(struct __sk_buff *skb)
+{
+	const __u32 from_egress = EGRESS_DONE | HAS_NOTE;
+
+	if ((skb->tc_index & from_egress) != from_egress || skb->pkt_type != PACKET_OTHERHOST)
+		return TC_ACT_UNSPEC;
+	return return_from_loopback(skb);
 }

@@ -35,6 +35,11 @@ type nicdFlow struct {
 	Dscp        uint16
 }
 
+type nicdFront struct {
+	_     structs.HostLayout
+	Words [24]uint32
+}
+
 type nicdGateway struct {
 	_            structs.HostLayout
 	Mac          uint64
@@ -105,6 +110,12 @@ type nicdNic struct {
 	WaitingSince  uint64
 	HoldoffUntil  uint64
 	_             [40]byte
+}
+
+type nicdPartKey struct {
+	_      structs.HostLayout
+	Source nicdAddress
+	Id     uint32
 }
 
 type nicdPath struct {
@@ -215,10 +226,12 @@ type nicdWatched struct {
 const (
 	nicdMapNicdAlarms       = "nicd_alarms"
 	nicdMapNicdEnds1        = "nicd_ends_1"
+	nicdMapNicdFronts       = "nicd_fronts"
 	nicdMapNicdGateways1    = "nicd_gateways_1"
 	nicdMapNicdHandshakes   = "nicd_handshakes"
 	nicdMapNicdLabels1      = "nicd_labels_1"
 	nicdMapNicdLinks1       = "nicd_links_1"
+	nicdMapNicdLoReady      = "nicd_lo_ready"
 	nicdMapNicdMacs1        = "nicd_macs_1"
 	nicdMapNicdNics1        = "nicd_nics_1"
 	nicdMapNicdOwners1      = "nicd_owners_1"
@@ -230,6 +243,7 @@ const (
 	nicdMapNicdWatched1     = "nicd_watched_1"
 	nicdProgNicdEgress      = "nicd_egress"
 	nicdProgNicdIngress     = "nicd_ingress"
+	nicdProgNicdLoopback    = "nicd_loopback"
 	nicdVarAlarmHoldoff     = "alarm_holdoff"
 	nicdVarBudgetUntil      = "budget_until"
 	nicdVarClassesByDscp    = "classes_by_dscp"
@@ -239,6 +253,7 @@ const (
 	nicdVarOwnMark          = "own_mark"
 	nicdVarPathHints        = "path_hints"
 	nicdVarPortDoubts       = "port_doubts"
+	nicdVarProbedSerials    = "probed_serials"
 	nicdVarProtectsOutside  = "protects_outside"
 	nicdVarQdiscHandle      = "qdisc_handle"
 	nicdVarReadsDirectly    = "reads_directly"
@@ -286,8 +301,9 @@ type nicdSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type nicdProgramSpecs struct {
-	NicdEgress  *ebpf.ProgramSpec `ebpf:"nicd_egress"`
-	NicdIngress *ebpf.ProgramSpec `ebpf:"nicd_ingress"`
+	NicdEgress   *ebpf.ProgramSpec `ebpf:"nicd_egress"`
+	NicdIngress  *ebpf.ProgramSpec `ebpf:"nicd_ingress"`
+	NicdLoopback *ebpf.ProgramSpec `ebpf:"nicd_loopback"`
 }
 
 // nicdMapSpecs contains maps before they are loaded into the kernel.
@@ -296,10 +312,12 @@ type nicdProgramSpecs struct {
 type nicdMapSpecs struct {
 	NicdAlarms     *ebpf.MapSpec `ebpf:"nicd_alarms"`
 	NicdEnds1      *ebpf.MapSpec `ebpf:"nicd_ends_1"`
+	NicdFronts     *ebpf.MapSpec `ebpf:"nicd_fronts"`
 	NicdGateways1  *ebpf.MapSpec `ebpf:"nicd_gateways_1"`
 	NicdHandshakes *ebpf.MapSpec `ebpf:"nicd_handshakes"`
 	NicdLabels1    *ebpf.MapSpec `ebpf:"nicd_labels_1"`
 	NicdLinks1     *ebpf.MapSpec `ebpf:"nicd_links_1"`
+	NicdLoReady    *ebpf.MapSpec `ebpf:"nicd_lo_ready"`
 	NicdMacs1      *ebpf.MapSpec `ebpf:"nicd_macs_1"`
 	NicdNics1      *ebpf.MapSpec `ebpf:"nicd_nics_1"`
 	NicdOwners1    *ebpf.MapSpec `ebpf:"nicd_owners_1"`
@@ -324,6 +342,7 @@ type nicdVariableSpecs struct {
 	OwnMark          *ebpf.VariableSpec `ebpf:"own_mark"`
 	PathHints        *ebpf.VariableSpec `ebpf:"path_hints"`
 	PortDoubts       *ebpf.VariableSpec `ebpf:"port_doubts"`
+	ProbedSerials    *ebpf.VariableSpec `ebpf:"probed_serials"`
 	ProtectsOutside  *ebpf.VariableSpec `ebpf:"protects_outside"`
 	QdiscHandle      *ebpf.VariableSpec `ebpf:"qdisc_handle"`
 	ReadsDirectly    *ebpf.VariableSpec `ebpf:"reads_directly"`
@@ -351,10 +370,12 @@ func (o *nicdObjects) Close() error {
 type nicdMaps struct {
 	NicdAlarms     *ebpf.Map `ebpf:"nicd_alarms"`
 	NicdEnds1      *ebpf.Map `ebpf:"nicd_ends_1"`
+	NicdFronts     *ebpf.Map `ebpf:"nicd_fronts"`
 	NicdGateways1  *ebpf.Map `ebpf:"nicd_gateways_1"`
 	NicdHandshakes *ebpf.Map `ebpf:"nicd_handshakes"`
 	NicdLabels1    *ebpf.Map `ebpf:"nicd_labels_1"`
 	NicdLinks1     *ebpf.Map `ebpf:"nicd_links_1"`
+	NicdLoReady    *ebpf.Map `ebpf:"nicd_lo_ready"`
 	NicdMacs1      *ebpf.Map `ebpf:"nicd_macs_1"`
 	NicdNics1      *ebpf.Map `ebpf:"nicd_nics_1"`
 	NicdOwners1    *ebpf.Map `ebpf:"nicd_owners_1"`
@@ -370,10 +391,12 @@ func (m *nicdMaps) Close() error {
 	return _NicdClose(
 		m.NicdAlarms,
 		m.NicdEnds1,
+		m.NicdFronts,
 		m.NicdGateways1,
 		m.NicdHandshakes,
 		m.NicdLabels1,
 		m.NicdLinks1,
+		m.NicdLoReady,
 		m.NicdMacs1,
 		m.NicdNics1,
 		m.NicdOwners1,
@@ -399,6 +422,7 @@ type nicdVariables struct {
 	OwnMark          *ebpf.Variable `ebpf:"own_mark"`
 	PathHints        *ebpf.Variable `ebpf:"path_hints"`
 	PortDoubts       *ebpf.Variable `ebpf:"port_doubts"`
+	ProbedSerials    *ebpf.Variable `ebpf:"probed_serials"`
 	ProtectsOutside  *ebpf.Variable `ebpf:"protects_outside"`
 	QdiscHandle      *ebpf.Variable `ebpf:"qdisc_handle"`
 	ReadsDirectly    *ebpf.Variable `ebpf:"reads_directly"`
@@ -408,14 +432,16 @@ type nicdVariables struct {
 //
 // It can be passed to loadNicdObjects or ebpf.CollectionSpec.LoadAndAssign.
 type nicdPrograms struct {
-	NicdEgress  *ebpf.Program `ebpf:"nicd_egress"`
-	NicdIngress *ebpf.Program `ebpf:"nicd_ingress"`
+	NicdEgress   *ebpf.Program `ebpf:"nicd_egress"`
+	NicdIngress  *ebpf.Program `ebpf:"nicd_ingress"`
+	NicdLoopback *ebpf.Program `ebpf:"nicd_loopback"`
 }
 
 func (p *nicdPrograms) Close() error {
 	return _NicdClose(
 		p.NicdEgress,
 		p.NicdIngress,
+		p.NicdLoopback,
 	)
 }
 

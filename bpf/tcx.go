@@ -24,15 +24,14 @@ func queryTCX(ifindex int, h hook) (ids []uint32, revision uint64, _ error) {
 
 // attachTCX attaches the program itself, and makes no bpf_link. A bpf_link would end with the process unless there were
 // a bpffs to pin it on.
-func (d *Datapath) attachTCX(ifindex, direction int, earlier []uint32) (placed bool, _ error) {
-	h := hooks[direction]
+func (d *Datapath) attachTCX(ifindex int, h hook, which int, earlier []uint32) (placed bool, _ error) {
 	ids, _, err := queryTCX(ifindex, h)
 	if err != nil {
 		return false, err
 	}
 	// Another program may have gone in front, and may end the chain.
 	if len(ids) == 0 || !slices.Contains(d.IDs(), ids[0]) {
-		program, err := d.unattached(direction, ids)
+		program, err := d.unattached(which, ids)
 		if err == nil {
 			err = link.RawAttachProgram(link.RawAttachProgramOptions{
 				Target: ifindex, Program: program.Program, Attach: h.tcx, Anchor: link.Head(),
@@ -51,14 +50,14 @@ func (d *Datapath) attachTCX(ifindex, direction int, earlier []uint32) (placed b
 	return placed, err
 }
 
-func (d *Datapath) unattached(direction int, attached []uint32) (attachable, error) {
-	for _, both := range d.copies {
-		if !slices.Contains(attached, both[direction].id) {
-			return both[direction], nil
+func (d *Datapath) unattached(which int, attached []uint32) (attachable, error) {
+	for _, set := range d.copies {
+		if !slices.Contains(attached, set[which].id) {
+			return set[which], nil
 		}
 	}
 	err := d.loadCopy()
-	return d.copies[len(d.copies)-1][direction], err
+	return d.copies[len(d.copies)-1][which], err
 }
 
 // detachTCX removes all of nicd's programs from a hook, but for the one whose ID is except.

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"maps"
 	"math/rand/v2"
-	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -25,9 +24,6 @@ var (
 // settleWindow bounds the waits for what may never happen: a set-up can rule out protection, or end a connection.
 // A wait that ends too soon makes the comparison lenient, and cannot make it fail.
 const settleWindow = 3 * time.Second
-
-// learntMTU matches what a route look-up shows for ten minutes after a detour has needed a second IP header.
-var learntMTU = regexp.MustCompile(` expires \d+sec mtu \d+`)
 
 // twins are two labs with the same set-up. Only one runs nicd.
 type twins struct {
@@ -214,7 +210,7 @@ func (tw *twins) compareHealthy(when string) (control []view) {
 	tw.wantSurvivors(when)
 	control, _ = tw.wantNoLess(when)
 	tw.wantNoMore(when)
-	tw.ours.wantSameLookups(when, tw.control.routeLookups(), learntMTU.ReplaceAllString(tw.ours.routeLookups(), ""))
+	tw.ours.wantSameLookups(when, tw.control.routeLookups(), tw.ours.routeLookups())
 	return control
 }
 

@@ -270,14 +270,15 @@ func TestFullSizeDatagramsCrossRoutersOnADrain(t *testing.T) {
 		s := newProtectedSite(t, spec, setups...)
 		s.detour(drainedHome)
 		s.must(s.a.Ports[0].Blackhole(lab.BothWays)) // so that only the detour can deliver
-		s.wantFullSizeDelivered(s.services[0])
-		s.wantFullSizeDelivered(s.services[1])
-
-		// These need a second IP header.
-		s.services[0].Client.TTL = 20
-		for _, service := range []*hosts.Service{s.services[0], s.services[2], s.services[3]} {
-			s.wantFullSizeDeliveredOrRefused(service)
+		for _, service := range s.services {
+			s.wantFullSizeDelivered(service)
 		}
+		s.services[0].Client.TTL = 20 // takes no label
+		s.wantFullSizeDelivered(s.services[0])
+
+		// Without lo no room can be made for a second IP header, so the senders must be told.
+		s.shell(s.a, "ip link set lo down")
+		s.wantFullSizeDeliveredOrRefused(s.services[2])
 	})
 }
 
@@ -310,8 +311,6 @@ type bulkTransfer struct {
 	outage outage
 	// largerThan is a size that some frame must exceed, which shows that segmentation was left to the device.
 	largerThan int
-	// mayLowerMTU is for a detour that needs a second IP header.
-	mayLowerMTU bool
 }
 
 // carriesLargeFrames exchanges data until a port has sent a frame that is larger than some size.
@@ -343,11 +342,11 @@ func (b bulkTransfer) test(t *testing.T, spec lab.Spec) {
 	s.detour(b.outage)
 	for _, connection := range []*hosts.Connection{old, s.connect("on the detour", s.services[0])} {
 		s.carriesLargeFrames(connection, s.a.Ports[1], b.largerThan)
-		if got := s.pathMTU(connection); got != mtu && !b.mayLowerMTU {
+		if got := s.pathMTU(connection); got != mtu {
 			t.Errorf("the connection's MTU went from %d to %d", mtu, got)
 		}
 	}
-	if learnt := s.shell(s.a, "ip -4 route show cache; ip -6 route show cache"); learnt != "" && !b.mayLowerMTU {
+	if learnt := s.shell(s.a, "ip -4 route show cache; ip -6 route show cache"); learnt != "" {
 		t.Errorf("the host learnt a path's MTU:\n%s", learnt)
 	}
 	if found := s.counters("FragCreates|ReasmReqds"); found != "" {
@@ -360,11 +359,11 @@ func TestBulkTCPCrossesRoutersIntact(t *testing.T) {
 	t.Parallel()
 	const severalSegments, beyondOrdinaryTCP = 16 << 10, 70 << 10
 	for name, transfer := range map[string]bulkTransfer{
-		"homes":                   {[]hosts.Setup{hosts.Plain}, drainedHome, severalSegments, false},
-		"VXLAN":                   {[]hosts.Setup{hosts.Overlay}, drainedHome, severalSegments, false},
-		"VXLAN without checksums": {[]hosts.Setup{hosts.OverlayWithoutChecksums}, drainedHome, severalSegments, false},
-		"BIG TCP":                 {[]hosts.Setup{hosts.Plain, hosts.BigTCP}, cableCut, beyondOrdinaryTCP, false},
-		"prefixes":                {[]hosts.Setup{hosts.Pods}, silentFault, severalSegments, true},
+		"homes":                   {[]hosts.Setup{hosts.Plain}, drainedHome, severalSegments},
+		"VXLAN":                   {[]hosts.Setup{hosts.Overlay}, drainedHome, severalSegments},
+		"VXLAN without checksums": {[]hosts.Setup{hosts.OverlayWithoutChecksums}, drainedHome, severalSegments},
+		"BIG TCP":                 {[]hosts.Setup{hosts.Plain, hosts.BigTCP}, cableCut, beyondOrdinaryTCP},
+		"prefixes":                {[]hosts.Setup{hosts.Pods}, silentFault, severalSegments},
 	} {
 		t.Run(name, func(t *testing.T) { onFabrics(t, []lab.Spec{routed4, routed6}, transfer.test) })
 	}

@@ -3,7 +3,9 @@ package test
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"io"
+	"maps"
 	"net"
 	"slices"
 	"testing"
@@ -18,16 +20,14 @@ import (
 // wantFullMTU is a script that fails if a host has been told of a lower MTU.
 const wantFullMTU = `! { ip -4 route show cache; ip -6 route show cache; } | grep mtu`
 
-// newRoutedPods returns a site with no daemons, and a connection between its pods. Their packets cross the routers as
-// IP in IP in a repair. A repair lowers the sender's MTU after twice the silence, so the silence is long.
-func newRoutedPods(t *testing.T, spec lab.Spec) (*site, lastingConnection) {
+// newRoutedSite returns a site with no daemons, and a connection of a set-up's first flow. The set-up must be one whose
+// packets cross the routers as IP in IP in a repair.
+func newRoutedSite(t *testing.T, spec lab.Spec, setup hosts.Setup) (*site, lastingConnection) {
 	t.Helper()
-	spec.Settings = "[detect]\nsilence = \"10s\"\n"
-	s := newProtectedSite(t, spec, hosts.Pods, hosts.WireLike)
-	at := slices.IndexFunc(s.services, func(service *hosts.Service) bool { return service.Name == "between pods" })
-	pods := lastingConnection{s.connect("healthy", s.services[at]), s.services[at]}
+	s := newProtectedSite(t, spec, setup, hosts.WireLike)
+	connection := lastingConnection{s.connect("healthy", s.services[0]), s.services[0]}
 	s.killDaemons()
-	return s, pods
+	return s, connection
 }
 
 func (s *site) atBothEnds(service *hosts.Service, script string) {
@@ -45,7 +45,7 @@ func TestARepairCarriesFullSizeSegmentsInIPInIP(t *testing.T) {
 			fullSize = 1428
 		}
 		for _, offload := range []string{"on", "off"} {
-			s, pods := newRoutedPods(t, spec)
+			s, pods := newRoutedSite(t, spec, hosts.Pods)
 			s.atBothEnds(pods.service, "ethtool -K pod0 tx "+offload)
 			deadline, _ := s.ctx.Deadline()
 			s.must(pods.SetDeadline(deadline), s.a.Ports[0].Blackhole(lab.BothWays))
@@ -66,7 +66,7 @@ func TestARepairCarriesFullSizeSegmentsInIPInIP(t *testing.T) {
 // A sender whose large packets were lost would still get through, by retransmitting each segment.
 func TestARepairCarriesUnsegmentedPacketsInIPInIP(t *testing.T) {
 	onFabrics(t, []lab.Spec{routed4, routed6}, func(t *testing.T, spec lab.Spec) {
-		s, pods := newRoutedPods(t, spec)
+		s, pods := newRoutedSite(t, spec, hosts.Pods)
 		tap, err := s.OpenTap(s.Fabric, s.a.Ports[1].SwitchPort())
 		s.must(err, s.a.Ports[0].Blackhole(lab.BothWays))
 		s.await("a packet of several segments on the backup", func() bool {
@@ -88,12 +88,134 @@ func sendWithFIN(conn *net.TCPConn, data []byte) error {
 	return errors.Join(err, sendErr, conn.CloseWrite())
 }
 
-// The tail of a SYN with data would open another connection, and the tail of urgent data would move the urgent byte.
-func TestARepairCutsNoSegmentWithSYNOrRSTOrURG(t *testing.T) {
+// In a tunnel too, a sender whose large packets were lost would get through by retransmitting each segment.
+func TestARepairCarriesBulkTCPInATunnelInIPInIP(t *testing.T) {
+	onFabrics(t, []lab.Spec{routed4, routed6}, func(t *testing.T, spec lab.Spec) {
+		s, tunnelled := newRoutedSite(t, spec, hosts.LoopbackOverlay)
+		s.must(s.a.Ports[0].Blackhole(lab.BothWays))
+		const size = 256 << 10
+		s.await("a transfer with few retransmissions", func() bool {
+			before := s.retransmissions()
+			s.check("in a repair", tunnelled.service, tunnelled.Exchange(s.ctx, size))
+			return s.retransmissions()-before < size/labMTU/10
+		})
+		s.atBothEnds(tunnelled.service, wantFullMTU)
+		s.atBothEnds(tunnelled.service, `nstat -asz TcpInCsumErrors | grep 'TcpInCsumErrors  *0 '`)
+	})
+}
+
+func (s *site) retransmissions() (count int) {
+	s.t.Helper()
+	_, err := fmt.Sscanf(s.shell(s.a, "nstat -asz TcpRetransSegs | tail -1"), "TcpRetransSegs %d", &count)
+	s.must(err)
+	return count
+}
+
+// A datagramWrite is what one write to a UDP socket holds.
+type datagramWrite struct {
+	name string
+	// Each of the datagrams has as many bytes as fill the MTU, and extra more.
+	datagrams, extra int
+}
+
+var datagramWrites = []datagramWrite{
+	{"a full-size datagram", 1, 0},
+	{"a datagram of several fragments", 1, 3000},
+	{"full-size datagrams by UDP_SEGMENT", 5, 0},
+	{"smaller datagrams by UDP_SEGMENT", 5, -500},
+}
+
+// lostWrites returns how many of some writes did not come back whole. It fails if a datagram comes back twice.
+func (s *site) lostWrites(service *hosts.Service, write datagramWrite, count int) (lost int) {
+	s.t.Helper()
+	conn, err := service.DialUDP(s.ctx)
+	s.must(err)
+	defer conn.Close()
+	size := s.pathMTU(conn) - 28 + write.extra
+	if s.IPv6 {
+		size -= 20
+	}
+	if write.datagrams > 1 {
+		s.must(lab.SetOption(conn, unix.IPPROTO_UDP, unix.UDP_SEGMENT, size))
+	}
+	awaited := map[string]int{} // each datagram's write
+	echo := make([]byte, size+1)
+	readFor := func(limit time.Duration) {
+		s.must(conn.SetReadDeadline(time.Now().Add(limit)))
+		for len(awaited) > 0 {
+			length, err := conn.Read(echo)
+			if err != nil {
+				return
+			}
+			if _, found := awaited[string(echo[:length])]; !found {
+				s.t.Fatalf("%s of flow %q came back twice, or changed", write.name, service.Name)
+			}
+			delete(awaited, string(echo[:length]))
+		}
+	}
+	for i := range count {
+		var data []byte
+		for range write.datagrams {
+			request := service.NewRequest(size)
+			awaited[string(request)] = i
+			data = append(data, request...)
+		}
+		_, err := conn.Write(data)
+		s.must(err)
+		readFor(10 * time.Millisecond)
+	}
+	readFor(2 * dropWindow)
+	return len(slices.Compact(slices.Sorted(maps.Values(awaited))))
+}
+
+// Each end loses the start of its own traffic, and probes can be made only from the writes themselves.
+func TestARepairCarriesDatagramsOfEverySizeInIPInIP(t *testing.T) {
+	onFabrics(t, []lab.Spec{routed4, routed6}, func(t *testing.T, spec lab.Spec) {
+		s := newProtectedSite(t, spec, hosts.Pods, hosts.LoopbackOverlay, hosts.WireLike)
+		s.killDaemons()
+		home, backup := s.a.Ports[0], s.a.Ports[1]
+		for _, service := range []*hosts.Service{s.services[0], s.services[2]} {
+			for _, write := range datagramWrites {
+				s.must(home.Blackhole(lab.Neither))
+				s.await("the way back", func() bool {
+					before := s.sentBytes(backup)
+					return s.lostWrites(service, write, 3) == 0 && s.sentBytes(backup)-before < pacedSize
+				})
+				s.must(home.Blackhole(lab.BothWays))
+				if lost := s.lostWrites(service, write, 30); lost == 0 || lost > 2*mostLostToARepair {
+					t.Errorf("flow %q lost %d writes of %s", service.Name, lost, write.name)
+				}
+			}
+			s.atBothEnds(service, wantFullMTU)
+		}
+	})
+}
+
+// A drain is a detour that is never needless, so every write takes it. The home works, and would show a duplicate.
+func TestADetourInIPInIPLosesAndDuplicatesNoDatagram(t *testing.T) {
+	onFabrics(t, []lab.Spec{routed4, routed6}, func(t *testing.T, spec lab.Spec) {
+		s := newProtectedSite(t, spec, hosts.Pods, hosts.LoopbackOverlay, hosts.WireLike)
+		s.detour(drainedHome)
+		for _, service := range s.services {
+			for _, write := range datagramWrites {
+				const count = 20
+				before := s.sentBytes(s.a.Ports[1])
+				lost := s.lostWrites(service, write, count)
+				if sent := s.sentBytes(s.a.Ports[1]) - before; lost > 0 || sent < count*pacedSize {
+					t.Errorf("flow %q lost %d writes of %s, and sent %d bytes by the backup",
+						service.Name, lost, write.name, sent)
+				}
+			}
+		}
+	})
+}
+
+// A signature, a SYN and an urgent pointer are all void if a segment is cut.
+func TestARepairDeliversAFullSizeSegmentUnchanged(t *testing.T) {
 	t.Parallel()
 	const syn, rst, ack, urg = 0x02, 0x04, 0x10, 0x20
 	const headerSize, flagsAt = 20, 13
-	s, pods := newRoutedPods(t, routed4)
+	s, pods := newRoutedSite(t, routed4, hosts.Pods)
 	open := func(end hosts.Endpoint) (conn *net.IPConn) {
 		s.must(end.In.Do(func() (err error) {
 			conn, err = net.ListenIP("ip4:tcp", nil)
@@ -104,27 +226,22 @@ func TestARepairCutsNoSegmentWithSYNOrRSTOrURG(t *testing.T) {
 	}
 	sender, receiver := open(pods.service.Client), open(pods.service.Server)
 	s.must(s.a.Ports[0].Blackhole(lab.BothWays))
-	segment := make([]byte, 1480)
-	segment[flagsAt-1] = headerSize / 4 << 4
-	arrived := make([]byte, 1500)
-	parts := 0
-	s.await("the parts of plain segments", func() bool {
-		for _, flags := range []byte{syn, rst, ack | urg, ack} {
-			segment[flagsAt] = flags
+	arrived := make([]byte, labMTU)
+	for _, flags := range []byte{syn, rst, ack | urg} {
+		segment := pods.service.NewRequest(labMTU - 20)
+		segment[flagsAt-1] = headerSize / 4 << 4
+		segment[flagsAt] = flags
+		s.await(fmt.Sprintf("a segment with the flags %#x", flags), func() bool {
 			_, err := sender.WriteTo(segment, &net.IPAddr{IP: pods.service.To.Addr().AsSlice()})
-			s.must(err)
-		}
-		s.must(receiver.SetReadDeadline(time.Now().Add(10 * time.Millisecond)))
-		for {
-			if _, _, err := receiver.ReadFrom(arrived); err != nil {
-				return parts >= 10
+			s.must(err, receiver.SetReadDeadline(time.Now().Add(10*time.Millisecond)))
+			for {
+				size, _, err := receiver.ReadFrom(arrived)
+				if err != nil || bytes.Equal(arrived[:size], segment) {
+					return err == nil
+				}
 			}
-			if arrived[flagsAt] != ack {
-				t.Fatalf("a part arrived with the flags %#x", arrived[flagsAt])
-			}
-			parts++
-		}
-	})
+		})
+	}
 }
 
 // Each write is one large packet, of which a healthy link makes no probe. Only an answered probe ends a repair.

@@ -207,7 +207,6 @@ func (c *coordinator) collectMoves(r *round) {
 			if first, ok := planned[[2]string{move.Link[1], move.Link[0]}]; ok {
 				// A node of the first release says nothing of MTUs.
 				first.MTU = cmp.Or(first.MTU, move.MTU)
-				first.PrefixMTU = cmp.Or(first.PrefixMTU, move.PrefixMTU)
 				c.result.Moves = append(c.result.Moves, first)
 				c.result.Changed = true
 			}

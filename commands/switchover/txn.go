@@ -92,7 +92,7 @@ func (txn *localTxn) Check(deadline time.Time, answer func(commit.Answer)) {
 			if move.From != move.To {
 				result.Moves = append(result.Moves, api.SwitchMove{
 					Link: m.ends(m.view.Home(move.Link)), From: m.ends(move.From), To: m.ends(move.To),
-					MTU: api.MTUDrop(move.MTU), PrefixMTU: api.MTUDrop(move.PrefixMTU),
+					MTU: api.MTUDrop(move.MTU),
 				})
 			}
 		}

@@ -64,10 +64,9 @@ type SwitchMove struct {
 	Link [2]string `json:"link"`
 	From [2]string `json:"from"`
 	To   [2]string `json:"to"`
-	// MTU is set if the move lowers the link's MTU, and PrefixMTU if it lowers the MTU for its ports' prefixes.
+	// MTU is set if the move lowers the link's MTU.
 	// A node of an older version gives neither.
-	MTU       MTUDrop `json:"mtu,omitzero"`
-	PrefixMTU MTUDrop `json:"prefix_mtu,omitzero"`
+	MTU MTUDrop `json:"mtu,omitzero"`
 }
 
 // An MTUDrop is an MTU before a move, and the lower one after it.

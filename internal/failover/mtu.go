@@ -18,31 +18,18 @@ func (p *path) mtu() int {
 	return min(p.local.MTU, cmp.Or(p.remote.MTU, p.local.MTU), cmp.Or(p.measuredMTU, p.local.MTU))
 }
 
-// encapMTU is a path's MTU for the link's packets that need IP in IP to cross a router on a detour.
-func (l *link) encapMTU(p *path) int {
+// mtu is a path's MTU for the link's packets. Only a peer that knows no labels needs room for IP in IP across routers.
+func (l *link) mtu(p *path) int {
 	remote := p.remote.config.Address
-	if p == l.home || !p.local.Routes(remote) {
+	if p == l.home || !p.local.Routes(remote) || l.peering.last.Decodes {
 		return p.mtu()
 	}
 	return p.mtu() - cluster.EncapSize(remote)
 }
 
-// mtu is a path's MTU for the packets between the link's own addresses. With an unshared label the addresses are
-// translated instead of encapsulated, which costs no bytes.
-func (l *link) mtu(p *path) int {
-	if peering := l.peering.last; peering.Label != 0 && !peering.SharedLabel {
-		return p.mtu()
-	}
-	return l.encapMTU(p)
-}
-
 // plannedMoveTo describes a link's move to a path.
 func (l *link) plannedMoveTo(to *path) PlannedMove {
-	planned := PlannedMove{Link: l.id, From: l.active.id, To: to.id, MTU: mtuDrop(l.mtu(l.active), l.mtu(to))}
-	if l.peering.last.Prefixes {
-		planned.PrefixMTU = mtuDrop(l.encapMTU(l.active), l.encapMTU(to))
-	}
-	return planned
+	return PlannedMove{Link: l.id, From: l.active.id, To: to.id, MTU: mtuDrop(l.mtu(l.active), l.mtu(to))}
 }
 
 // An MTUDrop is a fall in MTU. The zero value means that the MTU does not fall.

@@ -17,7 +17,7 @@ import (
 func TestADetoursMTU(t *testing.T) {
 	for _, c := range []struct {
 		traits      string
-		mtu, prefix int // after the move, or zero if no lower
+		mtu         int // after the move, or zero if no lower
 		smallBackup bool
 	}{
 		{traits: ""},
@@ -26,9 +26,9 @@ func TestADetoursMTU(t *testing.T) {
 		{traits: "measured", mtu: 1300, smallBackup: true},
 		{traits: "routed"},
 		{traits: "routed old", mtu: 1480},
-		{traits: "routed shared", mtu: 1480},
-		{traits: "routed prefixes", prefix: 1480},
-		{traits: "routed shared small prefixes", mtu: 1380, prefix: 1380, smallBackup: true},
+		{traits: "routed shared"},
+		{traits: "routed prefixes"},
+		{traits: "routed shared small prefixes", mtu: 1400, smallBackup: true},
 	} {
 		has := func(trait string) bool { return strings.Contains(c.traits, trait) }
 		fabric := simtest.Rails
@@ -61,7 +61,7 @@ func TestADetoursMTU(t *testing.T) {
 		plan := a.Engine.PlanSwitch(w.Now(), w.Now(), changes, nil, []failover.Hold{{Port: port}})
 		w.run(10 * time.Millisecond)
 		moves, refusal := plan.End()
-		if refusal != nil || len(moves) != 1 || moves[0].MTU.To != c.mtu || moves[0].PrefixMTU.To != c.prefix {
+		if refusal != nil || len(moves) != 1 || moves[0].MTU.To != c.mtu {
 			t.Errorf("%q: the switch has %+v, %v", c.traits, moves, refusal)
 		}
 	}

@@ -30,8 +30,7 @@ type SwitchPlan struct {
 type PlannedMove struct {
 	Link     cluster.LinkID
 	From, To cluster.PathID
-	// MTU is for the link's own addresses, and PrefixMTU for the further addresses that its ports carry.
-	MTU, PrefixMTU MTUDrop
+	MTU      MTUDrop
 }
 
 // A Refusal says why one link cannot take part in a switch.

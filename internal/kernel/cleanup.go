@@ -70,12 +70,12 @@ func refuseDetours(devices map[int]rtnl.Device) error {
 	return errors.Join(err, record.Close())
 }
 
-// detachAll returns the devices that had nicd's programs.
+// detachAll returns the ports that had nicd's programs.
 func detachAll(devices map[int]rtnl.Device, known []uint32) (ports []rtnl.Device, err error) {
 	for _, ifindex := range slices.Sorted(maps.Keys(devices)) {
 		had, detachErr := bpf.Detach(ifindex, known)
 		err = errors.Join(err, detachErr)
-		if had {
+		if had && ifindex != bpf.Loopback {
 			ports = append(ports, devices[ifindex])
 		}
 	}

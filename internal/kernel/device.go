@@ -22,6 +22,7 @@ type devices struct {
 	datapath *bpf.Datapath
 	share    qos.Settings
 	undo     *undoLog
+	observes bool
 	// reportBan is Options.DetourBan.
 	reportBan func(port int, reason string)
 	// bans has the last reason that each port was reported with.
@@ -37,6 +38,10 @@ type devices struct {
 func (d *devices) configure() (err error) {
 	var kept []int
 	d.undo.notePrograms(d.datapath.IDs())
+	if d.usesLoopback() {
+		kept = append(kept, bpf.Loopback)
+		err = d.configureLoopback()
+	}
 	for i, port := range d.ports {
 		if port.Index == 0 {
 			continue

@@ -77,20 +77,15 @@ func mtuDrops(result api.SwitchResult) string {
 	if result.DryRun {
 		verb = "would lower"
 	}
-	links, prefixes := map[api.MTUDrop]int{}, map[api.MTUDrop]int{}
+	counts := map[api.MTUDrop]int{}
 	for _, m := range result.Moves {
-		links[m.MTU]++
-		prefixes[m.PrefixMTU]++
+		counts[m.MTU]++
 	}
-	return countDrops(verb+" the MTU of", links) + countDrops(verb+" the MTU for the prefixes of", prefixes)
-}
-
-func countDrops(opening string, counts map[api.MTUDrop]int) string {
+	delete(counts, api.MTUDrop{})
 	var lines []string
 	for drop, count := range counts {
-		if drop != (api.MTUDrop{}) {
-			lines = append(lines, line("%s %s from %d to %d", opening, text.Count(count, "link"), drop.From, drop.To))
-		}
+		links := text.Count(count, "link")
+		lines = append(lines, line("%s the MTU of %s from %d to %d", verb, links, drop.From, drop.To))
 	}
 	slices.Sort(lines)
 	return strings.Join(lines, "")

@@ -10,13 +10,11 @@ import (
 func TestASwitchSaysWhichMTUsItLowers(t *testing.T) {
 	home, backup := [2]string{"a/eth0", "b/eth0"}, [2]string{"a/eth1", "b/eth1"}
 	plain := api.SwitchMove{Link: home, From: home, To: backup}
-	small, prefixed := plain, plain
+	small := plain
 	small.MTU = api.MTUDrop{From: 9000, To: 1500}
-	prefixed.PrefixMTU = api.MTUDrop{From: 1500, To: 1480}
-	result := api.SwitchResult{Changed: true, DryRun: true, Moves: []api.SwitchMove{plain, small, small, prefixed}}
+	result := api.SwitchResult{Changed: true, DryRun: true, Moves: []api.SwitchMove{plain, small, small, plain}}
 	const want = "dry run: would move 4 links\n" +
-		"would lower the MTU of 2 links from 9000 to 1500\n" +
-		"would lower the MTU for the prefixes of 1 link from 1500 to 1480\n\n"
+		"would lower the MTU of 2 links from 9000 to 1500\n\n"
 	if got := SwitchResult(result, "drained"); !strings.HasPrefix(got, want) || !strings.Contains(got, "(4 links)") {
 		t.Errorf("a dry run says:\n%s", got)
 	}

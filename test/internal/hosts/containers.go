@@ -55,15 +55,7 @@ func (s *Site) addContainer(own side, published ...int) *lab.Namespace {
 
 // Pods gives each node a pod whose subnet is routed by way of the node's home, as Calico and flannel's host-gw do.
 var Pods = Setup{Name: "routed pods", build: func(s *Site) {
-	s.onBoth(func(own, peer side) {
-		s.run(own, "ip route add %s via %s dev eth0",
-			s.address(podNetwork, peer.number, 0), s.nextHop(own, peer, 0))
-		subnet := s.address(podNetwork, own.number, 0)
-		s.listPrefix(own, subnet)
-		if s.lab.Topology >= lab.Routed {
-			s.do(func() error { return own.Ports[0].RouteBehind(subnet) })
-		}
-	})
+	s.routeBehindHomes(podNetwork)
 	flow, server := s.addPods("between pods", podNetwork, "pod", 1500)
 	s.addFlow(flow, server, firstOpenPort)
 
@@ -73,6 +65,18 @@ var Pods = Setup{Name: "routed pods", build: func(s *Site) {
 	fromHost.Source = s.a.home()
 	s.addFlow(fromHost, server, firstOpenPort)
 }}
+
+// routeBehindHomes gives each node a subnet of a network, as a prefix of its home.
+func (s *Site) routeBehindHomes(network int) {
+	s.onBoth(func(own, peer side) {
+		s.run(own, "ip route add %s via %s dev eth0", s.address(network, peer.number, 0), s.nextHop(own, peer, 0))
+		subnet := s.address(network, own.number, 0)
+		s.listPrefix(own, subnet)
+		if s.lab.Topology >= lab.Routed {
+			s.do(func() error { return own.Ports[0].RouteBehind(subnet) })
+		}
+	})
+}
 
 // addPods gives each node a pod in a network, and describes a flow from the first pod to the second pod's address.
 func (s *Site) addPods(name string, network int, device string, mtu int) (Flow, netip.Addr) {

@@ -148,6 +148,8 @@ const (
 	tunnelNetwork
 	childNetwork
 	forgedNetwork
+	loopbackNetwork
+	innerNetwork
 )
 
 func (s *Site) addAddress(node *lab.Node, device string, address netip.Prefix) {

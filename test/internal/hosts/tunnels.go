@@ -24,6 +24,23 @@ func overlay(name, options string) Setup {
 	}}
 }
 
+// LoopbackOverlay is VXLAN between addresses on lo that lie behind the homes, as in EVPN. Its packets fill the MTU.
+var LoopbackOverlay = Setup{Name: "VXLAN between loopbacks", build: func(s *Site) {
+	s.routeBehindHomes(loopbackNetwork)
+	endpoint := func(of side) netip.Addr { return s.address(loopbackNetwork, of.number, 1).Addr() }
+	s.onBoth(func(own, peer side) {
+		s.run(own, "ip address add %s dev lo", endpoint(own))
+		options := fmt.Sprintf("id 4 dstport 4792 local %s remote %s udpcsum", endpoint(own), endpoint(peer))
+		s.addTunnel(own, "evpn", options, s.address(innerNetwork, 0, own.number))
+		s.run(own, `ip link set evpn mtu %s; ip neighbour add %s lladdr %s dev evpn nud permanent`,
+			s.byVersion("1450", "1430"), s.address(innerNetwork, 0, peer.number).Addr(), tunnelMAC(peer))
+	})
+	flow := betweenHomes("in a tunnel between loopbacks", s.a, s.b)
+	flow.Source = s.address(innerNetwork, 0, s.a.number).Addr()
+	flow.Device = "evpn"
+	s.addFlow(flow, s.address(innerNetwork, 0, s.b.number).Addr(), firstOpenPort)
+}}
+
 // tunnelMTU leaves room for VXLAN over IPv6.
 const tunnelMTU = 1430
 

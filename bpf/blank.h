@@ -1,0 +1,49 @@
+/* Empties a copy of a packet, so that something else can be written in it. */
+#pragma once
+
+#include "device.h"
+
+/* A copy is first cut or padded to this length, which lies beyond the transport header of any packet but a tunnel's. */
+#define ROOMY_LENGTH 256
+#define LONGEST_ADJUSTMENT 0xfff
+
+static __always_inline bool resize(struct __sk_buff *skb, int change)
+{
+	return !bpf_skb_adjust_room(skb, change, BPF_ADJ_ROOM_MAC, 0);
+}
+
+/*
+ * make_blank turns a copy into a frame of some length and IP version, with no work left for the NIC. The kernel drops a
+ * request for a checksum when the header that it is for is removed. That fails for a tunnel's packet if it is very
+ * short, or is still to be segmented.
+ */
+GLOBAL int make_blank(struct __sk_buff *skb, const struct packet *packet, __u32 length, __u32 ipv4)
+{
+	/* The last byte goes by itself, since older kernels see only at the next removal that the header has gone. */
+	__u32 least = ETH_HLEN + (ipv4 ? sizeof(struct iphdr) : sizeof(struct ipv6hdr)) + 1;
+
+	if (!packet || (is_tunnelled(skb) ? ONCE(skb->gso_size) : bpf_skb_change_tail(skb, ROOMY_LENGTH, 0)))
+		return false;
+	/* With the IP header gone first, the kernel keeps the transport header's offset within the frame. */
+	if (!resize(skb, ETH_HLEN - packet->transport))
+		return false;
+	if (packet->ipv4 != ipv4 && bpf_skb_change_proto(skb, bpf_htons(ipv4 ? ETH_P_IP : ETH_P_IPV6), 0))
+		return false;
+	for (int step = 0; step < 3 && skb->len > least; step++) {
+		int excess = skb->len - least;
+
+		if (!resize(skb, excess < LONGEST_ADJUSTMENT ? -excess : -LONGEST_ADJUSTMENT))
+			return false;
+	}
+	return skb->len == least && resize(skb, -1) && !offloads_checksum(skb) && resize(skb, length - skb->len);
+}
+
+/* resists_blanking reports whether make_blank may fail on a packet until the kernel has done the NIC's work for it. */
+static __always_inline bool resists_blanking(struct __sk_buff *skb)
+{
+	const __u32 most_kept = ETH_HLEN + sizeof(struct ipv6hdr) + 1;
+
+	if (!is_tunnelled(skb))
+		return false;
+	return ONCE(skb->gso_size) || (offloads_checksum(skb) && checksum_start(skb) + most_kept > skb->len);
+}
