@@ -92,13 +92,19 @@ func (d *Datapath) Attach(ifindex int, earlier []uint32) (changed bool, err erro
 	return changed, err
 }
 
-// AttachLoopback puts a program on lo's ingress, as Attach would. From then on the egress program sends a packet
-// through lo when it needs the kernel to segment it.
+// AttachLoopback puts a program on lo's ingress, as Attach would.
 func (d *Datapath) AttachLoopback(earlier []uint32) error {
 	if _, err := d.attach(Loopback, hooks[0], forLoopback, earlier); err != nil {
 		return fmt.Errorf("attach the program for lo: %w", err)
 	}
-	return d.objects.NicdLoReady.Put(uint32(0), uint32(1))
+	return nil
+}
+
+// SetLoopbackReady tells the egress program whether lo has its program, and so may be used to segment packets.
+func (d *Datapath) SetLoopbackReady(ready bool) error {
+	var flag uint32
+	setFlag(&flag, ready)
+	return d.objects.NicdLoReady.Put(uint32(0), flag)
 }
 
 // attach puts one program of a programSet first on a hook.

@@ -6,6 +6,7 @@
 #include "detour.h"
 #include "nic.h"
 #include "note.h"
+#include "parts.h"
 #include "probe.h"
 
 static __always_inline bool store_ip_header(struct __sk_buff *skb, const struct path *path, __u16 payload, __u8 dscp)
@@ -106,7 +107,7 @@ GLOBAL int send_as_probe(struct __sk_buff *skb, const struct packet *packet, __u
 static __always_inline int send_noted_probe(struct __sk_buff *skb, const struct packet *packet, __u32 kind, __u32 index,
 					    __u32 subject)
 {
-	int verdict = resists_blanking(skb) ? send_through_loopback(skb, packet, kind, index, subject) : TC_ACT_UNSPEC;
+	int verdict = resists_blanking(skb) ? send_through_loopback(skb, kind, index, subject) : TC_ACT_UNSPEC;
 
 	if (verdict != TC_ACT_UNSPEC)
 		return verdict;
@@ -139,6 +140,8 @@ static __always_inline int send_noted(struct __sk_buff *skb, struct packet *pack
 	if (kind == COPY_AS_DETOUR)
 		verdict = send_detour(skb, packet, link_at(subject), index, DETOUR_IS_OPTIONAL | DETOUR_IS_REPAIR);
 	else if (kind == COPY_AS_FIRST_PART && keep_first_part(skb, packet, skb->cb[NOTE_PART_ID]))
+		verdict = encode_and_send(skb, packet, link_at(subject), index, FORM_ENCAP);
+	else if (kind == COPY_AS_SECOND_PART && keep_second_part(skb, packet, skb->cb[NOTE_PART_ID]))
 		verdict = encode_and_send(skb, packet, link_at(subject), index, FORM_ENCAP);
 	return verdict == TC_ACT_UNSPEC ? TC_ACT_SHOT : verdict;
 }

@@ -148,6 +148,10 @@ func (d *Datapath) tailoredSpec(capacity uint32) (*ebpf.CollectionSpec, error) {
 	if err != nil {
 		return nil, err
 	}
+	cpus, err := ebpf.PossibleCPU()
+	if err != nil {
+		return nil, err
+	}
 	for name, entries := range map[string]uint32{
 		nicdMapNicdPorts1:    maxPorts,
 		nicdMapNicdPaths1:    capacity,
@@ -160,7 +164,8 @@ func (d *Datapath) tailoredSpec(capacity uint32) (*ebpf.CollectionSpec, error) {
 		nicdMapNicdNics1:     maxPorts,
 		nicdMapNicdWatched1:  maxWatched,
 		nicdMapNicdOwners1:   maxOwnedMACs,
-		nicdMapNicdAlarms:    256 << 10, // 16,384 alarms, and a multiple of every page size
+		nicdMapNicdFronts:    1024 + 128*uint32(cpus), // each CPU takes 128 entries of an LRU map for itself
+		nicdMapNicdAlarms:    256 << 10,               // 16,384 alarms, and a multiple of every page size
 	} {
 		spec.Maps[name].MaxEntries = entries
 	}

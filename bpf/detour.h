@@ -8,7 +8,6 @@
 #include "loopback.h"
 #include "mac.h"
 #include "mtu.h"
-#include "parts.h"
 
 enum form {
 	FORM_NONE,       /* the path cannot carry the packet */
@@ -101,17 +100,16 @@ static __always_inline bool hides_repair(const struct packet *packet, const stru
 	       !(link->peering & PEER_SHARES_LABEL) && takes_label(packet->ttl, path);
 }
 
-static __always_inline int send_in_parts(struct __sk_buff *skb, struct packet *packet, const struct link *link,
-					 __u32 index, const struct path *home)
+/*
+ * send_in_parts makes both parts from copies. The packet itself may belong to a socket, and so get another transmit
+ * queue than a copy.
+ */
+static __always_inline int send_in_parts(struct __sk_buff *skb, __u32 index, const struct path *home)
 {
-	int verdict;
-
 	skb->cb[NOTE_PART_ID] = bpf_get_prandom_u32();
-	request_copy(skb, COPY_AS_FIRST_PART, index, home->link);
-	if (!keep_second_part(skb, packet, skb->cb[NOTE_PART_ID]))
-		return TC_ACT_SHOT;
-	verdict = encode_and_send(skb, packet, link, index, FORM_ENCAP);
-	return verdict == TC_ACT_UNSPEC ? TC_ACT_SHOT : verdict;
+	if (request_copy(skb, COPY_AS_FIRST_PART, index, home->link))
+		return TC_ACT_UNSPEC;
+	return request_copy(skb, COPY_AS_SECOND_PART, index, home->link) ? TC_ACT_UNSPEC : lose();
 }
 
 /* send_ip_in_ip returns TC_ACT_UNSPEC, with the packet unchanged, if it cannot send it. */
@@ -123,9 +121,9 @@ static __always_inline int send_ip_in_ip(struct __sk_buff *skb, struct packet *p
 	if (fitting == FIT_NONE)
 		return TC_ACT_UNSPEC;
 	if (fitting == FIT_AFTER_LOOPBACK)
-		return send_through_loopback(skb, packet, COPY_AS_DETOUR, index, home->link);
+		return send_through_loopback(skb, COPY_AS_DETOUR, index, home->link);
 	if (fitting == FIT_IN_PARTS)
-		return send_in_parts(skb, packet, link, index, home);
+		return send_in_parts(skb, index, home);
 	packet->shrinks_segments = fitting == FIT_IN_SMALLER_SEGMENTS;
 	return encode_and_send(skb, packet, link, index, FORM_ENCAP);
 }
@@ -179,7 +177,7 @@ GLOBAL int send_detour(struct __sk_buff *skb, struct packet *packet, const struc
 	verdict = fits ? send_ip_in_ip(skb, packet, link, index, home) : TC_ACT_UNSPEC;
 	if (verdict != TC_ACT_UNSPEC || flags & DETOUR_IS_OPTIONAL)
 		return verdict;
-	/* Where no room can be made for the outer header, the sender must leave it. */
+	/* Where no room can be made for the outer header, the sender must send smaller packets. */
 	if (fits || !(link->peering & PEER_DECODES))
 		mtu = detour_mtu(path, port, form);
 	return segment_length(skb, packet) > mtu ? refuse_too_big(skb, packet, mtu) : TC_ACT_UNSPEC;

@@ -8,9 +8,15 @@
 #define ECN_MASK 3
 #define ECN_CONGESTED 3
 
+/* ip_header_size returns the size of an IP header without options. */
+static __always_inline __u32 ip_header_size(bool ipv4)
+{
+	return ipv4 ? sizeof(struct iphdr) : sizeof(struct ipv6hdr);
+}
+
 static __always_inline __u32 encap_size(const struct path *outer)
 {
-	return is_ipv4(&outer->local) ? sizeof(struct iphdr) : sizeof(struct ipv6hdr);
+	return ip_header_size(is_ipv4(&outer->local));
 }
 
 static __always_inline bool make_room(struct __sk_buff *skb, const struct packet *inner, int size, __u64 kind)
@@ -33,12 +39,6 @@ union ip_header {
 	struct iphdr v4;
 	struct ipv6hdr v6;
 };
-
-/* fixed_header_size returns the size of a packet's IP header without options. */
-static __always_inline __u32 fixed_header_size(const struct packet *packet)
-{
-	return packet->ipv4 ? sizeof(struct iphdr) : sizeof(struct ipv6hdr);
-}
 
 /* reuse_header writes an IP header at the start of a packet, with no options, another protocol and the right length. */
 GLOBAL int reuse_header(struct __sk_buff *skb, union ip_header *ip, __u32 protocol)
@@ -134,10 +134,15 @@ GLOBAL int encap(struct __sk_buff *skb, const struct packet *inner, __u32 index,
 	return encap_ipv6(skb, inner, outer, ttl, ecn);
 }
 
-/* mark_congested pulls the IP header first, since the kernel marks only a header in the packet's linear data. */
-static __always_inline void mark_congested(struct __sk_buff *skb, const struct packet *packet)
+/*
+ * mark_congested marks a decapsulated packet. The kernel goes by the outer header's IP version, and marks only a header
+ * that is in the packet's linear data.
+ */
+static __always_inline void mark_congested(struct __sk_buff *skb, bool ipv4)
 {
-	if (!bpf_skb_pull_data(skb, ETH_HLEN + fixed_header_size(packet)))
+	if (ipv4 != (skb->protocol == bpf_htons(ETH_P_IP)))
+		return;
+	if (!bpf_skb_pull_data(skb, ETH_HLEN + ip_header_size(ipv4)))
 		bpf_skb_ecn_set_ce(skb);
 }
 
@@ -148,8 +153,8 @@ static __always_inline bool decap(struct __sk_buff *skb, const struct packet *ou
 	if (bpf_skb_adjust_room(skb, ETH_HLEN - outer->transport, BPF_ADJ_ROOM_MAC, BPF_F_ADJ_ROOM_FIXED_GSO))
 		return false;
 	set_ethertype(skb, outer->protocol == IPPROTO_IPIP ? ETH_P_IP : ETH_P_IPV6);
-	if (is_marked && outer->ipv4 == (outer->protocol == IPPROTO_IPIP))
-		mark_congested(skb, outer);
+	if (is_marked)
+		mark_congested(skb, outer->protocol == IPPROTO_IPIP);
 	return true;
 }
 

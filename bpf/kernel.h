@@ -31,8 +31,8 @@ struct net_device {
 		struct net *net;
 	} nd_net;
 	struct netdev_queue *_tx;
-	struct bpf_mprog_entry *tcx_egress; /* from Linux 6.6 */
-	struct mini_Qdisc *miniq_egress;    /* before it */
+	struct bpf_mprog_entry *tcx_ingress, *tcx_egress; /* from Linux 6.6 */
+	struct mini_Qdisc *miniq_ingress, *miniq_egress;  /* before it */
 } __attribute__((preserve_access_index));
 
 struct dst_entry {

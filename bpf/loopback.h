@@ -11,7 +11,7 @@
 
 #define LOOPBACK_IFINDEX 1
 
-/* The daemon sets the one entry once lo has its program. */
+/* The daemon sets the one entry while lo has its program. */
 struct {
 	__uint(type, BPF_MAP_TYPE_ARRAY);
 	__uint(max_entries, 1);
@@ -19,63 +19,71 @@ struct {
 	__type(value, __u32);
 } nicd_lo_ready SEC(".maps");
 
-/* A loopback_note takes the place of the MAC addresses, which segmentation copies. The control block is lost. */
+/*
+ * A loopback_note takes the place of the MAC addresses, which segmentation copies. The control block is lost on the
+ * way, and a filter of the host's may overwrite tc_index.
+ */
 struct loopback_note {
-	__u8 flags;
-	__u8 kind;    /* a copy_kind, less the first */
-	__u16 serial; /* random, and the same in all segments of a packet */
-	__u32 path, subject;
-};
+	__u32 mark : 28;
+	__u32 is_wrapped : 1; /* the packet was no tunnel's, and has a second IP header to make it one */
+	__u32 kind : 3;       /* a copy_kind, less the first */
+	__u64 path : 24, subject : 24;
+	__u64 serial : 16; /* random, and the same in all segments of a packet */
+} __attribute__((packed));
 
-enum loopback_flags {
-	FOR_ANOTHER_HOST = 0x02, /* makes a unicast MAC address that is not lo's, so the stack would drop the frame */
-	IS_WRAPPED = 0x04,       /* the packet was no tunnel's, and has a second IP header to make it one */
-};
+/* The mark begins a unicast MAC address that is not lo's, so the stack would drop the frame. */
+#define LOOPBACK_MARK 0xc696e06
 
+/* is_loopback_ready asks the kernel too, since lo may be set down or lose its programs while no daemon runs. */
 static __always_inline bool is_loopback_ready(struct __sk_buff *skb)
 {
 	struct net_device *loopback = BPF_CORE_READ((struct sk_buff *)skb, dev, nd_net.net, loopback_dev);
-	__u32 zero = 0, *ready = bpf_map_lookup_elem(&nicd_lo_ready, &zero);
+	__u32 zero = 0, *is_attached = bpf_map_lookup_elem(&nicd_lo_ready, &zero);
 
-	return ready && *ready && BPF_CORE_READ(loopback, flags) & DEVICE_IS_UP;
+	if (!is_attached || !*is_attached || !(BPF_CORE_READ(loopback, flags) & DEVICE_IS_UP))
+		return false;
+	if (bpf_core_field_exists(loopback->tcx_ingress))
+		return BPF_CORE_READ(loopback, tcx_ingress);
+	return BPF_CORE_READ(loopback, miniq_ingress);
 }
 
-static __always_inline bool wrap(struct __sk_buff *skb, const struct packet *packet)
+static __always_inline bool wrap(struct __sk_buff *skb)
 {
-	__u64 kind = packet->ipv4 ? BPF_F_ADJ_ROOM_ENCAP_L3_IPV4 : BPF_F_ADJ_ROOM_ENCAP_L3_IPV6;
+	bool ipv4 = skb->protocol == bpf_htons(ETH_P_IP);
+	__u64 kind = ipv4 ? BPF_F_ADJ_ROOM_ENCAP_L3_IPV4 : BPF_F_ADJ_ROOM_ENCAP_L3_IPV6;
 	union ip_header ip = {};
 
 	if (bpf_skb_load_bytes(skb, ETH_HLEN, &ip, sizeof(ip)))
 		return false;
-	if (bpf_skb_adjust_room(skb, fixed_header_size(packet), BPF_ADJ_ROOM_MAC, kind | BPF_F_ADJ_ROOM_FIXED_GSO))
+	if (bpf_skb_adjust_room(skb, ip_header_size(ipv4), BPF_ADJ_ROOM_MAC, kind | BPF_F_ADJ_ROOM_FIXED_GSO))
 		return false;
-	return reuse_header(skb, &ip, packet->ipv4 ? IPPROTO_IPIP : IPPROTO_IPV6);
+	return reuse_header(skb, &ip, ipv4 ? IPPROTO_IPIP : IPPROTO_IPV6);
 }
 
 static __always_inline bool unwrap(struct __sk_buff *skb)
 {
-	int size = skb->protocol == bpf_htons(ETH_P_IP) ? sizeof(struct iphdr) : sizeof(struct ipv6hdr);
+	int size = ip_header_size(skb->protocol == bpf_htons(ETH_P_IP));
 
 	return !bpf_skb_adjust_room(skb, -size, BPF_ADJ_ROOM_MAC, 0);
 }
 
 /* send_through_loopback returns TC_ACT_UNSPEC, with the packet unchanged, if it cannot send it. */
-GLOBAL int send_through_loopback(struct __sk_buff *skb, const struct packet *packet, __u32 kind, __u32 path,
-				 __u32 subject)
+GLOBAL int send_through_loopback(struct __sk_buff *skb, __u32 kind, __u32 path, __u32 subject)
 {
-	struct loopback_note note = { FOR_ANOTHER_HOST, kind - COPY_AS_DETOUR, bpf_get_prandom_u32(), path, subject };
+	struct loopback_note note = {
+		.mark = LOOPBACK_MARK,
+		.is_wrapped = !is_tunnelled(skb),
+		.kind = kind - COPY_AS_DETOUR,
+		.path = path,
+		.subject = subject,
+		.serial = bpf_get_prandom_u32(),
+	};
 
-	if (!packet || !is_loopback_ready(skb))
+	if (!is_loopback_ready(skb) || (note.is_wrapped && !wrap(skb)))
 		return TC_ACT_UNSPEC;
-	if (!is_tunnelled(skb)) {
-		if (!wrap(skb, packet))
-			return TC_ACT_UNSPEC;
-		note.flags |= IS_WRAPPED;
-	}
 	if (bpf_skb_store_bytes(skb, 0, &note, sizeof(note), 0))
 		return TC_ACT_SHOT;
-	skb->tc_index |= HAS_NOTE;
-	return transmit(skb, LOOPBACK_IFINDEX);
+	return bpf_redirect(LOOPBACK_IFINDEX, 0);
 }
 
 /* The serial numbers of the packets that were last made into probes. */
@@ -101,15 +109,18 @@ static __always_inline int return_from_loopback(struct __sk_buff *skb)
 	struct port *port;
 	__u32 kind;
 
-	if (bpf_skb_load_bytes(skb, 0, &note, sizeof(note)))
-		return TC_ACT_SHOT;
-	/* A packet that the kernel has left as it was would circle for ever. */
+	if (bpf_skb_load_bytes(skb, 0, &note, sizeof(note)) || note.mark != LOOPBACK_MARK)
+		return TC_ACT_UNSPEC;
+	/* A packet that the kernel has left as it was would be sent through lo again without end. */
 	if (skb->gso_size || (is_tunnelled(skb) && offloads_checksum(skb)))
 		return TC_ACT_SHOT;
 	kind = COPY_AS_DETOUR + note.kind;
 	if (kind != COPY_AS_DETOUR && !is_first_segment(note.serial))
 		return TC_ACT_SHOT;
-	if (note.flags & IS_WRAPPED && !unwrap(skb))
+	/* A tunnel's segments may still lack their outer checksums. All go again, so that they stay in order. */
+	if (kind == COPY_AS_DETOUR && offloads_checksum(skb))
+		return send_through_loopback(skb, kind, note.path, note.subject);
+	if (note.is_wrapped && !unwrap(skb))
 		return TC_ACT_SHOT;
 	path = path_at(note.path);
 	port = path ? port_at(path->port) : NULL;

@@ -123,9 +123,5 @@ int nicd_ingress(struct __sk_buff *skb)
 SEC("tc")
 int nicd_loopback(struct __sk_buff *skb)
 {
-	const __u32 from_egress = EGRESS_DONE | HAS_NOTE;
-
-	if ((skb->tc_index & from_egress) != from_egress || skb->pkt_type != PACKET_OTHERHOST)
-		return TC_ACT_UNSPEC;
-	return return_from_loopback(skb);
+	return skb->pkt_type == PACKET_OTHERHOST ? return_from_loopback(skb) : TC_ACT_UNSPEC;
 }

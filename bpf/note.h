@@ -18,6 +18,7 @@ enum copy_kind {
 	COPY_FOR_FILTERS,            /* the packet, addressed to its own port */
 	COPY_FOR_QUEUE,              /* a blank frame to its own port, which skips the filters */
 	COPY_AS_FIRST_PART,          /* the subject is the packet's link, and the note has the parts' id */
+	COPY_AS_SECOND_PART,         /* the same */
 };
 
 static __always_inline void write_note(struct __sk_buff *skb, __u32 kind, __u32 path, __u32 subject)

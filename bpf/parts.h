@@ -31,17 +31,16 @@ struct part_key {
 	__u32 id;
 };
 
-/* The fronts that wait for their second parts. */
+/* The fronts that wait for their second parts. The loader sizes the map. */
 struct {
 	__uint(type, BPF_MAP_TYPE_LRU_HASH);
-	__uint(max_entries, 2048);
 	__type(key, struct part_key);
 	__type(value, struct front);
 } nicd_fronts SEC(".maps");
 
 static __always_inline __u32 part_payload_offset(const struct packet *packet)
 {
-	return ETH_HLEN + fixed_header_size(packet) + sizeof(struct part_header);
+	return ETH_HLEN + ip_header_size(packet->ipv4) + sizeof(struct part_header);
 }
 
 static __always_inline bool store_part_headers(struct __sk_buff *skb, const struct packet *packet, union ip_header *ip,
@@ -51,7 +50,7 @@ static __always_inline bool store_part_headers(struct __sk_buff *skb, const stru
 
 	if (!reuse_header(skb, ip, IPPROTO_PART))
 		return false;
-	return !bpf_skb_store_bytes(skb, ETH_HLEN + fixed_header_size(packet), &header, sizeof(header), 0);
+	return !bpf_skb_store_bytes(skb, ETH_HLEN + ip_header_size(packet->ipv4), &header, sizeof(header), 0);
 }
 
 /* keep_first_part turns a copy of a packet into its first part. The packet must have no work left for the NIC. */
@@ -68,7 +67,7 @@ GLOBAL int keep_first_part(struct __sk_buff *skb, const struct packet *packet, _
 	return store_part_headers(skb, packet, (union ip_header *)&front, FIRST_PART, id);
 }
 
-/* keep_second_part turns a packet into its second part. */
+/* keep_second_part turns a copy of a packet into its second part. */
 GLOBAL int keep_second_part(struct __sk_buff *skb, const struct packet *packet, __u32 id)
 {
 	union ip_header ip = {};
@@ -102,16 +101,19 @@ GLOBAL int restore_front(struct __sk_buff *skb, struct packet *packet, struct fr
 	if (differs(&packet->source, &part.source) | differs(&packet->destination, &part.destination))
 		return false;
 	if (is_marked)
-		mark_congested(skb, packet);
+		mark_congested(skb, packet->ipv4);
 	return true;
 }
 
-GLOBAL int hold_front(struct __sk_buff *skb, const struct packet *packet, const struct part_key *key)
+GLOBAL int hold_front(struct __sk_buff *skb, const struct packet *packet, __u32 id)
 {
+	struct part_key key;
 	struct front front;
 
-	if (packet && key && !bpf_skb_load_bytes(skb, part_payload_offset(packet), &front, sizeof(front)))
-		bpf_map_update_elem(&nicd_fronts, key, &front, BPF_ANY);
+	if (!packet || bpf_skb_load_bytes(skb, part_payload_offset(packet), &front, sizeof(front)))
+		return 0;
+	key = (struct part_key){ packet->source, id };
+	bpf_map_update_elem(&nicd_fronts, &key, &front, BPF_ANY);
 	return 0;
 }
 
@@ -126,13 +128,13 @@ GLOBAL int join_parts(struct __sk_buff *skb, struct packet *packet)
 	if (!packet || packet->protocol != IPPROTO_PART)
 		return true;
 	bpf_skb_load_bytes(skb, packet->transport, &header, sizeof(header));
-	key = (struct part_key){ packet->source, header.id };
 	if (header.mark == FIRST_PART) {
-		hold_front(skb, packet, &key);
+		hold_front(skb, packet, header.id);
 		return false;
 	}
 	if (header.mark != SECOND_PART)
 		return true;
+	key = (struct part_key){ packet->source, header.id };
 	front = bpf_map_lookup_elem(&nicd_fronts, &key);
 	if (!front)
 		return false;

@@ -39,15 +39,11 @@ func withDetour(t *testing.T, test func(a, b *node, large packet)) {
 	})
 }
 
-// The test run returns the second part. The first is a copy, which goes to lo.
 func TestAPacketInPartsIsJoined(t *testing.T) {
 	withDetour(t, func(a, b *node, large packet) {
-		second := a.send(redirect, "with no room", large.frame())
-		if len(second) > 14+1500 {
-			a.t.Fatalf("the second part has %d bytes", len(second))
-		}
-		id := binary.NativeEndian.Uint32(second[14+2*cluster.EncapSize(large.to)+4:])
-		first, _ := partsOf(large, id)
+		const id = 7
+		first, rest := partsOf(large, id)
+		second := a.send(redirect, "a part", rest.frame())
 		stranger, _ := partsOf(large, id+1)
 		b.receive(drop, "another packet's first part", a.send(redirect, "a part", stranger.frame()))
 		b.receive(drop, "a second part alone", second)

@@ -16,7 +16,9 @@ import (
 // kernelState lists all that nicd might touch, less what the kernel changes by itself.
 func (c *cluster) kernelState(node *lab.Node) string {
 	c.t.Helper()
-	return fmt.Sprintln(c.programs(node.Ports[0]), c.programs(node.Ports[1])) + c.shell(node, `{ ip -4 rule; ip -6 rule
+	loopback := &lab.Port{Node: node, Device: "lo"}
+	programs := fmt.Sprintln(c.programs(node.Ports[0]), c.programs(node.Ports[1]), c.programs(loopback))
+	return programs + c.shell(node, `{ ip -4 rule; ip -6 rule
 		ip route show table all; ip neighbour show nud permanent; ip -o address | cut -d: -f2-; tc qdisc
 		for port in eth0 eth1; do tc filter show dev $port ingress; tc filter show dev $port egress; done
 		grep -r . /proc/sys/net/ipv[46]/conf/ 2>/dev/null; } | grep -v fe80:: | sort`)

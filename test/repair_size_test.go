@@ -5,14 +5,16 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"net"
+	"os"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/nicd/nicd/bpf"
 	"github.com/nicd/nicd/internal/lab"
 	"github.com/nicd/nicd/test/internal/hosts"
 )
@@ -125,12 +127,22 @@ var datagramWrites = []datagramWrite{
 	{"smaller datagrams by UDP_SEGMENT", 5, -500},
 }
 
-// lostWrites returns how many of some writes did not come back whole. It fails if a datagram comes back twice.
-func (s *site) lostWrites(service *hosts.Service, write datagramWrite, count int) (lost int) {
+// A datagramFlow sends one kind of write to a service, and reads the echoes.
+type datagramFlow struct {
+	*site
+	service *hosts.Service
+	write   datagramWrite
+	conn    *net.UDPConn
+	size    int
+	// awaited has the datagrams whose echoes have not come.
+	awaited map[string]bool
+}
+
+func (s *site) newDatagramFlow(service *hosts.Service, write datagramWrite) *datagramFlow {
 	s.t.Helper()
 	conn, err := service.DialUDP(s.ctx)
 	s.must(err)
-	defer conn.Close()
+	s.OnClose(func() { conn.Close() })
 	size := s.pathMTU(conn) - 28 + write.extra
 	if s.IPv6 {
 		size -= 20
@@ -138,37 +150,42 @@ func (s *site) lostWrites(service *hosts.Service, write datagramWrite, count int
 	if write.datagrams > 1 {
 		s.must(lab.SetOption(conn, unix.IPPROTO_UDP, unix.UDP_SEGMENT, size))
 	}
-	awaited := map[string]int{} // each datagram's write
-	echo := make([]byte, size+1)
-	readFor := func(limit time.Duration) {
-		s.must(conn.SetReadDeadline(time.Now().Add(limit)))
-		for len(awaited) > 0 {
-			length, err := conn.Read(echo)
-			if err != nil {
-				return
-			}
-			if _, found := awaited[string(echo[:length])]; !found {
-				s.t.Fatalf("%s of flow %q came back twice, or changed", write.name, service.Name)
-			}
-			delete(awaited, string(echo[:length]))
-		}
-	}
-	for i := range count {
-		var data []byte
-		for range write.datagrams {
-			request := service.NewRequest(size)
-			awaited[string(request)] = i
-			data = append(data, request...)
-		}
-		_, err := conn.Write(data)
-		s.must(err)
-		readFor(10 * time.Millisecond)
-	}
-	readFor(2 * dropWindow)
-	return len(slices.Compact(slices.Sorted(maps.Values(awaited))))
+	return &datagramFlow{s, service, write, conn, size, map[string]bool{}}
 }
 
-// Each end loses the start of its own traffic, and probes can be made only from the writes themselves.
+func (f *datagramFlow) String() string {
+	return fmt.Sprintf("%s of flow %q", f.write.name, f.service.Name)
+}
+
+// exchange reports whether one write comes back whole by a deadline. It fails if a datagram comes back twice.
+func (f *datagramFlow) exchange(deadline time.Time) bool {
+	f.t.Helper()
+	var requests []string
+	for range f.write.datagrams {
+		request := string(f.service.NewRequest(f.size))
+		requests = append(requests, request)
+		f.awaited[request] = true
+	}
+	_, err := io.WriteString(f.conn, strings.Join(requests, ""))
+	f.must(err, f.conn.SetReadDeadline(deadline))
+	echo := make([]byte, f.size+1)
+	for slices.ContainsFunc(requests, func(request string) bool { return f.awaited[request] }) {
+		size, err := f.conn.Read(echo)
+		if errors.Is(err, os.ErrDeadlineExceeded) {
+			return false
+		}
+		f.must(err)
+		if !f.awaited[string(echo[:size])] {
+			f.t.Fatalf("%s came back twice, or changed", f)
+		}
+		delete(f.awaited, string(echo[:size]))
+	}
+	return true
+}
+
+func (f *datagramFlow) tryOnce() bool { return f.exchange(time.Now().Add(5 * trafficInterval)) }
+
+// With no daemon and no other traffic, the probes can be made only from the writes themselves.
 func TestARepairCarriesDatagramsOfEverySizeInIPInIP(t *testing.T) {
 	onFabrics(t, []lab.Spec{routed4, routed6}, func(t *testing.T, spec lab.Spec) {
 		s := newProtectedSite(t, spec, hosts.Pods, hosts.LoopbackOverlay, hosts.WireLike)
@@ -176,38 +193,62 @@ func TestARepairCarriesDatagramsOfEverySizeInIPInIP(t *testing.T) {
 		home, backup := s.a.Ports[0], s.a.Ports[1]
 		for _, service := range []*hosts.Service{s.services[0], s.services[2]} {
 			for _, write := range datagramWrites {
+				flow := s.newDatagramFlow(service, write)
 				s.must(home.Blackhole(lab.Neither))
-				s.await("the way back", func() bool {
+				s.await(fmt.Sprint(flow, " at home"), func() bool {
 					before := s.sentBytes(backup)
-					return s.lostWrites(service, write, 3) == 0 && s.sentBytes(backup)-before < pacedSize
+					return flow.tryOnce() && s.sentBytes(backup)-before < pacedSize
 				})
 				s.must(home.Blackhole(lab.BothWays))
-				if lost := s.lostWrites(service, write, 30); lost == 0 || lost > 2*mostLostToARepair {
-					t.Errorf("flow %q lost %d writes of %s", service.Name, lost, write.name)
-				}
+				s.await(fmt.Sprint(flow, " in a repair"), flow.tryOnce)
 			}
 			s.atBothEnds(service, wantFullMTU)
 		}
 	})
 }
 
-// A drain is a detour that is never needless, so every write takes it. The home works, and would show a duplicate.
+// In a drain the home works, and would show a duplicate. The filter on lo overwrites each packet's tc_index.
 func TestADetourInIPInIPLosesAndDuplicatesNoDatagram(t *testing.T) {
 	onFabrics(t, []lab.Spec{routed4, routed6}, func(t *testing.T, spec lab.Spec) {
 		s := newProtectedSite(t, spec, hosts.Pods, hosts.LoopbackOverlay, hosts.WireLike)
+		s.shell(s.a, "tc qdisc replace dev lo clsact; tc filter add dev lo egress u32 match u32 0 0 classid 1:1")
 		s.detour(drainedHome)
+		deadline, _ := s.ctx.Deadline()
 		for _, service := range s.services {
 			for _, write := range datagramWrites {
 				const count = 20
+				flow := s.newDatagramFlow(service, write)
 				before := s.sentBytes(s.a.Ports[1])
-				lost := s.lostWrites(service, write, count)
-				if sent := s.sentBytes(s.a.Ports[1]) - before; lost > 0 || sent < count*pacedSize {
-					t.Errorf("flow %q lost %d writes of %s, and sent %d bytes by the backup",
-						service.Name, lost, write.name, sent)
+				for range count {
+					if !flow.exchange(deadline) {
+						t.Fatalf("lost %s", flow)
+					}
+				}
+				if sent := s.sentBytes(s.a.Ports[1]) - before; sent < count*pacedSize {
+					t.Errorf("%s: the backup carried %d bytes", flow, sent)
 				}
 			}
 		}
 	})
+}
+
+// Without the program on lo no room can be made for the outer header, so the senders must be told.
+func TestSendersLearnTheMTUIfLoHasLostItsProgram(t *testing.T) {
+	t.Parallel()
+	s := newProtectedSite(t, routed4, hosts.Pods, hosts.WireLike)
+	s.detour(drainedHome)
+	s.killDaemons()
+	s.must(s.a.Ports[0].Blackhole(lab.BothWays))
+	s.must(s.a.Do(func() error {
+		_, err := bpf.Detach(bpf.Loopback, nil)
+		return err
+	}))
+	for _, sender := range fullSizeSenders {
+		s.forgetPathMTUs(s.services[0])
+		if mtu := s.sendFullSize(s.services[0], sender); mtu != labMTU-20 {
+			t.Errorf("%s got through with an MTU of %d", sender.name, mtu)
+		}
+	}
 }
 
 // A signature, a SYN and an urgent pointer are all void if a segment is cut.

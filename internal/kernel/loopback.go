@@ -23,14 +23,15 @@ func (d *devices) usesLoopback() bool {
 	})
 }
 
-// configureLoopback leaves lo alone if it has an ingress qdisc of the host's. The programs can do without lo.
+// configureLoopback leaves lo alone if it has an ingress qdisc of the host's.
 func (d *devices) configureLoopback() error {
 	err := d.addHooks(linkstate.Port{Index: bpf.Loopback, Device: "lo"})
+	if err == nil {
+		err = d.datapath.AttachLoopback(d.undo.Programs)
+	}
+	readyErr := d.datapath.SetLoopbackReady(err == nil)
 	if errors.Is(err, errIngressQdisc) {
-		return nil
+		return readyErr
 	}
-	if err != nil {
-		return err
-	}
-	return d.datapath.AttachLoopback(d.undo.Programs)
+	return errors.Join(err, readyErr)
 }

@@ -98,8 +98,8 @@ func New(view *cluster.View, ports []linkstate.Port, datapath *bpf.Datapath, opt
 	return &Reconciler{
 		options: options,
 		devices: &devices{
-			view: view, datapath: datapath, share: options.Share, reportBan: options.DetourBan, observes: options.Observe,
-			attached: map[int]bool{}, bans: map[int]string{},
+			view: view, datapath: datapath, share: options.Share, reportBan: options.DetourBan,
+			observes: options.Observe, attached: map[int]bool{}, bans: map[int]string{},
 			takeovers: takeovers{TakeoverOptions: options.Takeovers, children: children},
 		},
 		ports:       ports,

@@ -45,6 +45,9 @@ func (c *Checker) Plan() (api.Plan, error) {
 	for path := range c.view.PathIDs() {
 		routed = routed || !c.onAnySubnet(path)
 	}
+	if routed || !bpf.NeedsClsact() {
+		add(&plan.Changes, "lo: the BPF program nicd_loopback, on %s, which ignores the host's own traffic", hook)
+	}
 	add(&plan.Changes, "neighbours: the next hop of a link that is on a backup stays resolved on its home port")
 	if routed {
 		add(&plan.Changes, "rules and routes with proto 75, by the host's other router: only while a gateway is dead")

@@ -32,6 +32,9 @@ var LoopbackOverlay = Setup{Name: "VXLAN between loopbacks", build: func(s *Site
 		s.run(own, "ip address add %s dev lo", endpoint(own))
 		options := fmt.Sprintf("id 4 dstport 4792 local %s remote %s udpcsum", endpoint(own), endpoint(peer))
 		s.addTunnel(own, "evpn", options, s.address(innerNetwork, 0, own.number))
+		if !s.lab.IPv6 { // so that the tunnel sends nothing by itself
+			s.sysctl(own.Node, "ipv6/conf/evpn/disable_ipv6", "1")
+		}
 		s.run(own, `ip link set evpn mtu %s; ip neighbour add %s lladdr %s dev evpn nud permanent`,
 			s.byVersion("1450", "1430"), s.address(innerNetwork, 0, peer.number).Addr(), tunnelMAC(peer))
 	})
