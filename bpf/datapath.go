@@ -138,8 +138,9 @@ func (d *Datapath) maps() map[string]*ebpf.Map {
 		nicdMapNicdHandshakes: m.NicdHandshakes,
 		nicdMapNicdUncovered:  m.NicdUncovered,
 		nicdMapNicdPassed:     m.NicdPassed,
-		nicdMapNicdFronts:     m.NicdFronts,
+		nicdMapNicdFronts1:    m.NicdFronts1,
 		nicdMapNicdLoReady:    m.NicdLoReady,
+		nicdMapNicdBacklogs:   m.NicdBacklogs,
 	}
 }
 
@@ -164,8 +165,9 @@ func (d *Datapath) tailoredSpec(capacity uint32) (*ebpf.CollectionSpec, error) {
 		nicdMapNicdNics1:     maxPorts,
 		nicdMapNicdWatched1:  maxWatched,
 		nicdMapNicdOwners1:   maxOwnedMACs,
-		nicdMapNicdFronts:    1024 + 128*uint32(cpus), // each CPU takes 128 entries of an LRU map for itself
-		nicdMapNicdAlarms:    256 << 10,               // 16,384 alarms, and a multiple of every page size
+		nicdMapNicdFronts1:   1024 + 128*uint32(cpus), // each CPU takes 128 entries of an LRU map for itself
+		nicdMapNicdBacklogs:  uint32(cpus),
+		nicdMapNicdAlarms:    256 << 10, // 16,384 alarms, and a multiple of every page size
 	} {
 		spec.Maps[name].MaxEntries = entries
 	}

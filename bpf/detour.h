@@ -112,11 +112,11 @@ static __always_inline int send_in_parts(struct __sk_buff *skb, __u32 index, con
 	return request_copy(skb, COPY_AS_SECOND_PART, index, home->link) ? TC_ACT_UNSPEC : lose();
 }
 
-/* send_ip_in_ip returns TC_ACT_UNSPEC, with the packet unchanged, if it cannot send it. */
+/* send_ip_in_ip returns TC_ACT_UNSPEC if it cannot send a packet. Only the packet's segment size may have changed. */
 static __always_inline int send_ip_in_ip(struct __sk_buff *skb, struct packet *packet, const struct link *link,
 					 __u32 index, const struct path *home)
 {
-	enum fitting fitting = fitting_of(skb, packet, link, index, segment_length(skb, packet));
+	enum fitting fitting = fit(skb, link, index, segment_length(skb, packet));
 
 	if (fitting == FIT_NONE)
 		return TC_ACT_UNSPEC;
@@ -124,7 +124,6 @@ static __always_inline int send_ip_in_ip(struct __sk_buff *skb, struct packet *p
 		return send_through_loopback(skb, COPY_AS_DETOUR, index, home->link);
 	if (fitting == FIT_IN_PARTS)
 		return send_in_parts(skb, index, home);
-	packet->shrinks_segments = fitting == FIT_IN_SMALLER_SEGMENTS;
 	return encode_and_send(skb, packet, link, index, FORM_ENCAP);
 }
 

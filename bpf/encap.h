@@ -19,11 +19,9 @@ static __always_inline __u32 encap_size(const struct path *outer)
 	return ip_header_size(is_ipv4(&outer->local));
 }
 
-static __always_inline bool make_room(struct __sk_buff *skb, const struct packet *inner, int size, __u64 kind)
+static __always_inline bool make_room(struct __sk_buff *skb, int size, __u64 kind)
 {
-	__u64 flags = inner->shrinks_segments ? kind : kind | BPF_F_ADJ_ROOM_FIXED_GSO;
-
-	if (!bpf_skb_adjust_room(skb, size, BPF_ADJ_ROOM_MAC, flags))
+	if (!bpf_skb_adjust_room(skb, size, BPF_ADJ_ROOM_MAC, kind | BPF_F_ADJ_ROOM_FIXED_GSO))
 		return true;
 	/* The kernel tracks one layer of tunnel. A second can do without, unless it is still to be segmented. */
 	return !skb->gso_size && !bpf_skb_adjust_room(skb, size, BPF_ADJ_ROOM_MAC, 0);
@@ -86,7 +84,7 @@ static __always_inline bool encap_ipv4(struct __sk_buff *skb, const struct packe
 	if (inner->ipv4)
 		bpf_skb_load_bytes(skb, ETH_HLEN + offsetof(struct iphdr, id), &ip.id, sizeof(ip.id));
 	ip.check = checksum_of(bpf_csum_diff(NULL, 0, (__be32 *)&ip, sizeof(ip), 0));
-	if (!make_room(skb, inner, sizeof(ip), BPF_F_ADJ_ROOM_ENCAP_L3_IPV4))
+	if (!make_room(skb, sizeof(ip), BPF_F_ADJ_ROOM_ENCAP_L3_IPV4))
 		return false;
 	set_ethertype(skb, ETH_P_IP);
 	return !bpf_skb_store_bytes(skb, ETH_HLEN, &ip, sizeof(ip), 0);
@@ -110,7 +108,7 @@ static __always_inline bool encap_ipv6(struct __sk_buff *skb, const struct packe
 	ip.flow_lbl[0] = inner->dscp << 6 | ecn << 4 | (ip.flow_lbl[0] & 0xf);
 	*(struct address *)&ip.saddr = outer->local;
 	*(struct address *)&ip.daddr = outer->remote;
-	if (!make_room(skb, inner, sizeof(ip), BPF_F_ADJ_ROOM_ENCAP_L3_IPV6))
+	if (!make_room(skb, sizeof(ip), BPF_F_ADJ_ROOM_ENCAP_L3_IPV6))
 		return false;
 	set_ethertype(skb, ETH_P_IPV6);
 	return !bpf_skb_store_bytes(skb, ETH_HLEN, &ip, sizeof(ip), 0);

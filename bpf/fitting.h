@@ -1,4 +1,4 @@
-/* Decides how a packet gets into IP in IP on a path that would take it without the outer header. */
+/* Fits a packet into IP in IP on a path that would take it without the outer header. */
 #pragma once
 
 #include "device.h"
@@ -7,8 +7,7 @@
 
 enum fitting {
 	FIT_NONE,
-	FIT_AS_IT_IS,
-	FIT_IN_SMALLER_SEGMENTS,
+	FIT_WHOLE,
 	FIT_IN_PARTS,
 	FIT_AFTER_LOOPBACK, /* the kernel must first segment it, or fill in its checksum */
 };
@@ -19,31 +18,32 @@ static __always_inline __u32 path_mtu(const struct path *path, const struct port
 }
 
 /*
- * takes_smaller_segments reports whether the kernel can lower the size of a packet's segments. A tiny size would wrap.
- * With chained buffers, the segmentation could then crash a kernel before 6.11.
+ * shrink_segments lowers the size of TCP's segments, in a tunnel too, and reports whether it has. The kernel does that
+ * when room is added, and refuses for any other protocol. A tiny size would wrap. With chained buffers, the
+ * segmentation could then crash a kernel before 6.11.
  */
-static __always_inline bool takes_smaller_segments(struct __sk_buff *skb, const struct packet *packet)
+static __always_inline bool shrink_segments(struct __sk_buff *skb, int bytes)
 {
-	return packet->class == CLASS_SEGMENT && skb->gso_size > sizeof(struct ipv6hdr) && !has_frag_list(skb);
+	if (skb->gso_size <= sizeof(struct ipv6hdr) || has_frag_list(skb))
+		return false;
+	if (bpf_skb_adjust_room(skb, bytes, BPF_ADJ_ROOM_MAC, 0))
+		return false;
+	return !bpf_skb_adjust_room(skb, -bytes, BPF_ADJ_ROOM_MAC, BPF_F_ADJ_ROOM_FIXED_GSO);
 }
 
-/* fitting_of takes the length of the largest IP packet that the packet will be on the wire. */
-GLOBAL int fitting_of(struct __sk_buff *skb, const struct packet *packet, const struct link *link, __u32 index,
-		      __u32 length)
+/* fit returns how a packet is to be sent. Length is that of the largest IP packet that it will be on the wire. */
+GLOBAL int fit(struct __sk_buff *skb, const struct link *link, __u32 index, __u32 length)
 {
 	struct path *path = path_at(index);
 	struct port *port = path ? port_at(path->port) : NULL;
-	bool has_room, is_unsegmented_tunnel;
+	bool has_room;
 
-	if (!packet || !link || !port || !port->ifindex || !next_hop_mac(path))
+	if (!link || !port || !port->ifindex || !next_hop_mac(path))
 		return FIT_NONE;
-	has_room = length + encap_size(path) <= path_mtu(path, port);
+	has_room = length + encap_size(path) <= path_mtu(path, port) || shrink_segments(skb, encap_size(path));
 	/* The kernel cannot segment two layers of tunnel. */
-	is_unsegmented_tunnel = skb->gso_size && is_tunnelled(skb);
-	if (has_room && !is_unsegmented_tunnel)
-		return FIT_AS_IT_IS;
-	if (!is_unsegmented_tunnel && takes_smaller_segments(skb, packet))
-		return FIT_IN_SMALLER_SEGMENTS;
+	if (has_room && !(skb->gso_size && is_tunnelled(skb)))
+		return FIT_WHOLE;
 	if (awaits_encryption(skb) || length > LARGEST_FRAME)
 		return FIT_NONE;
 	/* A peer that knows no labels joins no parts. */

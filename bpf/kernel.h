@@ -13,6 +13,10 @@
 #define DST_METADATA 0x80
 #define SKB_DST_NOREF 1UL
 
+struct Qdisc {
+	void *enqueue; /* NULL in noqueue */
+} __attribute__((preserve_access_index));
+
 struct netdev_queue {
 	struct Qdisc *qdisc, *qdisc_sleeping;
 } __attribute__((preserve_access_index));

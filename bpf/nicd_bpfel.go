@@ -18,6 +18,15 @@ type nicdAddress struct {
 	Words [4]uint32
 }
 
+type nicdBacklog struct {
+	_            structs.HostLayout
+	SentAt       uint64
+	Segments     uint32
+	Serial       uint8
+	ProbedSerial uint8
+	_            [50]byte
+}
+
 type nicdEnds struct {
 	_      structs.HostLayout
 	Local  nicdAddress
@@ -225,8 +234,9 @@ type nicdWatched struct {
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
 	nicdMapNicdAlarms       = "nicd_alarms"
+	nicdMapNicdBacklogs     = "nicd_backlogs"
 	nicdMapNicdEnds1        = "nicd_ends_1"
-	nicdMapNicdFronts       = "nicd_fronts"
+	nicdMapNicdFronts1      = "nicd_fronts_1"
 	nicdMapNicdGateways1    = "nicd_gateways_1"
 	nicdMapNicdHandshakes   = "nicd_handshakes"
 	nicdMapNicdLabels1      = "nicd_labels_1"
@@ -253,7 +263,6 @@ const (
 	nicdVarOwnMark          = "own_mark"
 	nicdVarPathHints        = "path_hints"
 	nicdVarPortDoubts       = "port_doubts"
-	nicdVarProbedSerials    = "probed_serials"
 	nicdVarProtectsOutside  = "protects_outside"
 	nicdVarQdiscHandle      = "qdisc_handle"
 	nicdVarReadsDirectly    = "reads_directly"
@@ -311,8 +320,9 @@ type nicdProgramSpecs struct {
 // It can be passed ebpf.CollectionSpec.Assign.
 type nicdMapSpecs struct {
 	NicdAlarms     *ebpf.MapSpec `ebpf:"nicd_alarms"`
+	NicdBacklogs   *ebpf.MapSpec `ebpf:"nicd_backlogs"`
 	NicdEnds1      *ebpf.MapSpec `ebpf:"nicd_ends_1"`
-	NicdFronts     *ebpf.MapSpec `ebpf:"nicd_fronts"`
+	NicdFronts1    *ebpf.MapSpec `ebpf:"nicd_fronts_1"`
 	NicdGateways1  *ebpf.MapSpec `ebpf:"nicd_gateways_1"`
 	NicdHandshakes *ebpf.MapSpec `ebpf:"nicd_handshakes"`
 	NicdLabels1    *ebpf.MapSpec `ebpf:"nicd_labels_1"`
@@ -342,7 +352,6 @@ type nicdVariableSpecs struct {
 	OwnMark          *ebpf.VariableSpec `ebpf:"own_mark"`
 	PathHints        *ebpf.VariableSpec `ebpf:"path_hints"`
 	PortDoubts       *ebpf.VariableSpec `ebpf:"port_doubts"`
-	ProbedSerials    *ebpf.VariableSpec `ebpf:"probed_serials"`
 	ProtectsOutside  *ebpf.VariableSpec `ebpf:"protects_outside"`
 	QdiscHandle      *ebpf.VariableSpec `ebpf:"qdisc_handle"`
 	ReadsDirectly    *ebpf.VariableSpec `ebpf:"reads_directly"`
@@ -369,8 +378,9 @@ func (o *nicdObjects) Close() error {
 // It can be passed to loadNicdObjects or ebpf.CollectionSpec.LoadAndAssign.
 type nicdMaps struct {
 	NicdAlarms     *ebpf.Map `ebpf:"nicd_alarms"`
+	NicdBacklogs   *ebpf.Map `ebpf:"nicd_backlogs"`
 	NicdEnds1      *ebpf.Map `ebpf:"nicd_ends_1"`
-	NicdFronts     *ebpf.Map `ebpf:"nicd_fronts"`
+	NicdFronts1    *ebpf.Map `ebpf:"nicd_fronts_1"`
 	NicdGateways1  *ebpf.Map `ebpf:"nicd_gateways_1"`
 	NicdHandshakes *ebpf.Map `ebpf:"nicd_handshakes"`
 	NicdLabels1    *ebpf.Map `ebpf:"nicd_labels_1"`
@@ -390,8 +400,9 @@ type nicdMaps struct {
 func (m *nicdMaps) Close() error {
 	return _NicdClose(
 		m.NicdAlarms,
+		m.NicdBacklogs,
 		m.NicdEnds1,
-		m.NicdFronts,
+		m.NicdFronts1,
 		m.NicdGateways1,
 		m.NicdHandshakes,
 		m.NicdLabels1,
@@ -422,7 +433,6 @@ type nicdVariables struct {
 	OwnMark          *ebpf.Variable `ebpf:"own_mark"`
 	PathHints        *ebpf.Variable `ebpf:"path_hints"`
 	PortDoubts       *ebpf.Variable `ebpf:"port_doubts"`
-	ProbedSerials    *ebpf.Variable `ebpf:"probed_serials"`
 	ProtectsOutside  *ebpf.Variable `ebpf:"protects_outside"`
 	QdiscHandle      *ebpf.Variable `ebpf:"qdisc_handle"`
 	ReadsDirectly    *ebpf.Variable `ebpf:"reads_directly"`

@@ -143,8 +143,7 @@ struct packet {
 	__u8 class, ttl, dscp;
 	bool ipv4;
 	bool fragment;
-	bool is_duplicated;    /* a copy is on its way to the peer */
-	bool shrinks_segments; /* each segment is to shrink by the size of the outer header */
+	bool is_duplicated; /* a copy is on its way to the peer */
 };
 
 /* bounded masks a value where the compiler sees no need to. Older verifiers forget the bounds of a spilled register. */

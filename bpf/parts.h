@@ -31,12 +31,12 @@ struct part_key {
 	__u32 id;
 };
 
-/* The fronts that wait for their second parts. The loader sizes the map. */
+/* The fronts that wait for their second parts. The next daemon takes this map over, like those in maps.h. */
 struct {
 	__uint(type, BPF_MAP_TYPE_LRU_HASH);
 	__type(key, struct part_key);
 	__type(value, struct front);
-} nicd_fronts SEC(".maps");
+} nicd_fronts_1 SEC(".maps");
 
 static __always_inline __u32 part_payload_offset(const struct packet *packet)
 {
@@ -113,7 +113,7 @@ GLOBAL int hold_front(struct __sk_buff *skb, const struct packet *packet, __u32 
 	if (!packet || bpf_skb_load_bytes(skb, part_payload_offset(packet), &front, sizeof(front)))
 		return 0;
 	key = (struct part_key){ packet->source, id };
-	bpf_map_update_elem(&nicd_fronts, &key, &front, BPF_ANY);
+	bpf_map_update_elem(&nicd_fronts_1, &key, &front, BPF_ANY);
 	return 0;
 }
 
@@ -135,10 +135,10 @@ GLOBAL int join_parts(struct __sk_buff *skb, struct packet *packet)
 	if (header.mark != SECOND_PART)
 		return true;
 	key = (struct part_key){ packet->source, header.id };
-	front = bpf_map_lookup_elem(&nicd_fronts, &key);
+	front = bpf_map_lookup_elem(&nicd_fronts_1, &key);
 	if (!front)
 		return false;
 	is_joined = restore_front(skb, packet, front);
-	bpf_map_delete_elem(&nicd_fronts, &key);
+	bpf_map_delete_elem(&nicd_fronts_1, &key);
 	return is_joined;
 }

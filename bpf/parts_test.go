@@ -66,7 +66,7 @@ func TestPartsCannotBringOtherAddresses(t *testing.T) {
 	})
 }
 
-func TestARoutersMarkOnAPartReachesTheWhole(t *testing.T) {
+func TestARoutersMarkOnTheSecondPartReachesTheWhole(t *testing.T) {
 	withDetour(t, func(a, b *node, large packet) {
 		const capable, congested = 2, 3
 		large.ecn = capable

@@ -34,10 +34,15 @@ func (c *cluster) newVerdictProgram(verdict int32) *ebpf.Program {
 // The kernel puts a filter in front of those that have its priority already.
 func (c *cluster) addVerdictFilters(node *lab.Node, priority uint16, verdict int32) {
 	c.t.Helper()
+	c.addVerdictFiltersOn(priority, verdict, node.Ports...)
+}
+
+func (c *cluster) addVerdictFiltersOn(priority uint16, verdict int32, ports ...*lab.Port) {
+	c.t.Helper()
 	program := c.newVerdictProgram(verdict)
 	defer program.Close()
-	for _, port := range node.Ports {
-		c.shell(node, "tc qdisc replace dev %s clsact", port.Device)
+	for _, port := range ports {
+		c.shell(port.Node, "tc qdisc replace dev %s clsact", port.Device)
 		c.onDevice(port, func(ifindex int) error {
 			add := func(hook uint32) error {
 				place := netlink.FilterAttrs{

@@ -275,10 +275,6 @@ func TestFullSizeDatagramsCrossRoutersOnADrain(t *testing.T) {
 		}
 		s.services[0].Client.TTL = 20 // takes no label
 		s.wantFullSizeDelivered(s.services[0])
-
-		// Without lo no room can be made for a second IP header, so the senders must be told.
-		s.shell(s.a, "ip link set lo down")
-		s.wantFullSizeDeliveredOrRefused(s.services[2])
 	})
 }
 

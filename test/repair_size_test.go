@@ -232,22 +232,57 @@ func TestADetourInIPInIPLosesAndDuplicatesNoDatagram(t *testing.T) {
 	})
 }
 
-// Without the program on lo no room can be made for the outer header, so the senders must be told.
-func TestSendersLearnTheMTUIfLoHasLostItsProgram(t *testing.T) {
+// Only the answers are lost, so the repair of the requests is needless.
+func TestANeedlessRepairInIPInIPLosesNoDatagram(t *testing.T) {
 	t.Parallel()
 	s := newProtectedSite(t, routed4, hosts.Pods, hosts.WireLike)
-	s.detour(drainedHome)
 	s.killDaemons()
-	s.must(s.a.Ports[0].Blackhole(lab.BothWays))
-	s.must(s.a.Do(func() error {
-		_, err := bpf.Detach(bpf.Loopback, nil)
-		return err
-	}))
-	for _, sender := range fullSizeSenders {
-		s.forgetPathMTUs(s.services[0])
-		if mtu := s.sendFullSize(s.services[0], sender); mtu != labMTU-20 {
-			t.Errorf("%s got through with an MTU of %d", sender.name, mtu)
+	home, backup, pods := s.a.Ports[0], s.a.Ports[1], s.services[0]
+	sent := 0
+	for _, write := range datagramWrites {
+		flow := s.newDatagramFlow(pods, write)
+		for i, port := range []*lab.Port{backup, home} {
+			s.must(home.Blackhole([]lab.Direction{lab.Inbound, lab.Neither}[i]))
+			s.await(fmt.Sprint(flow, " by ", port), func() bool {
+				before := s.sentBytes(port)
+				sent += 2 * write.datagrams
+				flow.tryOnce()
+				return flow.tryOnce() && s.sentBytes(port)-before >= uint64(2*write.datagrams*flow.size)
+			})
 		}
+	}
+	s.await(fmt.Sprintf("all %d datagrams", sent), func() bool { return len(pods.Arrivals()) == sent })
+}
+
+// Without lo no room can be made for the outer header, so the senders must be told.
+func TestSendersLearnTheMTUIfLoCannotBeUsed(t *testing.T) {
+	t.Parallel()
+	for name, spoil := range map[string]func(*site){
+		"down":  func(s *site) { s.shell(s.a, "ip link set lo down") },
+		"qdisc": func(s *site) { s.shell(s.a, "tc qdisc add dev lo root pfifo") },
+		"no program": func(s *site) {
+			s.shell(s.a, "tc qdisc replace dev lo clsact")
+			s.must(s.a.Do(func() error {
+				_, err := bpf.Detach(bpf.Loopback, nil)
+				return err
+			}))
+		},
+		"nothing comes back": func(s *site) {
+			s.addVerdictFiltersOn(1, verdictDrop, &lab.Port{Node: s.a, Device: "lo"})
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			s := newProtectedSite(t, routed4, hosts.Pods)
+			s.detour(drainedHome)
+			s.killDaemons()
+			s.must(s.a.Ports[0].Blackhole(lab.BothWays))
+			spoil(s)
+			sender := fullSizeSender{"UDP_SEGMENT", unix.IP_PMTUDISC_DO, 40}
+			if mtu := s.sendFullSize(s.services[0], sender); mtu != labMTU-20 {
+				t.Errorf("the sender got through with an MTU of %d", mtu)
+			}
+		})
 	}
 }
 

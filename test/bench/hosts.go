@@ -127,6 +127,7 @@ func detourFigures() []figure {
 		share("routed, BIG TCP, IPv4", 0.8, routed, hosts.Plain, hosts.BigTCP),
 		share("routed, BIG TCP, IPv6", 0.8, routed6, hosts.Plain, hosts.BigTCP),
 		share("routed, prefixes", noTarget, routed, hosts.Pods, hosts.WireLike),
+		share("routed, VXLAN between prefixes", noTarget, routed, hosts.LoopbackOverlay, hosts.WireLike),
 	}
 }
 

@@ -49,7 +49,7 @@ var furtherNamespaceTests = []string{
 	"ALateSYNArrivesOnce",
 	"ARepairCarriesDatagramsOfEverySizeInIPInIP",
 	"ARepairCarriesBulkTCPInATunnelInIPInIP",
-	"SendersLearnTheMTUIfLoHasLostItsProgram",
+	"SendersLearnTheMTUIfLoCannotBeUsed",
 	"ARepairCarriesFullSizeSegmentsInIPInIP/routed-IPv6",
 	"FloodedFramesStopADrainOnlyIfAStackedDeviceMayTakeThem",
 	"TheKernelRepairsWithNoDaemon/routed-IPv4",
