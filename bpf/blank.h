@@ -12,6 +12,22 @@ static __always_inline bool resize(struct __sk_buff *skb, int change)
 	return !bpf_skb_adjust_room(skb, change, BPF_ADJ_ROOM_MAC, 0);
 }
 
+/* resize_to adds or removes bytes behind the MAC header, up to those of the largest frame. */
+static __always_inline bool resize_to(struct __sk_buff *skb, __u32 length)
+{
+	for (int step = 0; step < 3 && skb->len != length; step++) {
+		int change = length - skb->len;
+
+		if (change > LONGEST_ADJUSTMENT)
+			change = LONGEST_ADJUSTMENT;
+		if (change < -LONGEST_ADJUSTMENT)
+			change = -LONGEST_ADJUSTMENT;
+		if (!resize(skb, change))
+			return false;
+	}
+	return skb->len == length;
+}
+
 /*
  * make_blank turns a copy into a frame of some length and IP version, with no work left for the NIC. The kernel drops a
  * request for a checksum when the header that it is for is removed. That fails for a tunnel's packet if it is very
@@ -29,13 +45,9 @@ GLOBAL int make_blank(struct __sk_buff *skb, const struct packet *packet, __u32 
 		return false;
 	if (packet->ipv4 != ipv4 && bpf_skb_change_proto(skb, bpf_htons(ipv4 ? ETH_P_IP : ETH_P_IPV6), 0))
 		return false;
-	for (int step = 0; step < 3 && skb->len > least; step++) {
-		int excess = skb->len - least;
-
-		if (!resize(skb, excess < LONGEST_ADJUSTMENT ? -excess : -LONGEST_ADJUSTMENT))
-			return false;
-	}
-	return skb->len == least && resize(skb, -1) && !offloads_checksum(skb) && resize(skb, length - skb->len);
+	if (skb->len < least || !resize_to(skb, least))
+		return false;
+	return resize(skb, -1) && !offloads_checksum(skb) && resize(skb, length - skb->len);
 }
 
 /* resists_blanking reports whether make_blank may fail on a packet until the kernel has done the NIC's work for it. */

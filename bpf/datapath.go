@@ -138,7 +138,8 @@ func (d *Datapath) maps() map[string]*ebpf.Map {
 		nicdMapNicdHandshakes: m.NicdHandshakes,
 		nicdMapNicdUncovered:  m.NicdUncovered,
 		nicdMapNicdPassed:     m.NicdPassed,
-		nicdMapNicdFronts1:    m.NicdFronts1,
+		nicdMapNicdParts1:     m.NicdParts1,
+		nicdMapNicdRests1:     m.NicdRests1,
 		nicdMapNicdLoReady:    m.NicdLoReady,
 		nicdMapNicdBacklogs:   m.NicdBacklogs,
 	}
@@ -165,7 +166,7 @@ func (d *Datapath) tailoredSpec(capacity uint32) (*ebpf.CollectionSpec, error) {
 		nicdMapNicdNics1:     maxPorts,
 		nicdMapNicdWatched1:  maxWatched,
 		nicdMapNicdOwners1:   maxOwnedMACs,
-		nicdMapNicdFronts1:   1024 + 128*uint32(cpus), // each CPU takes 128 entries of an LRU map for itself
+		nicdMapNicdParts1:    1024 + 128*uint32(cpus), // each CPU takes 128 entries of an LRU map for itself
 		nicdMapNicdBacklogs:  uint32(cpus),
 		nicdMapNicdAlarms:    256 << 10, // 16,384 alarms, and a multiple of every page size
 	} {

@@ -5,9 +5,9 @@
 #include "filters.h"
 #include "fitting.h"
 #include "label.h"
-#include "loopback.h"
 #include "mac.h"
 #include "mtu.h"
+#include "pieces.h"
 
 enum form {
 	FORM_NONE,       /* the path cannot carry the packet */
@@ -87,6 +87,7 @@ GLOBAL int encode_and_send(struct __sk_buff *skb, struct packet *packet, const s
 enum detour_flags {
 	DETOUR_IS_OPTIONAL = 1,
 	DETOUR_IS_REPAIR = 2,
+	DETOUR_HAS_PASSED_FILTERS = 4,
 };
 
 /*
@@ -101,30 +102,25 @@ static __always_inline bool hides_repair(const struct packet *packet, const stru
 }
 
 /*
- * send_in_parts makes both parts from copies. The packet itself may belong to a socket, and so get another transmit
- * queue than a copy.
+ * would_overflow reports whether a repair that may prove needless is to leave a packet on its own path. Parts that have
+ * filled a queue show that fillers do not slow the datagram sockets.
  */
-static __always_inline int send_in_parts(struct __sk_buff *skb, __u32 index, const struct path *home)
+static __always_inline bool would_overflow(struct __sk_buff *skb, const struct link *link)
 {
-	skb->cb[NOTE_PART_ID] = bpf_get_prandom_u32();
-	if (request_copy(skb, COPY_AS_FIRST_PART, index, home->link))
-		return TC_ACT_UNSPEC;
-	return request_copy(skb, COPY_AS_SECOND_PART, index, home->link) ? TC_ACT_UNSPEC : lose();
+	return ONCE(link->has_overflowed) && !link->takes_last_resorts && is_from_datagram_socket(skb);
 }
 
 /* send_ip_in_ip returns TC_ACT_UNSPEC if it cannot send a packet. Only the packet's segment size may have changed. */
 static __always_inline int send_ip_in_ip(struct __sk_buff *skb, struct packet *packet, const struct link *link,
-					 __u32 index, const struct path *home)
+					 __u32 index, const struct path *home, __u32 flags)
 {
 	enum fitting fitting = fit(skb, link, index, segment_length(skb, packet));
 
-	if (fitting == FIT_NONE)
+	if (fitting == FIT_NONE || (flags & DETOUR_IS_OPTIONAL && would_overflow(skb, link)))
 		return TC_ACT_UNSPEC;
-	if (fitting == FIT_AFTER_LOOPBACK)
-		return send_through_loopback(skb, COPY_AS_DETOUR, index, home->link);
-	if (fitting == FIT_IN_PARTS)
-		return send_in_parts(skb, index, home);
-	return encode_and_send(skb, packet, link, index, FORM_ENCAP);
+	if (fitting == FIT_WHOLE)
+		return encode_and_send(skb, packet, link, index, FORM_ENCAP);
+	return send_in_pieces(skb, packet, index, home->link, flags & DETOUR_IS_OPTIONAL);
 }
 
 /* refuse_too_big tells a packet's sender the MTU. A copy tries the home path, which in a planned switch still works. */
@@ -166,14 +162,14 @@ GLOBAL int send_detour(struct __sk_buff *skb, struct packet *packet, const struc
 		form = FORM_PLAIN;
 	if (form == FORM_NONE)
 		return TC_ACT_UNSPEC;
-	if (port->ifindex != skb->ifindex && !passes_filters(skb, packet))
+	if (port->ifindex != skb->ifindex && !(flags & DETOUR_HAS_PASSED_FILTERS) && !passes_filters(skb, packet))
 		return TC_ACT_SHOT;
 	mtu = detour_mtu(path, port, FORM_PLAIN);
 	fits = skb->len - ETH_HLEN <= mtu || (mtu >= home_port->mtu && home_port->ifindex == skb->ifindex) ||
 	       segment_length(skb, packet) <= mtu;
 	if (fits && form != FORM_ENCAP)
 		return encode_and_send(skb, packet, link, index, form);
-	verdict = fits ? send_ip_in_ip(skb, packet, link, index, home) : TC_ACT_UNSPEC;
+	verdict = fits ? send_ip_in_ip(skb, packet, link, index, home, flags) : TC_ACT_UNSPEC;
 	if (verdict != TC_ACT_UNSPEC || flags & DETOUR_IS_OPTIONAL)
 		return verdict;
 	/* Where no room can be made for the outer header, the sender must send smaller packets. */

@@ -8,8 +8,7 @@
 enum fitting {
 	FIT_NONE,
 	FIT_WHOLE,
-	FIT_IN_PARTS,
-	FIT_AFTER_LOOPBACK, /* the kernel must first segment it, or fill in its checksum */
+	FIT_IN_PIECES,
 };
 
 static __always_inline __u32 path_mtu(const struct path *path, const struct port *port)
@@ -49,5 +48,5 @@ GLOBAL int fit(struct __sk_buff *skb, const struct link *link, __u32 index, __u3
 	/* A peer that knows no labels joins no parts. */
 	if (!has_room && !(link->peering & PEER_DECODES))
 		return FIT_NONE;
-	return skb->gso_size || offloads_checksum(skb) ? FIT_AFTER_LOOPBACK : FIT_IN_PARTS;
+	return FIT_IN_PIECES;
 }

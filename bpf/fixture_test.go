@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/btf"
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
@@ -189,9 +190,11 @@ func (n *node) receive(verdict int32, what string, frame []byte) []byte {
 
 func (n *node) run(direction int, verdict int32, what string, frame []byte) []byte {
 	n.t.Helper()
-	got, out, err := n.copies[0][direction].Test(frame)
+	const mostAdded = 1500 // a short part becomes a whole packet
+	options := ebpf.RunOptions{Data: frame, DataOut: make([]byte, len(frame)+mostAdded)}
+	got, err := n.copies[0][direction].Run(&options)
 	if err != nil || int32(got) != verdict {
 		n.t.Fatalf("%s: verdict %d, want %d; %v", what, int32(got), verdict, err)
 	}
-	return out
+	return options.DataOut
 }

@@ -2,9 +2,9 @@
 #pragma once
 
 #include "encap.h"
+#include "join.h"
 #include "label.h"
 #include "liveness.h"
-#include "parts.h"
 #include "relay.h"
 #include "repair.h"
 #include "uncovered.h"

@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "blank.h"
 #include "encap.h"
 #include "filters.h"
 #include "mac.h"
@@ -102,16 +103,12 @@ static __always_inline bool wrap(struct __sk_buff *skb)
 
 	if (bpf_skb_load_bytes(skb, ETH_HLEN, &ip, sizeof(ip)))
 		return false;
-	if (bpf_skb_adjust_room(skb, ip_header_size(ipv4), BPF_ADJ_ROOM_MAC, kind | BPF_F_ADJ_ROOM_FIXED_GSO))
-		return false;
-	return reuse_header(skb, &ip, ipv4 ? IPPROTO_IPIP : IPPROTO_IPV6);
+	return make_room(skb, ip_header_size(ipv4), kind) && reuse_header(skb, &ip, ipv4 ? IPPROTO_IPIP : IPPROTO_IPV6);
 }
 
 static __always_inline bool unwrap(struct __sk_buff *skb)
 {
-	int size = ip_header_size(skb->protocol == bpf_htons(ETH_P_IP));
-
-	return !bpf_skb_adjust_room(skb, -size, BPF_ADJ_ROOM_MAC, 0);
+	return resize(skb, -ip_header_size(skb->protocol == bpf_htons(ETH_P_IP)));
 }
 
 /* send_through_loopback returns TC_ACT_UNSPEC, with the packet unchanged, if it cannot send it. */
@@ -178,6 +175,6 @@ static __always_inline int return_from_loopback(struct __sk_buff *skb)
 	if (!port)
 		return TC_ACT_SHOT;
 	set_macs(skb, port->mac, next_hop_mac(path));
-	write_note(skb, kind, note.path, note.subject);
+	write_note(skb, kind == COPY_AS_DETOUR ? COPY_FROM_LOOPBACK : kind, note.path, note.subject);
 	return bpf_redirect(port->ifindex, 0);
 }

@@ -108,6 +108,7 @@ struct link {
 	__u32 doubted_path, repair;
 	__u8 rounds, takes_last_resorts, is_counted;
 	__u8 sent_in_holdoff; /* packets */
+	__u8 has_overflowed;  /* in this doubt, a part of a packet has found a port's queue full */
 };
 
 /*

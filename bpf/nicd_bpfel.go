@@ -44,11 +44,6 @@ type nicdFlow struct {
 	Dscp        uint16
 }
 
-type nicdFront struct {
-	_     structs.HostLayout
-	Words [24]uint32
-}
-
 type nicdGateway struct {
 	_            structs.HostLayout
 	Mac          uint64
@@ -92,7 +87,8 @@ type nicdLink struct {
 	TakesLastResorts uint8
 	IsCounted        uint8
 	SentInHoldoff    uint8
-	_                [16]byte
+	HasOverflowed    uint8
+	_                [15]byte
 }
 
 type nicdMacKey struct {
@@ -206,6 +202,12 @@ type nicdPrefixKey struct {
 	Address nicdAddress
 }
 
+type nicdRestRing struct {
+	_       structs.HostLayout
+	Written uint64
+	Bytes   [1057792]uint8
+}
+
 type nicdTally struct {
 	_      structs.HostLayout
 	SeenAt uint64
@@ -216,6 +218,17 @@ type nicdUncoveredKey struct {
 	_       structs.HostLayout
 	Remote  nicdAddress
 	Ifindex uint32
+}
+
+type nicdWaitingPart struct {
+	_           structs.HostLayout
+	HeldAt      uint64
+	Mark        uint32
+	IsCongested uint32
+	Front       struct {
+		_     structs.HostLayout
+		Words [24]uint32
+	}
 }
 
 type nicdWatched struct {
@@ -236,7 +249,6 @@ const (
 	nicdMapNicdAlarms       = "nicd_alarms"
 	nicdMapNicdBacklogs     = "nicd_backlogs"
 	nicdMapNicdEnds1        = "nicd_ends_1"
-	nicdMapNicdFronts1      = "nicd_fronts_1"
 	nicdMapNicdGateways1    = "nicd_gateways_1"
 	nicdMapNicdHandshakes   = "nicd_handshakes"
 	nicdMapNicdLabels1      = "nicd_labels_1"
@@ -245,10 +257,12 @@ const (
 	nicdMapNicdMacs1        = "nicd_macs_1"
 	nicdMapNicdNics1        = "nicd_nics_1"
 	nicdMapNicdOwners1      = "nicd_owners_1"
+	nicdMapNicdParts1       = "nicd_parts_1"
 	nicdMapNicdPassed       = "nicd_passed"
 	nicdMapNicdPaths1       = "nicd_paths_1"
 	nicdMapNicdPorts1       = "nicd_ports_1"
 	nicdMapNicdPrefixes1    = "nicd_prefixes_1"
+	nicdMapNicdRests1       = "nicd_rests_1"
 	nicdMapNicdUncovered    = "nicd_uncovered"
 	nicdMapNicdWatched1     = "nicd_watched_1"
 	nicdProgNicdEgress      = "nicd_egress"
@@ -322,7 +336,6 @@ type nicdMapSpecs struct {
 	NicdAlarms     *ebpf.MapSpec `ebpf:"nicd_alarms"`
 	NicdBacklogs   *ebpf.MapSpec `ebpf:"nicd_backlogs"`
 	NicdEnds1      *ebpf.MapSpec `ebpf:"nicd_ends_1"`
-	NicdFronts1    *ebpf.MapSpec `ebpf:"nicd_fronts_1"`
 	NicdGateways1  *ebpf.MapSpec `ebpf:"nicd_gateways_1"`
 	NicdHandshakes *ebpf.MapSpec `ebpf:"nicd_handshakes"`
 	NicdLabels1    *ebpf.MapSpec `ebpf:"nicd_labels_1"`
@@ -331,10 +344,12 @@ type nicdMapSpecs struct {
 	NicdMacs1      *ebpf.MapSpec `ebpf:"nicd_macs_1"`
 	NicdNics1      *ebpf.MapSpec `ebpf:"nicd_nics_1"`
 	NicdOwners1    *ebpf.MapSpec `ebpf:"nicd_owners_1"`
+	NicdParts1     *ebpf.MapSpec `ebpf:"nicd_parts_1"`
 	NicdPassed     *ebpf.MapSpec `ebpf:"nicd_passed"`
 	NicdPaths1     *ebpf.MapSpec `ebpf:"nicd_paths_1"`
 	NicdPorts1     *ebpf.MapSpec `ebpf:"nicd_ports_1"`
 	NicdPrefixes1  *ebpf.MapSpec `ebpf:"nicd_prefixes_1"`
+	NicdRests1     *ebpf.MapSpec `ebpf:"nicd_rests_1"`
 	NicdUncovered  *ebpf.MapSpec `ebpf:"nicd_uncovered"`
 	NicdWatched1   *ebpf.MapSpec `ebpf:"nicd_watched_1"`
 }
@@ -380,7 +395,6 @@ type nicdMaps struct {
 	NicdAlarms     *ebpf.Map `ebpf:"nicd_alarms"`
 	NicdBacklogs   *ebpf.Map `ebpf:"nicd_backlogs"`
 	NicdEnds1      *ebpf.Map `ebpf:"nicd_ends_1"`
-	NicdFronts1    *ebpf.Map `ebpf:"nicd_fronts_1"`
 	NicdGateways1  *ebpf.Map `ebpf:"nicd_gateways_1"`
 	NicdHandshakes *ebpf.Map `ebpf:"nicd_handshakes"`
 	NicdLabels1    *ebpf.Map `ebpf:"nicd_labels_1"`
@@ -389,10 +403,12 @@ type nicdMaps struct {
 	NicdMacs1      *ebpf.Map `ebpf:"nicd_macs_1"`
 	NicdNics1      *ebpf.Map `ebpf:"nicd_nics_1"`
 	NicdOwners1    *ebpf.Map `ebpf:"nicd_owners_1"`
+	NicdParts1     *ebpf.Map `ebpf:"nicd_parts_1"`
 	NicdPassed     *ebpf.Map `ebpf:"nicd_passed"`
 	NicdPaths1     *ebpf.Map `ebpf:"nicd_paths_1"`
 	NicdPorts1     *ebpf.Map `ebpf:"nicd_ports_1"`
 	NicdPrefixes1  *ebpf.Map `ebpf:"nicd_prefixes_1"`
+	NicdRests1     *ebpf.Map `ebpf:"nicd_rests_1"`
 	NicdUncovered  *ebpf.Map `ebpf:"nicd_uncovered"`
 	NicdWatched1   *ebpf.Map `ebpf:"nicd_watched_1"`
 }
@@ -402,7 +418,6 @@ func (m *nicdMaps) Close() error {
 		m.NicdAlarms,
 		m.NicdBacklogs,
 		m.NicdEnds1,
-		m.NicdFronts1,
 		m.NicdGateways1,
 		m.NicdHandshakes,
 		m.NicdLabels1,
@@ -411,10 +426,12 @@ func (m *nicdMaps) Close() error {
 		m.NicdMacs1,
 		m.NicdNics1,
 		m.NicdOwners1,
+		m.NicdParts1,
 		m.NicdPassed,
 		m.NicdPaths1,
 		m.NicdPorts1,
 		m.NicdPrefixes1,
+		m.NicdRests1,
 		m.NicdUncovered,
 		m.NicdWatched1,
 	)

@@ -1,7 +1,7 @@
 /*
  * A packet with no room for an outer IP header crosses a detour in two parts, which the peer's ingress program joins.
- * The first part has the packet's first bytes, and the second has the rest. Each part is an IP packet between the same
- * addresses as the whole, so it is sent and accepted like any packet of the link, and the two stay in order.
+ * The first part has the packet's front, and the second has the rest. Each part is an IP packet between the same
+ * addresses as the whole, so it is sent and accepted like any packet of the link.
  *
  * IP fragments would need no joining here, but many hosts and container networks drop them.
  */
@@ -25,18 +25,6 @@ struct part_header {
 struct front {
 	__u32 words[24];
 };
-
-struct part_key {
-	struct address source;
-	__u32 id;
-};
-
-/* The fronts that wait for their second parts. The next daemon takes this map over, like those in maps.h. */
-struct {
-	__uint(type, BPF_MAP_TYPE_LRU_HASH);
-	__type(key, struct part_key);
-	__type(value, struct front);
-} nicd_fronts_1 SEC(".maps");
 
 static __always_inline __u32 part_payload_offset(const struct packet *packet)
 {
@@ -80,65 +68,4 @@ GLOBAL int keep_second_part(struct __sk_buff *skb, const struct packet *packet, 
 	if (packet->transport <= ETH_HLEN + sizeof(struct front) && !resize(skb, ETH_HLEN - packet->transport))
 		return false;
 	return resize(skb, length - skb->len) && store_part_headers(skb, packet, &ip, SECOND_PART, id);
-}
-
-/* restore_front turns a second part into the whole packet. It refuses a front with addresses that were not checked. */
-GLOBAL int restore_front(struct __sk_buff *skb, struct packet *packet, struct front *front)
-{
-	struct packet part;
-	bool is_marked;
-
-	if (!packet || !front)
-		return false;
-	part = *packet;
-	is_marked = ecn_of(skb, part.ipv4) == ECN_CONGESTED;
-	if (!resize(skb, ETH_HLEN + sizeof(*front) - part_payload_offset(&part)))
-		return false;
-	if (bpf_skb_store_bytes(skb, ETH_HLEN, front, sizeof(*front), BPF_F_RECOMPUTE_CSUM))
-		return false;
-	if (!parse_inner(skb, ETH_HLEN, packet))
-		return false;
-	if (differs(&packet->source, &part.source) | differs(&packet->destination, &part.destination))
-		return false;
-	if (is_marked)
-		mark_congested(skb, packet->ipv4);
-	return true;
-}
-
-GLOBAL int hold_front(struct __sk_buff *skb, const struct packet *packet, __u32 id)
-{
-	struct part_key key;
-	struct front front;
-
-	if (!packet || bpf_skb_load_bytes(skb, part_payload_offset(packet), &front, sizeof(front)))
-		return 0;
-	key = (struct part_key){ packet->source, id };
-	bpf_map_update_elem(&nicd_fronts_1, &key, &front, BPF_ANY);
-	return 0;
-}
-
-/* join_parts reports whether a decapsulated packet is whole: it was no part, or it has now been joined. */
-GLOBAL int join_parts(struct __sk_buff *skb, struct packet *packet)
-{
-	struct part_header header = {};
-	struct part_key key;
-	struct front *front;
-	bool is_joined;
-
-	if (!packet || packet->protocol != IPPROTO_PART)
-		return true;
-	bpf_skb_load_bytes(skb, packet->transport, &header, sizeof(header));
-	if (header.mark == FIRST_PART) {
-		hold_front(skb, packet, header.id);
-		return false;
-	}
-	if (header.mark != SECOND_PART)
-		return true;
-	key = (struct part_key){ packet->source, header.id };
-	front = bpf_map_lookup_elem(&nicd_fronts_1, &key);
-	if (!front)
-		return false;
-	is_joined = restore_front(skb, packet, front);
-	bpf_map_delete_elem(&nicd_fronts_1, &key);
-	return is_joined;
 }

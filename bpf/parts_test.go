@@ -3,9 +3,13 @@ package bpf
 import (
 	"bytes"
 	"encoding/binary"
+	"errors"
 	"math/rand/v2"
 	"slices"
 	"testing"
+
+	"github.com/cilium/ebpf"
+	"golang.org/x/sys/unix"
 
 	"github.com/nicd/nicd/internal/cluster"
 )
@@ -39,43 +43,119 @@ func withDetour(t *testing.T, test func(a, b *node, large packet)) {
 	})
 }
 
+// inEitherOrder gives a test the function that puts two parts in the order of their arrival.
+func inEitherOrder(t *testing.T, test func(a, b *node, large packet, order func(p, q packet) (packet, packet))) {
+	t.Helper()
+	for name, order := range map[string]func(p, q packet) (packet, packet){
+		"in order": func(p, q packet) (packet, packet) { return p, q },
+		"reversed": func(p, q packet) (packet, packet) { return q, p },
+	} {
+		t.Run(name, func(t *testing.T) {
+			withDetour(t, func(a, b *node, large packet) { test(a, b, large, order) })
+		})
+	}
+}
+
+// carry sends a part from one node to another, and checks what the receiver does with it.
+func carry(a, b *node, verdict int32, what string, part packet) []byte {
+	a.t.Helper()
+	return b.receive(verdict, what, a.send(redirect, what, part.frame()))
+}
+
 func TestAPacketInPartsIsJoined(t *testing.T) {
-	withDetour(t, func(a, b *node, large packet) {
+	inEitherOrder(t, func(a, b *node, large packet, order func(p, q packet) (packet, packet)) {
 		const id = 7
-		first, rest := partsOf(large, id)
-		second := a.send(redirect, "a part", rest.frame())
-		stranger, _ := partsOf(large, id+1)
-		b.receive(drop, "another packet's first part", a.send(redirect, "a part", stranger.frame()))
-		b.receive(drop, "a second part alone", second)
-		b.receive(drop, "the first part", a.send(redirect, "a part", first.frame()))
-		if got := b.receive(redirect, "the second part", second); !bytes.Equal(got, large.frame()) {
+		early, late := order(partsOf(large, id))
+		_, stranger := order(partsOf(large, id+1))
+		carry(a, b, drop, "the early part", early)
+		carry(a, b, drop, "the early part again", early)
+		carry(a, b, drop, "another packet's part", stranger)
+		if got := carry(a, b, redirect, "the late part", late); !bytes.Equal(got, large.frame()) {
 			a.t.Errorf("got\n%x\nwant\n%x", got, large.frame())
 		}
-		b.receive(drop, "the second part again", second)
+		carry(a, b, drop, "the late part again", late)
+	})
+}
+
+func TestAnOverwrittenPartIsNotJoined(t *testing.T) {
+	withDetour(t, func(a, b *node, large packet) {
+		const ringSize = 1 << 20
+		overwritten, _ := partsOf(large, 0)
+		var kept packet
+		for id := 0; id*(1500-frontSize) <= ringSize+1500; id++ {
+			var second packet
+			kept, second = partsOf(large, uint32(id))
+			carry(a, b, drop, "a second part", second)
+		}
+		carry(a, b, drop, "the oldest packet's first part", overwritten)
+		if got := carry(a, b, redirect, "the newest one's", kept); !bytes.Equal(got, large.frame()) {
+			a.t.Errorf("got\n%x\nwant\n%x", got, large.frame())
+		}
+	})
+}
+
+func TestAPartThatHasWaitedTooLongIsReplaced(t *testing.T) {
+	withDetour(t, func(a, b *node, large packet) {
+		earlier := large
+		earlier.ttl--
+		stale, _ := partsOf(earlier, 1)
+		carry(a, b, drop, "a part that loses its partner", stale)
+		var key nicdPartKey
+		var part nicdWaitingPart
+		parts := b.byName[nicdMapNicdParts1]
+		parts.Iterate().Next(&key, &part)
+		part.HeldAt = 0
+		if err := parts.Update(key, part, ebpf.UpdateExist); err != nil {
+			a.t.Fatal(err)
+		}
+		first, second := partsOf(large, 1)
+		carry(a, b, drop, "the first part", first)
+		if got := carry(a, b, redirect, "the second part", second); !bytes.Equal(got, large.frame()) {
+			a.t.Errorf("got\n%x\nwant\n%x", got, large.frame())
+		}
+	})
+}
+
+// The kernel's test run gives a frame the sum that a NIC would, and fails if it is wrong afterwards.
+func TestJoiningKeepsTheNICsSumOfAnOddLength(t *testing.T) {
+	inEitherOrder(t, func(a, b *node, large packet, order func(p, q packet) (packet, packet)) {
+		large.transport = large.transport[:len(large.transport)-1]
+		early, late := order(partsOf(large, 1))
+		carry(a, b, drop, "the early part", early)
+		frame := a.send(redirect, "the late part", late.frame())
+		clear(frame[:6])
+		options := ebpf.RunOptions{Data: frame, Flags: unix.BPF_F_TEST_SKB_CHECKSUM_COMPLETE}
+		verdict, err := b.copies[0][0].Run(&options)
+		if errors.Is(err, unix.EINVAL) {
+			a.t.Skip("the test run checks the sum from Linux 6.11")
+		}
+		if err != nil || int32(verdict) != redirect {
+			a.t.Errorf("verdict %d; %v", verdict, err)
+		}
 	})
 }
 
 func TestPartsCannotBringOtherAddresses(t *testing.T) {
-	withDetour(t, func(a, b *node, large packet) {
+	inEitherOrder(t, func(a, b *node, large packet, order func(p, q packet) (packet, packet)) {
 		forged := large
 		forged.to = forged.to.Next()
-		first, second := partsOf(forged, 1)
-		first.to, second.to = large.to, large.to
-		b.receive(drop, "the first part", a.send(redirect, "a part", first.frame()))
-		b.receive(drop, "the second part", a.send(redirect, "a part", second.frame()))
+		early, late := order(partsOf(forged, 1))
+		early.to, late.to = large.to, large.to
+		carry(a, b, drop, "the early part", early)
+		carry(a, b, drop, "the late part", late)
 	})
 }
 
-func TestARoutersMarkOnTheSecondPartReachesTheWhole(t *testing.T) {
-	withDetour(t, func(a, b *node, large packet) {
+func TestARoutersMarkOnOnePartReachesTheWhole(t *testing.T) {
+	inEitherOrder(t, func(a, b *node, large packet, order func(p, q packet) (packet, packet)) {
 		const capable, congested = 2, 3
 		large.ecn = capable
 		first, second := partsOf(large, 1)
 		second.ecn = congested
 		large.ecn = congested
-		b.receive(drop, "the first part", a.send(redirect, "a part", first.frame()))
-		got := b.receive(redirect, "the second part", a.send(redirect, "a part", second.frame()))
-		if !bytes.Equal(got, large.frame()) {
+		early, late := order(first, second)
+		carry(a, b, drop, "the early part", early)
+		if got := carry(a, b, redirect, "the late part", late); !bytes.Equal(got, large.frame()) {
 			a.t.Errorf("got\n%x\nwant\n%x", got, large.frame())
 		}
 	})

@@ -276,6 +276,7 @@ static __always_inline void begin_doubt(struct link *link, __u32 index, __u64 no
 	link->takes_last_resorts = false;
 	link->is_counted = false;
 	link->sent_in_holdoff = 0;
+	link->has_overflowed = false;
 	link->doubted_at = now;
 }
 
@@ -286,6 +287,9 @@ static __always_inline __u32 repair_path(struct __sk_buff *skb, struct packet *p
 	__u64 since = ONCE(active->waiting_since), now;
 	bool is_peer_away = ONCE(link->heard_by) != NONE;
 
+	/* A datagram's fragments stay on one path, since Linux drops it if 64 others' come between two of them. */
+	if (packet->ipv4 && packet->protocol == IPPROTO_FRAGMENT)
+		return link->doubted_at && link->doubted_path == index ? link->repair : NONE;
 	if (link->doubted_at && is_doubt_over(link, active, index)) {
 		link->doubted_at = 0;
 		link->repair = NONE;

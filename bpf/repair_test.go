@@ -26,3 +26,22 @@ func TestABusyLinkDoesNotWaitForTheBudget(t *testing.T) {
 		}
 	})
 }
+
+// The link's state is set as if the home had answered just after a datagram's first fragment took the alternate.
+func TestARepairEndsOnlyBetweenDatagrams(t *testing.T) {
+	withPair(t, false, func(a, _ *node) {
+		if a.address(0).Is6() {
+			return // the receiver sets no limit on the fragments that overtake one
+		}
+		a.steer(0, 1)
+		a.link(0).DoubtedAt = 1
+		a.link(0).DoubtedPath = 0
+		a.link(0).Repair = 1
+		a.path(0).AnsweredAt = 2
+		const fragmentOffsetAt = 14 + 7
+		fragment := a.udp(9, []byte("data")).frame()
+		fragment[fragmentOffsetAt] = 185
+		a.send(redirect, "a later fragment", fragment)
+		a.send(pass, "the next datagram", a.udp(9, []byte("data")).frame())
+	})
+}

@@ -111,7 +111,7 @@ func detourFigures() []figure {
 		return figure{
 			name:   "detour, share of TCP throughput, " + name,
 			target: target,
-			floor:  target != noTarget,
+			floor:  true,
 			spec:   spec,
 			trial:  detourShare(setups),
 		}
@@ -122,12 +122,12 @@ func detourFigures() []figure {
 		share("rails", 0.9, lab.Spec{}, hosts.Plain, hosts.WireLike),
 		share("routed, IPv4", 0.8, routed, hosts.Plain, hosts.WireLike),
 		share("routed, IPv6", 0.8, routed6, hosts.Plain, hosts.WireLike),
-		share("routed, VXLAN", 0.7, routed, hosts.Overlay, hosts.WireLike),
+		share("routed, VXLAN", 0.8, routed, hosts.Overlay, hosts.WireLike),
 		// A router that segments in software would hide what BIG TCP gains.
 		share("routed, BIG TCP, IPv4", 0.8, routed, hosts.Plain, hosts.BigTCP),
 		share("routed, BIG TCP, IPv6", 0.8, routed6, hosts.Plain, hosts.BigTCP),
-		share("routed, prefixes", noTarget, routed, hosts.Pods, hosts.WireLike),
-		share("routed, VXLAN between prefixes", noTarget, routed, hosts.LoopbackOverlay, hosts.WireLike),
+		share("routed, prefixes", 0.8, routed, hosts.Pods, hosts.WireLike),
+		share("routed, VXLAN between prefixes", 0.8, routed, hosts.LoopbackOverlay, hosts.WireLike),
 	}
 }
 

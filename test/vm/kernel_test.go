@@ -50,6 +50,8 @@ var furtherNamespaceTests = []string{
 	"ARepairCarriesDatagramsOfEverySizeInIPInIP",
 	"ARepairCarriesBulkTCPInATunnelInIPInIP",
 	"SendersLearnTheMTUIfLoCannotBeUsed",
+	"ADetourInIPInIPKeepsASendersBackPressure/routed-IPv4",
+	"PartsThatArriveOutOfOrderAreJoined/routed-IPv6",
 	"ARepairCarriesFullSizeSegmentsInIPInIP/routed-IPv6",
 	"FloodedFramesStopADrainOnlyIfAStackedDeviceMayTakeThem",
 	"TheKernelRepairsWithNoDaemon/routed-IPv4",
