@@ -35,11 +35,12 @@ struct {
 } nicd_parts_1 SEC(".maps");
 
 #define REST_RING_SIZE (1 << 20)
+#define LONGEST_REST (1 << 14)
 
 /* A rest_ring overwrites its oldest rests. Its spare bytes at the end keep each rest in one piece. */
 struct rest_ring {
 	__u64 written; /* bytes */
-	__u8 bytes[REST_RING_SIZE + LARGEST_FRAME];
+	__u8 bytes[REST_RING_SIZE + LONGEST_REST];
 };
 
 struct {
@@ -56,38 +57,34 @@ static __always_inline struct rest_ring *rest_ring(void)
 	return bpf_map_lookup_elem(&nicd_rests_1, &zero);
 }
 
-/* checked_length returns zero for a length that no rest has. Older verifiers need the bounds in this form. */
-static __always_inline __u64 checked_length(__u64 length)
+/* bounded_length keeps a length from 1 to LONGEST_REST as it is, in a form whose bounds older verifiers know. */
+static __always_inline __u64 bounded_length(__u32 length)
 {
-	__u64 last = length - 1;
-
-	barrier_var(last);
-	return last < LARGEST_FRAME ? last + 1 : 0;
+	return bounded(length - 1, LONGEST_REST - 1) + 1;
 }
 
 static __always_inline bool save_rest(struct __sk_buff *skb, __u32 offset, struct rest *rest)
 {
 	struct rest_ring *ring = rest_ring();
-	__u64 length;
+	__u32 length = skb->len - offset;
 
-	if (!ring)
+	if (!ring || length > LARGEST_FRAME)
 		return false;
-	rest->length = skb->len - offset;
-	rest->position = __sync_fetch_and_add(&ring->written, rest->length);
-	length = checked_length(rest->length);
-	return length && !bpf_skb_load_bytes(skb, offset, ring->bytes + rest->position % REST_RING_SIZE, length);
+	rest->length = length;
+	rest->position = __sync_fetch_and_add(&ring->written, length);
+	return !bpf_skb_load_bytes(skb, offset, ring->bytes + rest->position % REST_RING_SIZE, bounded_length(length));
 }
 
 /* store_rest writes a saved rest behind a packet's front. It checks only afterwards that the ring still had it. */
 static __always_inline bool store_rest(struct __sk_buff *skb, const struct rest *rest)
 {
 	struct rest_ring *ring = rest_ring();
-	__u64 position = rest->position, length = checked_length(rest->length);
+	__u64 position = rest->position;
 
-	if (!ring || !length)
+	if (!ring)
 		return false;
-	if (bpf_skb_store_bytes(skb, ETH_HLEN + sizeof(struct front), ring->bytes + position % REST_RING_SIZE, length,
-				BPF_F_RECOMPUTE_CSUM))
+	if (bpf_skb_store_bytes(skb, ETH_HLEN + sizeof(struct front), ring->bytes + position % REST_RING_SIZE,
+				bounded_length(rest->length), BPF_F_RECOMPUTE_CSUM))
 		return false;
 	return ONCE(ring->written) - position <= REST_RING_SIZE;
 }

@@ -205,7 +205,7 @@ type nicdPrefixKey struct {
 type nicdRestRing struct {
 	_       structs.HostLayout
 	Written uint64
-	Bytes   [1057792]uint8
+	Bytes   [1064960]uint8
 }
 
 type nicdTally struct {
