@@ -85,6 +85,8 @@ type cluster struct {
 	t       *testing.T
 	ctx     context.Context
 	a, b, c *lab.Node
+
+	expectsKernelErrors bool
 }
 
 // newCluster defaults to two nodes on two rails. It starts no daemon.
@@ -111,7 +113,8 @@ func newCluster(t *testing.T, spec lab.Spec) *cluster {
 				t.Error(err)
 			}
 			log := node.Log()
-			if strings.Contains(log, "DATA RACE") || strings.Contains(log, "cannot update the kernel") {
+			hasKernelError := strings.Contains(log, "cannot update the kernel")
+			if strings.Contains(log, "DATA RACE") || hasKernelError && !c.expectsKernelErrors {
 				t.Errorf("node %s logged a fault of its own", node.Name)
 			}
 		}

@@ -268,3 +268,19 @@ func TestACutKeepsTheDeviceOfALinkThatTheHostRoutesByAnotherPort(t *testing.T) {
 		s.wantViews("during a cut", want)
 	})
 }
+
+// The kernel refuses a gateway that is one of the host's own addresses.
+func TestRoutesThatCannotBeWrittenAreReported(t *testing.T) {
+	t.Parallel()
+	c := newProtectedCluster(t, lab.Spec{})
+	c.expectsKernelErrors = true
+	c.shell(c.a, "ip address add 169.254.255.128/32 dev eth1; ip route flush table 7499")
+	c.awaitOutput(c.a, 1, "FALLBACK ROUTES FAILING", "health", "--strict")
+	c.wantExit(c.a, 3, "cannot write the fallback routes", "wait", "--timeout", "2s")
+	if status := c.status(c.a); status.Protected {
+		t.Errorf("the node counts as protected: %s", status.Summary())
+	}
+	c.shell(c.a, "ip address delete 169.254.255.128/32 dev eth1")
+	c.awaitOutput(c.a, 0, "healthy", "health", "--strict")
+	c.wantExit(c.a, 0, "", "wait")
+}

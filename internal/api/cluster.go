@@ -71,8 +71,11 @@ func (s Status) troubleBesidesLinks(now time.Time) string {
 	return strings.Join(s.Warnings(), "; ")
 }
 
-// Warnings lists the node's troubles that leave its links protected.
+// Warnings lists the node's troubles that no link shows.
 func (s Status) Warnings() (warnings []string) {
+	if s.RoutesError != "" {
+		warnings = append(warnings, "a port that is set down or removed may not fail over: "+s.RoutesError)
+	}
 	if s.DiskError != "" {
 		warnings = append(warnings, "cannot write to the state directory: "+s.DiskError)
 	}

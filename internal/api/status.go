@@ -18,6 +18,8 @@ type Status struct {
 	// RoutesPending is set while some link's fallback routes may not be written yet. A link needs them if its home port
 	// is set down or removed.
 	RoutesPending bool `json:"routes_pending,omitempty"`
+	// RoutesError says why the fallback routes cannot be written. Protected is then unset.
+	RoutesError string `json:"routes_error,omitempty"`
 	// Moves counts the changes of a link's path since the daemon started.
 	Moves int `json:"moves"`
 	// Repairs counts the kernel's own, brief uses of a backup, with or without a daemon.

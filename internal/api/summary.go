@@ -68,6 +68,9 @@ func (s Status) remarks() (parts []string) {
 	if s.Etcd != nil && s.Etcd.State != StateUp {
 		parts = append(parts, "etcd unreachable")
 	}
+	if s.RoutesError != "" {
+		parts = append(parts, "FALLBACK ROUTES FAILING")
+	}
 	if s.DiskError != "" {
 		parts = append(parts, "STATE DIRECTORY FAILING")
 	}

@@ -93,6 +93,9 @@ func checkProtected(status api.Status, names []string) error {
 	if len(missing) > 0 {
 		return fmt.Errorf("not protected: %s", text.List(missing))
 	}
+	if status.RoutesError != "" {
+		return fmt.Errorf("the daemon cannot write the fallback routes: %s", status.RoutesError)
+	}
 	if status.RoutesPending {
 		return errors.New("the daemon has not yet written the fallback routes")
 	}

@@ -73,6 +73,7 @@ func (r *statusReader) snapshot(ctx context.Context) (api.Status, error) {
 	}
 	status.RoutesPending = copied.routesPending
 	addOutside(&status)
+	status.Protected = status.Protected && status.RoutesError == ""
 	uncovered := r.coverage.uncovered(coverageServesFor)
 	for i, port := range status.Ports {
 		status.Ports[i].Uncovered = uncovered[port.Address]
@@ -120,6 +121,9 @@ func copyNode(in *instance) *nodeCopy {
 		status.Ports[i].Probes.Refused = in.peers.sockets.Refused(i)
 		status.Ports[i].Repairs = in.plane.datapath.Repairs(i)
 		status.Repairs += status.Ports[i].Repairs
+	}
+	if err := in.links.reconciler.RoutesErr(); err != nil {
+		status.RoutesError = text.OneLine(err.Error())
 	}
 	if in.syncer != nil {
 		status.Etcd = new(in.syncer.State())

@@ -5,6 +5,7 @@
 package kernel
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -77,8 +78,10 @@ type Reconciler struct {
 	replan       bool
 	// needsFlush is set from a SetForwarding until the end of the Flush that takes it.
 	needsFlush bool
-	// routesFailed is set from a failed write of routes until a resync has written them all.
-	routesFailed bool
+	// routesErr is set from a failed write of routes until a resync has written them all.
+	routesErr error
+	// routeFailures counts the resyncs in a row that could not write the routes.
+	routeFailures int
 
 	changed, drifted, neighboursChanged, ipsecChanged wake.Signal
 }
@@ -180,7 +183,17 @@ func (r *Reconciler) SetForwarding(link cluster.LinkID, forwarding cluster.Forwa
 func (r *Reconciler) RoutesPending() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.needsFlush || r.routesFailed
+	return r.needsFlush || r.routesErr != nil
+}
+
+// RoutesErr returns why the fallback routes cannot be written, once that has lasted. It does not block.
+func (r *Reconciler) RoutesErr() error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.routeFailures < failuresToReport {
+		return nil
+	}
+	return r.routesErr
 }
 
 // ProbeNeighbour has the MAC address of a silent path's next hop checked. It does not block.
@@ -221,7 +234,11 @@ func (r *Reconciler) resync() error {
 	r.takeUpdates()
 	routesErr := r.routes.Resync()
 	r.mu.Lock()
-	r.routesFailed = routesErr != nil
+	r.routesErr = routesErr
+	r.routeFailures++
+	if routesErr == nil {
+		r.routeFailures = 0
+	}
 	r.mu.Unlock()
 	if err := errors.Join(routesErr, r.findGateways(), r.devices.resync()); err != nil {
 		return err
@@ -252,7 +269,7 @@ func (r *Reconciler) Flush() error {
 	err := r.routes.Apply()
 	r.mu.Lock()
 	r.needsFlush = len(r.forwardings) > 0
-	r.routesFailed = r.routesFailed || err != nil
+	r.routesErr = cmp.Or(err, r.routesErr)
 	r.mu.Unlock()
 	return err
 }
