@@ -107,7 +107,9 @@ static __always_inline bool hides_repair(const struct packet *packet, const stru
  */
 static __always_inline bool would_overflow(struct __sk_buff *skb, const struct link *link)
 {
-	return ONCE(link->has_overflowed) && !link->takes_last_resorts && is_from_datagram_socket(skb);
+	if (!link->doubted_at || link->takes_last_resorts)
+		return false;
+	return ONCE(link->has_overflowed) && is_from_datagram_socket(skb);
 }
 
 /* send_ip_in_ip returns TC_ACT_UNSPEC if it cannot send a packet. Only the packet's segment size may have changed. */

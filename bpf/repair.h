@@ -287,7 +287,7 @@ static __always_inline __u32 repair_path(struct __sk_buff *skb, struct packet *p
 	__u64 since = ONCE(active->waiting_since), now;
 	bool is_peer_away = ONCE(link->heard_by) != NONE;
 
-	/* A datagram's fragments stay on one path, since Linux drops it if 64 others' come between two of them. */
+	/* A later fragment follows the first, since Linux drops a datagram whose fragments are over 64 apart. */
 	if (packet->ipv4 && packet->protocol == IPPROTO_FRAGMENT)
 		return link->doubted_at && link->doubted_path == index ? link->repair : NONE;
 	if (link->doubted_at && is_doubt_over(link, active, index)) {
